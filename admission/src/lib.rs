@@ -1,0 +1,1 @@
+//! Bounded admission of operations, with receipts and evidence.

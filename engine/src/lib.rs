@@ -1,0 +1,3 @@
+//! An embedded dataflow engine: durable pipelines and jobs on SQLite and PostgreSQL.
+
+pub mod source;

@@ -1,0 +1,3 @@
+//! Loads flights.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Static dataflow graphs over bounded rings.

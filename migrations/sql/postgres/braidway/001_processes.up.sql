@@ -1,0 +1,10 @@
+-- One row for each start of an engine that has not yet stopped, or been found dead and recovered.
+-- A running job belongs to the row whose `engine_id` is the last entry of its `attempted_by`.
+CREATE TABLE {schema}.braidway_process (
+    engine_id text PRIMARY KEY,
+    -- Random for each start. It also names the lock file that the process holds.
+    token text NOT NULL,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    -- The end of the lease.
+    expires_at timestamptz NOT NULL
+);

@@ -1,0 +1,54 @@
+-- One pipeline over one input. Every commit of the run updates this row last, so its lock orders
+-- them, and its counts always balance.
+CREATE TABLE {schema}.braidway_run (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    pipeline text NOT NULL,
+    fingerprint text NOT NULL,
+    input_name text NOT NULL,
+    -- Cheap proof that the input is the one that was fingerprinted.
+    input_stamp text NOT NULL,
+    input_size bigint,
+    -- The names of the pipeline's durable edges, as a JSON array.
+    edges text NOT NULL,
+    state text NOT NULL DEFAULT 'running',
+    error text,
+    -- The source's own JSON, and how much of `input_size` it stands for.
+    position text,
+    progress bigint NOT NULL DEFAULT 0,
+    -- The job that reads the source; null once the source has ended.
+    source_job_id bigint,
+    source_ended boolean NOT NULL DEFAULT false,
+    read bigint NOT NULL DEFAULT 0,
+    written bigint NOT NULL DEFAULT 0,
+    rejected bigint NOT NULL DEFAULT 0,
+    filtered bigint NOT NULL DEFAULT 0,
+    added bigint NOT NULL DEFAULT 0,
+    held bigint NOT NULL DEFAULT 0,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    finished_at timestamptz,
+    UNIQUE (pipeline, fingerprint)
+);
+
+-- Items waiting on a durable edge. This row is the truth; its job can be made again from it.
+CREATE TABLE {schema}.braidway_chunk (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    run_id bigint NOT NULL REFERENCES {schema}.braidway_run ON DELETE CASCADE,
+    -- The segment that consumes the chunk. Segment 0 reads the source.
+    segment integer NOT NULL,
+    job_id bigint NOT NULL,
+    payload bytea NOT NULL
+);
+-- Payloads arrive compressed.
+ALTER TABLE {schema}.braidway_chunk ALTER payload SET STORAGE EXTERNAL;
+CREATE UNIQUE INDEX braidway_chunk_job_idx ON {schema}.braidway_chunk (job_id);
+CREATE INDEX braidway_chunk_segment_idx ON {schema}.braidway_chunk (run_id, segment);
+
+CREATE TABLE {schema}.braidway_reject (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    run_id bigint NOT NULL REFERENCES {schema}.braidway_run ON DELETE CASCADE,
+    stage text NOT NULL,
+    line bigint NOT NULL,
+    content text NOT NULL,
+    reason text NOT NULL
+);
+CREATE INDEX braidway_reject_line_idx ON {schema}.braidway_reject (run_id, line);

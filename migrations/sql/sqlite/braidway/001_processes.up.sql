@@ -1,0 +1,8 @@
+-- One row for each start of an engine that has not yet stopped, or been found dead and recovered.
+-- A running job belongs to the row whose `engine_id` is the last entry of its `attempted_by`.
+CREATE TABLE braidway_process (
+    engine_id text PRIMARY KEY NOT NULL,
+    -- Random for each start. It also names the lock file that the process holds.
+    token text NOT NULL,
+    started_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec'))
+);

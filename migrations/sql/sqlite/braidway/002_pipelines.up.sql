@@ -1,0 +1,52 @@
+-- One pipeline over one input. Every commit of the run updates this row last, so its lock orders
+-- them, and its counts always balance.
+CREATE TABLE braidway_run (
+    id integer PRIMARY KEY AUTOINCREMENT,
+    pipeline text NOT NULL,
+    fingerprint text NOT NULL,
+    input_name text NOT NULL,
+    -- Cheap proof that the input is the one that was fingerprinted.
+    input_stamp text NOT NULL,
+    input_size bigint,
+    -- The names of the pipeline's durable edges, as a JSON array.
+    edges text NOT NULL,
+    state text NOT NULL DEFAULT 'running',
+    error text,
+    -- The source's own JSON, and how much of `input_size` it stands for.
+    position text,
+    progress bigint NOT NULL DEFAULT 0,
+    -- The job that reads the source; null once the source has ended.
+    source_job_id bigint,
+    source_ended boolean NOT NULL DEFAULT false,
+    read bigint NOT NULL DEFAULT 0,
+    written bigint NOT NULL DEFAULT 0,
+    rejected bigint NOT NULL DEFAULT 0,
+    filtered bigint NOT NULL DEFAULT 0,
+    added bigint NOT NULL DEFAULT 0,
+    held bigint NOT NULL DEFAULT 0,
+    created_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
+    finished_at timestamp,
+    UNIQUE (pipeline, fingerprint)
+);
+
+-- Items waiting on a durable edge. This row is the truth; its job can be made again from it.
+CREATE TABLE braidway_chunk (
+    id integer PRIMARY KEY AUTOINCREMENT,
+    run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
+    -- The segment that consumes the chunk. Segment 0 reads the source.
+    segment integer NOT NULL,
+    job_id bigint NOT NULL,
+    payload blob NOT NULL
+);
+CREATE UNIQUE INDEX braidway_chunk_job_idx ON braidway_chunk (job_id);
+CREATE INDEX braidway_chunk_segment_idx ON braidway_chunk (run_id, segment);
+
+CREATE TABLE braidway_reject (
+    id integer PRIMARY KEY AUTOINCREMENT,
+    run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
+    stage text NOT NULL,
+    line bigint NOT NULL,
+    content text NOT NULL,
+    reason text NOT NULL
+);
+CREATE INDEX braidway_reject_line_idx ON braidway_reject (run_id, line);

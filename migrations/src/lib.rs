@@ -1,0 +1,1 @@
+//! The database schema of Braidway, and its migrator.

@@ -1,0 +1,1 @@
+//! The rows and SQL of Braidway, on PostgreSQL and SQLite.

@@ -1,0 +1,96 @@
+//! Throwaway databases, so that one suite of tests runs on both SQLite and PostgreSQL.
+//!
+//! `scripts/test` starts a PostgreSQL cluster and names it in [`POSTGRES_VARIABLE`]. Tests that
+//! need it are `#[ignore]`d, so that plain `cargo test` lists them as left out.
+
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tempfile::TempDir;
+
+/// The environment variable that holds the URL of the throwaway PostgreSQL cluster.
+pub const POSTGRES_VARIABLE: &str = "BRAIDWAY_TEST_POSTGRES";
+
+/// Far above what any test needs; it only turns a hang into a failure.
+const HANG_LIMIT: Duration = Duration::from_secs(300);
+
+/// An empty database that belongs to one test.
+#[derive(Debug)]
+pub struct TestDatabase {
+    url: String,
+    folder: TempDir,
+}
+
+impl TestDatabase {
+    /// An SQLite file that does not exist yet.
+    pub async fn sqlite() -> Self {
+        let folder = TempDir::new().expect("create a temporary folder");
+        let url = format!("sqlite://{}", folder.path().join("test.db").display());
+        Self { url, folder }
+    }
+
+    /// A new PostgreSQL schema, which the URL makes the current one.
+    pub async fn postgres() -> Self {
+        let cluster = std::env::var(POSTGRES_VARIABLE)
+            .unwrap_or_else(|_| panic!("{POSTGRES_VARIABLE} is not set; run scripts/test"));
+        let schema = format!("test_{:016x}", fastrand::u64(..));
+        let mut connection = PgConnection::connect(&cluster).await.expect("connect");
+        sqlx::raw_sql(AssertSqlSafe(format!("CREATE SCHEMA {schema}")))
+            .execute(&mut connection)
+            .await
+            .expect("create a schema");
+        connection.close().await.expect("disconnect");
+        Self {
+            url: format!("{cluster}?options=-csearch_path%3D{schema}"),
+            folder: TempDir::new().expect("create a temporary folder"),
+        }
+    }
+
+    /// Where to connect.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Whether this is PostgreSQL.
+    pub fn is_postgres(&self) -> bool {
+        self.url.starts_with("postgres")
+    }
+
+    /// A folder for the test's own files, removed with the database.
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+}
+
+/// Runs `test` on a runtime of its own, and fails it if it hangs.
+pub fn run(test: impl Future<Output = ()>) {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .expect("start tokio");
+    runtime.block_on(async {
+        let finished = tokio::time::timeout(HANG_LIMIT, test).await;
+        finished.expect("the test hung");
+    });
+}
+
+/// Turns each `async fn name(database: &TestDatabase)` into the tests `name::sqlite` and
+/// `name::postgres`.
+#[macro_export]
+macro_rules! on_both_databases {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn sqlite() {
+                $crate::run(async { super::$name(&$crate::TestDatabase::sqlite().await).await });
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL; run scripts/test"]
+            fn postgres() {
+                $crate::run(async { super::$name(&$crate::TestDatabase::postgres().await).await });
+            }
+        }
+    )+};
+}
