@@ -1,0 +1,45 @@
+//! Migrating on SQLite, where the lock is the database's one write lock.
+
+use sqlx::{AssertSqlSafe, Connection, Executor, SqliteConnection};
+
+use crate::history::History;
+use crate::transaction::finish;
+use crate::{MigrateError, Migration};
+
+const HISTORY_COLUMNS: &str = "
+    SELECT history.name, field.name
+    FROM sqlite_schema AS history, pragma_table_info(history.name) AS field
+    WHERE history.name IN ('river_migration', 'braidway_migration')";
+
+pub(crate) async fn history(connection: &mut SqliteConnection) -> sqlx::Result<History> {
+    let columns = sqlx::query_as(HISTORY_COLUMNS)
+        .fetch_all(&mut *connection)
+        .await?;
+    let mut history = History::default();
+    for (line, sql) in History::queries(&columns, "") {
+        let versions = sqlx::query_scalar(AssertSqlSafe(sql));
+        history.add(line, versions.fetch_all(&mut *connection).await?);
+    }
+    Ok(history)
+}
+
+pub(crate) async fn apply_next(
+    connection: &mut SqliteConnection,
+) -> Result<Option<Migration>, MigrateError> {
+    let transaction = connection.begin_with("BEGIN IMMEDIATE").await;
+    let mut transaction = transaction.map_err(MigrateError::Lock)?;
+    let outcome = apply(&mut transaction).await;
+    finish(transaction, outcome).await
+}
+
+async fn apply(connection: &mut SqliteConnection) -> Result<Option<Migration>, MigrateError> {
+    let history = history(connection).await;
+    let Some(migration) = history.map_err(MigrateError::History)?.next()? else {
+        return Ok(None);
+    };
+    let sql = migration.up_sql(|script| script.sqlite, "");
+    match connection.execute(AssertSqlSafe(sql)).await {
+        Ok(_) => Ok(Some(migration)),
+        Err(source) => Err(MigrateError::Apply { migration, source }),
+    }
+}

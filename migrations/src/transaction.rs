@@ -1,0 +1,21 @@
+//! The end of a migration's transaction, which is also the end of its lock.
+
+use sqlx::{Database, Transaction};
+
+use crate::{MigrateError, Migration};
+
+/// Commits if `outcome` is an applied migration, and otherwise rolls back.
+pub(crate) async fn finish(
+    transaction: Transaction<'_, impl Database>,
+    outcome: Result<Option<Migration>, MigrateError>,
+) -> Result<Option<Migration>, MigrateError> {
+    if let Ok(Some(migration)) = outcome {
+        let committed = transaction.commit().await;
+        committed.map_err(|source| MigrateError::Apply { migration, source })?;
+    } else {
+        // Dropping it would keep the lock until the connection's next use. If the rollback fails,
+        // the transaction is gone already, and `outcome` is the better account of why.
+        let _ = transaction.rollback().await;
+    }
+    outcome
+}
