@@ -1,1 +1,85 @@
 //! Bounded admission of operations, with receipts and evidence.
+//!
+//! Within one process, a [`Runtime`] admits operations by count and by declared bytes, and knows
+//! when their work has really ended. An [`Inbox`] keeps a record of each until a receiver
+//! acknowledges it. Nothing here retries, measures memory or survives a crash.
+//!
+//! ```
+//! use braidway_admission::{Endpoint, Inbox, InboxOptions, Options, Outcome, Request, Runtime};
+//! use tokio_util::sync::CancellationToken;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), braidway_admission::Error> {
+//! let runtime = Runtime::new(&CancellationToken::new(), Options::default())?;
+//! let inbox = Inbox::<u64>::new(InboxOptions::default())?;
+//! let endpoint = Endpoint::new(&runtime, &inbox);
+//!
+//! let request = Request::new("orders.count", 4096, 8);
+//! let receipt = endpoint
+//!     .start(request, |call| async move { call.resolve(Outcome::value(7)) })
+//!     .await?;
+//! assert_eq!(receipt.wait().await.value(), Some(&7));
+//!
+//! // To shut down: stop traffic, close, then drain the evidence.
+//! runtime.close().await;
+//! inbox.seal();
+//! while let Some(delivery) = inbox.next_released().await {
+//!     assert_eq!(delivery.snapshot().label(), "orders.count");
+//!     delivery.ack()?;
+//! }
+//! assert_eq!(inbox.inspect().outstanding, 0);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Who may do what
+//!
+//! | Handle | Held by | May |
+//! | --- | --- | --- |
+//! | [`Runtime`] | the application | close |
+//! | [`Endpoint`] | an adapter | submit |
+//! | [`Call`] | the producer, which does the work | resolve once, hold, cancel |
+//! | [`Guard`] | work that outlives the producer | delay release |
+//! | [`Receipt`] | the caller | observe |
+//! | [`Delivery`] | a receiver | acknowledge or retry |
+//!
+//! An operation is *resolved* when its outcome is published, and *released* when its producer has
+//! returned and its guards are gone. Only release returns capacity.
+//!
+//! # Waiting
+//!
+//! Every wait can be dropped without loss, and dropping it cancels no work. Bound one with
+//! [`until`] or [`tokio::time::timeout`]. User code never runs under an internal lock, so producers
+//! and sinks may inspect and submit; they must not wait for what needs their own return.
+//!
+//! # Privacy
+//!
+//! `Debug` and `Display` show no value, request ID or foreign error text. Accessors and
+//! [`source`](std::error::Error::source) do.
+
+mod call;
+mod capacity;
+mod delivery;
+mod endpoint;
+mod error;
+mod inbox;
+mod operation;
+mod options;
+mod outcome;
+mod receipt;
+mod request;
+mod runtime;
+mod wait;
+
+pub use call::{Call, Cancellation, Guard};
+pub use capacity::Usage;
+pub use delivery::{Delivery, Unreleased};
+pub use endpoint::Endpoint;
+pub use error::{Cause, Error, Reason};
+pub use inbox::{Inbox, InboxUsage};
+pub use options::{InboxOptions, Options};
+pub use outcome::Outcome;
+pub use receipt::{Receipt, Snapshot};
+pub use request::Request;
+pub use runtime::Runtime;
+pub use wait::until;
