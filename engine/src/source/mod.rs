@@ -4,10 +4,16 @@
 //! the records that followed. Reading and parsing are separate steps, so that they can run on
 //! separate threads, and so that a record's text is still at hand when a later stage rejects it.
 
+mod csv;
+mod file;
+
 use std::error::Error;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use self::csv::{Csv, CsvReader, CsvRecords};
+pub use self::file::FilePosition;
 
 /// Why a source cannot be read. Its message names the input, the cause and the remedy on one line.
 pub type SourceError = Box<dyn Error + Send + Sync>;

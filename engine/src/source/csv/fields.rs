@@ -1,0 +1,165 @@
+//! The fields of a struct, learnt by watching its `Deserialize` implementation at work.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem;
+
+use serde::de::value::Error;
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, Visitor};
+use serde::forward_to_deserialize_any;
+
+#[derive(Debug)]
+pub(super) struct Field {
+    /// Its name and its aliases.
+    pub(super) names: Vec<&'static str>,
+    pub(super) key: Key,
+    pub(super) is_option: bool,
+}
+
+/// What tells a struct's visitor which field comes next.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Key {
+    /// Derived visitors accept this, which spares comparing names for every cell.
+    Index(u64),
+    Name(&'static str),
+}
+
+impl<'de> Deserializer<'de> for Key {
+    type Error = super::cell::ParseError;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        match self {
+            Self::Index(index) => visitor.visit_u64(index),
+            Self::Name(name) => visitor.visit_borrowed_str(name),
+        }
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit unit_struct newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+/// The fields of `T`, or `None` if it does not list any, as maps and flattened structs do not.
+pub(super) fn fields_of<T: DeserializeOwned>() -> Option<Vec<Field>> {
+    let names = Probe::run::<T>(Key::Index(0)).names;
+    let by_index: Vec<_> = (0..=names.len() as u64)
+        .filter_map(|index| Some((index, Probe::run::<T>(Key::Index(index)).variant?)))
+        .collect();
+
+    // serde lists aliases among the names. Two keys are one field if they select the same variant.
+    let mut fields: Vec<Field> = Vec::new();
+    for &name in names {
+        let probe = Probe::run::<T>(Key::Name(name));
+        let mut alike = by_index
+            .iter()
+            .filter(|(_, variant)| Some(*variant) == probe.variant);
+        // A hand-written visitor may take no indexes, or have keys that all look alike.
+        let index = match (alike.next(), alike.next()) {
+            (Some(&(index, _)), None) => Some(index),
+            _ => None,
+        };
+        let same = |field: &&mut Field| matches!(field.key, Key::Index(i) if Some(i) == index);
+        match fields.iter_mut().find(same) {
+            Some(field) => field.names.push(name),
+            None => fields.push(Field {
+                names: vec![name],
+                key: index.map_or(Key::Name(name), Key::Index),
+                is_option: probe.is_option,
+            }),
+        }
+    }
+    (!fields.is_empty()).then_some(fields)
+}
+
+/// A deserializer that offers a struct one key, notes what it does, and then fails.
+struct Probe {
+    key: Key,
+    names: &'static [&'static str],
+    /// Identifies the variant of the visitor's private field enum that `key` selected.
+    variant: Option<u64>,
+    is_option: bool,
+}
+
+impl Probe {
+    fn run<T: DeserializeOwned>(key: Key) -> Self {
+        let mut probe = Self {
+            key,
+            names: &[],
+            variant: None,
+            is_option: false,
+        };
+        // The outcome is always the probe's own error.
+        let _ = T::deserialize(&mut probe);
+        probe
+    }
+}
+
+fn stop<T>() -> Result<T, Error> {
+    Err(Error::custom("the probe is over"))
+}
+
+impl<'de> Deserializer<'de> for &mut Probe {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+        stop()
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+        self.is_option = true;
+        stop()
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        // Around a field, a wrapper is not looked into, since it may contain itself.
+        if self.variant.is_some() {
+            return stop();
+        }
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        if self.variant.is_some() {
+            return stop();
+        }
+        self.names = names;
+        visitor.visit_map(self)
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
+        unit unit_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}
+
+impl<'de> MapAccess<'de> for Probe {
+    type Error = Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Error> {
+        if self.variant.is_some() {
+            return stop();
+        }
+        let key = seed.deserialize(self.key).map_err(Error::custom)?;
+        let mut hasher = DefaultHasher::new();
+        mem::discriminant(&key).hash(&mut hasher);
+        self.variant = Some(hasher.finish());
+        Ok(Some(key))
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        seed.deserialize(self)
+    }
+}

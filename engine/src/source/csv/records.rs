@@ -1,0 +1,272 @@
+//! A batch of records in three flat buffers, and the parsing of one of them.
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice;
+use std::string::FromUtf8Error;
+use std::sync::Arc;
+
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, Visitor};
+use serde::forward_to_deserialize_any;
+
+use super::cell::{Cell, ParseError, excerpt};
+use super::fields::Key;
+use super::split::{Extent, Unsplit, is_blank, span, split, unquote};
+use crate::source::Records;
+use crate::source::file::escape_invalid;
+
+/// How one file's records map to a struct.
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) delimiter: u8,
+    /// The header as it is written.
+    pub(super) header: Vec<u8>,
+    pub(super) columns: Vec<String>,
+    /// Each field that has a column, with that column.
+    pub(super) fields: Vec<(Key, usize)>,
+    pub(super) nulls: Vec<String>,
+}
+
+/// Records as they are written in the file. `S` holds their text.
+#[derive(Default)]
+pub(super) struct Batch<S = Vec<u8>> {
+    /// Line endings are kept, so that two records' stray bytes never join into valid UTF-8.
+    text: S,
+    /// Where each cell ends, counted from the start of its record.
+    ends: Vec<u32>,
+    rows: Vec<Row>,
+}
+
+/// A batch's text, checked once. If it is not all UTF-8, each cell is checked as it is used.
+pub(super) type Checked = Result<String, FromUtf8Error>;
+
+struct Row {
+    line: u64,
+    text: Range<usize>,
+    ends: Range<usize>,
+}
+
+impl<S> Batch<S> {
+    pub(super) fn count(&self) -> usize {
+        self.rows.len()
+    }
+}
+
+impl Batch {
+    /// Adds the record at the start of `text`, unless it is blank.
+    pub(super) fn take(
+        &mut self,
+        text: &[u8],
+        delimiter: u8,
+        ended: bool,
+        line: u64,
+    ) -> Result<Extent, Unsplit> {
+        let (start, first) = (self.text.len(), self.ends.len());
+        let outcome = split(text, delimiter, ended, &mut self.ends);
+        match outcome {
+            Ok(extent) if !is_blank(text, &self.ends[first..]) => {
+                self.text.extend_from_slice(&text[..extent.next]);
+                self.rows.push(Row {
+                    line,
+                    text: start..start + extent.len,
+                    ends: first..self.ends.len(),
+                });
+            }
+            _ => self.ends.truncate(first),
+        }
+        outcome
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub(super) fn finish(self) -> Batch<Checked> {
+        Batch {
+            text: String::from_utf8(self.text),
+            ends: self.ends,
+            rows: self.rows,
+        }
+    }
+}
+
+impl Batch<Checked> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.text
+            .as_ref()
+            .map_or_else(FromUtf8Error::as_bytes, String::as_bytes)
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(
+        &self,
+        index: usize,
+        layout: &Layout,
+    ) -> Result<T, ParseError> {
+        let row = &self.rows[index];
+        let cells = Cells {
+            batch: self,
+            layout,
+            start: row.text.start,
+            ends: &self.ends[row.ends.clone()],
+            fields: layout.fields.iter(),
+            column: 0,
+        };
+        if cells.ends.len() != layout.columns.len() {
+            return Err(cells.wrong_length());
+        }
+        // Joined files have this, and a struct of strings would take it for data.
+        if cells.ends.len() > 1 && self.bytes()[row.text.clone()] == layout.header {
+            return Err(ParseError::custom("the row repeats the header"));
+        }
+        T::deserialize(cells)
+    }
+}
+
+/// One record, as a map from fields to cells.
+struct Cells<'a> {
+    batch: &'a Batch<Checked>,
+    layout: &'a Layout,
+    start: usize,
+    ends: &'a [u32],
+    fields: slice::Iter<'a, (Key, usize)>,
+    /// The column of the field whose key was given last.
+    column: usize,
+}
+
+impl Cells<'_> {
+    #[inline]
+    fn span(&self, column: usize) -> Range<usize> {
+        let span = span(self.ends, column);
+        self.start + span.start..self.start + span.end
+    }
+
+    fn excerpt(&self, column: usize) -> String {
+        excerpt(&escape_invalid(
+            self.batch.bytes()[self.span(column)].trim_ascii(),
+        ))
+    }
+
+    #[cold]
+    fn bad_cell(&self, problem: impl Display) -> ParseError {
+        let name = excerpt(&self.layout.columns[self.column]);
+        let value = match self.excerpt(self.column) {
+            value if value == "``" => "is empty".to_owned(),
+            value => format!("has {value}"),
+        };
+        ParseError::custom(format_args!("column {name} {value}: {problem}"))
+    }
+
+    #[cold]
+    fn wrong_length(&self) -> ParseError {
+        let (cells, columns) = (self.ends.len(), self.layout.columns.len());
+        let detail = match self.layout.columns.get(cells) {
+            Some(name) => format!("it ends before column {}", excerpt(name)),
+            None => format!(
+                "{} follows the last column; quote any cell that contains {:?}",
+                self.excerpt(columns),
+                char::from(self.layout.delimiter),
+            ),
+        };
+        ParseError::custom(format_args!(
+            "the header has {columns} cells and the row has {cells}: {detail}"
+        ))
+    }
+}
+
+impl<'de> Deserializer<'de> for Cells<'_> {
+    type Error = ParseError;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
+        visitor.visit_map(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, ParseError> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit unit_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+impl<'de> MapAccess<'de> for Cells<'_> {
+    type Error = ParseError;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, ParseError> {
+        let Some(&(key, column)) = self.fields.next() else {
+            return Ok(None);
+        };
+        self.column = column;
+        seed.deserialize(key).map(Some)
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(
+        &mut self,
+        seed: V,
+    ) -> Result<V::Value, ParseError> {
+        let span = self.span(self.column);
+        let written = match &self.batch.text {
+            Ok(text) => &text[span],
+            Err(mixed) => str::from_utf8(&mixed.as_bytes()[span])
+                .map_err(|_| self.bad_cell("it is not UTF-8; save the file as UTF-8"))?,
+        };
+        let text = unquote(written).ok_or_else(|| {
+            self.bad_cell("text follows the closing quote; write a quote inside quotes as \"\"")
+        })?;
+        let cell = Cell {
+            text: &text,
+            nulls: &self.layout.nulls,
+        };
+        seed.deserialize(cell).map_err(|error| self.bad_cell(error))
+    }
+}
+
+/// A batch of records from a [`Csv`](super::Csv).
+pub struct CsvRecords<T> {
+    pub(super) batch: Batch<Checked>,
+    pub(super) layout: Arc<Layout>,
+    pub(super) item: PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned + 'static> Records for CsvRecords<T> {
+    type Item = T;
+
+    fn count(&self) -> usize {
+        self.batch.count()
+    }
+
+    fn parse(&self, index: usize) -> Result<T, String> {
+        let item = self.batch.parse(index, &self.layout);
+        item.map_err(|error| error.to_string())
+    }
+
+    fn line(&self, index: usize) -> u64 {
+        self.batch.rows[index].line
+    }
+
+    /// The record as the file has it, except that bytes that are not UTF-8 are written as `\xE9`.
+    fn content(&self, index: usize) -> String {
+        escape_invalid(&self.batch.bytes()[self.batch.rows[index].text.clone()])
+    }
+}
+
+impl<T> fmt::Debug for CsvRecords<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CsvRecords")
+            .field("count", &self.batch.count())
+            .finish_non_exhaustive()
+    }
+}

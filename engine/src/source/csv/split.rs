@@ -1,0 +1,150 @@
+//! The grammar of CSV: where a record and its cells end, and what a cell's text is.
+//!
+//! It is RFC 4180 with any line ending, padding around cells, and literal quotes inside unquoted
+//! cells. The `csv` crate does not serve here because it accepts any quoting: one stray quote would
+//! join rows, up to the next quote or the end of the file, with no sign that it had.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use memchr::{memchr, memchr2_iter};
+
+/// How far a record reaches.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Extent {
+    /// Its bytes, without the line ending.
+    pub(super) len: usize,
+    /// Its bytes, with the line ending.
+    pub(super) next: usize,
+    /// The lines that it takes.
+    pub(super) lines: u64,
+}
+
+/// Why some text does not start with a whole record.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Unsplit {
+    /// The record may go on in text that is still to come.
+    Partial,
+    /// A quote, opened this many lines into the record, runs past its line and never closes a cell.
+    Unclosed(u64),
+}
+
+/// Finds the record at the start of `text`, and appends the end of each of its cells to `ends`.
+///
+/// `ended` says that no text follows. After an error, `ends` may hold some of the record's cells.
+pub(super) fn split(
+    text: &[u8],
+    delimiter: u8,
+    ended: bool,
+    ends: &mut Vec<u32>,
+) -> Result<Extent, Unsplit> {
+    let (mut at, mut cell, mut breaks) = (0, 0, 0);
+    let ending = loop {
+        match text.get(at) {
+            Some(&byte) if byte == delimiter => {
+                ends.push(at as u32);
+                cell = at + 1;
+            }
+            Some(&byte) if byte > b'"' => {}
+            Some(b'"') if text[cell..at].trim_ascii_end().is_empty() => {
+                let close = match closing_quote(text, at) {
+                    Some(close) => close,
+                    None if ended => return Err(Unsplit::Unclosed(breaks)),
+                    None => return Err(Unsplit::Partial),
+                };
+                let inner = line_breaks(&text[at..close]);
+                if inner > 0 && !ends_cell(&text[close + 1..], delimiter) {
+                    return Err(Unsplit::Unclosed(breaks));
+                }
+                breaks += inner;
+                at = close;
+            }
+            Some(b'\n') => break 1,
+            Some(b'\r') => match text.get(at + 1) {
+                Some(b'\n') => break 2,
+                None if !ended => return Err(Unsplit::Partial),
+                _ => break 1,
+            },
+            Some(_) => {}
+            None if ended => break 0,
+            None => return Err(Unsplit::Partial),
+        }
+        at += 1;
+    };
+    ends.push(at as u32);
+    Ok(Extent {
+        len: at,
+        next: at + ending,
+        lines: breaks + 1,
+    })
+}
+
+/// The first quote after the one at `open` that is not doubled.
+fn closing_quote(text: &[u8], open: usize) -> Option<usize> {
+    let mut from = open + 1;
+    loop {
+        let quote = from + memchr(b'"', &text[from..])?;
+        if text.get(quote + 1) != Some(&b'"') {
+            return Some(quote);
+        }
+        from = quote + 2;
+    }
+}
+
+/// Whether `rest` has only padding before the end of the cell.
+fn ends_cell(rest: &[u8], delimiter: u8) -> bool {
+    let is_end = |byte| byte == delimiter || byte == b'\n' || byte == b'\r';
+    rest.iter()
+        .find(|&&byte| is_end(byte) || !byte.is_ascii_whitespace())
+        .is_none_or(|&byte| is_end(byte))
+}
+
+fn line_breaks(text: &[u8]) -> u64 {
+    line_starts(text).count() as u64
+}
+
+/// Where each line of `text` after the first starts. LF, CRLF and CR each end a line.
+pub(super) fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
+    memchr2_iter(b'\n', b'\r', text)
+        .filter(|&at| !text[at..].starts_with(b"\r\n"))
+        .map(|at| at + 1)
+}
+
+/// Where a cell lies in its record, quotes and padding included.
+#[inline]
+pub(super) fn span(ends: &[u32], column: usize) -> Range<usize> {
+    let start = column.checked_sub(1).map_or(0, |left| ends[left] + 1);
+    start as usize..ends[column] as usize
+}
+
+/// Whether a record has nothing in any cell.
+///
+/// A lone `""` is not blank: it is how a table of one column writes an empty cell.
+pub(super) fn is_blank(record: &[u8], ends: &[u32]) -> bool {
+    (0..ends.len()).all(|column| match record[span(ends, column)].trim_ascii() {
+        b"" => true,
+        b"\"\"" => ends.len() > 1,
+        _ => false,
+    })
+}
+
+/// A cell's text without its padding and quoting, or `None` if more follows its closing quote.
+#[inline]
+pub(super) fn unquote(cell: &str) -> Option<Cow<'_, str>> {
+    let cell = cell.trim_ascii();
+    if cell.starts_with('"') {
+        strip_quotes(cell)
+    } else {
+        Some(Cow::Borrowed(cell))
+    }
+}
+
+fn strip_quotes(cell: &str) -> Option<Cow<'_, str>> {
+    let close = closing_quote(cell.as_bytes(), 0).filter(|close| close + 1 == cell.len())?;
+    let inner = &cell[1..close];
+    Some(if inner.contains('"') {
+        Cow::Owned(inner.replace("\"\"", "\""))
+    } else {
+        Cow::Borrowed(inner)
+    })
+}

@@ -1,0 +1,235 @@
+//! A text file as a resumable input, whatever its format.
+//!
+//! A file's *text* is what remains after inflating gzip, dropping a byte-order mark and turning
+//! UTF-16 into UTF-8. Offsets count bytes of that text. Any other bytes pass through unchanged, so
+//! the text need not be valid UTF-8.
+
+use std::fmt::Display;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Input, SourceError};
+
+/// The least that is read at a time.
+const BLOCK: usize = 64 << 10;
+
+/// A place between two records of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FilePosition {
+    /// The bytes of text that come before it.
+    pub(super) offset: u64,
+    /// The line that starts here.
+    pub(super) line: u64,
+}
+
+/// Why a file cannot be read, whatever its format.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum FileError {
+    #[error("there is no such file; check the path")]
+    NotFound,
+    #[error("this is a directory; name a file in it")]
+    Directory,
+    #[error("this is a pipe or a device, which cannot be resumed; save its content to a file")]
+    NotRegular,
+    #[error("the file is empty; check that it was written or copied in full")]
+    Empty,
+    #[error("the file changed while it was being read; run again once nothing is writing to it")]
+    Changed,
+    #[error("the text ends before byte {0}, where reading should resume; start a new run")]
+    PastEnd(u64),
+    #[error("the gzip data is truncated or corrupt ({0}); copy or compress the file again")]
+    Gzip(io::Error),
+    #[error("the file cannot be read ({0}); check its permissions and its disk")]
+    Io(io::Error),
+}
+
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::NotFound,
+            // Only the gzip decoder raises errors that are not the operating system's.
+            io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof
+                if error.raw_os_error().is_none() =>
+            {
+                Self::Gzip(error)
+            }
+            _ => Self::Io(error),
+        }
+    }
+}
+
+/// The path of an input file.
+#[derive(Clone, Debug)]
+pub(super) struct TextFile(pub(super) PathBuf);
+
+impl TextFile {
+    /// Puts the file's name before `cause`.
+    pub(super) fn error(&self, cause: impl Display) -> SourceError {
+        format!("{}: {cause}", self.0.display()).into()
+    }
+
+    pub(super) fn describe(&self) -> Result<Input, FileError> {
+        let metadata = fs::metadata(&self.0)?;
+        if metadata.is_dir() {
+            Err(FileError::Directory)
+        } else if !metadata.is_file() {
+            Err(FileError::NotRegular)
+        } else if metadata.len() == 0 {
+            Err(FileError::Empty)
+        } else {
+            Ok(Input {
+                name: self.0.display().to_string(),
+                stamp: stamp(&fs::canonicalize(&self.0)?, &metadata),
+                size: Some(metadata.len()),
+            })
+        }
+    }
+
+    /// Fails unless the file is still the one that `input` describes.
+    ///
+    /// Checking after a read vouches for the bytes that it returned.
+    pub(super) fn check(&self, input: &Input) -> Result<(), FileError> {
+        match self.describe() {
+            Ok(now) if now.stamp == input.stamp => Ok(()),
+            Err(error @ FileError::Io(_)) => Err(error),
+            _ => Err(FileError::Changed),
+        }
+    }
+
+    /// Hashes the file's bytes as they are stored.
+    pub(super) fn fingerprint(&self) -> Result<String, FileError> {
+        let input = self.describe()?;
+        let mut hash = Xxh3::new();
+        let mut file = BufReader::with_capacity(BLOCK, File::open(&self.0)?);
+        io::copy(&mut file, &mut hash)?;
+        self.check(&input)?;
+        Ok(format!("{:032x}", hash.digest128()))
+    }
+
+    /// Opens the text at `offset`: by seeking if it is stored as it is, else by decoding up to it.
+    pub(super) fn open(&self, offset: u64) -> Result<Text, FileError> {
+        let mut file = Arc::new(File::open(&self.0)?);
+        let mut magic = Vec::new();
+        file.by_ref().take(3).read_to_end(&mut magic)?;
+        file.rewind()?;
+
+        let (stream, plain): (Box<dyn Read + Send>, _) = match magic[..] {
+            [0x1f, 0x8b, ..] => (decode(MultiGzDecoder::new(file.clone()), offset)?, false),
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => (decode(file.clone(), offset)?, false),
+            _ => {
+                let mark = if magic == "\u{feff}".as_bytes() { 3 } else { 0 };
+                let start = offset.saturating_add(mark);
+                if start > file.metadata()?.len() {
+                    return Err(FileError::PastEnd(offset));
+                }
+                file.seek(SeekFrom::Start(start))?;
+                (Box::new(file.clone()), true)
+            }
+        };
+        Ok(Text {
+            fetched: file.stream_position()?,
+            file,
+            stream,
+            plain,
+            buffer: Vec::new(),
+            consumed: 0,
+            ended: false,
+        })
+    }
+}
+
+fn stamp(path: &Path, metadata: &Metadata) -> String {
+    let modified = metadata.modified().ok();
+    let modified = modified.and_then(|time| jiff::Timestamp::try_from(time).ok());
+    let modified = modified.unwrap_or_default();
+    let stamp = format!("{} {} {modified}", path.display(), metadata.len());
+    // Copying tools restore the modification time, but cannot restore these.
+    #[cfg(unix)]
+    let stamp = {
+        use std::os::unix::fs::MetadataExt;
+        let (seconds, nanoseconds) = (metadata.ctime(), metadata.ctime_nsec());
+        format!("{stamp} {} {seconds}.{nanoseconds:09}", metadata.ino())
+    };
+    stamp
+}
+
+/// The text of `bytes` from `offset` on.
+fn decode(
+    bytes: impl Read + Send + 'static,
+    offset: u64,
+) -> Result<Box<dyn Read + Send>, FileError> {
+    let mut text = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes);
+    if io::copy(&mut text.by_ref().take(offset), &mut io::sink())? < offset {
+        return Err(FileError::PastEnd(offset));
+    }
+    Ok(Box::new(text))
+}
+
+/// A window that slides over a file's text.
+pub(super) struct Text {
+    /// The handle under `stream`.
+    file: Arc<File>,
+    stream: Box<dyn Read + Send>,
+    /// Whether a byte of text is a byte of the file.
+    plain: bool,
+    /// The bytes that `stream` has taken from the file.
+    fetched: u64,
+    buffer: Vec<u8>,
+    /// Where the window starts in `buffer`.
+    consumed: usize,
+    ended: bool,
+}
+
+impl Text {
+    /// The text that has been read and not consumed.
+    pub(super) fn window(&self) -> &[u8] {
+        &self.buffer[self.consumed..]
+    }
+
+    /// Whether the window reaches the end of the text.
+    pub(super) fn ended(&self) -> bool {
+        self.ended
+    }
+
+    pub(super) fn consume(&mut self, bytes: usize) {
+        self.consumed += bytes;
+    }
+
+    /// Widens the window by `bytes` or a block, whichever is more, or to the end of the text.
+    pub(super) fn widen(&mut self, bytes: usize) -> Result<(), FileError> {
+        let bytes = bytes.max(BLOCK);
+        self.buffer.drain(..self.consumed);
+        self.consumed = 0;
+        self.buffer.reserve(bytes);
+        let mut more = self.stream.by_ref().take(bytes as u64);
+        self.ended = more.read_to_end(&mut self.buffer)? < bytes;
+        self.fetched = self.file.stream_position()?;
+        Ok(())
+    }
+
+    /// The bytes of the file that are behind us. For decoded text it includes the window's.
+    pub(super) fn progress(&self) -> u64 {
+        let ahead = if self.plain { self.window().len() } else { 0 };
+        self.fetched - ahead as u64
+    }
+}
+
+/// Shows `bytes` without losing any: those that are not UTF-8 are written as `\xE9`.
+pub(super) fn escape_invalid(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02X}")));
+    }
+    text
+}
