@@ -50,8 +50,9 @@ use super::{ChunkLimits, Input, Reader, Source, SourceError};
 /// U+FFFD. Lines end in LF, CRLF or CR. Spaces around a cell are dropped, and those inside its quotes
 /// are kept. Rows with nothing in any cell are skipped.
 ///
-/// Numbers have a decimal point and no grouping. A `bool` is `true`, `t`, `yes`, `y` or `1`, or an
-/// opposite, in any case. An enum is the name of a variant.
+/// Numbers have a decimal point and no grouping, whatever the delimiter, and a float may be `NaN` or
+/// `inf`. A `bool` is `true`, `t`, `yes`, `y` or `1`, or an opposite, in any case. An enum is the
+/// name of a variant.
 ///
 /// # Bad input
 ///
