@@ -37,6 +37,10 @@ impl<'c> Migrator<'c> {
     /// A migrator for an SQLite database, which needs SQLite 3.45 or later.
     ///
     /// It waits for another writer as long as the connection's busy timeout, and then fails.
+    ///
+    /// River's versions 7 and 8 rebuild `river_job`. Its rows and the views on it are kept; indexes
+    /// and triggers that the application added are not. If it has rows and a foreign key refers to
+    /// it, the rebuild is refused.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(connection: &'c mut sqlx::SqliteConnection) -> Self {
         Self {

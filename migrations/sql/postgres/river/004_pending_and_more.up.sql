@@ -13,8 +13,10 @@ ALTER TABLE {schema}.river_job
     ALTER metadata SET DEFAULT '{}',
     ALTER metadata SET NOT NULL,
     DROP CONSTRAINT finalized_or_finalized_at_null,
-    ADD CONSTRAINT finalized_or_finalized_at_null
-        CHECK ((finalized_at IS NOT NULL) = (state IN ('cancelled', 'completed', 'discarded')));
+    ADD CONSTRAINT finalized_or_finalized_at_null CHECK (
+        (finalized_at IS NULL AND state NOT IN ('cancelled', 'completed', 'discarded'))
+        OR (finalized_at IS NOT NULL AND state IN ('cancelled', 'completed', 'discarded'))
+    );
 
 ALTER TABLE {schema}.river_leader
     ALTER name SET DEFAULT 'default',

@@ -3,7 +3,7 @@ CREATE OR REPLACE FUNCTION {schema}.river_job_state_in_bitmask(
     bitmask bit(8),
     state {schema}.river_job_state
 ) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
-    SELECT 1 = get_bit(bitmask, CASE state
+    SELECT state IS NOT NULL AND 1 = get_bit(bitmask, CASE state
         WHEN 'scheduled' THEN 0
         WHEN 'running' THEN 1
         WHEN 'retryable' THEN 2

@@ -1,7 +1,7 @@
 DROP TABLE river_job;
 CREATE TABLE river_job (
     id integer PRIMARY KEY,
-    args blob NOT NULL DEFAULT (json('{}')),
+    args blob NOT NULL DEFAULT '{}',
     attempt integer NOT NULL DEFAULT 0,
     attempted_at timestamp,
     attempted_by blob,

@@ -1,0 +1,8 @@
+//! The migrator and the schema that it makes, on both databases.
+
+mod adoption;
+mod concurrency;
+mod history;
+mod schema;
+mod session;
+mod tables;
