@@ -1,1 +1,55 @@
 //! Static dataflow graphs over bounded rings.
+//!
+//! Declare typed nodes and the edges between them, build, and start. Every edge is a ring of fixed
+//! capacity that threads and tasks can both wait on, and linear stages are fused into one loop on
+//! one thread. Each item is delivered or dropped exactly once, and each producer's items keep their
+//! order. Nothing is persisted or replayed, and no async runtime is needed.
+//!
+//! ```
+//! use braidway_graph::{Edge, Graph};
+//!
+//! let (results, squares) = std::sync::mpsc::channel();
+//!
+//! let mut graph = Graph::builder("squares");
+//! let (numbers, flow) = graph.source::<u32>("numbers");
+//! flow.edge(Edge::new(64))
+//!     .filter("odd", |n| n % 2 == 1)
+//!     .map("square", |n| n * n)
+//!     .try_sink("collect", move |square| results.send(square));
+//! let running = graph.build()?.start()?;
+//!
+//! for n in 1..=5 {
+//!     numbers.blocking_send(n)?;
+//! }
+//! let account = running.stop()?;
+//!
+//! assert_eq!(Vec::from_iter(squares), [1, 9, 25]);
+//! assert_eq!(account.edges[0].delivered, 5);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | let items in | [`GraphBuilder::source`], [`GraphBuilder::single_source`] |
+//! | transform them | [`Flow::map`], [`Flow::filter`], your own [`Stage`] |
+//! | bound or shed them | [`Flow::edge`], [`Overflow`] |
+//! | bring flows together | [`GraphBuilder::merge`] |
+//! | let them out | [`Flow::sink`] |
+//! | drive a node from a task or an actor | [`GraphBuilder::hosted`] |
+//! | drain, abort or observe | [`Running`] |
+
+mod build;
+mod edge;
+mod node;
+mod ring;
+mod run;
+pub mod stage;
+mod wait;
+
+pub use crate::{
+    build::{Boxed, BuildError, Flow, GraphBuilder, Plan, PlannedEdge, Transport, Upstream},
+    edge::{Edge, Emitter, Inlet, Outlet, Overflow, SendError, Sent, TryRecvError},
+    node::{Hosted, Then},
+    run::{Aborted, Account, Cause, EdgeAccount, Failure, Graph, Running, StartError},
+    stage::{Output, Stage, StageError},
+};

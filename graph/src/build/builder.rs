@@ -1,0 +1,114 @@
+//! Collecting a declaration.
+
+use std::{fmt, mem, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::{
+    BuildError, Compiler, Flow, Input, NodeId, NodeKind, Plan, Topology, validate::validate,
+};
+use crate::{Graph, ring::Producers};
+
+/// Declares a graph. Start with [`Graph::builder`].
+///
+/// Declaring never fails; [`Self::build`] reports the first mistake.
+#[must_use]
+pub struct GraphBuilder {
+    name: String,
+    fusion: bool,
+    pub(crate) draft: Draft,
+}
+
+impl GraphBuilder {
+    pub(crate) fn new(name: &str) -> Self {
+        Self {
+            name: name.trim().to_owned(),
+            fusion: true,
+            draft: Draft::default(),
+        }
+    }
+
+    /// Sets whether linear stages share a thread and call each other directly. The default is on.
+    ///
+    /// Outputs, their order and the naming of failures are the same either way.
+    pub fn fusion(mut self, enabled: bool) -> Self {
+        self.fusion = enabled;
+        self
+    }
+
+    /// Checks the declaration and makes the rings. It starts no thread.
+    ///
+    /// # Errors
+    ///
+    /// Names the first mistake. Every handle of the graph is then closed.
+    pub fn build(self) -> Result<Graph, BuildError> {
+        let Declared { topology, ends } = mem::take(&mut *self.draft.0.lock());
+        validate(&self.name, &topology)?;
+        let mut compiler = Compiler::new(Plan::new(self.name, &topology, self.fusion), &topology);
+        for end in ends {
+            end(&mut compiler);
+        }
+        Ok(compiler.finish())
+    }
+}
+
+impl fmt::Debug for GraphBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphBuilder")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The declaration so far, which a builder shares with its flows.
+#[derive(Clone, Default)]
+pub(crate) struct Draft(Arc<Mutex<Declared>>);
+
+type End = Box<dyn FnOnce(&mut Compiler) + Send>;
+
+#[derive(Default)]
+struct Declared {
+    topology: Topology,
+    ends: Vec<End>,
+}
+
+impl Draft {
+    pub(crate) fn node(&self, name: impl Into<String>, kind: NodeKind) -> NodeId {
+        let name = name.into();
+        self.0.lock().topology.add_node(&name, kind)
+    }
+
+    /// Gives `node` an output, which `chain` will drive.
+    pub(crate) fn output<T, C>(
+        &self,
+        node: NodeId,
+        port: &str,
+        producers: Producers,
+        chain: C,
+    ) -> Flow<T, C> {
+        let edge = self.0.lock().topology.add_output(node, port, producers);
+        Flow::new(self.clone(), edge, chain)
+    }
+
+    /// Leads `flow` into `node`.
+    pub(crate) fn input<T, C>(&self, node: NodeId, flow: Flow<T, C>) -> Input<C> {
+        let topology = &mut self.0.lock().topology;
+        if !Arc::ptr_eq(&self.0, &flow.draft.0) {
+            topology.nodes[node.0].has_foreign_input = true;
+        } else if let Some(edge) = topology.edges.get_mut(flow.edge.0) {
+            // The edge is missing only if the flow has outlived a build, which it made fail.
+            edge.to = Some(node);
+            edge.options = flow.options;
+        }
+        Input {
+            chain: flow.chain,
+            edge: flow.edge,
+            node,
+        }
+    }
+
+    /// Has `build` run `end`, which attaches the inputs of a node that no chain goes on from.
+    pub(crate) fn defer(&self, end: impl FnOnce(&mut Compiler) + Send + 'static) {
+        self.0.lock().ends.push(Box::new(end));
+    }
+}

@@ -1,0 +1,87 @@
+//! Carrying out a plan: the services that nodes use to turn themselves into rings and workers.
+
+use std::{fmt, sync::Arc};
+
+use super::{EdgeId, NodeId, Plan, Topology, Transport};
+use crate::{
+    Graph,
+    edge::{Claim, EdgeState, Receiver, Sender},
+    run::{Control, NodeContext, Presence, Push, Role, Worker},
+};
+
+/// A graph under construction.
+pub struct Compiler {
+    graph: Graph,
+}
+
+impl Compiler {
+    pub(super) fn new(plan: Plan, topology: &Topology) -> Self {
+        let edges = plan
+            .edges
+            .iter()
+            .zip(&topology.edges)
+            .map(|(planned, spec)| {
+                let has_ring = matches!(planned.transport, Transport::Spsc | Transport::Mpsc);
+                has_ring.then(|| {
+                    Arc::new(EdgeState::new(
+                        spec.options.unwrap_or_default(),
+                        spec.producers,
+                    ))
+                })
+            });
+        let edges = edges.collect();
+        Self {
+            graph: Graph::new(Control::new(plan, edges)),
+        }
+    }
+
+    pub(super) fn finish(self) -> Graph {
+        self.graph
+    }
+
+    fn control(&self) -> &Arc<Control> {
+        &self.graph.running.control
+    }
+
+    pub(super) fn is_fused(&self, edge: EdgeId) -> bool {
+        self.control().plan.edges[edge.0].transport == Transport::Fused
+    }
+
+    /// Makes the ring of `edge`.
+    pub(crate) fn open<T>(&self, edge: EdgeId) -> (Sender<T>, Receiver<T>) {
+        let state = self.control().edges[edge.0].as_ref();
+        Sender::open(state.expect("the plan gave this edge a ring"))
+    }
+
+    pub(crate) fn context(&self, node: NodeId) -> NodeContext {
+        NodeContext::new(Arc::clone(self.control()), node.0)
+    }
+
+    /// Keeps the graph from finishing while a hosted node has an input to read.
+    pub(crate) fn hosted_input(&self) -> Presence {
+        self.control().enter(Role::HostedInput)
+    }
+
+    /// Adds a thread, named after `node`, that passes the items of `input` to `logic`.
+    pub(super) fn add_worker<T: Send + 'static>(
+        &mut self,
+        node: NodeId,
+        input: Receiver<T>,
+        logic: impl Push<T>,
+    ) {
+        let worker = Worker::new(self.context(node), input, logic);
+        self.graph.workers.push(worker);
+    }
+
+    /// Adds a source. Starting the graph calls `open`, and closing it releases `claim`.
+    pub(crate) fn add_source(&mut self, claim: Arc<Claim>, open: impl FnOnce() + Send + 'static) {
+        self.graph.running.sources.push(claim);
+        self.graph.openers.push(Box::new(open));
+    }
+}
+
+impl fmt::Debug for Compiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiler").finish_non_exhaustive()
+    }
+}

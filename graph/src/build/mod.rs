@@ -1,0 +1,29 @@
+//! From a declaration to a graph, in three steps.
+//!
+//! 1. Declaring records the untyped [`Topology`], while each [`Flow`] carries the typed chain of
+//!    stages that leads to it. A node that ends a chain leaves a closure in the [`Draft`].
+//! 2. `validate` and [`Plan`] are plain functions of the topology. They make every decision.
+//! 3. The closures run against a [`Compiler`], which carries the plan out from each end upstream.
+
+mod builder;
+mod chain;
+mod compiler;
+mod error;
+mod flow;
+mod plan;
+mod topology;
+mod validate;
+
+pub(crate) use self::{
+    builder::Draft,
+    chain::Input,
+    compiler::Compiler,
+    topology::{EdgeId, NodeId, NodeKind, Topology},
+};
+pub use self::{
+    builder::GraphBuilder,
+    chain::{Boxed, Upstream},
+    error::BuildError,
+    flow::Flow,
+    plan::{Plan, PlannedEdge, Transport},
+};

@@ -1,0 +1,61 @@
+//! What sending and receiving report.
+
+use std::fmt;
+
+/// What became of an item that an edge accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sent {
+    /// It is in the queue.
+    Enqueued,
+    /// The edge was full, and its policy dropped and counted the item.
+    Dropped,
+}
+
+/// A refusal, with the item. Batch sends leave the items in their `Vec` and carry `()`.
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum SendError<T> {
+    /// The edge has no room now.
+    #[error("the edge is full")]
+    Full(T),
+    /// The edge or its source is closed, or the graph has not started.
+    #[error("the edge is closed, or its graph has not started")]
+    Closed(T),
+}
+
+impl<T> SendError<T> {
+    /// The item that was refused.
+    pub fn into_inner(self) -> T {
+        match self {
+            Self::Full(item) | Self::Closed(item) => item,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn map<U>(self, convert: impl FnOnce(T) -> U) -> SendError<U> {
+        match self {
+            Self::Full(item) => SendError::Full(convert(item)),
+            Self::Closed(item) => SendError::Closed(convert(item)),
+        }
+    }
+}
+
+impl<T> fmt::Debug for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full(_) => "Full(..)",
+            Self::Closed(_) => "Closed(..)",
+        })
+    }
+}
+
+/// Why [`Inlet::try_recv`](crate::Inlet::try_recv) has no item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TryRecvError {
+    /// None is ready now.
+    #[error("the edge is empty")]
+    Empty,
+    /// None will come.
+    #[error("the edge is closed and drained")]
+    Closed,
+}

@@ -1,0 +1,91 @@
+//! Hosted nodes: the graph supplies the edges, and someone else the thread.
+
+use std::fmt;
+
+use crate::{
+    Boxed, Emitter, Flow, GraphBuilder, Inlet, Outlet, Upstream,
+    build::{Draft, NodeId, NodeKind},
+    edge::{Receiver, Sender},
+    ring::Producers,
+};
+
+/// Declares the ports of a node that a task, an actor or a thread of yours drives.
+///
+/// It may have any number of inputs and outputs. Closing the graph does not close the outputs:
+/// drop them once the inputs have ended, so that the nodes downstream can drain in turn.
+///
+/// ```
+/// let mut graph = braidway_graph::Graph::builder("letters");
+/// let (letters, flow) = graph.source("in");
+/// let mut inlet = graph.hosted("reader").input(flow);
+/// let running = graph.build()?.start()?;
+///
+/// letters.try_send('a')?;
+/// running.close();
+/// assert_eq!(inlet.blocking_recv(), Some('a'));
+/// assert_eq!(inlet.blocking_recv(), None);
+/// running.stop()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Hosted {
+    draft: Draft,
+    node: NodeId,
+}
+
+impl GraphBuilder {
+    /// Adds a node for which the graph starts no thread.
+    pub fn hosted(&mut self, name: impl Into<String>) -> Hosted {
+        Hosted {
+            node: self.draft.node(name, NodeKind::Hosted),
+            draft: self.draft.clone(),
+        }
+    }
+}
+
+impl Hosted {
+    /// Leads `flow` into this node.
+    pub fn input<T: Send + 'static>(&mut self, flow: Flow<T, impl Upstream<Item = T>>) -> Inlet<T> {
+        let input = self.draft.input(self.node, flow);
+        let (handle, bind) = Receiver::unbound();
+        self.draft.defer(move |compiler| {
+            let (sender, receiver) = compiler.open(input.edge);
+            bind(receiver, compiler.hosted_input());
+            input.chain.feed(sender, compiler);
+        });
+        Inlet::new(handle)
+    }
+
+    /// Adds an output with one producer. It closes when the outlet is dropped.
+    pub fn output<T: Send + 'static>(&mut self, port: impl Into<String>) -> (Outlet<T>, Flow<T>) {
+        let (handle, bind) = Sender::unbound();
+        let chain = Boxed::port(move |sender, _| bind(sender));
+        let flow = self
+            .draft
+            .output(self.node, &port.into(), Producers::One, chain);
+        (Outlet::new(handle), flow)
+    }
+
+    /// Adds an output that the node's tasks can share. It closes when the last emitter is dropped.
+    pub fn shared_output<T: Send + 'static>(
+        &mut self,
+        port: impl Into<String>,
+    ) -> (Emitter<T>, Flow<T>) {
+        let emitter = Emitter::unbound();
+        let handle = emitter.clone();
+        let chain = Boxed::port(move |sender, _| {
+            let (_claim, open) = emitter.bind(&sender);
+            open();
+        });
+        (
+            handle,
+            self.draft
+                .output(self.node, &port.into(), Producers::Many, chain),
+        )
+    }
+}
+
+impl fmt::Debug for Hosted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hosted").finish_non_exhaustive()
+    }
+}

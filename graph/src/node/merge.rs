@@ -1,0 +1,33 @@
+//! Merge: several flows into one ring.
+
+use crate::{
+    Boxed, Flow, GraphBuilder, Upstream,
+    build::{NodeKind, Topology},
+    ring::Producers,
+};
+
+impl GraphBuilder {
+    /// Joins two or more flows into one. Use [`Flow::boxed`] to give them one type.
+    ///
+    /// A merge has no thread and no queue of its own: the producers all send into the edge after
+    /// it, so set that edge's options on the merged flow. Each producer's items keep their order.
+    /// The edge closes when the last producer has.
+    pub fn merge<T: Send + 'static, C: Upstream<Item = T>>(
+        &mut self,
+        name: impl Into<String>,
+        flows: impl IntoIterator<Item = Flow<T, C>>,
+    ) -> Flow<T> {
+        let node = self.draft.node(name, NodeKind::Merge);
+        let inputs: Vec<_> = flows
+            .into_iter()
+            .map(|flow| self.draft.input(node, flow))
+            .collect();
+        let port = Boxed::port(move |sender, compiler| {
+            for input in inputs {
+                input.chain.feed(sender.fork(), compiler);
+            }
+        });
+        self.draft
+            .output(node, Topology::ONLY_PORT, Producers::Many, port)
+    }
+}

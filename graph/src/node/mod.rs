@@ -1,0 +1,13 @@
+//! The kinds of node, a file each. A file declares its node in the draft and says how to compile it.
+//!
+//! A node with one input and one output extends its input's chain, as `stage` does. Any other ends
+//! the chains of its inputs in a deferred closure, and begins a new one at each output. Those
+//! outputs are senders that bind late, so the closures may run in any order.
+
+mod hosted;
+mod merge;
+mod sink;
+mod source;
+mod stage;
+
+pub use self::{hosted::Hosted, stage::Then};

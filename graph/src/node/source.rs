@@ -1,0 +1,50 @@
+//! Sources: where items enter. They are open from the graph's start until it is closed.
+
+use std::sync::Arc;
+
+use crate::{
+    Boxed, Emitter, Flow, GraphBuilder, Outlet,
+    build::{NodeKind, Topology},
+    edge::Sender,
+    ring::Producers,
+};
+
+impl GraphBuilder {
+    /// Adds a source that any number of threads and tasks can send to.
+    pub fn source<T: Send + 'static>(&mut self, name: impl Into<String>) -> (Emitter<T>, Flow<T>) {
+        let emitter = Emitter::unbound();
+        let handle = emitter.clone();
+        let port = Boxed::port(move |sender, compiler| {
+            let (claim, open) = emitter.bind(&sender);
+            compiler.add_source(claim, open);
+        });
+        (handle, self.source_node(name, Producers::Many, port))
+    }
+
+    /// Adds a source with one producer, which is several times faster item by item.
+    pub fn single_source<T: Send + 'static>(
+        &mut self,
+        name: impl Into<String>,
+    ) -> (Outlet<T>, Flow<T>) {
+        let (handle, bind) = Sender::unbound();
+        let port = Boxed::port(move |sender: Sender<T>, compiler| {
+            let claim = Arc::clone(sender.claim().expect("the compiler's senders are bound"));
+            compiler.add_source(claim, move || bind(sender));
+        });
+        (
+            Outlet::new(handle),
+            self.source_node(name, Producers::One, port),
+        )
+    }
+
+    fn source_node<T>(
+        &self,
+        name: impl Into<String>,
+        producers: Producers,
+        port: Boxed<T>,
+    ) -> Flow<T> {
+        let node = self.draft.node(name, NodeKind::Source);
+        self.draft
+            .output(node, Topology::ONLY_PORT, producers, port)
+    }
+}

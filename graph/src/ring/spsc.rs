@@ -1,0 +1,113 @@
+//! The producer of a ring that has only one. It takes a slot without compare-and-swap.
+
+use std::sync::{Arc, atomic::Ordering::Release};
+
+use super::{Backlog, Core, pace::Pace, slots::Slots};
+use crate::SendError;
+
+pub(crate) struct Producer<T> {
+    core: Arc<Core>,
+    slots: Slots<T>,
+    /// This end's copy of the tail.
+    tail: u64,
+    /// `tail..limit` is known to be free.
+    limit: u64,
+    pace: Pace,
+    quiet: u32,
+}
+
+impl<T> Producer<T> {
+    pub(super) fn new(core: Arc<Core>, slots: Slots<T>) -> Self {
+        Self {
+            tail: 0,
+            limit: 0,
+            pace: Pace::new(core.capacity),
+            quiet: 0,
+            core,
+            slots,
+        }
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.core
+    }
+
+    /// The fast path: pushes into room that is already known of, or hands the item back.
+    #[inline]
+    pub(crate) fn push_cached(&mut self, item: T) -> Result<(), T> {
+        let position = self.tail;
+        if position == self.limit || self.core.is_closed() {
+            return Err(item);
+        }
+        // SAFETY: the position is below `limit`, so the consumer has left its slot, and it is not
+        // published yet.
+        unsafe { self.slots.put(position, item) };
+        if self.publish(position + 1) || self.notify(|| ()) {
+            Ok(())
+        } else {
+            // SAFETY: the slot was just filled, and the consumer stops short of it.
+            Err(unsafe { self.slots.take(position) })
+        }
+    }
+
+    pub(crate) fn push(&mut self, item: T) -> Result<(), SendError<T>> {
+        self.room(1);
+        self.push_cached(item).map_err(|item| self.refusal(item))
+    }
+
+    /// Pushes as many items as fit. It fails unless that is at least one.
+    pub(crate) fn push_many(&mut self, items: &mut Backlog<'_, T>) -> Result<(), SendError<()>> {
+        let count = self.room(items.len());
+        if count == 0 || self.core.is_closed() {
+            return Err(self.refusal(()));
+        }
+        // SAFETY: these slots are free and not published yet. If the consumer will read the
+        // copies, the originals are forgotten below.
+        unsafe { self.slots.copy_in(self.tail, &items.as_slice()[..count]) };
+        if self.publish(self.tail + count as u64) {
+            items.forget(count);
+        } else if !self.notify(|| items.forget(count)) {
+            return Err(SendError::Closed(()));
+        }
+        Ok(())
+    }
+
+    /// Moves the tail. Unless this returns true, [`Self::notify`] must follow.
+    #[inline]
+    fn publish(&mut self, tail: u64) -> bool {
+        self.tail = tail;
+        self.core.tail.position.store(tail, Release);
+        self.core.items.is_silent()
+    }
+
+    /// Returns whether the consumer will read what was just published. If so, runs `accepted` and
+    /// only then wakes the consumer, because a waker may panic.
+    #[cold]
+    fn notify(&mut self, accepted: impl FnOnce()) -> bool {
+        let heard = self.core.items.check(&mut self.quiet);
+        if heard.sealed() && !self.core.admits(self.tail) {
+            return false;
+        }
+        accepted();
+        if heard.waiting() {
+            self.core.items.wake(1);
+        }
+        true
+    }
+
+    /// How many of `wanted` slots are free.
+    fn room(&mut self, wanted: usize) -> usize {
+        if self.limit - self.tail < wanted as u64 {
+            self.pace.refresh(&mut self.limit, || self.core.limit());
+        }
+        wanted.min((self.limit - self.tail) as usize)
+    }
+
+    fn refusal<I>(&self, item: I) -> SendError<I> {
+        if self.core.is_closed() {
+            SendError::Closed(item)
+        } else {
+            SendError::Full(item)
+        }
+    }
+}

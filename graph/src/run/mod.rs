@@ -1,0 +1,23 @@
+//! Running a graph: its workers, its lifecycle and its account.
+
+mod account;
+mod context;
+mod control;
+mod failure;
+mod graph;
+mod push;
+mod running;
+mod worker;
+
+pub use self::{
+    account::{Account, EdgeAccount},
+    failure::{Cause, Failure, StartError},
+    graph::Graph,
+    running::{Aborted, Running},
+};
+pub(crate) use self::{
+    context::NodeContext,
+    control::{Control, Presence, Role},
+    push::{Halt, Push},
+    worker::Worker,
+};

@@ -1,0 +1,60 @@
+//! What a worker drives.
+
+use std::time::Instant;
+
+use crate::edge::Sender;
+
+/// Says that nothing more can be pushed: the node has failed, or its output has closed. Any failure
+/// has been reported already.
+#[derive(Clone, Copy, Debug)]
+pub struct Halt;
+
+/// A node's logic together with all that is fused after it. After a [`Halt`] it is only dropped,
+/// which closes its outputs.
+pub trait Push<T>: Send + 'static {
+    /// Handles one item.
+    fn push(&mut self, item: T) -> Result<(), Halt>;
+
+    /// The input has ended cleanly.
+    fn finish(&mut self) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    /// When [`Self::tick`] is next due. With `None`, the worker reads no clock.
+    #[inline]
+    fn deadline(&self) -> Result<Option<Instant>, Halt> {
+        Ok(None)
+    }
+
+    /// Runs the timers that are due at `now`.
+    fn tick(&mut self, now: Instant) -> Result<(), Halt> {
+        let _ = now;
+        Ok(())
+    }
+}
+
+impl<T: Send + 'static> Push<T> for Sender<T> {
+    #[inline]
+    fn push(&mut self, item: T) -> Result<(), Halt> {
+        self.blocking_send(item).map(drop).map_err(|_| Halt)
+    }
+}
+
+impl<T: 'static> Push<T> for Box<dyn Push<T>> {
+    #[inline]
+    fn push(&mut self, item: T) -> Result<(), Halt> {
+        (**self).push(item)
+    }
+
+    fn finish(&mut self) -> Result<(), Halt> {
+        (**self).finish()
+    }
+
+    fn deadline(&self) -> Result<Option<Instant>, Halt> {
+        (**self).deadline()
+    }
+
+    fn tick(&mut self, now: Instant) -> Result<(), Halt> {
+        (**self).tick(now)
+    }
+}

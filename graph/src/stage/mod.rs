@@ -1,0 +1,75 @@
+//! Stages: logic that turns each item into any number of items.
+//!
+//! A stage knows nothing of rings or threads, so it can be called directly:
+//!
+//! ```
+//! use braidway_graph::{Stage, stage::Map};
+//!
+//! let mut out = Vec::new();
+//! Map::new(|n: u32| n * 2).process(21, &mut out)?;
+//! assert_eq!(out, [42]);
+//! # Ok::<(), braidway_graph::StageError>(())
+//! ```
+
+mod filter;
+mod map;
+
+pub use self::{filter::Filter, map::Map};
+
+use std::{error::Error, time::Instant};
+
+/// Why a stage cannot go on. It fails the graph.
+pub type StageError = Box<dyn Error + Send + Sync>;
+
+/// The logic of a node with one input and one output, added with [`Flow::stage`](crate::Flow::stage).
+///
+/// It runs on one thread at a time. An error or a panic fails the graph under the node's name.
+pub trait Stage<In>: Send + 'static {
+    /// What it produces.
+    type Out;
+
+    /// Handles one item.
+    fn process(&mut self, item: In, out: &mut impl Output<Self::Out>) -> Result<(), StageError>;
+
+    /// Hands over what the stage still holds, after its last item. It is not called if the graph
+    /// aborts or fails, or the output closes.
+    fn finish(&mut self, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
+        let _ = out;
+        Ok(())
+    }
+
+    /// When the stage next wants [`Self::on_deadline`] called, whether or not items arrive.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Called once [`Self::deadline`] has passed, which it must then move or clear. A busy worker
+    /// first handles the items it has already found in its edge.
+    fn on_deadline(
+        &mut self,
+        now: Instant,
+        out: &mut impl Output<Self::Out>,
+    ) -> Result<(), StageError> {
+        let _ = (now, out);
+        Ok(())
+    }
+}
+
+/// Where a stage puts its items.
+pub trait Output<T> {
+    /// Passes `item` on, waiting for room if the next edge's policy says so.
+    fn push(&mut self, item: T);
+
+    /// Whether a push has found that nothing downstream takes items any more. Further items are
+    /// dropped, so a stage that makes many can stop early.
+    fn is_closed(&self) -> bool {
+        false
+    }
+}
+
+impl<T> Output<T> for Vec<T> {
+    #[inline]
+    fn push(&mut self, item: T) {
+        Vec::push(self, item);
+    }
+}
