@@ -1,1 +1,83 @@
 //! The rows and SQL of Braidway, on PostgreSQL and SQLite.
+//!
+//! A [`Store`] hands out [`Session`]s, and a session's methods are the domain's verbs: insert,
+//! claim, settle, recover, record. A verb means the same on both databases. Statements that differ
+//! live in the module of their database; those that do not are written once.
+//!
+//! This crate is the storage layer of `braidway`, which re-exports what applications need.
+
+#[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+compile_error!("enable the feature `postgres`, `sqlite` or both");
+
+/// Declares an enum of the types of the same name in `postgres` and `sqlite`.
+macro_rules! per_database {
+    ($(#[$attribute:meta])* $visibility:vis enum $name:ident $(<$lifetime:lifetime>)?) => {
+        $(#[$attribute])*
+        $visibility enum $name $(<$lifetime>)? {
+            #[cfg(feature = "postgres")]
+            Postgres(crate::postgres::$name $(<$lifetime>)?),
+            #[cfg(feature = "sqlite")]
+            Sqlite(crate::sqlite::$name $(<$lifetime>)?),
+        }
+
+        #[cfg(feature = "postgres")]
+        impl $(<$lifetime>)? From<crate::postgres::$name $(<$lifetime>)?> for $name $(<$lifetime>)? {
+            fn from(inner: crate::postgres::$name $(<$lifetime>)?) -> Self {
+                Self::Postgres(inner)
+            }
+        }
+
+        #[cfg(feature = "sqlite")]
+        impl $(<$lifetime>)? From<crate::sqlite::$name $(<$lifetime>)?> for $name $(<$lifetime>)? {
+            fn from(inner: crate::sqlite::$name $(<$lifetime>)?) -> Self {
+                Self::Sqlite(inner)
+            }
+        }
+    };
+}
+
+/// Evaluates `$body` with the contents of whichever database's variant `$value` holds.
+macro_rules! on_database {
+    ($value:expr, $enum:ident($($inner:pat),+) => $body:expr) => {
+        match $value {
+            #[cfg(feature = "postgres")]
+            $enum::Postgres($($inner),+) => $body,
+            #[cfg(feature = "sqlite")]
+            $enum::Sqlite($($inner),+) => $body,
+        }
+    };
+}
+
+mod chunk;
+mod diagnostic;
+mod error;
+mod job;
+mod lock_file;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod process;
+mod query;
+mod queue;
+mod reject;
+mod run;
+mod session;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod store;
+mod table;
+mod transaction;
+
+pub use chunk::{Orphan, Task};
+pub use diagnostic::explain;
+pub use error::Error;
+pub use job::{AttemptError, JobId, JobRow, JobState, NewJob};
+pub use lock_file::{LockFile, LockState};
+pub use process::{Death, Process, ProcessRow, Recovery};
+pub use query::{Parameter, Query, Row};
+pub use queue::{Fence, SCHEDULE_AHEAD, Settlement, Transition};
+pub use reject::Reject;
+pub use run::{Account, NewRun, Place, RunId, RunRow, RunState, SourceStep};
+pub use session::Session;
+pub use store::{Access, Database, Store};
+pub use table::{Rows, UnfitRow};
+pub use transaction::{Connection, Transaction};

@@ -3,7 +3,7 @@
 CREATE TABLE {schema}.braidway_process (
     engine_id text PRIMARY KEY,
     -- Random for each start. It also names the lock file that the process holds.
-    token text NOT NULL,
+    token bigint NOT NULL,
     started_at timestamptz NOT NULL DEFAULT now(),
     -- The end of the lease.
     expires_at timestamptz NOT NULL

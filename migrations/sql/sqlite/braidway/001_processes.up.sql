@@ -3,6 +3,6 @@
 CREATE TABLE braidway_process (
     engine_id text PRIMARY KEY NOT NULL,
     -- Random for each start. It also names the lock file that the process holds.
-    token text NOT NULL,
+    token bigint NOT NULL,
     started_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec'))
 );

@@ -15,7 +15,7 @@ CREATE TABLE braidway_run (
     -- The source's own JSON, and how much of `input_size` it stands for.
     position text,
     progress bigint NOT NULL DEFAULT 0,
-    -- The job that reads the source; null once the source has ended.
+    -- The job that reads the source.
     source_job_id bigint,
     source_ended boolean NOT NULL DEFAULT false,
     read bigint NOT NULL DEFAULT 0,

@@ -1,0 +1,107 @@
+use std::io;
+use std::path::PathBuf;
+
+use braidway_migrations::MigrateError;
+
+/// Why a database call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The URL names no database that this build can open. The URL is not repeated, since it may
+    /// hold a password.
+    #[error("the database URL {problem}; write `sqlite://FILE` or `postgres://USER@HOST/DATABASE`")]
+    Url {
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The first connection failed.
+    #[error("cannot open {database}: {}; check the database URL", describe(.cause))]
+    Open {
+        /// The database, without credentials.
+        database: String,
+        /// What the driver reported.
+        cause: sqlx::Error,
+    },
+    /// The SQLite database has no file.
+    #[error("an in-memory SQLite database keeps nothing and cannot be shared; give a file's path")]
+    InMemory,
+    /// The schema could not be checked or brought up to date.
+    #[error("{}", crate::explain(.0))]
+    Migrate(MigrateError),
+    /// A statement failed.
+    #[error("{}", describe(.0))]
+    Database(sqlx::Error),
+    /// The calling task holds SQLite's one writer, so waiting for it would never end.
+    #[error(
+        "this task already has a transaction open, and SQLite has one writer; \
+         do the write in that transaction, or end it first"
+    )]
+    OwnTransaction,
+    /// A transaction on one kind of database was offered to a store on the other.
+    #[error("the transaction is on another kind of database than the engine")]
+    ForeignTransaction,
+    /// The file that proves a process alive could not be made.
+    #[error("cannot lock {}: {cause}; its folder must be writable", .path.display())]
+    LockFile {
+        /// The file.
+        path: PathBuf,
+        /// What the system reported.
+        cause: io::Error,
+    },
+}
+
+impl From<MigrateError> for Error {
+    fn from(cause: MigrateError) -> Self {
+        Self::Migrate(cause)
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(cause: sqlx::Error) -> Self {
+        Self::Database(cause)
+    }
+}
+
+impl Error {
+    /// Whether `error`, or a cause of it, is a database failure that may pass by itself: an outage,
+    /// a deadlock, a serialisation failure or a busy database. Such a failure says nothing about
+    /// the data, and the whole transaction can be tried again.
+    pub fn is_transient(error: &(dyn std::error::Error + 'static)) -> bool {
+        std::iter::successors(Some(error), |error| error.source()).any(|error| {
+            match error.downcast_ref() {
+                Some(Self::Database(cause)) => passes(cause),
+                _ => error.downcast_ref().is_some_and(passes),
+            }
+        })
+    }
+}
+
+fn passes(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::WorkerCrashed => true,
+        sqlx::Error::Database(error) => {
+            #[cfg(feature = "postgres")]
+            if crate::postgres::is_transient(&**error) {
+                return true;
+            }
+            #[cfg(feature = "sqlite")]
+            if crate::sqlite::is_transient(&**error) {
+                return true;
+            }
+            false
+        }
+        _ => false,
+    }
+}
+
+/// The driver's message without its preamble.
+fn describe(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Io(error) => error.to_string(),
+        sqlx::Error::PoolTimedOut => {
+            "no connection came free in time: the database is unreachable or busy".to_owned()
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,209 @@
+//! A row of `river_job`, and the values stored in it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::diagnostic;
+
+/// The id of a job, which its database never reuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub i64);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Where a job is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum JobState {
+    /// May be claimed once its scheduled time has come.
+    Available,
+    /// Final: called off.
+    Cancelled,
+    /// Final: an attempt succeeded.
+    Completed,
+    /// Final: failed, and will not be tried again.
+    Discarded,
+    /// Held back until something releases it.
+    Pending,
+    /// Failed, and waits for its next attempt.
+    Retryable,
+    /// Claimed by an engine.
+    Running,
+    /// Waits for its scheduled time.
+    Scheduled,
+}
+
+impl JobState {
+    const ALL: [Self; 8] = [
+        Self::Available,
+        Self::Cancelled,
+        Self::Completed,
+        Self::Discarded,
+        Self::Pending,
+        Self::Retryable,
+        Self::Running,
+        Self::Scheduled,
+    ];
+
+    /// The label that the database stores.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Available => "available",
+            Self::Cancelled => "cancelled",
+            Self::Completed => "completed",
+            Self::Discarded => "discarded",
+            Self::Pending => "pending",
+            Self::Retryable => "retryable",
+            Self::Running => "running",
+            Self::Scheduled => "scheduled",
+        }
+    }
+
+    pub(crate) fn from_label(label: &str) -> Result<Self, sqlx::Error> {
+        let known = Self::ALL.into_iter().find(|state| state.as_str() == label);
+        known.ok_or_else(|| sqlx::Error::Decode(format!("unknown job state `{label}`").into()))
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A job as it was stored when it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobRow {
+    /// The job's id.
+    pub id: JobId,
+    /// The name that selects its worker.
+    pub kind: String,
+    /// The queue that it waits in.
+    pub queue: String,
+    /// Where it is in its life.
+    pub state: JobState,
+    /// Its arguments, as JSON.
+    pub args: String,
+    /// A JSON object of facts about it.
+    pub metadata: String,
+    /// Labels for finding it.
+    pub tags: Vec<String>,
+    /// From 1, which is claimed first, to 4.
+    pub priority: u8,
+    /// The number of its latest attempt; 0 before the first.
+    pub attempt: u16,
+    /// The attempt after which a failure discards it.
+    pub max_attempts: u16,
+    /// The ids of the engines that claimed it, oldest first.
+    pub attempted_by: Vec<String>,
+    /// Its failures, oldest first.
+    pub errors: Vec<AttemptError>,
+    /// When it was inserted.
+    pub created_at: Timestamp,
+    /// The earliest time of its next attempt.
+    pub scheduled_at: Timestamp,
+    /// When its latest attempt was claimed.
+    pub attempted_at: Option<Timestamp>,
+    /// When it reached a final state.
+    pub finalized_at: Option<Timestamp>,
+}
+
+/// A job to insert. The caller has checked its values against the schema's limits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewJob {
+    /// See [`JobRow::kind`].
+    pub kind: String,
+    /// See [`JobRow::queue`].
+    pub queue: String,
+    /// See [`JobRow::args`].
+    pub args: String,
+    /// See [`JobRow::priority`].
+    pub priority: u8,
+    /// See [`JobRow::max_attempts`].
+    pub max_attempts: u16,
+    /// When to run it. `None` is now, by the database's clock.
+    pub scheduled_at: Option<Timestamp>,
+}
+
+impl NewJob {
+    pub(crate) fn state(&self) -> JobState {
+        match self.scheduled_at {
+            Some(_) => JobState::Scheduled,
+            None => JobState::Available,
+        }
+    }
+}
+
+/// The record of one failed attempt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct AttemptError {
+    /// When the attempt started.
+    pub at: Timestamp,
+    /// The attempt's number.
+    pub attempt: u16,
+    /// What went wrong, cut to 16 KiB.
+    pub error: String,
+    /// A stack trace, if the client that failed recorded one.
+    pub trace: String,
+}
+
+impl AttemptError {
+    /// The failure of `job`'s current attempt, with `error` made fit to store.
+    pub fn new(job: &JobRow, error: &str) -> Self {
+        Self {
+            at: job.attempted_at.unwrap_or_default(),
+            attempt: job.attempt,
+            error: diagnostic::abridge(error),
+            trace: String::new(),
+        }
+    }
+
+    /// Reads a stored JSON array. Other clients write it too, so whatever is missing or ill-typed
+    /// becomes a zero value, and a bare string is the message.
+    pub(crate) fn from_stored(array: Option<&str>) -> Vec<Self> {
+        let entries: Vec<Value> = from_stored_json(array);
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let read = |entry: &Value| Self {
+            at: text(&entry["at"]).parse().unwrap_or_default(),
+            attempt: saturate(entry["attempt"].as_i64().unwrap_or_default()),
+            error: text(entry.get("error").unwrap_or(entry)),
+            trace: text(&entry["trace"]),
+        };
+        entries.iter().map(read).collect()
+    }
+}
+
+/// Reads a JSON column in which null, and anything unreadable, means empty.
+pub(crate) fn from_stored_json<T: Default + serde::de::DeserializeOwned>(json: Option<&str>) -> T {
+    json.and_then(|json| serde_json::from_str(json).ok())
+        .unwrap_or_default()
+}
+
+/// Reads a count that no constraint keeps in range.
+pub(crate) fn saturate(stored: i64) -> u16 {
+    stored.clamp(0, u16::MAX.into()) as u16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_written_by_other_clients_are_read_leniently() {
+        let stored =
+            r#"["boom", {"at": "2026-01-02T03:04:05+01:00", "attempt": "x", "error": "late"}, 7]"#;
+        let errors = AttemptError::from_stored(Some(stored));
+
+        let read: Vec<_> = errors.iter().map(|e| (&*e.error, e.attempt)).collect();
+        assert_eq!(read, [("boom", 0), ("late", 0), ("", 0)]);
+        assert_eq!(errors[1].at.to_string(), "2026-01-02T02:04:05Z");
+    }
+}

@@ -1,0 +1,83 @@
+//! Proof that a process is gone: the system releases its file locks however it ends.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+
+use crate::{Error, Process, Store};
+
+/// The lock that a living [`Process`] holds. Dropping it tells others that the process is gone.
+#[derive(Debug)]
+pub struct LockFile {
+    _locked: File,
+}
+
+/// What a process's lock file shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockState {
+    /// The process exists, though it may be frozen.
+    Held,
+    /// The process is gone.
+    Released,
+    /// The file says nothing, as when the process is on another machine.
+    Unknown,
+}
+
+/// Where a database's lock files are.
+pub(crate) struct LockPlace {
+    /// A file's path is this, followed by its process's token.
+    pub(crate) prefix: PathBuf,
+    /// What it means that a file is not there.
+    pub(crate) when_absent: LockState,
+}
+
+impl LockPlace {
+    fn path(&self, process: &Process) -> PathBuf {
+        let mut path = self.prefix.clone().into_os_string();
+        path.push(format!("braidway-{:016x}.lock", process.token));
+        path.into()
+    }
+}
+
+impl Store {
+    /// Whether a process must renew a lease, because others may be unable to see its lock.
+    pub fn has_leases(&self) -> bool {
+        self.lock_place().when_absent == LockState::Unknown
+    }
+
+    /// Takes the lock of `process`. Do so before registering it.
+    ///
+    /// Gives `None` if the file cannot be made and the database has leases to fall back on.
+    pub fn lock(&self, process: &Process) -> Result<Option<LockFile>, Error> {
+        let place = self.lock_place();
+        let path = place.path(process);
+        let locked = File::create_new(&path).and_then(|file| {
+            // Left unlocked, the file would declare its process dead.
+            let locked = file.lock().inspect_err(|_| self.remove_lock(process));
+            locked.map(|()| LockFile { _locked: file })
+        });
+        match locked {
+            Ok(lock) => Ok(Some(lock)),
+            Err(_) if self.has_leases() => Ok(None),
+            Err(cause) => Err(Error::LockFile { path, cause }),
+        }
+    }
+
+    /// Looks at the lock of a registered process.
+    pub fn lock_state(&self, process: &Process) -> LockState {
+        let place = self.lock_place();
+        // A shared lock, so that two who look at once do not take each other for the owner.
+        match File::open(place.path(process)).map(|file| file.try_lock_shared()) {
+            Ok(Ok(())) => LockState::Released,
+            Ok(Err(TryLockError::WouldBlock)) => LockState::Held,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => place.when_absent,
+            Ok(Err(TryLockError::Error(_))) | Err(_) => LockState::Unknown,
+        }
+    }
+
+    /// Removes the lock file of a process that is no longer registered.
+    pub fn remove_lock(&self, process: &Process) {
+        // It may be on another machine, or another user's. An empty file left behind harms nobody.
+        let _ = fs::remove_file(self.lock_place().path(process));
+    }
+}

@@ -1,0 +1,222 @@
+//! The statements on `river_job`.
+//!
+//! Batches travel as arrays, so that a statement's text, and its plan, do not depend on their size.
+//! States are literals, so that a generic plan can use the indexes.
+
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::query::Query;
+use sqlx::{Postgres, Row};
+
+use super::Link;
+use super::time::Time;
+use crate::job::saturate;
+use crate::queue::Write;
+use crate::{AttemptError, Fence, JobId, JobRow, JobState, NewJob, Process, SCHEDULE_AHEAD};
+
+/// What [`decode`] reads. A null element of an array would fail the whole batch.
+pub(super) const COLUMNS: &str = "
+    job.id, job.kind, job.queue, job.state::text, job.args::text, job.metadata::text,
+    array_remove(job.tags::text[], NULL), job.priority, job.attempt, job.max_attempts,
+    array_remove(job.attempted_by, NULL), to_json(job.errors)::text,
+    job.created_at, job.scheduled_at, job.attempted_at, job.finalized_at";
+
+pub(super) const OWNER: &str = "job.attempted_by[cardinality(job.attempted_by)]";
+
+pub(super) fn decode(row: PgRow) -> sqlx::Result<JobRow> {
+    let time = |column| {
+        row.try_get_unchecked(column)
+            .map(|time: Option<Time>| time.map(|t| t.0))
+    };
+    let count = |column| {
+        row.try_get_unchecked(column)
+            .map(|count: i16| saturate(count.into()))
+    };
+    let list = |column| row.try_get_unchecked(column).map(Option::unwrap_or_default);
+    Ok(JobRow {
+        id: JobId(row.try_get_unchecked(0)?),
+        kind: row.try_get_unchecked(1)?,
+        queue: row.try_get_unchecked(2)?,
+        state: JobState::from_label(row.try_get_unchecked(3)?)?,
+        args: row.try_get_unchecked(4)?,
+        metadata: row.try_get_unchecked(5)?,
+        tags: list(6)?,
+        priority: count(7)? as u8,
+        attempt: count(8)?,
+        max_attempts: count(9)?,
+        attempted_by: list(10)?,
+        errors: AttemptError::from_stored(row.try_get_unchecked(11)?),
+        created_at: time(12)?.unwrap_or_default(),
+        scheduled_at: time(13)?.unwrap_or_default(),
+        attempted_at: time(14)?,
+        finalized_at: time(15)?,
+    })
+}
+
+/// One value of each row, to bind as an array.
+fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(value).collect()
+}
+
+impl Link<'_> {
+    pub(crate) async fn insert(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<JobRow>> {
+        let sql = self.sql(&format!(
+            "INSERT INTO {{schema}}.river_job AS job
+                 (kind, queue, args, priority, max_attempts, state, scheduled_at, created_at)
+             SELECT kind, queue, args::jsonb, priority, max_attempts,
+                    state::{{schema}}.river_job_state, coalesce(scheduled_at, {{now}}), {{now}}
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::int2[], $5::int2[], $6::text[],
+                         $7::timestamptz[])
+                 WITH ORDINALITY
+                 AS new (kind, queue, args, priority, max_attempts, state, scheduled_at, place)
+             ORDER BY place
+             RETURNING {COLUMNS}"
+        ));
+        sqlx::query(sql)
+            .bind(column(jobs, |job| &*job.kind))
+            .bind(column(jobs, |job| &*job.queue))
+            .bind(column(jobs, |job| &*job.args))
+            .bind(column(jobs, |job| i16::from(job.priority)))
+            .bind(column(jobs, |job| job.max_attempts as i16))
+            .bind(column(jobs, |job| job.state().as_str()))
+            .bind(column(jobs, |job| job.scheduled_at.map(Time)))
+            .try_map(decode)
+            .fetch_all(&mut *self.handle)
+            .await
+    }
+
+    pub(crate) async fn job(&mut self, id: JobId) -> sqlx::Result<Option<JobRow>> {
+        let sql = format!("SELECT {COLUMNS} FROM {{schema}}.river_job AS job WHERE id = $1");
+        let query = sqlx::query(self.sql(&sql)).bind(id.0).try_map(decode);
+        query.fetch_optional(&mut *self.handle).await
+    }
+
+    pub(crate) async fn claim(
+        &mut self,
+        process: &Process,
+        queue: &str,
+        kinds: &[String],
+        limit: i64,
+    ) -> sqlx::Result<Vec<JobRow>> {
+        // The lock on the process's row keeps a recovery from forgetting it during the claim.
+        // `array_position` keeps the planner off the index on `kind`, which would need a sort.
+        let sql = self.sql(&format!(
+            "UPDATE {{schema}}.river_job AS job SET
+                 state = 'running',
+                 attempt = least(attempt, 32766) + 1,
+                 attempted_at = now(),
+                 attempted_by = attempted_by[cardinality(attempted_by) - 98:] || $1::text
+             WHERE id = ANY (ARRAY (
+                 SELECT id FROM {{schema}}.river_job
+                 WHERE state = 'available' AND queue = $3 AND scheduled_at <= now()
+                   AND array_position($4::text[], kind) IS NOT NULL
+                   AND EXISTS (
+                       SELECT FROM {{schema}}.braidway_process
+                       WHERE engine_id = $1 AND token = $2 FOR KEY SHARE)
+                   AND NOT EXISTS (
+                       SELECT FROM {{schema}}.river_queue WHERE name = $3 AND paused_at IS NOT NULL)
+                 ORDER BY priority, scheduled_at, id
+                 LIMIT $5
+                 FOR UPDATE SKIP LOCKED))
+             RETURNING {COLUMNS}"
+        ));
+        sqlx::query(sql)
+            .bind(&process.engine_id)
+            .bind(process.token)
+            .bind(queue)
+            .bind(kinds)
+            .bind(limit)
+            .try_map(decode)
+            .fetch_all(&mut *self.handle)
+            .await
+    }
+
+    pub(crate) async fn settle(&mut self, writes: &[Write<'_>]) -> sqlx::Result<u64> {
+        let query = self.settlement(writes, "");
+        Ok(query.execute(&mut *self.handle).await?.rows_affected())
+    }
+
+    pub(crate) async fn settle_returning(
+        &mut self,
+        writes: &[Write<'_>],
+    ) -> sqlx::Result<Vec<JobRow>> {
+        let query = self.settlement(writes, &format!("RETURNING {COLUMNS}"));
+        query.try_map(decode).fetch_all(&mut *self.handle).await
+    }
+
+    fn settlement(
+        &self,
+        writes: &[Write<'_>],
+        returning: &str,
+    ) -> Query<'static, Postgres, PgArguments> {
+        let runs_again = "(result.delay IS NOT NULL AND NOT job.metadata ? 'cancel_attempted_at')";
+        // `IS TRUE` keeps the planner on the primary key, off the index of running jobs.
+        let sql = self.sql(&format!(
+            "UPDATE {{schema}}.river_job AS job SET
+                 state = (CASE WHEN result.delay IS NULL OR {runs_again} THEN result.state
+                               ELSE 'cancelled' END)::{{schema}}.river_job_state,
+                 finalized_at = CASE WHEN NOT {runs_again} THEN {{now}} END,
+                 scheduled_at = CASE WHEN {runs_again}
+                                     THEN {{now}} + result.delay * interval '1 microsecond'
+                                     ELSE job.scheduled_at END,
+                 attempt = CASE WHEN {runs_again} THEN result.next_attempt ELSE job.attempt END,
+                 errors = CASE WHEN result.error IS NULL THEN job.errors
+                               ELSE array_append(job.errors, result.error::jsonb) END,
+                 metadata = coalesce(job.metadata || result.metadata::jsonb, job.metadata)
+             FROM unnest($1::int8[], $2::text[], $3::int2[], $4::timestamptz[],
+                         $5::text[], $6::int8[], $7::int2[], $8::text[], $9::text[])
+                 AS result (id, owner, attempt, attempted_at,
+                            state, delay, next_attempt, error, metadata)
+             WHERE job.id = result.id
+               AND (job.state = 'running' AND {OWNER} = result.owner
+                    AND job.attempt = result.attempt
+                    AND job.attempted_at = result.attempted_at) IS TRUE
+             {returning}"
+        ));
+        sqlx::query(sql)
+            .bind(column(writes, |write| write.fence.job.0))
+            .bind(column(writes, |write| &*write.fence.owner))
+            .bind(column(writes, |write| write.fence.attempt as i16))
+            .bind(column(writes, |write| Time(write.fence.attempted_at)))
+            .bind(column(writes, |write| write.state.as_str()))
+            .bind(column(writes, |write| {
+                write.delay.map(|delay| delay.as_micros() as i64)
+            }))
+            .bind(column(writes, |write| write.next_attempt as i16))
+            .bind(column(writes, |write| write.error.as_deref()))
+            .bind(column(writes, |write| write.metadata.as_deref()))
+    }
+
+    pub(crate) async fn extend(&mut self, fence: &Fence, max_attempts: u16) -> sqlx::Result<bool> {
+        let sql = self.sql(&format!(
+            "UPDATE {{schema}}.river_job AS job SET max_attempts = $5
+             WHERE id = $1 AND state = 'running'
+               AND {OWNER} = $2 AND attempt = $3 AND attempted_at = $4"
+        ));
+        let changed = sqlx::query(sql)
+            .bind(fence.job.0)
+            .bind(&fence.owner)
+            .bind(fence.attempt as i16)
+            .bind(Time(fence.attempted_at))
+            .bind(max_attempts as i16)
+            .execute(&mut *self.handle)
+            .await?;
+        Ok(changed.rows_affected() == 1)
+    }
+
+    pub(crate) async fn schedule(&mut self, limit: i64) -> sqlx::Result<Vec<String>> {
+        // A unique job that has let go of its key could collide, and fail the batch; it stays.
+        let sql = self.sql(
+            "UPDATE {schema}.river_job SET state = 'available'
+             WHERE id = ANY (ARRAY (
+                 SELECT id FROM {schema}.river_job
+                 WHERE state IN ('retryable', 'scheduled') AND scheduled_at <= now() + $1
+                   AND {schema}.river_job_state_in_bitmask(unique_states, state) IS NOT FALSE
+                 ORDER BY priority, scheduled_at, id
+                 LIMIT $2
+                 FOR UPDATE SKIP LOCKED))
+             RETURNING queue",
+        );
+        let query = sqlx::query_scalar(sql).bind(SCHEDULE_AHEAD).bind(limit);
+        query.fetch_all(&mut *self.handle).await
+    }
+}

@@ -1,0 +1,118 @@
+//! Which starts of an engine exist, and the recovery of jobs from those that died.
+//!
+//! An engine id has at most one row, and a claim needs that row. So a running job whose last
+//! claimant has a row belongs to that start, and the row outlives every job that the start held.
+
+use std::time::Duration;
+
+use crate::session::Link;
+use crate::{Error, JobId, JobRow, Session, Settlement, Transition};
+
+/// The most jobs that one call gives back.
+const BATCH: i64 = 10_000;
+
+/// One start of an engine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    /// The engine's id, which a later start may reuse.
+    pub engine_id: String,
+    /// What tells this start from the others.
+    pub token: i64,
+}
+
+impl Process {
+    /// A new start of the engine `engine_id`.
+    pub fn new(engine_id: impl Into<String>) -> Self {
+        // `fastrand` alone may be seeded by the application; this hasher's keys come from the system.
+        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
+        Self {
+            engine_id: engine_id.into(),
+            token: (random >> 1) as i64,
+        }
+    }
+}
+
+/// A registered [`Process`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcessRow {
+    /// The start.
+    pub process: Process,
+    /// Whether it has failed to renew its lease in time. SQLite has no leases.
+    pub lease_expired: bool,
+}
+
+/// The grounds for taking a process's jobs away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Death {
+    /// It has stopped, or its file lock was released.
+    Certain,
+    /// Its lease had expired. If it has renewed since, it keeps its jobs.
+    Presumed,
+}
+
+/// What [`Session::recover`] achieved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Recovery {
+    /// The attempts that it ended.
+    pub jobs: u64,
+    /// Whether the process holds nothing more, and its row is gone.
+    pub finished: bool,
+}
+
+impl Session<'_> {
+    /// Registers `process`, or renews its lease. Returns `false` while another start has its id.
+    pub async fn register(&mut self, process: &Process, lease: Duration) -> Result<bool, Error> {
+        Ok(on_database!(&mut self.link, Link(link) => link.register(process, lease).await)?)
+    }
+
+    /// Lists the registered processes.
+    pub async fn processes(&mut self) -> Result<Vec<ProcessRow>, Error> {
+        let rows = on_database!(&mut self.link, Link(link) => link.processes().await)?;
+        let row = |(engine_id, token, lease_expired)| ProcessRow {
+            process: Process { engine_id, token },
+            lease_expired,
+        };
+        Ok(rows.into_iter().map(row).collect())
+    }
+
+    /// Ends the attempts of a dead process as `decide` says, and forgets the process once it holds
+    /// none. Locked rows are left for a later call, so this never waits for a frozen process.
+    pub async fn recover(
+        &mut self,
+        process: &Process,
+        death: Death,
+        decide: impl Fn(&JobRow) -> Settlement,
+    ) -> Result<Recovery, Error> {
+        let mut tx = self.begin().await?;
+        let mut recovery = Recovery::default();
+        if on_database!(&mut tx.link, Link(link) => link.seize(process, death).await)? {
+            let jobs = tx.owned(process, &[]).await?;
+            recovery.jobs = tx.settle(&Vec::from_iter(jobs.iter().map(decide))).await?;
+            recovery.finished =
+                on_database!(&mut tx.link, Link(link) => link.forget(process).await)?;
+        }
+        tx.commit().await?;
+        Ok(recovery)
+    }
+
+    /// Gives back the jobs that `process` owns but does not hold, such as those of a claim whose
+    /// reply was lost. The caller must have no claim in flight. Returns how many there were.
+    pub async fn release_strays(
+        &mut self,
+        process: &Process,
+        held: &[JobId],
+    ) -> Result<u64, Error> {
+        let strays = self.owned(process, held).await?;
+        if strays.is_empty() {
+            return Ok(0);
+        }
+        let release = |job| Settlement::new(job, Transition::Release);
+        self.settle(&Vec::from_iter(strays.iter().map(release)))
+            .await
+    }
+
+    async fn owned(&mut self, process: &Process, except: &[JobId]) -> Result<Vec<JobRow>, Error> {
+        let except: Vec<i64> = except.iter().map(|id| id.0).collect();
+        Ok(on_database!(&mut self.link, Link(link) => link.owned(process, &except, BATCH).await)?)
+    }
+}

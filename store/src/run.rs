@@ -1,0 +1,262 @@
+//! A run: one pipeline over one input.
+//!
+//! Every commit of a run ends by updating the run's row. That lock orders the commits, keeps the
+//! account balanced, and lets the last of them see that the run has finished.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use crate::queue::to_json;
+use crate::{Error, JobId, Session, diagnostic};
+
+/// The id of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub i64);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What became of a run's items.
+///
+/// After every commit, `read + added = written + rejected + filtered + held`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Account {
+    /// Records taken from the source.
+    pub read: u64,
+    /// Extra items, from stages that made several out of one.
+    pub added: u64,
+    /// Items that reached the sinks.
+    pub written: u64,
+    /// Items set aside, each with its reason.
+    pub rejected: u64,
+    /// Items that a stage chose to pass over.
+    pub filtered: u64,
+    /// Items waiting on durable edges.
+    pub held: u64,
+}
+
+impl AddAssign for Account {
+    fn add_assign(&mut self, other: Self) {
+        self.read += other.read;
+        self.added += other.added;
+        self.written += other.written;
+        self.rejected += other.rejected;
+        self.filtered += other.filtered;
+        self.held += other.held;
+    }
+}
+
+impl fmt::Display for Account {
+    /// The balance, without the rarer terms if they are zero: `9 read = 7 written + 2 rejected`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let term = |count, name| match count {
+            0 => String::new(),
+            count => format!(" + {count} {name}"),
+        };
+        write!(f, "{} read{}", self.read, term(self.added, "added"))?;
+        write!(
+            f,
+            " = {} written + {} rejected",
+            self.written, self.rejected
+        )?;
+        f.write_str(&(term(self.filtered, "filtered") + &term(self.held, "held")))
+    }
+}
+
+/// Whether a run has work left.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RunState {
+    /// It has, whether or not a process is doing it now.
+    Running,
+    /// The source has ended and no item is held.
+    Finished,
+    /// It stopped for this reason, and goes on when it is opened again.
+    Failed(String),
+}
+
+/// A run as it was stored when it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RunRow {
+    /// The run's id.
+    pub id: RunId,
+    /// Whether it has work left.
+    pub state: RunState,
+    /// The durable edges of the pipeline that began it.
+    pub edges: Vec<String>,
+    /// Where its source resumes; `None` is the start.
+    pub position: Option<String>,
+    /// How much of the input lies before `position`.
+    pub progress: u64,
+    /// Whether all of the input has been read.
+    pub source_ended: bool,
+    /// What became of its items.
+    pub account: Account,
+}
+
+/// What identifies a run, and describes it to people.
+#[derive(Clone, Copy, Debug)]
+pub struct NewRun<'a> {
+    /// The pipeline's name.
+    pub pipeline: &'a str,
+    /// What identifies the input's content.
+    pub fingerprint: &'a str,
+    /// What people call the input.
+    pub input_name: &'a str,
+    /// Text that changes whenever the input may have.
+    pub input_stamp: &'a str,
+    /// What [`RunRow::progress`] will be at the end, if that is known.
+    pub input_size: Option<u64>,
+    /// The pipeline's durable edges.
+    pub edges: &'a [String],
+}
+
+/// A move of a run's source.
+#[derive(Clone, Debug)]
+pub struct SourceStep {
+    /// The job that read the records.
+    pub job: JobId,
+    /// [`Account::read`] before the move. It makes the move apply at most once.
+    pub from: u64,
+    /// Where the source stands afterwards.
+    pub to: Place,
+}
+
+/// Where a source stands.
+#[derive(Clone, Debug)]
+pub struct Place {
+    /// See [`RunRow::position`].
+    pub position: String,
+    /// See [`RunRow::progress`].
+    pub progress: u64,
+    /// See [`RunRow::source_ended`].
+    pub ended: bool,
+}
+
+const COLUMNS: &str = "id, state, error, edges, position, progress, source_ended, \
+                       read, added, written, rejected, filtered, held";
+
+#[rustfmt::skip]
+type Columns = (
+    i64, String, Option<String>, String, Option<String>, i64, bool,
+    i64, i64, i64, i64, i64, i64,
+);
+
+fn decode(mut rows: Vec<Columns>) -> Option<RunRow> {
+    #[rustfmt::skip]
+    let (
+        id, state, error, edges, position, progress, source_ended,
+        read, added, written, rejected, filtered, held,
+    ) = rows.pop()?;
+    Some(RunRow {
+        id: RunId(id),
+        state: match &*state {
+            "finished" => RunState::Finished,
+            "failed" => RunState::Failed(error.unwrap_or_default()),
+            _ => RunState::Running,
+        },
+        edges: crate::job::from_stored_json(Some(&edges)),
+        position,
+        progress: progress as u64,
+        source_ended,
+        account: Account {
+            read: read as u64,
+            added: added as u64,
+            written: written as u64,
+            rejected: rejected as u64,
+            filtered: filtered as u64,
+            held: held as u64,
+        },
+    })
+}
+
+impl Session<'_> {
+    /// The fingerprint of the run of `pipeline` whose input last had this stamp.
+    pub async fn fingerprint(
+        &mut self,
+        pipeline: &str,
+        stamp: &str,
+    ) -> Result<Option<String>, Error> {
+        let sql = "SELECT fingerprint FROM {schema}.braidway_run
+                   WHERE pipeline = $1 AND input_stamp = $2 ORDER BY id DESC LIMIT 1";
+        let mut rows = self.query(sql).bind(pipeline).bind(stamp).fetch().await?;
+        Ok(rows.pop().map(|(fingerprint,)| fingerprint))
+    }
+
+    /// Finds or creates a run. A failed one is running again, and one that holds no items takes on
+    /// the given edges.
+    pub async fn open_run(&mut self, run: NewRun<'_>) -> Result<RunRow, Error> {
+        let sql = format!(
+            "INSERT INTO {{schema}}.braidway_run AS run
+                 (pipeline, fingerprint, input_name, input_stamp, input_size, edges)
+             VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (pipeline, fingerprint) DO UPDATE SET
+                 input_name = excluded.input_name,
+                 input_stamp = excluded.input_stamp,
+                 edges = CASE run.held WHEN 0 THEN excluded.edges ELSE run.edges END,
+                 state = CASE run.state WHEN 'failed' THEN 'running' ELSE run.state END,
+                 error = NULL
+             RETURNING {COLUMNS}"
+        );
+        let query = self.query(&sql).bind(run.pipeline).bind(run.fingerprint);
+        let query = query.bind(run.input_name).bind(run.input_stamp);
+        let query = query.bind(run.input_size.map(|size| size as i64));
+        let rows = query.bind(to_json(&run.edges)).fetch().await?;
+        Ok(decode(rows).expect("an upsert returns its row"))
+    }
+
+    /// Reads one run.
+    pub async fn run(&mut self, id: RunId) -> Result<Option<RunRow>, Error> {
+        let sql = format!("SELECT {COLUMNS} FROM {{schema}}.braidway_run WHERE id = $1");
+        Ok(decode(self.query(&sql).bind(id.0).fetch().await?))
+    }
+
+    /// Marks a running run as failed. The first reason stands.
+    pub async fn fail_run(&mut self, id: RunId, reason: &str) -> Result<(), Error> {
+        let sql = "UPDATE {schema}.braidway_run SET state = 'failed', error = $2
+                   WHERE id = $1 AND state = 'running'";
+        let query = self.query(sql).bind(id.0);
+        query.bind(diagnostic::abridge(reason)).execute().await?;
+        Ok(())
+    }
+
+    /// Moves a run's source. Returns `false` if it is not where `step` starts, or has another job.
+    pub async fn move_source(&mut self, id: RunId, step: &SourceStep) -> Result<bool, Error> {
+        let sql = "UPDATE {schema}.braidway_run SET position = $4, progress = $5, source_ended = $6
+                   WHERE id = $1 AND source_job_id = $2 AND read = $3 AND NOT source_ended";
+        let query = self.query(sql).bind(id.0).bind(step.job.0);
+        let query = query.bind(step.from as i64).bind(&*step.to.position);
+        let query = query.bind(step.to.progress as i64).bind(step.to.ended);
+        Ok(query.execute().await? == 1)
+    }
+
+    /// Adds one commit's counts to a run, takes `consumed` items off those it holds, and finishes
+    /// it if nothing is left.
+    pub async fn record(&mut self, id: RunId, counts: Account, consumed: u64) -> Result<(), Error> {
+        let sql = "
+            UPDATE {schema}.braidway_run SET
+                read = read + $2, added = added + $3, written = written + $4,
+                rejected = rejected + $5, filtered = filtered + $6, held = held + $7,
+                state = CASE WHEN source_ended AND held + $7 = 0 THEN 'finished' ELSE state END,
+                finished_at = CASE WHEN source_ended AND held + $7 = 0 THEN {now} END
+            WHERE id = $1";
+        let Account {
+            read,
+            added,
+            written,
+            rejected,
+            filtered,
+            held,
+        } = counts;
+        let mut query = self.query(sql).bind(id.0);
+        for count in [read, added, written, rejected, filtered] {
+            query = query.bind(count as i64);
+        }
+        query.bind(held as i64 - consumed as i64).execute().await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+//! The statements on `river_job`.
+//!
+//! A batch travels as one JSON array, so that a statement's text does not depend on its size.
+//! Rows are always fetched to the end: stopping early would hide a failed commit.
+
+use sqlx::query::Query;
+use sqlx::sqlite::{SqliteArguments, SqliteRow};
+use sqlx::{AssertSqlSafe, Row, Sqlite};
+
+use super::{Link, NOW, time};
+use crate::job::{from_stored_json, saturate};
+use crate::queue::{Write, to_json};
+use crate::{AttemptError, Fence, JobId, JobRow, JobState, NewJob, Process, SCHEDULE_AHEAD};
+
+/// What [`decode`] reads. Arguments that are not JSON read as null, to fail their own job alone.
+pub(super) const COLUMNS: &str = "
+    id, kind, queue, state, iif(json_valid(args, 9), json(args), NULL), json(metadata),
+    json(tags), priority, attempt, max_attempts, json(attempted_by), json(errors),
+    created_at, scheduled_at, attempted_at, finalized_at";
+
+pub(super) const OWNER: &str = "attempted_by ->> '$[#-1]'";
+
+pub(super) fn decode(row: SqliteRow) -> sqlx::Result<JobRow> {
+    let text = |column| row.try_get_unchecked::<Option<&str>, _>(column);
+    let time = |column| text(column).map(|text| text.and_then(time::read));
+    let count = |column| row.try_get_unchecked(column).map(saturate);
+    Ok(JobRow {
+        id: JobId(row.try_get_unchecked(0)?),
+        kind: row.try_get_unchecked(1)?,
+        queue: row.try_get_unchecked(2)?,
+        state: JobState::from_label(row.try_get_unchecked(3)?)?,
+        args: text(4)?.unwrap_or_default().to_owned(),
+        metadata: row.try_get_unchecked(5)?,
+        tags: from_stored_json(text(6)?),
+        priority: count(7)? as u8,
+        attempt: count(8)?,
+        max_attempts: count(9)?,
+        attempted_by: from_stored_json(text(10)?),
+        errors: AttemptError::from_stored(text(11)?),
+        created_at: time(12)?.unwrap_or_default(),
+        scheduled_at: time(13)?.unwrap_or_default(),
+        attempted_at: time(14)?,
+        finalized_at: time(15)?,
+    })
+}
+
+/// A statement made of this module's own text.
+pub(super) fn statement(sql: String) -> Query<'static, Sqlite, SqliteArguments> {
+    sqlx::query(AssertSqlSafe(sql))
+}
+
+impl Link<'_> {
+    pub(crate) async fn insert(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<JobRow>> {
+        let rows = jobs.iter().map(|job| {
+            let scheduled_at = job.scheduled_at.map(time::write);
+            let state = job.state().as_str();
+            (
+                &job.kind,
+                &job.queue,
+                &job.args,
+                job.priority,
+                job.max_attempts,
+                state,
+                scheduled_at,
+            )
+        });
+        statement(format!(
+            "INSERT INTO river_job
+                 (kind, queue, args, priority, max_attempts, state, scheduled_at, created_at)
+             SELECT value ->> 0, value ->> 1, jsonb(value ->> 2), value ->> 3, value ->> 4,
+                    value ->> 5, coalesce(value ->> 6, {NOW}), {NOW}
+             FROM json_each($1) ORDER BY key
+             RETURNING {COLUMNS}"
+        ))
+        .bind(to_json(&Vec::from_iter(rows)))
+        .try_map(decode)
+        .fetch_all(&mut *self.handle)
+        .await
+    }
+
+    pub(crate) async fn job(&mut self, id: JobId) -> sqlx::Result<Option<JobRow>> {
+        let query = statement(format!("SELECT {COLUMNS} FROM river_job WHERE id = $1"));
+        Ok(query
+            .bind(id.0)
+            .try_map(decode)
+            .fetch_all(&mut *self.handle)
+            .await?
+            .pop())
+    }
+
+    pub(crate) async fn claim(
+        &mut self,
+        process: &Process,
+        queue: &str,
+        kinds: &[String],
+        limit: i64,
+    ) -> sqlx::Result<Vec<JobRow>> {
+        // `+kind` keeps the planner off the index on `kind`, which would need a sort.
+        statement(format!(
+            "UPDATE river_job SET
+                 state = 'running',
+                 attempt = min(attempt, 32766) + 1,
+                 attempted_at = {NOW},
+                 attempted_by = CASE
+                     WHEN attempted_by IS NULL THEN jsonb_array($1)
+                     WHEN json_array_length(attempted_by) < 100
+                         THEN jsonb_insert(attempted_by, '$[#]', $1)
+                     ELSE jsonb_insert(jsonb_remove(attempted_by, '$[0]'), '$[#]', $1) END
+             WHERE id IN (
+                 SELECT id FROM river_job
+                 WHERE state = 'available' AND queue = $3 AND scheduled_at <= {NOW}
+                   AND +kind IN (SELECT value FROM json_each($4))
+                 ORDER BY priority, scheduled_at, id
+                 LIMIT iif(
+                     EXISTS (SELECT 1 FROM braidway_process WHERE engine_id = $1 AND token = $2)
+                     AND NOT EXISTS (
+                         SELECT 1 FROM river_queue WHERE name = $3 AND paused_at IS NOT NULL),
+                     $5, 0))
+             RETURNING {COLUMNS}"
+        ))
+        .bind(&process.engine_id)
+        .bind(process.token)
+        .bind(queue)
+        .bind(to_json(&kinds))
+        .bind(limit)
+        .try_map(decode)
+        .fetch_all(&mut *self.handle)
+        .await
+    }
+
+    pub(crate) async fn settle(&mut self, writes: &[Write<'_>]) -> sqlx::Result<u64> {
+        let query = settlement(writes, "");
+        Ok(query.execute(&mut *self.handle).await?.rows_affected())
+    }
+
+    pub(crate) async fn settle_returning(
+        &mut self,
+        writes: &[Write<'_>],
+    ) -> sqlx::Result<Vec<JobRow>> {
+        let query = settlement(writes, &format!("RETURNING {COLUMNS}"));
+        query.try_map(decode).fetch_all(&mut *self.handle).await
+    }
+
+    pub(crate) async fn extend(&mut self, fence: &Fence, max_attempts: u16) -> sqlx::Result<bool> {
+        let changed = statement(format!(
+            "UPDATE river_job SET max_attempts = $5
+             WHERE id = $1 AND state = 'running'
+               AND {OWNER} = $2 AND attempt = $3 AND attempted_at = $4"
+        ))
+        .bind(fence.job.0)
+        .bind(&fence.owner)
+        .bind(fence.attempt)
+        .bind(time::write(fence.attempted_at))
+        .bind(max_attempts)
+        .execute(&mut *self.handle)
+        .await?;
+        Ok(changed.rows_affected() == 1)
+    }
+
+    pub(crate) async fn schedule(&mut self, limit: i64) -> sqlx::Result<Vec<String>> {
+        // A unique job that has let go of its key could collide, and fail the batch; it stays.
+        let sql = "
+            UPDATE river_job SET state = 'available'
+            WHERE id IN (
+                SELECT id FROM river_job
+                WHERE state IN ('retryable', 'scheduled')
+                  AND scheduled_at <= datetime('now', $1 || ' seconds', 'subsec')
+                  AND (unique_states & iif(state = 'retryable', 32, 128)) IS NOT 0
+                ORDER BY priority, scheduled_at, id
+                LIMIT $2)
+            RETURNING queue";
+        let query = sqlx::query_scalar(sql).bind(SCHEDULE_AHEAD.as_secs_f64());
+        query.bind(limit).fetch_all(&mut *self.handle).await
+    }
+}
+
+fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, SqliteArguments> {
+    let rows = writes.iter().map(|write| {
+        let Fence {
+            job,
+            owner,
+            attempt,
+            attempted_at,
+        } = write.fence;
+        let delay = write
+            .delay
+            .map(|delay| format!("{:.3} seconds", delay.as_secs_f64()));
+        (
+            job.0,
+            owner,
+            attempt,
+            time::write(*attempted_at),
+            write.state.as_str(),
+            delay,
+            write.next_attempt,
+            &write.error,
+            &write.metadata,
+        )
+    });
+    let runs_again = "(delay IS NOT NULL AND json_type(metadata, '$.cancel_attempted_at') IS NULL)";
+    // `+state` keeps the planner on the primary key, off the index of running jobs.
+    statement(format!(
+        "WITH result (job, owner, number, claimed_at, next_state, delay, next_attempt, error, patch)
+         AS MATERIALIZED (
+             SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
+                    value ->> 5, value ->> 6, value ->> 7, value ->> 8
+             FROM json_each($1))
+         UPDATE river_job SET
+             state = iif(delay IS NULL OR {runs_again}, next_state, 'cancelled'),
+             finalized_at = iif({runs_again}, NULL, {NOW}),
+             scheduled_at = iif({runs_again}, datetime('now', delay, 'subsec'), scheduled_at),
+             attempt = iif({runs_again}, next_attempt, attempt),
+             errors = iif(error IS NULL, errors,
+                          jsonb_insert(coalesce(errors, '[]'), '$[#]', jsonb(error))),
+             metadata = iif(patch IS NULL, metadata, jsonb_patch(metadata, patch))
+         FROM result
+         WHERE id = job AND +state = 'running'
+           AND {OWNER} = owner AND attempt = number AND attempted_at = claimed_at
+         {returning}"
+    ))
+    .bind(to_json(&Vec::from_iter(rows)))
+}

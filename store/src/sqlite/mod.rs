@@ -1,0 +1,196 @@
+//! SQLite: connections here, statements in the modules below.
+//!
+//! All writes of one store go through one connection, granted in order, and take the write lock
+//! when they begin. Readers have a pool of their own, and in WAL mode never wait for it.
+
+mod jobs;
+mod load;
+mod processes;
+mod time;
+mod writer;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use braidway_migrations::Migrator;
+use sqlx::error::DatabaseError;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteError, SqliteJournalMode, SqlitePoolOptions};
+use sqlx::{Connection, Sqlite, SqliteConnection, SqlitePool};
+use tokio::time::Instant;
+
+pub(crate) use self::load::Cells;
+use self::writer::{Holder, Writer};
+use crate::lock_file::LockPlace;
+use crate::session::Handle;
+use crate::{Access, Error, LockState};
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+const READERS: u32 = 8;
+
+/// A deferred transaction that goes on to write can fail at once, without waiting its turn.
+const BEGIN: &str = "BEGIN IMMEDIATE";
+
+/// The database's clock, in the stored form.
+const NOW: &str = "datetime('now', 'subsec')";
+
+#[derive(Clone)]
+pub(crate) struct Pools {
+    readers: SqlitePool,
+    writer: Writer,
+    /// Whether the writer is ours to close, and not borrowed from another store.
+    owns_writer: bool,
+    file: PathBuf,
+}
+
+impl Pools {
+    pub(crate) async fn open(options: &SqliteConnectOptions) -> Result<Self, Error> {
+        let options = options.clone().journal_mode(SqliteJournalMode::Wal);
+        let file = first_contact(&options).await.map_err(|cause| Error::Open {
+            database: format!("the SQLite file {}", options.get_filename().display()),
+            cause,
+        })?;
+        if file.is_empty() {
+            return Err(Error::InMemory);
+        }
+        // By its full path, so that a later change of directory cannot open another file.
+        let options = options.filename(&file);
+        Ok(Self {
+            readers: pool(options.clone(), READERS),
+            writer: Writer::new(pool(options, 1)),
+            owns_writer: true,
+            file: file.into(),
+        })
+    }
+
+    pub(crate) fn dedicated(&self, connections: u32) -> Self {
+        Self {
+            readers: pool((*self.readers.connect_options()).clone(), connections),
+            owns_writer: false,
+            ..self.clone()
+        }
+    }
+
+    /// The last connection to close folds the write-ahead log into the database's file.
+    pub(crate) async fn close(&self) {
+        self.readers.close().await;
+        if self.owns_writer {
+            self.writer.close().await;
+        }
+    }
+
+    pub(crate) async fn migrate(&self) -> Result<(), Error> {
+        Migrator::sqlite(&mut *self.writer.acquire().await?)
+            .up()
+            .await?;
+        Ok(())
+    }
+
+    pub(crate) async fn validate(&self) -> Result<(), Error> {
+        let mut connection = self.readers.acquire().await?;
+        Ok(Migrator::sqlite(&mut connection).validate().await?)
+    }
+
+    pub(crate) async fn acquire(&self, access: Access) -> Result<Link<'static>, Error> {
+        let connection = match access {
+            Access::Read => self.readers.acquire().await?,
+            Access::Write => self.writer.acquire().await?,
+        };
+        Ok(Link::new(Handle::Pooled(connection)))
+    }
+
+    pub(crate) async fn begin(&self) -> Result<Link<'static>, Error> {
+        let (transaction, holder) = self.writer.begin().await?;
+        Ok(Link {
+            _holder: Some(holder),
+            handle: Handle::Transaction(transaction),
+        })
+    }
+
+    pub(crate) fn cells(&self) -> Cells {
+        Cells::default()
+    }
+
+    /// Beside the database, where every process that shares it can look.
+    pub(crate) fn lock_place(&self) -> LockPlace {
+        let mut prefix = self.file.clone().into_os_string();
+        prefix.push("-");
+        LockPlace {
+            prefix: prefix.into(),
+            when_absent: LockState::Released,
+        }
+    }
+}
+
+/// Puts the database in WAL mode, and returns its full path.
+async fn first_contact(options: &SqliteConnectOptions) -> sqlx::Result<String> {
+    // Entering WAL mode needs a lock that the busy timeout does not wait for.
+    let deadline = Instant::now() + OPEN_TIMEOUT;
+    let mut connection = loop {
+        match SqliteConnection::connect_with(options).await {
+            Err(error) if Error::is_transient(&error) && Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(5..25))).await;
+            }
+            connected => break connected?,
+        }
+    };
+    let file = sqlx::query_scalar("SELECT file FROM pragma_database_list WHERE name = 'main'");
+    let file = file.fetch_one(&mut connection).await?;
+    connection.close().await?;
+    Ok(file)
+}
+
+/// A file does not hang up, so its connections need no ping and no retirement.
+fn pool(options: SqliteConnectOptions, connections: u32) -> SqlitePool {
+    SqlitePoolOptions::new()
+        .max_connections(connections)
+        .test_before_acquire(false)
+        .idle_timeout(None)
+        .max_lifetime(None)
+        .connect_lazy_with(options)
+}
+
+pub(crate) struct Link<'a> {
+    _holder: Option<Holder>,
+    pub(crate) handle: Handle<'a, Sqlite>,
+}
+
+impl<'a> Link<'a> {
+    fn new(handle: Handle<'a, Sqlite>) -> Self {
+        Self {
+            _holder: None,
+            handle,
+        }
+    }
+
+    pub(crate) fn join(connection: &'a mut SqliteConnection) -> Self {
+        Self::new(Handle::Borrowed(connection))
+    }
+
+    pub(crate) async fn begin(&mut self) -> sqlx::Result<Link<'_>> {
+        let transaction = if self.handle.is_in_transaction() {
+            self.handle.begin().await?
+        } else {
+            self.handle.begin_with(BEGIN).await?
+        };
+        Ok(Link::new(Handle::Transaction(transaction)))
+    }
+
+    pub(crate) fn fill(&self, template: &str) -> String {
+        template.replace("{now}", NOW).replace("{schema}", "main")
+    }
+
+    pub(crate) fn cells(&self) -> Cells {
+        Cells::default()
+    }
+}
+
+pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
+    const BUSY: u32 = 5;
+    const LOCKED: u32 = 6;
+    let code = error
+        .try_downcast_ref::<SqliteError>()
+        .and_then(SqliteError::code);
+    // An extended code has its primary code in the low byte.
+    code.and_then(|code| code.parse::<u32>().ok())
+        .is_some_and(|code| matches!(code & 0xff, BUSY | LOCKED))
+}

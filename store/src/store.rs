@@ -1,0 +1,195 @@
+//! Opening a database, and the connections to it.
+
+use std::fmt;
+
+#[cfg(feature = "sqlite")]
+use sqlx::sqlite::SqliteConnectOptions;
+
+use crate::lock_file::LockPlace;
+#[cfg(feature = "postgres")]
+use crate::postgres;
+use crate::session::Link;
+#[cfg(feature = "sqlite")]
+use crate::sqlite;
+use crate::transaction::Raw;
+use crate::{Connection, Error, Rows, Session, Transaction};
+
+/// A database to open: a URL, the `&Path` of an SQLite file, or the application's own sqlx pool.
+///
+/// An SQLite file is created if it is missing, and put in WAL mode. On PostgreSQL, the tables are
+/// in the connection's current schema. A pool is never closed.
+#[derive(Clone)]
+pub struct Database(Given);
+
+#[derive(Clone)]
+enum Given {
+    Url(String),
+    #[cfg(feature = "postgres")]
+    Postgres(sqlx::PgPool),
+    #[cfg(feature = "sqlite")]
+    Sqlite(Box<SqliteConnectOptions>),
+}
+
+impl From<String> for Database {
+    fn from(url: String) -> Self {
+        Self(Given::Url(url))
+    }
+}
+
+impl From<&String> for Database {
+    fn from(url: &String) -> Self {
+        url.clone().into()
+    }
+}
+
+impl From<&str> for Database {
+    fn from(url: &str) -> Self {
+        url.to_owned().into()
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl From<sqlx::PgPool> for Database {
+    fn from(pool: sqlx::PgPool) -> Self {
+        Self(Given::Postgres(pool))
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl From<sqlx::SqlitePool> for Database {
+    fn from(pool: sqlx::SqlitePool) -> Self {
+        Self(Given::Sqlite(Box::new((*pool.connect_options()).clone())))
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl From<&std::path::Path> for Database {
+    fn from(file: &std::path::Path) -> Self {
+        let options = SqliteConnectOptions::new().filename(file);
+        Self(Given::Sqlite(Box::new(options.create_if_missing(true))))
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A URL may hold a password.
+        f.debug_struct("Database").finish_non_exhaustive()
+    }
+}
+
+/// What a session is for. SQLite has one writer, and readers do not wait for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Only reads.
+    Read,
+    /// Reads and writes.
+    Write,
+}
+
+/// An open database. Clones share its connections.
+#[derive(Clone)]
+pub struct Store(Pools);
+
+per_database! {
+    #[derive(Clone)]
+    enum Pools
+}
+
+impl Store {
+    /// Connects, failing within 10 s if the database does not answer.
+    pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
+        let pools = match database.into().0 {
+            #[cfg(feature = "postgres")]
+            Given::Postgres(pool) => Pools::Postgres(postgres::Pools::adopt(pool).await?),
+            #[cfg(feature = "sqlite")]
+            Given::Sqlite(options) => Pools::Sqlite(sqlite::Pools::open(&options).await?),
+            Given::Url(url) => match url.split_once(':').map(|(scheme, _)| scheme) {
+                #[cfg(feature = "postgres")]
+                Some("postgres" | "postgresql") => {
+                    Pools::Postgres(postgres::Pools::open(parse(&url)?).await?)
+                }
+                #[cfg(feature = "sqlite")]
+                Some("sqlite") => {
+                    let options: SqliteConnectOptions = parse(&url)?;
+                    Pools::Sqlite(sqlite::Pools::open(&options.create_if_missing(true)).await?)
+                }
+                _ => {
+                    let problem = "names no database that this build supports".to_owned();
+                    return Err(Error::Url { problem });
+                }
+            },
+        };
+        Ok(Self(pools))
+    }
+
+    /// The same database through at most `connections` of its own, which nobody else can exhaust.
+    /// They belong to the tokio runtime that first uses them. SQLite's one writer stays shared.
+    pub fn dedicated(&self, connections: u32) -> Self {
+        on_database!(&self.0, Pools(pools) => Self(pools.dedicated(connections).into()))
+    }
+
+    /// Closes the connections that this store opened, once those in use have come back.
+    pub async fn close(&self) {
+        on_database!(&self.0, Pools(pools) => pools.close().await);
+    }
+
+    /// Brings the schema up to date.
+    pub async fn migrate(&self) -> Result<(), Error> {
+        on_database!(&self.0, Pools(pools) => pools.migrate().await)
+    }
+
+    /// Checks that the schema is the one that this version uses.
+    pub async fn validate(&self) -> Result<(), Error> {
+        on_database!(&self.0, Pools(pools) => pools.validate().await)
+    }
+
+    /// Takes a connection, waiting in turn for up to 30 s.
+    pub async fn session(&self, access: Access) -> Result<Session<'static>, Error> {
+        let link = on_database!(&self.0, Pools(pools) => pools.acquire(access).await?.into());
+        Ok(Session { link })
+    }
+
+    /// Opens a transaction that may write.
+    pub async fn begin(&self) -> Result<Transaction, Error> {
+        let link = on_database!(&self.0, Pools(pools) => pools.begin().await?.into());
+        Ok(Transaction::new(Session { link }))
+    }
+
+    /// A session on the caller's connection, inside whatever transaction is open there.
+    pub fn join<'a>(&self, connection: impl Into<Connection<'a>>) -> Result<Session<'a>, Error> {
+        let link = match (&self.0, connection.into().0) {
+            #[cfg(feature = "postgres")]
+            (Pools::Postgres(pools), Raw::Postgres(raw)) => Link::Postgres(pools.join(raw)),
+            #[cfg(feature = "sqlite")]
+            (Pools::Sqlite(_), Raw::Sqlite(raw)) => Link::Sqlite(sqlite::Link::join(raw)),
+            #[cfg(all(feature = "postgres", feature = "sqlite"))]
+            _ => return Err(Error::ForeignTransaction),
+        };
+        Ok(Session { link })
+    }
+
+    /// No rows yet, in the form that this database loads fastest.
+    pub fn rows(&self) -> Rows {
+        on_database!(&self.0, Pools(pools) => Rows::new(pools.cells().into()))
+    }
+
+    pub(crate) fn lock_place(&self) -> LockPlace {
+        on_database!(&self.0, Pools(pools) => pools.lock_place())
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").finish_non_exhaustive()
+    }
+}
+
+fn parse<Options: std::str::FromStr<Err = sqlx::Error>>(url: &str) -> Result<Options, Error> {
+    url.parse().map_err(|error| {
+        let problem = match error {
+            sqlx::Error::Configuration(cause) => format!("is malformed ({cause})"),
+            other => format!("is malformed ({other})"),
+        };
+        Error::Url { problem }
+    })
+}

@@ -1,0 +1,173 @@
+//! One field's value as a cell: a scalar as itself, anything else as JSON.
+
+use std::fmt;
+
+use serde::ser::{Impossible, Serialize, Serializer};
+
+/// A value for one column.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cell<'a> {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    /// The digits of an integer outside the range of `i64`.
+    WideInteger(&'a str),
+    Real(f64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+}
+
+#[inline]
+pub(super) fn write<T: ?Sized + Serialize>(
+    value: &T,
+    push: &mut impl FnMut(Cell<'_>) -> Result<(), &'static str>,
+) -> Result<(), String> {
+    match value.serialize(Scalar(&mut *push)) {
+        Ok(()) => Ok(()),
+        Err(NoScalar::Unfit(why)) => Err(why),
+        Err(NoScalar::Compound) => {
+            let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
+            Ok(push(Cell::Text(&json))?)
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum NoScalar {
+    #[error("the value has parts")]
+    Compound,
+    #[error("{0}")]
+    Unfit(String),
+}
+
+impl serde::ser::Error for NoScalar {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::Unfit(message.to_string())
+    }
+}
+
+struct Scalar<F>(F);
+
+impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> Scalar<F> {
+    #[inline]
+    fn push(mut self, cell: Cell<'_>) -> Result<(), NoScalar> {
+        (self.0)(cell).map_err(|why| NoScalar::Unfit(why.to_owned()))
+    }
+
+    #[inline]
+    fn integer(self, value: impl TryInto<i64> + itoa::Integer) -> Result<(), NoScalar> {
+        match value.try_into() {
+            Ok(narrow) => self.push(Cell::Integer(narrow)),
+            Err(_) => self.push(Cell::WideInteger(itoa::Buffer::new().format(value))),
+        }
+    }
+}
+
+macro_rules! integers {
+    ($($method:ident($type:ty))+) => {$(
+        #[inline]
+        fn $method(self, value: $type) -> Result<(), NoScalar> {
+            self.integer(value)
+        }
+    )+};
+}
+
+macro_rules! compounds {
+    ($($method:ident($($argument:ty),+))+) => {$(
+        fn $method(self, $(_: $argument),+) -> Result<Never, NoScalar> {
+            Err(NoScalar::Compound)
+        }
+    )+};
+}
+
+type Never = Impossible<(), NoScalar>;
+
+impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> Serializer for Scalar<F> {
+    type Ok = ();
+    type Error = NoScalar;
+    type SerializeSeq = Never;
+    type SerializeTuple = Never;
+    type SerializeTupleStruct = Never;
+    type SerializeTupleVariant = Never;
+    type SerializeMap = Never;
+    type SerializeStruct = Never;
+    type SerializeStructVariant = Never;
+
+    integers! {
+        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
+        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
+        serialize_i128(i128) serialize_u128(u128)
+    }
+
+    compounds! {
+        serialize_seq(Option<usize>)
+        serialize_tuple(usize)
+        serialize_tuple_struct(&'static str, usize)
+        serialize_tuple_variant(&'static str, u32, &'static str, usize)
+        serialize_map(Option<usize>)
+        serialize_struct(&'static str, usize)
+        serialize_struct_variant(&'static str, u32, &'static str, usize)
+    }
+
+    fn serialize_bool(self, value: bool) -> Result<(), NoScalar> {
+        self.push(Cell::Bool(value))
+    }
+
+    fn serialize_f32(self, value: f32) -> Result<(), NoScalar> {
+        // Through its shortest decimal form, so that 0.1 is not stored as 0.10000000149011612.
+        let wide = zmij::Buffer::new().format(value).parse();
+        self.push(Cell::Real(wide.unwrap_or(value.into())))
+    }
+
+    fn serialize_f64(self, value: f64) -> Result<(), NoScalar> {
+        self.push(Cell::Real(value))
+    }
+
+    fn serialize_char(self, value: char) -> Result<(), NoScalar> {
+        self.push(Cell::Text(value.encode_utf8(&mut [0; 4])))
+    }
+
+    #[inline]
+    fn serialize_str(self, value: &str) -> Result<(), NoScalar> {
+        self.push(Cell::Text(value))
+    }
+
+    fn serialize_bytes(self, value: &[u8]) -> Result<(), NoScalar> {
+        self.push(Cell::Bytes(value))
+    }
+
+    fn serialize_none(self) -> Result<(), NoScalar> {
+        self.push(Cell::Null)
+    }
+
+    #[inline]
+    fn serialize_some<T: ?Sized + Serialize>(self, value: &T) -> Result<(), NoScalar> {
+        value.serialize(self)
+    }
+
+    fn serialize_unit(self) -> Result<(), NoScalar> {
+        self.push(Cell::Null)
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Result<(), NoScalar> {
+        self.push(Cell::Null)
+    }
+
+    fn serialize_unit_variant(self, _: &str, _: u32, name: &str) -> Result<(), NoScalar> {
+        self.push(Cell::Text(name))
+    }
+
+    fn serialize_newtype_struct<T>(self, _: &'static str, value: &T) -> Result<(), NoScalar>
+    where
+        T: ?Sized + Serialize,
+    {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T>(self, _: &str, _: u32, _: &str, _: &T) -> Result<(), NoScalar>
+    where
+        T: ?Sized + Serialize,
+    {
+        Err(NoScalar::Compound)
+    }
+}

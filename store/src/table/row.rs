@@ -1,0 +1,143 @@
+//! A struct's fields as the cells of a row.
+
+use serde::ser::{Impossible, Serialize, SerializeStruct, Serializer};
+
+use super::{Cell, UnfitRow, cell};
+
+/// Passes each field of `row` to `push`. If `columns` is empty, it takes the fields' names;
+/// otherwise they must match it.
+pub(super) fn write<T: Serialize>(
+    row: &T,
+    columns: &mut Vec<&'static str>,
+    push: impl FnMut(Cell<'_>) -> Result<(), &'static str>,
+) -> Result<(), UnfitRow> {
+    row.serialize(Fields {
+        first_row: columns.is_empty(),
+        columns,
+        written: 0,
+        push,
+    })
+}
+
+struct Fields<'a, F> {
+    first_row: bool,
+    columns: &'a mut Vec<&'static str>,
+    written: usize,
+    push: F,
+}
+
+fn not_a_struct() -> UnfitRow {
+    let remedy = "a row must be a struct with named fields, none of them flattened; map it to one";
+    UnfitRow(remedy.to_owned())
+}
+
+fn other_fields() -> UnfitRow {
+    UnfitRow("this row has other fields than the rows before it".to_owned())
+}
+
+impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> SerializeStruct for Fields<'_, F> {
+    type Ok = ();
+    type Error = UnfitRow;
+
+    #[inline]
+    fn serialize_field<T>(&mut self, name: &'static str, value: &T) -> Result<(), UnfitRow>
+    where
+        T: ?Sized + Serialize,
+    {
+        if self.first_row {
+            self.columns.push(name);
+        }
+        // Rows of one type name their fields with the same strings, so the addresses match.
+        match self.columns.get(self.written) {
+            Some(&column) if std::ptr::eq(column, name) || column == name => self.written += 1,
+            _ => return Err(other_fields()),
+        }
+        cell::write(value, &mut self.push).map_err(|why| UnfitRow(format!("field `{name}`: {why}")))
+    }
+
+    fn skip_field(&mut self, name: &'static str) -> Result<(), UnfitRow> {
+        self.serialize_field(name, &())
+    }
+
+    fn end(self) -> Result<(), UnfitRow> {
+        match self.written {
+            0 => Err(not_a_struct()),
+            written if written < self.columns.len() => Err(other_fields()),
+            _ => Ok(()),
+        }
+    }
+}
+
+macro_rules! refuse {
+    ($($method:ident($($argument:ty),*) -> $ok:ty;)+) => {$(
+        fn $method(self, $(_: $argument),*) -> Result<$ok, UnfitRow> {
+            Err(not_a_struct())
+        }
+    )+};
+}
+
+type Never = Impossible<(), UnfitRow>;
+
+impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> Serializer for Fields<'_, F> {
+    type Ok = ();
+    type Error = UnfitRow;
+    type SerializeStruct = Self;
+    type SerializeSeq = Never;
+    type SerializeTuple = Never;
+    type SerializeTupleStruct = Never;
+    type SerializeTupleVariant = Never;
+    type SerializeMap = Never;
+    type SerializeStructVariant = Never;
+
+    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, UnfitRow> {
+        Ok(self)
+    }
+
+    fn serialize_newtype_struct<T>(self, _: &'static str, row: &T) -> Result<(), UnfitRow>
+    where
+        T: ?Sized + Serialize,
+    {
+        row.serialize(self)
+    }
+
+    fn serialize_some<T: ?Sized + Serialize>(self, row: &T) -> Result<(), UnfitRow> {
+        row.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: ?Sized + Serialize>(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        _: &T,
+    ) -> Result<(), UnfitRow> {
+        Err(not_a_struct())
+    }
+
+    refuse! {
+        serialize_bool(bool) -> ();
+        serialize_i8(i8) -> ();
+        serialize_i16(i16) -> ();
+        serialize_i32(i32) -> ();
+        serialize_i64(i64) -> ();
+        serialize_u8(u8) -> ();
+        serialize_u16(u16) -> ();
+        serialize_u32(u32) -> ();
+        serialize_u64(u64) -> ();
+        serialize_f32(f32) -> ();
+        serialize_f64(f64) -> ();
+        serialize_char(char) -> ();
+        serialize_str(&str) -> ();
+        serialize_bytes(&[u8]) -> ();
+        serialize_none() -> ();
+        serialize_unit() -> ();
+        serialize_unit_struct(&'static str) -> ();
+        serialize_unit_variant(&'static str, u32, &'static str) -> ();
+        serialize_seq(Option<usize>) -> Never;
+        serialize_tuple(usize) -> Never;
+        serialize_tuple_struct(&'static str, usize) -> Never;
+        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Never;
+        serialize_map(Option<usize>) -> Never;
+        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Never;
+    }
+}

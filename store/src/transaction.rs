@@ -1,0 +1,106 @@
+//! The transaction that applications hold, on either database.
+
+use sqlx::SqlSafeStr;
+
+use crate::{Error, Query, Session};
+
+/// An open transaction on the engine's database. Dropping it rolls it back.
+///
+/// On PostgreSQL it is read-committed, and the server ends it if it sits idle for 30 s, so that a
+/// frozen process blocks nobody. On SQLite it holds the one write lock from its start.
+#[derive(Debug)]
+pub struct Transaction {
+    session: Session<'static>,
+}
+
+impl Transaction {
+    pub(crate) fn new(session: Session<'static>) -> Self {
+        Self { session }
+    }
+
+    /// Begins a statement. Both databases number their parameters `$1`, `$2` and so on.
+    pub fn query(&mut self, sql: impl SqlSafeStr) -> Query<'_> {
+        Query::new(self.into(), sql)
+    }
+
+    /// The sqlx connection, if the database is PostgreSQL.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(&mut self) -> Option<&mut sqlx::PgConnection> {
+        match self.session.connection().0 {
+            Raw::Postgres(connection) => Some(connection),
+            #[cfg(feature = "sqlite")]
+            Raw::Sqlite(_) => None,
+        }
+    }
+
+    /// The sqlx connection, if the database is SQLite.
+    #[cfg(feature = "sqlite")]
+    pub fn sqlite(&mut self) -> Option<&mut sqlx::SqliteConnection> {
+        match self.session.connection().0 {
+            Raw::Sqlite(connection) => Some(connection),
+            #[cfg(feature = "postgres")]
+            Raw::Postgres(_) => None,
+        }
+    }
+
+    /// Commits. Fails if an earlier error has made PostgreSQL abort the transaction.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped or the connection is lost, the transaction may or may not have
+    /// committed.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        // PostgreSQL answers the COMMIT of an aborted transaction by rolling back, without an
+        // error. Any other statement reports the abort.
+        self.query("SELECT 1").execute().await?;
+        self.session.commit().await
+    }
+}
+
+/// A connection with a transaction open on it, which a call can join.
+///
+/// Made from a `&mut` [`Transaction`], sqlx transaction or sqlx connection.
+#[derive(Debug)]
+pub struct Connection<'a>(pub(crate) Raw<'a>);
+
+#[derive(Debug)]
+pub(crate) enum Raw<'a> {
+    #[cfg(feature = "postgres")]
+    Postgres(&'a mut sqlx::PgConnection),
+    #[cfg(feature = "sqlite")]
+    Sqlite(&'a mut sqlx::SqliteConnection),
+}
+
+impl<'a> From<&'a mut Transaction> for Connection<'a> {
+    fn from(transaction: &'a mut Transaction) -> Self {
+        transaction.session.connection()
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl<'a> From<&'a mut sqlx::PgConnection> for Connection<'a> {
+    fn from(connection: &'a mut sqlx::PgConnection) -> Self {
+        Self(Raw::Postgres(connection))
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl<'a> From<&'a mut sqlx::Transaction<'_, sqlx::Postgres>> for Connection<'a> {
+    fn from(transaction: &'a mut sqlx::Transaction<'_, sqlx::Postgres>) -> Self {
+        Self(Raw::Postgres(transaction))
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl<'a> From<&'a mut sqlx::SqliteConnection> for Connection<'a> {
+    fn from(connection: &'a mut sqlx::SqliteConnection) -> Self {
+        Self(Raw::Sqlite(connection))
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl<'a> From<&'a mut sqlx::Transaction<'_, sqlx::Sqlite>> for Connection<'a> {
+    fn from(transaction: &'a mut sqlx::Transaction<'_, sqlx::Sqlite>) -> Self {
+        Self(Raw::Sqlite(transaction))
+    }
+}
