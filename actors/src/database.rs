@@ -1,0 +1,250 @@
+//! The only way from an actor to the database.
+//!
+//! Each call is admitted, then runs as a task of its own with a label and a deadline. So a
+//! restarted actor or a dropped future never abandons a commit halfway, and closing waits for what
+//! is really under way. Every call leaves evidence, which one receiver turns into metrics and logs.
+
+use std::time::Duration;
+
+use braidway_admission::{Call, Endpoint, Inbox, InboxOptions, Options, Outcome, Request, Runtime};
+use braidway_store::{Access, Session, Store};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+
+/// How long a call may usually take.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
+
+/// How long closing waits for the connections.
+const GOODBYE: Duration = Duration::from_secs(1);
+
+/// Calls that may wait their turn. An actor has at most a few in flight for each queue.
+const MAX_QUEUED: usize = 4096;
+
+/// What is declared for each call. Worker slots, not these, bound the rows that calls carry.
+const WORK_BYTES: u64 = 64 * 1024;
+const EVIDENCE_BYTES: u64 = 256;
+
+/// The evidence of a call is how long it took.
+type Elapsed = Duration;
+
+/// Admits calls to connections of its own. Clones share them.
+#[derive(Clone)]
+pub(crate) struct Database {
+    store: Store,
+    endpoint: Endpoint<Elapsed>,
+    deadline: Duration,
+}
+
+/// The right to close a [`Database`].
+pub(crate) struct Closer {
+    store: Store,
+    runtime: Runtime,
+    inbox: Inbox<Elapsed>,
+    receiver: JoinHandle<()>,
+}
+
+impl Database {
+    /// Calls, connections and the receiver all live on the current tokio runtime.
+    pub(crate) fn open(
+        name: &str,
+        store: &Store,
+        connections: u32,
+        deadline: Duration,
+    ) -> Result<(Self, Closer), Error> {
+        let options = Options {
+            name: name.to_owned(),
+            max_active: connections as usize,
+            max_queued: MAX_QUEUED,
+            max_queued_bytes: MAX_QUEUED as u64 * WORK_BYTES,
+            ..Options::default()
+        };
+        let runtime = Runtime::new(&CancellationToken::new(), options)?;
+        let inbox = Inbox::new(InboxOptions {
+            capacity: 2 * MAX_QUEUED,
+            ..InboxOptions::default()
+        })?;
+        let store = store.dedicated(connections);
+        let database = Self {
+            store: store.clone(),
+            endpoint: Endpoint::new(&runtime, &inbox),
+            deadline,
+        };
+        let receiver = tokio::spawn(receive(inbox.clone()));
+        Ok((
+            database,
+            Closer {
+                store,
+                runtime,
+                inbox,
+                receiver,
+            },
+        ))
+    }
+
+    /// Runs `verb` on a session. After an error, what it wrote may or may not have committed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once admitted, the call runs to its end or its deadline even if this future is dropped.
+    pub(crate) async fn call<T, V>(
+        &self,
+        label: &'static str,
+        access: Access,
+        verb: V,
+    ) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        V: AsyncFnOnce(&mut Session<'static>) -> Result<T, braidway_store::Error>,
+        V: for<'s> Verb<'s, T>,
+    {
+        let (store, limit) = (self.store.clone(), self.deadline);
+        let (reply, replied) = oneshot::channel();
+        let producer = move |call: Call<Elapsed>| async move {
+            let started = Instant::now();
+            let result = match perform(&store, access, started + limit, verb).await {
+                Some(result) => result.map_err(Error::from),
+                None => Err(Error::Timeout { call: label, limit }),
+            };
+            let evidence = match &result {
+                Ok(_) => Outcome::empty(),
+                Err(error) => Outcome::error(error.clone()),
+            };
+            let _ = reply.send(result);
+            call.resolve(evidence.with_value(started.elapsed()))
+        };
+        let request = Request::new(label, WORK_BYTES, EVIDENCE_BYTES);
+        let receipt = self.endpoint.start(request, producer).await?;
+        match replied.await {
+            Ok(result) => result,
+            Err(_) => {
+                let failed = receipt.wait().await.result().err();
+                Err(failed
+                    .expect("a producer replies before it succeeds")
+                    .into())
+            }
+        }
+    }
+}
+
+/// An async closure whose future is `Send`, which `AsyncFnOnce` alone cannot say.
+pub(crate) trait Verb<'s, T>:
+    FnOnce(&'s mut Session<'static>) -> Self::Future + Send + 'static
+{
+    type Future: Future<Output = Result<T, braidway_store::Error>> + Send;
+}
+
+impl<'s, T, V, F> Verb<'s, T> for V
+where
+    V: FnOnce(&'s mut Session<'static>) -> F + Send + 'static,
+    F: Future<Output = Result<T, braidway_store::Error>> + Send,
+{
+    type Future = F;
+}
+
+/// `None` if the deadline passed.
+async fn perform<T>(
+    store: &Store,
+    access: Access,
+    deadline: Instant,
+    verb: impl for<'s> Verb<'s, T>,
+) -> Option<Result<T, braidway_store::Error>> {
+    let mut session = match timeout_at(deadline, store.session(access)).await.ok()? {
+        Ok(session) => session,
+        Err(error) => return Some(Err(error)),
+    };
+    let result = timeout_at(deadline, verb(&mut session)).await.ok();
+    if result.is_none() {
+        session.abandon();
+    }
+    result
+}
+
+async fn receive(inbox: Inbox<Elapsed>) {
+    while let Some(delivery) = inbox.next_released().await {
+        let evidence = delivery.snapshot();
+        let call = evidence.label();
+        if let Some(&elapsed) = evidence.value() {
+            metrics::histogram!("braidway_database_call_seconds", "call" => call).record(elapsed);
+        }
+        if let Some(error) = evidence.primary_error() {
+            metrics::counter!("braidway_database_call_failures_total", "call" => call).increment(1);
+            tracing::warn!(call, %error, "a database call failed");
+        }
+        delivery.ack().expect("the record was released");
+    }
+}
+
+impl Closer {
+    /// Waits for the calls under way, and for their evidence to be received.
+    pub(crate) async fn close(self) {
+        self.runtime.close().await;
+        self.inbox.seal();
+        let _ = self.receiver.await;
+        // Saying goodbye over a dead socket could take for ever.
+        let _ = timeout(GOODBYE, self.store.close()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use braidway_store::Process;
+    use braidway_testbed::{TestDatabase, on_both_databases};
+
+    use super::*;
+
+    on_both_databases!(
+        a_call_commits_after_its_caller_is_gone,
+        a_call_that_hangs_ends_at_its_deadline_and_frees_its_place,
+    );
+
+    async fn open(database: &TestDatabase, deadline: Duration) -> (Store, Database, Closer) {
+        let store = Store::open(database.url()).await.unwrap();
+        store.migrate().await.unwrap();
+        let (database, closer) = Database::open("test", &store, 1, deadline).unwrap();
+        (store, database, closer)
+    }
+
+    async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
+        let (store, database, closer) = open(database, Duration::from_secs(60)).await;
+        let (begun, has_begun) = oneshot::channel();
+        let (resume, resumed) = oneshot::channel();
+        let call = database.call("test.register", Access::Write, async move |session| {
+            begun.send(()).unwrap();
+            resumed.await.unwrap();
+            session.register(&Process::new("a"), Duration::ZERO).await
+        });
+        tokio::select! {
+            _ = call => panic!("the call ended before it was resumed"),
+            _ = has_begun => {}
+        }
+
+        resume.send(()).unwrap();
+        closer.close().await;
+
+        let mut session = store.session(Access::Read).await.unwrap();
+        assert_eq!(session.processes().await.unwrap().len(), 1);
+    }
+
+    async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_place(database: &TestDatabase) {
+        let (_, mut database, _closer) = open(database, Duration::from_millis(200)).await;
+        let hang = async |_: &mut Session<'_>| std::future::pending::<Result<(), _>>().await;
+        let hung = database.call("test.hang", Access::Write, hang).await;
+        assert!(matches!(
+            hung,
+            Err(Error::Timeout {
+                call: "test.hang",
+                ..
+            })
+        ));
+
+        database.deadline = Duration::from_secs(60);
+        let next = database.call("test.list", Access::Write, async |session| {
+            session.processes().await
+        });
+        assert_eq!(next.await.unwrap(), []);
+    }
+}

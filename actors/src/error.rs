@@ -1,0 +1,62 @@
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Why an execution could not start, or did not end cleanly.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another engine is running under the same id.
+    #[error("an engine with the id `{0}` is already running; stop it, or give each its own id")]
+    IdInUse(String),
+    /// One of the engine's own calls failed.
+    #[error("{0}")]
+    Database(Arc<braidway_store::Error>),
+    /// The database did not answer one of the engine's own calls.
+    #[error("the database did not answer `{call}` within {limit:?}")]
+    Timeout {
+        /// The call's label.
+        call: &'static str,
+        /// How long it was given.
+        limit: Duration,
+    },
+    /// A call was not admitted, or ended without a result.
+    #[error(transparent)]
+    Admission(#[from] braidway_admission::Error),
+    /// An actor kept panicking.
+    #[error("the {actor} panicked {times} times in a row, last with: {message}")]
+    Actor {
+        /// The actor's name.
+        actor: &'static str,
+        /// How often.
+        times: u32,
+        /// The last panic's message.
+        message: String,
+    },
+    /// The system refused a thread or a runtime, or a thread ended without a result.
+    #[error("cannot run the engine's threads: {0}")]
+    Thread(Arc<io::Error>),
+}
+
+impl Error {
+    /// Whether the same call may well succeed later.
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::Database(error) => braidway_store::Error::is_transient(&**error),
+            Self::Timeout { .. } | Self::Admission(_) => true,
+            Self::IdInUse(_) | Self::Actor { .. } | Self::Thread(_) => false,
+        }
+    }
+}
+
+impl From<braidway_store::Error> for Error {
+    fn from(error: braidway_store::Error) -> Self {
+        Self::Database(Arc::new(error))
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Thread(Arc::new(error))
+    }
+}

@@ -1,0 +1,221 @@
+//! Shows that this process lives, and recovers the jobs of those that do not.
+//!
+//! It has a thread, a connection and an admission runtime of its own, so that neither job traffic
+//! nor a blocked handler can make a living process look dead. Every process does this; it needs no
+//! leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidway_store::{
+    Access, Death, JobRow, LockFile, LockState, Process, ProcessRow, Settlement, Store, Transition,
+};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::database::{Closer, DEADLINE, Database};
+use crate::outcome::rescue;
+use crate::{Error, Wakes};
+
+/// Renewals in one lease, so that several in a row can fail.
+const RENEWALS: u32 = 5;
+
+/// Looks at the other processes between two renewals.
+const CHECKS: u32 = 3;
+
+/// How soon to go on with a recovery that locked rows held up.
+const RECHECK: Duration = Duration::from_millis(100);
+
+pub(crate) struct Liveness {
+    process: Arc<Process>,
+    lease: Duration,
+    wakes: Wakes,
+    /// For the lock files alone.
+    store: Store,
+    database: Database,
+    closer: Closer,
+    lock: Option<LockFile>,
+    renewed: Instant,
+    contact: Option<Contact>,
+}
+
+/// A stretch of time in which the database has answered without a gap.
+#[derive(Clone, Copy)]
+struct Contact {
+    since: Instant,
+    last: Instant,
+}
+
+impl Liveness {
+    /// Recovers what dead processes left, and registers this one.
+    pub(crate) async fn enter(
+        store: Store,
+        process: Arc<Process>,
+        lease: Duration,
+        wakes: Wakes,
+    ) -> Result<Self, Error> {
+        // With a lease to keep, a call that hangs must leave time for another.
+        let deadline = if store.has_leases() {
+            lease / 3
+        } else {
+            DEADLINE
+        };
+        let (database, closer) = Database::open("liveness", &store, 1, deadline)?;
+        let mut liveness = Self {
+            lock: store.lock(&process)?,
+            renewed: Instant::now(),
+            contact: None,
+            process,
+            lease,
+            wakes,
+            store,
+            database,
+            closer,
+        };
+        match liveness.take_id().await {
+            Ok(()) => Ok(liveness),
+            Err(error) => {
+                liveness.store.remove_lock(&liveness.process);
+                Err(error)
+            }
+        }
+    }
+
+    /// An earlier start under our id may have died where we cannot see its lock. Then its lease has
+    /// to run out first.
+    async fn take_id(&mut self) -> Result<(), Error> {
+        let give_up = Instant::now() + 2 * self.lease;
+        loop {
+            let (others, _) = self.check().await?;
+            if self.renew().await? {
+                return Ok(());
+            }
+            let id = &self.process.engine_id;
+            let rival = others.iter().find(|other| other.process.engine_id == *id);
+            let alive = rival.is_some_and(|rival| {
+                !rival.lease_expired && self.store.lock_state(&rival.process) == LockState::Held
+            });
+            if alive || Instant::now() > give_up {
+                return Err(Error::IdInUse(id.clone()));
+            }
+            sleep(self.check_interval()).await;
+        }
+    }
+
+    /// Keeps the lease and watches the others until `done`. Fails only if our id has been taken.
+    pub(crate) async fn watch(&mut self, done: &CancellationToken) -> Result<(), Error> {
+        let mut pause = RECHECK;
+        while done.run_until_cancelled(sleep(pause)).await.is_some() {
+            // A failed call is in its evidence, and is made again in the next round.
+            let due = self.store.has_leases() && self.renewed.elapsed() >= self.lease / RENEWALS;
+            if due && matches!(self.renew().await, Ok(false)) {
+                return Err(Error::IdInUse(self.process.engine_id.clone()));
+            }
+            pause = match self.check().await {
+                Ok((_, Recovered::NotAll)) => self.check_interval().min(RECHECK),
+                Ok((_, Recovered::All)) | Err(_) => self.check_interval(),
+            };
+        }
+        Ok(())
+    }
+
+    /// Gives back whatever this process still owns, and unregisters it. If that fails, its lock is
+    /// released all the same, and others recover it.
+    pub(crate) async fn leave(self) -> Result<(), Error> {
+        let release = |job: &JobRow| Settlement::new(job, Transition::Release);
+        let left = self.recover(&self.process, Death::Certain, release).await;
+        drop(self.lock);
+        self.closer.close().await;
+        left.map(drop)
+    }
+
+    fn check_interval(&self) -> Duration {
+        self.lease / (RENEWALS * CHECKS)
+    }
+
+    async fn renew(&mut self) -> Result<bool, Error> {
+        let (process, lease, asked) = (self.process.clone(), self.lease, Instant::now());
+        let renew = self
+            .database
+            .call("process.renew", Access::Write, async move |session| {
+                session.register(&process, lease).await
+            });
+        let renewed = renew.await?;
+        self.renewed = asked;
+        Ok(renewed)
+    }
+
+    /// Lists the processes, and recovers the dead among them.
+    async fn check(&mut self) -> Result<(Vec<ProcessRow>, Recovered), Error> {
+        let list = async |session: &mut braidway_store::Session<'_>| session.processes().await;
+        let listed = self.database.call("process.list", Access::Read, list).await;
+        let connected_for = self.note_contact(listed.is_ok());
+        let rows = listed?;
+
+        let mut recovered = Recovered::All;
+        for row in rows.iter().filter(|row| row.process != *self.process) {
+            let lock = self.store.lock_state(&row.process);
+            if let Some(death) = verdict(lock, row.lease_expired, connected_for >= self.lease)
+                && !self.recover(&row.process, death, rescue).await?
+            {
+                recovered = Recovered::NotAll;
+            }
+        }
+        Ok((rows, recovered))
+    }
+
+    /// Returns for how long the database has answered without a gap.
+    fn note_contact(&mut self, answered: bool) -> Duration {
+        let now = Instant::now();
+        let unbroken = self
+            .contact
+            .filter(|contact| now - contact.last < self.lease / 2);
+        let since = unbroken.map_or(now, |contact| contact.since);
+        self.contact = answered.then_some(Contact { since, last: now });
+        now - since
+    }
+
+    /// Returns whether the process is gone for good.
+    async fn recover(
+        &self,
+        process: &Process,
+        death: Death,
+        decide: fn(&JobRow) -> Settlement,
+    ) -> Result<bool, Error> {
+        let dead = process.clone();
+        let recover = self
+            .database
+            .call("process.recover", Access::Write, async move |session| {
+                session.recover(&dead, death, decide).await
+            });
+        let recovery = recover.await?;
+        if recovery.jobs > 0 {
+            tracing::info!(
+                engine = process.engine_id,
+                jobs = recovery.jobs,
+                "recovered jobs"
+            );
+            self.wakes.wake_all();
+        }
+        if recovery.finished {
+            self.store.remove_lock(process);
+        }
+        Ok(recovery.finished)
+    }
+}
+
+enum Recovered {
+    All,
+    NotAll,
+}
+
+/// An expired lease counts only with a witness who was itself connected for a whole lease. After an
+/// outage every lease has expired, and the first to reconnect must not rob the others.
+fn verdict(lock: LockState, lease_expired: bool, witnessed: bool) -> Option<Death> {
+    match lock {
+        LockState::Released => Some(Death::Certain),
+        LockState::Held | LockState::Unknown => {
+            (lease_expired && witnessed).then_some(Death::Presumed)
+        }
+    }
+}

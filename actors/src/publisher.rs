@@ -1,0 +1,37 @@
+//! Hands events to subscribers, and never waits for one.
+
+use std::task::{self, Poll, ready};
+
+use actix::{Actor, Context, Supervised};
+use braidway_graph::Inlet;
+
+use crate::supervisor::Node;
+use crate::{Event, Subscribers};
+
+/// Events published in one turn, before the other actors get theirs.
+const TURN: usize = 1024;
+
+pub(crate) struct Publisher {
+    pub(crate) events: Inlet<Event>,
+    pub(crate) subscribers: Subscribers,
+}
+
+impl Actor for Publisher {
+    type Context = Context<Self>;
+}
+
+impl Supervised for Publisher {}
+
+impl Node for Publisher {
+    const NAME: &'static str = "publisher";
+
+    fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
+        let mut events = Vec::new();
+        if ready!(self.events.poll_recv_many(cx, &mut events, TURN)) == 0 {
+            return Poll::Ready(());
+        }
+        self.subscribers.publish(&events);
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}

@@ -1,0 +1,104 @@
+//! Makes scheduled and retryable jobs available shortly before their time.
+//!
+//! Running it in several processes at once is safe: each skips the rows that another has locked.
+
+use std::task::{self, Poll, ready};
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, Context, Handler, Message, Supervised};
+use braidway_graph::Outlet;
+use braidway_store::{Access, SCHEDULE_AHEAD};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::time::Interval;
+
+use crate::database::Database;
+use crate::supervisor::Node;
+use crate::wiring::every;
+use crate::{Error, Wakes};
+
+/// The most jobs that one statement moves.
+const BATCH: usize = 10_000;
+
+/// Within the look-ahead, so that no job's time passes between two rounds.
+const INTERVAL: Duration = SCHEDULE_AHEAD.saturating_sub(Duration::from_secs(1));
+
+pub(crate) struct Scheduler {
+    tokens: Outlet<()>,
+    database: Database,
+    wakes: Wakes,
+    timer: Interval,
+    call: Option<LocalBoxFuture<'static, Result<Vec<String>, Error>>>,
+}
+
+/// Ends the scheduler, which has no input whose end could.
+pub(crate) struct Stop;
+
+impl Message for Stop {
+    type Result = ();
+}
+
+impl Scheduler {
+    pub(crate) fn new(tokens: Outlet<()>, database: Database, wakes: Wakes) -> Self {
+        let mut timer = every(INTERVAL);
+        timer.reset_immediately();
+        Self {
+            tokens,
+            database,
+            wakes,
+            timer,
+            call: None,
+        }
+    }
+
+    fn start_call(&self) -> LocalBoxFuture<'static, Result<Vec<String>, Error>> {
+        let database = self.database.clone();
+        let call = async move {
+            let schedule =
+                async |session: &mut braidway_store::Session<'_>| session.schedule(BATCH).await;
+            database
+                .call("jobs.schedule", Access::Write, schedule)
+                .await
+        };
+        call.boxed_local()
+    }
+}
+
+impl Actor for Scheduler {
+    type Context = Context<Self>;
+}
+
+impl Supervised for Scheduler {
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        self.call = None;
+    }
+}
+
+impl Handler<Stop> for Scheduler {
+    type Result = ();
+
+    fn handle(&mut self, _: Stop, context: &mut Context<Self>) {
+        context.stop();
+    }
+}
+
+impl Node for Scheduler {
+    const NAME: &'static str = "scheduler";
+
+    fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
+        loop {
+            let Some(call) = &mut self.call else {
+                ready!(self.timer.poll_tick(cx));
+                self.call = Some(self.start_call());
+                continue;
+            };
+            // A failure is in the call's evidence, and the next round makes up for it.
+            let queues = ready!(call.poll_unpin(cx)).unwrap_or_default();
+            self.call = (queues.len() == BATCH).then(|| self.start_call());
+            for queue in queues.iter().filter_map(|name| self.wakes.get(name)) {
+                queue.mark();
+            }
+            let _ = self.tokens.try_send(());
+        }
+    }
+}
