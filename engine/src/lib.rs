@@ -1,3 +1,65 @@
-//! An embedded dataflow engine: durable pipelines and jobs on SQLite and PostgreSQL.
+//! An embedded dataflow engine: durable pipelines and jobs, on SQLite and PostgreSQL.
+//!
+//! Every item is accounted for. Kill a load anywhere and run it again, and each row lands once.
+//!
+//! ```
+//! use braidway::{Csv, Engine, Pipeline, Table};
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Serialize, Deserialize)]
+//! struct Order {
+//!     id: i64,
+//!     cents: i64,
+//! }
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), braidway::BoxError> {
+//! # let folder = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&folder)?;
+//! # std::fs::write("orders.csv", "id,cents\n1,250\n2,-5\n3,990\n")?;
+//! let engine = Engine::open("sqlite://shop.db").await?;
+//! let mut tx = engine.begin().await?;
+//! tx.query("CREATE TABLE IF NOT EXISTS orders (id bigint, cents bigint)").execute().await?;
+//! tx.commit().await?;
+//!
+//! let report = Pipeline::read("orders", Csv::<Order>::open("orders.csv"))
+//!     .try_map("validate", |order| if order.cents < 0 { Err("negative") } else { Ok(order) })
+//!     .write("store", Table::named("orders"))
+//!     .run(&engine)
+//!     .await?;
+//!
+//! assert_eq!(report.account.to_string(), "3 read = 2 written + 1 rejected");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Start with [`Pipeline`] for loads, [`JobArgs`] for background jobs, and [`graph`] for streams in
+//! memory.
+//!
+//! # Features
+//!
+//! `sqlite` and `postgres` are both on by default, and each builds alone.
 
+mod builder;
+mod engine;
+mod error;
+mod job;
+pub mod pipeline;
+mod running;
 pub mod source;
+
+pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
+pub use braidway_graph as graph;
+pub use braidway_store::{
+    AttemptError, Connection, Database, Error as DatabaseError, JobId, JobRow, JobState, Parameter,
+    Query, Row, Transaction,
+};
+pub use builder::{Builder, Migrations};
+pub use engine::Engine;
+pub use error::{BoxError, Error};
+pub use job::{DEFAULT_QUEUE, Insert, InsertOptions, Job, JobArgs, JobError};
+#[doc(inline)]
+pub use pipeline::{Pipeline, Table};
+pub use running::Running;
+#[doc(inline)]
+pub use source::Csv;

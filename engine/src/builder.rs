@@ -1,0 +1,192 @@
+//! An engine's settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use braidway_store::Store;
+
+use crate::job::{Workers, limits};
+use crate::{DEFAULT_QUEUE, Database, Engine, Error, Job, JobArgs, JobError};
+
+const DEFAULT_WORKERS: usize = 100;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// What opening an engine does about the database's schema.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Migrations {
+    /// Creates or updates the tables. Several processes may do so at once.
+    #[default]
+    Apply,
+    /// Changes nothing, and fails unless the tables are up to date.
+    Check,
+}
+
+/// The settings of an [`Engine`], from [`Engine::builder`]. [`Self::open`] checks them.
+#[must_use = "a builder does nothing until it is opened"]
+pub struct Builder {
+    id: Option<String>,
+    queues: BTreeMap<String, usize>,
+    workers: Workers,
+    job_timeout: Option<Duration>,
+    poll_interval: Duration,
+    lease: Duration,
+    migrations: Migrations,
+}
+
+/// Settings that have been checked.
+pub(crate) struct Config {
+    pub(crate) id: String,
+    pub(crate) queues: Vec<(String, NonZeroUsize)>,
+    pub(crate) workers: Workers,
+    pub(crate) job_timeout: Option<Duration>,
+    pub(crate) poll_interval: Duration,
+    pub(crate) lease: Duration,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self {
+            id: None,
+            queues: BTreeMap::new(),
+            workers: Workers::default(),
+            job_timeout: Some(Duration::from_secs(60)),
+            poll_interval: Duration::from_secs(1),
+            lease: Duration::from_secs(15),
+            migrations: Migrations::default(),
+        }
+    }
+
+    /// Sets the id that the engine's attempts record: 1 to 100 bytes, and not that of another
+    /// engine that runs at the same time. By default each engine makes up its own.
+    pub fn id(mut self, id: impl Into<String>) -> Self {
+        self.id = Some(id.into());
+        self
+    }
+
+    /// Works the jobs of kind `A` with `work`. The engine claims only kinds that have a worker.
+    pub fn worker<A, F, Fut>(mut self, work: F) -> Self
+    where
+        A: JobArgs,
+        F: Fn(Job<A>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), JobError>> + Send + 'static,
+    {
+        self.workers.add(work);
+        self
+    }
+
+    /// Works a queue, running up to `workers` (1 to 10,000) of its jobs at once in this engine.
+    ///
+    /// If no queue is named, the engine works [`DEFAULT_QUEUE`] with 100.
+    pub fn queue(mut self, name: impl Into<String>, workers: usize) -> Self {
+        self.queues.insert(name.into(), workers);
+        self
+    }
+
+    /// Sets how long an attempt may run before [`Job::cancelled`] fires: a minute by default, and
+    /// for ever with `None`. An attempt that is still running 10 s later is dropped, and fails.
+    pub fn job_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.job_timeout = timeout.into();
+        self
+    }
+
+    /// Sets how often an idle queue is checked for jobs that this engine was not told about: every
+    /// second by default. Each check is one statement.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = interval;
+        self
+    }
+
+    /// Sets how long this engine keeps its jobs once PostgreSQL stops hearing from it: 15 s by
+    /// default, and at least 1 s. It renews the lease five times in that time.
+    ///
+    /// SQLite needs no lease, and neither do processes on one machine: a file lock tells them at
+    /// once that the other has died.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// Sets what [`Self::open`] does about the schema.
+    pub fn migrations(mut self, migrations: Migrations) -> Self {
+        self.migrations = migrations;
+        self
+    }
+
+    /// Checks the settings, and connects. Fails within 10 s if the database does not answer.
+    pub async fn open(self, database: impl Into<Database>) -> Result<Engine, Error> {
+        let migrations = self.migrations;
+        let config = self.check()?;
+        let store = Store::open(database).await?;
+        match migrations {
+            Migrations::Apply => store.migrate().await?,
+            Migrations::Check => store.validate().await?,
+        }
+        Ok(Engine::new(store, config))
+    }
+
+    fn check(mut self) -> Result<Config, Error> {
+        let id = self.id.unwrap_or_else(new_id);
+        limits::engine_id(&id)?;
+        self.workers.check()?;
+        let millisecond = Duration::from_millis(1);
+        within("poll interval", self.poll_interval, millisecond..=DAY)?;
+        within("lease", self.lease, Duration::from_secs(1)..=DAY)?;
+        if let Some(timeout) = self.job_timeout {
+            within("job timeout", timeout, millisecond..=365 * DAY)?;
+        }
+        if self.queues.is_empty() {
+            self.queues
+                .insert(DEFAULT_QUEUE.to_owned(), DEFAULT_WORKERS);
+        }
+        let queue = |(name, workers): (String, usize)| {
+            limits::queue(&name)?;
+            Ok((name, limits::workers(workers)?))
+        };
+        Ok(Config {
+            id,
+            queues: self
+                .queues
+                .into_iter()
+                .map(queue)
+                .collect::<Result<_, Error>>()?,
+            workers: self.workers,
+            job_timeout: self.job_timeout,
+            poll_interval: self.poll_interval,
+            lease: self.lease,
+        })
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("Builder");
+        builder
+            .field("queues", &self.queues)
+            .finish_non_exhaustive()
+    }
+}
+
+fn within(setting: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<(), Error> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let problem = format!("must be from {:?} to {:?}", range.start(), range.end());
+    Err(Error::invalid(
+        format!("the {setting} of {value:?}"),
+        problem,
+    ))
+}
+
+/// The host, the time and a random number, so that people can tell where an attempt ran.
+pub(crate) fn new_id() -> String {
+    let host = gethostname::gethostname()
+        .to_string_lossy()
+        .replace('.', "_");
+    let host = &host[..host.floor_char_boundary(60)];
+    let time = jiff::Timestamp::now().strftime("%Y_%m_%dT%H_%M_%S_%6f");
+    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32;
+    format!("{host}_{time}_{random:08x}")
+}

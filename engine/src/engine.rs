@@ -1,0 +1,139 @@
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use braidway_actors::{Execution, Handler, QueueSettings, Settings, Subscribers, Wakes};
+use braidway_store::{Access, Store};
+use parking_lot::Mutex;
+
+use crate::builder::Config;
+use crate::{Builder, Database, Error, JobId, JobRow, Running, Subscription, Transaction};
+
+/// Unread events that a subscription holds.
+const EVENT_BUFFER: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
+
+/// A database with Braidway's tables in it. Clones are cheap, and are the same engine.
+///
+/// An open engine inserts jobs and runs pipelines. It works jobs once it is [started](Self::start).
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    config: Config,
+    subscribers: Subscribers,
+    /// Those of the latest start.
+    wakes: Mutex<Option<Wakes>>,
+}
+
+impl Engine {
+    /// Opens a [`Database`] with the default settings, creating or updating Braidway's tables.
+    pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
+        Self::builder().open(database).await
+    }
+
+    /// Begins an engine with workers, queues or other settings.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    pub(crate) fn new(store: Store, config: Config) -> Self {
+        Self(Arc::new(Shared {
+            store,
+            config,
+            subscribers: Subscribers::default(),
+            wakes: Mutex::default(),
+        }))
+    }
+
+    /// The id that this engine's attempts record.
+    pub fn id(&self) -> &str {
+        &self.config().id
+    }
+
+    /// Opens a transaction, waiting up to 30 s for a connection.
+    pub async fn begin(&self) -> Result<Transaction, Error> {
+        Ok(self.store().begin().await?)
+    }
+
+    /// Reads a job, if it exists.
+    pub async fn job(&self, id: JobId) -> Result<Option<JobRow>, Error> {
+        Ok(self.store().session(Access::Read).await?.job(id).await?)
+    }
+
+    /// Listens to the results of this engine's attempts from now on. Up to 1,000 unread events are
+    /// kept.
+    pub fn subscribe(&self) -> Subscription {
+        self.0.subscribers.subscribe(EVENT_BUFFER)
+    }
+
+    /// Recovers the jobs of dead processes, and begins to work jobs on the current tokio runtime.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops whatever it has started.
+    pub async fn start(&self) -> Result<Running, Error> {
+        let config = self.config();
+        let kinds = config.workers.kinds();
+        if kinds.is_empty() {
+            let remedy = "has no worker to start; add one with `Engine::builder().worker(..)`";
+            return Err(Error::invalid("the engine", remedy));
+        }
+        let queue = |(name, workers): &(String, _)| QueueSettings {
+            name: name.clone(),
+            kinds: kinds.clone(),
+            workers: *workers,
+        };
+        let settings = Settings {
+            subscribers: self.0.subscribers.clone(),
+            ..self.settings(config.id.clone(), config.queues.iter().map(queue).collect())
+        };
+        let handler: Arc<dyn Handler> = Arc::new(crate::job::Dispatch(self.clone()));
+        let execution = Execution::start(self.store(), settings, handler).await?;
+        *self.0.wakes.lock() = Some(execution.wakes().clone());
+        // A job inserted since the first claim had nobody to tell.
+        config.queues.iter().for_each(|(queue, _)| self.wake(queue));
+        Ok(Running::new(execution))
+    }
+
+    /// Closes the connections that the engine opened, once those in use have come back. Stop it
+    /// first. A pool that the application gave it stays open.
+    ///
+    /// Nothing is lost without this. On SQLite it folds the write-ahead log into the database's
+    /// file, which can then be copied alone.
+    pub async fn close(&self) {
+        self.store().close().await;
+    }
+
+    /// The settings of an execution that nobody listens to.
+    pub(crate) fn settings(&self, engine_id: String, queues: Vec<QueueSettings>) -> Settings {
+        Settings {
+            engine_id,
+            queues,
+            poll_interval: self.config().poll_interval,
+            lease: self.config().lease,
+            subscribers: Subscribers::default(),
+        }
+    }
+
+    pub(crate) fn wake(&self, queue: &str) {
+        if let Some(wakes) = &*self.0.wakes.lock() {
+            wakes.wake(queue);
+        }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.0.config
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut engine = f.debug_struct("Engine");
+        engine.field("id", &self.id()).finish_non_exhaustive()
+    }
+}

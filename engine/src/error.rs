@@ -1,0 +1,71 @@
+use braidway_store::explain;
+
+use crate::{DatabaseError, ExecutionError};
+
+/// Any error that can cross threads. `?` makes one from most others, and `.into()` from a string.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call to the engine failed. The message is one line, and includes the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting, a name or a job's arguments are not allowed. Nothing was written.
+    #[error("{what} {problem}")]
+    Invalid {
+        /// The thing, and its value.
+        what: String,
+        /// What is wrong with it, and what is allowed.
+        problem: String,
+    },
+    /// The database refused a call, or could not be reached.
+    #[error("{0}")]
+    Database(DatabaseError),
+    /// The machinery that works jobs could not start, or failed.
+    #[error(transparent)]
+    Execution(#[from] ExecutionError),
+    /// A pipeline's source could not be read.
+    #[error("{}", explain(&**.0))]
+    Source(BoxError),
+    /// A pipeline's sink failed. Its transaction was rolled back.
+    #[error("sink `{sink}` failed: {}; put that right and run again to resume", explain(&**.cause))]
+    Sink {
+        /// The sink's name.
+        sink: String,
+        /// Its error.
+        cause: BoxError,
+    },
+    /// A run cannot go on for another reason, or failed in another process. Nothing is lost.
+    #[error("pipeline `{pipeline}` stopped: {reason}")]
+    Run {
+        /// The pipeline's name.
+        pipeline: String,
+        /// Why, and what to do.
+        reason: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn invalid(what: impl Into<String>, problem: impl Into<String>) -> Self {
+        let (what, problem) = (what.into(), problem.into());
+        Self::Invalid { what, problem }
+    }
+
+    /// Whether the database failed in a way that may pass by itself, such as an outage, a deadlock
+    /// or a busy file. The same call can then be made again, though it may already have committed.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Database(cause) => DatabaseError::is_transient(cause),
+            Self::Sink { cause, .. } => match cause.downcast_ref::<Self>() {
+                Some(own) => own.is_transient(),
+                None => DatabaseError::is_transient(&**cause),
+            },
+            _ => false,
+        }
+    }
+}
+
+impl From<DatabaseError> for Error {
+    fn from(cause: DatabaseError) -> Self {
+        Self::Database(cause)
+    }
+}

@@ -1,0 +1,123 @@
+//! What the schema, and the other clients that share it, allow in a job.
+
+use std::num::NonZeroUsize;
+
+use crate::Error;
+
+/// The most bytes of a job's encoded arguments.
+const MAX_ARGS: usize = 16 * 1024 * 1024;
+
+const MAX_WORKERS: usize = 10_000;
+
+fn require(holds: bool, what: impl FnOnce() -> String, problem: &str) -> Result<(), Error> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::invalid(what(), problem))
+    }
+}
+
+pub(crate) fn kind(kind: &str) -> Result<(), Error> {
+    let word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let valid = (2..=127).contains(&kind.len())
+        && kind.starts_with(word)
+        && kind.chars().all(|c| word(c) || "-[]<>/.·:+".contains(c));
+    let problem =
+        "must be 2 to 127 bytes: a letter, digit or `_`, then those or any of `-[]<>/.·:+`";
+    require(valid, || format!("the kind {kind:?}"), problem)
+}
+
+pub(crate) fn queue(name: &str) -> Result<(), Error> {
+    let letter = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let word = |word: &str| !word.is_empty() && word.bytes().all(letter);
+    let valid = name.len() <= 64 && name.split(['_', '-', '|']).all(word);
+    let problem = "must be up to 64 bytes of `a-z` and `0-9`, joined by single `_`, `-` or `|`";
+    require(valid, || format!("the queue name {name:?}"), problem)
+}
+
+pub(crate) fn priority(priority: u8) -> Result<(), Error> {
+    let problem = "must be from 1, which runs first, to 4";
+    require(
+        (1..=4).contains(&priority),
+        || format!("the priority {priority}"),
+        problem,
+    )
+}
+
+pub(crate) fn max_attempts(attempts: u16) -> Result<(), Error> {
+    let valid = (1..=i16::MAX as u16).contains(&attempts);
+    require(
+        valid,
+        || format!("the limit of {attempts} attempts"),
+        "must be from 1 to 32,767",
+    )
+}
+
+pub(crate) fn engine_id(id: &str) -> Result<(), Error> {
+    let valid = (1..=100).contains(&id.len()) && !id.contains('\0');
+    require(
+        valid,
+        || format!("the engine id {id:?}"),
+        "must be 1 to 100 bytes, without a NUL",
+    )
+}
+
+pub(crate) fn workers(count: usize) -> Result<NonZeroUsize, Error> {
+    let valid = NonZeroUsize::new(count).filter(|count| count.get() <= MAX_WORKERS);
+    let what = || format!("the count of {count} workers");
+    valid.ok_or_else(|| Error::invalid(what(), "must be from 1 to 10,000"))
+}
+
+pub(crate) fn args(kind: &str, json: &str) -> Result<(), Error> {
+    let what = || format!("the arguments of a `{kind}` job");
+    if json.len() > MAX_ARGS {
+        let size = json.len();
+        let problem = format!("take {size} bytes, over the limit of {MAX_ARGS}; pass a reference");
+        return Err(Error::invalid(what(), problem));
+    }
+    // PostgreSQL refuses it; so does every database here, so that moving between them is safe.
+    require(
+        !has_nul(json),
+        what,
+        "contain a NUL character, which JSON columns cannot store",
+    )
+}
+
+fn has_nul(json: &str) -> bool {
+    let backslashes_before =
+        |at: usize| json[..at].bytes().rev().take_while(|&b| b == b'\\').count();
+    json.match_indices("\\u0000")
+        .any(|(at, _)| backslashes_before(at) % 2 == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nul_is_told_from_text_that_spells_one() {
+        let has = |text: &str| has_nul(&serde_json::to_string(text).unwrap());
+        assert!(has("a\0b") && has("\\\0"));
+        assert!(!has("\\u0000") && !has("\\\\u0000"));
+    }
+
+    #[test]
+    fn names_follow_the_shared_rules() {
+        assert!(
+            ["ab", "_a", "a.b[c]·d"]
+                .iter()
+                .all(|name| kind(name).is_ok())
+        );
+        assert!(
+            ["a", "-a", "a b", "é1"]
+                .iter()
+                .all(|name| kind(name).is_err())
+        );
+        assert!(["a", "a-1_b|c"].iter().all(|name| queue(name).is_ok()));
+        assert!(
+            ["", "A", "a--b", "-a", "a_"]
+                .iter()
+                .all(|name| queue(name).is_err())
+        );
+    }
+}

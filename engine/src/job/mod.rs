@@ -1,0 +1,61 @@
+//! Typed jobs: declaring, inserting and working them.
+
+mod attempt;
+mod insert;
+pub(crate) mod limits;
+mod workers;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::attempt::{Job, JobError};
+pub use self::insert::{Insert, InsertOptions};
+pub(crate) use self::workers::{Dispatch, Workers};
+
+/// The queue of a job that names no other.
+pub const DEFAULT_QUEUE: &str = "default";
+
+/// The arguments of one kind of job, stored as JSON.
+///
+/// A job runs at least once. It runs again after an error, a panic, a timeout or the death of its
+/// process, until it succeeds or is out of attempts.
+///
+/// ```
+/// use braidway::{Engine, EventKind, Job, JobArgs, JobError};
+/// use serde::{Deserialize, Serialize};
+///
+/// #[derive(Serialize, Deserialize)]
+/// struct SendReceipt {
+///     order: i64,
+/// }
+///
+/// impl JobArgs for SendReceipt {
+///     const KIND: &'static str = "send_receipt";
+/// }
+///
+/// async fn send_receipt(job: Job<SendReceipt>) -> Result<(), JobError> {
+///     println!("receipt for order {}", job.args.order);
+///     Ok(())
+/// }
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), braidway::BoxError> {
+/// # let folder = tempfile::tempdir()?;
+/// # std::env::set_current_dir(&folder)?;
+/// let engine = Engine::builder().worker(send_receipt).open("sqlite://shop.db").await?;
+/// let mut events = engine.subscribe();
+/// let running = engine.start().await?;
+///
+/// engine.insert(SendReceipt { order: 7 }).await?;
+///
+/// assert_eq!(events.recv().await.unwrap().kind, EventKind::Completed);
+/// running.stop().await?;
+/// # Ok(())
+/// # }
+/// ```
+pub trait JobArgs: Serialize + DeserializeOwned + Send + 'static {
+    /// The name under which such jobs are stored. Keep it when the type is renamed.
+    ///
+    /// It is 2 to 127 bytes: an ASCII letter, digit or `_`, then those or any of `-[]<>/.·:+`.
+    const KIND: &'static str;
+}

@@ -1,0 +1,147 @@
+//! Items in transit, and the one way in which any of them is set aside.
+//!
+//! A chunk keeps the input that it was made from. So a stage can consume an item, and its reject
+//! still has a line and content, at no cost to the items that pass.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use braidway_actors::panic_message;
+use braidway_graph::Stage;
+use braidway_store::explain;
+
+use super::segment::Ticket;
+use super::{Account, Reject};
+use crate::source::Records;
+
+/// A segment's input, for what a reject needs of it.
+pub(super) trait Origins: Send {
+    fn line(&self, origin: usize) -> u64;
+    fn content(&self, origin: usize) -> String;
+}
+
+impl<R: Records> Origins for R {
+    fn line(&self, origin: usize) -> u64 {
+        Records::line(self, origin)
+    }
+
+    fn content(&self, origin: usize) -> String {
+        Records::content(self, origin)
+    }
+}
+
+pub(super) struct Chunk<T> {
+    pub(super) items: Vec<T>,
+    /// For each item, its index in [`Ledger::input`].
+    pub(super) origins: Vec<usize>,
+    pub(super) ledger: Ledger,
+}
+
+/// What has become of a chunk's input so far.
+pub(super) struct Ledger {
+    pub(super) input: Box<dyn Origins>,
+    pub(super) account: Account,
+    /// The items that the input took off a durable edge.
+    pub(super) consumed: u64,
+    pub(super) rejects: Vec<Reject>,
+    pub(super) ticket: Ticket,
+}
+
+impl Ledger {
+    pub(super) fn new(input: impl Origins + 'static, ticket: Ticket) -> Self {
+        Self {
+            input: Box::new(input),
+            account: Account::default(),
+            consumed: 0,
+            rejects: Vec::new(),
+            ticket,
+        }
+    }
+
+    pub(super) fn reject(&mut self, stage: &str, origin: usize, reason: &str) {
+        let (line, content) = (self.input.line(origin), self.input.content(origin));
+        self.rejects
+            .push(Reject::new(stage, line, &content, reason));
+        self.account.rejected += 1;
+    }
+}
+
+impl<T> Chunk<T> {
+    /// Parses a source's records, and rejects those that do not parse.
+    pub(super) fn parse(source: &str, records: impl Records<Item = T>, ticket: Ticket) -> Self {
+        let count = records.count();
+        let (mut items, mut origins) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut unfit = Vec::new();
+        for origin in 0..count {
+            match guarded(|| records.parse(origin)) {
+                Ok(item) => {
+                    items.push(item);
+                    origins.push(origin);
+                }
+                Err(reason) => unfit.push((origin, reason)),
+            }
+        }
+        let mut ledger = Ledger::new(records, ticket);
+        ledger.account.read = count as u64;
+        for (origin, reason) in unfit {
+            ledger.reject(source, origin, &reason);
+        }
+        Self {
+            items,
+            origins,
+            ledger,
+        }
+    }
+
+    /// Passes each item through `stage`. An error or a panic rejects that item alone, and
+    /// withdraws whatever the stage had made of it.
+    pub(super) fn through<S: Stage<T>>(self, name: &str, stage: &mut S) -> Chunk<S::Out> {
+        let Self {
+            items: inputs,
+            origins: input_origins,
+            mut ledger,
+        } = self;
+        let mut items = Vec::with_capacity(inputs.len());
+        let mut origins = Vec::with_capacity(inputs.len());
+        for (input, origin) in inputs.into_iter().zip(input_origins) {
+            let process = || {
+                stage
+                    .process(input, &mut items)
+                    .map_err(|error| explain(&*error))
+            };
+            if let Err(reason) = guarded(process) {
+                items.truncate(origins.len());
+                ledger.reject(name, origin, &reason);
+                continue;
+            }
+            match (items.len() - origins.len()) as u64 {
+                0 => ledger.account.filtered += 1,
+                made => ledger.account.added += made - 1,
+            }
+            origins.resize(items.len(), origin);
+        }
+        Chunk {
+            items,
+            origins,
+            ledger,
+        }
+    }
+
+    /// Rejects the items at these indexes, which ascend.
+    pub(super) fn set_aside(&mut self, stage: &str, unfit: Vec<(usize, String)>) {
+        let mut keep = vec![true; self.items.len()];
+        for (index, reason) in unfit {
+            self.ledger.reject(stage, self.origins[index], &reason);
+            keep[index] = false;
+        }
+        let (mut item_kept, mut origin_kept) = (keep.iter(), keep.iter());
+        self.items.retain(|_| item_kept.next() == Some(&true));
+        self.origins.retain(|_| origin_kept.next() == Some(&true));
+    }
+}
+
+/// Runs a user's code on one item, and turns a panic into a reason.
+#[inline]
+fn guarded<T>(code: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    let caught = catch_unwind(AssertUnwindSafe(code));
+    caught.unwrap_or_else(|panic| Err(format!("panicked: {}", panic_message(&*panic))))
+}

@@ -1,0 +1,136 @@
+//! The one transaction that ends a segment.
+//!
+//! Its statements come in a fixed order, from the least contended to the most: inserts, the
+//! closure sinks, the fence on the job's row, and last the run's counters. Nothing but the fence
+//! decides whether it may commit.
+
+use std::panic::AssertUnwindSafe;
+
+use braidway_actors::panic_message;
+use braidway_store::{Fence, NewJob, Session, Settlement, SourceStep, Store, Transition};
+use futures_util::FutureExt;
+
+use super::segment::Output;
+use super::{Account, RunId};
+use crate::{BoxError, Error, JobRow, Transaction};
+
+/// The kind of every job of a run. Its queue says which run and segment it serves.
+pub(super) const KIND: &str = "braidway.pipeline";
+
+/// The attempts that a job has without committing progress. Only a death uses one up.
+const ATTEMPTS: u16 = 25;
+
+pub(super) fn queue(run: RunId, segment: u32) -> String {
+    format!("braidway-run-{run}-{segment}")
+}
+
+pub(super) fn job(run: RunId, segment: u32) -> NewJob {
+    NewJob {
+        kind: KIND.to_owned(),
+        queue: queue(run, segment),
+        args: format!(r#"{{"run":{run},"segment":{segment}}}"#),
+        priority: 1,
+        max_attempts: ATTEMPTS,
+        scheduled_at: None,
+    }
+}
+
+pub(super) struct Commit<'a> {
+    pub(super) run: RunId,
+    pub(super) segment: u32,
+    pub(super) job: &'a JobRow,
+    pub(super) outputs: &'a [Output],
+    /// How far the source has come. Without it, the job's chunk is consumed.
+    pub(super) step: Option<&'a SourceStep>,
+}
+
+impl Commit<'_> {
+    /// Returns `false`, having written nothing, if the work is no longer this attempt's to commit:
+    /// another has taken the job, or an earlier try of this commit did succeed.
+    pub(super) async fn try_once(&self, store: &Store) -> Result<bool, Error> {
+        let mut tx = store.begin().await?;
+        self.insert(&mut store.join(&mut tx)?).await?;
+        self.call_sinks(&mut tx).await?;
+        if !self.record(&mut store.join(&mut tx)?).await? {
+            return Ok(false);
+        }
+        tx.commit().await?;
+        Ok(true)
+    }
+
+    async fn insert(&self, session: &mut Session<'_>) -> Result<(), Error> {
+        let tables = self
+            .outputs
+            .first()
+            .map_or(&[][..], |output| &output.tables);
+        for (index, (name, _)) in tables.iter().enumerate() {
+            let rows: Vec<_> = self
+                .outputs
+                .iter()
+                .map(|output| &output.tables[index].1)
+                .collect();
+            let loaded = session.load(&name.table, &rows).await;
+            loaded.map_err(|cause| failed(&name.sink, cause.into()))?;
+        }
+        let next = self.segment + 1;
+        for output in self.outputs {
+            if let Some(payload) = &output.payload {
+                session
+                    .enqueue(self.run, next, &job(self.run, next), payload)
+                    .await?;
+            }
+        }
+        let rejects: Vec<_> = self
+            .outputs
+            .iter()
+            .flat_map(|output| &output.rejects)
+            .collect();
+        Ok(session.reject(self.run, &rejects).await?)
+    }
+
+    async fn call_sinks(&self, tx: &mut Transaction) -> Result<(), Error> {
+        for output in self.outputs {
+            for call in &output.calls {
+                let called = AssertUnwindSafe(async { call.write.call(tx).await })
+                    .catch_unwind()
+                    .await;
+                let called = called.unwrap_or_else(|panic| {
+                    Err(format!("panicked: {}", panic_message(&*panic)).into())
+                });
+                called.map_err(|cause| failed(&call.sink, cause))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn record(&self, session: &mut Session<'_>) -> Result<bool, Error> {
+        let current = match self.step {
+            Some(step) if !step.to.ended => session.extend(&Fence::of(self.job), ATTEMPTS).await?,
+            _ => {
+                session
+                    .settle(&[Settlement::new(self.job, Transition::Complete)])
+                    .await?
+                    == 1
+            }
+        };
+        let moved = current
+            && match self.step {
+                Some(step) => session.move_source(self.run, step).await?,
+                None => session.consume(self.job.id).await?,
+            };
+        if moved {
+            let mut account = Account::default();
+            self.outputs
+                .iter()
+                .for_each(|output| account += output.account);
+            let consumed = self.outputs.iter().map(|output| output.consumed).sum();
+            session.record(self.run, account, consumed).await?;
+        }
+        Ok(moved)
+    }
+}
+
+fn failed(sink: &str, cause: BoxError) -> Error {
+    let sink = sink.to_owned();
+    Error::Sink { sink, cause }
+}

@@ -1,0 +1,27 @@
+//! Durable pipelines: a source, stages and sinks, with every item accounted for.
+//!
+//! Items travel in chunks that remember where each came from. Durable edges cut a pipeline into
+//! segments, and each segment ends in one transaction that holds its output, its rejects, its
+//! counts and its progress. So whatever a sink writes in that transaction is written exactly once,
+//! however often the process is killed. Stages may run more than once on an item.
+//!
+//! A *run* is one pipeline, known by its name, over one input, known by its content. Running it
+//! again resumes it, or reports that it has finished.
+
+mod chunk;
+mod commit;
+mod declare;
+mod payload;
+mod reading;
+mod report;
+mod run;
+mod segment;
+mod sink;
+mod work;
+
+pub use braidway_store::{Account, Reject, RunId};
+
+pub use self::declare::{Complete, Open, Pipeline};
+pub use self::report::{Progress, Report, Status};
+pub use self::run::Run;
+pub use self::sink::{SinkFn, Table};

@@ -1,0 +1,150 @@
+//! A chunk as a durable edge stores it.
+//!
+//! One byte names the format. In format 1, the rest is an LZ4 block, preceded by its length when
+//! inflated. Inside, each item is its line (8 bytes), its length (4 bytes), both little-endian, and
+//! then the item as MessagePack with field names, so that a type can gain fields between deploys.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::chunk::{Chunk, Ledger, Origins};
+use super::segment::{Output, Ticket};
+
+const FORMAT: u8 = 1;
+const HEADER: usize = 12;
+
+/// The most bytes of one chunk's items, when inflated.
+const MAX_BYTES: usize = 512 * 1024 * 1024;
+
+/// Ends a segment at the durable edge `edge`. An item that cannot be serialised is rejected.
+pub(super) fn pack<T: Serialize>(edge: &str, chunk: Chunk<T>) {
+    let Chunk {
+        items,
+        origins,
+        mut ledger,
+    } = chunk;
+    let mut bytes = Vec::new();
+    for (item, origin) in items.iter().zip(origins) {
+        let start = bytes.len();
+        bytes.extend(ledger.input.line(origin).to_le_bytes());
+        bytes.extend([0; 4]);
+        // serde's buffer for `flatten` and `untagged` always claims to be human-readable.
+        let serializer = rmp_serde::Serializer::new(&mut bytes).with_struct_map();
+        if let Err(error) = item.serialize(&mut serializer.with_human_readable()) {
+            bytes.truncate(start);
+            ledger.reject(edge, origin, &error.to_string());
+            continue;
+        }
+        if bytes.len() > MAX_BYTES {
+            return ledger.ticket.refuse(format!(
+                "one chunk grew past {MAX_BYTES} bytes before the durable edge `{edge}`; \
+                 pass smaller items over it"
+            ));
+        }
+        let length = (bytes.len() - start - HEADER) as u32;
+        bytes[start + 8..start + HEADER].copy_from_slice(&length.to_le_bytes());
+        ledger.account.held += 1;
+    }
+    let payload = || [&[FORMAT], &*lz4_flex::block::compress_prepend_size(&bytes)].concat();
+    Output::deliver(ledger, |output| {
+        output.payload = (!bytes.is_empty()).then(payload)
+    });
+}
+
+/// Begins a segment at the durable edge `edge`.
+///
+/// A stored item that no longer fits its type is a fault of the program, not of the data. So it
+/// stops the run, and is not rejected.
+pub(super) fn unpack<T>(edge: &str, payload: &[u8], ticket: Ticket) -> Option<Chunk<T>>
+where
+    T: Serialize + DeserializeOwned + 'static,
+{
+    let unpacked = Stored::inflate(payload).and_then(|stored| {
+        let items: Result<Vec<T>, _> = (0..stored.items.len()).map(|i| stored.decode(i)).collect();
+        let items = items.map_err(|error| {
+            format!(
+                "no longer fits its type ({error}); restore the type, or give new fields a default"
+            )
+        });
+        Ok((items?, stored))
+    });
+    match unpacked {
+        Ok((items, stored)) => {
+            let mut ledger = Ledger::new(stored, ticket);
+            ledger.consumed = items.len() as u64;
+            let origins = (0..items.len()).collect();
+            Some(Chunk {
+                items,
+                origins,
+                ledger,
+            })
+        }
+        Err(problem) => {
+            ticket.refuse(format!("a chunk on the durable edge `{edge}` {problem}"));
+            None
+        }
+    }
+}
+
+struct Stored<T> {
+    bytes: Vec<u8>,
+    /// Each item's line, and its place in `bytes`.
+    items: Vec<(u64, Range<usize>)>,
+    item: PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned> Stored<T> {
+    fn inflate(payload: &[u8]) -> Result<Self, String> {
+        match payload.split_first() {
+            Some((&FORMAT, block)) => Self::split(block).ok_or_else(|| "is corrupt".to_owned()),
+            _ => Err("is corrupt, or was written by a newer Braidway".to_owned()),
+        }
+    }
+
+    fn split(block: &[u8]) -> Option<Self> {
+        let (size, block) = block.split_first_chunk()?;
+        let size = Some(u32::from_le_bytes(*size) as usize).filter(|&size| size <= MAX_BYTES)?;
+        let bytes = lz4_flex::block::decompress(block, size).ok()?;
+        let (mut items, mut start) = (Vec::new(), 0);
+        while start < bytes.len() {
+            let (line, rest) = bytes[start..].split_first_chunk()?;
+            let length = u32::from_le_bytes(*rest.first_chunk()?) as usize;
+            items.push((
+                u64::from_le_bytes(*line),
+                start + HEADER..start + HEADER + length,
+            ));
+            start += HEADER + length;
+        }
+        (start == size).then_some(Self {
+            bytes,
+            items,
+            item: PhantomData,
+        })
+    }
+
+    fn decode(&self, index: usize) -> Result<T, rmp_serde::decode::Error> {
+        let bytes = &self.bytes[self.items[index].1.clone()];
+        T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Origins for Stored<T> {
+    fn line(&self, origin: usize) -> u64 {
+        self.items[origin].0
+    }
+
+    fn content(&self, origin: usize) -> String {
+        let json = self
+            .decode(origin)
+            .ok()
+            .and_then(|item| serde_json::to_string(&item).ok());
+        json.unwrap_or_else(|| {
+            self.bytes[self.items[origin].1.clone()]
+                .escape_ascii()
+                .to_string()
+        })
+    }
+}

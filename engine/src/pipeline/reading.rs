@@ -1,0 +1,121 @@
+//! Reading a source on a thread of its own, a bounded distance ahead of the commits.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use braidway_actors::panic_message;
+use braidway_graph::Emitter;
+use braidway_store::{Place, Store};
+use tokio::sync::{mpsc, oneshot};
+
+use super::segment::{Parcel, Reply};
+use crate::Error;
+use crate::source::{ChunkLimits, Input, Reader, Source, SourceError};
+
+/// Large enough that a commit's fixed cost is small beside it, small enough to redo in a moment.
+const CHUNK: ChunkLimits = ChunkLimits {
+    records: 4096,
+    bytes: 1024 * 1024,
+};
+
+/// One read of a source.
+pub(super) struct Read {
+    /// What the first segment makes of the records; `None` at the end of the input.
+    pub(super) reply: Option<Reply>,
+    /// Where the source stands after them.
+    pub(super) place: Place,
+}
+
+/// A source and the first segment's input, without their types. Every method blocks.
+pub(super) trait Feed: Send + Sync {
+    /// Describes the input, and checks that it can be read.
+    fn describe(&self) -> Result<Input, SourceError>;
+
+    fn fingerprint(&self) -> Result<String, SourceError>;
+
+    /// Feeds the segment from `position`, and sends each read to `reads`, in order, until the input
+    /// ends or nobody listens.
+    fn feed(
+        &self,
+        store: &Store,
+        input: &Input,
+        position: Option<&str>,
+        reads: mpsc::Sender<Read>,
+    ) -> Result<(), SourceError>;
+}
+
+pub(super) struct SourceFeed<S: Source> {
+    pub(super) source: S,
+    pub(super) parcels: Emitter<Parcel<<S::Reader as Reader>::Records>>,
+}
+
+impl<S: Source> Feed for SourceFeed<S> {
+    fn describe(&self) -> Result<Input, SourceError> {
+        let input = self.source.describe()?;
+        self.source.open(&input, None)?;
+        Ok(input)
+    }
+
+    fn fingerprint(&self) -> Result<String, SourceError> {
+        self.source.fingerprint()
+    }
+
+    fn feed(
+        &self,
+        store: &Store,
+        input: &Input,
+        position: Option<&str>,
+        reads: mpsc::Sender<Read>,
+    ) -> Result<(), SourceError> {
+        let position = position
+            .map(serde_json::from_str)
+            .transpose()
+            .map_err(|error| {
+                format!(
+                    "the stored position in {} is not one of this source: {error}",
+                    input.name
+                )
+            })?;
+        let mut reader = self.source.open(input, position)?;
+        loop {
+            let reply = reader.read(CHUNK)?.map(|records| {
+                let (parcel, reply) = Parcel::new(records, store);
+                // A graph that has failed drops the parcel, and the reply then gives the cause.
+                let _ = self.parcels.blocking_send(parcel);
+                reply
+            });
+            let ended = reply.is_none();
+            let position = serde_json::to_string(&reader.position())?;
+            let place = Place {
+                position,
+                progress: reader.progress(),
+                ended,
+            };
+            if reads.blocking_send(Read { reply, place }).is_err() || ended {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Starts a source's blocking `work` on a new thread.
+///
+/// Unlike tokio's blocking pool, such a thread does not hold up the exit of a program that has been
+/// told to stop while a large file is being hashed.
+pub(super) fn on_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, SourceError> + Send + 'static,
+) -> impl Future<Output = Result<T, Error>> {
+    let (send, result) = oneshot::channel();
+    let spawned = std::thread::Builder::new()
+        .name("braidway-source".into())
+        .spawn(move || {
+            let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+                Err(format!("the source panicked: {}", panic_message(&*panic)).into())
+            });
+            let _ = send.send(result);
+        });
+    let done = async {
+        spawned?;
+        result.await?
+    };
+    async { done.await.map_err(Error::Source) }
+}

@@ -1,0 +1,144 @@
+//! The part of a pipeline between two durable places, as an ordinary graph of whole chunks.
+//!
+//! The graph only computes. What it makes of each input goes back to the job that sent it, which
+//! commits it. So stages never run inside a transaction, nor on tokio's workers.
+
+use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
+use braidway_store::{Rows, Store};
+use tokio::sync::oneshot;
+
+use super::chunk::{Chunk, Ledger};
+use super::sink::{Call, TableName};
+use super::{Account, Reject};
+use crate::Error;
+
+/// An input on its way into a segment.
+pub(super) struct Parcel<I> {
+    input: I,
+    ticket: Ticket,
+}
+
+/// The way back to whoever sent a [`Parcel`].
+pub(super) struct Ticket {
+    /// For the form in which rows are encoded.
+    pub(super) store: Store,
+    reply: oneshot::Sender<Result<Output, String>>,
+}
+
+/// Where the [`Output`] of a [`Parcel`] arrives. An error is a reason to stop the run.
+pub(super) type Reply = oneshot::Receiver<Result<Output, String>>;
+
+impl<I> Parcel<I> {
+    pub(super) fn new(input: I, store: &Store) -> (Self, Reply) {
+        let (reply, replied) = oneshot::channel();
+        let ticket = Ticket {
+            store: store.clone(),
+            reply,
+        };
+        (Self { input, ticket }, replied)
+    }
+}
+
+impl Ticket {
+    pub(super) fn refuse(self, reason: String) {
+        let _ = self.reply.send(Err(reason));
+    }
+}
+
+/// All that a segment made of one input. It can be committed again after a failure.
+#[derive(Default)]
+pub(super) struct Output {
+    pub(super) account: Account,
+    pub(super) consumed: u64,
+    pub(super) rejects: Vec<Reject>,
+    /// For the next durable edge.
+    pub(super) payload: Option<Vec<u8>>,
+    /// For the table sinks, in the order of their declaration.
+    pub(super) tables: Vec<(TableName, Rows)>,
+    /// For the closure sinks, likewise.
+    pub(super) calls: Vec<Call>,
+}
+
+impl Output {
+    /// Closes a chunk's ledger, lets `fill` add what is to be written, and sends it back.
+    pub(super) fn deliver(ledger: Ledger, fill: impl FnOnce(&mut Self)) {
+        let Ledger {
+            account,
+            consumed,
+            rejects,
+            ticket,
+            ..
+        } = ledger;
+        let mut output = Self {
+            account,
+            consumed,
+            rejects,
+            ..Self::default()
+        };
+        fill(&mut output);
+        // If its job has ended, the input is still in the database, and comes again.
+        let _ = ticket.reply.send(Ok(output));
+    }
+}
+
+/// Begins a segment's graph, in which `unpack` makes a chunk of each input.
+pub(super) fn begin<I, T>(
+    name: &str,
+    unpack: impl FnMut(I, Ticket) -> Option<Chunk<T>> + Send + 'static,
+) -> (GraphBuilder, Emitter<Parcel<I>>, Flow<Chunk<T>>)
+where
+    I: Send + 'static,
+    T: Send + 'static,
+{
+    let mut graph = Graph::builder(name);
+    let (parcels, flow) = graph.source("(input)");
+    (graph, parcels, flow.stage(name, Unpack(unpack)).boxed())
+}
+
+struct Unpack<F>(F);
+
+impl<I, T, F> Stage<Parcel<I>> for Unpack<F>
+where
+    F: FnMut(I, Ticket) -> Option<Chunk<T>> + Send + 'static,
+    T: Send + 'static,
+{
+    type Out = Chunk<T>;
+
+    fn process(
+        &mut self,
+        Parcel { input, ticket }: Parcel<I>,
+        out: &mut impl braidway_graph::Output<Chunk<T>>,
+    ) -> Result<(), StageError> {
+        if !ticket.reply.is_closed()
+            && let Some(chunk) = (self.0)(input, ticket)
+        {
+            out.push(chunk);
+        }
+        Ok(())
+    }
+}
+
+/// A segment whose graph is running.
+pub(super) struct Segment(Running);
+
+impl Segment {
+    pub(super) fn start(graph: GraphBuilder) -> Result<Self, Error> {
+        let unfit = |error: &dyn std::error::Error| {
+            Error::invalid("the pipeline", format!("cannot start: {error}"))
+        };
+        let graph = graph.build().map_err(|error| unfit(&error))?;
+        Ok(Self(graph.start().map_err(|error| unfit(&error))?))
+    }
+
+    /// Waits for what the segment makes of a parcel, or for the reason why it cannot.
+    pub(super) async fn output(&self, reply: Reply) -> Result<Output, String> {
+        match reply.await {
+            Ok(output) => output,
+            // Only a graph that is ending drops a ticket.
+            Err(_) => Err(match self.0.finished().await {
+                Err(failure) => braidway_store::explain(&failure),
+                Ok(()) => "its stages were stopped".to_owned(),
+            }),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Where a pipeline's items end up. All sinks of a pipeline get the same items, in one transaction.
+
+use std::sync::Arc;
+
+use braidway_store::{Rows, Store, UnfitRow};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+use super::chunk::Chunk;
+use super::segment::Output;
+use crate::{BoxError, Transaction};
+
+/// A table in the engine's database, which takes each item as a row.
+///
+/// The item is a struct, and each field goes into the column of its serde name. `None` and skipped
+/// fields are null; sequences, maps and nested structs are JSON text; use `serde_bytes` for a blob.
+/// Rows are loaded with `COPY` on PostgreSQL, and with multi-row inserts on SQLite.
+///
+/// An item with a value that the database could not store faithfully is rejected: text with a NUL
+/// on PostgreSQL; NaN, or an integer beyond `i64`, on SQLite. Any error from the database itself,
+/// such as a broken constraint, stops the run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    name: String,
+}
+
+impl Table {
+    /// The existing table of exactly this name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into() }
+    }
+}
+
+/// An async function or closure that [`write_with`](super::Pipeline::write_with) takes.
+///
+/// It is implemented for all that fit, and says what `AsyncFnOnce` cannot: that the future is `Send`.
+pub trait SinkFn<'a, T: 'a>: FnOnce(&'a mut Transaction, &'a [T]) -> Self::Future {
+    /// The future of one call.
+    type Future: Future<Output = Result<(), BoxError>> + Send + 'a;
+}
+
+impl<'a, T: 'a, F, Fut> SinkFn<'a, T> for F
+where
+    F: FnOnce(&'a mut Transaction, &'a [T]) -> Fut,
+    Fut: Future<Output = Result<(), BoxError>> + Send + 'a,
+{
+    type Future = Fut;
+}
+
+/// A table sink, for its statement and its errors.
+#[derive(Clone)]
+pub(super) struct TableName {
+    pub(super) sink: Arc<str>,
+    pub(super) table: Arc<str>,
+}
+
+type Write<T> = dyn for<'a> Fn(&'a mut Transaction, &'a [T]) -> BoxFuture<'a, Result<(), BoxError>>
+    + Send
+    + Sync;
+
+/// A closure sink with its items, ready to be called as often as the commit is tried.
+pub(super) struct Call {
+    pub(super) sink: Arc<str>,
+    pub(super) write: Box<dyn BoundWrite>,
+}
+
+pub(super) trait BoundWrite: Send + Sync {
+    fn call<'a>(&'a self, tx: &'a mut Transaction) -> BoxFuture<'a, Result<(), BoxError>>;
+}
+
+impl<T: Send + Sync> BoundWrite for (Arc<Write<T>>, Arc<Vec<T>>) {
+    fn call<'a>(&'a self, tx: &'a mut Transaction) -> BoxFuture<'a, Result<(), BoxError>> {
+        (self.0)(tx, &self.1)
+    }
+}
+
+type Encode<T> = fn(&Store, &[T]) -> Result<Rows, Vec<(usize, String)>>;
+
+pub(super) struct Sinks<T> {
+    tables: Vec<(TableName, Encode<T>)>,
+    closures: Vec<(Arc<str>, Arc<Write<T>>)>,
+}
+
+impl<T> Default for Sinks<T> {
+    fn default() -> Self {
+        Self {
+            tables: Vec::new(),
+            closures: Vec::new(),
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> Sinks<T> {
+    pub(super) fn add_table(&mut self, sink: &str, table: Table)
+    where
+        T: Serialize,
+    {
+        let (sink, table) = (sink.into(), table.name.into());
+        self.tables.push((TableName { sink, table }, encode));
+    }
+
+    pub(super) fn add_closure<F>(&mut self, sink: &str, write: F)
+    where
+        F: for<'a> SinkFn<'a, T> + Clone + Send + Sync + 'static,
+    {
+        let write: Arc<Write<T>> = Arc::new(move |tx, items| write.clone()(tx, items).boxed());
+        self.closures.push((sink.into(), write));
+    }
+
+    /// Ends the last segment.
+    pub(super) fn prepare(&self, mut chunk: Chunk<T>) {
+        // An item that one table cannot take reaches no sink, so the others start over without it.
+        let mut tables = Vec::new();
+        while let Some((name, encode)) = self.tables.get(tables.len()) {
+            match encode(&chunk.ledger.ticket.store, &chunk.items) {
+                Ok(rows) => tables.push((name.clone(), rows)),
+                Err(unfit) => {
+                    chunk.set_aside(&name.sink, unfit);
+                    tables.clear();
+                }
+            }
+        }
+        let Chunk {
+            items, mut ledger, ..
+        } = chunk;
+        ledger.account.written = items.len() as u64;
+        let items = Arc::new(items);
+        let call = |(sink, write): &(Arc<str>, Arc<Write<T>>)| Call {
+            sink: sink.clone(),
+            write: Box::new((write.clone(), items.clone())),
+        };
+        Output::deliver(ledger, |output| {
+            output.tables = tables;
+            if !items.is_empty() {
+                output.calls = self.closures.iter().map(call).collect();
+            }
+        });
+    }
+}
+
+/// The rows of `items`, or the index of each that cannot be one, with the reason.
+fn encode<T: Serialize>(store: &Store, items: &[T]) -> Result<Rows, Vec<(usize, String)>> {
+    let mut rows = store.rows();
+    let push = |(index, item)| {
+        rows.push(item)
+            .err()
+            .map(|why: UnfitRow| (index, why.to_string()))
+    };
+    let unfit: Vec<_> = items.iter().enumerate().filter_map(push).collect();
+    if unfit.is_empty() {
+        Ok(rows)
+    } else {
+        Err(unfit)
+    }
+}

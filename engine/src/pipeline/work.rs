@@ -1,0 +1,239 @@
+//! The jobs of a run: one reads the source, and one consumes each chunk on a durable edge.
+//!
+//! A job does not fail. It commits, or is interrupted and comes again. When something is wrong it
+//! tells the run, which stops them all.
+
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use braidway_actors::{Backoff, Handler, Outcome, Wakes};
+use braidway_store::{Access, Place, RunRow, SourceStep, Store};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::RunId;
+use super::commit::{self, Commit};
+use super::declare::DurableEdge;
+use super::reading::{Feed, Read, on_thread};
+use super::segment::{Output, Parcel, Reply, Segment};
+use crate::source::Input;
+use crate::{Error, JobRow};
+
+/// The chunks that a durable edge holds. Commits never wait for room, so each one in flight may
+/// add to that.
+const EDGE_CAPACITY: usize = 64;
+
+/// The chunks that are read ahead of the commits, and the most that one commit takes.
+const READ_AHEAD: usize = 8;
+
+/// How often to look for room that another process has made.
+const ROOM_POLL: Duration = Duration::from_millis(100);
+
+/// How long one call is tried through an outage, before the run stops.
+const OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+pub(super) struct Work {
+    pub(super) store: Store,
+    pub(super) pipeline: String,
+    pub(super) run: RunId,
+    pub(super) input: Input,
+    pub(super) source: Arc<dyn Feed>,
+    pub(super) segments: Vec<Segment>,
+    pub(super) edges: Vec<DurableEdge>,
+    pub(super) wakes: OnceLock<Wakes>,
+    /// Touched after each commit.
+    pub(super) commits: watch::Sender<()>,
+    /// Has room for the first failure.
+    pub(super) failures: mpsc::Sender<Error>,
+}
+
+impl Handler for Work {
+    fn work(&self, job: Arc<JobRow>, cancel: CancellationToken) -> BoxFuture<'_, Outcome> {
+        Box::pin(async move {
+            let serves = |&segment: &u32| commit::queue(self.run, segment) == job.queue;
+            let work = match (0..)
+                .find(serves)
+                .expect("only the run's queues are claimed")
+            {
+                0 => self.read(&job).boxed(),
+                segment => self.consume(segment, &job).boxed(),
+            };
+            // A transaction that is dropped rolls back, or has committed with its fence.
+            match cancel.run_until_cancelled(work).await {
+                Some(Ok(())) => return Outcome::Success,
+                Some(Err(error)) => drop(self.failures.try_send(error)),
+                None => {}
+            }
+            cancel.cancelled().await;
+            Outcome::Interrupted
+        })
+    }
+
+    fn timeout(&self, _: &JobRow) -> Option<Duration> {
+        None
+    }
+}
+
+impl Work {
+    /// Commits the source's chunks in order, as many at a time as are ready.
+    async fn read(&self, job: &JobRow) -> Result<(), Error> {
+        let run = self.row().await?;
+        if run.source_ended {
+            return Ok(());
+        }
+        let (send, mut reads) = mpsc::channel(READ_AHEAD);
+        let (source, store, input) = (self.source.clone(), self.store.clone(), self.input.clone());
+        let fed = on_thread(move || source.feed(&store, &input, run.position.as_deref(), send));
+        let mut reads =
+            pin!(stream::poll_fn(|cx| reads.poll_recv(cx)).then(|read| self.finish(read)));
+
+        let mut from = run.account.read;
+        loop {
+            let room = self.room_after(0).await?.min(READ_AHEAD);
+            let Some(first) = reads.next().await else {
+                return fed.await;
+            };
+            let (output, mut last) = first?;
+            let mut outputs = Vec::from_iter(output);
+            while outputs.len() < room
+                && let Some(Some(next)) = reads.next().now_or_never()
+            {
+                let output;
+                (output, last) = next?;
+                outputs.extend(output);
+            }
+
+            let step = SourceStep {
+                job: job.id,
+                from,
+                to: last,
+            };
+            from += outputs
+                .iter()
+                .map(|output| output.account.read)
+                .sum::<u64>();
+            let committed = self.commit(0, job, &outputs, Some(&step)).await?;
+            // Only this job moves the source, so if it is where the commit would have put it, an
+            // earlier try succeeded. Should the job be another's by now, the next fence says so.
+            if step.to.ended || !(committed || self.row().await?.account.read == from) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits for the first segment's output for one read.
+    async fn finish(&self, read: Read) -> Result<(Option<Output>, Place), Error> {
+        match read.reply {
+            Some(reply) => Ok((Some(self.output(0, reply).await?), read.place)),
+            None => Ok((None, read.place)),
+        }
+    }
+
+    async fn consume(&self, segment: u32, job: &JobRow) -> Result<(), Error> {
+        self.room_after(segment).await?;
+        let load = || async {
+            Ok(self
+                .store
+                .session(Access::Read)
+                .await?
+                .payload(job.id)
+                .await?)
+        };
+        let Some(payload) = through_outage(load).await? else {
+            return Ok(());
+        };
+        let (parcel, reply) = Parcel::new(payload, &self.store);
+        // A graph that has failed drops the parcel, and the reply then gives the cause.
+        drop(self.edges[segment as usize - 1].payloads.send(parcel).await);
+        let output = self.output(segment, reply).await?;
+        self.commit(segment, job, &[output], None).await.map(drop)
+    }
+
+    async fn output(&self, segment: u32, reply: Reply) -> Result<Output, Error> {
+        let output = self.segments[segment as usize].output(reply).await;
+        output.map_err(|reason| self.stopped(reason))
+    }
+
+    async fn commit(
+        &self,
+        segment: u32,
+        job: &JobRow,
+        outputs: &[Output],
+        step: Option<&SourceStep>,
+    ) -> Result<bool, Error> {
+        let commit = Commit {
+            run: self.run,
+            segment,
+            job,
+            outputs,
+            step,
+        };
+        let committed = through_outage(|| commit.try_once(&self.store)).await?;
+        self.commits.send_replace(());
+        self.wake(segment + 1);
+        Ok(committed)
+    }
+
+    /// Waits until the durable edge after `segment`, if any, has room, and returns how much.
+    async fn room_after(&self, segment: u32) -> Result<usize, Error> {
+        if segment as usize == self.edges.len() {
+            return Ok(usize::MAX);
+        }
+        let mut commits = self.commits.subscribe();
+        let count = || async {
+            let mut session = self.store.session(Access::Read).await?;
+            Ok(session.backlog(self.run, segment + 1).await?)
+        };
+        loop {
+            match EDGE_CAPACITY.saturating_sub(through_outage(count).await?) {
+                0 => drop(timeout(ROOM_POLL, commits.changed()).await),
+                room => return Ok(room),
+            }
+        }
+    }
+
+    pub(super) fn wake(&self, segment: u32) {
+        if let Some(wakes) = self.wakes.get() {
+            wakes.wake(&commit::queue(self.run, segment));
+        }
+    }
+
+    pub(super) async fn row(&self) -> Result<RunRow, Error> {
+        let read = || async {
+            Ok(self
+                .store
+                .session(Access::Read)
+                .await?
+                .run(self.run)
+                .await?)
+        };
+        let row = through_outage(read).await?;
+        row.ok_or_else(|| self.stopped("its run was deleted".to_owned()))
+    }
+
+    pub(super) fn stopped(&self, reason: String) -> Error {
+        let pipeline = self.pipeline.clone();
+        Error::Run { pipeline, reason }
+    }
+}
+
+/// Makes a call again for as long as it fails for a reason that may pass, up to [`OUTAGE_LIMIT`].
+pub(super) async fn through_outage<T, F>(call: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let (give_up, mut backoff) = (Instant::now() + OUTAGE_LIMIT, Backoff::default());
+    loop {
+        match call().await {
+            Err(error) if error.is_transient() && Instant::now() < give_up => {
+                tracing::warn!(%error, "trying a pipeline's database call again");
+            }
+            result => return result,
+        }
+        backoff.pause().await;
+    }
+}
