@@ -1,0 +1,11 @@
+//! The graph runtime, through its public API.
+
+#![cfg(not(loom))]
+
+mod drops;
+mod edges;
+mod fixtures;
+mod lifecycle;
+mod stages;
+mod validation;
+mod waking;

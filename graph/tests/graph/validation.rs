@@ -1,0 +1,110 @@
+//! Mistakes fail the build, and the error names them.
+
+use braidway_graph::{Edge, Flow, Graph, GraphBuilder};
+
+#[track_caller]
+fn refused(code: &str, names: &str, declare: impl FnOnce(&mut GraphBuilder)) {
+    let mut graph = Graph::builder("g");
+    declare(&mut graph);
+    let error = graph.build().unwrap_err();
+    assert_eq!(error.code(), code);
+    assert!(error.to_string().contains(names), "{error}");
+}
+
+fn source(graph: &mut GraphBuilder, name: &str) -> Flow<u8> {
+    graph.source(name).1
+}
+
+#[test]
+fn names_must_be_present_and_distinct() {
+    assert_eq!(
+        Graph::builder(" ").build().unwrap_err().code(),
+        "name.blank"
+    );
+    refused("name.blank", "node number 2", |g| {
+        source(g, "in").sink(" ", drop)
+    });
+    refused("name.repeated", "`in`", |g| {
+        source(g, "in").sink(" in ", drop)
+    });
+    refused("name.blank", "output of node `node`", |g| {
+        g.hosted("node").output::<u8>("").1.sink("out", drop);
+    });
+    refused("port.repeated", "`port`", |g| {
+        let mut node = g.hosted("node");
+        node.output::<u8>("port").1.sink("a", drop);
+        node.output::<u8>("port").1.sink("b", drop);
+    });
+}
+
+#[test]
+fn every_output_must_lead_somewhere_in_its_own_graph() {
+    refused("graph.no_edge", "`g`", |g| drop(g.hosted("alone")));
+    refused("output.dangling", "`loose`", |g| {
+        drop(source(g, "in").map("loose", |n| n))
+    });
+    refused("input.foreign", "`thief`", |g| {
+        g.hosted("thief")
+            .input(source(&mut Graph::builder("other"), "in"));
+    });
+}
+
+#[test]
+fn a_flow_that_outlives_its_failed_build_is_harmless() {
+    let mut graph = Graph::builder("g");
+    let flow = source(&mut graph, "in");
+    graph.build().unwrap_err();
+    let mut other = Graph::builder("other");
+    other.hosted("late").input(flow.map("pass", |n| n));
+    assert_eq!(other.build().unwrap_err().code(), "input.foreign");
+}
+
+#[test]
+fn a_cycle_is_named_by_a_node_on_it() {
+    refused("graph.cycle", "`loop`", |g| {
+        let mut node = g.hosted("loop");
+        let (_, flow) = node.output::<u8>("again");
+        node.input(flow);
+    });
+    refused("graph.cycle", "`loop`", |g| {
+        let mut after = g.hosted("after");
+        let mut node = g.hosted("loop");
+        after.input(node.output::<u8>("onward").1);
+        let (_, flow) = node.output::<u8>("again");
+        node.input(flow.map("pass", |n| n));
+    });
+}
+
+#[test]
+fn a_diamond_is_no_cycle() {
+    let mut graph = Graph::builder("g");
+    let mut split = graph.hosted("split");
+    let flows = ["left", "right"].map(|port| split.output::<u8>(port).1);
+    graph.merge("join", flows).sink("out", drop);
+    assert_eq!(
+        graph.build().unwrap().plan().nodes,
+        ["split", "join", "out"]
+    );
+}
+
+#[test]
+fn a_merge_needs_two_inputs_without_options() {
+    refused("merge.too_few_inputs", "`m`", |g| {
+        let flows = [source(g, "a")];
+        g.merge("m", flows).sink("out", drop);
+    });
+    refused("merge.input_options", "`b`", |g| {
+        let flows = [source(g, "a"), source(g, "b").edge(Edge::new(8))];
+        g.merge("m", flows).sink("out", drop);
+    });
+}
+
+#[test]
+fn a_capacity_is_never_rounded() {
+    for capacity in [0, 1, 3, 1000, Edge::MAX_CAPACITY * 2] {
+        let names = format!("from `in` to `out` has capacity {capacity}");
+        refused("edge.capacity", &names, |g| {
+            source(g, "in").edge(Edge::new(capacity)).sink("out", drop);
+        });
+    }
+}
