@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row, SqliteConnection};
 use tempfile::TempDir;
 
 /// The environment variable that holds the URL of the throwaway PostgreSQL cluster.
@@ -59,6 +59,45 @@ impl TestDatabase {
     /// A folder for the test's own files, removed with the database.
     pub fn folder(&self) -> &std::path::Path {
         self.folder.path()
+    }
+
+    /// Runs statements on a connection of their own, and returns their rows as text, with `|`
+    /// between the columns.
+    pub async fn try_sql(&self, sql: &str) -> sqlx::Result<Vec<String>> {
+        macro_rules! on {
+            ($connection:ty) => {{
+                let mut connection = <$connection>::connect(&self.url).await?;
+                let rows = sqlx::raw_sql(AssertSqlSafe(sql))
+                    .fetch_all(&mut connection)
+                    .await;
+                connection.close().await?;
+                let mut lines = Vec::new();
+                for row in rows? {
+                    let cell = |column| row.try_get_unchecked::<Option<&str>, _>(column);
+                    let cells = (0..row.len()).map(|column| Ok(cell(column)?.unwrap_or("NULL")));
+                    lines.push(cells.collect::<sqlx::Result<Vec<_>>>()?.join("|"));
+                }
+                Ok(lines)
+            }};
+        }
+        if self.is_postgres() {
+            on!(PgConnection)
+        } else {
+            on!(SqliteConnection)
+        }
+    }
+
+    /// [`Self::try_sql`] for statements that must succeed.
+    pub async fn sql(&self, sql: &str) -> Vec<String> {
+        let rows = self.try_sql(sql).await;
+        rows.unwrap_or_else(|error| panic!("{sql}: {error}"))
+    }
+
+    /// Waits until a query gives these rows. A database has no event to wait on, so this polls.
+    pub async fn until(&self, sql: &str, rows: &[&str]) {
+        while self.sql(sql).await != rows {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 }
 

@@ -1,0 +1,255 @@
+//! What a run does when it is stopped, fails, or has its jobs taken away.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use braidway::pipeline::{Report, Status};
+use braidway::{BoxError, Error, Table, Transaction};
+use braidway_testbed::{TestDatabase, on_both_databases};
+use tokio_util::sync::CancellationToken;
+
+use crate::numbers::{Load, Number, add, store};
+
+const COUNT: i64 = 20_000;
+
+on_both_databases!(
+    a_stopped_run_resumes,
+    a_failed_sink_rolls_back_the_other_and_the_run_resumes,
+    a_missing_table_is_named_and_nothing_is_lost,
+    a_commit_is_tried_again_without_repeating_the_stages,
+    work_whose_job_is_deleted_is_done_once,
+    a_job_out_of_attempts_fails_the_run_until_it_is_run_again,
+    stored_chunks_that_no_longer_fit_stop_the_run_and_are_kept,
+    a_truncated_file_never_finishes,
+);
+
+/// Stops a run once all its items are on the durable edge `edge`.
+async fn stop_with_items_held(load: &Load<'_>) -> Report {
+    let all_held = CancellationToken::new();
+    let (keep_shut, gate) = std::sync::mpsc::channel::<()>();
+    let pipeline = load
+        .read()
+        .durable("edge")
+        .filter("gate", move |_| gate.recv().is_ok());
+    let run = store(pipeline).run(&load.engine).on_progress(|now| {
+        if now.account.held == COUNT as u64 {
+            all_held.cancel();
+        }
+    });
+    // The gate opens only once the run has given its jobs back.
+    let open_gate = async {
+        all_held.cancelled().await;
+        load.database
+            .until("SELECT count(*) FROM braidway_process", &["0"])
+            .await;
+        drop(keep_shut);
+    };
+    tokio::join!(run.stop_on(all_held.cancelled()).into_future(), open_gate)
+        .0
+        .unwrap()
+}
+
+async fn finish(load: &Load<'_>) {
+    let report = store(load.read().durable("edge"))
+        .run(&load.engine)
+        .await
+        .unwrap();
+    assert_eq!(
+        report.account.to_string(),
+        "20000 read = 20000 written + 0 rejected"
+    );
+    load.assert_loaded(COUNT).await;
+}
+
+async fn a_stopped_run_resumes(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+
+    let report = stop_with_items_held(&load).await;
+
+    assert_eq!(report.status, Status::Stopped);
+    assert_eq!(
+        report.account.to_string(),
+        "20000 read = 0 written + 0 rejected + 20000 held"
+    );
+    let unfinished = "SELECT DISTINCT state, attempt FROM river_job WHERE finalized_at IS NULL";
+    assert_eq!(database.sql(unfinished).await, ["available|0"]);
+    finish(&load).await;
+}
+
+async fn a_failed_sink_rolls_back_the_other_and_the_run_resumes(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let add_then_fail = async |tx: &mut Transaction, numbers: &[Number]| {
+        add(tx, numbers).await?;
+        assert!(numbers.iter().all(|number| number.n != 10_000), "a bug");
+        Ok(())
+    };
+    let pipeline = load
+        .read()
+        .durable("edge")
+        .write("store", Table::named("numbers"));
+
+    let error = pipeline
+        .write_with("sum", add_then_fail)
+        .run(&load.engine)
+        .await
+        .unwrap_err();
+
+    assert!(
+        matches!(&error, Error::Sink { sink, .. } if sink == "sum"),
+        "{error}"
+    );
+    let state = "SELECT state, (SELECT count(*) FROM numbers WHERE n = 10000) FROM braidway_run";
+    assert_eq!(database.sql(state).await, ["failed|0"]);
+    finish(&load).await;
+}
+
+async fn a_missing_table_is_named_and_nothing_is_lost(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let run = load
+        .read()
+        .write("store", Table::named("nubmers"))
+        .run(&load.engine);
+
+    let message = run.await.unwrap_err().to_string();
+
+    assert!(
+        message.contains("sink `store`") && message.contains("nubmers"),
+        "{message}"
+    );
+    finish(&load).await;
+}
+
+async fn a_commit_is_tried_again_without_repeating_the_stages(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let (staged, calls) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
+    let (counter, postgres) = (staged.clone(), database.is_postgres());
+    let flaky = async move |tx: &mut Transaction, numbers: &[Number]| -> Result<(), BoxError> {
+        add(tx, numbers).await?;
+        match (calls.fetch_add(1, SeqCst), postgres) {
+            (3.., _) => {}
+            (_, true) => drop(
+                tx.query("SELECT pg_terminate_backend(pg_backend_pid())")
+                    .execute()
+                    .await?,
+            ),
+            (_, false) => Err(sqlx::Error::PoolTimedOut)?,
+        }
+        Ok(())
+    };
+    let pipeline = load
+        .read()
+        .filter("count", move |_| counter.fetch_add(1, SeqCst) < u64::MAX);
+
+    let pipeline = pipeline
+        .write("store", Table::named("numbers"))
+        .write_with("sum", flaky);
+    pipeline.run(&load.engine).await.unwrap();
+
+    assert_eq!(staged.load(SeqCst), COUNT as u64);
+    load.assert_loaded(COUNT).await;
+}
+
+/// Runs with the first item of each segment held up until `sql` has been run.
+async fn run_with_interference(load: &Load<'_>, sql: &'static str) -> Result<Report, Error> {
+    let (reached, mut has_reached) = tokio::sync::mpsc::channel(2);
+    let mut gates = Vec::new();
+    let mut gate = || {
+        let (open, opened) = std::sync::mpsc::channel::<()>();
+        gates.push(open);
+        let mut reached = Some(reached.clone());
+        move |number| {
+            reached.take().map(|reached| reached.try_send(()));
+            let _ = opened.recv();
+            number
+        }
+    };
+    let pipeline = load
+        .read()
+        .map("first gate", gate())
+        .durable("edge")
+        .map("second gate", gate());
+    let interfere = async {
+        for gate in gates {
+            has_reached.recv().await;
+            load.database.sql(sql).await;
+            drop(gate);
+        }
+    };
+    tokio::select! {
+        report = store(pipeline).run(&load.engine).into_future() => report,
+        never = async { interfere.await; std::future::pending().await } => never,
+    }
+}
+
+async fn work_whose_job_is_deleted_is_done_once(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    run_with_interference(&load, "DELETE FROM river_job")
+        .await
+        .unwrap();
+    load.assert_loaded(COUNT).await;
+}
+
+async fn a_job_out_of_attempts_fails_the_run_until_it_is_run_again(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let exhaust = "UPDATE river_job SET state = 'discarded', attempt = max_attempts,
+                   finalized_at = CURRENT_TIMESTAMP WHERE state = 'running'";
+
+    let message = run_with_interference(&load, exhaust)
+        .await
+        .unwrap_err()
+        .to_string();
+
+    assert!(message.contains("died on every attempt"), "{message}");
+    finish(&load).await;
+}
+
+async fn stored_chunks_that_no_longer_fit_stop_the_run_and_are_kept(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    stop_with_items_held(&load).await;
+
+    let other_edges = store(load.read())
+        .run(&load.engine)
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(other_edges.contains(r#"["edge"]"#), "{other_edges}");
+
+    let other_type = load
+        .read()
+        .map("n", |number| number.n)
+        .durable("edge")
+        .map("back", |n| Number { n });
+    let other_type = store(other_type)
+        .run(&load.engine)
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(
+        other_type.contains("no longer fits its type"),
+        "{other_type}"
+    );
+
+    finish(&load).await;
+}
+
+async fn a_truncated_file_never_finishes(database: &TestDatabase) {
+    use std::io::Read;
+    let load = Load::new(database, COUNT).await;
+    let mut gzip = Vec::new();
+    let plain = std::fs::File::open(&load.file).unwrap();
+    flate2::read::GzEncoder::new(plain, Default::default())
+        .read_to_end(&mut gzip)
+        .unwrap();
+    std::fs::write(&load.file, &gzip[..gzip.len() - 100]).unwrap();
+
+    let error = store(load.read()).run(&load.engine).await.unwrap_err();
+
+    assert!(matches!(error, Error::Source(_)), "{error}");
+    assert_eq!(
+        database
+            .sql("SELECT count(*) FROM braidway_run WHERE state = 'finished'")
+            .await,
+        ["0"]
+    );
+}

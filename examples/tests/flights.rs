@@ -1,0 +1,274 @@
+//! The flights example, as a real process.
+//!
+//! `cargo test` builds the example beside this test; `cargo test --test flights` alone does not.
+#![cfg(unix)]
+
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use braidway_testbed::{TestDatabase, on_both_databases};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+
+const JANUARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/flights-2013-01.csv.gz");
+const JANUARY_ACCOUNT: &str = "27004 read = 26398 written + 606 rejected";
+const TOTALS: &str = "SELECT * FROM carrier_totals ORDER BY carrier";
+
+on_both_databases!(january_survives_twenty_kills, ctrl_c_stops_cleanly);
+
+fn flights(folder: &Path) -> Command {
+    let test = std::env::current_exe().unwrap();
+    let mut command = Command::new(
+        test.parent()
+            .unwrap()
+            .with_file_name("examples")
+            .join("flights"),
+    );
+    command
+        .current_dir(folder)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
+    command
+}
+
+fn start(database: &TestDatabase, file: &Path) -> Child {
+    let mut command = flights(database.folder());
+    command
+        .arg(file)
+        .args(["--database-url", database.url()])
+        .spawn()
+        .unwrap()
+}
+
+fn printed(output: Output) -> String {
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Records read plus items written, which every commit adds to; 0 before there is a run.
+async fn steps(database: &TestDatabase) -> u64 {
+    let rows = database
+        .try_sql("SELECT read + written FROM braidway_run")
+        .await;
+    rows.unwrap_or_default()
+        .first()
+        .map_or(0, |steps| steps.parse().unwrap())
+}
+
+/// Waits until the load has made more than `goal` steps. Returns `false` if it exits first.
+async fn passes(database: &TestDatabase, child: &mut Child, goal: u64) -> bool {
+    while steps(database).await <= goal {
+        if child.try_wait().unwrap().is_some() {
+            return false;
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    true
+}
+
+/// Checks the table against the totals, and that nothing is left over.
+async fn assert_consistent(database: &TestDatabase, rejected: u64) {
+    let from_rows = "SELECT carrier, count(*), sum(arr_delay), sum(distance) FROM flights
+                     GROUP BY carrier ORDER BY carrier";
+    assert_eq!(database.sql(from_rows).await, database.sql(TOTALS).await);
+    let rest = "SELECT count(*), count(DISTINCT line), (SELECT count(*) FROM braidway_chunk) FROM braidway_reject";
+    assert_eq!(
+        database.sql(rest).await,
+        [format!("{rejected}|{rejected}|0")]
+    );
+}
+
+/// Loads `file` while killing the process, and calls `check` with the output of each load that
+/// ends. It starts over until twenty kills have hit an unfinished load, however fast the machine.
+async fn load_with_kills(database: &TestDatabase, file: &Path, check: impl AsyncFn(String)) {
+    let mut random = fastrand::Rng::with_seed(2013);
+    let mut kills = 0;
+    loop {
+        let mut child = start(database, file);
+        // Some kills come during start-up, the others just after a commit or between two.
+        let waits = kills % 4 != 0 && random.u8(..4) > 0;
+        if kills < 20 && (!waits || passes(database, &mut child, steps(database).await).await) {
+            tokio::time::sleep(Duration::from_millis(random.u64(..60))).await;
+            child.start_kill().unwrap();
+        }
+        let output = child.wait_with_output().await.unwrap();
+        if output.status.code().is_none() {
+            let state = database
+                .try_sql("SELECT state FROM braidway_run")
+                .await
+                .unwrap_or_default();
+            kills += u32::from(state != ["finished"]);
+            continue;
+        }
+        check(printed(output)).await;
+        if kills == 20 {
+            return;
+        }
+        database
+            .sql(
+                "DELETE FROM braidway_chunk; DELETE FROM braidway_reject; DELETE FROM braidway_run;
+                      DROP TABLE flights; DROP TABLE carrier_totals",
+            )
+            .await;
+    }
+}
+
+async fn assert_january(database: &TestDatabase, output: &str) {
+    assert_eq!(output.lines().last(), Some(JANUARY_ACCOUNT));
+    assert_eq!(
+        database
+            .sql("SELECT count(*), sum(arr_delay) FROM flights")
+            .await,
+        ["26398|161819"]
+    );
+    assert_consistent(database, 606).await;
+}
+
+async fn january_survives_twenty_kills(database: &TestDatabase) {
+    load_with_kills(database, JANUARY.as_ref(), async |output| {
+        assert_january(database, &output).await
+    })
+    .await;
+}
+
+async fn the_whole_year_survives_twenty_kills(database: &TestDatabase) {
+    let data = PathBuf::from(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../shared/data/flights"
+    ));
+    let totals = std::fs::read_to_string(data.join("carrier_totals.csv")).unwrap();
+    let totals: Vec<_> = totals
+        .lines()
+        .skip(1)
+        .map(|line| line.replace(',', "|"))
+        .collect();
+    let check = async |output: String| {
+        assert_eq!(
+            output.lines().last(),
+            Some("336776 read = 327346 written + 9430 rejected")
+        );
+        assert_eq!(database.sql(TOTALS).await, totals);
+        assert_consistent(database, 9430).await;
+    };
+    load_with_kills(database, &data.join("flights.csv.gz"), check).await;
+}
+
+#[test]
+#[ignore = "needs the full flights file; run scripts/test"]
+fn shared_data_on_sqlite() {
+    braidway_testbed::run(async {
+        the_whole_year_survives_twenty_kills(&TestDatabase::sqlite().await).await
+    });
+}
+
+#[test]
+#[ignore = "needs the full flights file and PostgreSQL; run scripts/test"]
+fn shared_data_on_postgres() {
+    braidway_testbed::run(async {
+        the_whole_year_survives_twenty_kills(&TestDatabase::postgres().await).await
+    });
+}
+
+async fn ctrl_c_stops_cleanly(database: &TestDatabase) {
+    // With 40 Januaries, the load is far from done at its first commit.
+    let mut january = String::new();
+    let mut gzip = flate2::read::GzDecoder::new(std::fs::File::open(JANUARY).unwrap());
+    std::io::Read::read_to_string(&mut gzip, &mut january).unwrap();
+    let (header, rows) = january.split_once('\n').unwrap();
+    let file = database.folder().join("long.csv");
+    std::fs::write(&file, format!("{header}\n{}", rows.repeat(40))).unwrap();
+
+    let mut read = 0;
+    for _ in 0..2 {
+        let before = steps(database).await;
+        let mut child = start(database, &file);
+        assert!(passes(database, &mut child, before).await);
+        kill_process(
+            Pid::from_raw(child.id().unwrap() as i32).unwrap(),
+            Signal::INT,
+        )
+        .unwrap();
+
+        let output = printed(child.wait_with_output().await.unwrap());
+
+        assert!(
+            output.starts_with("Stopped. Run it again to resume."),
+            "{output}"
+        );
+        let left = "SELECT (SELECT count(*) FROM braidway_process), count(*) FROM river_job WHERE state = 'running'";
+        assert_eq!(database.sql(left).await, ["0|0"]);
+        let now: u64 = output
+            .lines()
+            .last()
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
+        assert!(now >= read && now > 0);
+        read = now;
+    }
+}
+
+#[tokio::test]
+async fn without_arguments_it_loads_january_into_a_file_named_after_it() {
+    let folder = tempfile::tempdir().unwrap();
+
+    let first = printed(flights(folder.path()).output().await.unwrap());
+    let second = printed(flights(folder.path()).output().await.unwrap());
+
+    assert!(
+        first.starts_with("carrier") && first.ends_with(&format!("{JANUARY_ACCOUNT}\n")),
+        "{first}"
+    );
+    assert_eq!(second, format!("{JANUARY} is already loaded.\n{first}"));
+    let files = std::fs::read_dir(&folder)
+        .unwrap()
+        .map(|file| file.unwrap().file_name());
+    assert_eq!(Vec::from_iter(files), ["flights-2013-01.db"]);
+}
+
+#[tokio::test]
+async fn a_mistake_gives_one_line_and_a_failing_exit() {
+    let folder = tempfile::tempdir().unwrap();
+    let header = "year,month,day,carrier,flight,origin,dest,distance";
+    std::fs::write(
+        folder.path().join("short.csv"),
+        format!("{header}\n2013,1,1,UA,1,EWR,IAH,1400\n"),
+    )
+    .unwrap();
+    let closed_port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let unreachable = format!("postgres://me@{closed_port}/app");
+
+    for (arguments, cause) in [
+        (&["nowhere.csv"][..], "nowhere.csv: there is no such file"),
+        (&["short.csv"], "`arr_delay`"),
+        (&["--database-url", &unreachable], "refused"),
+        (
+            &["--database-url", "sqlite://no/such/folder.db"],
+            "no/such/folder.db",
+        ),
+    ] {
+        let output = flights(folder.path())
+            .args(arguments)
+            .output()
+            .await
+            .unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(
+            (output.status.code(), error.lines().count()),
+            (Some(1), 1),
+            "{error}"
+        );
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -1,0 +1,79 @@
+use braidway_store::Error;
+
+use crate::*;
+
+#[tokio::test]
+async fn a_task_that_would_wait_for_its_own_transaction_is_told_at_once() {
+    let database = TestDatabase::sqlite().await;
+    let store = open(&database).await;
+    let task = tokio::spawn(async move {
+        let tx = store.begin().await.unwrap();
+        assert!(matches!(
+            store.session(Access::Write).await,
+            Err(Error::OwnTransaction)
+        ));
+        store.session(Access::Read).await.unwrap();
+        drop(tx);
+        store.session(Access::Write).await.unwrap();
+    });
+    task.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_database_that_cannot_be_opened_is_named_without_its_password() {
+    let closed_port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    for (url, cause) in [
+        (
+            &*format!("postgres://me:secret@{closed_port}/app"),
+            "refused",
+        ),
+        ("postgres://me:secret@127.0.0.1:port/app", "malformed"),
+        (
+            "mysql://me:secret@127.0.0.1/app",
+            "no database that this build supports",
+        ),
+        ("sqlite:///no/such/folder/app.db", "/no/such/folder/app.db"),
+        ("sqlite::memory:", "in-memory"),
+    ] {
+        let message = Store::open(url).await.unwrap_err().to_string();
+        assert!(
+            message.contains(cause) && !message.contains("secret"),
+            "{message}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn committing_an_aborted_transaction_is_an_error() {
+    let store = open(&TestDatabase::postgres().await).await;
+    let mut tx = store.begin().await.unwrap();
+    tx.query("SELECT 1 / 0").execute().await.unwrap_err();
+    let error = tx.commit().await.unwrap_err();
+    assert!(!Error::is_transient(&error), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn a_lost_connection_is_transient() {
+    let store = open(&TestDatabase::postgres().await).await;
+    let mut tx = store.begin().await.unwrap();
+    let error = tx
+        .query("SELECT pg_terminate_backend(pg_backend_pid())")
+        .execute()
+        .await;
+    assert!(Error::is_transient(&error.unwrap_err()));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn the_applications_pool_is_never_closed() {
+    let pool = sqlx::PgPool::connect(TestDatabase::postgres().await.url())
+        .await
+        .unwrap();
+    Store::open(pool.clone()).await.unwrap().close().await;
+    assert!(!pool.is_closed());
+}

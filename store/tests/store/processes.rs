@@ -1,0 +1,149 @@
+use braidway_store::{Death, JobState, LockState, Recovery, Settlement, Transition};
+use braidway_testbed::on_both_databases;
+
+use crate::*;
+
+on_both_databases!(
+    an_id_belongs_to_one_start_at_a_time,
+    recovery_takes_the_jobs_of_the_dead_alone,
+    a_process_with_a_fresh_lease_is_not_presumed_dead,
+    rows_that_nothing_holds_are_given_back,
+    a_released_lock_shows,
+);
+
+fn release(job: &JobRow) -> Settlement {
+    Settlement::new(job, Transition::Release)
+}
+
+async fn an_id_belongs_to_one_start_at_a_time(database: &TestDatabase) {
+    let (mut session, first) = registered(database).await;
+    let second = Process::new("one");
+    session.insert(&[job()]).await.unwrap();
+
+    assert!(!session.register(&second, LEASE).await.unwrap());
+    assert_eq!(claim(&mut session, &second, 1).await, []);
+
+    session
+        .recover(&first, Death::Certain, release)
+        .await
+        .unwrap();
+    assert!(session.register(&second, LEASE).await.unwrap());
+    assert_eq!(claim(&mut session, &first, 1).await, []);
+    assert_eq!(claim(&mut session, &second, 1).await.len(), 1);
+    let late = session
+        .recover(&first, Death::Certain, release)
+        .await
+        .unwrap();
+    assert_eq!(late, Recovery::default());
+}
+
+async fn recovery_takes_the_jobs_of_the_dead_alone(database: &TestDatabase) {
+    let (mut session, dead) = registered(database).await;
+    let living = Process::new("two");
+    session.register(&living, LEASE).await.unwrap();
+    let (lost, kept) = (
+        claim_new(&mut session, &dead).await,
+        claim_new(&mut session, &living).await,
+    );
+
+    let recovery = session
+        .recover(&dead, Death::Certain, release)
+        .await
+        .unwrap();
+
+    assert_eq!(
+        recovery,
+        Recovery {
+            jobs: 1,
+            finished: true
+        }
+    );
+    assert_eq!(reread(&mut session, &lost).await.state, JobState::Available);
+    assert_eq!(reread(&mut session, &kept).await, kept);
+    assert_eq!(
+        database.sql("SELECT engine_id FROM braidway_process").await,
+        ["two"]
+    );
+}
+
+async fn a_process_with_a_fresh_lease_is_not_presumed_dead(database: &TestDatabase) {
+    let (mut session, process) = registered(database).await;
+    claim_new(&mut session, &process).await;
+    assert!(!session.processes().await.unwrap()[0].lease_expired);
+    let recovery = session
+        .recover(&process, Death::Presumed, release)
+        .await
+        .unwrap();
+    assert_eq!(recovery, Recovery::default());
+}
+
+async fn rows_that_nothing_holds_are_given_back(database: &TestDatabase) {
+    let (mut session, process) = registered(database).await;
+    let (held, stray) = (
+        claim_new(&mut session, &process).await,
+        claim_new(&mut session, &process).await,
+    );
+
+    assert_eq!(
+        session.release_strays(&process, &[held.id]).await.unwrap(),
+        1
+    );
+
+    assert_eq!(reread(&mut session, &held).await, held);
+    let stray = reread(&mut session, &stray).await;
+    assert_eq!((stray.state, stray.attempt), (JobState::Available, 0));
+}
+
+async fn a_released_lock_shows(database: &TestDatabase) {
+    let (store, process) = (open(database).await, Process::new("one"));
+    let lock = store.lock(&process).unwrap();
+    assert_eq!(store.lock_state(&process), LockState::Held);
+    drop(lock);
+    assert_eq!(store.lock_state(&process), LockState::Released);
+
+    // On PostgreSQL, a process without a file here may be alive on another machine.
+    store.remove_lock(&process);
+    let absent = if database.is_postgres() {
+        LockState::Unknown
+    } else {
+        LockState::Released
+    };
+    assert_eq!(store.lock_state(&process), absent);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn recovery_passes_over_a_locked_row_and_comes_back_for_it() {
+    let database = TestDatabase::postgres().await;
+    let (mut session, frozen) = registered(&database).await;
+    let locked = claim_new(&mut session, &frozen).await;
+    claim_new(&mut session, &frozen).await;
+    let mut tx = open(&database).await.begin().await.unwrap();
+    let lock = tx.query("SELECT FROM river_job WHERE id = $1 FOR UPDATE");
+    lock.bind(locked.id.0).execute().await.unwrap();
+
+    let recovery = session
+        .recover(&frozen, Death::Certain, release)
+        .await
+        .unwrap();
+    assert_eq!(
+        recovery,
+        Recovery {
+            jobs: 1,
+            finished: false
+        }
+    );
+
+    tx.commit().await.unwrap();
+    let recovery = session
+        .recover(&frozen, Death::Certain, release)
+        .await
+        .unwrap();
+    assert_eq!(
+        recovery,
+        Recovery {
+            jobs: 1,
+            finished: true
+        }
+    );
+}
