@@ -1,0 +1,5 @@
+//! Compiles the code in the README and the manual as documentation tests.
+#![cfg(doctest)]
+
+#[doc = include_str!("../README.md")]
+mod readme {}
