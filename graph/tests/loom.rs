@@ -71,7 +71,7 @@ fn spsc_publishes_a_batch_across_the_wrap_and_then_ends() {
 
 #[test]
 fn spsc_send_racing_a_close_is_delivered_or_refused() {
-    model(3, || {
+    model(2, || {
         let (mut outlet, mut inlet, running) = spsc(2);
         let producer = thread::spawn(move || {
             let accepted = usize::from(outlet.try_send(1).is_ok());

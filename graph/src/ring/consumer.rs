@@ -43,13 +43,17 @@ impl<T> Consumer<T> {
     /// The fast path: takes an item that is already known of. [`Self::poll_ready`] finds more.
     #[inline]
     pub(crate) fn pop_cached(&mut self) -> Option<T> {
-        let position = self.head;
-        if position == self.published || self.core.is_aborted() {
+        // Read once: after an atomic access the compiler would load the pointer again.
+        let (core, position) = (&*self.core, self.head);
+        if position == self.published || core.is_aborted() {
             return None;
         }
         // SAFETY: the position is published, and the head moves past it next.
         let item = unsafe { self.slots.take(position) };
-        self.release(position, 1);
+        self.head = position + 1;
+        if !release(core, position + 1) {
+            self.notify(1);
+        }
         Some(item)
     }
 
@@ -58,7 +62,10 @@ impl<T> Consumer<T> {
         let count = self.known().min(limit);
         // SAFETY: these positions are published, and the head moves past them next.
         unsafe { self.slots.move_out(self.head, count, out) };
-        self.release(self.head, count);
+        self.head += count as u64;
+        if !release(&self.core, self.head) {
+            self.notify(count);
+        }
         count
     }
 
@@ -129,16 +136,6 @@ impl<T> Consumer<T> {
         });
     }
 
-    /// Hands `count` emptied slots from `position` on back to the producers.
-    #[inline]
-    fn release(&mut self, position: u64, count: usize) {
-        self.head = position + count as u64;
-        self.core.head.store(self.head, Release);
-        if !self.core.room.is_silent() {
-            self.notify(count);
-        }
-    }
-
     #[cold]
     fn notify(&mut self, freed: usize) {
         if self.core.room.check(&mut self.quiet).waiting() {
@@ -167,6 +164,14 @@ impl<T> Consumer<T> {
             drop(unsafe { self.slots.take(self.head - 1) });
         }
     }
+}
+
+/// Hands the slots before `head` back to the producers. Unless this returns true,
+/// [`Consumer::notify`] must follow.
+#[inline]
+fn release(core: &Core, head: u64) -> bool {
+    core.head.store(head, Release);
+    core.room.is_silent()
 }
 
 impl<T> Drop for Consumer<T> {

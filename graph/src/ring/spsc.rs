@@ -35,14 +35,16 @@ impl<T> Producer<T> {
     /// The fast path: pushes into room that is already known of, or hands the item back.
     #[inline]
     pub(crate) fn push_cached(&mut self, item: T) -> Result<(), T> {
-        let position = self.tail;
-        if position == self.limit || self.core.is_closed() {
+        // Read once: after an atomic access the compiler would load the pointer again.
+        let (core, position) = (&*self.core, self.tail);
+        if position == self.limit || core.is_closed() {
             return Err(item);
         }
         // SAFETY: the position is below `limit`, so the consumer has left its slot, and it is not
         // published yet.
         unsafe { self.slots.put(position, item) };
-        if self.publish(position + 1) || self.notify(|| ()) {
+        self.tail = position + 1;
+        if publish(core, position + 1) || self.notify(|| ()) {
             Ok(())
         } else {
             // SAFETY: the slot was just filled, and the consumer stops short of it.
@@ -64,20 +66,13 @@ impl<T> Producer<T> {
         // SAFETY: these slots are free and not published yet. If the consumer will read the
         // copies, the originals are forgotten below.
         unsafe { self.slots.copy_in(self.tail, &items.as_slice()[..count]) };
-        if self.publish(self.tail + count as u64) {
+        self.tail += count as u64;
+        if publish(&self.core, self.tail) {
             items.forget(count);
         } else if !self.notify(|| items.forget(count)) {
             return Err(SendError::Closed(()));
         }
         Ok(())
-    }
-
-    /// Moves the tail. Unless this returns true, [`Self::notify`] must follow.
-    #[inline]
-    fn publish(&mut self, tail: u64) -> bool {
-        self.tail = tail;
-        self.core.tail.position.store(tail, Release);
-        self.core.items.is_silent()
     }
 
     /// Returns whether the consumer will read what was just published. If so, runs `accepted` and
@@ -110,4 +105,11 @@ impl<T> Producer<T> {
             SendError::Full(item)
         }
     }
+}
+
+/// Moves the tail. Unless this returns true, [`Producer::notify`] must follow.
+#[inline]
+fn publish(core: &Core, tail: u64) -> bool {
+    core.tail.position.store(tail, Release);
+    core.items.is_silent()
 }
