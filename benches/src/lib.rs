@@ -1,0 +1,90 @@
+//! The harness behind `scripts/bench`.
+//!
+//! A bench is a binary that hands its [`Row`]s to [`main`]. To add a row, write a function that
+//! returns one, in a file under `src/bin/<bench>/`, and list it in that folder's `main.rs`. Its
+//! peers go into the bench's feature in `Cargo.toml`.
+//!
+//! Every contender uses only public API, checks its own result, and leaves nothing running.
+
+#[cfg(feature = "database")]
+pub mod postgres;
+mod report;
+mod row;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::report::Results;
+pub use crate::row::{Row, Unit};
+
+/// Runs the rows named on the command line, or all of them, and reports.
+///
+/// It fails if a contender does. A missed target is only shown.
+pub fn main(bench: &str, rows: &[Row]) -> ExitCode {
+    match run(bench, rows) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(bench: &str, rows: &[Row]) -> Result<()> {
+    let mut names: Vec<_> = std::env::args().skip(1).collect();
+    let mut flag = |flag| names.extract_if(.., |name| name == flag).count() > 0;
+    let (services, once) = (flag("--services"), flag("--once"));
+    let rows = select(bench, rows, &names)?;
+    if services {
+        if rows.iter().any(|row| row.needs_postgres) {
+            println!("postgres");
+        }
+        return Ok(());
+    }
+
+    let results = Results::new(folder()?.join(format!("{bench}.json")));
+    let (mut measured, mut failed) = (Vec::new(), Vec::new());
+    for row in rows {
+        let outcome = row.measure(if once { 1 } else { row::ROUNDS });
+        if !once {
+            results.set(row.name, outcome.as_ref().ok())?;
+        }
+        match outcome {
+            Ok(comparison) => measured.push((row, comparison)),
+            Err(error) => {
+                eprintln!("{}: {error:#}", row.name);
+                failed.push(row.name);
+            }
+        }
+    }
+    report::print(&measured);
+    ensure!(failed.is_empty(), "no result for {}", failed.join(", "));
+    Ok(())
+}
+
+fn select<'a>(bench: &str, rows: &'a [Row], names: &[String]) -> Result<Vec<&'a Row>> {
+    if names.is_empty() {
+        return Ok(rows.iter().collect());
+    }
+    let known = Vec::from_iter(rows.iter().map(|row| row.name)).join(", ");
+    let find = |name: &String| {
+        let row = rows.iter().find(|row| row.name == name);
+        row.with_context(|| format!("`{bench}` has no row `{name}`; it has {known}"))
+    };
+    names.iter().map(find).collect()
+}
+
+/// The root of the repository.
+pub fn root() -> &'static Path {
+    let benches = Path::new(env!("CARGO_MANIFEST_DIR"));
+    benches.parent().expect("the crate lies in a workspace")
+}
+
+/// Creates `target/bench`, where results and generated inputs go.
+pub fn folder() -> Result<PathBuf> {
+    let folder = root().join("target/bench");
+    std::fs::create_dir_all(&folder).with_context(|| format!("create {}", folder.display()))?;
+    Ok(folder)
+}
