@@ -15,7 +15,7 @@
 //!
 //! So one of the loads sees the other thread's store, just as with two full fences. Rust's memory
 //! model has no such barrier; the argument rests on the guarantee in `membarrier(2)`. Everywhere
-//! else, under loom too, both halves are full fences.
+//! else the pair is unavailable and the rings keep their full fences. That is the form loom checks.
 
 pub(super) use imp::*;
 
@@ -52,20 +52,14 @@ mod imp {
 
 #[cfg(not(all(target_os = "linux", not(loom), not(miri))))]
 mod imp {
-    use std::sync::atomic::Ordering::SeqCst;
-
-    use crate::ring::sync::fence;
-
     pub(in crate::ring) fn is_available() -> bool {
-        true
+        false
     }
 
     #[inline]
-    pub(in crate::ring) fn light() {
-        fence(SeqCst);
-    }
+    pub(in crate::ring) fn light() {}
 
     pub(in crate::ring) fn heavy() {
-        fence(SeqCst);
+        unreachable!("a bell stays fenced where there is no heavy barrier");
     }
 }

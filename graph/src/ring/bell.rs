@@ -21,7 +21,7 @@ const SEALED: u8 = 4;
 
 /// How often a ringer must find nobody waiting before it stops fencing. That many fences cost
 /// about as much as the one heavy barrier that the next waiter then pays.
-const QUIET_RINGS: u32 = if cfg!(loom) { 1 } else { 512 };
+const QUIET_RINGS: u32 = 512;
 
 /// Wakes those who wait for one side of a ring to move its cursor.
 ///
