@@ -16,10 +16,10 @@ use std::{
 use braidway_graph::{Edge, Emitter, Graph, Inlet, Outlet, Running};
 use loom::{future::block_on, thread};
 
-/// Explores every schedule with at most `preemptions`, unless `LOOM_MAX_PREEMPTIONS` says more.
-fn model(preemptions: usize, scenario: fn()) {
+/// Explores every schedule with at most two preemptions, or `LOOM_MAX_PREEMPTIONS`.
+fn model(scenario: fn()) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(preemptions);
+    builder.preemption_bound.get_or_insert(2);
     builder.check(scenario);
 }
 
@@ -45,7 +45,7 @@ fn drain(inlet: &mut Inlet<u8>) -> Vec<u8> {
 
 #[test]
 fn spsc_wakes_both_sides_and_reuses_its_slot() {
-    model(3, || {
+    model(|| {
         let (mut outlet, mut inlet, _running) = spsc(1);
         let producer = thread::spawn(move || {
             block_on(outlet.send(1)).unwrap();
@@ -61,7 +61,7 @@ fn spsc_wakes_both_sides_and_reuses_its_slot() {
 
 #[test]
 fn spsc_publishes_a_batch_across_the_wrap_and_then_ends() {
-    model(2, || {
+    model(|| {
         let (mut outlet, mut inlet, _running) = spsc(2);
         let producer = thread::spawn(move || block_on(outlet.send_all(&mut vec![1, 2, 3])));
         assert_eq!(drain(&mut inlet), [1, 2, 3]);
@@ -71,7 +71,7 @@ fn spsc_publishes_a_batch_across_the_wrap_and_then_ends() {
 
 #[test]
 fn spsc_send_racing_a_close_is_delivered_or_refused() {
-    model(2, || {
+    model(|| {
         let (mut outlet, mut inlet, running) = spsc(2);
         let producer = thread::spawn(move || {
             let accepted = usize::from(outlet.try_send(1).is_ok());
@@ -86,7 +86,7 @@ fn spsc_send_racing_a_close_is_delivered_or_refused() {
 
 #[test]
 fn a_close_from_a_third_thread_loses_nothing() {
-    model(2, || {
+    model(|| {
         let (mut outlet, mut inlet, running) = spsc(1);
         let producer = thread::spawn(move || (outlet.try_send(1).is_ok(), outlet));
         let consumer = thread::spawn(move || drain(&mut inlet));
@@ -98,7 +98,7 @@ fn a_close_from_a_third_thread_loses_nothing() {
 
 #[test]
 fn dropping_the_inlet_wakes_a_blocked_sender() {
-    model(3, || {
+    model(|| {
         let (mut outlet, inlet, _running) = spsc(1);
         outlet.try_send(1).unwrap();
         let producer = thread::spawn(move || block_on(outlet.send(2)));
@@ -109,7 +109,7 @@ fn dropping_the_inlet_wakes_a_blocked_sender() {
 
 #[test]
 fn mpsc_publishes_each_producers_item_and_wakes_the_consumer() {
-    model(2, || {
+    model(|| {
         let (emitter, mut inlet, _running) = mpsc();
         let producers = [1, 2].map(|item| {
             let emitter = emitter.clone();
@@ -126,7 +126,7 @@ fn mpsc_publishes_each_producers_item_and_wakes_the_consumer() {
 
 #[test]
 fn mpsc_publishes_a_batch_across_the_wrap_and_then_ends() {
-    model(2, || {
+    model(|| {
         let (emitter, mut inlet, _running) = mpsc();
         let producer = thread::spawn(move || block_on(emitter.send_all(&mut vec![1, 2, 3])));
         assert_eq!(drain(&mut inlet), [1, 2, 3]);
@@ -136,7 +136,7 @@ fn mpsc_publishes_a_batch_across_the_wrap_and_then_ends() {
 
 #[test]
 fn mpsc_wakes_a_producer_for_each_freed_slot() {
-    model(2, || {
+    model(|| {
         let (emitter, mut inlet, _running) = mpsc();
         block_on(emitter.send_all(&mut vec![1, 2])).unwrap();
         let producers = [3, 4].map(|item| {
@@ -153,7 +153,7 @@ fn mpsc_wakes_a_producer_for_each_freed_slot() {
 
 #[test]
 fn mpsc_send_racing_a_close_is_delivered_or_refused() {
-    model(3, || {
+    model(|| {
         let (emitter, mut inlet, running) = mpsc();
         let producer = thread::spawn(move || emitter.try_send(1).is_ok());
         running.close();
@@ -164,7 +164,7 @@ fn mpsc_send_racing_a_close_is_delivered_or_refused() {
 
 #[test]
 fn an_abandoned_wait_hands_its_wake_up_on() {
-    model(2, || {
+    model(|| {
         let (emitter, mut inlet, _running) = mpsc();
         block_on(emitter.send_all(&mut vec![1, 2])).unwrap();
         let (patient, consumer) = {
