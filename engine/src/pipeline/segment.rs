@@ -3,6 +3,8 @@
 //! The graph only computes. What it makes of each input goes back to the job that sent it, which
 //! commits it. So stages never run inside a transaction, nor on tokio's workers.
 
+use std::time::Duration;
+
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
 use braidway_store::{Rows, Store};
 use tokio::sync::oneshot;
@@ -140,5 +142,12 @@ impl Segment {
                 Ok(()) => "its stages were stopped".to_owned(),
             }),
         }
+    }
+}
+
+impl Drop for Segment {
+    /// This runs on tokio's workers, so it must not wait for a stage that is busy.
+    fn drop(&mut self) {
+        self.0.abort_within(Duration::ZERO);
     }
 }

@@ -90,11 +90,16 @@ impl Running {
     /// It blocks until each worker has finished the item in hand, for at most 5 seconds. The items
     /// before a hosted node are dropped when its inlet is next used or dropped.
     pub fn abort(&self) -> Aborted {
+        self.abort_within(ABORT_WAIT)
+    }
+
+    /// [`Self::abort`] with another limit on the wait. With zero it does not block, and neither
+    /// does dropping the graph afterwards.
+    pub fn abort_within(&self, wait: Duration) -> Aborted {
         self.control.abort();
         self.waited.store(true, Relaxed);
         let mut end = self.control.watch();
-        match Wait::PHASED
-            .until_deadline(Some(Instant::now() + ABORT_WAIT), |waker| end.poll(waker))
+        match Wait::PHASED.until_deadline(Instant::now().checked_add(wait), |waker| end.poll(waker))
         {
             Some(()) => Aborted::Ended,
             None => Aborted::WorkersRemain,
