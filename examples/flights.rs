@@ -41,25 +41,20 @@ struct Flight {
     arr_delay: Option<i32>,
 }
 
-const TABLES: [&str; 2] = [
-    "CREATE TABLE IF NOT EXISTS flights (year int, month int, day int, carrier text,
-         flight int, origin text, dest text, distance int, arr_delay int)",
-    "CREATE TABLE IF NOT EXISTS carrier_totals (carrier text PRIMARY KEY,
-         flights bigint, total_delay bigint, total_distance bigint)",
-];
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS flights (year int, month int, day int, carrier text,
+        flight int, origin text, dest text, distance int, arr_delay int);
+    CREATE TABLE IF NOT EXISTS carrier_totals (carrier text PRIMARY KEY,
+        flights bigint, total_delay bigint, total_distance bigint)";
 
 async fn load(args: Args) -> Result<(), BoxError> {
     let flights = Csv::<Flight>::open(&args.file).null("NA");
-    flights.describe()?; // A mistyped name should not leave a database behind.
+    flights.check()?; // The wrong file should not leave a database behind.
     let engine = match args.database_url {
         Some(url) => Engine::open(url).await?,
         None => Engine::open(&*database_named_after(&args.file)).await?,
     };
-    let mut tx = engine.begin().await?;
-    for table in TABLES {
-        tx.query(table).execute().await?;
-    }
-    tx.commit().await?;
+    engine.define(TABLES).await?;
 
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%")?;
     let bar = ProgressBar::new(1000)
@@ -123,7 +118,7 @@ async fn add_to_totals(tx: &mut Transaction, flights: &[Flight]) -> Result<(), B
 }
 
 async fn print_totals(engine: &Engine) -> Result<(), BoxError> {
-    let mut tx = engine.begin().await?;
+    let mut tx = engine.snapshot().await?;
     let totals = tx.query("SELECT * FROM carrier_totals ORDER BY carrier");
     writeln!(stdout(), "carrier  flights  total_delay  total_distance")?;
     for (carrier, count, delay, distance) in totals.fetch::<(String, i64, i64, i64)>().await? {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use braidway_actors::{Execution, Handler, QueueSettings, Settings, Subscribers, Wakes};
 use braidway_store::{Access, Store};
 use parking_lot::Mutex;
+use sqlx::SqlSafeStr;
 
 use crate::builder::Config;
 use crate::{Builder, Database, Error, JobId, JobRow, Running, Subscription, Transaction};
@@ -51,9 +52,20 @@ impl Engine {
         &self.config().id
     }
 
+    /// Runs statements such as `CREATE TABLE IF NOT EXISTS`, separated by semicolons, in one
+    /// transaction. Processes that do so at once take turns.
+    pub async fn define(&self, sql: impl SqlSafeStr) -> Result<(), Error> {
+        Ok(self.store().define(sql.into_sql_str()).await?)
+    }
+
+    /// Opens a transaction that only reads, from one snapshot. It waits for no writer.
+    pub async fn snapshot(&self) -> Result<Transaction, Error> {
+        Ok(self.store().begin(Access::Read).await?)
+    }
+
     /// Opens a transaction, waiting up to 30 s for a connection.
     pub async fn begin(&self) -> Result<Transaction, Error> {
-        Ok(self.store().begin().await?)
+        Ok(self.store().begin(Access::Write).await?)
     }
 
     /// Reads a job, if it exists.

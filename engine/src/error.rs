@@ -1,3 +1,5 @@
+use std::fmt;
+
 use braidway_store::explain;
 
 use crate::{DatabaseError, ExecutionError};
@@ -6,7 +8,7 @@ use crate::{DatabaseError, ExecutionError};
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call to the engine failed. The message is one line, and includes the cause.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting, a name or a job's arguments are not allowed. Nothing was written.
@@ -50,6 +52,11 @@ impl Error {
         Self::Invalid { what, problem }
     }
 
+    pub(crate) fn run(pipeline: &str, reason: String) -> Self {
+        let pipeline = pipeline.to_owned();
+        Self::Run { pipeline, reason }
+    }
+
     /// Whether the database failed in a way that may pass by itself, such as an outage, a deadlock
     /// or a busy file. The same call can then be made again, though it may already have committed.
     pub fn is_transient(&self) -> bool {
@@ -61,6 +68,13 @@ impl Error {
             },
             _ => false,
         }
+    }
+}
+
+impl fmt::Debug for Error {
+    /// The message, since this is what a `main` that returns the error prints.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

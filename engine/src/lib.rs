@@ -18,9 +18,7 @@
 //! # std::env::set_current_dir(&folder)?;
 //! # std::fs::write("orders.csv", "id,cents\n1,250\n2,-5\n3,990\n")?;
 //! let engine = Engine::open("sqlite://shop.db").await?;
-//! let mut tx = engine.begin().await?;
-//! tx.query("CREATE TABLE IF NOT EXISTS orders (id bigint, cents bigint)").execute().await?;
-//! tx.commit().await?;
+//! engine.define("CREATE TABLE IF NOT EXISTS orders (id bigint, cents bigint)").await?;
 //!
 //! let report = Pipeline::read("orders", Csv::<Order>::open("orders.csv"))
 //!     .try_map("validate", |order| if order.cents < 0 { Err("negative") } else { Ok(order) })
@@ -63,3 +61,4 @@ pub use pipeline::{Pipeline, Table};
 pub use running::Running;
 #[doc(inline)]
 pub use source::Csv;
+pub use sqlx;

@@ -271,4 +271,5 @@ async fn a_mistake_gives_one_line_and_a_failing_exit() {
         );
         assert!(error.contains(cause), "{error}");
     }
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
 }

@@ -48,6 +48,7 @@ macro_rules! on_database {
     };
 }
 
+mod account;
 mod chunk;
 mod diagnostic;
 mod error;
@@ -67,6 +68,7 @@ mod store;
 mod table;
 mod transaction;
 
+pub use account::Account;
 pub use chunk::{Orphan, Task};
 pub use diagnostic::explain;
 pub use error::Error;
@@ -76,7 +78,7 @@ pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, SCHEDULE_AHEAD, Settlement, Transition};
 pub use reject::Reject;
-pub use run::{Account, NewRun, Place, RunId, RunRow, RunState, SourceStep};
+pub use run::{NewRun, Place, RunId, RunRow, RunState, SourceStep, Terms};
 pub use session::Session;
 pub use store::{Access, Database, Store};
 pub use table::{Rows, UnfitRow};

@@ -4,10 +4,9 @@
 //! account balanced, and lets the last of them see that the run has finished.
 
 use std::fmt;
-use std::ops::AddAssign;
 
 use crate::queue::to_json;
-use crate::{Error, JobId, Session, diagnostic};
+use crate::{Account, Error, JobId, Session, diagnostic};
 
 /// The id of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,54 +15,6 @@ pub struct RunId(pub i64);
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-/// What became of a run's items.
-///
-/// After every commit, `read + added = written + rejected + filtered + held`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Account {
-    /// Records taken from the source.
-    pub read: u64,
-    /// Extra items, from stages that made several out of one.
-    pub added: u64,
-    /// Items that reached the sinks.
-    pub written: u64,
-    /// Items set aside, each with its reason.
-    pub rejected: u64,
-    /// Items that a stage chose to pass over.
-    pub filtered: u64,
-    /// Items waiting on durable edges.
-    pub held: u64,
-}
-
-impl AddAssign for Account {
-    fn add_assign(&mut self, other: Self) {
-        self.read += other.read;
-        self.added += other.added;
-        self.written += other.written;
-        self.rejected += other.rejected;
-        self.filtered += other.filtered;
-        self.held += other.held;
-    }
-}
-
-impl fmt::Display for Account {
-    /// The balance, without the rarer terms if they are zero: `9 read = 7 written + 2 rejected`.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let term = |count, name| match count {
-            0 => String::new(),
-            count => format!(" + {count} {name}"),
-        };
-        write!(f, "{} read{}", self.read, term(self.added, "added"))?;
-        write!(
-            f,
-            " = {} written + {} rejected",
-            self.written, self.rejected
-        )?;
-        f.write_str(&(term(self.filtered, "filtered") + &term(self.held, "held")))
     }
 }
 
@@ -86,8 +37,8 @@ pub struct RunRow {
     pub id: RunId,
     /// Whether it has work left.
     pub state: RunState,
-    /// The durable edges of the pipeline that began it.
-    pub edges: Vec<String>,
+    /// What it reads, and what it stores on the way.
+    pub terms: Terms,
     /// Where its source resumes; `None` is the start.
     pub position: Option<String>,
     /// How much of the input lies before `position`.
@@ -98,26 +49,36 @@ pub struct RunRow {
     pub account: Account,
 }
 
+/// What every process that works on a run must agree on. Opening a run can change these, and
+/// those who still have the old ones can then read no more into it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// What identifies the input's content.
+    pub fingerprint: String,
+    /// The names of the pipeline's durable edges.
+    pub edges: Vec<String>,
+}
+
 /// What identifies a run, and describes it to people.
 #[derive(Clone, Copy, Debug)]
 pub struct NewRun<'a> {
     /// The pipeline's name.
     pub pipeline: &'a str,
-    /// What identifies the input's content.
-    pub fingerprint: &'a str,
-    /// What people call the input.
+    /// Its input and its edges.
+    pub terms: &'a Terms,
+    /// Where the input is.
     pub input_name: &'a str,
     /// Text that changes whenever the input may have.
     pub input_stamp: &'a str,
     /// What [`RunRow::progress`] will be at the end, if that is known.
     pub input_size: Option<u64>,
-    /// The pipeline's durable edges.
-    pub edges: &'a [String],
 }
 
 /// A move of a run's source.
 #[derive(Clone, Debug)]
-pub struct SourceStep {
+pub struct SourceStep<'a> {
+    /// Those under which the records were read.
+    pub terms: &'a Terms,
     /// The job that read the records.
     pub job: JobId,
     /// [`Account::read`] before the move. It makes the move apply at most once.
@@ -137,19 +98,19 @@ pub struct Place {
     pub ended: bool,
 }
 
-const COLUMNS: &str = "id, state, error, edges, position, progress, source_ended, \
+const COLUMNS: &str = "id, state, error, fingerprint, edges, position, progress, source_ended, \
                        read, added, written, rejected, filtered, held";
 
 #[rustfmt::skip]
 type Columns = (
-    i64, String, Option<String>, String, Option<String>, i64, bool,
+    i64, String, Option<String>, String, String, Option<String>, i64, bool,
     i64, i64, i64, i64, i64, i64,
 );
 
 fn decode(mut rows: Vec<Columns>) -> Option<RunRow> {
     #[rustfmt::skip]
     let (
-        id, state, error, edges, position, progress, source_ended,
+        id, state, error, fingerprint, edges, position, progress, source_ended,
         read, added, written, rejected, filtered, held,
     ) = rows.pop()?;
     Some(RunRow {
@@ -159,7 +120,10 @@ fn decode(mut rows: Vec<Columns>) -> Option<RunRow> {
             "failed" => RunState::Failed(error.unwrap_or_default()),
             _ => RunState::Running,
         },
-        edges: crate::job::from_stored_json(Some(&edges)),
+        terms: Terms {
+            fingerprint,
+            edges: crate::job::from_stored_json(Some(&edges)),
+        },
         position,
         progress: progress as u64,
         source_ended,
@@ -197,16 +161,60 @@ impl Session<'_> {
              ON CONFLICT (pipeline, fingerprint) DO UPDATE SET
                  input_name = excluded.input_name,
                  input_stamp = excluded.input_stamp,
+                 input_size = excluded.input_size,
                  edges = CASE run.held WHEN 0 THEN excluded.edges ELSE run.edges END,
                  state = CASE run.state WHEN 'failed' THEN 'running' ELSE run.state END,
                  error = NULL
              RETURNING {COLUMNS}"
         );
-        let query = self.query(&sql).bind(run.pipeline).bind(run.fingerprint);
+        let query = self
+            .query(&sql)
+            .bind(run.pipeline)
+            .bind(&*run.terms.fingerprint);
         let query = query.bind(run.input_name).bind(run.input_stamp);
         let query = query.bind(run.input_size.map(|size| size as i64));
-        let rows = query.bind(to_json(&run.edges)).fetch().await?;
+        let rows = query.bind(to_json(&run.terms.edges)).fetch().await?;
         Ok(decode(rows).expect("an upsert returns its row"))
+    }
+
+    /// An unfinished run over other content at the same place, if `run` itself does not exist yet.
+    pub async fn predecessor(&mut self, run: NewRun<'_>) -> Result<Option<RunRow>, Error> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM {{schema}}.braidway_run
+             WHERE pipeline = $1 AND input_name = $2 AND state <> 'finished' AND NOT EXISTS (
+                 SELECT 1 FROM {{schema}}.braidway_run WHERE pipeline = $1 AND fingerprint = $3)
+             ORDER BY id LIMIT 1"
+        );
+        let query = self.query(&sql).bind(run.pipeline).bind(run.input_name);
+        Ok(decode(query.bind(&*run.terms.fingerprint).fetch().await?))
+    }
+
+    /// Makes `run` the run of another fingerprint, unless its source has moved since it was read.
+    pub async fn rebind(&mut self, run: &RunRow, fingerprint: &str) -> Result<(), Error> {
+        let sql = "UPDATE {schema}.braidway_run SET fingerprint = $2, input_stamp = ''
+                   WHERE id = $1 AND read = $3 AND NOT source_ended";
+        let query = self.query(sql).bind(run.id.0).bind(fingerprint);
+        query.bind(run.account.read as i64).execute().await?;
+        Ok(())
+    }
+
+    /// Removes a run, with its chunks, its rejects and its unfinished jobs. Returns whether it existed.
+    pub async fn delete_run(&mut self, id: RunId) -> Result<bool, Error> {
+        let mut tx = self.begin().await?;
+        let mut deleted = 0;
+        // In the order in which a commit locks them.
+        for sql in [
+            "DELETE FROM {schema}.river_job WHERE id IN (
+                 SELECT job_id FROM {schema}.braidway_chunk WHERE run_id = $1
+                 UNION ALL SELECT source_job_id FROM {schema}.braidway_run WHERE id = $1)",
+            "DELETE FROM {schema}.braidway_chunk WHERE run_id = $1",
+            "DELETE FROM {schema}.braidway_reject WHERE run_id = $1",
+            "DELETE FROM {schema}.braidway_run WHERE id = $1",
+        ] {
+            deleted = tx.query(sql).bind(id.0).execute().await?;
+        }
+        tx.commit().await?;
+        Ok(deleted == 1)
     }
 
     /// Reads one run.
@@ -224,13 +232,18 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Moves a run's source. Returns `false` if it is not where `step` starts, or has another job.
-    pub async fn move_source(&mut self, id: RunId, step: &SourceStep) -> Result<bool, Error> {
+    /// Moves a run's source. Returns `false` if it is not where `step` starts, or has another job or
+    /// other terms.
+    pub async fn move_source(&mut self, id: RunId, step: &SourceStep<'_>) -> Result<bool, Error> {
         let sql = "UPDATE {schema}.braidway_run SET position = $4, progress = $5, source_ended = $6
-                   WHERE id = $1 AND source_job_id = $2 AND read = $3 AND NOT source_ended";
+                   WHERE id = $1 AND source_job_id = $2 AND read = $3 AND NOT source_ended
+                     AND fingerprint = $7 AND edges = $8";
         let query = self.query(sql).bind(id.0).bind(step.job.0);
         let query = query.bind(step.from as i64).bind(&*step.to.position);
         let query = query.bind(step.to.progress as i64).bind(step.to.ended);
+        let query = query
+            .bind(&*step.terms.fingerprint)
+            .bind(to_json(&step.terms.edges));
         Ok(query.execute().await? == 1)
     }
 

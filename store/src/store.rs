@@ -5,6 +5,8 @@ use std::fmt;
 #[cfg(feature = "sqlite")]
 use sqlx::sqlite::SqliteConnectOptions;
 
+use sqlx::SqlStr;
+
 use crate::lock_file::LockPlace;
 #[cfg(feature = "postgres")]
 use crate::postgres;
@@ -149,9 +151,18 @@ impl Store {
         Ok(Session { link })
     }
 
-    /// Opens a transaction that may write.
-    pub async fn begin(&self) -> Result<Transaction, Error> {
-        let link = on_database!(&self.0, Pools(pools) => pools.begin().await?.into());
+    /// Runs statements that define the application's tables, in one transaction, in turn with
+    /// whoever else does.
+    pub async fn define(&self, sql: SqlStr) -> Result<(), Error> {
+        let mut session = self.session(Access::Write).await?;
+        let mut tx = session.begin().await?;
+        on_database!(&mut tx.link, Link(link) => link.define(sql).await)?;
+        tx.commit().await
+    }
+
+    /// Opens a transaction.
+    pub async fn begin(&self, access: Access) -> Result<Transaction, Error> {
+        let link = on_database!(&self.0, Pools(pools) => pools.begin(access).await?.into());
         Ok(Transaction::new(Session { link }))
     }
 

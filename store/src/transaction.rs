@@ -1,5 +1,7 @@
 //! The transaction that applications hold, on either database.
 
+use std::time::Duration;
+
 use sqlx::SqlSafeStr;
 
 use crate::{Error, Query, Session};
@@ -14,6 +16,9 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    /// How long a transaction on PostgreSQL may go without a statement.
+    pub const IDLE_LIMIT: Duration = Duration::from_secs(30);
+
     pub(crate) fn new(session: Session<'static>) -> Self {
         Self { session }
     }
@@ -43,6 +48,11 @@ impl Transaction {
         }
     }
 
+    /// Fails if the database has ended the transaction, or an earlier error has aborted it.
+    pub async fn check(&mut self) -> Result<(), Error> {
+        self.query("SELECT 1").execute().await.map(drop)
+    }
+
     /// Commits. Fails if an earlier error has made PostgreSQL abort the transaction.
     ///
     /// # Cancel safety
@@ -52,7 +62,7 @@ impl Transaction {
     pub async fn commit(mut self) -> Result<(), Error> {
         // PostgreSQL answers the COMMIT of an aborted transaction by rolling back, without an
         // error. Any other statement reports the abort.
-        self.query("SELECT 1").execute().await?;
+        self.check().await?;
         self.session.commit().await
     }
 }

@@ -64,7 +64,7 @@ pub(crate) fn engine_id(id: &str) -> Result<(), Error> {
 
 pub(crate) fn workers(count: usize) -> Result<NonZeroUsize, Error> {
     let valid = NonZeroUsize::new(count).filter(|count| count.get() <= MAX_WORKERS);
-    let what = || format!("the count of {count} workers");
+    let what = || format!("the number of workers, {count},");
     valid.ok_or_else(|| Error::invalid(what(), "must be from 1 to 10,000"))
 }
 

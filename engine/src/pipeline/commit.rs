@@ -5,10 +5,13 @@
 //! decides whether it may commit.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use braidway_actors::panic_message;
-use braidway_store::{Fence, NewJob, Session, Settlement, SourceStep, Store, Transition};
+use braidway_store::{Access, Fence, NewJob, Session, Settlement, SourceStep, Store, Transition};
 use futures_util::FutureExt;
+use tokio::time::Instant;
 
 use super::segment::Output;
 use super::{Account, RunId};
@@ -19,6 +22,9 @@ pub(super) const KIND: &str = "braidway.pipeline";
 
 /// The attempts that a job has without committing progress. Only a death uses one up.
 const ATTEMPTS: u16 = 25;
+
+/// A sink that is slow this often is slow by nature, and not a process that was frozen.
+const SLOW_CALLS: u32 = 3;
 
 pub(super) fn queue(run: RunId, segment: u32) -> String {
     format!("braidway-run-{run}-{segment}")
@@ -41,14 +47,16 @@ pub(super) struct Commit<'a> {
     pub(super) job: &'a JobRow,
     pub(super) outputs: &'a [Output],
     /// How far the source has come. Without it, the job's chunk is consumed.
-    pub(super) step: Option<&'a SourceStep>,
+    pub(super) step: Option<&'a SourceStep<'a>>,
+    /// The tries in which a closure sink took longer than a transaction may sit idle.
+    pub(super) slow_calls: AtomicU32,
 }
 
 impl Commit<'_> {
     /// Returns `false`, having written nothing, if the work is no longer this attempt's to commit:
     /// another has taken the job, or an earlier try of this commit did succeed.
     pub(super) async fn try_once(&self, store: &Store) -> Result<bool, Error> {
-        let mut tx = store.begin().await?;
+        let mut tx = store.begin(Access::Write).await?;
         self.insert(&mut store.join(&mut tx)?).await?;
         self.call_sinks(&mut tx).await?;
         if !self.record(&mut store.join(&mut tx)?).await? {
@@ -89,16 +97,31 @@ impl Commit<'_> {
     }
 
     async fn call_sinks(&self, tx: &mut Transaction) -> Result<(), Error> {
-        for output in self.outputs {
-            for call in &output.calls {
-                let called = AssertUnwindSafe(async { call.write.call(tx).await })
-                    .catch_unwind()
-                    .await;
-                let called = called.unwrap_or_else(|panic| {
-                    Err(format!("panicked: {}", panic_message(&*panic)).into())
+        let calls: Vec<_> = self
+            .outputs
+            .iter()
+            .flat_map(|output| &output.calls)
+            .collect();
+        for call in calls {
+            let started = Instant::now();
+            let called = AssertUnwindSafe(async { call.write.call(tx).await })
+                .catch_unwind()
+                .await;
+            let mut called = called.unwrap_or_else(|panic| {
+                Err(format!("panicked: {}", panic_message(&*panic)).into())
+            });
+            let limit = Transaction::IDLE_LIMIT;
+            if started.elapsed() >= limit
+                && let Err(ended) = tx.check().await
+            {
+                called = Err(match self.slow_calls.fetch_add(1, Relaxed) + 1 {
+                    SLOW_CALLS => {
+                        format!("it idled for over {limit:?}; move slow work to a stage").into()
+                    }
+                    _ => called.err().unwrap_or_else(|| ended.into()),
                 });
-                called.map_err(|cause| failed(&call.sink, cause))?;
             }
+            called.map_err(|cause| failed(&call.sink, cause))?;
         }
         Ok(())
     }

@@ -198,7 +198,8 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
     /// What it writes in that transaction happens exactly once. The call itself may be repeated,
     /// so an effect elsewhere happens at least once. It comes after the tables' rows, and should
     /// update rows in key order, since chunks commit side by side. After a deadlock or an outage
-    /// the commit is tried again; any other error stops the run.
+    /// the commit is tried again; any other error stops the run. So does leaving the transaction
+    /// idle for [`Transaction::IDLE_LIMIT`], time after time.
     pub fn write_with<F>(mut self, name: &str, write: F) -> Pipeline<T, Complete>
     where
         F: AsyncFnOnce(&mut Transaction, &[T]) -> Result<(), BoxError>,

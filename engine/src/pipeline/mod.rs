@@ -11,11 +11,13 @@
 mod chunk;
 mod commit;
 mod declare;
+mod opening;
 mod payload;
 mod reading;
 mod report;
 mod run;
 mod segment;
+mod shift;
 mod sink;
 mod work;
 

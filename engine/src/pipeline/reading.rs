@@ -27,10 +27,11 @@ pub(super) struct Read {
 
 /// A source and the first segment's input, without their types. Every method blocks.
 pub(super) trait Feed: Send + Sync {
-    /// Describes the input, and checks that it can be read.
-    fn describe(&self) -> Result<Input, SourceError>;
+    fn check(&self) -> Result<Input, SourceError>;
 
     fn fingerprint(&self) -> Result<String, SourceError>;
+
+    fn leads_to(&self, position: &str) -> Result<bool, SourceError>;
 
     /// Feeds the segment from `position`, and sends each read to `reads`, in order, until the input
     /// ends or nobody listens.
@@ -49,10 +50,12 @@ pub(super) struct SourceFeed<S: Source> {
 }
 
 impl<S: Source> Feed for SourceFeed<S> {
-    fn describe(&self) -> Result<Input, SourceError> {
-        let input = self.source.describe()?;
-        self.source.open(&input, None)?;
-        Ok(input)
+    fn check(&self) -> Result<Input, SourceError> {
+        self.source.check()
+    }
+
+    fn leads_to(&self, position: &str) -> Result<bool, SourceError> {
+        serde_json::from_str(position).map_or(Ok(false), |position| self.source.leads_to(position))
     }
 
     fn fingerprint(&self) -> Result<String, SourceError> {

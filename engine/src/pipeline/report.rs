@@ -61,6 +61,17 @@ impl Progress {
 }
 
 impl Engine {
+    /// Forgets a run, with its rejects and the items that it still holds, so that its input would
+    /// load again from the start. What its sinks wrote stays. Returns whether the run existed.
+    pub async fn delete_run(&self, run: RunId) -> Result<bool, Error> {
+        Ok(self
+            .store()
+            .session(Access::Write)
+            .await?
+            .delete_run(run)
+            .await?)
+    }
+
     /// The items that a run has set aside, in the order of their lines.
     pub fn rejects(&self, run: RunId) -> impl Stream<Item = Result<Reject, Error>> + Send + use<> {
         let pages = stream::try_unfold((self.clone(), 0), move |(engine, from)| async move {

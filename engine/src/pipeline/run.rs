@@ -1,36 +1,23 @@
-//! Taking part in a run: finding it, working its jobs, and watching it to its end.
+//! The call that runs a pipeline.
 
 use std::fmt;
 use std::future::pending;
-use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use braidway_actors::{Execution, QueueSettings};
-use braidway_store::{Access, NewRun, RunRow, RunState, Store};
+use braidway_store::{RunRow, RunState};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::{mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::declare::Plan;
-use super::reading::on_thread;
-use super::segment::Segment;
-use super::work::{Work, through_outage};
-use super::{Progress, Report, Status, commit};
+use super::opening::open;
+use super::shift::Shift;
+use super::{Progress, Report, Status};
 use crate::job::limits;
-use crate::source::Input;
 use crate::{Engine, Error};
-
-/// How often to look at what other processes have done, and for work that has lost its job.
-const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-
-/// How long a run that is ending waits for the database to note why.
-const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// A run that happens when it is awaited, from [`Pipeline::run`](super::Pipeline::run).
 ///
 /// An error stops the run and loses nothing: once its cause is put right, running again resumes.
+/// That includes repairing the input, beyond the part that has been read.
 /// An outage of the database is waited out, for up to 15 minutes at a time.
 ///
 /// # Cancel safety
@@ -90,21 +77,32 @@ impl<'a> Run<'a> {
             account: run.map(|run| run.account).unwrap_or_default(),
             status,
         };
+        let edges = plan.edges.iter().map(|edge| edge.name.clone()).collect();
         let (input, run) = tokio::select! {
             biased;
             () = &mut stop => return Ok(report(None, Status::Stopped)),
-            opened = open(engine.store(), &plan) => opened?,
+            opened = open(engine.store(), &plan.name, &plan.source, edges) => opened?,
         };
-        on_progress(Progress::of(&run, input.size));
+        let (size, mut shown) = (input.size, 0.0);
+        let mut show = move |run: &RunRow| {
+            let mut progress = Progress::of(run, size);
+            // It is an estimate, which a burst of reading can lower.
+            if let Some(fraction) = &mut progress.fraction {
+                shown = fraction.max(shown);
+                *fraction = shown;
+            }
+            on_progress(progress);
+        };
+        show(&run);
         if run.state == RunState::Finished {
             return Ok(report(Some(&run), Status::AlreadyFinished));
         }
 
-        let mut shift = Shift::start(engine, plan, input, &run, workers).await?;
+        let mut shift = Shift::start(engine, plan, input, run, workers).await?;
         let watched = tokio::select! {
             biased;
             () = stop => Ok(()),
-            watched = shift.watch(&mut on_progress) => watched,
+            watched = shift.watch(show) => watched,
         };
         let run = shift.end(watched).await?;
         let finished = run.state == RunState::Finished;
@@ -134,192 +132,4 @@ impl fmt::Debug for Run<'_> {
         run.field("pipeline", &self.plan.name)
             .finish_non_exhaustive()
     }
-}
-
-/// Finds or creates the run of `plan` over its input, with a job for all its unfinished work.
-fn open<'a>(
-    store: &'a Store,
-    plan: &Plan,
-) -> impl Future<Output = Result<(Input, RunRow), Error>> + use<'a> {
-    let (pipeline, source) = (plan.name.clone(), plan.source.clone());
-    let edges: Vec<_> = plan.edges.iter().map(|edge| edge.name.clone()).collect();
-    async move {
-        let described = source.clone();
-        let input = on_thread(move || described.describe()).await?;
-        let known = store
-            .session(Access::Read)
-            .await?
-            .fingerprint(&pipeline, &input.stamp)
-            .await?;
-        let fingerprint = match known {
-            Some(fingerprint) => fingerprint,
-            None => on_thread(move || source.fingerprint()).await?,
-        };
-        let new = NewRun {
-            pipeline: &pipeline,
-            fingerprint: &fingerprint,
-            input_name: &input.name,
-            input_stamp: &input.stamp,
-            input_size: input.size,
-            edges: &edges,
-        };
-        let run = through_outage(|| async {
-            Ok(store.session(Access::Write).await?.open_run(new).await?)
-        })
-        .await?;
-        if run.edges != edges {
-            let reason = format!(
-                "it holds items on the durable edges {:?}, but now declares {edges:?}; \
-                 restore those edges until this input is finished",
-                run.edges,
-            );
-            return Err(Error::Run { pipeline, reason });
-        }
-        adopt_orphans(store, &run).await?;
-        Ok((input, run))
-    }
-}
-
-async fn adopt_orphans(store: &Store, run: &RunRow) -> Result<(), Error> {
-    through_outage(|| async {
-        let mut session = store.session(Access::Write).await?;
-        Ok(session
-            .adopt_orphans(run.id, |segment| commit::job(run.id, segment))
-            .await?)
-    })
-    .await
-}
-
-/// This process's part in a run. It has an execution of its own, so it neither needs the engine to
-/// be started nor takes workers from its jobs.
-struct Shift {
-    work: Arc<Work>,
-    execution: Execution,
-    failures: mpsc::Receiver<Error>,
-}
-
-impl Shift {
-    async fn start(
-        engine: &Engine,
-        plan: Plan,
-        input: Input,
-        run: &RunRow,
-        workers: NonZeroUsize,
-    ) -> Result<Self, Error> {
-        let queue = |segment| QueueSettings {
-            name: commit::queue(run.id, segment),
-            kinds: vec![commit::KIND.to_owned()],
-            workers,
-        };
-        let queues = (0..plan.segments.len() as u32).map(queue).collect();
-        let (report_failure, failures) = mpsc::channel(1);
-        let work = Arc::new(Work {
-            store: engine.store().clone(),
-            pipeline: plan.name,
-            run: run.id,
-            input,
-            source: plan.source,
-            segments: plan
-                .segments
-                .into_iter()
-                .map(Segment::start)
-                .collect::<Result<_, _>>()?,
-            edges: plan.edges,
-            wakes: OnceLock::new(),
-            commits: watch::Sender::new(()),
-            failures: report_failure,
-        });
-        let settings = engine.settings(crate::builder::new_id(), queues);
-        let execution = Execution::start(engine.store(), settings, work.clone()).await?;
-        let _ = work.wakes.set(execution.wakes().clone());
-        Ok(Self {
-            work,
-            execution,
-            failures,
-        })
-    }
-
-    /// Returns once the run has finished, or cannot go on.
-    async fn watch(
-        &mut self,
-        on_progress: &mut (impl FnMut(Progress) + Send),
-    ) -> Result<(), Error> {
-        let work = &self.work;
-        let mut commits = work.commits.subscribe();
-        let mut timer = interval(WATCH_INTERVAL);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            let due = tokio::select! {
-                biased;
-                Some(failure) = self.failures.recv() => return Err(failure),
-                ended = self.execution.ended() => return Ok(ended?),
-                _ = timer.tick() => true,
-                _ = commits.changed() => false,
-            };
-            let run = work.row().await?;
-            on_progress(Progress::of(&run, work.input.size));
-            match &run.state {
-                RunState::Finished => return Ok(()),
-                RunState::Failed(reason) => return Err(work.stopped(reason.clone())),
-                RunState::Running if due => repair(work, &run).await?,
-                RunState::Running => {}
-            }
-        }
-    }
-
-    /// Gives back the jobs under way, and returns the run as that leaves it.
-    async fn end(self, watched: Result<(), Error>) -> Result<RunRow, Error> {
-        self.execution.cancel();
-        let work = &self.work;
-        if let Err(error) = &watched {
-            let reason = match error {
-                Error::Run { reason, .. } => reason.clone(),
-                other => other.to_string(),
-            };
-            let note = async {
-                work.store
-                    .session(Access::Write)
-                    .await?
-                    .fail_run(work.run, &reason)
-                    .await
-            };
-            // The caller gets the error either way.
-            let _ = timeout(LAST_WORDS, note).await;
-        }
-        let ended = self.execution.ended().await;
-        watched?;
-        ended?;
-        work.row().await
-    }
-}
-
-impl Drop for Shift {
-    fn drop(&mut self) {
-        self.execution.cancel();
-    }
-}
-
-/// Gives a new job to work whose own was deleted or discarded by another client of the queue.
-async fn repair(work: &Work, run: &RunRow) -> Result<(), Error> {
-    let find = || async {
-        Ok(work
-            .store
-            .session(Access::Read)
-            .await?
-            .orphans(run.id)
-            .await?)
-    };
-    let orphans = through_outage(find).await?;
-    if let Some(job) = orphans.iter().find_map(|orphan| orphan.exhausted) {
-        return Err(work.stopped(format!(
-            "its process died on every attempt at job {job}; find out why, and run again to resume"
-        )));
-    }
-    if !orphans.is_empty() {
-        adopt_orphans(&work.store, run).await?;
-        orphans
-            .iter()
-            .for_each(|orphan| work.wake(orphan.task.segment));
-    }
-    Ok(())
 }

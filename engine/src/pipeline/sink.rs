@@ -75,7 +75,13 @@ impl<T: Send + Sync> BoundWrite for (Arc<Write<T>>, Arc<Vec<T>>) {
     }
 }
 
-type Encode<T> = fn(&Store, &[T]) -> Result<Rows, Vec<(usize, String)>>;
+enum Unfit {
+    /// The index of each item that cannot be a row, with the reason.
+    Items(Vec<(usize, String)>),
+    Type(&'static str),
+}
+
+type Encode<T> = fn(&Store, &[T]) -> Result<Rows, Unfit>;
 
 pub(super) struct Sinks<T> {
     tables: Vec<(TableName, Encode<T>)>,
@@ -115,7 +121,11 @@ impl<T: Send + Sync + 'static> Sinks<T> {
         while let Some((name, encode)) = self.tables.get(tables.len()) {
             match encode(&chunk.ledger.ticket.store, &chunk.items) {
                 Ok(rows) => tables.push((name.clone(), rows)),
-                Err(unfit) => {
+                Err(Unfit::Type(why)) => {
+                    let reason = format!("sink `{}` cannot take its items: {why}", name.sink);
+                    return chunk.ledger.ticket.refuse(reason);
+                }
+                Err(Unfit::Items(unfit)) => {
                     chunk.set_aside(&name.sink, unfit);
                     tables.clear();
                 }
@@ -139,18 +149,18 @@ impl<T: Send + Sync + 'static> Sinks<T> {
     }
 }
 
-/// The rows of `items`, or the index of each that cannot be one, with the reason.
-fn encode<T: Serialize>(store: &Store, items: &[T]) -> Result<Rows, Vec<(usize, String)>> {
-    let mut rows = store.rows();
-    let push = |(index, item)| {
-        rows.push(item)
-            .err()
-            .map(|why: UnfitRow| (index, why.to_string()))
-    };
-    let unfit: Vec<_> = items.iter().enumerate().filter_map(push).collect();
+fn encode<T: Serialize>(store: &Store, items: &[T]) -> Result<Rows, Unfit> {
+    let (mut rows, mut unfit) = (store.rows(), Vec::new());
+    for (index, item) in items.iter().enumerate() {
+        match rows.push(item) {
+            Ok(()) => {}
+            Err(UnfitRow::Value(why)) => unfit.push((index, why)),
+            Err(UnfitRow::Shape(why)) => return Err(Unfit::Type(why)),
+        }
+    }
     if unfit.is_empty() {
         Ok(rows)
     } else {
-        Err(unfit)
+        Err(Unfit::Items(unfit))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use braidway_actors::{Backoff, Handler, Outcome, Wakes};
-use braidway_store::{Access, Place, RunRow, SourceStep, Store};
+use braidway_store::{Access, Place, RunRow, SourceStep, Store, Terms};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, watch};
@@ -40,6 +40,7 @@ pub(super) struct Work {
     pub(super) store: Store,
     pub(super) pipeline: String,
     pub(super) run: RunId,
+    pub(super) terms: Terms,
     pub(super) input: Input,
     pub(super) source: Arc<dyn Feed>,
     pub(super) segments: Vec<Segment>,
@@ -108,6 +109,7 @@ impl Work {
             }
 
             let step = SourceStep {
+                terms: &self.terms,
                 job: job.id,
                 from,
                 to: last,
@@ -163,7 +165,7 @@ impl Work {
         segment: u32,
         job: &JobRow,
         outputs: &[Output],
-        step: Option<&SourceStep>,
+        step: Option<&SourceStep<'_>>,
     ) -> Result<bool, Error> {
         let commit = Commit {
             run: self.run,
@@ -171,6 +173,7 @@ impl Work {
             job,
             outputs,
             step,
+            slow_calls: Default::default(),
         };
         let committed = through_outage(|| commit.try_once(&self.store)).await?;
         self.commits.send_replace(());
@@ -216,8 +219,7 @@ impl Work {
     }
 
     pub(super) fn stopped(&self, reason: String) -> Error {
-        let pipeline = self.pipeline.clone();
-        Error::Run { pipeline, reason }
+        Error::run(&self.pipeline, reason)
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::fmt::Display;
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,6 +27,16 @@ pub struct FilePosition {
     pub(super) offset: u64,
     /// The line that starts here.
     pub(super) line: u64,
+    /// The CRC-32 of the text before it. Unlike a stronger hash, it can be continued from its value.
+    pub(super) checksum: u32,
+}
+
+impl FilePosition {
+    pub(super) const START: Self = Self {
+        offset: 0,
+        line: 1,
+        checksum: 0,
+    };
 }
 
 /// Why a file cannot be read, whatever its format.
@@ -42,7 +52,7 @@ pub(super) enum FileError {
     Empty,
     #[error("the file changed while it was being read; run again once nothing is writing to it")]
     Changed,
-    #[error("the text ends before byte {0}, where reading should resume; start a new run")]
+    #[error("the text ends before byte {0}, where reading should resume; restore the file")]
     PastEnd(u64),
     #[error("the gzip data is truncated or corrupt ({0}); copy or compress the file again")]
     Gzip(io::Error),
@@ -84,9 +94,10 @@ impl TextFile {
         } else if metadata.len() == 0 {
             Err(FileError::Empty)
         } else {
+            let path = fs::canonicalize(&self.0)?;
             Ok(Input {
-                name: self.0.display().to_string(),
-                stamp: stamp(&fs::canonicalize(&self.0)?, &metadata),
+                name: path.display().to_string(),
+                stamp: stamp(&path, &metadata),
                 size: Some(metadata.len()),
             })
         }
@@ -103,18 +114,41 @@ impl TextFile {
         }
     }
 
-    /// Hashes the file's bytes as they are stored.
+    /// Hashes the text, so that a file is the same input whether or not it is compressed. Damaged
+    /// gzip data shows here, before any of it has been loaded.
     pub(super) fn fingerprint(&self) -> Result<String, FileError> {
         let input = self.describe()?;
         let mut hash = Xxh3::new();
-        let mut file = BufReader::with_capacity(BLOCK, File::open(&self.0)?);
-        io::copy(&mut file, &mut hash)?;
+        self.scan(u64::MAX, |text| hash.update(text))?;
         self.check(&input)?;
         Ok(format!("{:032x}", hash.digest128()))
     }
 
-    /// Opens the text at `offset`: by seeking if it is stored as it is, else by decoding up to it.
-    pub(super) fn open(&self, offset: u64) -> Result<Text, FileError> {
+    /// Whether the text before `position` is what it was when that position was given.
+    pub(super) fn leads_to(&self, position: FilePosition) -> Result<bool, FileError> {
+        let mut length = 0;
+        let text = self.scan(position.offset, |text| length += text.len() as u64)?;
+        Ok((length, text.checksum()) == (position.offset, position.checksum))
+    }
+
+    /// Consumes up to `limit` bytes of the text, showing them to `visit`.
+    fn scan(&self, mut limit: u64, mut visit: impl FnMut(&[u8])) -> Result<Text, FileError> {
+        let mut text = self.open(FilePosition::START)?;
+        while limit > 0 && !text.ended() {
+            text.widen(BLOCK)?;
+            let bytes = limit.min(text.window().len() as u64) as usize;
+            visit(&text.window()[..bytes]);
+            text.consume(bytes);
+            limit -= bytes as u64;
+        }
+        Ok(text)
+    }
+
+    /// Opens the text at a position: by seeking if it is stored as it is, else by decoding up to it.
+    pub(super) fn open(&self, at: FilePosition) -> Result<Text, FileError> {
+        let FilePosition {
+            offset, checksum, ..
+        } = at;
         let mut file = Arc::new(File::open(&self.0)?);
         let mut magic = Vec::new();
         file.by_ref().take(3).read_to_end(&mut magic)?;
@@ -140,6 +174,7 @@ impl TextFile {
             plain,
             buffer: Vec::new(),
             consumed: 0,
+            checksum: crc32fast::Hasher::new_with_initial(checksum),
             ended: false,
         })
     }
@@ -187,6 +222,8 @@ pub(super) struct Text {
     buffer: Vec<u8>,
     /// Where the window starts in `buffer`.
     consumed: usize,
+    /// Of all the text before `buffer`.
+    checksum: crc32fast::Hasher,
     ended: bool,
 }
 
@@ -205,9 +242,17 @@ impl Text {
         self.consumed += bytes;
     }
 
+    /// The checksum of all the text before the window.
+    pub(super) fn checksum(&self) -> u32 {
+        let mut checksum = self.checksum.clone();
+        checksum.update(&self.buffer[..self.consumed]);
+        checksum.finalize()
+    }
+
     /// Widens the window by `bytes` or a block, whichever is more, or to the end of the text.
     pub(super) fn widen(&mut self, bytes: usize) -> Result<(), FileError> {
         let bytes = bytes.max(BLOCK);
+        self.checksum.update(&self.buffer[..self.consumed]);
         self.buffer.drain(..self.consumed);
         self.consumed = 0;
         self.buffer.reserve(bytes);

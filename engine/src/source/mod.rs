@@ -35,6 +35,20 @@ pub trait Source: Send + Sync + 'static {
     /// This may be slow: it is skipped when [`Input::stamp`] matches that of a stored run.
     fn fingerprint(&self) -> Result<String, SourceError>;
 
+    /// Whether `position`, taken from an earlier content of this input, is still good: all that
+    /// came before it is unchanged. If so, a run goes on after its input has been repaired.
+    fn leads_to(&self, position: <Self::Reader as Reader>::Position) -> Result<bool, SourceError> {
+        let _ = position;
+        Ok(false)
+    }
+
+    /// Describes the input, and fails if it cannot be opened.
+    fn check(&self) -> Result<Input, SourceError> {
+        let input = self.describe()?;
+        self.open(&input, None)?;
+        Ok(input)
+    }
+
     /// Opens the input at its start, or just after `position`.
     ///
     /// Fails if the input no longer matches `input`, or cannot yield items of the right shape.
@@ -48,7 +62,7 @@ pub trait Source: Send + Sync + 'static {
 /// What a [`Source`] can tell about its input cheaply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Input {
-    /// What people call the input, such as a file's path.
+    /// Where the input is, such as a file's full path. It stays the same when the content changes.
     pub name: String,
     /// Text that changes whenever the content may have changed.
     pub stamp: String,

@@ -362,7 +362,7 @@ async fn checking_a_missing_schema_says_so(database: &TestDatabase) {
 async fn bad_settings_fail_before_the_database_is_touched() {
     for (builder, cause) in [
         (builder().worker(succeed).worker(succeed), "two workers"),
-        (builder().queue("default", 0), "0 workers"),
+        (builder().queue("default", 0), "number of workers"),
         (builder().lease(Duration::ZERO), "lease"),
         (builder().id(""), "engine id"),
     ] {

@@ -21,7 +21,10 @@ on_both_databases!(
     work_whose_job_is_deleted_is_done_once,
     a_job_out_of_attempts_fails_the_run_until_it_is_run_again,
     stored_chunks_that_no_longer_fit_stop_the_run_and_are_kept,
-    a_truncated_file_never_finishes,
+    a_truncated_file_loads_nothing_and_its_whole_copy_loads_once,
+    a_file_repaired_beyond_what_was_read_continues_its_run,
+    a_file_changed_within_what_was_read_is_refused,
+    a_type_that_is_no_row_stops_the_run,
 );
 
 /// Stops a run once all its items are on the durable edge `edge`.
@@ -233,7 +236,7 @@ async fn stored_chunks_that_no_longer_fit_stop_the_run_and_are_kept(database: &T
     finish(&load).await;
 }
 
-async fn a_truncated_file_never_finishes(database: &TestDatabase) {
+async fn a_truncated_file_loads_nothing_and_its_whole_copy_loads_once(database: &TestDatabase) {
     use std::io::Read;
     let load = Load::new(database, COUNT).await;
     let mut gzip = Vec::new();
@@ -247,9 +250,80 @@ async fn a_truncated_file_never_finishes(database: &TestDatabase) {
 
     assert!(matches!(error, Error::Source(_)), "{error}");
     assert_eq!(
-        database
-            .sql("SELECT count(*) FROM braidway_run WHERE state = 'finished'")
-            .await,
+        database.sql("SELECT count(*) FROM braidway_run").await,
         ["0"]
     );
+
+    std::fs::write(&load.file, &gzip).unwrap();
+    finish(&load).await;
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(&*gzip)
+        .read_to_string(&mut text)
+        .unwrap();
+    std::fs::write(&load.file, text).unwrap();
+    finish(&load).await;
+}
+
+/// Fails a run after it has committed part of the file, and returns the file's text.
+async fn fail_part_way(load: &Load<'_>) -> String {
+    let text = std::fs::read_to_string(&load.file).unwrap();
+    std::fs::write(&load.file, text.replace("\n19999\n", "\n\"19999\n")).unwrap();
+    let (open_gate, gate) = std::sync::mpsc::channel::<()>();
+    let mut open_gate = Some(open_gate);
+    let pipeline = load.read().filter("gate", move |number| {
+        number.n != 5000 || gate.recv().is_err()
+    });
+    let run = store(pipeline).run(&load.engine).on_progress(move |now| {
+        open_gate.take_if(|_| now.account.written > 0);
+    });
+    let message = run.await.unwrap_err().to_string();
+    assert!(message.contains("never closed"), "{message}");
+    text
+}
+
+async fn a_file_repaired_beyond_what_was_read_continues_its_run(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    std::fs::write(&load.file, fail_part_way(&load).await).unwrap();
+    finish(&load).await;
+}
+
+async fn a_file_changed_within_what_was_read_is_refused(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let text = fail_part_way(&load).await;
+    std::fs::write(&load.file, text.replace("\n2\n3\n", "\n3\n2\n")).unwrap();
+
+    let message = store(load.read())
+        .run(&load.engine)
+        .await
+        .unwrap_err()
+        .to_string();
+
+    assert!(
+        message.contains("has changed within") && message.contains("run 1 "),
+        "{message}"
+    );
+    database
+        .sql("DELETE FROM numbers; UPDATE total SET sum = 0")
+        .await;
+    assert!(
+        load.engine
+            .delete_run(braidway::pipeline::RunId(1))
+            .await
+            .unwrap()
+    );
+    finish(&load).await;
+}
+
+async fn a_type_that_is_no_row_stops_the_run(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let pairs = load.read().map("pair", |number| (number.n, number.n));
+
+    let error = pairs
+        .write("store", Table::named("numbers"))
+        .run(&load.engine)
+        .await
+        .unwrap_err();
+
+    assert!(error.to_string().contains("must be a struct"), "{error}");
+    finish(&load).await;
 }

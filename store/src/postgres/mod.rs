@@ -11,19 +11,27 @@ use std::time::Duration;
 use braidway_migrations::{Migrator, Schema};
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
-use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
 pub(crate) use self::copy::Cells;
 use crate::lock_file::LockPlace;
 use crate::session::Handle;
-use crate::{Access, Error, LockState};
+use crate::{Access, Error, LockState, Transaction};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Our statements rely on read-committed, whatever the database's default is. The timeout frees
-/// the locks of a process that froze inside a transaction.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
-                     SET LOCAL idle_in_transaction_session_timeout = '30s'";
+/// Our writes rely on read-committed, whatever the database's default is, and a reader gets one
+/// snapshot, as on SQLite. The timeout frees the locks of a process that froze in a transaction.
+fn begin(access: Access) -> AssertSqlSafe<String> {
+    let mode = match access {
+        Access::Read => "REPEATABLE READ READ ONLY",
+        Access::Write => "READ COMMITTED",
+    };
+    let millis = Transaction::IDLE_LIMIT.as_millis();
+    AssertSqlSafe(format!(
+        "BEGIN ISOLATION LEVEL {mode}; SET LOCAL idle_in_transaction_session_timeout = {millis}"
+    ))
+}
 
 #[derive(Clone)]
 pub(crate) struct Pools {
@@ -111,8 +119,10 @@ impl Pools {
         Ok(self.link(Handle::Pooled(self.pool.acquire().await?)))
     }
 
-    pub(crate) async fn begin(&self) -> Result<Link<'static>, Error> {
-        Ok(self.link(Handle::Transaction(self.pool.begin_with(BEGIN).await?)))
+    pub(crate) async fn begin(&self, access: Access) -> Result<Link<'static>, Error> {
+        Ok(self.link(Handle::Transaction(
+            self.pool.begin_with(begin(access)).await?,
+        )))
     }
 
     pub(crate) fn join<'a>(&self, connection: &'a mut PgConnection) -> Link<'a> {
@@ -146,12 +156,25 @@ impl Link<'_> {
         let transaction = if self.handle.is_in_transaction() {
             self.handle.begin().await?
         } else {
-            self.handle.begin_with(BEGIN).await?
+            self.handle.begin_with(begin(Access::Write)).await?
         };
         Ok(Link {
             handle: Handle::Transaction(transaction),
             schema: self.schema.clone(),
         })
+    }
+
+    /// Even with `IF NOT EXISTS`, two transactions that create one table collide.
+    pub(crate) async fn define(&mut self, sql: SqlStr) -> sqlx::Result<()> {
+        let turn =
+            sqlx::query("SELECT pg_advisory_xact_lock(hashtext('braidway.define'), hashtext($1))");
+        turn.bind(self.schema.name())
+            .execute(&mut *self.handle)
+            .await?;
+        sqlx::raw_sql(sql)
+            .execute(&mut *self.handle)
+            .await
+            .map(drop)
     }
 
     pub(crate) fn fill(&self, template: &str) -> String {

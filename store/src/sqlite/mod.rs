@@ -15,7 +15,7 @@ use std::time::Duration;
 use braidway_migrations::Migrator;
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteError, SqliteJournalMode, SqlitePoolOptions};
-use sqlx::{Connection, Sqlite, SqliteConnection, SqlitePool};
+use sqlx::{Connection, SqlStr, Sqlite, SqliteConnection, SqlitePool};
 use tokio::time::Instant;
 
 pub(crate) use self::load::Cells;
@@ -55,7 +55,7 @@ impl Pools {
         // By its full path, so that a later change of directory cannot open another file.
         let options = options.filename(&file);
         Ok(Self {
-            readers: pool(options.clone(), READERS),
+            readers: pool(options.clone().pragma("query_only", "ON"), READERS),
             writer: Writer::new(pool(options, 1)),
             owns_writer: true,
             file: file.into(),
@@ -98,7 +98,10 @@ impl Pools {
         Ok(Link::new(Handle::Pooled(connection)))
     }
 
-    pub(crate) async fn begin(&self) -> Result<Link<'static>, Error> {
+    pub(crate) async fn begin(&self, access: Access) -> Result<Link<'static>, Error> {
+        if access == Access::Read {
+            return Ok(Link::new(Handle::Transaction(self.readers.begin().await?)));
+        }
         let (transaction, holder) = self.writer.begin().await?;
         Ok(Link {
             _holder: Some(holder),
@@ -173,6 +176,13 @@ impl<'a> Link<'a> {
             self.handle.begin_with(BEGIN).await?
         };
         Ok(Link::new(Handle::Transaction(transaction)))
+    }
+
+    pub(crate) async fn define(&mut self, sql: SqlStr) -> sqlx::Result<()> {
+        sqlx::raw_sql(sql)
+            .execute(&mut *self.handle)
+            .await
+            .map(drop)
     }
 
     pub(crate) fn fill(&self, template: &str) -> String {

@@ -22,12 +22,18 @@ pub struct Rows {
 
 /// Why a value cannot be a row.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UnfitRow(pub(crate) String);
+pub enum UnfitRow {
+    /// This value cannot be stored, though others of its type can.
+    #[error("{0}")]
+    Value(String),
+    /// Its type has not the shape of a row.
+    #[error("{0}")]
+    Shape(&'static str),
+}
 
 impl serde::ser::Error for UnfitRow {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self(message.to_string())
+        Self::Value(message.to_string())
     }
 }
 

@@ -28,11 +28,11 @@ struct Fields<'a, F> {
 
 fn not_a_struct() -> UnfitRow {
     let remedy = "a row must be a struct with named fields, none of them flattened; map it to one";
-    UnfitRow(remedy.to_owned())
+    UnfitRow::Shape(remedy)
 }
 
 fn other_fields() -> UnfitRow {
-    UnfitRow("this row has other fields than the rows before it".to_owned())
+    UnfitRow::Shape("every row must have the same fields; map the items to one struct")
 }
 
 impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> SerializeStruct for Fields<'_, F> {
@@ -52,7 +52,8 @@ impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> SerializeStruct for Fields<
             Some(&column) if std::ptr::eq(column, name) || column == name => self.written += 1,
             _ => return Err(other_fields()),
         }
-        cell::write(value, &mut self.push).map_err(|why| UnfitRow(format!("field `{name}`: {why}")))
+        cell::write(value, &mut self.push)
+            .map_err(|why| UnfitRow::Value(format!("field `{name}`: {why}")))
     }
 
     fn skip_field(&mut self, name: &'static str) -> Result<(), UnfitRow> {

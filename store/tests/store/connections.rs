@@ -3,20 +3,44 @@ use braidway_store::Error;
 use crate::*;
 
 #[tokio::test]
-async fn a_task_that_would_wait_for_its_own_transaction_is_told_at_once() {
+async fn a_task_that_would_wait_for_its_own_transaction_is_told() {
     let database = TestDatabase::sqlite().await;
     let store = open(&database).await;
-    let task = tokio::spawn(async move {
-        let tx = store.begin().await.unwrap();
+    let deadlock = async |store: Store| {
+        let tx = store.begin(Access::Write).await.unwrap();
         assert!(matches!(
             store.session(Access::Write).await,
             Err(Error::OwnTransaction)
         ));
-        store.session(Access::Read).await.unwrap();
+        store.begin(Access::Read).await.unwrap();
         drop(tx);
         store.session(Access::Write).await.unwrap();
-    });
-    task.await.unwrap();
+    };
+    deadlock(store.clone()).await;
+    tokio::spawn(deadlock(store)).await.unwrap();
+}
+
+braidway_testbed::on_both_databases!(rivals_can_define_the_same_table, a_reader_cannot_write);
+
+async fn rivals_can_define_the_same_table(database: &TestDatabase) {
+    let (one, two) = (open(database).await, open(database).await);
+    for table in 0..10 {
+        let sql =
+            format!("CREATE TABLE IF NOT EXISTS t{table} (n int); INSERT INTO t{table} VALUES (1)");
+        let sql = sqlx::SqlSafeStr::into_sql_str(sqlx::AssertSqlSafe(sql));
+        tokio::try_join!(one.define(sql.clone()), two.define(sql)).unwrap();
+    }
+    assert_eq!(database.sql("SELECT count(*) FROM t9").await, ["2"]);
+}
+
+async fn a_reader_cannot_write(database: &TestDatabase) {
+    let mut tx = open(database).await.begin(Access::Read).await.unwrap();
+    let refused = tx
+        .query("DELETE FROM river_job")
+        .execute()
+        .await
+        .unwrap_err();
+    assert!(refused.to_string().contains("only"), "{refused}");
 }
 
 #[tokio::test]
@@ -50,7 +74,7 @@ async fn a_database_that_cannot_be_opened_is_named_without_its_password() {
 #[ignore = "needs PostgreSQL; run scripts/test"]
 async fn committing_an_aborted_transaction_is_an_error() {
     let store = open(&TestDatabase::postgres().await).await;
-    let mut tx = store.begin().await.unwrap();
+    let mut tx = store.begin(Access::Write).await.unwrap();
     tx.query("SELECT 1 / 0").execute().await.unwrap_err();
     let error = tx.commit().await.unwrap_err();
     assert!(!Error::is_transient(&error), "{error}");
@@ -60,7 +84,7 @@ async fn committing_an_aborted_transaction_is_an_error() {
 #[ignore = "needs PostgreSQL; run scripts/test"]
 async fn a_lost_connection_is_transient() {
     let store = open(&TestDatabase::postgres().await).await;
-    let mut tx = store.begin().await.unwrap();
+    let mut tx = store.begin(Access::Write).await.unwrap();
     let error = tx
         .query("SELECT pg_terminate_backend(pg_backend_pid())")
         .execute()

@@ -118,7 +118,7 @@ async fn recovery_passes_over_a_locked_row_and_comes_back_for_it() {
     let (mut session, frozen) = registered(&database).await;
     let locked = claim_new(&mut session, &frozen).await;
     claim_new(&mut session, &frozen).await;
-    let mut tx = open(&database).await.begin().await.unwrap();
+    let mut tx = open(&database).await.begin(Access::Write).await.unwrap();
     let lock = tx.query("SELECT FROM river_job WHERE id = $1 FOR UPDATE");
     lock.bind(locked.id.0).execute().await.unwrap();
 

@@ -15,7 +15,7 @@ async fn load<T: Serialize>(store: &Store, table: &str, items: &[T]) -> Vec<Stri
         .iter()
         .filter_map(|item| rows.push(item).err().map(|why| why.to_string()));
     let refusals = refusals.collect();
-    let mut tx = store.begin().await.unwrap();
+    let mut tx = store.begin(Access::Write).await.unwrap();
     store
         .join(&mut tx)
         .unwrap()
@@ -77,7 +77,7 @@ async fn values_arrive_as_they_were(database: &TestDatabase) {
 
     assert_eq!(load(&store, "odd; name", &items).await, [""; 0]);
 
-    let mut tx = store.begin().await.unwrap();
+    let mut tx = store.begin(Access::Write).await.unwrap();
     let rows = tx.query(r#"SELECT * FROM "odd; name" ORDER BY maybe NULLS FIRST"#);
     let rows: Vec<(String, bool, f64, Option<i64>, String, String, Vec<u8>)> =
         rows.fetch().await.unwrap();

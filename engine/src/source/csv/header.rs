@@ -10,7 +10,7 @@ use super::cell::{ParseError, excerpt};
 use super::fields::{Field, fields_of};
 use super::records::{Batch, Layout};
 use super::split::{is_blank, line_starts, span, split, unquote};
-use crate::source::file::{FileError, FilePosition, escape_invalid};
+use crate::source::file::{FileError, escape_invalid};
 
 /// The header must end within this many bytes of text.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
@@ -74,7 +74,14 @@ struct Candidate {
     /// How many fields its columns name.
     named: usize,
     /// The place just after it.
-    body: FilePosition,
+    body: Body,
+}
+
+/// Where a file's records begin.
+#[derive(Clone, Copy)]
+pub(super) struct Body {
+    pub(super) offset: u64,
+    pub(super) line: u64,
 }
 
 /// Works out how to read `T` from a file, and where its first record is.
@@ -82,7 +89,7 @@ pub(super) fn layout<T: DeserializeOwned>(
     head: Head<'_>,
     delimiter: Option<u8>,
     nulls: &[String],
-) -> Result<(Layout, FilePosition), HeaderError> {
+) -> Result<(Layout, Body), HeaderError> {
     let fields = fields_of::<T>().ok_or(HeaderError::NotAStruct(std::any::type_name::<T>()))?;
     let names = Names::new(&fields);
     let header = find(head, delimiter, &names)?;
@@ -208,7 +215,7 @@ fn candidate(
         text: text[..extent.len].to_vec(),
         named: named.len(),
         columns,
-        body: FilePosition {
+        body: Body {
             offset: (start + extent.next) as u64,
             line: line + extent.lines,
         },
@@ -252,7 +259,7 @@ fn assign(columns: &[String], names: &Names<'_>) -> Result<Vec<Option<usize>>, H
 fn first_required<T: DeserializeOwned>(
     layout: &Layout,
     head: Head<'_>,
-    body: FilePosition,
+    body: Body,
 ) -> Option<&'static str> {
     let ones = vec![&b"1"[..]; layout.columns.len()].join(&layout.delimiter);
     let mut sample = Batch::default();

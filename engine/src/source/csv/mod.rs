@@ -112,18 +112,23 @@ impl<T: DeserializeOwned> Csv<T> {
         if let Some(delimiter) = self.delimiter.filter(|&byte| !can_delimit(byte)) {
             return Err(CsvError::Delimiter(delimiter));
         }
-        let mut text = self.file.open(0)?;
+        let mut text = self.file.open(FilePosition::START)?;
         text.widen(HEAD_BYTES)?;
         let head = Head {
             text: text.window(),
             ended: text.ended(),
         };
         let (layout, body) = header::layout::<T>(head, self.delimiter, &self.nulls)?;
-        let position = at.unwrap_or(body);
+        text.consume(body.offset as usize);
+        let position = at.unwrap_or(FilePosition {
+            offset: body.offset,
+            line: body.line,
+            checksum: text.checksum(),
+        });
         Ok(CsvReader {
             file: self.file.clone(),
             input: input.clone(),
-            text: self.file.open(position.offset)?,
+            text: self.file.open(position)?,
             layout: Arc::new(layout),
             max_record_bytes: self.max_record_bytes,
             position,
@@ -144,6 +149,12 @@ impl<T: DeserializeOwned + Send + 'static> Source for Csv<T> {
     fn fingerprint(&self) -> Result<String, SourceError> {
         self.file
             .fingerprint()
+            .map_err(|cause| self.file.error(cause))
+    }
+
+    fn leads_to(&self, position: FilePosition) -> Result<bool, SourceError> {
+        self.file
+            .leads_to(position)
             .map_err(|cause| self.file.error(cause))
     }
 
@@ -247,6 +258,7 @@ impl<T> CsvReader<T> {
                 Ok(_) | Err(Unsplit::Partial) => return Err(CsvError::Oversized { line, limit }),
             }
         }
+        at.checksum = self.text.checksum();
         Ok((batch, at))
     }
 }
