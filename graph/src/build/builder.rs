@@ -5,7 +5,8 @@ use std::{fmt, mem, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    BuildError, Compiler, Flow, Input, NodeId, NodeKind, Plan, Topology, validate::validate,
+    BuildError, Compiler, Flow, Input, NodeId, NodeKind, Plan, Topology, topology::PoolSpec,
+    validate::validate,
 };
 use crate::{Graph, ring::Producers};
 
@@ -105,6 +106,29 @@ impl Draft {
             edge: flow.edge,
             node,
         }
+    }
+
+    /// Makes the build fail because of `node`'s `setting`. `problem` gives the value and the
+    /// remedy, as in "is 0; use at least 1".
+    pub(crate) fn invalid(&self, node: NodeId, setting: &'static str, problem: String) {
+        let topology = &mut self.0.lock().topology;
+        topology.nodes[node.0]
+            .invalid
+            .get_or_insert((setting, problem));
+    }
+
+    /// Records the most items that `node` may keep while it waits for more.
+    pub(crate) fn holds(&self, node: NodeId, items: usize) {
+        self.0.lock().topology.nodes[node.0].holds = items;
+    }
+
+    /// Records that the items of `flow` come from a pool, so that the build can check its size.
+    pub(crate) fn pool<T, C>(&self, flow: &Flow<T, C>, name: &str, capacity: usize) {
+        self.0.lock().topology.pools.push(PoolSpec {
+            edge: flow.edge,
+            name: name.to_owned(),
+            capacity,
+        });
     }
 
     /// Has `build` run `end`, which attaches the inputs of a node that no chain goes on from.

@@ -8,7 +8,10 @@
 use std::fmt;
 
 use super::{Compiler, EdgeId, NodeId};
-use crate::{edge::Sender, run::Push};
+use crate::{
+    edge::{Receiver, Sender},
+    run::Push,
+};
 
 /// The chain of nodes behind a [`Flow`](crate::Flow). Only this crate implements it.
 ///
@@ -50,6 +53,13 @@ impl<C: Upstream> Input<C> {
             compiler.add_worker(self.node, receiver, logic);
             self.chain.feed(sender, compiler);
         }
+    }
+
+    /// Opens this input's ring and compiles its upstream, for a node that runs its own loop.
+    pub(crate) fn receiver(self, compiler: &mut Compiler) -> Receiver<C::Item> {
+        let (sender, receiver) = compiler.open(self.edge);
+        self.chain.feed(sender, compiler);
+        receiver
     }
 }
 

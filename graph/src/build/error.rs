@@ -52,6 +52,13 @@ pub enum BuildError {
         capacity: usize,
         min: usize,
     },
+    /// A setting of a node is out of range.
+    #[error("the {setting} of node `{node}` {problem}")]
+    InvalidSetting {
+        node: String,
+        setting: &'static str,
+        problem: String,
+    },
 }
 
 impl BuildError {
@@ -68,6 +75,7 @@ impl BuildError {
             Self::TooFewInputs { .. } => "merge.too_few_inputs",
             Self::OptionsBeforeMerge { .. } => "merge.input_options",
             Self::Capacity { .. } => "edge.capacity",
+            Self::InvalidSetting { .. } => "node.invalid_setting",
         }
     }
 }

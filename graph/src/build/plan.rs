@@ -78,7 +78,14 @@ fn transport(topology: &Topology, edge: &EdgeSpec, fusion: bool) -> Transport {
     let may_fuse = fusion && options.fusible && options.overflow == Overflow::Block;
     match (topology.node(edge.from).kind, topology.target(edge).kind) {
         (_, NodeKind::Merge) => Transport::Merged,
-        (NodeKind::Stage, NodeKind::Stage | NodeKind::Sink) if may_fuse => Transport::Fused,
+        (
+            NodeKind::Stage,
+            NodeKind::Stage
+            | NodeKind::Sink
+            | NodeKind::Dispatch
+            | NodeKind::Broadcast
+            | NodeKind::Partition,
+        ) if may_fuse => Transport::Fused,
         _ if edge.producers == Producers::Many => Transport::Mpsc,
         _ => Transport::Spsc,
     }

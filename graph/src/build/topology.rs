@@ -8,12 +8,31 @@ pub(crate) struct NodeId(pub(super) usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EdgeId(pub(super) usize);
 
+/// What a node does, which settles how many edges it has and whether it can be fused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum NodeKind {
+#[non_exhaustive]
+pub enum NodeKind {
+    /// Lets items in.
     Source,
+    /// Handles one item at a time.
     Stage,
+    /// Handles several items at a time.
+    BatchStage,
+    /// A stage that runs a loop of its own, such as an async one.
+    Worker,
+    /// Lets items out.
     Sink,
+    /// Sends each item down one branch.
+    Dispatch,
+    /// Sends each item down every branch.
+    Broadcast,
+    /// Sends each item down the lane of its key.
+    Partition,
+    /// Groups the items of several inputs.
+    Join,
+    /// Leads several flows into one ring.
     Merge,
+    /// Is driven by a task, an actor or a thread outside the graph.
     Hosted,
 }
 
@@ -22,6 +41,17 @@ pub(super) struct NodeSpec {
     pub(super) kind: NodeKind,
     /// It was given a flow of another builder.
     pub(super) has_foreign_input: bool,
+    /// The first of its settings that is out of range, and what is wrong with it.
+    pub(super) invalid: Option<(&'static str, String)>,
+    /// The most items that it may keep while it waits for more.
+    pub(super) holds: usize,
+}
+
+/// A slab pool whose handles enter the graph on `edge`.
+pub(super) struct PoolSpec {
+    pub(super) edge: EdgeId,
+    pub(super) name: String,
+    pub(super) capacity: usize,
 }
 
 /// An edge exists from the moment its output does, and gets its other end later.
@@ -38,6 +68,7 @@ pub(super) struct EdgeSpec {
 pub(crate) struct Topology {
     pub(super) nodes: Vec<NodeSpec>,
     pub(super) edges: Vec<EdgeSpec>,
+    pub(super) pools: Vec<PoolSpec>,
 }
 
 impl Topology {
@@ -49,6 +80,8 @@ impl Topology {
             name: name.trim().to_owned(),
             kind,
             has_foreign_input: false,
+            invalid: None,
+            holds: 0,
         });
         NodeId(self.nodes.len() - 1)
     }

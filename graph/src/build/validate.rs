@@ -7,6 +7,7 @@ use crate::{Edge, ring::Producers};
 
 pub(super) fn validate(graph: &str, topology: &Topology) -> Result<(), BuildError> {
     names(graph, topology)?;
+    settings(topology)?;
     connections(graph, topology)?;
     merges(topology)?;
     capacities(topology)?;
@@ -39,6 +40,19 @@ fn names(graph: &str, topology: &Topology) -> Result<(), BuildError> {
             return Err(BuildError::RepeatedPort {
                 node: node.clone(),
                 port: edge.port.clone(),
+            });
+        }
+    }
+    Ok(())
+}
+
+fn settings(topology: &Topology) -> Result<(), BuildError> {
+    for node in &topology.nodes {
+        if let Some((setting, problem)) = node.invalid.clone() {
+            return Err(BuildError::InvalidSetting {
+                node: node.name.clone(),
+                setting,
+                problem,
             });
         }
     }

@@ -48,9 +48,7 @@ impl Hosted {
         let input = self.draft.input(self.node, flow);
         let (handle, bind) = Receiver::unbound();
         self.draft.defer(move |compiler| {
-            let (sender, receiver) = compiler.open(input.edge);
-            bind(receiver, compiler.hosted_input());
-            input.chain.feed(sender, compiler);
+            bind(input.receiver(compiler), compiler.hosted_input());
         });
         Inlet::new(handle)
     }
