@@ -47,7 +47,9 @@ pub mod stage;
 mod wait;
 
 pub use crate::{
-    build::{Boxed, BuildError, Flow, GraphBuilder, Plan, PlannedEdge, Transport, Upstream},
+    build::{
+        Affinity, Boxed, BuildError, Flow, GraphBuilder, Plan, PlannedEdge, Transport, Upstream,
+    },
     edge::{Edge, Emitter, Inlet, Outlet, Overflow, SendError, Sent, TryRecvError},
     node::{Hosted, Then},
     run::{Aborted, Account, Cause, EdgeAccount, Failure, Graph, Running, StartError},

@@ -100,6 +100,9 @@ impl Draft {
             // The edge is missing only if the flow has outlived a build, which it made fail.
             edge.to = Some(node);
             edge.options = flow.options;
+            let options = &mut topology.nodes[node.0].options;
+            options.pin = flow.next.pin.or(options.pin.take());
+            options.wait = flow.next.wait.or(options.wait);
         }
         Input {
             chain: flow.chain,

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{EdgeId, NodeId, Plan, Topology, Transport};
+use super::{EdgeId, NodeId, NodeOptions, Plan, Topology, Transport};
 use crate::{
     Graph,
     edge::{Claim, EdgeState, Receiver, Sender},
@@ -12,6 +12,7 @@ use crate::{
 /// A graph under construction.
 pub struct Compiler {
     graph: Graph,
+    options: Vec<NodeOptions>,
 }
 
 impl Compiler {
@@ -32,6 +33,11 @@ impl Compiler {
         let edges = edges.collect();
         Self {
             graph: Graph::new(Control::new(plan, edges)),
+            options: topology
+                .nodes
+                .iter()
+                .map(|node| node.options.clone())
+                .collect(),
         }
     }
 
@@ -45,6 +51,11 @@ impl Compiler {
 
     pub(super) fn is_fused(&self, edge: EdgeId) -> bool {
         self.control().plan.edges[edge.0].transport == Transport::Fused
+    }
+
+    /// What is asked of the thread that begins at `node`, by that node or by a sink fused into it.
+    pub(crate) fn options(&self, node: NodeId) -> &NodeOptions {
+        &self.options[node.0]
     }
 
     /// Makes the ring of `edge`.

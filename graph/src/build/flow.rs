@@ -2,7 +2,7 @@
 
 use std::{fmt, marker::PhantomData};
 
-use super::{Boxed, Draft, EdgeId, Upstream};
+use super::{Boxed, Draft, EdgeId, NodeOptions, Upstream};
 use crate::Edge;
 
 /// A node's output of `T`s, waiting to be led into the next node.
@@ -22,6 +22,7 @@ pub struct Flow<T, C = Boxed<T>> {
     pub(crate) draft: Draft,
     pub(super) edge: EdgeId,
     pub(super) options: Option<Edge>,
+    pub(super) next: NodeOptions,
     pub(super) chain: C,
     item: PhantomData<fn() -> T>,
 }
@@ -32,6 +33,7 @@ impl<T, C> Flow<T, C> {
             draft,
             edge,
             options: None,
+            next: NodeOptions::default(),
             chain,
             item: PhantomData,
         }
@@ -51,6 +53,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     pub fn boxed(self) -> Flow<T> {
         Flow {
             options: self.options,
+            next: self.next,
             ..Flow::new(self.draft, self.edge, self.chain.boxed())
         }
     }

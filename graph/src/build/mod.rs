@@ -10,6 +10,7 @@ mod chain;
 mod compiler;
 mod error;
 mod flow;
+mod options;
 mod plan;
 mod topology;
 mod validate;
@@ -18,6 +19,7 @@ pub(crate) use self::{
     builder::Draft,
     chain::Input,
     compiler::Compiler,
+    options::NodeOptions,
     topology::{EdgeId, NodeId, NodeKind, Topology},
 };
 pub use self::{
@@ -25,5 +27,6 @@ pub use self::{
     chain::{Boxed, Upstream},
     error::BuildError,
     flow::Flow,
+    options::Affinity,
     plan::{Plan, PlannedEdge, Transport},
 };

@@ -1,5 +1,6 @@
 //! The shape of a graph as it was declared, without types or logic.
 
+use super::NodeOptions;
 use crate::{Edge, ring::Producers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub(super) struct NodeSpec {
     pub(super) invalid: Option<(&'static str, String)>,
     /// The most items that it may keep while it waits for more.
     pub(super) holds: usize,
+    pub(super) options: NodeOptions,
 }
 
 /// A slab pool whose handles enter the graph on `edge`.
@@ -82,6 +84,7 @@ impl Topology {
             has_foreign_input: false,
             invalid: None,
             holds: 0,
+            options: NodeOptions::default(),
         });
         NodeId(self.nodes.len() - 1)
     }
