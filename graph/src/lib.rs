@@ -40,6 +40,7 @@
 
 mod build;
 mod edge;
+pub mod metrics;
 mod node;
 mod ring;
 mod run;

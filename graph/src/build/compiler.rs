@@ -84,6 +84,12 @@ impl Compiler {
         self.graph.workers.push(worker);
     }
 
+    /// Adds a thread, named after `node`, that runs a loop of the node's own.
+    pub(crate) fn add_task(&mut self, node: NodeId, task: impl crate::run::Task) {
+        let worker = Worker::with_task(self.context(node), task);
+        self.graph.workers.push(worker);
+    }
+
     /// Adds a source. Starting the graph calls `open`, and closing it releases `claim`.
     pub(crate) fn add_source(&mut self, claim: Arc<Claim>, open: impl FnOnce() + Send + 'static) {
         self.graph.running.sources.push(claim);

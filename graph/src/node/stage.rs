@@ -7,6 +7,7 @@ use crate::{
     build::{Compiler, Input, NodeKind, Topology},
     ring::Producers,
     run::{Halt, NodeContext, Push},
+    stage::Context,
 };
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
@@ -67,6 +68,7 @@ impl<S, D> StageLogic<S, D> {
     ) -> Result<(), Halt> {
         let mut out = Downstream {
             down: &mut self.down,
+            node: &self.node,
             state: Ok(()),
         };
         self.node.guard(|| method(&mut self.stage, &mut out))?;
@@ -103,6 +105,7 @@ impl<T, S: Stage<T>, D: Push<S::Out>> Push<T> for StageLogic<S, D> {
 /// A stage's output. It remembers a halt, which [`Output::push`] has no way to return.
 struct Downstream<'a, D> {
     down: &'a mut D,
+    node: &'a NodeContext,
     state: Result<(), Halt>,
 }
 
@@ -116,5 +119,10 @@ impl<T, D: Push<T>> Output<T> for Downstream<'_, D> {
 
     fn is_closed(&self) -> bool {
         self.state.is_err()
+    }
+
+    #[inline]
+    fn context(&self) -> Context<'_> {
+        Context(Some(self.node))
     }
 }

@@ -3,11 +3,11 @@
 use std::{
     any::Any,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use super::{Cause, Control, Failure, Halt};
-use crate::StageError;
+use super::{Cause, Control, Failure, Halt, Tally};
+use crate::{StageError, metrics::Counter};
 
 #[derive(Clone)]
 pub(crate) struct NodeContext {
@@ -22,6 +22,31 @@ impl NodeContext {
 
     pub(super) fn name(&self) -> &str {
         &self.control.plan.nodes[self.index]
+    }
+
+    #[inline]
+    pub(super) fn tally(&self) -> &Tally {
+        &self.control.tallies[self.index]
+    }
+
+    /// Adds to a counter, if it is one that is kept. This leaves the account alone.
+    #[inline]
+    pub(crate) fn count(&self, counter: Counter, n: u64) {
+        if counter.is_always_kept() || self.control.counters {
+            self.tally().counters[counter as usize].fetch_add(n, Relaxed);
+        }
+    }
+
+    /// Enters in the account that the node has given up on `n` of its input items.
+    #[inline]
+    pub(crate) fn shed(&self, n: u64) {
+        self.tally().shed.fetch_add(n, Relaxed);
+    }
+
+    /// Enters in the account that the node now keeps `n` of its input items. It is one plain store.
+    #[inline]
+    pub(crate) fn set_held(&self, n: u64) {
+        self.tally().held.store(n, Relaxed);
     }
 
     /// Runs `logic`, and reports its error or panic under this node's name.

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::Failure;
+use super::{Failure, Tally};
 use crate::{
     Plan,
     edge::EdgeState,
@@ -18,6 +18,8 @@ pub(crate) struct Control {
     pub(crate) plan: Plan,
     /// One for each edge of the plan; `None` where it has no ring.
     pub(crate) edges: Vec<Option<Arc<EdgeState>>>,
+    pub(super) tallies: Vec<Tally>,
+    pub(super) counters: bool,
     progress: Mutex<Progress>,
     ended: Bell,
 }
@@ -54,6 +56,8 @@ pub(crate) enum Role {
 impl Control {
     pub(crate) fn new(plan: Plan, edges: Vec<Option<Arc<EdgeState>>>) -> Arc<Self> {
         Arc::new(Self {
+            tallies: plan.nodes.iter().map(|_| Tally::default()).collect(),
+            counters: false,
             plan,
             edges,
             progress: Mutex::default(),

@@ -3,10 +3,12 @@
 mod account;
 mod context;
 mod control;
+mod counted;
 mod failure;
 mod graph;
 mod push;
 mod running;
+mod tally;
 mod worker;
 
 pub use self::{
@@ -19,5 +21,6 @@ pub(crate) use self::{
     context::NodeContext,
     control::{Control, Presence, Role},
     push::{Halt, Push},
-    worker::Worker,
+    tally::Tally,
+    worker::{Awaiting, Task, Waiter, Worker},
 };

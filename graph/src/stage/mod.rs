@@ -11,10 +11,11 @@
 //! # Ok::<(), braidway_graph::StageError>(())
 //! ```
 
+mod context;
 mod filter;
 mod map;
 
-pub use self::{filter::Filter, map::Map};
+pub use self::{context::Context, filter::Filter, map::Map};
 
 use std::{error::Error, time::Instant};
 
@@ -64,6 +65,11 @@ pub trait Output<T> {
     /// dropped, so a stage that makes many can stop early.
     fn is_closed(&self) -> bool {
         false
+    }
+
+    /// The stage's view of its node and its graph.
+    fn context(&self) -> Context<'_> {
+        Context::default()
     }
 }
 

@@ -1,0 +1,42 @@
+//! The events that a node counts.
+
+/// Something that a node counts. Those that record a loss are always kept, and the others only
+/// with counters switched on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Counter {
+    /// Errors and panics of its logic. Always kept.
+    Failures,
+    /// Outputs that were dropped because nothing downstream took items any more. Always kept.
+    Refused,
+    /// Items that it could not process, and set aside. Always kept.
+    Rejects,
+    /// Events that came after their window had closed. Always kept.
+    Late,
+    /// Groups or windows that were ended early to make room. Always kept.
+    Evictions,
+    /// Groups or calls that ran out of time. Always kept.
+    Timeouts,
+    /// Groups that lacked a branch when the inputs ended. Always kept.
+    Incomplete,
+    /// Second values for one stamp from one branch. Always kept.
+    Duplicates,
+    /// Items that a full branch of an isolating broadcast missed. Always kept.
+    IsolationMisses,
+    /// Groups that a join completed.
+    Joined,
+    /// Calls that were tried again.
+    Retries,
+    /// Items that a router gave to a branch.
+    LanePicks,
+    /// Lanes that reached their hot threshold.
+    HotSignals,
+}
+
+impl Counter {
+    pub(crate) const COUNT: usize = Self::HotSignals as usize + 1;
+
+    pub(crate) const fn is_always_kept(self) -> bool {
+        (self as usize) < Self::Joined as usize
+    }
+}

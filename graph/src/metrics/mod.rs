@@ -1,0 +1,5 @@
+//! What a graph measures while it runs.
+
+mod counter;
+
+pub use self::counter::Counter;
