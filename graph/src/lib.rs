@@ -55,4 +55,5 @@ pub use crate::{
     node::{Hosted, Then},
     run::{Aborted, Account, Cause, EdgeAccount, Failure, Graph, Running, StartError},
     stage::{Output, Stage, StageError},
+    wait::Wait,
 };

@@ -12,20 +12,52 @@ use std::{
     time::Instant,
 };
 
-/// A wait strategy: spin, then yield, then park.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Wait {
-    spins: u32,
-    yields: u32,
+/// How a thread waits for items or for room. Tasks never spin: they return to their executor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Spins and never yields. It reacts soonest, and needs a core to itself.
+    BusySpin,
+    /// Spins, then yields, then parks until the other side wakes it. Each wait starts over.
+    Phased {
+        /// How often it looks again before it begins to yield.
+        spins: u32,
+        /// How often it yields before it parks.
+        yields: u32,
+    },
+    /// Parks at once, until the other side wakes it.
+    Blocking,
+}
+
+/// What a waiting thread does between two looks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Idle {
+    Spin,
+    Yield,
+    Park,
 }
 
 impl Wait {
+    /// The default: 64 spins and 32 yields.
+    ///
     /// The spins cover a reply from another core. The yields let the other side run when threads
     /// outnumber cores, and outlast its wake-up, so that two busy threads do not take turns asleep.
-    pub(crate) const PHASED: Self = Self {
+    pub const PHASED: Self = Self::Phased {
         spins: 64,
         yields: 32,
     };
+
+    /// What to do after `round` earlier looks have found nothing.
+    #[inline]
+    fn step(self, round: u64) -> Idle {
+        match self {
+            Self::BusySpin => Idle::Spin,
+            Self::Phased { spins, .. } if round < spins.into() => Idle::Spin,
+            Self::Phased { spins, yields } if round - u64::from(spins) < yields.into() => {
+                Idle::Yield
+            }
+            Self::Phased { .. } | Self::Blocking => Idle::Park,
+        }
+    }
 
     /// Blocks until `poll` is ready.
     pub(crate) fn until<R>(self, poll: impl FnMut(Option<&Waker>) -> Poll<R>) -> R {
@@ -37,7 +69,17 @@ impl Wait {
     pub(crate) fn until_deadline<R>(
         self,
         deadline: Option<Instant>,
+        poll: impl FnMut(Option<&Waker>) -> Poll<R>,
+    ) -> Option<R> {
+        self.until_observed(deadline, poll, |_| ())
+    }
+
+    /// [`Self::until_deadline`] that tells `observe` of each spin, yield and park beforehand.
+    pub(crate) fn until_observed<R>(
+        self,
+        deadline: Option<Instant>,
         mut poll: impl FnMut(Option<&Waker>) -> Poll<R>,
+        mut observe: impl FnMut(Idle),
     ) -> Option<R> {
         let mut round = 0;
         let mut waker = None;
@@ -49,19 +91,25 @@ impl Wait {
                 Some(deadline) => Some(deadline.checked_duration_since(Instant::now())?),
                 None => None,
             };
-            if waker.is_some() {
-                left.map_or_else(thread::park, thread::park_timeout);
+            let step = self.step(round);
+            round += 1;
+            if step == Idle::Park && waker.is_none() {
+                waker = Some(thread_waker());
                 continue;
             }
-            round += 1;
-            if round <= self.spins {
-                std::hint::spin_loop();
-            } else if round - self.spins <= self.yields {
-                thread::yield_now();
-            } else {
-                waker = Some(thread_waker());
+            observe(step);
+            match step {
+                Idle::Spin => std::hint::spin_loop(),
+                Idle::Yield => thread::yield_now(),
+                Idle::Park => left.map_or_else(thread::park, thread::park_timeout),
             }
         }
+    }
+}
+
+impl Default for Wait {
+    fn default() -> Self {
+        Self::PHASED
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     ops::Deref,
     sync::{
         Arc,
-        atomic::Ordering::{AcqRel, Acquire, Relaxed},
+        atomic::Ordering::{AcqRel, Acquire, Relaxed, Release},
     },
 };
 
@@ -15,6 +15,7 @@ use crate::ring::sync::AtomicBool;
 pub(crate) struct Claim {
     pub(super) edge: Arc<EdgeState>,
     released: AtomicBool,
+    paused: AtomicBool,
 }
 
 impl Claim {
@@ -30,9 +31,22 @@ impl Claim {
         }
     }
 
+    /// Refuses this node's sends, waiting ones too, until [`Self::resume`]. One that is under way
+    /// may still be accepted.
+    pub(crate) fn pause(&self) {
+        self.paused.store(true, Release);
+        self.edge.ring.divert(true);
+        self.edge.ring.wake_producers();
+    }
+
+    pub(crate) fn resume(&self) {
+        self.paused.store(false, Release);
+        self.edge.ring.divert(false);
+    }
+
     #[inline]
-    pub(super) fn is_released(&self) -> bool {
-        self.released.load(Acquire)
+    pub(super) fn refuses(&self) -> bool {
+        self.released.load(Acquire) || self.paused.load(Acquire)
     }
 }
 
@@ -45,6 +59,7 @@ impl Lease {
         Self(Arc::new(Claim {
             edge: Arc::clone(edge),
             released: AtomicBool::new(false),
+            paused: AtomicBool::new(false),
         }))
     }
 }

@@ -10,6 +10,10 @@ pub enum Sent {
     Enqueued,
     /// The edge was full, and its policy dropped and counted the item.
     Dropped,
+    /// The edge was full, and the item took the place of a queued one with the same key.
+    Coalesced,
+    /// The edge was full, and the item is queued in the edge that takes its overflow.
+    Redirected,
 }
 
 /// A refusal, with the item. Batch sends leave the items in their `Vec` and carry `()`.
@@ -18,8 +22,11 @@ pub enum SendError<T> {
     /// The edge has no room now.
     #[error("the edge is full")]
     Full(T),
-    /// The edge or its source is closed, or the graph has not started.
-    #[error("the edge is closed, or its graph has not started")]
+    /// The edge had no room in the time allowed.
+    #[error("the edge stayed full for too long")]
+    Timeout(T),
+    /// The edge or its source is closed, or the graph has not started or is quiescing.
+    #[error("the edge is closed, or its graph is not running")]
     Closed(T),
 }
 
@@ -27,7 +34,7 @@ impl<T> SendError<T> {
     /// The item that was refused.
     pub fn into_inner(self) -> T {
         match self {
-            Self::Full(item) | Self::Closed(item) => item,
+            Self::Full(item) | Self::Timeout(item) | Self::Closed(item) => item,
         }
     }
 
@@ -35,6 +42,7 @@ impl<T> SendError<T> {
     pub(crate) fn map<U>(self, convert: impl FnOnce(T) -> U) -> SendError<U> {
         match self {
             Self::Full(item) => SendError::Full(convert(item)),
+            Self::Timeout(item) => SendError::Timeout(convert(item)),
             Self::Closed(item) => SendError::Closed(convert(item)),
         }
     }
@@ -44,6 +52,7 @@ impl<T> fmt::Debug for SendError<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Full(_) => "Full(..)",
+            Self::Timeout(_) => "Timeout(..)",
             Self::Closed(_) => "Closed(..)",
         })
     }

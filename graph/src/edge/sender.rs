@@ -124,6 +124,7 @@ impl<T> Offer<T> for Sender<T> {
     fn offer(&mut self, item: T) -> Result<Sent, SendError<T>> {
         self.bind();
         match &self.route {
+            Route::Sole(lease) if lease.refuses() => Err(SendError::Closed(item)),
             Route::Sole(lease) => lease.edge.settle(self.sole.push(item)),
             Route::Shared(shared) => { shared }.offer(item),
             Route::Unbound(_) => Err(SendError::Closed(item)),
@@ -133,6 +134,7 @@ impl<T> Offer<T> for Sender<T> {
     fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Result<(), SendError<()>> {
         self.bind();
         match &self.route {
+            Route::Sole(lease) if lease.refuses() => Err(SendError::Closed(())),
             Route::Sole(lease) => lease.edge.settle_many(self.sole.push_many(items), items),
             Route::Shared(shared) => { shared }.offer_many(items),
             Route::Unbound(_) => Err(SendError::Closed(())),
@@ -154,14 +156,14 @@ impl<T> Offer<T> for Sender<T> {
 impl<T> Offer<T> for &SharedSender<T> {
     #[inline]
     fn offer(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        if self.lease.is_released() {
+        if self.lease.refuses() {
             return Err(SendError::Closed(item));
         }
         self.lease.edge.settle(self.ring.push(item))
     }
 
     fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Result<(), SendError<()>> {
-        if self.lease.is_released() {
+        if self.lease.refuses() {
             return Err(SendError::Closed(()));
         }
         self.lease

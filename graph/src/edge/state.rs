@@ -1,42 +1,101 @@
 //! What is known of a physical edge whatever its item type, and what it does when full.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{self, AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use crossbeam_utils::CachePadded;
 
-use super::{Edge, Overflow, SendError, Sent};
+use super::{
+    Edge, Overflow, SendError, Sent,
+    meter::{Counters, EdgeCounts, Overflows, Residence},
+};
 use crate::{
+    Wait,
     ring::{Backlog, Core, Producers, sync::AtomicUsize},
-    wait::Wait,
 };
 
 pub(crate) struct EdgeState {
     pub(crate) ring: Arc<Core>,
-    /// How a blocked producer waits.
     pub(super) wait: Wait,
+    pub(super) overflow: Overflow,
     /// The claims that keep the edge open.
     pub(super) claims: AtomicUsize,
-    overflow: Overflow,
-    shed: CachePadded<AtomicU64>,
+    pub(super) overflows: CachePadded<Overflows>,
+    pub(super) counters: OnceLock<CachePadded<Counters>>,
+    pub(super) residence: OnceLock<Residence>,
+    /// How many sends are waiting for room.
+    pub(super) blocked: CachePadded<atomic::AtomicUsize>,
+    /// The consumer's last look found nothing.
+    pub(super) starved: CachePadded<AtomicBool>,
 }
 
 impl EdgeState {
     pub(crate) fn new(options: Edge, producers: Producers) -> Self {
         Self {
             ring: Arc::new(Core::new(options.capacity, producers)),
-            wait: Wait::PHASED,
-            claims: AtomicUsize::new(0),
+            wait: options.wait,
             overflow: options.overflow,
-            shed: CachePadded::default(),
+            claims: AtomicUsize::new(0),
+            overflows: CachePadded::default(),
+            counters: OnceLock::new(),
+            residence: OnceLock::new(),
+            blocked: CachePadded::default(),
+            starved: CachePadded::default(),
         }
+    }
+
+    /// Switches the optional counts on. Call it before the ring is opened.
+    pub(crate) fn enable_counters(&self) {
+        self.counters.get_or_init(CachePadded::default);
+    }
+
+    /// Has `record` told how long each item stayed in the ring. Call it before the ring is opened.
+    pub(crate) fn enable_residence(&self, record: impl Fn(Duration) + Send + Sync + 'static) {
+        self.residence.get_or_init(|| Residence {
+            arrivals: Default::default(),
+            record: Box::new(record),
+        });
+    }
+
+    pub(crate) fn counts(&self) -> EdgeCounts {
+        let (consumed, enqueued) = self.ring.counts();
+        let mut counts = EdgeCounts {
+            consumed,
+            depth: enqueued - consumed,
+            dropped_latest: self.overflows.dropped_latest.get(),
+            dropped_oldest: self.overflows.dropped_oldest.get(),
+            coalesced: self.overflows.coalesced.get(),
+            redirected: self.overflows.redirected.get(),
+            ..EdgeCounts::default()
+        };
+        counts.accepted = enqueued + counts.shed();
+        if let Some(counters) = self.counters.get() {
+            counts.high_water = counters.high_water.get();
+            counts.failed_offers = counters.failed_offers.get();
+            counts.blocked_offers = counters.blocked_offers.get();
+            counts.blocked_time = Duration::from_nanos(counters.blocked_nanos.get());
+        }
+        counts
     }
 
     /// How many items the overflow policy has dropped.
     pub(crate) fn shed(&self) -> u64 {
-        self.shed.load(Relaxed)
+        self.counts().shed()
+    }
+
+    /// Whether a send is waiting for room, however it waits. The answer may already be stale.
+    pub(crate) fn producer_waits(&self) -> bool {
+        self.blocked.load(Relaxed) > 0
+    }
+
+    /// Whether the consumer found nothing when it last looked. The answer may already be stale.
+    pub(crate) fn consumer_waits(&self) -> bool {
+        self.starved.load(Relaxed)
     }
 
     /// Applies the overflow policy to the result of a push. `Full` remains if it says to wait.
@@ -45,11 +104,11 @@ impl EdgeState {
         match pushed {
             Ok(()) => Ok(Sent::Enqueued),
             Err(SendError::Full(item)) => match self.overflow {
-                Overflow::Block => Err(SendError::Full(item)),
                 Overflow::DropLatest => {
-                    self.shed.fetch_add(1, Relaxed);
+                    self.overflows.dropped_latest.add(1);
                     Ok(Sent::Dropped)
                 }
+                _ => Err(SendError::Full(item)),
             },
             Err(closed) => Err(closed),
         }
@@ -63,7 +122,7 @@ impl EdgeState {
     ) -> Result<(), SendError<()>> {
         match (pushed, self.overflow) {
             (Err(SendError::Full(())), Overflow::DropLatest) => {
-                self.shed.fetch_add(rest.len() as u64, Relaxed);
+                self.overflows.dropped_latest.add(rest.len() as u64);
                 rest.clear();
                 Ok(())
             }

@@ -13,6 +13,8 @@ use super::{
 const CLOSED: u8 = 1;
 /// Pops are refused as well.
 const ABORTED: u8 = 2;
+/// A sole producer's fast path fails, so that its edge sees every push.
+const DIVERTED: u8 = 4;
 
 /// How many may push into a ring at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +97,20 @@ impl Core {
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
+        self.status.load(Acquire) & CLOSED != 0
+    }
+
+    /// Turns a sole producer's fast path off, or on again.
+    pub(crate) fn divert(&self, diverted: bool) {
+        if diverted {
+            self.status.fetch_or(DIVERTED, AcqRel);
+        } else {
+            self.status.fetch_and(!DIVERTED, AcqRel);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_closed_or_diverted(&self) -> bool {
         self.status.load(Acquire) != 0
     }
 

@@ -35,9 +35,14 @@ impl<T> Producer<T> {
     /// The fast path: pushes into room that is already known of, or hands the item back.
     #[inline]
     pub(crate) fn push_cached(&mut self, item: T) -> Result<(), T> {
+        self.push_unless(item, Core::is_closed_or_diverted)
+    }
+
+    #[inline]
+    fn push_unless(&mut self, item: T, barred: impl FnOnce(&Core) -> bool) -> Result<(), T> {
         // Read once: after an atomic access the compiler would load the pointer again.
         let (core, position) = (&*self.core, self.tail);
-        if position == self.limit || core.is_closed() {
+        if position == self.limit || barred(core) {
             return Err(item);
         }
         // SAFETY: the position is below `limit`, so the consumer has left its slot, and it is not
@@ -54,7 +59,8 @@ impl<T> Producer<T> {
 
     pub(crate) fn push(&mut self, item: T) -> Result<(), SendError<T>> {
         self.room(1);
-        self.push_cached(item).map_err(|item| self.refusal(item))
+        self.push_unless(item, Core::is_closed)
+            .map_err(|item| self.refusal(item))
     }
 
     /// Pushes as many items as fit. It fails unless that is at least one.
