@@ -12,7 +12,7 @@ pub(crate) struct Cells(Vec<u8>);
 
 impl Cells {
     #[inline]
-    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<(), &'static str> {
+    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
         match cell {
             Cell::Null => self.append("\\N"),
             // Digits suit boolean and integer columns alike.
@@ -38,7 +38,7 @@ impl Cells {
     }
 
     #[inline]
-    fn escape(&mut self, mut text: &str) -> Result<(), &'static str> {
+    fn escape(&mut self, mut text: &str) -> Result<(), String> {
         let special = |byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r' | 0);
         while let Some(at) = text.bytes().position(special) {
             self.append(&text[..at]);
@@ -47,7 +47,7 @@ impl Cells {
                 b'\t' => "\\t",
                 b'\n' => "\\n",
                 b'\r' => "\\r",
-                _ => return Err("PostgreSQL cannot store text that contains a NUL"),
+                _ => return Err("PostgreSQL cannot store text that contains a NUL".into()),
             });
             text = &text[at + 1..];
         }

@@ -27,15 +27,19 @@ enum Value {
 
 impl Cells {
     #[inline]
-    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<(), &'static str> {
+    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
         self.0.push(match cell {
             Cell::Null => Value::Null,
             Cell::Bool(value) => Value::Integer(value.into()),
             Cell::Integer(value) => Value::Integer(value),
-            Cell::WideInteger(_) => {
-                return Err("SQLite would round an integer beyond 64 signed bits");
+            Cell::WideInteger(digits) => {
+                return Err(format!(
+                    "SQLite would round {digits}, which is beyond 64 signed bits"
+                ));
             }
-            Cell::Real(value) if value.is_nan() => return Err("SQLite would store NaN as null"),
+            Cell::Real(value) if value.is_nan() => {
+                return Err("SQLite would store NaN as null".into());
+            }
             Cell::Real(value) => Value::Real(value),
             Cell::Text(text) => Value::Text(text.into()),
             Cell::Bytes(bytes) => Value::Blob(bytes.into()),

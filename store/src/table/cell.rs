@@ -20,14 +20,14 @@ pub(crate) enum Cell<'a> {
 #[inline]
 pub(super) fn write<T: ?Sized + Serialize>(
     value: &T,
-    push: &mut impl FnMut(Cell<'_>) -> Result<(), &'static str>,
+    push: &mut impl FnMut(Cell<'_>) -> Result<(), String>,
 ) -> Result<(), String> {
     match value.serialize(Scalar(&mut *push)) {
         Ok(()) => Ok(()),
         Err(NoScalar::Unfit(why)) => Err(why),
         Err(NoScalar::Compound) => {
             let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
-            Ok(push(Cell::Text(&json))?)
+            push(Cell::Text(&json))
         }
     }
 }
@@ -48,10 +48,10 @@ impl serde::ser::Error for NoScalar {
 
 struct Scalar<F>(F);
 
-impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> Scalar<F> {
+impl<F: FnMut(Cell<'_>) -> Result<(), String>> Scalar<F> {
     #[inline]
     fn push(mut self, cell: Cell<'_>) -> Result<(), NoScalar> {
-        (self.0)(cell).map_err(|why| NoScalar::Unfit(why.to_owned()))
+        (self.0)(cell).map_err(NoScalar::Unfit)
     }
 
     #[inline]
@@ -82,7 +82,7 @@ macro_rules! compounds {
 
 type Never = Impossible<(), NoScalar>;
 
-impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> Serializer for Scalar<F> {
+impl<F: FnMut(Cell<'_>) -> Result<(), String>> Serializer for Scalar<F> {
     type Ok = ();
     type Error = NoScalar;
     type SerializeSeq = Never;

@@ -9,7 +9,7 @@ use super::{Cell, UnfitRow, cell};
 pub(super) fn write<T: Serialize>(
     row: &T,
     columns: &mut Vec<&'static str>,
-    push: impl FnMut(Cell<'_>) -> Result<(), &'static str>,
+    push: impl FnMut(Cell<'_>) -> Result<(), String>,
 ) -> Result<(), UnfitRow> {
     row.serialize(Fields {
         first_row: columns.is_empty(),
@@ -35,7 +35,7 @@ fn other_fields() -> UnfitRow {
     UnfitRow::Shape("every row must have the same fields; map the items to one struct")
 }
 
-impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> SerializeStruct for Fields<'_, F> {
+impl<F: FnMut(Cell<'_>) -> Result<(), String>> SerializeStruct for Fields<'_, F> {
     type Ok = ();
     type Error = UnfitRow;
 
@@ -79,7 +79,7 @@ macro_rules! refuse {
 
 type Never = Impossible<(), UnfitRow>;
 
-impl<F: FnMut(Cell<'_>) -> Result<(), &'static str>> Serializer for Fields<'_, F> {
+impl<F: FnMut(Cell<'_>) -> Result<(), String>> Serializer for Fields<'_, F> {
     type Ok = ();
     type Error = UnfitRow;
     type SerializeStruct = Self;

@@ -79,8 +79,8 @@ async fn values_arrive_as_they_were(database: &TestDatabase) {
 
     let mut tx = store.begin(Access::Write).await.unwrap();
     let rows = tx.query(r#"SELECT * FROM "odd; name" ORDER BY maybe NULLS FIRST"#);
-    let rows: Vec<(String, bool, f64, Option<i64>, String, String, Vec<u8>)> =
-        rows.fetch().await.unwrap();
+    type Stored = (String, bool, f64, Option<i64>, String, String, Vec<u8>);
+    let rows: Vec<Stored> = rows.fetch().await.unwrap();
     let expected = |item: &Item| {
         (
             item.text.into(),
