@@ -33,6 +33,7 @@
 //! | let items in | [`GraphBuilder::source`], [`GraphBuilder::single_source`] |
 //! | transform them | [`Flow::map`], [`Flow::filter`], your own [`Stage`] |
 //! | bound or shed them | [`Flow::edge`], [`Overflow`] |
+//! | bound and reuse payloads | [`slab`] |
 //! | bring flows together | [`GraphBuilder::merge`] |
 //! | let them out | [`Flow::sink`] |
 //! | drive a node from a task or an actor | [`GraphBuilder::hosted`] |
@@ -44,6 +45,7 @@ pub mod metrics;
 mod node;
 mod ring;
 mod run;
+pub mod slab;
 pub mod stage;
 mod wait;
 

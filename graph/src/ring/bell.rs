@@ -171,6 +171,14 @@ impl Bell {
         Heard(self.state.load(SeqCst))
     }
 
+    /// The whole of a ringer's half, for one of many whose move made room for one waiter.
+    pub(crate) fn ring_one(&self) {
+        fence(SeqCst);
+        if Heard(self.state.load(Relaxed)).waiting() {
+            self.wake(1);
+        }
+    }
+
     /// Wakes the `count` who have waited longest.
     pub(super) fn wake(&self, mut count: usize) {
         while count > 0 {

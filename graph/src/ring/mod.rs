@@ -1,5 +1,5 @@
-//! Bounded rings with one consumer and either one producer or many. All of the crate's `unsafe`
-//! is in this module, and its interface is safe.
+//! Bounded rings with one consumer and either one producer or many. The module uses `unsafe`, and
+//! its interface is safe.
 //!
 //! A *position* counts the items that came before, from 0; position `p` lives in slot
 //! `p % capacity`. Positions are 64 bits wide and do not wrap (that takes centuries). Who may touch

@@ -6,6 +6,7 @@ mod drops;
 mod edges;
 mod fixtures;
 mod lifecycle;
+mod slabs;
 mod stages;
 mod validation;
 mod waking;
