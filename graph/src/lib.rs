@@ -43,6 +43,7 @@ mod build;
 mod edge;
 pub mod metrics;
 mod node;
+pub mod plan;
 mod ring;
 mod run;
 pub mod slab;
@@ -50,11 +51,10 @@ pub mod stage;
 mod wait;
 
 pub use crate::{
-    build::{
-        Affinity, Boxed, BuildError, Flow, GraphBuilder, Plan, PlannedEdge, Transport, Upstream,
-    },
+    build::{Affinity, Boxed, BuildError, Flow, GraphBuilder, Inlining, Upstream},
     edge::{Edge, Emitter, Inlet, Outlet, Overflow, SendError, Sent, TryRecvError},
     node::{Hosted, Then},
+    plan::{Plan, Transport},
     run::{Aborted, Account, Cause, EdgeAccount, Failure, Graph, Running, StartError},
     stage::{Output, Stage, StageError},
     wait::Wait,

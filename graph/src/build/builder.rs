@@ -5,8 +5,8 @@ use std::{fmt, mem, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    BuildError, Compiler, Flow, Input, NodeId, NodeKind, Plan, Topology, topology::PoolSpec,
-    validate::validate,
+    BuildError, Compiler, Flow, Input, NodeId, NodeKind, Topology, Upstream, fusion::Rules,
+    plan::plan, topology::PoolSpec, validate::validate,
 };
 use crate::{Graph, ring::Producers};
 
@@ -45,7 +45,12 @@ impl GraphBuilder {
     pub fn build(self) -> Result<Graph, BuildError> {
         let Declared { topology, ends } = mem::take(&mut *self.draft.0.lock());
         validate(&self.name, &topology)?;
-        let mut compiler = Compiler::new(Plan::new(self.name, &topology, self.fusion), &topology);
+        let rules = Rules {
+            fusion: self.fusion,
+            custom_handler: false,
+            spread: false,
+        };
+        let mut compiler = Compiler::new(plan(self.name, &topology, rules), &topology);
         for end in ends {
             end(&mut compiler);
         }
@@ -91,18 +96,20 @@ impl Draft {
         Flow::new(self.clone(), edge, chain)
     }
 
+    /// Gives the node that `flow` leaves a second output, for the overflow of that flow's edge.
+    pub(crate) fn redirect<T, C, U, D>(&self, flow: &Flow<T, C>, chain: D) -> Flow<U, D> {
+        let edge = self.0.lock().topology.add_redirect(flow.edge);
+        Flow::new(self.clone(), edge, chain)
+    }
+
     /// Leads `flow` into `node`.
-    pub(crate) fn input<T, C>(&self, node: NodeId, flow: Flow<T, C>) -> Input<C> {
+    pub(crate) fn input<T, C: Upstream>(&self, node: NodeId, flow: Flow<T, C>) -> Input<C> {
         let topology = &mut self.0.lock().topology;
         if !Arc::ptr_eq(&self.0, &flow.draft.0) {
             topology.nodes[node.0].has_foreign_input = true;
-        } else if let Some(edge) = topology.edges.get_mut(flow.edge.0) {
-            // The edge is missing only if the flow has outlived a build, which it made fail.
-            edge.to = Some(node);
-            edge.options = flow.options;
-            let options = &mut topology.nodes[node.0].options;
-            options.pin = flow.next.pin.or(options.pin.take());
-            options.wait = flow.next.wait.or(options.wait);
+        } else {
+            topology.connect(flow.edge, node, flow.options, flow.chain.can_call());
+            flow.next.apply(&mut topology.nodes[node.0]);
         }
         Input {
             chain: flow.chain,
@@ -114,10 +121,7 @@ impl Draft {
     /// Makes the build fail because of `node`'s `setting`. `problem` gives the value and the
     /// remedy, as in "is 0; use at least 1".
     pub(crate) fn invalid(&self, node: NodeId, setting: &'static str, problem: String) {
-        let topology = &mut self.0.lock().topology;
-        topology.nodes[node.0]
-            .invalid
-            .get_or_insert((setting, problem));
+        self.0.lock().topology.nodes[node.0].refuse(setting, problem);
     }
 
     /// Records the most items that `node` may keep while it waits for more.

@@ -16,9 +16,19 @@ use crate::{
 /// The chain of nodes behind a [`Flow`](crate::Flow). Only this crate implements it.
 ///
 /// Use it as a bound to accept any flow of `T`: `Flow<T, impl Upstream<Item = T>>`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the chain of a flow",
+    note = "to accept any flow of `T`, take a `Flow<T, impl Upstream<Item = T>>`"
+)]
 pub trait Upstream: Sized + Send + 'static {
     /// What the chain's last node produces.
     type Item: Send + 'static;
+
+    /// Whether [`Self::fuse`] may be used.
+    #[doc(hidden)]
+    fn can_call(&self) -> bool {
+        true
+    }
 
     /// Compiles the chain so that it calls `down` directly.
     #[doc(hidden)]
@@ -85,9 +95,16 @@ impl<T> Boxed<T> {
 impl<T: Send + 'static> Upstream for Boxed<T> {
     type Item = T;
 
+    fn can_call(&self) -> bool {
+        match &self.0 {
+            Erased::Port(_) => false,
+            Erased::Chain(chain) => chain.can_call_boxed(),
+        }
+    }
+
     fn fuse(self, down: impl Push<T>, compiler: &mut Compiler) {
         match self.0 {
-            Erased::Port(_) => unreachable!("the plan fuses only the outputs of stages"),
+            Erased::Port(_) => unreachable!("the plan never fuses a port"),
             Erased::Chain(chain) => chain.fuse_boxed(Box::new(down), compiler),
         }
     }
@@ -111,11 +128,16 @@ impl<T> fmt::Debug for Boxed<T> {
 }
 
 trait DynUpstream<T>: Send {
+    fn can_call_boxed(&self) -> bool;
     fn fuse_boxed(self: Box<Self>, down: Box<dyn Push<T>>, compiler: &mut Compiler);
     fn feed_boxed(self: Box<Self>, sender: Sender<T>, compiler: &mut Compiler);
 }
 
 impl<C: Upstream> DynUpstream<C::Item> for C {
+    fn can_call_boxed(&self) -> bool {
+        self.can_call()
+    }
+
     fn fuse_boxed(self: Box<Self>, down: Box<dyn Push<C::Item>>, compiler: &mut Compiler) {
         (*self).fuse(down, compiler);
     }

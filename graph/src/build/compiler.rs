@@ -2,10 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{EdgeId, NodeId, NodeOptions, Plan, Topology, Transport};
+use super::{EdgeId, NodeId, NodeOptions, Topology};
 use crate::{
     Graph,
     edge::{Claim, EdgeState, Receiver, Sender},
+    plan::{Plan, Transport},
     run::{Control, NodeContext, Presence, Push, Role, Worker},
 };
 
@@ -22,22 +23,21 @@ impl Compiler {
             .iter()
             .zip(&topology.edges)
             .map(|(planned, spec)| {
-                let has_ring = matches!(planned.transport, Transport::Spsc | Transport::Mpsc);
-                has_ring.then(|| {
-                    Arc::new(EdgeState::new(
-                        spec.options.unwrap_or_default(),
-                        spec.producers,
-                    ))
-                })
+                let has_ring = planned.transport.has_ring();
+                has_ring
+                    .then(|| Arc::new(EdgeState::new(spec.options.unwrap_or_default(), spec.ring)))
             });
         let edges = edges.collect();
+        let nodes = plan.nodes.iter().zip(&topology.nodes);
+        let options = nodes
+            .map(|(planned, spec)| NodeOptions {
+                pin: planned.pin.clone(),
+                wait: spec.options.wait,
+            })
+            .collect();
         Self {
             graph: Graph::new(Control::new(plan, edges)),
-            options: topology
-                .nodes
-                .iter()
-                .map(|node| node.options.clone())
-                .collect(),
+            options,
         }
     }
 
@@ -50,7 +50,8 @@ impl Compiler {
     }
 
     pub(super) fn is_fused(&self, edge: EdgeId) -> bool {
-        self.control().plan.edges[edge.0].transport == Transport::Fused
+        let transport = self.control().plan.edges[edge.0].transport;
+        matches!(transport, Transport::Fused | Transport::Inline)
     }
 
     /// What is asked of the thread that begins at `node`, by that node or by a sink fused into it.

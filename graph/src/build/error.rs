@@ -1,5 +1,6 @@
 //! Why a declaration is not a graph.
 
+use super::NodeKind;
 use crate::Edge;
 
 /// A mistake in the declaration of a graph.
@@ -16,6 +17,14 @@ pub enum BuildError {
     /// Two outputs of a node have one name, after trimming.
     #[error("node `{node}` has two outputs named `{port}`; rename one")]
     RepeatedPort { node: String, port: String },
+    /// No item could enter.
+    #[error("graph `{graph}` has no source; add one, or a hosted node with an output")]
+    NoSource { graph: String },
+    /// No item could leave.
+    #[error(
+        "graph `{graph}` has no sink; lead the output of `{node}` into one, or into a hosted node"
+    )]
+    NoSink { graph: String, node: String },
     /// Nothing is connected.
     #[error("graph `{graph}` has no edge; add a source and connect it to a sink")]
     NoEdge { graph: String },
@@ -29,12 +38,22 @@ pub enum BuildError {
         "node `{node}` was given a flow of another graph; take its inputs from its own builder"
     )]
     ForeignFlow { node: String },
+    /// An output leads straight back into its node.
+    #[error("node `{node}` has an edge to itself; keep those items within the node")]
+    SelfEdge { node: String },
     /// Items could come back to a node, which could then wait for itself.
     #[error("node `{node}` feeds its own input; remove an edge of that cycle")]
     Cycle { node: String },
-    /// A merge has nothing to merge.
-    #[error("merge `{node}` needs at least 2 inputs but has {inputs}; use a single flow directly")]
-    TooFewInputs { node: String, inputs: usize },
+    /// A merge or a join has nothing to bring together.
+    #[error("{kind} `{node}` needs at least 2 inputs but has {inputs}; use a single flow directly")]
+    TooFewInputs {
+        kind: NodeKind,
+        node: String,
+        inputs: usize,
+    },
+    /// A router has nowhere to send its items.
+    #[error("{kind} `{node}` has no branch; give it at least one")]
+    NoBranch { kind: NodeKind, node: String },
     /// The inputs of a merge share the edge after it, and have none of their own to configure.
     #[error(
         "the flow from `{from}` into merge `{node}` sets edge options; set them on the merged flow"
@@ -52,6 +71,29 @@ pub enum BuildError {
         capacity: usize,
         min: usize,
     },
+    /// An edge with several producers was declared to have one.
+    #[error(
+        "the edge from `{from}` to `{to}` has several producers but is declared SPSC; remove `spsc()`, or use a single source"
+    )]
+    SharedSpsc { from: String, to: String },
+    /// A send would be given no time to wait.
+    #[error("the edge from `{from}` to `{to}` blocks for no time; use a longer one, or `FailFast`")]
+    ZeroTimeout { from: String, to: String },
+    /// An edge's redirect policy and its second edge do not go together.
+    #[error(
+        "the edge from `{from}` to `{to}` needs both the redirect policy and one edge for its overflow; call `redirect` once, after setting the edge's options"
+    )]
+    Redirect { from: String, to: String },
+    /// Nodes could hold every value of a pool while they wait for more.
+    #[error(
+        "pool `{pool}` has {capacity} places, all of which may be held while `{node}` waits for more; give it at least {needed}, or let that node hold less"
+    )]
+    PoolTooSmall {
+        pool: String,
+        capacity: usize,
+        node: String,
+        needed: usize,
+    },
     /// A setting of a node is out of range.
     #[error("the {setting} of node `{node}` {problem}")]
     InvalidSetting {
@@ -68,13 +110,25 @@ impl BuildError {
             Self::BlankName { .. } => "name.blank",
             Self::RepeatedName { .. } => "name.repeated",
             Self::RepeatedPort { .. } => "port.repeated",
+            Self::NoSource { .. } => "graph.no_source",
+            Self::NoSink { .. } => "graph.no_sink",
             Self::NoEdge { .. } => "graph.no_edge",
             Self::DanglingOutput { .. } => "output.dangling",
             Self::ForeignFlow { .. } => "input.foreign",
+            Self::SelfEdge { .. } => "edge.to_itself",
             Self::Cycle { .. } => "graph.cycle",
+            Self::TooFewInputs {
+                kind: NodeKind::Join,
+                ..
+            } => "join.too_few_inputs",
             Self::TooFewInputs { .. } => "merge.too_few_inputs",
+            Self::NoBranch { .. } => "router.no_branch",
             Self::OptionsBeforeMerge { .. } => "merge.input_options",
             Self::Capacity { .. } => "edge.capacity",
+            Self::SharedSpsc { .. } => "edge.shared_spsc",
+            Self::ZeroTimeout { .. } => "edge.zero_timeout",
+            Self::Redirect { .. } => "edge.redirect",
+            Self::PoolTooSmall { .. } => "pool.too_small",
             Self::InvalidSetting { .. } => "node.invalid_setting",
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! 1. Declaring records the untyped [`Topology`], while each [`Flow`] carries the typed chain of
 //!    stages that leads to it. A node that ends a chain leaves a closure in the [`Draft`].
-//! 2. `validate` and [`Plan`] are plain functions of the topology. They make every decision.
+//! 2. `validate` and `plan` are plain functions of the topology. They make every decision.
 //! 3. The closures run against a [`Compiler`], which carries the plan out from each end upstream.
 
 mod builder;
@@ -10,8 +10,10 @@ mod chain;
 mod compiler;
 mod error;
 mod flow;
+mod fusion;
 mod options;
 mod plan;
+mod pools;
 mod topology;
 mod validate;
 
@@ -20,13 +22,13 @@ pub(crate) use self::{
     chain::Input,
     compiler::Compiler,
     options::NodeOptions,
-    topology::{EdgeId, NodeId, NodeKind, Topology},
+    topology::{EdgeId, NodeId, Topology},
 };
 pub use self::{
     builder::GraphBuilder,
     chain::{Boxed, Upstream},
     error::BuildError,
     flow::Flow,
-    options::Affinity,
-    plan::{Plan, PlannedEdge, Transport},
+    options::{Affinity, Inlining},
+    topology::NodeKind,
 };

@@ -1,92 +1,150 @@
-//! Deciding how each edge is carried. Nothing here knows a type or starts anything.
+//! Writing the decisions down as the rows of a [`Plan`].
 
-use super::{NodeKind, Topology, topology::EdgeSpec};
-use crate::{Overflow, ring::Producers};
+use super::{
+    NodeId, NodeKind, Topology,
+    fusion::{Decisions, Rules, Verdict},
+    topology::EdgeSpec,
+};
+use crate::{
+    Inlining,
+    plan::{
+        Fallback, Fusion, FusionKind, Plan, PlannedEdge, PlannedNode, Purpose, Reason, Runner,
+        Transport,
+    },
+    ring::Producers,
+};
 
-/// How a graph will run. It is fixed at build.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Plan {
-    /// The graph's name.
-    pub graph: String,
-    /// The names of the nodes, in order of declaration.
-    pub nodes: Vec<String>,
-    /// The edges, in the order in which their outputs were declared.
-    pub edges: Vec<PlannedEdge>,
+/// Plans a valid topology.
+pub(super) fn plan(graph: String, topology: &Topology, rules: Rules) -> Plan {
+    let rows = Rows {
+        topology,
+        decisions: Decisions::new(topology, rules),
+    };
+    let nodes = (0..topology.nodes.len()).map(|index| rows.node(NodeId(index)));
+    let mut plan = Plan {
+        graph,
+        nodes: nodes.collect(),
+        edges: Vec::new(),
+        fusions: Vec::new(),
+        fallbacks: Vec::new(),
+    };
+    for (edge, &verdict) in topology.edges.iter().zip(&rows.decisions.verdicts) {
+        let row = rows.edge(edge, verdict);
+        let fallback = |reason| Fallback {
+            from: row.from.clone(),
+            to: row.to.clone(),
+            reason,
+        };
+        if edge.declared() != edge.ring {
+            plan.fallbacks.push(fallback(Reason::SpecializedToSpsc));
+        }
+        match verdict {
+            Some(Ok(kind)) => plan.fusions.push(Fusion {
+                from: row.from.clone(),
+                to: row.to.clone(),
+                kind,
+            }),
+            Some(Err(reason)) => plan.fallbacks.push(fallback(reason)),
+            None => {}
+        }
+        if let Some(full) = edge.overflow_of {
+            plan.edges[full.0].redirect = Some(plan.edges.len());
+        }
+        plan.edges.push(row);
+    }
+    plan
 }
 
-/// One edge of a [`Plan`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PlannedEdge {
-    /// The producing node.
-    pub from: String,
-    /// Which of its outputs this is: `out`, unless a hosted node named it.
-    pub port: String,
-    /// The consuming node.
-    pub to: String,
-    /// How many items its ring holds, if it has one.
-    pub capacity: usize,
-    /// What a send does when that ring is full.
-    pub overflow: Overflow,
-    /// How items get across.
-    pub transport: Transport,
+struct Rows<'a> {
+    topology: &'a Topology,
+    decisions: Decisions,
 }
 
-/// How items get across an edge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
-    /// Through a ring with one producer.
-    Spsc,
-    /// Through a ring with several producers.
-    Mpsc,
-    /// By a direct call, on the producing node's thread.
-    Fused,
-    /// Straight into the ring after the merge that the edge leads to.
-    Merged,
-}
-
-impl Plan {
-    /// Plans a valid topology.
-    pub(super) fn new(graph: String, topology: &Topology, fusion: bool) -> Self {
-        let edges = topology.edges.iter().map(|edge| {
-            let options = edge.options.unwrap_or_default();
-            PlannedEdge {
-                from: topology.node(edge.from).name.clone(),
-                port: edge.port.clone(),
-                to: topology.target(edge).name.clone(),
-                capacity: options.capacity,
-                overflow: options.overflow,
-                transport: transport(topology, edge, fusion),
+impl Rows<'_> {
+    fn node(&self, id: NodeId) -> PlannedNode {
+        let node = self.topology.node(id);
+        let head = self.decisions.heads[id.0];
+        let runner = match (self.topology.node(head).kind, head == id) {
+            (NodeKind::Source, false) => Runner::Inline {
+                source: self.thread(id),
+            },
+            (_, false) => Runner::Fused {
+                into: self.thread(id),
+            },
+            (NodeKind::Source, true)
+                if node.inlining == Some(Inlining::WithWorker)
+                    && matches!(self.decisions.verdicts[node.outputs[0].0], Some(Ok(_))) =>
+            {
+                Runner::Worker
             }
-        });
-        Self {
-            graph,
-            nodes: topology
-                .nodes
-                .iter()
-                .map(|node| node.name.clone())
-                .collect(),
-            edges: edges.collect(),
+            (NodeKind::Source | NodeKind::Merge | NodeKind::Hosted, true) => Runner::Caller,
+            (_, true) => Runner::Worker,
+        };
+        PlannedNode {
+            name: node.name.clone(),
+            kind: node.kind,
+            runner,
+            pin: self.decisions.pins[id.0].clone(),
+        }
+    }
+
+    fn edge(&self, edge: &EdgeSpec, verdict: Verdict) -> PlannedEdge {
+        let (from, to) = (self.topology.node(edge.from), self.topology.target(edge));
+        let options = edge.options.unwrap_or_default();
+        PlannedEdge {
+            from: from.name.clone(),
+            port: edge.port.clone(),
+            to: to.name.clone(),
+            capacity: options.capacity,
+            overflow: options.overflow,
+            declared: ring(edge.declared()),
+            transport: match verdict {
+                Some(Ok(FusionKind::InlineSourceChain)) => Transport::Inline,
+                Some(Ok(_)) => Transport::Fused,
+                _ if to.kind == NodeKind::Merge => Transport::Merged,
+                _ if options.overflow.evicts() => Transport::Evicting,
+                _ => ring(edge.ring),
+            },
+            purpose: match edge.overflow_of {
+                Some(_) => Purpose::Redirect,
+                None if from.kind.is_router() => Purpose::Branch,
+                None => Purpose::Output,
+            },
+            senders: self.senders(edge.from),
+            owner: self.owner(edge.end()),
+            redirect: None,
+        }
+    }
+
+    /// The name of the node at which the thread of `node` begins.
+    fn thread(&self, node: NodeId) -> String {
+        let head = self.decisions.heads[node.0];
+        self.topology.node(head).name.clone()
+    }
+
+    /// The threads that send what leaves `node`.
+    fn senders(&self, node: NodeId) -> Vec<String> {
+        let spec = self.topology.node(node);
+        if spec.kind != NodeKind::Merge {
+            return vec![self.thread(node)];
+        }
+        let inputs = spec.inputs.iter().map(|&id| self.topology.edge(id));
+        inputs.flat_map(|edge| self.senders(edge.from)).collect()
+    }
+
+    /// The thread that takes what enters `node`.
+    fn owner(&self, node: NodeId) -> String {
+        let spec = self.topology.node(node);
+        match spec.kind {
+            NodeKind::Merge => self.owner(self.topology.edge(spec.outputs[0]).end()),
+            _ => self.thread(node),
         }
     }
 }
 
-fn transport(topology: &Topology, edge: &EdgeSpec, fusion: bool) -> Transport {
-    let options = edge.options.unwrap_or_default();
-    let may_fuse = fusion && options.fusible && options.overflow == Overflow::Block;
-    match (topology.node(edge.from).kind, topology.target(edge).kind) {
-        (_, NodeKind::Merge) => Transport::Merged,
-        (
-            NodeKind::Stage,
-            NodeKind::Stage
-            | NodeKind::Sink
-            | NodeKind::Dispatch
-            | NodeKind::Broadcast
-            | NodeKind::Partition,
-        ) if may_fuse => Transport::Fused,
-        _ if edge.producers == Producers::Many => Transport::Mpsc,
-        _ => Transport::Spsc,
+fn ring(producers: Producers) -> Transport {
+    match producers {
+        Producers::One => Transport::Spsc,
+        Producers::Many => Transport::Mpsc,
     }
 }

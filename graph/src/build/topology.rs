@@ -1,6 +1,6 @@
 //! The shape of a graph as it was declared, without types or logic.
 
-use super::NodeOptions;
+use super::{Inlining, NodeOptions};
 use crate::{Edge, ring::Producers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +37,17 @@ pub enum NodeKind {
     Hosted,
 }
 
+impl NodeKind {
+    pub(super) fn is_router(self) -> bool {
+        matches!(self, Self::Dispatch | Self::Broadcast | Self::Partition)
+    }
+}
+
 pub(super) struct NodeSpec {
     pub(super) name: String,
     pub(super) kind: NodeKind,
+    pub(super) inputs: Vec<EdgeId>,
+    pub(super) outputs: Vec<EdgeId>,
     /// It was given a flow of another builder.
     pub(super) has_foreign_input: bool,
     /// The first of its settings that is out of range, and what is wrong with it.
@@ -47,6 +55,14 @@ pub(super) struct NodeSpec {
     /// The most items that it may keep while it waits for more.
     pub(super) holds: usize,
     pub(super) options: NodeOptions,
+    /// It is a source that asks to be inlined.
+    pub(super) inlining: Option<Inlining>,
+}
+
+impl NodeSpec {
+    pub(super) fn refuse(&mut self, setting: &'static str, problem: String) {
+        self.invalid.get_or_insert((setting, problem));
+    }
 }
 
 /// A slab pool whose handles enter the graph on `edge`.
@@ -61,9 +77,29 @@ pub(super) struct EdgeSpec {
     pub(super) from: NodeId,
     pub(super) port: String,
     pub(super) to: Option<NodeId>,
+    /// How many there are.
     pub(super) producers: Producers,
+    /// How many its ring is made for.
+    pub(super) ring: Producers,
+    /// Its chain can call the next node directly.
+    pub(super) callable: bool,
+    /// The edge whose overflow is all that it carries.
+    pub(super) overflow_of: Option<EdgeId>,
     /// `None` unless the user set them.
     pub(super) options: Option<Edge>,
+}
+
+impl EdgeSpec {
+    /// The node that it leads to, in a topology known to have no loose output.
+    pub(super) fn end(&self) -> NodeId {
+        self.to.expect("every output is connected")
+    }
+
+    /// How many producers it was declared to have.
+    pub(super) fn declared(&self) -> Producers {
+        let declared = self.options.and_then(|options| options.producers);
+        declared.unwrap_or(self.producers)
+    }
 }
 
 #[derive(Default)]
@@ -81,6 +117,9 @@ impl Topology {
         self.nodes.push(NodeSpec {
             name: name.trim().to_owned(),
             kind,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            inlining: None,
             has_foreign_input: false,
             invalid: None,
             holds: 0,
@@ -95,9 +134,50 @@ impl Topology {
             port: port.trim().to_owned(),
             to: None,
             producers,
+            ring: producers,
+            callable: false,
+            overflow_of: None,
             options: None,
         });
-        EdgeId(self.edges.len() - 1)
+        let id = EdgeId(self.edges.len() - 1);
+        self.nodes[from.0].outputs.push(id);
+        id
+    }
+
+    pub(super) fn add_redirect(&mut self, full: EdgeId) -> EdgeId {
+        // As in `connect`, a missing edge belongs to a build that has failed already.
+        let Some(edge) = self.edges.get(full.0) else {
+            return full;
+        };
+        let id = self.add_output(edge.from, &format!("{} overflow", edge.port), edge.ring);
+        self.edges[id.0].overflow_of = Some(full);
+        id
+    }
+
+    /// Gives `id` its other end.
+    pub(super) fn connect(
+        &mut self,
+        id: EdgeId,
+        to: NodeId,
+        options: Option<Edge>,
+        callable: bool,
+    ) {
+        // The edge is missing only if its flow has outlived a build, which it made fail.
+        let Some(edge) = self.edges.get_mut(id.0) else {
+            return;
+        };
+        edge.to = Some(to);
+        edge.options = options;
+        edge.callable = callable;
+        // A source knows how many producers it has, whatever its edge declares.
+        if self.nodes[edge.from.0].kind != NodeKind::Source {
+            edge.ring = edge.declared();
+        }
+        self.nodes[to.0].inputs.push(id);
+    }
+
+    pub(super) fn edge(&self, id: EdgeId) -> &EdgeSpec {
+        &self.edges[id.0]
     }
 
     pub(super) fn node(&self, id: NodeId) -> &NodeSpec {
@@ -106,6 +186,6 @@ impl Topology {
 
     /// The node that `edge` leads to, in a topology known to have no loose output.
     pub(super) fn target(&self, edge: &EdgeSpec) -> &NodeSpec {
-        self.node(edge.to.expect("every output is connected"))
+        self.node(edge.end())
     }
 }

@@ -2,16 +2,20 @@
 
 use std::collections::HashSet;
 
-use super::{BuildError, NodeKind, Topology};
-use crate::{Edge, ring::Producers};
+use super::{BuildError, NodeKind, Topology, pools, topology::EdgeSpec};
+use crate::{Edge, Overflow, ring::Producers};
 
 pub(super) fn validate(graph: &str, topology: &Topology) -> Result<(), BuildError> {
     names(graph, topology)?;
     settings(topology)?;
     connections(graph, topology)?;
-    merges(topology)?;
-    capacities(topology)?;
-    no_cycle(topology)
+    edge_counts(topology)?;
+    for edge in &topology.edges {
+        options(topology, edge)?;
+    }
+    redirects(topology)?;
+    no_cycle(topology)?;
+    pools::check(topology)
 }
 
 fn names(graph: &str, topology: &Topology) -> Result<(), BuildError> {
@@ -65,69 +69,115 @@ fn connections(graph: &str, topology: &Topology) -> Result<(), BuildError> {
             node: node.name.clone(),
         });
     }
+    // A hosted node can stand at either end.
+    let lacks = |kind| {
+        let mut kinds = topology.nodes.iter().map(|node| node.kind);
+        !kinds.any(|present| present == kind || present == NodeKind::Hosted)
+    };
+    let graph = graph.to_owned();
+    if lacks(NodeKind::Source) {
+        return Err(BuildError::NoSource { graph });
+    }
     if let Some(edge) = topology.edges.iter().find(|edge| edge.to.is_none()) {
-        return Err(BuildError::DanglingOutput {
-            node: topology.node(edge.from).name.clone(),
-            port: edge.port.clone(),
+        let node = topology.node(edge.from).name.clone();
+        return Err(if lacks(NodeKind::Sink) {
+            BuildError::NoSink { graph, node }
+        } else {
+            let port = edge.port.clone();
+            BuildError::DanglingOutput { node, port }
         });
+    }
+    if let Some(edge) = topology.edges.iter().find(|edge| edge.end() == edge.from) {
+        let node = topology.target(edge).name.clone();
+        return Err(BuildError::SelfEdge { node });
     }
     if topology.edges.is_empty() {
-        return Err(BuildError::NoEdge {
-            graph: graph.to_owned(),
+        return Err(BuildError::NoEdge { graph });
+    }
+    Ok(())
+}
+
+/// The other kinds of node get exactly their edges from the methods that add them.
+fn edge_counts(topology: &Topology) -> Result<(), BuildError> {
+    for spec in &topology.nodes {
+        let (kind, inputs) = (spec.kind, spec.inputs.len());
+        if matches!(kind, NodeKind::Merge | NodeKind::Join) && inputs < 2 {
+            let node = spec.name.clone();
+            return Err(BuildError::TooFewInputs { kind, node, inputs });
+        }
+        if kind.is_router() && spec.outputs.is_empty() {
+            let node = spec.name.clone();
+            return Err(BuildError::NoBranch { kind, node });
+        }
+    }
+    Ok(())
+}
+
+fn options(topology: &Topology, edge: &EdgeSpec) -> Result<(), BuildError> {
+    let Some(Edge {
+        capacity, overflow, ..
+    }) = edge.options
+    else {
+        return Ok(());
+    };
+    let (from, to) = ends(topology, edge);
+    if topology.target(edge).kind == NodeKind::Merge {
+        return Err(BuildError::OptionsBeforeMerge { from, node: to });
+    }
+    if (edge.producers, edge.declared()) == (Producers::Many, Producers::One) {
+        return Err(BuildError::SharedSpsc { from, to });
+    }
+    let min = match edge.ring {
+        Producers::One => 1,
+        Producers::Many => 2,
+    };
+    if !capacity.is_power_of_two() || !(min..=Edge::MAX_CAPACITY).contains(&capacity) {
+        return Err(BuildError::Capacity {
+            from,
+            to,
+            capacity,
+            min,
         });
     }
+    if matches!(overflow, Overflow::BlockFor(limit) if limit.is_zero()) {
+        return Err(BuildError::ZeroTimeout { from, to });
+    }
     Ok(())
 }
 
-fn merges(topology: &Topology) -> Result<(), BuildError> {
-    for edge in &topology.edges {
-        let to = topology.target(edge);
-        if to.kind == NodeKind::Merge && edge.options.is_some() {
-            return Err(BuildError::OptionsBeforeMerge {
-                from: topology.node(edge.from).name.clone(),
-                node: to.name.clone(),
-            });
-        }
+fn redirects(topology: &Topology) -> Result<(), BuildError> {
+    let mut targets = vec![0; topology.edges.len()];
+    for full in topology.edges.iter().filter_map(|edge| edge.overflow_of) {
+        targets[full.0] += 1;
     }
-    for (node, inputs) in topology.nodes.iter().zip(predecessors(topology)) {
-        if node.kind == NodeKind::Merge && inputs.len() < 2 {
-            return Err(BuildError::TooFewInputs {
-                node: node.name.clone(),
-                inputs: inputs.len(),
-            });
+    for (edge, targets) in topology.edges.iter().zip(targets) {
+        let redirects = edge.options.unwrap_or_default().overflow == Overflow::Redirect;
+        if targets != usize::from(redirects) {
+            let (from, to) = ends(topology, edge);
+            return Err(BuildError::Redirect { from, to });
         }
     }
     Ok(())
 }
 
-fn capacities(topology: &Topology) -> Result<(), BuildError> {
-    for edge in &topology.edges {
-        let capacity = edge.options.unwrap_or_default().capacity;
-        let min = match edge.producers {
-            Producers::One => 1,
-            Producers::Many => 2,
-        };
-        if !capacity.is_power_of_two() || !(min..=Edge::MAX_CAPACITY).contains(&capacity) {
-            return Err(BuildError::Capacity {
-                from: topology.node(edge.from).name.clone(),
-                to: topology.target(edge).name.clone(),
-                capacity,
-                min,
-            });
-        }
-    }
-    Ok(())
+fn ends(topology: &Topology, edge: &EdgeSpec) -> (String, String) {
+    let (from, to) = (topology.node(edge.from), topology.target(edge));
+    (from.name.clone(), to.name.clone())
 }
 
 /// Searches depth first, upstream. Meeting a node that is on the path proves it part of a cycle.
 fn no_cycle(topology: &Topology) -> Result<(), BuildError> {
-    let mut unvisited = predecessors(topology);
+    let mut unvisited: Vec<_> = topology
+        .nodes
+        .iter()
+        .map(|node| node.inputs.iter())
+        .collect();
     let mut on_path = vec![false; unvisited.len()];
     for start in 0..unvisited.len() {
         let mut path = vec![start];
         while let Some(&node) = path.last() {
             on_path[node] = true;
-            match unvisited[node].pop() {
+            match unvisited[node].next().map(|&id| topology.edge(id).from.0) {
                 Some(next) if on_path[next] => {
                     return Err(BuildError::Cycle {
                         node: topology.nodes[next].name.clone(),
@@ -142,15 +192,4 @@ fn no_cycle(topology: &Topology) -> Result<(), BuildError> {
         }
     }
     Ok(())
-}
-
-/// For each node, the node at the other end of each of its inputs.
-fn predecessors(topology: &Topology) -> Vec<Vec<usize>> {
-    let mut inputs = vec![Vec::new(); topology.nodes.len()];
-    for edge in &topology.edges {
-        if let Some(to) = edge.to {
-            inputs[to.0].push(edge.from.0);
-        }
-    }
-    inputs
 }

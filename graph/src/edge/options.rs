@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Wait;
+use crate::{Wait, ring::Producers};
 
 /// The options of one edge, set with [`Flow::edge`](crate::Flow::edge).
 ///
@@ -14,6 +14,7 @@ pub struct Edge {
     pub(crate) overflow: Overflow,
     pub(crate) wait: Wait,
     pub(crate) fusible: bool,
+    pub(crate) producers: Option<Producers>,
 }
 
 impl Edge {
@@ -30,6 +31,7 @@ impl Edge {
             overflow: Overflow::Block,
             wait: Wait::PHASED,
             fusible: true,
+            producers: None,
         }
     }
 
@@ -43,6 +45,21 @@ impl Edge {
     /// it. The default is [`Wait::PHASED`].
     pub const fn wait(mut self, wait: Wait) -> Self {
         self.wait = wait;
+        self
+    }
+
+    /// Insists on a ring for one producer: the build fails if the edge has several.
+    ///
+    /// Without this or [`Self::mpsc`], the build picks the ring that fits.
+    pub const fn spsc(mut self) -> Self {
+        self.producers = Some(Producers::One);
+        self
+    }
+
+    /// Asks for a ring for several producers. A source with one producer still gets the faster
+    /// ring, and the plan says so.
+    pub const fn mpsc(mut self) -> Self {
+        self.producers = Some(Producers::Many);
         self
     }
 

@@ -21,7 +21,7 @@ impl NodeContext {
     }
 
     pub(super) fn name(&self) -> &str {
-        &self.control.plan.nodes[self.index]
+        &self.control.plan.nodes[self.index].name
     }
 
     #[inline]

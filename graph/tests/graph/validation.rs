@@ -41,6 +41,7 @@ fn names_must_be_present_and_distinct() {
 fn every_output_must_lead_somewhere_in_its_own_graph() {
     refused("graph.no_edge", "`g`", |g| drop(g.hosted("alone")));
     refused("output.dangling", "`loose`", |g| {
+        source(g, "other").sink("out", drop);
         drop(source(g, "in").map("loose", |n| n))
     });
     refused("input.foreign", "`thief`", |g| {
@@ -61,7 +62,7 @@ fn a_flow_that_outlives_its_failed_build_is_harmless() {
 
 #[test]
 fn a_cycle_is_named_by_a_node_on_it() {
-    refused("graph.cycle", "`loop`", |g| {
+    refused("edge.to_itself", "`loop`", |g| {
         let mut node = g.hosted("loop");
         let (_, flow) = node.output::<u8>("again");
         node.input(flow);
@@ -81,10 +82,9 @@ fn a_diamond_is_no_cycle() {
     let mut split = graph.hosted("split");
     let flows = ["left", "right"].map(|port| split.output::<u8>(port).1);
     graph.merge("join", flows).sink("out", drop);
-    assert_eq!(
-        graph.build().unwrap().plan().nodes,
-        ["split", "join", "out"]
-    );
+    let graph = graph.build().unwrap();
+    let names = graph.plan().nodes.iter().map(|node| &node.name);
+    assert!(names.eq(["split", "join", "out"]));
 }
 
 #[test]
