@@ -37,7 +37,8 @@
 //! | bring flows together | [`GraphBuilder::merge`] |
 //! | let them out | [`Flow::sink`] |
 //! | drive a node from a task or an actor | [`GraphBuilder::hosted`] |
-//! | drain, abort or observe | [`Running`] |
+//! | drain, quiesce or abort | [`Running`] |
+//! | observe | [`Monitor`], [`Account`], [`metrics`] |
 
 mod build;
 mod edge;
@@ -55,7 +56,11 @@ pub use crate::{
     edge::{Edge, Emitter, Inlet, Outlet, Overflow, SendError, Sent, TryRecvError},
     node::{Hosted, Then},
     plan::{Plan, Transport},
-    run::{Aborted, Account, Cause, EdgeAccount, Failure, Graph, Running, StartError},
+    run::{
+        Aborted, Account, Cause, EdgeAccount, Failure, Graph, Monitor, NodeAccount, Placed,
+        Placement, PlacementStatus, Reaction, ResumeError, Running, StartError, State, StopError,
+        Unfinished, Waiting,
+    },
     stage::{Output, Stage, StageError},
     wait::Wait,
 };

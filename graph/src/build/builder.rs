@@ -8,7 +8,7 @@ use super::{
     BuildError, Compiler, Flow, Input, NodeId, NodeKind, Topology, Upstream, fusion::Rules,
     plan::plan, topology::PoolSpec, validate::validate,
 };
-use crate::{Graph, ring::Producers};
+use crate::{Graph, ring::Producers, run::Settings};
 
 /// Declares a graph. Start with [`Graph::builder`].
 ///
@@ -17,6 +17,7 @@ use crate::{Graph, ring::Producers};
 pub struct GraphBuilder {
     name: String,
     fusion: bool,
+    pub(crate) settings: Settings,
     pub(crate) draft: Draft,
 }
 
@@ -25,6 +26,7 @@ impl GraphBuilder {
         Self {
             name: name.trim().to_owned(),
             fusion: true,
+            settings: Settings::default(),
             draft: Draft::default(),
         }
     }
@@ -47,10 +49,11 @@ impl GraphBuilder {
         validate(&self.name, &topology)?;
         let rules = Rules {
             fusion: self.fusion,
-            custom_handler: false,
-            spread: false,
+            custom_handler: self.settings.handler.is_some(),
+            spread: self.settings.placement.spread,
         };
-        let mut compiler = Compiler::new(plan(self.name, &topology, rules), &topology);
+        let plan = plan(self.name, &topology, rules);
+        let mut compiler = Compiler::new(plan, &topology, self.settings);
         for end in ends {
             end(&mut compiler);
         }

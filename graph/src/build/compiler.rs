@@ -7,7 +7,10 @@ use crate::{
     Graph,
     edge::{Claim, EdgeState, Receiver, Sender},
     plan::{Plan, Transport},
-    run::{Control, NodeContext, Presence, Push, Role, Worker},
+    run::{
+        Control, NodeContext, Presence, Push, Role, Settings, Task, WiredEdge, WiredNode, Wiring,
+        Worker,
+    },
 };
 
 /// A graph under construction.
@@ -17,17 +20,8 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub(super) fn new(plan: Plan, topology: &Topology) -> Self {
-        let edges = plan
-            .edges
-            .iter()
-            .zip(&topology.edges)
-            .map(|(planned, spec)| {
-                let has_ring = planned.transport.has_ring();
-                has_ring
-                    .then(|| Arc::new(EdgeState::new(spec.options.unwrap_or_default(), spec.ring)))
-            });
-        let edges = edges.collect();
+    pub(super) fn new(plan: Plan, topology: &Topology, settings: Settings) -> Self {
+        let wiring = wire(&plan, topology);
         let nodes = plan.nodes.iter().zip(&topology.nodes);
         let options = nodes
             .map(|(planned, spec)| NodeOptions {
@@ -36,7 +30,7 @@ impl Compiler {
             })
             .collect();
         Self {
-            graph: Graph::new(Control::new(plan, edges)),
+            graph: Graph::new(Control::new(plan, wiring, settings)),
             options,
         }
     }
@@ -46,7 +40,7 @@ impl Compiler {
     }
 
     fn control(&self) -> &Arc<Control> {
-        &self.graph.running.control
+        self.graph.running.control()
     }
 
     pub(super) fn is_fused(&self, edge: EdgeId) -> bool {
@@ -61,7 +55,7 @@ impl Compiler {
 
     /// Makes the ring of `edge`.
     pub(crate) fn open<T>(&self, edge: EdgeId) -> (Sender<T>, Receiver<T>) {
-        let state = self.control().edges[edge.0].as_ref();
+        let state = self.control().wiring.edges[edge.0].ring.as_ref();
         Sender::open(state.expect("the plan gave this edge a ring"))
     }
 
@@ -70,8 +64,8 @@ impl Compiler {
     }
 
     /// Keeps the graph from finishing while a hosted node has an input to read.
-    pub(crate) fn hosted_input(&self) -> Presence {
-        self.control().enter(Role::HostedInput)
+    pub(crate) fn hosted_input(&self, node: NodeId) -> Presence {
+        self.control().enter(Role::HostedInput(node.0))
     }
 
     /// Adds a thread, named after `node`, that passes the items of `input` to `logic`.
@@ -81,20 +75,48 @@ impl Compiler {
         input: Receiver<T>,
         logic: impl Push<T>,
     ) {
-        let worker = Worker::new(self.context(node), input, logic);
+        let worker = Worker::new(self.context(node), self.options(node), input, logic);
         self.graph.workers.push(worker);
     }
 
     /// Adds a thread, named after `node`, that runs a loop of the node's own.
-    pub(crate) fn add_task(&mut self, node: NodeId, task: impl crate::run::Task) {
-        let worker = Worker::with_task(self.context(node), task);
+    pub(crate) fn add_task(&mut self, node: NodeId, task: impl Task) {
+        let worker = Worker::with_task(self.context(node), self.options(node), task);
         self.graph.workers.push(worker);
     }
 
     /// Adds a source. Starting the graph calls `open`, and closing it releases `claim`.
     pub(crate) fn add_source(&mut self, claim: Arc<Claim>, open: impl FnOnce() + Send + 'static) {
-        self.graph.running.sources.push(claim);
+        self.control().add_source(claim);
         self.graph.openers.push(Box::new(open));
+    }
+}
+
+fn wire(plan: &Plan, topology: &Topology) -> Wiring {
+    let nodes = topology.nodes.iter().map(|node| WiredNode {
+        name: node.name.clone(),
+        kind: node.kind,
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+    });
+    let (mut nodes, mut edges) = (Vec::from_iter(nodes), Vec::new());
+    for (planned, spec) in plan.edges.iter().zip(&topology.edges) {
+        let (from, to) = (spec.from.0, spec.to.expect("every output is connected").0);
+        nodes[from].outputs.push(edges.len());
+        nodes[to].inputs.push(edges.len());
+        let state = || Arc::new(EdgeState::new(spec.options.unwrap_or_default(), spec.ring));
+        edges.push(WiredEdge {
+            from,
+            port: spec.port.clone(),
+            to,
+            capacity: planned.capacity,
+            ring: planned.transport.has_ring().then(state),
+        });
+    }
+    Wiring {
+        graph: plan.graph.clone(),
+        nodes,
+        edges,
     }
 }
 

@@ -28,6 +28,7 @@ pub(crate) struct EdgeState {
     pub(super) overflows: CachePadded<Overflows>,
     pub(super) counters: OnceLock<CachePadded<Counters>>,
     pub(super) residence: OnceLock<Residence>,
+    pub(crate) on_block: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// How many sends are waiting for room.
     pub(super) blocked: CachePadded<atomic::AtomicUsize>,
     /// The consumer's last look found nothing.
@@ -44,9 +45,15 @@ impl EdgeState {
             overflows: CachePadded::default(),
             counters: OnceLock::new(),
             residence: OnceLock::new(),
+            on_block: OnceLock::new(),
             blocked: CachePadded::default(),
             starved: CachePadded::default(),
         }
+    }
+
+    /// Has `tell` called whenever a thread begins to wait for room.
+    pub(crate) fn on_block(&self, tell: impl Fn() + Send + Sync + 'static) {
+        self.on_block.get_or_init(|| Box::new(tell));
     }
 
     /// Switches the optional counts on. Call it before the ring is opened.

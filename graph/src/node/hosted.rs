@@ -45,10 +45,10 @@ impl GraphBuilder {
 impl Hosted {
     /// Leads `flow` into this node.
     pub fn input<T: Send + 'static>(&mut self, flow: Flow<T, impl Upstream<Item = T>>) -> Inlet<T> {
-        let input = self.draft.input(self.node, flow);
+        let (node, input) = (self.node, self.draft.input(self.node, flow));
         let (handle, bind) = Receiver::unbound();
         self.draft.defer(move |compiler| {
-            bind(input.receiver(compiler), compiler.hosted_input());
+            bind(input.receiver(compiler), compiler.hosted_input(node));
         });
         Inlet::new(handle)
     }

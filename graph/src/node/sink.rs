@@ -1,4 +1,5 @@
-//! Sinks: where items leave. A sink runs as a stage that has nothing to pass on.
+//! Sinks: where items leave. A sink runs as a stage that passes on nothing but `()`, once for each
+//! item, which is what spares it any counting.
 
 use std::convert::Infallible;
 
@@ -6,6 +7,7 @@ use crate::{
     Flow, Output, Stage, StageError, Then, Upstream,
     build::NodeKind,
     run::{Halt, Push},
+    stage::Context,
 };
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
@@ -21,7 +23,17 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     pub fn try_sink<E: Into<StageError>>(
         self,
         name: impl Into<String>,
-        consume: impl FnMut(T) -> Result<(), E> + Send + 'static,
+        mut consume: impl FnMut(T) -> Result<(), E> + Send + 'static,
+    ) {
+        self.try_sink_with(name, move |item, _| consume(item));
+    }
+
+    /// Like [`Self::try_sink`], and `consume` is also given the node's context. A sink that retries
+    /// can [sleep](Context::sleep) on it, so that an abort need not wait.
+    pub fn try_sink_with<E: Into<StageError>>(
+        self,
+        name: impl Into<String>,
+        consume: impl FnMut(T, Context<'_>) -> Result<(), E> + Send + 'static,
     ) {
         let draft = self.draft.clone();
         let chain = Then {
@@ -37,20 +49,23 @@ struct Consume<F>(F);
 impl<T, E, F> Stage<T> for Consume<F>
 where
     E: Into<StageError>,
-    F: FnMut(T) -> Result<(), E> + Send + 'static,
+    F: FnMut(T, Context<'_>) -> Result<(), E> + Send + 'static,
 {
-    type Out = Infallible;
+    type Out = ();
 
     #[inline]
-    fn process(&mut self, item: T, _: &mut impl Output<Infallible>) -> Result<(), StageError> {
-        (self.0)(item).map_err(Into::into)
+    fn process(&mut self, item: T, out: &mut impl Output<()>) -> Result<(), StageError> {
+        (self.0)(item, out.context()).map_err(Into::into)?;
+        out.push(());
+        Ok(())
     }
 }
 
 struct Nowhere;
 
-impl Push<Infallible> for Nowhere {
-    fn push(&mut self, item: Infallible) -> Result<(), Halt> {
-        match item {}
+impl Push<()> for Nowhere {
+    #[inline]
+    fn push(&mut self, (): ()) -> Result<(), Halt> {
+        Ok(())
     }
 }

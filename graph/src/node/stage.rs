@@ -5,8 +5,9 @@ use std::{fmt, time::Instant};
 use crate::{
     Flow, Output, Stage, StageError, Upstream,
     build::{Compiler, Input, NodeKind, Topology},
+    metrics::Counter,
     ring::Producers,
-    run::{Halt, NodeContext, Push},
+    run::{Down, Halt, NodeContext, Outputs, Push, bump},
     stage::Context,
 };
 
@@ -38,10 +39,10 @@ impl<C: Upstream, S: Stage<C::Item, Out: Send + 'static>> Upstream for Then<C, S
     type Item = S::Out;
 
     fn fuse(self, down: impl Push<S::Out>, compiler: &mut Compiler) {
+        let node = compiler.context(self.input.node);
         let logic = StageLogic {
             stage: self.stage,
-            down,
-            node: compiler.context(self.input.node),
+            down: Down::new(node, down, Outputs::BeyondInputs),
         };
         self.input.attach(logic, compiler);
     }
@@ -54,47 +55,74 @@ impl<C, S> fmt::Debug for Then<C, S> {
 }
 
 /// A stage, and everything that runs after it on the same thread.
-struct StageLogic<S, D> {
+struct StageLogic<S, U, D: Push<U>> {
     stage: S,
-    down: D,
-    node: NodeContext,
+    down: Down<U, D>,
 }
 
-impl<S, D> StageLogic<S, D> {
+impl<S, U, D: Push<U>> StageLogic<S, U, D> {
+    /// Calls a method of the stage that is given `inputs` items, and keeps the account.
     #[inline]
     fn call(
         &mut self,
+        inputs: u64,
         method: impl FnOnce(&mut S, &mut Downstream<'_, D>) -> Result<(), StageError>,
     ) -> Result<(), Halt> {
+        let node = &self.down.node;
         let mut out = Downstream {
-            down: &mut self.down,
-            node: &self.node,
-            state: Ok(()),
+            down: &mut self.down.push,
+            node,
+            made: 0,
+            halted_at: None,
         };
-        self.node.guard(|| method(&mut self.stage, &mut out))?;
-        out.state
+        let outcome = node.guard(|| method(&mut self.stage, &mut out));
+        let Downstream {
+            made, halted_at, ..
+        } = out;
+        // For a stage that always makes one item of one, this compiles to nothing.
+        if made != inputs {
+            bump(&node.tally().surplus, made.wrapping_sub(inputs));
+        }
+        if outcome.is_ok() && halted_at.is_none() {
+            return Ok(());
+        }
+        Err(self.halt(inputs, outcome.is_err(), halted_at.map(|at| made - at)))
+    }
+
+    /// `dropped` is how many items the stage made after the one that its output halted on.
+    #[cold]
+    fn halt(&mut self, inputs: u64, has_failed: bool, dropped: Option<u64>) -> Halt {
+        let down = &mut self.down;
+        down.is_over = dropped.is_some();
+        let refused = dropped.map_or(0, |dropped| dropped + u64::from(down.push.is_edge()));
+        down.node.count(Counter::Refused, refused);
+        if has_failed || refused > 0 {
+            // Without an input, what is lost was made of items that the stage held.
+            down.node.shed(if inputs > 0 { inputs } else { refused });
+        }
+        Halt
     }
 }
 
-impl<T, S: Stage<T>, D: Push<S::Out>> Push<T> for StageLogic<S, D> {
+impl<T, S: Stage<T, Out: 'static>, D: Push<S::Out>> Push<T> for StageLogic<S, S::Out, D> {
     #[inline]
     fn push(&mut self, item: T) -> Result<(), Halt> {
-        self.call(|stage, out| stage.process(item, out))
+        self.call(1, |stage, out| stage.process(item, out))
     }
 
     fn finish(&mut self) -> Result<(), Halt> {
-        self.call(|stage, out| stage.finish(out))?;
+        self.call(0, |stage, out| stage.finish(out))?;
         self.down.finish()
     }
 
     #[inline]
     fn deadline(&self) -> Result<Option<Instant>, Halt> {
-        let own = self.node.guard(|| Ok(self.stage.deadline()))?;
-        Ok(own.into_iter().chain(self.down.deadline()?).min())
+        let own = self.down.node.guard(|| Ok(self.stage.deadline()))?;
+        Ok(own.into_iter().chain(self.down.push.deadline()?).min())
     }
 
     fn tick(&mut self, now: Instant) -> Result<(), Halt> {
-        self.call(|stage, out| match stage.deadline() {
+        self.call(0, |stage, out| match stage.deadline() {
             Some(deadline) if deadline <= now => stage.on_deadline(now, out),
             _ => Ok(()),
         })?;
@@ -102,23 +130,26 @@ impl<T, S: Stage<T>, D: Push<S::Out>> Push<T> for StageLogic<S, D> {
     }
 }
 
-/// A stage's output. It remembers a halt, which [`Output::push`] has no way to return.
+/// A stage's output during one call. It remembers a halt, which [`Output::push`] cannot return.
 struct Downstream<'a, D> {
     down: &'a mut D,
     node: &'a NodeContext,
-    state: Result<(), Halt>,
+    made: u64,
+    /// What `made` was when `down` halted.
+    halted_at: Option<u64>,
 }
 
 impl<T, D: Push<T>> Output<T> for Downstream<'_, D> {
     #[inline]
     fn push(&mut self, item: T) {
-        if self.state.is_ok() {
-            self.state = self.down.push(item);
+        self.made += 1;
+        if self.halted_at.is_none() && self.down.push(item).is_err() {
+            self.halted_at = Some(self.made);
         }
     }
 
     fn is_closed(&self) -> bool {
-        self.state.is_err()
+        self.halted_at.is_some()
     }
 
     #[inline]

@@ -1,15 +1,44 @@
-//! What became of the items. It is read from the rings' cursors, so keeping it costs nothing.
+//! What became of the items.
+//!
+//! It is worked out from the rings' cursors. A node counts only what those cannot show: that it
+//! dropped or kept an item, or made more or fewer than one output of it. So a fused chain of maps
+//! counts nothing.
 
-use super::Control;
+use std::{fmt, sync::atomic::Ordering::Relaxed};
 
-/// What became of the items on each edge that has a ring.
+use super::{Activity, Control, Outputs};
+use crate::{build::NodeKind, edge::EdgeCounts, metrics::Counter};
+
+/// What became of the items, at each node and on each edge. It is kept whatever the metrics.
 ///
-/// It is exact once the graph has ended. Before that its figures may be stale, but they balance.
+/// It is exact once the graph has ended. Before that its figures balance, but may be off by the
+/// items that are on the move, and an item in a thread's hands is held by the thread's first node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Account {
-    /// The edges, in the order of the [`Plan`](crate::Plan).
+    /// The nodes, in order of declaration. Sources and merges are left out: the edge after each
+    /// is its account.
+    pub nodes: Vec<NodeAccount>,
+    /// The edges, in the order of the [`Plan`](crate::Plan). Those into a merge are left out.
     pub edges: Vec<EdgeAccount>,
+}
+
+/// The account of one node: `accepted == delivered + shed + held`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeAccount {
+    /// Its name.
+    pub name: String,
+    /// Items that it took from its inputs.
+    pub accepted: u64,
+    /// Items that it has dealt with: passed on, consumed or filtered out.
+    pub delivered: u64,
+    /// Items that it gave up on, failed on, or whose output nothing downstream would take.
+    pub shed: u64,
+    /// Items that it keeps, or that were dropped with it when the graph aborted.
+    pub held: u64,
+    /// Items that it passed on. `None` for a hosted node that sends into a merge.
+    pub emitted: Option<u64>,
 }
 
 /// The account of one edge: `accepted == delivered + shed + held`.
@@ -22,7 +51,7 @@ pub struct EdgeAccount {
     pub port: String,
     /// The consuming node.
     pub to: String,
-    /// Items whose send succeeded.
+    /// Items that the edge took charge of.
     pub accepted: u64,
     /// Items that the consumer has taken.
     pub delivered: u64,
@@ -34,23 +63,160 @@ pub struct EdgeAccount {
 
 impl Account {
     pub(super) fn of(control: &Control) -> Self {
-        let edges = control.plan.edges.iter().zip(&control.edges);
-        let edges = edges.filter_map(|(planned, state)| {
-            let state = state.as_ref()?;
-            let (delivered, enqueued) = state.ring.counts();
-            let shed = state.shed();
-            Some(EdgeAccount {
-                from: planned.from.clone(),
-                port: planned.port.clone(),
-                to: planned.to.clone(),
-                accepted: enqueued + shed,
-                delivered,
-                shed,
-                held: enqueued - delivered,
+        let ledger = Ledger::read(control);
+        Self {
+            nodes: ledger.nodes().map(|(_, node)| node).collect(),
+            edges: ledger.edges().map(|(_, edge, _)| edge).collect(),
+        }
+    }
+
+    /// The account of the node of this name.
+    pub fn node(&self, name: &str) -> Option<&NodeAccount> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+}
+
+/// A node that had not ended when a stop ran out of time or was cut short.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unfinished {
+    /// Its name.
+    pub node: String,
+    /// Items on the edges that lead to it.
+    pub queued: u64,
+    /// Items that it had taken and not dealt with. Of fused nodes, the first holds the one in hand.
+    pub held: u64,
+}
+
+impl Unfinished {
+    pub(super) fn of(control: &Control) -> Vec<Self> {
+        let (wiring, ledger) = (&control.wiring, Ledger::read(control));
+        let nodes = ledger.nodes().filter_map(|(index, account)| {
+            let queued = ledger.sum(&wiring.nodes[index].inputs, |counts| counts.depth);
+            let is_live = match control.tallies[wiring.head(index)].pulse.activity() {
+                Activity::Ended => false,
+                Activity::Absent => control.tallies[index].open_inlets.load(Relaxed) > 0,
+                _ => true,
+            };
+            is_live.then_some(Self {
+                node: account.name,
+                queued,
+                held: account.held,
             })
         });
-        Self {
-            edges: edges.collect(),
+        nodes.collect()
+    }
+}
+
+impl fmt::Display for Unfinished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { node, queued, held } = self;
+        write!(f, "`{node}` holds {held} with {queued} queued")
+    }
+}
+
+/// One reading of every edge and node. Each figure is read once, so that they agree.
+pub(crate) struct Ledger<'a> {
+    control: &'a Control,
+    /// `None` for an edge into a merge.
+    edges: Vec<Option<EdgeCounts>>,
+    nodes: Vec<NodeAccount>,
+}
+
+impl<'a> Ledger<'a> {
+    pub(crate) fn read(control: &'a Control) -> Self {
+        let edges = control.wiring.edges.iter();
+        let mut ledger = Self {
+            control,
+            edges: edges.map(|e| Some(e.ring.as_ref()?.counts())).collect(),
+            nodes: Vec::new(),
+        };
+        // A fused node is declared after its caller, which has filled in the edge between them.
+        for index in 0..control.wiring.nodes.len() {
+            let account = ledger.read_node(index);
+            for &output in &control.wiring.nodes[index].outputs {
+                if control.wiring.caller(control.wiring.edges[output].to) == Some(index) {
+                    let passed = account.emitted.unwrap_or_default();
+                    ledger.edges[output] = Some(EdgeCounts {
+                        accepted: passed,
+                        consumed: passed,
+                        ..EdgeCounts::default()
+                    });
+                }
+            }
+            ledger.nodes.push(account);
         }
+        ledger
+    }
+
+    fn read_node(&self, index: usize) -> NodeAccount {
+        let (node, tally) = (
+            &self.control.wiring.nodes[index],
+            &self.control.tallies[index],
+        );
+        let accepted = self.sum(&node.inputs, |counts| counts.consumed);
+        let in_hand = u64::from(tally.pulse.activity() == Activity::Handling);
+        let shed = tally.shed.load(Relaxed).min(accepted);
+        let held = (tally.held.load(Relaxed) + in_hand).min(accepted - shed);
+        let surplus = tally.surplus.load(Relaxed).cast_signed();
+        let made = |base: u64| {
+            let made = base.saturating_add_signed(surplus);
+            Some(made.saturating_sub(tally.count(Counter::Refused)))
+        };
+        let emitted = match tally.outputs.get() {
+            _ if node.kind == NodeKind::Sink => Some(0),
+            Some(Outputs::BeyondInputs) => made(accepted.saturating_sub(in_hand)),
+            Some(Outputs::All) => made(0),
+            None => (node.outputs.iter())
+                .map(|&edge| Some(self.edges[edge]?.accepted))
+                .sum(),
+        };
+        NodeAccount {
+            name: node.name.clone(),
+            accepted,
+            delivered: accepted - shed - held,
+            shed,
+            held,
+            emitted,
+        }
+    }
+
+    pub(crate) fn emitted(&self, node: usize) -> u64 {
+        self.nodes[node].emitted.unwrap_or_default()
+    }
+
+    pub(crate) fn sum(&self, edges: &[usize], figure: impl Fn(EdgeCounts) -> u64) -> u64 {
+        let counts = edges.iter().filter_map(|&edge| self.edges[edge]);
+        counts.map(figure).sum()
+    }
+
+    /// The nodes that have an account, with their indices.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (usize, NodeAccount)> {
+        self.nodes
+            .iter()
+            .cloned()
+            .enumerate()
+            .filter(|&(index, _)| {
+                let kind = self.control.wiring.nodes[index].kind;
+                !matches!(kind, NodeKind::Source | NodeKind::Merge)
+            })
+    }
+
+    /// The edges that have an account, with their indices.
+    pub(crate) fn edges(&self) -> impl Iterator<Item = (usize, EdgeAccount, EdgeCounts)> {
+        let wiring = &self.control.wiring;
+        wiring.edges.iter().enumerate().filter_map(|(index, edge)| {
+            let counts = self.edges[index]?;
+            let account = EdgeAccount {
+                from: wiring.nodes[edge.from].name.clone(),
+                port: edge.port.clone(),
+                to: wiring.nodes[edge.to].name.clone(),
+                accepted: counts.accepted,
+                delivered: counts.consumed,
+                shed: counts.shed(),
+                held: counts.depth,
+            };
+            Some((index, account, counts))
+        })
     }
 }

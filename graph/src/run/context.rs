@@ -6,13 +6,13 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use super::{Cause, Control, Failure, Halt, Tally};
+use super::{Cause, Control, Failure, Halt, Reaction, Tally};
 use crate::{StageError, metrics::Counter};
 
 #[derive(Clone)]
 pub(crate) struct NodeContext {
-    pub(super) control: Arc<Control>,
-    index: usize,
+    pub(crate) control: Arc<Control>,
+    pub(super) index: usize,
 }
 
 impl NodeContext {
@@ -20,19 +20,38 @@ impl NodeContext {
         Self { control, index }
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.control.plan.nodes[self.index].name
+    pub(crate) fn name(&self) -> &str {
+        &self.control.wiring.nodes[self.index].name
     }
 
     #[inline]
-    pub(super) fn tally(&self) -> &Tally {
+    pub(crate) fn tally(&self) -> &Tally {
         &self.control.tallies[self.index]
+    }
+
+    pub(super) fn is_poisoned(&self) -> bool {
+        self.tally().is_poisoned.load(Relaxed)
+    }
+
+    #[inline]
+    fn keeps(&self, counter: Counter) -> bool {
+        counter.is_always_kept() || self.control.settings.switches.counters
+    }
+
+    /// [`Self::count`], and the same on the edge of the node's output number `branch`.
+    #[inline]
+    pub(crate) fn count_branch(&self, branch: usize, counter: Counter, n: u64) {
+        if self.keeps(counter) {
+            self.count(counter, n);
+            let edge = self.control.wiring.nodes[self.index].outputs[branch];
+            self.control.meters.edges[edge].counters[counter as usize].fetch_add(n, Relaxed);
+        }
     }
 
     /// Adds to a counter, if it is one that is kept. This leaves the account alone.
     #[inline]
     pub(crate) fn count(&self, counter: Counter, n: u64) {
-        if counter.is_always_kept() || self.control.counters {
+        if self.keeps(counter) {
             self.tally().counters[counter as usize].fetch_add(n, Relaxed);
         }
     }
@@ -81,10 +100,17 @@ impl NodeContext {
     }
 
     fn report(&self, cause: Cause) -> Halt {
-        self.control.fail(Failure {
-            node: self.name().to_owned(),
-            cause,
-        });
+        let (control, node) = (&*self.control, self.name().to_owned());
+        let failure = Failure { node, cause };
+        self.count(Counter::Failures, 1);
+        control.announce(&failure);
+        let handler = control.settings.handler.as_ref();
+        let reaction = handler.map(|handler| catch_unwind(AssertUnwindSafe(|| handler(&failure))));
+        if !matches!(reaction, Some(Ok(Reaction::PoisonStage))) {
+            control.fail(&failure);
+        } else if !self.tally().is_poisoned.swap(true, Relaxed) {
+            control.progress.lock().poisoned.push(failure);
+        }
         Halt
     }
 }

@@ -1,48 +1,88 @@
-//! The state that a graph's handle and its workers share. No item passes through it.
+//! The state that a graph's handles and its workers share. No item passes through it.
 
 use std::{
-    sync::Arc,
+    mem,
+    sync::{
+        Arc, OnceLock,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
     task::{Poll, Waker},
+    time::{Duration, Instant, SystemTime},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
-use super::{Failure, Tally};
+use super::{Cause, Failure, Placed, Settings, State, Tally, Unfinished, Wiring};
 use crate::{
-    Plan,
-    edge::EdgeState,
+    Plan, Wait,
+    edge::Claim,
+    metrics::{Meters, trace},
     ring::{Bell, Place},
 };
 
 pub(crate) struct Control {
     pub(crate) plan: Plan,
-    /// One for each edge of the plan; `None` where it has no ring.
-    pub(crate) edges: Vec<Option<Arc<EdgeState>>>,
-    pub(super) tallies: Vec<Tally>,
-    pub(super) counters: bool,
-    progress: Mutex<Progress>,
+    pub(crate) wiring: Wiring,
+    pub(crate) settings: Settings,
+    /// One for each node.
+    pub(crate) tallies: Vec<Tally>,
+    pub(crate) meters: Meters,
+    pub(super) placement: OnceLock<Vec<Placed>>,
+    pub(super) progress: Mutex<Progress>,
+    /// Notified when the phase changes.
+    changed: Condvar,
+    /// These two follow the phase, for those who ask often. Each is released under the lock, and
+    /// before any edge closes for that reason.
+    shutting_down: AtomicBool,
+    aborted: AtomicBool,
     ended: Bell,
 }
 
 #[derive(Default)]
-struct Progress {
+pub(super) struct Progress {
+    /// The last state that was entered on request, so never a final one.
+    phase: State,
     workers: usize,
     hosted_inputs: usize,
-    aborted: bool,
-    failure: Option<Failure>,
+    pub(super) sources: Vec<Arc<Claim>>,
+    pub(super) failure: Option<Failure>,
+    pub(super) poisoned: Vec<Failure>,
+    /// The nodes that were at work when the graph was aborted.
+    pub(super) cut_off: Vec<Unfinished>,
+    /// The queues of poisoned nodes, which the last worker drops.
+    pub(super) remains: Vec<Box<dyn Send>>,
+    /// The workers that have not yet left their remains.
+    working: usize,
+    pub(super) started: Option<SystemTime>,
+    pub(super) stopped: Option<SystemTime>,
 }
 
 impl Progress {
     fn count(&mut self, role: Role) -> &mut usize {
         match role {
             Role::Worker => &mut self.workers,
-            Role::HostedInput => &mut self.hosted_inputs,
+            Role::HostedInput(_) => &mut self.hosted_inputs,
         }
     }
 
     /// An abort leaves hosted nodes nothing to read, so it does not wait for them.
     fn has_ended(&self) -> bool {
-        self.workers == 0 && (self.hosted_inputs == 0 || self.aborted)
+        match self.phase {
+            State::New | State::Starting => false,
+            State::Stopping => self.workers == 0,
+            _ => self.workers == 0 && self.hosted_inputs == 0,
+        }
+    }
+
+    fn state(&self) -> State {
+        match self.failure {
+            Some(_) => State::Failed,
+            None if self.has_ended() => State::Stopped,
+            None => self.phase,
+        }
     }
 }
 
@@ -50,62 +90,172 @@ impl Progress {
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
     Worker,
-    HostedInput,
+    /// An input of the node with this index.
+    HostedInput(usize),
 }
 
 impl Control {
-    pub(crate) fn new(plan: Plan, edges: Vec<Option<Arc<EdgeState>>>) -> Arc<Self> {
+    pub(crate) fn new(plan: Plan, wiring: Wiring, settings: Settings) -> Arc<Self> {
         Arc::new(Self {
-            tallies: plan.nodes.iter().map(|_| Tally::default()).collect(),
-            counters: false,
+            tallies: wiring.nodes.iter().map(|_| Tally::default()).collect(),
+            meters: Meters::new(&wiring, settings.switches),
             plan,
-            edges,
+            wiring,
+            settings,
+            placement: OnceLock::new(),
             progress: Mutex::default(),
+            changed: Condvar::new(),
+            shutting_down: AtomicBool::new(false),
+            aborted: AtomicBool::new(false),
             ended: Bell::new(),
         })
     }
 
     pub(crate) fn enter(self: &Arc<Self>, role: Role) -> Presence {
         *self.progress.lock().count(role) += 1;
+        if let Role::HostedInput(node) = role {
+            self.tallies[node].open_inlets.fetch_add(1, Relaxed);
+        }
         Presence {
             control: Arc::clone(self),
             role,
         }
     }
 
+    pub(crate) fn add_source(&self, claim: Arc<Claim>) {
+        self.progress.lock().sources.push(claim);
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.progress.lock().state()
+    }
+
+    /// When the graph started, and when it ended.
+    pub(crate) fn times(&self) -> (Option<SystemTime>, Option<SystemTime>) {
+        let progress = self.progress.lock();
+        (progress.started, progress.stopped)
+    }
+
+    /// Enters `to` if the state is one of `from`, and otherwise returns the state.
+    ///
+    /// The sources are paused and resumed under the lock, so that they agree with the state.
+    pub(super) fn shift(&self, from: &[State], to: State) -> Result<(), State> {
+        let mut progress = self.progress.lock();
+        let state = progress.state();
+        if !from.contains(&state) {
+            return Err(state);
+        }
+        progress.phase = to;
+        match (state, to) {
+            (State::Starting, State::Running) => progress.started = Some(SystemTime::now()),
+            (_, State::Running) => progress.sources.iter().for_each(|source| source.resume()),
+            (_, State::Quiescing) => progress.sources.iter().for_each(|source| source.pause()),
+            (_, State::Draining) => self.shutting_down.store(true, Release),
+            _ => {}
+        }
+        drop(progress);
+        self.changed.notify_all();
+        self.announce_end();
+        Ok(())
+    }
+
+    pub(super) fn close(&self) {
+        // In any other state the graph is past draining already.
+        let _ = self.shift(&[State::Running, State::Quiescing], State::Draining);
+        let sources = self.progress.lock().sources.clone();
+        sources.iter().for_each(|source| source.release());
+    }
+
+    pub(super) fn announce(&self, Failure { node, cause }: &Failure) {
+        if let Cause::Stalled(_) = cause {
+            trace!(self, ERROR, node, %cause, "graph stalled");
+        } else {
+            trace!(self, ERROR, node, %cause, "node failed");
+        }
+    }
+
     /// Keeps the first failure, and aborts. Whoever sees an edge end because of it can see it.
-    pub(super) fn fail(&self, failure: Failure) {
-        self.progress
-            .lock()
-            .failure
-            .get_or_insert_with(|| failure.clone());
+    pub(super) fn fail(&self, failure: &Failure) {
+        (self.progress.lock().failure).get_or_insert_with(|| failure.clone());
         self.abort();
     }
 
     pub(super) fn abort(&self) {
-        self.progress.lock().aborted = true;
-        for edge in self.edges.iter().flatten() {
-            edge.ring.abort();
+        let mut progress = self.progress.lock();
+        if progress.phase != State::Stopping {
+            if !progress.has_ended() {
+                progress.cut_off = Unfinished::of(self);
+            }
+            progress.phase = State::Stopping;
+            self.shutting_down.store(true, Release);
+            self.aborted.store(true, Release);
         }
+        drop(progress);
+        self.wiring.rings().for_each(|edge| edge.ring.abort());
+        self.changed.notify_all();
+        self.prod();
         self.announce_end();
     }
 
-    fn announce_end(&self) {
-        if self.has_ended() {
-            self.ended.wake_all();
+    /// Has every waiting worker look again.
+    pub(super) fn prod(&self) {
+        self.tallies.iter().for_each(|tally| tally.pulse.prod());
+    }
+
+    pub(super) fn expect_remains(&self, workers: usize) {
+        self.progress.lock().working = workers;
+    }
+
+    /// Each worker calls this once as it ends. The last is given the remains of all, to drop.
+    pub(super) fn leave(&self, remains: Option<Box<dyn Send>>) -> Vec<Box<dyn Send>> {
+        let mut progress = self.progress.lock();
+        progress.remains.extend(remains);
+        progress.working -= 1;
+        match progress.working {
+            0 => mem::take(&mut progress.remains),
+            _ => Vec::new(),
         }
     }
 
-    fn has_ended(&self) -> bool {
+    fn announce_end(&self) {
+        let mut progress = self.progress.lock();
+        if !progress.has_ended() || progress.stopped.is_some() {
+            return;
+        }
+        progress.stopped = Some(SystemTime::now());
+        let state = progress.state();
+        drop(progress);
+        trace!(self, INFO, ?state, "graph stopped");
+        self.ended.wake_all();
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
         self.progress.lock().has_ended()
     }
 
-    pub(super) fn is_aborted(&self) -> bool {
-        self.progress.lock().aborted
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.shutting_down.load(Acquire)
     }
 
-    pub(super) fn failure(&self) -> Option<Failure> {
-        self.progress.lock().failure.clone()
+    #[inline]
+    pub(crate) fn is_aborted(&self) -> bool {
+        self.aborted.load(Acquire)
+    }
+
+    /// Blocks until the phase is one that `wanted` accepts, and says whether that was in time.
+    pub(crate) fn await_phase(&self, limit: Duration, wanted: impl Fn(State) -> bool) -> bool {
+        let mut progress = self.progress.lock();
+        self.changed
+            .wait_while_for(&mut progress, |progress| !wanted(progress.phase), limit);
+        wanted(progress.phase)
+    }
+
+    /// Blocks until the graph has ended, and says whether that was in time.
+    pub(super) fn await_end(&self, limit: Duration) -> bool {
+        let (mut end, deadline) = (self.watch(), Instant::now().checked_add(limit));
+        Wait::Blocking
+            .until_deadline(deadline, |waker| end.poll(waker))
+            .is_some()
     }
 
     pub(super) fn watch(&self) -> EndWatch<'_> {
@@ -125,6 +275,9 @@ pub(crate) struct Presence {
 impl Drop for Presence {
     fn drop(&mut self) {
         *self.control.progress.lock().count(self.role) -= 1;
+        if let Role::HostedInput(node) = self.role {
+            self.control.tallies[node].open_inlets.fetch_sub(1, Relaxed);
+        }
         self.control.announce_end();
     }
 }

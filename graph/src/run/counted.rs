@@ -1,45 +1,86 @@
-//! The output of a node that is not a plain stage.
+//! A node's output, and what the account needs to know of it.
 
-use std::time::Instant;
+use std::{marker::PhantomData, time::Instant};
 
-use super::{Halt, NodeContext, Push, tally::bump};
+use super::{Halt, NodeContext, Outputs, Push, bump};
+use crate::metrics::Counter;
 
-/// Enters what a node pushes into `D` in the account. See [`NodeContext::counted`].
-pub(crate) struct Counted<T, D: Push<T>> {
-    down: D,
-    node: NodeContext,
-    item: std::marker::PhantomData<fn(T)>,
+/// Whatever runs after a node on its thread. If the node is poisoned, this is still finished.
+pub(crate) struct Down<T, D: Push<T>> {
+    pub(crate) push: D,
+    pub(crate) node: NodeContext,
+    /// It has halted or finished, and may only be dropped.
+    pub(crate) is_over: bool,
+    item: PhantomData<fn(T)>,
 }
 
-impl NodeContext {
-    /// Wraps the `down` that [`Upstream::fuse`](crate::Upstream::fuse) was given. A fused edge has
-    /// no cursors, so this is how the next node's account learns of its items.
-    pub(crate) fn counted<T, D: Push<T>>(&self, down: D) -> Counted<T, D> {
-        Counted {
-            down,
-            node: self.clone(),
-            item: std::marker::PhantomData,
+impl<T, D: Push<T>> Down<T, D> {
+    pub(crate) fn new(node: NodeContext, push: D, outputs: Outputs) -> Self {
+        node.tally().outputs.get_or_init(|| outputs);
+        Self {
+            push,
+            node,
+            is_over: false,
+            item: PhantomData,
         }
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<(), Halt> {
+        self.is_over = true;
+        self.push.finish()
+    }
+
+    pub(crate) fn tick(&mut self, now: Instant) -> Result<(), Halt> {
+        self.push.tick(now).inspect_err(|_| self.is_over = true)
+    }
+}
+
+impl<T, D: Push<T>> Drop for Down<T, D> {
+    fn drop(&mut self) {
+        // Behind a ring, the next node would see its input end cleanly. So it must when fused.
+        if !self.is_over && self.node.is_poisoned() && !self.node.control.is_aborted() {
+            let _ = self.push.finish();
+        }
+    }
+}
+
+/// The output of a node that is not a plain stage. See [`NodeContext::counted`].
+pub(crate) struct Counted<T, D: Push<T>>(Down<T, D>);
+
+impl NodeContext {
+    /// Wraps the `down` that [`Upstream::fuse`](crate::Upstream::fuse) was given, or each sender
+    /// of a router. A fused edge has no cursors, so this is how the account learns of its items.
+    ///
+    /// An item that a closed edge refuses is counted, and one input is shed for it.
+    pub(crate) fn counted<T, D: Push<T>>(&self, down: D) -> Counted<T, D> {
+        Counted(Down::new(self.clone(), down, Outputs::All))
     }
 }
 
 impl<T: 'static, D: Push<T>> Push<T> for Counted<T, D> {
     #[inline]
     fn push(&mut self, item: T) -> Result<(), Halt> {
-        bump(&self.node.tally().emitted, 1);
-        self.down.push(item)
+        let down = &mut self.0;
+        bump(&down.node.tally().surplus, 1);
+        down.push.push(item).inspect_err(|_| {
+            down.is_over = true;
+            if down.push.is_edge() {
+                down.node.count(Counter::Refused, 1);
+                down.node.shed(1);
+            }
+        })
     }
 
     fn finish(&mut self) -> Result<(), Halt> {
-        self.down.finish()
+        self.0.finish()
     }
 
     #[inline]
     fn deadline(&self) -> Result<Option<Instant>, Halt> {
-        self.down.deadline()
+        self.0.push.deadline()
     }
 
     fn tick(&mut self, now: Instant) -> Result<(), Halt> {
-        self.down.tick(now)
+        self.0.tick(now)
     }
 }

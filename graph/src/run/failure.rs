@@ -1,8 +1,10 @@
 //! How a graph fails.
 
-use std::{error::Error, io, sync::Arc};
+use std::{error::Error, fmt, io, sync::Arc};
 
-/// The first error or panic in a graph, which aborted it.
+use super::Unfinished;
+
+/// An error or panic of a node, or a stall.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("node `{node}` {cause}")]
 #[non_exhaustive]
@@ -13,8 +15,9 @@ pub struct Failure {
     pub cause: Cause,
 }
 
-/// What a node's logic did to fail.
+/// Why a node cannot go on.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Cause {
     /// It returned this error.
     #[error("failed: {0}")]
@@ -22,15 +25,92 @@ pub enum Cause {
     /// It panicked with this message.
     #[error("panicked: {0}")]
     Panic(String),
+    /// These nodes wait on each other, and nothing can wake them. This always fails the graph.
+    ///
+    /// It is found within a second or so, and never because a node is slow. A hosted node is taken
+    /// to be slow, since the graph cannot see what it waits for.
+    #[error(
+        "is stalled: {}; give the full edge more capacity, or a policy that sheds",
+        list(.0)
+    )]
+    Stalled(Vec<Waiting>),
 }
 
-/// The operating system refused a thread. The graph has been aborted.
+/// One link of a stall.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Waiting {
+    /// The edge is full, and its producer cannot go on.
+    ForRoom {
+        /// The node that waits.
+        from: String,
+        /// The node that does not read.
+        to: String,
+    },
+    /// The edge is empty, and its consumer cannot go on.
+    ForItem {
+        /// The node that does not send.
+        from: String,
+        /// The node that waits.
+        to: String,
+    },
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ForRoom { from, to } => write!(f, "`{from}` waits for `{to}` to make room"),
+            Self::ForItem { from, to } => write!(f, "`{to}` waits for an item from `{from}`"),
+        }
+    }
+}
+
+/// What follows a node's failure. See [`GraphBuilder::on_failure`](crate::GraphBuilder::on_failure).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    /// Abort the whole graph, and keep the failure as its result.
+    FailGraph,
+    /// End this node alone, and close its edges. The nodes after it drain and end, sends to it are
+    /// refused, and unrelated paths go on. Its queued items are dropped when the graph ends.
+    PoisonStage,
+}
+
+/// Why a graph did not start. It has been aborted.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot start a thread for node `{node}`: {cause}")]
 #[non_exhaustive]
-pub struct StartError {
-    /// The first node that the thread would have run.
-    pub node: String,
-    /// The refusal.
-    pub cause: io::Error,
+pub enum StartError {
+    /// The operating system refused a thread.
+    #[error("cannot start a thread for node `{node}`: {cause}")]
+    Thread {
+        /// The first node that the thread would have run.
+        node: String,
+        /// The refusal.
+        cause: io::Error,
+    },
+    /// Placement is strict, and a request could not be met.
+    #[error("cannot place node `{node}`: {message}; pin it elsewhere, or leave placement lenient")]
+    Placement {
+        /// The first node of the thread.
+        node: String,
+        /// What stood in the way.
+        message: String,
+    },
+}
+
+/// Why a stop with a deadline was not clean.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StopError {
+    /// These nodes were still at work at the deadline. They go on until the graph is aborted.
+    #[error("the graph did not end in time: {}; wait longer, or abort it", list(.0))]
+    TimedOut(Vec<Unfinished>),
+    /// An abort cut these nodes off.
+    #[error("the graph was aborted: {}", list(.0))]
+    Aborted(Vec<Unfinished>),
+    /// The graph failed.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+fn list(items: &[impl ToString]) -> String {
+    Vec::from_iter(items.iter().map(ToString::to_string)).join(", ")
 }

@@ -6,21 +6,39 @@ mod control;
 mod counted;
 mod failure;
 mod graph;
+mod monitor;
+mod placement;
+mod pump;
 mod push;
+mod quiesce;
 mod running;
+mod settings;
+mod stall;
+mod state;
 mod tally;
+mod waiter;
+mod wiring;
 mod worker;
 
-pub use self::{
-    account::{Account, EdgeAccount},
-    failure::{Cause, Failure, StartError},
-    graph::Graph,
-    running::{Aborted, Running},
-};
 pub(crate) use self::{
+    account::Ledger,
     context::NodeContext,
     control::{Control, Presence, Role},
+    counted::Down,
+    pump::Pump,
     push::{Halt, Push},
-    tally::Tally,
-    worker::{Awaiting, Task, Waiter, Worker},
+    settings::Settings,
+    tally::{Activity, Outputs, Tally, bump},
+    waiter::{Awaiting, Blocked, Waiter},
+    wiring::{WiredEdge, WiredNode, Wiring},
+    worker::{Task, Worker},
+};
+pub use self::{
+    account::{Account, EdgeAccount, NodeAccount, Unfinished},
+    failure::{Cause, Failure, Reaction, StartError, StopError, Waiting},
+    graph::Graph,
+    monitor::Monitor,
+    placement::{Placed, Placement, PlacementStatus},
+    running::{Aborted, Running},
+    state::{ResumeError, State},
 };

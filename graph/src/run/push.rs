@@ -15,6 +15,12 @@ pub trait Push<T>: Send + 'static {
     /// Handles one item.
     fn push(&mut self, item: T) -> Result<(), Halt>;
 
+    /// Whether this is an edge, which refuses the item that it halts on. A node has taken that item,
+    /// and accounts for it.
+    fn is_edge(&self) -> bool {
+        false
+    }
+
     /// The input has ended cleanly.
     fn finish(&mut self) -> Result<(), Halt> {
         Ok(())
@@ -38,12 +44,20 @@ impl<T: Send + 'static> Push<T> for Sender<T> {
     fn push(&mut self, item: T) -> Result<(), Halt> {
         self.blocking_send(item).map(drop).map_err(|_| Halt)
     }
+
+    fn is_edge(&self) -> bool {
+        true
+    }
 }
 
 impl<T: 'static> Push<T> for Box<dyn Push<T>> {
     #[inline]
     fn push(&mut self, item: T) -> Result<(), Halt> {
         (**self).push(item)
+    }
+
+    fn is_edge(&self) -> bool {
+        (**self).is_edge()
     }
 
     fn finish(&mut self) -> Result<(), Halt> {

@@ -1,17 +1,17 @@
 //! The handle of a started graph.
 
 use std::{
-    fmt,
-    future::poll_fn,
+    ops::Deref,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use super::{Account, Control, Failure};
-use crate::{Plan, edge::Claim, wait::Wait};
+use super::{
+    Account, Control, Failure, Monitor, ResumeError, State, StopError, Unfinished, quiesce,
+};
 
 /// How long an abort waits for logic that is in the middle of an item.
 const ABORT_WAIT: Duration = Duration::from_secs(5);
@@ -20,10 +20,12 @@ const ABORT_WAIT: Duration = Duration::from_secs(5);
 ///
 /// The graph *ends* when every worker has exited and every [`Inlet`](crate::Inlet) has been read to
 /// its end or dropped. After an abort or a failure, only the workers count.
+///
+/// Any thread may call any method at any time, so one can abort a stop that another waits for.
+#[derive(Debug)]
 #[must_use = "dropping a running graph aborts it"]
 pub struct Running {
-    pub(crate) control: Arc<Control>,
-    pub(crate) sources: Vec<Arc<Claim>>,
+    monitor: Monitor,
     /// An abort has waited for the workers, so dropping need not wait again.
     waited: AtomicBool,
 }
@@ -40,19 +42,20 @@ pub enum Aborted {
 impl Running {
     pub(super) fn new(control: Arc<Control>) -> Self {
         Self {
-            control,
-            sources: Vec::new(),
+            monitor: Monitor(control),
             waited: AtomicBool::new(false),
         }
+    }
+
+    pub(crate) fn control(&self) -> &Arc<Control> {
+        &self.monitor.0
     }
 
     /// Closes the sources, without waiting. What they have accepted goes on through the graph.
     ///
     /// A send that races this is either delivered or refused with its item.
     pub fn close(&self) {
-        for source in &self.sources {
-            source.release();
-        }
+        self.control().close();
     }
 
     /// Closes the sources and blocks until the graph has drained and ended.
@@ -63,26 +66,69 @@ impl Running {
     /// # Errors
     ///
     /// The graph's first failure.
-    pub fn stop(self) -> Result<Account, Failure> {
+    pub fn stop(&self) -> Result<Account, Failure> {
         self.close();
-        let mut end = self.control.watch();
-        Wait::PHASED.until(|waker| end.poll(waker));
+        self.ends_within(Duration::MAX);
         self.failure().map_or_else(|| Ok(self.account()), Err)
     }
 
-    /// Waits until the graph has ended, on any async runtime. It closes nothing.
+    /// [`Self::stop`] that returns within `limit`, and succeeds only if the graph drained.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let mut graph = braidway_graph::Graph::builder("g");
+    /// # graph.source::<u8>("in").1.sink("out", drop);
+    /// # let running = graph.build()?.start()?;
+    /// if let Err(error) = running.stop_within(Duration::from_secs(30)) {
+    ///     eprintln!("{error}");
+    ///     running.abort();
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     ///
-    /// The graph's first failure.
+    /// Names the nodes that were still at work, and the items they had. Running out of time does
+    /// not abort the graph.
+    pub fn stop_within(&self, limit: Duration) -> Result<Account, StopError> {
+        self.close();
+        self.ends_within(limit);
+        let progress = self.control().progress.lock();
+        if let Some(failure) = &progress.failure {
+            return Err(failure.clone().into());
+        }
+        if !progress.cut_off.is_empty() {
+            return Err(StopError::Aborted(progress.cut_off.clone()));
+        }
+        drop(progress);
+        let unfinished = Unfinished::of(self.control());
+        if self.control().has_ended() {
+            Ok(self.account())
+        } else {
+            Err(StopError::TimedOut(unfinished))
+        }
+    }
+
+    /// Has the sources refuse items, and blocks until every edge is empty and every worker idle.
+    /// It says whether that happened within `limit`. Either way the sources refuse until
+    /// [`Self::resume`].
     ///
-    /// # Cancel safety
+    /// What a window, a batch or a join holds stays there, and their timers still fire. A send that
+    /// is under way may still be accepted. Of a hosted node, only the edges are seen.
+    pub fn quiesce(&self, limit: Duration) -> bool {
+        // In any other state the sources refuse already.
+        let _ = self.control().shift(&[State::Running], State::Quiescing);
+        quiesce::settle(self.control(), limit)
+    }
+
+    /// Lets the sources take items again.
     ///
-    /// Dropping the future has no effect on the graph.
-    pub async fn finished(&self) -> Result<(), Failure> {
-        let mut end = self.control.watch();
-        poll_fn(|cx| end.poll(Some(cx.waker()))).await;
-        self.failure().map_or(Ok(()), Err)
+    /// # Errors
+    ///
+    /// Unless the graph is quiescing.
+    pub fn resume(&self) -> Result<(), ResumeError> {
+        let resumed = self.control().shift(&[State::Quiescing], State::Running);
+        resumed.map_err(|state| ResumeError { state })
     }
 
     /// Closes every edge and has queued items dropped undelivered.
@@ -96,29 +142,21 @@ impl Running {
     /// [`Self::abort`] with another limit on the wait. With zero it does not block, and neither
     /// does dropping the graph afterwards.
     pub fn abort_within(&self, wait: Duration) -> Aborted {
-        self.control.abort();
+        self.control().abort();
         self.waited.store(true, Relaxed);
-        let mut end = self.control.watch();
-        match Wait::PHASED.until_deadline(Instant::now().checked_add(wait), |waker| end.poll(waker))
-        {
-            Some(()) => Aborted::Ended,
-            None => Aborted::WorkersRemain,
+        if self.ends_within(wait) {
+            Aborted::Ended
+        } else {
+            Aborted::WorkersRemain
         }
     }
+}
 
-    /// The first failure so far. It is on record before any edge closes because of it.
-    pub fn failure(&self) -> Option<Failure> {
-        self.control.failure()
-    }
+impl Deref for Running {
+    type Target = Monitor;
 
-    /// What has become of the items so far.
-    pub fn account(&self) -> Account {
-        Account::of(&self.control)
-    }
-
-    /// How the graph runs.
-    pub fn plan(&self) -> &Plan {
-        &self.control.plan
+    fn deref(&self) -> &Monitor {
+        &self.monitor
     }
 }
 
@@ -127,13 +165,5 @@ impl Drop for Running {
         if !*self.waited.get_mut() {
             self.abort();
         }
-    }
-}
-
-impl fmt::Debug for Running {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Running")
-            .field("plan", self.plan())
-            .finish_non_exhaustive()
     }
 }

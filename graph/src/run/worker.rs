@@ -1,133 +1,96 @@
-//! A thread that passes the items of one edge through a fused run of nodes.
+//! A thread of the graph, from its placement to its exit.
 
-use std::{
-    sync::Arc,
-    task::{Poll, Waker},
-    thread,
-    time::Instant,
+use std::{io, sync::mpsc, thread, time::Duration};
+
+use super::{
+    Activity, Halt, NodeContext, Placed, Pump, Push, Role, State, Waiter, placement::place,
 };
-
-use super::{Halt, NodeContext, Push, Role, StartError};
-use crate::{edge::Receiver, wait::Wait};
-
-/// A thread that is yet to start.
-pub(crate) struct Worker {
-    /// The first node that it runs.
-    node: NodeContext,
-    task: Box<dyn Task>,
-}
+use crate::{Affinity, Wait, build::NodeOptions, edge::Receiver};
 
 /// The loop of a worker. Dropping it closes the worker's edges.
 pub(crate) trait Task: Send + 'static {
     /// Runs until the inputs have ended, and waits for anything but room only through `waiter`.
     fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt>;
-}
 
-/// What a task waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Awaiting {
-    /// Only an item or the deadline can give it something to do. It counts as idle.
-    Input,
-    /// Work that it has begun, such as a call in flight. It counts as busy.
-    Work,
-}
-
-/// How a task waits.
-pub(crate) struct Waiter {
-    node: NodeContext,
-    wait: Wait,
-}
-
-impl Waiter {
-    /// Blocks until `poll` is ready, by the node's wait strategy. It returns `None` once `deadline`
-    /// has passed, and halts once the graph has aborted, so an end of input that it yields is clean.
-    pub(crate) fn wait<R>(
-        &mut self,
-        _awaiting: Awaiting,
-        deadline: Option<Instant>,
-        poll: impl FnMut(Option<&Waker>) -> Poll<R>,
-    ) -> Result<Option<R>, Halt> {
-        let ready = self.wait.until_deadline(deadline, poll);
-        if self.node.control.is_aborted() {
-            return Err(Halt);
-        }
-        Ok(ready)
+    /// Drops all but the inputs, whose items a poisoned node keeps until the graph ends.
+    fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
+        None
     }
+}
+
+/// A thread that is yet to start.
+pub(crate) struct Worker {
+    /// The first node that it runs.
+    pub(super) node: NodeContext,
+    pub(super) pin: Option<Affinity>,
+    wait: Wait,
+    task: Box<dyn Task>,
 }
 
 impl Worker {
     pub(crate) fn new<T: Send + 'static>(
         node: NodeContext,
+        options: &NodeOptions,
         input: Receiver<T>,
         logic: impl Push<T>,
     ) -> Self {
-        Self::with_task(node, Pump { input, logic })
+        Self::with_task(node, options, Pump { input, logic })
     }
 
-    pub(crate) fn with_task(node: NodeContext, task: impl Task) -> Self {
-        let task = Box::new(task);
-        Self { node, task }
+    pub(crate) fn with_task(node: NodeContext, options: &NodeOptions, task: impl Task) -> Self {
+        Self {
+            node,
+            pin: options.pin.clone(),
+            wait: options.wait.unwrap_or_default(),
+            task: Box::new(task),
+        }
     }
 
-    pub(super) fn spawn(self) -> Result<(), StartError> {
-        let Self { node, mut task } = self;
-        let name = node.name().to_owned();
-        let control = Arc::clone(&node.control);
-        let presence = control.enter(Role::Worker);
+    /// Starts the thread, which sends `placed` its first node and its placement.
+    pub(super) fn spawn(self, placed: mpsc::Sender<(usize, Placed)>) -> io::Result<()> {
+        let presence = self.node.control.enter(Role::Worker);
+        let thread = thread::Builder::new().name(self.node.name().replace('\0', " "));
         let body = move || {
-            // Nodes guard their own logic; these two guards are for panics in a `Drop`. The task
-            // outlives the first, so that no output closes before the failure is on record.
-            let _ = node.guard(|| {
-                Ok(task.run(&mut Waiter {
-                    node: node.clone(),
-                    wait: Wait::PHASED,
-                }))
-            });
-            let _ = node.guard(|| {
-                drop(task);
-                Ok(())
-            });
+            let pulse = &self.node.tally().pulse;
+            pulse.thread.get_or_init(thread::current);
+            pulse.set(Activity::Working);
+            // Nobody listens if the start has failed.
+            let _ = placed.send((self.node.index, place(self.node.name(), self.pin.clone())));
+            drop(placed);
+            self.run();
             drop(presence);
         };
-        match thread::Builder::new()
-            .name(name.replace('\0', " "))
-            .spawn(body)
-        {
-            Ok(_detached) => Ok(()),
-            Err(cause) => {
-                control.abort();
-                Err(StartError { node: name, cause })
-            }
-        }
+        thread.spawn(body).map(drop)
     }
-}
 
-struct Pump<T, L> {
-    input: Receiver<T>,
-    logic: L,
-}
-
-impl<T: Send + 'static, L: Push<T>> Task for Pump<T, L> {
-    fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt> {
-        loop {
-            let deadline = self.logic.deadline()?;
-            if let Some(deadline) = deadline {
-                let now = Instant::now();
-                if deadline <= now {
-                    self.logic.tick(now)?;
-                }
-            }
-            let ready = waiter.wait(Awaiting::Input, deadline, |waker| {
-                self.input.poll_ready(1, waker)
-            })?;
-            if ready == Some(false) {
-                break;
-            }
-            // Each slot is freed as its item is taken, so a slow node holds back only that item.
-            while let Some(item) = self.input.pop() {
-                self.logic.push(item)?;
-            }
+    fn run(self) {
+        let Self { node, mut task, .. } = self;
+        let control = &*node.control;
+        if control.settings.placement.strict {
+            // Hosted nodes may have sent items already, and none may run if the start fails.
+            control.await_phase(Duration::MAX, |phase| phase != State::Starting);
         }
-        self.logic.finish()
+        let mut waiter = Waiter::enter(&node, self.wait);
+        // Nodes guard their own logic; the guards here are for panics in a `Drop`. The task
+        // outlives the first, so that no output closes before the failure is on record.
+        let _ = node.guard(|| Ok(task.run(&mut waiter)));
+        node.tally().pulse.set(Activity::Working);
+        waiter.end_batch();
+        let inputs = control.wiring.input_rings(node.index);
+        inputs.for_each(|input| input.ring.close());
+        let remains = node.guard(|| {
+            if node.is_poisoned() && !control.is_aborted() {
+                return Ok(task.into_inputs());
+            }
+            drop(task);
+            Ok(None)
+        });
+        for remains in control.leave(remains.unwrap_or(None)) {
+            let _ = node.guard(|| {
+                drop(remains);
+                Ok(())
+            });
+        }
+        node.tally().pulse.set(Activity::Ended);
     }
 }

@@ -19,7 +19,7 @@ pub use self::{context::Context, filter::Filter, map::Map};
 
 use std::{error::Error, time::Instant};
 
-/// Why a stage cannot go on. It fails the graph.
+/// Why a stage cannot go on. By default it fails the graph.
 pub type StageError = Box<dyn Error + Send + Sync>;
 
 /// The logic of a node with one input and one output, added with [`Flow::stage`](crate::Flow::stage).

@@ -95,7 +95,10 @@ fn random_chains_give_the_same_items_as_an_iterator_fused_or_not() {
         let account = running.stop().unwrap();
 
         assert_eq!(Vec::from_iter(collected), expected, "seed {seed}");
-        assert_eq!(account.edges.len() == 1, fusion);
+        let edges = running.plan().edges.iter();
+        let rings = edges.filter(|edge| edge.transport != Transport::Fused);
+        assert_eq!(rings.count() == 1, fusion);
+        assert_eq!(account.node("out").unwrap().accepted, expected.len() as u64);
         assert!(
             account
                 .edges

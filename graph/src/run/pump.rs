@@ -1,0 +1,41 @@
+//! The loop that passes the items of one edge through a fused run of nodes.
+
+use std::time::Instant;
+
+use super::{Awaiting, Halt, Push, Task, Waiter};
+use crate::edge::Receiver;
+
+pub(crate) struct Pump<T, L> {
+    pub(crate) input: Receiver<T>,
+    pub(crate) logic: L,
+}
+
+impl<T: Send + 'static, L: Push<T>> Task for Pump<T, L> {
+    fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt> {
+        loop {
+            let deadline = self.logic.deadline()?;
+            if let Some(deadline) = deadline {
+                let now = Instant::now();
+                if deadline <= now {
+                    self.logic.tick(now)?;
+                }
+            }
+            let poll = |waker: Option<&_>| self.input.poll_ready(1, waker);
+            match waiter.wait(Awaiting::Input, deadline, poll)? {
+                Some(true) => waiter.handle_items(),
+                Some(false) => return self.logic.finish(),
+                None => continue,
+            }
+            // Each slot is freed as its item is taken, so a slow node holds back only that item.
+            while let Some(item) = self.input.pop() {
+                self.logic.push(item)?;
+            }
+        }
+    }
+
+    fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
+        let Self { input, logic } = *self;
+        drop(logic);
+        Some(Box::new(input))
+    }
+}

@@ -1,0 +1,144 @@
+//! Finding workers that wait on each other.
+//!
+//! A graph has no cycles, so only a node that leaves one input unread while it waits for another
+//! can stall it, and only graphs with such a node are watched. No length of wait counts as proof.
+//! A worker is *stuck* if it has no timer, its edges have not moved, and either
+//!
+//! - it waits for room on a full edge whose consumer is stuck, or
+//! - it has looked for input again in vain, and all who could send it any are stuck.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Activity, Cause, Control, Failure, Waiting};
+use crate::{build::NodeKind, edge::EdgeCounts};
+
+/// A stall is found within four of these.
+const PERIOD: Duration = Duration::from_millis(200);
+
+/// A node that could stall the graph, if there is one.
+pub(super) fn risk(control: &Control) -> Option<usize> {
+    let wiring = &control.wiring;
+    (0..wiring.nodes.len()).find(|&node| {
+        wiring.nodes[node].kind != NodeKind::Hosted && wiring.input_rings(node).count() > 1
+    })
+}
+
+/// Fails the graph if it stalls, and returns once it is over.
+pub(super) fn watch(control: &Control) {
+    let is_over = || control.await_end(PERIOD) || control.is_aborted();
+    while !is_over() {
+        let (counts, signs) = (counts(control), signs(control));
+        if signs.iter().all(|sign| sign.blocked_on.is_none()) {
+            continue;
+        }
+        // Of two looks that end from now on, the second has also begun from now on.
+        for _ in 0..2 {
+            control.prod();
+            if is_over() {
+                return;
+            }
+        }
+        if let Some(failure) = diagnose(control, &counts, &signs) {
+            control.announce(&failure);
+            return control.fail(&failure);
+        }
+    }
+}
+
+struct Sign {
+    activity: Activity,
+    blocked_on: Option<usize>,
+    looks: u64,
+}
+
+fn signs(control: &Control) -> Vec<Sign> {
+    let signs = control.tallies.iter().map(|tally| Sign {
+        activity: tally.pulse.activity(),
+        blocked_on: tally.pulse.blocked_on(),
+        looks: tally.pulse.looks(),
+    });
+    signs.collect()
+}
+
+fn counts(control: &Control) -> Vec<Option<EdgeCounts>> {
+    let edges = control.wiring.edges.iter();
+    edges
+        .map(|edge| Some(edge.ring.as_ref()?.counts()))
+        .collect()
+}
+
+/// A worker's wait on another, which is named by its first node.
+struct Link {
+    on: usize,
+    waiting: Waiting,
+}
+
+fn diagnose(control: &Control, counts: &[Option<EdgeCounts>], signs: &[Sign]) -> Option<Failure> {
+    let (later, later_counts) = (self::signs(control), self::counts(control));
+    let still = |edge: usize| {
+        let (then, now) = (counts[edge]?, later_counts[edge]?);
+        ((then.consumed, then.depth) == (now.consumed, now.depth)).then_some(now.depth)
+    };
+    let mut stuck: BTreeMap<usize, Vec<Link>> = (0..signs.len())
+        .filter_map(|node| Some((node, links(control, node, signs, &later, still)?)))
+        .collect();
+    // Leave out whoever waits on a worker that can go on, then whoever merely waits on the stall.
+    while let Some(node) = stuck.iter().find_map(|(&node, links)| {
+        (!links.iter().all(|link| stuck.contains_key(&link.on))).then_some(node)
+    }) {
+        stuck.remove(&node);
+    }
+    while let Some(&node) =
+        (stuck.keys()).find(|&&node| stuck.values().flatten().all(|link| link.on != node))
+    {
+        stuck.remove(&node);
+    }
+    let (&first, _) = stuck.first_key_value()?;
+    let links = stuck.into_values().flatten();
+    Some(Failure {
+        node: control.wiring.nodes[first].name.clone(),
+        cause: Cause::Stalled(links.map(|link| link.waiting).collect()),
+    })
+}
+
+/// The workers of which one must move before the one at `node` can, or `None` if it needs none.
+/// `still` gives the depth of an edge that has not moved.
+fn links(
+    control: &Control,
+    node: usize,
+    then: &[Sign],
+    now: &[Sign],
+    still: impl Fn(usize) -> Option<u64>,
+) -> Option<Vec<Link>> {
+    let wiring = &control.wiring;
+    let name = |node: usize| wiring.nodes[node].name.clone();
+    if let Some(index) = now[node].blocked_on {
+        let edge = &wiring.edges[index];
+        let is_full = still(index)? >= edge.capacity as u64;
+        let is_open = !edge.ring.as_ref()?.ring.is_closed();
+        let (from, to) = (name(edge.from), name(edge.to));
+        let link = Link {
+            on: edge.to,
+            waiting: Waiting::ForRoom { from, to },
+        };
+        return (then[node].blocked_on == Some(index) && is_full && is_open).then(|| vec![link]);
+    }
+    let is_idle = [&then[node], &now[node]].map(|sign| sign.activity) == [Activity::Idle; 2];
+    if !is_idle || now[node].looks < then[node].looks + 2 {
+        return None;
+    }
+    let mut links = Vec::new();
+    for &input in &wiring.nodes[node].inputs {
+        if still(input)? > 0 || wiring.edges[input].ring.as_ref()?.ring.is_closed() {
+            continue;
+        }
+        for producer in wiring.producers(input) {
+            let (on, from, to) = (wiring.head(producer), name(producer), name(node));
+            if then[on].activity != Activity::Ended {
+                let waiting = Waiting::ForItem { from, to };
+                links.push(Link { on, waiting });
+            }
+        }
+    }
+    (!links.is_empty()).then_some(links)
+}
