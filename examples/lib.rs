@@ -3,3 +3,6 @@
 
 #[doc = include_str!("../README.md")]
 mod readme {}
+
+#[doc = include_str!("../docs/edges.md")]
+mod edges {}

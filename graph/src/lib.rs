@@ -53,7 +53,10 @@ mod wait;
 
 pub use crate::{
     build::{Affinity, Boxed, BuildError, Flow, GraphBuilder, Inlining, Upstream},
-    edge::{Edge, Emitter, Inlet, Outlet, Overflow, SendError, Sent, TryRecvError},
+    edge::{
+        Edge, Emitter, Inlet, IntoIter, Outlet, Overflow, SendError, SendSink, Sent, Stamped,
+        TryRecvError,
+    },
     node::{Hosted, Then},
     plan::{Plan, Transport},
     run::{

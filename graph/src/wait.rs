@@ -129,3 +129,33 @@ fn thread_waker() -> Waker {
     // The cached one is gone if another thread-local's destructor is what waits.
     WAKER.try_with(Waker::clone).unwrap_or_else(|_| new())
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::{Idle::*, *};
+
+    /// The first `count` things that a wait does while nothing comes.
+    fn idling(wait: Wait, count: usize) -> Vec<Idle> {
+        let steps = std::cell::RefCell::new(Vec::new());
+        let poll = |waker: Option<&Waker>| {
+            if steps.borrow().len() == count {
+                return Poll::Ready(());
+            }
+            waker.inspect(|waker| waker.wake_by_ref());
+            Poll::Pending
+        };
+        wait.until_observed(None, poll, |step| steps.borrow_mut().push(step));
+        steps.into_inner()
+    }
+
+    #[test]
+    fn each_strategy_idles_in_its_own_way() {
+        let phased = Wait::Phased {
+            spins: 2,
+            yields: 1,
+        };
+        assert_eq!(idling(phased, 5), [Spin, Spin, Yield, Park, Park]);
+        assert_eq!(idling(Wait::Blocking, 2), [Park; 2]);
+        assert_eq!(idling(Wait::BusySpin, 1000), [Spin; 1000]);
+    }
+}

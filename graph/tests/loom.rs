@@ -13,7 +13,7 @@ use std::{
     task::{Context, Waker},
 };
 
-use braidway_graph::{Edge, Emitter, Graph, Inlet, Outlet, Running};
+use braidway_graph::{Edge, Emitter, Graph, Inlet, Outlet, Overflow, Running, Sent};
 use loom::{future::block_on, thread};
 
 /// Explores every schedule with at most two preemptions, or `LOOM_MAX_PREEMPTIONS`.
@@ -182,5 +182,59 @@ fn an_abandoned_wait_hands_its_wake_up_on() {
         let (first, _inlet) = consumer.join().unwrap();
         assert_eq!(first, Ok(1));
         patient.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_locked_ring_wakes_both_sides() {
+    model(|| {
+        let mut graph = Graph::builder("model");
+        let (mut outlet, flow) = graph.single_source::<u8>("in");
+        let mut inlet = flow.edge(Edge::new(1)).coalesce(|n| *n).inlet("out");
+        let _running = graph.build().unwrap().start().unwrap();
+        let producer = thread::spawn(move || {
+            block_on(outlet.send_all(&mut vec![1, 2])).unwrap();
+            outlet
+        });
+        assert_eq!(block_on(inlet.recv()), Some(1));
+        assert_eq!(block_on(inlet.recv()), Some(2));
+        producer.join().unwrap();
+    });
+}
+
+#[test]
+fn an_eviction_racing_a_read_and_a_close_accounts_for_each_item() {
+    model(|| {
+        let mut graph = Graph::builder("model");
+        let (mut outlet, flow) = graph.single_source("in");
+        let mut inlet = flow
+            .edge(Edge::new(1).overflow(Overflow::DropOldest))
+            .inlet("out");
+        let running = graph.build().unwrap().start().unwrap();
+        outlet.try_send(1).unwrap();
+        let producer = thread::spawn(move || (outlet.try_send(2).is_ok(), outlet));
+        running.close();
+        let items = drain(&mut inlet);
+        let (accepted, _outlet) = producer.join().unwrap();
+        let (sent, shed) = (1 + u8::from(accepted), running.account().edges[0].shed);
+        assert_eq!(items.last(), Some(&sent));
+        assert_eq!(items.len() as u64 + shed, sent.into());
+    });
+}
+
+#[test]
+fn a_redirect_racing_a_close_is_delivered_or_refused() {
+    model(|| {
+        let mut graph = Graph::builder("model");
+        let (mut outlet, flow) = graph.single_source("in");
+        let (main, spill) = flow.edge(Edge::new(1)).redirect();
+        let (_main, mut spill) = (main.inlet("main"), spill.edge(Edge::new(2)).inlet("spill"));
+        let running = graph.build().unwrap().start().unwrap();
+        outlet.try_send(1).unwrap();
+        let producer = thread::spawn(move || (outlet.try_send(2), outlet));
+        running.close();
+        let delivered = drain(&mut spill).len();
+        let (sent, _outlet) = producer.join().unwrap();
+        assert_eq!(delivered, usize::from(sent == Ok(Sent::Redirected)));
     });
 }

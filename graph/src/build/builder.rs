@@ -127,6 +127,14 @@ impl Draft {
         self.0.lock().topology.nodes[node.0].refuse(setting, problem);
     }
 
+    /// [`Self::invalid`] for the options of `edge`, which belong to the node that it leaves.
+    pub(super) fn invalid_output(&self, edge: super::EdgeId, problem: String) {
+        let Topology { nodes, edges, .. } = &mut self.0.lock().topology;
+        if let Some(edge) = edges.get(edge.0) {
+            nodes[edge.from.0].refuse("output", problem);
+        }
+    }
+
     /// Records the most items that `node` may keep while it waits for more.
     pub(crate) fn holds(&self, node: NodeId, items: usize) {
         self.0.lock().topology.nodes[node.0].holds = items;

@@ -55,8 +55,17 @@ impl Compiler {
 
     /// Makes the ring of `edge`.
     pub(crate) fn open<T>(&self, edge: EdgeId) -> (Sender<T>, Receiver<T>) {
+        Sender::open(self.state(edge), self.producer(edge))
+    }
+
+    pub(super) fn state(&self, edge: EdgeId) -> &Arc<EdgeState> {
         let state = self.control().wiring.edges[edge.0].ring.as_ref();
-        Sender::open(state.expect("the plan gave this edge a ring"))
+        state.expect("the plan gave this edge a ring")
+    }
+
+    /// The context of the node that `edge` leaves.
+    pub(crate) fn producer(&self, edge: EdgeId) -> NodeContext {
+        self.context(NodeId(self.control().wiring.edges[edge.0].from))
     }
 
     pub(crate) fn context(&self, node: NodeId) -> NodeContext {

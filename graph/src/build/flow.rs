@@ -3,7 +3,7 @@
 use std::{fmt, marker::PhantomData};
 
 use super::{Boxed, Draft, EdgeId, NodeOptions, Upstream};
-use crate::Edge;
+use crate::{Edge, Overflow};
 
 /// A node's output of `T`s, waiting to be led into the next node.
 ///
@@ -40,9 +40,21 @@ impl<T, C> Flow<T, C> {
     }
 
     /// Sets the options of the edge into the next node.
-    pub fn edge(mut self, options: Edge) -> Self {
+    pub fn edge(mut self, mut options: Edge) -> Self {
+        let earlier = self.options.unwrap_or_default().overflow;
+        if matches!(earlier, Overflow::Coalesce | Overflow::Redirect) {
+            options.overflow = self.sole_policy(earlier, options.overflow);
+        }
         self.options = Some(options);
         self
+    }
+
+    pub(super) fn map_chain<D>(self, wrap: impl FnOnce(C) -> D) -> Flow<T, D> {
+        Flow {
+            options: self.options,
+            next: self.next,
+            ..Flow::new(self.draft, self.edge, wrap(self.chain))
+        }
     }
 }
 
@@ -51,11 +63,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     ///
     /// Stages still fuse across this point, by one dynamic call for each item.
     pub fn boxed(self) -> Flow<T> {
-        Flow {
-            options: self.options,
-            next: self.next,
-            ..Flow::new(self.draft, self.edge, self.chain.boxed())
-        }
+        self.map_chain(C::boxed)
     }
 }
 

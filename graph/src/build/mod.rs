@@ -12,6 +12,7 @@ mod error;
 mod flow;
 mod fusion;
 mod options;
+mod overflow;
 mod plan;
 mod pools;
 mod topology;

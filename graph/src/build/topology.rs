@@ -149,7 +149,11 @@ impl Topology {
         let Some(edge) = self.edges.get(full.0) else {
             return full;
         };
-        let id = self.add_output(edge.from, &format!("{} overflow", edge.port), edge.ring);
+        let id = self.add_output(
+            edge.from,
+            &format!("{} overflow", edge.port),
+            Producers::Many,
+        );
         self.edges[id.0].overflow_of = Some(full);
         id
     }

@@ -2,12 +2,20 @@
 
 use std::{
     fmt,
-    future::poll_fn,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-use super::{Claim, SendError, Sender, Sent, offer::Offer, sender::SharedSender};
-use crate::ring::{Backlog, Ticket};
+use futures_core::Stream;
+
+use super::{
+    Claim, EdgeState, Patience, SendError, SendSink, Sender, Sent, Stamped,
+    offer::{self, Offer},
+    shared::SharedSender,
+    sink::End,
+    stamp::{Stamper, stamper},
+};
+use crate::ring::Backlog;
 
 /// Sends items into a graph from any number of threads and tasks.
 ///
@@ -17,7 +25,24 @@ use crate::ring::{Backlog, Ticket};
 ///
 /// Any number of tasks may wait for room at once. They are woken in order of arrival as slots are
 /// freed, though a sender that has not waited may take a slot first.
-pub struct Emitter<T>(Arc<OnceLock<SharedSender<T>>>);
+pub struct Emitter<T>(Arc<OnceLock<Gate<T>>>);
+
+enum Gate<T> {
+    Direct(SharedSender<T>),
+    Stamping(Stamper<T>, Arc<Claim>),
+    /// It was closed before it was opened.
+    Closed,
+}
+
+impl<T> Gate<T> {
+    fn claim(&self) -> Option<&Claim> {
+        match self {
+            Self::Direct(sender) => Some(&sender.policy.lease),
+            Self::Stamping(_, claim) => Some(claim),
+            Self::Closed => None,
+        }
+    }
+}
 
 impl<T> Emitter<T> {
     /// An emitter that refuses everything until `bind` is called.
@@ -29,84 +54,167 @@ impl<T> Emitter<T> {
     /// emitter, and the function that lets it send.
     pub(crate) fn bind(self, sender: &Sender<T>) -> (Arc<Claim>, impl FnOnce() + use<T>) {
         let shared = sender.share();
-        let claim = Arc::clone(&shared.lease);
-        (claim, move || {
-            self.0.get_or_init(|| shared);
-        })
+        let claim = Arc::clone(&shared.policy.lease);
+        (claim, move || self.open(Gate::Direct(shared)))
     }
 
-    /// Sends `item` if that takes no waiting.
+    /// If the emitter is closed already, this drops `gate` and so releases its claim.
+    fn open(&self, gate: Gate<T>) {
+        drop(self.0.set(gate));
+    }
+
+    /// Sends `item` if that takes no waiting. A policy that sheds or redirects still applies.
     ///
     /// # Errors
     ///
-    /// Hands the item back if the edge is closed, or is full and would block.
+    /// Hands the item back if the edge is closed or full.
     #[inline]
     pub fn try_send(&self, item: T) -> Result<Sent, SendError<T>> {
-        match self.0.get() {
-            Some(mut sender) => sender.offer(item),
-            None => Err(SendError::Closed(item)),
-        }
+        { self }.send_blocking(item, Patience::Never)
     }
 
-    /// Sends `item`, waiting for room if the edge's policy says so.
+    /// Sends `item`, waiting for room if the edge's policy says so. It runs on any executor, also
+    /// with a time limit.
     ///
     /// # Errors
     ///
-    /// Hands the item back if the edge is closed.
+    /// Hands the item back if the edge is closed, or its policy refuses it.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future drops `item` unsent. [`Self::send_all`] keeps it.
+    #[inline]
     pub async fn send(&self, item: T) -> Result<Sent, SendError<T>> {
-        let Some(mut sender) = self.0.get() else {
-            return Err(SendError::Closed(item));
-        };
-        let (mut slot, mut ticket) = (Some(item), Ticket::default());
-        poll_fn(|cx| sender.poll_send(&mut slot, &mut ticket, Some(cx.waker()))).await
+        offer::send(&mut { self }, item, Patience::Policy).await
     }
 
     /// [`Self::send`] for a thread that may block.
     ///
     /// # Errors
     ///
-    /// Hands the item back if the edge is closed.
+    /// Hands the item back if the edge is closed, or its policy refuses it.
     #[inline]
     pub fn blocking_send(&self, item: T) -> Result<Sent, SendError<T>> {
-        let Some(mut sender) = self.0.get() else {
-            return Err(SendError::Closed(item));
-        };
-        match sender.offer(item) {
-            Err(SendError::Full(item)) => sender.block_on_send(item),
-            outcome => outcome,
-        }
+        { self }.send_blocking(item, Patience::Policy)
     }
 
-    /// Sends all of `items` in order, leaving the `Vec` empty. Other senders' items may come
-    /// between them.
+    /// [`Self::send`] that waits up to `timeout`, in place of the policy's own wait.
     ///
     /// # Errors
     ///
-    /// If the edge is closed. What is unsent stays in `items`.
+    /// Hands the item back if the edge is closed, fails fast, or stays full.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops `item` unsent.
+    pub async fn send_timeout(&self, item: T, timeout: Duration) -> Result<Sent, SendError<T>> {
+        offer::send(&mut { self }, item, Patience::Within(timeout)).await
+    }
+
+    /// [`Self::send_timeout`] for a thread that may block.
+    ///
+    /// # Errors
+    ///
+    /// Hands the item back if the edge is closed, fails fast, or stays full.
+    pub fn blocking_send_timeout(&self, item: T, timeout: Duration) -> Result<Sent, SendError<T>> {
+        { self }.send_blocking(item, Patience::Within(timeout))
+    }
+
+    /// Sends all of `items` in order, each by the edge's policy, and leaves the `Vec` empty.
+    ///
+    /// # Errors
+    ///
+    /// The first refusal. What is unsent stays in `items`.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped, what is unsent stays in `items`.
     pub async fn send_all(&self, items: &mut Vec<T>) -> Result<(), SendError<()>> {
-        let mut sender = self.0.get().ok_or(SendError::Closed(()))?;
-        let (mut items, mut ticket) = (Backlog::new(items), Ticket::default());
-        poll_fn(|cx| sender.poll_send_all(&mut items, &mut ticket, cx.waker())).await
+        offer::send_all(&mut { self }, items).await
     }
 
     /// [`Self::send_all`] for a thread that may block.
     ///
     /// # Errors
     ///
-    /// If the edge is closed. What is unsent stays in `items`.
+    /// The first refusal. What is unsent stays in `items`.
     pub fn blocking_send_all(&self, items: &mut Vec<T>) -> Result<(), SendError<()>> {
-        self.0
-            .get()
-            .ok_or(SendError::Closed(()))?
-            .block_on_send_all(items)
+        { self }.send_all_blocking(items)
+    }
+
+    /// Sends each item of a stream as it comes. Lend the stream to keep the rest after a refusal.
+    ///
+    /// # Errors
+    ///
+    /// The first refusal, with its item. A close is noticed at the stream's next item.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the item that waits for room, if there is one.
+    pub async fn send_stream(&self, items: impl Stream<Item = T>) -> Result<(), SendError<T>> {
+        offer::send_stream(&mut { self }, items).await
+    }
+
+    /// [`Self::send_stream`] for an iterator, on a thread that may block.
+    ///
+    /// # Errors
+    ///
+    /// The first refusal, with its item.
+    pub fn blocking_send_iter(
+        &self,
+        items: impl IntoIterator<Item = T>,
+    ) -> Result<(), SendError<T>> {
+        items
+            .into_iter()
+            .try_for_each(|item| self.blocking_send(item).map(drop))
+    }
+
+    /// Turns this handle into a `Sink`. Closing that leaves the other clones open.
+    pub fn into_sink(self) -> SendSink<T> {
+        SendSink::new(End::Shared(self))
+    }
+
+    /// Closes this output for every clone, for good. What they have sent is still delivered, and a
+    /// send that races this is either delivered or refused with its item.
+    pub fn close(&self) {
+        if let Some(claim) = self.0.get_or_init(|| Gate::Closed).claim() {
+            claim.release();
+        }
+    }
+}
+
+impl<T: Send + 'static> Emitter<T> {
+    /// [`Self::bind`] for an edge of stamped items.
+    pub(crate) fn bind_stamping(
+        self,
+        sender: &Sender<Stamped<T>>,
+    ) -> (Arc<Claim>, impl FnOnce() + use<T>) {
+        let shared = sender.share();
+        let claim = Arc::clone(&shared.policy.lease);
+        let gate = Gate::Stamping(stamper(shared), Arc::clone(&claim));
+        (claim, move || self.open(gate))
+    }
+}
+
+impl<T> Offer<T> for &Emitter<T> {
+    #[inline]
+    fn offer(&mut self, item: T) -> Result<Sent, SendError<T>> {
+        match self.0.get() {
+            Some(Gate::Direct(sender)) => sender.offer(item),
+            Some(Gate::Stamping(stamper, _)) => stamper(item),
+            Some(Gate::Closed) | None => Err(SendError::Closed(item)),
+        }
+    }
+
+    fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Option<Result<(), SendError<()>>> {
+        match self.0.get()? {
+            Gate::Direct(sender) => sender.offer_many(items),
+            Gate::Stamping(..) | Gate::Closed => None,
+        }
+    }
+
+    fn edge(&self) -> Option<&Arc<EdgeState>> {
+        Some(&self.0.get()?.claim()?.edge)
     }
 }
 

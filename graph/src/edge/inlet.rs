@@ -3,23 +3,46 @@
 use std::{
     fmt,
     future::poll_fn,
+    iter::{self, FusedIterator},
+    pin::Pin,
     task::{Context, Poll},
 };
 
-use super::{Receiver, TryRecvError};
-use crate::wait::Wait;
+use futures_core::Stream;
 
-/// Receives the items of one edge.
+use super::{Receiver, TryRecvError};
+use crate::Running;
+
+/// Receives the items of one edge. It is a [`Stream`], and a `for` loop blocks on it.
 ///
 /// The edge ends once its producers have closed it and it is drained. It also ends, at once, when
 /// the graph aborts or fails; [`Running::failure`](crate::Running::failure) tells a failure from a
 /// clean end. Dropping the inlet closes the edge and drops the items in it. Until the graph is
 /// built, the edge is empty.
-pub struct Inlet<T>(Receiver<T>);
+pub struct Inlet<T> {
+    receiver: Receiver<T>,
+    /// The graph of a bare channel, which lives as long as its receiving end.
+    _graph: Option<Box<Running>>,
+}
 
 impl<T> Inlet<T> {
     pub(crate) fn new(receiver: Receiver<T>) -> Self {
-        Self(receiver)
+        Self {
+            receiver,
+            _graph: None,
+        }
+    }
+
+    pub(super) fn owning(self, graph: Running) -> Self {
+        Self {
+            _graph: Some(Box::new(graph)),
+            ..self
+        }
+    }
+
+    /// Blocks for each item in turn, until the end.
+    pub fn iter(&mut self) -> impl Iterator<Item = T> {
+        iter::from_fn(|| self.blocking_recv())
     }
 
     /// Takes the next item if it is ready.
@@ -29,10 +52,10 @@ impl<T> Inlet<T> {
     /// Says whether one may still come.
     #[inline]
     pub fn try_recv(&mut self) -> Result<T, TryRecvError> {
-        if let Some(item) = self.0.pop() {
+        if let Some(item) = self.receiver.pop() {
             return Ok(item);
         }
-        match self.0.poll_recv(None) {
+        match self.receiver.poll_recv(None) {
             Poll::Ready(item) => item.ok_or(TryRecvError::Closed),
             Poll::Pending => Err(TryRecvError::Empty),
         }
@@ -41,8 +64,8 @@ impl<T> Inlet<T> {
     /// Polls for the next item, which is `None` at the end. Only the latest waker is woken.
     #[inline]
     pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        match self.0.pop() {
-            None => self.0.poll_recv(Some(cx.waker())),
+        match self.receiver.pop() {
+            None => self.receiver.poll_recv(Some(cx.waker())),
             item => Poll::Ready(item),
         }
     }
@@ -59,13 +82,15 @@ impl<T> Inlet<T> {
     /// [`Self::recv`] for a thread that may block.
     #[inline]
     pub fn blocking_recv(&mut self) -> Option<T> {
-        self.0.pop().or_else(|| self.block_on_recv())
+        self.receiver.pop().or_else(|| self.block_on_recv())
     }
 
     #[cold]
     #[inline(never)]
     fn block_on_recv(&mut self) -> Option<T> {
-        Wait::PHASED.until(|waker| self.0.poll_recv(waker))
+        self.receiver
+            .wait()
+            .until(|waker| self.receiver.poll_recv(waker))
     }
 
     /// The polling form of [`Self::recv_many`]. Only the latest waker is woken.
@@ -79,7 +104,7 @@ impl<T> Inlet<T> {
         out: &mut Vec<T>,
         limit: usize,
     ) -> Poll<usize> {
-        self.0.poll_recv_many(out, limit, Some(cx.waker()))
+        self.receiver.poll_recv_many(out, limit, Some(cx.waker()))
     }
 
     /// Waits for an item, appends up to `limit` that are ready to `out`, and returns how many.
@@ -102,9 +127,44 @@ impl<T> Inlet<T> {
     ///
     /// If `limit` is 0.
     pub fn blocking_recv_many(&mut self, out: &mut Vec<T>, limit: usize) -> usize {
-        Wait::PHASED.until(|waker| self.0.poll_recv_many(out, limit, waker))
+        self.receiver
+            .wait()
+            .until(|waker| self.receiver.poll_recv_many(out, limit, waker))
     }
 }
+
+impl<T> Stream for Inlet<T> {
+    type Item = T;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        self.get_mut().poll_recv(cx)
+    }
+}
+
+impl<T> IntoIterator for Inlet<T> {
+    type Item = T;
+    type IntoIter = IntoIter<T>;
+
+    fn into_iter(self) -> IntoIter<T> {
+        IntoIter(self)
+    }
+}
+
+/// An [`Inlet`] as an iterator, which blocks for each item.
+#[derive(Debug)]
+pub struct IntoIter<T>(Inlet<T>);
+
+impl<T> Iterator for IntoIter<T> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        self.0.blocking_recv()
+    }
+}
+
+impl<T> FusedIterator for IntoIter<T> {}
 
 impl<T> fmt::Debug for Inlet<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

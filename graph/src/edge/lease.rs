@@ -4,49 +4,62 @@ use std::{
     ops::Deref,
     sync::{
         Arc,
-        atomic::Ordering::{AcqRel, Acquire, Relaxed, Release},
+        atomic::Ordering::{AcqRel, Acquire, Relaxed},
     },
 };
 
 use super::EdgeState;
-use crate::ring::sync::AtomicBool;
+use crate::ring::sync::AtomicU8;
+
+/// The node's output is closed for good.
+const RELEASED: u8 = 1;
+/// The node's sends are refused for now.
+const PAUSED: u8 = 2;
+/// The edge measures every push.
+const WATCHED: u8 = 4;
 
 /// One node's claim on an edge. Releasing it closes that node's output, and no other node's.
 pub(crate) struct Claim {
     pub(super) edge: Arc<EdgeState>,
-    released: AtomicBool,
-    paused: AtomicBool,
+    /// Every reason to leave the fast path, so that one load rules them all out.
+    flags: AtomicU8,
 }
 
 impl Claim {
     /// A send that races this either is delivered or, if the ring closes, is refused by the ring.
     pub(crate) fn release(&self) {
-        if self.released.swap(true, AcqRel) {
+        if self.flags.fetch_or(RELEASED, AcqRel) & RELEASED != 0 {
             return;
         }
         if self.edge.claims.fetch_sub(1, AcqRel) == 1 {
-            self.edge.ring.close();
+            self.edge.close();
         } else {
-            self.edge.ring.wake_producers();
+            self.edge.wake_producers();
         }
     }
 
     /// Refuses this node's sends, waiting ones too, until [`Self::resume`]. One that is under way
     /// may still be accepted.
     pub(crate) fn pause(&self) {
-        self.paused.store(true, Release);
+        self.flags.fetch_or(PAUSED, AcqRel);
         self.edge.ring.divert(true);
-        self.edge.ring.wake_producers();
+        self.edge.wake_producers();
     }
 
     pub(crate) fn resume(&self) {
-        self.paused.store(false, Release);
-        self.edge.ring.divert(false);
+        self.flags.fetch_and(!PAUSED, AcqRel);
+        self.edge.ring.divert(self.edge.is_watched());
+    }
+
+    /// Whether a send may go straight into the ring.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.flags.load(Acquire) == 0
     }
 
     #[inline]
     pub(super) fn refuses(&self) -> bool {
-        self.released.load(Acquire) || self.paused.load(Acquire)
+        self.flags.load(Acquire) & (RELEASED | PAUSED) != 0
     }
 }
 
@@ -58,8 +71,7 @@ impl Lease {
         edge.claims.fetch_add(1, Relaxed);
         Self(Arc::new(Claim {
             edge: Arc::clone(edge),
-            released: AtomicBool::new(false),
-            paused: AtomicBool::new(false),
+            flags: AtomicU8::new(if edge.is_watched() { WATCHED } else { 0 }),
         }))
     }
 }

@@ -15,7 +15,6 @@ pub(crate) struct EdgeCounts {
     pub(crate) accepted: u64,
     pub(crate) consumed: u64,
     pub(crate) depth: u64,
-    /// Offered items that were dropped: by that policy, or because a stage's push was refused.
     pub(crate) dropped_latest: u64,
     pub(crate) dropped_oldest: u64,
     pub(crate) coalesced: u64,
@@ -86,7 +85,7 @@ impl Residence {
     pub(super) fn depart(&self, count: usize) {
         let mut arrivals = self.arrivals.lock();
         let now = Instant::now();
-        for arrival in arrivals.drain(..count) {
+        for arrival in std::iter::from_fn(|| arrivals.pop_front()).take(count) {
             (self.record)(now - arrival);
         }
     }

@@ -4,6 +4,8 @@
 //! (overflow policies, other kinds of ring, late binding, waiting) lies behind its failure, and so
 //! costs a flowing edge nothing.
 
+mod blocked;
+mod channel;
 mod emitter;
 mod inlet;
 mod late;
@@ -13,17 +15,24 @@ mod offer;
 mod options;
 mod outcome;
 mod outlet;
+mod policy;
 mod receiver;
 mod sender;
+mod shared;
+mod sink;
+mod stamp;
 mod state;
 
+pub(crate) use self::{
+    blocked::Patience, lease::Claim, meter::EdgeCounts, policy::Remedy, receiver::Receiver,
+    sender::Sender, state::EdgeState,
+};
 pub use self::{
     emitter::Emitter,
-    inlet::Inlet,
+    inlet::{Inlet, IntoIter},
     options::{Edge, Overflow},
     outcome::{SendError, Sent, TryRecvError},
     outlet::Outlet,
-};
-pub(crate) use self::{
-    lease::Claim, meter::EdgeCounts, receiver::Receiver, sender::Sender, state::EdgeState,
+    sink::SendSink,
+    stamp::Stamped,
 };

@@ -1,102 +1,227 @@
 //! Every way of sending, written once in terms of an offer that never waits.
 
 use std::{
+    future::poll_fn,
+    pin::pin,
     sync::Arc,
-    task::{Poll, Waker, ready},
+    task::{Context, Poll, Waker, ready},
 };
 
-use super::{SendError, Sent};
+use futures_core::Stream;
+
+use super::{EdgeState, Patience, SendError, Sent, blocked::Blocked};
 use crate::{
-    ring::{Backlog, Core, Ticket},
-    wait::Wait,
+    ring::{Backlog, Ticket},
+    run,
 };
+
+/// The outcome of a send whose items stay with the caller if it is refused.
+type Attempt<R> = Result<R, SendError<()>>;
+
+/// What a task's send keeps between polls.
+#[derive(Default)]
+pub(super) struct Waiting {
+    ticket: Ticket,
+    blocked: Option<Blocked>,
+}
+
+impl Waiting {
+    /// For a handle that is polled, and may be left alone at any time. See [`Ticket::standing`].
+    pub(super) fn standing() -> Self {
+        Self {
+            ticket: Ticket::standing(),
+            blocked: None,
+        }
+    }
+}
 
 pub(super) trait Offer<T>: Sized {
-    /// Pushes, or applies the overflow policy. `Full` means that the policy is to wait.
+    /// Pushes, or applies the overflow policy. `Full` means that the policy is to wait or refuse.
     fn offer(&mut self, item: T) -> Result<Sent, SendError<T>>;
 
-    /// Like [`Self::offer`] for at least one of `items`, which is not empty.
-    fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Result<(), SendError<()>>;
+    /// Offers a run of `items`, which is not empty. With `None`, they have to go one by one.
+    fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Option<Attempt<()>>;
 
-    /// The ring on which to wait after `Full`.
-    fn ring(&self) -> &Arc<Core>;
+    /// The edge, once there is one.
+    fn edge(&self) -> Option<&Arc<EdgeState>>;
 
-    fn wait(&self) -> Wait;
-
-    /// Sends the item in `slot`, which stays there while this is pending.
-    fn poll_send(
-        &mut self,
-        slot: &mut Option<T>,
-        ticket: &mut Ticket,
-        waker: Option<&Waker>,
-    ) -> Poll<Result<Sent, SendError<T>>> {
-        self.poll_attempt(ticket, waker, |this| {
-            match this.offer(slot.take().expect("a finished send is not polled")) {
-                Err(SendError::Full(item)) => {
-                    *slot = Some(item);
-                    Poll::Pending
-                }
-                outcome => Poll::Ready(outcome),
-            }
-        })
+    /// Offers the item in `slot`, and leaves it there if it is refused.
+    fn offer_slot(&mut self, slot: &mut Option<T>) -> Attempt<Sent> {
+        let item = slot.take().expect("a finished send is not polled");
+        self.offer(item)
+            .map_err(|refusal| refusal.map(|item| *slot = Some(item)))
     }
 
-    /// Ready once at least one of `items` has been sent.
-    fn poll_send_some(
-        &mut self,
-        items: &mut Backlog<'_, T>,
-        ticket: &mut Ticket,
-        waker: Option<&Waker>,
-    ) -> Poll<Result<(), SendError<()>>> {
-        self.poll_attempt(ticket, waker, |this| match this.offer_many(items) {
-            Err(SendError::Full(())) => Poll::Pending,
-            outcome => Poll::Ready(outcome),
-        })
+    /// Offers at least one of `items`, which is not empty.
+    fn offer_some(&mut self, items: &mut Backlog<'_, T>) -> Attempt<()> {
+        self.offer_many(items)
+            .unwrap_or_else(|| items.offer_first(|item| self.offer(item)))
     }
 
-    fn poll_send_all(
-        &mut self,
-        items: &mut Backlog<'_, T>,
-        ticket: &mut Ticket,
-        waker: &Waker,
-    ) -> Poll<Result<(), SendError<()>>> {
-        while !items.is_empty() {
-            ready!(self.poll_send_some(items, ticket, Some(waker)))?;
-        }
-        Poll::Ready(Ok(()))
+    /// Sends from a thread that may block.
+    #[inline]
+    fn send_blocking(&mut self, item: T, patience: Patience) -> Result<Sent, SendError<T>> {
+        self.offer(item)
+            .or_else(|refusal| self.persist(refusal, patience))
     }
 
     #[cold]
     #[inline(never)]
-    fn block_on_send(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        let (mut slot, mut ticket) = (Some(item), Ticket::default());
-        self.wait()
-            .until(|waker| self.poll_send(&mut slot, &mut ticket, waker))
+    fn persist(&mut self, refusal: SendError<T>, patience: Patience) -> Result<Sent, SendError<T>> {
+        let mut slot = None;
+        let refusal = refusal.map(|item| slot = Some(item));
+        let outcome = self.block_on(refusal, patience, |this| this.offer_slot(&mut slot));
+        hand_back(outcome, &mut slot)
     }
 
-    fn block_on_send_all(&mut self, items: &mut Vec<T>) -> Result<(), SendError<()>> {
-        let (mut items, mut ticket) = (Backlog::new(items), Ticket::default());
+    fn send_all_blocking(&mut self, items: &mut Vec<T>) -> Attempt<()> {
+        let mut items = Backlog::new(items);
         while !items.is_empty() {
-            self.wait()
-                .until(|waker| self.poll_send_some(&mut items, &mut ticket, waker))?;
+            if let Err(refusal) = self.offer_some(&mut items) {
+                self.block_on(refusal, Patience::Policy, |this| {
+                    this.offer_some(&mut items)
+                })?;
+            }
         }
         Ok(())
     }
 
-    /// Makes an attempt and, if it must wait, enlists `waker` and makes the second attempt that
-    /// catches room freed in between.
+    /// Repeats an attempt that has met `refusal`, for as long as that is worth it and allowed.
+    fn block_on<R>(
+        &mut self,
+        refusal: SendError<()>,
+        patience: Patience,
+        mut attempt: impl FnMut(&mut Self) -> Attempt<R>,
+    ) -> Attempt<R> {
+        let Some(Blocked { edge, deadline, .. }) = &self.block(refusal, patience) else {
+            return self.conclude(Err(refusal));
+        };
+        let _worker = run::Blocked::on(edge, deadline.is_some());
+        let mut ticket = Ticket::default();
+        let outcome = edge.wait.until_deadline(*deadline, |waker| {
+            self.retry(edge, &mut ticket, waker, &mut attempt)
+        });
+        self.conclude(outcome.unwrap_or(Err(SendError::Timeout(()))))
+    }
+
+    /// Sends the item in `slot`, which stays there while this is pending.
+    fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        slot: &mut Option<T>,
+        waiting: &mut Waiting,
+        patience: Patience,
+    ) -> Poll<Result<Sent, SendError<T>>> {
+        self.poll_attempt(cx, waiting, patience, |this| this.offer_slot(slot))
+            .map(|outcome| hand_back(outcome, slot))
+    }
+
+    fn poll_send_all(
+        &mut self,
+        cx: &mut Context<'_>,
+        items: &mut Backlog<'_, T>,
+        waiting: &mut Waiting,
+    ) -> Poll<Attempt<()>> {
+        while !items.is_empty() {
+            ready!(
+                self.poll_attempt(cx, waiting, Patience::Policy, |this| this.offer_some(items))
+            )?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// A task's form of [`Self::block_on`].
     fn poll_attempt<R>(
         &mut self,
+        cx: &mut Context<'_>,
+        waiting: &mut Waiting,
+        patience: Patience,
+        mut attempt: impl FnMut(&mut Self) -> Attempt<R>,
+    ) -> Poll<Attempt<R>> {
+        let mut outcome = attempt(self);
+        if let Err(refusal @ SendError::Full(())) = outcome
+            && let Some(mut blocked) =
+                (waiting.blocked.take()).or_else(|| self.block(refusal, patience))
+        {
+            let waker = Some(cx.waker());
+            outcome = match self.retry(&blocked.edge, &mut waiting.ticket, waker, &mut attempt) {
+                Poll::Ready(outcome) => outcome,
+                Poll::Pending if blocked.poll_expired(cx).is_ready() => Err(SendError::Timeout(())),
+                Poll::Pending => {
+                    waiting.blocked = Some(blocked);
+                    return Poll::Pending;
+                }
+            };
+        }
+        waiting.blocked = None;
+        Poll::Ready(self.conclude(outcome))
+    }
+
+    fn block(&self, refusal: SendError<()>, patience: Patience) -> Option<Blocked> {
+        let edge = self.edge().filter(|_| refusal == SendError::Full(()))?;
+        Blocked::begin(edge, patience)
+    }
+
+    /// Enlists `waker` for room in `edge`, and makes the attempt that catches room freed before.
+    fn retry<R>(
+        &mut self,
+        edge: &EdgeState,
         ticket: &mut Ticket,
         waker: Option<&Waker>,
-        mut attempt: impl FnMut(&mut Self) -> Poll<R>,
-    ) -> Poll<R> {
-        match (attempt(self), waker) {
-            (Poll::Pending, Some(waker)) => {
-                ticket.enlist(self.ring(), waker);
-                attempt(self)
-            }
-            (outcome, _) => outcome,
+        attempt: &mut impl FnMut(&mut Self) -> Attempt<R>,
+    ) -> Poll<Attempt<R>> {
+        if let Some(waker) = waker {
+            ticket.enlist(&edge.ring, waker);
+        }
+        match attempt(self) {
+            Err(SendError::Full(())) => Poll::Pending,
+            outcome => Poll::Ready(outcome),
         }
     }
+
+    /// Counts a send that ends in a refusal.
+    #[inline]
+    fn conclude<R>(&self, outcome: Attempt<R>) -> Attempt<R> {
+        if outcome.is_err()
+            && let Some(counters) = self.edge().and_then(|edge| edge.counters.get())
+        {
+            counters.failed_offers.add(1);
+        }
+        outcome
+    }
+}
+
+fn hand_back<T>(outcome: Attempt<Sent>, slot: &mut Option<T>) -> Result<Sent, SendError<T>> {
+    outcome.map_err(|refusal| refusal.map(|()| slot.take().expect("a refused item is kept")))
+}
+
+#[inline]
+pub(super) async fn send<T>(
+    end: &mut impl Offer<T>,
+    item: T,
+    patience: Patience,
+) -> Result<Sent, SendError<T>> {
+    let mut slot = match end.offer(item) {
+        Ok(sent) => return Ok(sent),
+        Err(SendError::Full(item)) => Some(item),
+        Err(refusal) => return end.persist(refusal, Patience::Never),
+    };
+    let mut waiting = Waiting::default();
+    poll_fn(|cx| end.poll_send(cx, &mut slot, &mut waiting, patience)).await
+}
+
+pub(super) async fn send_all<T>(end: &mut impl Offer<T>, items: &mut Vec<T>) -> Attempt<()> {
+    let (mut items, mut waiting) = (Backlog::new(items), Waiting::default());
+    poll_fn(|cx| end.poll_send_all(cx, &mut items, &mut waiting)).await
+}
+
+pub(super) async fn send_stream<T>(
+    end: &mut impl Offer<T>,
+    items: impl Stream<Item = T>,
+) -> Result<(), SendError<T>> {
+    let mut items = pin!(items);
+    while let Some(item) = poll_fn(|cx| items.as_mut().poll_next(cx)).await {
+        send(end, item, Patience::Policy).await?;
+    }
+    Ok(())
 }

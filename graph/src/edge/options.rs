@@ -99,10 +99,10 @@ pub enum Overflow {
     /// Drops the oldest queued item, counts it as shed, and queues the offered one. No send waits.
     /// Both ends of such an edge take a lock.
     DropOldest,
-    /// Replaces a queued item that has the same key. Set by `Flow::coalesce`.
+    /// Replaces a queued item that has the same key. Set by [`Flow::coalesce`](crate::Flow::coalesce).
     #[non_exhaustive]
     Coalesce,
-    /// Offers the item to a second edge. Set by `Flow::redirect`.
+    /// Offers the item to a second edge. Set by [`Flow::redirect`](crate::Flow::redirect).
     #[non_exhaustive]
     Redirect,
 }

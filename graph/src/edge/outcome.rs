@@ -12,7 +12,8 @@ pub enum Sent {
     Dropped,
     /// The edge was full, and the item took the place of a queued one with the same key.
     Coalesced,
-    /// The edge was full, and the item is queued in the edge that takes its overflow.
+    /// The edge was full, and the item is queued in the edge that takes its overflow. If that edge
+    /// dropped or coalesced it, the send says so instead.
     Redirected,
 }
 

@@ -2,12 +2,18 @@
 
 use std::{
     fmt,
-    future::poll_fn,
     task::{Context, Poll},
+    time::Duration,
 };
 
-use super::{SendError, Sender, Sent, offer::Offer};
-use crate::ring::{Backlog, Ticket};
+use futures_core::Stream;
+
+use super::{
+    Patience, SendError, SendSink, Sender, Sent,
+    offer::{self, Offer, Waiting},
+    sink::End,
+};
+use crate::ring::Backlog;
 
 /// Sends items into a graph from one thread or task at a time, in order.
 ///
@@ -25,85 +31,125 @@ use crate::ring::{Backlog, Ticket};
 pub struct Outlet<T> {
     sender: Sender<T>,
     /// For [`Self::poll_send_all`], which has no future to keep one in.
-    ticket: Ticket,
+    waiting: Waiting,
 }
 
 impl<T> Outlet<T> {
     pub(crate) fn new(sender: Sender<T>) -> Self {
         Self {
             sender,
-            ticket: Ticket::standing(),
+            waiting: Waiting::standing(),
         }
     }
 
-    /// Sends `item` if that takes no waiting.
+    /// Sends `item` if that takes no waiting. A policy that sheds or redirects still applies.
     ///
     /// # Errors
     ///
-    /// Hands the item back if the edge is closed, or is full and would block.
+    /// Hands the item back if the edge is closed or full.
     #[inline]
     pub fn try_send(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        self.sender.try_send(item)
+        self.sender.send_blocking(item, Patience::Never)
     }
 
-    /// Sends `item`, waiting for room if the edge's policy says so.
+    /// Sends `item`, waiting for room if the edge's policy says so. It runs on any executor, also
+    /// with a time limit.
     ///
     /// # Errors
     ///
-    /// Hands the item back if the edge is closed.
+    /// Hands the item back if the edge is closed, or its policy refuses it.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future drops `item` unsent. [`Self::send_all`] keeps it.
     #[inline]
     pub async fn send(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        let mut slot = match self.try_send(item) {
-            Err(SendError::Full(item)) => Some(item),
-            outcome => return outcome,
-        };
-        let mut ticket = Ticket::default();
-        poll_fn(|cx| {
-            self.sender
-                .poll_send(&mut slot, &mut ticket, Some(cx.waker()))
-        })
-        .await
+        offer::send(&mut self.sender, item, Patience::Policy).await
     }
 
     /// [`Self::send`] for a thread that may block.
     ///
     /// # Errors
     ///
-    /// Hands the item back if the edge is closed.
+    /// Hands the item back if the edge is closed, or its policy refuses it.
     #[inline]
     pub fn blocking_send(&mut self, item: T) -> Result<Sent, SendError<T>> {
         self.sender.blocking_send(item)
     }
 
-    /// Sends all of `items` in order, leaving the `Vec` empty.
+    /// [`Self::send`] that waits up to `timeout`, in place of the policy's own wait.
     ///
     /// # Errors
     ///
-    /// If the edge is closed. What is unsent stays in `items`.
+    /// Hands the item back if the edge is closed, fails fast, or stays full.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops `item` unsent.
+    pub async fn send_timeout(&mut self, item: T, timeout: Duration) -> Result<Sent, SendError<T>> {
+        offer::send(&mut self.sender, item, Patience::Within(timeout)).await
+    }
+
+    /// [`Self::send_timeout`] for a thread that may block.
+    ///
+    /// # Errors
+    ///
+    /// Hands the item back if the edge is closed, fails fast, or stays full.
+    pub fn blocking_send_timeout(
+        &mut self,
+        item: T,
+        timeout: Duration,
+    ) -> Result<Sent, SendError<T>> {
+        self.sender.send_blocking(item, Patience::Within(timeout))
+    }
+
+    /// Sends all of `items` in order, each by the edge's policy, and leaves the `Vec` empty.
+    ///
+    /// # Errors
+    ///
+    /// The first refusal. What is unsent stays in `items`.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped, what is unsent stays in `items`.
     pub async fn send_all(&mut self, items: &mut Vec<T>) -> Result<(), SendError<()>> {
-        let (mut items, mut ticket) = (Backlog::new(items), Ticket::default());
-        poll_fn(|cx| {
-            self.sender
-                .poll_send_all(&mut items, &mut ticket, cx.waker())
-        })
-        .await
+        offer::send_all(&mut self.sender, items).await
     }
 
     /// [`Self::send_all`] for a thread that may block.
     ///
     /// # Errors
     ///
-    /// If the edge is closed. What is unsent stays in `items`.
+    /// The first refusal. What is unsent stays in `items`.
     pub fn blocking_send_all(&mut self, items: &mut Vec<T>) -> Result<(), SendError<()>> {
-        self.sender.block_on_send_all(items)
+        self.sender.send_all_blocking(items)
+    }
+
+    /// Sends each item of a stream as it comes. Lend the stream to keep the rest after a refusal.
+    ///
+    /// # Errors
+    ///
+    /// The first refusal, with its item. A close is noticed at the stream's next item.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the item that waits for room, if there is one.
+    pub async fn send_stream(&mut self, items: impl Stream<Item = T>) -> Result<(), SendError<T>> {
+        offer::send_stream(&mut self.sender, items).await
+    }
+
+    /// [`Self::send_stream`] for an iterator, on a thread that may block.
+    ///
+    /// # Errors
+    ///
+    /// The first refusal, with its item.
+    pub fn blocking_send_iter(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+    ) -> Result<(), SendError<T>> {
+        items
+            .into_iter()
+            .try_for_each(|item| self.blocking_send(item).map(drop))
     }
 
     /// Sends from the front of `items` what fits, and is ready once `items` is empty.
@@ -113,15 +159,32 @@ impl<T> Outlet<T> {
     ///
     /// # Errors
     ///
-    /// If the edge is closed. What is unsent stays in `items`.
+    /// The first refusal. What is unsent stays in `items`.
     pub fn poll_send_all(
         &mut self,
         cx: &mut Context<'_>,
         items: &mut Vec<T>,
     ) -> Poll<Result<(), SendError<()>>> {
         self.sender
-            .poll_send_all(&mut Backlog::new(items), &mut self.ticket, cx.waker())
+            .poll_send_all(cx, &mut Backlog::new(items), &mut self.waiting)
     }
+
+    /// Turns this handle into a `Sink`.
+    pub fn into_sink(self) -> SendSink<T> {
+        SendSink::new(End::Sole(self.sender))
+    }
+
+    /// Closes this output, as dropping it does. What it has sent is still delivered.
+    ///
+    /// A close cannot race a send:
+    ///
+    /// ```compile_fail,E0505
+    /// let (mut outlet, _inlet) = braidway_graph::Edge::new(1).single_channel().unwrap();
+    /// let send = outlet.send(1);
+    /// outlet.close();
+    /// drop(send);
+    /// ```
+    pub fn close(self) {}
 }
 
 impl<T> fmt::Debug for Outlet<T> {

@@ -1,26 +1,63 @@
 //! The consuming end of an edge, as a node holds it.
 
-use std::task::{Poll, Waker, ready};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Poll, Waker, ready},
+};
 
-use super::late::{Late, late};
+use super::{
+    EdgeState,
+    late::{Late, late},
+};
 use crate::{
-    ring::{self, Consumer},
+    Wait,
+    ring::{self, Consumer, LockedConsumer},
     run::Presence,
 };
 
 /// Dropping it closes the edge and drops the items in it.
 pub(crate) struct Receiver<T> {
-    /// The fast path. While `unbound`, this ring is closed and empty.
+    /// The fast path. While `unbound`, or if there is a `detour`, this ring is closed and empty.
     ring: Consumer<T>,
+    /// A ring that has a lock, or whose items are timed.
+    detour: Option<Box<AnyConsumer<T>>>,
+    edge: Option<Reading>,
     unbound: Option<Late<Box<Receiver<T>>>>,
     /// Keeps the graph from finishing until this end has been read to its end or dropped.
     presence: Option<Presence>,
 }
 
+pub(super) enum AnyConsumer<T> {
+    Slots(Consumer<T>),
+    Locked(LockedConsumer<T>),
+}
+
+/// The consumer's hold on its edge.
+struct Reading(Arc<EdgeState>);
+
+impl Reading {
+    fn set_starved(&self, starved: bool) {
+        self.0.starved.store(starved, Relaxed);
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.set_starved(false);
+        self.0.close();
+    }
+}
+
 impl<T> Receiver<T> {
-    pub(super) fn new(ring: Consumer<T>) -> Self {
+    pub(super) fn new(edge: &Arc<EdgeState>, consumer: AnyConsumer<T>) -> Self {
+        let (ring, detour) = match consumer {
+            AnyConsumer::Slots(ring) if edge.residence.get().is_none() => (ring, None),
+            other => (ring::closed().1, Some(Box::new(other))),
+        };
         Self {
             ring,
+            detour,
+            edge: Some(Reading(Arc::clone(edge))),
             unbound: None,
             presence: None,
         }
@@ -30,8 +67,13 @@ impl<T> Receiver<T> {
     /// the function is dropped.
     pub(crate) fn unbound() -> (Self, impl FnOnce(Self, Presence)) {
         let (promise, late) = late();
-        let mut receiver = Self::new(ring::closed().1);
-        receiver.unbound = Some(late);
+        let receiver = Self {
+            ring: ring::closed().1,
+            detour: None,
+            edge: None,
+            unbound: Some(late),
+            presence: None,
+        };
         let bind = move |mut bound: Self, presence| {
             bound.presence = Some(presence);
             promise.keep(Box::new(bound));
@@ -42,25 +84,74 @@ impl<T> Receiver<T> {
     /// Takes an item that an earlier [`Self::poll_ready`] found.
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<T> {
-        self.ring.pop_cached()
+        match self.ring.pop_cached() {
+            None if self.detour.is_some() => self.pop_by_detour(),
+            item => item,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pop_by_detour(&mut self) -> Option<T> {
+        let item = match self.detour.as_deref_mut()? {
+            AnyConsumer::Slots(ring) => ring.pop_cached(),
+            AnyConsumer::Locked(ring) => ring.pop_cached(),
+        }?;
+        self.time(1);
+        Some(item)
+    }
+
+    fn pop_many(&mut self, out: &mut Vec<T>, limit: usize) -> usize {
+        let count = match self.detour.as_deref_mut() {
+            None => return self.ring.pop_many_cached(out, limit),
+            Some(AnyConsumer::Slots(ring)) => ring.pop_many_cached(out, limit),
+            Some(AnyConsumer::Locked(ring)) => ring.pop_many_cached(out, limit),
+        };
+        self.time(count);
+        count
+    }
+
+    fn time(&self, taken: usize) {
+        if let Some(residence) = self.edge.as_ref().and_then(|edge| edge.0.residence.get()) {
+            residence.depart(taken);
+        }
     }
 
     /// Looks for up to `wanted` items. Ready with true if there is one, and with false if there
     /// never will be.
     pub(crate) fn poll_ready(&mut self, wanted: usize, waker: Option<&Waker>) -> Poll<bool> {
+        ready!(self.poll_bound(waker));
+        let verdict = match self.detour.as_deref_mut() {
+            None => self.ring.poll_ready(wanted, waker),
+            Some(AnyConsumer::Slots(ring)) => ring.poll_ready(wanted, waker),
+            Some(AnyConsumer::Locked(ring)) => ring.poll_ready(waker),
+        };
+        if let Some(edge) = &self.edge {
+            edge.set_starved(verdict.is_pending());
+        }
+        if verdict == Poll::Ready(false) {
+            self.presence = None;
+        }
+        verdict
+    }
+
+    #[inline]
+    fn poll_bound(&mut self, waker: Option<&Waker>) -> Poll<()> {
         if let Some(late) = &self.unbound
             && let Some(bound) = ready!(late.poll_take(waker))
         {
             *self = *bound;
         }
-        let more = ready!(self.ring.poll_ready(wanted, waker));
-        if !more {
-            self.presence = None;
-        }
-        Poll::Ready(more)
+        Poll::Ready(())
     }
 
-    pub(super) fn poll_recv(&mut self, waker: Option<&Waker>) -> Poll<Option<T>> {
+    /// The edge's wait strategy.
+    pub(super) fn wait(&mut self) -> Wait {
+        let _ = self.poll_bound(None);
+        self.edge.as_ref().map_or(Wait::PHASED, |edge| edge.0.wait)
+    }
+
+    pub(crate) fn poll_recv(&mut self, waker: Option<&Waker>) -> Poll<Option<T>> {
         while ready!(self.poll_ready(1, waker)) {
             // An abort may come between the two calls.
             if let Some(item) = self.pop() {
@@ -70,19 +161,14 @@ impl<T> Receiver<T> {
         Poll::Ready(None)
     }
 
-    pub(super) fn poll_recv_many(
+    pub(crate) fn poll_recv_many(
         &mut self,
         out: &mut Vec<T>,
         limit: usize,
         waker: Option<&Waker>,
     ) -> Poll<usize> {
         assert!(limit > 0, "a limit of 0 would read as the end of the edge");
-        self.poll_ready(limit, waker).map(|more| {
-            if more {
-                self.ring.pop_many_cached(out, limit)
-            } else {
-                0
-            }
-        })
+        self.poll_ready(limit, waker)
+            .map(|more| if more { self.pop_many(out, limit) } else { 0 })
     }
 }

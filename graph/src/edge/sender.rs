@@ -3,14 +3,17 @@
 use std::{fmt, sync::Arc, task::Poll};
 
 use super::{
-    Claim, EdgeState, Receiver, SendError, Sent,
+    Claim, EdgeState, Patience, Receiver, Remedy, SendError, Sent,
     late::{Late, late},
     lease::Lease,
     offer::Offer,
+    policy::Policy,
+    receiver::AnyConsumer,
+    shared::{SharedRing, SharedSender},
 };
 use crate::{
-    ring::{self, Backlog, Core, Producer, ProducerEnd, SharedProducer},
-    wait::Wait,
+    ring::{self, Backlog, Producer, ProducerEnd},
+    run::{Halt, NodeContext},
 };
 
 /// One node's way into an edge of any kind. Dropping it closes that node's output.
@@ -21,30 +24,37 @@ pub struct Sender<T> {
 }
 
 enum Route<T> {
-    Sole(Lease),
+    Sole(Policy<T>),
     Shared(SharedSender<T>),
     Unbound(Late<Box<Sender<T>>>),
 }
 
-/// One node's way into an edge with several producers, usable from many threads at once.
-pub(super) struct SharedSender<T> {
-    ring: SharedProducer<T>,
-    pub(super) lease: Lease,
-}
-
 impl<T> Sender<T> {
-    /// Makes the ring of `edge`, and returns its two ends.
-    pub(crate) fn open(edge: &Arc<EdgeState>) -> (Self, Receiver<T>) {
+    /// Makes the ring of `edge`, which is an output of `node`, and returns its two ends.
+    pub(crate) fn open(edge: &Arc<EdgeState>, node: NodeContext) -> (Self, Receiver<T>) {
+        if edge.is_watched() {
+            edge.ring.divert(true);
+        }
+        let policy = Policy {
+            lease: Lease::new(edge),
+            node,
+            remedy: None,
+        };
+        let shared = |ring, policy| Self::by(Route::Shared(SharedSender { ring, policy }));
+        if edge.overflow.evicts() {
+            let (producer, consumer) = ring::open_locked(&edge.ring);
+            let receiver = Receiver::new(edge, AnyConsumer::Locked(consumer));
+            return (shared(SharedRing::Locked(producer), policy), receiver);
+        }
         let (producer, consumer) = ring::open(&edge.ring);
-        let lease = Lease::new(edge);
         let sender = match producer {
             ProducerEnd::Sole(sole) => Self {
                 sole,
-                route: Route::Sole(lease),
+                route: Route::Sole(policy),
             },
-            ProducerEnd::Shared(ring) => Self::by(Route::Shared(SharedSender { ring, lease })),
+            ProducerEnd::Shared(ring) => shared(SharedRing::Slots(ring), policy),
         };
-        (sender, Receiver::new(consumer))
+        (sender, Receiver::new(edge, AnyConsumer::Slots(consumer)))
     }
 
     /// A sender that refuses everything until it is given a real one through the function.
@@ -61,35 +71,49 @@ impl<T> Sender<T> {
         }
     }
 
-    /// A sender into the same edge, which has several producers, for another node.
-    pub(crate) fn fork(&self) -> Self {
-        Self::by(Route::Shared(self.share()))
+    /// A sender into the same edge, which has several producers, for `node`.
+    pub(crate) fn fork(&self, node: NodeContext) -> Self {
+        let mut shared = self.share();
+        shared.policy.node = node;
+        Self::by(Route::Shared(shared))
     }
 
     pub(super) fn share(&self) -> SharedSender<T> {
         let Route::Shared(shared) = &self.route else {
             unreachable!("the plan gives an edge with several producers a shared ring");
         };
-        SharedSender {
-            ring: shared.ring.clone(),
-            lease: Lease::new(&shared.lease.edge),
+        shared.fork()
+    }
+
+    /// Completes the edge's overflow policy, before the sender is forked or used.
+    pub(crate) fn with_remedy(mut self, remedy: Remedy<T>) -> Self {
+        if let Route::Sole(policy) | Route::Shared(SharedSender { policy, .. }) = &mut self.route {
+            policy.remedy = Some(Arc::new(remedy));
+        }
+        self
+    }
+
+    fn policy(&self) -> Option<&Policy<T>> {
+        match &self.route {
+            Route::Sole(policy) | Route::Shared(SharedSender { policy, .. }) => Some(policy),
+            _ => None,
         }
     }
 
     /// The claim through which the graph can close this sender.
     pub(crate) fn claim(&self) -> Option<&Arc<Claim>> {
-        match &self.route {
-            Route::Sole(lease) | Route::Shared(SharedSender { lease, .. }) => Some(lease),
-            Route::Unbound(_) => None,
-        }
+        self.policy().map(|policy| &*policy.lease)
+    }
+
+    /// Sends `item`, and blocks for as long as `patience` and the edge's policy allow.
+    #[inline]
+    pub(crate) fn send(&mut self, item: T, patience: Patience) -> Result<Sent, SendError<T>> {
+        self.send_blocking(item, patience)
     }
 
     #[inline]
-    pub(super) fn try_send(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        match self.sole.push_cached(item) {
-            Ok(()) => Ok(Sent::Enqueued),
-            Err(item) => self.offer(item),
-        }
+    pub(crate) fn try_send(&mut self, item: T) -> Result<Sent, SendError<T>> {
+        self.send(item, Patience::Never)
     }
 
     #[inline]
@@ -103,10 +127,20 @@ impl<T> Sender<T> {
     #[cold]
     #[inline(never)]
     fn blocking_send_slowly(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        match self.offer(item) {
-            Err(SendError::Full(item)) => self.block_on_send(item),
-            outcome => outcome,
+        self.offer_slowly(item)
+            .or_else(|refusal| self.persist(refusal, Patience::Policy))
+    }
+
+    /// Drops a refused item for a node that cannot take it back, and that must count it. Unless the
+    /// edge has closed, the node fails.
+    #[cold]
+    pub(crate) fn give_up(&self, refusal: SendError<T>) -> Halt {
+        if !matches!(refusal, SendError::Closed(_))
+            && let Some(policy) = self.policy()
+        {
+            policy.give_up(refusal.map(drop));
         }
+        Halt
     }
 
     #[inline]
@@ -117,66 +151,37 @@ impl<T> Sender<T> {
             *self = *sender;
         }
     }
-}
 
-impl<T> Offer<T> for Sender<T> {
     #[inline(never)]
-    fn offer(&mut self, item: T) -> Result<Sent, SendError<T>> {
+    fn offer_slowly(&mut self, item: T) -> Result<Sent, SendError<T>> {
         self.bind();
-        match &self.route {
-            Route::Sole(lease) if lease.refuses() => Err(SendError::Closed(item)),
-            Route::Sole(lease) => lease.edge.settle(self.sole.push(item)),
-            Route::Shared(shared) => { shared }.offer(item),
+        match &mut self.route {
+            Route::Sole(policy) => policy.offer(item, |item| self.sole.push(item).map(|()| None)),
+            Route::Shared(shared) => shared.offer(item),
             Route::Unbound(_) => Err(SendError::Closed(item)),
         }
     }
-
-    fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Result<(), SendError<()>> {
-        self.bind();
-        match &self.route {
-            Route::Sole(lease) if lease.refuses() => Err(SendError::Closed(())),
-            Route::Sole(lease) => lease.edge.settle_many(self.sole.push_many(items), items),
-            Route::Shared(shared) => { shared }.offer_many(items),
-            Route::Unbound(_) => Err(SendError::Closed(())),
-        }
-    }
-
-    fn ring(&self) -> &Arc<Core> {
-        match &self.route {
-            Route::Shared(shared) => shared.ring.core(),
-            Route::Sole(_) | Route::Unbound(_) => self.sole.core(),
-        }
-    }
-
-    fn wait(&self) -> Wait {
-        self.claim().map_or(Wait::PHASED, |claim| claim.edge.wait)
-    }
 }
 
-impl<T> Offer<T> for &SharedSender<T> {
+impl<T> Offer<T> for Sender<T> {
     #[inline]
     fn offer(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        if self.lease.refuses() {
-            return Err(SendError::Closed(item));
+        match self.sole.push_cached(item) {
+            Ok(()) => Ok(Sent::Enqueued),
+            Err(item) => self.offer_slowly(item),
         }
-        self.lease.edge.settle(self.ring.push(item))
     }
 
-    fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Result<(), SendError<()>> {
-        if self.lease.refuses() {
-            return Err(SendError::Closed(()));
+    fn offer_many(&mut self, items: &mut Backlog<'_, T>) -> Option<Result<(), SendError<()>>> {
+        match &self.route {
+            Route::Sole(policy) => policy.offer_many(items, |items| self.sole.push_many(items)),
+            Route::Shared(shared) => shared.offer_many(items),
+            _ => None,
         }
-        self.lease
-            .edge
-            .settle_many(self.ring.push_many(items), items)
     }
 
-    fn ring(&self) -> &Arc<Core> {
-        self.ring.core()
-    }
-
-    fn wait(&self) -> Wait {
-        self.lease.edge.wait
+    fn edge(&self) -> Option<&Arc<EdgeState>> {
+        self.claim().map(|claim| &claim.edge)
     }
 }
 

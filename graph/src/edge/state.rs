@@ -1,6 +1,7 @@
-//! What is known of a physical edge whatever its item type, and what it does when full.
+//! What is known of a physical edge whatever its item type.
 
 use std::{
+    iter,
     sync::{
         Arc, OnceLock,
         atomic::{self, AtomicBool, Ordering::Relaxed},
@@ -11,12 +12,12 @@ use std::{
 use crossbeam_utils::CachePadded;
 
 use super::{
-    Edge, Overflow, SendError, Sent,
+    Claim, Edge, Overflow,
     meter::{Counters, EdgeCounts, Overflows, Residence},
 };
 use crate::{
     Wait,
-    ring::{Backlog, Core, Producers, sync::AtomicUsize},
+    ring::{Core, Producers, sync::AtomicUsize},
 };
 
 pub(crate) struct EdgeState {
@@ -25,6 +26,7 @@ pub(crate) struct EdgeState {
     pub(super) overflow: Overflow,
     /// The claims that keep the edge open.
     pub(super) claims: AtomicUsize,
+    redirect: OnceLock<Arc<Claim>>,
     pub(super) overflows: CachePadded<Overflows>,
     pub(super) counters: OnceLock<CachePadded<Counters>>,
     pub(super) residence: OnceLock<Residence>,
@@ -37,11 +39,18 @@ pub(crate) struct EdgeState {
 
 impl EdgeState {
     pub(crate) fn new(options: Edge, producers: Producers) -> Self {
+        // A ring with a lock has no use for the stamps by which shared producers publish.
+        let producers = if options.overflow.evicts() {
+            Producers::One
+        } else {
+            producers
+        };
         Self {
             ring: Arc::new(Core::new(options.capacity, producers)),
             wait: options.wait,
             overflow: options.overflow,
             claims: AtomicUsize::new(0),
+            redirect: OnceLock::new(),
             overflows: CachePadded::default(),
             counters: OnceLock::new(),
             residence: OnceLock::new(),
@@ -105,35 +114,43 @@ impl EdgeState {
         self.starved.load(Relaxed)
     }
 
-    /// Applies the overflow policy to the result of a push. `Full` remains if it says to wait.
-    #[inline]
-    pub(super) fn settle<T>(&self, pushed: Result<(), SendError<T>>) -> Result<Sent, SendError<T>> {
-        match pushed {
-            Ok(()) => Ok(Sent::Enqueued),
-            Err(SendError::Full(item)) => match self.overflow {
-                Overflow::DropLatest => {
-                    self.overflows.dropped_latest.add(1);
-                    Ok(Sent::Dropped)
-                }
-                _ => Err(SendError::Full(item)),
-            },
-            Err(closed) => Err(closed),
+    /// Whether every push has to be measured.
+    pub(super) fn is_watched(&self) -> bool {
+        self.counters.get().is_some() || self.residence.get().is_some()
+    }
+
+    /// An item has just been queued.
+    pub(super) fn note_depth(&self) {
+        if let Some(counters) = self.counters.get() {
+            counters.high_water.raise_to(self.ring.depth().max(1));
         }
     }
 
-    /// [`Self::settle`] for a batch, of which `rest` is still to be sent.
-    pub(super) fn settle_many<T>(
-        &self,
-        pushed: Result<(), SendError<()>>,
-        rest: &mut Backlog<'_, T>,
-    ) -> Result<(), SendError<()>> {
-        match (pushed, self.overflow) {
-            (Err(SendError::Full(())), Overflow::DropLatest) => {
-                self.overflows.dropped_latest.add(rest.len() as u64);
-                rest.clear();
-                Ok(())
-            }
-            _ => pushed,
+    /// Ties the edge that takes this one's overflow to it, by the claim that feeds that edge.
+    pub(crate) fn redirect_to(&self, claim: Arc<Claim>) {
+        self.redirect.get_or_init(|| claim);
+        if self.ring.is_closed() {
+            self.close();
+        }
+    }
+
+    /// This edge, and those that its overflow passes to in turn.
+    pub(super) fn and_redirects<'a>(self: &'a Arc<Self>) -> impl Iterator<Item = &'a Arc<Self>> {
+        iter::successors(Some(self), |edge| Some(&edge.redirect.get()?.edge))
+    }
+
+    /// Closes the edge, and with it the way of its overflow.
+    pub(crate) fn close(&self) {
+        self.ring.close();
+        if let Some(claim) = self.redirect.get() {
+            claim.release();
+        }
+    }
+
+    /// Has every waiting producer try again, wherever it was redirected to.
+    pub(super) fn wake_producers(self: &Arc<Self>) {
+        for edge in self.and_redirects() {
+            edge.ring.wake_producers();
         }
     }
 }

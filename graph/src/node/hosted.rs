@@ -82,6 +82,16 @@ impl Hosted {
     }
 }
 
+impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
+    /// Ends the flow in a hosted node that you read yourself: as a `Stream`, in a `for` loop, or by
+    /// the methods of [`Inlet`].
+    pub fn inlet(self, name: impl Into<String>) -> Inlet<T> {
+        let draft = self.draft.clone();
+        let node = draft.node(name, NodeKind::Hosted);
+        Hosted { draft, node }.input(self)
+    }
+}
+
 impl fmt::Debug for Hosted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Hosted").finish_non_exhaustive()

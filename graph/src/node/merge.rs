@@ -24,7 +24,8 @@ impl GraphBuilder {
             .collect();
         let port = Boxed::port(move |sender, compiler| {
             for input in inputs {
-                input.chain.feed(sender.fork(), compiler);
+                let sender = sender.fork(compiler.producer(input.edge));
+                input.chain.feed(sender, compiler);
             }
         });
         self.draft

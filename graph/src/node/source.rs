@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Boxed, Emitter, Flow, GraphBuilder, Outlet,
+    Boxed, Emitter, Flow, GraphBuilder, Outlet, Stamped,
     build::{NodeKind, Topology},
     edge::Sender,
     ring::Producers,
@@ -35,6 +35,23 @@ impl GraphBuilder {
             Outlet::new(handle),
             self.source_node(name, Producers::One, port),
         )
+    }
+
+    /// Adds a source like [`Self::source`] that numbers its items 0, 1, 2… in the order of its edge.
+    ///
+    /// A refused send uses up no stamp, so a gap means that the edge has shed or redirected an
+    /// item. Senders take turns at a lock.
+    pub fn stamped_source<T: Send + 'static>(
+        &mut self,
+        name: impl Into<String>,
+    ) -> (Emitter<T>, Flow<Stamped<T>>) {
+        let emitter = Emitter::unbound();
+        let handle = emitter.clone();
+        let port = Boxed::port(move |sender, compiler| {
+            let (claim, open) = emitter.bind_stamping(&sender);
+            compiler.add_source(claim, open);
+        });
+        (handle, self.source_node(name, Producers::Many, port))
     }
 
     fn source_node<T>(

@@ -1,10 +1,14 @@
 //! A [`Stage`] as a node.
 
-use std::{fmt, time::Instant};
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
 
 use crate::{
-    Flow, Output, Stage, StageError, Upstream,
+    Flow, Output, SendError, Sent, Stage, StageError, Upstream,
     build::{Compiler, Input, NodeKind, Topology},
+    edge::Patience,
     metrics::Counter,
     ring::Producers,
     run::{Down, Halt, NodeContext, Outputs, Push, bump},
@@ -139,6 +143,28 @@ struct Downstream<'a, D> {
     halted_at: Option<u64>,
 }
 
+impl<D> Downstream<'_, D> {
+    /// An item that a full edge hands back is still the stage's, so it does not count as made.
+    #[inline]
+    fn offer<T>(&mut self, item: T, patience: Patience) -> Result<Sent, SendError<T>>
+    where
+        D: Push<T>,
+    {
+        let outcome = match self.halted_at {
+            Some(_) => Ok(Err(SendError::Closed(item))),
+            None => self.down.offer(item, patience),
+        };
+        if !matches!(outcome, Ok(Err(SendError::Full(_) | SendError::Timeout(_)))) {
+            self.made += 1;
+        }
+        if matches!(outcome, Err(Halt) | Ok(Err(SendError::Closed(_)))) {
+            self.halted_at.get_or_insert(self.made);
+        }
+        // A fused node that halts has taken the item all the same.
+        outcome.unwrap_or(Ok(Sent::Enqueued))
+    }
+}
+
 impl<T, D: Push<T>> Output<T> for Downstream<'_, D> {
     #[inline]
     fn push(&mut self, item: T) {
@@ -146,6 +172,14 @@ impl<T, D: Push<T>> Output<T> for Downstream<'_, D> {
         if self.halted_at.is_none() && self.down.push(item).is_err() {
             self.halted_at = Some(self.made);
         }
+    }
+
+    fn try_push(&mut self, item: T) -> Result<Sent, SendError<T>> {
+        self.offer(item, Patience::Never)
+    }
+
+    fn push_timeout(&mut self, item: T, timeout: Duration) -> Result<Sent, SendError<T>> {
+        self.offer(item, Patience::Within(timeout))
     }
 
     fn is_closed(&self) -> bool {

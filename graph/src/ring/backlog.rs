@@ -2,6 +2,8 @@
 
 use std::{ptr, slice};
 
+use crate::SendError;
+
 /// The items of a `Vec` that have yet to be sent. Dropping it leaves exactly those in the `Vec`.
 ///
 /// Draining the front after each partial push would make a long batch quadratic. This moves the
@@ -35,6 +37,24 @@ impl<'a, T> Backlog<'a, T> {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.start == self.end
+    }
+
+    /// Gives the first item to `offer`, and takes it back if it is refused.
+    pub(crate) fn offer_first<R>(
+        &mut self,
+        offer: impl FnOnce(T) -> Result<R, SendError<T>>,
+    ) -> Result<(), SendError<()>> {
+        let index = self.start;
+        self.forget(1);
+        // SAFETY: this item was the backlog's, and it has just given it up.
+        let item = unsafe { self.items.as_ptr().add(index).read() };
+        offer(item).map(drop).map_err(|refusal| {
+            refusal.map(|item| {
+                // SAFETY: the place is within the buffer, and has been empty since the read.
+                unsafe { self.items.as_mut_ptr().add(index).write(item) };
+                self.start = index;
+            })
+        })
     }
 
     /// Drops every remaining item.

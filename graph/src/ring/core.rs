@@ -152,6 +152,12 @@ impl Core {
         self.tail.position.load(Relaxed) < self.limit()
     }
 
+    /// How many items the ring holds. It may be too low, but is never too high.
+    pub(crate) fn depth(&self) -> u64 {
+        let tail = self.tail.position.load(Acquire);
+        tail.saturating_sub(self.head.load(Acquire))
+    }
+
     /// How many items have come out of the ring, and how many have gone in. Both may be stale, but
     /// the first never exceeds the second.
     pub(crate) fn counts(&self) -> (u64, u64) {

@@ -20,6 +20,7 @@ mod barrier;
 mod bell;
 mod consumer;
 mod core;
+mod locked;
 mod mpsc;
 mod pace;
 mod slots;
@@ -32,6 +33,7 @@ pub(crate) use self::{
     bell::{Bell, Place},
     consumer::Consumer,
     core::{Core, Producers},
+    locked::{LockedConsumer, LockedProducer, Victim, open_locked},
     mpsc::SharedProducer,
     spsc::Producer,
     ticket::Ticket,

@@ -42,10 +42,6 @@ impl<T> SharedProducer<T> {
         Self { core, slots }
     }
 
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.core
-    }
-
     #[inline]
     pub(crate) fn push(&self, item: T) -> Result<(), SendError<T>> {
         let reserved = match self.reserve(1) {

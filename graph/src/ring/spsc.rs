@@ -28,10 +28,6 @@ impl<T> Producer<T> {
         }
     }
 
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.core
-    }
-
     /// The fast path: pushes into room that is already known of, or hands the item back.
     #[inline]
     pub(crate) fn push_cached(&mut self, item: T) -> Result<(), T> {

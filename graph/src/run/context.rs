@@ -106,7 +106,9 @@ impl NodeContext {
         control.announce(&failure);
         let handler = control.settings.handler.as_ref();
         let reaction = handler.map(|handler| catch_unwind(AssertUnwindSafe(|| handler(&failure))));
-        if !matches!(reaction, Some(Ok(Reaction::PoisonStage))) {
+        // A source fails inside its caller's send, and has no worker to stop.
+        let is_source = control.wiring.nodes[self.index].kind == crate::build::NodeKind::Source;
+        if is_source || !matches!(reaction, Some(Ok(Reaction::PoisonStage))) {
             control.fail(&failure);
         } else if !self.tally().is_poisoned.swap(true, Relaxed) {
             control.progress.lock().poisoned.push(failure);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::edge::Sender;
+use crate::edge::{Patience, SendError, Sender, Sent};
 
 /// Says that nothing more can be pushed: the node has failed, or its output has closed. Any failure
 /// has been reported already.
@@ -14,6 +14,13 @@ pub struct Halt;
 pub trait Push<T>: Send + 'static {
     /// Handles one item.
     fn push(&mut self, item: T) -> Result<(), Halt>;
+
+    /// [`Self::push`] that hands the item back if a ring refuses it. A direct call never does.
+    #[inline]
+    fn offer(&mut self, item: T, patience: Patience) -> Result<Result<Sent, SendError<T>>, Halt> {
+        let _ = patience;
+        self.push(item).map(|()| Ok(Sent::Enqueued))
+    }
 
     /// Whether this is an edge, which refuses the item that it halts on. A node has taken that item,
     /// and accounts for it.
@@ -42,7 +49,14 @@ pub trait Push<T>: Send + 'static {
 impl<T: Send + 'static> Push<T> for Sender<T> {
     #[inline]
     fn push(&mut self, item: T) -> Result<(), Halt> {
-        self.blocking_send(item).map(drop).map_err(|_| Halt)
+        self.blocking_send(item)
+            .map(drop)
+            .map_err(|refusal| self.give_up(refusal))
+    }
+
+    #[inline]
+    fn offer(&mut self, item: T, patience: Patience) -> Result<Result<Sent, SendError<T>>, Halt> {
+        Ok(self.send(item, patience))
     }
 
     fn is_edge(&self) -> bool {
@@ -54,6 +68,10 @@ impl<T: 'static> Push<T> for Box<dyn Push<T>> {
     #[inline]
     fn push(&mut self, item: T) -> Result<(), Halt> {
         (**self).push(item)
+    }
+
+    fn offer(&mut self, item: T, patience: Patience) -> Result<Result<Sent, SendError<T>>, Halt> {
+        (**self).offer(item, patience)
     }
 
     fn is_edge(&self) -> bool {

@@ -17,7 +17,12 @@ mod map;
 
 pub use self::{context::Context, filter::Filter, map::Map};
 
-use std::{error::Error, time::Instant};
+use std::{
+    error::Error,
+    time::{Duration, Instant},
+};
+
+use crate::{SendError, Sent};
 
 /// Why a stage cannot go on. By default it fails the graph.
 pub type StageError = Box<dyn Error + Send + Sync>;
@@ -59,7 +64,29 @@ pub trait Stage<In>: Send + 'static {
 /// Where a stage puts its items.
 pub trait Output<T> {
     /// Passes `item` on, waiting for room if the next edge's policy says so.
+    ///
+    /// If the policy refuses it, the item is counted as refused and the node fails.
     fn push(&mut self, item: T);
+
+    /// Passes `item` on if that takes no waiting for room. Over a fused edge it runs the next node.
+    ///
+    /// # Errors
+    ///
+    /// Hands the item back if the edge is closed or full.
+    fn try_push(&mut self, item: T) -> Result<Sent, SendError<T>> {
+        self.push(item);
+        Ok(Sent::Enqueued)
+    }
+
+    /// [`Self::push`] that waits up to `timeout`, in place of the policy's own wait.
+    ///
+    /// # Errors
+    ///
+    /// Hands the item back if the edge is closed, fails fast, or stays full.
+    fn push_timeout(&mut self, item: T, timeout: Duration) -> Result<Sent, SendError<T>> {
+        let _ = timeout;
+        self.try_push(item)
+    }
 
     /// Whether a push has found that nothing downstream takes items any more. Further items are
     /// dropped, so a stage that makes many can stop early.

@@ -52,6 +52,50 @@ fn shed_items_are_dropped_at_once() {
 }
 
 #[test]
+fn displaced_items_are_dropped_at_once_and_the_rest_with_the_edge() {
+    let token = Arc::new(());
+    let mut graph = Graph::builder("displacing");
+    let (emitter, flow) = graph.stamped_source("in");
+    let (first, spill) = flow.edge(Edge::new(2)).redirect();
+    let (mut outlet, flow) = graph.single_source("other");
+    let mut inlets = [
+        first.inlet("first"),
+        spill.edge(Edge::new(2)).coalesce(|_| ()).inlet("spill"),
+    ];
+    let evicting = flow
+        .edge(Edge::new(1).overflow(Overflow::DropOldest))
+        .inlet("evicting");
+    let running = start(graph);
+
+    emitter.blocking_send_all(&mut items(&token, 9)).unwrap();
+    outlet.blocking_send_all(&mut items(&token, 9)).unwrap();
+    assert_eq!(alive(&token), 5);
+    drop(evicting);
+    assert_eq!(alive(&token), 4);
+    running.abort();
+    assert!(
+        inlets
+            .iter_mut()
+            .all(|inlet| inlet.blocking_recv().is_none())
+    );
+    assert_eq!(alive(&token), 0);
+}
+
+#[test]
+fn a_batch_sent_item_by_item_keeps_exactly_what_is_unsent() {
+    let token = Arc::new(());
+    let mut graph = Graph::builder("stamped");
+    let (emitter, flow) = graph.stamped_source("in");
+    let inlet = flow.edge(Edge::new(2)).inlet("out");
+    let _running = start(graph);
+    let mut batch = items(&token, 5);
+    assert!(emitter.send_all(&mut batch).now_or_never().is_none());
+    assert_eq!((batch.len(), alive(&token)), (3, 5));
+    drop((batch, inlet));
+    assert_eq!(alive(&token), 0);
+}
+
+#[test]
 fn an_abort_drops_queued_items_undelivered() {
     let token = Arc::new(());
     for (mut outlet, mut inlet, running) in both_rings(Edge::new(4)) {

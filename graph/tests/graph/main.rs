@@ -3,10 +3,14 @@
 #![cfg(not(loom))]
 
 mod drops;
+mod edge_counts;
 mod edges;
 mod fixtures;
 mod lifecycle;
+mod outputs;
+mod overflow;
 mod slabs;
+mod sources;
 mod stages;
 mod validation;
 mod waking;

@@ -1,4 +1,10 @@
 //! No wake-up is lost, and few are wasted.
+//!
+//! The tests that park are short by default. To run each for millions of rounds:
+//!
+//! ```text
+//! BRAIDWAY_STRESS_ROUNDS=2000000 cargo test --release -p braidway-graph --test graph waking
+//! ```
 
 use std::{
     env,
@@ -8,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use braidway_graph::{Edge, Graph, SendError, TryRecvError};
+use braidway_graph::{Edge, Graph, SendError, TryRecvError, Wait};
 use futures_executor::block_on;
 use futures_util::FutureExt;
 
@@ -153,6 +159,63 @@ fn request_and_reply_survive_parking_and_abandoned_waits() {
             let glance = rng.bool().then(|| answered.recv().now_or_never()).flatten();
             assert_eq!(glance.unwrap_or_else(|| block_on(answered.recv())), Some(n));
         });
+    }
+}
+
+/// Two threads ask, and give up each wait for room or for the answer at random before they park.
+#[test]
+fn rival_senders_that_abandon_their_waits_get_each_item_through_once() {
+    for coalescing in [false, true] {
+        let mut graph = Graph::builder("rivals");
+        let (emitter, flow) = graph.source::<(usize, u32)>("in");
+        let flow = flow.edge(Edge::new(2).wait(Wait::Blocking));
+        let flow = if coalescing {
+            flow.coalesce(|item| *item)
+        } else {
+            flow
+        };
+        let asked = flow.inlet("out");
+        let running = start(graph);
+        let mut answers = Vec::new();
+        let askers = [0, 1].map(|asker| {
+            let (answer, mut answered) = Edge::new(1).single_channel().unwrap();
+            answers.push(answer);
+            let (emitter, mut rng) = (emitter.clone(), fastrand::Rng::with_seed(asker as u64));
+            let round = move |n| {
+                let mut batch = vec![(asker, 2 * n), (asker, 2 * n + 1)];
+                if rng.bool() {
+                    emitter.send_all(&mut batch).now_or_never();
+                }
+                emitter.blocking_send_all(&mut batch).unwrap();
+                for expected in [2 * n, 2 * n + 1] {
+                    let glance = rng.bool().then(|| answered.recv().now_or_never()).flatten();
+                    let answer = glance.unwrap_or_else(|| block_on(answered.recv()));
+                    assert_eq!(answer, Some(expected));
+                }
+            };
+            thread::spawn(|| stress(500, round))
+        });
+        drop(emitter);
+        for (asker, n) in asked {
+            block_on(answers[asker].send(n)).unwrap();
+        }
+        for asker in askers {
+            asker.join().unwrap();
+        }
+        running.stop().unwrap();
+    }
+}
+
+#[test]
+fn every_wait_strategy_gets_items_through_a_full_edge() {
+    let eager = Wait::Phased {
+        spins: 0,
+        yields: 0,
+    };
+    for wait in [Wait::BusySpin, Wait::PHASED, eager, Wait::Blocking] {
+        let (mut outlet, inlet) = Edge::new(8).wait(wait).single_channel().unwrap();
+        thread::spawn(move || outlet.blocking_send_iter(0..64));
+        assert!(inlet.into_iter().eq(0..64));
     }
 }
 

@@ -1,0 +1,31 @@
+//! Numbering items as they enter an edge.
+
+use super::{SendError, Sent, shared::SharedSender};
+use crate::ring::sync::Mutex;
+
+/// An item of a [stamped source](crate::GraphBuilder::stamped_source), with its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamped<T> {
+    /// How many items the source accepted before this one.
+    pub stamp: u64,
+    /// What was sent.
+    pub item: T,
+}
+
+pub(super) type Stamper<T> = Box<dyn Fn(T) -> Result<Sent, SendError<T>> + Send + Sync>;
+
+/// Stamps and offers under one lock, so that the edge's order is that of the stamps. An offer never
+/// waits, so neither does the holder of the lock.
+pub(super) fn stamper<T: Send + 'static>(sender: SharedSender<Stamped<T>>) -> Stamper<T> {
+    let next = Mutex::new(0);
+    Box::new(move |item| {
+        let mut next = next.lock();
+        let stamp = *next;
+        // Used up first, in case the offer queues the item and then unwinds.
+        *next += 1;
+        sender.offer(Stamped { stamp, item }).map_err(|refusal| {
+            *next = stamp;
+            refusal.map(|stamped| stamped.item)
+        })
+    })
+}
