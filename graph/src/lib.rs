@@ -31,17 +31,20 @@
 //! | To | Use |
 //! | --- | --- |
 //! | let items in | [`GraphBuilder::source`], [`GraphBuilder::single_source`] |
+//! | run a chain on the sender | [`GraphBuilder::inline_source`] |
 //! | transform them | [`Flow::map`], [`Flow::filter`], your own [`Stage`] |
 //! | bound or shed them | [`Flow::edge`], [`Overflow`] |
 //! | bound and reuse payloads | [`slab`] |
 //! | bring flows together | [`GraphBuilder::merge`] |
 //! | let them out | [`Flow::sink`] |
 //! | drive a node from a task or an actor | [`GraphBuilder::hosted`] |
+//! | see what the build decided | [`plan`] |
 //! | drain, quiesce or abort | [`Running`] |
 //! | observe | [`Monitor`], [`Account`], [`metrics`] |
 
 mod build;
 mod edge;
+mod inline;
 pub mod metrics;
 mod node;
 pub mod plan;
@@ -57,6 +60,7 @@ pub use crate::{
         Edge, Emitter, Inlet, IntoIter, Outlet, Overflow, SendError, SendSink, Sent, Stamped,
         TryRecvError,
     },
+    inline::{EmitError, Inline, InlineEmitter},
     node::{Hosted, Then},
     plan::{Plan, Transport},
     run::{

@@ -5,8 +5,8 @@ use std::{fmt, mem, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    BuildError, Compiler, Flow, Input, NodeId, NodeKind, Topology, Upstream, fusion::Rules,
-    plan::plan, topology::PoolSpec, validate::validate,
+    BuildError, Compiler, Flow, Inlining, Input, NodeId, NodeKind, Topology, Upstream,
+    fusion::Rules, plan::plan, topology::PoolSpec, validate::validate,
 };
 use crate::{Graph, ring::Producers, run::Settings};
 
@@ -133,6 +133,11 @@ impl Draft {
         if let Some(edge) = edges.get(edge.0) {
             nodes[edge.from.0].refuse("output", problem);
         }
+    }
+
+    /// Asks that the chain after `source` run on its sender.
+    pub(crate) fn inline(&self, source: NodeId, inlining: Inlining) {
+        self.0.lock().topology.nodes[source.0].inlining = Some(inlining);
     }
 
     /// Records the most items that `node` may keep while it waits for more.

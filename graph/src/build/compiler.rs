@@ -6,6 +6,7 @@ use super::{EdgeId, NodeId, NodeOptions, Topology};
 use crate::{
     Graph,
     edge::{Claim, EdgeState, Receiver, Sender},
+    inline::InlineControl,
     plan::{Plan, Transport},
     run::{
         Control, NodeContext, Presence, Push, Role, Settings, Task, WiredEdge, WiredNode, Wiring,
@@ -92,6 +93,14 @@ impl Compiler {
     pub(crate) fn add_task(&mut self, node: NodeId, task: impl Task) {
         let worker = Worker::with_task(self.context(node), self.options(node), task);
         self.graph.workers.push(worker);
+    }
+
+    /// Adds an inline source, which keeps the graph from ending until it drops the result.
+    pub(crate) fn add_inline(&mut self, node: NodeId, source: Arc<dyn InlineControl>) -> Presence {
+        self.control().add_inline(&source);
+        // Its emitter may be gone already, and the chain must still end once the graph starts.
+        self.graph.openers.push(Box::new(move || drop(source)));
+        self.control().enter(Role::Inline(node.0))
     }
 
     /// Adds a source. Starting the graph calls `open`, and closing it releases `claim`.

@@ -127,7 +127,6 @@ impl Decisions {
         require(!rules.custom_handler, Reason::CustomHandler)?;
         require(!rules.spread, Reason::RequiresWorkerPlacement)?;
         fusible(edge)?;
-        require(edge.callable, Reason::StampedSource)?;
         let mut chain = Vec::new();
         let mut id = edge.end();
         loop {

@@ -68,8 +68,6 @@ reasons! {
         "the graph has a failure handler of its own";
     MultiProducerSource, "source_inline.multi_producer_source",
         "the source shares its edge with other producers";
-    StampedSource, "source_inline.stamped_source",
-        "the source's items are stamped";
     SpecializedToSpsc, "source.specialized_to_spsc",
         "the source has one producer, so it got the faster ring";
 }

@@ -57,6 +57,22 @@ impl<'a, T> Backlog<'a, T> {
         })
     }
 
+    /// Gives up to `limit` items from the front to `each`, stopping at its first error.
+    #[inline]
+    pub(crate) fn try_take<E>(
+        &mut self,
+        limit: usize,
+        mut each: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let buffer = self.items.as_ptr();
+        for at in self.start..self.start + limit.min(self.len()) {
+            self.start = at + 1;
+            // SAFETY: this item was the backlog's, and it has just given it up.
+            each(unsafe { buffer.add(at).read() })?;
+        }
+        Ok(())
+    }
+
     /// Drops every remaining item.
     pub(crate) fn clear(&mut self) {
         let (start, count) = (self.start, self.len());

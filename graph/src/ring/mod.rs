@@ -20,6 +20,7 @@ mod barrier;
 mod bell;
 mod consumer;
 mod core;
+mod loan;
 mod locked;
 mod mpsc;
 mod pace;
@@ -33,6 +34,7 @@ pub(crate) use self::{
     bell::{Bell, Place},
     consumer::Consumer,
     core::{Core, Producers},
+    loan::{Borrower, Lender, loan},
     locked::{LockedConsumer, LockedProducer, Victim, open_locked},
     mpsc::SharedProducer,
     spsc::Producer,

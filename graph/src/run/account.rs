@@ -93,9 +93,10 @@ impl Unfinished {
         let (wiring, ledger) = (&control.wiring, Ledger::read(control));
         let nodes = ledger.nodes().filter_map(|(index, account)| {
             let queued = ledger.sum(&wiring.nodes[index].inputs, |counts| counts.depth);
-            let is_live = match control.tallies[wiring.head(index)].pulse.activity() {
+            let head = &control.tallies[wiring.head(index)];
+            let is_live = match head.pulse.activity() {
                 Activity::Ended => false,
-                Activity::Absent => control.tallies[index].open_inlets.load(Relaxed) > 0,
+                Activity::Absent => head.open_inlets.load(Relaxed) > 0,
                 _ => true,
             };
             is_live.then_some(Self {

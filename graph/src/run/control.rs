@@ -3,7 +3,7 @@
 use std::{
     mem,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{
             AtomicBool,
             Ordering::{Acquire, Relaxed, Release},
@@ -19,6 +19,7 @@ use super::{Cause, Failure, Placed, Settings, State, Tally, Unfinished, Wiring};
 use crate::{
     Plan, Wait,
     edge::Claim,
+    inline::InlineControl,
     metrics::{Meters, trace},
     ring::{Bell, Place},
 };
@@ -48,6 +49,7 @@ pub(super) struct Progress {
     workers: usize,
     hosted_inputs: usize,
     pub(super) sources: Vec<Arc<Claim>>,
+    inline: Vec<Weak<dyn InlineControl>>,
     pub(super) failure: Option<Failure>,
     pub(super) poisoned: Vec<Failure>,
     /// The nodes that were at work when the graph was aborted.
@@ -63,7 +65,7 @@ pub(super) struct Progress {
 impl Progress {
     fn count(&mut self, role: Role) -> &mut usize {
         match role {
-            Role::Worker => &mut self.workers,
+            Role::Worker | Role::Inline(_) => &mut self.workers,
             Role::HostedInput(_) => &mut self.hosted_inputs,
         }
     }
@@ -92,6 +94,8 @@ pub(crate) enum Role {
     Worker,
     /// An input of the node with this index.
     HostedInput(usize),
+    /// The chain of the inline source with this index.
+    Inline(usize),
 }
 
 impl Control {
@@ -113,7 +117,7 @@ impl Control {
 
     pub(crate) fn enter(self: &Arc<Self>, role: Role) -> Presence {
         *self.progress.lock().count(role) += 1;
-        if let Role::HostedInput(node) = role {
+        if let Role::HostedInput(node) | Role::Inline(node) = role {
             self.tallies[node].open_inlets.fetch_add(1, Relaxed);
         }
         Presence {
@@ -124,6 +128,21 @@ impl Control {
 
     pub(crate) fn add_source(&self, claim: Arc<Claim>) {
         self.progress.lock().sources.push(claim);
+    }
+
+    pub(crate) fn add_inline(&self, source: &Arc<dyn InlineControl>) {
+        self.progress.lock().inline.push(Arc::downgrade(source));
+    }
+
+    /// Has the inline sources follow the state, and says whether all of them are at rest.
+    pub(super) fn tell_inline(&self) -> bool {
+        let sources = self.progress.lock().inline.clone();
+        let sources = sources.iter().filter_map(Weak::upgrade);
+        sources.filter(|source| !source.follow()).count() == 0
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.progress.lock().failure.clone()
     }
 
     pub(crate) fn state(&self) -> State {
@@ -155,6 +174,7 @@ impl Control {
         }
         drop(progress);
         self.changed.notify_all();
+        self.tell_inline();
         self.announce_end();
         Ok(())
     }
@@ -194,6 +214,7 @@ impl Control {
         self.wiring.rings().for_each(|edge| edge.ring.abort());
         self.changed.notify_all();
         self.prod();
+        self.tell_inline();
         self.announce_end();
     }
 
@@ -275,7 +296,7 @@ pub(crate) struct Presence {
 impl Drop for Presence {
     fn drop(&mut self) {
         *self.control.progress.lock().count(self.role) -= 1;
-        if let Role::HostedInput(node) = self.role {
+        if let Role::HostedInput(node) | Role::Inline(node) = self.role {
             self.control.tallies[node].open_inlets.fetch_sub(1, Relaxed);
         }
         self.control.announce_end();

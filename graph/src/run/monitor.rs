@@ -45,7 +45,7 @@ impl Monitor {
 
     /// What failed the graph. It is on record before any edge closes because of it.
     pub fn failure(&self) -> Option<Failure> {
-        self.0.progress.lock().failure.clone()
+        self.0.failure()
     }
 
     /// The nodes that were [poisoned](crate::Reaction::PoisonStage), and why, earliest first.

@@ -54,7 +54,8 @@ impl Calm {
 
     fn held(&self, control: &Control) -> bool {
         let mut workers = control.tallies.iter().zip(&self.looks);
-        workers.all(|(tally, &looks)| !tally.pulse.is_live() || tally.pulse.looks() > looks)
+        control.tell_inline()
+            && workers.all(|(tally, &looks)| !tally.pulse.is_live() || tally.pulse.looks() > looks)
             && moves_if_empty(control).as_ref() == Some(&self.moves)
     }
 }

@@ -24,7 +24,8 @@ pub(crate) struct Tally {
     pub(crate) surplus: AtomicU64,
     pub(super) outputs: OnceLock<Outputs>,
     pub(super) is_poisoned: AtomicBool,
-    /// For a hosted node, the inputs that have not been read to their end.
+    /// For a hosted node, the inputs that have not been read to their end. For an inline source,
+    /// 1 until its chain has ended.
     pub(super) open_inlets: AtomicUsize,
     pub(crate) counters: [AtomicU64; Counter::COUNT],
     /// In use if a thread begins at this node.

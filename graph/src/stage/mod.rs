@@ -30,6 +30,11 @@ pub type StageError = Box<dyn Error + Send + Sync>;
 /// The logic of a node with one input and one output, added with [`Flow::stage`](crate::Flow::stage).
 ///
 /// It runs on one thread at a time. An error or a panic fails the graph under the node's name.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a stage that takes `{In}`",
+    label = "the flow before this carries `{In}`",
+    note = "implement `Stage<{In}>` for it; a closure goes to `map`, `filter` or `flat_map` instead"
+)]
 pub trait Stage<In>: Send + 'static {
     /// What it produces.
     type Out;

@@ -1,6 +1,8 @@
 //! Mistakes fail the build, and the error names them.
 
-use braidway_graph::{Edge, Flow, Graph, GraphBuilder};
+use std::time::Duration;
+
+use braidway_graph::{Affinity, Edge, Flow, Graph, GraphBuilder, Overflow};
 
 #[track_caller]
 fn refused(code: &str, names: &str, declare: impl FnOnce(&mut GraphBuilder)) {
@@ -107,4 +109,53 @@ fn a_capacity_is_never_rounded() {
             source(g, "in").edge(Edge::new(capacity)).sink("out", drop);
         });
     }
+}
+
+#[test]
+fn a_graph_needs_a_source_and_a_sink() {
+    refused("graph.no_source", "`g`", |_| ());
+    refused("graph.no_sink", "`in`", |g| drop(source(g, "in")));
+}
+
+#[test]
+fn an_edge_with_several_producers_cannot_be_declared_spsc() {
+    let spsc = Edge::new(8).spsc();
+    refused("edge.shared_spsc", "from `in` to `out`", |g| {
+        source(g, "in").edge(spsc).sink("out", drop);
+    });
+    refused("edge.shared_spsc", "from `m` to `out`", |g| {
+        let flows = ["a", "b"].map(|name| g.single_source::<u8>(name).1);
+        g.merge("m", flows).edge(spsc).sink("out", drop);
+    });
+}
+
+#[test]
+fn a_timed_block_needs_some_time() {
+    refused("edge.zero_timeout", "from `in` to `out`", |g| {
+        let edge = Edge::new(8).overflow(Overflow::BlockFor(Duration::ZERO));
+        source(g, "in").edge(edge).sink("out", drop);
+    });
+}
+
+#[test]
+fn a_pin_needs_a_cpu_in_range_and_a_thread() {
+    for (pin, problem) in [
+        (Affinity::Cpu(1024), "`out` names CPU 1024"),
+        (Affinity::AnyOf(vec![0, 5000]), "`out` names CPU 5000"),
+        (Affinity::AnyOf(vec![]), "`out` is an empty set"),
+    ] {
+        refused("node.invalid_setting", problem, |g| {
+            source(g, "in").pin(pin).sink("out", drop);
+        });
+    }
+    refused("node.invalid_setting", "`out` has no thread", |g| {
+        let flow = source(g, "in").pin(Affinity::Cpu(0));
+        g.hosted("out").input(flow);
+    });
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "runs the compiler")]
+fn miswiring_does_not_compile() {
+    trybuild::TestCases::new().compile_fail("tests/miswired/*.rs");
 }
