@@ -32,10 +32,14 @@
 //! | --- | --- |
 //! | let items in | [`GraphBuilder::source`], [`GraphBuilder::single_source`] |
 //! | run a chain on the sender | [`GraphBuilder::inline_source`] |
-//! | transform them | [`Flow::map`], [`Flow::filter`], your own [`Stage`] |
+//! | transform them | [`Flow::map`], [`Flow::filter`], [`Flow::flat_map`], [`Flow::map_keyed`], your own [`Stage`] |
+//! | set bad ones aside | [`Flow::try_map`] |
+//! | take several at a time | [`Flow::batches`] |
+//! | use more cores | [`Flow::parallel`], [`Flow::partition`] |
+//! | split a flow | [`route`] |
 //! | bound or shed them | [`Flow::edge`], [`Overflow`] |
 //! | bound and reuse payloads | [`slab`] |
-//! | bring flows together | [`GraphBuilder::merge`] |
+//! | bring flows together | [`GraphBuilder::merge`], [`join`] |
 //! | let them out | [`Flow::sink`] |
 //! | drive a node from a task or an actor | [`GraphBuilder::hosted`] |
 //! | see what the build decided | [`plan`] |
@@ -45,10 +49,13 @@
 mod build;
 mod edge;
 mod inline;
+pub mod join;
 pub mod metrics;
 mod node;
+mod parallel;
 pub mod plan;
 mod ring;
+pub mod route;
 mod run;
 pub mod slab;
 pub mod stage;
@@ -61,7 +68,8 @@ pub use crate::{
         TryRecvError,
     },
     inline::{EmitError, Inline, InlineEmitter},
-    node::{Hosted, Then},
+    node::{Batch, Batches, Hosted, Then},
+    parallel::Parallel,
     plan::{Plan, Transport},
     run::{
         Aborted, Account, Cause, EdgeAccount, Failure, Graph, Monitor, NodeAccount, Placed,

@@ -23,7 +23,7 @@ pub struct Flow<T, C = Boxed<T>> {
     pub(super) edge: EdgeId,
     pub(super) options: Option<Edge>,
     pub(super) next: NodeOptions,
-    pub(super) chain: C,
+    pub(crate) chain: C,
     item: PhantomData<fn() -> T>,
 }
 

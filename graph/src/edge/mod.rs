@@ -7,6 +7,7 @@
 mod blocked;
 mod channel;
 mod emitter;
+mod first_with_room;
 mod inlet;
 mod late;
 mod lease;
@@ -24,8 +25,8 @@ mod stamp;
 mod state;
 
 pub(crate) use self::{
-    blocked::Patience, lease::Claim, meter::EdgeCounts, policy::Remedy, receiver::Receiver,
-    sender::Sender, state::EdgeState,
+    blocked::Patience, first_with_room::FirstWithRoom, lease::Claim, meter::EdgeCounts,
+    policy::Remedy, receiver::Receiver, sender::Sender, state::EdgeState,
 };
 pub use self::{
     emitter::Emitter,

@@ -191,7 +191,10 @@ pub(super) trait Offer<T>: Sized {
     }
 }
 
-fn hand_back<T>(outcome: Attempt<Sent>, slot: &mut Option<T>) -> Result<Sent, SendError<T>> {
+pub(super) fn hand_back<T>(
+    outcome: Attempt<Sent>,
+    slot: &mut Option<T>,
+) -> Result<Sent, SendError<T>> {
     outcome.map_err(|refusal| refusal.map(|()| slot.take().expect("a refused item is kept")))
 }
 

@@ -12,6 +12,16 @@ pub struct Stamped<T> {
     pub item: T,
 }
 
+impl<T> Stamped<T> {
+    /// Replaces the item and keeps the stamp, by which a [`join`](crate::join) can find it again.
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Stamped<U> {
+        Stamped {
+            stamp: self.stamp,
+            item: convert(self.item),
+        }
+    }
+}
+
 pub(super) type Stamper<T> = Box<dyn Fn(T) -> Result<Sent, SendError<T>> + Send + Sync>;
 
 /// Stamps and offers under one lock, so that the edge's order is that of the stamps. An offer never

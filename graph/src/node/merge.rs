@@ -2,7 +2,7 @@
 
 use crate::{
     Boxed, Flow, GraphBuilder, Upstream,
-    build::{NodeKind, Topology},
+    build::{Draft, NodeKind, Topology},
     ring::Producers,
 };
 
@@ -17,10 +17,20 @@ impl GraphBuilder {
         name: impl Into<String>,
         flows: impl IntoIterator<Item = Flow<T, C>>,
     ) -> Flow<T> {
-        let node = self.draft.node(name, NodeKind::Merge);
+        self.draft.merge(name, flows)
+    }
+}
+
+impl Draft {
+    pub(crate) fn merge<T: Send + 'static, C: Upstream<Item = T>>(
+        &self,
+        name: impl Into<String>,
+        flows: impl IntoIterator<Item = Flow<T, C>>,
+    ) -> Flow<T> {
+        let node = self.node(name, NodeKind::Merge);
         let inputs: Vec<_> = flows
             .into_iter()
-            .map(|flow| self.draft.input(node, flow))
+            .map(|flow| self.input(node, flow))
             .collect();
         let port = Boxed::port(move |sender, compiler| {
             for input in inputs {
@@ -28,7 +38,6 @@ impl GraphBuilder {
                 input.chain.feed(sender, compiler);
             }
         });
-        self.draft
-            .output(node, Topology::ONLY_PORT, Producers::Many, port)
+        self.output(node, Topology::ONLY_PORT, Producers::Many, port)
     }
 }

@@ -4,10 +4,13 @@
 //! the chains of its inputs in a deferred closure, and begins a new one at each output. Those
 //! outputs are senders that bind late, so the closures may run in any order.
 
+mod batch;
 mod hosted;
 mod merge;
 mod sink;
 mod source;
 mod stage;
 
+pub use self::batch::{Batch, Batches};
+pub(crate) use self::stage::{Grouped, StageLogic};
 pub use self::{hosted::Hosted, stage::Then};

@@ -44,7 +44,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     }
 }
 
-struct Consume<F>(F);
+pub(super) struct Consume<F>(pub(super) F);
 
 impl<T, E, F> Stage<T> for Consume<F>
 where
@@ -61,7 +61,7 @@ where
     }
 }
 
-struct Nowhere;
+pub(super) struct Nowhere;
 
 impl Push<()> for Nowhere {
     #[inline]

@@ -33,6 +33,16 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     }
 }
 
+impl<T, C, S> Flow<T, Then<C, S>> {
+    /// Fails the build if a setting of this stage has a problem.
+    pub(crate) fn refused_if(self, problem: Option<(&'static str, String)>) -> Self {
+        if let Some((setting, problem)) = problem {
+            self.draft.invalid(self.chain.input.node, setting, problem);
+        }
+        self
+    }
+}
+
 /// The chain `C` followed by the stage `S`.
 pub struct Then<C, S> {
     pub(super) input: Input<C>,
@@ -44,10 +54,7 @@ impl<C: Upstream, S: Stage<C::Item, Out: Send + 'static>> Upstream for Then<C, S
 
     fn fuse(self, down: impl Push<S::Out>, compiler: &mut Compiler) {
         let node = compiler.context(self.input.node);
-        let logic = StageLogic {
-            stage: self.stage,
-            down: Down::new(node, down, Outputs::BeyondInputs),
-        };
+        let logic = StageLogic::new(self.stage, down, node);
         self.input.attach(logic, compiler);
     }
 }
@@ -59,12 +66,17 @@ impl<C, S> fmt::Debug for Then<C, S> {
 }
 
 /// A stage, and everything that runs after it on the same thread.
-struct StageLogic<S, U, D: Push<U>> {
+pub(crate) struct StageLogic<S, U, D: Push<U>> {
     stage: S,
     down: Down<U, D>,
 }
 
 impl<S, U, D: Push<U>> StageLogic<S, U, D> {
+    pub(crate) fn new(stage: S, down: D, node: NodeContext) -> Self {
+        let down = Down::new(node, down, Outputs::BeyondInputs);
+        Self { stage, down }
+    }
+
     /// Calls a method of the stage that is given `inputs` items, and keeps the account.
     #[inline]
     fn call(
@@ -131,6 +143,39 @@ impl<T, S: Stage<T, Out: 'static>, D: Push<S::Out>> Push<T> for StageLogic<S, S:
             _ => Ok(()),
         })?;
         self.down.tick(now)
+    }
+}
+
+/// [`StageLogic`] for items that the node has gathered, such as batches. Each is pushed with the
+/// number of inputs that it stands for in the account.
+pub(crate) struct Grouped<S, U, D: Push<U>>(StageLogic<S, U, D>);
+
+impl<S, U, D: Push<U>> Grouped<S, U, D> {
+    pub(crate) fn new(stage: S, down: D, node: NodeContext) -> Self {
+        let down = Down::new(node, down, Outputs::All);
+        Self(StageLogic { stage, down })
+    }
+}
+
+impl<T, U: 'static, S: Stage<T, Out = U>, D: Push<U>> Push<(T, u64)> for Grouped<S, U, D> {
+    #[inline]
+    fn push(&mut self, (item, inputs): (T, u64)) -> Result<(), Halt> {
+        // The call counts only the outputs beyond its inputs.
+        bump(&self.0.down.node.tally().surplus, inputs);
+        self.0.call(inputs, |stage, out| stage.process(item, out))
+    }
+
+    fn finish(&mut self) -> Result<(), Halt> {
+        Push::<T>::finish(&mut self.0)
+    }
+
+    #[inline]
+    fn deadline(&self) -> Result<Option<Instant>, Halt> {
+        Push::<T>::deadline(&self.0)
+    }
+
+    fn tick(&mut self, now: Instant) -> Result<(), Halt> {
+        Push::<T>::tick(&mut self.0, now)
     }
 }
 

@@ -13,11 +13,23 @@ use crate::{StageError, metrics::Counter};
 pub(crate) struct NodeContext {
     pub(crate) control: Arc<Control>,
     pub(super) index: usize,
+    /// The node that its failures are reported under.
+    blamed: usize,
 }
 
 impl NodeContext {
     pub(crate) fn new(control: Arc<Control>, index: usize) -> Self {
-        Self { control, index }
+        Self {
+            control,
+            index,
+            blamed: index,
+        }
+    }
+
+    /// Has failures reported under the name of `whole`, of which this node is a part.
+    pub(crate) fn blaming(mut self, whole: &Self) -> Self {
+        self.blamed = whole.index;
+        self
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -85,6 +97,12 @@ impl NodeContext {
         }
     }
 
+    /// [`Self::guard`] for logic that has an input item in hand, which is shed if it panics.
+    #[inline]
+    pub(crate) fn guard_item<R>(&self, logic: impl FnOnce() -> R) -> Result<R, Halt> {
+        self.guard(|| Ok(logic())).inspect_err(|_| self.shed(1))
+    }
+
     #[cold]
     fn failed(&self, error: StageError) -> Halt {
         self.report(Cause::Error(error.into()))
@@ -100,7 +118,8 @@ impl NodeContext {
     }
 
     fn report(&self, cause: Cause) -> Halt {
-        let (control, node) = (&*self.control, self.name().to_owned());
+        let control = &*self.control;
+        let node = control.wiring.nodes[self.blamed].name.clone();
         let failure = Failure { node, cause };
         self.count(Counter::Failures, 1);
         control.announce(&failure);

@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, time::Instant};
 
 use super::{Halt, NodeContext, Outputs, Push, bump};
-use crate::metrics::Counter;
+use crate::{SendError, edge::Sender, metrics::Counter};
 
 /// Whatever runs after a node on its thread. If the node is poisoned, this is still finished.
 pub(crate) struct Down<T, D: Push<T>> {
@@ -54,6 +54,16 @@ impl NodeContext {
     /// An item that a closed edge refuses is counted, and one input is shed for it.
     pub(crate) fn counted<T, D: Push<T>>(&self, down: D) -> Counted<T, D> {
         Counted(Down::new(self.clone(), down, Outputs::All))
+    }
+}
+
+impl<T: Send + 'static> Counted<T, Sender<T>> {
+    /// Sends without waiting. A refused item is left to the caller to account for.
+    #[inline]
+    pub(crate) fn try_send(&mut self, item: T) -> Result<(), SendError<T>> {
+        self.0.push.try_send(item)?;
+        bump(&self.0.node.tally().surplus, 1);
+        Ok(())
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) use self::{
     account::Ledger,
     context::NodeContext,
     control::{Control, Presence, Role},
-    counted::Down,
+    counted::{Counted, Down},
     pump::Pump,
     push::{Halt, Push},
     settings::Settings,

@@ -1,7 +1,5 @@
 //! The loop that passes the items of one edge through a fused run of nodes.
 
-use std::time::Instant;
-
 use super::{Awaiting, Halt, Push, Task, Waiter};
 use crate::edge::Receiver;
 
@@ -13,13 +11,7 @@ pub(crate) struct Pump<T, L> {
 impl<T: Send + 'static, L: Push<T>> Task for Pump<T, L> {
     fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt> {
         loop {
-            let deadline = self.logic.deadline()?;
-            if let Some(deadline) = deadline {
-                let now = Instant::now();
-                if deadline <= now {
-                    self.logic.tick(now)?;
-                }
-            }
+            let deadline = self.logic.tick_if_due()?;
             let poll = |waker: Option<&_>| self.input.poll_ready(1, waker);
             match waiter.wait(Awaiting::Input, deadline, poll)? {
                 Some(true) => waiter.handle_items(),

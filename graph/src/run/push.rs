@@ -44,6 +44,19 @@ pub trait Push<T>: Send + 'static {
         let _ = now;
         Ok(())
     }
+
+    /// Runs any timers that are due, and returns when to call this again.
+    #[inline]
+    fn tick_if_due(&mut self) -> Result<Option<Instant>, Halt> {
+        let deadline = self.deadline()?;
+        if let Some(deadline) = deadline {
+            let now = Instant::now();
+            if deadline <= now {
+                self.tick(now)?;
+            }
+        }
+        Ok(deadline)
+    }
 }
 
 impl<T: Send + 'static> Push<T> for Sender<T> {

@@ -5,7 +5,7 @@ use crate::{Flow, Then, Upstream};
 
 /// Replaces each item with what a function makes of it.
 #[derive(Clone, Debug)]
-pub struct Map<F>(F);
+pub struct Map<F>(pub(crate) F);
 
 impl<F> Map<F> {
     /// A stage that applies `convert`.

@@ -13,9 +13,19 @@
 
 mod context;
 mod filter;
+mod flat_map;
+mod keyed;
 mod map;
+mod try_map;
 
-pub use self::{context::Context, filter::Filter, map::Map};
+pub use self::{
+    context::Context,
+    filter::Filter,
+    flat_map::FlatMap,
+    keyed::{Keyed, Keys},
+    map::Map,
+    try_map::TryMap,
+};
 
 use std::{
     error::Error,

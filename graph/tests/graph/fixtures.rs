@@ -8,7 +8,9 @@ use std::{
     task::{Context, Wake, Waker},
 };
 
-use braidway_graph::{Edge, Emitter, Graph, GraphBuilder, Inlet, Outlet, Running};
+use braidway_graph::{
+    Edge, Emitter, Graph, GraphBuilder, Inlet, Outlet, Running, metrics::Counter,
+};
 
 pub(crate) fn start(graph: GraphBuilder) -> Running {
     graph.build().unwrap().start().unwrap()
@@ -73,4 +75,8 @@ impl Alarm {
     pub(crate) fn take(&self) -> usize {
         self.count.0.swap(0, SeqCst)
     }
+}
+
+pub(crate) fn count(running: &Running, node: &str, counter: Counter) -> u64 {
+    running.metrics().node(node).unwrap().count(counter)
 }

@@ -1,0 +1,138 @@
+//! Joins: nodes that bring together the items of several flows that have the same key.
+//!
+//! The values with one key form a [`Group`], which is *open* until every branch has supplied it.
+//! [`Join`] says when a group is passed to the combiner, and what limits the open ones.
+//!
+//! ```
+//! use braidway_graph::{Graph, join::{self, Join}};
+//!
+//! let (report, lines) = std::sync::mpsc::channel();
+//! let mut graph = Graph::builder("labels");
+//! let (names, name_flow) = graph.source::<(u32, &str)>("names");
+//! let (prices, price_flow) = graph.source::<(u32, f64)>("prices");
+//! let branches = (join::on(name_flow, |name| name.0), join::on(price_flow, |price| price.0));
+//! graph
+//!     .join("label", Join::all_of(), branches, |group| {
+//!         let (Some((_, name)), Some((_, price))) = group.values else {
+//!             unreachable!("incomplete groups are discarded");
+//!         };
+//!         format!("{name} costs {price}")
+//!     })
+//!     .try_sink("report", move |line| report.send(line));
+//! let running = graph.build()?.start()?;
+//!
+//! names.blocking_send((7, "tea"))?;
+//! prices.blocking_send((7, 2.5))?;
+//! running.stop()?;
+//! assert_eq!(Vec::from_iter(lines), ["tea costs 2.5"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A join reads its inputs in turn and never holds one back to wait for another, so a branch that
+//! drops or delays items cannot deadlock it. The groups that lack that branch stay open until they
+//! time out, are evicted or the inputs end, and each of those is counted.
+
+mod branch;
+mod branches;
+mod groups;
+mod options;
+mod task;
+
+pub use self::{
+    branch::{Branch, On, on},
+    branches::Branches,
+    options::{Duplicates, Join, Missing},
+};
+
+use self::task::Joined;
+use crate::{
+    Flow, GraphBuilder, Stage, Upstream,
+    build::{NodeKind, Topology},
+    ring::Producers,
+    stage::Map,
+};
+
+/// The values that a join has gathered for one key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group<K, V> {
+    /// The key, or stamp, that they share.
+    pub key: K,
+    /// An `Option` for each branch, in the shape of the [`Branches`]: a tuple, an array or a `Vec`.
+    pub values: V,
+    /// Why the group is passed on now.
+    pub reason: Reason,
+}
+
+/// Why a join passes a group on. Branches are numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// Every branch has supplied a value, and this one came last.
+    Complete(usize),
+    /// This branch came first, in [`Join::any_of`].
+    First(usize),
+    /// The group's timeout passed.
+    TimedOut,
+    /// It was the oldest group, and a new one needed its place.
+    Evicted,
+    /// Every input has ended.
+    Ended,
+}
+
+impl GraphBuilder {
+    /// Adds a node that groups the items of `branches` by key, and passes on what `combine` makes of
+    /// each group. See the [`join`](crate::join) module.
+    ///
+    /// The branches must have one type of key:
+    ///
+    /// ```compile_fail,E0271
+    /// use braidway_graph::{Graph, join::{self, Join}};
+    ///
+    /// let mut graph = Graph::builder("g");
+    /// let (_a, numbers) = graph.source::<u32>("numbers");
+    /// let (_b, letters) = graph.source::<char>("letters");
+    /// let branches = (join::on(numbers, |n| *n), join::on(letters, |c| *c));
+    /// graph.join("pair", Join::all_of(), branches, drop);
+    /// ```
+    pub fn join<B: Branches, U: Send + 'static>(
+        &mut self,
+        name: impl Into<String>,
+        options: Join,
+        branches: B,
+        combine: impl FnMut(Group<B::Key, B::Values>) -> U + Send + 'static,
+    ) -> Flow<U> {
+        self.join_with(name, options, branches, Map::new(combine))
+    }
+
+    /// [`Self::join`] with any stage as the combiner, such as one that may fail or pass nothing on.
+    pub fn join_with<B: Branches, S>(
+        &mut self,
+        name: impl Into<String>,
+        options: Join,
+        branches: B,
+        combiner: S,
+    ) -> Flow<S::Out>
+    where
+        S: Stage<Group<B::Key, B::Values>, Out: Send + 'static>,
+    {
+        let draft = &self.draft;
+        let node = draft.node(name, NodeKind::Join);
+        let mut inputs = branches::Inputs::new(draft, node);
+        let blank = branches.connect(&mut inputs);
+        let inputs = inputs.into_vec();
+        if let Some((setting, problem)) = options.problem(inputs.len()) {
+            draft.invalid(node, setting, problem);
+        }
+        let capacity = options.capacity_with(draft.room_before(node));
+        draft.holds(node, options.most_held(capacity, inputs.len()));
+        let chain = Joined {
+            node,
+            options,
+            capacity,
+            inputs,
+            blank,
+            combiner,
+        };
+        draft.output(node, Topology::ONLY_PORT, Producers::One, chain.boxed())
+    }
+}

@@ -1,0 +1,126 @@
+//! What can be chosen for a join.
+
+use std::time::Duration;
+
+#[cfg(doc)]
+use crate::metrics::Counter;
+
+/// The options of [`GraphBuilder::join`](crate::GraphBuilder::join).
+///
+/// Once a group is no longer open its key is forgotten, and another value for it opens a new group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Join {
+    pub(super) on_first: bool,
+    capacity: Option<usize>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) duplicates: Duplicates,
+    pub(super) missing: Missing,
+}
+
+impl Join {
+    /// The most branches of a join. The fewest is 2.
+    pub const MAX_BRANCHES: usize = u64::BITS as usize;
+
+    /// Passes a group on when every branch has supplied it, in the order of completion.
+    pub const fn all_of() -> Self {
+        Self {
+            on_first: false,
+            capacity: None,
+            timeout: None,
+            duplicates: Duplicates::Count,
+            missing: Missing::Discard,
+        }
+    }
+
+    /// Passes a group on at its first value, and never again. It stays open so that the values of
+    /// the other branches are dropped, which the account shows as shed.
+    pub const fn any_of() -> Self {
+        Self {
+            on_first: true,
+            ..Self::all_of()
+        }
+    }
+
+    /// Sets the most groups that are open at once, at least 1. One more evicts the oldest, which
+    /// follows [`Self::missing`] and is counted in [`Counter::Evictions`].
+    ///
+    /// The default is 1,024 more than the edges and nodes before the join can hold, so that a branch
+    /// that is merely slower than the others causes no eviction. Memory is taken only as groups open.
+    pub const fn capacity(mut self, groups: usize) -> Self {
+        self.capacity = Some(groups);
+        self
+    }
+
+    /// Ends a group this long after its first value, whether or not items arrive. It then follows
+    /// [`Self::missing`] and is counted in [`Counter::Timeouts`]. By default there is no timeout.
+    pub const fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Sets what a second value from one branch for an open group does.
+    pub const fn duplicates(mut self, policy: Duplicates) -> Self {
+        self.duplicates = policy;
+        self
+    }
+
+    /// Sets what becomes of a group that lacks a branch when it times out, is evicted, or the inputs
+    /// end. The last of these is counted in [`Counter::Incomplete`].
+    pub const fn missing(mut self, policy: Missing) -> Self {
+        self.missing = policy;
+        self
+    }
+
+    /// The capacity, given the `room` upstream. One branch can lead another by no more than that.
+    pub(super) fn capacity_with(&self, room: usize) -> usize {
+        self.capacity.unwrap_or(room.saturating_add(1024))
+    }
+
+    /// The most values that wait in open groups.
+    pub(super) fn most_held(&self, capacity: usize, branches: usize) -> usize {
+        if self.on_first {
+            0
+        } else {
+            capacity.saturating_mul(branches.saturating_sub(1))
+        }
+    }
+
+    /// The first setting that is out of range, and what is wrong with it.
+    pub(super) fn problem(&self, branches: usize) -> Option<(&'static str, String)> {
+        if !(2..=Self::MAX_BRANCHES).contains(&branches) {
+            let problem = format!("is {branches}; use 2 to {}", Self::MAX_BRANCHES);
+            Some(("branch count", problem))
+        } else if self.capacity == Some(0) {
+            Some(("capacity", "is 0; use at least 1".to_owned()))
+        } else if self.timeout == Some(Duration::ZERO) {
+            let problem = "is 0, so no group could complete; use a longer one or none";
+            Some(("timeout", problem.to_owned()))
+        } else {
+            None
+        }
+    }
+}
+
+/// What a second value from one branch for an open group does. The first value always stays, and
+/// the account shows the second as shed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Duplicates {
+    /// It is dropped.
+    Ignore,
+    /// It is dropped and counted in [`Counter::Duplicates`].
+    #[default]
+    Count,
+    /// It is counted, and fails the node.
+    Fail,
+}
+
+/// What becomes of groups that end without every branch, oldest first. An abort passes none on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Missing {
+    /// Their values are dropped, and the account shows them as shed.
+    #[default]
+    Discard,
+    /// They go to the combiner as they are.
+    EmitPartial,
+}
