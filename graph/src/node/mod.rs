@@ -10,6 +10,7 @@ mod merge;
 mod sink;
 mod source;
 mod stage;
+mod zip;
 
 pub use self::batch::{Batch, Batches};
 pub(crate) use self::stage::{Grouped, StageLogic};

@@ -93,19 +93,17 @@ impl Running {
     pub fn stop_within(&self, limit: Duration) -> Result<Account, StopError> {
         self.close();
         self.ends_within(limit);
-        let progress = self.control().progress.lock();
-        if let Some(failure) = &progress.failure {
-            return Err(failure.clone().into());
-        }
-        if !progress.cut_off.is_empty() {
-            return Err(StopError::Aborted(progress.cut_off.clone()));
-        }
-        drop(progress);
+        // In this order, so that an abort which ends the graph meanwhile cannot pass for a drain.
         let unfinished = Unfinished::of(self.control());
-        if self.control().has_ended() {
-            Ok(self.account())
-        } else {
-            Err(StopError::TimedOut(unfinished))
+        let has_ended = self.control().has_ended();
+        let progress = self.control().progress.lock();
+        match &progress.failure {
+            Some(failure) => Err(failure.clone().into()),
+            None if !progress.cut_off.is_empty() => {
+                Err(StopError::Aborted(progress.cut_off.clone()))
+            }
+            None if has_ended => Ok(self.account()),
+            None => Err(StopError::TimedOut(unfinished)),
         }
     }
 
