@@ -10,7 +10,8 @@ use std::{
 };
 
 use braidway_graph::{
-    Edge, Graph, GraphBuilder, Inlet,
+    Batch, Edge, Graph, GraphBuilder, Inlet, Parallel,
+    join::{self, Join},
     slab::{Handle, Pool, Unique},
 };
 
@@ -80,6 +81,23 @@ fn through_stages<T: Send + 'static>(
     allocations(graph, send, out)
 }
 
+/// A broadcast, parallel copies, batches and a join.
+fn through_branches() -> u64 {
+    let edge = Edge::new(CAPACITY);
+    let mut graph = Graph::builder("branches");
+    let (emitter, flow) = graph.source::<u64>("in");
+    let [left, right] = flow.edge(edge).broadcast("copy");
+    let copies = Parallel::new(2).capacity(CAPACITY);
+    let left = left.edge(edge).map_parallel("pass", copies, |n| n);
+    let right = right.edge(edge).batches(Batch::max_items(1));
+    let branches = [left, right.map("only", |batch| batch[0])];
+    let branches = branches.map(|flow| join::on(flow.edge(edge), |n| *n));
+    let flow = graph.join("join", Join::all_of(), branches, |group| group.key);
+    let out = graph.hosted("out").input(flow.edge(edge));
+    let send = move |n| assert!(emitter.blocking_send(n).is_ok());
+    allocations(graph, send, out)
+}
+
 #[test]
 fn a_steady_graph_allocates_nothing_per_item() {
     let boxed = through_stages(Box::new, |n| *n);
@@ -102,4 +120,8 @@ fn a_steady_graph_allocates_nothing_per_item() {
     };
     let reused = through_stages(make, |buffer: Unique<Vec<u64>>| buffer[31]);
     assert!(reused <= FIRST_SLEEPS, "{reused} with a filled pool");
+
+    // There are more threads to sleep, and the join grows to the longest lead that the edges allow.
+    let branched = through_branches();
+    assert!(branched <= 8 * FIRST_SLEEPS, "{branched} through branches");
 }

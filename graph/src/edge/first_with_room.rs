@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Wait,
-    run::{Halt, NodeContext, Push},
+    run::{Blocked, Halt, NodeContext, Push},
 };
 
 /// Deals items to blocking edges in turn, passing over those that are full. If all are, it waits on
@@ -67,6 +67,9 @@ impl<T: Send + 'static> Push<T> for FirstWithRoom<T> {
         if let Poll::Ready(outcome) = self.poll(&mut slot, None) {
             return outcome;
         }
+        // All are full, so any one of them shows an observer what the thread waits for.
+        let edge = self.edges[self.turn].0.edge();
+        let _worker = edge.map(|edge| Blocked::on(edge, false));
         let outcome = Wait::PHASED.until(|waker| self.poll(&mut slot, waker));
         for (_, waiting) in &mut self.edges {
             *waiting = Waiting::default();

@@ -303,7 +303,10 @@ fn by_default_a_branch_that_is_only_slow_costs_no_group() {
     numbers
         .blocking_send_all(&mut (0..ITEMS).collect())
         .unwrap();
-    running.stop().unwrap();
+    let account = running.stop().unwrap();
+    let groups = u64::from(ITEMS);
+    assert_eq!(account.node("join").unwrap().delivered, 2 * groups);
+    assert_eq!(account.node("out").unwrap().accepted, groups);
     assert_eq!(Vec::from_iter(keys), Vec::from_iter(0..ITEMS));
 }
 
@@ -386,4 +389,15 @@ fn a_setting_out_of_range_fails_the_build() {
         let error = graph.build().unwrap_err().to_string();
         assert!(error.contains(problem), "{error}");
     }
+}
+
+#[test]
+fn open_groups_stay_open_through_a_quiesce() {
+    let mut rig = Rig::new(Join::all_of());
+    rig.send(&[(0, 1, 'a'), (1, 1, 'b')]);
+    assert!(rig.running.quiesce(Duration::from_secs(60)));
+    assert_eq!(rig.account(), (2, 0, 2));
+    rig.running.resume().unwrap();
+    rig.send(&[(2, 1, 'c')]);
+    assert_eq!(rig.finish(), [(1, values("abc"), Reason::Complete(2))]);
 }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use braidway_graph::{
-    Flow, Graph, Inlet, Outlet, Output, Parallel, Running, Stage, StageError, stage::FlatMap,
+    Flow, Graph, Inlet, Outlet, Output, Parallel, Reaction, Running, Stage, StageError,
+    stage::FlatMap,
 };
 
 use crate::fixtures::{drain, start};
@@ -179,4 +180,22 @@ fn no_copies_fail_the_build() {
         let error = graph.build().unwrap_err().to_string();
         assert_eq!(error, "the copy count of node `work` is 0; use 1 to 1024");
     }
+}
+
+#[test]
+fn a_poisoned_copy_ends_the_stage_and_what_got_through_is_in_order() {
+    let mut graph = Graph::builder("parallel").on_failure(|_| Reaction::PoisonStage);
+    let (mut outlet, flow) = graph.single_source::<u32>("in");
+    let work = |n| if n == 10 { panic!("ten") } else { n };
+    let flow = flow.map_parallel("work", Parallel::new(3).capacity(2), work);
+    let mut inlet = graph.hosted("out").input(flow);
+    let running = start(graph);
+    assert!((0..).any(|n| outlet.blocking_send(n).is_err()));
+    let items = drain(&mut inlet);
+    assert!(
+        items.is_sorted() && items[..10] == Vec::from_iter(0..10),
+        "{items:?}"
+    );
+    running.stop().unwrap();
+    assert_eq!(running.poisoned()[0].node, "work");
 }

@@ -7,8 +7,9 @@ use std::{
 
 use braidway_graph::{
     BuildError, Edge, Flow, Graph, GraphBuilder, Inlet, Outlet, Overflow, Running, SendError,
-    metrics::Counter,
+    metrics::{Counter, Switches},
     route::{self, Broadcast, Partition},
+    slab::Pool,
 };
 
 use crate::fixtures::{count, drain, start};
@@ -201,6 +202,7 @@ fn a_panic_in_a_key_function_or_copier_names_the_router() {
         drop(inlets);
         outlet.blocking_send(1).unwrap();
         assert_eq!(running.stop().unwrap_err().node, "route");
+        assert_eq!(running.account().node("route").unwrap().shed, 1);
     }
 }
 
@@ -245,4 +247,35 @@ fn errors_of_a_fallible_map_go_to_the_rejects_and_are_counted() {
     assert_eq!(drain(&mut inlets[1]), [1, 3]);
     assert_eq!(count(&running, "halve", Counter::Rejects), 2);
     running.stop().unwrap();
+}
+
+#[test]
+fn a_broadcast_slab_payload_is_freed_by_the_last_branch() {
+    let pool = Pool::new("payloads", 1).unwrap();
+    let (mut outlet, mut inlets, _running) = router(|flow| flow.broadcast::<3>("route").into());
+    outlet
+        .blocking_send(pool.blocking_acquire().fill([7_u8; 64]))
+        .unwrap();
+    for inlet in &mut inlets {
+        assert!(pool.try_acquire().is_none());
+        assert_eq!(*inlet.blocking_recv().unwrap(), [7; 64]);
+    }
+    assert_eq!(pool.statistics().leaked, 0);
+}
+
+#[test]
+fn picks_and_hot_signals_are_counted_on_the_lane() {
+    let mut graph = Graph::builder("routing").metrics(Switches::default().counters());
+    let (mut outlet, flow) = graph.single_source::<u32>("in");
+    let lanes = flow.partition("route", Partition::new(2).on_hot(3, drop), |_| "one key");
+    let mut inlets = inlets(&mut graph, lanes);
+    let running = start(graph);
+    outlet.blocking_send_all(&mut (0..5).collect()).unwrap();
+    drop(outlet);
+    let items = Vec::from_iter(inlets.iter_mut().map(|inlet| drain(inlet).len()));
+    for (items, edge) in items.into_iter().zip(&running.metrics().edges[1..]) {
+        let counts = [Counter::LanePicks, Counter::HotSignals].map(|it| edge.count(it));
+        assert_eq!(counts, if items == 5 { [5, 1] } else { [0, 0] });
+    }
+    assert_eq!(count(&running, "route", Counter::HotSignals), 1);
 }
