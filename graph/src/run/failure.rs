@@ -27,8 +27,10 @@ pub enum Cause {
     Panic(String),
     /// These nodes wait on each other, and nothing can wake them. This always fails the graph.
     ///
-    /// It is found within a second or so, and never because a node is slow. A hosted node is taken
-    /// to be slow, since the graph cannot see what it waits for.
+    /// It is found within a second or so, and never because a node is slow. The graph cannot be
+    /// sure what a hosted node waits for, so a stall through one is not a failure. After about
+    /// 3 seconds it is a `tracing` warning, `graph may be stalled`, even with tracing switched off.
+    /// A hosted node that spends that long on one item may draw the warning too.
     #[error(
         "is stalled: {}; give the full edge more capacity, or a policy that sheds",
         list(.0)

@@ -6,6 +6,8 @@
 //!
 //! - it waits for room on a full edge whose consumer is stuck, or
 //! - it has looked for input again in vain, and all who could send it any are stuck.
+//!
+//! A hosted node cannot be made to look again, so a stall through one is only ever suspected.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,20 +17,23 @@ use crate::{build::NodeKind, edge::EdgeCounts};
 /// A stall is found within four of these.
 const PERIOD: Duration = Duration::from_millis(200);
 
+/// How many checks in a row must suspect a hosted node before it is warned of.
+const SUSPICIONS: u64 = 5;
+
 /// A node that could stall the graph, if there is one.
 pub(super) fn risk(control: &Control) -> Option<usize> {
     let wiring = &control.wiring;
-    (0..wiring.nodes.len()).find(|&node| {
-        wiring.nodes[node].kind != NodeKind::Hosted && wiring.input_rings(node).count() > 1
-    })
+    (0..wiring.nodes.len()).find(|&node| wiring.input_rings(node).count() > 1)
 }
 
 /// Fails the graph if it stalls, and returns once it is over.
 pub(super) fn watch(control: &Control) {
     let is_over = || control.await_end(PERIOD) || control.is_aborted();
+    let mut suspicions = 0;
     while !is_over() {
         let (counts, signs) = (counts(control), signs(control));
         if signs.iter().all(|sign| sign.blocked_on.is_none()) {
+            suspicions = 0;
             continue;
         }
         // Of two looks that end from now on, the second has also begun from now on.
@@ -38,11 +43,24 @@ pub(super) fn watch(control: &Control) {
                 return;
             }
         }
-        if let Some(failure) = diagnose(control, &counts, &signs) {
+        if let Some(failure) = diagnose(control, &counts, &signs, Evidence::Proof) {
             control.announce(&failure);
             return control.fail(&failure);
         }
+        let suspected = diagnose(control, &counts, &signs, Evidence::Suspicion);
+        suspicions = suspected.as_ref().map_or(0, |_| suspicions + 1);
+        if let Some(stall) = suspected.filter(|_| suspicions == SUSPICIONS) {
+            let graph = &control.wiring.graph;
+            tracing::warn!(target: "braidway_graph", graph, %stall, "graph may be stalled");
+        }
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Evidence {
+    Proof,
+    /// A hosted node is taken to wait on each input that is empty.
+    Suspicion,
 }
 
 struct Sign {
@@ -73,14 +91,19 @@ struct Link {
     waiting: Waiting,
 }
 
-fn diagnose(control: &Control, counts: &[Option<EdgeCounts>], signs: &[Sign]) -> Option<Failure> {
+fn diagnose(
+    control: &Control,
+    counts: &[Option<EdgeCounts>],
+    signs: &[Sign],
+    evidence: Evidence,
+) -> Option<Failure> {
     let (later, later_counts) = (self::signs(control), self::counts(control));
     let still = |edge: usize| {
         let (then, now) = (counts[edge]?, later_counts[edge]?);
         ((then.consumed, then.depth) == (now.consumed, now.depth)).then_some(now.depth)
     };
     let mut stuck: BTreeMap<usize, Vec<Link>> = (0..signs.len())
-        .filter_map(|node| Some((node, links(control, node, signs, &later, still)?)))
+        .filter_map(|node| Some((node, links(control, node, signs, &later, evidence, still)?)))
         .collect();
     // Leave out whoever waits on a worker that can go on, then whoever merely waits on the stall.
     while let Some(node) = stuck.iter().find_map(|(&node, links)| {
@@ -108,6 +131,7 @@ fn links(
     node: usize,
     then: &[Sign],
     now: &[Sign],
+    evidence: Evidence,
     still: impl Fn(usize) -> Option<u64>,
 ) -> Option<Vec<Link>> {
     let wiring = &control.wiring;
@@ -124,12 +148,14 @@ fn links(
         return (then[node].blocked_on == Some(index) && is_full && is_open).then(|| vec![link]);
     }
     let is_idle = [&then[node], &now[node]].map(|sign| sign.activity) == [Activity::Idle; 2];
-    if !is_idle || now[node].looks < then[node].looks + 2 {
+    let is_suspect = evidence == Evidence::Suspicion && wiring.nodes[node].kind == NodeKind::Hosted;
+    if !(is_suspect || is_idle && now[node].looks >= then[node].looks + 2) {
         return None;
     }
     let mut links = Vec::new();
     for &input in &wiring.nodes[node].inputs {
-        if still(input)? > 0 || wiring.edges[input].ring.as_ref()?.ring.is_closed() {
+        let edge = wiring.edges[input].ring.as_ref()?;
+        if still(input)? > 0 || edge.ring.is_closed() {
             continue;
         }
         for producer in wiring.producers(input) {

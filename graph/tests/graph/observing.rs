@@ -1,6 +1,6 @@
 //! Metrics and tracing.
 
-use std::{fmt, thread, time::Duration};
+use std::{fmt, sync::Once, thread, time::Duration};
 
 use braidway_graph::{
     Edge, Graph, Overflow, Running, Wait,
@@ -156,10 +156,36 @@ impl tracing::Subscriber for Collector {
     fn exit(&self, _: &span::Id) {}
 }
 
+/// Returns a function that says whether an event so far contains a text.
+fn collect_events() -> impl Fn(&str) -> bool {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| tracing::subscriber::set_global_default(Collector).unwrap());
+    |text| EVENTS.lock().iter().any(|event| event.contains(text))
+}
+
+#[test]
+fn a_stall_through_a_hosted_node_is_warned_of_by_default() {
+    let has = collect_events();
+    let mut graph = Graph::builder("by hand");
+    let (emitter, flow) = graph.source::<u32>("in");
+    let [left, right] = flow.broadcast("copy");
+    let mut pair = graph.hosted("pair");
+    let mut left = pair.input(left.filter("none", |_| false));
+    let _right = pair.input(right.edge(Edge::new(2)));
+    let running = start(graph);
+    emitter.blocking_send_all(&mut (0..10).collect()).unwrap();
+    let reader = thread::spawn(move || left.blocking_recv());
+
+    eventually(|| has(r#"graph may be stalled graph="by hand""#));
+    assert!(has("`pair` waits for an item from `none`"));
+    assert!(running.failure().is_none());
+    running.abort();
+    assert_eq!(reader.join().unwrap(), None);
+}
+
 #[test]
 fn events_are_emitted_only_by_graphs_that_trace() {
-    tracing::subscriber::set_global_default(Collector).unwrap();
-    let has = |text: &str| EVENTS.lock().iter().any(|event| event.contains(text));
+    let has = collect_events();
     drop(congested("silent", Switches::default()));
     drop(congested("traced", Switches::default().tracing()));
 
