@@ -16,7 +16,7 @@ use crate::Running;
 /// Receives the items of one edge. It is a [`Stream`], and a `for` loop blocks on it.
 ///
 /// The edge ends once its producers have closed it and it is drained. It also ends, at once, when
-/// the graph aborts or fails; [`Running::failure`](crate::Running::failure) tells a failure from a
+/// the graph aborts or fails; [`Monitor::failure`](crate::Monitor::failure) tells a failure from a
 /// clean end. Dropping the inlet closes the edge and drops the items in it. Until the graph is
 /// built, the edge is empty.
 pub struct Inlet<T> {
