@@ -70,7 +70,7 @@ pub use crate::{
     inline::{EmitError, Inline, InlineEmitter},
     node::{Batch, Batches, Hosted, Then},
     parallel::Parallel,
-    plan::{Plan, Transport},
+    plan::Plan,
     run::{
         Aborted, Account, Cause, EdgeAccount, Failure, Graph, Monitor, NodeAccount, Placed,
         Placement, PlacementStatus, Reaction, ResumeError, Running, StartError, State, StopError,

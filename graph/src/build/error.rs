@@ -1,6 +1,5 @@
 //! Why a declaration is not a graph.
 
-use super::NodeKind;
 use crate::Edge;
 
 /// A mistake in the declaration of a graph.
@@ -44,16 +43,9 @@ pub enum BuildError {
     /// Items could come back to a node, which could then wait for itself.
     #[error("node `{node}` feeds its own input; remove an edge of that cycle")]
     Cycle { node: String },
-    /// A merge or a join has nothing to bring together.
-    #[error("{kind} `{node}` needs at least 2 inputs but has {inputs}; use a single flow directly")]
-    TooFewInputs {
-        kind: NodeKind,
-        node: String,
-        inputs: usize,
-    },
-    /// A router has nowhere to send its items.
-    #[error("{kind} `{node}` has no branch; give it at least one")]
-    NoBranch { kind: NodeKind, node: String },
+    /// A merge has nothing to merge.
+    #[error("merge `{node}` needs at least 2 inputs but has {inputs}; use a single flow directly")]
+    TooFewInputs { node: String, inputs: usize },
     /// The inputs of a merge share the edge after it, and have none of their own to configure.
     #[error(
         "the flow from `{from}` into merge `{node}` sets edge options; set them on the merged flow"
@@ -117,12 +109,7 @@ impl BuildError {
             Self::ForeignFlow { .. } => "input.foreign",
             Self::SelfEdge { .. } => "edge.to_itself",
             Self::Cycle { .. } => "graph.cycle",
-            Self::TooFewInputs {
-                kind: NodeKind::Join,
-                ..
-            } => "join.too_few_inputs",
             Self::TooFewInputs { .. } => "merge.too_few_inputs",
-            Self::NoBranch { .. } => "router.no_branch",
             Self::OptionsBeforeMerge { .. } => "merge.input_options",
             Self::Capacity { .. } => "edge.capacity",
             Self::SharedSpsc { .. } => "edge.shared_spsc",

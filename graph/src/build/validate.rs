@@ -9,7 +9,7 @@ pub(super) fn validate(graph: &str, topology: &Topology) -> Result<(), BuildErro
     names(graph, topology)?;
     settings(topology)?;
     connections(graph, topology)?;
-    edge_counts(topology)?;
+    merges(topology)?;
     for edge in &topology.edges {
         options(topology, edge)?;
     }
@@ -97,17 +97,14 @@ fn connections(graph: &str, topology: &Topology) -> Result<(), BuildError> {
     Ok(())
 }
 
-/// The other kinds of node get exactly their edges from the methods that add them.
-fn edge_counts(topology: &Topology) -> Result<(), BuildError> {
+/// Routers and joins check their number of branches as a setting, and the other kinds of node get
+/// exactly their edges from the methods that add them.
+fn merges(topology: &Topology) -> Result<(), BuildError> {
     for spec in &topology.nodes {
-        let (kind, inputs) = (spec.kind, spec.inputs.len());
-        if matches!(kind, NodeKind::Merge | NodeKind::Join) && inputs < 2 {
+        let inputs = spec.inputs.len();
+        if spec.kind == NodeKind::Merge && inputs < 2 {
             let node = spec.name.clone();
-            return Err(BuildError::TooFewInputs { kind, node, inputs });
-        }
-        if kind.is_router() && spec.outputs.is_empty() {
-            let node = spec.name.clone();
-            return Err(BuildError::NoBranch { kind, node });
+            return Err(BuildError::TooFewInputs { node, inputs });
         }
     }
     Ok(())

@@ -134,7 +134,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Batches<T, C> {
             draft.invalid(node, "batch size", problem);
         }
         if !policy.linger.is_zero() {
-            draft.holds(node, policy.size);
+            draft.holds(node, policy.size.saturating_sub(1));
         }
         let input = draft.input(node, flow);
         let chain = Batched {

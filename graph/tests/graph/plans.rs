@@ -3,8 +3,9 @@
 use std::{sync::mpsc, thread};
 
 use braidway_graph::{
-    Affinity, Edge, Flow, Graph, GraphBuilder, Overflow, Plan, Wait,
-    plan::{FusionKind, Runner, Transport},
+    Affinity, Batch, Edge, Flow, Graph, GraphBuilder, Overflow, Plan, Wait,
+    join::{self, Join},
+    plan::{FusionKind, Purpose, Runner, Transport},
 };
 
 pub(crate) fn plan_of(mut graph: GraphBuilder, declare: impl FnOnce(&mut GraphBuilder)) -> Plan {
@@ -252,4 +253,79 @@ fn names_stay_text_in_a_diagram() {
     );
     let dot = r#""größe_2 \"] <b>&amp;lt; *direction TB\\"#;
     assert_eq!(plan.dot().matches(dot).count(), 3, "{}", plan.dot());
+}
+
+#[test]
+fn a_router_joins_a_stage_that_begins_its_thread_and_its_branches_keep_their_rings() {
+    let routed = |flow: Flow<u8>| {
+        for (lane, name) in flow.dispatch("deal", 2).into_iter().zip(["x", "y"]) {
+            lane.sink(name, drop);
+        }
+    };
+    let branches = [
+        "deal>x fusion.non_linear_topology",
+        "deal>y fusion.non_linear_topology",
+    ];
+    let direct = plan(|g| routed(stage_a(g)));
+    assert_eq!(fusions(&direct), [("a", "deal", FusionKind::StageToRouter)]);
+    assert_eq!(fallbacks(&direct), branches);
+    let edges = direct
+        .edges
+        .iter()
+        .filter(|edge| edge.purpose == Purpose::Branch);
+    assert!(
+        edges
+            .map(|edge| (&*edge.senders[0], &*edge.owner))
+            .eq([("a", "x"), ("a", "y")])
+    );
+
+    let chained = plan(|g| routed(stage_a(g).map("b", |n| n).boxed()));
+    assert_eq!(fallbacks(&chained)[0], "b>deal fusion.non_fusible_stage");
+    let pinned = plan(|g| routed(stage_a(g).pin(Affinity::Inherited)));
+    assert_eq!(
+        fallbacks(&pinned)[0],
+        "a>deal fusion.requires_worker_placement"
+    );
+}
+
+#[test]
+fn a_router_that_redirects_keeps_its_thread_and_the_plan_links_both_edges() {
+    let plan = plan(|g| {
+        let [branch] = stage_a(g).broadcast("copy");
+        let (flow, overflow) = branch.redirect();
+        flow.sink("out", drop);
+        overflow.sink("spill", drop);
+    });
+    assert_eq!(fallbacks(&plan)[0], "a>copy fusion.non_linear_topology");
+    let spill = &plan.edges[plan.edges[2].redirect.unwrap()];
+    assert_eq!((&*spill.to, spill.purpose), ("spill", Purpose::Redirect));
+    assert!(
+        plan.mermaid().contains("n2 -.->|\"0 overflow<br>"),
+        "{}",
+        plan.mermaid()
+    );
+}
+
+#[test]
+fn a_join_keeps_the_rings_before_it_and_calls_only_a_sink() {
+    let joined = |g: &mut GraphBuilder| {
+        let flows = [stage_a(g), g.source("other").1];
+        let branches = flows.map(|flow| join::on(flow, |n: &u8| *n));
+        g.join("pair", Join::all_of(), branches, drop)
+    };
+    let direct = plan(|g| joined(g).sink("out", drop));
+    assert_eq!(fusions(&direct), [("pair", "out", FusionKind::JoinToSink)]);
+    assert_eq!(fallbacks(&direct), ["a>pair fusion.non_linear_topology"]);
+    let staged = plan(|g| joined(g).map("b", drop).sink("out", drop));
+    assert_eq!(fallbacks(&staged)[1], "pair>b fusion.non_fusible_stage");
+}
+
+#[test]
+fn a_batch_stage_has_a_ring_before_it_and_calls_only_a_sink() {
+    let batched = |g: &mut GraphBuilder| stage_a(g).batches(Batch::max_items(4)).map("sum", |_| ());
+    let direct = plan(|g| batched(g).sink("out", drop));
+    assert_eq!(fusions(&direct), [("sum", "out", FusionKind::StageToSink)]);
+    assert_eq!(fallbacks(&direct), ["a>sum fusion.non_fusible_edge.batch"]);
+    let staged = plan(|g| batched(g).map("b", drop).sink("out", drop));
+    assert_eq!(fallbacks(&staged)[1], "sum>b fusion.batch_stage");
 }

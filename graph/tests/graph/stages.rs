@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use braidway_graph::{Edge, Flow, Graph, Output, Overflow, Stage, StageError, Transport};
+use braidway_graph::{Edge, Flow, Graph, Output, Overflow, Stage, StageError, plan::Transport};
 
 use crate::fixtures::{drain, start};
 

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use braidway_graph::{Affinity, Edge, Flow, Graph, GraphBuilder, Overflow};
+use braidway_graph::{
+    Affinity, Edge, Flow, Graph, GraphBuilder, Overflow,
+    join::{self, Join},
+};
 
 #[track_caller]
 fn refused(code: &str, names: &str, declare: impl FnOnce(&mut GraphBuilder)) {
@@ -158,4 +161,30 @@ fn a_pin_needs_a_cpu_in_range_and_a_thread() {
 #[cfg_attr(miri, ignore = "runs the compiler")]
 fn miswiring_does_not_compile() {
     trybuild::TestCases::new().compile_fail("tests/miswired/*.rs");
+}
+
+#[test]
+fn the_inputs_of_a_join_must_agree_on_its_pin() {
+    refused("node.invalid_setting", "`pair` differs", |g| {
+        let branches = [0, 1].map(|cpu| {
+            let flow = source(g, &cpu.to_string()).pin(Affinity::Cpu(cpu));
+            join::on(flow, |n: &u8| *n)
+        });
+        g.join("pair", Join::all_of(), branches, drop)
+            .sink("out", drop);
+    });
+}
+
+#[test]
+fn a_redirect_needs_its_second_edge() {
+    let mut graph = Graph::builder("model");
+    let (flow, overflow) = source(&mut graph, "in").redirect();
+    flow.sink("out", drop);
+    overflow.sink("spill", drop);
+    let redirect = graph.build().unwrap().plan().edges[0].overflow;
+    refused("edge.redirect", "from `in` to `out`", |g| {
+        source(g, "in")
+            .edge(Edge::new(8).overflow(redirect))
+            .sink("out", drop);
+    });
 }
