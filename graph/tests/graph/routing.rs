@@ -14,6 +14,8 @@ use braidway_graph::{
 
 use crate::fixtures::{count, drain, start};
 
+type Route = fn(Flow<u32>) -> Vec<Flow<u32>>;
+
 fn inlets<T: Send + 'static>(graph: &mut GraphBuilder, flows: Vec<Flow<T>>) -> Vec<Inlet<T>> {
     let mut reader = graph.hosted("out");
     flows.into_iter().map(|flow| reader.input(flow)).collect()
@@ -178,7 +180,7 @@ fn an_isolated_branch_misses_items_and_the_others_go_on() {
 
 #[test]
 fn a_router_with_nowhere_to_send_closes_its_input() {
-    let routes: [fn(Flow<u32>) -> Vec<Flow<u32>>; 2] = [
+    let routes: [Route; 2] = [
         |flow| flow.dispatch("route", 2),
         |flow| flow.broadcast_with("route", Broadcast::new(2).isolated(), Clone::clone),
     ];
@@ -193,7 +195,7 @@ fn a_router_with_nowhere_to_send_closes_its_input() {
 
 #[test]
 fn a_panic_in_a_key_function_or_copier_names_the_router() {
-    let routes: [fn(Flow<u32>) -> Vec<Flow<u32>>; 2] = [
+    let routes: [Route; 2] = [
         |flow| flow.partition("route", 2, |_| -> u8 { panic!("no key") }),
         |flow| flow.broadcast_with("route", 2, |_| panic!("no copy")),
     ];
