@@ -5,8 +5,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use braidway_graph::stage::{Filter, Map};
-use braidway_graph::{Emitter, Flow, GraphBuilder, Output, Stage, StageError};
+use braidway_graph::stage::{Filter, Map, TryMap};
+use braidway_graph::{Emitter, Flow, GraphBuilder, Stage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -136,7 +136,7 @@ impl<T: Send + 'static> Pipeline<T> {
         name: &str,
         map: impl FnMut(T) -> Result<U, E> + Send + 'static,
     ) -> Pipeline<U> {
-        self.stage(name, TryMap(map))
+        self.stage(name, TryMap::new(map))
     }
 
     /// Keeps the items for which `keep` is true. The others are counted, and not stored.
@@ -247,21 +247,5 @@ impl<T: Send + Sync + 'static> Pipeline<T, Complete> {
 impl<T: Send + 'static, State> fmt::Debug for Pipeline<T, State> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Pipeline").field(&self.plan.parts).finish()
-    }
-}
-
-struct TryMap<F>(F);
-
-impl<T, U, E, F> Stage<T> for TryMap<F>
-where
-    F: FnMut(T) -> Result<U, E> + Send + 'static,
-    U: Send + 'static,
-    E: Into<BoxError>,
-{
-    type Out = U;
-
-    fn process(&mut self, item: T, out: &mut impl Output<U>) -> Result<(), StageError> {
-        out.push((self.0)(item).map_err(Into::into)?);
-        Ok(())
     }
 }
