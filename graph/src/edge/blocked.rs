@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -22,7 +22,7 @@ pub enum Patience {
     Never,
 }
 
-/// Shows that a producer waits on an edge, until it is dropped.
+/// A wait for room in an edge. It ends when this is dropped.
 pub(super) struct Blocked {
     pub(super) edge: Arc<EdgeState>,
     pub(super) deadline: Option<Instant>,
@@ -41,7 +41,6 @@ impl Blocked {
             (Patience::Within(limit), _) | (_, Overflow::BlockFor(limit)) => Some(limit),
             (Patience::Policy, _) => None,
         };
-        edge.blocked.fetch_add(1, Relaxed);
         Some(Self {
             edge: Arc::clone(edge),
             deadline: limit.and_then(|limit| Instant::now().checked_add(limit)),
@@ -69,7 +68,6 @@ impl Blocked {
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        self.edge.blocked.fetch_sub(1, Relaxed);
         if let (Some(since), Some(counters)) = (self.since, self.edge.counters.get()) {
             let nanos = since.elapsed().as_nanos();
             counters.blocked_nanos.add(nanos as u64);

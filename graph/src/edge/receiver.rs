@@ -1,7 +1,7 @@
 //! The consuming end of an edge, as a node holds it.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     task::{Poll, Waker, ready},
 };
 
@@ -32,18 +32,11 @@ pub(super) enum AnyConsumer<T> {
     Locked(LockedConsumer<T>),
 }
 
-/// The consumer's hold on its edge.
+/// The consumer's hold on its edge. Dropping it closes a redirect along with the ring.
 struct Reading(Arc<EdgeState>);
-
-impl Reading {
-    fn set_starved(&self, starved: bool) {
-        self.0.starved.store(starved, Relaxed);
-    }
-}
 
 impl Drop for Reading {
     fn drop(&mut self) {
-        self.set_starved(false);
         self.0.close();
     }
 }
@@ -126,9 +119,6 @@ impl<T> Receiver<T> {
             Some(AnyConsumer::Slots(ring)) => ring.poll_ready(wanted, waker),
             Some(AnyConsumer::Locked(ring)) => ring.poll_ready(waker),
         };
-        if let Some(edge) = &self.edge {
-            edge.set_starved(verdict.is_pending());
-        }
         if verdict == Poll::Ready(false) {
             self.presence = None;
         }

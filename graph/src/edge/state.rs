@@ -2,10 +2,7 @@
 
 use std::{
     iter,
-    sync::{
-        Arc, OnceLock,
-        atomic::{self, AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -31,10 +28,6 @@ pub(crate) struct EdgeState {
     pub(super) counters: OnceLock<CachePadded<Counters>>,
     pub(super) residence: OnceLock<Residence>,
     pub(crate) on_block: OnceLock<Box<dyn Fn() + Send + Sync>>,
-    /// How many sends are waiting for room.
-    pub(super) blocked: CachePadded<atomic::AtomicUsize>,
-    /// The consumer's last look found nothing.
-    pub(super) starved: CachePadded<AtomicBool>,
 }
 
 impl EdgeState {
@@ -55,8 +48,6 @@ impl EdgeState {
             counters: OnceLock::new(),
             residence: OnceLock::new(),
             on_block: OnceLock::new(),
-            blocked: CachePadded::default(),
-            starved: CachePadded::default(),
         }
     }
 
@@ -99,21 +90,6 @@ impl EdgeState {
         counts
     }
 
-    /// How many items the overflow policy has dropped.
-    pub(crate) fn shed(&self) -> u64 {
-        self.counts().shed()
-    }
-
-    /// Whether a send is waiting for room, however it waits. The answer may already be stale.
-    pub(crate) fn producer_waits(&self) -> bool {
-        self.blocked.load(Relaxed) > 0
-    }
-
-    /// Whether the consumer found nothing when it last looked. The answer may already be stale.
-    pub(crate) fn consumer_waits(&self) -> bool {
-        self.starved.load(Relaxed)
-    }
-
     /// Whether every push has to be measured.
     pub(super) fn is_watched(&self) -> bool {
         self.counters.get().is_some() || self.residence.get().is_some()
@@ -135,7 +111,7 @@ impl EdgeState {
     }
 
     /// This edge, and those that its overflow passes to in turn.
-    pub(super) fn and_redirects<'a>(self: &'a Arc<Self>) -> impl Iterator<Item = &'a Arc<Self>> {
+    pub(super) fn and_redirects(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
         iter::successors(Some(self), |edge| Some(&edge.redirect.get()?.edge))
     }
 
