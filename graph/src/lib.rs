@@ -37,6 +37,8 @@
 //! | take several at a time | [`Flow::batches`] |
 //! | use more cores | [`Flow::parallel`], [`Flow::partition`] |
 //! | split a flow | [`route`] |
+//! | sum them up over time | [`Flow::window`] |
+//! | make async calls | `Flow::map_async`, with the default feature `tokio` |
 //! | bound or shed them | [`Flow::edge`], [`Overflow`] |
 //! | bound and reuse payloads | [`slab`] |
 //! | bring flows together | [`GraphBuilder::merge`], [`join`] |
@@ -47,6 +49,8 @@
 //! | observe | [`Monitor`], [`Account`], [`metrics`] |
 
 mod build;
+#[cfg(feature = "tokio")]
+pub mod concurrent;
 mod edge;
 mod inline;
 pub mod join;
@@ -60,6 +64,7 @@ mod run;
 pub mod slab;
 pub mod stage;
 mod wait;
+pub mod window;
 
 pub use crate::{
     build::{Affinity, Boxed, BuildError, Flow, GraphBuilder, Inlining, Upstream},

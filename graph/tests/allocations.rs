@@ -7,12 +7,14 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
 };
 
 use braidway_graph::{
     Batch, Edge, Graph, GraphBuilder, Inlet, Parallel,
     join::{self, Join},
     slab::{Handle, Pool, Unique},
+    window::Windows,
 };
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
@@ -98,6 +100,20 @@ fn through_branches() -> u64 {
     allocations(graph, send, out)
 }
 
+/// Tumbling windows, in which each item has a key of its own.
+fn through_windows() -> u64 {
+    let edge = Edge::new(CAPACITY);
+    let mut graph = Graph::builder("windows");
+    let (emitter, flow) = graph.source::<u64>("in");
+    let windows = Windows::tumbling(Duration::from_secs(4));
+    let windows = windows.event_time(|n: &u64| Duration::from_secs(*n));
+    let flow = flow.edge(edge).window("seen", windows, |n| *n, |(), _| ());
+    let flow = flow.map("key", |window| window.key);
+    let out = graph.hosted("out").input(flow.edge(edge));
+    let send = move |n| assert!(emitter.blocking_send(n).is_ok());
+    allocations(graph, send, out)
+}
+
 #[test]
 fn a_steady_graph_allocates_nothing_per_item() {
     let boxed = through_stages(Box::new, |n| *n);
@@ -120,6 +136,9 @@ fn a_steady_graph_allocates_nothing_per_item() {
     };
     let reused = through_stages(make, |buffer: Unique<Vec<u64>>| buffer[31]);
     assert!(reused <= FIRST_SLEEPS, "{reused} with a filled pool");
+
+    let windowed = through_windows();
+    assert!(windowed <= FIRST_SLEEPS, "{windowed} through windows");
 
     // There are more threads to sleep, and the join grows to the longest lead that the edges allow.
     let branched = through_branches();

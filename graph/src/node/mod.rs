@@ -5,6 +5,7 @@
 //! outputs are senders that bind late, so the closures may run in any order.
 
 mod batch;
+mod fork;
 mod hosted;
 mod merge;
 mod sink;

@@ -49,6 +49,12 @@ pub struct Then<C, S> {
     pub(super) stage: S,
 }
 
+impl<C, S> Then<C, S> {
+    pub(crate) fn new(input: Input<C>, stage: S) -> Self {
+        Self { input, stage }
+    }
+}
+
 impl<C: Upstream, S: Stage<C::Item, Out: Send + 'static>> Upstream for Then<C, S> {
     type Item = S::Out;
 

@@ -41,10 +41,9 @@ mod rejects;
 pub use self::{broadcast::Broadcast, hash::hash, partition::Partition};
 
 use crate::{
-    Boxed, Flow, Upstream,
+    Flow, Upstream,
     build::{Draft, Input, NodeId, NodeKind},
     edge::Sender,
-    ring::Producers,
     run::{Counted, NodeContext, Push},
 };
 
@@ -75,10 +74,7 @@ impl<C: Upstream> Router<C> {
 
     /// Adds an output. Its sender is bound before any thread starts.
     fn port<U: Send + 'static>(&self, port: &str) -> (Sender<U>, Flow<U>) {
-        let (sender, bind) = Sender::unbound();
-        let chain = Boxed::port(move |bound, _| bind(bound));
-        let flow = self.draft.output(self.node, port, Producers::One, chain);
-        (sender, flow)
+        self.draft.port(self.node, port)
     }
 
     /// Adds `count` outputs named by their numbers, or none if `setting` is out of range.

@@ -3,6 +3,8 @@
 #![cfg(not(loom))]
 
 mod batches;
+#[cfg(feature = "tokio")]
+mod concurrent;
 mod drops;
 mod edge_counts;
 mod edges;
@@ -17,6 +19,8 @@ mod overflow;
 mod parallel;
 mod placement;
 mod plans;
+#[cfg(feature = "tokio")]
+mod policy;
 mod pool_sizes;
 mod probes;
 mod random_graphs;
@@ -29,3 +33,5 @@ mod stalls;
 mod stopping;
 mod validation;
 mod waking;
+mod window_model;
+mod windows;

@@ -1,0 +1,51 @@
+//! A second output, for what a node sets aside.
+
+use crate::{
+    Boxed, Flow, Upstream,
+    build::{Draft, NodeId, Topology},
+    edge::Sender,
+    ring::Producers,
+    run::{Halt, Push},
+};
+
+impl Draft {
+    /// Gives `node`, the last of `chain`, an output for each `Ok` and one named `aside` for each
+    /// `Err`.
+    pub(crate) fn fork<T: Send + 'static, E: Send + 'static>(
+        &self,
+        node: NodeId,
+        aside: &str,
+        chain: impl Upstream<Item = Result<T, E>>,
+    ) -> (Flow<T>, Flow<E>) {
+        let (ok, ok_flow) = self.port(node, Topology::ONLY_PORT);
+        let (err, err_flow) = self.port(node, aside);
+        self.defer(move |compiler| chain.fuse(Fork { ok, err }, compiler));
+        (ok_flow, err_flow)
+    }
+
+    /// Adds an output to `node`. Its sender is bound before any thread starts.
+    pub(crate) fn port<T: Send + 'static>(&self, node: NodeId, name: &str) -> (Sender<T>, Flow<T>) {
+        let (sender, bind) = Sender::unbound();
+        let chain = Boxed::port(move |bound, _| bind(bound));
+        (sender, self.output(node, name, Producers::One, chain))
+    }
+}
+
+struct Fork<T, E> {
+    ok: Sender<T>,
+    err: Sender<E>,
+}
+
+impl<T: Send + 'static, E: Send + 'static> Push<Result<T, E>> for Fork<T, E> {
+    #[inline]
+    fn push(&mut self, item: Result<T, E>) -> Result<(), Halt> {
+        match item {
+            Ok(item) => self.ok.push(item),
+            Err(item) => self.err.push(item),
+        }
+    }
+
+    fn is_edge(&self) -> bool {
+        true
+    }
+}

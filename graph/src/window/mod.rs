@@ -1,0 +1,173 @@
+//! Windows: one value for each key and span of time, folded from the events as they come.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use braidway_graph::{Graph, window::Windows};
+//!
+//! struct Sale { shop: char, second: u64, price: u32 }
+//!
+//! let minutes = Windows::tumbling(Duration::from_secs(60))
+//!     .event_time(|sale: &Sale| Duration::from_secs(sale.second));
+//! let (results, takings) = std::sync::mpsc::channel();
+//!
+//! let mut graph = Graph::builder("takings");
+//! let (sales, flow) = graph.source::<Sale>("sales");
+//! flow.window("sum", minutes, |sale| sale.shop, |sum: &mut u32, sale| *sum += sale.price)
+//!     .try_sink("out", move |sum| results.send((sum.key, sum.start.as_secs(), sum.value)));
+//! let running = graph.build()?.start()?;
+//!
+//! for (shop, second, price) in [('a', 5, 10), ('b', 7, 1), ('a', 59, 20), ('a', 60, 4)] {
+//!     sales.blocking_send(Sale { shop, second, price })?;
+//! }
+//! running.stop()?;
+//! assert_eq!(Vec::from_iter(takings), [('a', 0, 30), ('b', 0, 1), ('a', 60, 4)]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # When a window closes
+//!
+//! The *watermark* is the newest time seen, less the [lateness](Windows::lateness). A window is
+//! emitted once the watermark reaches its end, or when the input ends; an abort emits nothing.
+//! Windows come in order of their ends, and those with one end in the order they opened. An empty
+//! window does not exist.
+//!
+//! An event is folded into all of its windows or into none. It is [late](Untimely::Late) if one of
+//! them has ended by the watermark. For sessions that means an event before the watermark that
+//! lies in no open session of its key.
+//!
+//! In the node's account, an event is held until its last window has been emitted.
+
+mod clock;
+mod fixed;
+mod options;
+mod sessions;
+mod store;
+mod windower;
+
+pub use self::{
+    clock::{Clock, EventTime, ProcessingTime},
+    fixed::Fixed,
+    options::Windows,
+    sessions::Sessions,
+    store::{Shape, Window},
+};
+
+use std::time::Instant;
+
+use self::windower::{Verdict, Windower};
+use crate::{
+    Flow, Output, Stage, StageError, Then, Upstream,
+    build::{Draft, Input, NodeKind, Topology},
+    ring::Producers,
+    stage::Context,
+};
+
+/// An event that is in no window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Untimely<T> {
+    /// Its window had closed. It counts in [`Counter::Late`](crate::metrics::Counter::Late).
+    Late(T),
+    /// It was too far in the future: see [`Windows::max_jump`]. It counts in
+    /// [`Counter::Rejects`](crate::metrics::Counter::Rejects).
+    Ahead(T),
+}
+
+impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
+    /// Adds a stage that folds each key's events into [windows](crate::window), each beginning
+    /// from `A::default()`.
+    ///
+    /// [`Untimely`] events are counted and shed. [`Self::try_window`] keeps them.
+    pub fn window<K: Send + 'static, A: Send + 'static>(
+        self,
+        name: impl Into<String>,
+        windows: Windows<impl Shape<K, A>, impl Clock<T>>,
+        key: impl FnMut(&T) -> K + Send + 'static,
+        fold: impl FnMut(&mut A, &T) + Send + 'static,
+    ) -> Flow<Window<K, A>, impl Upstream<Item = Window<K, A>>> {
+        let (draft, input) = self.window_node(name.into(), &windows);
+        let node = input.node;
+        let stage = Shedding(Windower::new(windows, key, fold));
+        let chain = Then::new(input, stage);
+        draft.output(node, Topology::ONLY_PORT, Producers::One, chain)
+    }
+
+    /// [`Self::window`] with a second output, `untimely`, for the events that are in no window.
+    pub fn try_window<K: Send + 'static, A: Send + 'static>(
+        self,
+        name: impl Into<String>,
+        windows: Windows<impl Shape<K, A>, impl Clock<T>>,
+        key: impl FnMut(&T) -> K + Send + 'static,
+        fold: impl FnMut(&mut A, &T) + Send + 'static,
+    ) -> (Flow<Window<K, A>>, Flow<Untimely<T>>) {
+        let (draft, input) = self.window_node(name.into(), &windows);
+        let stage = Windower::new(windows, key, fold);
+        draft.fork(input.node, "untimely", Then::new(input, stage))
+    }
+
+    fn window_node<K, A>(
+        self,
+        name: String,
+        windows: &Windows<impl Shape<K, A>, impl Clock<T>>,
+    ) -> (Draft, Input<C>) {
+        let draft = self.draft.clone();
+        let node = draft.node(name, NodeKind::Stage);
+        if let Err((setting, problem)) = windows.shape.check().and(windows.settings.check()) {
+            draft.invalid(node, setting, problem);
+        }
+        if let Some((_, quorum)) = windows.settings.max_jump {
+            draft.holds(node, quorum);
+        }
+        let input = draft.input(node, self);
+        (draft, input)
+    }
+}
+
+/// Around a stage or its output, sheds the untimely events.
+struct Shedding<S>(S);
+
+impl<T, K, A, S: Stage<T, Out = Verdict<T, K, A>>> Stage<T> for Shedding<S> {
+    type Out = Window<K, A>;
+
+    #[inline]
+    fn process(&mut self, event: T, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
+        self.0.process(event, &mut Shedding(out))
+    }
+
+    fn finish(&mut self, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
+        self.0.finish(&mut Shedding(out))
+    }
+
+    #[inline]
+    fn deadline(&self) -> Option<Instant> {
+        self.0.deadline()
+    }
+
+    fn on_deadline(
+        &mut self,
+        now: Instant,
+        out: &mut impl Output<Self::Out>,
+    ) -> Result<(), StageError> {
+        self.0.on_deadline(now, &mut Shedding(out))
+    }
+}
+
+impl<T, K, A, O: Output<Window<K, A>>> Output<Verdict<T, K, A>> for Shedding<&mut O> {
+    #[inline]
+    fn push(&mut self, verdict: Verdict<T, K, A>) {
+        match verdict {
+            Ok(window) => self.0.push(window),
+            Err(_) => self.0.context().shed(1),
+        }
+    }
+
+    #[inline]
+    fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    #[inline]
+    fn context(&self) -> Context<'_> {
+        self.0.context()
+    }
+}
