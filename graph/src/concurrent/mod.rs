@@ -35,7 +35,7 @@
 //! failure cancels the calls, and the runtime then drops them. A panic in a call fails the node.
 //!
 //! The calls need their runtime to run. In async code, end the graph with
-//! [`close`](crate::Running::close) and [`finished`](crate::Running::finished), as above, because
+//! [`close`](crate::Running::close) and [`finished`](crate::Monitor::finished), as above, because
 //! [`stop`](crate::Running::stop) blocks its thread.
 
 mod node;
