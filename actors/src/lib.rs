@@ -1,39 +1,93 @@
 //! Supervised actix actors as graph nodes, and the job engine that is built from them.
 //!
+//! # Your own actor in a graph
+//!
+//! Items reach it through rings, with back-pressure, and its mailbox stays free for control. The
+//! graph gives it a thread, so the program needs no actix system and no runtime.
+//!
+//! ```
+//! use braidway_actors::actix::{Actor, Context, Handler, Message, Supervised};
+//! use braidway_actors::{ActorNode, ItemHandler, Port};
+//! use braidway_graph::Graph;
+//!
+//! struct Scale {
+//!     factor: u32,
+//!     scaled: Port<u32>,
+//! }
+//!
+//! impl Actor for Scale {
+//!     type Context = Context<Self>;
+//! }
+//!
+//! impl Supervised for Scale {}
+//!
+//! impl ItemHandler<u32> for Scale {
+//!     fn handle_item(&mut self, n: u32, _: &mut Context<Self>) {
+//!         self.scaled.push(n * self.factor);
+//!     }
+//! }
+//!
+//! struct SetFactor(u32);
+//!
+//! impl Message for SetFactor {
+//!     type Result = ();
+//! }
+//!
+//! impl Handler<SetFactor> for Scale {
+//!     type Result = ();
+//!
+//!     fn handle(&mut self, SetFactor(factor): SetFactor, _: &mut Context<Self>) {
+//!         self.factor = factor;
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut graph = Graph::builder("scaling");
+//! let (numbers, flow) = graph.source::<u32>("numbers");
+//! let mut node = ActorNode::new(&mut graph, "scale").input(flow);
+//! let (scaled, flow) = node.output("scaled");
+//! let scale = node.create(|| Scale { factor: 1, scaled });
+//! let mut results = graph.hosted("results").input(flow);
+//! let running = graph.build()?.start()?;
+//!
+//! scale.send(SetFactor(6)).await?;
+//! numbers.send(7).await?;
+//! running.close();
+//! assert_eq!(results.recv().await, Some(42));
+//! assert_eq!(results.recv().await, None);
+//! running.finished().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`ActorNode`] tells how the actor ends and what a panic does. For this alone, turn the default
+//! features off.
+//!
+//! # The job engine
+//!
+//! It comes with the `postgres` or the `sqlite` feature.
+//!
 //! ```text
 //! wakes ─────┐  wake          jobs            results            events
 //!            ├───────▶ fetcher ───▶ executor ───────▶ completer ──────▶ publisher
 //! scheduler ─┘
 //! ```
 //!
-//! Data travels on the graph's edges, in batches; mailboxes carry control. An [`Execution`] runs
-//! the actors on a thread of their own, and a [`Handler`] on the application's runtime. It knows
-//! nothing of users' types: it sees rows, and a function from an attempt to an [`Outcome`].
-//!
-//! This crate is a layer of `braidway`, which re-exports what applications need.
+//! Data travels on the graph's edges, in batches; mailboxes carry control. An `Execution` runs the
+//! actors on a thread of their own, and a `Handler` on the application's runtime. It knows nothing
+//! of users' types: it sees rows, and a function from an attempt to an `Outcome`. It is a layer of
+//! `braidway`, which re-exports what applications need.
 
 mod backoff;
-mod completer;
-mod database;
-mod error;
-mod execution;
-mod executor;
-mod fetcher;
-mod handler;
-mod holds;
-mod liveness;
-mod outcome;
-mod publisher;
-mod queues;
-mod scheduler;
-mod subscription;
+mod host;
+#[cfg(feature = "jobs")]
+mod jobs;
 mod supervisor;
-mod wiring;
 
+pub use actix;
 pub use backoff::Backoff;
-pub use error::Error;
-pub use execution::{Execution, Settings};
-pub use handler::{Handler, panic_message};
-pub use outcome::Outcome;
-pub use queues::{QueueSettings, Wakes};
-pub use subscription::{Event, EventKind, Subscribers, Subscription};
+pub use host::{ActorNode, ItemHandler, Port};
+#[cfg(feature = "jobs")]
+pub use jobs::*;
+pub use supervisor::{Panicked, panic_message};

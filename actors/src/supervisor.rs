@@ -3,38 +3,136 @@
 //! actix's own supervisor loses an actor that panics. Here the actor's future is polled under
 //! `catch_unwind`, so the actor, and with it its edges, outlive a panic.
 
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{self, Poll, ready};
 use std::time::Duration;
 
-use actix::{Actor, ActorContext, ActorFuture, Addr, AsyncContext, Context, Supervised};
+use actix::{
+    Actor, ActorContext, ActorFuture, AsyncContext, Context, Supervised, System, SystemRunner,
+};
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
 use tokio::time::Instant;
 
-use crate::{Backoff, Error, panic_message};
+use crate::Backoff;
 
-/// Panics in a row that stop the engine.
-const MAX_PANICS: u32 = 5;
+/// How often an actor is restarted in a row, unless told otherwise.
+pub(crate) const RESTARTS: u32 = 4;
 
 /// An actor that has run for this long has recovered from its earlier panics.
 const RECOVERED_AFTER: Duration = Duration::from_secs(60);
 
-/// An actor that owns the ends of some edges.
-pub(crate) trait Node: Actor<Context = Context<Self>> + Supervised {
-    const NAME: &'static str;
-
-    /// Moves data along the edges. Called after every wake and every message, until it is ready,
-    /// which ends the actor and closes its edges.
-    ///
-    /// Actors share a thread, so one call should handle a bounded amount, and wake itself for more.
-    fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()>;
+/// An actor kept panicking, and was given up.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("actor `{actor}` was given up after panic number {times} in a row: {message}")]
+#[non_exhaustive]
+pub struct Panicked {
+    /// The actor's name.
+    pub actor: String,
+    /// How often it panicked without a quiet minute in between.
+    pub times: u32,
+    /// The last panic's message.
+    pub message: String,
 }
 
-struct Edges;
+/// An actix system for the current thread, which must have no runtime yet.
+pub(crate) fn system() -> io::Result<SystemRunner> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    Ok(System::with_tokio_rt(|| runtime))
+}
 
-impl<A: Node> ActorFuture<A> for Edges {
+/// Runs `actor` until it stops, or has panicked once more than `restarts` allows.
+///
+/// `edges` moves its data. It is called after every wake and every message until it is ready, which
+/// stops the actor. One call should handle a bounded amount and wake itself for more, since neither
+/// the mailbox nor another actor on the thread gets a turn meanwhile.
+pub(crate) async fn keep_running<A: Actor<Context = Context<A>> + Supervised>(
+    name: String,
+    restarts: u32,
+    (actor, context): (A, Context<A>),
+    edges: impl FnMut(&mut A, &mut Context<A>, &mut task::Context<'_>) -> Poll<()> + 'static,
+) -> Result<(), Panicked> {
+    let mut running = context.into_future(actor);
+    // actix restarts only an actor that somebody can still write to.
+    let _keep_mailbox_open = running.address();
+    let edges = Rc::new(Edges {
+        poll: RefCell::new(edges),
+        ended: Cell::new(false),
+    });
+    let mut backoff = Backoff::default();
+    let mut restarting = false;
+    loop {
+        let started = Instant::now();
+        let life = async {
+            if restarting {
+                running.restart();
+            }
+            edges.ended.set(false);
+            poll_fn(|cx| {
+                loop {
+                    if edges.are_unattended() {
+                        running.ctx().spawn(Attendant(Rc::clone(&edges)));
+                    }
+                    let poll = running.poll_unpin(cx);
+                    if poll.is_ready() || !edges.are_unattended() {
+                        return poll;
+                    }
+                }
+            })
+            .await;
+        };
+        let Err(panic) = AssertUnwindSafe(life).catch_unwind().await else {
+            return Ok(());
+        };
+        if started.elapsed() > RECOVERED_AFTER {
+            backoff = Backoff::default();
+        }
+        let (times, message) = (backoff.tries() + 1, panic_message(&*panic).to_owned());
+        tracing::error!(actor = name, times, message, "an actor panicked");
+        metrics::counter!("braidway_actor_panics_total", "actor" => name.clone()).increment(1);
+        // A dropped actor is polled once more, unless it is already stopped.
+        running.ctx().terminate();
+        if times > restarts {
+            return Err(Panicked {
+                actor: name,
+                times,
+                message,
+            });
+        }
+        backoff.pause().await;
+        restarting = true;
+    }
+}
+
+/// The function that moves an actor's data. It outlives restarts.
+struct Edges<F> {
+    poll: RefCell<F>,
+    ended: Cell<bool>,
+}
+
+/// Polls the edges from inside the actor's context.
+struct Attendant<F>(Rc<Edges<F>>);
+
+impl<F> Edges<F> {
+    /// A restart drops the attendant. So may the actor: actix numbers futures anew after a
+    /// restart, and a handle from before then cancels a stranger.
+    fn are_unattended(self: &Rc<Self>) -> bool {
+        Rc::strong_count(self) == 1 && !self.ended.get()
+    }
+}
+
+impl<A, F> ActorFuture<A> for Attendant<F>
+where
+    A: Actor<Context = Context<A>> + Supervised,
+    F: FnMut(&mut A, &mut Context<A>, &mut task::Context<'_>) -> Poll<()>,
+{
     type Output = ();
 
     fn poll(
@@ -43,117 +141,17 @@ impl<A: Node> ActorFuture<A> for Edges {
         context: &mut Context<A>,
         cx: &mut task::Context<'_>,
     ) -> Poll<()> {
-        ready!(actor.poll_edges(cx));
+        ready!(self.0.poll.borrow_mut()(actor, context, cx));
+        self.0.ended.set(true);
         context.stop();
         Poll::Ready(())
     }
 }
 
-/// The actor's address, and a future that runs it to its end.
-pub(crate) fn supervise<A: Node>(
-    actor: A,
-) -> (Addr<A>, LocalBoxFuture<'static, Result<(), Error>>) {
-    let mut running = Context::new().into_future(actor);
-    let address = running.address();
-    // actix restarts only an actor that somebody can still write to.
-    let keep_mailbox_open = address.clone();
-    let life = async move {
-        let _keep_mailbox_open = keep_mailbox_open;
-        let mut backoff = Backoff::default();
-        loop {
-            running.ctx().spawn(Edges);
-            let started = Instant::now();
-            let Err(panic) = AssertUnwindSafe(&mut running).catch_unwind().await else {
-                return Ok(());
-            };
-            if started.elapsed() > RECOVERED_AFTER {
-                backoff = Backoff::default();
-            }
-            let (actor, times, message) = (A::NAME, backoff.tries() + 1, panic_message(&*panic));
-            tracing::error!(actor, times, message, "an actor panicked");
-            metrics::counter!("braidway_actor_panics_total", "actor" => actor).increment(1);
-            // A dropped actor is polled once more, unless it is already stopped.
-            running.ctx().terminate();
-            if times == MAX_PANICS {
-                let message = message.to_owned();
-                return Err(Error::Actor {
-                    actor,
-                    times,
-                    message,
-                });
-            }
-            backoff.pause().await;
-            running.restart();
-        }
-    };
-    (address, life.boxed_local())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::RefCell;
-    use std::rc::Rc;
-
-    use braidway_graph::{Graph, Inlet};
-
-    use super::*;
-
-    /// Notes the items of its edge, and panics at each zero.
-    struct Fragile {
-        items: Inlet<u32>,
-        seen: Rc<RefCell<Vec<u32>>>,
-    }
-
-    impl Actor for Fragile {
-        type Context = Context<Self>;
-    }
-
-    impl Supervised for Fragile {}
-
-    impl Node for Fragile {
-        const NAME: &'static str = "fragile";
-
-        fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
-            let mut item = Vec::new();
-            while ready!(self.items.poll_recv_many(cx, &mut item, 1)) > 0 {
-                assert_ne!(item[0], 0, "a zero");
-                self.seen.borrow_mut().append(&mut item);
-            }
-            Poll::Ready(())
-        }
-    }
-
-    async fn feed(items: &[u32]) -> (Result<(), Error>, Vec<u32>) {
-        let mut graph = Graph::builder("test");
-        let (emitter, flow) = graph.source("items");
-        let inlet = graph.hosted(Fragile::NAME).input(flow);
-        let _running = graph.build().unwrap().start().unwrap();
-        emitter.send_all(&mut items.to_vec()).await.unwrap();
-        drop(emitter);
-
-        let seen = Rc::default();
-        let (_, life) = supervise(Fragile {
-            items: inlet,
-            seen: Rc::clone(&seen),
-        });
-        (life.await, seen.take())
-    }
-
-    #[tokio::test]
-    async fn an_actor_that_panics_goes_on_with_its_edge() {
-        let (ended, seen) = feed(&[1, 0, 2, 0, 3]).await;
-        ended.unwrap();
-        assert_eq!(seen, [1, 2, 3]);
-    }
-
-    #[tokio::test]
-    async fn repeated_panics_end_it_with_the_cause() {
-        let (ended, seen) = feed(&[1, 0, 0, 0, 0, 0, 2]).await;
-        let message = ended.unwrap_err().to_string();
-        assert!(
-            message.contains("fragile panicked 5 times") && message.contains("a zero"),
-            "{message}"
-        );
-        assert_eq!(seen, [1]);
+/// The message of a caught panic.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    match panic.downcast_ref::<String>() {
+        Some(message) => message,
+        None => panic.downcast_ref().copied().unwrap_or("no message"),
     }
 }

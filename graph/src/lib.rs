@@ -77,7 +77,7 @@ pub use crate::{
     parallel::Parallel,
     plan::Plan,
     run::{
-        Aborted, Account, Cause, EdgeAccount, Failure, Graph, Monitor, NodeAccount, Placed,
+        Aborted, Account, Cause, EdgeAccount, Failure, Graph, Host, Monitor, NodeAccount, Placed,
         Placement, PlacementStatus, Reaction, ResumeError, Running, StartError, State, StopError,
         Unfinished, Waiting,
     },

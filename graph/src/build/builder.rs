@@ -140,6 +140,13 @@ impl Draft {
         self.0.lock().topology.nodes[source.0].inlining = Some(inlining);
     }
 
+    /// Records that the graph runs the hosted `node` itself.
+    pub(crate) fn give_thread(&self, node: NodeId) {
+        if let Some(node) = self.0.lock().topology.nodes.get_mut(node.0) {
+            node.has_body = true;
+        }
+    }
+
     /// Records the most items that `node` may keep while it waits for more.
     pub(crate) fn holds(&self, node: NodeId, items: usize) {
         self.0.lock().topology.nodes[node.0].holds = items;

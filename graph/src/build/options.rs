@@ -62,7 +62,9 @@ impl NodeOptions {
             node.refuse("pin", problem);
         }
         let has_thread = !matches!(node.kind, NodeKind::Merge | NodeKind::Hosted);
-        if let Err(problem) = set(&mut node.options.pin, self.pin, has_thread) {
+        // Whether a hosted node gets a thread to pin is known only at the build.
+        let may_pin = node.kind != NodeKind::Merge;
+        if let Err(problem) = set(&mut node.options.pin, self.pin, may_pin) {
             node.refuse("pin", problem.to_owned());
         }
         if let Err(problem) = set(&mut node.options.wait, self.wait, has_thread) {
@@ -71,6 +73,8 @@ impl NodeOptions {
     }
 }
 
+pub(super) const NO_THREAD: &str = "has no thread of the graph to apply to; remove it";
+
 fn set<V: PartialEq>(
     slot: &mut Option<V>,
     value: Option<V>,
@@ -78,7 +82,7 @@ fn set<V: PartialEq>(
 ) -> Result<(), &'static str> {
     match value {
         None => Ok(()),
-        Some(_) if !has_thread => Err("has no thread of the graph to apply to; remove it"),
+        Some(_) if !has_thread => Err(NO_THREAD),
         Some(_) if slot.is_some() && *slot != value => {
             Err("differs between its inputs; set it on one")
         }

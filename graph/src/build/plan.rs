@@ -77,6 +77,7 @@ impl Rows<'_> {
             {
                 Runner::Worker
             }
+            (NodeKind::Hosted, true) if node.has_body => Runner::Worker,
             (NodeKind::Source | NodeKind::Merge | NodeKind::Hosted, true) => Runner::Caller,
             (_, true) => Runner::Worker,
         };

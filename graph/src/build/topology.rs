@@ -57,6 +57,8 @@ pub(super) struct NodeSpec {
     pub(super) options: NodeOptions,
     /// It is a source that asks to be inlined.
     pub(super) inlining: Option<Inlining>,
+    /// It is a hosted node for which the graph starts a thread.
+    pub(super) has_body: bool,
 }
 
 impl NodeSpec {
@@ -120,6 +122,7 @@ impl Topology {
             inputs: Vec::new(),
             outputs: Vec::new(),
             inlining: None,
+            has_body: false,
             has_foreign_input: false,
             invalid: None,
             holds: 0,

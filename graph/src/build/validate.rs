@@ -52,7 +52,10 @@ fn names(graph: &str, topology: &Topology) -> Result<(), BuildError> {
 
 fn settings(topology: &Topology) -> Result<(), BuildError> {
     for node in &topology.nodes {
-        if let Some((setting, problem)) = node.invalid.clone() {
+        let is_foreign = node.kind == NodeKind::Hosted && !node.has_body;
+        let idle_pin = (is_foreign && node.options.pin.is_some())
+            .then(|| ("pin", super::options::NO_THREAD.to_owned()));
+        if let Some((setting, problem)) = node.invalid.clone().or(idle_pin) {
             return Err(BuildError::InvalidSetting {
                 node: node.name.clone(),
                 setting,

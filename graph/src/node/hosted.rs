@@ -3,10 +3,11 @@
 use std::fmt;
 
 use crate::{
-    Boxed, Emitter, Flow, GraphBuilder, Inlet, Outlet, Upstream,
+    Boxed, Emitter, Flow, GraphBuilder, Host, Inlet, Outlet, StageError, Upstream,
     build::{Draft, NodeId, NodeKind},
     edge::{Receiver, Sender},
     ring::Producers,
+    run::Body,
 };
 
 /// Declares the ports of a node that a task, an actor or a thread of yours drives.
@@ -33,7 +34,7 @@ pub struct Hosted {
 }
 
 impl GraphBuilder {
-    /// Adds a node for which the graph starts no thread.
+    /// Adds a node for which the graph starts no thread, unless [`Hosted::run`] asks for one.
     pub fn hosted(&mut self, name: impl Into<String>) -> Hosted {
         Hosted {
             node: self.draft.node(name, NodeKind::Hosted),
@@ -79,6 +80,19 @@ impl Hosted {
             self.draft
                 .output(self.node, &port.into(), Producers::Many, chain),
         )
+    }
+
+    /// Has the graph's start call `body` once, on a thread of the node's own.
+    ///
+    /// The graph does not end before it has returned, and its error or panic fails the node. What it
+    /// captures is dropped after that is on record, so let it keep the node's outlets.
+    pub fn run(self, body: impl FnMut(&Host) -> Result<(), StageError> + Send + 'static) {
+        let id = self.node;
+        self.draft.give_thread(id);
+        self.draft.defer(move |compiler| {
+            let node = compiler.context(id);
+            compiler.add_task(id, Body { node, body });
+        });
     }
 }
 

@@ -184,6 +184,7 @@ impl Control {
         let _ = self.shift(&[State::Running, State::Quiescing], State::Draining);
         let sources = self.progress.lock().sources.clone();
         sources.iter().for_each(|source| source.release());
+        self.prod();
     }
 
     pub(super) fn announce(&self, Failure { node, cause }: &Failure) {

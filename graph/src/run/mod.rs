@@ -6,6 +6,7 @@ mod control;
 mod counted;
 mod failure;
 mod graph;
+mod host;
 mod monitor;
 mod placement;
 mod pump;
@@ -25,6 +26,7 @@ pub(crate) use self::{
     context::NodeContext,
     control::{Control, Presence, Role},
     counted::{Counted, Down},
+    host::Body,
     pump::Pump,
     push::{Halt, Push},
     settings::Settings,
@@ -37,6 +39,7 @@ pub use self::{
     account::{Account, EdgeAccount, NodeAccount, Unfinished},
     failure::{Cause, Failure, Reaction, StartError, StopError, Waiting},
     graph::Graph,
+    host::Host,
     monitor::Monitor,
     placement::{Placed, Placement, PlacementStatus},
     running::{Aborted, Running},

@@ -8,8 +8,11 @@ use std::{
             Ordering::{Acquire, Relaxed, Release},
         },
     },
+    task::Waker,
     thread::Thread,
 };
+
+use parking_lot::Mutex;
 
 use crate::metrics::{Counter, WorkerState};
 
@@ -81,6 +84,8 @@ pub(crate) struct Pulse {
     /// 0, unless it waits for room: then [`TIMED`], or one more than the edge's index.
     blocked: AtomicUsize,
     pub(super) thread: OnceLock<Thread>,
+    /// For a thread that sleeps in a way of its own.
+    waker: Mutex<Option<Waker>>,
 }
 
 impl Pulse {
@@ -136,5 +141,15 @@ impl Pulse {
         if let Some(thread) = self.thread.get() {
             thread.unpark();
         }
+        let waker = self.waker.lock().take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Has the next prod wake `waker`. The lock shows the caller all that led to earlier ones.
+    pub(super) fn register(&self, waker: &Waker) {
+        self.waker
+            .lock()
+            .get_or_insert_with(|| waker.clone())
+            .clone_from(waker);
     }
 }

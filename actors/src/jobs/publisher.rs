@@ -5,7 +5,7 @@ use std::task::{self, Poll, ready};
 use actix::{Actor, Context, Supervised};
 use braidway_graph::Inlet;
 
-use crate::supervisor::Node;
+use super::node::Node;
 use crate::{Event, Subscribers};
 
 /// Events published in one turn, before the other actors get theirs.

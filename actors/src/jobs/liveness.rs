@@ -13,8 +13,8 @@ use braidway_store::{
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::database::{Closer, DEADLINE, Database};
-use crate::outcome::rescue;
+use super::database::{Closer, DEADLINE, Database};
+use super::outcome::rescue;
 use crate::{Error, Wakes};
 
 /// Renewals in one lease, so that several in a row can fail.

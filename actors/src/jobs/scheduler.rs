@@ -12,9 +12,9 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::time::Interval;
 
-use crate::database::Database;
-use crate::supervisor::Node;
-use crate::wiring::every;
+use super::database::Database;
+use super::node::Node;
+use super::wiring::every;
 use crate::{Error, Wakes};
 
 /// The most jobs that one statement moves.

@@ -15,9 +15,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::database::Database;
-use crate::holds::Hold;
-use crate::supervisor::Node;
+use super::database::Database;
+use super::holds::Hold;
+use super::node::Node;
 use crate::{Backoff, Event, EventKind, Subscribers, Wakes};
 
 /// The most results in one statement.

@@ -12,8 +12,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::liveness::Liveness;
-use crate::wiring::{Surroundings, Wiring};
+use super::liveness::Liveness;
+use super::wiring::{Surroundings, Wiring};
+use crate::supervisor::system;
 use crate::{Error, Handler, QueueSettings, Subscribers, Wakes};
 
 /// What an [`Execution`] works, and how.
@@ -150,13 +151,8 @@ fn spawn<F: Future<Output = ()>>(
 ) -> io::Result<()> {
     let thread = std::thread::Builder::new().name(name.to_owned());
     thread.spawn(move || {
-        let runtime = || {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build();
-            runtime.expect("the system has room for a tokio runtime")
-        };
-        actix::System::with_tokio_rt(runtime).block_on(main());
+        let system = system().expect("the system has room for a tokio runtime");
+        system.block_on(main());
     })?;
     Ok(())
 }

@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,12 +17,4 @@ pub trait Handler: Send + Sync + 'static {
     /// After how long an attempt at `job` is asked to end. If it has not ended 10 s after that, or
     /// after any other request to end, it is dropped and fails.
     fn timeout(&self, job: &JobRow) -> Option<Duration>;
-}
-
-/// The message of a caught panic.
-pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    match panic.downcast_ref::<String>() {
-        Some(message) => message,
-        None => panic.downcast_ref().copied().unwrap_or("no message"),
-    }
 }

@@ -2,6 +2,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Panicked;
+
 /// Why an execution could not start, or did not end cleanly.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -24,15 +26,8 @@ pub enum Error {
     #[error(transparent)]
     Admission(#[from] braidway_admission::Error),
     /// An actor kept panicking.
-    #[error("the {actor} panicked {times} times in a row, last with: {message}")]
-    Actor {
-        /// The actor's name.
-        actor: &'static str,
-        /// How often.
-        times: u32,
-        /// The last panic's message.
-        message: String,
-    },
+    #[error(transparent)]
+    Actor(#[from] Panicked),
     /// The system refused a thread or a runtime, or a thread ended without a result.
     #[error("cannot run the engine's threads: {0}")]
     Thread(Arc<io::Error>),
@@ -44,7 +39,7 @@ impl Error {
         match self {
             Self::Database(error) => braidway_store::Error::is_transient(&**error),
             Self::Timeout { .. } | Self::Admission(_) => true,
-            Self::IdInUse(_) | Self::Actor { .. } | Self::Thread(_) => false,
+            Self::IdInUse(_) | Self::Actor(_) | Self::Thread(_) => false,
         }
     }
 }

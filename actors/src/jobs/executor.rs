@@ -17,10 +17,10 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::completer::Finished;
-use crate::holds::Hold;
-use crate::queues::Slots;
-use crate::supervisor::Node;
+use super::completer::Finished;
+use super::holds::Hold;
+use super::node::Node;
+use super::queues::Slots;
 use crate::{Handler, Outcome, panic_message};
 
 /// Attempts started in one turn, before the other actors get theirs.

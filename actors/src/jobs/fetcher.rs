@@ -15,12 +15,12 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Interval;
 
-use crate::database::Database;
-use crate::executor::Attempt;
-use crate::holds::Holds;
-use crate::queues::{Queue, Slots};
-use crate::supervisor::Node;
-use crate::wiring::every;
+use super::database::Database;
+use super::executor::Attempt;
+use super::holds::Holds;
+use super::node::Node;
+use super::queues::{Queue, Slots};
+use super::wiring::every;
 use crate::{Error, Wakes};
 
 /// How often to look for rows that we own but do not hold, when nothing suggests there are any.

@@ -10,13 +10,13 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use crate::completer::{Completer, Finished, Writer};
-use crate::database::{DEADLINE, Database};
-use crate::executor::{Attempt, Executor, Runner};
-use crate::fetcher::Fetcher;
-use crate::publisher::Publisher;
-use crate::scheduler::{Scheduler, Stop};
-use crate::supervisor::{Node, supervise};
+use super::completer::{Completer, Finished, Writer};
+use super::database::{DEADLINE, Database};
+use super::executor::{Attempt, Executor, Runner};
+use super::fetcher::Fetcher;
+use super::node::{Node, supervise};
+use super::publisher::Publisher;
+use super::scheduler::{Scheduler, Stop};
 use crate::{Error, Event, Handler, QueueSettings, Subscribers, Wakes};
 
 /// Results that may wait for the completer. When it is full, attempts keep their slots.

@@ -1,0 +1,165 @@
+//! An actor's outputs. A full edge holds back the actor's inputs, and not its mailbox.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll, ready};
+
+use braidway_graph::{Outlet, SendError};
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+
+/// The most items that wait in a port.
+const BACKLOG: usize = 1024;
+
+/// Where an actor puts the items of one [output](crate::ActorNode::output).
+///
+/// The output closes when the actor has ended and all that it pushed has been sent.
+pub struct Port<T> {
+    lane: Arc<Mutex<Lane<T>>>,
+    congestion: Arc<Congestion>,
+}
+
+impl<T> Port<T> {
+    /// Passes `item` on, by the edge's overflow policy. As for a stage, a refusal fails the node.
+    ///
+    /// If the policy is to wait, the item waits in the port. Until it has left, the actor answers
+    /// messages but gets no items. A push that makes 1,024 waiting items blocks the actor's thread
+    /// until they have left.
+    pub fn push(&mut self, item: T) {
+        if !self.lane.lock().push(item) {
+            self.congestion.present.store(true, Relaxed);
+            self.congestion.node.wake();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Port<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Port").finish_non_exhaustive()
+    }
+}
+
+/// Why an output takes no more items.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Refusal {
+    #[error("an output has closed")]
+    Closed,
+    #[error("output `{port}` refused an item: {cause}; give it a policy that waits or drops")]
+    Full { port: String, cause: SendError<()> },
+}
+
+struct Lane<T> {
+    name: String,
+    /// `None` once the node has ended.
+    outlet: Option<Outlet<T>>,
+    backlog: Vec<T>,
+    refusal: Option<SendError<()>>,
+}
+
+impl<T> Lane<T> {
+    /// Returns whether that leaves the node nothing to attend to.
+    fn push(&mut self, mut item: T) -> bool {
+        let (Some(outlet), None) = (&mut self.outlet, self.refusal) else {
+            return false;
+        };
+        if self.backlog.is_empty() {
+            match outlet.try_send(item) {
+                Ok(_) => return true,
+                Err(refused) => item = refused.into_inner(),
+            }
+        }
+        self.backlog.push(item);
+        if self.backlog.len() == BACKLOG {
+            self.refusal = outlet.blocking_send_all(&mut self.backlog).err();
+        }
+        false
+    }
+}
+
+/// The node's side of a port.
+trait Output: Send + Sync {
+    fn poll_flush(&self, cx: &mut task::Context<'_>) -> Poll<Result<(), Refusal>>;
+
+    fn close(&self);
+}
+
+impl<T: Send> Output for Mutex<Lane<T>> {
+    fn poll_flush(&self, cx: &mut task::Context<'_>) -> Poll<Result<(), Refusal>> {
+        let lane = &mut *self.lock();
+        if let (Some(outlet), None) = (&mut lane.outlet, lane.refusal) {
+            lane.refusal = ready!(outlet.poll_send_all(cx, &mut lane.backlog)).err();
+        }
+        Poll::Ready(match lane.refusal {
+            None => Ok(()),
+            Some(SendError::Closed(())) => Err(Refusal::Closed),
+            Some(cause) => Err(Refusal::Full {
+                port: lane.name.clone(),
+                cause,
+            }),
+        })
+    }
+
+    fn close(&self) {
+        let mut lane = self.lock();
+        lane.outlet = None;
+        lane.backlog.clear();
+    }
+}
+
+#[derive(Default)]
+struct Congestion {
+    /// Some port needs flushing. This only holds items back; the wake-up has the ports flushed.
+    present: AtomicBool,
+    node: AtomicWaker,
+}
+
+/// All of a node's outputs. Dropping it closes them, wherever their ports are.
+#[derive(Default)]
+pub(super) struct Outputs {
+    lanes: Vec<Arc<dyn Output>>,
+    congestion: Arc<Congestion>,
+}
+
+impl Outputs {
+    pub(super) fn add<T: Send + 'static>(&mut self, name: String, outlet: Outlet<T>) -> Port<T> {
+        let lane = Arc::new(Mutex::new(Lane {
+            name,
+            outlet: Some(outlet),
+            backlog: Vec::new(),
+            refusal: None,
+        }));
+        self.lanes.push(lane.clone());
+        let congestion = Arc::clone(&self.congestion);
+        Port { lane, congestion }
+    }
+
+    #[inline]
+    pub(super) fn are_congested(&self) -> bool {
+        self.congestion.present.load(Relaxed)
+    }
+
+    /// Ready when no item waits in a port. The task is woken when that changes, either way.
+    pub(super) fn poll_flush(&self, cx: &mut task::Context<'_>) -> Poll<Result<(), Refusal>> {
+        self.congestion.node.register(cx.waker());
+        let mut waiting = false;
+        for lane in &self.lanes {
+            waiting |= lane.poll_flush(cx)?.is_pending();
+        }
+        self.congestion.present.store(waiting, Relaxed);
+        if waiting {
+            Poll::Pending
+        } else {
+            Poll::Ready(Ok(()))
+        }
+    }
+}
+
+impl Drop for Outputs {
+    fn drop(&mut self) {
+        for lane in &self.lanes {
+            lane.close();
+        }
+    }
+}
