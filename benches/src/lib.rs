@@ -6,6 +6,10 @@
 //!
 //! Every contender uses only public API, checks its own result, and leaves nothing running.
 
+#[cfg(feature = "memory")]
+pub mod numbers;
+#[cfg(feature = "memory")]
+pub mod pause;
 #[cfg(feature = "database")]
 pub mod postgres;
 mod report;

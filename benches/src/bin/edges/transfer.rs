@@ -1,44 +1,64 @@
 //! Timing numbers on their way from one thread to another.
+//!
+//! A sending function says whether it succeeded, and dropping the last one must end the receiver.
 
-use std::thread;
-use std::time::Instant;
+use std::convert::identity;
+use std::ops::Range;
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Result, ensure};
-use braidway_benches::Unit;
+use braidway_benches::numbers::{Checksum, Run};
 
-/// What every contender's queue holds: as much as a default edge.
-pub(crate) const CAPACITY: usize = 1024;
+pub(crate) const BATCH: usize = 256;
 
-pub(crate) const UNIT: Unit = Unit::Rate("M items/s");
+/// A producer's whole run, which returns the numbers that it sent.
+pub(crate) trait Produce: FnOnce(Run) -> Range<u64> + Send {}
 
-const ITEMS: u64 = 30_000_000;
+impl<F: FnOnce(Run) -> Range<u64> + Send> Produce for F {}
 
-/// Sensitive to order, at two additions an item.
-#[derive(Debug, Default, PartialEq)]
-struct Checksum(u64, u64);
-
-impl Checksum {
-    #[inline]
-    fn of(items: impl Iterator<Item = u64>) -> Self {
-        items.fold(Self::default(), |Self(sum, sums), item| {
-            Self(sum.wrapping_add(item), sums.wrapping_add(sum))
-        })
-    }
+pub(crate) fn singly(send: impl FnMut(u64) -> bool + Send) -> impl Produce {
+    move |run: Run| run.items(send)
 }
 
-/// Sends from one thread and receives on another. `send` says whether it succeeded, and dropping it
-/// must make `receive` end.
-pub(crate) fn one_at_a_time(
-    send: impl FnMut(u64) -> bool + Send,
-    receive: impl FnMut() -> Option<u64>,
-) -> Result<f64> {
-    let start = Instant::now();
-    let received = thread::scope(|scope| {
-        scope.spawn(move || (1..ITEMS + 1).all(send));
-        Checksum::of(std::iter::from_fn(receive))
+/// Each range has [`BATCH`] numbers.
+pub(crate) fn in_batches(mut send: impl FnMut(Range<u64>) -> bool + Send) -> impl Produce {
+    move |run: Run| run.blocks(|block| block.step_by(BATCH).all(|n| send(n..n + BATCH as u64)))
+}
+
+pub(crate) fn from_one(producer: impl Produce, consume: impl FnOnce() -> Checksum) -> Result<f64> {
+    let run = Run::start();
+    let (received, sent) = thread::scope(|scope| {
+        let producer = scope.spawn(move || producer(run));
+        (consume(), join(producer))
     });
-    let elapsed = start.elapsed();
-    let sent = Checksum::of(1..ITEMS + 1);
-    ensure!(received == sent, "sent {sent:?}, received {received:?}");
-    Ok(ITEMS as f64 / elapsed.as_secs_f64() / 1e6)
+    run.finish(sent, identity, received)
+}
+
+pub(crate) fn from_two(
+    producers: [impl Produce; 2],
+    consume: impl FnOnce() -> Checksum,
+) -> Result<f64> {
+    let run = Run::start();
+    let (received, sent) = thread::scope(|scope| {
+        let producers = producers.map(|producer| scope.spawn(move || producer(run)));
+        (consume().sum, producers.map(join))
+    });
+    let rate = run.rate()(sent.iter().map(|sent| sent.end - sent.start).sum());
+    let expected = Checksum::of(sent.into_iter().flatten()).sum;
+    ensure!(
+        received == expected,
+        "expected the sum {expected}, received {received}"
+    );
+    Ok(rate)
+}
+
+/// Takes an item at a time until the end.
+pub(crate) fn each(receive: impl FnMut() -> Option<u64>) -> impl FnOnce() -> Checksum {
+    || Checksum::of(std::iter::from_fn(receive))
+}
+
+pub(crate) fn join<R>(thread: ScopedJoinHandle<'_, R>) -> R {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
