@@ -6,3 +6,6 @@ mod readme {}
 
 #[doc = include_str!("../docs/edges.md")]
 mod edges {}
+
+#[doc = include_str!("../docs/graphs.md")]
+mod graphs {}
