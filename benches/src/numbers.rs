@@ -103,6 +103,13 @@ impl Checksum {
 pub fn tally() -> (impl FnMut(u64) + Send + Unpin, mpsc::Receiver<Checksum>) {
     struct Tally(Checksum, mpsc::Sender<Checksum>);
 
+    impl Tally {
+        #[inline]
+        fn add(&mut self, item: u64) {
+            self.0 = self.0.with([item]);
+        }
+    }
+
     impl Drop for Tally {
         fn drop(&mut self) {
             // Nobody listens if the run has failed.
@@ -112,5 +119,5 @@ pub fn tally() -> (impl FnMut(u64) + Send + Unpin, mpsc::Receiver<Checksum>) {
 
     let (report, checksum) = mpsc::channel();
     let mut tally = Tally(Checksum::default(), report);
-    (move |item| tally.0 = tally.0.with([item]), checksum)
+    (move |item| tally.add(item), checksum)
 }

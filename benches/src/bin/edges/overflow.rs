@@ -1,4 +1,4 @@
-//! Offers to a small edge under each policy, while its consumer takes what it can. The peer is the
+//! Offers to a small edge under each policy, kept full by a slow consumer. The peer is the
 //! same edge when it blocks, so a ratio says how much sooner the producer gets on.
 
 use std::thread;
@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use braidway_benches::numbers::Run;
+use braidway_benches::pause::{Pause, Spin};
 use braidway_benches::{Row, Unit};
 use braidway_graph::{Edge, Flow, Graph, Overflow, SendError};
 
 use crate::transfer::join;
 
-/// So small that the edge is often full.
 const EDGE: Edge = Edge::new(64);
 
 /// Gives the edge its policy.
@@ -58,7 +58,9 @@ fn offers(policy: Policy) -> Result<f64> {
             });
             (sent, refused)
         });
-        let received = std::iter::from_fn(|| inlet.blocking_recv()).count() as u64;
+        let received = std::iter::from_fn(|| inlet.blocking_recv())
+            .inspect(|_| Spin::<8>.pause())
+            .count() as u64;
         (received, join(producer))
     });
     let offered = sent.end - sent.start;
