@@ -84,7 +84,7 @@ impl<S, U, D: Push<U>> StageLogic<S, U, D> {
     }
 
     /// Calls a method of the stage that is given `inputs` items, and keeps the account.
-    #[inline]
+    #[inline(always)]
     fn call(
         &mut self,
         inputs: u64,
@@ -127,7 +127,7 @@ impl<S, U, D: Push<U>> StageLogic<S, U, D> {
 }
 
 impl<T, S: Stage<T, Out: 'static>, D: Push<S::Out>> Push<T> for StageLogic<S, S::Out, D> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, item: T) -> Result<(), Halt> {
         self.call(1, |stage, out| stage.process(item, out))
     }
@@ -217,7 +217,7 @@ impl<D> Downstream<'_, D> {
 }
 
 impl<T, D: Push<T>> Output<T> for Downstream<'_, D> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, item: T) {
         self.made += 1;
         if self.halted_at.is_none() && self.down.push(item).is_err() {

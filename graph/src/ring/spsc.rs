@@ -29,7 +29,7 @@ impl<T> Producer<T> {
     }
 
     /// The fast path: pushes into room that is already known of, or hands the item back.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_cached(&mut self, item: T) -> Result<(), T> {
         self.push_unless(item, Core::is_closed_or_diverted)
     }

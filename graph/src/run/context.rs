@@ -84,7 +84,7 @@ impl NodeContext {
     ///
     /// Each node of a fused chain has its own guard, so a panic is caught by the node that raised
     /// it and unwinds through no other. Once inlined, a guard costs nothing until then.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn guard<R>(
         &self,
         logic: impl FnOnce() -> Result<R, StageError>,

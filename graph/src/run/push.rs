@@ -60,7 +60,7 @@ pub trait Push<T>: Send + 'static {
 }
 
 impl<T: Send + 'static> Push<T> for Sender<T> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, item: T) -> Result<(), Halt> {
         self.blocking_send(item)
             .map(drop)

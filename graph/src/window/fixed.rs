@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, hash::Hash, time::Duration};
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use foldhash::HashMap;
 
 use super::store::{Invalid, Nanos, Shape, Store, Window, duration, length, nanos};
 
@@ -39,7 +38,9 @@ impl<K: Hash + Eq + Clone + Send + 'static, A: Default + Send + 'static> Shape<K
             size: nanos(self.size),
             slide: nanos(self.slide),
             tables: BTreeMap::new(),
+            newest: None,
             spare: None,
+            closing: Vec::new(),
             due: Nanos::MAX,
             open: 0,
             events: 0,
@@ -47,7 +48,8 @@ impl<K: Hash + Eq + Clone + Send + 'static, A: Default + Send + 'static> Shape<K
     }
 }
 
-type Table<K, A> = IndexMap<K, A, RandomState>;
+/// Each value comes with a number that rises in the order in which the windows opened.
+type Table<K, A> = HashMap<K, (usize, A)>;
 
 #[derive(Debug)]
 pub struct Spans<K, A> {
@@ -55,6 +57,10 @@ pub struct Spans<K, A> {
     slide: Nanos,
     /// By the end of their span, each with the number of events that are in no later one.
     tables: BTreeMap<Nanos, (Table<K, A>, u64)>,
+    /// The last of `tables` if the windows tumble. Most events belong to it, so it is kept at hand.
+    newest: Option<(Nanos, (Table<K, A>, u64))>,
+    /// Where a table that closes is put in order.
+    closing: Vec<(K, (usize, A))>,
     /// The table last closed, so that a steady stream allocates nothing.
     spare: Option<Table<K, A>>,
     due: Nanos,
@@ -63,6 +69,10 @@ pub struct Spans<K, A> {
 }
 
 impl<K: Hash + Eq + Clone, A: Default> Spans<K, A> {
+    fn shelve_newest(&mut self) {
+        self.tables.extend(self.newest.take());
+    }
+
     #[inline(never)]
     fn add_to_each(
         &mut self,
@@ -76,6 +86,7 @@ impl<K: Hash + Eq + Clone, A: Default> Spans<K, A> {
             return false;
         }
         self.due = self.due.min(end);
+        self.shelve_newest();
         loop {
             let span = self.tables.entry(end);
             let (table, events) =
@@ -85,10 +96,13 @@ impl<K: Hash + Eq + Clone, A: Default> Spans<K, A> {
                 fold(value(table, key, &mut self.open));
                 *events += 1;
                 self.events += 1;
+                if self.size == self.slide {
+                    self.newest = self.tables.pop_last();
+                }
                 return true;
             }
             match table.get_mut(&key) {
-                Some(value) => fold(value),
+                Some((_, value)) => fold(value),
                 None => fold(value(table, key.clone(), &mut self.open)),
             }
         }
@@ -101,10 +115,12 @@ fn value<'a, K: Hash + Eq, A: Default>(
     key: K,
     open: &mut usize,
 ) -> &'a mut A {
-    table.entry(key).or_insert_with(|| {
+    let order = table.len();
+    let new = || {
         *open += 1;
-        A::default()
-    })
+        (order, A::default())
+    };
+    &mut table.entry(key).or_insert_with(new).1
 }
 
 impl<K, A> Store<K, A> for Spans<K, A>
@@ -114,13 +130,11 @@ where
 {
     #[inline]
     fn add(&mut self, key: K, time: Nanos, watermark: Nanos, mut fold: impl FnMut(&mut A)) -> bool {
-        // Most events belong to the newest tumbling window, which takes no division to find.
-        if self.size == self.slide
-            && let Some(newest) = self.tables.last_entry()
-            && (newest.key() - self.size..*newest.key()).contains(&time)
+        if let Some((end, (table, events))) = &mut self.newest
+            && (*end - self.size..*end).contains(&time)
+            && let Some((_, value)) = table.get_mut(&key)
         {
-            let (table, events) = newest.into_mut();
-            fold(value(table, key, &mut self.open));
+            fold(value);
             *events += 1;
             self.events += 1;
             return true;
@@ -129,6 +143,7 @@ where
     }
 
     fn close_next(&mut self, limit: Nanos, mut emit: impl FnMut(Window<K, A>)) -> bool {
+        self.shelve_newest();
         let Some(oldest) = self.tables.first_entry().filter(|at| *at.key() <= limit) else {
             return false;
         };
@@ -137,7 +152,9 @@ where
         self.open -= keys;
         self.events -= events;
         self.due = self.tables.keys().next().copied().unwrap_or(Nanos::MAX);
-        for (key, value) in table.drain(..) {
+        self.closing.extend(table.drain());
+        self.closing.sort_unstable_by_key(|(_, (order, _))| *order);
+        for (key, (_, value)) in self.closing.drain(..) {
             emit(Window {
                 key,
                 start: duration(end - self.size),
@@ -149,6 +166,8 @@ where
         // Clearing a table takes time in its capacity, which one burst must not set for good.
         if table.capacity() <= SMALL_TABLE.max(keys * 8) {
             self.spare = Some(table);
+        } else {
+            self.closing = Vec::new();
         }
         true
     }
