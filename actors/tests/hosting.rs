@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use braidway_actors::{ActorNode, ItemHandler, Panicked, Port};
+use braidway_graph::metrics::Counter;
 use braidway_graph::{Aborted, Cause, Edge, Emitter, Graph, Inlet, Overflow};
 use futures_executor::block_on;
 
@@ -285,6 +286,34 @@ fn an_output_that_refuses_fails_the_node() {
     let rig = Rig::given(Edge::new(1).overflow(Overflow::FailFast), (0..2).map(push));
     let failure = block_on(rig.running.finished()).unwrap_err().to_string();
     assert!(failure.contains("output `out` refused"), "{failure}");
+}
+
+#[test]
+fn what_a_port_cannot_send_is_counted() {
+    type End = fn(Inlet<u32>, &braidway_graph::Running);
+    let endings: [(Overflow, End); 3] = [
+        (Overflow::Block, |_out, running| _ = running.abort()),
+        (Overflow::Block, |out, _| drop(out)),
+        (Overflow::FailFast, |_out, running| {
+            _ = block_on(running.finished())
+        }),
+    ];
+    for (overflow, end) in endings {
+        let (done, pushed) = mpsc::channel();
+        let burst: Order = Box::new(move |actor, _| {
+            (0..10).for_each(|n| actor.out.push(n));
+            done.send(()).unwrap();
+        });
+        let rig = Rig::given(Edge::new(1).overflow(overflow), [burst]);
+        pushed.recv().unwrap();
+        end(rig.out, &rig.running);
+        _ = block_on(rig.running.finished());
+        let metrics = rig.running.metrics();
+        let node = metrics.node("actor").unwrap();
+        // The tenth is the one from `stopped`, if the actor gets that far.
+        assert!(matches!(node.count(Counter::Refused), 9 | 10), "{node:?}");
+        assert_eq!(node.account.shed, 1);
+    }
 }
 
 #[test]

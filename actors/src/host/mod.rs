@@ -101,6 +101,7 @@ impl<A: Actor<Context = Context<A>> + Supervised> ActorNode<A> {
         let mut unborn = Some((create, mailbox));
         self.node.run(move |host| {
             let (create, mailbox) = unborn.take().expect("a node runs once");
+            ends.outputs.report_to(host);
             let life = Arc::clone(&ends).serve(host.clone(), self.restarts, create, mailbox);
             // A task that wakes itself is polled again without a system call; a main future is not.
             let ended = system()?.block_on(async { actix::spawn(life).await });

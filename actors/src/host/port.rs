@@ -1,12 +1,12 @@
 //! An actor's outputs. A full edge holds back the actor's inputs, and not its mailbox.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::task::{self, Poll, ready};
 
-use braidway_graph::{Outlet, SendError};
+use braidway_graph::{Host, Outlet, SendError};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
@@ -26,7 +26,8 @@ impl<T> Port<T> {
     ///
     /// If the policy is to wait, the item waits in the port. Until it has left, the actor answers
     /// messages but gets no items. A push that makes 1,024 waiting items blocks the actor's thread
-    /// until they have left.
+    /// until they have left. Items that never leave, as after an abort, are counted as
+    /// [refused](Host::refused).
     pub fn push(&mut self, item: T) {
         if !self.lane.lock().push(item) {
             self.congestion.present.store(true, Relaxed);
@@ -56,12 +57,21 @@ struct Lane<T> {
     outlet: Option<Outlet<T>>,
     backlog: Vec<T>,
     refusal: Option<SendError<()>>,
+    /// Set once the node runs.
+    host: Arc<OnceLock<Host>>,
 }
 
 impl<T> Lane<T> {
+    fn count_lost(&self, items: usize) {
+        if let Some(host) = self.host.get() {
+            host.refused(items as u64);
+        }
+    }
+
     /// Returns whether that leaves the node nothing to attend to.
     fn push(&mut self, mut item: T) -> bool {
         let (Some(outlet), None) = (&mut self.outlet, self.refusal) else {
+            self.count_lost(1);
             return false;
         };
         if self.backlog.is_empty() {
@@ -104,6 +114,7 @@ impl<T: Send> Output for Mutex<Lane<T>> {
     fn close(&self) {
         let mut lane = self.lock();
         lane.outlet = None;
+        lane.count_lost(lane.backlog.len());
         lane.backlog.clear();
     }
 }
@@ -119,6 +130,7 @@ struct Congestion {
 #[derive(Default)]
 pub(super) struct Outputs {
     lanes: Vec<Arc<dyn Output>>,
+    host: Arc<OnceLock<Host>>,
     congestion: Arc<Congestion>,
 }
 
@@ -129,10 +141,16 @@ impl Outputs {
             outlet: Some(outlet),
             backlog: Vec::new(),
             refusal: None,
+            host: Arc::clone(&self.host),
         }));
         self.lanes.push(lane.clone());
         let congestion = Arc::clone(&self.congestion);
         Port { lane, congestion }
+    }
+
+    /// Has the items that the ports lose counted by `host`.
+    pub(super) fn report_to(&self, host: &Host) {
+        self.host.get_or_init(|| host.clone());
     }
 
     #[inline]

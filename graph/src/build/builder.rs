@@ -152,24 +152,6 @@ impl Draft {
         self.0.lock().topology.nodes[node.0].holds = items;
     }
 
-    /// The most items that the edges and nodes before `node` can hold. Fused edges count too, so
-    /// that nothing which follows from this depends on fusion.
-    pub(crate) fn room_before(&self, node: NodeId) -> usize {
-        let topology = &self.0.lock().topology;
-        let mut visited = vec![false; topology.nodes.len()];
-        let (mut edges, mut room) = (topology.node(node).inputs.clone(), 0_usize);
-        while let Some(edge) = edges.pop().map(|id| topology.edge(id)) {
-            // One more is in the hands of its producer.
-            room = room.saturating_add(edge.options.unwrap_or_default().capacity.saturating_add(1));
-            if !mem::replace(&mut visited[edge.from.0], true) {
-                let from = topology.node(edge.from);
-                room = room.saturating_add(from.holds);
-                edges.extend(&from.inputs);
-            }
-        }
-        room
-    }
-
     /// Records that the items of `flow` come from a pool, so that the build can check its size.
     pub(crate) fn pool<T, C>(&self, flow: &Flow<T, C>, name: &str, capacity: usize) {
         self.0.lock().topology.pools.push(PoolSpec {

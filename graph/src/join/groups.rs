@@ -15,12 +15,18 @@ pub(super) type Blank<V> = fn(usize) -> V;
 /// A group for the combiner, and how many values it has.
 pub(super) type Ready<K, V> = (Group<K, V>, u64);
 
+/// A branch that has supplied a group this much newer than one it lacks is taken to have skipped it.
+const PASSED_OVER: u64 = Join::DEFAULT_CAPACITY as u64 / 2;
+
 pub(super) struct Groups<K, V> {
     /// Oldest first, which is also the order of their deadlines.
     open: LinkedHashMap<K, Open<V>>,
     held: u64,
     options: Join,
-    capacity: usize,
+    /// How many groups have been opened.
+    opened: u64,
+    /// For each branch, the number of the newest group that it has supplied.
+    reached: Vec<u64>,
     branches: usize,
     blank: Blank<V>,
     node: NodeContext,
@@ -31,6 +37,8 @@ struct Open<V> {
     values: Option<V>,
     /// A bit for each branch that has supplied it.
     seen: u64,
+    /// How many groups were opened before it.
+    number: u64,
     deadline: Option<Instant>,
 }
 
@@ -42,18 +50,13 @@ struct Open<V> {
 struct Duplicate(usize);
 
 impl<K: Hash + Eq + Clone, V> Groups<K, V> {
-    pub(super) fn new(
-        options: Join,
-        capacity: usize,
-        branches: usize,
-        blank: Blank<V>,
-        node: NodeContext,
-    ) -> Self {
+    pub(super) fn new(options: Join, branches: usize, blank: Blank<V>, node: NodeContext) -> Self {
         Self {
             open: LinkedHashMap::new(),
             held: 0,
             options,
-            capacity,
+            opened: 0,
+            reached: vec![0; branches],
             branches,
             blank,
             node,
@@ -94,10 +97,13 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
                 entry.insert(Open {
                     values,
                     seen: bit,
+                    number: self.opened,
                     deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
                 });
+                self.reached[branch] = self.opened;
+                self.opened += 1;
                 self.set_held(self.held + u64::from(first.is_none()));
-                if self.open.len() <= self.capacity {
+                if self.open.len() <= self.options.most_open() {
                     return Ok(first);
                 }
                 Ok(self
@@ -110,6 +116,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
             Entry::Occupied(mut entry) => {
                 let open = entry.get_mut();
                 open.seen |= bit;
+                self.reached[branch] = self.reached[branch].max(open.number);
                 match &mut open.values {
                     Some(values) => {
                         put(values);
@@ -138,6 +145,21 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
         }
         self.node.shed(1);
         Ok(())
+    }
+
+    /// Whether to leave `branch` unread, because it could evict a group that may yet complete.
+    /// `ended` has a bit for each branch that has ended.
+    #[inline]
+    pub(super) fn holds_back(&self, branch: usize, ended: u64) -> bool {
+        self.open.len() >= Join::DEFAULT_CAPACITY
+            && self.options.waits_when_full()
+            && self.open.front().is_some_and(|(_, oldest)| {
+                let has = |branch: usize| oldest.seen & (1 << branch) != 0;
+                let may_come = |branch: usize| {
+                    ended & (1 << branch) == 0 && self.reached[branch] < oldest.number + PASSED_OVER
+                };
+                has(branch) && (0..self.branches).all(|other| has(other) || may_come(other))
+            })
     }
 
     pub(super) fn is_empty(&self) -> bool {

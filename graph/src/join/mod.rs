@@ -28,9 +28,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A join reads its inputs in turn and never holds one back to wait for another, so a branch that
-//! drops or delays items cannot deadlock it. The groups that lack that branch stay open until they
-//! time out, are evicted or the inputs end, and each of those is counted.
+//! # A full join
+//!
+//! A join reads its inputs in turn until [`Join::DEFAULT_CAPACITY`] groups are open. Then
+//! [`Join::all_of`] holds back the inputs that have supplied the oldest group, so a branch that is
+//! only slow loses nothing. That group is evicted, and counted, only if a branch that it lacks has
+//! ended, or has passed it over by supplying a group that opened 32,768 or more groups later.
+//!
+//! A branch that sends nothing looks like a slow one. If it is starved by the input that is held
+//! back, the graph fails as [stalled](crate::Cause::Stalled); if it has a source of its own, the
+//! join waits for it. Give such a join a [`Join::timeout`] or a [`Join::capacity`].
+//!
+//! With a capacity, and in [`Join::any_of`], no input is held back: a new group evicts the oldest.
 
 mod branch;
 mod branches;
@@ -123,12 +132,10 @@ impl GraphBuilder {
         if let Some((setting, problem)) = options.problem(inputs.len()) {
             draft.invalid(node, setting, problem);
         }
-        let capacity = options.capacity_with(draft.room_before(node));
-        draft.holds(node, options.most_held(capacity, inputs.len()));
+        draft.holds(node, options.most_held(inputs.len()));
         let chain = Joined {
             node,
             options,
-            capacity,
             inputs,
             blank,
             combiner,

@@ -22,6 +22,9 @@ impl Join {
     /// The most branches of a join. The fewest is 2.
     pub const MAX_BRANCHES: usize = u64::BITS as usize;
 
+    /// The most open groups, unless [`Self::capacity`] is set.
+    pub const DEFAULT_CAPACITY: usize = 65_536;
+
     /// Passes a group on when every branch has supplied it, in the order of completion.
     pub const fn all_of() -> Self {
         Self {
@@ -45,8 +48,8 @@ impl Join {
     /// Sets the most groups that are open at once, at least 1. One more evicts the oldest, which
     /// follows [`Self::missing`] and is counted in [`Counter::Evictions`].
     ///
-    /// The default is 1,024 more than the edges and nodes before the join can hold, so that a branch
-    /// that is merely slower than the others causes no eviction. Memory is taken only as groups open.
+    /// Without this, the limit is [`Self::DEFAULT_CAPACITY`], and a full [`Self::all_of`] waits for
+    /// a slow branch: see the [module](super#a-full-join). Memory is taken only as groups open.
     pub const fn capacity(mut self, groups: usize) -> Self {
         self.capacity = Some(groups);
         self
@@ -54,6 +57,8 @@ impl Join {
 
     /// Ends a group this long after its first value, whether or not items arrive. It then follows
     /// [`Self::missing`] and is counted in [`Counter::Timeouts`]. By default there is no timeout.
+    ///
+    /// What is queued on the inputs is read first, so a partner that has arrived is not missed.
     pub const fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
@@ -72,17 +77,21 @@ impl Join {
         self
     }
 
-    /// The capacity, given the `room` upstream. One branch can lead another by no more than that.
-    pub(super) fn capacity_with(&self, room: usize) -> usize {
-        self.capacity.unwrap_or(room.saturating_add(1024))
+    pub(super) fn most_open(&self) -> usize {
+        self.capacity.unwrap_or(Self::DEFAULT_CAPACITY)
+    }
+
+    /// Whether a full join holds back the inputs that lead.
+    pub(super) fn waits_when_full(&self) -> bool {
+        self.capacity.is_none() && !self.on_first
     }
 
     /// The most values that wait in open groups.
-    pub(super) fn most_held(&self, capacity: usize, branches: usize) -> usize {
+    pub(super) fn most_held(&self, branches: usize) -> usize {
         if self.on_first {
             0
         } else {
-            capacity.saturating_mul(branches.saturating_sub(1))
+            self.most_open().saturating_mul(branches.saturating_sub(1))
         }
     }
 

@@ -27,7 +27,6 @@ const TURNS: usize = 64;
 pub(super) struct Joined<K, V, S> {
     pub(super) node: NodeId,
     pub(super) options: Join,
-    pub(super) capacity: usize,
     pub(super) inputs: Vec<Opener<K, V>>,
     pub(super) blank: Blank<V>,
     pub(super) combiner: S,
@@ -46,13 +45,8 @@ where
         let branches = self.inputs.len();
         let task = Joiner {
             inputs: self.inputs.into_iter().map(|open| open(compiler)).collect(),
-            groups: Groups::new(
-                self.options,
-                self.capacity,
-                branches,
-                self.blank,
-                node.clone(),
-            ),
+            ended: 0,
+            groups: Groups::new(self.options, branches, self.blank, node.clone()),
             combiner: Grouped::new(self.combiner, down, node.clone()),
             node,
         };
@@ -62,41 +56,81 @@ where
 
 struct Joiner<K, V, L> {
     inputs: Vec<Box<dyn Reader<K, V>>>,
+    /// A bit for each input that has ended.
+    ended: u64,
     groups: Groups<K, V>,
     combiner: L,
     node: NodeContext,
 }
 
 impl<K: Hash + Eq + Clone, V, L: Push<Ready<K, V>>> Joiner<K, V, L> {
-    /// Ready with true if any input has an item, and with false if all have ended.
+    /// Ready with true if an input that may be read has an item, and with false if all have ended.
     fn poll_inputs(&mut self, waker: Option<&Waker>) -> Poll<bool> {
-        let mut verdict = Poll::Ready(false);
-        for input in &mut self.inputs {
-            match (input.poll_ready(waker), verdict) {
-                (Poll::Ready(false), _) | (_, Poll::Ready(true)) => {}
-                (found, _) => verdict = found,
+        let mut ready = 0_u64;
+        for (branch, input) in self.inputs.iter_mut().enumerate() {
+            match input.poll_ready(waker) {
+                Poll::Ready(true) => ready |= 1 << branch,
+                Poll::Ready(false) => self.ended |= 1 << branch,
+                Poll::Pending => {}
             }
         }
-        verdict
+        let can_read = |n: usize| ready & (1 << n) != 0 && !self.groups.holds_back(n, self.ended);
+        if (0..self.inputs.len()).any(can_read) {
+            Poll::Ready(true)
+        } else if self.ended.count_ones() as usize == self.inputs.len() {
+            Poll::Ready(false)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Takes an item from `branch` unless it is held back, and returns whether it did.
+    #[inline]
+    fn take(&mut self, branch: usize) -> Result<bool, Halt> {
+        if self.groups.holds_back(branch, self.ended) {
+            return Ok(false);
+        }
+        let read = self
+            .node
+            .guard(|| self.inputs[branch].read(&mut self.groups));
+        let Read::Item(ready) = read.inspect_err(|_| self.node.shed(1))? else {
+            return Ok(false);
+        };
+        ready.map_or(Ok(()), |group| self.combiner.push(group))?;
+        Ok(true)
     }
 
     /// Takes an item from each input that has one, and returns whether any had.
     fn take_turn(&mut self) -> Result<bool, Halt> {
-        let mut any = false;
-        for input in &mut self.inputs {
-            let read = self.node.guard(|| input.read(&mut self.groups));
-            if let Read::Item(ready) = read.inspect_err(|_| self.node.shed(1))? {
-                any = true;
-                ready.map_or(Ok(()), |group| self.combiner.push(group))?;
-            }
-        }
-        Ok(any)
+        (0..self.inputs.len()).try_fold(false, |any, branch| Ok(self.take(branch)? || any))
     }
 
+    /// Ends the groups that are overdue and that nothing now queued completes. Later items are left
+    /// unread, so that traffic cannot put a timeout off.
     fn expire(&mut self) -> Result<(), Halt> {
-        if self.groups.deadline().is_some() {
-            let now = Instant::now();
-            while self.groups.deadline().is_some_and(|due| due <= now) {
+        let Some(due) = self.groups.deadline() else {
+            return Ok(());
+        };
+        let now = Instant::now();
+        if now < due {
+            return Ok(());
+        }
+        let mut queued = self.node.queued();
+        while self.groups.deadline().is_some_and(|due| due <= now) {
+            let mut any = false;
+            for (branch, left) in queued.iter_mut().enumerate() {
+                if *left > 0
+                    && self.inputs[branch].poll_ready(None).is_ready()
+                    && self.take(branch)?
+                {
+                    *left -= 1;
+                    any = true;
+                }
+            }
+            if self.node.control.is_aborted() {
+                return Err(Halt);
+            }
+            if !any {
                 self.end_oldest(Reason::TimedOut, Counter::Timeouts)?;
             }
         }
@@ -125,7 +159,6 @@ where
             if found == Some(false) {
                 break;
             }
-            // Reading comes first, so that a value that is already here can still complete its group.
             for _ in 0..TURNS {
                 if !self.take_turn()? {
                     break;
@@ -137,9 +170,5 @@ where
             self.end_oldest(Reason::Ended, Counter::Incomplete)?;
         }
         self.combiner.finish()
-    }
-
-    fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
-        Some(Box::new(self.inputs))
     }
 }

@@ -237,8 +237,4 @@ impl<T: Send + 'static, L: for<'a> Push<(&'a mut Vec<T>, u64)>> Task for Gather<
             }
         }
     }
-
-    fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
-        Some(Box::new(self.input))
-    }
 }

@@ -230,8 +230,4 @@ impl<U: Send + 'static, D: Push<U>> Task for Gatherer<U, D> {
         }
         self.down.finish()
     }
-
-    fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
-        Some(Box::new(self.lanes))
-    }
 }

@@ -23,6 +23,40 @@ pub struct Account {
     pub edges: Vec<EdgeAccount>,
 }
 
+/// A table with a row for each node, and then for each edge.
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes = (self.nodes.iter())
+            .map(|n| (n.name.clone(), [n.accepted, n.delivered, n.shed, n.held]));
+        let edges = self.edges.iter().map(|e| {
+            let name = format!("{} -> {}", e.from, e.to);
+            (name, [e.accepted, e.delivered, e.shed, e.held])
+        });
+        let mut rows = vec![(
+            String::new(),
+            ["accepted", "delivered", "shed", "held"].map(String::from),
+        )];
+        rows.extend(
+            nodes
+                .chain(edges)
+                .map(|(name, figures)| (name, figures.map(|n| n.to_string()))),
+        );
+        let names = rows
+            .iter()
+            .map(|(name, _)| name.chars().count())
+            .fold(0, usize::max);
+        let widths =
+            [0, 1, 2, 3].map(|n| rows.iter().map(|(_, row)| row[n].len()).fold(0, usize::max));
+        for (index, (name, cells)) in rows.iter().enumerate() {
+            write!(f, "{}{name:names$}", if index == 0 { "" } else { "\n" })?;
+            for (cell, width) in cells.iter().zip(widths) {
+                write!(f, "  {cell:>width$}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
 /// The account of one node: `accepted == delivered + shed + held`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

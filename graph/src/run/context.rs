@@ -41,6 +41,12 @@ impl NodeContext {
         &self.control.tallies[self.index]
     }
 
+    /// How many items wait on each of its inputs.
+    pub(crate) fn queued(&self) -> Vec<u64> {
+        let inputs = self.control.wiring.input_rings(self.index);
+        inputs.map(|input| input.counts().depth).collect()
+    }
+
     pub(super) fn is_poisoned(&self) -> bool {
         self.tally().is_poisoned.load(Relaxed)
     }

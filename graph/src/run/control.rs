@@ -1,7 +1,6 @@
 //! The state that a graph's handles and its workers share. No item passes through it.
 
 use std::{
-    mem,
     sync::{
         Arc, OnceLock, Weak,
         atomic::{
@@ -54,10 +53,6 @@ pub(super) struct Progress {
     pub(super) poisoned: Vec<Failure>,
     /// The nodes that were at work when the graph was aborted.
     pub(super) cut_off: Vec<Unfinished>,
-    /// The queues of poisoned nodes, which the last worker drops.
-    pub(super) remains: Vec<Box<dyn Send>>,
-    /// The workers that have not yet left their remains.
-    working: usize,
     pub(super) started: Option<SystemTime>,
     pub(super) stopped: Option<SystemTime>,
 }
@@ -222,21 +217,6 @@ impl Control {
     /// Has every waiting worker look again.
     pub(super) fn prod(&self) {
         self.tallies.iter().for_each(|tally| tally.pulse.prod());
-    }
-
-    pub(super) fn expect_remains(&self, workers: usize) {
-        self.progress.lock().working = workers;
-    }
-
-    /// Each worker calls this once as it ends. The last is given the remains of all, to drop.
-    pub(super) fn leave(&self, remains: Option<Box<dyn Send>>) -> Vec<Box<dyn Send>> {
-        let mut progress = self.progress.lock();
-        progress.remains.extend(remains);
-        progress.working -= 1;
-        match progress.working {
-            0 => mem::take(&mut progress.remains),
-            _ => Vec::new(),
-        }
     }
 
     fn announce_end(&self) {

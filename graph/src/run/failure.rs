@@ -32,7 +32,8 @@ pub enum Cause {
     /// 3 seconds it is a `tracing` warning, `graph may be stalled`, even with tracing switched off.
     /// A hosted node that spends that long on one item may draw the warning too.
     #[error(
-        "is stalled: {}; give the full edge more capacity, or a policy that sheds",
+        "is stalled: {}; give the full edge more capacity, or a policy that sheds, \
+         or give a join that waits a `capacity` or a `timeout`",
         list(.0)
     )]
     Stalled(Vec<Waiting>),
@@ -72,7 +73,8 @@ pub enum Reaction {
     /// Abort the whole graph, and keep the failure as its result.
     FailGraph,
     /// End this node alone, and close its edges. The nodes after it drain and end, sends to it are
-    /// refused, and unrelated paths go on. Its queued items are dropped when the graph ends.
+    /// refused, and unrelated paths go on. Its queued items are dropped at once, and the
+    /// account shows them as held by its edges. A stop returns [`StopError::Poisoned`].
     PoisonStage,
 }
 
@@ -98,16 +100,20 @@ pub enum StartError {
     },
 }
 
-/// Why a stop with a deadline was not clean.
+/// Why a stop was not clean.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StopError {
     /// These nodes were still at work at the deadline. They go on until the graph is aborted.
-    #[error("the graph did not end in time: {}; wait longer, or abort it", list(.0))]
+    #[error("the graph did not end in time: {}; \
+         wait longer, or abort it (an `Inlet` must be read to its end or dropped)", list(.0))]
     TimedOut(Vec<Unfinished>),
     /// An abort cut these nodes off.
     #[error("the graph was aborted: {}", list(.0))]
     Aborted(Vec<Unfinished>),
+    /// The graph ended, but these nodes had been [poisoned](Reaction::PoisonStage).
+    #[error("the graph ended with poisoned nodes: {}", list(.0))]
+    Poisoned(Vec<Failure>),
     /// The graph failed.
     #[error(transparent)]
     Failed(#[from] Failure),

@@ -97,7 +97,6 @@ fn spawn(control: &Control, mut workers: Vec<Worker>) -> Result<Vec<Placed>, Sta
             worker.pin = Some(placement::spread(turn));
         }
     }
-    control.expect_remains(workers.len());
     let (report, reports) = mpsc::channel();
     for worker in workers {
         let refused = refused(control, worker.node.index);

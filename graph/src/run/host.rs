@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Activity, Halt, NodeContext, Task, Waiter};
-use crate::StageError;
+use crate::{StageError, metrics::Counter};
 
 /// The link from the body of [`Hosted::run`](crate::Hosted::run) to its graph.
 ///
@@ -23,6 +23,13 @@ impl Host {
 
     /// Enters in the node's account that it has given up on `items` that it took from its inputs.
     pub fn shed(&self, items: u64) {
+        self.0.shed(items);
+    }
+
+    /// Records that the node dropped `items` that it had made, because no output took them. They
+    /// count in [`Counter::Refused`] and, up to the number that the node has accepted, as shed.
+    pub fn refused(&self, items: u64) {
+        self.0.count(Counter::Refused, items);
         self.0.shed(items);
     }
 

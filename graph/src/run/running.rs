@@ -9,9 +9,7 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    Account, Control, Failure, Monitor, ResumeError, State, StopError, Unfinished, quiesce,
-};
+use super::{Account, Control, Monitor, ResumeError, State, StopError, Unfinished, quiesce};
 
 /// How long an abort waits for logic that is in the middle of an item.
 const ABORT_WAIT: Duration = Duration::from_secs(5);
@@ -60,19 +58,18 @@ impl Running {
 
     /// Closes the sources and blocks until the graph has drained and ended.
     ///
-    /// This waits for hosted nodes too. A thread that drives one must call [`Self::close`] and
-    /// finish that work first.
+    /// This waits until every [`Inlet`](crate::Inlet) has been read to its end or dropped. A thread
+    /// that reads one must call [`Self::close`] and finish that work first.
     ///
     /// # Errors
     ///
-    /// The graph's first failure.
-    pub fn stop(&self) -> Result<Account, Failure> {
-        self.close();
-        self.ends_within(Duration::MAX);
-        self.failure().map_or_else(|| Ok(self.account()), Err)
+    /// If the graph failed, an abort cut it short, or a node was poisoned. The
+    /// [account](Monitor::account) then tells what became of the items.
+    pub fn stop(&self) -> Result<Account, StopError> {
+        self.stop_within(Duration::MAX)
     }
 
-    /// [`Self::stop`] that returns within `limit`, and succeeds only if the graph drained.
+    /// [`Self::stop`] that returns within `limit`.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -88,8 +85,8 @@ impl Running {
     ///
     /// # Errors
     ///
-    /// Names the nodes that were still at work, and the items they had. Running out of time does
-    /// not abort the graph.
+    /// As [`Self::stop`], or names the nodes that were still at work, and the items they had.
+    /// Running out of time does not abort the graph.
     pub fn stop_within(&self, limit: Duration) -> Result<Account, StopError> {
         self.close();
         self.ends_within(limit);
@@ -102,8 +99,9 @@ impl Running {
             None if !progress.cut_off.is_empty() => {
                 Err(StopError::Aborted(progress.cut_off.clone()))
             }
-            None if has_ended => Ok(self.account()),
-            None => Err(StopError::TimedOut(unfinished)),
+            None if !has_ended => Err(StopError::TimedOut(unfinished)),
+            None if progress.poisoned.is_empty() => Ok(self.account()),
+            None => Err(StopError::Poisoned(progress.poisoned.clone())),
         }
     }
 

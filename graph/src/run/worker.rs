@@ -12,7 +12,8 @@ pub(crate) trait Task: Send + 'static {
     /// Runs until the inputs have ended, and waits for anything but room only through `waiter`.
     fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt>;
 
-    /// Drops all but the inputs, whose items a poisoned node keeps until the graph ends.
+    /// Drops all but the inputs.
+    #[expect(dead_code, reason = "a worker drops its task whole")]
     fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
         None
     }
@@ -78,19 +79,10 @@ impl Worker {
         waiter.end_batch();
         let inputs = control.wiring.input_rings(node.index);
         inputs.for_each(|input| input.ring.close());
-        let remains = node.guard(|| {
-            if node.is_poisoned() && !control.is_aborted() {
-                return Ok(task.into_inputs());
-            }
+        let _ = node.guard(|| {
             drop(task);
-            Ok(None)
+            Ok(())
         });
-        for remains in control.leave(remains.unwrap_or(None)) {
-            let _ = node.guard(|| {
-                drop(remains);
-                Ok(())
-            });
-        }
         node.tally().pulse.set(Activity::Ended);
     }
 }

@@ -97,11 +97,11 @@ impl<S, F> Windows<S, EventTime<F>> {
     /// Lets one event move time by at most `limit`. By default there is no limit, and an event
     /// dated a day ahead makes a day of others late.
     ///
-    /// An event further ahead is held back. If one within the limit follows, it is set aside as
-    /// [`Untimely::Ahead`](super::Untimely::Ahead). But once `quorum` in a row (2 to 4,096) are
-    /// held, or the input ends, the stream is taken to have paused: the earliest of them is
-    /// believed, and with it those that follow within the limit. The stream's first events set the
-    /// time in the same way.
+    /// An event further ahead is held back. If another then moves time within the limit, the held
+    /// one is set aside as [`Untimely::Ahead`](super::Untimely::Ahead). An event that does not move
+    /// time, such as a late one, has no say. Once `quorum` (2 to 4,096) are held, or the input ends,
+    /// the stream is taken to have paused: the earliest of them is believed, and with it those that
+    /// follow within the limit. The stream's first events set the time in the same way.
     pub fn max_jump(mut self, limit: Duration, quorum: usize) -> Self {
         self.settings.max_jump = Some((limit, quorum));
         self

@@ -25,7 +25,7 @@ pub(super) struct Windower<T, K, A, S, C, KeyOf, Fold> {
     max_open: usize,
     /// The latest time that has been believed.
     newest: Nanos,
-    /// Consecutive events that are too far ahead of `newest`. They are fewer than the quorum.
+    /// Events too far ahead of `newest`, since it last moved. They are fewer than the quorum.
     suspects: VecDeque<(Nanos, T)>,
     window: PhantomData<fn() -> (K, A)>,
 }
@@ -111,8 +111,11 @@ where
                 self.jump(out);
             }
         } else {
-            for (_, suspect) in self.suspects.drain(..) {
-                set_aside(Untimely::Ahead(suspect), out);
+            // Only an event that moves time shows that the stream goes on without the suspects.
+            if time > self.newest {
+                for (_, suspect) in self.suspects.drain(..) {
+                    set_aside(Untimely::Ahead(suspect), out);
+                }
             }
             self.admit(time, event, out);
         }

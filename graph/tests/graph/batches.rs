@@ -125,7 +125,10 @@ fn a_batch_sink_is_accounted_in_items_and_fails_under_its_name() {
                     (false, 6, 6, 0)
                 );
             }
-            Err(failure) => assert_eq!((failing, &*failure.node), (true, "store")),
+            Err(_) => assert_eq!(
+                (failing, &*crate::fixtures::failure(&running).node),
+                (true, "store")
+            ),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc::channel};
 
 use braidway_graph::{
-    Account, Graph, Output, Reaction, Stage, StageError, State, metrics::Counter,
+    Account, Graph, Output, Reaction, Stage, StageError, State, StopError, metrics::Counter,
 };
 
 use crate::{
@@ -83,7 +83,8 @@ fn poisoning_drains_what_follows_and_spares_other_paths() {
         other.try_send(()).unwrap();
         assert_eq!(running.state(), State::Running);
 
-        let account = running.stop().unwrap();
+        assert!(matches!(running.stop(), Err(StopError::Poisoned(_))));
+        let account = running.account();
         assert_eq!(figures(&account, "check"), [3, 2, 1, 0, 2]);
         assert_eq!(figures(&account, "spared"), [1, 1, 0, 0, 0]);
         let poisoned = Vec::from_iter(running.poisoned().iter().map(ToString::to_string));
@@ -93,7 +94,7 @@ fn poisoning_drains_what_follows_and_spares_other_paths() {
 }
 
 #[test]
-fn a_poisoned_node_keeps_its_queue_until_the_graph_ends() {
+fn a_poisoned_node_drops_its_queue_at_once() {
     let mut graph = Graph::builder("g").on_failure(|_| Reaction::PoisonStage);
     let (emitter, flow) = graph.source::<Arc<()>>("in");
     let (gate, pass) = Gate::new();
@@ -109,10 +110,13 @@ fn a_poisoned_node_keeps_its_queue_until_the_graph_ends() {
     let mut items = vec![Arc::clone(&item); 3];
     emitter.blocking_send_all(&mut items).unwrap();
     drop(gate);
-    assert!(running.quiesce(GENEROUS));
-    assert_eq!(Arc::strong_count(&item), 3);
-    assert_eq!(running.stop().unwrap().edges[0].held, 2);
-    assert_eq!(Arc::strong_count(&item), 1);
+    eventually(|| Arc::strong_count(&item) == 1);
+    assert_eq!(running.state(), State::Running);
+    assert_eq!(
+        running.stop_within(GENEROUS).unwrap_err().to_string(),
+        "the graph ended with poisoned nodes: node `out` failed: no"
+    );
+    assert_eq!(running.account().edges[0].held, 2);
 }
 
 #[test]

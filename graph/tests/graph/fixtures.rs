@@ -9,7 +9,8 @@ use std::{
 };
 
 use braidway_graph::{
-    Edge, Emitter, Graph, GraphBuilder, Inlet, Outlet, Running, metrics::Counter,
+    Edge, Emitter, Failure, Graph, GraphBuilder, Inlet, Outlet, Running, StopError,
+    metrics::Counter,
 };
 
 pub(crate) fn start(graph: GraphBuilder) -> Running {
@@ -79,4 +80,13 @@ impl Alarm {
 
 pub(crate) fn count(running: &Running, node: &str, counter: Counter) -> u64 {
     running.metrics().node(node).unwrap().count(counter)
+}
+
+/// Stops a graph that has failed.
+#[track_caller]
+pub(crate) fn failure(running: &Running) -> Failure {
+    match running.stop() {
+        Err(StopError::Failed(failure)) => failure,
+        other => panic!("the graph did not fail: {other:?}"),
+    }
 }

@@ -247,7 +247,7 @@ fn an_abort_emits_nothing_and_drops_the_values_that_the_account_shows_held() {
     taken.recv().unwrap();
     running.abort();
     assert_eq!(Arc::strong_count(&value), 1);
-    assert_eq!(running.stop().unwrap().node("join").unwrap().held, 1);
+    assert_eq!(running.account().node("join").unwrap().held, 1);
 }
 
 #[test]

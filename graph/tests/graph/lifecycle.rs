@@ -92,7 +92,7 @@ fn a_stalled_sink_leaves_exactly_the_capacity_queued() {
         0,
         "queued items are not delivered"
     );
-    assert_eq!(running.stop().unwrap().edges[0].held, 4);
+    assert_eq!(running.account().edges[0].held, 4);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn an_error_ends_unrelated_paths_and_is_on_record_by_then() {
     emitter.try_send("x").unwrap();
     assert_eq!(inlet.blocking_recv(), None);
     assert_eq!(running.failure().unwrap().node, "parse");
-    let Cause::Error(error) = running.stop().unwrap_err().cause else {
+    let Cause::Error(error) = crate::fixtures::failure(&running).cause else {
         panic!("the sink returned an error");
     };
     assert!(error.is::<std::num::ParseIntError>());

@@ -11,6 +11,7 @@ mod edges;
 mod failing;
 mod fixtures;
 mod inline;
+mod join_pressure;
 mod joins;
 mod lifecycle;
 mod observing;

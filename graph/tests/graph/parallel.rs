@@ -196,6 +196,6 @@ fn a_poisoned_copy_ends_the_stage_and_what_got_through_is_in_order() {
         items.is_sorted() && items[..10] == Vec::from_iter(0..10),
         "{items:?}"
     );
-    running.stop().unwrap();
+    running.stop().unwrap_err();
     assert_eq!(running.poisoned()[0].node, "work");
 }

@@ -203,7 +203,7 @@ fn a_panic_in_a_key_function_or_copier_names_the_router() {
         let (mut outlet, inlets, running) = router(|flow| route(flow.map("fused", |n| n).boxed()));
         drop(inlets);
         outlet.blocking_send(1).unwrap();
-        assert_eq!(running.stop().unwrap_err().node, "route");
+        assert_eq!(crate::fixtures::failure(&running).node, "route");
         assert_eq!(running.account().node("route").unwrap().shed, 1);
     }
 }

@@ -178,6 +178,6 @@ fn a_failure_frees_the_places_that_a_producer_waits_for() {
         numbers.blocking_send(handle).is_err()
     });
     assert!(refused > Some(20));
-    assert_eq!(running.stop().unwrap_err().node, "fragile");
+    assert_eq!(crate::fixtures::failure(&running).node, "fragile");
     assert_eq!(pool.statistics().leaked, 0);
 }

@@ -40,7 +40,7 @@ fn a_branch_that_discards_too_much_fails_naming_who_waits_on_whom() {
             cause.to_string(),
             "is stalled: `copy` waits for `pair` to make room, `rare` waits for an item from \
              `copy`, `pair` waits for an item from `rare`; give the full edge more capacity, or a \
-             policy that sheds"
+             policy that sheds, or give a join that waits a `capacity` or a `timeout`"
         );
     }
 }

@@ -65,7 +65,7 @@ fn a_stop_that_runs_out_of_time_does_not_abort() {
     assert_eq!(
         running.stop_within(BRIEF).unwrap_err().to_string(),
         "the graph did not end in time: `pass` holds 1 with 2 queued, `out` holds 0 with 0 queued; \
-         wait longer, or abort it"
+         wait longer, or abort it (an `Inlet` must be read to its end or dropped)"
     );
     drop(gate);
     let account = running.stop_within(GENEROUS).unwrap();
@@ -83,6 +83,7 @@ fn an_abort_that_a_worker_outlasts_leaves_it_to_clean_up() {
     assert_eq!(running.abort(), Aborted::Ended);
     assert_eq!(running.state(), State::Stopped);
     assert_eq!(running.account().edges[0].held, 2);
+    assert!(matches!(running.stop(), Err(StopError::Aborted(_))));
 }
 
 /// Lets its first two items through, and each later one after a day.
@@ -226,4 +227,19 @@ fn a_stage_sees_its_names_its_metrics_and_the_shutdown() {
     running.close();
     drop(go);
     assert_eq!(sights.recv(), Ok((names(), 2, State::Draining, true)));
+}
+
+#[test]
+fn an_account_prints_as_a_table() {
+    let mut graph = Graph::builder("g");
+    let (emitter, flow) = graph.source("in");
+    flow.sink("out", drop);
+    let running = start(graph);
+    emitter.blocking_send_iter(0..12).unwrap();
+    let table = [
+        "           accepted  delivered  shed  held",
+        "out              12         12     0     0",
+        "in -> out        12         12     0     0",
+    ];
+    assert_eq!(running.stop().unwrap().to_string(), table.join("\n"));
 }

@@ -65,8 +65,10 @@ impl Model {
         };
         for &event in events {
             if model.is_near(event) {
-                let ahead = model.suspects.drain(..).map(Untimely::Ahead);
-                model.outcome.aside.extend(ahead);
+                if Some(event.time) > model.newest {
+                    let ahead = model.suspects.drain(..).map(Untimely::Ahead);
+                    model.outcome.aside.extend(ahead);
+                }
                 model.admit(event);
             } else {
                 model.suspects.push(event);

@@ -123,7 +123,7 @@ fn the_account_shows_what_is_held_and_what_was_set_aside() {
         .sink("out", drop);
     let running = start(graph);
     // Three overflow the bound, one is late and one ahead. Two stay in a window, and one suspect.
-    let mut events = vec![1, 2, 3, 60, 59, DAY, 60, DAY];
+    let mut events = vec![1, 2, 3, 60, 59, DAY, 61, DAY];
     outlet.blocking_send_all(&mut events).unwrap();
     assert!(running.quiesce(MINUTE));
     running.abort();
@@ -160,5 +160,18 @@ fn a_setting_out_of_range_fails_the_build() {
             error.contains("`count`") && error.contains(setting),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn a_device_that_is_stuck_in_the_past_does_not_freeze_time() {
+    let windows = Windows::tumbling(MINUTE)
+        .event_time(time)
+        .max_jump(MINUTE * 5, 8);
+    for before in [0, 120] {
+        let events = (0..before).chain((DAY..DAY + 120).flat_map(|second| [second, 0]));
+        let (closed, aside) = count(windows, events);
+        assert!(closed.ends_with(&Vec::from_iter(full_minutes(1440..1442))));
+        assert!(aside.iter().all(|event| *event == Untimely::Late(0)));
     }
 }
