@@ -24,10 +24,4 @@ impl<T: Send + 'static, L: Push<T>> Task for Pump<T, L> {
             }
         }
     }
-
-    fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
-        let Self { input, logic } = *self;
-        drop(logic);
-        Some(Box::new(input))
-    }
 }

@@ -11,12 +11,6 @@ use crate::{Affinity, Wait, build::NodeOptions, edge::Receiver};
 pub(crate) trait Task: Send + 'static {
     /// Runs until the inputs have ended, and waits for anything but room only through `waiter`.
     fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt>;
-
-    /// Drops all but the inputs.
-    #[expect(dead_code, reason = "a worker drops its task whole")]
-    fn into_inputs(self: Box<Self>) -> Option<Box<dyn Send>> {
-        None
-    }
 }
 
 /// A thread that is yet to start.
