@@ -2,7 +2,7 @@ use std::fmt;
 
 use braidway_store::explain;
 
-use crate::{DatabaseError, ExecutionError};
+use crate::{DatabaseError, ExecutionError, JobId, JobState};
 
 /// Any error that can cross threads. `?` makes one from most others, and `.into()` from a string.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -18,6 +18,33 @@ pub enum Error {
         what: String,
         /// What is wrong with it, and what is allowed.
         problem: String,
+    },
+    /// No job has this id.
+    #[error("job {0} does not exist; it may have finished and been cleaned away")]
+    JobNotFound(JobId),
+    /// No queue has this name. A queue exists once an engine has worked it.
+    #[error("queue {0:?} does not exist; a queue is recorded when an engine starts to work it")]
+    QueueNotFound(String),
+    /// A running job cannot be deleted.
+    #[error("job {0} is running; cancel it, and delete it once its attempt has ended")]
+    JobRunning(JobId),
+    /// Only a running job can be completed.
+    #[error("job {id} is {state}, and only a running job can be completed")]
+    JobNotRunning {
+        /// The job.
+        id: JobId,
+        /// The state that it is in.
+        state: JobState,
+    },
+    /// A job was asked for as a type that is not of its kind.
+    #[error("job {id} is of kind {found:?}, not {expected:?}")]
+    WrongKind {
+        /// The job.
+        id: JobId,
+        /// The kind of the type.
+        expected: &'static str,
+        /// The kind of the job.
+        found: String,
     },
     /// The database refused a call, or could not be reached.
     #[error("{0}")]

@@ -42,6 +42,7 @@ mod builder;
 mod engine;
 mod error;
 mod job;
+mod operation;
 pub mod pipeline;
 mod running;
 pub mod source;
@@ -56,6 +57,7 @@ pub use builder::{Builder, Migrations};
 pub use engine::Engine;
 pub use error::{BoxError, Error};
 pub use job::{DEFAULT_QUEUE, Insert, InsertOptions, Job, JobArgs, JobError};
+pub use operation::Operation;
 #[doc(inline)]
 pub use pipeline::{Pipeline, Table};
 pub use running::Running;

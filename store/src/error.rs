@@ -40,6 +40,9 @@ pub enum Error {
     /// A transaction on one kind of database was offered to a store on the other.
     #[error("the transaction is on another kind of database than the engine")]
     ForeignTransaction,
+    /// A call was asked to join a connection on which sqlx has begun no transaction.
+    #[error("the connection has no transaction to join; open one with sqlx's `begin`")]
+    NoTransaction,
     /// The file that proves a process alive could not be made.
     #[error("cannot lock {}: {cause}; its folder must be writable", .path.display())]
     LockFile {

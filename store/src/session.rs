@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, Database};
+use sqlx::{AssertSqlSafe, Connection as _, Database};
 
-use crate::{Connection, Error, Query};
+use crate::{Access, Connection, Error, Query, Store};
 
 /// One connection, on which the store's verbs run. Outside a transaction, each verb commits by
 /// itself.
@@ -15,6 +15,32 @@ pub struct Session<'a> {
 }
 
 per_database!(pub(crate) enum Link<'a>);
+
+impl Store {
+    /// A session whose writes take effect together at [`Session::commit`], and are undone if it is
+    /// dropped: a savepoint of the caller's transaction, or else a transaction of its own. To only
+    /// read, it needs none of its own.
+    pub async fn atomic<'a>(
+        &self,
+        connection: Option<Connection<'a>>,
+        access: Access,
+    ) -> Result<Session<'a>, Error> {
+        let link = match (connection, access) {
+            (Some(connection), _) => on_database!(self.join(connection)?.link, Link(mut link) => {
+                link.handle = link.handle.savepoint().await?;
+                link.into()
+            }),
+            (None, Access::Read) => self.session(access).await?.link,
+            (None, Access::Write) => match self.begin(access).await?.session.link {
+                #[cfg(feature = "postgres")]
+                Link::Postgres(link) => link.into(),
+                #[cfg(feature = "sqlite")]
+                Link::Sqlite(link) => link.self_ending().into(),
+            },
+        };
+        Ok(Session { link })
+    }
+}
 
 impl Session<'_> {
     /// Opens a transaction, or a savepoint if one is open. Dropping it rolls it back.
@@ -59,6 +85,17 @@ pub(crate) enum Handle<'a, DB: Database> {
 }
 
 impl<DB: Database> Handle<'_, DB> {
+    /// sqlx knows only of the transactions that it began. Inside any other, its `begin` and
+    /// `commit` would commit the caller's work too.
+    async fn savepoint(self) -> Result<Self, Error> {
+        match self {
+            Self::Borrowed(connection) if connection.is_in_transaction() => {
+                Ok(Self::Transaction(connection.begin().await?))
+            }
+            _ => Err(Error::NoTransaction),
+        }
+    }
+
     async fn commit(self) -> sqlx::Result<()> {
         match self {
             Self::Transaction(transaction) => transaction.commit().await,

@@ -12,7 +12,7 @@ use crate::{Error, Query, Session};
 /// frozen process blocks nobody. On SQLite it holds the one write lock from its start.
 #[derive(Debug)]
 pub struct Transaction {
-    session: Session<'static>,
+    pub(crate) session: Session<'static>,
 }
 
 impl Transaction {

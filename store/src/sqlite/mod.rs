@@ -169,6 +169,11 @@ impl<'a> Link<'a> {
         Self::new(Handle::Borrowed(connection))
     }
 
+    /// Marks a transaction that ends without its task's help, so that the task may wait behind it.
+    pub(crate) fn self_ending(self) -> Self {
+        Self::new(self.handle)
+    }
+
     pub(crate) async fn begin(&mut self) -> sqlx::Result<Link<'_>> {
         let transaction = if self.handle.is_in_transaction() {
             self.handle.begin().await?
