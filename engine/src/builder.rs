@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use braidway_store::Store;
 
+use crate::extension::Extensions;
 use crate::job::{Workers, limits};
 use crate::{DEFAULT_QUEUE, Database, Engine, Error, Job, JobArgs, JobError};
 
@@ -29,7 +30,8 @@ pub enum Migrations {
 pub struct Builder {
     id: Option<String>,
     queues: BTreeMap<String, usize>,
-    workers: Workers,
+    pub(crate) workers: Workers,
+    pub(crate) extensions: Extensions,
     job_timeout: Option<Duration>,
     poll_interval: Duration,
     lease: Duration,
@@ -41,6 +43,7 @@ pub(crate) struct Config {
     pub(crate) id: String,
     pub(crate) queues: Vec<(String, NonZeroUsize)>,
     pub(crate) workers: Workers,
+    pub(crate) extensions: Extensions,
     pub(crate) job_timeout: Option<Duration>,
     pub(crate) poll_interval: Duration,
     pub(crate) lease: Duration,
@@ -52,6 +55,7 @@ impl Builder {
             id: None,
             queues: BTreeMap::new(),
             workers: Workers::default(),
+            extensions: Extensions::default(),
             job_timeout: Some(Duration::from_secs(60)),
             poll_interval: Duration::from_secs(1),
             lease: Duration::from_secs(15),
@@ -153,6 +157,7 @@ impl Builder {
                 .map(queue)
                 .collect::<Result<_, Error>>()?,
             workers: self.workers,
+            extensions: self.extensions,
             job_timeout: self.job_timeout,
             poll_interval: self.poll_interval,
             lease: self.lease,

@@ -52,6 +52,12 @@ pub enum Error {
     /// The machinery that works jobs could not start, or failed.
     #[error(transparent)]
     Execution(#[from] ExecutionError),
+    /// An insert hook or middleware failed, and nothing was inserted. This is its error.
+    #[error("an insert hook or middleware failed: {}", explain(&**.0))]
+    Extension(BoxError),
+    /// An attempt tried to write after its job had passed to another, or had ended.
+    #[error("this attempt no longer holds job {0}; roll back, and let the current attempt finish")]
+    Superseded(JobId),
     /// A pipeline's source could not be read.
     #[error("{}", explain(&**.0))]
     Source(BoxError),

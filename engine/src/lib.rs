@@ -41,6 +41,7 @@
 mod builder;
 mod engine;
 mod error;
+pub mod extension;
 mod job;
 mod operation;
 pub mod pipeline;
