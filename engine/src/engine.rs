@@ -105,7 +105,7 @@ impl Engine {
         *self.0.wakes.lock() = Some(execution.wakes().clone());
         // A job inserted since the first claim had nobody to tell.
         config.queues.iter().for_each(|(queue, _)| self.wake(queue));
-        Ok(Running::new(execution))
+        Ok(Running::new(self.clone(), execution))
     }
 
     /// Closes the connections that the engine opened, once those in use have come back. Stop it

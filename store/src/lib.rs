@@ -54,6 +54,7 @@ mod diagnostic;
 mod error;
 mod job;
 mod lock_file;
+mod notification;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod process;
@@ -74,6 +75,7 @@ pub use diagnostic::explain;
 pub use error::Error;
 pub use job::{AttemptError, JobId, JobRow, JobState, NewJob};
 pub use lock_file::{LockFile, LockState};
+pub use notification::Notification;
 pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, SCHEDULE_AHEAD, Settlement, Transition};

@@ -9,13 +9,16 @@ use std::time::Duration;
 
 use braidway_store::{Process, Store};
 use tokio::runtime::Handle;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::liveness::Liveness;
 use super::wiring::{Surroundings, Wiring};
 use crate::supervisor::system;
 use crate::{Error, Handler, QueueSettings, Subscribers, Wakes};
+
+/// Notifications about leadership that may wait to be read. Past that, the oldest are lost.
+const LEADERSHIP_NEWS: usize = 16;
 
 /// What an [`Execution`] works, and how.
 #[derive(Clone, Debug)]
@@ -68,6 +71,7 @@ impl Execution {
             runtime: Handle::current(),
             subscribers: settings.subscribers,
             poll_interval: settings.poll_interval,
+            leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
             stop: execution.stop.clone(),
             cancel: execution.cancel.clone(),
         };

@@ -65,6 +65,7 @@ impl Fetcher {
         database: Database,
         process: Arc<Process>,
         wakes: Wakes,
+        holds: Holds,
         poll_interval: Duration,
     ) -> Self {
         Self {
@@ -73,7 +74,7 @@ impl Fetcher {
             database,
             process,
             wakes,
-            holds: Holds::default(),
+            holds,
             ready: Vec::new(),
             calls: FuturesUnordered::new(),
             claiming: HashSet::new(),

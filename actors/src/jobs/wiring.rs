@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::{Edge, Emitter, Graph, Inlet, Outlet, Overflow, Running};
-use braidway_store::{Process, Store};
+use braidway_store::{Notification, Process, Store};
 use futures_util::future::try_join_all;
 use tokio::runtime::Handle;
+use tokio::sync::broadcast;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
@@ -14,6 +15,7 @@ use super::completer::{Completer, Finished, Writer};
 use super::database::{DEADLINE, Database};
 use super::executor::{Attempt, Executor, Runner};
 use super::fetcher::Fetcher;
+use super::holds::Holds;
 use super::node::{Node, supervise};
 use super::publisher::Publisher;
 use super::scheduler::{Scheduler, Stop};
@@ -44,6 +46,9 @@ pub(crate) struct Surroundings {
     pub(crate) runtime: Handle,
     pub(crate) subscribers: Subscribers,
     pub(crate) poll_interval: Duration,
+    /// Passes on the notifications about leadership. They are hints: some are lost, and in poll-only
+    /// mode only those of this execution arrive.
+    pub(crate) leadership: broadcast::Sender<Notification>,
     /// Ends the claims; the rest drains.
     pub(crate) stop: CancellationToken,
     /// Asks the attempts to end.
@@ -104,6 +109,7 @@ impl Wiring {
             poll_interval,
             stop,
             cancel,
+            ..
         } = around;
         let (database, closer) = Database::open("jobs", &store, CONNECTIONS, DEADLINE)?;
 
@@ -114,6 +120,7 @@ impl Wiring {
             database.clone(),
             process,
             wakes.clone(),
+            Holds::new(cancel.clone()),
             poll_interval,
         );
         let runner = Arc::new(Runner {

@@ -2,6 +2,7 @@
 
 mod copy;
 mod jobs;
+mod notifications;
 mod processes;
 mod time;
 

@@ -5,6 +5,7 @@
 
 mod jobs;
 mod load;
+mod notifications;
 mod processes;
 mod time;
 mod writer;

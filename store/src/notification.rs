@@ -1,0 +1,125 @@
+//! What the clients of a database tell each other, in the form that River's do.
+//!
+//! A notification is a hint. It is sent in the transaction of the change that it reports, and may
+//! be lost, so whoever acts on one also polls.
+
+use serde_json::{Map, Value, json};
+
+use crate::session::Link;
+use crate::{Error, JobId, Session};
+
+const INSERT: &str = "river_insert";
+const CONTROL: &str = "river_control";
+const LEADERSHIP: &str = "river_leadership";
+
+/// A hint to every engine on the database.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notification {
+    /// A queue has new jobs.
+    Insert {
+        /// The queue.
+        queue: String,
+    },
+    /// A job has been asked to cancel.
+    Cancel {
+        /// The job.
+        job: JobId,
+        /// Its queue.
+        queue: String,
+    },
+    /// A queue was paused.
+    Pause {
+        /// The queue, or `*` for all.
+        queue: String,
+    },
+    /// A queue was resumed.
+    Resume {
+        /// The queue, or `*` for all.
+        queue: String,
+    },
+    /// A queue's metadata was replaced.
+    MetadataChanged {
+        /// The queue.
+        queue: String,
+        /// Its new metadata. PostgreSQL refuses a payload of 8,000 bytes or more.
+        metadata: Map<String, Value>,
+    },
+    /// The leader has stepped down.
+    Resigned {
+        /// Its engine's id.
+        leader_id: String,
+    },
+    /// Whoever leads is asked to step down.
+    RequestResign,
+}
+
+impl Notification {
+    /// Every topic.
+    pub const TOPICS: [&str; 3] = [INSERT, CONTROL, LEADERSHIP];
+
+    /// The topic that it is sent on.
+    pub fn topic(&self) -> &'static str {
+        match self {
+            Self::Insert { .. } => INSERT,
+            Self::Cancel { .. }
+            | Self::Pause { .. }
+            | Self::Resume { .. }
+            | Self::MetadataChanged { .. } => CONTROL,
+            Self::Resigned { .. } | Self::RequestResign => LEADERSHIP,
+        }
+    }
+
+    /// The JSON text that is sent.
+    pub fn payload(&self) -> String {
+        let payload = match self {
+            Self::Insert { queue } => json!({ "queue": queue }),
+            Self::Cancel { job, queue } => {
+                json!({ "action": "cancel", "job_id": job.0, "queue": queue })
+            }
+            Self::Pause { queue } => json!({ "action": "pause", "queue": queue }),
+            Self::Resume { queue } => json!({ "action": "resume", "queue": queue }),
+            Self::MetadataChanged { queue, metadata } => {
+                json!({ "action": "metadata_changed", "metadata": metadata, "queue": queue })
+            }
+            Self::Resigned { leader_id } => json!({ "action": "resigned", "leader_id": leader_id }),
+            Self::RequestResign => json!({ "action": "request_resign", "leader_id": "" }),
+        };
+        payload.to_string()
+    }
+
+    /// Reads what another client sent. Unknown topics and actions, and malformed payloads, are
+    /// `None`; extra members are ignored.
+    pub fn parse(topic: &str, payload: &str) -> Option<Self> {
+        let payload: Value = serde_json::from_str(payload).ok()?;
+        let text = |member: &str| payload[member].as_str().map(str::to_owned);
+        let queue = text("queue");
+        Some(match (topic, payload["action"].as_str()) {
+            (INSERT, _) => Self::Insert { queue: queue? },
+            (CONTROL, Some("cancel")) => Self::Cancel {
+                job: JobId(payload["job_id"].as_i64()?),
+                queue: queue.unwrap_or_default(),
+            },
+            (CONTROL, Some("pause")) => Self::Pause { queue: queue? },
+            (CONTROL, Some("resume")) => Self::Resume { queue: queue? },
+            (CONTROL, Some("metadata_changed")) => Self::MetadataChanged {
+                queue: queue?,
+                metadata: payload["metadata"].as_object().cloned().unwrap_or_default(),
+            },
+            (LEADERSHIP, Some("resigned")) => Self::Resigned {
+                leader_id: text("leader_id")?,
+            },
+            (LEADERSHIP, Some("request_resign")) => Self::RequestResign,
+            _ => return None,
+        })
+    }
+}
+
+impl Session<'_> {
+    /// Sends notifications in one statement. In a transaction, they go out when it commits.
+    pub async fn notify(&mut self, notifications: &[Notification]) -> Result<(), Error> {
+        if notifications.is_empty() {
+            return Ok(());
+        }
+        Ok(on_database!(&mut self.link, Link(link) => link.notify(notifications).await)?)
+    }
+}
