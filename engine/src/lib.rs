@@ -43,6 +43,7 @@ mod engine;
 mod error;
 pub mod extension;
 mod job;
+pub mod migrate;
 mod operation;
 pub mod pipeline;
 mod running;

@@ -1,6 +1,6 @@
 //! Why a database could not be migrated, or is not ready for use.
 
-use crate::Migration;
+use crate::{Direction, Line, Migration};
 
 /// Why a database could not be migrated, or is not ready for use.
 #[derive(Debug, thiserror::Error)]
@@ -16,18 +16,32 @@ pub enum MigrateError {
     },
 
     /// The database lacks one or more migrations.
-    #[error("the database lacks {first}; migrate it before use")]
+    #[error(
+        "the database lacks {first}; migrate it with `braidway::migrate`, or open the engine with \
+         `Migrations::Apply`"
+    )]
     Missing {
         /// The first of them.
         first: Migration,
     },
 
-    /// A later release of Braidway has migrated the database.
+    /// The target of a [`Plan`](crate::Plan) does not exist.
+    #[error("{line}'s tables have no version {version}; choose one from 0 to {}", .line.newest())]
+    UnknownTarget {
+        /// The line that was asked for.
+        line: Line,
+        /// The version that it lacks.
+        version: i64,
+    },
+
+    /// A later release has migrated the database.
     #[error(
-        "the database has version {found} of Braidway's tables, but this program knows only \
-         {known}; upgrade it to the release of Braidway that migrated the database"
+        "the database has version {found} of {line}'s tables, but this program knows only \
+         {known}; upgrade it, or revert that version with the release of {line} that applied it"
     )]
     Newer {
+        /// The line that is ahead.
+        line: Line,
         /// The newest version in the database.
         found: i64,
         /// The newest version in this release.
@@ -43,10 +57,12 @@ pub enum MigrateError {
     Lock(#[source] sqlx::Error),
 
     /// A migration failed. Those before it remain, and running again starts from this one.
-    #[error("cannot apply {migration}")]
+    #[error("cannot migrate {direction} through {migration}")]
     Apply {
         /// The migration that failed.
         migration: Migration,
+        /// Whether it was being applied or reverted.
+        direction: Direction,
         /// The database's reason.
         source: sqlx::Error,
     },

@@ -1,6 +1,5 @@
-//! Which migrations a database has, and so which comes next.
+//! Which migrations a database has.
 
-use crate::migration::MIGRATIONS;
 use crate::{Line, MigrateError, Migration};
 
 /// A table's name and one of its columns.
@@ -32,23 +31,18 @@ impl History {
         self.0.extend(versions.into_iter().map(|v| (line, v)));
     }
 
-    /// The first migration that is not recorded.
-    ///
-    /// Unknown versions of River's line pass, as they do with River's own clients: upgrading one
-    /// River client must not stop everything else that shares its database.
-    pub(crate) fn next(&self) -> Result<Option<Migration>, MigrateError> {
-        let key = |migration: &Migration| (migration.line(), migration.version());
-        let found = newest_of_braidway(self.0.iter().copied());
-        let known = newest_of_braidway(MIGRATIONS.iter().map(key));
-        if found > known {
-            return Err(MigrateError::Newer { found, known });
-        }
-        let next = MIGRATIONS.iter().find(|m| !self.0.contains(&key(m)));
-        Ok(next.copied())
+    pub(crate) fn has(&self, migration: &Migration) -> bool {
+        self.0.contains(&(migration.line(), migration.version()))
     }
-}
 
-fn newest_of_braidway(versions: impl Iterator<Item = (Line, i64)>) -> i64 {
-    let ours = versions.filter(|(line, _)| *line == Line::Braidway);
-    ours.map(|(_, version)| version).max().unwrap_or(0)
+    /// Fails if `line` has a version that this release does not know.
+    pub(crate) fn check_known(&self, line: Line) -> Result<(), MigrateError> {
+        let versions = self.0.iter().filter(|(of, _)| *of == line);
+        let found = versions.map(|(_, version)| *version).max().unwrap_or(0);
+        let known = line.newest();
+        if found > known {
+            return Err(MigrateError::Newer { line, found, known });
+        }
+        Ok(())
+    }
 }

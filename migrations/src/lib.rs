@@ -33,6 +33,7 @@ mod error;
 mod history;
 mod migration;
 mod migrator;
+mod plan;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod schema;
@@ -41,6 +42,7 @@ mod sqlite;
 mod transaction;
 
 pub use error::MigrateError;
-pub use migration::{Line, Migration};
+pub use migration::{Dialect, Line, Migration};
 pub use migrator::Migrator;
+pub use plan::{Direction, Plan};
 pub use schema::Schema;

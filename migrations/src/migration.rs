@@ -1,10 +1,16 @@
 //! Every migration, in the order of application, with its SQL embedded.
 //!
-//! A migration is one file for each database, `sql/<database>/<line>/<version>_<name>.up.sql`.
+//! A migration is two files for each database, `sql/<database>/<line>/<version>_<name>.up.sql` and
+//! `.down.sql`.
+//!
 //! PostgreSQL's files write `{schema}` for the quoted schema, and only where an identifier may
 //! stand: in a string, a comment or a function's body, quoting would not contain the name.
 
 use std::fmt;
+
+use crate::Direction;
+#[cfg(feature = "postgres")]
+use crate::Schema;
 
 /// A sequence of migrations with a numbering and a history of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +21,35 @@ pub enum Line {
     Braidway,
 }
 
+impl Line {
+    /// The newest version that this release knows.
+    pub fn newest(self) -> i64 {
+        let own = MIGRATIONS.iter().filter(|migration| migration.line == self);
+        own.map(Migration::version).max().unwrap_or(0)
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::River => "River",
+            Self::Braidway => "Braidway",
+        })
+    }
+}
+
+/// The database that SQL is written for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// PostgreSQL, with the tables in this schema.
+    #[cfg(feature = "postgres")]
+    Postgres(Schema),
+    /// SQLite.
+    #[cfg(feature = "sqlite")]
+    Sqlite,
+}
+
 /// One step in the making of the schema.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Migration {
@@ -22,15 +57,16 @@ pub struct Migration {
     version: i64,
     name: &'static str,
     up: Script,
+    down: Script,
 }
 
 /// The same change, written for each database.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Script {
+struct Script {
     #[cfg(feature = "postgres")]
-    pub(crate) postgres: &'static str,
+    postgres: &'static str,
     #[cfg(feature = "sqlite")]
-    pub(crate) sqlite: &'static str,
+    sqlite: &'static str,
 }
 
 /// Embeds the file at one path under each database's folder.
@@ -52,12 +88,13 @@ macro_rules! migrations {
             version: $version,
             name: $name,
             up: script!($folder, "/", stringify!($version), "_", $name, ".up.sql"),
+            down: script!($folder, "/", stringify!($version), "_", $name, ".down.sql"),
         },)+)+]
     };
 }
 
 #[expect(clippy::zero_prefixed_literal, reason = "spelt as in the file names")]
-pub(crate) static MIGRATIONS: &[Migration] = migrations! {
+static MIGRATIONS: &[Migration] = migrations! {
     River in "river" {
         001 "create_river_migration",
         002 "initial_schema",
@@ -81,6 +118,11 @@ const BRAIDWAY_HISTORY: Script = script!("braidway_migration.sql");
 const FIRST_WITH_LINE_COLUMN: i64 = 5;
 
 impl Migration {
+    /// Every migration of this release, in the order of application: River's, then Braidway's.
+    pub fn all() -> &'static [Self] {
+        MIGRATIONS
+    }
+
     /// The line that this migration belongs to.
     pub fn line(&self) -> Line {
         self.line
@@ -96,33 +138,70 @@ impl Migration {
         self.name
     }
 
-    /// The statements that make the change and record it. `pick` chooses the database, and
-    /// `prefix` qualifies a table's name.
-    pub(crate) fn up_sql(&self, pick: fn(Script) -> &'static str, prefix: &str) -> String {
+    /// The statements that apply or revert this migration, and record that, for those who migrate
+    /// with a tool of their own. Run each migration in a transaction of its own. A PostgreSQL
+    /// schema must exist already.
+    pub fn sql(&self, direction: Direction, dialect: &Dialect) -> String {
+        match dialect {
+            #[cfg(feature = "postgres")]
+            Dialect::Postgres(schema) => self
+                .statements(direction, |script| script.postgres, "{schema}.")
+                .replace("{schema}", schema.quoted()),
+            #[cfg(feature = "sqlite")]
+            Dialect::Sqlite => self.statements(direction, |script| script.sqlite, ""),
+        }
+    }
+
+    /// The [SQL](Self::sql) of several migrations as one script, with a transaction for each.
+    pub fn script(migrations: &[Self], direction: Direction, dialect: &Dialect) -> String {
+        let step =
+            |migration: &Self| format!("BEGIN;\n{}COMMIT;\n\n", migration.sql(direction, dialect));
+        migrations.iter().map(step).collect()
+    }
+
+    /// `pick` chooses the database, and `prefix` qualifies a table's name.
+    fn statements(
+        &self,
+        direction: Direction,
+        pick: fn(Script) -> &'static str,
+        prefix: &str,
+    ) -> String {
+        use {Direction::*, Line::*};
+
         let version = self.version;
-        let record = match self.line {
-            Line::River if version < FIRST_WITH_LINE_COLUMN => {
-                format!("river_migration (version) VALUES ({version})")
+        let change = pick(if direction == Up { self.up } else { self.down });
+        let history = match self.line {
+            River => format!("{prefix}river_migration"),
+            Braidway => format!("{prefix}braidway_migration"),
+        };
+        let record = match (direction, self.line, version) {
+            (Up, River, FIRST_WITH_LINE_COLUMN..) => {
+                format!("INSERT INTO {history} (line, version) VALUES ('main', {version});\n")
             }
-            Line::River => format!("river_migration (line, version) VALUES ('main', {version})"),
-            Line::Braidway => format!("braidway_migration (version) VALUES ({version})"),
+            (Up, Braidway, 1) => {
+                let create = pick(BRAIDWAY_HISTORY);
+                format!("{create}INSERT INTO {history} (version) VALUES (1);\n")
+            }
+            (Up, ..) => format!("INSERT INTO {history} (version) VALUES ({version});\n"),
+            // The change itself drops the history.
+            (Down, River, 1) => String::new(),
+            (Down, Braidway, 1) => format!("DROP TABLE {history};\n"),
+            (Down, River, _) if version > FIRST_WITH_LINE_COLUMN => {
+                format!("DELETE FROM {history} WHERE line = 'main' AND version = {version};\n")
+            }
+            (Down, ..) => format!("DELETE FROM {history} WHERE version = {version};\n"),
         };
-        let history = match (self.line, version) {
-            (Line::Braidway, 1) => pick(BRAIDWAY_HISTORY),
-            _ => "",
-        };
-        let change = pick(self.up);
-        format!("{history}{change}\nINSERT INTO {prefix}{record};\n")
+        format!("-- {self}, {direction}\n{change}\n{record}")
     }
 }
 
 impl fmt::Display for Migration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let owner = match self.line {
-            Line::River => "River",
-            Line::Braidway => "Braidway",
-        };
-        write!(f, "{owner} migration {} ({})", self.version, self.name)
+        write!(
+            f,
+            "{} migration {} ({})",
+            self.line, self.version, self.name
+        )
     }
 }
 

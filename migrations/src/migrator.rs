@@ -1,12 +1,13 @@
-//! The migrator, which applies one migration after another until none is left.
+//! The migrator, which takes one step of a plan after another until none is left.
 
+use crate::history::History;
 #[cfg(feature = "sqlite")]
 use crate::sqlite;
-use crate::{MigrateError, Migration};
+use crate::{Dialect, Direction, MigrateError, Migration, Plan};
 #[cfg(feature = "postgres")]
 use crate::{Schema, postgres};
 
-/// Checks a database's schema, or brings it up to date.
+/// Checks a database's schema, or migrates it up or down.
 ///
 /// It borrows a connection that is not in a transaction, and leaves no settings or locks on it.
 #[derive(Debug)]
@@ -48,27 +49,63 @@ impl<'c> Migrator<'c> {
         }
     }
 
-    /// Applies every migration that the database lacks, and returns those that this call applied.
-    /// A missing PostgreSQL schema is created.
+    /// Applies every migration that the database lacks: [`Self::run`] with [`Plan::up`].
+    pub async fn up(&mut self) -> Result<Vec<Migration>, MigrateError> {
+        self.run(Plan::up()).await
+    }
+
+    /// Follows `plan`, and returns the migrations that this call applied or reverted, in order.
+    /// A missing PostgreSQL schema is created, and never dropped.
     ///
-    /// On a database that is current this costs three reads, takes no write lock and needs no
+    /// Going up on a database that is current costs three reads, takes no write lock and needs no
     /// right to write.
     ///
     /// # Errors
     ///
-    /// [`MigrateError::Newer`] if a later release has migrated the database; otherwise the step
-    /// that the database refused.
+    /// Those of [`Self::dry_run`]; otherwise the step that the database refused.
     ///
     /// # Cancel safety
     ///
-    /// Each migration is applied wholly or not at all, and the next call goes on from there. After
+    /// Each step is taken wholly or not at all, and the next call goes on from there. After
     /// dropping the future, use or close the connection: until then it may hold the lock.
-    pub async fn up(&mut self) -> Result<Vec<Migration>, MigrateError> {
-        let mut applied = Vec::new();
-        while self.next().await?.is_some() {
-            applied.extend(self.apply_next().await?);
+    pub async fn run(&mut self, plan: Plan) -> Result<Vec<Migration>, MigrateError> {
+        let mut taken = Vec::new();
+        // Going down, the history may be dropped under a reader who does not hold the lock.
+        if plan.direction() == Direction::Up && self.dry_run(plan).await?.is_empty() {
+            return Ok(taken);
         }
-        Ok(applied)
+        while let Some(migration) = self.step(plan.after(taken.len())).await? {
+            taken.push(migration);
+        }
+        Ok(taken)
+    }
+
+    /// The migrations that [`Self::run`] would apply or revert now, in order. It only reads, and
+    /// takes no lock, so another migrator may change the answer.
+    ///
+    /// # Errors
+    ///
+    /// [`MigrateError::UnknownTarget`], or [`MigrateError::Newer`] if a later release has migrated
+    /// the database.
+    pub async fn dry_run(&mut self, plan: Plan) -> Result<Vec<Migration>, MigrateError> {
+        plan.steps_from(&self.history().await?)
+    }
+
+    /// The migrations of this release that the database has, in order. It only reads.
+    pub async fn applied(&mut self) -> Result<Vec<Migration>, MigrateError> {
+        let history = self.history().await?;
+        let all = Migration::all().iter().copied();
+        Ok(all.filter(|migration| history.has(migration)).collect())
+    }
+
+    /// What to pass to [`Migration::sql`] for this database.
+    pub fn dialect(&self) -> Dialect {
+        match &self.database {
+            #[cfg(feature = "postgres")]
+            Database::Postgres(_, schema) => Dialect::Postgres(schema.clone()),
+            #[cfg(feature = "sqlite")]
+            Database::Sqlite(_) => Dialect::Sqlite,
+        }
     }
 
     /// Checks that the database has recorded every migration. It does not inspect the tables.
@@ -82,32 +119,31 @@ impl<'c> Migrator<'c> {
     ///
     /// It only reads.
     pub async fn validate(&mut self) -> Result<(), MigrateError> {
-        match self.next().await? {
-            Some(first) => Err(MigrateError::Missing { first }),
+        match self.dry_run(Plan::up()).await?.first() {
+            Some(&first) => Err(MigrateError::Missing { first }),
             None => Ok(()),
         }
     }
 
-    /// Takes no lock, so another migrator may already have applied the answer.
-    async fn next(&mut self) -> Result<Option<Migration>, MigrateError> {
+    async fn history(&mut self) -> Result<History, MigrateError> {
         let history = match &mut self.database {
             #[cfg(feature = "postgres")]
             Database::Postgres(connection, schema) => postgres::history(connection, schema).await,
             #[cfg(feature = "sqlite")]
             Database::Sqlite(connection) => sqlite::history(connection).await,
         };
-        history.map_err(MigrateError::History)?.next()
+        history.map_err(MigrateError::History)
     }
 
-    /// Takes the lock, and applies whichever migration is next by then.
-    async fn apply_next(&mut self) -> Result<Option<Migration>, MigrateError> {
+    /// Takes the lock, and then whichever step of `plan` is first by then.
+    async fn step(&mut self, plan: Plan) -> Result<Option<Migration>, MigrateError> {
         match &mut self.database {
             #[cfg(feature = "postgres")]
             Database::Postgres(connection, schema) => {
-                postgres::apply_next(connection, schema).await
+                postgres::step(connection, schema, plan).await
             }
             #[cfg(feature = "sqlite")]
-            Database::Sqlite(connection) => sqlite::apply_next(connection).await,
+            Database::Sqlite(connection) => sqlite::step(connection, plan).await,
         }
     }
 }

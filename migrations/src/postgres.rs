@@ -5,7 +5,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgTransaction};
 
 use crate::history::History;
 use crate::transaction::finish;
-use crate::{MigrateError, Migration, Schema};
+use crate::{Dialect, Direction, MigrateError, Migration, Plan, Schema};
 
 /// Whatever the session's default, reads that follow the lock must see what its last holder
 /// committed.
@@ -44,33 +44,35 @@ pub(crate) async fn history(
     Ok(history)
 }
 
-pub(crate) async fn apply_next(
+pub(crate) async fn step(
     connection: &mut PgConnection,
     schema: &Schema,
+    plan: Plan,
 ) -> Result<Option<Migration>, MigrateError> {
     let mut transaction = connection
         .begin_with(BEGIN)
         .await
         .map_err(MigrateError::Lock)?;
-    let outcome = lock_and_apply(&mut transaction, schema).await;
-    finish(transaction, outcome).await
+    let outcome = lock_and_apply(&mut transaction, schema, plan).await;
+    finish(transaction, plan, outcome).await
 }
 
 async fn lock_and_apply(
     transaction: &mut PgTransaction<'_>,
     schema: &Schema,
+    plan: Plan,
 ) -> Result<Option<Migration>, MigrateError> {
     lock(transaction, schema)
         .await
         .map_err(MigrateError::Lock)?;
     let history = history(transaction, schema).await;
-    let Some(migration) = history.map_err(MigrateError::History)?.next()? else {
+    let steps = plan.steps_from(&history.map_err(MigrateError::History)?)?;
+    let Some(&migration) = steps.first() else {
         return Ok(None);
     };
-    match apply(transaction, schema, migration).await {
-        Ok(()) => Ok(Some(migration)),
-        Err(source) => Err(MigrateError::Apply { migration, source }),
-    }
+    let applied = apply(transaction, schema, migration, plan.direction()).await;
+    applied.map_err(plan.failed_at(migration))?;
+    Ok(Some(migration))
 }
 
 async fn lock(connection: &mut PgConnection, schema: &Schema) -> sqlx::Result<()> {
@@ -85,6 +87,7 @@ async fn apply(
     connection: &mut PgConnection,
     schema: &Schema,
     migration: Migration,
+    direction: Direction,
 ) -> sqlx::Result<()> {
     // `IF NOT EXISTS` would demand the right to create schemas even when this one exists.
     let exists = sqlx::query_scalar::<_, bool>(SCHEMA_EXISTS).bind(schema.name());
@@ -92,9 +95,7 @@ async fn apply(
         let create = format!("CREATE SCHEMA {}", schema.quoted());
         connection.execute(AssertSqlSafe(create)).await?;
     }
-    let sql = migration.up_sql(|script| script.postgres, "{schema}.");
-    connection
-        .execute(AssertSqlSafe(sql.replace("{schema}", schema.quoted())))
-        .await?;
+    let sql = migration.sql(direction, &Dialect::Postgres(schema.clone()));
+    connection.execute(AssertSqlSafe(sql)).await?;
     Ok(())
 }

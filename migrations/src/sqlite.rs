@@ -4,7 +4,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, SqliteConnection};
 
 use crate::history::History;
 use crate::transaction::finish;
-use crate::{MigrateError, Migration};
+use crate::{Dialect, MigrateError, Migration, Plan};
 
 const HISTORY_COLUMNS: &str = "
     SELECT history.name, field.name
@@ -23,23 +23,26 @@ pub(crate) async fn history(connection: &mut SqliteConnection) -> sqlx::Result<H
     Ok(history)
 }
 
-pub(crate) async fn apply_next(
+pub(crate) async fn step(
     connection: &mut SqliteConnection,
+    plan: Plan,
 ) -> Result<Option<Migration>, MigrateError> {
     let transaction = connection.begin_with("BEGIN IMMEDIATE").await;
     let mut transaction = transaction.map_err(MigrateError::Lock)?;
-    let outcome = apply(&mut transaction).await;
-    finish(transaction, outcome).await
+    let outcome = apply(&mut transaction, plan).await;
+    finish(transaction, plan, outcome).await
 }
 
-async fn apply(connection: &mut SqliteConnection) -> Result<Option<Migration>, MigrateError> {
-    let history = history(connection).await;
-    let Some(migration) = history.map_err(MigrateError::History)?.next()? else {
+async fn apply(
+    connection: &mut SqliteConnection,
+    plan: Plan,
+) -> Result<Option<Migration>, MigrateError> {
+    let history = history(connection).await.map_err(MigrateError::History)?;
+    let Some(&migration) = plan.steps_from(&history)?.first() else {
         return Ok(None);
     };
-    let sql = migration.up_sql(|script| script.sqlite, "");
-    match connection.execute(AssertSqlSafe(sql)).await {
-        Ok(_) => Ok(Some(migration)),
-        Err(source) => Err(MigrateError::Apply { migration, source }),
-    }
+    let sql = migration.sql(plan.direction(), &Dialect::Sqlite);
+    let applied = connection.execute(AssertSqlSafe(sql)).await;
+    applied.map_err(plan.failed_at(migration))?;
+    Ok(Some(migration))
 }

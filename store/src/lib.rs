@@ -70,6 +70,7 @@ mod table;
 mod transaction;
 
 pub use account::Account;
+pub use braidway_migrations as migrations;
 pub use chunk::{Orphan, Task};
 pub use diagnostic::explain;
 pub use error::Error;

@@ -60,6 +60,11 @@ impl Session<'_> {
         on_database!(self.link, Link(link) => link.handle.abandon());
     }
 
+    /// A migrator on this session, which must not be in a transaction.
+    pub fn migrator(&mut self) -> braidway_migrations::Migrator<'_> {
+        on_database!(&mut self.link, Link(link) => link.migrator())
+    }
+
     pub(crate) fn connection(&mut self) -> Connection<'_> {
         on_database!(&mut self.link, Link(link) => (&mut *link.handle).into())
     }

@@ -35,7 +35,8 @@ async fn validation_names_the_first_missing_migration(database: &TestDatabase) {
     let mut session = Session::open(database.url()).await;
     assert_eq!(
         session.validate().await.unwrap_err().to_string(),
-        "the database lacks River migration 1 (create_river_migration); migrate it before use"
+        "the database lacks River migration 1 (create_river_migration); migrate it with \
+         `braidway::migrate`, or open the engine with `Migrations::Apply`"
     );
     assert!(session.catalogue().await.is_empty());
 

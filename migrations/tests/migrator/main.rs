@@ -3,6 +3,8 @@
 mod adoption;
 mod concurrency;
 mod history;
+mod plans;
+mod reverting;
 mod schema;
 mod session;
 mod tables;

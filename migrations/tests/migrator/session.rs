@@ -52,7 +52,7 @@ impl Session {
         session
     }
 
-    fn migrator(&mut self) -> Migrator<'_> {
+    pub(crate) fn migrator(&mut self) -> Migrator<'_> {
         match self {
             Self::Postgres(connection, schema) => Migrator::postgres(connection, schema),
             Self::Sqlite(connection) => Migrator::sqlite(connection),
@@ -84,7 +84,8 @@ impl Session {
     /// The definitions of the tables and indexes, without the schema's name.
     pub(crate) async fn catalogue(&mut self) -> Vec<String> {
         let Self::Postgres(_, schema) = self else {
-            let sql = "SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY name";
+            // SQLite's own tables cannot be dropped.
+            let sql = "SELECT sql FROM sqlite_schema WHERE name NOT GLOB 'sqlite_*' ORDER BY name";
             return self.run(sql).await;
         };
         let name = schema.name().to_owned();

@@ -165,6 +165,10 @@ impl Link<'_> {
         })
     }
 
+    pub(crate) fn migrator(&mut self) -> Migrator<'_> {
+        Migrator::postgres(&mut self.handle, &self.schema)
+    }
+
     /// Even with `IF NOT EXISTS`, two transactions that create one table collide.
     pub(crate) async fn define(&mut self, sql: SqlStr) -> sqlx::Result<()> {
         let turn =

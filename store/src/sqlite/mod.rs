@@ -184,6 +184,10 @@ impl<'a> Link<'a> {
         Ok(Link::new(Handle::Transaction(transaction)))
     }
 
+    pub(crate) fn migrator(&mut self) -> Migrator<'_> {
+        Migrator::sqlite(&mut self.handle)
+    }
+
     pub(crate) async fn define(&mut self, sql: SqlStr) -> sqlx::Result<()> {
         sqlx::raw_sql(sql)
             .execute(&mut *self.handle)

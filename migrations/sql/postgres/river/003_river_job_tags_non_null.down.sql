@@ -1,0 +1,1 @@
+ALTER TABLE {schema}.river_job ALTER tags DROP DEFAULT, ALTER tags DROP NOT NULL;

@@ -1,0 +1,1 @@
+-- This version changes only SQLite. A PostgreSQL sequence never reuses an id.

@@ -1,0 +1,3 @@
+DROP TABLE braidway_reject;
+DROP TABLE braidway_chunk;
+DROP TABLE braidway_run;
