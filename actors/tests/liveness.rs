@@ -59,12 +59,8 @@ async fn start(store: &Store, id: &str, lease: Duration) -> Result<Execution, Er
 /// Registers a process that does nothing, and has it claim a new job.
 async fn hold_a_job(store: &Store, process: &Process, lease: Duration, max_attempts: u16) {
     let job = NewJob {
-        kind: "work".into(),
-        queue: "default".into(),
-        args: "{}".into(),
-        priority: 1,
         max_attempts,
-        scheduled_at: None,
+        ..NewJob::new("work", "default", "{}")
     };
     let mut session = store.session(Access::Write).await.unwrap();
     session.register(process, lease).await.unwrap();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use braidway_store::Store;
 
 use crate::extension::Extensions;
-use crate::job::{Workers, limits};
+use crate::job::{InsertSettings, Workers, limits};
 use crate::{DEFAULT_QUEUE, Database, Engine, Error, Job, JobArgs, JobError};
 
 const DEFAULT_WORKERS: usize = 100;
@@ -31,6 +31,7 @@ pub struct Builder {
     id: Option<String>,
     queues: BTreeMap<String, usize>,
     pub(crate) workers: Workers,
+    pub(crate) inserts: InsertSettings,
     pub(crate) extensions: Extensions,
     job_timeout: Option<Duration>,
     poll_interval: Duration,
@@ -43,6 +44,7 @@ pub(crate) struct Config {
     pub(crate) id: String,
     pub(crate) queues: Vec<(String, NonZeroUsize)>,
     pub(crate) workers: Workers,
+    pub(crate) inserts: InsertSettings,
     pub(crate) extensions: Extensions,
     pub(crate) job_timeout: Option<Duration>,
     pub(crate) poll_interval: Duration,
@@ -55,6 +57,7 @@ impl Builder {
             id: None,
             queues: BTreeMap::new(),
             workers: Workers::default(),
+            inserts: InsertSettings::default(),
             extensions: Extensions::default(),
             job_timeout: Some(Duration::from_secs(60)),
             poll_interval: Duration::from_secs(1),
@@ -135,6 +138,7 @@ impl Builder {
         let id = self.id.unwrap_or_else(new_id);
         limits::engine_id(&id)?;
         self.workers.check()?;
+        self.inserts.check()?;
         let millisecond = Duration::from_millis(1);
         within("poll interval", self.poll_interval, millisecond..=DAY)?;
         within("lease", self.lease, Duration::from_secs(1)..=DAY)?;
@@ -157,6 +161,7 @@ impl Builder {
                 .map(queue)
                 .collect::<Result<_, Error>>()?,
             workers: self.workers,
+            inserts: self.inserts,
             extensions: self.extensions,
             job_timeout: self.job_timeout,
             poll_interval: self.poll_interval,

@@ -42,7 +42,7 @@ mod builder;
 mod engine;
 mod error;
 pub mod extension;
-mod job;
+pub mod job;
 pub mod migrate;
 mod operation;
 pub mod pipeline;

@@ -40,7 +40,8 @@ pub enum JobState {
 }
 
 impl JobState {
-    const ALL: [Self; 8] = [
+    /// Every state.
+    pub const ALL: [Self; 8] = [
         Self::Available,
         Self::Cancelled,
         Self::Completed,
@@ -74,6 +75,41 @@ impl JobState {
 impl fmt::Display for JobState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
+    }
+}
+
+/// A set of [`JobState`]s.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct JobStates(pub(crate) u8);
+
+impl JobStates {
+    /// Whether it has `state`.
+    pub fn contains(self, state: JobState) -> bool {
+        self.0 & 1 << state as u8 != 0
+    }
+
+    /// Whether it has no state.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The stored form: one bit for each of [`JobState::ALL`], from the lowest.
+    pub fn bits(self) -> u8 {
+        self.0
+    }
+}
+
+impl FromIterator<JobState> for JobStates {
+    fn from_iter<I: IntoIterator<Item = JobState>>(states: I) -> Self {
+        let bits = states.into_iter().map(|state| 1 << state as u8);
+        Self(bits.fold(0, |all, bit| all | bit))
+    }
+}
+
+impl fmt::Debug for JobStates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let states = JobState::ALL.iter().filter(|&&state| self.contains(state));
+        f.debug_set().entries(states).finish()
     }
 }
 
@@ -113,32 +149,10 @@ pub struct JobRow {
     pub attempted_at: Option<Timestamp>,
     /// When it reached a final state.
     pub finalized_at: Option<Timestamp>,
-}
-
-/// A job to insert. The caller has checked its values against the schema's limits.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NewJob {
-    /// See [`JobRow::kind`].
-    pub kind: String,
-    /// See [`JobRow::queue`].
-    pub queue: String,
-    /// See [`JobRow::args`].
-    pub args: String,
-    /// See [`JobRow::priority`].
-    pub priority: u8,
-    /// See [`JobRow::max_attempts`].
-    pub max_attempts: u16,
-    /// When to run it. `None` is now, by the database's clock.
-    pub scheduled_at: Option<Timestamp>,
-}
-
-impl NewJob {
-    pub(crate) fn state(&self) -> JobState {
-        match self.scheduled_at {
-            Some(_) => JobState::Scheduled,
-            None => JobState::Available,
-        }
-    }
+    /// The hash that it shares with its duplicates, if it is unique.
+    pub unique_key: Option<Vec<u8>>,
+    /// The states in which it keeps its duplicates out.
+    pub unique_states: JobStates,
 }
 
 /// The record of one failed attempt.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::session::Link;
-use crate::{AttemptError, Error, JobId, JobRow, JobState, NewJob, Process, Session};
+use crate::{AttemptError, Error, JobId, JobRow, JobState, Process, Session};
 
 /// How long before its time a job is made available, so that a claim finds it when it is due.
 pub const SCHEDULE_AHEAD: Duration = Duration::from_secs(5);
@@ -124,13 +124,6 @@ pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
 }
 
 impl Session<'_> {
-    /// Inserts all of `jobs` or none, and returns their rows in the same order.
-    pub async fn insert(&mut self, jobs: &[NewJob]) -> Result<Vec<JobRow>, Error> {
-        let mut rows = on_database!(&mut self.link, Link(link) => link.insert(jobs).await)?;
-        rows.sort_unstable_by_key(|row| row.id);
-        Ok(rows)
-    }
-
     /// Reads one job.
     pub async fn job(&mut self, id: JobId) -> Result<Option<JobRow>, Error> {
         Ok(on_database!(&mut self.link, Link(link) => link.job(id).await)?)

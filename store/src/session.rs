@@ -101,7 +101,7 @@ impl<DB: Database> Handle<'_, DB> {
         }
     }
 
-    async fn commit(self) -> sqlx::Result<()> {
+    pub(crate) async fn commit(self) -> sqlx::Result<()> {
         match self {
             Self::Transaction(transaction) => transaction.commit().await,
             Self::Pooled(_) | Self::Borrowed(_) => Ok(()),

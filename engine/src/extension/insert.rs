@@ -7,14 +7,12 @@ use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::{Callback, Extension, Point};
+use crate::job::{Inserted, NewJob};
 use crate::{BoxError, Engine, Error};
 
-type AnyJob = braidway_store::NewJob;
-type Inserted = crate::JobRow;
-
 type Written = Result<Vec<Inserted>, Error>;
-pub(super) type Hook = Callback<AnyJob, Result<AnyJob, BoxError>>;
-pub(super) type Middleware = Callback<(Vec<AnyJob>, NextInsert), Result<Vec<Inserted>, BoxError>>;
+pub(super) type Hook = Callback<NewJob, Result<NewJob, BoxError>>;
+pub(super) type Middleware = Callback<(Vec<NewJob>, NextInsert), Result<Vec<Inserted>, BoxError>>;
 
 /// A hook that is given each job about to be inserted, and returns it, changed or not.
 ///
@@ -22,8 +20,8 @@ pub(super) type Middleware = Callback<(Vec<AnyJob>, NextInsert), Result<Vec<Inse
 /// with [`Error::Extension`] and that cause.
 pub fn insert_begin<F, Fut>(hook: F) -> Extension
 where
-    F: Fn(AnyJob) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = Result<AnyJob, BoxError>> + Send + 'static,
+    F: Fn(NewJob) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<NewJob, BoxError>> + Send + 'static,
 {
     Extension(Point::InsertBegin(Box::new(move |job| hook(job).boxed())))
 }
@@ -34,7 +32,7 @@ where
 /// after [`NextInsert::run`], undoes the insert.
 pub fn insert_middleware<F, Fut>(middleware: F) -> Extension
 where
-    F: Fn(Vec<AnyJob>, NextInsert) -> Fut + Send + Sync + 'static,
+    F: Fn(Vec<NewJob>, NextInsert) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<Vec<Inserted>, BoxError>> + Send + 'static,
 {
     let middleware = Box::new(move |(jobs, next)| middleware(jobs, next).boxed());
@@ -48,12 +46,12 @@ pub struct NextInsert {
     place: usize,
     /// The write borrows the caller's connection, so it stays with the caller, and the jobs go to
     /// it. That keeps lifetimes out of middleware.
-    writer: oneshot::Sender<(Vec<AnyJob>, oneshot::Sender<Written>)>,
+    writer: oneshot::Sender<(Vec<NewJob>, oneshot::Sender<Written>)>,
 }
 
 impl NextInsert {
     /// Inserts `jobs`, and returns their results in order.
-    pub async fn run(mut self, jobs: Vec<AnyJob>) -> Written {
+    pub async fn run(mut self, jobs: Vec<NewJob>) -> Written {
         let engine = self.engine.clone();
         for point in &engine.config().extensions.points[self.place..] {
             self.place += 1;
@@ -92,8 +90,8 @@ impl Engine {
     /// as jobs. After an error, the caller must roll back.
     pub(crate) async fn extend_insert<Fut: Future<Output = Written>>(
         &self,
-        jobs: Vec<AnyJob>,
-        write: impl FnOnce(Vec<AnyJob>) -> Fut,
+        jobs: Vec<NewJob>,
+        write: impl FnOnce(Vec<NewJob>) -> Fut,
     ) -> Written {
         if !self.has_insert_middleware() {
             return write(self.run_insert_begin_hooks(jobs).await?).await;
@@ -125,7 +123,7 @@ impl Engine {
         Ok(results)
     }
 
-    async fn run_insert_begin_hooks(&self, jobs: Vec<AnyJob>) -> Result<Vec<AnyJob>, Error> {
+    async fn run_insert_begin_hooks(&self, jobs: Vec<NewJob>) -> Result<Vec<NewJob>, Error> {
         let points = self.config().extensions.points.iter();
         let hooks: Vec<_> = points
             .filter_map(|point| match point {

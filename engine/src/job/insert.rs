@@ -1,150 +1,139 @@
 //! Inserting jobs.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use braidway_store::{Access, NewJob};
+use braidway_store::{Access, Inserted, NewJob, Notification, Session};
 use futures_util::future::BoxFuture;
-use jiff::Timestamp;
 
-use super::limits;
-use crate::{Connection, DEFAULT_QUEUE, Engine, Error, JobArgs, JobRow};
-
-/// Where and when a job runs.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct InsertOptions {
-    queue: Option<String>,
-    priority: Option<u8>,
-    max_attempts: Option<u16>,
-    scheduled_at: Option<Timestamp>,
-}
-
-impl InsertOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Sets the queue, [`DEFAULT_QUEUE`] by default.
-    pub fn queue(mut self, name: impl Into<String>) -> Self {
-        self.queue = Some(name.into());
-        self
-    }
-
-    /// Sets the priority, from 1 (the default, claimed first) to 4.
-    pub fn priority(mut self, priority: u8) -> Self {
-        self.priority = Some(priority);
-        self
-    }
-
-    /// Sets how often the job is tried, 25 times by default.
-    pub fn max_attempts(mut self, attempts: u16) -> Self {
-        self.max_attempts = Some(attempts);
-        self
-    }
-
-    /// Holds the job back until `time`, by the database's clock.
-    pub fn scheduled_at(mut self, time: Timestamp) -> Self {
-        self.scheduled_at = Some(time);
-        self
-    }
-
-    /// The checked row of a job with these options, without its arguments.
-    fn row(self, kind: &str) -> Result<NewJob, Error> {
-        let row = NewJob {
-            kind: kind.to_owned(),
-            queue: self.queue.unwrap_or_else(|| DEFAULT_QUEUE.to_owned()),
-            args: String::new(),
-            priority: self.priority.unwrap_or(1),
-            max_attempts: self.max_attempts.unwrap_or(25),
-            scheduled_at: self.scheduled_at,
-        };
-        limits::kind(&row.kind)?;
-        limits::queue(&row.queue)?;
-        limits::priority(row.priority)?;
-        limits::max_attempts(row.max_attempts)?;
-        Ok(row)
-    }
-}
+use super::options::option_setters;
+use super::{AnyJob, InsertOptions, unique};
+use crate::{Connection, Engine, Error, JobState};
 
 impl Engine {
-    /// Inserts a job, and returns its row. Its arguments may take up to 16 MiB as JSON.
-    pub fn insert<A: JobArgs>(&self, args: A) -> Insert<'_, JobRow> {
-        Insert::new(self, [args], |mut rows| rows.swap_remove(0))
+    /// Inserts a job, and returns its row.
+    ///
+    /// ```
+    /// # use braidway::{Engine, JobArgs};
+    /// # #[derive(serde::Serialize, serde::Deserialize)]
+    /// # struct SendReceipt { order: i64 }
+    /// # impl JobArgs for SendReceipt { const KIND: &'static str = "send_receipt"; }
+    /// # async fn example(engine: Engine) -> Result<(), braidway::Error> {
+    /// let mut tx = engine.begin().await?;
+    /// let job = engine.insert(SendReceipt { order: 7 }).queue("mail").tx(&mut tx).await?;
+    /// tx.commit().await?;
+    /// println!("inserted job {}", job.id);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn insert(&self, job: impl Into<AnyJob>) -> Insert<'_, Inserted> {
+        Insert::new(self, vec![job.into()], |mut rows| rows.swap_remove(0))
     }
 
-    /// Inserts all the jobs or none, in one statement, and returns their rows in order.
-    pub fn insert_many<A: JobArgs>(
+    /// Inserts all the jobs or none, in one statement, and returns their rows in order. An empty
+    /// batch is an error.
+    ///
+    /// To mix kinds, or to give each job its own options, pass [`AnyJob`]s.
+    pub fn insert_many(
         &self,
-        jobs: impl IntoIterator<Item = A>,
-    ) -> Insert<'_, Vec<JobRow>> {
+        jobs: impl IntoIterator<Item: Into<AnyJob>>,
+    ) -> Insert<'_, Vec<Inserted>> {
+        let jobs = jobs.into_iter().map(Into::into).collect();
         Insert::new(self, jobs, |rows| rows)
+    }
+
+    /// Runs the insert extensions, writes [prepared](Self::prepare) jobs and announces them.
+    ///
+    /// `session` is in a transaction or savepoint, which the caller rolls back after an error.
+    pub(crate) async fn insert_on(
+        &self,
+        session: &mut Session<'_>,
+        jobs: Vec<NewJob>,
+    ) -> Result<Vec<Inserted>, Error> {
+        self.extend_insert(jobs, |jobs| async move {
+            unique::check_distinct(&jobs)?;
+            let rows = session.insert(&jobs).await?;
+            let announce = |queue: &str| Notification::Insert {
+                queue: queue.to_owned(),
+            };
+            let notifications = Vec::from_iter(ready_queues(&rows).map(announce));
+            session.notify(&notifications).await?;
+            Ok(rows)
+        })
+        .await
     }
 }
 
-/// An insert that happens when it is awaited.
+/// Each queue in which one of `rows` is available.
+fn ready_queues(rows: &[Inserted]) -> impl Iterator<Item = &str> {
+    let mut seen = BTreeSet::new();
+    let available = rows.iter().filter(|row| row.state == JobState::Available);
+    available
+        .map(|row| &*row.job.queue)
+        .filter(move |&queue| seen.insert(queue))
+}
+
+/// An insert, which happens when it is awaited. Its options apply to each of its jobs.
+///
+/// Every job is checked before anything is written. The insert takes effect whole or not at all.
 ///
 /// # Cancel safety
 ///
-/// If the future is dropped, the jobs may or may not have been inserted.
+/// If the future is dropped, the jobs may or may not have been inserted. Roll back a transaction
+/// that it had joined.
 #[must_use = "nothing is inserted until this is awaited"]
-pub struct Insert<'a, Rows> {
+pub struct Insert<'a, T> {
     engine: &'a Engine,
-    kind: &'static str,
-    args: Result<Vec<String>, Error>,
+    jobs: Vec<AnyJob>,
     options: InsertOptions,
     connection: Option<Connection<'a>>,
-    finish: fn(Vec<JobRow>) -> Rows,
+    finish: fn(Vec<Inserted>) -> T,
 }
 
-impl<'a, Rows> Insert<'a, Rows> {
-    fn new<A: JobArgs>(
-        engine: &'a Engine,
-        jobs: impl IntoIterator<Item = A>,
-        finish: fn(Vec<JobRow>) -> Rows,
-    ) -> Self {
+impl<'a, T> Insert<'a, T> {
+    fn new(engine: &'a Engine, jobs: Vec<AnyJob>, finish: fn(Vec<Inserted>) -> T) -> Self {
         Self {
             engine,
-            kind: A::KIND,
-            args: jobs.into_iter().map(|args| encode(&args)).collect(),
-            options: InsertOptions::default(),
+            jobs,
+            options: InsertOptions::new(),
             connection: None,
             finish,
         }
     }
 
-    /// Sets where and when the jobs run.
-    pub fn options(mut self, options: InsertOptions) -> Self {
-        self.options = options;
-        self
-    }
-
-    /// Inserts inside the caller's transaction, so that the jobs exist only if it commits.
+    /// Joins the caller's transaction, so that the jobs exist only if it commits. If the insert
+    /// fails, the transaction is as it was before, and stays usable.
     pub fn tx(mut self, transaction: impl Into<Connection<'a>>) -> Self {
         self.connection = Some(transaction.into());
         self
     }
 
-    async fn run(self) -> Result<Rows, Error> {
-        let row = self.options.row(self.kind)?;
-        let jobs = self.args?.into_iter().map(|args| NewJob {
-            args,
-            ..row.clone()
+    /// Sets every option that `options` sets.
+    pub fn options(mut self, options: InsertOptions) -> Self {
+        self.options = options.or(&self.options);
+        self
+    }
+
+    option_setters!();
+
+    fn options_mut(&mut self) -> &mut InsertOptions {
+        &mut self.options
+    }
+
+    async fn run(self) -> Result<T, Error> {
+        let engine = self.engine;
+        let jobs = engine.prepare_all(self.jobs, &self.options)?;
+        let insert = engine.atomically(self.connection, Access::Write, |session| {
+            Box::pin(engine.insert_on(session, jobs))
         });
-        let jobs: Vec<_> = jobs.collect();
-        let store = self.engine.store();
-        let mut session = match self.connection {
-            Some(connection) => store.join(connection)?,
-            None => store.session(Access::Write).await?,
-        };
-        let rows = session.insert(&jobs).await?;
-        self.engine.wake(&row.queue);
+        let rows = insert.await?;
+        ready_queues(&rows).for_each(|queue| engine.wake(queue));
         Ok((self.finish)(rows))
     }
 }
 
-impl<'a, Rows: 'a> IntoFuture for Insert<'a, Rows> {
-    type Output = Result<Rows, Error>;
+impl<'a, T: 'a> IntoFuture for Insert<'a, T> {
+    type Output = Result<T, Error>;
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
@@ -152,18 +141,11 @@ impl<'a, Rows: 'a> IntoFuture for Insert<'a, Rows> {
     }
 }
 
-impl<Rows> fmt::Debug for Insert<'_, Rows> {
+impl<T> fmt::Debug for Insert<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut insert = f.debug_struct("Insert");
-        insert.field("kind", &self.kind).finish_non_exhaustive()
+        f.debug_struct("Insert")
+            .field("jobs", &self.jobs.len())
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
-}
-
-fn encode<A: JobArgs>(args: &A) -> Result<String, Error> {
-    let json = serde_json::to_string(args).map_err(|error| {
-        let what = format!("the arguments of a `{}` job", A::KIND);
-        Error::invalid(what, format!("cannot be written as JSON: {error}"))
-    })?;
-    limits::args(A::KIND, &json)?;
-    Ok(json)
 }

@@ -1,15 +1,22 @@
 //! What the schema, and the other clients that share it, allow in a job.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use braidway_store::Due;
 
 use crate::Error;
 
-/// The most bytes of a job's encoded arguments.
-const MAX_ARGS: usize = 16 * 1024 * 1024;
+/// The longest time that every client can represent, about 292 years.
+pub(super) const MAX_DURATION: Duration = Duration::from_nanos(i64::MAX as u64);
 
 const MAX_WORKERS: usize = 10_000;
 
-fn require(holds: bool, what: impl FnOnce() -> String, problem: &str) -> Result<(), Error> {
+pub(crate) fn require(
+    holds: bool,
+    what: impl FnOnce() -> String,
+    problem: &str,
+) -> Result<(), Error> {
     if holds {
         Ok(())
     } else {
@@ -68,19 +75,43 @@ pub(crate) fn workers(count: usize) -> Result<NonZeroUsize, Error> {
     valid.ok_or_else(|| Error::invalid(what(), "must be from 1 to 10,000"))
 }
 
-pub(crate) fn args(kind: &str, json: &str) -> Result<(), Error> {
-    let what = || format!("the arguments of a `{kind}` job");
-    if json.len() > MAX_ARGS {
-        let size = json.len();
-        let problem = format!("take {size} bytes, over the limit of {MAX_ARGS}; pass a reference");
-        return Err(Error::invalid(what(), problem));
+pub(super) fn tag(tag: &str) -> Result<(), Error> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    let valid =
+        (3..=255).contains(&tag.len()) && tag.bytes().all(allowed) && tag.trim_matches('-') == tag;
+    let problem = "must be 3 to 255 ASCII letters, digits, `_` and `-`, with no `-` first or last";
+    require(valid, || format!("the tag {tag:?}"), problem)
+}
+
+pub(super) fn due(due: Due) -> Result<(), Error> {
+    match due {
+        Due::Now => Ok(()),
+        Due::At(time) => require(
+            time.as_second() >= 0,
+            || format!("the scheduled time {time}"),
+            "must not be before 1970",
+        ),
+        Due::After(delay) => require(
+            delay <= MAX_DURATION,
+            || format!("the delay of {delay:?}"),
+            "must be at most 292 years",
+        ),
     }
-    // PostgreSQL refuses it; so does every database here, so that moving between them is safe.
-    require(
-        !has_nul(json),
-        what,
-        "contain a NUL character, which JSON columns cannot store",
-    )
+}
+
+/// Checks the JSON of a job's metadata, or reports why there is none.
+pub(super) fn metadata(encoded: &Result<String, String>) -> Result<(), Error> {
+    let what = || "the job's metadata".to_owned();
+    let unwritable = |error| Error::invalid(what(), format!("cannot be written as JSON: {error}"));
+    let json = encoded.as_ref().map_err(unwritable)?;
+    require(json.starts_with('{'), what, "must be a JSON object")?;
+    storable(json, what)
+}
+
+/// PostgreSQL refuses a NUL in JSON; so does every database here, so that moving is safe.
+pub(crate) fn storable(json: &str, what: impl FnOnce() -> String) -> Result<(), Error> {
+    let problem = "must not contain a NUL character, which JSON columns cannot store";
+    require(!has_nul(json), what, problem)
 }
 
 fn has_nul(json: &str) -> bool {

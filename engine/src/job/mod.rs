@@ -1,15 +1,25 @@
 //! Typed jobs: declaring, inserting and working them.
 
+mod any;
 mod attempt;
+mod encode;
 mod insert;
 pub(crate) mod limits;
+mod options;
+mod prepare;
+mod unique;
 mod workers;
 
+pub use braidway_store::{Due, Inserted, JobStates, NewJob};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::any::AnyJob;
 pub use self::attempt::{Job, JobError};
-pub use self::insert::{Insert, InsertOptions};
+pub use self::insert::Insert;
+pub use self::options::InsertOptions;
+pub(crate) use self::prepare::InsertSettings;
+pub use self::unique::Unique;
 pub(crate) use self::workers::{Dispatch, Workers};
 
 /// The queue of a job that names no other.
@@ -58,4 +68,14 @@ pub trait JobArgs: Serialize + DeserializeOwned + Send + 'static {
     ///
     /// It is 2 to 127 bytes: an ASCII letter, digit or `_`, then those or any of `-[]<>/.·:+`.
     const KIND: &'static str;
+
+    /// Other kinds that this type's worker also claims. Jobs are always inserted as [`Self::KIND`].
+    ///
+    /// To rename a kind, list its old name here until no job has it.
+    const ALIASES: &'static [&'static str] = &[];
+
+    /// The options of this job, where its insert does not set them.
+    fn insert_options(&self) -> InsertOptions {
+        InsertOptions::new()
+    }
 }

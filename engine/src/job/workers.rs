@@ -58,6 +58,14 @@ impl Workers {
         self.by_kind.keys().try_for_each(|kind| limits::kind(kind))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_kind.is_empty()
+    }
+
+    pub(crate) fn has(&self, kind: &str) -> bool {
+        self.by_kind.contains_key(kind)
+    }
+
     pub(crate) fn kinds(&self) -> Vec<String> {
         self.by_kind.keys().map(|&kind| kind.to_owned()).collect()
     }

@@ -31,13 +31,10 @@ pub(super) fn queue(run: RunId, segment: u32) -> String {
 }
 
 pub(super) fn job(run: RunId, segment: u32) -> NewJob {
+    let args = format!(r#"{{"run":{run},"segment":{segment}}}"#);
     NewJob {
-        kind: KIND.to_owned(),
-        queue: queue(run, segment),
-        args: format!(r#"{{"run":{run},"segment":{segment}}}"#),
-        priority: 1,
         max_attempts: ATTEMPTS,
-        scheduled_at: None,
+        ..NewJob::new(KIND, queue(run, segment), args)
     }
 }
 

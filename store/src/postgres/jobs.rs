@@ -11,14 +11,15 @@ use super::Link;
 use super::time::Time;
 use crate::job::saturate;
 use crate::queue::Write;
-use crate::{AttemptError, Fence, JobId, JobRow, JobState, NewJob, Process, SCHEDULE_AHEAD};
+use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process, SCHEDULE_AHEAD};
 
 /// What [`decode`] reads. A null element of an array would fail the whole batch.
 pub(super) const COLUMNS: &str = "
     job.id, job.kind, job.queue, job.state::text, job.args::text, job.metadata::text,
     array_remove(job.tags::text[], NULL), job.priority, job.attempt, job.max_attempts,
     array_remove(job.attempted_by, NULL), to_json(job.errors)::text,
-    job.created_at, job.scheduled_at, job.attempted_at, job.finalized_at";
+    job.created_at, job.scheduled_at, job.attempted_at, job.finalized_at,
+    job.unique_key, coalesce(job.unique_states::int4, 0)";
 
 pub(super) const OWNER: &str = "job.attempted_by[cardinality(job.attempted_by)]";
 
@@ -49,41 +50,17 @@ pub(super) fn decode(row: PgRow) -> sqlx::Result<JobRow> {
         scheduled_at: time(13)?.unwrap_or_default(),
         attempted_at: time(14)?,
         finalized_at: time(15)?,
+        unique_key: row.try_get_unchecked(16)?,
+        unique_states: JobStates(row.try_get_unchecked::<i32, _>(17)? as u8),
     })
 }
 
 /// One value of each row, to bind as an array.
-fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
+pub(super) fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(value).collect()
 }
 
 impl Link<'_> {
-    pub(crate) async fn insert(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<JobRow>> {
-        let sql = self.sql(&format!(
-            "INSERT INTO {{schema}}.river_job AS job
-                 (kind, queue, args, priority, max_attempts, state, scheduled_at, created_at)
-             SELECT kind, queue, args::jsonb, priority, max_attempts,
-                    state::{{schema}}.river_job_state, coalesce(scheduled_at, {{now}}), {{now}}
-             FROM unnest($1::text[], $2::text[], $3::text[], $4::int2[], $5::int2[], $6::text[],
-                         $7::timestamptz[])
-                 WITH ORDINALITY
-                 AS new (kind, queue, args, priority, max_attempts, state, scheduled_at, place)
-             ORDER BY place
-             RETURNING {COLUMNS}"
-        ));
-        sqlx::query(sql)
-            .bind(column(jobs, |job| &*job.kind))
-            .bind(column(jobs, |job| &*job.queue))
-            .bind(column(jobs, |job| &*job.args))
-            .bind(column(jobs, |job| i16::from(job.priority)))
-            .bind(column(jobs, |job| job.max_attempts as i16))
-            .bind(column(jobs, |job| job.state().as_str()))
-            .bind(column(jobs, |job| job.scheduled_at.map(Time)))
-            .try_map(decode)
-            .fetch_all(&mut *self.handle)
-            .await
-    }
-
     pub(crate) async fn job(&mut self, id: JobId) -> sqlx::Result<Option<JobRow>> {
         let sql = format!("SELECT {COLUMNS} FROM {{schema}}.river_job AS job WHERE id = $1");
         let query = sqlx::query(self.sql(&sql)).bind(id.0).try_map(decode);

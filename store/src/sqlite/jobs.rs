@@ -10,13 +10,13 @@ use sqlx::{AssertSqlSafe, Row, Sqlite};
 use super::{Link, NOW, time};
 use crate::job::{from_stored_json, saturate};
 use crate::queue::{Write, to_json};
-use crate::{AttemptError, Fence, JobId, JobRow, JobState, NewJob, Process, SCHEDULE_AHEAD};
+use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process, SCHEDULE_AHEAD};
 
 /// What [`decode`] reads. Arguments that are not JSON read as null, to fail their own job alone.
 pub(super) const COLUMNS: &str = "
     id, kind, queue, state, iif(json_valid(args, 9), json(args), NULL), json(metadata),
     json(tags), priority, attempt, max_attempts, json(attempted_by), json(errors),
-    created_at, scheduled_at, attempted_at, finalized_at";
+    created_at, scheduled_at, attempted_at, finalized_at, unique_key, coalesce(unique_states, 0)";
 
 pub(super) const OWNER: &str = "attempted_by ->> '$[#-1]'";
 
@@ -41,6 +41,8 @@ pub(super) fn decode(row: SqliteRow) -> sqlx::Result<JobRow> {
         scheduled_at: time(13)?.unwrap_or_default(),
         attempted_at: time(14)?,
         finalized_at: time(15)?,
+        unique_key: row.try_get_unchecked(16)?,
+        unique_states: JobStates(count(17)? as u8),
     })
 }
 
@@ -50,34 +52,6 @@ pub(super) fn statement(sql: String) -> Query<'static, Sqlite, SqliteArguments> 
 }
 
 impl Link<'_> {
-    pub(crate) async fn insert(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<JobRow>> {
-        let rows = jobs.iter().map(|job| {
-            let scheduled_at = job.scheduled_at.map(time::write);
-            let state = job.state().as_str();
-            (
-                &job.kind,
-                &job.queue,
-                &job.args,
-                job.priority,
-                job.max_attempts,
-                state,
-                scheduled_at,
-            )
-        });
-        statement(format!(
-            "INSERT INTO river_job
-                 (kind, queue, args, priority, max_attempts, state, scheduled_at, created_at)
-             SELECT value ->> 0, value ->> 1, jsonb(value ->> 2), value ->> 3, value ->> 4,
-                    value ->> 5, coalesce(value ->> 6, {NOW}), {NOW}
-             FROM json_each($1) ORDER BY key
-             RETURNING {COLUMNS}"
-        ))
-        .bind(to_json(&Vec::from_iter(rows)))
-        .try_map(decode)
-        .fetch_all(&mut *self.handle)
-        .await
-    }
-
     pub(crate) async fn job(&mut self, id: JobId) -> sqlx::Result<Option<JobRow>> {
         let query = statement(format!("SELECT {COLUMNS} FROM river_job WHERE id = $1"));
         Ok(query

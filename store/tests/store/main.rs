@@ -27,14 +27,7 @@ async fn registered(database: &TestDatabase) -> (Session<'static>, Process) {
 }
 
 fn job() -> NewJob {
-    NewJob {
-        kind: "known".into(),
-        queue: "default".into(),
-        args: "{}".into(),
-        priority: 1,
-        max_attempts: 25,
-        scheduled_at: None,
-    }
+    NewJob::new("known", "default", "{}")
 }
 
 async fn claim(session: &mut Session<'_>, process: &Process, limit: usize) -> Vec<JobRow> {

@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use braidway_store::{AttemptError, Fence, JobState, Settlement, Transition};
+use braidway_store::{AttemptError, Due, Fence, JobState, Settlement, Transition};
 use braidway_testbed::on_both_databases;
 use jiff::{SignedDuration, Timestamp};
 
@@ -34,7 +34,8 @@ async fn a_batch_is_stored_in_order_with_its_values(database: &TestDatabase) {
     jobs[7] = NewJob {
         priority: 3,
         max_attempts: 2,
-        scheduled_at: Some(time),
+        state: JobState::Scheduled,
+        due: Due::At(time),
         args: r#"["it's"]"#.into(),
         ..job()
     };
@@ -56,7 +57,7 @@ async fn a_batch_is_stored_in_order_with_its_values(database: &TestDatabase) {
         (JobState::Scheduled, 3, 2)
     );
     assert_eq!(odd.scheduled_at, time);
-    assert_eq!(&reread(&mut session, odd).await, odd);
+    assert_eq!(&reread(&mut session, odd).await, &odd.job);
 }
 
 async fn a_claim_takes_due_jobs_of_known_kinds_most_urgent_first(database: &TestDatabase) {
@@ -76,7 +77,8 @@ async fn a_claim_takes_due_jobs_of_known_kinds_most_urgent_first(database: &Test
                 ..job()
             },
             NewJob {
-                scheduled_at: Some(Timestamp::now() + SignedDuration::from_hours(1)),
+                state: JobState::Scheduled,
+                due: Due::At(Timestamp::now() + SignedDuration::from_hours(1)),
                 ..job()
             },
             job(),
@@ -281,7 +283,8 @@ async fn waiting_jobs_become_available_shortly_before_their_time(database: &Test
     let (mut session, _) = registered(database).await;
     let due_in = |queue: &str, seconds| NewJob {
         queue: queue.into(),
-        scheduled_at: Some(Timestamp::now() + SignedDuration::from_secs(seconds)),
+        state: JobState::Scheduled,
+        due: Due::At(Timestamp::now() + SignedDuration::from_secs(seconds)),
         ..job()
     };
     let rows = session

@@ -1,0 +1,173 @@
+//! From a job and its options to the checked row, before the database is touched.
+
+use std::ops::RangeInclusive;
+
+use braidway_store::{Due, NewJob, SCHEDULE_AHEAD};
+use jiff::Timestamp;
+
+use super::{AnyJob, InsertOptions, limits};
+use crate::{Builder, DEFAULT_QUEUE, Engine, Error, JobState};
+
+const MIB: usize = 1024 * 1024;
+
+/// What a job adds to its statement beside its text, rounded up.
+const FIXED_SIZE: usize = 128;
+
+/// An engine's settings for inserts.
+pub(crate) struct InsertSettings {
+    defaults: InsertOptions,
+    unknown_kinds: bool,
+    max_job_size: usize,
+    max_batch_size: usize,
+}
+
+impl Default for InsertSettings {
+    fn default() -> Self {
+        Self {
+            defaults: InsertOptions::new(),
+            unknown_kinds: false,
+            max_job_size: 16 * MIB,
+            max_batch_size: 256 * MIB,
+        }
+    }
+}
+
+impl InsertSettings {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let within = |setting: &str, size, range: RangeInclusive<usize>| {
+            let problem = format!("must be from {} to {}", range.start(), range.end());
+            let what = || format!("the {setting} of {size} bytes");
+            limits::require(range.contains(&size), what, &problem)
+        };
+        // PostgreSQL's JSON values end at 256 MiB. SQLite's texts end at 10⁹ bytes, and a batch can
+        // double in size on its way there.
+        within("`max_job_size`", self.max_job_size, 2..=255 * MIB)?;
+        within("`max_batch_size`", self.max_batch_size, 1024..=400 * MIB)?;
+        self.defaults.check()
+    }
+}
+
+impl Builder {
+    /// Sets the options of jobs for which neither the insert nor the type sets them.
+    pub fn insert_defaults(mut self, options: InsertOptions) -> Self {
+        self.inserts.defaults = options;
+        self
+    }
+
+    /// Sets whether an engine that has workers may insert kinds that none of them works.
+    ///
+    /// By default it refuses, since the usual cause is a forgotten worker. Allow it if other
+    /// programs work those kinds. An engine without workers inserts any kind.
+    pub fn insert_unknown_kinds(mut self, allow: bool) -> Self {
+        self.inserts.unknown_kinds = allow;
+        self
+    }
+
+    /// Sets the most bytes that a job's arguments, metadata and tags may take together, as JSON:
+    /// 16 MiB by default, and at most 255 MiB. An insert with a larger job writes nothing.
+    pub fn max_job_size(mut self, bytes: usize) -> Self {
+        self.inserts.max_job_size = bytes;
+        self
+    }
+
+    /// Sets the most bytes that the jobs of one insert may take: 256 MiB by default, and from 1 KiB
+    /// to 400 MiB. Each job counts its size, its kind, its queue and 128 more. A larger insert
+    /// writes nothing.
+    pub fn max_batch_size(mut self, bytes: usize) -> Self {
+        self.inserts.max_batch_size = bytes;
+        self
+    }
+}
+
+impl Engine {
+    /// Resolves and checks a job's options, and computes its unique key as of `now`.
+    pub(crate) fn prepare(&self, job: AnyJob, now: Timestamp) -> Result<NewJob, Error> {
+        let (settings, workers) = (&self.config().inserts, &self.config().workers);
+        let kind = &*job.kind;
+        limits::kind(kind)?;
+        limits::require(
+            settings.unknown_kinds || workers.is_empty() || workers.has(kind),
+            || format!("the kind {kind:?}"),
+            "has no worker in this engine; add one or, if another program works it, \
+             set `insert_unknown_kinds(true)`",
+        )?;
+        let options = job.options.or(&job.defaults).or(&settings.defaults);
+        options.check()?;
+        let what = || format!("the arguments of a `{kind}` job");
+        let args = job.args.map_err(|error| {
+            Error::invalid(what(), format!("cannot be written as JSON: {error}"))
+        })?;
+
+        let queue = options.queue.unwrap_or_else(|| DEFAULT_QUEUE.to_owned());
+        let mut row = NewJob::new(kind, queue, args);
+        row.priority = options.priority.unwrap_or(row.priority);
+        row.max_attempts = options.max_attempts.unwrap_or(row.max_attempts);
+        row.due = options.due.unwrap_or(row.due);
+        row.state = first_state(row.due, options.pending == Some(true));
+        row.tags = options.tags.unwrap_or_default();
+        if let Some(Ok(metadata)) = options.metadata {
+            row.metadata = metadata;
+        }
+        let limit = settings.max_job_size;
+        fits(
+            size(&row),
+            limit,
+            "`max_job_size`, or pass a reference to the data",
+            || format!("a `{kind}` job"),
+        )?;
+        limits::storable(&row.args, what)?;
+        if let Some(unique) = options.unique {
+            unique.check_fields(&row, (job.fields)())?;
+            unique.apply(&mut row, now)?;
+        }
+        Ok(row)
+    }
+
+    /// Prepares the jobs of one insert, whose options are `shared`.
+    pub(super) fn prepare_all(
+        &self,
+        jobs: Vec<AnyJob>,
+        shared: &InsertOptions,
+    ) -> Result<Vec<NewJob>, Error> {
+        let problem = "is empty; insert at least one job";
+        limits::require(!jobs.is_empty(), || "the batch".to_owned(), problem)?;
+        let now = Timestamp::now();
+        let prepare = |mut job: AnyJob| {
+            job.options = job.options.or(shared);
+            self.prepare(job, now)
+        };
+        let rows: Vec<_> = jobs.into_iter().map(prepare).collect::<Result<_, _>>()?;
+        let whole = |row: &NewJob| size(row) + row.kind.len() + row.queue.len() + FIXED_SIZE;
+        let limit = self.config().inserts.max_batch_size;
+        fits(
+            rows.iter().map(whole).sum(),
+            limit,
+            "`max_batch_size`, or split it",
+            || format!("the batch of {} jobs", rows.len()),
+        )?;
+        Ok(rows)
+    }
+}
+
+/// A short delay does not wait for the scheduler, whose next round could come after it.
+fn first_state(due: Due, pending: bool) -> JobState {
+    match due {
+        _ if pending => JobState::Pending,
+        Due::Now => JobState::Available,
+        Due::After(delay) if delay <= SCHEDULE_AHEAD => JobState::Available,
+        Due::After(_) | Due::At(_) => JobState::Scheduled,
+    }
+}
+
+fn size(job: &NewJob) -> usize {
+    let tags: usize = job.tags.iter().map(|tag| tag.len() + r#""","#.len()).sum();
+    job.args.len() + job.metadata.len() + tags
+}
+
+fn fits(size: usize, limit: usize, remedy: &str, what: impl Fn() -> String) -> Result<(), Error> {
+    if size <= limit {
+        return Ok(());
+    }
+    let problem = format!("takes {size} bytes, over the limit of {limit}; raise {remedy}");
+    Err(Error::invalid(what(), problem))
+}

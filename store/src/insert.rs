@@ -1,0 +1,139 @@
+//! Inserting jobs, and telling new rows from those that held their unique key.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::session::Link;
+use crate::{Error, JobRow, JobState, JobStates, Session};
+
+/// A job as it is about to be written: its options resolved, and its unique key computed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewJob {
+    /// See [`JobRow::kind`].
+    pub kind: String,
+    /// See [`JobRow::queue`].
+    pub queue: String,
+    /// Available, pending or scheduled.
+    pub state: JobState,
+    /// See [`JobRow::args`].
+    pub args: String,
+    /// See [`JobRow::metadata`].
+    pub metadata: String,
+    /// See [`JobRow::tags`].
+    pub tags: Vec<String>,
+    /// See [`JobRow::priority`].
+    pub priority: u8,
+    /// See [`JobRow::max_attempts`].
+    pub max_attempts: u16,
+    /// What becomes [`JobRow::scheduled_at`].
+    pub due: Due,
+    /// See [`JobRow::unique_key`].
+    pub unique_key: Option<Vec<u8>>,
+    /// See [`JobRow::unique_states`].
+    pub unique_states: JobStates,
+}
+
+impl NewJob {
+    /// A job that is available at once, with the schema's defaults. `args` is JSON.
+    pub fn new(kind: impl Into<String>, queue: impl Into<String>, args: impl Into<String>) -> Self {
+        Self {
+            kind: kind.into(),
+            queue: queue.into(),
+            state: JobState::Available,
+            args: args.into(),
+            metadata: "{}".to_owned(),
+            tags: Vec::new(),
+            priority: 1,
+            max_attempts: 25,
+            due: Due::Now,
+            unique_key: None,
+            unique_states: JobStates::default(),
+        }
+    }
+
+    /// The value of the column `unique_states`.
+    pub(crate) fn unique_mask(&self) -> Option<u8> {
+        self.unique_key.as_ref().map(|_| self.unique_states.bits())
+    }
+}
+
+/// The earliest time of a job's first attempt, by the database's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Due {
+    /// When it is inserted.
+    Now,
+    /// At this time.
+    At(Timestamp),
+    /// This long after it is inserted.
+    After(Duration),
+}
+
+impl Due {
+    pub(crate) fn time(self) -> Option<Timestamp> {
+        match self {
+            Self::At(time) => Some(time),
+            Self::Now | Self::After(_) => None,
+        }
+    }
+
+    pub(crate) fn delay(self) -> Option<Duration> {
+        match self {
+            Self::After(delay) => Some(delay),
+            Self::Now | Self::At(_) => None,
+        }
+    }
+}
+
+/// What became of a job that was inserted. It dereferences to the stored row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Inserted {
+    /// The new row or, for a duplicate, the one that holds the unique key. That one is of another
+    /// kind if the key leaves the kind out.
+    pub job: JobRow,
+    /// Whether another job held the unique key, so that nothing was written.
+    pub duplicate: bool,
+}
+
+impl Deref for Inserted {
+    type Target = JobRow;
+
+    fn deref(&self) -> &JobRow {
+        &self.job
+    }
+}
+
+impl Session<'_> {
+    /// Inserts all of `jobs` or none, in one statement, and returns their rows in the same order.
+    /// The caller has checked their values, and that no two share a unique key.
+    ///
+    /// A row that holds one of the keys is unchanged, and locked until the transaction ends.
+    pub async fn insert(&mut self, jobs: &[NewJob]) -> Result<Vec<Inserted>, Error> {
+        let keys = jobs.iter().filter(|job| job.unique_key.is_some()).count();
+        let mut rows = on_database!(&mut self.link, Link(link) => link.insert(jobs, keys).await)?;
+        // Ids are drawn in the order of the batch, but a duplicate has an older one.
+        rows.sort_unstable_by_key(|row| row.id);
+        Ok(if keys == 0 {
+            rows
+        } else {
+            in_order_of(jobs, rows)
+        })
+    }
+}
+
+/// Puts rows that are in order of id into the order of their jobs.
+fn in_order_of(jobs: &[NewJob], rows: Vec<Inserted>) -> Vec<Inserted> {
+    let by_key = |(place, job): (usize, &NewJob)| Some((job.unique_key.clone()?, place));
+    let places: HashMap<_, _> = jobs.iter().enumerate().filter_map(by_key).collect();
+    let mut plain = (0..jobs.len()).filter(|&place| jobs[place].unique_key.is_none());
+    let place = |row: Inserted| match &row.unique_key {
+        Some(key) => (places.get(key).copied(), row),
+        None => (plain.next(), row),
+    };
+    let mut rows: Vec<_> = rows.into_iter().map(place).collect();
+    rows.sort_unstable_by_key(|(place, _)| *place);
+    rows.into_iter().map(|(_, row)| row).collect()
+}

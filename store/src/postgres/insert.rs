@@ -1,0 +1,104 @@
+//! The statement that inserts jobs.
+
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+
+use super::Link;
+use super::jobs::{COLUMNS, column, decode};
+use super::time::Time;
+use crate::queue::to_json;
+use crate::{Inserted, NewJob};
+
+const DEADLOCK: &str = "40P01";
+
+/// How often a batch gives way in a deadlock before the error is its caller's.
+const DEADLOCK_RETRIES: usize = 5;
+
+const TARGET: &str = "
+    kind, queue, state, args, metadata, tags, priority, max_attempts, scheduled_at, created_at";
+
+const VALUES: &str = "
+    kind, queue, state::{schema}.river_job_state, args::jsonb, metadata::jsonb,
+    CASE WHEN tags IS NULL THEN '{}' ELSE ARRAY (SELECT json_array_elements_text(tags::json)) END,
+    priority, max_attempts,
+    coalesce(due, {now} + delay * interval '1 microsecond', {now}), {now}";
+
+const ARRAYS: &str = "
+    $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::int2[], $8::int2[],
+    $9::timestamptz[], $10::int8[]";
+
+const NAMES: &str = "kind, queue, state, args, metadata, tags, priority, max_attempts, due, delay";
+
+impl Link<'_> {
+    /// Inserts `jobs`, of which `keys` are unique.
+    pub(crate) async fn insert(
+        &mut self,
+        jobs: &[NewJob],
+        keys: usize,
+    ) -> sqlx::Result<Vec<Inserted>> {
+        // A batch locks the holders of its keys, and so can deadlock with a batch of their results.
+        let retries = if keys > 1 { DEADLOCK_RETRIES } else { 0 };
+        for _ in 0..retries {
+            let mut savepoint = self.begin().await?;
+            match savepoint.insert_once(jobs, true).await {
+                Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(DEADLOCK) => {}
+                Err(error) => return Err(error),
+                Ok(rows) => return savepoint.handle.commit().await.map(|()| rows),
+            }
+        }
+        self.insert_once(jobs, keys > 0).await
+    }
+
+    async fn insert_once(&mut self, jobs: &[NewJob], unique: bool) -> sqlx::Result<Vec<Inserted>> {
+        let sql = if unique {
+            // Ids are drawn in the batch's order and keys are taken in their own, so that two
+            // batches never wait for each other. The update changes nothing: it makes a holder
+            // visible, even one that committed just now, and only such a row has an `xmax`.
+            format!(
+                "WITH new AS MATERIALIZED (
+                     SELECT nextval((SELECT pg_get_serial_sequence($13, 'id')::regclass)) AS id, *
+                     FROM unnest({ARRAYS}, $11::bytea[], $12::int4[])
+                         WITH ORDINALITY AS new ({NAMES}, key, mask, place)
+                     ORDER BY place)
+                 INSERT INTO {{schema}}.river_job AS job (id, unique_key, unique_states, {TARGET})
+                 SELECT id, key, mask::bit(8), {VALUES} FROM new ORDER BY key, id
+                 ON CONFLICT (unique_key)
+                     WHERE unique_key IS NOT NULL AND unique_states IS NOT NULL
+                       AND {{schema}}.river_job_state_in_bitmask(unique_states, state)
+                     DO UPDATE SET kind = job.kind
+                 RETURNING {COLUMNS}, job.xmax <> '0'"
+            )
+        } else {
+            format!(
+                "INSERT INTO {{schema}}.river_job AS job ({TARGET})
+                 SELECT {VALUES} FROM unnest({ARRAYS}) WITH ORDINALITY AS new ({NAMES}, place)
+                 ORDER BY place
+                 RETURNING {COLUMNS}"
+            )
+        };
+        let tags = |job: &NewJob| (!job.tags.is_empty()).then(|| to_json(&job.tags));
+        let delay = |job: &NewJob| job.due.delay().map(|delay| delay.as_micros() as i64);
+        let mut query = sqlx::query(self.sql(&sql))
+            .bind(column(jobs, |job| &*job.kind))
+            .bind(column(jobs, |job| &*job.queue))
+            .bind(column(jobs, |job| job.state.as_str()))
+            .bind(column(jobs, |job| &*job.args))
+            .bind(column(jobs, |job| &*job.metadata))
+            .bind(column(jobs, tags))
+            .bind(column(jobs, |job| i16::from(job.priority)))
+            .bind(column(jobs, |job| job.max_attempts as i16))
+            .bind(column(jobs, |job| job.due.time().map(Time)))
+            .bind(column(jobs, delay));
+        if unique {
+            query = query
+                .bind(column(jobs, |job| job.unique_key.as_deref()))
+                .bind(column(jobs, |job| job.unique_mask().map(i32::from)))
+                .bind(self.fill("{schema}.river_job"));
+        }
+        let inserted = |row: PgRow| {
+            let duplicate = unique && row.try_get_unchecked(row.len() - 1)?;
+            decode(row).map(|job| Inserted { job, duplicate })
+        };
+        query.try_map(inserted).fetch_all(&mut *self.handle).await
+    }
+}

@@ -1,0 +1,87 @@
+//! The statement that inserts jobs.
+
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+
+use super::jobs::{COLUMNS, decode, statement};
+use super::{Link, NOW, time};
+use crate::queue::to_json;
+use crate::{Inserted, NewJob};
+
+/// Where every client records which insert wrote a row. A duplicate comes back with another's.
+const NONCE: &str = r#"'$."river:unique_nonce"'"#;
+
+/// SQLite finds the index by the shape of its condition, so this is spelled as the migration is.
+/// The update changes nothing, and makes the statement return the holder.
+const ON_CONFLICT: &str = "
+    ON CONFLICT (unique_key)
+    WHERE unique_key IS NOT NULL
+      AND unique_states IS NOT NULL
+      AND CASE state
+          WHEN 'available' THEN unique_states & (1 << 0)
+          WHEN 'cancelled' THEN unique_states & (1 << 1)
+          WHEN 'completed' THEN unique_states & (1 << 2)
+          WHEN 'discarded' THEN unique_states & (1 << 3)
+          WHEN 'pending' THEN unique_states & (1 << 4)
+          WHEN 'retryable' THEN unique_states & (1 << 5)
+          WHEN 'running' THEN unique_states & (1 << 6)
+          WHEN 'scheduled' THEN unique_states & (1 << 7)
+          ELSE 0
+      END >= 1
+    DO UPDATE SET kind = river_job.kind";
+
+impl Link<'_> {
+    /// Inserts `jobs`, of which `keys` are unique.
+    pub(crate) async fn insert(
+        &mut self,
+        jobs: &[NewJob],
+        keys: usize,
+    ) -> sqlx::Result<Vec<Inserted>> {
+        let rows = jobs.iter().map(|job| {
+            let delay = job.due.delay().map(|delay| delay.as_secs_f64());
+            (
+                &job.kind,
+                &job.queue,
+                job.state.as_str(),
+                &job.args,
+                &job.metadata,
+                &job.tags,
+                job.priority,
+                job.max_attempts,
+                job.due.time().map(time::write),
+                delay.map(|seconds| format!("{seconds:.3} seconds")),
+                job.unique_key.as_ref().map(hex::encode),
+                job.unique_mask(),
+            )
+        });
+        let unique = keys > 0;
+        let (key, on_conflict, duplicate) = if unique {
+            let duplicate = format!(", metadata ->> {NONCE} IS NOT $2");
+            ("unhex(value ->> 10), value ->> 11", ON_CONFLICT, duplicate)
+        } else {
+            ("NULL, NULL", "", String::new())
+        };
+        let inserted = |row: SqliteRow| {
+            let duplicate = unique && row.try_get_unchecked(row.len() - 1)?;
+            decode(row).map(|job| Inserted { job, duplicate })
+        };
+        statement(format!(
+            "INSERT INTO river_job
+                 (kind, queue, state, args, metadata, tags, priority, max_attempts,
+                  scheduled_at, created_at, unique_key, unique_states)
+             SELECT value ->> 0, value ->> 1, value ->> 2, jsonb(value ->> 3),
+                    jsonb_set(value ->> 4, {NONCE}, $2), jsonb_extract(value, '$[5]'),
+                    value ->> 6, value ->> 7,
+                    coalesce(value ->> 8, datetime('now', value ->> 9, 'subsec'), {NOW}), {NOW},
+                    {key}
+             FROM json_each($1) ORDER BY key
+             {on_conflict}
+             RETURNING {COLUMNS}{duplicate}"
+        ))
+        .bind(to_json(&Vec::from_iter(rows)))
+        .bind(format!("{:016x}", fastrand::u64(..)))
+        .try_map(inserted)
+        .fetch_all(&mut *self.handle)
+        .await
+    }
+}
