@@ -6,5 +6,8 @@ CREATE TABLE {schema}.braidway_process (
     token bigint NOT NULL,
     started_at timestamptz NOT NULL DEFAULT now(),
     -- The end of the lease.
-    expires_at timestamptz NOT NULL
+    expires_at timestamptz NOT NULL,
+    -- It serves each of these kinds on each of these queues.
+    queues text[] NOT NULL DEFAULT '{}',
+    kinds text[] NOT NULL DEFAULT '{}'
 );

@@ -4,5 +4,8 @@ CREATE TABLE braidway_process (
     engine_id text PRIMARY KEY NOT NULL,
     -- Random for each start. It also names the lock file that the process holds.
     token bigint NOT NULL,
-    started_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec'))
+    started_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
+    -- It serves each of these kinds on each of these queues. Both are JSON arrays.
+    queues text NOT NULL DEFAULT '[]',
+    kinds text NOT NULL DEFAULT '[]'
 );
