@@ -4,11 +4,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::{Error, Execution, Handler, Outcome, QueueSettings, Settings};
+use braidway_actors::{
+    Cancellation, Error, Execution, Handler, Outcome, QueueSettings, Report, Settings,
+};
 use braidway_store::{Access, JobRow, NewJob, Process, Store};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::future::BoxFuture;
-use tokio_util::sync::CancellationToken;
 
 /// Longer than any test may take, so that only a file lock can end it.
 const FOREVER: Duration = Duration::from_secs(3600);
@@ -25,8 +26,8 @@ on_both_databases!(
 struct Succeed;
 
 impl Handler for Succeed {
-    fn work(&self, _: Arc<JobRow>, _: CancellationToken) -> BoxFuture<'_, Outcome> {
-        Box::pin(async { Outcome::Success })
+    fn work(&self, _: Arc<JobRow>, _: Cancellation) -> BoxFuture<'_, Report> {
+        Box::pin(async { Outcome::Success.into() })
     }
 
     fn timeout(&self, _: &JobRow) -> Option<Duration> {

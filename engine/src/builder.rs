@@ -10,7 +10,7 @@ use braidway_store::Store;
 
 use crate::extension::Extensions;
 use crate::job::{InsertSettings, Workers, limits};
-use crate::{DEFAULT_QUEUE, Database, Engine, Error, Job, JobArgs, JobError};
+use crate::{DEFAULT_QUEUE, Database, Engine, Error, JobArgs, Worker};
 
 const DEFAULT_WORKERS: usize = 100;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -73,14 +73,9 @@ impl Builder {
         self
     }
 
-    /// Works the jobs of kind `A` with `work`. The engine claims only kinds that have a worker.
-    pub fn worker<A, F, Fut>(mut self, work: F) -> Self
-    where
-        A: JobArgs,
-        F: Fn(Job<A>) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<(), JobError>> + Send + 'static,
-    {
-        self.workers.add(work);
+    /// Works the jobs of kind `A` with `worker`. The engine claims only kinds that have a worker.
+    pub fn worker<A: JobArgs>(mut self, worker: impl Worker<A>) -> Self {
+        self.workers.add(worker);
         self
     }
 
@@ -92,8 +87,8 @@ impl Builder {
         self
     }
 
-    /// Sets how long an attempt may run before [`Job::cancelled`] fires: a minute by default, and
-    /// for ever with `None`. An attempt that is still running 10 s later is dropped, and fails.
+    /// Sets how long an attempt may run before it is
+    /// [asked to end](crate::job::Attempt::cancelled): a minute by default, and for ever with `None`.
     pub fn job_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.job_timeout = timeout.into();
         self

@@ -58,7 +58,7 @@ pub use braidway_store::{
 pub use builder::{Builder, Migrations};
 pub use engine::Engine;
 pub use error::{BoxError, Error};
-pub use job::{DEFAULT_QUEUE, Insert, InsertOptions, Job, JobArgs, JobError};
+pub use job::{DEFAULT_QUEUE, Insert, InsertOptions, Job, JobArgs, JobError, Worker};
 pub use operation::Operation;
 #[doc(inline)]
 pub use pipeline::{Pipeline, Table};

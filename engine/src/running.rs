@@ -25,7 +25,7 @@ impl Running {
         self.stopped().await
     }
 
-    /// Like [`Self::stop`], but fires [`Job::cancelled`](crate::Job::cancelled) for the attempts
+    /// Like [`Self::stop`], but fires [`cancelled`](crate::job::Attempt::cancelled) for the attempts
     /// under way, and drops those that are still running 10 s later.
     pub async fn stop_and_cancel(&self) -> Result<(), Error> {
         self.execution.cancel();

@@ -180,6 +180,12 @@ impl AttemptError {
         }
     }
 
+    /// Adds the stack trace of a panic, made fit to store.
+    pub fn with_trace(self, trace: &str) -> Self {
+        let trace = diagnostic::abridge(trace);
+        Self { trace, ..self }
+    }
+
     /// Reads a stored JSON array. Other clients write it too, so whatever is missing or ill-typed
     /// becomes a zero value, and a bare string is the message.
     pub(crate) fn from_stored(array: Option<&str>) -> Vec<Self> {

@@ -81,7 +81,7 @@ pub use lock_file::{LockFile, LockState};
 pub use notification::Notification;
 pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};
-pub use queue::{Fence, SCHEDULE_AHEAD, Settlement, Transition};
+pub use queue::{Fence, MAX_DELAY, SCHEDULE_AHEAD, Settlement, Transition};
 pub use reject::Reject;
 pub use run::{NewRun, Place, RunId, RunRow, RunState, SourceStep, Terms};
 pub use session::Session;

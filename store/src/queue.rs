@@ -15,7 +15,11 @@ use crate::{AttemptError, Error, JobId, JobRow, JobState, Process, Session};
 pub const SCHEDULE_AHEAD: Duration = Duration::from_secs(5);
 
 /// The longest delay that every client of the schema can represent, about 292 years.
-const MAX_DELAY: Duration = Duration::from_nanos(i64::MAX as u64);
+pub const MAX_DELAY: Duration = Duration::from_nanos(i64::MAX as u64);
+
+/// The bytes of errors and metadata after which a batch of settlements goes on in a new statement.
+/// Both databases refuse a statement of a gigabyte.
+const STATEMENT_BYTES: usize = 32 * 1024 * 1024;
 
 /// What tells one attempt at a job from every other. The number alone does not: an interrupted
 /// attempt gives its number back.
@@ -57,6 +61,16 @@ pub enum Transition {
         /// Why this attempt failed.
         error: AttemptError,
     },
+    /// The job is called off.
+    Cancel {
+        /// Why.
+        error: AttemptError,
+    },
+    /// The job runs again, and the attempt does not count.
+    Snooze {
+        /// How long from now, by the database's clock.
+        delay: Duration,
+    },
     /// The job is available again, and the attempt does not count.
     Release,
 }
@@ -68,8 +82,11 @@ pub struct Settlement {
     pub fence: Fence,
     /// How it ends.
     pub transition: Transition,
-    /// Keys to set in the job's metadata.
+    /// Top-level keys to set in the job's metadata. Each is replaced whole.
     pub metadata: Map<String, Value>,
+    /// Whether it still applies if the job was completed during this attempt. It then changes only
+    /// the metadata.
+    pub after_completion: bool,
 }
 
 /// A [`Settlement`] as the values that its statement binds.
@@ -81,6 +98,7 @@ pub(crate) struct Write<'a> {
     pub(crate) next_attempt: u16,
     pub(crate) error: Option<String>,
     pub(crate) metadata: Option<String>,
+    pub(crate) after_completion: bool,
 }
 
 impl Settlement {
@@ -90,6 +108,7 @@ impl Settlement {
             fence: Fence::of(job),
             transition,
             metadata: Map::new(),
+            after_completion: false,
         }
     }
 
@@ -97,26 +116,42 @@ impl Settlement {
         let (state, delay, error) = match &self.transition {
             Transition::Complete => (JobState::Completed, None, None),
             Transition::Discard { error } => (JobState::Discarded, None, Some(error)),
+            Transition::Cancel { error } => (JobState::Cancelled, None, Some(error)),
             Transition::Release => (JobState::Available, Some(Duration::ZERO), None),
-            Transition::Retry { delay, error } if *delay <= SCHEDULE_AHEAD => {
-                (JobState::Available, Some(*delay), Some(error))
-            }
-            Transition::Retry { delay, error } => (
-                JobState::Retryable,
-                Some(MAX_DELAY.min(*delay)),
-                Some(error),
-            ),
+            Transition::Snooze { delay } => (JobState::Scheduled, Some(*delay), None),
+            Transition::Retry { delay, error } => (JobState::Retryable, Some(*delay), Some(error)),
         };
-        let refund = u16::from(self.transition == Transition::Release);
+        let soon = delay.is_some_and(|delay| delay <= SCHEDULE_AHEAD);
+        let refund = matches!(
+            self.transition,
+            Transition::Release | Transition::Snooze { .. }
+        );
         Write {
             fence: &self.fence,
-            state,
-            delay,
-            next_attempt: self.fence.attempt.saturating_sub(refund),
+            state: if soon { JobState::Available } else { state },
+            delay: delay.map(|delay| delay.min(MAX_DELAY)),
+            next_attempt: self.fence.attempt.saturating_sub(refund.into()),
             error: error.map(to_json),
             metadata: (!self.metadata.is_empty()).then(|| to_json(&self.metadata)),
+            after_completion: self.after_completion,
         }
     }
+}
+
+/// The writes of `settlements`, a list for each statement.
+fn statements(settlements: &[Settlement]) -> Vec<Vec<Write<'_>>> {
+    let (mut full, mut open, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for write in settlements.iter().map(Settlement::write) {
+        if bytes > STATEMENT_BYTES {
+            full.push(std::mem::take(&mut open));
+            bytes = 0;
+        }
+        let texts = write.error.iter().chain(&write.metadata);
+        bytes += texts.map(String::len).sum::<usize>();
+        open.push(write);
+    }
+    full.push(open);
+    full
 }
 
 pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
@@ -148,8 +183,11 @@ impl Session<'_> {
 
     /// Ends attempts, and returns how many of them were still current.
     pub async fn settle(&mut self, settlements: &[Settlement]) -> Result<u64, Error> {
-        let writes: Vec<_> = settlements.iter().map(Settlement::write).collect();
-        Ok(on_database!(&mut self.link, Link(link) => link.settle(&writes).await)?)
+        let mut current = 0;
+        for writes in statements(settlements) {
+            current += on_database!(&mut self.link, Link(link) => link.settle(&writes).await)?;
+        }
+        Ok(current)
     }
 
     /// Like [`Self::settle`], but returns the rows that it changed, in no order.
@@ -157,8 +195,24 @@ impl Session<'_> {
         &mut self,
         settlements: &[Settlement],
     ) -> Result<Vec<JobRow>, Error> {
-        let writes: Vec<_> = settlements.iter().map(Settlement::write).collect();
-        Ok(on_database!(&mut self.link, Link(link) => link.settle_returning(&writes).await)?)
+        let mut rows = Vec::new();
+        for writes in statements(settlements) {
+            rows.extend(on_database!(&mut self.link, Link(link) => {
+                link.settle_returning(&writes).await
+            })?);
+        }
+        Ok(rows)
+    }
+
+    /// Sets top-level keys in the metadata of a running job. Returns `false`, and changes nothing,
+    /// if the attempt has been superseded.
+    pub async fn checkpoint(
+        &mut self,
+        fence: &Fence,
+        keys: &Map<String, Value>,
+    ) -> Result<bool, Error> {
+        let keys = to_json(keys);
+        Ok(on_database!(&mut self.link, Link(link) => link.checkpoint(fence, &keys).await)?)
     }
 
     /// Allows a job `attempts` more after the current one, and locks its row until the transaction

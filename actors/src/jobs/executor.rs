@@ -1,33 +1,25 @@
 //! Runs each attempt as a task on the application's runtime.
 //!
-//! Every attempt yields exactly one result, whether its handler returns, panics or hangs. Each task
+//! Every attempt yields exactly one result, whether its handler returns or panics. Each task
 //! has an end of the results edge, which therefore closes when the last attempt has ended.
 
-use std::future::pending;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
-use std::time::Duration;
 
 use actix::{Actor, Context, Supervised};
 use braidway_graph::{Emitter, Inlet};
-use braidway_store::{JobRow, Settlement};
 use futures_util::FutureExt;
 use tokio::runtime::Handle;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::completer::Finished;
-use super::holds::Hold;
+use super::holds::{CancelReason, Hold};
 use super::node::Node;
 use super::queues::Slots;
-use crate::{Handler, Outcome, panic_message};
+use crate::{Cancellation, Handler, Outcome, Reason, Report, panic_message};
 
 /// Attempts started in one turn, before the other actors get theirs.
 const TURN: usize = 1024;
-
-/// How long a handler has to end once it has been asked to.
-const GRACE: Duration = Duration::from_secs(10);
 
 /// A claimed job, and the slot that it runs in.
 pub(crate) struct Attempt {
@@ -45,8 +37,6 @@ pub(crate) struct Executor {
 pub(crate) struct Runner {
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) results: Emitter<Finished>,
-    /// Asks every attempt to end.
-    pub(crate) cancel: CancellationToken,
 }
 
 impl Actor for Executor {
@@ -77,45 +67,43 @@ impl Node for Executor {
 
 impl Runner {
     async fn run(self: Arc<Self>, Attempt { hold, slot }: Attempt) {
-        let job = &hold.job;
-        let outcome = AssertUnwindSafe(self.work(job)).catch_unwind().await;
-        let outcome = outcome.unwrap_or_else(|panic| {
-            Outcome::failure(format!("panicked: {}", panic_message(&*panic)))
-        });
-        let settlement = Settlement::new(job, outcome.transition(job));
+        let settlement = self.work(&hold).await.settlement(&hold.job);
         // If the completer has failed, the engine's last act is to give this job back.
         let _ = self.results.send(Finished { settlement, hold }).await;
         // Only now, so that slow storage slows the claims too.
         drop(slot);
     }
 
-    async fn work(&self, job: &Arc<JobRow>) -> Outcome {
-        let cancel = self.cancel.child_token();
-        if cancel.is_cancelled() {
-            return Outcome::Interrupted;
-        }
-        let limit = self.handler.timeout(job);
-        let mut work = self.handler.work(job.clone(), cancel.clone());
-        let expiry = async {
-            let Some(limit) = limit else { pending().await };
-            sleep(limit).await;
-            limit
+    async fn work(&self, hold: &Hold) -> Report {
+        let mut report = if hold.cancel_token().is_cancelled() {
+            Outcome::Interrupted.into()
+        } else {
+            let ended = AssertUnwindSafe(self.handle(hold)).catch_unwind().await;
+            ended.unwrap_or_else(|panic| {
+                Outcome::failure(format!("panicked: {}", panic_message(&*panic))).into()
+            })
         };
-        let expired = tokio::select! {
+        if report.outcome != Outcome::Success && hold.cancel_reason() == Some(CancelReason::Remote)
+        {
+            let error = "JobCancelError: job cancelled remotely".to_owned();
+            report.outcome = Outcome::Cancel { error };
+        }
+        report
+    }
+
+    /// The handler has a signal of its own, which cannot fire once it has returned.
+    async fn handle(&self, hold: &Hold) -> Report {
+        let cancel = Cancellation::default();
+        let mut work = self.handler.work(hold.job.clone(), cancel.clone());
+        tokio::select! {
             biased;
-            outcome = &mut work => return outcome,
-            () = cancel.cancelled() => None,
-            limit = expiry => Some(limit),
-        };
-        cancel.cancel();
-        match (timeout(GRACE, work).await.ok(), expired) {
-            (None | Some(Outcome::Interrupted), Some(limit)) => {
-                Outcome::failure(format!("timed out after {limit:?}"))
-            }
-            (Some(outcome), _) => outcome,
-            (None, None) => {
-                Outcome::failure(format!("did not end within {GRACE:?} of being asked to"))
-            }
+            report = &mut work => return report,
+            () = hold.cancel_token().cancelled() => {}
         }
+        cancel.request(match hold.cancel_reason() {
+            Some(CancelReason::Remote) => Reason::Remote,
+            _ => Reason::Shutdown,
+        });
+        work.await
     }
 }

@@ -3,18 +3,23 @@ use std::time::Duration;
 
 use braidway_store::JobRow;
 use futures_util::future::BoxFuture;
-use tokio_util::sync::CancellationToken;
 
-use crate::Outcome;
+use crate::{Cancellation, Report};
 
 /// The work that an [`Execution`](crate::Execution) does for each job it claims.
 ///
-/// Both methods run on the application's runtime. A panic in either fails that attempt alone.
+/// It runs on the application's runtime. A panic in [`Self::work`] fails that attempt alone.
 pub trait Handler: Send + Sync + 'static {
-    /// Makes one attempt at `job`. `cancel` asks it to end early.
-    fn work(&self, job: Arc<JobRow>, cancel: CancellationToken) -> BoxFuture<'_, Outcome>;
+    /// Makes one attempt at `job`. It must end soon after `cancel` asks it to, so code that may not
+    /// belongs inside [`Cancellation::enforce`].
+    fn work(&self, job: Arc<JobRow>, cancel: Cancellation) -> BoxFuture<'_, Report>;
 
-    /// After how long an attempt at `job` is asked to end. If it has not ended 10 s after that, or
-    /// after any other request to end, it is dropped and fails.
+    /// How long [`Self::work`] lets an attempt at `job` run, if there is a limit.
     fn timeout(&self, job: &JobRow) -> Option<Duration>;
+
+    /// When to try `job` again after a failure that no handler saw, such as a rescue. `None` leaves
+    /// it to the default.
+    fn retry_delay(&self, _job: &JobRow, _error: &str) -> Option<Duration> {
+        None
+    }
 }

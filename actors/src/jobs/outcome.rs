@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use braidway_store::{AttemptError, JobRow, Settlement, Transition};
-use serde_json::Value;
+use braidway_store::{AttemptError, JobRow, MAX_DELAY, Settlement, Transition};
+use serde_json::{Map, Value};
 
+const SNOOZES: &str = "snoozes";
 const RESCUE_COUNT: &str = "river:rescue_count";
 
 /// Kinds with this prefix are the engine's own. They save their progress, so nothing is gained by
@@ -20,7 +21,8 @@ pub enum Outcome {
     Failure {
         /// What went wrong.
         error: String,
-        /// When to try again. `None` is n⁴ seconds, give or take a tenth, at the nth failure.
+        /// When to try again. `None`, or a delay too long to store, is n⁴ seconds, give or take a
+        /// tenth, at the nth failure.
         retry_after: Option<Duration>,
     },
     /// The job is given up, whatever attempts it has left.
@@ -28,8 +30,66 @@ pub enum Outcome {
         /// What went wrong.
         error: String,
     },
+    /// The job is called off.
+    Cancel {
+        /// The whole text to record.
+        error: String,
+    },
+    /// The job runs again after this delay, and the attempt does not count.
+    Snooze(Duration),
     /// The attempt was asked to end for a reason that is not the job's fault, and does not count.
     Interrupted,
+}
+
+/// All that an attempt leaves to be stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Where it panicked, or nothing.
+    pub trace: String,
+    /// See [`Settlement::metadata`].
+    pub metadata: Map<String, Value>,
+    /// See [`Settlement::after_completion`].
+    pub after_completion: bool,
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            trace: String::new(),
+            metadata: Map::new(),
+            after_completion: false,
+        }
+    }
+}
+
+impl Report {
+    /// What to write for the attempt for which `job` was claimed.
+    pub fn settlement(mut self, job: &JobRow) -> Settlement {
+        if let Outcome::Snooze(_) = self.outcome {
+            let snoozes = count(&job.metadata, SNOOZES).saturating_add(1);
+            self.metadata.insert(SNOOZES.to_owned(), snoozes.into());
+        }
+        Settlement {
+            metadata: self.metadata,
+            after_completion: self.after_completion,
+            ..Settlement::new(job, self.outcome.transition(job, &self.trace))
+        }
+    }
+}
+
+/// A counter in a job's metadata, read as leniently as River reads it.
+fn count(metadata: &str, key: &str) -> i64 {
+    let metadata: Value = serde_json::from_str(metadata).unwrap_or_default();
+    let count = match &metadata[key] {
+        Value::Number(count) => count.as_i64().or(count.as_f64().map(|count| count as i64)),
+        Value::String(count) => count.parse().ok(),
+        Value::Bool(count) => Some((*count).into()),
+        _ => None,
+    };
+    count.unwrap_or(0)
 }
 
 impl Outcome {
@@ -41,19 +101,26 @@ impl Outcome {
         }
     }
 
-    pub(crate) fn transition(self, job: &JobRow) -> Transition {
+    pub(crate) fn transition(self, job: &JobRow, trace: &str) -> Transition {
+        let entry = |error: String| AttemptError::new(job, &error).with_trace(trace);
         match self {
+            Self::Snooze(delay) => Transition::Snooze { delay },
+            Self::Cancel { error } => Transition::Cancel {
+                error: entry(error),
+            },
             Self::Success => Transition::Complete,
             Self::Interrupted => Transition::Release,
             Self::Failure { error, retry_after } if job.attempt < job.max_attempts => {
                 let default = || retry_delay(job.errors.len() + 1, fastrand::f64());
                 Transition::Retry {
-                    delay: retry_after.unwrap_or_else(default),
-                    error: AttemptError::new(job, &error),
+                    delay: retry_after
+                        .filter(|delay| *delay <= MAX_DELAY)
+                        .unwrap_or_else(default),
+                    error: entry(error),
                 }
             }
             Self::Failure { error, .. } | Self::Discard { error } => Transition::Discard {
-                error: AttemptError::new(job, &error),
+                error: entry(error),
             },
         }
     }
@@ -61,8 +128,11 @@ impl Outcome {
 
 /// The delay after the nth failure. `chance`, from 0 to 1, picks the jitter.
 fn retry_delay(failures: usize, chance: f64) -> Duration {
-    let seconds = (failures as f64).powi(4) * (0.9 + 0.2 * chance);
-    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    let seconds = (failures as f64).powi(4);
+    if seconds >= MAX_DELAY.as_secs_f64() {
+        return MAX_DELAY;
+    }
+    Duration::from_secs_f64(seconds * (0.9 + 0.2 * chance)).min(MAX_DELAY)
 }
 
 /// Ends an attempt whose process died. It counts, since the job may be what killed the process,
@@ -75,7 +145,7 @@ pub(crate) fn rescue(job: &JobRow) -> Settlement {
         error: "Stuck job rescued by JobRescuer".to_owned(),
         retry_after: at_once.then_some(Duration::ZERO),
     };
-    let mut settlement = Settlement::new(job, outcome.transition(job));
+    let mut settlement = Report::from(outcome).settlement(job);
     let count = rescues.saturating_add(1).into();
     settlement.metadata.insert(RESCUE_COUNT.to_owned(), count);
     settlement
@@ -90,6 +160,6 @@ mod tests {
         let millis = |failures, chance| (retry_delay(failures, chance).as_secs_f64() * 1e3).round();
         assert_eq!([millis(1, 0.0), millis(1, 1.0)], [900.0, 1100.0]);
         assert_eq!([millis(2, 0.5), millis(10, 0.5)], [16e3, 10_000e3]);
-        assert_eq!(retry_delay(usize::MAX, 0.5), Duration::MAX);
+        assert_eq!(retry_delay(usize::MAX, 0.5), MAX_DELAY);
     }
 }

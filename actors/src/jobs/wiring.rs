@@ -126,7 +126,6 @@ impl Wiring {
         let runner = Arc::new(Runner {
             handler,
             results: results.0,
-            cancel: cancel.clone(),
         });
         let executor = Executor {
             attempts: attempts.1,

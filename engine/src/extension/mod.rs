@@ -1,6 +1,36 @@
 //! Code that runs around every insert and every attempt: hooks, middleware and plugins.
+//!
+//! ```
+//! use braidway::Engine;
+//! use braidway::extension::{work_end, work_middleware};
+//!
+//! let builder = Engine::builder()
+//!     .extension(work_middleware(async |attempt, next| {
+//!         let start = std::time::Instant::now();
+//!         let result = next.run().await;
+//!         println!("{} took {:?}", attempt.row().kind, start.elapsed());
+//!         result
+//!     }))
+//!     .extension(work_end(async |_, result| match result {
+//!         Err(error) if error.cause().is::<std::fmt::Error>() => Ok(()),
+//!         other => other,
+//!     }));
+//! ```
+//!
+//! # Order
+//!
+//! Plugins come first, and otherwise extensions run in the order in which they were added. The
+//! first middleware is the outermost, and hooks run inside the innermost.
+//!
+//! - **An insert:** options are resolved and checked, and unique keys computed; middleware, once
+//!   for the batch; insert-begin hooks, for each job; the write.
+//! - **An attempt:** middleware; work-begin hooks; the arguments are decoded; the worker, under its
+//!   timeout; work-end hooks; middleware unwinds; the [error handler](Builder::error_handler); the
+//!   [retry policy](Builder::retry_policy); the result is stored.
 
 mod insert;
+mod log;
+mod work;
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -12,13 +42,15 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 pub use self::insert::{NextInsert, insert_begin, insert_middleware};
+pub use self::log::JobLog;
+pub use self::work::{NextWork, work_begin, work_end, work_middleware};
 use crate::{BoxError, Builder, Engine};
 
 /// How long a hook may take, unless it runs in the caller's own insert.
 const HOOK_LIMIT: Duration = Duration::from_secs(30);
 
 /// An async closure, with its arguments as one value.
-type Callback<In, Out> = Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>;
+pub(crate) type Callback<In, Out> = Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>;
 
 /// One hook or middleware, made by a function of this module.
 #[must_use = "an extension does nothing until it is given to a builder"]
@@ -29,6 +61,9 @@ enum Point {
     InsertBegin(insert::Hook),
     InsertMiddleware(insert::Middleware),
     PeriodicStart(Callback<Engine, Result<(), BoxError>>),
+    WorkBegin(work::BeginHook),
+    WorkEnd(work::EndHook),
+    WorkMiddleware(work::Middleware),
 }
 
 impl fmt::Debug for Extension {

@@ -1,73 +1,158 @@
-//! What a worker is given, and how it fails.
+//! What a worker is given.
 
+use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
-use braidway_actors::Outcome;
-use braidway_store::explain;
-use tokio_util::sync::CancellationToken;
+use braidway_actors::Cancellation;
+use braidway_store::{Access, Settlement, Transition};
+use parking_lot::{Mutex, MutexGuard};
+use serde::Serialize;
 
-use crate::{BoxError, Engine, JobRow};
+use super::staged::Staged;
+use super::steps::Steps;
+use crate::{Engine, Error, JobError, JobRow, Operation};
 
-/// One attempt at a job.
+/// One attempt at a job, with its arguments. It has all the methods of [`Attempt`].
 #[derive(Debug)]
 pub struct Job<A> {
     /// The job's arguments.
     pub args: A,
-    pub(super) row: Arc<JobRow>,
-    pub(super) engine: Engine,
-    pub(super) cancel: CancellationToken,
+    pub(super) attempt: Attempt,
 }
 
-impl<A> Job<A> {
+impl<A> Deref for Job<A> {
+    type Target = Attempt;
+
+    fn deref(&self) -> &Attempt {
+        &self.attempt
+    }
+}
+
+/// One attempt at a job of any kind. Clones are cheap, and are the same attempt.
+///
+/// If the job passes to another attempt, as it does when this process freezes for long enough,
+/// nothing that this one stages, checkpoints or returns is stored.
+#[derive(Clone)]
+pub struct Attempt(Arc<Shared>);
+
+struct Shared {
+    row: Arc<JobRow>,
+    engine: Engine,
+    cancel: Cancellation,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) staged: Staged,
+    /// Read from the row when first needed.
+    pub(super) steps: Option<Box<Steps>>,
+    /// Whether [`Attempt::complete`] has run. Its transaction may not have committed.
+    pub(super) completing: bool,
+}
+
+impl Attempt {
+    pub(super) fn new(engine: Engine, row: Arc<JobRow>, cancel: Cancellation) -> Self {
+        let state = Mutex::default();
+        Self(Arc::new(Shared {
+            row,
+            engine,
+            cancel,
+            state,
+        }))
+    }
+
     /// The job's row, as it was claimed.
     pub fn row(&self) -> &JobRow {
-        &self.row
+        &self.0.row
     }
 
     /// The engine that runs it.
     pub fn engine(&self) -> &Engine {
-        &self.engine
+        &self.0.engine
     }
 
-    /// Waits until the attempt is asked to end, by its timeout or by
-    /// [`stop_and_cancel`](crate::Running::stop_and_cancel).
+    /// Waits until the attempt is asked to end: by its timeout, by a cancel of the job, or by
+    /// [`stop_and_cancel`](crate::Running::stop_and_cancel). If it is still running 10 s later, it
+    /// is dropped and fails.
     ///
-    /// Return the error that this gives: after a timeout the attempt fails, and after a stop it
-    /// does not count.
-    pub fn cancelled(&self) -> impl Future<Output = JobError> + Send + use<A> {
-        let cancelled = self.cancel.clone().cancelled_owned();
-        async {
-            cancelled.await;
-            JobError(Outcome::Interrupted)
-        }
+    /// Return the error that this gives. After a timeout the attempt fails, after a cancel the job
+    /// is cancelled, and after a stop the attempt does not count. A success always stands.
+    pub fn cancelled(&self) -> impl Future<Output = JobError> + Send + use<> {
+        let cancel = self.0.cancel.clone();
+        async move { JobError::ended(cancel.requested().await) }
     }
-}
 
-/// Why an attempt failed. `?` makes one from any error.
-///
-/// By default the job runs again after n⁴ seconds, give or take a tenth, at its nth failure.
-#[derive(Debug)]
-pub struct JobError(pub(super) Outcome);
+    /// Fails, with the error of [`Self::cancelled`], if the attempt has been asked to end.
+    pub fn check_cancelled(&self) -> Result<(), JobError> {
+        let reason = self.0.cancel.reason();
+        reason.map_or(Ok(()), |reason| Err(JobError::ended(reason)))
+    }
 
-impl JobError {
-    /// Fails the attempt, and tries again after `delay` if the job has attempts left.
-    pub fn retry_after(delay: Duration, error: impl Into<BoxError>) -> Self {
-        Self(Outcome::Failure {
-            error: explain(&*error.into()),
-            retry_after: Some(delay),
+    /// Stages the job's output, which is the key `output` of its metadata. See
+    /// [`Self::set_metadata`].
+    pub fn set_output(&self, output: &(impl Serialize + ?Sized)) -> Result<(), Error> {
+        self.set_metadata("output", output)
+    }
+
+    /// Stages a top-level key of the job's metadata, to be stored with the attempt's result,
+    /// whatever that is. The key is replaced whole, and a null is stored as null.
+    ///
+    /// Fails, and stages nothing, if the value cannot be stored as it is, or would pass the
+    /// [limit](crate::Builder::max_staged_bytes).
+    pub fn set_metadata(&self, key: &str, value: &(impl Serialize + ?Sized)) -> Result<(), Error> {
+        let value = self.admit(&format!("the metadata key {key:?}"), key, value)?;
+        self.state().staged.keys.insert(key.to_owned(), value);
+        Ok(())
+    }
+
+    /// Completes the job now, with the metadata staged so far, and returns its row. With
+    /// [`tx`](Operation::tx), the job is completed exactly if that transaction commits.
+    ///
+    /// Once committed, the completion stands even if the worker then fails. Call it last in the
+    /// transaction, since it locks the job's row.
+    ///
+    /// Fails with [`Error::Superseded`] if the job has passed to another attempt. Do not commit
+    /// then; `?` drops the transaction, which rolls it back.
+    ///
+    /// ```
+    /// # use braidway::{Job, JobError};
+    /// # struct Refund { order: i64 }
+    /// async fn refund(job: Job<Refund>) -> Result<(), JobError> {
+    ///     let mut tx = job.engine().begin().await?;
+    ///     tx.query("INSERT INTO refunds VALUES ($1)").bind(job.args.order).execute().await?;
+    ///     job.complete().tx(&mut tx).await?;
+    ///     Ok(tx.commit().await?)
+    /// }
+    /// ```
+    pub fn complete(&self) -> Operation<'_, JobRow> {
+        Operation::new(move |connection| {
+            self.engine()
+                .atomically(connection, Access::Write, move |session| {
+                    Box::pin(async move {
+                        let mut settlement = Settlement::new(self.row(), Transition::Complete);
+                        settlement.metadata = self.state().staged.keys.clone();
+                        self.state().completing = true;
+                        let mut rows = session.settle_returning(&[settlement]).await?;
+                        rows.pop().ok_or(Error::Superseded(self.row().id))
+                    })
+                })
         })
     }
 
-    /// Gives the job up, whatever attempts it has left.
-    pub fn discard(error: impl Into<BoxError>) -> Self {
-        let error = explain(&*error.into());
-        Self(Outcome::Discard { error })
+    pub(super) fn cancellation(&self) -> &Cancellation {
+        &self.0.cancel
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
     }
 }
 
-impl<E: Into<BoxError>> From<E> for JobError {
-    fn from(error: E) -> Self {
-        Self(Outcome::failure(explain(&*error.into())))
+impl fmt::Debug for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut attempt = f.debug_struct("Attempt");
+        attempt.field("row", self.row()).finish_non_exhaustive()
     }
 }

@@ -3,10 +3,15 @@
 mod any;
 mod attempt;
 mod encode;
+mod error;
+mod failure;
 mod insert;
 pub(crate) mod limits;
 mod options;
+mod panic;
 mod prepare;
+mod staged;
+mod steps;
 mod unique;
 mod workers;
 
@@ -15,12 +20,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::any::AnyJob;
-pub use self::attempt::{Job, JobError};
+pub use self::attempt::{Attempt, Job};
+pub use self::error::{JobError, JobErrorKind};
+pub use self::failure::Verdict;
 pub use self::insert::Insert;
 pub use self::options::InsertOptions;
 pub(crate) use self::prepare::InsertSettings;
+pub use self::steps::StepCursor;
 pub use self::unique::Unique;
 pub(crate) use self::workers::{Dispatch, Workers};
+pub use self::workers::{Timeout, Work, Worker};
 
 /// The queue of a job that names no other.
 pub const DEFAULT_QUEUE: &str = "default";

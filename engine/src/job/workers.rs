@@ -1,50 +1,185 @@
 //! From a claimed row to the typed worker of its kind.
 
 use std::collections::HashMap;
-use std::future::ready;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::{Handler, Outcome};
-use futures_util::FutureExt;
+use braidway_actors::{Cancellation, Handler, Report};
 use futures_util::future::BoxFuture;
-use tokio_util::sync::CancellationToken;
 
-use super::limits;
+use super::failure::{ErrorHandler, RetryPolicy};
+use super::panic::catch;
+use super::{Attempt, limits, staged};
+use crate::extension::NextWork;
 use crate::{Engine, Error, Job, JobArgs, JobError, JobRow};
 
-type Worker =
-    dyn Fn(Engine, Arc<JobRow>, CancellationToken) -> BoxFuture<'static, Outcome> + Send + Sync;
+/// What works the jobs of one kind.
+///
+/// An async function or closure from [`Job<A>`] to `Result<(), JobError>` is a worker, and so is a
+/// `Box` or `Arc` of `dyn Worker<A>`. Implement it to choose timeouts or retry times job by job.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use braidway::job::{Timeout, Work};
+/// use braidway::{Job, JobRow, Worker};
+///
+/// struct Transcode {
+///     minutes: u64,
+/// }
+///
+/// struct Transcoder;
+///
+/// impl Worker<Transcode> for Transcoder {
+///     fn work(&self, job: Job<Transcode>) -> Work<'_> {
+///         Box::pin(async move { Ok(job.set_output("done")?) })
+///     }
+///
+///     fn timeout(&self, args: &Transcode, _: &JobRow) -> Timeout {
+///         Timeout::After(Duration::from_secs(120 * args.minutes))
+///     }
+/// }
+/// ```
+pub trait Worker<A>: Send + Sync + 'static {
+    /// Makes one attempt. A panic fails that attempt alone, and its stack trace is stored.
+    fn work(&self, job: Job<A>) -> Work<'_>;
 
-#[derive(Default)]
+    /// How long an attempt at this job may run before [`Attempt::cancelled`] fires.
+    fn timeout(&self, _args: &A, _job: &JobRow) -> Timeout {
+        Timeout::Default
+    }
+
+    /// How long this job waits after `error`. It is asked only when there will be a retry, and
+    /// `None` leaves it to the [retry policy](crate::Builder::retry_policy).
+    fn retry_delay(&self, _args: &A, _job: &JobRow, _error: &JobError) -> Option<Duration> {
+        None
+    }
+}
+
+/// An attempt under way. `Box::pin(async move { .. })` makes one.
+pub type Work<'a> = BoxFuture<'a, Result<(), JobError>>;
+
+/// How long an attempt may run, counted from the start of its worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timeout {
+    /// The engine's [`job_timeout`](crate::Builder::job_timeout).
+    Default,
+    /// This long.
+    After(Duration),
+    /// For ever.
+    Never,
+}
+
+impl Timeout {
+    fn on(self, engine: &Engine) -> Option<Duration> {
+        match self {
+            Self::Default => engine.config().job_timeout,
+            Self::After(limit) => Some(limit),
+            Self::Never => None,
+        }
+    }
+}
+
+impl<A, F, Fut> Worker<A> for F
+where
+    F: Fn(Job<A>) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<(), JobError>> + Send + 'static,
+{
+    fn work(&self, job: Job<A>) -> Work<'_> {
+        Box::pin(self(job))
+    }
+}
+
+macro_rules! worker_behind {
+    ($($pointer:ident),+) => {$(
+        impl<A: 'static> Worker<A> for $pointer<dyn Worker<A>> {
+            fn work(&self, job: Job<A>) -> Work<'_> {
+                (**self).work(job)
+            }
+
+            fn timeout(&self, args: &A, job: &JobRow) -> Timeout {
+                (**self).timeout(args, job)
+            }
+
+            fn retry_delay(&self, args: &A, job: &JobRow, error: &JobError) -> Option<Duration> {
+                (**self).retry_delay(args, job, error)
+            }
+        }
+    )+};
+}
+
+worker_behind!(Box, Arc);
+
+/// A [`Worker`] that decodes its own arguments. Its choices are `None` if they do not decode.
+pub(super) trait AnyWorker: Send + Sync {
+    /// Decodes the arguments, then runs the worker under its timeout, then the work-end hooks.
+    fn work<'a>(&'a self, attempt: &'a Attempt) -> Work<'a>;
+    fn timeout(&self, job: &JobRow) -> Option<Timeout>;
+    fn retry_delay(&self, job: &JobRow, error: &JobError) -> Option<Duration>;
+}
+
+struct Typed<A, W>(W, PhantomData<fn(A)>);
+
+fn decode<A: JobArgs>(job: &JobRow) -> Result<A, String> {
+    serde_json::from_str(&job.args)
+        .map_err(|error| format!("the arguments do not fit the worker's type: {error}"))
+}
+
+impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
+    fn work<'a>(&'a self, attempt: &'a Attempt) -> Work<'a> {
+        Box::pin(async move {
+            let args = decode(attempt.row())?;
+            let limit = self.0.timeout(&args, attempt.row()).on(attempt.engine());
+            let work = catch(async move {
+                let attempt = attempt.clone();
+                self.0.work(Job { args, attempt }).await
+            });
+            let result = attempt.cancellation().limit(limit, work).await;
+            attempt
+                .run_work_end_hooks(result.and_then(|()| attempt.check_steps()))
+                .await
+        })
+    }
+
+    fn timeout(&self, job: &JobRow) -> Option<Timeout> {
+        Some(self.0.timeout(&decode(job).ok()?, job))
+    }
+
+    fn retry_delay(&self, job: &JobRow, error: &JobError) -> Option<Duration> {
+        self.0.retry_delay(&decode(job).ok()?, job, error)
+    }
+}
+
+/// An engine's workers, and the settings of their attempts.
 pub(crate) struct Workers {
-    by_kind: HashMap<&'static str, Box<Worker>>,
+    by_kind: HashMap<&'static str, Arc<dyn AnyWorker>>,
     repeated: Option<&'static str>,
+    pub(super) max_staged: usize,
+    pub(super) error_handler: Option<ErrorHandler>,
+    pub(super) retry_policy: Option<RetryPolicy>,
+}
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self {
+            by_kind: HashMap::new(),
+            repeated: None,
+            max_staged: staged::DEFAULT_LIMIT,
+            error_handler: None,
+            retry_policy: None,
+        }
+    }
 }
 
 impl Workers {
-    pub(crate) fn add<A, F, Fut>(&mut self, work: F)
-    where
-        A: JobArgs,
-        F: Fn(Job<A>) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<(), JobError>> + Send + 'static,
-    {
-        let worker = move |engine, row: Arc<JobRow>, cancel| match serde_json::from_str(&row.args) {
-            Ok(args) => work(Job {
-                args,
-                row,
-                engine,
-                cancel,
-            })
-            .map(|result| result.map_or_else(|error| error.0, |()| Outcome::Success))
-            .boxed(),
-            Err(error) => {
-                let error = format!("the arguments do not fit the worker's type: {error}");
-                ready(Outcome::failure(error)).boxed()
+    pub(crate) fn add<A: JobArgs>(&mut self, worker: impl Worker<A>) {
+        let worker: Arc<dyn AnyWorker> = Arc::new(Typed(worker, PhantomData));
+        for &kind in [A::KIND].iter().chain(A::ALIASES) {
+            if self.by_kind.insert(kind, worker.clone()).is_some() {
+                self.repeated = Some(kind);
             }
-        };
-        if self.by_kind.insert(A::KIND, Box::new(worker)).is_some() {
-            self.repeated = Some(A::KIND);
         }
     }
 
@@ -55,6 +190,7 @@ impl Workers {
                 "has two workers; keep one",
             ));
         }
+        staged::check_limit(self.max_staged)?;
         self.by_kind.keys().try_for_each(|kind| limits::kind(kind))
     }
 
@@ -69,18 +205,44 @@ impl Workers {
     pub(crate) fn kinds(&self) -> Vec<String> {
         self.by_kind.keys().map(|&kind| kind.to_owned()).collect()
     }
+
+    pub(super) fn of(&self, job: &JobRow) -> Option<&dyn AnyWorker> {
+        self.by_kind.get(&*job.kind).map(|worker| &**worker)
+    }
+}
+
+impl Attempt {
+    /// What the innermost middleware wraps, after the work-begin hooks.
+    pub(crate) fn run_worker(&self) -> Work<'_> {
+        let worker = self.engine().config().workers.of(self.row());
+        worker
+            .expect("only kinds with a worker are claimed")
+            .work(self)
+    }
 }
 
 /// An engine's workers, as the actors see them.
 pub(crate) struct Dispatch(pub(crate) Engine);
 
 impl Handler for Dispatch {
-    fn work(&self, job: Arc<JobRow>, cancel: CancellationToken) -> BoxFuture<'_, Outcome> {
-        // Only these kinds are claimed.
-        self.0.config().workers.by_kind[&*job.kind](self.0.clone(), job, cancel)
+    fn work(&self, job: Arc<JobRow>, cancel: Cancellation) -> BoxFuture<'_, Report> {
+        let attempt = Attempt::new(self.0.clone(), job, cancel);
+        Box::pin(async move {
+            let work = catch(NextWork::new(attempt.clone()).run());
+            let ended = attempt.cancellation().enforce(work).await;
+            attempt
+                .report(ended.unwrap_or_else(|why| Err(why.into())))
+                .await
+        })
     }
 
-    fn timeout(&self, _: &JobRow) -> Option<Duration> {
-        self.0.config().job_timeout
+    fn timeout(&self, job: &JobRow) -> Option<Duration> {
+        let own = || self.0.config().workers.of(job)?.timeout(job);
+        let own = catch_unwind(AssertUnwindSafe(own)).ok().flatten();
+        own.unwrap_or(Timeout::Default).on(&self.0)
+    }
+
+    fn retry_delay(&self, job: &JobRow, error: &str) -> Option<Duration> {
+        self.0.config().workers.retry_delay(job, &error.into())
     }
 }

@@ -7,13 +7,12 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use braidway_actors::{Backoff, Handler, Outcome, Wakes};
+use braidway_actors::{Backoff, Cancellation, Handler, Outcome, Report, Wakes};
 use braidway_store::{Access, Place, RunRow, SourceStep, Store, Terms};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::RunId;
 use super::commit::{self, Commit};
@@ -53,7 +52,7 @@ pub(super) struct Work {
 }
 
 impl Handler for Work {
-    fn work(&self, job: Arc<JobRow>, cancel: CancellationToken) -> BoxFuture<'_, Outcome> {
+    fn work(&self, job: Arc<JobRow>, cancel: Cancellation) -> BoxFuture<'_, Report> {
         Box::pin(async move {
             let serves = |&segment: &u32| commit::queue(self.run, segment) == job.queue;
             let work = match (0..)
@@ -64,13 +63,13 @@ impl Handler for Work {
                 segment => self.consume(segment, &job).boxed(),
             };
             // A transaction that is dropped rolls back, or has committed with its fence.
-            match cancel.run_until_cancelled(work).await {
-                Some(Ok(())) => return Outcome::Success,
+            match cancel.token().run_until_cancelled(work).await {
+                Some(Ok(())) => return Outcome::Success.into(),
                 Some(Err(error)) => drop(self.failures.try_send(error)),
                 None => {}
             }
-            cancel.cancelled().await;
-            Outcome::Interrupted
+            cancel.requested().await;
+            Outcome::Interrupted.into()
         })
     }
 

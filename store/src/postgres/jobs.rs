@@ -3,14 +3,12 @@
 //! Batches travel as arrays, so that a statement's text, and its plan, do not depend on their size.
 //! States are literals, so that a generic plan can use the indexes.
 
-use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::query::Query;
-use sqlx::{Postgres, Row};
+use sqlx::Row;
+use sqlx::postgres::PgRow;
 
 use super::Link;
 use super::time::Time;
 use crate::job::saturate;
-use crate::queue::Write;
 use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process, SCHEDULE_AHEAD};
 
 /// What [`decode`] reads. A null element of an array would fail the whole batch.
@@ -105,62 +103,6 @@ impl Link<'_> {
             .try_map(decode)
             .fetch_all(&mut *self.handle)
             .await
-    }
-
-    pub(crate) async fn settle(&mut self, writes: &[Write<'_>]) -> sqlx::Result<u64> {
-        let query = self.settlement(writes, "");
-        Ok(query.execute(&mut *self.handle).await?.rows_affected())
-    }
-
-    pub(crate) async fn settle_returning(
-        &mut self,
-        writes: &[Write<'_>],
-    ) -> sqlx::Result<Vec<JobRow>> {
-        let query = self.settlement(writes, &format!("RETURNING {COLUMNS}"));
-        query.try_map(decode).fetch_all(&mut *self.handle).await
-    }
-
-    fn settlement(
-        &self,
-        writes: &[Write<'_>],
-        returning: &str,
-    ) -> Query<'static, Postgres, PgArguments> {
-        let runs_again = "(result.delay IS NOT NULL AND NOT job.metadata ? 'cancel_attempted_at')";
-        // `IS TRUE` keeps the planner on the primary key, off the index of running jobs.
-        let sql = self.sql(&format!(
-            "UPDATE {{schema}}.river_job AS job SET
-                 state = (CASE WHEN result.delay IS NULL OR {runs_again} THEN result.state
-                               ELSE 'cancelled' END)::{{schema}}.river_job_state,
-                 finalized_at = CASE WHEN NOT {runs_again} THEN {{now}} END,
-                 scheduled_at = CASE WHEN {runs_again}
-                                     THEN {{now}} + result.delay * interval '1 microsecond'
-                                     ELSE job.scheduled_at END,
-                 attempt = CASE WHEN {runs_again} THEN result.next_attempt ELSE job.attempt END,
-                 errors = CASE WHEN result.error IS NULL THEN job.errors
-                               ELSE array_append(job.errors, result.error::jsonb) END,
-                 metadata = coalesce(job.metadata || result.metadata::jsonb, job.metadata)
-             FROM unnest($1::int8[], $2::text[], $3::int2[], $4::timestamptz[],
-                         $5::text[], $6::int8[], $7::int2[], $8::text[], $9::text[])
-                 AS result (id, owner, attempt, attempted_at,
-                            state, delay, next_attempt, error, metadata)
-             WHERE job.id = result.id
-               AND (job.state = 'running' AND {OWNER} = result.owner
-                    AND job.attempt = result.attempt
-                    AND job.attempted_at = result.attempted_at) IS TRUE
-             {returning}"
-        ));
-        sqlx::query(sql)
-            .bind(column(writes, |write| write.fence.job.0))
-            .bind(column(writes, |write| &*write.fence.owner))
-            .bind(column(writes, |write| write.fence.attempt as i16))
-            .bind(column(writes, |write| Time(write.fence.attempted_at)))
-            .bind(column(writes, |write| write.state.as_str()))
-            .bind(column(writes, |write| {
-                write.delay.map(|delay| delay.as_micros() as i64)
-            }))
-            .bind(column(writes, |write| write.next_attempt as i16))
-            .bind(column(writes, |write| write.error.as_deref()))
-            .bind(column(writes, |write| write.metadata.as_deref()))
     }
 
     pub(crate) async fn extend(&mut self, fence: &Fence, max_attempts: u16) -> sqlx::Result<bool> {

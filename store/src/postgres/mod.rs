@@ -5,6 +5,7 @@ mod insert;
 mod jobs;
 mod notifications;
 mod processes;
+mod settle;
 mod time;
 
 use std::io;

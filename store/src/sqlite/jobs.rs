@@ -9,7 +9,7 @@ use sqlx::{AssertSqlSafe, Row, Sqlite};
 
 use super::{Link, NOW, time};
 use crate::job::{from_stored_json, saturate};
-use crate::queue::{Write, to_json};
+use crate::queue::to_json;
 use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process, SCHEDULE_AHEAD};
 
 /// What [`decode`] reads. Arguments that are not JSON read as null, to fail their own job alone.
@@ -102,19 +102,6 @@ impl Link<'_> {
         .await
     }
 
-    pub(crate) async fn settle(&mut self, writes: &[Write<'_>]) -> sqlx::Result<u64> {
-        let query = settlement(writes, "");
-        Ok(query.execute(&mut *self.handle).await?.rows_affected())
-    }
-
-    pub(crate) async fn settle_returning(
-        &mut self,
-        writes: &[Write<'_>],
-    ) -> sqlx::Result<Vec<JobRow>> {
-        let query = settlement(writes, &format!("RETURNING {COLUMNS}"));
-        query.try_map(decode).fetch_all(&mut *self.handle).await
-    }
-
     pub(crate) async fn extend(&mut self, fence: &Fence, max_attempts: u16) -> sqlx::Result<bool> {
         let changed = statement(format!(
             "UPDATE river_job SET max_attempts = $5
@@ -146,51 +133,4 @@ impl Link<'_> {
         let query = sqlx::query_scalar(sql).bind(SCHEDULE_AHEAD.as_secs_f64());
         query.bind(limit).fetch_all(&mut *self.handle).await
     }
-}
-
-fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, SqliteArguments> {
-    let rows = writes.iter().map(|write| {
-        let Fence {
-            job,
-            owner,
-            attempt,
-            attempted_at,
-        } = write.fence;
-        let delay = write
-            .delay
-            .map(|delay| format!("{:.3} seconds", delay.as_secs_f64()));
-        (
-            job.0,
-            owner,
-            attempt,
-            time::write(*attempted_at),
-            write.state.as_str(),
-            delay,
-            write.next_attempt,
-            &write.error,
-            &write.metadata,
-        )
-    });
-    let runs_again = "(delay IS NOT NULL AND json_type(metadata, '$.cancel_attempted_at') IS NULL)";
-    // `+state` keeps the planner on the primary key, off the index of running jobs.
-    statement(format!(
-        "WITH result (job, owner, number, claimed_at, next_state, delay, next_attempt, error, patch)
-         AS MATERIALIZED (
-             SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
-                    value ->> 5, value ->> 6, value ->> 7, value ->> 8
-             FROM json_each($1))
-         UPDATE river_job SET
-             state = iif(delay IS NULL OR {runs_again}, next_state, 'cancelled'),
-             finalized_at = iif({runs_again}, NULL, {NOW}),
-             scheduled_at = iif({runs_again}, datetime('now', delay, 'subsec'), scheduled_at),
-             attempt = iif({runs_again}, next_attempt, attempt),
-             errors = iif(error IS NULL, errors,
-                          jsonb_insert(coalesce(errors, '[]'), '$[#]', jsonb(error))),
-             metadata = iif(patch IS NULL, metadata, jsonb_patch(metadata, patch))
-         FROM result
-         WHERE id = job AND +state = 'running'
-           AND {OWNER} = owner AND attempt = number AND attempted_at = claimed_at
-         {returning}"
-    ))
-    .bind(to_json(&Vec::from_iter(rows)))
 }

@@ -8,6 +8,7 @@ mod jobs;
 mod load;
 mod notifications;
 mod processes;
+mod settle;
 mod time;
 mod writer;
 

@@ -1,0 +1,147 @@
+//! The ways in which an attempt can end, other than success.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidway_actors::{Outcome, Reason};
+use braidway_store::{MAX_DELAY, explain};
+
+use crate::BoxError;
+
+type Cause = dyn std::error::Error + Send + Sync;
+
+/// Why an attempt did not succeed. `?` makes one from any error.
+///
+/// By default the job then runs again after n⁴ seconds, give or take a tenth, at its nth failure.
+/// The message is stored with the job, cut to 16 KiB and with each NUL written as `\0`.
+#[derive(Clone, Debug)]
+pub struct JobError {
+    kind: JobErrorKind,
+    cause: Arc<Cause>,
+    delay: Option<Duration>,
+    trace: Option<Arc<str>>,
+}
+
+/// What a [`JobError`] does to its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobErrorKind {
+    /// An error or a timeout. The job runs again if it has attempts left.
+    Failure,
+    /// A panic, which counts as a failure.
+    Panic,
+    /// The job is given up.
+    Discard,
+    /// The job is called off.
+    Cancel,
+    /// The job runs again later, and the attempt does not count.
+    Snooze,
+    /// The engine is stopping, and the attempt does not count.
+    Interrupt,
+}
+
+impl JobError {
+    fn new(kind: JobErrorKind, cause: impl Into<BoxError>) -> Self {
+        Self {
+            kind,
+            cause: cause.into().into(),
+            delay: None,
+            trace: None,
+        }
+    }
+
+    /// Fails the attempt, and tries again after `delay` if the job has attempts left. A delay over
+    /// 292 years gives way to the default.
+    pub fn retry_after(delay: Duration, error: impl Into<BoxError>) -> Self {
+        Self {
+            delay: Some(delay),
+            ..Self::from(error)
+        }
+    }
+
+    /// Gives the job up, whatever attempts it has left.
+    pub fn discard(error: impl Into<BoxError>) -> Self {
+        Self::new(JobErrorKind::Discard, error)
+    }
+
+    /// Calls the job off, and records `reason` among its errors.
+    pub fn cancel(reason: impl Into<BoxError>) -> Self {
+        Self::new(JobErrorKind::Cancel, reason)
+    }
+
+    /// Runs the job again after `delay`, which may be zero. It costs no attempt and records no
+    /// error; the metadata's `snoozes` goes up by one.
+    ///
+    /// A delay over 292 years cannot be stored, and fails the attempt.
+    pub fn snooze(delay: Duration) -> Self {
+        if delay > MAX_DELAY {
+            return format!("cannot snooze for {delay:?}; the limit is 292 years").into();
+        }
+        Self {
+            delay: Some(delay),
+            ..Self::new(JobErrorKind::Snooze, format!("snoozed for {delay:?}"))
+        }
+    }
+
+    /// What this does to the job.
+    pub fn kind(&self) -> JobErrorKind {
+        self.kind
+    }
+
+    /// The error that this was made from, which can be downcast.
+    pub fn cause(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        &*self.cause
+    }
+
+    /// The place and stack trace of a panic.
+    pub fn trace(&self) -> Option<&str> {
+        self.trace.as_deref()
+    }
+
+    pub(super) fn panic(message: &str, trace: Option<String>) -> Self {
+        Self {
+            trace: trace.map(Into::into),
+            ..Self::new(JobErrorKind::Panic, format!("panicked: {message}"))
+        }
+    }
+
+    /// What an attempt returns when it does as it was asked.
+    pub(super) fn ended(reason: Reason) -> Self {
+        match reason {
+            Reason::Timeout(limit) => format!("timed out after {limit:?}").into(),
+            Reason::Remote => Self::cancel("job cancelled remotely"),
+            Reason::Shutdown => Self::new(JobErrorKind::Interrupt, "the engine is stopping"),
+        }
+    }
+
+    /// What this means for the job, before the error handler and the retry policy have their say.
+    pub(super) fn outcome(&self) -> Outcome {
+        let error = self.to_string();
+        match self.kind {
+            JobErrorKind::Failure | JobErrorKind::Panic => Outcome::Failure {
+                error,
+                retry_after: self.delay,
+            },
+            JobErrorKind::Discard => Outcome::Discard { error },
+            JobErrorKind::Cancel => Outcome::Cancel {
+                error: format!("JobCancelError: {error}"),
+            },
+            JobErrorKind::Snooze => Outcome::Snooze(self.delay.unwrap_or_default()),
+            JobErrorKind::Interrupt => Outcome::Interrupted,
+        }
+    }
+}
+
+impl fmt::Display for JobError {
+    /// The message and its causes, on one line.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&explain(&*self.cause))
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for JobError {
+    fn from(error: E) -> Self {
+        Self::new(JobErrorKind::Failure, error)
+    }
+}

@@ -1,0 +1,130 @@
+//! From the end of an attempt to its report: the error handler and the retry policy.
+
+use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use braidway_actors::{Outcome, Reason, Report, panic_message};
+use braidway_store::Access;
+use futures_util::FutureExt;
+
+use super::workers::Workers;
+use super::{Attempt, JobErrorKind};
+use crate::extension::{Callback, contain};
+use crate::{Builder, JobError, JobRow, JobState};
+
+pub(super) type ErrorHandler = Callback<(Attempt, JobError), Verdict>;
+pub(super) type RetryPolicy = Box<dyn Fn(&JobRow, &JobError) -> Option<Duration> + Send + Sync>;
+
+/// What the [error handler](Builder::error_handler) makes of a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The failure takes its course.
+    Keep,
+    /// The error is recorded, and the job is cancelled.
+    Cancel,
+}
+
+impl Builder {
+    /// Sets what is told of each error and panic, after all middleware and before it is stored. It
+    /// is not told of snoozes, cancels or interruptions.
+    ///
+    /// If it panics or takes over 30 s, that is logged, and the failure takes its course.
+    pub fn error_handler<F, Fut>(mut self, handler: F) -> Self
+    where
+        F: Fn(Attempt, JobError) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Verdict> + Send + 'static,
+    {
+        let handler = move |(attempt, error)| handler(attempt, error).boxed();
+        self.workers.error_handler = Some(Box::new(handler));
+        self
+    }
+
+    /// Sets how long a failed job waits. The policy is given the row as it was claimed, whose
+    /// errors do not yet include this one.
+    ///
+    /// It runs only when there will be a retry, and neither [`JobError::retry_after`] nor
+    /// [`Worker::retry_delay`](crate::Worker::retry_delay) has chosen a delay. `None`, a panic or a
+    /// delay over 292 years gives the default: n⁴ seconds, give or take a tenth, at the nth failure.
+    pub fn retry_policy(
+        mut self,
+        policy: impl Fn(&JobRow, &JobError) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        self.workers.retry_policy = Some(Box::new(policy));
+        self
+    }
+}
+
+impl Workers {
+    /// The worker's choice, or else the policy's.
+    pub(super) fn retry_delay(&self, job: &JobRow, error: &JobError) -> Option<Duration> {
+        let choose = || {
+            let own = self
+                .of(job)
+                .and_then(|worker| worker.retry_delay(job, error));
+            own.or_else(|| self.retry_policy.as_ref()?(job, error))
+        };
+        catch_unwind(AssertUnwindSafe(choose)).unwrap_or_else(|panic| {
+            let panic = panic_message(&*panic);
+            tracing::error!(job = %job.id, %panic, "the retry policy panicked; using the default");
+            None
+        })
+    }
+}
+
+impl Attempt {
+    pub(super) async fn report(&self, result: Result<(), JobError>) -> Report {
+        let (outcome, trace) = match &result {
+            Ok(()) => (Outcome::Success, None),
+            // Boxed, so that the future of an attempt that succeeds stays small.
+            Err(error) => (Box::pin(self.review(error)).await, error.trace()),
+        };
+        Report {
+            outcome,
+            trace: trace.unwrap_or_default().to_owned(),
+            metadata: take(&mut self.state().staged.keys),
+            after_completion: true,
+        }
+    }
+
+    async fn review(&self, error: &JobError) -> Outcome {
+        self.save_progress().await;
+        let mut outcome = error.outcome();
+        if self.cancellation().reason() == Some(Reason::Remote) {
+            return outcome;
+        }
+        let (workers, job) = (&self.engine().config().workers, self.row());
+        if let Some(handler) = &workers.error_handler
+            && let JobErrorKind::Failure | JobErrorKind::Panic | JobErrorKind::Discard =
+                error.kind()
+        {
+            let handle = async { handler((self.clone(), error.clone())).await };
+            if contain("the error handler", handle).await == Some(Verdict::Cancel) {
+                let error = error.to_string();
+                return Outcome::Cancel { error };
+            }
+        }
+        if let Outcome::Failure { retry_after, .. } = &mut outcome
+            && retry_after.is_none()
+            && job.attempt < job.max_attempts
+            && !self.has_completed().await
+        {
+            *retry_after = workers.retry_delay(job, error);
+        }
+        outcome
+    }
+
+    async fn has_completed(&self) -> bool {
+        let completing = self.state().completing;
+        completing && (self.stored_row().await).is_some_and(|row| row.state == JobState::Completed)
+    }
+
+    /// The job's row as it is now, to learn whether a transaction of the worker's committed.
+    pub(super) async fn stored_row(&self) -> Option<JobRow> {
+        let read = async {
+            let mut session = self.engine().store().session(Access::Read).await?;
+            session.job(self.row().id).await
+        };
+        contain("a read of a failed job", read).await?.ok()?
+    }
+}

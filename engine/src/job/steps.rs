@@ -1,0 +1,348 @@
+//! Resumable steps: the parts of a job that a later attempt need not repeat.
+//!
+//! Progress is never stored ahead of the work. In particular, a checkpoint whose transaction rolls
+//! back leaves no trace, in the row or in what the attempt saves when it ends.
+
+use std::collections::HashSet;
+use std::marker::PhantomData;
+
+use braidway_store::{Access, Fence};
+use parking_lot::{MappedMutexGuard, MutexGuard};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::Attempt;
+use crate::{Error, JobError, JobRow, Operation};
+
+const STEP: &str = "river:resumable_step";
+const CURSORS: &str = "river:resumable_cursor";
+
+const MAX_NAME: usize = 1024;
+
+/// How far a job has come, as its metadata records it.
+#[derive(Clone, Default, PartialEq)]
+struct Progress {
+    /// The last finished step, unless it has a cursor.
+    step: Option<String>,
+    /// `None` if there has never been one.
+    cursors: Option<Map<String, Value>>,
+}
+
+impl Progress {
+    fn of(job: &JobRow) -> Self {
+        let metadata: Value = serde_json::from_str(&job.metadata).unwrap_or_default();
+        let step = metadata[STEP].as_str().filter(|step| !step.is_empty());
+        Self {
+            step: step.map(str::to_owned),
+            cursors: metadata[CURSORS].as_object().cloned(),
+        }
+    }
+
+    fn cursor(&self, step: &str) -> Option<&Value> {
+        self.cursors.as_ref()?.get(step)
+    }
+
+    fn set_cursor(&mut self, step: &str, cursor: Value) {
+        self.cursors
+            .get_or_insert_default()
+            .insert(step.to_owned(), cursor);
+    }
+
+    fn into_keys(self) -> Map<String, Value> {
+        let step = self.step.map(|step| (STEP.to_owned(), step.into()));
+        let cursors = self.cursors.map(|cursors| {
+            let cursors = Some(cursors).filter(|cursors| !cursors.is_empty());
+            (CURSORS.to_owned(), cursors.into())
+        });
+        step.into_iter().chain(cursors).collect()
+    }
+}
+
+/// The steps of one attempt.
+pub(super) struct Steps {
+    progress: Progress,
+    /// Steps are skipped until this one is met.
+    skipping_to: Option<String>,
+    seen: HashSet<String>,
+    running: Option<Running>,
+    failure: Option<JobError>,
+    /// The step of a checkpoint that is newer than `progress`, and may or may not have committed.
+    checkpointed: Option<String>,
+}
+
+struct Running {
+    name: String,
+    has_cursor: bool,
+}
+
+impl Steps {
+    fn new(job: &JobRow) -> Self {
+        let progress = Progress::of(job);
+        Self {
+            skipping_to: progress.step.clone(),
+            progress,
+            seen: HashSet::new(),
+            running: None,
+            failure: None,
+            checkpointed: None,
+        }
+    }
+
+    /// Whether the step is to run.
+    fn enter(&mut self, name: &str, has_cursor: bool) -> Result<bool, JobError> {
+        let problem = if !(1..=MAX_NAME).contains(&name.len()) || name.contains('\0') {
+            Some("needs a name of 1 to 1,024 bytes, without a NUL")
+        } else if self.running.is_some() {
+            Some("began before the step ahead of it had ended; run steps one after another")
+        } else if !self.seen.insert(name.to_owned()) {
+            Some("occurs twice; give each step a name of its own")
+        } else {
+            None
+        };
+        if let Some(problem) = problem {
+            self.failure
+                .get_or_insert(Error::invalid(format!("the step {name:?}"), problem).into());
+        }
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        if self.skipping_to.is_some() {
+            let met = self.skipping_to.take_if(|step| step == name).is_some();
+            if !met || self.progress.cursor(name).is_none() {
+                return Ok(false);
+            }
+        }
+        let name = name.to_owned();
+        self.running = Some(Running { name, has_cursor });
+        Ok(true)
+    }
+
+    fn leave(&mut self, name: &str, result: Result<(), JobError>) -> Result<(), JobError> {
+        self.running = None;
+        if let Some(failure) = result.err().or(self.failure.take()) {
+            return Err(self.failure.insert(failure).clone());
+        }
+        self.progress.step = Some(name.to_owned());
+        if let Some(cursors) = &mut self.progress.cursors {
+            cursors.remove(name);
+        }
+        self.checkpointed = None;
+        Ok(())
+    }
+
+    /// The name of the step under way, if it is the one with this cursor, or has none for `None`.
+    fn current(&self, cursor_of: Option<&str>) -> Result<String, Error> {
+        let running = self.running.as_ref();
+        let running = running.filter(|step| step.has_cursor.then_some(&*step.name) == cursor_of);
+        running.map(|step| step.name.clone()).ok_or_else(|| match cursor_of {
+            Some(name) => Error::invalid(format!("the cursor of step {name:?}"), "outlived its step"),
+            None => Error::invalid(
+                "a checkpoint",
+                "belongs inside `resumable_step`; a step with a cursor checkpoints through that",
+            ),
+        })
+    }
+
+    fn check_success(&self) -> Result<(), JobError> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let with_cursor = self.progress.cursors.iter().flat_map(Map::keys);
+        let unfinished = (self.skipping_to.iter())
+            .chain(self.running.iter().map(|step| &step.name))
+            .chain(with_cursor)
+            .next();
+        unfinished.map_or(Ok(()), |name| {
+            let problem =
+                "keep a job's steps, their names and their order the same in every attempt";
+            Err(format!("the worker returned without finishing step {name:?}; {problem}").into())
+        })
+    }
+}
+
+impl Attempt {
+    /// Runs `step`, unless an earlier attempt finished it.
+    ///
+    /// Steps have distinct names, run one after another, and come in the same order in every
+    /// attempt. Once one fails, no later step runs and the attempt fails. Progress is saved when an
+    /// attempt fails, snoozes or is interrupted, so a crash loses what no
+    /// [checkpoint](Self::checkpoint) has saved.
+    ///
+    /// ```
+    /// # use braidway::{Job, JobError};
+    /// # struct Export;
+    /// # async fn prepare() -> Result<(), JobError> { Ok(()) }
+    /// # async fn upload(page: u32) -> Result<(), JobError> { Ok(()) }
+    /// async fn export(job: Job<Export>) -> Result<(), JobError> {
+    ///     job.resumable_step("prepare", prepare).await?;
+    ///     job.resumable_step_with_cursor("upload", async |first: u32, cursor| {
+    ///         for page in first..100 {
+    ///             upload(page).await?;
+    ///             cursor.set(&(page + 1))?;
+    ///         }
+    ///         Ok(())
+    ///     })
+    ///     .await
+    /// }
+    /// ```
+    pub async fn resumable_step<Fut>(
+        &self,
+        name: &str,
+        step: impl FnOnce() -> Fut,
+    ) -> Result<(), JobError>
+    where
+        Fut: Future<Output = Result<(), JobError>>,
+    {
+        if !self.steps().enter(name, false)? {
+            return Ok(());
+        }
+        let result = step().await;
+        self.steps().leave(name, result)
+    }
+
+    /// Like [`Self::resumable_step`], for a step that can resume partway. It is given the position
+    /// that an earlier attempt saved, or else the default, and a [`StepCursor`] to save its own.
+    pub async fn resumable_step_with_cursor<C, Fut>(
+        &self,
+        name: &str,
+        step: impl FnOnce(C, StepCursor<C>) -> Fut,
+    ) -> Result<(), JobError>
+    where
+        C: Serialize + DeserializeOwned + Default,
+        Fut: Future<Output = Result<(), JobError>>,
+    {
+        if !self.steps().enter(name, true)? {
+            return Ok(());
+        }
+        let run = async {
+            let saved = self.steps().progress.cursor(name).cloned();
+            let start = saved.map_or_else(|| Ok(C::default()), serde_json::from_value);
+            let start = start.map_err(|error| {
+                format!("the saved cursor of step {name:?} does not fit its type: {error}")
+            })?;
+            let cursor = StepCursor {
+                attempt: self.clone(),
+                step: name.to_owned(),
+                position: PhantomData,
+            };
+            step(start, cursor).await
+        };
+        let result = run.await;
+        self.steps().leave(name, result)
+    }
+
+    /// Records now that the [step](Self::resumable_step) under way is finished. With
+    /// [`tx`](Operation::tx), that commits together with the step's own writes, so that not even a
+    /// crash repeats them.
+    ///
+    /// Fails with [`Error::Superseded`] if the job has passed to another attempt.
+    pub fn checkpoint(&self) -> Operation<'_, ()> {
+        self.write_checkpoint(Ok(None))
+    }
+
+    fn write_checkpoint<'a>(
+        &'a self,
+        cursor: Result<Option<(&'a str, Value)>, Error>,
+    ) -> Operation<'a, ()> {
+        Operation::new(async move |connection| {
+            let keys = self.checkpoint_keys(cursor?)?;
+            let fence = Fence::of(self.row());
+            let written = self
+                .engine()
+                .atomically(connection, Access::Write, |session| {
+                    Box::pin(async move { Ok(session.checkpoint(&fence, &keys).await?) })
+                });
+            written
+                .await?
+                .then_some(())
+                .ok_or(Error::Superseded(self.row().id))
+        })
+    }
+
+    fn checkpoint_keys(&self, cursor: Option<(&str, Value)>) -> Result<Map<String, Value>, Error> {
+        let mut steps = self.steps();
+        let name = steps.current(cursor.as_ref().map(|(step, _)| *step))?;
+        let mut progress = steps.progress.clone();
+        if let Some((step, position)) = cursor {
+            progress.set_cursor(step, position);
+            // Whatever is saved from now on must clear this cursor from the row.
+            steps.progress.cursors.get_or_insert_default();
+        }
+        progress.step = Some(name.clone());
+        steps.checkpointed = Some(name);
+        Ok(progress.into_keys())
+    }
+
+    /// Fails a worker that returned success with a step failed, unfinished or never met.
+    pub(super) fn check_steps(&self) -> Result<(), JobError> {
+        if self.state().steps.is_none() && !self.row().metadata.contains("river:resumable_") {
+            return Ok(());
+        }
+        self.steps().check_success()
+    }
+
+    /// Stages the progress of an attempt that did not succeed, unless the row has newer.
+    pub(super) async fn save_progress(&self) {
+        let Some(steps) = self.state().steps.take() else {
+            return;
+        };
+        if steps.checkpointed.is_some() {
+            // If the row cannot be read, leaving it alone can only repeat work.
+            let Some(row) = self.stored_row().await else {
+                return;
+            };
+            let stored = Progress::of(&row);
+            if stored.step == steps.checkpointed && stored != Progress::of(self.row()) {
+                return;
+            }
+        }
+        self.state().staged.keys.extend(steps.progress.into_keys());
+    }
+
+    fn steps(&self) -> MappedMutexGuard<'_, Steps> {
+        MutexGuard::map(self.state(), |state| {
+            &mut **state
+                .steps
+                .get_or_insert_with(|| Box::new(Steps::new(self.row())))
+        })
+    }
+}
+
+/// Saves how far a [step](Attempt::resumable_step_with_cursor) has come.
+///
+/// A position is checked and limited like [staged metadata](Attempt::set_metadata).
+#[derive(Debug)]
+pub struct StepCursor<C> {
+    attempt: Attempt,
+    step: String,
+    position: PhantomData<fn(&C)>,
+}
+
+impl<C: Serialize> StepCursor<C> {
+    /// Sets where the next attempt resumes, if this one fails, snoozes or is interrupted.
+    pub fn set(&self, position: &C) -> Result<(), Error> {
+        let position = self.admit(position)?;
+        let mut steps = self.attempt.steps();
+        steps.current(Some(&self.step))?;
+        steps.progress.set_cursor(&self.step, position);
+        steps.checkpointed = None;
+        Ok(())
+    }
+
+    /// Stores now where the next attempt resumes, so that it survives a crash. With
+    /// [`tx`](Operation::tx), the position holds exactly if that transaction commits.
+    ///
+    /// Fails with [`Error::Superseded`] if the job has passed to another attempt.
+    pub fn checkpoint<'a>(&'a self, position: &C) -> Operation<'a, ()> {
+        let cursor = self
+            .admit(position)
+            .map(|position| Some((&*self.step, position)));
+        self.attempt.write_checkpoint(cursor)
+    }
+
+    fn admit(&self, position: &C) -> Result<Value, Error> {
+        let what = format!("the cursor of step {:?}", self.step);
+        self.attempt.admit(&what, &self.step, position)
+    }
+}

@@ -1,0 +1,106 @@
+//! The fenced writes of an attempt.
+
+use sqlx::Sqlite;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteArguments;
+
+use super::jobs::{COLUMNS, OWNER, decode, statement};
+use super::{Link, NOW, time};
+use crate::queue::{Write, to_json};
+use crate::{Fence, JobRow};
+
+/// A job's metadata with the top-level members of `patch`, the text of a compact JSON object, put
+/// in whole.
+///
+/// `jsonb_patch` merges nested objects and deletes on null, so it only clears the way. The two
+/// objects are then joined as text, which keeps every value exactly.
+pub(super) fn merged(patch: &str) -> String {
+    format!(
+        "(SELECT jsonb(CASE WHEN kept = '{{}}' THEN {patch} WHEN {patch} = '{{}}' THEN kept
+                            ELSE substr(kept, 1, length(kept) - 1) || ',' || substr({patch}, 2) END)
+          FROM (SELECT json_patch(
+              metadata, (SELECT json_group_object(key, NULL) FROM json_each({patch}))) AS kept))"
+    )
+}
+
+impl Link<'_> {
+    pub(crate) async fn settle(&mut self, writes: &[Write<'_>]) -> sqlx::Result<u64> {
+        let query = settlement(writes, "");
+        Ok(query.execute(&mut *self.handle).await?.rows_affected())
+    }
+
+    pub(crate) async fn settle_returning(
+        &mut self,
+        writes: &[Write<'_>],
+    ) -> sqlx::Result<Vec<JobRow>> {
+        let query = settlement(writes, &format!("RETURNING {COLUMNS}"));
+        query.try_map(decode).fetch_all(&mut *self.handle).await
+    }
+
+    pub(crate) async fn checkpoint(&mut self, fence: &Fence, keys: &str) -> sqlx::Result<bool> {
+        let query = statement(format!(
+            "UPDATE river_job SET metadata = {}
+             WHERE id = $1 AND state = 'running'
+               AND {OWNER} = $2 AND attempt = $3 AND attempted_at = $4",
+            merged("$5")
+        ));
+        let query = query
+            .bind(fence.job.0)
+            .bind(&fence.owner)
+            .bind(fence.attempt);
+        let query = query.bind(time::write(fence.attempted_at)).bind(keys);
+        Ok(query.execute(&mut *self.handle).await?.rows_affected() == 1)
+    }
+}
+
+fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, SqliteArguments> {
+    let rows = writes.iter().map(|write| {
+        let Fence {
+            job,
+            owner,
+            attempt,
+            attempted_at,
+        } = write.fence;
+        let delay = write
+            .delay
+            .map(|delay| format!("{:.3} seconds", delay.as_secs_f64()));
+        (
+            job.0,
+            owner,
+            attempt,
+            time::write(*attempted_at),
+            write.state.as_str(),
+            delay,
+            write.next_attempt,
+            &write.error,
+            &write.metadata,
+            write.after_completion,
+        )
+    });
+    let runs_again = "(state = 'running' AND delay IS NOT NULL
+                       AND json_type(metadata, '$.cancel_attempted_at') IS NULL)";
+    let merged = merged("patch");
+    // `+state` keeps the planner on the primary key, off the index of running jobs.
+    statement(format!(
+        "WITH result (job, owner, number, claimed_at, next_state, delay, next_attempt, error, patch,
+                      after_completion)
+         AS MATERIALIZED (
+             SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
+                    value ->> 5, value ->> 6, value ->> 7, value ->> 8, value ->> 9
+             FROM json_each($1))
+         UPDATE river_job SET
+             state = CASE WHEN state = 'completed' THEN state
+                          WHEN delay IS NULL OR {runs_again} THEN next_state ELSE 'cancelled' END,
+             finalized_at = iif({runs_again}, NULL, coalesce(finalized_at, {NOW})),
+             scheduled_at = iif({runs_again}, datetime('now', delay, 'subsec'), scheduled_at),
+             attempt = iif({runs_again}, next_attempt, attempt),
+             errors = iif(error IS NULL OR state = 'completed', errors,
+                          jsonb_insert(coalesce(errors, '[]'), '$[#]', jsonb(error))),
+             metadata = iif(patch IS NULL, metadata, {merged})
+         FROM result
+         WHERE id = job AND (+state = 'running' OR +state = 'completed' AND after_completion)
+           AND {OWNER} = owner AND attempt = number AND attempted_at = claimed_at
+         {returning}"
+    ))
+    .bind(to_json(&Vec::from_iter(rows)))
+}
