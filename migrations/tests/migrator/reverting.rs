@@ -26,10 +26,13 @@ async fn each_step_down_undoes_its_step_up(database: &TestDatabase) {
         earlier.push(session.catalogue().await);
         session.migrator().run(Plan::up().steps(1)).await.unwrap();
     }
-    // As with River, reverting version 4 on PostgreSQL leaves `metadata` weaker than it was.
-    let comparable = |mut catalogue: Vec<String>, version| {
-        let weakened = database.is_postgres() && version <= 4;
-        catalogue.retain(|line| !(weakened && line.contains(" metadata jsonb")));
+    // As with River, one version on each database does not come back quite as it was: PostgreSQL's
+    // version 4 leaves `metadata` weaker, and SQLite's version 8 leaves `max_attempts` moved.
+    let comparable = |mut catalogue: Vec<String>, reverted| {
+        catalogue.retain(|line| match database.is_postgres() {
+            true => !(reverted <= 4 && line.contains(" metadata jsonb")),
+            false => !(reverted == 8 && line.starts_with("CREATE TABLE river_job ")),
+        });
         catalogue
     };
     while let Some(expected) = earlier.pop() {

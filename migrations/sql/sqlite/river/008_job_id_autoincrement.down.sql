@@ -32,6 +32,7 @@ CREATE TABLE river_job (
     errors blob,
     finalized_at timestamp,
     kind text NOT NULL CONSTRAINT kind_length CHECK (length(kind) BETWEEN 1 AND 127),
+    max_attempts integer NOT NULL DEFAULT 25,
     metadata blob NOT NULL DEFAULT (jsonb('{}')),
     priority integer NOT NULL DEFAULT 1
         CONSTRAINT priority_in_range CHECK (priority BETWEEN 1 AND 4),
@@ -45,7 +46,6 @@ CREATE TABLE river_job (
     tags blob NOT NULL DEFAULT (jsonb('[]')),
     unique_key blob,
     unique_states integer,
-    max_attempts integer NOT NULL DEFAULT 25,
     CONSTRAINT finalized_or_finalized_at_null
         CHECK ((finalized_at IS NOT NULL) = (state IN ('cancelled', 'completed', 'discarded')))
 );
