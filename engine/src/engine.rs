@@ -3,12 +3,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use braidway_actors::{Execution, Handler, QueueSettings, Settings, Subscribers, Wakes};
-use braidway_store::{Access, Store};
+use braidway_store::{Access, Notification, Store};
 use parking_lot::Mutex;
 use sqlx::SqlSafeStr;
 
 use crate::builder::Config;
-use crate::{Builder, Database, Error, JobId, JobRow, Running, Subscription, Transaction};
+use crate::{Builder, Database, Error, Running, Subscription, Transaction};
 
 /// Unread events that a subscription holds.
 const EVENT_BUFFER: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
@@ -68,11 +68,6 @@ impl Engine {
         Ok(self.store().begin(Access::Write).await?)
     }
 
-    /// Reads a job, if it exists.
-    pub async fn job(&self, id: JobId) -> Result<Option<JobRow>, Error> {
-        Ok(self.store().session(Access::Read).await?.job(id).await?)
-    }
-
     /// Listens to the results of this engine's attempts from now on. Up to 1,000 unread events are
     /// kept.
     pub fn subscribe(&self) -> Subscription {
@@ -125,6 +120,13 @@ impl Engine {
             poll_interval: self.config().poll_interval,
             lease: self.config().lease,
             subscribers: Subscribers::default(),
+        }
+    }
+
+    /// Acts on a committed change of our own, without waiting for its notification to come back.
+    pub(crate) fn hear(&self, news: &Notification) {
+        if let Notification::Insert { queue } | Notification::Resume { queue } = news {
+            self.wake(queue);
         }
     }
 

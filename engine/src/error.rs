@@ -90,6 +90,31 @@ impl Error {
         Self::Run { pipeline, reason }
     }
 
+    /// The driver's error, if the database caused this one. It has the database's code, and on
+    /// PostgreSQL the name of a violated constraint.
+    pub fn database_cause(&self) -> Option<&sqlx::Error> {
+        match self {
+            Self::Database(cause) => cause.driver_error(),
+            Self::Extension(cause) | Self::Source(cause) | Self::Sink { cause, .. } => {
+                let first: &(dyn std::error::Error + 'static) = &**cause;
+                std::iter::successors(Some(first), |error| error.source()).find_map(|error| {
+                    (error.downcast_ref().and_then(Self::database_cause))
+                        .or_else(|| error.downcast_ref().and_then(DatabaseError::driver_error))
+                        .or_else(|| error.downcast_ref())
+                })
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the database refused a row because another has its unique key.
+    pub fn is_unique_violation(&self) -> bool {
+        let refusal = self
+            .database_cause()
+            .and_then(sqlx::Error::as_database_error);
+        refusal.is_some_and(|refusal| refusal.is_unique_violation())
+    }
+
     /// Whether the database failed in a way that may pass by itself, such as an outage, a deadlock
     /// or a busy file. The same call can then be made again, though it may already have committed.
     pub fn is_transient(&self) -> bool {

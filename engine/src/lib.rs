@@ -46,6 +46,7 @@ pub mod job;
 pub mod migrate;
 mod operation;
 pub mod pipeline;
+pub mod queue;
 mod running;
 pub mod source;
 

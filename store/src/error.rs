@@ -66,6 +66,15 @@ impl From<sqlx::Error> for Error {
 }
 
 impl Error {
+    /// What the driver reported, if it was a statement or a connection that failed.
+    pub fn driver_error(&self) -> Option<&sqlx::Error> {
+        match self {
+            Self::Open { cause, .. } | Self::Database(cause) => Some(cause),
+            Self::Migrate(cause) => std::error::Error::source(cause)?.downcast_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether `error`, or a cause of it, is a database failure that may pass by itself: an outage,
     /// a deadlock, a serialisation failure or a busy database. Such a failure says nothing about
     /// the data, and the whole transaction can be tried again.

@@ -66,6 +66,11 @@ impl JobState {
         }
     }
 
+    /// Whether a job in this state is done with: cancelled, completed or discarded.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Cancelled | Self::Completed | Self::Discarded)
+    }
+
     pub(crate) fn from_label(label: &str) -> Result<Self, sqlx::Error> {
         let known = Self::ALL.into_iter().find(|state| state.as_str() == label);
         known.ok_or_else(|| sqlx::Error::Decode(format!("unknown job state `{label}`").into()))

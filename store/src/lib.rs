@@ -55,6 +55,7 @@ mod error;
 mod insert;
 mod job;
 mod lock_file;
+mod manage;
 mod notification;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -78,6 +79,7 @@ pub use error::Error;
 pub use insert::{Due, Inserted, NewJob};
 pub use job::{AttemptError, JobId, JobRow, JobState, JobStates};
 pub use lock_file::{LockFile, LockState};
+pub use manage::{Cursor, CursorError, JobCount, KindCount, Order, QueueRow, Selection};
 pub use notification::Notification;
 pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};

@@ -65,7 +65,8 @@ impl Session<'_> {
         on_database!(&mut self.link, Link(link) => link.migrator())
     }
 
-    pub(crate) fn connection(&mut self) -> Connection<'_> {
+    /// Its connection, for calls that are to join what is open on it.
+    pub fn connection(&mut self) -> Connection<'_> {
         on_database!(&mut self.link, Link(link) => (&mut *link.handle).into())
     }
 

@@ -31,21 +31,13 @@ impl Transaction {
     /// The sqlx connection, if the database is PostgreSQL.
     #[cfg(feature = "postgres")]
     pub fn postgres(&mut self) -> Option<&mut sqlx::PgConnection> {
-        match self.session.connection().0 {
-            Raw::Postgres(connection) => Some(connection),
-            #[cfg(feature = "sqlite")]
-            Raw::Sqlite(_) => None,
-        }
+        self.session.connection().into_postgres()
     }
 
     /// The sqlx connection, if the database is SQLite.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(&mut self) -> Option<&mut sqlx::SqliteConnection> {
-        match self.session.connection().0 {
-            Raw::Sqlite(connection) => Some(connection),
-            #[cfg(feature = "postgres")]
-            Raw::Postgres(_) => None,
-        }
+        self.session.connection().into_sqlite()
     }
 
     /// Fails if the database has ended the transaction, or an earlier error has aborted it.
@@ -69,7 +61,8 @@ impl Transaction {
 
 /// A connection with a transaction open on it, which a call can join.
 ///
-/// Made from a `&mut` [`Transaction`], sqlx transaction or sqlx connection.
+/// Made from a `&mut` to a [`Transaction`], an sqlx transaction, the connection of one, or another
+/// of these.
 #[derive(Debug)]
 pub struct Connection<'a>(pub(crate) Raw<'a>);
 
@@ -79,6 +72,49 @@ pub(crate) enum Raw<'a> {
     Postgres(&'a mut sqlx::PgConnection),
     #[cfg(feature = "sqlite")]
     Sqlite(&'a mut sqlx::SqliteConnection),
+}
+
+impl<'a> Connection<'a> {
+    /// Begins a statement. Both databases number their parameters `$1`, `$2` and so on.
+    pub fn query(&mut self, sql: impl SqlSafeStr) -> Query<'_> {
+        Query::new(self.into(), sql)
+    }
+
+    /// The sqlx connection, if the database is PostgreSQL.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(&mut self) -> Option<&mut sqlx::PgConnection> {
+        Connection::from(self).into_postgres()
+    }
+
+    /// The sqlx connection, if the database is SQLite.
+    #[cfg(feature = "sqlite")]
+    pub fn sqlite(&mut self) -> Option<&mut sqlx::SqliteConnection> {
+        Connection::from(self).into_sqlite()
+    }
+
+    #[cfg(feature = "postgres")]
+    fn into_postgres(self) -> Option<&'a mut sqlx::PgConnection> {
+        match self.0 {
+            Raw::Postgres(connection) => Some(connection),
+            #[cfg(feature = "sqlite")]
+            Raw::Sqlite(_) => None,
+        }
+    }
+
+    #[cfg(feature = "sqlite")]
+    fn into_sqlite(self) -> Option<&'a mut sqlx::SqliteConnection> {
+        match self.0 {
+            Raw::Sqlite(connection) => Some(connection),
+            #[cfg(feature = "postgres")]
+            Raw::Postgres(_) => None,
+        }
+    }
+}
+
+impl<'a> From<&'a mut Connection<'_>> for Connection<'a> {
+    fn from(connection: &'a mut Connection<'_>) -> Self {
+        on_database!(&mut connection.0, Raw(raw) => Self::from(&mut **raw))
+    }
 }
 
 impl<'a> From<&'a mut Transaction> for Connection<'a> {

@@ -5,8 +5,10 @@ mod attempt;
 mod encode;
 mod error;
 mod failure;
+mod filter;
 mod insert;
 pub(crate) mod limits;
+mod manage;
 mod options;
 mod panic;
 mod prepare;
@@ -15,7 +17,9 @@ mod steps;
 mod unique;
 mod workers;
 
-pub use braidway_store::{Due, Inserted, JobStates, NewJob};
+pub use braidway_store::{
+    Cursor, CursorError, Due, Inserted, JobCount, JobStates, KindCount, NewJob, Order,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -23,7 +27,11 @@ pub use self::any::AnyJob;
 pub use self::attempt::{Attempt, Job};
 pub use self::error::{JobError, JobErrorKind};
 pub use self::failure::Verdict;
+pub(crate) use self::filter::check_limit;
+pub use self::filter::{Filter, Page};
 pub use self::insert::Insert;
+pub(crate) use self::manage::object;
+pub use self::manage::{TypedJob, Update};
 pub use self::options::InsertOptions;
 pub(crate) use self::prepare::InsertSettings;
 pub use self::steps::StepCursor;

@@ -1,6 +1,8 @@
 //! The engine through its public API, on both databases.
 
 mod jobs;
+mod listing;
+mod managing;
 mod numbers;
 mod pipelines;
 mod resuming;

@@ -3,6 +3,7 @@
 mod copy;
 mod insert;
 mod jobs;
+mod manage;
 mod notifications;
 mod processes;
 mod settle;

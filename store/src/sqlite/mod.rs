@@ -6,6 +6,7 @@
 mod insert;
 mod jobs;
 mod load;
+mod manage;
 mod notifications;
 mod processes;
 mod settle;

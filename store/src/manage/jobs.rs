@@ -1,0 +1,227 @@
+//! Listing, counting and changing jobs from outside their attempts.
+//!
+//! A change takes the row that [`Session::lock_job`] gave, in the same transaction, so it decides
+//! on a state that cannot move under it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
+
+use super::{Argument, Arguments, Dialect, Selection};
+use crate::job::from_stored_json;
+use crate::queue::to_json;
+use crate::session::Link;
+use crate::{Error, JobId, JobRow, JobState, Session};
+
+const CANCEL_MARK: &str = "cancel_attempted_at";
+
+/// How many jobs a queue has in one state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobCount {
+    /// The queue.
+    pub queue: String,
+    /// The state.
+    pub state: JobState,
+    /// How many there are; never 0.
+    pub jobs: u64,
+}
+
+/// How many jobs of one kind wait in a queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KindCount {
+    /// The queue.
+    pub queue: String,
+    /// The kind.
+    pub kind: String,
+    /// How many there are; never 0.
+    pub jobs: u64,
+}
+
+/// A job's metadata, with values as text so that those not touched keep every digit.
+struct Metadata(BTreeMap<String, Box<RawValue>>);
+
+impl Metadata {
+    fn of(job: &JobRow) -> Self {
+        Self(from_stored_json(Some(&job.metadata)))
+    }
+
+    fn set(&mut self, key: &str, value: &Value) {
+        let value = to_raw_value(value).expect("a JSON value can be written as JSON");
+        self.0.insert(key.to_owned(), value);
+    }
+}
+
+impl Session<'_> {
+    /// Reads the first `limit` jobs of a selection.
+    pub async fn jobs(&mut self, selection: &Selection, limit: u32) -> Result<Vec<JobRow>, Error> {
+        let (dialect, mut arguments) = (self.dialect(), Arguments::default());
+        let first = first(selection, "TRUE", limit, dialect, &mut arguments);
+        self.job_rows(&format!("SELECT {} {first}", dialect.job), arguments)
+            .await
+    }
+
+    /// Deletes the first `limit` jobs of a selection that are neither running nor locked, and
+    /// returns them in its order.
+    pub async fn delete_jobs(
+        &mut self,
+        selection: &Selection,
+        limit: u32,
+    ) -> Result<Vec<JobRow>, Error> {
+        let (dialect, mut arguments) = (self.dialect(), Arguments::default());
+        let first = first(
+            selection,
+            "job.state <> 'running'",
+            limit,
+            dialect,
+            &mut arguments,
+        );
+        let sql = format!(
+            "WITH chosen AS MATERIALIZED (SELECT job.id {first} {})
+             DELETE FROM {{schema}}.river_job AS job WHERE id IN (SELECT id FROM chosen)
+             RETURNING {}",
+            dialect.skip_locked, dialect.job
+        );
+        let mut jobs = self.job_rows(&sql, arguments).await?;
+        selection.sort(&mut jobs);
+        Ok(jobs)
+    }
+
+    /// Counts the jobs of a selection, sorted by queue and then by the state's label.
+    pub async fn count_jobs(&mut self, selection: &Selection) -> Result<Vec<JobCount>, Error> {
+        let count = |(queue, state, jobs): (_, String, _)| {
+            let state = JobState::from_label(&state)?;
+            Ok(JobCount { queue, state, jobs })
+        };
+        let counts = self.count_by("job.state", selection).await?;
+        counts.into_iter().map(count).collect()
+    }
+
+    /// Counts the jobs that a worker is to claim now or later, sorted by queue and then by kind.
+    pub async fn waiting_kinds(&mut self) -> Result<Vec<KindCount>, Error> {
+        let waiting = Selection {
+            states: Some(vec![
+                JobState::Available,
+                JobState::Retryable,
+                JobState::Scheduled,
+            ]),
+            ..Selection::default()
+        };
+        let count = |(queue, kind, jobs)| KindCount { queue, kind, jobs };
+        let counts = self.count_by("job.kind", &waiting).await?;
+        Ok(counts.into_iter().map(count).collect())
+    }
+
+    /// Reads a job, and keeps other writers off it until the transaction ends.
+    pub async fn lock_job(&mut self, id: JobId) -> Result<Option<JobRow>, Error> {
+        let (dialect, mut arguments) = (self.dialect(), Arguments::default());
+        let sql = arguments.fill(dialect.lock_job, Argument::Integer(id.0));
+        let sql = sql.replace("{job}", dialect.job);
+        Ok(self.job_rows(&sql, arguments).await?.pop())
+    }
+
+    /// Cancels a locked job that is not final. One that is running is only marked, for its owner
+    /// to end.
+    pub async fn cancel_job(&mut self, job: JobRow) -> Result<JobRow, Error> {
+        let mut metadata = Metadata::of(&job);
+        metadata.set(CANCEL_MARK, &Timestamp::now().to_string().into());
+        let changes = match job.state {
+            JobState::Running => "",
+            _ => "state = 'cancelled', finalized_at = {now},",
+        };
+        self.change(job, changes, metadata, "TRUE").await
+    }
+
+    /// Makes a locked job available now, unless it is running, or available and due already.
+    pub async fn retry_job(&mut self, job: JobRow) -> Result<JobRow, Error> {
+        let mut metadata = Metadata::of(&job);
+        metadata.0.remove(CANCEL_MARK);
+        let changes = "
+            state = 'available', scheduled_at = {now}, finalized_at = NULL,
+            max_attempts = CASE WHEN max_attempts = attempt AND attempt < 32767
+                                THEN attempt + 1 ELSE max_attempts END,";
+        let applies = "state <> 'running' AND (state <> 'available' OR scheduled_at > {now})";
+        self.change(job, changes, metadata, applies).await
+    }
+
+    /// Completes a locked job if it is running, whichever attempt holds it.
+    pub async fn complete_job(&mut self, job: JobRow) -> Result<JobRow, Error> {
+        let (changes, metadata) = (
+            "state = 'completed', finalized_at = {now},",
+            Metadata::of(&job),
+        );
+        self.change(job, changes, metadata, "state = 'running'")
+            .await
+    }
+
+    /// Sets top-level keys of a locked job's metadata. Each is replaced whole, and null is a value.
+    pub async fn update_job(
+        &mut self,
+        job: JobRow,
+        keys: &Map<String, Value>,
+    ) -> Result<JobRow, Error> {
+        let mut metadata = Metadata::of(&job);
+        keys.iter()
+            .for_each(|(key, value)| metadata.set(key, value));
+        self.change(job, "", metadata, "TRUE").await
+    }
+
+    /// Returns the job as it is afterwards, whether or not the change `applies`.
+    async fn change(
+        &mut self,
+        job: JobRow,
+        changes: &str,
+        metadata: Metadata,
+        applies: &str,
+    ) -> Result<JobRow, Error> {
+        let (dialect, mut arguments) = (self.dialect(), Arguments::default());
+        let id = arguments.add(Argument::Integer(job.id.0));
+        let metadata = arguments.fill(dialect.json, Argument::Text(to_json(&metadata.0)));
+        let sql = format!(
+            "UPDATE {{schema}}.river_job AS job SET {changes} metadata = {metadata}
+             WHERE id = {id} AND {applies}
+             RETURNING {}",
+            dialect.job
+        );
+        Ok(self.job_rows(&sql, arguments).await?.pop().unwrap_or(job))
+    }
+
+    async fn job_rows(&mut self, sql: &str, arguments: Arguments) -> Result<Vec<JobRow>, Error> {
+        Ok(on_database!(&mut self.link, Link(link) => link.job_rows(sql, arguments).await)?)
+    }
+
+    async fn count_by(
+        &mut self,
+        column: &str,
+        selection: &Selection,
+    ) -> Result<Vec<(String, String, u64)>, Error> {
+        let mut arguments = Arguments::default();
+        let condition = selection.condition(self.dialect(), &mut arguments);
+        let sql = format!(
+            "SELECT job.queue, CAST({column} AS text), count(*) FROM {{schema}}.river_job AS job
+             WHERE {condition} GROUP BY {column}, job.queue"
+        );
+        let mut counts =
+            on_database!(&mut self.link, Link(link) => link.counts(&sql, arguments).await)?;
+        counts.sort_unstable();
+        let unsigned = |(queue, group, jobs): (_, _, i64)| (queue, group, jobs.unsigned_abs());
+        Ok(counts.into_iter().map(unsigned).collect())
+    }
+}
+
+/// A `SELECT` from its `FROM` on, for the first jobs of a selection that `also` meet a condition.
+fn first(
+    selection: &Selection,
+    also: &str,
+    limit: u32,
+    dialect: &Dialect,
+    arguments: &mut Arguments,
+) -> String {
+    let condition = selection.condition(dialect, arguments);
+    let limit = arguments.add(Argument::Integer(limit.into()));
+    let order = selection.order_by(dialect);
+    format!("FROM {{schema}}.river_job AS job WHERE {condition} AND {also} {order} LIMIT {limit}")
+}

@@ -1,0 +1,84 @@
+//! Reading, pausing and describing the rows of `river_queue`.
+
+use jiff::Timestamp;
+
+use super::{Argument, Arguments};
+use crate::session::Link;
+use crate::{Error, Session};
+
+/// A queue as it was stored when it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueRow {
+    /// The queue's name.
+    pub name: String,
+    /// A JSON object of facts about it.
+    pub metadata: String,
+    /// When it was paused, if it is.
+    pub paused_at: Option<Timestamp>,
+    /// When an engine first worked it.
+    pub created_at: Timestamp,
+    /// When it was last changed, or found to be in use.
+    pub updated_at: Timestamp,
+}
+
+impl Session<'_> {
+    /// Reads one queue.
+    pub async fn queue(&mut self, name: &str) -> Result<Option<QueueRow>, Error> {
+        let sql = "SELECT {queue} FROM {schema}.river_queue WHERE name = $1";
+        Ok(self
+            .queue_rows(sql, [Argument::Text(name.to_owned())])
+            .await?
+            .pop())
+    }
+
+    /// Reads the first `limit` queues by name.
+    pub async fn queues(&mut self, limit: u32) -> Result<Vec<QueueRow>, Error> {
+        let sql = "SELECT {queue} FROM {schema}.river_queue ORDER BY name LIMIT $1";
+        self.queue_rows(sql, [Argument::Integer(limit.into())])
+            .await
+    }
+
+    /// Pauses a queue, or every queue for `*`, and returns how many have that name.
+    pub async fn pause_queue(&mut self, name: &str) -> Result<u64, Error> {
+        let sql = "UPDATE {schema}.river_queue SET
+                       updated_at = CASE WHEN paused_at IS NULL THEN {now} ELSE updated_at END,
+                       paused_at = coalesce(paused_at, {now})
+                   WHERE $1 IN (name, '*')";
+        self.query(sql).bind(name).execute().await
+    }
+
+    /// Resumes a queue, or every queue for `*`, and returns how many have that name.
+    pub async fn resume_queue(&mut self, name: &str) -> Result<u64, Error> {
+        let sql = "UPDATE {schema}.river_queue SET
+                       updated_at = CASE WHEN paused_at IS NULL THEN updated_at ELSE {now} END,
+                       paused_at = NULL
+                   WHERE $1 IN (name, '*')";
+        self.query(sql).bind(name).execute().await
+    }
+
+    /// Replaces a queue's metadata with a JSON object.
+    pub async fn update_queue(
+        &mut self,
+        name: &str,
+        metadata: &str,
+    ) -> Result<Option<QueueRow>, Error> {
+        let sql = format!(
+            "UPDATE {{schema}}.river_queue SET metadata = {}, updated_at = {{now}}
+             WHERE name = $1 RETURNING {{queue}}",
+            self.dialect().json.replace("{}", "$2")
+        );
+        let arguments = [name, metadata].map(|text| Argument::Text(text.to_owned()));
+        Ok(self.queue_rows(&sql, arguments).await?.pop())
+    }
+
+    async fn queue_rows(
+        &mut self,
+        sql: &str,
+        arguments: impl Into<Vec<Argument>>,
+    ) -> Result<Vec<QueueRow>, Error> {
+        let sql = sql.replace("{queue}", self.dialect().queue);
+        let arguments = Arguments(arguments.into());
+        Ok(on_database!(&mut self.link, Link(link) => link.queue_rows(&sql, arguments).await)?)
+    }
+}
