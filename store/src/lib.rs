@@ -79,7 +79,7 @@ pub use error::Error;
 pub use insert::{Due, Inserted, NewJob};
 pub use job::{AttemptError, JobId, JobRow, JobState, JobStates};
 pub use lock_file::{LockFile, LockState};
-pub use manage::{Cursor, CursorError, JobCount, KindCount, Order, QueueRow, Selection};
+pub use manage::{Cursor, CursorError, JobCount, Order, QueueRow, Selection, Unserved};
 pub use notification::Notification;
 pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};

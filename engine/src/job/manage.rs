@@ -1,13 +1,10 @@
 //! Reading and changing jobs from outside their attempts.
 
-use braidway_store::{Notification, Session};
+use braidway_store::{LockState, Notification, Session};
 use serde_json::{Map, Value};
 
-use super::{Filter, JobCount, Page, limits};
+use super::{Filter, JobCount, Page, Unserved, staged};
 use crate::{Engine, Error, JobArgs, JobId, JobRow, JobState, Operation};
-
-/// The most bytes that one update adds to a job's metadata.
-const MAX_UPDATE: usize = 32 * 1024 * 1024;
 
 /// A stored job with its arguments decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +16,8 @@ pub struct TypedJob<A> {
     pub row: JobRow,
 }
 
-/// What [`Engine::update_job`] sets, up to 32 MiB as JSON.
+/// What [`Engine::update_job`] sets. As JSON, it must fit
+/// [`max_staged_bytes`](crate::Builder::max_staged_bytes), 32 MiB by default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Update {
@@ -46,17 +44,18 @@ impl Update {
         self
     }
 
-    fn keys(self, id: JobId) -> Result<Map<String, Value>, Error> {
+    fn keys(self, id: JobId, limit: usize) -> Result<Map<String, Value>, Error> {
         let what = format!("the metadata for job {id}");
         let metadata = self.metadata.map(|json| object(&what, json));
         let mut keys = metadata.transpose()?.unwrap_or_default();
         keys.extend(self.output.map(|output| ("output".to_owned(), output)));
         let json = Value::Object(keys);
         match json.to_string().len() {
-            ..=MAX_UPDATE => object(&what, json),
+            size if size <= limit => object(&what, json),
             size => {
                 let problem = format!(
-                    "takes {size} bytes, over the limit of {MAX_UPDATE}; store a reference"
+                    "takes {size} bytes, over the limit of {limit}; \
+                     store a reference, or raise `max_staged_bytes`"
                 );
                 Err(Error::invalid(what, problem))
             }
@@ -66,7 +65,7 @@ impl Update {
 
 /// The members of `json`, if it is an object that every database can hold.
 pub(crate) fn object(what: &str, json: Value) -> Result<Map<String, Value>, Error> {
-    limits::storable(&json.to_string(), || what.to_owned())?;
+    staged::fits(&json, 0).map_err(|problem| Error::invalid(what, problem))?;
     match json {
         Value::Object(members) => Ok(members),
         _ => Err(Error::invalid(what, "must be a JSON object")),
@@ -114,6 +113,19 @@ impl Engine {
         })
     }
 
+    /// Finds the jobs that are available, retryable or scheduled in a queue where no living engine
+    /// has a worker for their kind, by queue and then by kind. They wait until one does.
+    ///
+    /// River's clients do not record what they serve, so the kinds that only they work are listed.
+    pub fn unserved_jobs(&self) -> Operation<'_, Vec<Unserved>> {
+        self.read(Ok(self.store()), |session, store| {
+            Box::pin(async move {
+                let dead = |process: &_| store.lock_state(process) == LockState::Released;
+                Ok(session.unserved_without(dead).await?)
+            })
+        })
+    }
+
     /// Cancels a job, and returns its row. One that is final already is left as it is.
     ///
     /// A running job stays so until its attempt ends, which it is asked to do, in whichever process
@@ -151,12 +163,15 @@ impl Engine {
 
     /// Sets metadata or the output of a job in any state, and returns its row.
     pub fn update_job(&self, id: JobId, update: Update) -> Operation<'_, JobRow> {
-        self.change(update.keys(id), move |session, keys| {
-            Box::pin(async move {
-                let job = lock(session, id).await?;
-                Ok((session.update_job(job, &keys).await?, None))
-            })
-        })
+        self.change(
+            update.keys(id, self.config().workers.max_staged),
+            move |session, keys| {
+                Box::pin(async move {
+                    let job = lock(session, id).await?;
+                    Ok((session.update_job(job, &keys).await?, None))
+                })
+            },
+        )
     }
 
     /// Completes a running job of `A`'s kind, whichever attempt has it. That attempt goes on, but

@@ -18,7 +18,7 @@ mod unique;
 mod workers;
 
 pub use braidway_store::{
-    Cursor, CursorError, Due, Inserted, JobCount, JobStates, KindCount, NewJob, Order,
+    Cursor, CursorError, Due, Inserted, JobCount, JobStates, NewJob, Order, Unserved,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -92,7 +92,7 @@ fn text_fits(text: &str) -> Result<(), &'static str> {
     Ok(())
 }
 
-fn fits(value: &Value, depth: usize) -> Result<(), &'static str> {
+pub(super) fn fits(value: &Value, depth: usize) -> Result<(), &'static str> {
     match value {
         _ if depth > MAX_DEPTH => Err("is nested over 100 levels deep; flatten it"),
         Value::String(text) => text_fits(text),

@@ -29,18 +29,6 @@ pub struct JobCount {
     pub jobs: u64,
 }
 
-/// How many jobs of one kind wait in a queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct KindCount {
-    /// The queue.
-    pub queue: String,
-    /// The kind.
-    pub kind: String,
-    /// How many there are; never 0.
-    pub jobs: u64,
-}
-
 /// A job's metadata, with values as text so that those not touched keep every digit.
 struct Metadata(BTreeMap<String, Box<RawValue>>);
 
@@ -98,21 +86,6 @@ impl Session<'_> {
         };
         let counts = self.count_by("job.state", selection).await?;
         counts.into_iter().map(count).collect()
-    }
-
-    /// Counts the jobs that a worker is to claim now or later, sorted by queue and then by kind.
-    pub async fn waiting_kinds(&mut self) -> Result<Vec<KindCount>, Error> {
-        let waiting = Selection {
-            states: Some(vec![
-                JobState::Available,
-                JobState::Retryable,
-                JobState::Scheduled,
-            ]),
-            ..Selection::default()
-        };
-        let count = |(queue, kind, jobs)| KindCount { queue, kind, jobs };
-        let counts = self.count_by("job.kind", &waiting).await?;
-        Ok(counts.into_iter().map(count).collect())
     }
 
     /// Reads a job, and keeps other writers off it until the transaction ends.
@@ -193,7 +166,7 @@ impl Session<'_> {
         Ok(on_database!(&mut self.link, Link(link) => link.job_rows(sql, arguments).await)?)
     }
 
-    async fn count_by(
+    pub(super) async fn count_by(
         &mut self,
         column: &str,
         selection: &Selection,

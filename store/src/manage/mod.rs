@@ -7,14 +7,16 @@ mod cursor;
 mod jobs;
 mod queues;
 mod selection;
+mod unserved;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 pub use self::cursor::{Cursor, CursorError, Order};
-pub use self::jobs::{JobCount, KindCount};
+pub use self::jobs::JobCount;
 pub use self::queues::QueueRow;
 pub use self::selection::Selection;
+pub use self::unserved::Unserved;
 use crate::Session;
 use crate::session::Link;
 
@@ -27,6 +29,8 @@ pub(crate) struct Dialect {
     pub(crate) queue: &'static str,
     /// Reads the job with id `{}`, and keeps other writers off it until the transaction ends.
     pub(crate) lock_job: &'static str,
+    /// Reads the id, token, queues and kinds of each process whose lease has not expired.
+    pub(crate) servers: &'static str,
     /// Ends a `SELECT` that locks its rows and passes over those that others have locked.
     pub(crate) skip_locked: &'static str,
     /// Follows an expression, to test whether it is in a list.

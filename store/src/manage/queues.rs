@@ -57,6 +57,18 @@ impl Session<'_> {
         self.query(sql).bind(name).execute().await
     }
 
+    /// Marks paused queues as in use. River's cleaner deletes a row that has not been for a day,
+    /// and the pause with it.
+    pub async fn keep_pauses(&mut self) -> Result<(), Error> {
+        let dialect = self.dialect();
+        let sql = format!(
+            "UPDATE {{schema}}.river_queue SET updated_at = {{now}} WHERE name IN (
+                 SELECT name FROM {{schema}}.river_queue WHERE paused_at IS NOT NULL {})",
+            dialect.skip_locked
+        );
+        self.query(&sql).execute().await.map(drop)
+    }
+
     /// Replaces a queue's metadata with a JSON object.
     pub async fn update_queue(
         &mut self,

@@ -17,6 +17,7 @@ const DIALECT: Dialect = Dialect {
     queue: "name, json(metadata), paused_at, created_at, updated_at",
     // The caller's transaction may be a deferred one, which waits its turn only if it writes first.
     lock_job: "UPDATE river_job SET attempt = attempt WHERE id = {} RETURNING {job}",
+    servers: "SELECT engine_id, token, queues, kinds FROM braidway_process",
     skip_locked: "",
     in_list: "IN (SELECT value FROM json_each({}))",
     has_all_tags: "NOT EXISTS (
