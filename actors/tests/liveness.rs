@@ -46,11 +46,13 @@ async fn start(store: &Store, id: &str, lease: Duration) -> Result<Execution, Er
         name: "default".into(),
         kinds: vec!["work".into()],
         workers: NonZeroUsize::MIN,
+        poll_interval: FOREVER,
     };
     let settings = Settings {
         engine_id: id.into(),
         queues: vec![queue],
-        poll_interval: FOREVER,
+        lists_queues: true,
+        poll_only: false,
         lease,
         subscribers: Default::default(),
     };

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use braidway_actors::QueueSettings;
 use braidway_store::Store;
 
 use crate::extension::Extensions;
@@ -14,6 +14,67 @@ use crate::{DEFAULT_QUEUE, Database, Engine, Error, JobArgs, Worker};
 
 const DEFAULT_WORKERS: usize = 100;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+const POLL_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
+
+/// How an engine works one queue. A number of workers converts to it.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use braidway::Engine;
+/// use braidway::queue::QueueOptions;
+///
+/// let builder = Engine::builder()
+///     .queue("mail", 20)
+///     .queue("reports", QueueOptions::new(2).poll_interval(Duration::from_secs(30)));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueOptions {
+    workers: usize,
+    poll_interval: Option<Duration>,
+}
+
+impl QueueOptions {
+    /// Runs up to `workers` (1 to 10,000) of the queue's jobs at once in this engine.
+    pub fn new(workers: usize) -> Self {
+        let poll_interval = None;
+        Self {
+            workers,
+            poll_interval,
+        }
+    }
+
+    /// Replaces the engine's [poll interval](Builder::poll_interval) for this queue.
+    #[must_use]
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = Some(interval);
+        self
+    }
+
+    pub(crate) fn check(
+        self,
+        name: String,
+        kinds: Vec<String>,
+        default_interval: Duration,
+    ) -> Result<QueueSettings, Error> {
+        limits::queue(&name)?;
+        let poll_interval = self.poll_interval.unwrap_or(default_interval);
+        within("poll interval", poll_interval, POLL_INTERVALS)?;
+        Ok(QueueSettings {
+            name,
+            kinds,
+            workers: limits::workers(self.workers)?,
+            poll_interval,
+        })
+    }
+}
+
+impl From<usize> for QueueOptions {
+    fn from(workers: usize) -> Self {
+        Self::new(workers)
+    }
+}
 
 /// What opening an engine does about the database's schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,12 +90,14 @@ pub enum Migrations {
 #[must_use = "a builder does nothing until it is opened"]
 pub struct Builder {
     id: Option<String>,
-    queues: BTreeMap<String, usize>,
+    queues: BTreeMap<String, QueueOptions>,
     pub(crate) workers: Workers,
     pub(crate) inserts: InsertSettings,
     pub(crate) extensions: Extensions,
     job_timeout: Option<Duration>,
     poll_interval: Duration,
+    poll_only: bool,
+    schema: Option<String>,
     lease: Duration,
     migrations: Migrations,
 }
@@ -42,12 +105,13 @@ pub struct Builder {
 /// Settings that have been checked.
 pub(crate) struct Config {
     pub(crate) id: String,
-    pub(crate) queues: Vec<(String, NonZeroUsize)>,
+    pub(crate) queues: Vec<QueueSettings>,
     pub(crate) workers: Workers,
     pub(crate) inserts: InsertSettings,
     pub(crate) extensions: Extensions,
     pub(crate) job_timeout: Option<Duration>,
     pub(crate) poll_interval: Duration,
+    pub(crate) poll_only: bool,
     pub(crate) lease: Duration,
 }
 
@@ -61,6 +125,8 @@ impl Builder {
             extensions: Extensions::default(),
             job_timeout: Some(Duration::from_secs(60)),
             poll_interval: Duration::from_secs(1),
+            poll_only: false,
+            schema: None,
             lease: Duration::from_secs(15),
             migrations: Migrations::default(),
         }
@@ -79,11 +145,12 @@ impl Builder {
         self
     }
 
-    /// Works a queue, running up to `workers` (1 to 10,000) of its jobs at once in this engine.
+    /// Works a queue, running up to a number (1 to 10,000) of its jobs at once in this engine.
+    /// Give that number, or [`QueueOptions`].
     ///
     /// If no queue is named, the engine works [`DEFAULT_QUEUE`] with 100.
-    pub fn queue(mut self, name: impl Into<String>, workers: usize) -> Self {
-        self.queues.insert(name.into(), workers);
+    pub fn queue(mut self, name: impl Into<String>, workers: impl Into<QueueOptions>) -> Self {
+        self.queues.insert(name.into(), workers.into());
         self
     }
 
@@ -95,9 +162,26 @@ impl Builder {
     }
 
     /// Sets how often an idle queue is checked for jobs that this engine was not told about: every
-    /// second by default. Each check is one statement.
+    /// second by default. Each check is one read. [`QueueOptions`] sets it for one queue.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.poll_interval = interval;
+        self
+    }
+
+    /// Does without listening for notifications, as PgBouncer's transaction mode requires; name the
+    /// [schema](Self::schema) there too. The engine still sends them.
+    ///
+    /// Jobs from elsewhere are then found within the poll interval, and cancels and changes to
+    /// queues within about 2 s. The same holds while a listening connection is down.
+    pub fn poll_only(mut self) -> Self {
+        self.poll_only = true;
+        self
+    }
+
+    /// Keeps the engine's tables in this PostgreSQL schema, and not in the connection's current
+    /// one. Migrating creates it. See [`Database::schema`].
+    pub fn schema(mut self, name: impl Into<String>) -> Self {
+        self.schema = Some(name.into());
         self
     }
 
@@ -118,8 +202,12 @@ impl Builder {
     }
 
     /// Checks the settings, and connects. Fails within 10 s if the database does not answer.
-    pub async fn open(self, database: impl Into<Database>) -> Result<Engine, Error> {
+    pub async fn open(mut self, database: impl Into<Database>) -> Result<Engine, Error> {
         let migrations = self.migrations;
+        let database = match self.schema.take() {
+            Some(schema) => database.into().schema(schema),
+            None => database.into(),
+        };
         let config = self.check()?;
         let store = Store::open(database).await?;
         match migrations {
@@ -135,18 +223,18 @@ impl Builder {
         self.workers.check()?;
         self.inserts.check()?;
         let millisecond = Duration::from_millis(1);
-        within("poll interval", self.poll_interval, millisecond..=DAY)?;
+        within("poll interval", self.poll_interval, POLL_INTERVALS)?;
         within("lease", self.lease, Duration::from_secs(1)..=DAY)?;
         if let Some(timeout) = self.job_timeout {
             within("job timeout", timeout, millisecond..=365 * DAY)?;
         }
         if self.queues.is_empty() {
             self.queues
-                .insert(DEFAULT_QUEUE.to_owned(), DEFAULT_WORKERS);
+                .insert(DEFAULT_QUEUE.to_owned(), DEFAULT_WORKERS.into());
         }
-        let queue = |(name, workers): (String, usize)| {
-            limits::queue(&name)?;
-            Ok((name, limits::workers(workers)?))
+        let kinds = self.workers.kinds();
+        let queue = |(name, options): (String, QueueOptions)| {
+            options.check(name, kinds.clone(), self.poll_interval)
         };
         Ok(Config {
             id,
@@ -160,6 +248,7 @@ impl Builder {
             extensions: self.extensions,
             job_timeout: self.job_timeout,
             poll_interval: self.poll_interval,
+            poll_only: self.poll_only,
             lease: self.lease,
         })
     }

@@ -1,5 +1,4 @@
 use std::fmt;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use braidway_actors::{Execution, Handler, QueueSettings, Settings, Subscribers, Wakes};
@@ -8,10 +7,8 @@ use parking_lot::Mutex;
 use sqlx::SqlSafeStr;
 
 use crate::builder::Config;
+use crate::event::QueueEvent;
 use crate::{Builder, Database, Error, Running, Subscription, Transaction};
-
-/// Unread events that a subscription holds.
-const EVENT_BUFFER: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
 
 /// A database with Braidway's tables in it. Clones are cheap, and are the same engine.
 ///
@@ -68,10 +65,14 @@ impl Engine {
         Ok(self.store().begin(Access::Write).await?)
     }
 
-    /// Listens to the results of this engine's attempts from now on. Up to 1,000 unread events are
-    /// kept.
+    /// Listens to the results of this engine's attempts from now on. See [`event`](crate::event).
     pub fn subscribe(&self) -> Subscription {
-        self.0.subscribers.subscribe(EVENT_BUFFER)
+        self.0.subscribers.subscribe()
+    }
+
+    /// Listens to the changes to the queues that this engine works, from now on.
+    pub fn subscribe_queues(&self) -> Subscription<QueueEvent> {
+        self.0.subscribers.subscribe_queues()
     }
 
     /// Recovers the jobs of dead processes, and begins to work jobs on the current tokio runtime.
@@ -81,25 +82,25 @@ impl Engine {
     /// Dropping the future stops whatever it has started.
     pub async fn start(&self) -> Result<Running, Error> {
         let config = self.config();
-        let kinds = config.workers.kinds();
-        if kinds.is_empty() {
+        if config.workers.kinds().is_empty() {
             let remedy = "has no worker to start; add one with `Engine::builder().worker(..)`";
             return Err(Error::invalid("the engine", remedy));
         }
-        let queue = |(name, workers): &(String, _)| QueueSettings {
-            name: name.clone(),
-            kinds: kinds.clone(),
-            workers: *workers,
-        };
+        // The tables may have been migrated, up or down, since the engine was opened.
+        self.store().validate().await?;
         let settings = Settings {
             subscribers: self.0.subscribers.clone(),
-            ..self.settings(config.id.clone(), config.queues.iter().map(queue).collect())
+            lists_queues: true,
+            ..self.settings(config.id.clone(), config.queues.clone())
         };
         let handler: Arc<dyn Handler> = Arc::new(crate::job::Dispatch(self.clone()));
         let execution = Execution::start(self.store(), settings, handler).await?;
         *self.0.wakes.lock() = Some(execution.wakes().clone());
         // A job inserted since the first claim had nobody to tell.
-        config.queues.iter().for_each(|(queue, _)| self.wake(queue));
+        config
+            .queues
+            .iter()
+            .for_each(|queue| self.wake(&queue.name));
         Ok(Running::new(self.clone(), execution))
     }
 
@@ -117,7 +118,8 @@ impl Engine {
         Settings {
             engine_id,
             queues,
-            poll_interval: self.config().poll_interval,
+            lists_queues: false,
+            poll_only: self.config().poll_only,
             lease: self.config().lease,
             subscribers: Subscribers::default(),
         }

@@ -37,10 +37,15 @@
 //! # Features
 //!
 //! `sqlite` and `postgres` are both on by default, and each builds alone.
+//!
+//! `rustls` or `native-tls` lets PostgreSQL connections use TLS, with the system's root
+//! certificates. Ask for it with `?sslmode=verify-full`: by default a connection falls back to plain
+//! text, and checks no certificate.
 
 mod builder;
 mod engine;
 mod error;
+pub mod event;
 pub mod extension;
 pub mod job;
 pub mod migrate;

@@ -6,6 +6,7 @@ use braidway_store::Notification;
 pub use braidway_store::QueueRow;
 use serde_json::Value;
 
+pub use crate::builder::QueueOptions;
 use crate::job::{check_limit, object};
 use crate::{Engine, Error, Operation};
 

@@ -1,6 +1,7 @@
 use braidway_actors::Execution;
 use braidway_store::{Access, Notification};
 
+use crate::builder::QueueOptions;
 use crate::{Engine, Error};
 
 /// One start of an [`Engine`]. Dropping it begins a graceful stop.
@@ -30,6 +31,53 @@ impl Running {
     pub async fn stop_and_cancel(&self) -> Result<(), Error> {
         self.execution.cancel();
         self.stopped().await
+    }
+
+    /// Begins to work another queue, until this start ends. It takes what
+    /// [`Builder::queue`](crate::Builder::queue) does, and fails if the queue is worked already or
+    /// the engine is stopping.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the queue may or may not have been added.
+    pub async fn add_queue(
+        &self,
+        name: impl Into<String>,
+        workers: impl Into<QueueOptions>,
+    ) -> Result<(), Error> {
+        let (config, name, options) = (self.engine.config(), name.into(), workers.into());
+        let what = format!("the queue `{name}`");
+        let queue = options.check(name, config.workers.kinds(), config.poll_interval)?;
+        if self.execution.is_stopping() {
+            let problem = "cannot be added once the engine is stopping; start the engine again";
+            return Err(Error::invalid(what, problem));
+        }
+        if !self.execution.add_queue(queue).await? {
+            let problem = "is worked already; to change its options, remove it first";
+            return Err(Error::invalid(what, problem));
+        }
+        Ok(())
+    }
+
+    /// Stops claiming from a queue, and waits for its attempts to end, so one of those must not
+    /// wait for this. The queue's other jobs stay where they are. Fails if it is not being worked.
+    ///
+    /// # Cancel safety
+    ///
+    /// The queue is removed when the future is first polled. Dropping it leaves the attempts running.
+    pub async fn remove_queue(&self, name: &str) -> Result<(), Error> {
+        if !self.execution.remove_queue(name).await {
+            let problem = "is not one that this engine works";
+            return Err(Error::invalid(format!("the queue `{name}`"), problem));
+        }
+        Ok(())
+    }
+
+    /// Whether the engine is receiving notifications. If not, it polls, and keeps trying to listen
+    /// unless it is [poll-only](crate::Builder::poll_only). A connection that dies without a word
+    /// is noticed within 10 s.
+    pub fn is_listening(&self) -> bool {
+        self.execution.is_listening()
     }
 
     /// Asks whichever engine leads, this one or another, to resign. It does not wait for that.

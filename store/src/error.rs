@@ -15,7 +15,7 @@ pub enum Error {
         problem: String,
     },
     /// The first connection failed.
-    #[error("cannot open {database}: {}; check the database URL", describe(.cause))]
+    #[error("cannot open {database}: {}; {}", describe(.cause), remedy(.cause))]
     Open {
         /// The database, without credentials.
         database: String,
@@ -25,6 +25,12 @@ pub enum Error {
     /// The SQLite database has no file.
     #[error("an in-memory SQLite database keeps nothing and cannot be shared; give a file's path")]
     InMemory,
+    /// A schema was named for an SQLite database.
+    #[error("SQLite has no schemas; leave out the schema `{schema}`, or use a file of its own")]
+    NoSchemas {
+        /// The name.
+        schema: String,
+    },
     /// The schema could not be checked or brought up to date.
     #[error("{}", crate::explain(.0))]
     Migrate(MigrateError),
@@ -103,6 +109,17 @@ fn passes(error: &sqlx::Error) -> bool {
             false
         }
         _ => false,
+    }
+}
+
+/// What to do about a first connection that failed.
+fn remedy(error: &sqlx::Error) -> &'static str {
+    match error {
+        // The application may have enabled TLS in sqlx itself, so our features do not tell.
+        sqlx::Error::Tls(cause) if cause.to_string().contains("built without TLS") => {
+            "enable braidway's feature `rustls` or `native-tls`"
+        }
+        _ => "check the database URL",
     }
 }
 

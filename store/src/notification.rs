@@ -123,3 +123,35 @@ impl Session<'_> {
         Ok(on_database!(&mut self.link, Link(link) => link.notify(notifications).await)?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs ../shared/data; run scripts/test"]
+    fn shared_data_notifications_are_rivers() {
+        let file = "../../shared/data/river/protocol_values.json";
+        let values: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+        let topics = ["insert", "control", "leadership"].map(|name| &values["topics"][name]);
+        assert_eq!(json!(topics), json!(Notification::TOPICS));
+
+        let cases = values["notifications"].as_array().unwrap();
+        assert_eq!(cases.len(), 7);
+        for case in cases {
+            let (topic, payload) = (case["topic"].as_str().unwrap(), case["payload"].to_string());
+            let read = Notification::parse(topic, &payload).expect(&payload);
+            let written: Value = serde_json::from_str(&read.payload()).unwrap();
+            assert_eq!((read.topic(), &written), (topic, &case["payload"]));
+        }
+    }
+
+    #[test]
+    fn what_is_not_understood_is_ignored() {
+        let extra = Notification::parse(INSERT, r#"{ "new": 1, "queue": "a" }"#);
+        assert_eq!(extra, Some(Notification::Insert { queue: "a".into() }));
+        for payload in ["", "[]", r#"{"action":"drain"}"#, r#"{"action":"cancel"}"#] {
+            assert_eq!(Notification::parse(CONTROL, payload), None, "{payload}");
+        }
+    }
+}

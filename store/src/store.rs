@@ -14,14 +14,34 @@ use crate::session::Link;
 #[cfg(feature = "sqlite")]
 use crate::sqlite;
 use crate::transaction::Raw;
-use crate::{Connection, Error, Rows, Session, Transaction};
+use crate::{Connection, Error, Listener, Rows, Session, Transaction};
 
 /// A database to open: a URL, the `&Path` of an SQLite file, or the application's own sqlx pool.
 ///
 /// An SQLite file is created if it is missing, and put in WAL mode. On PostgreSQL, the tables are
-/// in the connection's current schema. A pool is never closed.
+/// in the connection's current schema unless [another](Self::schema) is named. A pool is never closed.
 #[derive(Clone)]
-pub struct Database(Given);
+pub struct Database {
+    given: Given,
+    schema: Option<String>,
+}
+
+impl Database {
+    fn new(given: Given) -> Self {
+        let schema = None;
+        Self { given, schema }
+    }
+
+    /// Names the PostgreSQL schema of River's tables and Braidway's: 1 to 46 bytes, taken literally.
+    /// Connections are not changed, so the application's own tables are found as before.
+    ///
+    /// SQLite has no schemas, and opening it with one fails.
+    #[must_use]
+    pub fn schema(mut self, name: impl Into<String>) -> Self {
+        self.schema = Some(name.into());
+        self
+    }
+}
 
 #[derive(Clone)]
 enum Given {
@@ -34,7 +54,7 @@ enum Given {
 
 impl From<String> for Database {
     fn from(url: String) -> Self {
-        Self(Given::Url(url))
+        Self::new(Given::Url(url))
     }
 }
 
@@ -53,14 +73,14 @@ impl From<&str> for Database {
 #[cfg(feature = "postgres")]
 impl From<sqlx::PgPool> for Database {
     fn from(pool: sqlx::PgPool) -> Self {
-        Self(Given::Postgres(pool))
+        Self::new(Given::Postgres(pool))
     }
 }
 
 #[cfg(feature = "sqlite")]
 impl From<sqlx::SqlitePool> for Database {
     fn from(pool: sqlx::SqlitePool) -> Self {
-        Self(Given::Sqlite(Box::new((*pool.connect_options()).clone())))
+        Self::new(Given::Sqlite(Box::new((*pool.connect_options()).clone())))
     }
 }
 
@@ -68,7 +88,7 @@ impl From<sqlx::SqlitePool> for Database {
 impl From<&std::path::Path> for Database {
     fn from(file: &std::path::Path) -> Self {
         let options = SqliteConnectOptions::new().filename(file);
-        Self(Given::Sqlite(Box::new(options.create_if_missing(true))))
+        Self::new(Given::Sqlite(Box::new(options.create_if_missing(true))))
     }
 }
 
@@ -100,20 +120,23 @@ per_database! {
 impl Store {
     /// Connects, failing within 10 s if the database does not answer.
     pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
-        let pools = match database.into().0 {
+        let Database { given, schema } = database.into();
+        let pools = match given {
             #[cfg(feature = "postgres")]
-            Given::Postgres(pool) => Pools::Postgres(postgres::Pools::adopt(pool).await?),
+            Given::Postgres(pool) => Pools::Postgres(postgres::Pools::adopt(pool, schema).await?),
             #[cfg(feature = "sqlite")]
-            Given::Sqlite(options) => Pools::Sqlite(sqlite::Pools::open(&options).await?),
+            Given::Sqlite(options) => Pools::Sqlite(sqlite::Pools::open(&options, schema).await?),
             Given::Url(url) => match url.split_once(':').map(|(scheme, _)| scheme) {
                 #[cfg(feature = "postgres")]
                 Some("postgres" | "postgresql") => {
-                    Pools::Postgres(postgres::Pools::open(parse(&url)?).await?)
+                    Pools::Postgres(postgres::Pools::open(parse(&url)?, schema).await?)
                 }
                 #[cfg(feature = "sqlite")]
                 Some("sqlite") => {
                     let options: SqliteConnectOptions = parse(&url)?;
-                    Pools::Sqlite(sqlite::Pools::open(&options.create_if_missing(true)).await?)
+                    Pools::Sqlite(
+                        sqlite::Pools::open(&options.create_if_missing(true), schema).await?,
+                    )
                 }
                 _ => {
                     let problem = "names no database that this build supports".to_owned();
@@ -177,6 +200,13 @@ impl Store {
             _ => return Err(Error::ForeignTransaction),
         };
         Ok(Session { link })
+    }
+
+    /// Begins to listen for notifications, on a connection of its own that belongs to the current
+    /// tokio runtime. Those sent after this returns are heard.
+    pub async fn listen(&self) -> Result<Listener, Error> {
+        let feed = on_database!(&self.0, Pools(pools) => pools.listen().await?.into());
+        Ok(Listener(feed))
     }
 
     /// No rows yet, in the form that this database loads fastest.

@@ -3,13 +3,14 @@
 //! It never waits to fill a batch: what arrives during one write goes into the next. A write is
 //! fenced, so trying it again after an unknown outcome is safe.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::task::{self, Poll};
-use std::time::Duration;
+use std::time::Instant;
 
 use actix::{Actor, Context, Supervised};
 use braidway_graph::{Inlet, Outlet};
-use braidway_store::{Access, JobState, Settlement, Transition};
+use braidway_store::{Access, JobState, Notification, Session, Settlement, Transition};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -18,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::database::Database;
 use super::holds::Hold;
 use super::node::Node;
-use crate::{Backoff, Event, EventKind, Subscribers, Wakes};
+use crate::{Backoff, Event, EventKind, Subscribers, Timings, Wakes};
 
 /// The most results in one statement.
 const BATCH: usize = 5_000;
@@ -33,6 +34,7 @@ const LASTING_FAILURE_TRIES: u32 = 10;
 pub(crate) struct Finished {
     pub(crate) settlement: Settlement,
     pub(crate) hold: Hold,
+    pub(crate) ended: Instant,
 }
 
 pub(crate) struct Completer {
@@ -102,13 +104,13 @@ impl Node for Completer {
 impl Writer {
     /// If it gives up, the jobs are no longer held, so they are given back and run again.
     async fn write(self, batch: Vec<Finished>) -> Vec<Event> {
-        let (settlements, holds): (Vec<_>, Vec<_>) = batch
+        let (settlements, attempts): (Vec<_>, Vec<_>) = batch
             .into_iter()
-            .map(|result| (result.settlement, result.hold))
+            .map(|result| (result.settlement, (result.hold, result.ended)))
             .unzip();
         let settlements = Arc::new(settlements);
         let mut backoff = Backoff::default();
-        let mut rows = loop {
+        let rows = loop {
             let (settlements, watched) = (settlements.clone(), self.subscribers.any());
             let written = self
                 .database
@@ -125,7 +127,7 @@ impl Writer {
                     let hopeless =
                         !error.is_transient() && backoff.tries() >= LASTING_FAILURE_TRIES;
                     if hopeless || self.cancel.is_cancelled() {
-                        tracing::error!(%error, jobs = holds.len(), "results were not stored");
+                        tracing::error!(%error, jobs = attempts.len(), "results were not stored");
                         return Vec::new();
                     }
                     backoff.pause().await;
@@ -133,28 +135,68 @@ impl Writer {
             }
         };
 
-        let mut released = Vec::new();
-        for (settlement, hold) in settlements.iter().zip(&holds) {
+        let stored = Instant::now();
+
+        let results = || settlements.iter().zip(&attempts);
+        let mut released = BTreeSet::new();
+        for (settlement, (hold, _)) in results() {
+            let queue = &hold.job.queue;
             match settlement.transition {
-                Transition::Retry {
-                    delay: Duration::ZERO,
-                    ..
-                } => self.wakes.wake(&hold.job.queue),
-                Transition::Release => released.push(hold.job.id),
+                Transition::Retry { .. } | Transition::Snooze { .. } => self.wakes.wake(queue),
+                Transition::Release => drop(released.insert(queue)),
                 _ => {}
             }
         }
-        released.sort_unstable();
-        rows.sort_unstable_by_key(|job| job.id);
-        let event = |job: braidway_store::JobRow| Event {
-            kind: match job.state {
-                JobState::Completed => EventKind::Completed,
-                JobState::Cancelled => EventKind::Cancelled,
-                _ if released.binary_search(&job.id).is_ok() => EventKind::Interrupted,
-                _ => EventKind::Failed,
-            },
-            job: Arc::new(job),
+        self.announce(released).await;
+
+        let mut rows: HashMap<_, _> = rows
+            .into_iter()
+            .map(|job| ((job.id, job.attempted_at), job))
+            .collect();
+        let event = |(settlement, (hold, ended)): (&Settlement, &(Hold, Instant))| {
+            let claimed = &hold.job;
+            let job = rows.remove(&(claimed.id, claimed.attempted_at))?;
+            let waited = claimed.attempted_at?.duration_since(claimed.scheduled_at);
+            Some(Event {
+                kind: kind(job.state, &settlement.transition)?,
+                job: Arc::new(job),
+                timings: Timings {
+                    queue_wait: waited.try_into().unwrap_or_default(),
+                    run: *ended - hold.since,
+                    completion: stored - *ended,
+                },
+            })
         };
-        rows.into_iter().map(event).collect()
+        results().filter_map(event).collect()
     }
+
+    /// Tells other engines of jobs that this one has given back. If that fails, they poll.
+    async fn announce(&self, queues: BTreeSet<&String>) {
+        let news = |queue: &String| Notification::Insert {
+            queue: queue.clone(),
+        };
+        let news = Vec::from_iter(queues.into_iter().map(news));
+        if !news.is_empty() {
+            let notify = async move |session: &mut Session<'_>| session.notify(&news).await;
+            let _ = self
+                .database
+                .call("jobs.announce", Access::Write, notify)
+                .await;
+        }
+    }
+}
+
+/// An event follows the stored state, which a cancel or the handler's own transaction may have made
+/// other than the attempt's result.
+fn kind(stored: JobState, result: &Transition) -> Option<EventKind> {
+    Some(match (stored, result) {
+        (JobState::Pending | JobState::Running, _) => return None,
+        (JobState::Completed, _) => EventKind::Completed,
+        (JobState::Cancelled, _) => EventKind::Cancelled,
+        (JobState::Scheduled, _) | (JobState::Available, Transition::Snooze { .. }) => {
+            EventKind::Snoozed
+        }
+        (JobState::Available, Transition::Release) => EventKind::Interrupted,
+        (JobState::Available | JobState::Retryable | JobState::Discarded, _) => EventKind::Failed,
+    })
 }

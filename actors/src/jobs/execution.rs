@@ -7,12 +7,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Process, Store};
+use braidway_store::{Access, Process, Store};
 use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::liveness::Liveness;
+use super::roster::Roster;
 use super::wiring::{Surroundings, Wiring};
 use crate::supervisor::system;
 use crate::{Error, Handler, QueueSettings, Subscribers, Wakes};
@@ -27,8 +28,11 @@ pub struct Settings {
     pub engine_id: String,
     /// The queues to work.
     pub queues: Vec<QueueSettings>,
-    /// How often each queue is looked at without a wake.
-    pub poll_interval: Duration,
+    /// Whether the queues get rows in `river_queue`, by which they are listed and paused. Only
+    /// then does the execution also warn of jobs that nobody serves.
+    pub lists_queues: bool,
+    /// Whether to do without listening for notifications.
+    pub poll_only: bool,
     /// How long a silent process keeps its jobs, on PostgreSQL.
     pub lease: Duration,
     /// Who hears of results.
@@ -38,7 +42,9 @@ pub struct Settings {
 /// A running job engine. Dropping it begins a graceful stop.
 #[derive(Debug)]
 pub struct Execution {
-    wakes: Wakes,
+    store: Store,
+    roster: Roster,
+    listening: watch::Receiver<bool>,
     stop: CancellationToken,
     cancel: CancellationToken,
     ended: watch::Receiver<Option<Result<(), Error>>>,
@@ -56,21 +62,36 @@ impl Execution {
         settings: Settings,
         handler: Arc<dyn Handler>,
     ) -> Result<Self, Error> {
-        let wiring = Wiring::new(settings.queues);
+        let wiring = Wiring::new();
+        let process = Arc::new(Process::new(settings.engine_id));
+        let roster = Roster {
+            process: process.clone(),
+            wakes: wiring.wakes.clone(),
+            lists_queues: settings.lists_queues,
+            grace: settings.lease,
+        };
+        for queue in settings.queues {
+            roster.add(store, queue).await?;
+        }
+        let listening = watch::Sender::new(false);
         let (end, ended) = watch::channel(None);
         let execution = Self {
-            wakes: wiring.wakes.clone(),
+            store: store.clone(),
+            roster: roster.clone(),
+            listening: listening.subscribe(),
             stop: CancellationToken::new(),
             cancel: CancellationToken::new(),
             ended,
         };
         let around = Surroundings {
             store: store.clone(),
-            process: Arc::new(Process::new(settings.engine_id)),
+            process,
             handler,
             runtime: Handle::current(),
             subscribers: settings.subscribers,
-            poll_interval: settings.poll_interval,
+            roster,
+            poll_only: settings.poll_only,
+            listening,
             leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
             stop: execution.stop.clone(),
             cancel: execution.cancel.clone(),
@@ -80,14 +101,48 @@ impl Execution {
             end.send_replace(Some(live(wiring, around, settings.lease, entered).await));
         })?;
         match has_entered.await {
-            Ok(()) => Ok(execution),
+            Ok(()) => execution.advertise().await.map(|()| execution),
             Err(_) => execution.ended().await.map(|()| execution),
         }
     }
 
     /// A handle that tells this execution of new work.
     pub fn wakes(&self) -> &Wakes {
-        &self.wakes
+        &self.roster.wakes
+    }
+
+    /// Begins to work a queue. Returns `false` if it is worked already.
+    pub async fn add_queue(&self, queue: QueueSettings) -> Result<bool, Error> {
+        let added = self.roster.add(&self.store, queue).await?;
+        // The queue is worked whatever becomes of this, and the watcher makes up for a failure.
+        let _ = self.advertise().await;
+        Ok(added)
+    }
+
+    /// Stops claiming from a queue, and waits for its attempts. Returns `false` if it is not worked.
+    pub async fn remove_queue(&self, name: &str) -> bool {
+        let Some(queue) = self.wakes().remove(name) else {
+            return false;
+        };
+        // As above.
+        let _ = self.advertise().await;
+        queue.drained().await;
+        true
+    }
+
+    async fn advertise(&self) -> Result<(), Error> {
+        let mut session = self.store.session(Access::Write).await?;
+        Ok(self.roster.advertise(&mut session).await?)
+    }
+
+    /// Whether notifications are being received.
+    pub fn is_listening(&self) -> bool {
+        *self.listening.borrow()
+    }
+
+    /// Whether it has been told to stop, or has failed.
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_cancelled()
     }
 
     /// Stops claiming. Attempts under way run to their end.

@@ -68,8 +68,13 @@ impl Node for Executor {
 impl Runner {
     async fn run(self: Arc<Self>, Attempt { hold, slot }: Attempt) {
         let settlement = self.work(&hold).await.settlement(&hold.job);
+        let finished = Finished {
+            settlement,
+            hold,
+            ended: std::time::Instant::now(),
+        };
         // If the completer has failed, the engine's last act is to give this job back.
-        let _ = self.results.send(Finished { settlement, hold }).await;
+        let _ = self.results.send(finished).await;
         // Only now, so that slow storage slows the claims too.
         drop(slot);
     }

@@ -26,6 +26,9 @@ use crate::{Error, Wakes};
 /// How often to look for rows that we own but do not hold, when nothing suggests there are any.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
+/// How soon to sweep, and to claim again, after a call has failed.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
 pub(crate) struct Fetcher {
     tokens: Inlet<()>,
     attempts: Outlet<Attempt>,
@@ -38,7 +41,7 @@ pub(crate) struct Fetcher {
     calls: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
     claiming: HashSet<String>,
     sweep: Sweep,
-    poll_timer: Interval,
+    retry_timer: Interval,
     sweep_timer: Interval,
 }
 
@@ -52,8 +55,8 @@ enum Reply {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sweep {
     Idle,
-    /// A call's outcome is unknown. Waiting for the next poll keeps an outage from becoming a spin.
-    AtNextPoll,
+    /// A call's outcome is unknown. Waiting a moment keeps an outage from becoming a spin.
+    Soon,
     Due,
     InFlight,
 }
@@ -66,7 +69,6 @@ impl Fetcher {
         process: Arc<Process>,
         wakes: Wakes,
         holds: Holds,
-        poll_interval: Duration,
     ) -> Self {
         Self {
             tokens,
@@ -79,7 +81,7 @@ impl Fetcher {
             calls: FuturesUnordered::new(),
             claiming: HashSet::new(),
             sweep: Sweep::Idle,
-            poll_timer: every(poll_interval),
+            retry_timer: every(RETRY_INTERVAL),
             sweep_timer: every(SWEEP_INTERVAL),
         }
     }
@@ -96,9 +98,9 @@ impl Fetcher {
     }
 
     fn check_timers(&mut self, cx: &mut task::Context<'_>) {
-        while self.poll_timer.poll_tick(cx).is_ready() {
-            self.wakes.queues().for_each(|queue| queue.mark());
-            if self.sweep == Sweep::AtNextPoll {
+        while self.retry_timer.poll_tick(cx).is_ready() {
+            if self.sweep == Sweep::Soon {
+                self.wakes.table().values().for_each(|queue| queue.mark());
                 self.sweep = Sweep::Due;
             }
         }
@@ -113,8 +115,8 @@ impl Fetcher {
         match self.sweep {
             Sweep::Due if self.calls.is_empty() => self.start_sweep(),
             Sweep::Due | Sweep::InFlight => {}
-            Sweep::Idle | Sweep::AtNextPoll => {
-                for queue in self.wakes.clone().queues() {
+            Sweep::Idle | Sweep::Soon => {
+                for queue in self.wakes.table().values() {
                     if !self.claiming.contains(&queue.settings.name)
                         && let Some(slots) = queue.take_slots()
                     {
@@ -171,7 +173,7 @@ impl Fetcher {
                             slot: slots.split_one(),
                         }));
                     }
-                    Err(_) if self.sweep == Sweep::Idle => self.sweep = Sweep::AtNextPoll,
+                    Err(_) if self.sweep == Sweep::Idle => self.sweep = Sweep::Soon,
                     Err(_) => {}
                 }
             }
@@ -179,9 +181,9 @@ impl Fetcher {
             Reply::Sweep(Ok(jobs)) => {
                 tracing::warn!(jobs, "gave back jobs whose claim or result was lost");
                 self.wakes.wake_all();
-                self.sweep = Sweep::AtNextPoll;
+                self.sweep = Sweep::Soon;
             }
-            Reply::Sweep(Err(_)) => self.sweep = Sweep::AtNextPoll,
+            Reply::Sweep(Err(_)) => self.sweep = Sweep::Soon,
         }
     }
 }
@@ -194,7 +196,7 @@ impl Supervised for Fetcher {
     fn restarting(&mut self, _: &mut Context<Self>) {
         self.calls.clear();
         self.claiming.clear();
-        self.sweep = Sweep::AtNextPoll;
+        self.sweep = Sweep::Soon;
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use braidway_store::{JobId, JobRow};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +34,7 @@ struct Table {
 }
 
 struct Signal {
+    attempted_at: Option<Timestamp>,
     token: CancellationToken,
     /// Set before the token fires.
     remote: AtomicBool,
@@ -56,6 +58,7 @@ impl Holds {
 
     pub(crate) fn hold(&self, job: JobRow) -> Hold {
         let signal = Arc::new(Signal {
+            attempted_at: job.attempted_at,
             token: self.0.shutdown.child_token(),
             remote: AtomicBool::new(false),
         });
@@ -69,12 +72,16 @@ impl Holds {
         }
     }
 
-    /// Tells the attempts at a job, if any, that it has been cancelled.
-    pub(crate) fn cancel(&self, job: JobId) {
-        for signal in self.0.jobs.lock().get(&job).into_iter().flatten() {
+    /// Tells one attempt that its job has been cancelled, and returns whether it is held.
+    pub(crate) fn cancel(&self, job: JobId, attempted_at: Option<Timestamp>) -> bool {
+        let jobs = self.0.jobs.lock();
+        let mut attempts = jobs.get(&job).into_iter().flatten();
+        let held = attempts.find(|signal| signal.attempted_at == attempted_at);
+        if let Some(signal) = held {
             signal.remote.store(true, SeqCst);
             signal.token.cancel();
         }
+        held.is_some()
     }
 
     pub(crate) fn ids(&self) -> Vec<JobId> {

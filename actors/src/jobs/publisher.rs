@@ -6,13 +6,15 @@ use actix::{Actor, Context, Supervised};
 use braidway_graph::Inlet;
 
 use super::node::Node;
-use crate::{Event, Subscribers};
+use super::subscription::Audience;
+use crate::{Event, QueueEvent, Subscribers};
 
 /// Events published in one turn, before the other actors get theirs.
 const TURN: usize = 1024;
 
 pub(crate) struct Publisher {
     pub(crate) events: Inlet<Event>,
+    pub(crate) queue_events: Inlet<QueueEvent>,
     pub(crate) subscribers: Subscribers,
 }
 
@@ -26,12 +28,23 @@ impl Node for Publisher {
     const NAME: &'static str = "publisher";
 
     fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
-        let mut events = Vec::new();
-        if ready!(self.events.poll_recv_many(cx, &mut events, TURN)) == 0 {
-            return Poll::Ready(());
-        }
-        self.subscribers.publish(&events);
-        cx.waker().wake_by_ref();
-        Poll::Pending
+        let queues = relay(cx, &mut self.queue_events, &self.subscribers.queues);
+        ready!(relay(cx, &mut self.events, &self.subscribers.jobs));
+        queues
     }
+}
+
+/// Ready once the edge has ended.
+fn relay<E: Clone + Send + 'static>(
+    cx: &mut task::Context<'_>,
+    edge: &mut Inlet<E>,
+    audience: &Audience<E>,
+) -> Poll<()> {
+    let mut events = Vec::new();
+    if ready!(edge.poll_recv_many(cx, &mut events, TURN)) == 0 {
+        return Poll::Ready(());
+    }
+    audience.publish(&events);
+    cx.waker().wake_by_ref();
+    Poll::Pending
 }

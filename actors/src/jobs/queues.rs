@@ -3,14 +3,19 @@
 //! A wake marks its queue and then offers the fetcher a token. The token carries nothing, so one
 //! that is dropped because another is waiting loses nothing.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
 
 use braidway_graph::Emitter;
+use braidway_store::QueueRow;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
 /// A queue to work.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,14 +26,23 @@ pub struct QueueSettings {
     pub kinds: Vec<String>,
     /// How many of its jobs may run at once in this execution.
     pub workers: NonZeroUsize,
+    /// How often it is looked at without a wake.
+    pub poll_interval: Duration,
 }
 
 pub(crate) struct Queue {
     pub(crate) settings: QueueSettings,
+    /// Its row, as last seen.
+    pub(crate) row: Mutex<Option<QueueRow>>,
+    /// Tells the poller that its last look may be out of date.
+    pub(crate) changed: Notify,
+    pub(crate) removed: CancellationToken,
     // Whoever raises either of these offers a token afterwards, and the fetcher reads both after
     // taking a token. So it cannot sleep while a marked queue has a free slot.
     marked: AtomicBool,
     free: AtomicUsize,
+    /// Told when the last slot comes back.
+    idle: Notify,
     tokens: Emitter<()>,
 }
 
@@ -38,13 +52,37 @@ impl Queue {
         self.marked.store(true, SeqCst);
     }
 
+    /// Notes that the queue may have new jobs, due now or later.
+    pub(crate) fn stir(&self) {
+        self.mark();
+        self.changed.notify_one();
+    }
+
     /// If the queue is marked and has free slots, clears the mark and takes them all.
     pub(crate) fn take_slots(self: &Arc<Self>) -> Option<Slots> {
         let wanted = self.free.load(SeqCst) > 0 && self.marked.swap(false, SeqCst);
-        wanted.then(|| Slots {
+        let slots = wanted.then(|| Slots {
             count: self.free.swap(0, SeqCst),
             queue: self.clone(),
-        })
+        });
+        // Only after taking them, so that a remover who saw every slot free sees no later claim.
+        slots.filter(|_| !self.removed.is_cancelled())
+    }
+
+    /// Waits until no claim or attempt has a slot.
+    pub(crate) async fn drained(&self) {
+        loop {
+            let idle = self.idle.notified();
+            if self.free.load(SeqCst) == self.settings.workers.get() {
+                return;
+            }
+            idle.await;
+        }
+    }
+
+    fn wake(&self) {
+        self.stir();
+        self.offer_token();
     }
 
     fn offer_token(&self) {
@@ -76,55 +114,98 @@ impl Slots {
 
 impl Drop for Slots {
     fn drop(&mut self) {
+        if self.count == 0 {
+            return;
+        }
+        let free = self.queue.free.fetch_add(self.count, SeqCst);
         // While other slots are free, the fetcher has been told already.
-        if self.count > 0 && self.queue.free.fetch_add(self.count, SeqCst) == 0 {
+        if free == 0 {
             self.queue.offer_token();
+        }
+        if free + self.count == self.queue.settings.workers.get() {
+            self.queue.idle.notify_waiters();
         }
     }
 }
 
+/// The queues by name. A change makes a new table, so that a reader holds no lock.
+pub(crate) type Table = Arc<BTreeMap<String, Arc<Queue>>>;
+
 /// Tells an execution that a queue may have new work, sooner than polling would. It never waits.
 #[derive(Clone)]
-pub struct Wakes(Arc<HashMap<String, Arc<Queue>>>);
+pub struct Wakes {
+    table: watch::Sender<Table>,
+    tokens: Arc<Emitter<()>>,
+}
 
 impl Wakes {
-    pub(crate) fn new(queues: Vec<QueueSettings>, tokens: &Emitter<()>) -> Self {
-        let queue = |settings: QueueSettings| {
-            let name = settings.name.clone();
-            let queue = Queue {
-                marked: AtomicBool::new(true),
-                free: AtomicUsize::new(settings.workers.get()),
-                tokens: tokens.clone(),
-                settings,
-            };
-            (name, Arc::new(queue))
-        };
-        Self(Arc::new(queues.into_iter().map(queue).collect()))
+    pub(crate) fn new(tokens: Emitter<()>) -> Self {
+        Self {
+            table: watch::Sender::default(),
+            tokens: Arc::new(tokens),
+        }
     }
 
-    /// Wakes one queue, if the execution works it.
+    /// Wakes one queue, if the execution works it. Jobs that are due start now, and others when
+    /// their time comes.
     pub fn wake(&self, queue: &str) {
         if let Some(queue) = self.get(queue) {
-            queue.mark();
-            queue.offer_token();
+            queue.wake();
         }
     }
 
     pub(crate) fn wake_all(&self) {
-        self.0.keys().for_each(|queue| self.wake(queue));
+        self.table().values().for_each(|queue| queue.wake());
     }
 
-    pub(crate) fn get(&self, queue: &str) -> Option<&Arc<Queue>> {
-        self.0.get(queue)
+    /// Returns `false`, and changes nothing, if the name is taken.
+    pub(crate) fn add(&self, settings: QueueSettings, row: Option<QueueRow>) -> bool {
+        let queue = Arc::new(Queue {
+            row: Mutex::new(row),
+            changed: Notify::new(),
+            removed: CancellationToken::new(),
+            marked: AtomicBool::new(true),
+            free: AtomicUsize::new(settings.workers.get()),
+            idle: Notify::new(),
+            tokens: Emitter::clone(&self.tokens),
+            settings,
+        });
+        let name = &queue.settings.name;
+        let added = self.table.send_if_modified(|table| {
+            let vacant = !table.contains_key(name);
+            if vacant {
+                Arc::make_mut(table).insert(name.clone(), queue.clone());
+            }
+            vacant
+        });
+        queue.offer_token();
+        added
     }
 
-    pub(crate) fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
-        self.0.values()
+    /// Ends the claims from a queue.
+    pub(crate) fn remove(&self, name: &str) -> Option<Arc<Queue>> {
+        let mut removed = None;
+        self.table
+            .send_modify(|table| removed = Arc::make_mut(table).remove(name));
+        removed.inspect(|queue| queue.removed.cancel())
+    }
+
+    pub(crate) fn get(&self, queue: &str) -> Option<Arc<Queue>> {
+        self.table.borrow().get(queue).cloned()
+    }
+
+    pub(crate) fn table(&self) -> Table {
+        self.table.borrow().clone()
+    }
+
+    /// Follows the table as queues are added and removed.
+    pub(crate) fn follow(&self) -> watch::Receiver<Table> {
+        self.table.subscribe()
     }
 }
 
 impl fmt::Debug for Wakes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
+        f.debug_set().entries(self.table().keys()).finish()
     }
 }

@@ -1,13 +1,15 @@
 //! The graph of the job engine, and the actors on it.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::{Edge, Emitter, Graph, Inlet, Outlet, Overflow, Running};
 use braidway_store::{Notification, Process, Store};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::runtime::Handle;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
@@ -17,9 +19,14 @@ use super::executor::{Attempt, Executor, Runner};
 use super::fetcher::Fetcher;
 use super::holds::Holds;
 use super::node::{Node, supervise};
+use super::notifier::Notifier;
+use super::poller::Poller;
 use super::publisher::Publisher;
+use super::roster::Roster;
+use super::routine::Routine;
 use super::scheduler::{Scheduler, Stop};
-use crate::{Error, Event, Handler, QueueSettings, Subscribers, Wakes};
+use super::watcher::{Hints, Watcher};
+use crate::{Error, Event, Handler, QueueEvent, Subscribers, Wakes};
 
 /// Results that may wait for the completer. When it is full, attempts keep their slots.
 const RESULTS: usize = 8192;
@@ -32,10 +39,13 @@ pub(crate) struct Wiring {
     pub(crate) wakes: Wakes,
     graph: Running,
     scheduled: Outlet<()>,
+    notified: Emitter<()>,
+    polled: Emitter<()>,
     tokens: Inlet<()>,
     attempts: (Outlet<Attempt>, Inlet<Attempt>),
     results: (Emitter<Finished>, Inlet<Finished>),
     events: (Outlet<Event>, Inlet<Event>),
+    queue_events: (Emitter<QueueEvent>, Inlet<QueueEvent>),
 }
 
 /// What the actors work with.
@@ -45,7 +55,10 @@ pub(crate) struct Surroundings {
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) runtime: Handle,
     pub(crate) subscribers: Subscribers,
-    pub(crate) poll_interval: Duration,
+    pub(crate) roster: Roster,
+    pub(crate) poll_only: bool,
+    /// Whether notifications are being received.
+    pub(crate) listening: watch::Sender<bool>,
     /// Passes on the notifications about leadership. They are hints: some are lost, and in poll-only
     /// mode only those of this execution arrive.
     pub(crate) leadership: broadcast::Sender<Notification>,
@@ -56,11 +69,14 @@ pub(crate) struct Surroundings {
 }
 
 impl Wiring {
-    pub(crate) fn new(queues: Vec<QueueSettings>) -> Self {
+    pub(crate) fn new() -> Self {
         let mut graph = Graph::builder("jobs");
         let (woken, from_outside) = graph.source("wakes");
         let (scheduled, from_scheduler) = graph.hosted(Scheduler::NAME).output("wake");
-        let tokens = graph.merge("wake", [from_outside, from_scheduler]);
+        let (notified, from_notifier) = graph.hosted(Notifier::NAME).shared_output("wake");
+        let (polled, from_poller) = graph.hosted(Poller::NAME).shared_output("wake");
+        let wakers = [from_outside, from_notifier, from_poller, from_scheduler];
+        let tokens = graph.merge("wake", wakers);
 
         let mut fetcher = graph.hosted(Fetcher::NAME);
         let tokens = fetcher.input(tokens.edge(Edge::new(2).overflow(Overflow::DropLatest)));
@@ -73,19 +89,26 @@ impl Wiring {
         let mut completer = graph.hosted(Completer::NAME);
         let results = (finished, completer.input(results.edge(Edge::new(RESULTS))));
         let (stored, events) = completer.output("events");
-        let events = (stored, graph.hosted(Publisher::NAME).input(events));
+        let (noticed, queue_events) = graph.hosted(Watcher::NAME).shared_output("events");
+
+        let mut publisher = graph.hosted(Publisher::NAME);
+        let events = (stored, publisher.input(events));
+        let queue_events = (noticed, publisher.input(queue_events));
 
         let graph = graph.build().expect("the job graph is well formed");
         Self {
-            wakes: Wakes::new(queues, &woken),
+            wakes: Wakes::new(woken),
             graph: graph
                 .start()
                 .expect("a graph of hosted nodes starts no thread"),
             scheduled,
+            notified,
+            polled,
             tokens,
             attempts,
             results,
             events,
+            queue_events,
         }
     }
 
@@ -95,10 +118,13 @@ impl Wiring {
             wakes,
             graph,
             scheduled,
+            notified,
+            polled,
             tokens,
             attempts,
             results,
             events,
+            queue_events,
         } = self;
         let Surroundings {
             store,
@@ -106,13 +132,47 @@ impl Wiring {
             handler,
             runtime,
             subscribers,
-            poll_interval,
+            roster,
+            poll_only,
+            listening,
+            leadership,
             stop,
             cancel,
-            ..
         } = around;
         let (database, closer) = Database::open("jobs", &store, CONNECTIONS, DEADLINE)?;
 
+        let holds = Holds::new(cancel.clone());
+        let hints = Rc::<Hints>::default();
+        // Fires when no attempt is left to hear of a cancel.
+        let drained = CancellationToken::new();
+
+        let watcher = Watcher {
+            events: queue_events.0,
+            database: database.clone(),
+            process: process.clone(),
+            wakes: wakes.clone(),
+            holds: holds.clone(),
+            roster,
+            hints: hints.clone(),
+            listening: listening.subscribe(),
+            drained: drained.clone(),
+        };
+        let notifier = Notifier {
+            tokens: Some(notified).into(),
+            store: (!poll_only).then_some(store),
+            wakes: wakes.clone(),
+            hints,
+            leadership,
+            listening,
+            stop: stop.clone(),
+            drained: drained.clone(),
+        };
+        let poller = Poller {
+            tokens: polled,
+            database: database.clone(),
+            wakes: wakes.clone(),
+            stop: stop.clone(),
+        };
         let scheduler = Scheduler::new(scheduled, database.clone(), wakes.clone());
         let fetcher = Fetcher::new(
             tokens,
@@ -120,8 +180,7 @@ impl Wiring {
             database.clone(),
             process,
             wakes.clone(),
-            Holds::new(cancel.clone()),
-            poll_interval,
+            holds,
         );
         let runner = Arc::new(Runner {
             handler,
@@ -141,15 +200,21 @@ impl Wiring {
         let completer = Completer::new(results.1, events.0, writer);
         let publisher = Publisher {
             events: events.1,
+            queue_events: queue_events.1,
             subscribers,
         };
 
         let (scheduler, scheduling) = supervise(scheduler);
+        let completing = supervise(completer).1;
+        let on_exit = drained.clone().drop_guard();
         let lives = [
+            notifier.supervised(),
+            watcher.supervised(),
+            poller.supervised(),
             scheduling,
             supervise(fetcher).1,
             supervise(executor).1,
-            supervise(completer).1,
+            completing.inspect(|_| drop(on_exit)).boxed_local(),
             supervise(publisher).1,
         ];
         let lives = lives
@@ -165,16 +230,22 @@ impl Wiring {
             ended = try_join_all(lives) => ended.map(drop),
             never = stopping => never,
         };
+        stop.cancel();
         cancel.cancel();
+        drained.cancel();
         closer.close().await;
         ended
     }
 }
 
-/// A timer that first fires after one period, and does not make up for ticks that it missed.
-/// Its period is stretched by up to a tenth, so that processes fall out of step.
+/// Stretches a period by up to a tenth, so that processes fall out of step.
+pub(crate) fn jittered(period: Duration) -> Duration {
+    period.mul_f64(1.0 + fastrand::f64() / 10.0)
+}
+
+/// A [`jittered`] timer that first fires after one period, and does not make up for ticks that it missed.
 pub(crate) fn every(period: Duration) -> Interval {
-    let period = period.mul_f64(1.0 + fastrand::f64() / 10.0);
+    let period = jittered(period);
     let mut timer = tokio::time::interval_at(Instant::now() + period, period);
     timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     timer

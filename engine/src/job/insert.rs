@@ -127,7 +127,9 @@ impl<'a, T> Insert<'a, T> {
             Box::pin(engine.insert_on(session, jobs))
         });
         let rows = insert.await?;
-        ready_queues(&rows).for_each(|queue| engine.wake(queue));
+        // Scheduled jobs too, since their time may come before the next poll.
+        let queues = BTreeSet::from_iter(rows.iter().map(|row| &*row.job.queue));
+        queues.into_iter().for_each(|queue| engine.wake(queue));
         Ok((self.finish)(rows))
     }
 }

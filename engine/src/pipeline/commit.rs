@@ -9,7 +9,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use braidway_actors::panic_message;
-use braidway_store::{Access, Fence, NewJob, Session, Settlement, SourceStep, Store, Transition};
+use braidway_store::{
+    Access, Fence, NewJob, Notification, Session, Settlement, SourceStep, Store, Transition,
+};
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
@@ -84,6 +86,10 @@ impl Commit<'_> {
                     .enqueue(self.run, next, &job(self.run, next), payload)
                     .await?;
             }
+        }
+        if self.outputs.iter().any(|output| output.payload.is_some()) {
+            let queue = queue(self.run, next);
+            session.notify(&[Notification::Insert { queue }]).await?;
         }
         let rejects: Vec<_> = self
             .outputs

@@ -45,6 +45,7 @@ impl Shift {
             name: commit::queue(run.id, segment),
             kinds: vec![commit::KIND.to_owned()],
             workers,
+            poll_interval: engine.config().poll_interval,
         };
         let queues = (0..plan.segments.len() as u32).map(queue).collect();
         let (report_failure, failures) = mpsc::channel(1);

@@ -1,8 +1,10 @@
 //! The engine through its public API, on both databases.
 
+mod connecting;
 mod jobs;
 mod listing;
 mod managing;
 mod numbers;
 mod pipelines;
 mod resuming;
+mod running;

@@ -8,6 +8,7 @@ mod notifications;
 mod processes;
 mod settle;
 mod time;
+mod watch;
 
 use std::io;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
 pub(crate) use self::copy::Cells;
+pub(crate) use self::notifications::Feed;
 use crate::lock_file::LockPlace;
 use crate::session::Handle;
 use crate::{Access, Error, LockState, Transaction};
@@ -46,23 +48,26 @@ pub(crate) struct Pools {
 }
 
 impl Pools {
-    pub(crate) async fn open(options: PgConnectOptions) -> Result<Self, Error> {
-        let pools = Self::adopt(PgPoolOptions::new().connect_lazy_with(options)).await?;
+    pub(crate) async fn open(
+        options: PgConnectOptions,
+        schema: Option<String>,
+    ) -> Result<Self, Error> {
+        let pools = Self::adopt(PgPoolOptions::new().connect_lazy_with(options), schema).await?;
         Ok(Self {
             owned: true,
             ..pools
         })
     }
 
-    pub(crate) async fn adopt(pool: PgPool) -> Result<Self, Error> {
+    pub(crate) async fn adopt(pool: PgPool, schema: Option<String>) -> Result<Self, Error> {
         let options = pool.connect_options();
         let first_contact = async {
             // A pool hides a refused connection behind retries and a timeout, so go around it.
             if pool.size() == 0 {
                 PgConnection::connect_with(&options).await?.close().await?;
             }
-            let schema = sqlx::query_scalar("SELECT current_schema()::text");
-            let schema: Option<String> = schema.fetch_one(&pool).await?;
+            let current = sqlx::query_scalar("SELECT current_schema()::text");
+            let schema: Option<String> = schema.or(current.fetch_one(&pool).await?);
             let unset = "no schema on its search path exists";
             schema.ok_or_else(|| io::Error::other(unset).into())
         };

@@ -11,6 +11,7 @@ mod notifications;
 mod processes;
 mod settle;
 mod time;
+mod watch;
 mod writer;
 
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use sqlx::{Connection, SqlStr, Sqlite, SqliteConnection, SqlitePool};
 use tokio::time::Instant;
 
 pub(crate) use self::load::Cells;
+pub(crate) use self::notifications::Feed;
 use self::writer::{Holder, Writer};
 use crate::lock_file::LockPlace;
 use crate::session::Handle;
@@ -47,7 +49,13 @@ pub(crate) struct Pools {
 }
 
 impl Pools {
-    pub(crate) async fn open(options: &SqliteConnectOptions) -> Result<Self, Error> {
+    pub(crate) async fn open(
+        options: &SqliteConnectOptions,
+        schema: Option<String>,
+    ) -> Result<Self, Error> {
+        if let Some(schema) = schema {
+            return Err(Error::NoSchemas { schema });
+        }
         let options = options.clone().journal_mode(SqliteJournalMode::Wal);
         let file = first_contact(&options).await.map_err(|cause| Error::Open {
             database: format!("the SQLite file {}", options.get_filename().display()),

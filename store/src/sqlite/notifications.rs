@@ -1,7 +1,17 @@
 //! Notifications as rows of `river_notification`, which listeners read in the order of their ids.
 
-use super::Link;
+use std::time::Duration;
+
+use sqlx::SqlitePool;
+
+use super::{Link, Pools};
 use crate::Notification;
+
+/// How often a listener that has caught up reads.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// The most rows in one read.
+const BATCH: usize = 256;
 
 impl Link<'_> {
     pub(crate) async fn notify(&mut self, notifications: &[Notification]) -> sqlx::Result<()> {
@@ -11,5 +21,45 @@ impl Link<'_> {
                    SELECT value ->> 0, value ->> 1 FROM json_each($1) ORDER BY key";
         let query = sqlx::query(sql).bind(serde_json::Value::from_iter(rows).to_string());
         query.execute(&mut *self.handle).await.map(drop)
+    }
+}
+
+pub(crate) struct Feed {
+    /// Of one reader.
+    pool: SqlitePool,
+    /// The last id read. Ids are never reused, and the one writer commits them in order.
+    position: i64,
+    caught_up: bool,
+}
+
+impl Pools {
+    pub(crate) async fn listen(&self) -> sqlx::Result<Feed> {
+        let pool = self.dedicated(1).readers;
+        let newest = sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM river_notification");
+        Ok(Feed {
+            position: newest.fetch_one(&pool).await?,
+            pool,
+            caught_up: true,
+        })
+    }
+}
+
+impl Feed {
+    pub(crate) async fn next(&mut self) -> sqlx::Result<Vec<Notification>> {
+        if self.caught_up {
+            tokio::time::sleep(INTERVAL).await;
+        }
+        let sql = "SELECT id, topic, payload FROM river_notification
+                   WHERE id > $1 ORDER BY id LIMIT $2";
+        let query = sqlx::query_as(sql).bind(self.position).bind(BATCH as i64);
+        let rows: Vec<(i64, String, String)> = query.fetch_all(&self.pool).await?;
+        self.position = rows.last().map_or(self.position, |(id, ..)| *id);
+        self.caught_up = rows.len() < BATCH;
+        let parse = |(_, topic, payload): &(_, String, String)| Notification::parse(topic, payload);
+        Ok(rows.iter().filter_map(parse).collect())
+    }
+
+    pub(crate) async fn close(self) {
+        self.pool.close().await;
     }
 }

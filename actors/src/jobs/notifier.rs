@@ -1,0 +1,118 @@
+//! Listens for notifications, and passes each to whoever acts on it.
+//!
+//! Its connection only receives, so it is the one that bypasses admission. Whenever it has
+//! connected, everything is looked at again, since anything may have been missed before. It goes on
+//! during a graceful stop, so that the attempts under way can still be cancelled.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use braidway_graph::Emitter;
+use braidway_store::{Error, Listener, Notification, Store};
+use tokio::sync::{broadcast, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::routine::Routine;
+use super::watcher::Hints;
+use crate::{Backoff, Wakes};
+
+/// How long closing waits for the connection.
+const GOODBYE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Notifier {
+    /// Given up at `stop`, since the fetcher ends when its edge does.
+    pub(crate) tokens: RefCell<Option<Emitter<()>>>,
+    /// `None` in poll-only mode.
+    pub(crate) store: Option<Store>,
+    pub(crate) wakes: Wakes,
+    pub(crate) hints: Rc<Hints>,
+    pub(crate) leadership: broadcast::Sender<Notification>,
+    pub(crate) listening: watch::Sender<bool>,
+    pub(crate) stop: CancellationToken,
+    pub(crate) drained: CancellationToken,
+}
+
+impl Routine for Notifier {
+    const NAME: &'static str = "notifier";
+
+    async fn run(&self) {
+        let release_edge = async {
+            self.stop.cancelled().await;
+            self.tokens.take();
+        };
+        let listen = async {
+            if let Some(store) = &self.store {
+                self.keep_listening(store).await;
+            }
+        };
+        tokio::join!(release_edge, listen);
+    }
+}
+
+impl Notifier {
+    async fn keep_listening(&self, store: &Store) {
+        let (mut listener, mut backoff) = (None, Backoff::default());
+        let forever = async {
+            loop {
+                let Err(error) = self.listen(store, &mut listener, &mut backoff).await;
+                listener = None;
+                self.listening.send_replace(false);
+                metrics::counter!("braidway_listener_failures_total").increment(1);
+                // Ever more rarely, while it keeps failing.
+                if (backoff.tries() + 1).is_power_of_two() {
+                    tracing::warn!(%error, "cannot listen for notifications; polling meanwhile");
+                }
+                backoff.pause().await;
+            }
+        };
+        self.drained.run_until_cancelled(forever).await;
+        self.listening.send_replace(false);
+        if let Some(listener) = listener {
+            let _ = timeout(GOODBYE, listener.close()).await;
+        }
+    }
+
+    async fn listen(
+        &self,
+        store: &Store,
+        listener: &mut Option<Listener>,
+        backoff: &mut Backoff,
+    ) -> Result<std::convert::Infallible, Error> {
+        let listener = listener.insert(store.listen().await?);
+        self.listening.send_replace(true);
+        self.wakes.wake_all();
+        self.hints.cancels.notify_one();
+        self.hints.queues.notify_one();
+        loop {
+            for notification in listener.recv().await? {
+                self.pass_on(notification);
+            }
+            *backoff = Backoff::default();
+            // A flood that is already buffered must not keep the thread from the other actors.
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn pass_on(&self, notification: Notification) {
+        match notification {
+            Notification::Insert { queue } => {
+                if let (Some(queue), Some(tokens)) =
+                    (self.wakes.get(&queue), &*self.tokens.borrow())
+                {
+                    queue.stir();
+                    let _ = tokens.try_send(());
+                }
+            }
+            Notification::Cancel { .. } => self.hints.cancels.notify_one(),
+            Notification::Pause { .. }
+            | Notification::Resume { .. }
+            | Notification::MetadataChanged { .. } => self.hints.queues.notify_one(),
+            Notification::Resigned { .. } | Notification::RequestResign => {
+                // An execution that takes no part in elections has no receiver.
+                let _ = self.leadership.send(notification);
+            }
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Streams of what an engine does: the results of its attempts, and changes to its queues.
+//!
+//! Events are local to the engine, in no promised order, and lossy: a subscription that falls behind
+//! misses some, and holds up nobody. The rows in the database are the record.
+//!
+//! ```
+//! use braidway::{Engine, EventKind};
+//!
+//! async fn report_failures(engine: &Engine) {
+//!     let mut failures = engine.subscribe().only([EventKind::Failed]).buffer(10_000);
+//!     while let Some(event) = failures.recv().await {
+//!         println!("job {} failed after {:?}", event.job.id, event.timings.run);
+//!     }
+//! }
+//! ```
+
+pub use braidway_actors::{Event, EventKind, QueueEvent, QueueEventKind, Subscription, Timings};
