@@ -127,8 +127,8 @@ impl Engine {
 
     /// Acts on a committed change of our own, without waiting for its notification to come back.
     pub(crate) fn hear(&self, news: &Notification) {
-        if let Notification::Insert { queue } | Notification::Resume { queue } = news {
-            self.wake(queue);
+        if let Some(wakes) = &*self.0.wakes.lock() {
+            wakes.hear(news);
         }
     }
 

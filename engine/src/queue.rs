@@ -35,7 +35,8 @@ impl Engine {
     /// Stops every engine from claiming jobs in a queue, or in [`ALL`], until it is resumed.
     /// Inserts, and the attempts under way, go on.
     ///
-    /// A pause does not expire, even if nobody works the queue.
+    /// A pause does not expire, even if nobody works the queue. Where a River client leads, that
+    /// needs some Braidway engine to have run within the last day.
     pub fn pause_queue(&self, name: impl Into<String>) -> Operation<'_, ()> {
         self.change(check_name(name), |session, queue| {
             Box::pin(async move {

@@ -5,7 +5,7 @@
 //! during a graceful stop, so that the attempts under way can still be cancelled.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::Emitter;
@@ -27,7 +27,7 @@ pub(crate) struct Notifier {
     /// `None` in poll-only mode.
     pub(crate) store: Option<Store>,
     pub(crate) wakes: Wakes,
-    pub(crate) hints: Rc<Hints>,
+    pub(crate) hints: Arc<Hints>,
     pub(crate) leadership: broadcast::Sender<Notification>,
     pub(crate) listening: watch::Sender<bool>,
     pub(crate) stop: CancellationToken,
@@ -105,10 +105,10 @@ impl Notifier {
                     let _ = tokens.try_send(());
                 }
             }
-            Notification::Cancel { .. } => self.hints.cancels.notify_one(),
-            Notification::Pause { .. }
+            Notification::Cancel { .. }
+            | Notification::Pause { .. }
             | Notification::Resume { .. }
-            | Notification::MetadataChanged { .. } => self.hints.queues.notify_one(),
+            | Notification::MetadataChanged { .. } => self.wakes.hear(&notification),
             Notification::Resigned { .. } | Notification::RequestResign => {
                 // An execution that takes no part in elections has no receiver.
                 let _ = self.leadership.send(notification);

@@ -12,10 +12,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use braidway_graph::Emitter;
-use braidway_store::QueueRow;
+use braidway_store::{Notification, QueueRow};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
+
+use super::watcher::Hints;
 
 /// A queue to work.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,6 +138,7 @@ pub(crate) type Table = Arc<BTreeMap<String, Arc<Queue>>>;
 pub struct Wakes {
     table: watch::Sender<Table>,
     tokens: Arc<Emitter<()>>,
+    pub(crate) hints: Arc<Hints>,
 }
 
 impl Wakes {
@@ -143,6 +146,7 @@ impl Wakes {
         Self {
             table: watch::Sender::default(),
             tokens: Arc::new(tokens),
+            hints: Arc::default(),
         }
     }
 
@@ -151,6 +155,26 @@ impl Wakes {
     pub fn wake(&self, queue: &str) {
         if let Some(queue) = self.get(queue) {
             queue.wake();
+        }
+    }
+
+    /// Acts on the news of a committed change to jobs or queues.
+    pub fn hear(&self, news: &Notification) {
+        match news {
+            Notification::Insert { queue } => self.wake(queue),
+            Notification::Cancel { .. } => self.hints.cancels.notify_one(),
+            Notification::Pause { .. } | Notification::MetadataChanged { .. } => {
+                self.hints.queues.notify_one();
+            }
+            Notification::Resume { queue } => {
+                self.hints.queues.notify_one();
+                // After a short pause the row reads as it did before, though a claim was refused.
+                match &**queue {
+                    "*" => self.wake_all(),
+                    queue => self.wake(queue),
+                }
+            }
+            Notification::Resigned { .. } | Notification::RequestResign => {}
         }
     }
 

@@ -43,12 +43,15 @@ impl Roster {
         Ok(self.wakes.add(queue, row))
     }
 
-    /// Records the queues and kinds that are served now.
+    /// Records the queues and kinds that are served now, and keeps every pause from expiring.
     pub(crate) async fn advertise(&self, session: &mut Session<'_>) -> Result<(), Error> {
         let table = self.wakes.table();
         let queues = Vec::from_iter(table.keys().cloned());
         let kinds = table.values().flat_map(|queue| &queue.settings.kinds);
         let kinds = Vec::from_iter(BTreeSet::from_iter(kinds.cloned()));
+        if self.lists_queues {
+            session.keep_pauses().await?;
+        }
         session.advertise(&self.process, &queues, &kinds).await
     }
 

@@ -3,7 +3,6 @@
 //! It believes only rows. A notification makes it read them sooner, and one that comes late, after
 //! the job has been retried or the queue resumed, does no harm.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,7 +42,7 @@ pub(crate) struct Watcher {
     pub(crate) wakes: Wakes,
     pub(crate) holds: Holds,
     pub(crate) roster: Roster,
-    pub(crate) hints: Rc<Hints>,
+    pub(crate) hints: Arc<Hints>,
     pub(crate) listening: watch::Receiver<bool>,
     pub(crate) drained: CancellationToken,
 }

@@ -1,6 +1,5 @@
 //! The graph of the job engine, and the actors on it.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +24,7 @@ use super::publisher::Publisher;
 use super::roster::Roster;
 use super::routine::Routine;
 use super::scheduler::{Scheduler, Stop};
-use super::watcher::{Hints, Watcher};
+use super::watcher::Watcher;
 use crate::{Error, Event, Handler, QueueEvent, Subscribers, Wakes};
 
 /// Results that may wait for the completer. When it is full, attempts keep their slots.
@@ -142,7 +141,7 @@ impl Wiring {
         let (database, closer) = Database::open("jobs", &store, CONNECTIONS, DEADLINE)?;
 
         let holds = Holds::new(cancel.clone());
-        let hints = Rc::<Hints>::default();
+        let hints = wakes.hints.clone();
         // Fires when no attempt is left to hear of a cancel.
         let drained = CancellationToken::new();
 

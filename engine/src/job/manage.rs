@@ -117,6 +117,7 @@ impl Engine {
     /// has a worker for their kind, by queue and then by kind. They wait until one does.
     ///
     /// River's clients do not record what they serve, so the kinds that only they work are listed.
+    /// So are those of an unfinished pipeline that nobody is running.
     pub fn unserved_jobs(&self) -> Operation<'_, Vec<Unserved>> {
         self.read(Ok(self.store()), |session, store| {
             Box::pin(async move {

@@ -22,6 +22,8 @@ on_both_databases!(
     queues_are_paused_resumed_and_described,
     changes_are_announced_only_when_they_commit,
     our_own_changes_need_no_poll,
+    a_running_engine_keeps_the_pause_of_a_queue_that_nobody_works,
+    jobs_that_no_living_engine_serves_are_reported,
 );
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -449,6 +451,7 @@ async fn our_own_changes_need_no_poll(database: &TestDatabase) {
     };
     let builder = Engine::builder()
         .poll_interval(Duration::from_secs(3600))
+        .poll_only()
         .worker(work);
     let engine = builder.open(database.url()).await.unwrap();
     let running = engine.start().await.unwrap();
@@ -469,4 +472,70 @@ async fn our_own_changes_need_no_poll(database: &TestDatabase) {
     engine.resume_queue(queue::ALL).await.unwrap();
     assert_eq!(starts.recv().await, Some(3));
     running.stop_and_cancel().await.unwrap();
+}
+
+async fn succeed(_: Job<Task>) -> Result<(), JobError> {
+    Ok(())
+}
+
+async fn a_running_engine_keeps_the_pause_of_a_queue_that_nobody_works(database: &TestDatabase) {
+    let engine = Engine::builder()
+        .worker(succeed)
+        .open(database.url())
+        .await
+        .unwrap();
+    record_queues(database).await;
+    database
+        .sql(&format!(
+            "UPDATE river_queue SET paused_at = {LONG_AGO} WHERE name = 'a'"
+        ))
+        .await;
+    let before = engine.queue("a").await.unwrap().unwrap();
+
+    engine.start().await.unwrap().stop().await.unwrap();
+
+    let after = engine.queue("a").await.unwrap().unwrap();
+    assert_eq!(after.paused_at, before.paused_at);
+    assert!(after.updated_at > before.updated_at);
+}
+
+async fn jobs_that_no_living_engine_serves_are_reported(database: &TestDatabase) {
+    let engine = Engine::builder()
+        .worker(succeed)
+        .open(database.url())
+        .await
+        .unwrap();
+    let sql = "INSERT INTO river_job (args, scheduled_at, kind, queue, state) VALUES
+                   ('{}', @, 'task', 'default', 'scheduled'), ('{}', @, 'task', 'far', 'available'),
+                   ('{}', @, 'other', 'default', 'scheduled'), ('{}', @, 'held', 'far', 'pending'),
+                   ('{}', @, 'other', 'default', 'retryable')";
+    database
+        .sql(&sql.replace('@', "'2999-01-01 00:00:00.000'"))
+        .await;
+    let unserved = async || {
+        let found = engine.unserved_jobs().await.unwrap();
+        Vec::from_iter(
+            found
+                .iter()
+                .map(|u| format!("{} {} {}", u.queue, u.kind, u.jobs)),
+        )
+    };
+
+    let running = engine.start().await.unwrap();
+    assert_eq!(unserved().await, ["default other 2", "far task 1"]);
+    running.stop().await.unwrap();
+    let all = ["default other 2", "default task 1", "far task 1"];
+    assert_eq!(unserved().await, all);
+
+    // A process that died, and that nobody has recovered yet.
+    let dead = match database.is_postgres() {
+        true => format!(", expires_at) VALUES ('dead', 1, '{{far}}', '{{task}}', {LONG_AGO})"),
+        false => r#") VALUES ('dead', 1, '["far"]', '["task"]')"#.to_owned(),
+    };
+    database
+        .sql(&format!(
+            "INSERT INTO braidway_process (engine_id, token, queues, kinds{dead}"
+        ))
+        .await;
+    assert_eq!(unserved().await, all);
 }
