@@ -33,7 +33,7 @@ pub enum Error {
     },
     /// The schema could not be checked or brought up to date.
     #[error("{}", crate::explain(.0))]
-    Migrate(MigrateError),
+    Migrate(Box<MigrateError>),
     /// A statement failed.
     #[error("{}", describe(.0))]
     Database(sqlx::Error),
@@ -61,7 +61,7 @@ pub enum Error {
 
 impl From<MigrateError> for Error {
     fn from(cause: MigrateError) -> Self {
-        Self::Migrate(cause)
+        Self::Migrate(Box::new(cause))
     }
 }
 

@@ -5,6 +5,7 @@ mod jobs;
 mod listing;
 mod managing;
 mod numbers;
+mod operating;
 mod pipelines;
 mod resuming;
 mod running;

@@ -1,14 +1,11 @@
-//! Changing jobs and queues from outside, alone and in the caller's transaction.
-
-use std::time::Duration;
+//! Changing jobs from outside, alone and in the caller's transaction.
 
 use braidway::job::{Filter, Update};
 use braidway::sqlx::{self, Connection as _};
-use braidway::{Connection, Engine, Error, Job, JobArgs, JobError, JobId, JobRow, JobState, queue};
+use braidway::{Connection, Engine, Error, JobArgs, JobId, JobRow, JobState};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 on_both_databases!(
     a_typed_read_refuses_another_kind,
@@ -19,15 +16,10 @@ on_both_databases!(
     concurrent_updates_lose_nothing,
     a_failure_leaves_the_callers_transaction_usable,
     a_closure_takes_effect_whole_or_not_at_all,
-    queues_are_paused_resumed_and_described,
-    changes_are_announced_only_when_they_commit,
-    our_own_changes_need_no_poll,
-    a_running_engine_keeps_the_pause_of_a_queue_that_nobody_works,
-    jobs_that_no_living_engine_serves_are_reported,
 );
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Task {
+pub(crate) struct Task {
     n: u8,
 }
 
@@ -42,15 +34,15 @@ impl JobArgs for Other {
     const KIND: &'static str = "other";
 }
 
-const LONG_AGO: &str = "'2020-01-01 00:00:00.000'";
+pub(crate) const LONG_AGO: &str = "'2020-01-01 00:00:00.000'";
 const MISSING: JobId = JobId(999);
 
-async fn open(database: &TestDatabase) -> Engine {
+pub(crate) async fn open(database: &TestDatabase) -> Engine {
     Engine::open(database.url()).await.unwrap()
 }
 
 /// A task in `state` that was due long ago, and has had its one attempt.
-async fn task_in(state: &str, engine: &Engine, database: &TestDatabase) -> JobRow {
+pub(crate) async fn task_in(state: &str, engine: &Engine, database: &TestDatabase) -> JobRow {
     let is_final = ["cancelled", "completed", "discarded"].contains(&state);
     let finalized_at = if is_final { LONG_AGO } else { "NULL" };
     let sql = format!(
@@ -61,14 +53,7 @@ async fn task_in(state: &str, engine: &Engine, database: &TestDatabase) -> JobRo
     engine.job(id).await.unwrap().unwrap()
 }
 
-async fn record_queues(database: &TestDatabase) {
-    let sql = format!(
-        "INSERT INTO river_queue (name, updated_at) VALUES ('b', {LONG_AGO}), ('a', {LONG_AGO})"
-    );
-    database.sql(&sql).await;
-}
-
-fn parsed(json: &str) -> Value {
+pub(crate) fn parsed(json: &str) -> Value {
     serde_json::from_str(json).unwrap()
 }
 
@@ -338,204 +323,4 @@ async fn a_closure_takes_effect_whole_or_not_at_all(database: &TestDatabase) {
         .sql("SELECT state FROM river_job ORDER BY id")
         .await;
     assert_eq!(states, ["cancelled", "available"]);
-}
-
-async fn queues_are_paused_resumed_and_described(database: &TestDatabase) {
-    let engine = open(database).await;
-    engine.pause_queue(queue::ALL).await.unwrap();
-    assert!(matches!(
-        engine.pause_queue("a").await,
-        Err(Error::QueueNotFound(_))
-    ));
-    assert!(matches!(
-        engine.resume_queue("a").await,
-        Err(Error::QueueNotFound(_))
-    ));
-    assert!(matches!(
-        engine.update_queue("a", json!({})).await,
-        Err(Error::QueueNotFound(_))
-    ));
-    assert_eq!(engine.queue("a").await.unwrap(), None);
-
-    record_queues(database).await;
-    let a = async || engine.queue("a").await.unwrap().unwrap();
-    let paused = async || {
-        let queues = engine.queues(100).await.unwrap();
-        Vec::from_iter(queues.iter().map(|queue| queue.paused_at.is_some()))
-    };
-    let fresh = a().await;
-    engine.resume_queue("a").await.unwrap();
-    assert_eq!(
-        engine.queues(1).await.unwrap(),
-        std::slice::from_ref(&fresh)
-    );
-
-    engine.pause_queue("a").await.unwrap();
-    assert_eq!(paused().await, [true, false]);
-    assert!(a().await.updated_at > fresh.updated_at);
-    database
-        .sql(&format!(
-            "UPDATE river_queue SET paused_at = {LONG_AGO} WHERE name = 'a'"
-        ))
-        .await;
-    let first_pause = a().await;
-    engine.pause_queue(queue::ALL).await.unwrap();
-    assert_eq!((paused().await, a().await), (vec![true, true], first_pause));
-    engine.resume_queue(queue::ALL).await.unwrap();
-    assert_eq!(paused().await, [false, false]);
-
-    engine.update_queue("a", json!({ "old": 1 })).await.unwrap();
-    let updated = engine
-        .update_queue("a", json!({ "new": null }))
-        .await
-        .unwrap();
-    assert_eq!(parsed(&updated.metadata), json!({ "new": null }));
-    let error = engine
-        .update_queue("a", json!({ "x": "x".repeat(8000) }))
-        .await
-        .unwrap_err();
-    assert!(
-        error.to_string().contains("over the limit of 7999"),
-        "{error}"
-    );
-    assert_eq!(a().await, updated);
-}
-
-async fn changes_are_announced_only_when_they_commit(database: &TestDatabase) {
-    let engine = open(database).await;
-    record_queues(database).await;
-    let id = task_in("running", &engine, database).await.id;
-    let finished = task_in("completed", &engine, database).await.id;
-    let mut listener = None;
-    if database.is_postgres() {
-        let schema = &database.sql("SELECT current_schema()").await[0];
-        let connected = sqlx::postgres::PgListener::connect(database.url()).await;
-        let listener = listener.insert(connected.unwrap());
-        listener
-            .listen(&format!("{schema}.river_control"))
-            .await
-            .unwrap();
-    }
-
-    let mut undone = engine.begin().await.unwrap();
-    engine.pause_queue("b").tx(&mut undone).await.unwrap();
-    drop(undone);
-    engine.cancel_job(finished).await.unwrap();
-    engine.cancel_job(id).await.unwrap();
-    engine.pause_queue("a").await.unwrap();
-    engine.resume_queue(queue::ALL).await.unwrap();
-    engine.update_queue("a", json!({ "k": 1 })).await.unwrap();
-
-    let expected = [
-        json!({ "action": "cancel", "job_id": id.0, "queue": "default" }),
-        json!({ "action": "pause", "queue": "a" }),
-        json!({ "action": "resume", "queue": "*" }),
-        json!({ "action": "metadata_changed", "queue": "a", "metadata": { "k": 1 } }),
-    ];
-    let sql = "SELECT payload FROM river_notification WHERE topic = 'river_control' ORDER BY id";
-    let mut sent = database.sql(sql).await;
-    while let Some(listener) = listener.as_mut().filter(|_| sent.len() < expected.len()) {
-        sent.push(listener.recv().await.unwrap().payload().to_owned());
-    }
-    assert_eq!(
-        Vec::from_iter(sent.iter().map(|text| parsed(text))),
-        expected
-    );
-}
-
-async fn our_own_changes_need_no_poll(database: &TestDatabase) {
-    let (started, mut starts) = mpsc::unbounded_channel();
-    let work = move |job: Job<Task>| {
-        started.send(job.row().attempt).unwrap();
-        async move { Err::<(), JobError>(job.cancelled().await) }
-    };
-    let builder = Engine::builder()
-        .poll_interval(Duration::from_secs(3600))
-        .poll_only()
-        .worker(work);
-    let engine = builder.open(database.url()).await.unwrap();
-    let running = engine.start().await.unwrap();
-    let id = task_in("discarded", &engine, database).await.id;
-    let cancelled = async || {
-        database
-            .until("SELECT state FROM river_job", &["cancelled"])
-            .await
-    };
-
-    engine.retry_job(id).await.unwrap();
-    assert_eq!(starts.recv().await, Some(2));
-    engine.cancel_job(id).await.unwrap();
-    cancelled().await;
-
-    engine.pause_queue(queue::ALL).await.unwrap();
-    engine.retry_job(id).await.unwrap();
-    engine.resume_queue(queue::ALL).await.unwrap();
-    assert_eq!(starts.recv().await, Some(3));
-    running.stop_and_cancel().await.unwrap();
-}
-
-async fn succeed(_: Job<Task>) -> Result<(), JobError> {
-    Ok(())
-}
-
-async fn a_running_engine_keeps_the_pause_of_a_queue_that_nobody_works(database: &TestDatabase) {
-    let engine = Engine::builder()
-        .worker(succeed)
-        .open(database.url())
-        .await
-        .unwrap();
-    record_queues(database).await;
-    database
-        .sql(&format!(
-            "UPDATE river_queue SET paused_at = {LONG_AGO} WHERE name = 'a'"
-        ))
-        .await;
-    let before = engine.queue("a").await.unwrap().unwrap();
-
-    engine.start().await.unwrap().stop().await.unwrap();
-
-    let after = engine.queue("a").await.unwrap().unwrap();
-    assert_eq!(after.paused_at, before.paused_at);
-    assert!(after.updated_at > before.updated_at);
-}
-
-async fn jobs_that_no_living_engine_serves_are_reported(database: &TestDatabase) {
-    let engine = Engine::builder()
-        .worker(succeed)
-        .open(database.url())
-        .await
-        .unwrap();
-    let sql = "INSERT INTO river_job (args, scheduled_at, kind, queue, state) VALUES
-                   ('{}', @, 'task', 'default', 'scheduled'), ('{}', @, 'task', 'far', 'available'),
-                   ('{}', @, 'other', 'default', 'scheduled'), ('{}', @, 'held', 'far', 'pending'),
-                   ('{}', @, 'other', 'default', 'retryable')";
-    database
-        .sql(&sql.replace('@', "'2999-01-01 00:00:00.000'"))
-        .await;
-    let unserved = async || {
-        let found = engine.unserved_jobs().await.unwrap();
-        Vec::from_iter(
-            found
-                .iter()
-                .map(|u| format!("{} {} {}", u.queue, u.kind, u.jobs)),
-        )
-    };
-
-    let running = engine.start().await.unwrap();
-    assert_eq!(unserved().await, ["default other 2", "far task 1"]);
-    running.stop().await.unwrap();
-    let all = ["default other 2", "default task 1", "far task 1"];
-    assert_eq!(unserved().await, all);
-
-    // A process that died, and that nobody has recovered yet.
-    let dead = match database.is_postgres() {
-        true => format!(", expires_at) VALUES ('dead', 1, '{{far}}', '{{task}}', {LONG_AGO})"),
-        false => r#") VALUES ('dead', 1, '["far"]', '["task"]')"#.to_owned(),
-    };
-    database
-        .sql(&format!(
-            "INSERT INTO braidway_process (engine_id, token, queues, kinds{dead}"
-        ))
-        .await;
-    assert_eq!(unserved().await, all);
 }

@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
+use sqlx::FromRow;
 
-use super::{Argument, Arguments, Dialect, Selection};
+use super::{Argument, Arguments, Dialect, Selection, StoredRow};
 use crate::job::from_stored_json;
 use crate::queue::to_json;
 use crate::session::Link;
@@ -163,7 +164,10 @@ impl Session<'_> {
     }
 
     async fn job_rows(&mut self, sql: &str, arguments: Arguments) -> Result<Vec<JobRow>, Error> {
-        Ok(on_database!(&mut self.link, Link(link) => link.job_rows(sql, arguments).await)?)
+        Ok(on_database!(&mut self.link, Link(link) => {
+            let query = link.bound(sql, arguments).try_map(StoredRow::job);
+            query.fetch_all(&mut *link.handle).await
+        })?)
     }
 
     pub(super) async fn count_by(
@@ -177,8 +181,10 @@ impl Session<'_> {
             "SELECT job.queue, CAST({column} AS text), count(*) FROM {{schema}}.river_job AS job
              WHERE {condition} GROUP BY {column}, job.queue"
         );
-        let mut counts =
-            on_database!(&mut self.link, Link(link) => link.counts(&sql, arguments).await)?;
+        let mut counts = on_database!(&mut self.link, Link(link) => {
+            let query = link.bound(&sql, arguments).try_map(|row| FromRow::from_row(&row));
+            query.fetch_all(&mut *link.handle).await
+        })?;
         counts.sort_unstable();
         let unsigned = |(queue, group, jobs): (_, _, i64)| (queue, group, jobs.unsigned_abs());
         Ok(counts.into_iter().map(unsigned).collect())

@@ -17,13 +17,13 @@ pub use self::jobs::JobCount;
 pub use self::queues::QueueRow;
 pub use self::selection::Selection;
 pub use self::unserved::Unserved;
-use crate::Session;
 use crate::session::Link;
+use crate::{JobRow, Session};
 
 /// What the databases spell differently. In a fragment, `{}` stands for a parameter, and a job's
 /// row is called `job`.
 pub(crate) struct Dialect {
-    /// The columns of a [`JobRow`](crate::JobRow).
+    /// The columns of a [`JobRow`].
     pub(crate) job: &'static str,
     /// The columns of a [`QueueRow`].
     pub(crate) queue: &'static str,
@@ -45,6 +45,12 @@ pub(crate) struct Dialect {
     pub(crate) spellings: fn(Timestamp) -> [Argument; 2],
     /// The condition that a job's metadata contains an object.
     pub(crate) contains: fn(&mut Arguments, &Map<String, Value>) -> String,
+}
+
+/// A database's row that has the columns which its [`Dialect`] names.
+pub(crate) trait StoredRow {
+    fn job(self) -> sqlx::Result<JobRow>;
+    fn queue(self) -> sqlx::Result<QueueRow>;
 }
 
 pub(crate) enum Argument {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Argument, Arguments};
+use super::{Argument, Arguments, StoredRow};
 use crate::session::Link;
 use crate::{Error, Session};
 
@@ -91,6 +91,9 @@ impl Session<'_> {
     ) -> Result<Vec<QueueRow>, Error> {
         let sql = sql.replace("{queue}", self.dialect().queue);
         let arguments = Arguments(arguments.into());
-        Ok(on_database!(&mut self.link, Link(link) => link.queue_rows(&sql, arguments).await)?)
+        Ok(on_database!(&mut self.link, Link(link) => {
+            let query = link.bound(&sql, arguments).try_map(StoredRow::queue);
+            query.fetch_all(&mut *link.handle).await
+        })?)
     }
 }

@@ -7,7 +7,7 @@ use sqlx::{FromRow, Postgres};
 use super::Link;
 use super::jobs::{COLUMNS, decode};
 use super::time::Time;
-use crate::manage::{Argument, Arguments, Dialect};
+use crate::manage::{Argument, Arguments, Dialect, StoredRow};
 use crate::queue::to_json;
 use crate::{JobRow, QueueRow};
 
@@ -29,15 +29,22 @@ const DIALECT: Dialect = Dialect {
     },
 };
 
-fn decode_queue(row: PgRow) -> sqlx::Result<QueueRow> {
-    let (name, metadata, paused_at, Time(created_at), Time(updated_at)) = FromRow::from_row(&row)?;
-    Ok(QueueRow {
-        name,
-        metadata,
-        paused_at: Option::map(paused_at, |Time(time)| time),
-        created_at,
-        updated_at,
-    })
+impl StoredRow for PgRow {
+    fn job(self) -> sqlx::Result<JobRow> {
+        decode(self)
+    }
+
+    fn queue(self) -> sqlx::Result<QueueRow> {
+        let (name, metadata, paused_at, Time(created_at), Time(updated_at)) =
+            FromRow::from_row(&self)?;
+        Ok(QueueRow {
+            name,
+            metadata,
+            paused_at: Option::map(paused_at, |Time(time)| time),
+            created_at,
+            updated_at,
+        })
+    }
 }
 
 impl Link<'_> {
@@ -45,36 +52,11 @@ impl Link<'_> {
         &DIALECT
     }
 
-    pub(crate) async fn job_rows(
-        &mut self,
+    pub(crate) fn bound(
+        &self,
         sql: &str,
         arguments: Arguments,
-    ) -> sqlx::Result<Vec<JobRow>> {
-        let query = self.bound(sql, arguments).try_map(decode);
-        query.fetch_all(&mut *self.handle).await
-    }
-
-    pub(crate) async fn queue_rows(
-        &mut self,
-        sql: &str,
-        arguments: Arguments,
-    ) -> sqlx::Result<Vec<QueueRow>> {
-        let query = self.bound(sql, arguments).try_map(decode_queue);
-        query.fetch_all(&mut *self.handle).await
-    }
-
-    pub(crate) async fn counts(
-        &mut self,
-        sql: &str,
-        arguments: Arguments,
-    ) -> sqlx::Result<Vec<(String, String, i64)>> {
-        let query = self
-            .bound(sql, arguments)
-            .try_map(|row| FromRow::from_row(&row));
-        query.fetch_all(&mut *self.handle).await
-    }
-
-    fn bound(&self, sql: &str, arguments: Arguments) -> Query<'static, Postgres, PgArguments> {
+    ) -> Query<'static, Postgres, PgArguments> {
         let query = sqlx::query(self.sql(sql));
         arguments
             .0

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
-use sqlx::{FromRow, Row, Sqlite};
+use sqlx::{Row, Sqlite};
 
 use super::jobs::{COLUMNS, decode, statement};
 use super::{Link, time};
-use crate::manage::{Argument, Arguments, Dialect};
+use crate::manage::{Argument, Arguments, Dialect, StoredRow};
 use crate::queue::to_json;
 use crate::{JobRow, QueueRow};
 
@@ -96,16 +96,22 @@ fn all(conditions: impl IntoIterator<Item = String>) -> String {
     }
 }
 
-fn decode_queue(row: SqliteRow) -> sqlx::Result<QueueRow> {
-    let text = |column| row.try_get_unchecked::<Option<&str>, _>(column);
-    let time = |column| text(column).map(|text| text.and_then(time::read));
-    Ok(QueueRow {
-        name: row.try_get_unchecked(0)?,
-        metadata: row.try_get_unchecked(1)?,
-        paused_at: time(2)?,
-        created_at: time(3)?.unwrap_or_default(),
-        updated_at: time(4)?.unwrap_or_default(),
-    })
+impl StoredRow for SqliteRow {
+    fn job(self) -> sqlx::Result<JobRow> {
+        decode(self)
+    }
+
+    fn queue(self) -> sqlx::Result<QueueRow> {
+        let text = |column| self.try_get_unchecked::<Option<&str>, _>(column);
+        let time = |column| text(column).map(|text| text.and_then(time::read));
+        Ok(QueueRow {
+            name: self.try_get_unchecked(0)?,
+            metadata: self.try_get_unchecked(1)?,
+            paused_at: time(2)?,
+            created_at: time(3)?.unwrap_or_default(),
+            updated_at: time(4)?.unwrap_or_default(),
+        })
+    }
 }
 
 impl Link<'_> {
@@ -113,36 +119,11 @@ impl Link<'_> {
         &DIALECT
     }
 
-    pub(crate) async fn job_rows(
-        &mut self,
+    pub(crate) fn bound(
+        &self,
         sql: &str,
         arguments: Arguments,
-    ) -> sqlx::Result<Vec<JobRow>> {
-        let query = self.bound(sql, arguments).try_map(decode);
-        query.fetch_all(&mut *self.handle).await
-    }
-
-    pub(crate) async fn queue_rows(
-        &mut self,
-        sql: &str,
-        arguments: Arguments,
-    ) -> sqlx::Result<Vec<QueueRow>> {
-        let query = self.bound(sql, arguments).try_map(decode_queue);
-        query.fetch_all(&mut *self.handle).await
-    }
-
-    pub(crate) async fn counts(
-        &mut self,
-        sql: &str,
-        arguments: Arguments,
-    ) -> sqlx::Result<Vec<(String, String, i64)>> {
-        let query = self
-            .bound(sql, arguments)
-            .try_map(|row| FromRow::from_row(&row));
-        query.fetch_all(&mut *self.handle).await
-    }
-
-    fn bound(&self, sql: &str, arguments: Arguments) -> Query<'static, Sqlite, SqliteArguments> {
+    ) -> Query<'static, Sqlite, SqliteArguments> {
         let query = statement(self.fill(sql));
         arguments
             .0
