@@ -54,6 +54,7 @@ pub mod pipeline;
 pub mod queue;
 mod running;
 pub mod source;
+pub mod testing;
 
 pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
 pub use braidway_graph as graph;

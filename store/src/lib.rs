@@ -63,6 +63,7 @@ mod postgres;
 mod process;
 mod query;
 mod queue;
+mod rehearsal;
 mod reject;
 mod run;
 mod session;

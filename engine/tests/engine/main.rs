@@ -1,6 +1,9 @@
 //! The engine through its public API, on both databases.
 
+mod attempt_vectors;
+mod attempts;
 mod connecting;
+mod extensions;
 mod jobs;
 mod listing;
 mod managing;
@@ -9,3 +12,5 @@ mod operating;
 mod pipelines;
 mod resuming;
 mod running;
+mod script;
+mod steps;

@@ -6,6 +6,7 @@ mod jobs;
 mod manage;
 mod notifications;
 mod processes;
+mod rehearsal;
 mod settle;
 mod time;
 mod watch;

@@ -9,6 +9,7 @@ mod load;
 mod manage;
 mod notifications;
 mod processes;
+mod rehearsal;
 mod settle;
 mod time;
 mod watch;
