@@ -69,9 +69,10 @@
 //! It comes with the `postgres` or the `sqlite` feature.
 //!
 //! ```text
-//! wakes ─────┐  wake          jobs            results            events
-//!            ├───────▶ fetcher ───▶ executor ───────▶ completer ──────▶ publisher
-//! scheduler ─┘
+//! wakes ─────┐
+//! notifier ──┤  wake          jobs            results            events
+//! poller ────┼───────▶ fetcher ───▶ executor ───────▶ completer ──────▶ publisher
+//! scheduler ─┘                                          watcher ──────────▲
 //! ```
 //!
 //! Data travels on the graph's edges, in batches; mailboxes carry control. An `Execution` runs the

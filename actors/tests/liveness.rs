@@ -10,6 +10,8 @@ use braidway_actors::{
 use braidway_store::{Access, JobRow, NewJob, Process, Store};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 /// Longer than any test may take, so that only a file lock can end it.
 const FOREVER: Duration = Duration::from_secs(3600);
@@ -175,5 +177,36 @@ fn an_expired_lease_counts_only_for_a_witness_of_a_whole_lease() {
             execution.stop();
             execution.ended().await.unwrap();
         }
+    });
+}
+
+/// Passes on the fields of each warning.
+struct Warnings(mpsc::UnboundedSender<String>);
+
+impl<S: tracing::Subscriber> Layer<S> for Warnings {
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+        if *event.metadata().level() == tracing::Level::WARN {
+            let _ = self.0.send(format!("{event:?}"));
+        }
+    }
+}
+
+#[test]
+fn a_kind_that_nobody_serves_is_warned_of() {
+    let (warned, mut warnings) = mpsc::unbounded_channel();
+    let subscriber = tracing_subscriber::registry().with(Warnings(warned));
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    braidway_testbed::run(async {
+        let database = TestDatabase::sqlite().await;
+        let store = open(&database).await;
+        let insert = "INSERT INTO river_job (kind) VALUES ('forgotten')";
+        database.sql(insert).await;
+        let execution = start(&store, "a", Duration::from_secs(1)).await.unwrap();
+
+        while !warnings.recv().await.unwrap().contains("forgotten") {}
+
+        assert_eq!(database.sql(JOBS).await, ["available|0"]);
+        execution.stop();
+        execution.ended().await.unwrap();
     });
 }

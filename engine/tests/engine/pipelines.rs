@@ -202,7 +202,14 @@ async fn an_input_is_known_by_its_content(database: &TestDatabase) {
 
 async fn two_engines_share_one_run(database: &TestDatabase) {
     let load = Load::new(database, 40_000).await;
-    let other = braidway::Engine::open(database.url()).await.unwrap();
+    // Without polling, only a notification tells the one that does not read of a new chunk.
+    let open = || {
+        let never = std::time::Duration::from_secs(3600);
+        braidway::Engine::builder()
+            .poll_interval(never)
+            .open(database.url())
+    };
+    let (one, other) = tokio::try_join!(open(), open()).unwrap();
     // Neither gets past its first item until the other has one too.
     let both_working = Arc::new(std::sync::Barrier::new(2));
     let take_part = |engine| {
@@ -217,7 +224,7 @@ async fn two_engines_share_one_run(database: &TestDatabase) {
             .into_future()
     };
 
-    let (first, second) = tokio::try_join!(take_part(&load.engine), take_part(&other)).unwrap();
+    let (first, second) = tokio::try_join!(take_part(&one), take_part(&other)).unwrap();
 
     assert_eq!(first, second);
     load.assert_loaded(40_000).await;

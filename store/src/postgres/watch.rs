@@ -7,16 +7,28 @@ use super::jobs::OWNER;
 use super::time::Time;
 use crate::{JobId, Process};
 
-/// Due jobs of queue `$1` and kinds `$2`. Naming every priority lets the index stop at `now()`.
-const DUE: &str = "queue = $1 AND priority IN (1, 2, 3, 4) AND scheduled_at <= now()
-    AND array_position($2::text[], kind) IS NOT NULL";
+/// Jobs of the kinds `$2` whose time has come.
+const DUE: &str = "scheduled_at <= now() AND array_position($2::text[], kind) IS NOT NULL";
 
-/// Jobs that wait for their time, and cannot collide when they become available.
-const WAITING: &str = "state IN ('retryable', 'scheduled')
-    AND {schema}.river_job_state_in_bitmask(unique_states, state) IS NOT FALSE";
+/// Jobs that cannot collide when they become available.
+const SAFE: &str = "{schema}.river_job_state_in_bitmask(unique_states, state) IS NOT FALSE";
 
-/// The order of the index, which keeps the planner on it.
-const INDEXED: &str = "ORDER BY state, queue, priority, scheduled_at";
+/// The earliest jobs of queue `$1` in each of `states` and each priority. Each pair is one range of
+/// the index, already in order; asked for together, a whole backlog would be sorted.
+fn earliest(states: &str, condition: &str, limit: &str) -> String {
+    format!(
+        "FROM unnest('{{{states}}}'::{{schema}}.river_job_state[]) AS stage,
+              generate_series(1, 4) AS urgency,
+              LATERAL (
+                  SELECT id, scheduled_at FROM {{schema}}.river_job
+                  WHERE state = stage AND queue = $1 AND priority = urgency AND {condition}
+                  ORDER BY scheduled_at LIMIT {limit}) AS job"
+    )
+}
+
+fn overdue(limit: &str) -> String {
+    earliest("retryable,scheduled", &format!("{DUE} AND {SAFE}"), limit)
+}
 
 impl Link<'_> {
     pub(crate) async fn outlook(
@@ -24,21 +36,12 @@ impl Link<'_> {
         queue: &str,
         kinds: &[String],
     ) -> sqlx::Result<(bool, bool, Option<f64>)> {
+        let (due, overdue) = (earliest("available", DUE, "1"), overdue("1"));
+        let coming = earliest("available,retryable,scheduled", "scheduled_at > now()", "1");
         let sql = self.sql(&format!(
-            "SELECT
-                 (SELECT id FROM {{schema}}.river_job
-                  WHERE state = 'available' AND {DUE} {INDEXED} LIMIT 1) IS NOT NULL,
-                 (SELECT id FROM {{schema}}.river_job
-                  WHERE {WAITING} AND {DUE} {INDEXED} LIMIT 1) IS NOT NULL,
-                 (SELECT 1000 * (date_part('epoch', min(first)) - date_part('epoch', now()))
-                  FROM unnest('{{available,retryable,scheduled}}'::{{schema}}.river_job_state[])
-                           AS waiting,
-                       generate_series(1, 4) AS urgency,
-                       LATERAL (
-                           SELECT scheduled_at FROM {{schema}}.river_job
-                           WHERE state = waiting AND queue = $1 AND priority = urgency
-                             AND scheduled_at > now()
-                           ORDER BY scheduled_at LIMIT 1) AS job (first))"
+            "SELECT EXISTS (SELECT {due}), EXISTS (SELECT {overdue}),
+                    1000 * (date_part('epoch', (SELECT min(scheduled_at) {coming}))
+                            - date_part('epoch', now()))"
         ));
         let query = sqlx::query_as(sql).bind(queue).bind(kinds);
         query.fetch_one(&mut *self.handle).await
@@ -52,9 +55,8 @@ impl Link<'_> {
     ) -> sqlx::Result<u64> {
         let sql = self.sql(&format!(
             "UPDATE {{schema}}.river_job SET state = 'available'
-             WHERE id = ANY (ARRAY (
-                 SELECT id FROM {{schema}}.river_job WHERE {WAITING} AND {DUE}
-                 {INDEXED} LIMIT $3 FOR UPDATE SKIP LOCKED))"
+             WHERE id = ANY (ARRAY (SELECT id {} LIMIT $3))",
+            overdue("$3 FOR UPDATE SKIP LOCKED")
         ));
         let query = sqlx::query(sql).bind(queue).bind(kinds).bind(limit);
         Ok(query.execute(&mut *self.handle).await?.rows_affected())
