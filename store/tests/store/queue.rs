@@ -15,6 +15,7 @@ on_both_databases!(
     a_superseded_attempt_changes_nothing,
     a_job_cancelled_while_running_does_not_run_again,
     an_unstorable_message_fails_no_batch,
+    a_batch_too_large_for_one_statement_is_settled_whole,
     only_the_newest_hundred_claimants_are_kept,
     waiting_jobs_become_available_shortly_before_their_time,
 );
@@ -301,4 +302,22 @@ async fn waiting_jobs_become_available_shortly_before_their_time(database: &Test
         (soon.state, soon.scheduled_at),
         (JobState::Available, rows[1].scheduled_at)
     );
+}
+
+async fn a_batch_too_large_for_one_statement_is_settled_whole(database: &TestDatabase) {
+    let (mut session, process) = registered(database).await;
+    let mut settlements = Vec::new();
+    for bytes in [1, 33 << 20, 1] {
+        let job = claim_new(&mut session, &process).await;
+        let mut settlement = Settlement::new(&job, Transition::Complete);
+        settlement
+            .metadata
+            .insert("output".into(), "x".repeat(bytes).into());
+        settlements.push(settlement);
+    }
+
+    assert_eq!(session.settle(&settlements).await.unwrap(), 3);
+
+    let lengths = "SELECT length(metadata ->> 'output') FROM river_job ORDER BY id";
+    assert_eq!(database.sql(lengths).await, ["1", "34603008", "1"]);
 }
