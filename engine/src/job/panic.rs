@@ -45,7 +45,7 @@ pub(super) async fn catch(
         CATCHING.set(outer);
         let trace = TRACE.take();
         polled.unwrap_or_else(|panic| {
-            Poll::Ready(Err(JobError::panic(&panic_message(&*panic), trace)))
+            Poll::Ready(Err(JobError::panic(panic_message(&*panic), trace)))
         })
     })
     .await
