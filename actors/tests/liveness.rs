@@ -56,6 +56,8 @@ async fn start(store: &Store, id: &str, lease: Duration) -> Result<Execution, Er
         lists_queues: true,
         poll_only: false,
         lease,
+        schedule_interval: Duration::from_secs(4),
+        candidacy: None,
         subscribers: Default::default(),
     };
     Execution::start(store, settings, Arc::new(Succeed)).await

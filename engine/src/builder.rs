@@ -10,6 +10,8 @@ use braidway_store::Store;
 
 use crate::extension::Extensions;
 use crate::job::{InsertSettings, Workers, limits};
+use crate::maintenance::Maintenance;
+use crate::periodic::{PeriodicJob, PeriodicJobs};
 use crate::{DEFAULT_QUEUE, Database, Engine, Error, JobArgs, Worker};
 
 const DEFAULT_WORKERS: usize = 100;
@@ -94,7 +96,10 @@ pub struct Builder {
     pub(crate) workers: Workers,
     pub(crate) inserts: InsertSettings,
     pub(crate) extensions: Extensions,
+    pub(crate) maintenance: Maintenance,
+    pub(crate) periodic: Vec<PeriodicJob>,
     job_timeout: Option<Duration>,
+    job_timeout_was_set: bool,
     poll_interval: Duration,
     poll_only: bool,
     schema: Option<String>,
@@ -109,6 +114,8 @@ pub(crate) struct Config {
     pub(crate) workers: Workers,
     pub(crate) inserts: InsertSettings,
     pub(crate) extensions: Extensions,
+    pub(crate) maintenance: Maintenance,
+    pub(crate) periodic: Vec<PeriodicJob>,
     pub(crate) job_timeout: Option<Duration>,
     pub(crate) poll_interval: Duration,
     pub(crate) poll_only: bool,
@@ -123,6 +130,9 @@ impl Builder {
             workers: Workers::default(),
             inserts: InsertSettings::default(),
             extensions: Extensions::default(),
+            maintenance: Maintenance::default(),
+            periodic: Vec::new(),
+            job_timeout_was_set: false,
             job_timeout: Some(Duration::from_secs(60)),
             poll_interval: Duration::from_secs(1),
             poll_only: false,
@@ -158,6 +168,7 @@ impl Builder {
     /// [asked to end](crate::job::Attempt::cancelled): a minute by default, and for ever with `None`.
     pub fn job_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.job_timeout = timeout.into();
+        self.job_timeout_was_set = true;
         self
     }
 
@@ -228,6 +239,10 @@ impl Builder {
         if let Some(timeout) = self.job_timeout {
             within("job timeout", timeout, millisecond..=365 * DAY)?;
         }
+        let maintenance = self
+            .maintenance
+            .check(self.job_timeout, self.job_timeout_was_set)?;
+        PeriodicJobs::new(&self.periodic, maintenance.leads())?;
         if self.queues.is_empty() {
             self.queues
                 .insert(DEFAULT_QUEUE.to_owned(), DEFAULT_WORKERS.into());
@@ -246,6 +261,8 @@ impl Builder {
             workers: self.workers,
             inserts: self.inserts,
             extensions: self.extensions,
+            maintenance,
+            periodic: self.periodic,
             job_timeout: self.job_timeout,
             poll_interval: self.poll_interval,
             poll_only: self.poll_only,
@@ -263,7 +280,11 @@ impl fmt::Debug for Builder {
     }
 }
 
-fn within(setting: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<(), Error> {
+pub(crate) fn within(
+    setting: &str,
+    value: Duration,
+    range: RangeInclusive<Duration>,
+) -> Result<(), Error> {
     if range.contains(&value) {
         return Ok(());
     }

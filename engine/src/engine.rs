@@ -8,6 +8,7 @@ use sqlx::SqlSafeStr;
 
 use crate::builder::Config;
 use crate::event::QueueEvent;
+use crate::periodic::PeriodicJobs;
 use crate::{Builder, Database, Error, Running, Subscription, Transaction};
 
 /// A database with Braidway's tables in it. Clones are cheap, and are the same engine.
@@ -88,7 +89,9 @@ impl Engine {
         }
         // The tables may have been migrated, up or down, since the engine was opened.
         self.store().validate().await?;
+        let periodic = PeriodicJobs::new(&config.periodic, config.maintenance.leads())?;
         let settings = Settings {
+            candidacy: self.candidacy(&periodic),
             subscribers: self.0.subscribers.clone(),
             lists_queues: true,
             ..self.settings(config.id.clone(), config.queues.clone())
@@ -101,7 +104,7 @@ impl Engine {
             .queues
             .iter()
             .for_each(|queue| self.wake(&queue.name));
-        Ok(Running::new(self.clone(), execution))
+        Ok(Running::new(self.clone(), execution, periodic))
     }
 
     /// Closes the connections that the engine opened, once those in use have come back. Stop it
@@ -121,6 +124,8 @@ impl Engine {
             lists_queues: false,
             poll_only: self.config().poll_only,
             lease: self.config().lease,
+            schedule_interval: self.config().maintenance.schedule_interval,
+            candidacy: None,
             subscribers: Subscribers::default(),
         }
     }

@@ -1,7 +1,7 @@
 use braidway_actors::Execution;
-use braidway_store::{Access, Notification};
 
 use crate::builder::QueueOptions;
+use crate::periodic::PeriodicJobs;
 use crate::{Engine, Error};
 
 /// One start of an [`Engine`]. Dropping it begins a graceful stop.
@@ -13,11 +13,16 @@ use crate::{Engine, Error};
 pub struct Running {
     pub(crate) engine: Engine,
     pub(crate) execution: Execution,
+    pub(crate) periodic: PeriodicJobs,
 }
 
 impl Running {
-    pub(crate) fn new(engine: Engine, execution: Execution) -> Self {
-        Self { engine, execution }
+    pub(crate) fn new(engine: Engine, execution: Execution, periodic: PeriodicJobs) -> Self {
+        Self {
+            engine,
+            execution,
+            periodic,
+        }
     }
 
     /// Stops claiming jobs, and waits until the attempts under way have ended and are stored.
@@ -81,9 +86,9 @@ impl Running {
     }
 
     /// Asks whichever engine leads, this one or another, to resign. It does not wait for that.
+    /// Another engine hears this only if it is [listening](Self::is_listening).
     pub async fn request_resign(&self) -> Result<(), Error> {
-        let mut session = self.engine.store().session(Access::Write).await?;
-        Ok(session.notify(&[Notification::RequestResign]).await?)
+        Ok(self.execution.request_resign().await?)
     }
 
     /// Waits until the engine has been stopped, or has failed.

@@ -45,7 +45,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_actors::{Cancellation, Handler};
-use braidway_store::{Access, Notification};
+use braidway_store::{Access, Notification, SCHEDULE_AHEAD};
 use serde_json::Value;
 
 use crate::builder::new_id;
@@ -176,7 +176,7 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
 pub async fn advance(engine: &Engine, time: Duration) -> Result<(), Error> {
     let mut session = engine.store().session(Access::Write).await?;
     let queues = BTreeSet::from_iter(session.bring_forward(time).await?);
-    while session.schedule(BATCH).await?.len() == BATCH {}
+    while session.schedule(SCHEDULE_AHEAD, BATCH).await?.len() == BATCH {}
     for queue in queues {
         engine.wake(&queue);
         session.notify(&[Notification::Insert { queue }]).await?;

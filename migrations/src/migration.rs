@@ -108,6 +108,7 @@ static MIGRATIONS: &[Migration] = migrations! {
     Braidway in "braidway" {
         001 "processes",
         002 "pipelines",
+        003 "periodic",
     }
 };
 

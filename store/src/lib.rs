@@ -56,6 +56,7 @@ mod insert;
 mod job;
 mod listener;
 mod lock_file;
+mod maintenance;
 mod manage;
 mod notification;
 #[cfg(feature = "postgres")]
@@ -83,6 +84,7 @@ pub use insert::{Due, Inserted, NewJob};
 pub use job::{AttemptError, JobId, JobRow, JobState, JobStates};
 pub use listener::Listener;
 pub use lock_file::{LockFile, LockState};
+pub use maintenance::{IndexChange, Litter, MAX_NOTIFICATION_AGE, PeriodicCursor, Rescue, Term};
 pub use manage::{Cursor, CursorError, JobCount, Order, QueueRow, Selection, Unserved};
 pub use notification::Notification;
 pub use process::{Death, Process, ProcessRow, Recovery};

@@ -221,10 +221,4 @@ impl Session<'_> {
         let max_attempts = fence.attempt.saturating_add(attempts).min(i16::MAX as u16);
         Ok(on_database!(&mut self.link, Link(link) => link.extend(fence, max_attempts).await)?)
     }
-
-    /// Makes up to `limit` waiting jobs available, if their time is within [`SCHEDULE_AHEAD`].
-    /// Returns the queue of each.
-    pub async fn schedule(&mut self, limit: usize) -> Result<Vec<String>, Error> {
-        Ok(on_database!(&mut self.link, Link(link) => link.schedule(limit as i64).await)?)
-    }
 }

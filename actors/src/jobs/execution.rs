@@ -7,16 +7,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Access, Process, Store};
+use braidway_store::{Access, Notification, Process, Store};
 use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::leader::{Election, Office};
 use super::liveness::Liveness;
 use super::roster::Roster;
 use super::wiring::{Surroundings, Wiring};
 use crate::supervisor::system;
-use crate::{Error, Handler, QueueSettings, Subscribers, Wakes};
+use crate::{Candidacy, Error, Handler, QueueSettings, Subscribers, Wakes};
 
 /// Notifications about leadership that may wait to be read. Past that, the oldest are lost.
 const LEADERSHIP_NEWS: usize = 16;
@@ -35,6 +36,10 @@ pub struct Settings {
     pub poll_only: bool,
     /// How long a silent process keeps its jobs, on PostgreSQL.
     pub lease: Duration,
+    /// How often waiting jobs are made available.
+    pub schedule_interval: Duration,
+    /// How it stands for leader, if it does.
+    pub candidacy: Option<Candidacy>,
     /// Who hears of results.
     pub subscribers: Subscribers,
 }
@@ -45,6 +50,7 @@ pub struct Execution {
     store: Store,
     roster: Roster,
     listening: watch::Receiver<bool>,
+    leadership: broadcast::Sender<Notification>,
     stop: CancellationToken,
     cancel: CancellationToken,
     ended: watch::Receiver<Option<Result<(), Error>>>,
@@ -79,6 +85,7 @@ impl Execution {
             store: store.clone(),
             roster: roster.clone(),
             listening: listening.subscribe(),
+            leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
             stop: CancellationToken::new(),
             cancel: CancellationToken::new(),
             ended,
@@ -92,13 +99,26 @@ impl Execution {
             roster,
             poll_only: settings.poll_only,
             listening,
-            leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
+            schedule_interval: settings.schedule_interval,
+            leadership: execution.leadership.clone(),
             stop: execution.stop.clone(),
             cancel: execution.cancel.clone(),
         };
+        let election = settings.candidacy.map(|candidacy| Election {
+            office: Office {
+                candidacy,
+                store: store.clone(),
+                handler: around.handler.clone(),
+                runtime: around.runtime.clone(),
+            },
+            engine_id: around.process.engine_id.clone(),
+            news: around.leadership.subscribe(),
+        });
         let (entered, has_entered) = oneshot::channel();
         spawn("braidway-liveness", move || async move {
-            end.send_replace(Some(live(wiring, around, settings.lease, entered).await));
+            end.send_replace(Some(
+                live(wiring, around, settings.lease, election, entered).await,
+            ));
         })?;
         match has_entered.await {
             Ok(()) => execution.advertise().await.map(|()| execution),
@@ -140,6 +160,15 @@ impl Execution {
         *self.listening.borrow()
     }
 
+    /// Asks whichever execution leads, this one or another, to resign.
+    pub async fn request_resign(&self) -> Result<(), braidway_store::Error> {
+        if !self.is_listening() {
+            let _ = self.leadership.send(Notification::RequestResign);
+        }
+        let mut session = self.store.session(Access::Write).await?;
+        session.notify(&[Notification::RequestResign]).await
+    }
+
     /// Whether it has been told to stop, or has failed.
     pub fn is_stopping(&self) -> bool {
         self.stop.is_cancelled()
@@ -178,6 +207,7 @@ async fn live(
     wiring: Wiring,
     around: Surroundings,
     lease: Duration,
+    election: Option<Election>,
     entered: oneshot::Sender<()>,
 ) -> Result<(), Error> {
     let (store, process) = (around.store.clone(), around.process.clone());
@@ -194,11 +224,21 @@ async fn live(
     let ran = async {
         spawned?;
         let _ = entered.send(());
-        let watched = liveness.watch(&drained).await;
-        stop.cancel();
-        cancel.cancel();
+        let watching = async {
+            let watched = liveness.watch(&drained).await;
+            stop.cancel();
+            cancel.cancel();
+            watched
+        };
+        let standing = async {
+            match election {
+                Some(election) => election.run(&stop).await.inspect_err(|_| stop.cancel()),
+                None => Ok(()),
+            }
+        };
+        let (watched, stood) = tokio::join!(watching, standing);
         let ended = ended.await.unwrap_or_else(|_| Err(vanished()));
-        watched.and(ended)
+        watched.and(stood).and(ended)
     };
     ran.await.and(liveness.leave().await)
 }

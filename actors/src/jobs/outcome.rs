@@ -6,7 +6,10 @@ use braidway_store::{AttemptError, JobRow, MAX_DELAY, Settlement, Transition};
 use serde_json::{Map, Value};
 
 const SNOOZES: &str = "snoozes";
-const RESCUE_COUNT: &str = "river:rescue_count";
+pub(crate) const RESCUE_COUNT: &str = "river:rescue_count";
+
+/// The error of a rescued attempt, in the words that River's clients use.
+pub(crate) const RESCUED: &str = "Stuck job rescued by JobRescuer";
 
 /// Kinds with this prefix are the engine's own. They save their progress, so nothing is gained by
 /// waiting before they go on.
@@ -111,11 +114,8 @@ impl Outcome {
             Self::Success => Transition::Complete,
             Self::Interrupted => Transition::Release,
             Self::Failure { error, retry_after } if job.attempt < job.max_attempts => {
-                let default = || retry_delay(job.errors.len() + 1, fastrand::f64());
                 Transition::Retry {
-                    delay: retry_after
-                        .filter(|delay| *delay <= MAX_DELAY)
-                        .unwrap_or_else(default),
+                    delay: delay_or_default(job, retry_after),
                     error: entry(error),
                 }
             }
@@ -124,6 +124,14 @@ impl Outcome {
             },
         }
     }
+}
+
+/// How long `job` waits after the failure of its current attempt.
+pub(crate) fn delay_or_default(job: &JobRow, chosen: Option<Duration>) -> Duration {
+    let default = || retry_delay(job.errors.len() + 1, fastrand::f64());
+    chosen
+        .filter(|delay| *delay <= MAX_DELAY)
+        .unwrap_or_else(default)
 }
 
 /// The delay after the nth failure. `chance`, from 0 to 1, picks the jitter.
@@ -142,7 +150,7 @@ pub(crate) fn rescue(job: &JobRow) -> Settlement {
     let rescues = metadata[RESCUE_COUNT].as_u64().unwrap_or(0);
     let at_once = rescues == 0 || job.kind.starts_with(OWN_KINDS);
     let outcome = Outcome::Failure {
-        error: "Stuck job rescued by JobRescuer".to_owned(),
+        error: RESCUED.to_owned(),
         retry_after: at_once.then_some(Duration::ZERO),
     };
     let mut settlement = Report::from(outcome).settlement(job);

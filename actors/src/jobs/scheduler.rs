@@ -1,6 +1,7 @@
 //! Makes scheduled and retryable jobs available shortly before their time.
 //!
-//! Running it in several processes at once is safe: each skips the rows that another has locked.
+//! Every execution runs it, so that jobs stay on time while there is no leader. That is safe: each
+//! skips the rows that another has locked.
 
 use std::task::{self, Poll, ready};
 use std::time::Duration;
@@ -20,14 +21,13 @@ use crate::{Error, Wakes};
 /// The most jobs that one statement moves.
 const BATCH: usize = 10_000;
 
-/// Within the look-ahead, so that no job's time passes between two rounds.
-const INTERVAL: Duration = SCHEDULE_AHEAD.saturating_sub(Duration::from_secs(1));
-
 pub(crate) struct Scheduler {
     tokens: Outlet<()>,
     database: Database,
     wakes: Wakes,
     timer: Interval,
+    /// Past the next round, so that no job's time passes between two.
+    ahead: Duration,
     call: Option<LocalBoxFuture<'static, Result<Vec<String>, Error>>>,
 }
 
@@ -39,23 +39,30 @@ impl Message for Stop {
 }
 
 impl Scheduler {
-    pub(crate) fn new(tokens: Outlet<()>, database: Database, wakes: Wakes) -> Self {
-        let mut timer = every(INTERVAL);
+    pub(crate) fn new(
+        tokens: Outlet<()>,
+        database: Database,
+        wakes: Wakes,
+        interval: Duration,
+    ) -> Self {
+        let mut timer = every(interval);
         timer.reset_immediately();
         Self {
             tokens,
             database,
             wakes,
             timer,
+            ahead: SCHEDULE_AHEAD.max(interval.mul_f64(1.25)),
             call: None,
         }
     }
 
     fn start_call(&self) -> LocalBoxFuture<'static, Result<Vec<String>, Error>> {
-        let database = self.database.clone();
+        let (database, ahead) = (self.database.clone(), self.ahead);
         let call = async move {
-            let schedule =
-                async |session: &mut braidway_store::Session<'_>| session.schedule(BATCH).await;
+            let schedule = async move |session: &mut braidway_store::Session<'_>| {
+                session.schedule(ahead, BATCH).await
+            };
             database
                 .call("jobs.schedule", Access::Write, schedule)
                 .await

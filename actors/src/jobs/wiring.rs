@@ -56,6 +56,7 @@ pub(crate) struct Surroundings {
     pub(crate) subscribers: Subscribers,
     pub(crate) roster: Roster,
     pub(crate) poll_only: bool,
+    pub(crate) schedule_interval: Duration,
     /// Whether notifications are being received.
     pub(crate) listening: watch::Sender<bool>,
     /// Passes on the notifications about leadership. They are hints: some are lost, and in poll-only
@@ -133,6 +134,7 @@ impl Wiring {
             subscribers,
             roster,
             poll_only,
+            schedule_interval,
             listening,
             leadership,
             stop,
@@ -172,7 +174,12 @@ impl Wiring {
             wakes: wakes.clone(),
             stop: stop.clone(),
         };
-        let scheduler = Scheduler::new(scheduled, database.clone(), wakes.clone());
+        let scheduler = Scheduler::new(
+            scheduled,
+            database.clone(),
+            wakes.clone(),
+            schedule_interval,
+        );
         let fetcher = Fetcher::new(
             tokens,
             attempts.0,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use braidway_actors::{Execution, QueueSettings};
 use braidway_store::{Access, RunRow, RunState};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::commit;
 use super::declare::Plan;
@@ -30,6 +30,7 @@ pub(super) struct Shift {
     run: RunRow,
     work: Arc<Work>,
     execution: Execution,
+    engine: Engine,
     failures: mpsc::Receiver<Error>,
 }
 
@@ -41,6 +42,7 @@ impl Shift {
         run: RunRow,
         workers: NonZeroUsize,
     ) -> Result<Self, Error> {
+        clean(engine).await;
         let queue = |segment| QueueSettings {
             name: commit::queue(run.id, segment),
             kinds: vec![commit::KIND.to_owned()],
@@ -73,6 +75,7 @@ impl Shift {
             run,
             work,
             execution,
+            engine: engine.clone(),
             failures,
         })
     }
@@ -83,27 +86,40 @@ impl Shift {
         let mut commits = work.commits.subscribe();
         let mut timer = interval(WATCH_INTERVAL);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            let due = tokio::select! {
-                biased;
-                Some(failure) = self.failures.recv() => return Err(failure),
-                ended = self.execution.ended() => return Ok(ended?),
-                _ = timer.tick() => true,
-                _ = commits.changed() => false,
-            };
-            self.run = work.row().await?;
-            let run = &self.run;
-            show(run);
-            match &run.state {
-                RunState::Finished => return Ok(()),
-                RunState::Failed(reason) => return Err(work.stopped(reason.clone())),
-                RunState::Running if run.terms != work.terms => {
-                    let reason = "another process has opened its run with other edges or another input; run only one version";
-                    return Err(work.stopped(reason.to_owned()));
-                }
-                RunState::Running if due => repair(work, run).await?,
-                RunState::Running => {}
+        let engine = &self.engine;
+        let cleaning = async {
+            loop {
+                sleep(engine.config().maintenance.clean_jobs_interval).await;
+                clean(engine).await;
             }
+        };
+        let watching = async {
+            loop {
+                let due = tokio::select! {
+                    biased;
+                    Some(failure) = self.failures.recv() => return Err(failure),
+                    ended = self.execution.ended() => return Ok(ended?),
+                    _ = timer.tick() => true,
+                    _ = commits.changed() => false,
+                };
+                self.run = work.row().await?;
+                let run = &self.run;
+                show(run);
+                match &run.state {
+                    RunState::Finished => return Ok(()),
+                    RunState::Failed(reason) => return Err(work.stopped(reason.clone())),
+                    RunState::Running if run.terms != work.terms => {
+                        let reason = "another process has opened its run with other edges or another input; run only one version";
+                        return Err(work.stopped(reason.to_owned()));
+                    }
+                    RunState::Running if due => repair(work, run).await?,
+                    RunState::Running => {}
+                }
+            }
+        };
+        tokio::select! {
+            watched = watching => watched,
+            never = cleaning => never,
         }
     }
 
@@ -140,6 +156,13 @@ impl Shift {
 impl Drop for Shift {
     fn drop(&mut self) {
         self.execution.cancel();
+    }
+}
+
+/// Deletes the old jobs of pipelines, since a program that only runs pipelines has no leader.
+async fn clean(engine: &Engine) {
+    if let Err(error) = engine.clean_kind(commit::KIND).await {
+        tracing::warn!(%error, "the old jobs of pipelines could not be deleted");
     }
 }
 

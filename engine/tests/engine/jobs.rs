@@ -393,6 +393,9 @@ async fn a_worker_that_ignores_its_timeout_is_dropped() {
     tokio::time::pause();
     let job = events.recv().await.unwrap().job;
 
-    assert_eq!(job.errors[0].error, "timed out after 60s");
+    assert_eq!(
+        job.errors[0].error,
+        "timed out after 60s, and was dropped 10s later"
+    );
     running.stop().await.unwrap();
 }

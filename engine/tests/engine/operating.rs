@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use braidway::maintenance::Maintenance;
 use braidway::{Engine, Error, Job, JobError, queue, sqlx};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde_json::json;
@@ -133,7 +134,9 @@ async fn our_own_changes_need_no_poll(database: &TestDatabase) {
         started.send(job.row().attempt).unwrap();
         async move { Err::<(), JobError>(job.cancelled().await) }
     };
+    // A leader would delete the job, which was discarded long ago.
     let builder = Engine::builder()
+        .maintenance(Maintenance::new().never_lead())
         .poll_interval(Duration::from_secs(3600))
         .poll_only()
         .worker(work);

@@ -9,7 +9,7 @@ use sqlx::postgres::PgRow;
 use super::Link;
 use super::time::Time;
 use crate::job::saturate;
-use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process, SCHEDULE_AHEAD};
+use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process};
 
 /// What [`decode`] reads. A null element of an array would fail the whole batch.
 pub(super) const COLUMNS: &str = "
@@ -120,22 +120,5 @@ impl Link<'_> {
             .execute(&mut *self.handle)
             .await?;
         Ok(changed.rows_affected() == 1)
-    }
-
-    pub(crate) async fn schedule(&mut self, limit: i64) -> sqlx::Result<Vec<String>> {
-        // A unique job that has let go of its key could collide, and fail the batch; it stays.
-        let sql = self.sql(
-            "UPDATE {schema}.river_job SET state = 'available'
-             WHERE id = ANY (ARRAY (
-                 SELECT id FROM {schema}.river_job
-                 WHERE state IN ('retryable', 'scheduled') AND scheduled_at <= now() + $1
-                   AND {schema}.river_job_state_in_bitmask(unique_states, state) IS NOT FALSE
-                 ORDER BY priority, scheduled_at, id
-                 LIMIT $2
-                 FOR UPDATE SKIP LOCKED))
-             RETURNING queue",
-        );
-        let query = sqlx::query_scalar(sql).bind(SCHEDULE_AHEAD).bind(limit);
-        query.fetch_all(&mut *self.handle).await
     }
 }

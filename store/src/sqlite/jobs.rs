@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, Row, Sqlite};
 use super::{Link, NOW, time};
 use crate::job::{from_stored_json, saturate};
 use crate::queue::to_json;
-use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process, SCHEDULE_AHEAD};
+use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process};
 
 /// What [`decode`] reads. Arguments that are not JSON read as null, to fail their own job alone.
 pub(super) const COLUMNS: &str = "
@@ -116,21 +116,5 @@ impl Link<'_> {
         .execute(&mut *self.handle)
         .await?;
         Ok(changed.rows_affected() == 1)
-    }
-
-    pub(crate) async fn schedule(&mut self, limit: i64) -> sqlx::Result<Vec<String>> {
-        // A unique job that has let go of its key could collide, and fail the batch; it stays.
-        let sql = "
-            UPDATE river_job SET state = 'available'
-            WHERE id IN (
-                SELECT id FROM river_job
-                WHERE state IN ('retryable', 'scheduled')
-                  AND scheduled_at <= datetime('now', $1 || ' seconds', 'subsec')
-                  AND (unique_states & iif(state = 'retryable', 32, 128)) IS NOT 0
-                ORDER BY priority, scheduled_at, id
-                LIMIT $2)
-            RETURNING queue";
-        let query = sqlx::query_scalar(sql).bind(SCHEDULE_AHEAD.as_secs_f64());
-        query.bind(limit).fetch_all(&mut *self.handle).await
     }
 }

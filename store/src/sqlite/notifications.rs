@@ -5,13 +5,16 @@ use std::time::Duration;
 use sqlx::SqlitePool;
 
 use super::{Link, Pools};
-use crate::Notification;
+use crate::{MAX_NOTIFICATION_AGE, Notification};
 
 /// How often a listener that has caught up reads.
 const INTERVAL: Duration = Duration::from_millis(100);
 
 /// The most rows in one read.
 const BATCH: usize = 256;
+
+/// Once in this many notifications, the sender deletes old ones, several times as many at most.
+const SWEEP_EVERY: i64 = 256;
 
 impl Link<'_> {
     pub(crate) async fn notify(&mut self, notifications: &[Notification]) -> sqlx::Result<()> {
@@ -20,7 +23,17 @@ impl Link<'_> {
         let sql = "INSERT INTO river_notification (topic, payload)
                    SELECT value ->> 0, value ->> 1 FROM json_each($1) ORDER BY key";
         let query = sqlx::query(sql).bind(serde_json::Value::from_iter(rows).to_string());
-        query.execute(&mut *self.handle).await.map(drop)
+        let last_id = query.execute(&mut *self.handle).await?.last_insert_rowid();
+        let sent = notifications.len() as i64;
+        if last_id % SWEEP_EVERY < sent {
+            let sql = "DELETE FROM river_notification WHERE id IN (
+                           SELECT id FROM river_notification
+                           WHERE created_at < datetime('now', $1 || ' seconds') LIMIT $2)";
+            let query = sqlx::query(sql).bind(-MAX_NOTIFICATION_AGE.as_secs_f64());
+            let query = query.bind(4 * (SWEEP_EVERY + sent));
+            query.execute(&mut *self.handle).await?;
+        }
+        Ok(())
     }
 }
 

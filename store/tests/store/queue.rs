@@ -293,7 +293,10 @@ async fn waiting_jobs_become_available_shortly_before_their_time(database: &Test
         .await
         .unwrap();
 
-    let mut queues = session.schedule(10).await.unwrap();
+    let mut queues = session
+        .schedule(braidway_store::SCHEDULE_AHEAD, 10)
+        .await
+        .unwrap();
 
     queues.sort();
     assert_eq!(queues, ["past", "soon"]);

@@ -1,0 +1,1 @@
+DROP TABLE {schema}.braidway_periodic;

@@ -1,0 +1,63 @@
+//! Deleting rows that have served their time.
+
+use std::time::Duration;
+
+use crate::{Error, JobState, Session};
+
+/// The age past which senders on SQLite delete notifications, since there may never be a leader.
+pub const MAX_NOTIFICATION_AGE: Duration = Duration::from_hours(1);
+
+/// A sort of row that is deleted once it is old.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Litter {
+    /// Jobs in a final state, by when they reached it.
+    Jobs {
+        /// The state.
+        state: JobState,
+        /// Only those of this kind.
+        kind: Option<&'static str>,
+    },
+    /// Queues that are not paused, by when an engine last reported working them.
+    Queues,
+    /// The rows that carry notifications on SQLite.
+    Notifications,
+}
+
+impl Session<'_> {
+    /// Deletes up to `limit` rows that are older than `age`, and returns how many.
+    pub async fn clean(
+        &mut self,
+        litter: Litter,
+        age: Duration,
+        limit: usize,
+    ) -> Result<usize, Error> {
+        let (table, key, condition) = match litter {
+            Litter::Jobs { state, kind } => {
+                let of_kind = if kind.is_some() { "AND kind = $3" } else { "" };
+                let old = format!("state = '{state}' {of_kind} AND finalized_at");
+                ("river_job", "id", old)
+            }
+            Litter::Queues => {
+                let old = "paused_at IS NULL AND updated_at";
+                ("river_queue", "name", old.to_owned())
+            }
+            Litter::Notifications if self.is_postgres() => return Ok(0),
+            Litter::Notifications => ("river_notification", "id", "created_at".to_owned()),
+        };
+        let sql = format!(
+            "WITH old AS MATERIALIZED (
+                 SELECT {key} FROM {{schema}}.{table} WHERE {condition} < {{now + $1}}
+                 LIMIT $2 {{skip locked}})
+             DELETE FROM {{schema}}.{table} WHERE {key} IN (SELECT {key} FROM old)"
+        );
+        let mut query = self.phrased(&sql).bind(-age.as_secs_f64());
+        query = query.bind(limit as i64);
+        if let Litter::Jobs {
+            kind: Some(kind), ..
+        } = litter
+        {
+            query = query.bind(kind);
+        }
+        Ok(query.execute().await? as usize)
+    }
+}

@@ -1,0 +1,108 @@
+//! The few phrases in which the databases differ, so that each statement of upkeep is written once.
+
+use jiff::Timestamp;
+
+use crate::session::Link;
+use crate::{Error, Query, Session};
+
+/// Placeholders, and the SQL that stands for them.
+type Phrases = &'static [(&'static str, &'static str)];
+
+#[cfg(feature = "postgres")]
+const POSTGRES: Phrases = &[
+    ("{now + $1}", "({now} + $1 * interval '1 second')"),
+    ("{now + $5}", "({now} + $5 * interval '1 second')"),
+    ("{time $1}", "CAST($1 AS timestamptz)"),
+    ("{time $2}", "CAST($2 AS timestamptz)"),
+    ("{rfc3339}", "to_json(moment) #>> '{}'"),
+    ("{skip locked}", "FOR UPDATE SKIP LOCKED"),
+    ("{owner}", "attempted_by[cardinality(attempted_by)]"),
+    ("{state $3}", "CAST($3 AS {schema}.river_job_state)"),
+    ("{state}", "{schema}.river_job_state"),
+    ("{errors + $4}", "array_append(errors, CAST($4 AS jsonb))"),
+    ("{metadata + $2}", "(metadata || CAST($2 AS jsonb))"),
+    (
+        "{keeps key when discarded}",
+        "get_bit(unique_states, 4) = 1",
+    ),
+    (
+        "{holds key}",
+        "(unique_key IS NOT NULL AND unique_states IS NOT NULL
+          AND {schema}.river_job_state_in_bitmask(unique_states, state))",
+    ),
+];
+
+#[cfg(feature = "sqlite")]
+const SQLITE: Phrases = &[
+    ("{now + $1}", "datetime('now', $1 || ' seconds', 'subsec')"),
+    ("{now + $5}", "datetime('now', $5 || ' seconds', 'subsec')"),
+    ("{time $1}", "datetime($1, 'subsec')"),
+    ("{time $2}", "datetime($2, 'subsec')"),
+    ("{rfc3339}", "strftime('%Y-%m-%dT%H:%M:%fZ', moment)"),
+    ("{skip locked}", ""),
+    ("{owner}", "attempted_by ->> '$[#-1]'"),
+    ("{state $3}", "$3"),
+    ("{state}", "text"),
+    (
+        "{errors + $4}",
+        "jsonb_insert(coalesce(errors, '[]'), '$[#]', jsonb($4))",
+    ),
+    ("{metadata + $2}", "jsonb_patch(metadata, $2)"),
+    (
+        "{keeps key when discarded}",
+        "unique_states & (1 << 3) <> 0",
+    ),
+    // Shaped exactly like the condition of the unique index, or SQLite would not use that.
+    (
+        "{holds key}",
+        "(unique_key IS NOT NULL AND unique_states IS NOT NULL
+          AND CASE state
+              WHEN 'available' THEN unique_states & (1 << 0)
+              WHEN 'cancelled' THEN unique_states & (1 << 1)
+              WHEN 'completed' THEN unique_states & (1 << 2)
+              WHEN 'discarded' THEN unique_states & (1 << 3)
+              WHEN 'pending' THEN unique_states & (1 << 4)
+              WHEN 'retryable' THEN unique_states & (1 << 5)
+              WHEN 'running' THEN unique_states & (1 << 6)
+              WHEN 'scheduled' THEN unique_states & (1 << 7)
+              ELSE 0
+          END >= 1)",
+    ),
+];
+
+impl Session<'_> {
+    /// Like [`Self::query`], with the phrases above filled in too. Times are bound as RFC 3339
+    /// text, and distances from now as seconds.
+    pub(super) fn phrased(&mut self, template: &str) -> Query<'_> {
+        let phrases = match self.link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(_) => POSTGRES,
+            #[cfg(feature = "sqlite")]
+            Link::Sqlite(_) => SQLITE,
+        };
+        let fill = |sql: String, (name, phrase): &(&str, &str)| sql.replace(name, phrase);
+        self.query(&phrases.iter().fold(template.to_owned(), fill))
+    }
+
+    pub(super) fn is_postgres(&self) -> bool {
+        match self.link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(_) => true,
+            #[cfg(feature = "sqlite")]
+            Link::Sqlite(_) => false,
+        }
+    }
+
+    /// Reads the database's clock.
+    pub async fn clock(&mut self) -> Result<Timestamp, Error> {
+        let sql = "SELECT {rfc3339} FROM (SELECT {now} AS moment) AS clock";
+        let rows: Vec<(String,)> = self.phrased(sql).fetch().await?;
+        read_time(&rows[0].0)
+    }
+}
+
+/// Reads what `{rfc3339}` selected.
+pub(super) fn read_time(text: &str) -> Result<Timestamp, Error> {
+    let malformed = |error: jiff::Error| sqlx::Error::Decode(error.into()).into();
+    text.parse().map_err(malformed)
+}

@@ -1,0 +1,55 @@
+//! The statements on `river_leader`, whose one row names the leader.
+
+use std::time::Duration;
+
+use crate::{Error, Notification, Session};
+
+/// One spell of leadership. A later one of the same engine is another term.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Term {
+    leader_id: String,
+    /// As the database prints it, so that no digit is lost.
+    elected_at: String,
+}
+
+impl Session<'_> {
+    /// Takes the lead for `lease`, unless somebody has it. That includes an earlier term of our own.
+    pub async fn bid(&mut self, leader_id: &str, lease: Duration) -> Result<Option<Term>, Error> {
+        let mut tx = self.begin().await?;
+        let expire = "DELETE FROM {schema}.river_leader WHERE expires_at < {now}";
+        tx.query(expire).execute().await?;
+        let sql = "INSERT INTO {schema}.river_leader (leader_id, elected_at, expires_at)
+                   VALUES ($2, {now}, {now + $1})
+                   ON CONFLICT (name) DO NOTHING
+                   RETURNING CAST(elected_at AS text)";
+        let query = tx.phrased(sql).bind(lease.as_secs_f64()).bind(leader_id);
+        let won = query.fetch().await?.pop();
+        tx.commit().await?;
+        Ok(won.map(|(elected_at,)| Term {
+            leader_id: leader_id.to_owned(),
+            elected_at,
+        }))
+    }
+
+    /// Makes `term` last for `lease` from now. Returns `false` if it is over.
+    pub async fn prolong(&mut self, term: &Term, lease: Duration) -> Result<bool, Error> {
+        let sql = "UPDATE {schema}.river_leader SET expires_at = {now + $1}
+                   WHERE leader_id = $2 AND CAST(elected_at AS text) = $3 AND expires_at >= {now}";
+        let query = self.phrased(sql).bind(lease.as_secs_f64());
+        let query = query.bind(&*term.leader_id).bind(&*term.elected_at);
+        Ok(query.execute().await? == 1)
+    }
+
+    /// Ends `term`, if it is not over, and tells the others.
+    pub async fn resign(&mut self, term: &Term) -> Result<(), Error> {
+        let mut tx = self.begin().await?;
+        let sql = "DELETE FROM {schema}.river_leader
+                   WHERE leader_id = $1 AND CAST(elected_at AS text) = $2";
+        let query = tx.query(sql).bind(&*term.leader_id).bind(&*term.elected_at);
+        if query.execute().await? == 1 {
+            let leader_id = term.leader_id.clone();
+            tx.notify(&[Notification::Resigned { leader_id }]).await?;
+        }
+        tx.commit().await
+    }
+}
