@@ -80,8 +80,7 @@ fn own_or_extension(error: BoxError) -> Error {
 }
 
 impl Engine {
-    /// Whether an insert may fail after its write, and so needs a transaction.
-    pub(crate) fn has_insert_middleware(&self) -> bool {
+    fn has_insert_middleware(&self) -> bool {
         let mut points = self.config().extensions.points.iter();
         points.any(|point| matches!(point, Point::InsertMiddleware(_)))
     }

@@ -23,12 +23,19 @@ pub(super) fn encode(value: &(impl Serialize + ?Sized)) -> Result<String> {
 
 pub(super) fn write_string(json: &mut String, text: &str) {
     json.push('"');
-    let mut written = 0;
-    let escaped = |c| matches!(c, '"' | '\\' | ..' ') || is_markup(c);
-    for (at, special) in text.match_indices(escaped) {
-        json.push_str(&text[written..at]);
-        special.chars().for_each(|c| write_escape(json, c));
-        written = at + special.len();
+    let (mut written, mut at) = (0, 0);
+    let bytes = text.as_bytes();
+    while let [byte, ..] = bytes[at..] {
+        // 0xe2 begins the two line separators, among other characters.
+        if matches!(byte, ..b' ' | b'"' | b'\\' | b'<' | b'>' | b'&' | 0xe2)
+            && let Some(c) = text[at..].chars().next()
+            && (c.is_ascii() || is_markup(c))
+        {
+            json.push_str(&text[written..at]);
+            write_escape(json, c);
+            written = at + c.len_utf8();
+        }
+        at += 1;
     }
     json.push_str(&text[written..]);
     json.push('"');
@@ -371,7 +378,7 @@ mod tests {
     fn every_shape_is_written_as_its_reader_expects() {
         let z = vec![
             Shape::Unit,
-            Shape::Newtype(Some('é')),
+            Shape::Newtype(Some('€')),
             Shape::Tuple(u128::MAX, ()),
             Shape::Map([(1, "\"\\\u{8}\u{c}\n\r\t\u{1f}\u{7f}"), (u128::MAX, "")].into()),
         ];
