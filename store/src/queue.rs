@@ -215,6 +215,13 @@ impl Session<'_> {
         Ok(on_database!(&mut self.link, Link(link) => link.checkpoint(fence, &keys).await)?)
     }
 
+    /// Makes the open transaction fail when it commits, whatever is done in it meanwhile.
+    pub async fn veto(&mut self) -> Result<(), Error> {
+        let sql = "INSERT INTO {schema}.braidway_veto VALUES ($1, 0)";
+        self.query(sql).bind(fastrand::i32(1..)).execute().await?;
+        Ok(())
+    }
+
     /// Allows a job `attempts` more after the current one, and locks its row until the transaction
     /// ends. Returns `false` if the attempt has been superseded.
     pub async fn extend(&mut self, fence: &Fence, attempts: u16) -> Result<bool, Error> {

@@ -5,13 +5,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use braidway_actors::Cancellation;
-use braidway_store::{Access, Settlement, Transition};
+use braidway_store::{Access, Session, Settlement, Transition};
+use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
 use super::staged::Staged;
 use super::steps::Steps;
-use crate::{Engine, Error, JobError, JobRow, Operation};
+use crate::{Connection, Engine, Error, JobError, JobRow, Operation};
 
 /// One attempt at a job, with its arguments. It has all the methods of [`Attempt`].
 #[derive(Debug)]
@@ -113,8 +114,8 @@ impl Attempt {
     /// Once committed, the completion stands even if the worker then fails. Call it last in the
     /// transaction, since it locks the job's row.
     ///
-    /// Fails with [`Error::Superseded`] if the job has passed to another attempt. Do not commit
-    /// then; `?` drops the transaction, which rolls it back.
+    /// Fails with [`Error::Superseded`] if the job has passed to another attempt. The transaction
+    /// then cannot commit (on SQLite, provided that its foreign keys are on, as they are by default).
     ///
     /// ```
     /// # use braidway::{Job, JobError};
@@ -128,17 +129,36 @@ impl Attempt {
     /// ```
     pub fn complete(&self) -> Operation<'_, JobRow> {
         Operation::new(move |connection| {
-            self.engine()
-                .atomically(connection, Access::Write, move |session| {
-                    Box::pin(async move {
-                        let mut settlement = Settlement::new(self.row(), Transition::Complete);
-                        settlement.metadata = self.state().staged.keys.clone();
-                        self.state().completing = true;
-                        let mut rows = session.settle_returning(&[settlement]).await?;
-                        rows.pop().ok_or(Error::Superseded(self.row().id))
-                    })
+            self.fenced(connection, move |session| {
+                Box::pin(async move {
+                    let mut settlement = Settlement::new(self.row(), Transition::Complete);
+                    settlement.metadata = self.state().staged.keys.clone();
+                    self.state().completing = true;
+                    Ok(session.settle_returning(&[settlement]).await?.pop())
                 })
+            })
         })
+    }
+
+    /// Makes a write that gives `None` if this attempt has been superseded. The caller's
+    /// transaction then cannot commit, even if the error is ignored.
+    pub(super) async fn fenced<'a, T: Send + 'a>(
+        &'a self,
+        connection: Option<Connection<'a>>,
+        write: impl for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<Option<T>, Error>>,
+    ) -> Result<T, Error> {
+        let joined = connection.is_some();
+        let mut session = self
+            .engine()
+            .store()
+            .atomic(connection, Access::Write)
+            .await?;
+        let written = write(&mut session).await?;
+        if written.is_none() && joined {
+            session.veto().await?;
+        }
+        session.commit().await?;
+        written.ok_or(Error::Superseded(self.row().id))
     }
 
     pub(super) fn cancellation(&self) -> &Cancellation {

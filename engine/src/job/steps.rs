@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::marker::PhantomData;
 
-use braidway_store::{Access, Fence};
+use braidway_store::Fence;
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -236,7 +236,8 @@ impl Attempt {
     /// [`tx`](Operation::tx), that commits together with the step's own writes, so that not even a
     /// crash repeats them.
     ///
-    /// Fails with [`Error::Superseded`] if the job has passed to another attempt.
+    /// Fails with [`Error::Superseded`] if the job has passed to another attempt, and the
+    /// transaction then cannot commit.
     pub fn checkpoint(&self) -> Operation<'_, ()> {
         self.write_checkpoint(Ok(None))
     }
@@ -248,15 +249,10 @@ impl Attempt {
         Operation::new(async move |connection| {
             let keys = self.checkpoint_keys(cursor?)?;
             let fence = Fence::of(self.row());
-            let written = self
-                .engine()
-                .atomically(connection, Access::Write, |session| {
-                    Box::pin(async move { Ok(session.checkpoint(&fence, &keys).await?) })
-                });
-            written
-                .await?
-                .then_some(())
-                .ok_or(Error::Superseded(self.row().id))
+            let written = self.fenced(connection, |session| {
+                Box::pin(async move { Ok(session.checkpoint(&fence, &keys).await?.then_some(())) })
+            });
+            written.await
         })
     }
 
@@ -333,7 +329,8 @@ impl<C: Serialize> StepCursor<C> {
     /// Stores now where the next attempt resumes, so that it survives a crash. With
     /// [`tx`](Operation::tx), the position holds exactly if that transaction commits.
     ///
-    /// Fails with [`Error::Superseded`] if the job has passed to another attempt.
+    /// Fails with [`Error::Superseded`] if the job has passed to another attempt, and the
+    /// transaction then cannot commit.
     pub fn checkpoint<'a>(&'a self, position: &C) -> Operation<'a, ()> {
         let cursor = self
             .admit(position)

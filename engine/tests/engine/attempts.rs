@@ -371,13 +371,16 @@ async fn a_superseded_attempt_changes_nothing(database: &TestDatabase) {
             let mut tx = engine.begin().await?;
             let checkpoint = job.checkpoint().tx(&mut tx).await;
             let completion = job.complete().tx(&mut tx).await;
-            if let (Err(Error::Superseded(_)), Err(Error::Superseded(_))) = (checkpoint, completion)
+            tx.query("INSERT INTO refusals VALUES (0)")
+                .execute()
+                .await?;
+            let commit = tx.commit().await;
+            if let (Err(Error::Superseded(_)), Err(Error::Superseded(_)), Err(_)) =
+                (checkpoint, completion, commit)
             {
-                tx.query("INSERT INTO refusals VALUES (1)")
-                    .execute()
-                    .await?;
+                engine.define("INSERT INTO refusals VALUES (1)").await?;
             }
-            Ok(tx.commit().await?)
+            Ok(())
         })
         .await?;
         Err("stale".into())
@@ -407,7 +410,7 @@ async fn a_superseded_attempt_changes_nothing(database: &TestDatabase) {
             (state, 0, stored)
         );
     }
-    assert_eq!(database.sql("SELECT count(*) FROM refusals").await, ["2"]);
+    assert_eq!(database.sql("SELECT n FROM refusals").await, ["1", "1"]);
 }
 
 /// Works `parts` among enough others to make a hundred, and returns the first error of each.

@@ -1,1 +1,2 @@
 DROP TABLE {schema}.braidway_process;
+DROP TABLE {schema}.braidway_veto;

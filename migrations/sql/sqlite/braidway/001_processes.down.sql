@@ -1,1 +1,2 @@
 DROP TABLE braidway_process;
+DROP TABLE braidway_veto;

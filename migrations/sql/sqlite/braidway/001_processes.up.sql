@@ -9,3 +9,11 @@ CREATE TABLE braidway_process (
     queues text NOT NULL DEFAULT '[]',
     kinds text NOT NULL DEFAULT '[]'
 );
+
+-- Always empty. A superseded attempt adds a row that refers to nothing, so that the transaction
+-- in which it tried to finish cannot commit.
+CREATE TABLE braidway_veto (
+    id integer PRIMARY KEY,
+    attempt integer NOT NULL CONSTRAINT braidway_attempt_was_superseded
+        REFERENCES braidway_veto DEFERRABLE INITIALLY DEFERRED
+);
