@@ -51,14 +51,17 @@ impl<K: Hash + Eq + Clone + Send + 'static, A: Default + Send + 'static> Shape<K
 /// Each value comes with a number that rises in the order in which the windows opened.
 type Table<K, A> = HashMap<K, (usize, A)>;
 
+/// A span's table, with the number of its events that are in no later one.
+type Span<K, A> = (Table<K, A>, u64);
+
 #[derive(Debug)]
 pub struct Spans<K, A> {
     size: Nanos,
     slide: Nanos,
-    /// By the end of their span, each with the number of events that are in no later one.
-    tables: BTreeMap<Nanos, (Table<K, A>, u64)>,
+    /// By their ends.
+    tables: BTreeMap<Nanos, Span<K, A>>,
     /// The last of `tables` if the windows tumble. Most events belong to it, so it is kept at hand.
-    newest: Option<(Nanos, (Table<K, A>, u64))>,
+    newest: Option<(Nanos, Span<K, A>)>,
     /// Where a table that closes is put in order.
     closing: Vec<(K, (usize, A))>,
     /// The table last closed, so that a steady stream allocates nothing.
