@@ -160,12 +160,14 @@ impl Store {
 
     /// Brings the schema up to date.
     pub async fn migrate(&self) -> Result<(), Error> {
-        on_database!(&self.0, Pools(pools) => pools.migrate().await)
+        self.session(Access::Write).await?.migrator().up().await?;
+        Ok(())
     }
 
     /// Checks that the schema is the one that this version uses.
     pub async fn validate(&self) -> Result<(), Error> {
-        on_database!(&self.0, Pools(pools) => pools.validate().await)
+        let mut session = self.session(Access::Read).await?;
+        Ok(session.migrator().validate().await?)
     }
 
     /// Takes a connection, waiting in turn for up to 30 s.

@@ -111,20 +111,6 @@ impl Pools {
         }
     }
 
-    pub(crate) async fn migrate(&self) -> Result<(), Error> {
-        let mut connection = self.pool.acquire().await?;
-        Migrator::postgres(&mut connection, &self.schema)
-            .up()
-            .await?;
-        Ok(())
-    }
-
-    pub(crate) async fn validate(&self) -> Result<(), Error> {
-        let mut connection = self.pool.acquire().await?;
-        let mut migrator = Migrator::postgres(&mut connection, &self.schema);
-        Ok(migrator.validate().await?)
-    }
-
     pub(crate) async fn acquire(&self, _: Access) -> Result<Link<'static>, Error> {
         Ok(self.link(Handle::Pooled(self.pool.acquire().await?)))
     }

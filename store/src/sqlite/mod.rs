@@ -91,18 +91,6 @@ impl Pools {
         }
     }
 
-    pub(crate) async fn migrate(&self) -> Result<(), Error> {
-        Migrator::sqlite(&mut *self.writer.acquire().await?)
-            .up()
-            .await?;
-        Ok(())
-    }
-
-    pub(crate) async fn validate(&self) -> Result<(), Error> {
-        let mut connection = self.readers.acquire().await?;
-        Ok(Migrator::sqlite(&mut connection).validate().await?)
-    }
-
     pub(crate) async fn acquire(&self, access: Access) -> Result<Link<'static>, Error> {
         let connection = match access {
             Access::Read => self.readers.acquire().await?,
