@@ -9,3 +9,9 @@ mod edges {}
 
 #[doc = include_str!("../docs/graphs.md")]
 mod graphs {}
+
+#[doc = include_str!("../docs/jobs.md")]
+mod jobs {}
+
+#[doc = include_str!("../docs/river.md")]
+mod river {}
