@@ -56,12 +56,12 @@ pub struct Migration {
     line: Line,
     version: i64,
     name: &'static str,
-    up: Script,
-    down: Script,
+    up: &'static Script,
+    down: &'static Script,
 }
 
 /// The same change, written for each database.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 struct Script {
     #[cfg(feature = "postgres")]
     postgres: &'static str,
@@ -87,8 +87,8 @@ macro_rules! migrations {
             line: Line::$line,
             version: $version,
             name: $name,
-            up: script!($folder, "/", stringify!($version), "_", $name, ".up.sql"),
-            down: script!($folder, "/", stringify!($version), "_", $name, ".down.sql"),
+            up: &script!($folder, "/", stringify!($version), "_", $name, ".up.sql"),
+            down: &script!($folder, "/", stringify!($version), "_", $name, ".down.sql"),
         },)+)+]
     };
 }
@@ -164,7 +164,7 @@ impl Migration {
     fn statements(
         &self,
         direction: Direction,
-        pick: fn(Script) -> &'static str,
+        pick: fn(&Script) -> &'static str,
         prefix: &str,
     ) -> String {
         use {Direction::*, Line::*};
@@ -180,7 +180,7 @@ impl Migration {
                 format!("INSERT INTO {history} (line, version) VALUES ('main', {version});\n")
             }
             (Up, Braidway, 1) => {
-                let create = pick(BRAIDWAY_HISTORY);
+                let create = pick(&BRAIDWAY_HISTORY);
                 format!("{create}INSERT INTO {history} (version) VALUES (1);\n")
             }
             (Up, ..) => format!("INSERT INTO {history} (version) VALUES ({version});\n"),
