@@ -165,7 +165,7 @@ impl Enqueuer<'_> {
                 Ok(Ok(inserted)) => queue = inserted,
                 Ok(Err(error @ Error::Database(_))) => return Err(error),
                 Ok(Err(error)) => skip(&error.to_string()),
-                Err(panic) => skip(&panic_message(&*panic)),
+                Err(panic) => skip(panic_message(&*panic)),
             }
         }
         tx.commit().await?;

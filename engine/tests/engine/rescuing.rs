@@ -127,18 +127,17 @@ async fn a_killed_process_loses_its_job_and_a_living_one_keeps_it(database: &Tes
 fn a_process_killed_on_another_machine_loses_its_job_when_its_lease_ends() {
     braidway_testbed::run(async {
         let database = &TestDatabase::postgres().await;
-        let elsewhere = || {
-            child(database)
-                .env("TMPDIR", database.folder())
-                .spawn()
-                .unwrap()
+        let elsewhere = |machine| {
+            let folder = database.folder().join(machine);
+            std::fs::create_dir(&folder).unwrap();
+            child(database).env("TMPDIR", folder).spawn().unwrap()
         };
         let engine = Engine::open(database.url()).await.unwrap();
         engine.insert(Endless { crashes: false }).await.unwrap();
-        let _living = elsewhere();
+        let _living = elsewhere("one");
         database.until(JOBS, &["running|1"]).await;
         engine.insert(Endless { crashes: false }).await.unwrap();
-        let mut doomed = elsewhere();
+        let mut doomed = elsewhere("two");
         database.until(JOBS, &["running|1", "running|1"]).await;
         let builder = rescuer().worker(|_: Job<Endless>| async { Ok(()) });
         let running = start(database, builder).await;

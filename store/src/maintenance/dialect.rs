@@ -27,8 +27,8 @@ const POSTGRES: Phrases = &[
     ),
     (
         "{holds key}",
-        "(unique_key IS NOT NULL AND unique_states IS NOT NULL
-          AND {schema}.river_job_state_in_bitmask(unique_states, state))",
+        "unique_key IS NOT NULL AND unique_states IS NOT NULL
+          AND {schema}.river_job_state_in_bitmask(unique_states, state)",
     ),
 ];
 
@@ -52,22 +52,7 @@ const SQLITE: Phrases = &[
         "{keeps key when discarded}",
         "unique_states & (1 << 3) <> 0",
     ),
-    // Shaped exactly like the condition of the unique index, or SQLite would not use that.
-    (
-        "{holds key}",
-        "(unique_key IS NOT NULL AND unique_states IS NOT NULL
-          AND CASE state
-              WHEN 'available' THEN unique_states & (1 << 0)
-              WHEN 'cancelled' THEN unique_states & (1 << 1)
-              WHEN 'completed' THEN unique_states & (1 << 2)
-              WHEN 'discarded' THEN unique_states & (1 << 3)
-              WHEN 'pending' THEN unique_states & (1 << 4)
-              WHEN 'retryable' THEN unique_states & (1 << 5)
-              WHEN 'running' THEN unique_states & (1 << 6)
-              WHEN 'scheduled' THEN unique_states & (1 << 7)
-              ELSE 0
-          END >= 1)",
-    ),
+    ("{holds key}", crate::sqlite::HOLDS_KEY),
 ];
 
 impl Session<'_> {

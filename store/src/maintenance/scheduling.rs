@@ -11,7 +11,8 @@ use crate::{Error, Notification, Session};
 const SCHEDULE: &str = "
     WITH due AS MATERIALIZED (
         SELECT id, priority, scheduled_at,
-               CASE WHEN unique_states IS NOT NULL AND NOT {holds key} THEN unique_key END AS wanted
+               CASE WHEN unique_states IS NOT NULL AND NOT ({holds key})
+                    THEN unique_key END AS wanted
         FROM {schema}.river_job
         WHERE state IN ('retryable', 'scheduled') AND scheduled_at <= {now + $1}
         ORDER BY priority, scheduled_at, id

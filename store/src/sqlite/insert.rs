@@ -11,11 +11,10 @@ use crate::{Inserted, NewJob};
 /// Where every client records which insert wrote a row. A duplicate comes back with another's.
 const NONCE: &str = r#"'$."river:unique_nonce"'"#;
 
-/// SQLite finds the index by the shape of its condition, so this is spelled as the migration is.
-/// The update changes nothing, and makes the statement return the holder.
-const ON_CONFLICT: &str = "
-    ON CONFLICT (unique_key)
-    WHERE unique_key IS NOT NULL
+/// Whether a row holds its unique key. SQLite finds the index by the shape of its condition, so this
+/// is spelled as the migration is.
+pub(crate) const HOLDS_KEY: &str = "
+      unique_key IS NOT NULL
       AND unique_states IS NOT NULL
       AND CASE state
           WHEN 'available' THEN unique_states & (1 << 0)
@@ -27,8 +26,10 @@ const ON_CONFLICT: &str = "
           WHEN 'running' THEN unique_states & (1 << 6)
           WHEN 'scheduled' THEN unique_states & (1 << 7)
           ELSE 0
-      END >= 1
-    DO UPDATE SET kind = river_job.kind";
+      END >= 1";
+
+/// It changes nothing, and makes the statement return the holder.
+const KEEP_HOLDER: &str = "DO UPDATE SET kind = river_job.kind";
 
 impl Link<'_> {
     /// Inserts `jobs`, of which `keys` are unique.
@@ -57,9 +58,10 @@ impl Link<'_> {
         let unique = keys > 0;
         let (key, on_conflict, duplicate) = if unique {
             let duplicate = format!(", metadata ->> {NONCE} IS NOT $2");
-            ("unhex(value ->> 10), value ->> 11", ON_CONFLICT, duplicate)
+            let on_conflict = format!("ON CONFLICT (unique_key) WHERE {HOLDS_KEY} {KEEP_HOLDER}");
+            ("unhex(value ->> 10), value ->> 11", on_conflict, duplicate)
         } else {
-            ("NULL, NULL", "", String::new())
+            ("NULL, NULL", String::new(), String::new())
         };
         let inserted = |row: SqliteRow| {
             let duplicate = unique && row.try_get_unchecked(row.len() - 1)?;

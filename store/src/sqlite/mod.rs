@@ -24,6 +24,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteError, SqliteJournalMode, SqliteP
 use sqlx::{Connection, SqlStr, Sqlite, SqliteConnection, SqlitePool};
 use tokio::time::Instant;
 
+pub(crate) use self::insert::HOLDS_KEY;
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
 use self::writer::{Holder, Writer};
