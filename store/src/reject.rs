@@ -11,7 +11,9 @@ use crate::{Error, Rows, RunId, Session, diagnostic};
 pub struct Reject {
     /// The source, stage or sink that refused it.
     pub stage: String,
-    /// Where its record starts in the input.
+    /// The file that its record is in, if the input has files.
+    pub file: Option<String>,
+    /// Where its record starts in that file, or in the input.
     pub line: u64,
     /// The source's record, or after a durable edge the item that crossed it, as JSON. A NUL is
     /// written `\0`.
@@ -22,9 +24,10 @@ pub struct Reject {
 
 impl Reject {
     /// A reject with its text made fit to store.
-    pub fn new(stage: &str, line: u64, content: &str, reason: &str) -> Self {
+    pub fn new(stage: &str, file: Option<&str>, line: u64, content: &str, reason: &str) -> Self {
         Self {
             stage: stage.to_owned(),
+            file: file.map(diagnostic::escape),
             line,
             content: diagnostic::escape(content),
             reason: diagnostic::abridge(reason),
@@ -36,6 +39,7 @@ impl Reject {
 struct Stored<'a> {
     run_id: i64,
     stage: &'a str,
+    file: Option<&'a str>,
     line: i64,
     content: &'a str,
     reason: &'a str,
@@ -51,6 +55,7 @@ impl Session<'_> {
             let stored = Stored {
                 run_id: run.0,
                 stage: &reject.stage,
+                file: reject.file.as_deref(),
                 line: reject.line as i64,
                 content: &reject.content,
                 reason: &reject.reason,
@@ -69,7 +74,7 @@ impl Session<'_> {
         lines: u32,
     ) -> Result<Vec<Reject>, Error> {
         let sql = "
-            SELECT stage, line, content, reason FROM {schema}.braidway_reject
+            SELECT stage, file, line, content, reason FROM {schema}.braidway_reject
             WHERE run_id = $1 AND line IN (
                 SELECT DISTINCT line FROM {schema}.braidway_reject
                 WHERE run_id = $1 AND line >= $2 ORDER BY line LIMIT $3
@@ -77,8 +82,9 @@ impl Session<'_> {
             ORDER BY line, id";
         let query = self.query(sql).bind(run.0).bind(from as i64);
         let rows = query.bind(i64::from(lines)).fetch().await?;
-        let reject = |(stage, line, content, reason): (_, i64, _, _)| Reject {
+        let reject = |(stage, file, line, content, reason): (_, _, i64, _, _)| Reject {
             stage,
+            file,
             line: line as u64,
             content,
             reason,

@@ -15,11 +15,18 @@ use crate::source::Records;
 
 /// A segment's input, for what a reject needs of it.
 pub(super) trait Origins: Send {
+    fn file(&self) -> Option<&str> {
+        None
+    }
     fn line(&self, origin: usize) -> u64;
     fn content(&self, origin: usize) -> String;
 }
 
 impl<R: Records> Origins for R {
+    fn file(&self) -> Option<&str> {
+        Records::file(self)
+    }
+
     fn line(&self, origin: usize) -> u64 {
         Records::line(self, origin)
     }
@@ -59,8 +66,13 @@ impl Ledger {
 
     pub(super) fn reject(&mut self, stage: &str, origin: usize, reason: &str) {
         let (line, content) = (self.input.line(origin), self.input.content(origin));
-        self.rejects
-            .push(Reject::new(stage, line, &content, reason));
+        self.rejects.push(Reject::new(
+            stage,
+            self.input.file(),
+            line,
+            &content,
+            reason,
+        ));
         self.account.rejected += 1;
     }
 }

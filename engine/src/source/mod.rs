@@ -42,6 +42,13 @@ pub trait Source: Send + Sync + 'static {
         Ok(false)
     }
 
+    /// Parses a rejected record again, from its [`Records::file`] and [`Records::content`], so that
+    /// it can be retried. An error is the reason for which it stays rejected.
+    fn reparse(&self, file: Option<&str>, content: &str) -> Result<Self::Item, String> {
+        let _ = (file, content);
+        Err("this source cannot parse a stored record again".to_owned())
+    }
+
     /// Describes the input, and fails if it cannot be opened.
     fn check(&self) -> Result<Input, SourceError> {
         let input = self.describe()?;
@@ -108,6 +115,11 @@ pub trait Records: Send + 'static {
 
     /// Parses one record. An error is the reason for which that record is rejected.
     fn parse(&self, index: usize) -> Result<Self::Item, String>;
+
+    /// The file that all of these records come from, if the input has files.
+    fn file(&self) -> Option<&str> {
+        None
+    }
 
     /// Where in the input a record starts; for a file, its line, counted from 1.
     fn line(&self, index: usize) -> u64;

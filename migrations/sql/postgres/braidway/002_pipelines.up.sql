@@ -47,6 +47,7 @@ CREATE TABLE {schema}.braidway_reject (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     run_id bigint NOT NULL REFERENCES {schema}.braidway_run ON DELETE CASCADE,
     stage text NOT NULL,
+    file text,
     line bigint NOT NULL,
     content text NOT NULL,
     reason text NOT NULL

@@ -45,6 +45,7 @@ CREATE TABLE braidway_reject (
     id integer PRIMARY KEY AUTOINCREMENT,
     run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
     stage text NOT NULL,
+    file text,
     line bigint NOT NULL,
     content text NOT NULL,
     reason text NOT NULL
