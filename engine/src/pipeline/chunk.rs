@@ -9,15 +9,14 @@ use braidway_actors::panic_message;
 use braidway_graph::Stage;
 use braidway_store::explain;
 
-use super::segment::Ticket;
+use super::origin::Origin;
+use super::segment::{Output, Ticket};
 use super::{Account, Reject};
 use crate::source::Records;
 
 /// A segment's input, for what a reject needs of it.
 pub(super) trait Origins: Send {
-    fn file(&self) -> Option<&str> {
-        None
-    }
+    fn file(&self) -> Option<&str>;
     fn line(&self, origin: usize) -> u64;
     fn content(&self, origin: usize) -> String;
 }
@@ -38,8 +37,8 @@ impl<R: Records> Origins for R {
 
 pub(super) struct Chunk<T> {
     pub(super) items: Vec<T>,
-    /// For each item, its index in [`Ledger::input`].
-    pub(super) origins: Vec<usize>,
+    /// One for each item.
+    pub(super) origins: Vec<Origin>,
     pub(super) ledger: Ledger,
 }
 
@@ -50,6 +49,8 @@ pub(super) struct Ledger {
     /// The items that the input took off a durable edge.
     pub(super) consumed: u64,
     pub(super) rejects: Vec<Reject>,
+    /// What the sinks so far, those of branches included, have prepared.
+    pub(super) output: Output,
     pub(super) ticket: Ticket,
 }
 
@@ -60,11 +61,13 @@ impl Ledger {
             account: Account::default(),
             consumed: 0,
             rejects: Vec::new(),
+            output: Output::default(),
             ticket,
         }
     }
 
-    pub(super) fn reject(&mut self, stage: &str, origin: usize, reason: &str) {
+    pub(super) fn reject(&mut self, stage: &str, origin: Origin, reason: &str) {
+        let origin = origin.index;
         let (line, content) = (self.input.line(origin), self.input.content(origin));
         self.rejects.push(Reject::new(
             stage,
@@ -83,8 +86,9 @@ impl<T> Chunk<T> {
         let count = records.count();
         let (mut items, mut origins) = (Vec::with_capacity(count), Vec::with_capacity(count));
         let mut unfit = Vec::new();
-        for origin in 0..count {
-            match guarded(|| records.parse(origin)) {
+        for index in 0..count {
+            let origin = Origin { index, ordinal: 0 };
+            match guarded(|| records.parse(index)) {
                 Ok(item) => {
                     items.push(item);
                     origins.push(origin);
@@ -129,7 +133,8 @@ impl<T> Chunk<T> {
                 0 => ledger.account.filtered += 1,
                 made => ledger.account.added += made - 1,
             }
-            origins.resize(items.len(), origin);
+            let made = items.len() - origins.len();
+            origins.extend((0..made).map(|nth| origin.output(name, nth)));
         }
         Chunk {
             items,

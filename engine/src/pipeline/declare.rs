@@ -12,10 +12,10 @@ use serde::de::DeserializeOwned;
 
 use super::chunk::Chunk;
 use super::reading::{Feed, SourceFeed};
-use super::segment::{self, Parcel};
+use super::segment::{self, Output, Parcel};
 use super::sink::Sinks;
 use super::{Run, SinkFn, Table, payload};
-use crate::source::Source;
+use crate::source::{ChunkLimits, Source};
 use crate::{BoxError, Engine, Error, Transaction};
 
 /// A pipeline whose items are now of type `T`.
@@ -67,7 +67,7 @@ pub(super) struct Plan {
     /// Segment 0 begins at the source, and segment n at the nth edge.
     pub(super) segments: Vec<GraphBuilder>,
     pub(super) edges: Vec<DurableEdge>,
-    parts: Vec<String>,
+    pub(super) parts: Vec<String>,
 }
 
 pub(super) struct DurableEdge {
@@ -76,6 +76,13 @@ pub(super) struct DurableEdge {
 }
 
 impl Plan {
+    pub(super) fn chunk(&self) -> ChunkLimits {
+        ChunkLimits {
+            records: 4096,
+            bytes: 1024 * 1024,
+        }
+    }
+
     pub(super) fn check(&self) -> Result<(), Error> {
         let mut seen = HashSet::new();
         for name in &self.parts {
@@ -238,7 +245,11 @@ impl<T: Send + Sync + 'static> Pipeline<T, Complete> {
             sinks,
             ..
         } = self;
-        flow.sink("(sinks)", move |chunk| sinks.prepare(chunk));
+        flow.sink("(sinks)", move |chunk| {
+            if let Some(ledger) = sinks.prepare(chunk) {
+                Output::deliver(ledger, |_| ());
+            }
+        });
         plan.segments.push(graph);
         Run::new(engine, plan)
     }

@@ -12,6 +12,7 @@ mod chunk;
 mod commit;
 mod declare;
 mod opening;
+mod origin;
 mod payload;
 mod reading;
 mod report;
@@ -24,6 +25,7 @@ mod work;
 pub use braidway_store::{Account, Reject, RunId};
 
 pub use self::declare::{Complete, Open, Pipeline};
+pub use self::origin::IdempotencyKey;
 pub use self::report::{Progress, Report, Status};
 pub use self::run::Run;
 pub use self::sink::{SinkFn, Table};

@@ -1,8 +1,9 @@
 //! A chunk as a durable edge stores it.
 //!
 //! One byte names the format. In format 1, the rest is an LZ4 block, preceded by its length when
-//! inflated. Inside, each item is its line (8 bytes), its length (4 bytes), both little-endian, and
-//! then the item as MessagePack with field names, so that a type can gain fields between deploys.
+//! inflated. Inside, the name of the source file comes first, after its length (4 bytes).
+//! Then each item is its line and its ordinal (8 bytes each), its length (4 bytes), all
+//! little-endian, and then the item as MessagePack with field names, so that a type can gain fields between deploys.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -11,10 +12,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::chunk::{Chunk, Ledger, Origins};
+use super::origin::Origin;
 use super::segment::{Output, Ticket};
 
 const FORMAT: u8 = 1;
-const HEADER: usize = 12;
+const HEADER: usize = 20;
 
 /// The most bytes of one chunk's items, when inflated.
 const MAX_BYTES: usize = 512 * 1024 * 1024;
@@ -26,10 +28,12 @@ pub(super) fn pack<T: Serialize>(edge: &str, chunk: Chunk<T>) {
         origins,
         mut ledger,
     } = chunk;
-    let mut bytes = Vec::new();
+    let file = ledger.input.file().unwrap_or_default();
+    let mut bytes = [&(file.len() as u32).to_le_bytes(), file.as_bytes()].concat();
     for (item, origin) in items.iter().zip(origins) {
         let start = bytes.len();
-        bytes.extend(ledger.input.line(origin).to_le_bytes());
+        bytes.extend(ledger.input.line(origin.index).to_le_bytes());
+        bytes.extend(origin.ordinal.to_le_bytes());
         bytes.extend([0; 4]);
         // serde's buffer for `flatten` and `untagged` always claims to be human-readable.
         let serializer = rmp_serde::Serializer::new(&mut bytes).with_struct_map();
@@ -45,13 +49,12 @@ pub(super) fn pack<T: Serialize>(edge: &str, chunk: Chunk<T>) {
             ));
         }
         let length = (bytes.len() - start - HEADER) as u32;
-        bytes[start + 8..start + HEADER].copy_from_slice(&length.to_le_bytes());
+        bytes[start + 16..start + HEADER].copy_from_slice(&length.to_le_bytes());
         ledger.account.held += 1;
     }
     let payload = || [&[FORMAT], &*lz4_flex::block::compress_prepend_size(&bytes)].concat();
-    Output::deliver(ledger, |output| {
-        output.payload = (!bytes.is_empty()).then(payload)
-    });
+    let any = ledger.account.held > 0;
+    Output::deliver(ledger, |output| output.payload = any.then(payload));
 }
 
 /// Begins a segment at the durable edge `edge`.
@@ -73,9 +76,9 @@ where
     });
     match unpacked {
         Ok((items, stored)) => {
+            let origins = stored.items.iter().map(|(_, _, origin)| *origin).collect();
             let mut ledger = Ledger::new(stored, ticket);
             ledger.consumed = items.len() as u64;
-            let origins = (0..items.len()).collect();
             Some(Chunk {
                 items,
                 origins,
@@ -91,8 +94,9 @@ where
 
 struct Stored<T> {
     bytes: Vec<u8>,
-    /// Each item's line, and its place in `bytes`.
-    items: Vec<(u64, Range<usize>)>,
+    file: String,
+    /// Each item's line, its place in `bytes`, and its origin.
+    items: Vec<(u64, Range<usize>, Origin)>,
     item: PhantomData<fn() -> T>,
 }
 
@@ -108,18 +112,25 @@ impl<T: DeserializeOwned> Stored<T> {
         let (size, block) = block.split_first_chunk()?;
         let size = Some(u32::from_le_bytes(*size) as usize).filter(|&size| size <= MAX_BYTES)?;
         let bytes = lz4_flex::block::decompress(block, size).ok()?;
-        let (mut items, mut start) = (Vec::new(), 0);
+        let (length, rest) = bytes.split_first_chunk()?;
+        let file = rest.get(..u32::from_le_bytes(*length) as usize)?;
+        let file = str::from_utf8(file).ok()?.to_owned();
+        let (mut items, mut start) = (Vec::new(), length.len() + file.len());
         while start < bytes.len() {
             let (line, rest) = bytes[start..].split_first_chunk()?;
+            let (ordinal, rest) = rest.split_first_chunk()?;
+            let (index, ordinal) = (items.len(), u64::from_le_bytes(*ordinal));
             let length = u32::from_le_bytes(*rest.first_chunk()?) as usize;
             items.push((
                 u64::from_le_bytes(*line),
                 start + HEADER..start + HEADER + length,
+                Origin { index, ordinal },
             ));
             start += HEADER + length;
         }
         (start == size).then_some(Self {
             bytes,
+            file,
             items,
             item: PhantomData,
         })
@@ -132,6 +143,10 @@ impl<T: DeserializeOwned> Stored<T> {
 }
 
 impl<T: Serialize + DeserializeOwned> Origins for Stored<T> {
+    fn file(&self) -> Option<&str> {
+        Some(&*self.file).filter(|file| !file.is_empty())
+    }
+
     fn line(&self, origin: usize) -> u64 {
         self.items[origin].0
     }

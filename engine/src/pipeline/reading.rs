@@ -4,18 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use braidway_actors::panic_message;
 use braidway_graph::Emitter;
-use braidway_store::{Place, Store};
+use braidway_store::Place;
 use tokio::sync::{mpsc, oneshot};
 
-use super::segment::{Parcel, Reply};
+use super::segment::{Errand, Parcel, Reply};
 use crate::Error;
-use crate::source::{ChunkLimits, Input, Reader, Source, SourceError};
-
-/// Large enough that a commit's fixed cost is small beside it, small enough to redo in a moment.
-const CHUNK: ChunkLimits = ChunkLimits {
-    records: 4096,
-    bytes: 1024 * 1024,
-};
+use crate::source::{Input, Reader, Source, SourceError};
 
 /// One read of a source.
 pub(super) struct Read {
@@ -37,7 +31,7 @@ pub(super) trait Feed: Send + Sync {
     /// ends or nobody listens.
     fn feed(
         &self,
-        store: &Store,
+        errand: &Errand,
         input: &Input,
         position: Option<&str>,
         reads: mpsc::Sender<Read>,
@@ -64,7 +58,7 @@ impl<S: Source> Feed for SourceFeed<S> {
 
     fn feed(
         &self,
-        store: &Store,
+        errand: &Errand,
         input: &Input,
         position: Option<&str>,
         reads: mpsc::Sender<Read>,
@@ -80,8 +74,8 @@ impl<S: Source> Feed for SourceFeed<S> {
             })?;
         let mut reader = self.source.open(input, position)?;
         loop {
-            let reply = reader.read(CHUNK)?.map(|records| {
-                let (parcel, reply) = Parcel::new(records, store);
+            let reply = reader.read(errand.chunk)?.map(|records| {
+                let (parcel, reply) = Parcel::new(records, errand);
                 // A graph that has failed drops the parcel, and the reply then gives the cause.
                 let _ = self.parcels.blocking_send(parcel);
                 reply

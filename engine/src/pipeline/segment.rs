@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
 use braidway_store::{Rows, Store};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::chunk::{Chunk, Ledger};
 use super::sink::{Call, TableName};
-use super::{Account, Reject};
+use super::{Account, Reject, RunId};
 use crate::Error;
+use crate::source::ChunkLimits;
 
 /// An input on its way into a segment.
 pub(super) struct Parcel<I> {
@@ -20,10 +22,23 @@ pub(super) struct Parcel<I> {
     ticket: Ticket,
 }
 
+/// The run for which inputs are sent into a segment. One segment can serve several.
+#[derive(Clone)]
+pub(super) struct Errand {
+    pub(super) store: Store,
+    pub(super) run: RunId,
+    /// Where async stages make their calls.
+    pub(super) runtime: Handle,
+    /// How much of the source goes into one chunk.
+    pub(super) chunk: ChunkLimits,
+}
+
 /// The way back to whoever sent a [`Parcel`].
 pub(super) struct Ticket {
     /// For the form in which rows are encoded.
     pub(super) store: Store,
+    pub(super) run: RunId,
+    pub(super) runtime: Handle,
     reply: oneshot::Sender<Result<Output, String>>,
 }
 
@@ -31,10 +46,12 @@ pub(super) struct Ticket {
 pub(super) type Reply = oneshot::Receiver<Result<Output, String>>;
 
 impl<I> Parcel<I> {
-    pub(super) fn new(input: I, store: &Store) -> (Self, Reply) {
+    pub(super) fn new(input: I, errand: &Errand) -> (Self, Reply) {
         let (reply, replied) = oneshot::channel();
         let ticket = Ticket {
-            store: store.clone(),
+            store: errand.store.clone(),
+            run: errand.run,
+            runtime: errand.runtime.clone(),
             reply,
         };
         (Self { input, ticket }, replied)
@@ -68,6 +85,7 @@ impl Output {
             account,
             consumed,
             rejects,
+            output,
             ticket,
             ..
         } = ledger;
@@ -75,7 +93,7 @@ impl Output {
             account,
             consumed,
             rejects,
-            ..Self::default()
+            ..output
         };
         fill(&mut output);
         // If its job has ended, the input is still in the database, and comes again.

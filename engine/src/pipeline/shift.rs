@@ -12,7 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use super::commit;
 use super::declare::Plan;
 use super::opening::adopt_orphans;
-use super::segment::Segment;
+use super::segment::{Errand, Segment};
 use super::work::{Work, through_outage};
 use crate::source::Input;
 use crate::{Engine, Error};
@@ -53,6 +53,12 @@ impl Shift {
         let (report_failure, failures) = mpsc::channel(1);
         let work = Arc::new(Work {
             store: engine.store().clone(),
+            errand: Errand {
+                store: engine.store().clone(),
+                run: run.id,
+                runtime: tokio::runtime::Handle::current(),
+                chunk: plan.chunk(),
+            },
             pipeline: plan.name,
             run: run.id,
             terms: run.terms.clone(),

@@ -7,8 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-use super::chunk::Chunk;
-use super::segment::Output;
+use super::chunk::{Chunk, Ledger};
 use crate::{BoxError, Transaction};
 
 /// A table in the engine's database, which takes each item as a row.
@@ -114,8 +113,8 @@ impl<T: Send + Sync + 'static> Sinks<T> {
         self.closures.push((sink.into(), write));
     }
 
-    /// Ends the last segment.
-    pub(super) fn prepare(&self, mut chunk: Chunk<T>) {
+    /// Adds the writes of a chunk's items to its ledger, or stops the run.
+    pub(super) fn prepare(&self, mut chunk: Chunk<T>) -> Option<Ledger> {
         // An item that one table cannot take reaches no sink, so the others start over without it.
         let mut tables = Vec::new();
         while let Some((name, encode)) = self.tables.get(tables.len()) {
@@ -123,7 +122,8 @@ impl<T: Send + Sync + 'static> Sinks<T> {
                 Ok(rows) => tables.push((name.clone(), rows)),
                 Err(Unfit::Type(why)) => {
                     let reason = format!("sink `{}` cannot take its items: {why}", name.sink);
-                    return chunk.ledger.ticket.refuse(reason);
+                    chunk.ledger.ticket.refuse(reason);
+                    return None;
                 }
                 Err(Unfit::Items(unfit)) => {
                     chunk.set_aside(&name.sink, unfit);
@@ -134,18 +134,17 @@ impl<T: Send + Sync + 'static> Sinks<T> {
         let Chunk {
             items, mut ledger, ..
         } = chunk;
-        ledger.account.written = items.len() as u64;
+        ledger.account.written += items.len() as u64;
         let items = Arc::new(items);
         let call = |(sink, write): &(Arc<str>, Arc<Write<T>>)| Call {
             sink: sink.clone(),
             write: Box::new((write.clone(), items.clone())),
         };
-        Output::deliver(ledger, |output| {
-            output.tables = tables;
-            if !items.is_empty() {
-                output.calls = self.closures.iter().map(call).collect();
-            }
-        });
+        ledger.output.tables.extend(tables);
+        if !items.is_empty() {
+            ledger.output.calls.extend(self.closures.iter().map(call));
+        }
+        Some(ledger)
     }
 }
 

@@ -18,7 +18,7 @@ use super::RunId;
 use super::commit::{self, Commit};
 use super::declare::DurableEdge;
 use super::reading::{Feed, Read, on_thread};
-use super::segment::{Output, Parcel, Reply, Segment};
+use super::segment::{Errand, Output, Parcel, Reply, Segment};
 use crate::source::Input;
 use crate::{Error, JobRow};
 
@@ -39,6 +39,7 @@ pub(super) struct Work {
     pub(super) store: Store,
     pub(super) pipeline: String,
     pub(super) run: RunId,
+    pub(super) errand: Errand,
     pub(super) terms: Terms,
     pub(super) input: Input,
     pub(super) source: Arc<dyn Feed>,
@@ -86,8 +87,9 @@ impl Work {
             return Ok(());
         }
         let (send, mut reads) = mpsc::channel(READ_AHEAD);
-        let (source, store, input) = (self.source.clone(), self.store.clone(), self.input.clone());
-        let fed = on_thread(move || source.feed(&store, &input, run.position.as_deref(), send));
+        let (source, errand, input) =
+            (self.source.clone(), self.errand.clone(), self.input.clone());
+        let fed = on_thread(move || source.feed(&errand, &input, run.position.as_deref(), send));
         let mut reads =
             pin!(stream::poll_fn(|cx| reads.poll_recv(cx)).then(|read| self.finish(read)));
 
@@ -147,7 +149,7 @@ impl Work {
         let Some(payload) = through_outage(load).await? else {
             return Ok(());
         };
-        let (parcel, reply) = Parcel::new(payload, &self.store);
+        let (parcel, reply) = Parcel::new(payload, &self.errand);
         // A graph that has failed drops the parcel, and the reply then gives the cause.
         drop(self.edges[segment as usize - 1].payloads.send(parcel).await);
         let output = self.output(segment, reply).await?;
