@@ -81,6 +81,12 @@ impl Error {
         }
     }
 
+    /// Whether PostgreSQL gave up waiting for a lock.
+    pub fn is_locked(&self) -> bool {
+        let refusal = self.driver_error().and_then(sqlx::Error::as_database_error);
+        refusal.is_some_and(|refusal| refusal.code().as_deref() == Some("55P03"))
+    }
+
     /// Whether `error`, or a cause of it, is a database failure that may pass by itself: an outage,
     /// a deadlock, a serialisation failure or a busy database. Such a failure says nothing about
     /// the data, and the whole transaction can be tried again.

@@ -49,6 +49,18 @@ impl Session<'_> {
         Ok(Session { link })
     }
 
+    /// Like [`Self::begin`], but a statement that has waited 200 ms for a locked row fails, and
+    /// [`Error::is_locked`] says so.
+    pub async fn begin_impatiently(&mut self) -> Result<Session<'_>, Error> {
+        let link = match &mut self.link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(link) => link.begin_impatiently().await?.into(),
+            #[cfg(feature = "sqlite")]
+            Link::Sqlite(link) => link.begin().await?.into(),
+        };
+        Ok(Session { link })
+    }
+
     /// Commits what [`Self::begin`] opened. After an error, the outcome is unknown.
     pub async fn commit(self) -> Result<(), Error> {
         Ok(on_database!(self.link, Link(link) => link.handle.commit().await)?)

@@ -4,13 +4,14 @@
 //! fenced, so trying it again after an unknown outcome is safe.
 
 use std::collections::{BTreeSet, HashMap};
+use std::mem;
 use std::sync::Arc;
 use std::task::{self, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Context, Supervised};
 use braidway_graph::{Inlet, Outlet};
-use braidway_store::{Access, JobState, Notification, Session, Settlement, Transition};
+use braidway_store::{Access, JobRow, JobState, Notification, Session, Settlement, Transition};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -19,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::database::Database;
 use super::holds::Hold;
 use super::node::Node;
-use crate::{Backoff, Event, EventKind, Subscribers, Timings, Wakes};
+use crate::{Backoff, Error, Event, EventKind, Outcome, Report, Subscribers, Timings, Wakes};
 
 /// The most results in one statement.
 const BATCH: usize = 5_000;
@@ -27,8 +28,11 @@ const BATCH: usize = 5_000;
 /// Writes in flight. A second one works while the first waits for the disk.
 const WRITES: usize = 2;
 
-/// Tries of a write that fails for a reason that will not pass by itself.
-const LASTING_FAILURE_TRIES: u32 = 10;
+/// Parts of split batches at which no more results are taken.
+const PARTS: usize = 256;
+
+/// How long a write is tried again after the engine has been cancelled.
+const LAST_TRIES: Duration = Duration::from_secs(30);
 
 /// The result of an attempt. The job stays held until that is stored.
 pub(crate) struct Finished {
@@ -41,9 +45,17 @@ pub(crate) struct Completer {
     results: Inlet<Finished>,
     events: Outlet<Event>,
     writer: Writer,
-    writes: FuturesUnordered<LocalBoxFuture<'static, Vec<Event>>>,
+    writes: FuturesUnordered<LocalBoxFuture<'static, Written>>,
+    /// Writes of the parts of split batches, which do not hold up new results.
+    parts: FuturesUnordered<LocalBoxFuture<'static, Written>>,
     /// Stored, and not yet on the edge.
     unsent: Vec<Event>,
+}
+
+enum Written {
+    Stored(Vec<Event>),
+    /// One of the rows is locked or refused, and must not hold up the others.
+    Split([Vec<Finished>; 2]),
 }
 
 #[derive(Clone)]
@@ -62,8 +74,18 @@ impl Completer {
             events,
             writer,
             writes: FuturesUnordered::new(),
+            parts: FuturesUnordered::new(),
             unsent: Vec::new(),
         }
+    }
+
+    fn next_written(&mut self, cx: &mut task::Context<'_>) -> Option<Written> {
+        [&mut self.writes, &mut self.parts]
+            .into_iter()
+            .find_map(|writes| match writes.poll_next_unpin(cx) {
+                Poll::Ready(written) => written,
+                Poll::Pending => None,
+            })
     }
 }
 
@@ -78,20 +100,27 @@ impl Node for Completer {
 
     fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
         loop {
-            while let Poll::Ready(Some(events)) = self.writes.poll_next_unpin(cx) {
-                self.unsent.extend(events);
+            while let Some(written) = self.next_written(cx) {
+                match written {
+                    Written::Stored(events) => self.unsent.extend(events),
+                    Written::Split(halves) => self
+                        .parts
+                        .extend(halves.map(|half| self.writer.clone().write(half).boxed_local())),
+                }
             }
             match self.events.poll_send_all(cx, &mut self.unsent) {
                 Poll::Pending => return Poll::Pending,
                 // Results matter more than a publisher that has failed.
                 Poll::Ready(_) => self.unsent.clear(),
             }
-            if self.writes.len() == WRITES {
+            if self.writes.len() == WRITES || self.parts.len() >= PARTS {
                 return Poll::Pending;
             }
             let mut batch = Vec::new();
             match self.results.poll_recv_many(cx, &mut batch, BATCH) {
-                Poll::Ready(0) if self.writes.is_empty() => return Poll::Ready(()),
+                Poll::Ready(0) if self.writes.is_empty() && self.parts.is_empty() => {
+                    return Poll::Ready(());
+                }
                 Poll::Ready(0) | Poll::Pending => return Poll::Pending,
                 Poll::Ready(_) => self
                     .writes
@@ -103,43 +132,63 @@ impl Node for Completer {
 
 impl Writer {
     /// If it gives up, the jobs are no longer held, so they are given back and run again.
-    async fn write(self, batch: Vec<Finished>) -> Vec<Event> {
-        let (settlements, attempts): (Vec<_>, Vec<_>) = batch
-            .into_iter()
-            .map(|result| (result.settlement, (result.hold, result.ended)))
-            .unzip();
-        let settlements = Arc::new(settlements);
-        let mut backoff = Backoff::default();
-        let rows = loop {
-            let (settlements, watched) = (settlements.clone(), self.subscribers.any());
-            let written = self
-                .database
-                .call("jobs.settle", Access::Write, async move |session| {
-                    if watched {
-                        session.settle_returning(&settlements).await
-                    } else {
-                        session.settle(&settlements).await.map(|_| Vec::new())
-                    }
-                });
-            match written.await {
-                Ok(rows) => break rows,
-                Err(error) => {
-                    let hopeless =
-                        !error.is_transient() && backoff.tries() >= LASTING_FAILURE_TRIES;
-                    if hopeless || self.cancel.is_cancelled() {
-                        tracing::error!(%error, jobs = attempts.len(), "results were not stored");
-                        return Vec::new();
-                    }
-                    backoff.pause().await;
-                }
+    async fn write(self, mut batch: Vec<Finished>) -> Written {
+        let (mut backoff, mut cancelled, mut replaced) = (Backoff::default(), None, false);
+        loop {
+            let error = match self.settle(&batch).await {
+                Ok(rows) => return Written::Stored(self.follow_up(&batch, rows).await),
+                Err(error) => error,
+            };
+            let lasting = !error.is_transient();
+            if (lasting || error.is_locked()) && batch.len() > 1 {
+                let second = batch.split_off(batch.len() / 2);
+                return Written::Split([batch, second]);
             }
+            if lasting && !mem::replace(&mut replaced, true) {
+                let Finished {
+                    settlement, hold, ..
+                } = &mut batch[0];
+                let error = format!("the result cannot be stored: {error}");
+                let failure = Outcome::failure(error.escape_default().to_string());
+                *settlement = Report::from(failure).settlement(&hold.job);
+                continue;
+            }
+            let out_of_time = self.cancel.is_cancelled()
+                && cancelled.get_or_insert_with(Instant::now).elapsed() > LAST_TRIES;
+            if lasting || out_of_time {
+                tracing::error!(%error, jobs = batch.len(), "results were not stored");
+                return Written::Stored(Vec::new());
+            }
+            backoff.pause().await;
+        }
+    }
+
+    /// Returns the changed rows, if anybody listens.
+    async fn settle(&self, batch: &[Finished]) -> Result<Vec<JobRow>, Error> {
+        let settlements = Vec::from_iter(batch.iter().map(|result| result.settlement.clone()));
+        let watched = self.subscribers.any();
+        let settle = async move |session: &mut Session<'_>| {
+            let mut tx = session.begin_impatiently().await?;
+            let rows = if watched {
+                tx.settle_returning(&settlements).await?
+            } else {
+                tx.settle(&settlements).await.map(|_| Vec::new())?
+            };
+            tx.commit().await.map(|()| rows)
         };
+        self.database
+            .call("jobs.settle", Access::Write, settle)
+            .await
+    }
 
+    /// Tells the queues that have work again, and makes the events.
+    async fn follow_up(&self, batch: &[Finished], rows: Vec<JobRow>) -> Vec<Event> {
         let stored = Instant::now();
-
-        let results = || settlements.iter().zip(&attempts);
         let mut released = BTreeSet::new();
-        for (settlement, (hold, _)) in results() {
+        for Finished {
+            settlement, hold, ..
+        } in batch
+        {
             let queue = &hold.job.queue;
             match settlement.transition {
                 Transition::Retry { .. } | Transition::Snooze { .. } => self.wakes.wake(queue),
@@ -153,7 +202,11 @@ impl Writer {
             .into_iter()
             .map(|job| ((job.id, job.attempted_at), job))
             .collect();
-        let event = |(settlement, (hold, ended)): (&Settlement, &(Hold, Instant))| {
+        let event = |Finished {
+                         settlement,
+                         hold,
+                         ended,
+                     }: &Finished| {
             let claimed = &hold.job;
             let job = rows.remove(&(claimed.id, claimed.attempted_at))?;
             let waited = claimed.attempted_at?.duration_since(claimed.scheduled_at);
@@ -167,7 +220,7 @@ impl Writer {
                 },
             })
         };
-        results().filter_map(event).collect()
+        batch.iter().filter_map(event).collect()
     }
 
     /// Tells other engines of jobs that this one has given back. If that fails, they poll.

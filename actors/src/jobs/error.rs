@@ -34,6 +34,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the call gave up waiting for a locked row.
+    pub(crate) fn is_locked(&self) -> bool {
+        matches!(self, Self::Database(error) if error.is_locked())
+    }
+
     /// Whether the same call may well succeed later.
     pub(crate) fn is_transient(&self) -> bool {
         match self {

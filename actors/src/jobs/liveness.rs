@@ -35,7 +35,8 @@ pub(crate) struct Liveness {
     database: Database,
     closer: Closer,
     lock: Option<LockFile>,
-    renewed: Instant,
+    /// `None` while this process is not registered.
+    renewed: Option<Instant>,
     contact: Option<Contact>,
 }
 
@@ -63,7 +64,7 @@ impl Liveness {
         let (database, closer) = Database::open("liveness", &store, 1, deadline)?;
         let mut liveness = Self {
             lock: store.lock(&process)?,
-            renewed: Instant::now(),
+            renewed: None,
             contact: None,
             process,
             lease,
@@ -107,11 +108,25 @@ impl Liveness {
         let mut pause = RECHECK;
         while done.run_until_cancelled(sleep(pause)).await.is_some() {
             // A failed call is in its evidence, and is made again in the next round.
-            let due = self.store.has_leases() && self.renewed.elapsed() >= self.lease / RENEWALS;
+            let due = self.renewed.is_none_or(|renewed| {
+                self.store.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
+            });
+            // Somebody who tidies up stale files may have removed ours.
+            if self.lock.is_some()
+                && self.store.lock_state(&self.process) != LockState::Held
+                && let Ok(Some(lock)) = self.store.lock(&self.process)
+            {
+                self.lock = Some(lock);
+            }
             if due && matches!(self.renew().await, Ok(false)) {
                 return Err(Error::IdInUse(self.process.engine_id.clone()));
             }
             pause = match self.check().await {
+                Ok((rows, _)) if !rows.iter().any(|row| row.process == *self.process) => {
+                    // Taken for dead. Without a row this process could claim nothing.
+                    self.renewed = None;
+                    self.check_interval().min(RECHECK)
+                }
                 Ok((_, Recovered::NotAll)) => self.check_interval().min(RECHECK),
                 Ok((_, Recovered::All)) | Err(_) => self.check_interval(),
             };
@@ -141,7 +156,7 @@ impl Liveness {
                 session.register(&process, lease).await
             });
         let renewed = renew.await?;
-        self.renewed = asked;
+        self.renewed = Some(asked);
         Ok(renewed)
     }
 

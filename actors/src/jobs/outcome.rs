@@ -144,14 +144,18 @@ fn retry_delay(failures: usize, chance: f64) -> Duration {
 }
 
 /// Ends an attempt whose process died. It counts, since the job may be what killed the process,
-/// but the first time, the job runs again at once.
+/// but the job runs again at once the first time, and within three seconds after that.
 pub(crate) fn rescue(job: &JobRow) -> Settlement {
     let metadata: Value = serde_json::from_str(&job.metadata).unwrap_or_default();
     let rescues = metadata[RESCUE_COUNT].as_u64().unwrap_or(0);
-    let at_once = rescues == 0 || job.kind.starts_with(OWN_KINDS);
+    let seconds = if job.kind.starts_with(OWN_KINDS) {
+        0
+    } else {
+        rescues.min(3)
+    };
     let outcome = Outcome::Failure {
         error: RESCUED.to_owned(),
-        retry_after: at_once.then_some(Duration::ZERO),
+        retry_after: Some(Duration::from_secs(seconds)),
     };
     let mut settlement = Report::from(outcome).settlement(job);
     let count = rescues.saturating_add(1).into();

@@ -51,6 +51,8 @@ pub(super) struct State {
     pub(super) steps: Option<Box<Steps>>,
     /// Whether [`Attempt::complete`] has run. Its transaction may not have committed.
     pub(super) completing: bool,
+    /// Whether the worker has returned a success, which then stands if what follows it is cut off.
+    pub(super) succeeded: bool,
 }
 
 impl Attempt {

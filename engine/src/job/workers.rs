@@ -137,9 +137,9 @@ impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
                 self.0.work(Job { args, attempt }).await
             });
             let result = attempt.cancellation().limit(limit, work).await;
-            attempt
-                .run_work_end_hooks(result.and_then(|()| attempt.check_steps()))
-                .await
+            let result = result.and_then(|()| attempt.check_steps());
+            attempt.state().succeeded = result.is_ok();
+            attempt.run_work_end_hooks(result).await
         })
     }
 
@@ -230,9 +230,12 @@ impl Handler for Dispatch {
         Box::pin(async move {
             let work = catch(NextWork::new(attempt.clone()).run());
             let ended = attempt.cancellation().enforce(work).await;
-            attempt
-                .report(ended.unwrap_or_else(|why| Err(why.into())))
-                .await
+            let result = match ended {
+                Ok(result) => result,
+                Err(_) if attempt.state().succeeded => Ok(()),
+                Err(why) => Err(why.into()),
+            };
+            attempt.report(result).await
         })
     }
 

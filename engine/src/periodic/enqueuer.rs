@@ -164,6 +164,7 @@ impl Enqueuer<'_> {
             match AssertUnwindSafe(insert).catch_unwind().await {
                 Ok(Ok(inserted)) => queue = inserted,
                 Ok(Err(error @ Error::Database(_))) => return Err(error),
+                Ok(Err(error)) if error.is_transient() => return Err(error),
                 Ok(Err(error)) => skip(&error.to_string()),
                 Err(panic) => skip(panic_message(&*panic)),
             }

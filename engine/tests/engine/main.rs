@@ -19,5 +19,6 @@ mod running;
 mod schedules;
 mod script;
 mod steps;
+mod storing;
 mod uniqueness;
 mod upkeep;

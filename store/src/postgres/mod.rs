@@ -164,6 +164,14 @@ impl Link<'_> {
         Migrator::postgres(&mut self.handle, &self.schema)
     }
 
+    pub(crate) async fn begin_impatiently(&mut self) -> sqlx::Result<Link<'_>> {
+        let sql = format!("{}; SET LOCAL lock_timeout = 200", begin(Access::Write).0);
+        Ok(Link {
+            handle: Handle::Transaction(self.handle.begin_with(AssertSqlSafe(sql)).await?),
+            schema: self.schema.clone(),
+        })
+    }
+
     /// Even with `IF NOT EXISTS`, two transactions that create one table collide.
     pub(crate) async fn define(&mut self, sql: SqlStr) -> sqlx::Result<()> {
         let turn =
