@@ -15,6 +15,7 @@ use braidway_store::{
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
+use super::batch::{Action, Batch};
 use super::segment::Output;
 use super::{Account, RunId};
 use crate::{BoxError, Error, JobRow, Transaction};
@@ -65,19 +66,17 @@ impl Commit<'_> {
         Ok(true)
     }
 
+    fn batches(&self) -> impl Iterator<Item = &Batch> {
+        self.outputs.iter().flat_map(|output| &output.batches)
+    }
+
     async fn insert(&self, session: &mut Session<'_>) -> Result<(), Error> {
-        let tables = self
-            .outputs
-            .first()
-            .map_or(&[][..], |output| &output.tables);
-        for (index, (name, _)) in tables.iter().enumerate() {
-            let rows: Vec<_> = self
-                .outputs
-                .iter()
-                .map(|output| &output.tables[index].1)
-                .collect();
-            let loaded = session.load(&name.table, &rows).await;
-            loaded.map_err(|cause| failed(&name.sink, cause.into()))?;
+        let writes: Vec<_> = self.batches().flat_map(|batch| &batch.writes).collect();
+        for write in writes {
+            if let Action::Load(table, rows) = &write.action {
+                let loaded = session.load(&table.name, &[rows]).await;
+                loaded.map_err(|cause| failed(&write.sink, cause.into()))?;
+            }
         }
         let next = self.segment + 1;
         for output in self.outputs {
@@ -100,14 +99,21 @@ impl Commit<'_> {
     }
 
     async fn call_sinks(&self, tx: &mut Transaction) -> Result<(), Error> {
-        let calls: Vec<_> = self
-            .outputs
-            .iter()
-            .flat_map(|output| &output.calls)
-            .collect();
-        for call in calls {
+        let mut calls = Vec::new();
+        for batch in self.batches().filter(|batch| !batch.origins.is_empty()) {
+            calls.extend(
+                batch
+                    .writes
+                    .iter()
+                    .map(|call| (call, 0..batch.origins.len())),
+            );
+        }
+        for (call, items) in calls {
+            let Action::Call(write) = &call.action else {
+                continue;
+            };
             let started = Instant::now();
-            let called = AssertUnwindSafe(async { call.write.call(tx).await })
+            let called = AssertUnwindSafe(async { write.apply(tx, items).await })
                 .catch_unwind()
                 .await;
             let mut called = called.unwrap_or_else(|panic| {

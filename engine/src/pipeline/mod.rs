@@ -8,6 +8,7 @@
 //! A *run* is one pipeline, known by its name, over one input, known by its content. Running it
 //! again resumes it, or reports that it has finished.
 
+mod batch;
 mod chunk;
 mod commit;
 mod declare;

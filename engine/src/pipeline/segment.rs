@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
-use braidway_store::{Rows, Store};
+use braidway_store::Store;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use super::batch::Batch;
 use super::chunk::{Chunk, Ledger};
-use super::sink::{Call, TableName};
 use super::{Account, Reject, RunId};
 use crate::Error;
 use crate::source::ChunkLimits;
@@ -72,10 +72,8 @@ pub(super) struct Output {
     pub(super) rejects: Vec<Reject>,
     /// For the next durable edge.
     pub(super) payload: Option<Vec<u8>>,
-    /// For the table sinks, in the order of their declaration.
-    pub(super) tables: Vec<(TableName, Rows)>,
-    /// For the closure sinks, likewise.
-    pub(super) calls: Vec<Call>,
+    /// For the sinks: one for each branch that ends in them.
+    pub(super) batches: Vec<Batch>,
 }
 
 impl Output {

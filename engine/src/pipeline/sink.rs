@@ -1,5 +1,6 @@
 //! Where a pipeline's items end up. All sinks of a pipeline get the same items, in one transaction.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use braidway_store::{Rows, Store, UnfitRow};
@@ -7,6 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
+use super::batch::{Action, Batch, Prepared, Write};
 use super::chunk::{Chunk, Ledger};
 use crate::{BoxError, Transaction};
 
@@ -21,7 +23,7 @@ use crate::{BoxError, Transaction};
 /// such as a broken constraint, stops the run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
-    name: String,
+    pub(super) name: String,
 }
 
 impl Table {
@@ -47,30 +49,17 @@ where
     type Future = Fut;
 }
 
-/// A table sink, for its statement and its errors.
-#[derive(Clone)]
-pub(super) struct TableName {
-    pub(super) sink: Arc<str>,
-    pub(super) table: Arc<str>,
-}
-
-type Write<T> = dyn for<'a> Fn(&'a mut Transaction, &'a [T]) -> BoxFuture<'a, Result<(), BoxError>>
+type Closure<T> = dyn for<'a> Fn(&'a mut Transaction, &'a [T]) -> BoxFuture<'a, Result<(), BoxError>>
     + Send
     + Sync;
 
-/// A closure sink with its items, ready to be called as often as the commit is tried.
-pub(super) struct Call {
-    pub(super) sink: Arc<str>,
-    pub(super) write: Box<dyn BoundWrite>,
-}
-
-pub(super) trait BoundWrite: Send + Sync {
-    fn call<'a>(&'a self, tx: &'a mut Transaction) -> BoxFuture<'a, Result<(), BoxError>>;
-}
-
-impl<T: Send + Sync> BoundWrite for (Arc<Write<T>>, Arc<Vec<T>>) {
-    fn call<'a>(&'a self, tx: &'a mut Transaction) -> BoxFuture<'a, Result<(), BoxError>> {
-        (self.0)(tx, &self.1)
+impl<T: Send + Sync> Write for (Arc<Closure<T>>, Arc<Vec<T>>) {
+    fn apply<'a>(
+        &'a self,
+        tx: &'a mut Transaction,
+        items: Range<usize>,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        (self.0)(tx, &self.1[items])
     }
 }
 
@@ -83,8 +72,8 @@ enum Unfit {
 type Encode<T> = fn(&Store, &[T]) -> Result<Rows, Unfit>;
 
 pub(super) struct Sinks<T> {
-    tables: Vec<(TableName, Encode<T>)>,
-    closures: Vec<(Arc<str>, Arc<Write<T>>)>,
+    tables: Vec<(Arc<str>, Arc<Table>, Encode<T>)>,
+    closures: Vec<(Arc<str>, Arc<Closure<T>>)>,
 }
 
 impl<T> Default for Sinks<T> {
@@ -101,49 +90,50 @@ impl<T: Send + Sync + 'static> Sinks<T> {
     where
         T: Serialize,
     {
-        let (sink, table) = (sink.into(), table.name.into());
-        self.tables.push((TableName { sink, table }, encode));
+        self.tables.push((sink.into(), table.into(), encode));
     }
 
     pub(super) fn add_closure<F>(&mut self, sink: &str, write: F)
     where
         F: for<'a> SinkFn<'a, T> + Clone + Send + Sync + 'static,
     {
-        let write: Arc<Write<T>> = Arc::new(move |tx, items| write.clone()(tx, items).boxed());
+        let write: Arc<Closure<T>> = Arc::new(move |tx, items| write.clone()(tx, items).boxed());
         self.closures.push((sink.into(), write));
     }
 
     /// Adds the writes of a chunk's items to its ledger, or stops the run.
     pub(super) fn prepare(&self, mut chunk: Chunk<T>) -> Option<Ledger> {
         // An item that one table cannot take reaches no sink, so the others start over without it.
-        let mut tables = Vec::new();
-        while let Some((name, encode)) = self.tables.get(tables.len()) {
+        let mut writes = Vec::new();
+        while let Some((sink, table, encode)) = self.tables.get(writes.len()) {
             match encode(&chunk.ledger.ticket.store, &chunk.items) {
-                Ok(rows) => tables.push((name.clone(), rows)),
+                Ok(rows) => writes.push(Prepared {
+                    sink: sink.clone(),
+                    action: Action::Load(table.clone(), rows),
+                }),
                 Err(Unfit::Type(why)) => {
-                    let reason = format!("sink `{}` cannot take its items: {why}", name.sink);
+                    let reason = format!("sink `{sink}` cannot take its items: {why}");
                     chunk.ledger.ticket.refuse(reason);
                     return None;
                 }
                 Err(Unfit::Items(unfit)) => {
-                    chunk.set_aside(&name.sink, unfit);
-                    tables.clear();
+                    chunk.set_aside(sink, unfit);
+                    writes.clear();
                 }
             }
         }
         let Chunk {
-            items, mut ledger, ..
+            items,
+            origins,
+            mut ledger,
         } = chunk;
         ledger.account.written += items.len() as u64;
         let items = Arc::new(items);
-        let call = |(sink, write): &(Arc<str>, Arc<Write<T>>)| Call {
+        writes.extend(self.closures.iter().map(|(sink, write)| Prepared {
             sink: sink.clone(),
-            write: Box::new((write.clone(), items.clone())),
-        };
-        ledger.output.tables.extend(tables);
-        if !items.is_empty() {
-            ledger.output.calls.extend(self.closures.iter().map(call));
-        }
+            action: Action::Call(Box::new((write.clone(), items.clone()))),
+        }));
+        ledger.output.batches.push(Batch { origins, writes });
         Some(ledger)
     }
 }
