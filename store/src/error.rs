@@ -49,6 +49,12 @@ pub enum Error {
     /// A call was asked to join a connection on which sqlx has begun no transaction.
     #[error("the connection has no transaction to join; open one with sqlx's `begin`")]
     NoTransaction,
+    /// The key of an upsert names a column that the rows do not fill.
+    #[error("the key's column `{column}` is not a field of the rows; add it, or change the key")]
+    KeyNotInRow {
+        /// The name.
+        column: String,
+    },
     /// The file that proves a process alive could not be made.
     #[error("cannot lock {}: {cause}; its folder must be writable", .path.display())]
     LockFile {
@@ -91,13 +97,37 @@ impl Error {
     /// a deadlock, a serialisation failure or a busy database. Such a failure says nothing about
     /// the data, and the whole transaction can be tried again.
     pub fn is_transient(error: &(dyn std::error::Error + 'static)) -> bool {
-        std::iter::successors(Some(error), |error| error.source()).any(|error| {
-            match error.downcast_ref() {
-                Some(Self::Database(cause)) => passes(cause),
-                _ => error.downcast_ref().is_some_and(passes),
+        driver_errors(error).any(passes)
+    }
+
+    /// Whether `error`, or a cause of it, is the database refusing the data it was given: a broken
+    /// constraint, a value that does not fit its column, or a trigger's objection. Other rows may
+    /// succeed. An outage, a missing table or column and a lack of privilege are not refusals.
+    pub fn is_refusal(error: &(dyn std::error::Error + 'static)) -> bool {
+        let mut answers = driver_errors(error).filter_map(sqlx::Error::as_database_error);
+        answers.any(|answer| {
+            #[cfg(feature = "postgres")]
+            if crate::postgres::is_refusal(answer) {
+                return true;
             }
+            #[cfg(feature = "sqlite")]
+            if crate::sqlite::is_refusal(answer) {
+                return true;
+            }
+            false
         })
     }
+}
+
+/// The driver's errors among `error` and its causes.
+fn driver_errors<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a sqlx::Error> {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.filter_map(|error| match error.downcast_ref() {
+        Some(Error::Database(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    })
 }
 
 fn passes(error: &sqlx::Error) -> bool {

@@ -211,7 +211,7 @@ impl Store {
         Ok(Listener(feed))
     }
 
-    /// No rows yet, in the form that this database loads fastest.
+    /// No rows yet. They will take only values that this database can store.
     pub fn rows(&self) -> Rows {
         on_database!(&self.0, Pools(pools) => Rows::new(pools.cells().into()))
     }

@@ -1,91 +1,146 @@
-//! Bulk loading through `COPY`.
+//! The two formats of `COPY`.
 //!
-//! In the text format the server reads each value as its column's type, so a string can fill a
-//! date, a UUID or an enum, and we need not ask what the types are.
+//! The text format is the definition: the server reads each value as its column's type, so a
+//! string can fill a date, a UUID or an enum. The binary format spares the server that parsing. A
+//! cell has a binary form only where the server would accept its text and store the same value.
 
-use super::Link;
-use crate::table::{self, Cell};
+use sqlx::postgres::types::Oid;
 
-/// Rows as the text of a `COPY`.
-#[derive(Default)]
-pub(crate) struct Cells(Vec<u8>);
+use crate::table::Cell;
 
-impl Cells {
-    #[inline]
-    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
-        match cell {
-            Cell::Null => self.append("\\N"),
-            // Digits suit boolean and integer columns alike.
-            Cell::Bool(value) => self.append(if value { "1" } else { "0" }),
-            Cell::Integer(value) => self.append(itoa::Buffer::new().format(value)),
-            Cell::WideInteger(digits) => self.append(digits),
-            Cell::Real(value) => self.append(zmij::Buffer::new().format(value)),
-            Cell::Text(text) => self.escape(text)?,
-            Cell::Bytes(bytes) => {
-                self.append("\\\\x");
-                let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-                self.0
-                    .extend(nibbles.map(|n| b"0123456789abcdef"[usize::from(n)]));
+/// The signature, no flags and no extension.
+pub(super) const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub(super) const BINARY_TRAILER: &[u8] = &(-1_i16).to_be_bytes();
+
+/// Passes on the text that the server reads as the cell's value. A null has none.
+#[inline]
+pub(super) fn as_text<R>(cell: Cell<'_>, take: impl FnOnce(&str) -> R) -> Option<R> {
+    Some(match cell {
+        Cell::Null => return None,
+        // Digits suit boolean and integer columns alike.
+        Cell::Bool(value) => take(if value { "1" } else { "0" }),
+        Cell::Integer(value) => take(itoa::Buffer::new().format(value)),
+        Cell::Real(value) => take(zmij::Buffer::new().format(value)),
+        Cell::WideInteger(text) | Cell::Text(text) => take(text),
+        Cell::Bytes(bytes) => take(&format!("\\x{}", hex::encode(bytes))),
+    })
+}
+
+pub(super) fn text_row<'a>(row: impl Iterator<Item = Cell<'a>>, out: &mut Vec<u8>) {
+    for cell in row {
+        if as_text(cell, |text| escape(text.as_bytes(), out)).is_none() {
+            out.extend_from_slice(b"\\N");
+        }
+        out.push(b'\t');
+    }
+    out.pop();
+    out.push(b'\n');
+}
+
+#[inline]
+fn escape(mut text: &[u8], out: &mut Vec<u8>) {
+    let special = |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
+    while let Some(at) = text.iter().position(special) {
+        out.extend_from_slice(&text[..at]);
+        out.extend_from_slice(match text[at] {
+            b'\t' => b"\\t",
+            b'\n' => b"\\n",
+            b'\r' => b"\\r",
+            _ => b"\\\\",
+        });
+        text = &text[at + 1..];
+    }
+    out.extend_from_slice(text);
+}
+
+/// A column type whose binary format we write.
+#[derive(Clone, Copy)]
+pub(super) enum Binary {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Float4,
+    Float8,
+    /// Any type whose binary format is its text.
+    Text,
+    Jsonb,
+    Bytea,
+}
+
+impl Binary {
+    /// The numbers of built-in types are fixed in PostgreSQL's `pg_type.dat`.
+    pub(super) fn of(base_type: Oid) -> Option<Self> {
+        Some(match base_type.0 {
+            16 => Self::Bool,
+            17 => Self::Bytea,
+            20 => Self::Int8,
+            21 => Self::Int2,
+            23 => Self::Int4,
+            // text, json, char(n) and varchar(n)
+            25 | 114 | 1042 | 1043 => Self::Text,
+            700 => Self::Float4,
+            701 => Self::Float8,
+            3802 => Self::Jsonb,
+            _ => return None,
+        })
+    }
+
+    #[inline(always)]
+    fn write(self, cell: Cell<'_>, put: &mut impl FnMut(&[u8])) -> Option<()> {
+        let cell = match cell {
+            Cell::Bool(value) => Cell::Integer(value.into()),
+            cell => cell,
+        };
+        match (self, cell) {
+            (_, Cell::Null) => put(&(-1_i32).to_be_bytes()),
+            (Self::Bool, Cell::Integer(bit @ (0 | 1))) => field(&[], &[bit as u8], put)?,
+            (Self::Int2, Cell::Integer(n)) => {
+                field(&[], &i16::try_from(n).ok()?.to_be_bytes(), put)?
             }
+            (Self::Int4, Cell::Integer(n)) => {
+                field(&[], &i32::try_from(n).ok()?.to_be_bytes(), put)?
+            }
+            (Self::Int8, Cell::Integer(n)) => field(&[], &n.to_be_bytes(), put)?,
+            (Self::Float4, Cell::Integer(n)) => field(&[], &(n as f32).to_be_bytes(), put)?,
+            (Self::Float4, Cell::Real(x)) => field(&[], &narrow(x)?.to_be_bytes(), put)?,
+            (Self::Float8, Cell::Integer(n)) => field(&[], &(n as f64).to_be_bytes(), put)?,
+            (Self::Float8, Cell::Real(x)) => field(&[], &x.to_be_bytes(), put)?,
+            (Self::Bytea, Cell::Bytes(bytes)) => field(&[], bytes, put)?,
+            (Self::Text, Cell::Text(text)) => field(&[], text.as_bytes(), put)?,
+            (Self::Text, _) => as_text(cell, |text| field(&[], text.as_bytes(), put))??,
+            (Self::Jsonb, _) => as_text(cell, |text| field(&[1], text.as_bytes(), put))??,
+            _ => return None,
         }
-        self.0.push(b'\t');
-        Ok(())
-    }
-
-    #[inline]
-    fn append(&mut self, text: &str) {
-        self.0.extend_from_slice(text.as_bytes());
-    }
-
-    #[inline]
-    fn escape(&mut self, mut text: &str) -> Result<(), String> {
-        let special = |byte| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r' | 0);
-        while let Some(at) = text.bytes().position(special) {
-            self.append(&text[..at]);
-            self.append(match text.as_bytes()[at] {
-                b'\\' => "\\\\",
-                b'\t' => "\\t",
-                b'\n' => "\\n",
-                b'\r' => "\\r",
-                _ => return Err("PostgreSQL cannot store text that contains a NUL".into()),
-            });
-            text = &text[at + 1..];
-        }
-        self.append(text);
-        Ok(())
-    }
-
-    pub(crate) fn end_row(&mut self) {
-        self.0.pop();
-        self.0.push(b'\n');
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub(crate) fn truncate(&mut self, len: usize) {
-        self.0.truncate(len);
+        Some(())
     }
 }
 
-impl Link<'_> {
-    pub(crate) async fn load(
-        &mut self,
-        table: &str,
-        columns: &[String],
-        batches: &[&table::Cells],
-    ) -> Result<(), crate::Error> {
-        let statement = format!("COPY {table} ({}) FROM STDIN", columns.join(", "));
-        let mut copy = self.handle.copy_in_raw(&statement).await?;
-        for batch in batches {
-            match batch {
-                table::Cells::Postgres(cells) => copy.send(&*cells.0).await?,
-                #[cfg(feature = "sqlite")]
-                table::Cells::Sqlite(_) => return Err(crate::Error::ForeignTransaction),
-            };
-        }
-        copy.finish().await?;
-        Ok(())
+/// Passes the row to `put` in pieces. Gives `None`, part way, if a cell has no binary form.
+#[inline]
+pub(super) fn binary_row<'a>(
+    row: impl Iterator<Item = Cell<'a>>,
+    types: &[Binary],
+    mut put: impl FnMut(&[u8]),
+) -> Option<()> {
+    put(&i16::try_from(types.len()).ok()?.to_be_bytes());
+    for (cell, column) in row.zip(types) {
+        column.write(cell, &mut put)?;
     }
+    Some(())
+}
+
+#[inline(always)]
+fn field(version: &[u8], value: &[u8], put: &mut impl FnMut(&[u8])) -> Option<()> {
+    let length = i32::try_from(version.len() + value.len()).ok()?;
+    put(&length.to_be_bytes());
+    put(version);
+    put(value);
+    Some(())
+}
+
+/// Rounds from the decimal form, as the server does, and leaves overflow and underflow to it.
+fn narrow(value: f64) -> Option<f32> {
+    let narrow: f32 = zmij::Buffer::new().format(value).parse().ok()?;
+    (narrow.classify() == value.classify()).then_some(narrow)
 }

@@ -3,6 +3,7 @@
 mod copy;
 mod insert;
 mod jobs;
+mod load;
 mod manage;
 mod notifications;
 mod processes;
@@ -19,7 +20,7 @@ use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
-pub(crate) use self::copy::Cells;
+pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
 use crate::lock_file::LockPlace;
 use crate::session::Handle;
@@ -131,7 +132,7 @@ impl Pools {
     }
 
     pub(crate) fn cells(&self) -> Cells {
-        Cells::default()
+        Cells
     }
 
     pub(crate) fn lock_place(&self) -> LockPlace {
@@ -195,7 +196,7 @@ impl Link<'_> {
     }
 
     pub(crate) fn cells(&self) -> Cells {
-        Cells::default()
+        Cells
     }
 }
 
@@ -208,5 +209,17 @@ pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
         "40001" | "40P01" | "55P03" | "53300" | "25P03" => true,
         // The connection broke, or the server is stopping or starting.
         code => code.starts_with("08") || code.starts_with("57P0"),
+    }
+}
+
+pub(crate) fn is_refusal(error: &(dyn DatabaseError + 'static)) -> bool {
+    let Some(error) = error.try_downcast_ref::<PgDatabaseError>() else {
+        return false;
+    };
+    match error.code() {
+        // Two rows for one key, a view's check, a value too large to index, a trigger's `RAISE`.
+        "21000" | "44000" | "54000" | "P0001" => true,
+        // Data exceptions and broken constraints.
+        code => code.starts_with("22") || code.starts_with("23"),
     }
 }

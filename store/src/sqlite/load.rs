@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{Arguments, AssertSqlSafe, SqlSafeStr, SqlStr};
+
 use super::Link;
-use super::jobs::statement;
-use crate::table::{self, Cell};
+use crate::table::{Cell, Load};
 
 /// SQLite's limit on the parameters of one statement.
 const MAX_PARAMETERS: usize = 32_766;
@@ -12,98 +14,78 @@ const MAX_PARAMETERS: usize = 32_766;
 /// Enough rows that a statement's trip to its connection's thread no longer counts.
 const MAX_ROWS: usize = 512;
 
-/// The values of rows, one row after another.
-#[derive(Default)]
-pub(crate) struct Cells(Vec<Value>);
-
-/// Text is shared, so that binding it does not copy it.
-enum Value {
-    Null,
-    Integer(i64),
-    Real(f64),
-    Text(Arc<str>),
-    Blob(Box<[u8]>),
-}
+#[derive(Clone, Copy)]
+pub(crate) struct Cells;
 
 impl Cells {
     #[inline]
-    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
-        self.0.push(match cell {
-            Cell::Null => Value::Null,
-            Cell::Bool(value) => Value::Integer(value.into()),
-            Cell::Integer(value) => Value::Integer(value),
-            Cell::WideInteger(digits) => {
-                return Err(format!(
-                    "SQLite would round {digits}, which is beyond 64 signed bits"
-                ));
-            }
-            Cell::Real(value) if value.is_nan() => {
-                return Err("SQLite would store NaN as null".into());
-            }
-            Cell::Real(value) => Value::Real(value),
-            Cell::Text(text) => Value::Text(text.into()),
-            Cell::Bytes(bytes) => Value::Blob(bytes.into()),
-        });
-        Ok(())
-    }
-
-    pub(crate) fn end_row(&mut self) {}
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub(crate) fn truncate(&mut self, len: usize) {
-        self.0.truncate(len);
+    pub(crate) fn check(self, cell: Cell<'_>) -> Result<(), String> {
+        match cell {
+            Cell::WideInteger(digits) => Err(format!(
+                "SQLite would round {digits}, which is beyond 64 signed bits"
+            )),
+            Cell::Real(value) if value.is_nan() => Err("SQLite would store NaN as null".into()),
+            _ => Ok(()),
+        }
     }
 }
 
 impl Link<'_> {
-    pub(crate) async fn load(
-        &mut self,
-        table: &str,
-        columns: &[String],
-        batches: &[&table::Cells],
-    ) -> Result<(), crate::Error> {
-        let batches = batches.iter().map(|batch| match batch {
-            table::Cells::Sqlite(cells) => Ok(&cells.0),
-            #[cfg(feature = "postgres")]
-            table::Cells::Postgres(_) => Err(crate::Error::ForeignTransaction),
-        });
-        let batches: Vec<_> = batches.collect::<Result<_, crate::Error>>()?;
-        let width = columns.len();
-        let mut rows_left = batches
-            .iter()
-            .map(|values| values.len() / width)
-            .sum::<usize>();
-        let mut values = batches.into_iter().flatten();
-        let row = format!("({})", vec!["?"; width].join(","));
-
-        while rows_left > 0 {
-            // Powers of two, so that a few prepared statements serve every count.
-            let rows = 1
-                << rows_left
-                    .min(MAX_ROWS)
-                    .min(MAX_PARAMETERS / width)
-                    .max(1)
-                    .ilog2();
-            let mut query = statement(format!(
-                "INSERT INTO {table} ({}) VALUES {}",
-                columns.join(", "),
-                vec![&*row; rows].join(","),
-            ));
-            for value in values.by_ref().take(rows * width) {
-                query = match value {
-                    Value::Null => query.bind(None::<i64>),
-                    Value::Integer(value) => query.bind(value),
-                    Value::Real(value) => query.bind(value),
-                    Value::Text(text) => query.bind(text.clone()),
-                    Value::Blob(bytes) => query.bind(&**bytes),
-                };
-            }
-            query.execute(&mut *self.handle).await?;
-            rows_left -= rows;
+    pub(crate) async fn load(&mut self, load: &Load<'_>) -> sqlx::Result<()> {
+        let mut statements = statements(load);
+        let mut next = statements.next();
+        while let Some((sql, arguments)) = next.transpose()? {
+            // The connection's thread runs one statement while this one binds the next.
+            let running = sqlx::query_with(sql, arguments).execute(&mut *self.handle);
+            let outcome;
+            (outcome, next) = tokio::join!(biased; running, async { statements.next() });
+            outcome?;
         }
         Ok(())
     }
+}
+
+fn statements(
+    load: &Load<'_>,
+) -> impl Iterator<Item = sqlx::Result<(SqlStr, SqliteArguments)>> + Send {
+    let width = load.columns.len();
+    let most = (MAX_PARAMETERS / width).clamp(1, MAX_ROWS);
+    let (mut rows, mut left) = (load.rows(), load.len());
+    let mut latest: Option<(usize, SqlStr)> = None;
+    std::iter::from_fn(move || {
+        // Powers of two, so that a few prepared statements serve every count.
+        let count = 1 << left.min(most).checked_ilog2()?;
+        left -= count;
+        latest.take_if(|(rows, _)| *rows != count);
+        let (_, sql) = latest.get_or_insert_with(|| (count, insert(load, count)));
+        let arguments = bind(rows.by_ref().take(count).flatten(), count * width);
+        Some(arguments.map(|arguments| (sql.clone(), arguments)))
+    })
+}
+
+/// SQLite applies the rows one by one, so the last of a key wins.
+fn insert(load: &Load<'_>, rows: usize) -> SqlStr {
+    let row = format!("({})", vec!["?"; load.columns.len()].join(","));
+    let (target, on_conflict) = (load.target(), load.on_conflict());
+    let values = vec![&*row; rows].join(",");
+    let sql = format!("INSERT INTO {target} VALUES {values} {on_conflict}");
+    AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str()
+}
+
+fn bind<'a>(
+    mut cells: impl Iterator<Item = Cell<'a>>,
+    count: usize,
+) -> sqlx::Result<SqliteArguments> {
+    let mut arguments = SqliteArguments::default();
+    arguments.reserve(count, 0);
+    let bound = cells.try_for_each(|cell| match cell {
+        Cell::Null => arguments.add(None::<i64>),
+        Cell::Bool(value) => arguments.add(value),
+        Cell::Integer(value) => arguments.add(value),
+        Cell::Real(value) => arguments.add(value),
+        // One allocation, where sqlx would make two of a `&str`.
+        Cell::Text(text) | Cell::WideInteger(text) => arguments.add(Arc::<str>::from(text)),
+        Cell::Bytes(bytes) => arguments.add(bytes),
+    });
+    bound.map(|()| arguments).map_err(sqlx::Error::Encode)
 }

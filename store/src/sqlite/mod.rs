@@ -112,7 +112,7 @@ impl Pools {
     }
 
     pub(crate) fn cells(&self) -> Cells {
-        Cells::default()
+        Cells
     }
 
     /// Beside the database, where every process that shares it can look.
@@ -201,17 +201,25 @@ impl<'a> Link<'a> {
     }
 
     pub(crate) fn cells(&self) -> Cells {
-        Cells::default()
+        Cells
     }
 }
 
 pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
     const BUSY: u32 = 5;
     const LOCKED: u32 = 6;
-    let code = error
-        .try_downcast_ref::<SqliteError>()
-        .and_then(SqliteError::code);
-    // An extended code has its primary code in the low byte.
-    code.and_then(|code| code.parse::<u32>().ok())
-        .is_some_and(|code| matches!(code & 0xff, BUSY | LOCKED))
+    matches!(primary_code(error), Some(BUSY | LOCKED))
+}
+
+pub(crate) fn is_refusal(error: &(dyn DatabaseError + 'static)) -> bool {
+    const TOO_BIG: u32 = 18;
+    const CONSTRAINT: u32 = 19;
+    const MISMATCH: u32 = 20;
+    matches!(primary_code(error), Some(TOO_BIG | CONSTRAINT | MISMATCH))
+}
+
+/// An extended code has its primary code in the low byte.
+fn primary_code(error: &(dyn DatabaseError + 'static)) -> Option<u32> {
+    let code = error.try_downcast_ref::<SqliteError>()?.code()?;
+    code.parse::<u32>().ok().map(|code| code & 0xff)
 }

@@ -1,23 +1,30 @@
-//! Rows for an application's table, encoded ahead of the transaction that loads them.
+//! Rows for an application's table, taken apart ahead of the transaction that loads them.
 
 mod cell;
 mod row;
+mod values;
 
 use std::fmt;
 
 use serde::Serialize;
 
 pub(crate) use self::cell::Cell;
+use self::values::Values;
 use crate::session::Link;
 use crate::{Error, Session};
 
-per_database!(pub(crate) enum Cells);
+per_database!(
+    /// Which cells a database can store faithfully.
+    #[derive(Clone, Copy)]
+    pub(crate) enum Cells
+);
 
-/// Rows in the form that their database loads fastest, from [`Store::rows`](crate::Store::rows).
+/// Rows that their database can represent, from [`Store::rows`](crate::Store::rows).
 pub struct Rows {
     /// The fields of the first row, which every other must share.
     columns: Vec<&'static str>,
-    cells: Cells,
+    values: Values,
+    storable: Cells,
 }
 
 /// Why a value cannot be a row.
@@ -38,29 +45,62 @@ impl serde::ser::Error for UnfitRow {
 }
 
 impl Rows {
-    pub(crate) fn new(cells: Cells) -> Self {
+    pub(crate) fn new(storable: Cells) -> Self {
         Self {
             columns: Vec::new(),
-            cells,
+            values: Values::default(),
+            storable,
         }
     }
 
     /// Adds a struct as a row, each field in the column of its name. After an error, the rows are
     /// as they were.
     pub fn push<T: Serialize>(&mut self, row: &T) -> Result<(), UnfitRow> {
-        let known_columns = self.columns.len();
-        on_database!(&mut self.cells, Cells(cells) => {
-            let mark = cells.len();
-            let written = row::write(row, &mut self.columns, |cell| cells.push(cell));
-            match written {
-                Ok(()) => cells.end_row(),
-                Err(_) => {
-                    cells.truncate(mark);
-                    self.columns.truncate(known_columns);
-                }
-            }
-            written
-        })
+        let (known_columns, known_values) = (self.columns.len(), self.values.len());
+        let written = row::write(row, &mut self.columns, |cell| {
+            on_database!(self.storable, Cells(storable) => storable.check(cell))?;
+            self.values.push(cell);
+            Ok(())
+        });
+        if written.is_err() {
+            self.values.truncate(known_values);
+            self.columns.truncate(known_columns);
+        }
+        written
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.values.len() / self.columns.len().max(1)
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A copy of the rows at these indices, in the order given.
+    ///
+    /// # Panics
+    ///
+    /// If an index is not below [`Self::len`].
+    pub fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
+        let mut values = Values::default();
+        for index in indices {
+            assert!(index < self.len(), "no row {index} among {}", self.len());
+            self.row(index).for_each(|cell| values.push(cell));
+        }
+        Self {
+            columns: self.columns.clone(),
+            values,
+            storable: self.storable,
+        }
+    }
+
+    #[inline]
+    fn row(&self, index: usize) -> impl Iterator<Item = Cell<'_>> + Send {
+        let width = self.columns.len();
+        self.values.cells(index * width..(index + 1) * width)
     }
 }
 
@@ -71,24 +111,115 @@ impl fmt::Debug for Rows {
     }
 }
 
+/// At least one row on its way into a table. All have the same columns.
+pub(crate) struct Load<'a> {
+    /// As SQL.
+    pub(crate) table: &'a str,
+    pub(crate) columns: &'a [&'static str],
+    /// The columns that identify the row to replace. Without any, rows are only inserted.
+    pub(crate) key: &'a [&'a str],
+    batches: &'a [&'a Rows],
+}
+
+impl Load<'_> {
+    pub(crate) fn rows(&self) -> impl Iterator<Item = impl Iterator<Item = Cell<'_>>> + Send {
+        let mut at = (0, 0);
+        std::iter::from_fn(move || {
+            let (batch, row) = at;
+            let rows = self.batches.get(batch)?;
+            let last = (row + 1) * self.columns.len() == rows.values.len();
+            at = if last {
+                (batch + 1, 0)
+            } else {
+                (batch, row + 1)
+            };
+            Some(rows.row(row))
+        })
+    }
+
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn len(&self) -> usize {
+        self.batches.iter().map(|rows| rows.len()).sum()
+    }
+
+    /// The table and its columns, as `INSERT` and `COPY` name them.
+    pub(crate) fn target(&self) -> String {
+        format!("{} ({})", self.table, list(self.columns))
+    }
+
+    /// The clause that makes an `INSERT` replace by the key, if there is one.
+    pub(crate) fn on_conflict(&self) -> String {
+        if self.key.is_empty() {
+            return String::new();
+        }
+        let others = self.columns.iter().filter(|name| !self.key.contains(name));
+        let updates: Vec<_> = others
+            .map(|name| format!("{0} = excluded.{0}", quote(name)))
+            .collect();
+        let action = match updates.is_empty() {
+            true => "NOTHING".to_owned(),
+            false => format!("UPDATE SET {}", updates.join(", ")),
+        };
+        format!("ON CONFLICT ({}) DO {action}", list(self.key))
+    }
+}
+
 impl Session<'_> {
     /// Inserts rows into the application's table of exactly this name. Call it in a transaction.
     pub async fn load(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
         self.load_into(&quote(table), batches).await
     }
 
+    /// Like [`Self::load`], but a row whose `key` the table already holds updates that row's other
+    /// loaded columns. Of several rows with one key, the last wins. The key's columns must be
+    /// fields of the rows and have a unique index; an empty key only inserts.
+    ///
+    /// On PostgreSQL rows are written in key order, so that two calls cannot deadlock.
+    pub async fn upsert(
+        &mut self,
+        table: &str,
+        key: &[impl AsRef<str> + Sync],
+        batches: &[&Rows],
+    ) -> Result<(), Error> {
+        let key: Vec<_> = key.iter().map(AsRef::as_ref).collect();
+        self.write_rows(&quote(table), &key, batches).await
+    }
+
     /// `table` is SQL.
     pub(crate) async fn load_into(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
-        for alike in batches.chunk_by(|a, b| a.columns == b.columns) {
-            let columns: Vec<_> = alike[0].columns.iter().map(|name| quote(name)).collect();
-            if columns.is_empty() {
-                continue;
+        self.write_rows(table, &[], batches).await
+    }
+
+    async fn write_rows(
+        &mut self,
+        table: &str,
+        key: &[&str],
+        batches: &[&Rows],
+    ) -> Result<(), Error> {
+        let mut batches = batches.to_vec();
+        batches.retain(|rows| !rows.is_empty());
+        let alike: Vec<_> = batches.chunk_by(|a, b| a.columns == b.columns).collect();
+        for batches in alike {
+            let columns = &batches[0].columns;
+            if let Some(&column) = key.iter().find(|name| !columns.contains(name)) {
+                let column = column.to_owned();
+                return Err(Error::KeyNotInRow { column });
             }
-            let cells: Vec<_> = alike.iter().map(|rows| &rows.cells).collect();
-            on_database!(&mut self.link, Link(link) => link.load(table, &columns, &cells).await)?;
+            let load = Load {
+                table,
+                columns,
+                key,
+                batches,
+            };
+            on_database!(&mut self.link, Link(link) => link.load(&load).await)?;
         }
         Ok(())
     }
+}
+
+fn list(identifiers: &[&str]) -> String {
+    let quoted: Vec<_> = identifiers.iter().map(|name| quote(name)).collect();
+    quoted.join(", ")
 }
 
 fn quote(identifier: &str) -> String {

@@ -1,0 +1,137 @@
+//! Bulk loading: `COPY` to insert, and one statement over arrays to upsert.
+
+use sqlx::AssertSqlSafe;
+use sqlx::postgres::types::Oid;
+
+use super::Link;
+use super::copy::{self, Binary};
+use crate::table::{Cell, Load};
+
+/// The server works on one piece of a `COPY` while the next is encoded.
+const PIECE_BYTES: usize = 32 * 1024;
+
+/// The type beneath any domains of each named column, in order. One that the table lacks passes
+/// for text, so that it is the loading statement that reports it.
+const BASE_TYPES: &str = "
+    WITH RECURSIVE layer (position, type, depth) AS (
+        SELECT position, coalesce(atttypid, 'text'::regtype), 0
+        FROM unnest($2::text[]) WITH ORDINALITY AS field (name, position)
+        LEFT JOIN pg_attribute ON attrelid = $1::text::regclass AND attname = field.name::name
+        UNION ALL
+        SELECT position, (SELECT typbasetype FROM pg_type WHERE oid = type), depth + 1
+        FROM layer WHERE type <> 0
+    )
+    SELECT DISTINCT ON (position) type, format_type(type, -1)
+    FROM layer WHERE type <> 0 ORDER BY position, depth DESC";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cells;
+
+impl Cells {
+    #[inline]
+    pub(crate) fn check(self, cell: Cell<'_>) -> Result<(), String> {
+        match cell {
+            Cell::Text(text) if text.contains('\0') => {
+                Err("PostgreSQL cannot store text that contains a NUL".into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Link<'_> {
+    pub(crate) async fn load(&mut self, load: &Load<'_>) -> sqlx::Result<()> {
+        let (oids, names): (Vec<_>, Vec<_>) = self.base_types(load).await?.into_iter().unzip();
+        if !load.key.is_empty() {
+            return self.upsert(load, &names).await;
+        }
+        let types: Option<Vec<_>> = oids.into_iter().map(Binary::of).collect();
+        let types = types.filter(|types| {
+            load.rows()
+                .all(|row| copy::binary_row(row, types, |_| ()).is_some())
+        });
+        self.copy(load, types.as_deref()).await
+    }
+
+    /// The answer holds until the transaction ends.
+    async fn base_types(&mut self, load: &Load<'_>) -> sqlx::Result<Vec<(Oid, String)>> {
+        // Planning an insert takes the insert's lock, which keeps `ALTER TABLE` out. Unlike
+        // `LOCK TABLE`, it is allowed on every table that the user may insert into.
+        let lock = format!("EXPLAIN INSERT INTO {} DEFAULT VALUES", load.table);
+        let lock = sqlx::raw_sql(AssertSqlSafe(lock));
+        lock.execute(&mut *self.handle).await?;
+        let types = sqlx::query_as(BASE_TYPES).bind(load.table);
+        types.bind(load.columns).fetch_all(&mut *self.handle).await
+    }
+
+    /// With `types`, every row must have a binary form.
+    async fn copy(&mut self, load: &Load<'_>, types: Option<&[Binary]>) -> sqlx::Result<()> {
+        let (format, header, trailer) = match types {
+            Some(_) => ("binary", copy::BINARY_HEADER, copy::BINARY_TRAILER),
+            None => ("text", &[][..], &[][..]),
+        };
+        let statement = format!("COPY {} FROM STDIN (FORMAT {format})", load.target());
+        let mut stream = self.handle.copy_in_raw(&statement).await?;
+        let mut piece = Vec::with_capacity(2 * PIECE_BYTES);
+        piece.extend_from_slice(header);
+        for row in load.rows() {
+            match types {
+                Some(types) => copy::binary_row(row, types, |bytes| piece.extend_from_slice(bytes))
+                    .expect("the row has a binary form"),
+                None => copy::text_row(row, &mut piece),
+            }
+            if piece.len() >= PIECE_BYTES {
+                stream.send(&*piece).await?;
+                piece.clear();
+            }
+        }
+        piece.extend_from_slice(trailer);
+        stream.send(piece).await?;
+        stream.finish().await.map(drop)
+    }
+
+    async fn upsert(&mut self, load: &Load<'_>, types: &[String]) -> sqlx::Result<()> {
+        let mut columns = vec![Vec::new(); types.len()];
+        for row in load.rows() {
+            for (cell, column) in row.zip(&mut columns) {
+                column.push(copy::as_text(cell, str::to_owned));
+            }
+        }
+        // Not kept prepared, since the table's types may change.
+        let mut query = sqlx::query(AssertSqlSafe(upsert(load, types))).persistent(false);
+        for column in columns {
+            query = query.bind(column);
+        }
+        query.execute(&mut *self.handle).await.map(drop)
+    }
+}
+
+/// Values are cast to base types, since a cast to `varchar(n)` would cut what assignment refuses.
+/// Keys are compared as those types, and one with a null in it equals no other.
+fn upsert(load: &Load<'_>, types: &[String]) -> String {
+    let value = |index: usize| format!("c{index}::{}", types[index]);
+    let each = |part: &dyn Fn(usize) -> String| {
+        let parts: Vec<_> = (0..types.len()).map(part).collect();
+        parts.join(", ")
+    };
+    let key: Vec<_> = (0..types.len())
+        .filter(|&index| load.key.contains(&load.columns[index]))
+        .map(value)
+        .collect();
+    let key = key.join(", ");
+    let identity = format!("{key}, CASE WHEN num_nulls({key}) > 0 THEN position END");
+    format!(
+        "INSERT INTO {target}
+         SELECT {names} FROM (
+             SELECT DISTINCT ON ({identity}) {values}
+             FROM unnest({arrays}) WITH ORDINALITY AS given ({texts}, position)
+             ORDER BY {identity}, position DESC
+         ) AS latest {on_conflict}",
+        target = load.target(),
+        names = each(&|index| format!("v{index}")),
+        values = each(&|index| format!("{} AS v{index}", value(index))),
+        arrays = each(&|index| format!("${}::text[]", index + 1)),
+        texts = each(&|index| format!("c{index}")),
+        on_conflict = load.on_conflict(),
+    )
+}
