@@ -3,10 +3,11 @@
 //! A chunk keeps the input that it was made from. So a stage can consume an item, and its reject
 //! still has a line and content, at no cost to the items that pass.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use braidway_actors::panic_message;
-use braidway_graph::Stage;
+use braidway_graph::{Output as _, Stage};
 use braidway_store::explain;
 
 use super::origin::Origin;
@@ -51,6 +52,8 @@ pub(super) struct Ledger {
     pub(super) rejects: Vec<Reject>,
     /// What the sinks so far, those of branches included, have prepared.
     pub(super) output: Output,
+    /// The items and origins that wait for each open branch to end, the innermost last.
+    pub(super) trunks: Vec<Box<dyn Any + Send>>,
     pub(super) ticket: Ticket,
 }
 
@@ -62,6 +65,7 @@ impl Ledger {
             consumed: 0,
             rejects: Vec::new(),
             output: Output::default(),
+            trunks: Vec::new(),
             ticket,
         }
     }
@@ -109,22 +113,33 @@ impl<T> Chunk<T> {
     }
 
     /// Passes each item through `stage`. An error or a panic rejects that item alone, and
-    /// withdraws whatever the stage had made of it.
-    pub(super) fn through<S: Stage<T>>(self, name: &str, stage: &mut S) -> Chunk<S::Out> {
+    /// withdraws whatever the stage had made of it. Too many outputs stop the run.
+    pub(super) fn through<S: Stage<T>>(self, name: &str, stage: &mut S) -> Option<Chunk<S::Out>> {
         let Self {
             items: inputs,
             origins: input_origins,
             mut ledger,
         } = self;
-        let mut items = Vec::with_capacity(inputs.len());
+        let mut made = Made(Vec::with_capacity(inputs.len()));
         let mut origins = Vec::with_capacity(inputs.len());
         for (input, origin) in inputs.into_iter().zip(input_origins) {
             let process = || {
                 stage
-                    .process(input, &mut items)
+                    .process(input, &mut made)
                     .map_err(|error| explain(&*error))
             };
-            if let Err(reason) = guarded(process) {
+            let processed = guarded(process);
+            if made.is_closed() {
+                ledger.ticket.refuse(format!(
+                    "`{name}` made over {} items of one chunk, at line {}; make fewer of each \
+                     item, or lower `chunk_size`",
+                    Made::<S::Out>::LIMIT,
+                    ledger.input.line(origin.index),
+                ));
+                return None;
+            }
+            let items = &mut made.0;
+            if let Err(reason) = processed {
                 items.truncate(origins.len());
                 ledger.reject(name, origin, &reason);
                 continue;
@@ -136,11 +151,11 @@ impl<T> Chunk<T> {
             let made = items.len() - origins.len();
             origins.extend((0..made).map(|nth| origin.output(name, nth)));
         }
-        Chunk {
-            items,
+        Some(Chunk {
+            items: made.0,
             origins,
             ledger,
-        }
+        })
     }
 
     /// Rejects the items at these indexes, which ascend.
@@ -156,9 +171,38 @@ impl<T> Chunk<T> {
     }
 }
 
+/// What a stage has made of a chunk. It closes on the first item past its limit.
+struct Made<T>(Vec<T>);
+
+impl<T> Made<T> {
+    const LIMIT: usize = match size_of::<T>() {
+        ..=128 => 1 << 22,
+        size => (512 << 20) / size,
+    };
+}
+
+impl<T> braidway_graph::Output<T> for Made<T> {
+    #[inline]
+    fn push(&mut self, item: T) {
+        if !self.is_closed() {
+            self.0.push(item);
+        }
+    }
+
+    #[inline]
+    fn is_closed(&self) -> bool {
+        self.0.len() > Self::LIMIT
+    }
+}
+
 /// Runs a user's code on one item, and turns a panic into a reason.
 #[inline]
-fn guarded<T>(code: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+pub(super) fn guarded<T>(code: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     let caught = catch_unwind(AssertUnwindSafe(code));
-    caught.unwrap_or_else(|panic| Err(format!("panicked: {}", panic_message(&*panic))))
+    caught.unwrap_or_else(|panic| Err(panicked(&*panic)))
+}
+
+/// The reason for rejecting an item that caused a panic.
+pub(super) fn panicked(panic: &(dyn Any + Send)) -> String {
+    format!("panicked: {}", panic_message(panic))
 }

@@ -5,8 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use braidway_graph::stage::{Filter, Map, TryMap};
-use braidway_graph::{Emitter, Flow, GraphBuilder, Stage};
+use braidway_graph::{Emitter, Flow, GraphBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,6 +16,13 @@ use super::sink::Sinks;
 use super::{Run, SinkFn, Table, payload};
 use crate::source::{ChunkLimits, Source};
 use crate::{BoxError, Engine, Error, Transaction};
+
+/// Records enough that a commit's fixed cost is small beside them, few enough to redo in a moment.
+const CHUNK: usize = 4096;
+const MAX_CHUNK: usize = 65_536;
+
+/// The chunks that a durable edge holds by default.
+const EDGE_CAPACITY: usize = 64;
 
 /// A pipeline whose items are now of type `T`.
 ///
@@ -44,11 +50,11 @@ use crate::{BoxError, Engine, Error, Transaction};
 /// ```
 #[must_use = "a pipeline does nothing until it is run"]
 pub struct Pipeline<T: Send + 'static, State = Open> {
-    plan: Plan,
+    pub(super) plan: Plan,
     /// The last segment, which has no end yet.
-    graph: GraphBuilder,
-    flow: Flow<Chunk<T>>,
-    sinks: Sinks<T>,
+    pub(super) graph: GraphBuilder,
+    pub(super) flow: Flow<Chunk<T>>,
+    pub(super) sinks: Sinks<T>,
     state: PhantomData<State>,
 }
 
@@ -68,22 +74,52 @@ pub(super) struct Plan {
     pub(super) segments: Vec<GraphBuilder>,
     pub(super) edges: Vec<DurableEdge>,
     pub(super) parts: Vec<String>,
+    /// The highest concurrency of its async stages, if it has any.
+    pub(super) concurrency: Option<usize>,
+    /// The most copies of one stage.
+    pub(super) copies: usize,
+    chunk_size: Option<usize>,
+    in_source_order: bool,
+    problem: Option<(String, String)>,
 }
 
 pub(super) struct DurableEdge {
     pub(super) name: String,
+    /// In chunks. Commits never wait for room, so each one in flight may add to that.
+    pub(super) capacity: usize,
     pub(super) payloads: Emitter<Parcel<Vec<u8>>>,
 }
 
 impl Plan {
     pub(super) fn chunk(&self) -> ChunkLimits {
+        // A few rounds of calls are little to lose in a crash, and small enough to share.
+        let for_calls = self.concurrency.map(|calls| (4 * calls).clamp(32, CHUNK));
         ChunkLimits {
-            records: 4096,
+            records: self.chunk_size.or(for_calls).unwrap_or(CHUNK),
             bytes: 1024 * 1024,
         }
     }
 
+    /// How many chunks a process takes off each edge by default: enough for every parallel copy.
+    pub(super) fn workers(&self) -> usize {
+        self.copies.max(4)
+    }
+
+    /// Whether chunks come in the source's order to the part that is being declared.
+    pub(super) fn is_in_first_segment(&self) -> bool {
+        self.edges.is_empty()
+    }
+
+    /// Makes [`Self::check`] fail, with the first such problem.
+    pub(super) fn refuse(&mut self, part: &str, problem: impl Into<String>) {
+        let what = format!("in pipeline `{}`, `{part}`", self.name);
+        self.problem.get_or_insert((what, problem.into()));
+    }
+
     pub(super) fn check(&self) -> Result<(), Error> {
+        if let Some((what, problem)) = &self.problem {
+            return Err(Error::invalid(what, problem));
+        }
         let mut seen = HashSet::new();
         for name in &self.parts {
             let problem = if name.trim().is_empty() || name.contains(char::is_control) {
@@ -114,11 +150,16 @@ impl<T: Send + 'static> Pipeline<T> {
             segments: Vec::new(),
             edges: Vec::new(),
             parts: vec![name.to_owned()],
+            concurrency: None,
+            copies: 1,
+            chunk_size: None,
+            in_source_order: false,
+            problem: None,
         };
         Self::at(plan, graph, flow)
     }
 
-    fn at(plan: Plan, graph: GraphBuilder, flow: Flow<Chunk<T>>) -> Self {
+    pub(super) fn at(plan: Plan, graph: GraphBuilder, flow: Flow<Chunk<T>>) -> Self {
         Self {
             plan,
             graph,
@@ -128,40 +169,29 @@ impl<T: Send + 'static> Pipeline<T> {
         }
     }
 
-    /// Changes each item.
-    pub fn map<U: Send + 'static>(
-        self,
-        name: &str,
-        map: impl FnMut(T) -> U + Send + 'static,
-    ) -> Pipeline<U> {
-        self.stage(name, Map::new(map))
+    /// Sets the most records that are read into one chunk, from 1 to 65,536. A chunk also ends at
+    /// about 1 MiB.
+    ///
+    /// A chunk is what commits, what a crash repeats and what processes share. The default is 4,096
+    /// or, with an async stage, four times its concurrency, from 32 to 4,096. Chunks that are
+    /// already stored keep their size.
+    pub fn chunk_size(mut self, records: usize) -> Self {
+        if !(1..=MAX_CHUNK).contains(&records) {
+            let problem = format!("is {records}; use from 1 to {MAX_CHUNK}");
+            self.plan.refuse("chunk_size", problem);
+        }
+        self.plan.chunk_size = Some(records);
+        self
     }
 
-    /// Changes each item, or rejects it with the error as the reason.
-    pub fn try_map<U: Send + 'static, E: Into<BoxError>>(
-        self,
-        name: &str,
-        map: impl FnMut(T) -> Result<U, E> + Send + 'static,
-    ) -> Pipeline<U> {
-        self.stage(name, TryMap::new(map))
-    }
-
-    /// Keeps the items for which `keep` is true. The others are counted, and not stored.
-    pub fn filter(self, name: &str, keep: impl FnMut(&T) -> bool + Send + 'static) -> Self {
-        self.stage(name, Filter::new(keep))
-    }
-
-    fn stage<S: Stage<T, Out: Send + 'static>>(
-        mut self,
-        name: &str,
-        mut stage: S,
-    ) -> Pipeline<S::Out> {
-        self.plan.parts.push(name.to_owned());
-        let owned = name.to_owned();
-        let flow = self.flow.map(name, move |chunk: Chunk<T>| {
-            chunk.through(&owned, &mut stage)
-        });
-        Pipeline::at(self.plan, self.graph, flow.boxed())
+    /// Makes every sink take its items in the order of the source, in any number of processes.
+    ///
+    /// Without this, order is kept within a chunk, and between chunks up to the first durable edge.
+    /// With it, every durable edge holds one chunk, so no two chunks share a segment after an edge,
+    /// and more processes add little speed. Chunks that a run has already stored are not reordered.
+    pub fn in_source_order(mut self) -> Self {
+        self.plan.in_source_order = true;
+        self
     }
 
     /// Stores the items in the database. From here, any process that runs this pipeline over the
@@ -169,10 +199,25 @@ impl<T: Send + 'static> Pipeline<T> {
     ///
     /// The edge holds 64 chunks; while it is full, the segment before it waits. Items are stored as
     /// MessagePack, in which `Some(None)` reads back as `None`.
-    pub fn durable(mut self, name: &str) -> Self
+    pub fn durable(self, name: &str) -> Self
     where
         T: Serialize + DeserializeOwned,
     {
+        self.durable_with_capacity(name, EDGE_CAPACITY)
+    }
+
+    /// [`Self::durable`] for an edge that holds this many chunks, at least 1. Those being worked on
+    /// count, so leave room for the workers of all processes.
+    ///
+    /// Chunks already on their way from an earlier edge are stored even when it is full.
+    pub fn durable_with_capacity(mut self, name: &str, chunks: usize) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        if chunks == 0 {
+            self.plan
+                .refuse(name, "has a capacity of 0; use at least 1");
+        }
         let edge = name.to_owned();
         self.flow
             .sink(name, move |chunk| payload::pack(&edge, chunk));
@@ -184,6 +229,7 @@ impl<T: Send + 'static> Pipeline<T> {
         self.plan.parts.push(name.to_owned());
         self.plan.edges.push(DurableEdge {
             name: name.to_owned(),
+            capacity: chunks,
             payloads,
         });
         Self::at(self.plan, graph, flow)
@@ -251,6 +297,10 @@ impl<T: Send + Sync + 'static> Pipeline<T, Complete> {
             }
         });
         plan.segments.push(graph);
+        if plan.in_source_order {
+            // A chunk leaves one edge as it enters the next, so none can then overtake another.
+            plan.edges.iter_mut().for_each(|edge| edge.capacity = 1);
+        }
         Run::new(engine, plan)
     }
 }

@@ -9,6 +9,8 @@
 //! again resumes it, or reports that it has finished.
 
 mod batch;
+mod branch;
+mod calls;
 mod chunk;
 mod commit;
 mod declare;
@@ -21,8 +23,10 @@ mod run;
 mod segment;
 mod shift;
 mod sink;
+mod stages;
 mod work;
 
+pub use braidway_graph::concurrent::Calls;
 pub use braidway_store::{Account, Reject, RunId};
 
 pub use self::declare::{Complete, Open, Pipeline};
@@ -30,3 +34,4 @@ pub use self::origin::IdempotencyKey;
 pub use self::report::{Progress, Report, Status};
 pub use self::run::Run;
 pub use self::sink::{SinkFn, Table};
+pub use self::stages::Stateless;

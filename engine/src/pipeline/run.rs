@@ -36,14 +36,15 @@ impl<'a> Run<'a> {
     pub(super) fn new(engine: &'a Engine, plan: Plan) -> Self {
         Self {
             engine,
+            workers: plan.workers(),
             plan,
-            workers: 4,
             on_progress: Box::new(drop),
             stop: pending().boxed(),
         }
     }
 
-    /// Sets how many chunks this process takes off each durable edge at once: 4 by default.
+    /// Sets how many chunks this process takes off each durable edge at once: by default 4,
+    /// or one for each copy of a parallel stage if that is more.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers;
         self

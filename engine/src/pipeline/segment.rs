@@ -59,6 +59,15 @@ impl<I> Parcel<I> {
 }
 
 impl Ticket {
+    /// Whether nobody waits for the output any more.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.reply.is_closed()
+    }
+
+    pub(super) async fn abandoned(&mut self) {
+        self.reply.closed().await;
+    }
+
     pub(super) fn refuse(self, reason: String) {
         let _ = self.reply.send(Err(reason));
     }
@@ -127,7 +136,7 @@ where
         Parcel { input, ticket }: Parcel<I>,
         out: &mut impl braidway_graph::Output<Chunk<T>>,
     ) -> Result<(), StageError> {
-        if !ticket.reply.is_closed()
+        if !ticket.is_abandoned()
             && let Some(chunk) = (self.0)(input, ticket)
         {
             out.push(chunk);

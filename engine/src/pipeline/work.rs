@@ -22,10 +22,6 @@ use super::segment::{Errand, Output, Parcel, Reply, Segment};
 use crate::source::Input;
 use crate::{Error, JobRow};
 
-/// The chunks that a durable edge holds. Commits never wait for room, so each one in flight may
-/// add to that.
-const EDGE_CAPACITY: usize = 64;
-
 /// The chunks that are read ahead of the commits, and the most that one commit takes.
 const READ_AHEAD: usize = 8;
 
@@ -184,16 +180,16 @@ impl Work {
 
     /// Waits until the durable edge after `segment`, if any, has room, and returns how much.
     async fn room_after(&self, segment: u32) -> Result<usize, Error> {
-        if segment as usize == self.edges.len() {
+        let Some(edge) = self.edges.get(segment as usize) else {
             return Ok(usize::MAX);
-        }
+        };
         let mut commits = self.commits.subscribe();
         let count = || async {
             let mut session = self.store.session(Access::Read).await?;
             Ok(session.backlog(self.run, segment + 1).await?)
         };
         loop {
-            match EDGE_CAPACITY.saturating_sub(through_outage(count).await?) {
+            match edge.capacity.saturating_sub(through_outage(count).await?) {
                 0 => drop(timeout(ROOM_POLL, commits.changed()).await),
                 room => return Ok(room),
             }

@@ -1,0 +1,185 @@
+//! Async stages: a task for each item, on the run's runtime.
+//!
+//! The calls of all chunks queue for one [`Policy`], so those of the next chunk start while the
+//! last of this one are still out. A chunk leaves its graph when its calls are spawned, and comes
+//! back by a source of the same graph when they have ended.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use braidway_graph::concurrent::{CallError, Calls, Policy};
+use braidway_store::explain;
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use super::chunk::{Chunk, Ledger, panicked};
+use super::origin::Origin;
+use super::{IdempotencyKey, Pipeline};
+use crate::BoxError;
+
+impl<T: Clone + Send + 'static> Pipeline<T> {
+    /// [`Self::try_map_async`] for a call that fails only by timing out or panicking.
+    pub fn map_async<U, Fut>(
+        self,
+        name: &str,
+        calls: impl Into<Calls>,
+        call: impl Fn(T) -> Fut + Send + Sync + 'static,
+    ) -> Pipeline<U>
+    where
+        U: Send + 'static,
+        Fut: Future<Output = U> + Send + 'static,
+    {
+        self.try_map_async(name, calls, move |item| call(item).map(Ok::<U, Infallible>))
+    }
+
+    /// Replaces each item with the result of an async call. `calls` is a concurrency, or [`Calls`]
+    /// with a timeout, retries and a rate limit. Its limits hold for each process on its own.
+    ///
+    /// Each attempt gets a clone of the item. If the last one fails or times out, or any panics,
+    /// that item is rejected. A stop cancels the calls, and those of a chunk that had not committed
+    /// are made again when the run resumes; see [`Self::chunk_size`].
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use braidway::{BoxError, Pipeline, pipeline::Calls};
+    /// # async fn look_up(address: String) -> Result<(f64, f64), BoxError> { Ok((0.0, 0.0)) }
+    /// # fn locate(addresses: Pipeline<String>) -> Pipeline<(f64, f64)> {
+    /// let second = Duration::from_secs(1);
+    /// let calls = Calls::new(32).timeout(5 * second).retries(3).rate_limit(200, second);
+    /// addresses.durable("to locate").try_map_async("locate", calls, look_up)
+    /// # }
+    /// ```
+    pub fn try_map_async<U, E, Fut>(
+        self,
+        name: &str,
+        calls: impl Into<Calls>,
+        call: impl Fn(T) -> Fut + Send + Sync + 'static,
+    ) -> Pipeline<U>
+    where
+        U: Send + 'static,
+        E: Into<BoxError> + Send + 'static,
+        Fut: Future<Output = Result<U, E>> + Send + 'static,
+    {
+        self.try_map_async_with_key(name, calls, move |item, _| call(item))
+    }
+
+    /// [`Self::try_map_async`] for a call with an effect, which passes on its [`IdempotencyKey`].
+    pub fn try_map_async_with_key<U, E, Fut>(
+        mut self,
+        name: &str,
+        calls: impl Into<Calls>,
+        call: impl Fn(T, IdempotencyKey) -> Fut + Send + Sync + 'static,
+    ) -> Pipeline<U>
+    where
+        U: Send + 'static,
+        E: Into<BoxError> + Send + 'static,
+        Fut: Future<Output = Result<U, E>> + Send + 'static,
+    {
+        self.plan.parts.push(name.to_owned());
+        let (results, flow) = self.graph.source(format!("(results of {name})"));
+        let policy = match Policy::new(calls) {
+            Ok(policy) => policy,
+            Err(invalid) => {
+                self.plan.refuse(name, format!("cannot call: {invalid}"));
+                return Pipeline::at(self.plan, self.graph, flow.boxed());
+            }
+        };
+        self.plan.concurrency = self.plan.concurrency.max(Some(policy.concurrency()));
+
+        let ordered = policy.is_ordered() && self.plan.is_in_first_segment();
+        let (stage, call, results) = (Arc::<str>::from(name), Arc::new(call), Arc::new(results));
+        let mut last = None;
+        self.flow.sink(name, move |chunk: Chunk<T>| {
+            if chunk.ledger.ticket.is_abandoned() {
+                return;
+            }
+            let own_runtime = chunk.ledger.ticket.runtime.clone();
+            let runtime = policy.runtime().unwrap_or(&own_runtime);
+            let mut tasks = JoinSet::new();
+            for (index, (item, origin)) in chunk.items.into_iter().zip(&chunk.origins).enumerate() {
+                let key = chunk.ledger.key(&stage, *origin);
+                let outcome = attempts(policy.clone(), call.clone(), item, key);
+                tasks.spawn_on(outcome.map(move |outcome| (index, outcome)), runtime);
+            }
+            let gathered = gather(stage.clone(), tasks, chunk.origins, chunk.ledger);
+
+            // Dropping `turn` lets the next chunk pass, whatever has become of this one.
+            let (turn, passed) = oneshot::channel::<Infallible>();
+            let (previous, results) = (last.replace(passed).filter(|_| ordered), results.clone());
+            own_runtime.spawn(async move {
+                let chunk = gathered.await;
+                if let Some(previous) = previous {
+                    let _ = previous.await;
+                }
+                if let Some(chunk) = chunk {
+                    // A graph that has failed drops the chunk, and the reply then gives the cause.
+                    drop(results.send(chunk).await);
+                }
+                drop(turn);
+            });
+        });
+        Pipeline::at(self.plan, self.graph, flow.boxed())
+    }
+}
+
+/// Makes one item's call under `policy`. An error is the reason for rejecting the item.
+async fn attempts<T: Clone, U, E: Into<BoxError>, Fut: Future<Output = Result<U, E>>>(
+    policy: Policy,
+    call: Arc<impl Fn(T, IdempotencyKey) -> Fut>,
+    item: T,
+    key: IdempotencyKey,
+) -> Result<U, String> {
+    let called = AssertUnwindSafe(policy.call(move || call(item.clone(), key)));
+    match called.catch_unwind().await {
+        Ok(Ok(result)) => Ok(result),
+        Ok(Err(CallError::Failed(error))) => Err(explain(&*error.into())),
+        Ok(Err(CallError::TimedOut(limit))) => {
+            Err(CallError::<Infallible>::TimedOut(limit).to_string())
+        }
+        Err(panic) => Err(panicked(&*panic)),
+    }
+}
+
+/// Makes a chunk of the calls' results, or cancels them once nobody waits for it.
+async fn gather<U: 'static>(
+    stage: Arc<str>,
+    mut tasks: JoinSet<(usize, Result<U, String>)>,
+    origins: Vec<Origin>,
+    mut ledger: Ledger,
+) -> Option<Chunk<U>> {
+    let mut outcomes = Vec::with_capacity(origins.len());
+    loop {
+        let joined = tokio::select! {
+            biased;
+            () = ledger.ticket.abandoned() => return None,
+            joined = tasks.join_next() => joined,
+        };
+        match joined {
+            Some(Ok(outcome)) => outcomes.push(outcome),
+            Some(Err(lost)) => {
+                let reason = format!("`{stage}` lost a call ({lost}); keep its runtime running");
+                ledger.ticket.refuse(reason);
+                return None;
+            }
+            None => break,
+        }
+    }
+    outcomes.sort_unstable_by_key(|&(index, _)| index);
+    let mut chunk = Chunk {
+        items: Vec::with_capacity(origins.len()),
+        origins: Vec::with_capacity(origins.len()),
+        ledger,
+    };
+    for ((_, outcome), origin) in outcomes.into_iter().zip(origins) {
+        match outcome {
+            Ok(item) => {
+                chunk.items.push(item);
+                chunk.origins.push(origin);
+            }
+            Err(reason) => chunk.ledger.reject(&stage, origin, &reason),
+        }
+    }
+    Some(chunk)
+}
