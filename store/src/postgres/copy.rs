@@ -4,6 +4,7 @@
 //! string can fill a date, a UUID or an enum. The binary format spares the server that parsing. A
 //! cell has a binary form only where the server would accept its text and store the same value.
 
+use jiff::civil::{Date, date};
 use sqlx::postgres::types::Oid;
 
 use crate::table::Cell;
@@ -11,6 +12,9 @@ use crate::table::Cell;
 /// The signature, no flags and no extension.
 pub(super) const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub(super) const BINARY_TRAILER: &[u8] = &(-1_i16).to_be_bytes();
+
+/// What the server counts dates and times from.
+const EPOCH: Date = date(2000, 1, 1);
 
 /// Passes on the text that the server reads as the cell's value. A null has none.
 #[inline]
@@ -66,6 +70,9 @@ pub(super) enum Binary {
     Text,
     Jsonb,
     Bytea,
+    Date,
+    Timestamp,
+    TimestampTz,
 }
 
 impl Binary {
@@ -81,6 +88,9 @@ impl Binary {
             25 | 114 | 1042 | 1043 => Self::Text,
             700 => Self::Float4,
             701 => Self::Float8,
+            1082 => Self::Date,
+            1114 => Self::Timestamp,
+            1184 => Self::TimestampTz,
             3802 => Self::Jsonb,
             _ => return None,
         })
@@ -107,6 +117,13 @@ impl Binary {
             (Self::Float8, Cell::Integer(n)) => field(&[], &(n as f64).to_be_bytes(), put)?,
             (Self::Float8, Cell::Real(x)) => field(&[], &x.to_be_bytes(), put)?,
             (Self::Bytea, Cell::Bytes(bytes)) => field(&[], bytes, put)?,
+            (Self::Date, Cell::Text(text)) => {
+                field(&[], &days(text.as_bytes())?.to_be_bytes(), put)?
+            }
+            (Self::Timestamp, Cell::Text(text)) => field(&[], &micros(text)?.to_be_bytes(), put)?,
+            (Self::TimestampTz, Cell::Text(text)) => {
+                field(&[], &micros(text.strip_suffix('Z')?)?.to_be_bytes(), put)?
+            }
             (Self::Text, Cell::Text(text)) => field(&[], text.as_bytes(), put)?,
             (Self::Text, _) => as_text(cell, |text| field(&[], text.as_bytes(), put))??,
             (Self::Jsonb, _) => as_text(cell, |text| field(&[1], text.as_bytes(), put))??,
@@ -143,4 +160,53 @@ fn field(version: &[u8], value: &[u8], put: &mut impl FnMut(&[u8])) -> Option<()
 fn narrow(value: f64) -> Option<f32> {
     let narrow: f32 = zmij::Buffer::new().format(value).parse().ok()?;
     (narrow.classify() == value.classify()).then_some(narrow)
+}
+
+/// Reads exactly `2013-01-31`, which means the same under every `DateStyle`.
+fn days(text: &[u8]) -> Option<i32> {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text else {
+        return None;
+    };
+    let year = number(&[y1, y2, y3, y4]).filter(|&year| year > 0)?;
+    let (month, day) = (number(&[m1, m2])?, number(&[d1, d2])?);
+    let date = Date::new(year as i16, month as i8, day as i8).ok()?;
+    Some(date.duration_since(EPOCH).as_hours() as i32 / 24)
+}
+
+/// Reads exactly `2013-01-31T05:00:00`, with up to six decimals. Rounding, leap seconds and the
+/// many other spellings are left to the server.
+fn micros(text: &str) -> Option<i64> {
+    let (date, time) = text.as_bytes().split_at_checked(10)?;
+    let &[
+        b'T' | b' ',
+        h1,
+        h2,
+        b':',
+        m1,
+        m2,
+        b':',
+        s1,
+        s2,
+        ref rest @ ..,
+    ] = time
+    else {
+        return None;
+    };
+    let fraction = match rest {
+        [] => 0,
+        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => {
+            number(digits)? * 10_i64.pow(6 - digits.len() as u32)
+        }
+        _ => return None,
+    };
+    let below = |limit, digits: [u8; 2]| number(&digits).filter(|&value| value < limit);
+    let hours = i64::from(days(date)?) * 24 + below(24, [h1, h2])?;
+    let seconds = (hours * 60 + below(60, [m1, m2])?) * 60 + below(60, [s1, s2])?;
+    Some(seconds * 1_000_000 + fraction)
+}
+
+fn number(digits: &[u8]) -> Option<i64> {
+    digits.iter().try_fold(0, |number, digit| {
+        (digit.is_ascii_digit()).then(|| number * 10 + i64::from(digit - b'0'))
+    })
 }

@@ -1,0 +1,191 @@
+//! Upserts, subsets, refusals, and the agreement of the ways in which PostgreSQL is loaded.
+
+use braidway_store::{Error, Rows};
+use braidway_testbed::on_both_databases;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::*;
+
+on_both_databases!(
+    the_last_row_of_a_key_wins,
+    a_row_of_nothing_but_its_key_is_stored_once,
+    only_bad_data_is_a_refusal,
+    a_load_follows_a_table_that_has_changed,
+);
+
+#[derive(Serialize)]
+struct Pair<K, V> {
+    k: K,
+    v: V,
+}
+
+fn pairs<K: Serialize, V: Serialize>(store: &Store, of: impl IntoIterator<Item = (K, V)>) -> Rows {
+    let mut rows = store.rows();
+    for (k, v) in of {
+        rows.push(&Pair { k, v }).unwrap();
+    }
+    rows
+}
+
+async fn write(store: &Store, table: &str, key: &[&str], rows: &[&Rows]) -> Result<(), Error> {
+    let mut tx = store.begin(Access::Write).await?;
+    store.join(&mut tx)?.upsert(table, key, rows).await?;
+    tx.commit().await
+}
+
+async fn the_last_row_of_a_key_wins(database: &TestDatabase) {
+    let store = open(database).await;
+    let table = "CREATE TABLE t (k int UNIQUE, v text, kept text DEFAULT 'new')";
+    database.sql(table).await;
+    database.sql("INSERT INTO t VALUES (1, 'x', 'old')").await;
+    let first = pairs(&store, [(Some(2), "a"), (Some(1), "b"), (None, "c")]);
+    let second = pairs(&store, [(Some(2), "d"), (None, "e"), (Some(2), "f")]);
+
+    let batches = [&first, &store.rows(), &second.select([0, 1])];
+    write(&store, "t", &["k"], &batches).await.unwrap();
+
+    let stored = database.sql("SELECT coalesce(k, 0), v, kept FROM t ORDER BY v");
+    assert_eq!(stored.await, ["1|b|old", "0|c|new", "2|d|new", "0|e|new"]);
+}
+
+async fn a_row_of_nothing_but_its_key_is_stored_once(database: &TestDatabase) {
+    let store = open(database).await;
+    let table = "CREATE TABLE t (k int, v text, PRIMARY KEY (k, v))";
+    database.sql(table).await;
+    let rows = pairs(&store, [(1, "a"), (1, "b"), (1, "a")]);
+    for _ in 0..2 {
+        write(&store, "t", &["v", "k"], &[&rows]).await.unwrap();
+    }
+    let stored = database.sql("SELECT k, v FROM t ORDER BY v").await;
+    assert_eq!(stored, ["1|a", "1|b"]);
+}
+
+async fn only_bad_data_is_a_refusal(database: &TestDatabase) {
+    let store = open(database).await;
+    let table = "CREATE TABLE t (k integer PRIMARY KEY, v int NOT NULL CHECK (v > 0))";
+    database.sql(table).await;
+    database.sql("CREATE TABLE narrow (k int)").await;
+    let refuses = async |table, key: &[&str], rows: &Rows| {
+        Error::is_refusal(&write(&store, table, key, &[rows]).await.unwrap_err())
+    };
+    let good = pairs(&store, [(1, 1)]);
+
+    for key in [&[][..], &["k"]] {
+        assert!(refuses("t", key, &pairs(&store, [(1, 0)])).await);
+        assert!(refuses("t", key, &pairs(&store, [(1, ())])).await);
+        assert!(refuses("t", key, &pairs(&store, [("one", 1)])).await);
+        assert!(!refuses("missing", key, &good).await);
+        assert!(!refuses("narrow", key, &good).await);
+    }
+    assert!(refuses("t", &[], &good.select([0, 0])).await);
+    assert!(!refuses("t", &["v"], &good).await);
+    assert!(!refuses("t", &["other"], &good).await);
+}
+
+async fn a_load_follows_a_table_that_has_changed(database: &TestDatabase) {
+    let store = open(database).await;
+    for column in ["int", "real", "bigint", "text"] {
+        let table = format!("CREATE TABLE t (k int PRIMARY KEY, v {column})");
+        database.sql(&table).await;
+        for (k, key) in [(1, &[][..]), (2, &["k"])] {
+            let rows = pairs(&store, [(k, 7)]);
+            write(&store, "t", key, &[&rows]).await.unwrap();
+        }
+        let stored = database.sql("SELECT CAST(v AS int) FROM t").await;
+        assert_eq!(stored, ["7", "7"], "{column}");
+        database.sql("DROP TABLE t").await;
+    }
+}
+
+/// A key given as a number lets a row go in binary, and one given as text does not.
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn binary_copy_text_copy_and_upsert_store_and_refuse_the_same() {
+    let integers = json!([
+        0,
+        1,
+        2,
+        true,
+        -32769,
+        1_i64 << 31,
+        i64::MAX,
+        u64::MAX,
+        1.0,
+        "1"
+    ]);
+    let reals = json!([
+        0.1,
+        -0.0,
+        1e300,
+        1e-300,
+        1e-40,
+        5e-324,
+        16_777_217,
+        i64::MAX
+    ]);
+    let texts = json!([
+        "",
+        "é\t\\",
+        "abc",
+        "ab  ",
+        "{\"a\": 1}",
+        12,
+        0.5,
+        false,
+        [1],
+        null
+    ]);
+    let times = json!([
+        "2013-01-31",
+        "0001-01-01",
+        "0000-01-01",
+        "2013-02-29",
+        "2013-01-31 05:06:07",
+        "2013-01-31T05:06:07Z",
+        "1969-12-31T23:59:59.25Z",
+        "9999-12-31T23:59:59.999999",
+        "2013-01-31T05:06:07.1234567Z",
+        "2013-01-31T23:59:60Z",
+        "2013-01-31T25:00:00Z",
+        "2013-01-31T05:06:07+02:00",
+    ]);
+    let cases = [
+        (&["bool", "int2", "int4", "int8"][..], integers),
+        (&["float4", "float8"], reals),
+        (&["text", "char(2)", "short", "json", "jsonb"], texts),
+        (
+            &["date", "timestamp", "timestamptz", "timestamptz(0)"],
+            times,
+        ),
+    ];
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let store = open(&database).await;
+        let domain = "CREATE DOMAIN short AS varchar(2) NOT NULL";
+        database.sql(domain).await;
+        for (columns, values) in &cases {
+            for column in *columns {
+                let table = format!("CREATE TABLE t (k int PRIMARY KEY, v {column})");
+                database.sql(&table).await;
+                for value in values.as_array().unwrap() {
+                    let ways = [(json!(1), &[][..]), (json!("2"), &[]), (json!(3), &["k"])];
+                    let mut errors = Vec::new();
+                    for (k, key) in ways {
+                        let written =
+                            write(&store, "t", key, &[&pairs(&store, [(k, value)])]).await;
+                        errors.extend(written.err().map(|error| error.to_string()));
+                    }
+                    let stored = database.sql("DELETE FROM t RETURNING quote_nullable(v::text)");
+                    let outcomes = if errors.is_empty() {
+                        stored.await
+                    } else {
+                        errors
+                    };
+                    assert_eq!(outcomes, [&*outcomes[0]; 3], "{value} as {column}");
+                }
+                database.sql("DROP TABLE t").await;
+            }
+        }
+    });
+}
