@@ -58,6 +58,16 @@ pub enum Error {
     /// An attempt tried to write after its job had passed to another, or had ended.
     #[error("this attempt no longer holds job {0}; roll back, and let the current attempt finish")]
     Superseded(JobId),
+    /// An inbox had no room, and nothing was sent.
+    #[error(
+        "the inbox of pipeline `{pipeline}` is full at {capacity} items; check that the pipeline is running, and send again"
+    )]
+    InboxFull {
+        /// The pipeline's name.
+        pipeline: String,
+        /// The items that the inbox may hold.
+        capacity: usize,
+    },
     /// A pipeline's source could not be read.
     #[error("{}", explain(&**.0))]
     Source(BoxError),

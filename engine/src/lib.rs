@@ -73,5 +73,5 @@ pub use operation::Operation;
 pub use pipeline::{Pipeline, Table};
 pub use running::Running;
 #[doc(inline)]
-pub use source::Csv;
+pub use source::{Csv, Inbox, JsonLines, Keyset, Lines};
 pub use sqlx;

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use sqlx::{Database, Encode, FromRow, SqlSafeStr, Type};
+use sqlx::{Database, Encode, FromRow, Row as _, SqlSafeStr, Type};
 
 use crate::transaction::Raw;
-use crate::{Connection, Error};
+use crate::{Connection, Error, Key};
 
 // With one feature off, both names stand for the remaining database, so that each bound below is
 // written once.
@@ -87,6 +87,28 @@ impl<'a> Query<'a> {
         on_database!(self.0, Bound(query, connection) => {
             let rows = query.fetch_all(connection).await?;
             Ok(rows.iter().map(R::from_row).collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// Like [`Self::fetch`], with each row's value in the column `key`.
+    pub(crate) async fn fetch_keyed<R: Row>(self, key: &str) -> Result<Vec<(Key, R)>, Error> {
+        on_database!(self.0, Bound(query, connection) => {
+            let mut keyed = Vec::new();
+            for row in query.fetch_all(connection).await? {
+                let value = (row.try_get(key).map(Key::Integer))
+                    .or_else(|_| row.try_get(key).map(Key::Text))
+                    .or_else(|_| row.try_get(key).map(|n: i32| Key::Integer(n.into())))
+                    .or_else(|_| row.try_get(key).map(|n: i16| Key::Integer(n.into())));
+                let value = value.map_err(|_| {
+                    let problem = format!("the key `{key}` is not an integer or text column");
+                    sqlx::Error::Decode(problem.into())
+                })?;
+                let item = R::from_row(&row).map_err(|cause| {
+                    sqlx::Error::Decode(format!("in the row with key {value}, {cause}").into())
+                })?;
+                keyed.push((value, item));
+            }
+            Ok(keyed)
         })
     }
 }

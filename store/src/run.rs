@@ -72,6 +72,8 @@ pub struct NewRun<'a> {
     pub input_stamp: &'a str,
     /// What [`RunRow::progress`] will be at the end, if that is known.
     pub input_size: Option<u64>,
+    /// Whether even a finished run goes on with other content at the same place.
+    pub input_grows: bool,
 }
 
 /// A move of a run's source.
@@ -177,24 +179,30 @@ impl Session<'_> {
         Ok(decode(rows).expect("an upsert returns its row"))
     }
 
-    /// An unfinished run over other content at the same place, if `run` itself does not exist yet.
+    /// A run over other content at the same place, if `run` itself does not exist yet. It is
+    /// unfinished, unless the input grows.
     pub async fn predecessor(&mut self, run: NewRun<'_>) -> Result<Option<RunRow>, Error> {
         let sql = format!(
             "SELECT {COLUMNS} FROM {{schema}}.braidway_run
-             WHERE pipeline = $1 AND input_name = $2 AND state <> 'finished' AND NOT EXISTS (
+             WHERE pipeline = $1 AND input_name = $2 AND ($4 OR state <> 'finished') AND NOT EXISTS (
                  SELECT 1 FROM {{schema}}.braidway_run WHERE pipeline = $1 AND fingerprint = $3)
              ORDER BY id LIMIT 1"
         );
         let query = self.query(&sql).bind(run.pipeline).bind(run.input_name);
-        Ok(decode(query.bind(&*run.terms.fingerprint).fetch().await?))
+        let query = query.bind(&*run.terms.fingerprint).bind(run.input_grows);
+        Ok(decode(query.fetch().await?))
     }
 
     /// Makes `run` the run of another fingerprint, unless its source has moved since it was read.
+    /// A source that had ended is read on.
     pub async fn rebind(&mut self, run: &RunRow, fingerprint: &str) -> Result<(), Error> {
-        let sql = "UPDATE {schema}.braidway_run SET fingerprint = $2, input_stamp = ''
-                   WHERE id = $1 AND read = $3 AND NOT source_ended";
+        let sql = "UPDATE {schema}.braidway_run SET fingerprint = $2, input_stamp = '',
+                       source_ended = false, finished_at = NULL,
+                       state = CASE state WHEN 'finished' THEN 'running' ELSE state END
+                   WHERE id = $1 AND read = $3 AND source_ended = $4";
         let query = self.query(sql).bind(run.id.0).bind(fingerprint);
-        query.bind(run.account.read as i64).execute().await?;
+        let query = query.bind(run.account.read as i64).bind(run.source_ended);
+        query.execute().await?;
         Ok(())
     }
 
@@ -244,7 +252,11 @@ impl Session<'_> {
         let query = query
             .bind(&*step.terms.fingerprint)
             .bind(to_json(&step.terms.edges));
-        Ok(query.execute().await? == 1)
+        let moved = query.execute().await? == 1;
+        if moved && step.terms.fingerprint == crate::INBOX {
+            self.take(id, step.to.progress).await?;
+        }
+        Ok(moved)
     }
 
     /// Adds one commit's counts to a run, takes `consumed` items off those it holds, and finishes

@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 127;
 /// How `serde_json` names the structs whose one field is JSON already, such as a `RawValue`.
 const VERBATIM: &str = "$serde_json::private::";
 
-pub(super) fn encode(value: &(impl Serialize + ?Sized)) -> Result<String> {
+pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<String> {
     let mut encoder = Encoder::default();
     value.serialize(&mut encoder)?;
     Ok(encoder.json)

@@ -2,7 +2,7 @@
 
 mod any;
 mod attempt;
-mod encode;
+pub(crate) mod encode;
 mod error;
 mod failure;
 mod filter;

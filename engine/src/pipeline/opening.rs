@@ -2,7 +2,8 @@
 //!
 //! An input is known by its content, so a repaired file would be a new input, and what had been
 //! loaded of it would load twice. Hence an unfinished run keeps its place: other content there
-//! continues that run if all that it has read is unchanged, and is refused if not.
+//! continues that run if all that it has read is unchanged, and is refused if not. An input that
+//! grows, such as a glob, keeps its place even once its run has finished.
 
 use std::sync::Arc;
 
@@ -40,6 +41,7 @@ pub(super) async fn open(
         input_name: &input.name,
         input_stamp: &input.stamp,
         input_size: input.size,
+        input_grows: input.grows,
     };
     succeed_predecessor(store, new, source).await?;
 
@@ -68,11 +70,11 @@ async fn succeed_predecessor(
     while let Some(old) = through_outage(find).await? {
         let (source, position) = (source.clone(), old.position.clone());
         let unchanged = move || position.map_or(Ok(true), |position| source.leads_to(&position));
-        if old.source_ended || !on_thread(unchanged).await? {
+        if (old.source_ended && !new.input_grows) || !on_thread(unchanged).await? {
             return Err(Error::run(
                 new.pipeline,
                 format!(
-                    "{} has changed within the {} records that its unfinished run {} has read, so \
+                    "{} has changed within the {} records that its run {} has read, so \
                  going on could load some twice; restore it, or remove what was loaded and \
                  delete that run",
                     new.input_name, old.account.read, old.id,

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::segment::{Errand, Parcel, Reply};
 use crate::Error;
-use crate::source::{Input, Reader, Source, SourceError};
+use crate::source::{Input, Reader, Records, Source, SourceError};
 
 /// One read of a source.
 pub(super) struct Read {
@@ -102,9 +102,11 @@ pub(super) fn on_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, SourceError> + Send + 'static,
 ) -> impl Future<Output = Result<T, Error>> {
     let (send, result) = oneshot::channel();
+    let runtime = tokio::runtime::Handle::current();
     let spawned = std::thread::Builder::new()
         .name("braidway-source".into())
         .spawn(move || {
+            let _entered = runtime.enter();
             let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
                 Err(format!("the source panicked: {}", panic_message(&*panic)).into())
             });

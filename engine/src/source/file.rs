@@ -15,14 +15,14 @@ use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Input, SourceError};
+use super::SourceError;
 
 /// The least that is read at a time.
 const BLOCK: usize = 64 << 10;
 
 /// A place between two records of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FilePosition {
+pub(super) struct Mark {
     /// The bytes of text that come before it.
     pub(super) offset: u64,
     /// The line that starts here.
@@ -31,7 +31,7 @@ pub struct FilePosition {
     pub(super) checksum: u32,
 }
 
-impl FilePosition {
+impl Mark {
     pub(super) const START: Self = Self {
         offset: 0,
         line: 1,
@@ -48,8 +48,6 @@ pub(super) enum FileError {
     Directory,
     #[error("this is a pipe or a device, which cannot be resumed; save its content to a file")]
     NotRegular,
-    #[error("the file is empty; check that it was written or copied in full")]
-    Empty,
     #[error("the file changed while it was being read; run again once nothing is writing to it")]
     Changed,
     #[error("the text ends before byte {0}, where reading should resume; restore the file")]
@@ -75,65 +73,96 @@ impl From<io::Error> for FileError {
     }
 }
 
-/// The path of an input file.
+/// An input file, as it was when it was found.
 #[derive(Clone, Debug)]
-pub(super) struct TextFile(pub(super) PathBuf);
+pub(super) struct TextFile {
+    path: PathBuf,
+    /// What positions and rejects call it.
+    pub(super) name: Arc<str>,
+    /// Its path without links.
+    pub(super) real_path: PathBuf,
+    pub(super) size: u64,
+    /// Changes whenever the content may have.
+    pub(super) stamp: String,
+}
+
+/// Puts a file's path before `cause`.
+pub(super) fn error_in(path: &Path, cause: impl Display) -> SourceError {
+    format!("{}: {cause}", path.display()).into()
+}
 
 impl TextFile {
-    /// Puts the file's name before `cause`.
-    pub(super) fn error(&self, cause: impl Display) -> SourceError {
-        format!("{}: {cause}", self.0.display()).into()
-    }
-
-    pub(super) fn describe(&self) -> Result<Input, FileError> {
-        let metadata = fs::metadata(&self.0)?;
+    pub(super) fn find(path: &Path, name: Arc<str>) -> Result<Self, FileError> {
+        let metadata = fs::metadata(path)?;
         if metadata.is_dir() {
-            Err(FileError::Directory)
+            return Err(FileError::Directory);
         } else if !metadata.is_file() {
-            Err(FileError::NotRegular)
-        } else if metadata.len() == 0 {
-            Err(FileError::Empty)
-        } else {
-            let path = fs::canonicalize(&self.0)?;
-            Ok(Input {
-                name: path.display().to_string(),
-                stamp: stamp(&path, &metadata),
-                size: Some(metadata.len()),
-            })
+            return Err(FileError::NotRegular);
         }
+        let real_path = fs::canonicalize(path)?;
+        Ok(Self {
+            path: path.to_owned(),
+            name,
+            size: metadata.len(),
+            stamp: stamp(&real_path, &metadata),
+            real_path,
+        })
     }
 
-    /// Fails unless the file is still the one that `input` describes.
-    ///
-    /// Checking after a read vouches for the bytes that it returned.
-    pub(super) fn check(&self, input: &Input) -> Result<(), FileError> {
-        match self.describe() {
-            Ok(now) if now.stamp == input.stamp => Ok(()),
-            Err(error @ FileError::Io(_)) => Err(error),
-            _ => Err(FileError::Changed),
-        }
+    /// Calls `read`, and fails if the file has changed, which is then the cause of whatever else
+    /// went wrong. Checking after a read vouches for the bytes that it returned.
+    pub(super) fn vouch<T>(
+        &self,
+        read: impl FnOnce() -> Result<T, SourceError>,
+    ) -> Result<T, SourceError> {
+        let check = || match Self::find(&self.path, self.name.clone()) {
+            Ok(now) if now.stamp == self.stamp => Ok(()),
+            Err(error @ FileError::Io(_)) => Err(error.into()),
+            _ => Err(FileError::Changed.into()),
+        };
+        // Opening a pipe would block, so the file is checked before as well.
+        let outcome = check().and_then(|()| {
+            let outcome = read();
+            check().and(outcome)
+        });
+        outcome.map_err(|cause| error_in(&self.path, cause))
     }
 
     /// Hashes the text, so that a file is the same input whether or not it is compressed. Damaged
     /// gzip data shows here, before any of it has been loaded.
-    pub(super) fn fingerprint(&self) -> Result<String, FileError> {
-        let input = self.describe()?;
+    pub(super) fn fingerprint(&self) -> Result<String, SourceError> {
         let mut hash = Xxh3::new();
-        self.scan(u64::MAX, |text| hash.update(text))?;
-        self.check(&input)?;
+        self.vouch(|| Ok(self.scan(u64::MAX, |text| hash.update(text))?))?;
         Ok(format!("{:032x}", hash.digest128()))
     }
 
-    /// Whether the text before `position` is what it was when that position was given.
-    pub(super) fn leads_to(&self, position: FilePosition) -> Result<bool, FileError> {
+    /// The length of the text, and its checksum.
+    pub(super) fn measure(&self) -> Result<(u64, u32), SourceError> {
         let mut length = 0;
-        let text = self.scan(position.offset, |text| length += text.len() as u64)?;
-        Ok((length, text.checksum()) == (position.offset, position.checksum))
+        let text = self.vouch(|| Ok(self.scan(u64::MAX, |text| length += text.len() as u64)?))?;
+        Ok((length, text.checksum()))
+    }
+
+    /// Whether the text before `mark` is what it was, and its last record still ends there.
+    pub(super) fn leads_to(&self, mark: Mark) -> Result<bool, SourceError> {
+        self.vouch(|| {
+            let (mut length, mut last) = (0, b'\n');
+            let mut text = self.scan(mark.offset, |text| {
+                length += text.len() as u64;
+                last = text.last().copied().unwrap_or(last);
+            })?;
+            text.widen(1)?;
+            let between_records = match (last, text.window().first()) {
+                (b'\n', _) | (_, None) => true,
+                (last, Some(&next)) => last == b'\r' && next != b'\n',
+            };
+            Ok(between_records && (length, text.checksum()) == (mark.offset, mark.checksum))
+        })
     }
 
     /// Consumes up to `limit` bytes of the text, showing them to `visit`.
     fn scan(&self, mut limit: u64, mut visit: impl FnMut(&[u8])) -> Result<Text, FileError> {
-        let mut text = self.open(FilePosition::START)?;
+        let mut text = self.open(Mark::START)?;
         while limit > 0 && !text.ended() {
             text.widen(BLOCK)?;
             let bytes = limit.min(text.window().len() as u64) as usize;
@@ -145,11 +174,11 @@ impl TextFile {
     }
 
     /// Opens the text at a position: by seeking if it is stored as it is, else by decoding up to it.
-    pub(super) fn open(&self, at: FilePosition) -> Result<Text, FileError> {
-        let FilePosition {
+    pub(super) fn open(&self, at: Mark) -> Result<Text, FileError> {
+        let Mark {
             offset, checksum, ..
         } = at;
-        let mut file = Arc::new(File::open(&self.0)?);
+        let mut file = Arc::new(File::open(&self.path)?);
         let mut magic = Vec::new();
         file.by_ref().take(3).read_to_end(&mut magic)?;
         file.rewind()?;
@@ -277,4 +306,23 @@ pub(super) fn escape_invalid(bytes: &[u8]) -> String {
         text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02X}")));
     }
     text
+}
+
+/// Fails if a reject's stored `content` may hold escapes, which would parse as other text than the
+/// file had.
+pub(super) fn check_verbatim(content: &str) -> Result<(), String> {
+    let escapes = content.split('\\').skip(1).any(|rest| {
+        matches!(
+            rest.as_bytes(),
+            [b'0', ..] | [b'x', b'8' | b'9' | b'A'..=b'F', ..]
+        )
+    });
+    if escapes {
+        return Err(
+            "the record may have had a NUL or bytes that are not UTF-8, which are stored \
+                    as escapes; load a corrected copy of it"
+                .to_owned(),
+        );
+    }
+    Ok(())
 }

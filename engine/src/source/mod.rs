@@ -3,24 +3,123 @@
 //! A source is resumable: opened at a [`Reader::position`] that it gave earlier, it yields exactly
 //! the records that followed. Reading and parsing are separate steps, so that they can run on
 //! separate threads, and so that a record's text is still at hand when a later stage rejects it.
+//!
+//! | Source | Reads | Is known by | Has finished |
+//! | --- | --- | --- | --- |
+//! | [`Csv`], [`JsonLines`], [`Lines`] | A file, or the files that match a glob | Their text | At the end of the last file |
+//! | [`Keyset`] | A query on the engine's database | A name, the query and its key | When no row has a greater key |
+//! | [`Inbox`] | What the application sends | The pipeline's name | Never |
+//! | Your own [`Source`] | Anything that has positions | Its fingerprint | When its reader says so |
+//!
+//! # Files
+//!
+//! A file is plain or gzipped, whatever its name. Its text is UTF-8, or UTF-16 with a byte-order
+//! mark, and its lines end in LF, CRLF or CR. It is hashed once before a run begins, so damaged
+//! gzip data fails the run before anything is loaded. Resuming seeks in a plain UTF-8 file, and
+//! decodes any other up to the position, without parsing.
+//!
+//! # Globs
+//!
+//! A pattern has `*`, `?`, `[a-z]` and, for any depth of folders, `**`. Its files are read in the
+//! order of their names, so `10.csv` comes before `9.csv`. Folders, names that start with a dot and
+//! further links to one file are left out. A pattern that matches no file is an error.
+//!
+//! One pipeline over one pattern stays one run, even after it has finished. Running it again loads
+//! the files that have since been added after the last one read, and the lines added to that one.
+//! If a file has been added, removed or changed before that place, the run is refused. A file that
+//! appears while the run is reading fails it at the end of the others, and the next call loads it.
 
 mod csv;
 mod file;
+mod files;
+mod inbox;
+mod keyset;
+mod lines;
 
 use std::error::Error;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::csv::{Csv, CsvReader, CsvRecords};
-pub use self::file::FilePosition;
+pub use self::csv::{Csv, CsvRecords};
+pub use self::files::{FilePosition, FileReader};
+pub use self::inbox::Inbox;
+pub use self::keyset::{Keyset, KeysetPosition, KeysetReader, KeysetRecords};
+pub use self::lines::{JsonLines, LineRecords, Lines};
 
 /// Why a source cannot be read. Its message names the input, the cause and the remedy on one line.
 pub type SourceError = Box<dyn Error + Send + Sync>;
 
-/// A finite input that a pipeline can read, and resume reading after a crash.
+/// An input that a pipeline can read, and resume reading after a crash.
 ///
-/// Its methods may block; they never run on tokio's workers.
+/// Its methods may block; they never run on tokio's workers, though they can reach its runtime with
+/// `Handle::current()`. An error stops the run, which can be resumed. If it is an outage of a
+/// database, the input is opened again at the last committed position instead.
+///
+/// This source counts up to a number:
+///
+/// ```
+/// use braidway::source::{ChunkLimits, Input, Reader, Records, Source, SourceError};
+///
+/// struct Count(u64);
+///
+/// /// The numbers that are still to be read, or those of one batch.
+/// struct Span(std::ops::Range<u64>);
+///
+/// impl Source for Count {
+///     type Item = u64;
+///     type Reader = Span;
+///
+///     fn describe(&self) -> Result<Input, SourceError> {
+///         let name = format!("the numbers below {}", self.0);
+///         Ok(Input { stamp: name.clone(), name, size: Some(self.0), grows: false })
+///     }
+///
+///     fn fingerprint(&self) -> Result<String, SourceError> {
+///         Ok(self.0.to_string())
+///     }
+///
+///     fn open(&self, _: &Input, position: Option<u64>) -> Result<Span, SourceError> {
+///         Ok(Span(position.unwrap_or(0)..self.0))
+///     }
+/// }
+///
+/// impl Reader for Span {
+///     type Item = u64;
+///     type Records = Span;
+///     type Position = u64;
+///
+///     fn read(&mut self, limits: ChunkLimits) -> Result<Option<Span>, SourceError> {
+///         let batch = self.0.start..self.0.end.min(self.0.start + limits.records as u64);
+///         self.0.start = batch.end;
+///         Ok((!batch.is_empty()).then_some(Span(batch)))
+///     }
+///
+///     fn position(&self) -> u64 { self.0.start }
+///     fn progress(&self) -> u64 { self.0.start }
+/// }
+///
+/// impl Records for Span {
+///     type Item = u64;
+///
+///     fn count(&self) -> usize { (self.0.end - self.0.start) as usize }
+///     fn parse(&self, index: usize) -> Result<u64, String> { Ok(self.line(index)) }
+///     fn line(&self, index: usize) -> u64 { self.0.start + index as u64 }
+///     fn content(&self, index: usize) -> String { self.line(index).to_string() }
+/// }
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), braidway::BoxError> {
+/// # let folder = tempfile::tempdir()?;
+/// # let engine = braidway::Engine::open(&*folder.path().join("test.db")).await?;
+/// let report = braidway::Pipeline::read("count", Count(10_000))
+///     .write_with("nowhere", async |_, _| Ok(()))
+///     .run(&engine)
+///     .await?;
+/// assert_eq!(report.account.written, 10_000);
+/// # Ok(())
+/// # }
+/// ```
 pub trait Source: Send + Sync + 'static {
     /// What one record parses to.
     type Item: Send + 'static;
@@ -75,6 +174,10 @@ pub struct Input {
     pub stamp: String,
     /// The value that [`Reader::progress`] has at the end, if it is known.
     pub size: Option<u64>,
+    /// Whether other content under this name is more of the same input. If so, it continues even a
+    /// finished run, provided that it [leads to](Source::leads_to) that run's position, and is
+    /// refused otherwise. If not, it is a new input once that run has finished.
+    pub grows: bool,
 }
 
 /// One pass over a [`Source`].
@@ -87,6 +190,8 @@ pub trait Reader: Send + 'static {
     type Position: Serialize + DeserializeOwned;
 
     /// Reads the next records, stopping once either limit is reached. `None` is the end of the input.
+    ///
+    /// A reader that waits for more gives an empty batch now and then, so that it can be stopped.
     fn read(&mut self, limits: ChunkLimits) -> Result<Option<Self::Records>, SourceError>;
 
     /// The place just after the last record read.
@@ -105,12 +210,20 @@ pub struct ChunkLimits {
     pub bytes: usize,
 }
 
+impl ChunkLimits {
+    /// Whether a batch of this size takes another record.
+    #[inline]
+    fn has_room(self, records: usize, bytes: usize) -> bool {
+        records == 0 || (records < self.records && bytes < self.bytes)
+    }
+}
+
 /// A batch of records that were read together and are not yet parsed.
 pub trait Records: Send + 'static {
     /// What one record parses to.
     type Item;
 
-    /// The number of records, at least one.
+    /// The number of records.
     fn count(&self) -> usize;
 
     /// Parses one record. An error is the reason for which that record is rejected.
@@ -126,4 +239,15 @@ pub trait Records: Send + 'static {
 
     /// A record as text, which is kept if it is rejected.
     fn content(&self, index: usize) -> String;
+}
+
+/// Waits on a source's thread for a call to the engine's database.
+///
+/// The call is a task of the application's runtime, which owns the connections, and so is dropped
+/// if that shuts down.
+fn wait_for<T: Send + 'static>(
+    call: impl Future<Output = Result<T, crate::DatabaseError>> + Send + 'static,
+) -> Result<T, SourceError> {
+    let runtime = tokio::runtime::Handle::try_current()?;
+    Ok(runtime.block_on(runtime.spawn(call))??)
 }

@@ -10,7 +10,7 @@ use super::cell::{ParseError, excerpt};
 use super::fields::{Field, fields_of};
 use super::records::{Batch, Layout};
 use super::split::{is_blank, line_starts, span, split, unquote};
-use crate::source::file::{FileError, escape_invalid};
+use crate::source::file::escape_invalid;
 
 /// The header must end within this many bytes of text.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
@@ -25,7 +25,7 @@ pub(super) enum HeaderError {
         "rows cannot be read into `{0}`; use a struct with named fields and no `#[serde(flatten)]`"
     )]
     NotAStruct(&'static str),
-    #[error("{}", FileError::Empty)]
+    #[error("the file is empty; check that it was written or copied in full")]
     Empty,
     #[error("this is not text, or it is UTF-16 with no byte-order mark; save it as CSV in UTF-8")]
     Binary,

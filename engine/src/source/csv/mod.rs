@@ -11,16 +11,18 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use self::header::{HEAD_BYTES, Head, HeaderError};
+use self::header::{HEAD_BYTES, Head};
 pub use self::records::CsvRecords;
 use self::records::{Batch, Layout};
 use self::split::Unsplit;
-use super::file::{FileError, FilePosition, Text, TextFile};
-use super::{ChunkLimits, Input, Reader, Source, SourceError};
+use super::file::{Mark, Text, TextFile, check_verbatim};
+use super::files::{Files, Format, MAX_RECORD_BYTES, Split, file_source};
+use super::{ChunkLimits, SourceError};
 
-/// A CSV file, plain or gzipped, whose rows become values of the struct `T`.
+/// [CSV files](super#files), plain or gzipped, whose rows become values of the struct `T`.
 ///
 /// ```
 /// use braidway::source::Csv;
@@ -61,21 +63,33 @@ use super::{ChunkLimits, Input, Reader, Source, SourceError};
 /// trusted: at an unclosed quote, an [oversized record](Self::max_record_bytes) or damaged gzip
 /// data, and when the file changes.
 pub struct Csv<T> {
-    file: TextFile,
+    files: Files,
     delimiter: Option<u8>,
     nulls: Vec<String>,
     max_record_bytes: usize,
+    /// The file of the last reject that was parsed again, so that each does not read a header.
+    reparsed: Mutex<Option<(String, Layout)>>,
     item: PhantomData<fn() -> T>,
 }
 
 impl<T> Csv<T> {
     /// Names the file. Nothing is read until the pipeline runs.
     pub fn open(path: impl Into<PathBuf>) -> Self {
+        Self::of(Files::Path(path.into()))
+    }
+
+    /// Names the files that match a [pattern](super#globs). Each has a header of its own.
+    pub fn glob(pattern: impl Into<String>) -> Self {
+        Self::of(Files::Glob(pattern.into()))
+    }
+
+    fn of(files: Files) -> Self {
         Self {
-            file: TextFile(path.into()),
+            files,
             delimiter: None,
             nulls: Vec::new(),
-            max_record_bytes: 16 << 20,
+            max_record_bytes: MAX_RECORD_BYTES,
+            reparsed: Mutex::default(),
             item: PhantomData,
         }
     }
@@ -108,11 +122,12 @@ impl<T> Csv<T> {
 }
 
 impl<T: DeserializeOwned> Csv<T> {
-    fn start(&self, input: &Input, at: Option<FilePosition>) -> Result<CsvReader<T>, CsvError> {
+    /// Reads a file's header, and gives the place after it.
+    fn layout(&self, file: &TextFile) -> Result<(Layout, Mark), SourceError> {
         if let Some(delimiter) = self.delimiter.filter(|&byte| !can_delimit(byte)) {
-            return Err(CsvError::Delimiter(delimiter));
+            return Err(CsvError::Delimiter(delimiter).into());
         }
-        let mut text = self.file.open(FilePosition::START)?;
+        let mut text = file.open(Mark::START)?;
         text.widen(HEAD_BYTES)?;
         let head = Head {
             text: text.window(),
@@ -120,63 +135,62 @@ impl<T: DeserializeOwned> Csv<T> {
         };
         let (layout, body) = header::layout::<T>(head, self.delimiter, &self.nulls)?;
         text.consume(body.offset as usize);
-        let position = at.unwrap_or(FilePosition {
+        let body = Mark {
             offset: body.offset,
             line: body.line,
             checksum: text.checksum(),
-        });
-        Ok(CsvReader {
-            file: self.file.clone(),
-            input: input.clone(),
-            text: self.file.open(position)?,
-            layout: Arc::new(layout),
-            max_record_bytes: self.max_record_bytes,
-            position,
-            failure: None,
-            item: PhantomData,
-        })
-    }
-}
-
-impl<T: DeserializeOwned + Send + 'static> Source for Csv<T> {
-    type Item = T;
-    type Reader = CsvReader<T>;
-
-    fn describe(&self) -> Result<Input, SourceError> {
-        self.file.describe().map_err(|cause| self.file.error(cause))
-    }
-
-    fn fingerprint(&self) -> Result<String, SourceError> {
-        self.file
-            .fingerprint()
-            .map_err(|cause| self.file.error(cause))
-    }
-
-    fn leads_to(&self, position: FilePosition) -> Result<bool, SourceError> {
-        self.file
-            .leads_to(position)
-            .map_err(|cause| self.file.error(cause))
-    }
-
-    fn open(&self, input: &Input, at: Option<FilePosition>) -> Result<CsvReader<T>, SourceError> {
-        let check = || {
-            self.file
-                .check(input)
-                .map_err(|cause| self.file.error(cause))
         };
-        // Opening a pipe would block, so the file is checked before as well as after.
-        check()?;
-        let reader = self.start(input, at);
-        check()?;
-        reader.map_err(|cause| self.file.error(cause))
+        Ok((layout, body))
+    }
+
+    fn parse_again(&self, name: Option<&str>, content: &str) -> Result<T, String> {
+        check_verbatim(content)?;
+        let name = name.unwrap_or_default();
+        let mut reparsed = self.reparsed.lock();
+        let (_, layout) = match &mut *reparsed {
+            Some(known) if known.0 == name => known,
+            other => {
+                let file = self.files.named(name);
+                let head = file.and_then(|file| file.vouch(|| self.layout(&file)));
+                let (layout, _) = head.map_err(|error| error.to_string())?;
+                other.insert((name.to_owned(), layout))
+            }
+        };
+        let mut batch = Batch::default();
+        let taken = batch.take(content.as_bytes(), layout.delimiter, true, 1);
+        if !taken.is_ok_and(|extent| extent.next == content.len()) || batch.count() == 0 {
+            return Err("the content is not one CSV record".to_owned());
+        }
+        let item = batch.finish().parse(0, layout);
+        item.map_err(|error| error.to_string())
     }
 }
+
+impl<T: DeserializeOwned + 'static> Format<CsvRecords<T>> for Csv<T> {
+    fn begin(&self, file: &TextFile) -> Result<(Split<CsvRecords<T>>, Mark), SourceError> {
+        let (layout, body) = self.layout(file)?;
+        let (layout, file, limit) = (Arc::new(layout), file.name.clone(), self.max_record_bytes);
+        let split: Split<_> = Box::new(move |text, at, limits| {
+            let batch = next_batch(text, at, limits, layout.delimiter, limit)?;
+            Ok((batch.count() > 0).then(|| CsvRecords {
+                batch: batch.finish(),
+                layout: layout.clone(),
+                file: file.clone(),
+                item: PhantomData,
+            }))
+        });
+        Ok((split, body))
+    }
+}
+
+file_source!(Csv<T>, T, CsvRecords<T>);
 
 impl<T> Clone for Csv<T> {
     fn clone(&self) -> Self {
         Self {
-            file: self.file.clone(),
+            files: self.files.clone(),
             nulls: self.nulls.clone(),
+            reparsed: Mutex::default(),
             ..*self
         }
     }
@@ -185,7 +199,7 @@ impl<T> Clone for Csv<T> {
 impl<T> fmt::Debug for Csv<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Csv")
-            .field("path", &self.file.0)
+            .field("files", &self.files)
             .field("delimiter", &self.delimiter.map(char::from))
             .field("nulls", &self.nulls)
             .field("max_record_bytes", &self.max_record_bytes)
@@ -199,10 +213,6 @@ fn can_delimit(byte: u8) -> bool {
 
 #[derive(Debug, thiserror::Error)]
 enum CsvError {
-    #[error(transparent)]
-    File(#[from] FileError),
-    #[error(transparent)]
-    Header(#[from] HeaderError),
     #[error(
         "`{}` cannot be the delimiter; choose an ASCII character that is no quote or line ending",
         .0.escape_ascii()
@@ -219,90 +229,33 @@ enum CsvError {
     Oversized { line: u64, limit: usize },
 }
 
-/// One pass over a [`Csv`]. Once a read has failed, every later one fails in the same way.
-pub struct CsvReader<T> {
-    file: TextFile,
-    input: Input,
-    text: Text,
-    layout: Arc<Layout>,
-    max_record_bytes: usize,
-    /// Moves only when a read succeeds.
-    position: FilePosition,
-    failure: Option<CsvError>,
-    item: PhantomData<fn() -> T>,
-}
-
-impl<T> CsvReader<T> {
-    /// Splits off the next records, and gives the position after them.
-    fn split(&mut self, limits: ChunkLimits) -> Result<(Batch, FilePosition), CsvError> {
-        let (delimiter, limit) = (self.layout.delimiter, self.max_record_bytes);
-        let (mut batch, mut at) = (Batch::default(), self.position);
-        while batch.count() == 0 || (batch.count() < limits.records && batch.bytes() < limits.bytes)
-        {
-            let (window, ended, line) = (self.text.window(), self.text.ended(), at.line);
-            if window.is_empty() && ended {
-                break;
-            }
-            match batch.take(window, delimiter, ended, line) {
-                Ok(extent) if extent.len <= limit => {
-                    self.text.consume(extent.next);
-                    at.offset += extent.next as u64;
-                    at.line += extent.lines;
-                }
-                // The window may end in half of a CRLF. Doubling it keeps the rescans linear.
-                Err(Unsplit::Partial) if window.len() <= limit + 1 => {
-                    self.text
-                        .widen(window.len().min(limit + 1 - window.len()))?;
-                }
-                Err(Unsplit::Unclosed(lines)) => return Err(CsvError::Unclosed(line + lines)),
-                Ok(_) | Err(Unsplit::Partial) => return Err(CsvError::Oversized { line, limit }),
-            }
+/// Splits off the next records, none longer than `limit`, and moves `at` past them.
+fn next_batch(
+    text: &mut Text,
+    at: &mut Mark,
+    limits: ChunkLimits,
+    delimiter: u8,
+    limit: usize,
+) -> Result<Batch, SourceError> {
+    let mut batch = Batch::default();
+    while limits.has_room(batch.count(), batch.bytes()) {
+        let (window, ended, line) = (text.window(), text.ended(), at.line);
+        if window.is_empty() && ended {
+            break;
         }
-        at.checksum = self.text.checksum();
-        Ok((batch, at))
-    }
-}
-
-impl<T: DeserializeOwned + 'static> Reader for CsvReader<T> {
-    type Item = T;
-    type Records = CsvRecords<T>;
-    type Position = FilePosition;
-
-    fn read(&mut self, limits: ChunkLimits) -> Result<Option<CsvRecords<T>>, SourceError> {
-        let outcome = self.failure.take().map_or_else(|| self.split(limits), Err);
-        // A change to the file is the cause of whatever else went wrong.
-        match self
-            .file
-            .check(&self.input)
-            .map_err(CsvError::from)
-            .and(outcome)
-        {
-            Ok((batch, position)) => {
-                self.position = position;
-                Ok((batch.count() > 0).then(|| CsvRecords {
-                    batch: batch.finish(),
-                    layout: Arc::clone(&self.layout),
-                    item: PhantomData,
-                }))
+        match batch.take(window, delimiter, ended, line) {
+            Ok(extent) if extent.len <= limit => {
+                text.consume(extent.next);
+                at.offset += extent.next as u64;
+                at.line += extent.lines;
             }
-            Err(cause) => Err(self.file.error(self.failure.insert(cause))),
+            // The window may end in half of a CRLF. Doubling it keeps the rescans linear.
+            Err(Unsplit::Partial) if window.len() <= limit + 1 => {
+                text.widen(window.len().min(limit + 1 - window.len()))?;
+            }
+            Err(Unsplit::Unclosed(lines)) => return Err(CsvError::Unclosed(line + lines).into()),
+            Ok(_) | Err(Unsplit::Partial) => return Err(CsvError::Oversized { line, limit }.into()),
         }
     }
-
-    fn position(&self) -> FilePosition {
-        self.position
-    }
-
-    fn progress(&self) -> u64 {
-        self.text.progress()
-    }
-}
-
-impl<T> fmt::Debug for CsvReader<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CsvReader")
-            .field("path", &self.file.0)
-            .field("position", &self.position)
-            .finish_non_exhaustive()
-    }
+    Ok(batch)
 }

@@ -238,6 +238,7 @@ impl<'de> MapAccess<'de> for Cells<'_> {
 pub struct CsvRecords<T> {
     pub(super) batch: Batch<Checked>,
     pub(super) layout: Arc<Layout>,
+    pub(super) file: Arc<str>,
     pub(super) item: PhantomData<fn() -> T>,
 }
 
@@ -251,6 +252,10 @@ impl<T: DeserializeOwned + 'static> Records for CsvRecords<T> {
     fn parse(&self, index: usize) -> Result<T, String> {
         let item = self.batch.parse(index, &self.layout);
         item.map_err(|error| error.to_string())
+    }
+
+    fn file(&self) -> Option<&str> {
+        Some(&self.file)
     }
 
     fn line(&self, index: usize) -> u64 {

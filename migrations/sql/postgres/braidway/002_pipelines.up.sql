@@ -29,6 +29,24 @@ CREATE TABLE {schema}.braidway_run (
     UNIQUE (pipeline, fingerprint)
 );
 
+-- The last number that was given to an item of a pipeline's inbox.
+CREATE TABLE {schema}.braidway_inbox (
+    pipeline text PRIMARY KEY,
+    numbered bigint NOT NULL
+);
+
+-- Items that the application has sent to a pipeline, until its run takes them.
+CREATE TABLE {schema}.braidway_inbox_item (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    pipeline text NOT NULL,
+    -- Its position, which the reader gives it once it has been committed.
+    number bigint,
+    size bigint NOT NULL,
+    item text NOT NULL
+);
+CREATE INDEX braidway_inbox_item_id_idx ON {schema}.braidway_inbox_item (pipeline, id);
+CREATE INDEX braidway_inbox_item_number_idx ON {schema}.braidway_inbox_item (pipeline, number, id);
+
 -- Items waiting on a durable edge. This row is the truth; its job can be made again from it.
 CREATE TABLE {schema}.braidway_chunk (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

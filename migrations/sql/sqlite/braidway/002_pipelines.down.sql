@@ -1,3 +1,5 @@
 DROP TABLE braidway_reject;
 DROP TABLE braidway_chunk;
+DROP TABLE braidway_inbox_item;
+DROP TABLE braidway_inbox;
 DROP TABLE braidway_run;

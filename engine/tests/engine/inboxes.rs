@@ -1,0 +1,122 @@
+//! The endless source.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use braidway::pipeline::Status;
+use braidway::{Engine, Error, Inbox, Pipeline};
+use braidway_testbed::{TestDatabase, on_both_databases};
+
+use crate::numbers::{Load, Number, store};
+
+on_both_databases!(
+    only_committed_items_arrive_and_a_lone_one_does,
+    a_full_inbox_refuses_or_waits_for_room,
+    another_engine_takes_over_the_inbox,
+);
+
+fn numbers(range: RangeInclusive<i64>) -> Vec<Number> {
+    range.map(|n| Number { n }).collect()
+}
+
+async fn arrival_of(database: &TestDatabase, count: i64) {
+    database
+        .until("SELECT count(*) FROM numbers", &[&count.to_string()])
+        .await;
+}
+
+async fn work_during(engine: &Engine, during: impl Future + Send) {
+    let pipeline = Pipeline::receive(&Inbox::new(engine, "fed")).durable("edge");
+    let report = store(pipeline).run(engine).stop_on(during).await.unwrap();
+    assert_eq!(report.status, Status::Stopped);
+}
+
+async fn only_committed_items_arrive_and_a_lone_one_does(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let inbox = Inbox::new(&load.engine, "fed");
+    let other = Inbox::new(&load.engine, "other");
+    other.send(&Number { n: 77 }).await.unwrap();
+    let mut undone = load.engine.begin().await.unwrap();
+    inbox.send(&Number { n: 99 }).tx(&mut undone).await.unwrap();
+    drop(undone);
+
+    work_during(&load.engine, async {
+        inbox.send(&Number { n: 1 }).await.unwrap();
+        arrival_of(database, 1).await;
+        let mut slow = load.engine.begin().await.unwrap();
+        inbox.send(&Number { n: 2 }).tx(&mut slow).await.unwrap();
+        // A later item overtakes it, where there can be two writers.
+        if database.is_postgres() {
+            inbox.send(&Number { n: 3 }).await.unwrap();
+            arrival_of(database, 2).await;
+        } else {
+            inbox.send(&Number { n: 3 }).tx(&mut slow).await.unwrap();
+        }
+        slow.commit().await.unwrap();
+        arrival_of(database, 3).await;
+    })
+    .await;
+
+    load.assert_loaded(3).await;
+    assert_eq!(
+        database
+            .sql("SELECT pipeline FROM braidway_inbox_item")
+            .await,
+        ["other"]
+    );
+}
+
+async fn a_full_inbox_refuses_or_waits_for_room(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let inbox = Inbox::new(&load.engine, "fed")
+        .capacity(3)
+        .wait_for_room(Duration::MAX);
+    let (hasty, fourth) = (inbox.clone().wait_for_room(Duration::ZERO), Number { n: 4 });
+    inbox.send_many(&numbers(1..=3)).await.unwrap();
+
+    assert!(matches!(
+        hasty.send(&fourth).await,
+        Err(Error::InboxFull { .. })
+    ));
+    assert!(matches!(
+        inbox.send_many(&numbers(1..=4)).await,
+        Err(Error::Invalid { .. })
+    ));
+    let huge = Inbox::new(&load.engine, "fed");
+    assert!(matches!(
+        huge.send(&"x".repeat(1 << 20)).await,
+        Err(Error::Invalid { .. })
+    ));
+    let mut tx = load.engine.begin().await.unwrap();
+    assert!(matches!(
+        inbox.send(&fourth).tx(&mut tx).await,
+        Err(Error::InboxFull { .. })
+    ));
+    tx.commit().await.unwrap();
+
+    let waiting = inbox.send(&fourth).into_future();
+    let (sent, ()) = tokio::join!(waiting, work_during(&load.engine, arrival_of(database, 4)));
+    sent.unwrap();
+    load.assert_loaded(4).await;
+}
+
+async fn another_engine_takes_over_the_inbox(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let inbox = Inbox::new(&load.engine, "fed");
+    let second = Engine::open(database.url()).await.unwrap();
+    inbox.send_many(&numbers(1..=5_000)).await.unwrap();
+
+    let first = async {
+        work_during(&load.engine, arrival_of(database, 5_000)).await;
+        inbox.send_many(&numbers(5_001..=6_000)).await.unwrap();
+    };
+    let later = async {
+        database
+            .until("SELECT count(*) FROM braidway_inbox", &["1"])
+            .await;
+        work_during(&second, arrival_of(database, 6_000)).await;
+    };
+    tokio::join!(first, later);
+
+    load.assert_loaded(6_000).await;
+}

@@ -1,0 +1,118 @@
+//! The items that an application has sent to a pipeline, and its run has not yet taken.
+//!
+//! Senders commit in any order, so an item's id is no position. The reader gives each committed
+//! item the next *number* instead, and the commit that moves the run past a number removes it.
+
+use serde::Serialize;
+
+use crate::session::Link;
+use crate::{Error, Rows, RunId, Session};
+
+/// The fingerprint of a run that reads its pipeline's inbox.
+pub const INBOX: &str = "inbox";
+
+#[derive(Serialize)]
+struct Stored<'a> {
+    pipeline: &'a str,
+    size: i64,
+    item: &'a str,
+}
+
+impl Session<'_> {
+    /// Adds `items` to an inbox, unless it would then hold more than `capacity`.
+    pub async fn send(
+        &mut self,
+        pipeline: &str,
+        items: &[String],
+        capacity: usize,
+    ) -> Result<bool, Error> {
+        // The span of the ids is at least the count, and takes two look-ups.
+        let sql = "
+            SELECT CASE WHEN coalesce(
+                (SELECT max(id) FROM {schema}.braidway_inbox_item WHERE pipeline = $1)
+                - (SELECT min(id) FROM {schema}.braidway_inbox_item WHERE pipeline = $1) + 1, 0) <= $2
+            THEN true
+            ELSE (SELECT count(*) FROM {schema}.braidway_inbox_item WHERE pipeline = $1) <= $2 END";
+        let query = self.query(sql).bind(pipeline);
+        let most = i64::try_from(capacity).unwrap_or(i64::MAX) - items.len() as i64;
+        if query.bind(most).fetch::<(bool,)>().await? != [(true,)] {
+            return Ok(false);
+        }
+        let (mut rows, table) = on_database!(&self.link, Link(link) => {
+            (Rows::new(link.cells().into()), link.fill("{schema}.braidway_inbox_item"))
+        });
+        for item in items {
+            let size = item.len() as i64;
+            rows.push(&Stored {
+                pipeline,
+                size,
+                item,
+            })
+            .map_err(|unfit| sqlx::Error::Encode(unfit.into()))?;
+        }
+        self.load_into(&table, &[&rows]).await?;
+        Ok(true)
+    }
+
+    /// Whether an inbox has items that are not yet numbered.
+    pub async fn has_unnumbered(&mut self, pipeline: &str) -> Result<bool, Error> {
+        let sql = "SELECT 1 FROM {schema}.braidway_inbox_item
+                   WHERE pipeline = $1 AND number IS NULL LIMIT 1";
+        let rows: Vec<(i32,)> = self.query(sql).bind(pipeline).fetch().await?;
+        Ok(!rows.is_empty())
+    }
+
+    /// Numbers up to `limit` more items of an inbox, oldest first. Call it in a transaction.
+    pub async fn number(&mut self, pipeline: &str, limit: usize) -> Result<(), Error> {
+        // Under this lock, numbers become visible in order even if two readers overlap.
+        let lock = "INSERT INTO {schema}.braidway_inbox AS inbox VALUES ($1, 0)
+                    ON CONFLICT (pipeline) DO UPDATE SET numbered = inbox.numbered
+                    RETURNING numbered";
+        let last: Vec<(i64,)> = self.query(lock).bind(pipeline).fetch().await?;
+        let sql = "
+            UPDATE {schema}.braidway_inbox_item AS item SET number = $2 + fresh.place
+            FROM (
+                SELECT id, row_number() OVER (ORDER BY id) AS place FROM (
+                    SELECT id FROM {schema}.braidway_inbox_item
+                    WHERE pipeline = $1 AND number IS NULL ORDER BY id LIMIT $3
+                ) AS oldest
+            ) AS fresh
+            WHERE item.id = fresh.id";
+        let query = self.query(sql).bind(pipeline).bind(last[0].0);
+        let count = query.bind(limit as i64).execute().await?;
+        let sql = "UPDATE {schema}.braidway_inbox SET numbered = numbered + $2 WHERE pipeline = $1";
+        let query = self.query(sql).bind(pipeline);
+        query.bind(count as i64).execute().await.map(drop)
+    }
+
+    /// The items after the number `after`, with their numbers: at most `count`, and no further one
+    /// once they have `bytes`.
+    pub async fn numbered(
+        &mut self,
+        pipeline: &str,
+        after: i64,
+        count: usize,
+        bytes: usize,
+    ) -> Result<Vec<(i64, String)>, Error> {
+        let sql = "
+            SELECT number, item FROM {schema}.braidway_inbox_item
+            WHERE pipeline = $1 AND number > $2 AND number <= (
+                SELECT max(number) FROM (
+                    SELECT number, sum(size) OVER (ORDER BY number) - size AS ahead FROM (
+                        SELECT number, size FROM {schema}.braidway_inbox_item
+                        WHERE pipeline = $1 AND number > $2 ORDER BY number LIMIT $3
+                    ) AS sizes
+                ) AS sums WHERE ahead < $4)
+            ORDER BY number";
+        let query = self.query(sql).bind(pipeline).bind(after);
+        query.bind(count as i64).bind(bytes as i64).fetch().await
+    }
+
+    /// Removes the items that a run has taken, up to the number `last`.
+    pub(crate) async fn take(&mut self, run: RunId, last: u64) -> Result<(), Error> {
+        let sql = "DELETE FROM {schema}.braidway_inbox_item WHERE number <= $2
+                   AND pipeline = (SELECT pipeline FROM {schema}.braidway_run WHERE id = $1)";
+        let query = self.query(sql).bind(run.0);
+        query.bind(last as i64).execute().await.map(drop)
+    }
+}
