@@ -14,6 +14,7 @@ mod calls;
 mod chunk;
 mod commit;
 mod declare;
+mod intake;
 mod opening;
 mod origin;
 mod payload;

@@ -74,7 +74,13 @@ impl<S: Source> Feed for SourceFeed<S> {
             })?;
         let mut reader = self.source.open(input, position)?;
         loop {
-            let reply = reader.read(errand.chunk)?.map(|records| {
+            let records = reader.read(errand.chunk)?;
+            if reads.is_closed() {
+                return Ok(());
+            } else if records.as_ref().is_some_and(|records| records.count() == 0) {
+                continue;
+            }
+            let reply = records.map(|records| {
                 let (parcel, reply) = Parcel::new(records, errand);
                 // A graph that has failed drops the parcel, and the reply then gives the cause.
                 let _ = self.parcels.blocking_send(parcel);

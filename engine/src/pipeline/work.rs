@@ -3,27 +3,23 @@
 //! A job does not fail. It commits, or is interrupted and comes again. When something is wrong it
 //! tells the run, which stops them all.
 
-use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use braidway_actors::{Backoff, Cancellation, Handler, Outcome, Report, Wakes};
-use braidway_store::{Access, Place, RunRow, SourceStep, Store, Terms};
+use braidway_store::{Access, RunRow, SourceStep, Store, Terms};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
 
 use super::RunId;
 use super::commit::{self, Commit};
 use super::declare::DurableEdge;
-use super::reading::{Feed, Read, on_thread};
+use super::reading::Feed;
 use super::segment::{Errand, Output, Parcel, Reply, Segment};
 use crate::source::Input;
 use crate::{Error, JobRow};
-
-/// The chunks that are read ahead of the commits, and the most that one commit takes.
-const READ_AHEAD: usize = 8;
 
 /// How often to look for room that another process has made.
 const ROOM_POLL: Duration = Duration::from_millis(100);
@@ -76,62 +72,6 @@ impl Handler for Work {
 }
 
 impl Work {
-    /// Commits the source's chunks in order, as many at a time as are ready.
-    async fn read(&self, job: &JobRow) -> Result<(), Error> {
-        let run = self.row().await?;
-        if run.source_ended {
-            return Ok(());
-        }
-        let (send, mut reads) = mpsc::channel(READ_AHEAD);
-        let (source, errand, input) =
-            (self.source.clone(), self.errand.clone(), self.input.clone());
-        let fed = on_thread(move || source.feed(&errand, &input, run.position.as_deref(), send));
-        let mut reads =
-            pin!(stream::poll_fn(|cx| reads.poll_recv(cx)).then(|read| self.finish(read)));
-
-        let mut from = run.account.read;
-        loop {
-            let room = self.room_after(0).await?.min(READ_AHEAD);
-            let Some(first) = reads.next().await else {
-                return fed.await;
-            };
-            let (output, mut last) = first?;
-            let mut outputs = Vec::from_iter(output);
-            while outputs.len() < room
-                && let Some(Some(next)) = reads.next().now_or_never()
-            {
-                let output;
-                (output, last) = next?;
-                outputs.extend(output);
-            }
-
-            let step = SourceStep {
-                terms: &self.terms,
-                job: job.id,
-                from,
-                to: last,
-            };
-            from += outputs
-                .iter()
-                .map(|output| output.account.read)
-                .sum::<u64>();
-            let committed = self.commit(0, job, &outputs, Some(&step)).await?;
-            // Only this job moves the source, so if it is where the commit would have put it, an
-            // earlier try succeeded. Should the job be another's by now, the next fence says so.
-            if step.to.ended || !(committed || self.row().await?.account.read == from) {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Waits for the first segment's output for one read.
-    async fn finish(&self, read: Read) -> Result<(Option<Output>, Place), Error> {
-        match read.reply {
-            Some(reply) => Ok((Some(self.output(0, reply).await?), read.place)),
-            None => Ok((None, read.place)),
-        }
-    }
-
     async fn consume(&self, segment: u32, job: &JobRow) -> Result<(), Error> {
         self.room_after(segment).await?;
         let load = || async {
@@ -152,12 +92,12 @@ impl Work {
         self.commit(segment, job, &[output], None).await.map(drop)
     }
 
-    async fn output(&self, segment: u32, reply: Reply) -> Result<Output, Error> {
+    pub(super) async fn output(&self, segment: u32, reply: Reply) -> Result<Output, Error> {
         let output = self.segments[segment as usize].output(reply).await;
         output.map_err(|reason| self.stopped(reason))
     }
 
-    async fn commit(
+    pub(super) async fn commit(
         &self,
         segment: u32,
         job: &JobRow,
@@ -179,7 +119,7 @@ impl Work {
     }
 
     /// Waits until the durable edge after `segment`, if any, has room, and returns how much.
-    async fn room_after(&self, segment: u32) -> Result<usize, Error> {
+    pub(super) async fn room_after(&self, segment: u32) -> Result<usize, Error> {
         let Some(edge) = self.edges.get(segment as usize) else {
             return Ok(usize::MAX);
         };

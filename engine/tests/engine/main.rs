@@ -21,6 +21,7 @@ mod resuming;
 mod running;
 mod schedules;
 mod script;
+mod sources;
 mod steps;
 mod storing;
 mod uniqueness;
