@@ -133,13 +133,18 @@ impl Error {
             Self::Sink { cause, .. } | Self::Extension(cause) | Self::Source(cause) => {
                 match cause.downcast_ref::<Self>() {
                     Some(own) => own.is_transient(),
-                    None => DatabaseError::is_transient(&**cause),
+                    None => cause.is::<Outage>() || DatabaseError::is_transient(&**cause),
                 }
             }
             _ => false,
         }
     }
 }
+
+/// A sink's failure, outside the database, that may pass by itself.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", explain(&**.0))]
+pub(crate) struct Outage(pub(crate) BoxError);
 
 impl fmt::Debug for Error {
     /// The message, since this is what a `main` that returns the error prints.

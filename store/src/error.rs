@@ -55,6 +55,9 @@ pub enum Error {
         /// The name.
         column: String,
     },
+    /// A deferred foreign key is broken, which SQLite itself reports only at the commit.
+    #[error("a deferred FOREIGN KEY constraint failed")]
+    DanglingReference,
     /// The file that proves a process alive could not be made.
     #[error("cannot lock {}: {cause}; its folder must be writable", .path.display())]
     LockFile {

@@ -217,6 +217,7 @@ impl Session<'_> {
                  UNION ALL SELECT source_job_id FROM {schema}.braidway_run WHERE id = $1)",
             "DELETE FROM {schema}.braidway_chunk WHERE run_id = $1",
             "DELETE FROM {schema}.braidway_reject WHERE run_id = $1",
+            "DELETE FROM {schema}.braidway_file WHERE run_id = $1",
             "DELETE FROM {schema}.braidway_run WHERE id = $1",
         ] {
             deleted = tx.query(sql).bind(id.0).execute().await?;

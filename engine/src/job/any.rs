@@ -42,6 +42,10 @@ pub struct AnyJob {
 impl AnyJob {
     /// Encodes a typed job. If that fails, so does its insert.
     pub fn new<A: JobArgs>(args: A) -> Self {
+        Self::of(&args)
+    }
+
+    pub(crate) fn of<A: JobArgs>(args: &A) -> Self {
         Self {
             defaults: args.insert_options(),
             fields: declared_fields::<A>,

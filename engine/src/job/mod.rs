@@ -17,6 +17,7 @@ mod steps;
 mod unique;
 mod workers;
 
+pub(crate) use self::encode::encode;
 pub use braidway_store::{
     Cursor, CursorError, Due, Inserted, JobCount, JobStates, NewJob, Order, Unserved,
 };

@@ -80,17 +80,22 @@ impl Builder {
 }
 
 impl Engine {
-    /// Resolves and checks a job's options, and computes its unique key as of `now`.
-    pub(crate) fn prepare(&self, job: AnyJob, now: Timestamp) -> Result<NewJob, Error> {
-        let (settings, workers) = (&self.config().inserts, &self.config().workers);
-        let kind = &*job.kind;
+    /// Checks that this engine may insert jobs of a kind.
+    pub(crate) fn check_kind(&self, kind: &str) -> Result<(), Error> {
+        let workers = &self.config().workers;
         limits::kind(kind)?;
         limits::require(
-            settings.unknown_kinds || workers.is_empty() || workers.has(kind),
+            self.config().inserts.unknown_kinds || workers.is_empty() || workers.has(kind),
             || format!("the kind {kind:?}"),
             "has no worker in this engine; add one or, if another program works it, \
              set `insert_unknown_kinds(true)`",
-        )?;
+        )
+    }
+
+    /// Resolves and checks a job's options, and computes its unique key as of `now`.
+    pub(crate) fn prepare(&self, job: AnyJob, now: Timestamp) -> Result<NewJob, Error> {
+        let (settings, kind) = (&self.config().inserts, &*job.kind);
+        self.check_kind(kind)?;
         let options = job.options.or(&job.defaults).or(&settings.defaults);
         options.check()?;
         let what = || format!("the arguments of a `{kind}` job");

@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 
 use super::Table;
 use super::origin::Origin;
+use super::sink::{Delivery, Lines};
 use crate::{BoxError, Transaction};
 
 /// The items that reached the end of one branch. Each goes to all of its writes, or to none.
@@ -31,6 +32,10 @@ pub(super) enum Action {
     Load(Arc<Table>, Rows),
     /// Statements, which come after the rows.
     Call(Box<dyn Write>),
+    /// Text for a file, which is written once the transaction holds the run's lock.
+    Append(Lines),
+    /// Calls to another system, which come before the transaction.
+    Send(Box<dyn Delivery>),
 }
 
 /// Statements that write any range of a [`Batch`]'s items.

@@ -20,6 +20,11 @@ pub(super) trait Origins: Send {
     fn file(&self) -> Option<&str>;
     fn line(&self, origin: usize) -> u64;
     fn content(&self, origin: usize) -> String;
+
+    fn reject(&self, stage: &str, origin: Origin, reason: &str) -> Reject {
+        let (line, content) = (self.line(origin.index), self.content(origin.index));
+        Reject::new(stage, self.file(), line, &content, reason)
+    }
 }
 
 impl<R: Records> Origins for R {
@@ -71,15 +76,7 @@ impl Ledger {
     }
 
     pub(super) fn reject(&mut self, stage: &str, origin: Origin, reason: &str) {
-        let origin = origin.index;
-        let (line, content) = (self.input.line(origin), self.input.content(origin));
-        self.rejects.push(Reject::new(
-            stage,
-            self.input.file(),
-            line,
-            &content,
-            reason,
-        ));
+        self.rejects.push(self.input.reject(stage, origin, reason));
         self.account.rejected += 1;
     }
 }

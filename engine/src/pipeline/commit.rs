@@ -1,33 +1,23 @@
 //! The one transaction that ends a segment.
 //!
-//! Its statements come in a fixed order, from the least contended to the most: inserts, the
-//! closure sinks, the fence on the job's row, and last the run's counters. Nothing but the fence
-//! decides whether it may commit.
+//! Its statements come in a fixed order, from the least contended to the most: inserts, upserts, the
+//! closure sinks, the fence on the job's row, and last the run's counters. Files are written under
+//! the lock on those. Nothing but the fence decides whether it may commit.
 
-use std::panic::AssertUnwindSafe;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-
-use braidway_actors::panic_message;
 use braidway_store::{
     Access, Fence, NewJob, Notification, Session, Settlement, SourceStep, Store, Transition,
 };
-use futures_util::FutureExt;
-use tokio::time::Instant;
 
-use super::batch::{Action, Batch};
 use super::segment::Output;
+use super::writing::{Refused, Scrutiny, Tries, Writing, is_refusal};
 use super::{Account, RunId};
-use crate::{BoxError, Error, JobRow, Transaction};
+use crate::{Error, JobRow, Transaction};
 
 /// The kind of every job of a run. Its queue says which run and segment it serves.
 pub(super) const KIND: &str = "braidway.pipeline";
 
 /// The attempts that a job has without committing progress. Only a death uses one up.
 const ATTEMPTS: u16 = 25;
-
-/// A sink that is slow this often is slow by nature, and not a process that was frozen.
-const SLOW_CALLS: u32 = 3;
 
 pub(super) fn queue(run: RunId, segment: u32) -> String {
     format!("braidway-run-{run}-{segment}")
@@ -48,36 +38,74 @@ pub(super) struct Commit<'a> {
     pub(super) outputs: &'a [Output],
     /// How far the source has come. Without it, the job's chunk is consumed.
     pub(super) step: Option<&'a SourceStep<'a>>,
-    /// The tries in which a closure sink took longer than a transaction may sit idle.
-    pub(super) slow_calls: AtomicU32,
+    pub(super) tries: Tries,
 }
 
 impl Commit<'_> {
     /// Returns `false`, having written nothing, if the work is no longer this attempt's to commit:
     /// another has taken the job, or an earlier try of this commit did succeed.
     pub(super) async fn try_once(&self, store: &Store) -> Result<bool, Error> {
-        let mut tx = store.begin(Access::Write).await?;
-        self.insert(&mut store.join(&mut tx)?).await?;
-        self.call_sinks(&mut tx).await?;
-        if !self.record(&mut store.join(&mut tx)?).await? {
+        let writing = Writing::new(store, self.outputs, &self.tries);
+        if writing.needs_rehearsal() && self.tries.withheld.get().is_none() {
+            let Some(mut tx) = self.begin_if_current(store).await? else {
+                return Ok(false);
+            };
+            let refused = writing.write(&mut tx, Scrutiny::Deferred).await?;
+            self.tries.withheld.get_or_init(|| refused);
+        }
+        writing.reach_out(self.run).await?;
+
+        let mut scrutiny = Scrutiny::None;
+        loop {
+            scrutiny = match self.transact(store, &writing, scrutiny).await {
+                Err(error) if scrutiny != Scrutiny::Deferred && is_refusal(&error) => {
+                    match (scrutiny, error) {
+                        (Scrutiny::None, Error::Sink { .. }) => Scrutiny::Statements,
+                        _ => Scrutiny::Deferred,
+                    }
+                }
+                outcome => return outcome,
+            };
+        }
+    }
+
+    async fn transact(
+        &self,
+        store: &Store,
+        writing: &Writing<'_>,
+        scrutiny: Scrutiny,
+    ) -> Result<bool, Error> {
+        let tx = match scrutiny {
+            Scrutiny::None => Some(store.begin(Access::Write).await?),
+            _ => self.begin_if_current(store).await?,
+        };
+        let Some(mut tx) = tx else { return Ok(false) };
+        let refused = writing.write(&mut tx, scrutiny).await?;
+        self.insert(&mut store.join(&mut tx)?, &refused).await?;
+        if !self
+            .record(&mut store.join(&mut tx)?, refused.len() as u64)
+            .await?
+        {
             return Ok(false);
         }
+        writing.append(&mut tx, self.run, &refused).await?;
         tx.commit().await?;
         Ok(true)
     }
 
-    fn batches(&self) -> impl Iterator<Item = &Batch> {
-        self.outputs.iter().flat_map(|output| &output.batches)
+    /// Asks the fence first. If the work has been committed already, every row may be refused as a
+    /// duplicate, and searching through them would be long and in vain.
+    async fn begin_if_current(&self, store: &Store) -> Result<Option<Transaction>, Error> {
+        let mut tx = store.begin(Access::Write).await?;
+        let mut session = store.join(&mut tx)?;
+        session.mark().await?;
+        let current = self.record(&mut session, 0).await?;
+        session.undo_marked().await?;
+        drop(session);
+        Ok(current.then_some(tx))
     }
 
-    async fn insert(&self, session: &mut Session<'_>) -> Result<(), Error> {
-        let writes: Vec<_> = self.batches().flat_map(|batch| &batch.writes).collect();
-        for write in writes {
-            if let Action::Load(table, rows) = &write.action {
-                let loaded = session.load(&table.name, &[rows]).await;
-                loaded.map_err(|cause| failed(&write.sink, cause.into()))?;
-            }
-        }
+    async fn insert(&self, session: &mut Session<'_>, refused: &Refused) -> Result<(), Error> {
         let next = self.segment + 1;
         for output in self.outputs {
             if let Some(payload) = &output.payload {
@@ -94,48 +122,12 @@ impl Commit<'_> {
             .outputs
             .iter()
             .flat_map(|output| &output.rejects)
+            .chain(refused.values())
             .collect();
         Ok(session.reject(self.run, &rejects).await?)
     }
 
-    async fn call_sinks(&self, tx: &mut Transaction) -> Result<(), Error> {
-        let mut calls = Vec::new();
-        for batch in self.batches().filter(|batch| !batch.origins.is_empty()) {
-            calls.extend(
-                batch
-                    .writes
-                    .iter()
-                    .map(|call| (call, 0..batch.origins.len())),
-            );
-        }
-        for (call, items) in calls {
-            let Action::Call(write) = &call.action else {
-                continue;
-            };
-            let started = Instant::now();
-            let called = AssertUnwindSafe(async { write.apply(tx, items).await })
-                .catch_unwind()
-                .await;
-            let mut called = called.unwrap_or_else(|panic| {
-                Err(format!("panicked: {}", panic_message(&*panic)).into())
-            });
-            let limit = Transaction::IDLE_LIMIT;
-            if started.elapsed() >= limit
-                && let Err(ended) = tx.check().await
-            {
-                called = Err(match self.slow_calls.fetch_add(1, Relaxed) + 1 {
-                    SLOW_CALLS => {
-                        format!("it idled for over {limit:?}; move slow work to a stage").into()
-                    }
-                    _ => called.err().unwrap_or_else(|| ended.into()),
-                });
-            }
-            called.map_err(|cause| failed(&call.sink, cause))?;
-        }
-        Ok(())
-    }
-
-    async fn record(&self, session: &mut Session<'_>) -> Result<bool, Error> {
+    async fn record(&self, session: &mut Session<'_>, refused: u64) -> Result<bool, Error> {
         let current = match self.step {
             Some(step) if !step.to.ended => session.extend(&Fence::of(self.job), ATTEMPTS).await?,
             _ => {
@@ -155,14 +147,11 @@ impl Commit<'_> {
             self.outputs
                 .iter()
                 .for_each(|output| account += output.account);
+            account.written -= refused;
+            account.rejected += refused;
             let consumed = self.outputs.iter().map(|output| output.consumed).sum();
             session.record(self.run, account, consumed).await?;
         }
         Ok(moved)
     }
-}
-
-fn failed(sink: &str, cause: BoxError) -> Error {
-    let sink = sink.to_owned();
-    Error::Sink { sink, cause }
 }

@@ -13,7 +13,7 @@ use super::chunk::Chunk;
 use super::reading::{Feed, SourceFeed};
 use super::segment::{self, Output, Parcel};
 use super::sink::Sinks;
-use super::{Run, SinkFn, Table, payload};
+use super::{Run, Sink, SinkFn, payload};
 use crate::source::{ChunkLimits, Source};
 use crate::{BoxError, Engine, Error, Transaction};
 
@@ -237,12 +237,9 @@ impl<T: Send + 'static> Pipeline<T> {
 }
 
 impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
-    /// Writes each item to a table, in the transaction that records the progress.
-    pub fn write(mut self, name: &str, table: Table) -> Pipeline<T, Complete>
-    where
-        T: Serialize,
-    {
-        self.sinks.add_table(name, table);
+    /// Writes each item to a table, the job queue, a file or another system. See [`Sink`].
+    pub fn write(mut self, name: &str, sink: impl Into<Sink<T>>) -> Pipeline<T, Complete> {
+        self.sinks.add(name, sink.into());
         self.with_sink(name)
     }
 
@@ -251,8 +248,10 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
     /// What it writes in that transaction happens exactly once. The call itself may be repeated,
     /// so an effect elsewhere happens at least once. It comes after the tables' rows, and should
     /// update rows in key order, since chunks commit side by side. After a deadlock or an outage
-    /// the commit is tried again; any other error stops the run. So does leaving the transaction
-    /// idle for [`Transaction::IDLE_LIMIT`], time after time.
+    /// the commit is tried again. If it panics, or returns the database's refusal of its data, it is
+    /// called with parts of the chunk until the [item at fault](Sink#refused-items) is found. Any
+    /// other error stops the run. So does leaving the transaction idle for
+    /// [`Transaction::IDLE_LIMIT`], time after time.
     pub fn write_with<F>(mut self, name: &str, write: F) -> Pipeline<T, Complete>
     where
         F: AsyncFnOnce(&mut Transaction, &[T]) -> Result<(), BoxError>,

@@ -26,6 +26,7 @@ mod shift;
 mod sink;
 mod stages;
 mod work;
+mod writing;
 
 pub use braidway_graph::concurrent::Calls;
 pub use braidway_store::{Account, Reject, RunId};
@@ -34,5 +35,7 @@ pub use self::declare::{Complete, Open, Pipeline};
 pub use self::origin::IdempotencyKey;
 pub use self::report::{Progress, Report, Status};
 pub use self::run::Run;
-pub use self::sink::{SinkFn, Table};
+pub use self::sink::{
+    CsvFile, DeliveryError, Destination, Jobs, JsonLinesFile, Sink, SinkFn, Table,
+};
 pub use self::stages::Stateless;

@@ -6,15 +6,16 @@
 use std::time::Duration;
 
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
-use braidway_store::Store;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::batch::Batch;
-use super::chunk::{Chunk, Ledger};
+use super::chunk::{Chunk, Ledger, Origins};
+use super::origin::Origin;
 use super::{Account, Reject, RunId};
-use crate::Error;
 use crate::source::ChunkLimits;
+use crate::{Engine, Error};
 
 /// An input on its way into a segment.
 pub(super) struct Parcel<I> {
@@ -25,7 +26,7 @@ pub(super) struct Parcel<I> {
 /// The run for which inputs are sent into a segment. One segment can serve several.
 #[derive(Clone)]
 pub(super) struct Errand {
-    pub(super) store: Store,
+    pub(super) engine: Engine,
     pub(super) run: RunId,
     /// Where async stages make their calls.
     pub(super) runtime: Handle,
@@ -35,8 +36,8 @@ pub(super) struct Errand {
 
 /// The way back to whoever sent a [`Parcel`].
 pub(super) struct Ticket {
-    /// For the form in which rows are encoded.
-    pub(super) store: Store,
+    /// For the form in which rows and jobs are encoded.
+    pub(super) engine: Engine,
     pub(super) run: RunId,
     pub(super) runtime: Handle,
     reply: oneshot::Sender<Result<Output, String>>,
@@ -49,7 +50,7 @@ impl<I> Parcel<I> {
     pub(super) fn new(input: I, errand: &Errand) -> (Self, Reply) {
         let (reply, replied) = oneshot::channel();
         let ticket = Ticket {
-            store: errand.store.clone(),
+            engine: errand.engine.clone(),
             run: errand.run,
             runtime: errand.runtime.clone(),
             reply,
@@ -83,12 +84,24 @@ pub(super) struct Output {
     pub(super) payload: Option<Vec<u8>>,
     /// For the sinks: one for each branch that ends in them.
     pub(super) batches: Vec<Batch>,
+    /// For the reject of an item that is refused at the commit.
+    input: Option<Mutex<Box<dyn Origins>>>,
 }
 
 impl Output {
+    /// The reject of an item of one of its batches.
+    pub(super) fn reject(&self, sink: &str, origin: Origin, reason: &str) -> Reject {
+        let input = self
+            .input
+            .as_ref()
+            .expect("a delivered output has its input");
+        input.lock().reject(sink, origin, reason)
+    }
+
     /// Closes a chunk's ledger, lets `fill` add what is to be written, and sends it back.
     pub(super) fn deliver(ledger: Ledger, fill: impl FnOnce(&mut Self)) {
         let Ledger {
+            input,
             account,
             consumed,
             rejects,
@@ -100,6 +113,7 @@ impl Output {
             account,
             consumed,
             rejects,
+            input: Some(Mutex::new(input)),
             ..output
         };
         fill(&mut output);

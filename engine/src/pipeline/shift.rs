@@ -54,7 +54,7 @@ impl Shift {
         let work = Arc::new(Work {
             store: engine.store().clone(),
             errand: Errand {
-                store: engine.store().clone(),
+                engine: engine.clone(),
                 run: run.id,
                 runtime: tokio::runtime::Handle::current(),
                 chunk: plan.chunk(),

@@ -110,7 +110,7 @@ impl Work {
             job,
             outputs,
             step,
-            slow_calls: Default::default(),
+            tries: Default::default(),
         };
         let committed = through_outage(|| commit.try_once(&self.store)).await?;
         self.commits.send_replace(());

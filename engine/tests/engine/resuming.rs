@@ -84,8 +84,10 @@ async fn a_failed_sink_rolls_back_the_other_and_the_run_resumes(database: &TestD
     let load = Load::new(database, COUNT).await;
     let add_then_fail = async |tx: &mut Transaction, numbers: &[Number]| {
         add(tx, numbers).await?;
-        assert!(numbers.iter().all(|number| number.n != 10_000), "a bug");
-        Ok(())
+        match numbers.iter().any(|number| number.n == 10_000) {
+            true => Err("a bug".into()),
+            false => Ok(()),
+        }
     };
     let pipeline = load
         .read()

@@ -1,3 +1,4 @@
+DROP TABLE {schema}.braidway_file;
 DROP TABLE {schema}.braidway_reject;
 DROP TABLE {schema}.braidway_chunk;
 DROP TABLE {schema}.braidway_inbox_item;

@@ -1,3 +1,4 @@
+DROP TABLE braidway_file;
 DROP TABLE braidway_reject;
 DROP TABLE braidway_chunk;
 DROP TABLE braidway_inbox_item;

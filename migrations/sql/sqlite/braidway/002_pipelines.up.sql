@@ -69,3 +69,14 @@ CREATE TABLE braidway_reject (
     reason text NOT NULL
 );
 CREATE INDEX braidway_reject_line_idx ON braidway_reject (run_id, line);
+
+-- The file of a sink. Whatever it holds beyond `length` was not committed.
+CREATE TABLE braidway_file (
+    run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
+    sink text NOT NULL,
+    path text NOT NULL UNIQUE,
+    length bigint NOT NULL DEFAULT 0,
+    -- A hash of the last committed bytes or, while there are none, the file's identity.
+    proof text NOT NULL,
+    PRIMARY KEY (run_id, sink)
+);

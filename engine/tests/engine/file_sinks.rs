@@ -1,0 +1,200 @@
+//! Files as sinks: each item once, and nobody else's file touched.
+
+use std::fs::{self, read_to_string};
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use braidway::pipeline::{Complete, CsvFile, JsonLinesFile};
+use braidway::{Csv, Engine, Pipeline, Transaction};
+use braidway_testbed::{TestDatabase, on_both_databases};
+use serde::Serialize;
+use tokio::process::{Child, Command};
+
+use crate::numbers::{Load, Number};
+
+on_both_databases!(
+    files_hold_each_item_once_however_often_their_writers_are_killed,
+    a_file_that_is_not_the_runs_is_left_alone,
+    a_resumed_run_cuts_off_only_what_it_did_not_commit,
+    csv_cells_are_quoted_and_formulas_disarmed,
+);
+
+const COUNT: i64 = 40_000;
+
+/// Set in a child process, to its database's URL and its folder on a line each.
+const CHILD: &str = "BRAIDWAY_TEST_EXPORT";
+
+fn export(folder: &Path) -> Pipeline<Number, Complete> {
+    Pipeline::read("numbers", Csv::open(folder.join("numbers.csv")))
+        .durable("edge")
+        .write("lines", JsonLinesFile::create(folder.join("out.jsonl")))
+        .write("table", CsvFile::create(folder.join("out.csv")))
+}
+
+fn assert_exported(folder: &Path) {
+    let sorted = |mut numbers: Vec<i64>| {
+        numbers.sort_unstable();
+        numbers
+    };
+    let all = Vec::from_iter(1..=COUNT);
+    let json = read_to_string(folder.join("out.jsonl")).unwrap();
+    let parse = |line| serde_json::from_str::<Number>(line).unwrap().n;
+    assert!(sorted(json.lines().map(parse).collect()) == all);
+    let csv = read_to_string(folder.join("out.csv")).unwrap();
+    let records = csv.strip_prefix("n\n").unwrap().lines();
+    assert!(sorted(records.map(|line| line.parse().unwrap()).collect()) == all);
+}
+
+/// Starts this test again, as a process that exports until it is killed.
+fn writer(database: &TestDatabase) -> Child {
+    let test =
+        "file_sinks::files_hold_each_item_once_however_often_their_writers_are_killed::sqlite";
+    Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", test])
+        .env(
+            CHILD,
+            format!("{}\n{}", database.url(), database.folder().display()),
+        )
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap()
+}
+
+async fn files_hold_each_item_once_however_often_their_writers_are_killed(database: &TestDatabase) {
+    if let Ok(task) = std::env::var(CHILD) {
+        // A killed process cleans nothing up.
+        fs::remove_dir_all(database.folder()).unwrap();
+        let (url, folder) = task.split_once('\n').unwrap();
+        let engine = Engine::open(url).await.unwrap();
+        export(folder.as_ref())
+            .run(&engine)
+            .workers(1)
+            .await
+            .unwrap();
+        return;
+    }
+    let load = Load::new(database, COUNT).await;
+    let size = || fs::metadata(database.folder().join("out.jsonl")).map_or(0, |file| file.len());
+
+    // The first file grows before the second is written, and well before the commit.
+    for past in [0, 100_000, 250_000] {
+        let mut writers = [writer(database), writer(database)];
+        while size() <= past {
+            for writer in &mut writers {
+                assert!(
+                    writer
+                        .try_wait()
+                        .unwrap()
+                        .is_none_or(|status| status.success())
+                );
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        for writer in &mut writers {
+            writer.kill().await.unwrap();
+        }
+    }
+    let report = export(database.folder()).run(&load.engine).await.unwrap();
+
+    assert_eq!(report.account.written, COUNT as u64);
+    assert_exported(database.folder());
+}
+
+async fn a_file_that_is_not_the_runs_is_left_alone(database: &TestDatabase) {
+    let (load, out) = (Load::new(database, 2).await, database.folder().join("out"));
+    let run = || {
+        load.read()
+            .write("out", CsvFile::create(&out))
+            .run(&load.engine)
+    };
+    let assert_refused = async |content: &str| {
+        let message = run().await.unwrap_err().to_string();
+        assert!(message.contains("not this run's"), "{message}");
+        assert_eq!(read_to_string(&out).unwrap(), content);
+    };
+
+    fs::write(&out, "precious").unwrap();
+    assert_refused("precious").await;
+    fs::remove_file(&out).unwrap();
+    run().await.unwrap();
+
+    fs::write(&load.file, "n\n3\n").unwrap();
+    assert_refused("n\n1\n2\n").await;
+    fs::remove_file(&out).unwrap();
+    run().await.unwrap();
+    assert_eq!(read_to_string(&out).unwrap(), "n\n3\n");
+}
+
+async fn a_resumed_run_cuts_off_only_what_it_did_not_commit(database: &TestDatabase) {
+    let (load, folder) = (Load::new(database, COUNT).await, database.folder());
+    let fail_late = async |_: &mut Transaction, numbers: &[Number]| match numbers[0].n {
+        ..10_000 => Ok(()),
+        _ => Err("enough".into()),
+    };
+    let run = export(folder)
+        .write_with("fail", fail_late)
+        .run(&load.engine);
+    run.workers(1).await.unwrap_err();
+    let out = folder.join("out.jsonl");
+    let committed = read_to_string(&out).unwrap();
+
+    for other in [&committed[..10], &"x".repeat(committed.len() + 1)] {
+        fs::write(&out, other).unwrap();
+        let message = export(folder)
+            .run(&load.engine)
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(message.contains("no longer begins"), "{message}");
+        assert!(read_to_string(&out).unwrap() == other);
+    }
+    write!(
+        fs::File::create(&out).unwrap(),
+        "{committed}{{\"n\":1}}\n{{\"n"
+    )
+    .unwrap();
+    export(folder).run(&load.engine).await.unwrap();
+
+    assert_exported(folder);
+}
+
+async fn csv_cells_are_quoted_and_formulas_disarmed(database: &TestDatabase) {
+    #[derive(Serialize)]
+    struct Row {
+        text: Option<&'static str>,
+        n: f64,
+        list: [u8; 2],
+    }
+    let load = Load::new(database, 6).await;
+    let (safe, exact) = (
+        database.folder().join("safe"),
+        database.folder().join("exact"),
+    );
+    let row = |Number { n }| Row {
+        text: ["=1+1", "-2.5", "@a", "a \"b\"\nc"]
+            .get(n as usize - 1)
+            .copied(),
+        n: if n == 6 { f64::NAN } else { -1.5 },
+        list: [1, 2],
+    };
+
+    let pipeline = load
+        .read()
+        .map("row", row)
+        .write("safe", CsvFile::create(&safe));
+    let pipeline = pipeline.write("exact", CsvFile::create(&exact).verbatim());
+    let report = pipeline.run(&load.engine).await.unwrap();
+
+    assert_eq!(
+        report.account.to_string(),
+        "6 read = 5 written + 1 rejected"
+    );
+    let rows = ["'=1+1", "-2.5", "'@a", "\"a \"\"b\"\"\nc\"", ""]
+        .map(|text| format!("{text},-1.5,\"[1,2]\"\n"));
+    let expected = format!("text,n,list\n{}", rows.concat());
+    assert_eq!(read_to_string(safe).unwrap(), expected);
+    assert_eq!(read_to_string(exact).unwrap(), expected.replace('\'', ""));
+}

@@ -1,0 +1,71 @@
+//! The files that a run's sinks write, and how much of each is committed.
+
+use crate::{Error, RunId, Session};
+
+/// The committed part of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// In bytes.
+    pub length: u64,
+    /// What tells the file from any other.
+    pub proof: String,
+}
+
+impl Session<'_> {
+    /// Gives the empty file at `path` to a sink, unless that has committed some of a file already.
+    /// Returns `false` if the path is that of another sink whose run is not finished.
+    pub async fn claim_file(
+        &mut self,
+        run: RunId,
+        sink: &str,
+        path: &str,
+        proof: &str,
+    ) -> Result<bool, Error> {
+        let mut tx = self.begin().await?;
+        let release = "DELETE FROM {schema}.braidway_file WHERE path = $2 AND run_id <> $1
+                       AND run_id IN (SELECT id FROM {schema}.braidway_run WHERE finished_at IS NOT NULL)";
+        tx.query(release).bind(run.0).bind(path).execute().await?;
+        for sql in [
+            "INSERT INTO {schema}.braidway_file (run_id, sink, path, proof)
+             VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+            "UPDATE {schema}.braidway_file SET path = $3, proof = $4
+             WHERE run_id = $1 AND sink = $2 AND length = 0 AND NOT EXISTS (
+                 SELECT 1 FROM {schema}.braidway_file
+                 WHERE path = $3 AND (run_id <> $1 OR sink <> $2))",
+        ] {
+            let query = tx.query(sql).bind(run.0).bind(sink);
+            query.bind(path).bind(proof).execute().await?;
+        }
+        let others = "SELECT run_id FROM {schema}.braidway_file
+                      WHERE path = $3 AND (run_id <> $1 OR sink <> $2)";
+        let query = tx.query(others).bind(run.0).bind(sink).bind(path);
+        let others: Vec<(i64,)> = query.fetch().await?;
+        tx.commit().await?;
+        Ok(others.is_empty())
+    }
+
+    /// What a sink has committed of its file, if it has claimed one.
+    pub async fn file_extent(&mut self, run: RunId, sink: &str) -> Result<Option<Extent>, Error> {
+        let sql =
+            "SELECT length, proof FROM {schema}.braidway_file WHERE run_id = $1 AND sink = $2";
+        let mut rows = self.query(sql).bind(run.0).bind(sink).fetch().await?;
+        Ok(rows.pop().map(|(length, proof): (i64, _)| Extent {
+            length: length as u64,
+            proof,
+        }))
+    }
+
+    /// Stores how far a sink's file now goes. Call it under the run's lock.
+    pub async fn extend_file(
+        &mut self,
+        run: RunId,
+        sink: &str,
+        extent: &Extent,
+    ) -> Result<(), Error> {
+        let sql = "UPDATE {schema}.braidway_file SET length = $3, proof = $4
+                   WHERE run_id = $1 AND sink = $2";
+        let query = self.query(sql).bind(run.0).bind(sink);
+        let query = query.bind(extent.length as i64).bind(&*extent.proof);
+        query.execute().await.map(drop)
+    }
+}

@@ -1,0 +1,63 @@
+//! Trying part of a transaction, to learn whether the database takes it.
+//!
+//! These savepoints are statements and not guards, so that the transaction can be lent out whole
+//! while one is open.
+
+use crate::session::Link;
+use crate::{Error, Session};
+
+impl Session<'_> {
+    /// Opens a savepoint, which [`Self::keep_marked`] or [`Self::undo_marked`] must end.
+    pub async fn mark(&mut self) -> Result<(), Error> {
+        self.query("SAVEPOINT braidway_mark")
+            .execute()
+            .await
+            .map(drop)
+    }
+
+    /// Keeps what was written since [`Self::mark`].
+    pub async fn keep_marked(&mut self) -> Result<(), Error> {
+        self.query("RELEASE braidway_mark")
+            .execute()
+            .await
+            .map(drop)
+    }
+
+    /// Undoes what was written since [`Self::mark`], and any error in it.
+    pub async fn undo_marked(&mut self) -> Result<(), Error> {
+        self.query("ROLLBACK TO braidway_mark").execute().await?;
+        self.keep_marked().await
+    }
+
+    /// The rows that break a foreign key, in tables that have a deferred one. On SQLite this reads
+    /// those tables whole. PostgreSQL tracks them itself, and gives 0.
+    pub async fn dangling_references(&mut self) -> Result<u64, Error> {
+        match self.link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(_) => Ok(0),
+            #[cfg(feature = "sqlite")]
+            Link::Sqlite(_) => {
+                let sql = "SELECT coalesce(sum((SELECT count(*) FROM pragma_foreign_key_check(t.name))), 0)
+                           FROM sqlite_schema AS t WHERE t.type = 'table' AND t.sql LIKE '%deferred%'";
+                let rows: Vec<(i64,)> = self.query(sql).fetch().await?;
+                Ok(rows[0].0 as u64)
+            }
+        }
+    }
+
+    /// Fails if a deferred constraint would fail the commit, given the number of
+    /// [`Self::dangling_references`] before the transaction wrote anything.
+    pub async fn check_deferred(&mut self, dangling: u64) -> Result<(), Error> {
+        #[cfg(feature = "postgres")]
+        if matches!(self.link, Link::Postgres(_)) {
+            self.query("SET CONSTRAINTS ALL IMMEDIATE")
+                .execute()
+                .await?;
+            self.query("SET CONSTRAINTS ALL DEFERRED").execute().await?;
+        }
+        if self.dangling_references().await? > dangling {
+            return Err(Error::DanglingReference);
+        }
+        Ok(())
+    }
+}
