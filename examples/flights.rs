@@ -76,6 +76,7 @@ async fn load(args: Args) -> Result<(), BoxError> {
         Status::AlreadyFinished => {
             writeln!(stdout(), "{} is already loaded.", args.file.display())?
         }
+        Status::Cancelled => writeln!(stdout(), "This load has been cancelled.")?,
         Status::Finished => {}
     }
     print_totals(&engine).await?;

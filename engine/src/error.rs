@@ -68,6 +68,12 @@ pub enum Error {
         /// The items that the inbox may hold.
         capacity: usize,
     },
+    /// No run has this id.
+    #[error("run {0} does not exist; it may have been deleted")]
+    RunNotFound(crate::pipeline::RunId),
+    /// An export could not be written.
+    #[error("the export could not be written: {0}")]
+    Export(std::io::Error),
     /// A pipeline's source could not be read.
     #[error("{}", explain(&**.0))]
     Source(BoxError),

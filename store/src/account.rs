@@ -21,6 +21,13 @@ pub struct Account {
     pub held: u64,
 }
 
+impl Account {
+    /// The items whose fate is decided: written, rejected or filtered.
+    pub fn settled(&self) -> u64 {
+        self.written + self.rejected + self.filtered
+    }
+}
+
 impl AddAssign for Account {
     fn add_assign(&mut self, other: Self) {
         self.read += other.read;

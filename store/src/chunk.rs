@@ -3,6 +3,8 @@
 //! Run and chunk rows are the truth. Their jobs may be discarded or deleted by any client of the
 //! queue, and are then made again.
 
+use std::collections::BTreeMap;
+
 use crate::{Error, JobId, NewJob, RunId, Session};
 
 /// A piece of a run's work, which has one job.
@@ -14,6 +16,13 @@ pub struct Task {
     chunk: Option<i64>,
 }
 
+impl Task {
+    /// Whether it is to read the source, and not to consume a chunk.
+    pub fn is_source(self) -> bool {
+        self.chunk.is_none()
+    }
+}
+
 /// A [`Task`] that is not done, but whose job is missing or final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Orphan {
@@ -21,6 +30,18 @@ pub struct Orphan {
     pub task: Task,
     /// Its last job, if that ran out of attempts.
     pub exhausted: Option<JobId>,
+}
+
+/// What waits for one segment of a run, or is being worked on by it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The stored chunks.
+    pub chunks: u64,
+    /// The items in them.
+    pub items: u64,
+    /// Their size as stored.
+    pub bytes: u64,
 }
 
 impl Session<'_> {
@@ -31,21 +52,25 @@ impl Session<'_> {
         run: RunId,
         segment: u32,
         job: &NewJob,
+        items: u64,
         payload: &[u8],
     ) -> Result<(), Error> {
         let job = self.insert_one(job).await?;
-        let sql = "INSERT INTO {schema}.braidway_chunk (run_id, segment, job_id, payload)
-                   VALUES ($1, $2, $3, $4)";
+        let sql = "INSERT INTO {schema}.braidway_chunk (run_id, segment, job_id, items, payload)
+                   VALUES ($1, $2, $3, $4, $5)";
         let query = self.query(sql).bind(run.0).bind(segment as i32);
-        query.bind(job.0).bind(payload).execute().await?;
+        let query = query.bind(job.0).bind(items as i64);
+        query.bind(payload).execute().await?;
         Ok(())
     }
 
-    /// The payload of the chunk that `job` works on, unless it has been consumed.
-    pub async fn payload(&mut self, job: JobId) -> Result<Option<Vec<u8>>, Error> {
-        let sql = "SELECT payload FROM {schema}.braidway_chunk WHERE job_id = $1";
+    /// The number of items and the payload of the chunk that `job` works on, unless it has been consumed.
+    pub async fn payload(&mut self, job: JobId) -> Result<Option<(u64, Vec<u8>)>, Error> {
+        let sql = "SELECT items, payload FROM {schema}.braidway_chunk WHERE job_id = $1";
         let mut rows = self.query(sql).bind(job.0).fetch().await?;
-        Ok(rows.pop().map(|(payload,)| payload))
+        Ok(rows
+            .pop()
+            .map(|(items, payload): (i64, _)| (items as u64, payload)))
     }
 
     /// Removes the chunk that `job` works on. Returns `false` if it was gone already.
@@ -62,6 +87,25 @@ impl Session<'_> {
         Ok(rows[0].0 as usize)
     }
 
+    /// The backlog of each segment of a run that has one.
+    pub async fn backlogs(&mut self, run: RunId) -> Result<BTreeMap<u32, Backlog>, Error> {
+        let sql = "SELECT segment, count(*), CAST(sum(items) AS bigint), sum(length(payload))
+                   FROM {schema}.braidway_chunk WHERE run_id = $1 GROUP BY segment";
+        let rows = self.query(sql).bind(run.0).fetch().await?;
+        let backlog = |(segment, chunks, items, bytes): (i32, i64, i64, i64)| {
+            let [chunks, items, bytes] = [chunks, items, bytes].map(|count| count as u64);
+            (
+                segment as u32,
+                Backlog {
+                    chunks,
+                    items,
+                    bytes,
+                },
+            )
+        };
+        Ok(rows.into_iter().map(backlog).collect())
+    }
+
     /// The tasks of a run that no job will do.
     pub async fn orphans(&mut self, run: RunId) -> Result<Vec<Orphan>, Error> {
         let sql = "
@@ -73,6 +117,7 @@ impl Session<'_> {
                 UNION ALL
                 SELECT 0, NULL, source_job_id
                 FROM {schema}.braidway_run WHERE id = $1 AND NOT source_ended
+                    AND state <> 'cancelled'
             ) AS task
             LEFT JOIN {schema}.river_job AS job ON job.id = task.job_id
             WHERE job.id IS NULL OR job.finalized_at IS NOT NULL";
@@ -87,18 +132,18 @@ impl Session<'_> {
         Ok(rows.into_iter().map(orphan).collect())
     }
 
-    /// Gives each of a run's [`Self::orphans`] a new job, which `job_for` makes from its segment.
+    /// Gives each of a run's [`Self::orphans`] a new job, which `job_for` makes.
     pub async fn adopt_orphans(
         &mut self,
         run: RunId,
-        job_for: impl Fn(u32) -> NewJob,
+        job_for: impl Fn(Task) -> NewJob,
     ) -> Result<(), Error> {
         let mut tx = self.begin().await?;
         // Under the run's lock, two processes cannot both find the same task without a job.
         let lock = "UPDATE {schema}.braidway_run SET state = state WHERE id = $1";
         tx.query(lock).bind(run.0).execute().await?;
         for Orphan { task, .. } in tx.orphans(run).await? {
-            let job = tx.insert_one(&job_for(task.segment)).await?;
+            let job = tx.insert_one(&job_for(task)).await?;
             let sql = match task.chunk {
                 Some(_) => "UPDATE {schema}.braidway_chunk SET job_id = $2 WHERE id = $1",
                 None => "UPDATE {schema}.braidway_run SET source_job_id = $2 WHERE id = $1",

@@ -1,9 +1,12 @@
 //! Items that a run set aside.
 
-use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use serde::{Serialize, Serializer};
 
 use crate::session::Link;
-use crate::{Error, Rows, RunId, Session, diagnostic};
+use crate::{Error, NewJob, Rows, RunId, RunRow, Session, diagnostic};
 
 /// An item that was set aside, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +23,7 @@ pub struct Reject {
     pub content: String,
     /// What was wrong, cut to 16 KiB.
     pub reason: String,
+    replay: Vec<u8>,
 }
 
 impl Reject {
@@ -31,9 +35,40 @@ impl Reject {
             line,
             content: diagnostic::escape(content),
             reason: diagnostic::abridge(reason),
+            replay: Vec::new(),
         }
     }
+
+    /// Adds what its segment needs to make the item again. That is stored, and never listed.
+    #[doc(hidden)]
+    pub fn with_replay(self, replay: Vec<u8>) -> Self {
+        Self { replay, ..self }
+    }
 }
+
+/// A place in the list of a run's rejects. The default is its start.
+#[derive(Clone, Debug, Default)]
+pub struct RejectCursor {
+    file: String,
+    line: i64,
+    id: i64,
+}
+
+/// Rejects of one segment that are to be put back before it.
+#[derive(Clone, Debug)]
+pub struct Retry<'a> {
+    /// Their run, as it was last seen.
+    pub run: &'a RunRow,
+    /// The segment that rejected them.
+    pub segment: u32,
+    /// The job for each chunk of them.
+    pub job: NewJob,
+    /// The ids that are still to be looked at.
+    pub ids: RangeInclusive<i64>,
+}
+
+/// The most rejects in one chunk of a retry.
+const RETRY_CHUNK: i64 = 256;
 
 #[derive(Serialize)]
 struct Stored<'a> {
@@ -43,11 +78,23 @@ struct Stored<'a> {
     line: i64,
     content: &'a str,
     reason: &'a str,
+    edge: &'a str,
+    #[serde(serialize_with = "blob")]
+    replay: &'a [u8],
+}
+
+fn blob<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 impl Session<'_> {
-    /// Stores rejects. [`Self::record`] counts them.
-    pub async fn reject(&mut self, run: RunId, rejects: &[&Reject]) -> Result<(), Error> {
+    /// Stores the rejects of the segment that begins at `edge`. [`Self::record`] counts them.
+    pub async fn reject(
+        &mut self,
+        run: RunId,
+        edge: &str,
+        rejects: &[&Reject],
+    ) -> Result<(), Error> {
         let (mut rows, table) = on_database!(&self.link, Link(link) => {
             (Rows::new(link.cells().into()), link.fill("{schema}.braidway_reject"))
         });
@@ -59,6 +106,8 @@ impl Session<'_> {
                 line: reject.line as i64,
                 content: &reject.content,
                 reason: &reject.reason,
+                edge,
+                replay: &reject.replay,
             };
             rows.push(&stored)
                 .map_err(|unfit| sqlx::Error::Encode(unfit.into()))?;
@@ -66,29 +115,87 @@ impl Session<'_> {
         self.load_into(&table, &[&rows]).await
     }
 
-    /// The rejects of a run from the first `lines` lines, from line `from` on, that have any, in order.
+    /// The next `limit` rejects of a run, by file and line. Moves `cursor` past them.
     pub async fn rejects(
         &mut self,
         run: RunId,
-        from: u64,
-        lines: u32,
+        cursor: &mut RejectCursor,
+        limit: u32,
     ) -> Result<Vec<Reject>, Error> {
         let sql = "
-            SELECT stage, file, line, content, reason FROM {schema}.braidway_reject
-            WHERE run_id = $1 AND line IN (
-                SELECT DISTINCT line FROM {schema}.braidway_reject
-                WHERE run_id = $1 AND line >= $2 ORDER BY line LIMIT $3
-            )
-            ORDER BY line, id";
-        let query = self.query(sql).bind(run.0).bind(from as i64);
-        let rows = query.bind(i64::from(lines)).fetch().await?;
-        let reject = |(stage, file, line, content, reason): (_, _, i64, _, _)| Reject {
-            stage,
-            file,
-            line: line as u64,
-            content,
-            reason,
+            SELECT id, stage, file, line, content, reason FROM {schema}.braidway_reject
+            WHERE run_id = $1 AND (coalesce(file, ''), line, id) > ($2, $3, $4)
+            ORDER BY coalesce(file, ''), line, id LIMIT $5";
+        let query = self.query(sql).bind(run.0).bind(&*cursor.file);
+        let query = query.bind(cursor.line).bind(cursor.id);
+        let rows = query.bind(i64::from(limit)).fetch().await?;
+        let reject = |(id, stage, file, line, content, reason): (_, _, Option<String>, _, _, _)| {
+            *cursor = RejectCursor {
+                file: file.clone().unwrap_or_default(),
+                line,
+                id,
+            };
+            Reject {
+                stage,
+                file,
+                line: line as u64,
+                content,
+                reason,
+                replay: Vec::new(),
+            }
         };
         Ok(rows.into_iter().map(reject).collect())
+    }
+
+    /// For each edge after which a run has rejects, the span of their ids.
+    pub async fn reject_spans(
+        &mut self,
+        run: RunId,
+    ) -> Result<Vec<(String, RangeInclusive<i64>)>, Error> {
+        let sql = "SELECT edge, min(id), max(id) FROM {schema}.braidway_reject
+                   WHERE run_id = $1 GROUP BY edge";
+        let rows = self.query(sql).bind(run.0).fetch().await?;
+        let span = |(edge, first, last)| (edge, first..=last);
+        Ok(rows.into_iter().map(span).collect())
+    }
+
+    /// Turns the next few rejects into held items, in chunks that `pack` makes from the replays of
+    /// one file, and returns how many. A finished run is then running again.
+    ///
+    /// Returns `None`, having changed nothing, if the run is cancelled or has other edges by now.
+    pub async fn retry_rejects(
+        &mut self,
+        retry: &mut Retry<'_>,
+        pack: impl Fn(&[Vec<u8>]) -> Vec<u8>,
+    ) -> Result<Option<u64>, Error> {
+        let (run, segment) = (retry.run, retry.segment);
+        let mut tx = self.begin().await?;
+        let sql = "
+            DELETE FROM {schema}.braidway_reject WHERE id IN (
+                SELECT id FROM {schema}.braidway_reject
+                WHERE run_id = $1 AND edge = $2 AND id BETWEEN $3 AND $4 ORDER BY id LIMIT $5)
+            RETURNING id, file, replay";
+        let query = tx.query(sql).bind(run.id.0).bind(run.terms.edge(segment));
+        let query = query.bind(*retry.ids.start()).bind(*retry.ids.end());
+        let mut rows: Vec<(i64, Option<String>, Vec<u8>)> = query.bind(RETRY_CHUNK).fetch().await?;
+        rows.sort_unstable();
+        let (Some(&(last, ..)), count) = (rows.last(), rows.len() as u64) else {
+            return Ok(Some(0));
+        };
+        let mut files = BTreeMap::<_, Vec<_>>::new();
+        for (_, file, replay) in rows {
+            files.entry(file).or_default().push(replay);
+        }
+        for replays in files.values() {
+            let (items, payload) = (replays.len() as u64, pack(replays));
+            tx.enqueue(run.id, segment, &retry.job, items, &payload)
+                .await?;
+        }
+        if !tx.hold_again(run, count).await? {
+            return Ok(None);
+        }
+        tx.commit().await?;
+        retry.ids = last + 1..=*retry.ids.end();
+        Ok(Some(count))
     }
 }

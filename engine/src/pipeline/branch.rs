@@ -3,6 +3,7 @@
 //! A chunk is never divided. Its items wait in its ledger while their copies take the branch, so
 //! one ledger counts everything and one transaction commits it.
 
+use super::PartKind;
 use super::chunk::Chunk;
 use super::origin::Origin;
 use super::{Complete, Pipeline};
@@ -33,14 +34,10 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         name: &str,
         declare: impl FnOnce(Self) -> Pipeline<U, Complete>,
     ) -> Self {
-        self.plan.parts.push(name.to_owned());
+        self.plan.add(PartKind::Branch, name);
         let edges = self.plan.edges.len();
-        let copies = self.flow.map(name, |mut chunk: Chunk<T>| {
-            chunk.ledger.account.added += chunk.items.len() as u64;
-            let trunk = (chunk.items.clone(), chunk.origins.clone());
-            chunk.ledger.trunks.push(Box::new(trunk));
-            chunk
-        });
+        let fork = name.to_owned();
+        let copies = self.flow.map(name, move |chunk| split(&fork, chunk));
         let Pipeline {
             mut plan,
             graph,
@@ -63,5 +60,46 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
             })
         });
         Self::at(plan, graph, trunk.boxed())
+    }
+}
+
+/// Leaves the items in the ledger, and returns their copies. A retried reject goes only the way
+/// that it went before.
+fn split<T: Clone + Send + 'static>(name: &str, chunk: Chunk<T>) -> Chunk<T> {
+    const TRUNK: usize = 0;
+    const COPY: usize = 1;
+    let Chunk {
+        items,
+        origins,
+        mut ledger,
+    } = chunk;
+    let way = || {
+        (
+            Vec::with_capacity(items.len()),
+            Vec::with_capacity(items.len()),
+        )
+    };
+    let mut ways: [(Vec<T>, Vec<Origin>); 2] = [way(), way()];
+    for (item, origin) in items.into_iter().zip(origins) {
+        let wanted = ledger.lineage.wanted(origin, name);
+        let mut send = |way: usize, item| {
+            ways[way].0.push(item);
+            ways[way].1.push(ledger.lineage.fork(origin, name, way));
+        };
+        match wanted {
+            Some(way) => send(way.min(COPY), item),
+            None => {
+                send(COPY, item.clone());
+                send(TRUNK, item);
+                ledger.account.added += 1;
+            }
+        }
+    }
+    let [trunk, (items, origins)] = ways;
+    ledger.trunks.push(Box::new(trunk));
+    Chunk {
+        items,
+        origins,
+        ledger,
     }
 }

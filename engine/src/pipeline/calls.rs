@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use super::PartKind;
 use super::chunk::{Chunk, Ledger, panicked};
 use super::origin::Origin;
 use super::{IdempotencyKey, Pipeline};
@@ -77,7 +78,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         E: Into<BoxError> + Send + 'static,
         Fut: Future<Output = Result<U, E>> + Send + 'static,
     {
-        self.plan.parts.push(name.to_owned());
+        self.plan.add(PartKind::Stage, name);
         let (results, flow) = self.graph.source(format!("(results of {name})"));
         let policy = match Policy::new(calls) {
             Ok(policy) => policy,
@@ -95,6 +96,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
             if chunk.ledger.ticket.is_abandoned() {
                 return;
             }
+            chunk.ledger.ticket.marker.enter(&stage, chunk.items.len());
             let own_runtime = chunk.ledger.ticket.runtime.clone();
             let runtime = policy.runtime().unwrap_or(&own_runtime);
             let mut tasks = JoinSet::new();

@@ -11,6 +11,7 @@ use braidway_graph::{Output as _, Stage};
 use braidway_store::explain;
 
 use super::origin::Origin;
+use super::replay::Lineage;
 use super::segment::{Output, Ticket};
 use super::{Account, Reject};
 use crate::source::Records;
@@ -20,11 +21,8 @@ pub(super) trait Origins: Send {
     fn file(&self) -> Option<&str>;
     fn line(&self, origin: usize) -> u64;
     fn content(&self, origin: usize) -> String;
-
-    fn reject(&self, stage: &str, origin: Origin, reason: &str) -> Reject {
-        let (line, content) = (self.line(origin.index), self.content(origin.index));
-        Reject::new(stage, self.file(), line, &content, reason)
-    }
+    /// An input's ordinal, and the bytes from which a retry makes it again.
+    fn stored(&self, origin: usize) -> (u64, Vec<u8>);
 }
 
 impl<R: Records> Origins for R {
@@ -39,6 +37,10 @@ impl<R: Records> Origins for R {
     fn content(&self, origin: usize) -> String {
         Records::content(self, origin)
     }
+
+    fn stored(&self, origin: usize) -> (u64, Vec<u8>) {
+        (0, Records::content(self, origin).into_bytes())
+    }
 }
 
 pub(super) struct Chunk<T> {
@@ -51,6 +53,7 @@ pub(super) struct Chunk<T> {
 /// What has become of a chunk's input so far.
 pub(super) struct Ledger {
     pub(super) input: Box<dyn Origins>,
+    pub(super) lineage: Lineage,
     pub(super) account: Account,
     /// The items that the input took off a durable edge.
     pub(super) consumed: u64,
@@ -66,6 +69,7 @@ impl Ledger {
     pub(super) fn new(input: impl Origins + 'static, ticket: Ticket) -> Self {
         Self {
             input: Box::new(input),
+            lineage: Lineage::default(),
             account: Account::default(),
             consumed: 0,
             rejects: Vec::new(),
@@ -76,8 +80,36 @@ impl Ledger {
     }
 
     pub(super) fn reject(&mut self, stage: &str, origin: Origin, reason: &str) {
-        self.rejects.push(self.input.reject(stage, origin, reason));
+        let reject = self.lineage.reject(&*self.input, stage, origin, reason);
+        self.rejects.push(reject);
         self.account.rejected += 1;
+    }
+
+    /// Accounts for what `stage` made of one item: the `items` that have no origin yet.
+    fn spread<T>(
+        &mut self,
+        stage: &str,
+        origin: Origin,
+        items: &mut Vec<T>,
+        origins: &mut Vec<Origin>,
+    ) {
+        let (start, made) = (origins.len(), items.len() - origins.len());
+        match (self.lineage.wanted(origin, stage), made) {
+            (Some(nth), _) if nth < made => {
+                items.swap(start, start + nth);
+                items.truncate(start + 1);
+                origins.push(self.lineage.fork(origin, stage, nth));
+            }
+            (Some(_), _) | (None, 0) => {
+                items.truncate(start);
+                self.account.filtered += 1;
+            }
+            (None, 1) => origins.push(origin),
+            (None, _) => {
+                self.account.added += made as u64 - 1;
+                origins.extend((0..made).map(|nth| self.lineage.fork(origin, stage, nth)));
+            }
+        }
     }
 }
 
@@ -88,7 +120,7 @@ impl<T> Chunk<T> {
         let (mut items, mut origins) = (Vec::with_capacity(count), Vec::with_capacity(count));
         let mut unfit = Vec::new();
         for index in 0..count {
-            let origin = Origin { index, ordinal: 0 };
+            let origin = Origin::new(index, 0);
             match guarded(|| records.parse(index)) {
                 Ok(item) => {
                     items.push(item);
@@ -117,6 +149,7 @@ impl<T> Chunk<T> {
             origins: input_origins,
             mut ledger,
         } = self;
+        ledger.ticket.marker.enter(name, inputs.len());
         let mut made = Made(Vec::with_capacity(inputs.len()));
         let mut origins = Vec::with_capacity(inputs.len());
         for (input, origin) in inputs.into_iter().zip(input_origins) {
@@ -141,12 +174,11 @@ impl<T> Chunk<T> {
                 ledger.reject(name, origin, &reason);
                 continue;
             }
-            match (items.len() - origins.len()) as u64 {
-                0 => ledger.account.filtered += 1,
-                made => ledger.account.added += made - 1,
+            if items.len() == origins.len() + 1 && !ledger.lineage.is_retry() {
+                origins.push(origin);
+            } else {
+                ledger.spread(name, origin, items, &mut origins);
             }
-            let made = items.len() - origins.len();
-            origins.extend((0..made).map(|nth| origin.output(name, nth)));
         }
         Some(Chunk {
             items: made.0,

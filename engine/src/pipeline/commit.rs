@@ -5,12 +5,13 @@
 //! the lock on those. Nothing but the fence decides whether it may commit.
 
 use braidway_store::{
-    Access, Fence, NewJob, Notification, Session, Settlement, SourceStep, Store, Transition,
+    Access, Fence, NewJob, Notification, Session, Settlement, SourceStep, Store, Terms, Transition,
 };
 
 use super::segment::Output;
+use super::stop::Marker;
 use super::writing::{Refused, Scrutiny, Tries, Writing, is_refusal};
-use super::{Account, RunId};
+use super::{Account, RunId, rejects};
 use crate::{Error, JobRow, Transaction};
 
 /// The kind of every job of a run. Its queue says which run and segment it serves.
@@ -33,6 +34,9 @@ pub(super) fn job(run: RunId, segment: u32) -> NewJob {
 
 pub(super) struct Commit<'a> {
     pub(super) run: RunId,
+    pub(super) terms: &'a Terms,
+    /// Says where the commit is, in case a stop cuts it off.
+    pub(super) marker: &'a Marker,
     pub(super) segment: u32,
     pub(super) job: &'a JobRow,
     pub(super) outputs: &'a [Output],
@@ -45,7 +49,7 @@ impl Commit<'_> {
     /// Returns `false`, having written nothing, if the work is no longer this attempt's to commit:
     /// another has taken the job, or an earlier try of this commit did succeed.
     pub(super) async fn try_once(&self, store: &Store) -> Result<bool, Error> {
-        let writing = Writing::new(store, self.outputs, &self.tries);
+        let writing = Writing::new(store, self.outputs, &self.tries, self.marker);
         if writing.needs_rehearsal() && self.tries.withheld.get().is_none() {
             let Some(mut tx) = self.begin_if_current(store).await? else {
                 return Ok(false);
@@ -82,10 +86,7 @@ impl Commit<'_> {
         let Some(mut tx) = tx else { return Ok(false) };
         let refused = writing.write(&mut tx, scrutiny).await?;
         self.insert(&mut store.join(&mut tx)?, &refused).await?;
-        if !self
-            .record(&mut store.join(&mut tx)?, refused.len() as u64)
-            .await?
-        {
+        if !self.record(&mut store.join(&mut tx)?, &refused).await? {
             return Ok(false);
         }
         writing.append(&mut tx, self.run, &refused).await?;
@@ -99,7 +100,7 @@ impl Commit<'_> {
         let mut tx = store.begin(Access::Write).await?;
         let mut session = store.join(&mut tx)?;
         session.mark().await?;
-        let current = self.record(&mut session, 0).await?;
+        let current = self.record(&mut session, &Refused::new()).await?;
         session.undo_marked().await?;
         drop(session);
         Ok(current.then_some(tx))
@@ -110,7 +111,13 @@ impl Commit<'_> {
         for output in self.outputs {
             if let Some(payload) = &output.payload {
                 session
-                    .enqueue(self.run, next, &job(self.run, next), payload)
+                    .enqueue(
+                        self.run,
+                        next,
+                        &job(self.run, next),
+                        output.account.held,
+                        payload,
+                    )
                     .await?;
             }
         }
@@ -124,10 +131,12 @@ impl Commit<'_> {
             .flat_map(|output| &output.rejects)
             .chain(refused.values())
             .collect();
-        Ok(session.reject(self.run, &rejects).await?)
+        Ok(session
+            .reject(self.run, self.terms.edge(self.segment), &rejects)
+            .await?)
     }
 
-    async fn record(&self, session: &mut Session<'_>, refused: u64) -> Result<bool, Error> {
+    async fn record(&self, session: &mut Session<'_>, refused: &Refused) -> Result<bool, Error> {
         let current = match self.step {
             Some(step) if !step.to.ended => session.extend(&Fence::of(self.job), ATTEMPTS).await?,
             _ => {
@@ -147,10 +156,19 @@ impl Commit<'_> {
             self.outputs
                 .iter()
                 .for_each(|output| account += output.account);
-            account.written -= refused;
-            account.rejected += refused;
+            account.written -= refused.len() as u64;
+            account.rejected += refused.len() as u64;
             let consumed = self.outputs.iter().map(|output| output.consumed).sum();
-            session.record(self.run, account, consumed).await?;
+            let Some(run) = session
+                .record(self.run, self.terms, account, consumed)
+                .await?
+            else {
+                return Ok(false);
+            };
+            let earlier = self.outputs.iter().flat_map(|output| &output.rejects);
+            if let Some(example) = refused.values().chain(earlier).next() {
+                rejects::check_limit(session, &run, self.segment, account, example).await?;
+            }
         }
         Ok(moved)
     }

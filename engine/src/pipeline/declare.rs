@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::chunk::Chunk;
-use super::reading::{Feed, SourceFeed};
+use super::reading::{Feed, Intake, SourceFeed};
 use super::segment::{self, Output, Parcel};
 use super::sink::Sinks;
-use super::{Run, Sink, SinkFn, payload};
+use super::{Part, PartKind, Run, Sink, SinkFn, payload};
 use crate::source::{ChunkLimits, Source};
 use crate::{BoxError, Engine, Error, Transaction};
 
@@ -73,7 +73,7 @@ pub(super) struct Plan {
     /// Segment 0 begins at the source, and segment n at the nth edge.
     pub(super) segments: Vec<GraphBuilder>,
     pub(super) edges: Vec<DurableEdge>,
-    pub(super) parts: Vec<String>,
+    pub(super) parts: Vec<Part>,
     /// The highest concurrency of its async stages, if it has any.
     pub(super) concurrency: Option<usize>,
     /// The most copies of one stage.
@@ -91,6 +91,11 @@ pub(super) struct DurableEdge {
 }
 
 impl Plan {
+    pub(super) fn add(&mut self, kind: PartKind, name: &str) {
+        let name = name.to_owned();
+        self.parts.push(Part { name, kind });
+    }
+
     pub(super) fn chunk(&self) -> ChunkLimits {
         // A few rounds of calls are little to lose in a crash, and small enough to share.
         let for_calls = self.concurrency.map(|calls| (4 * calls).clamp(32, CHUNK));
@@ -121,7 +126,7 @@ impl Plan {
             return Err(Error::invalid(what, problem));
         }
         let mut seen = HashSet::new();
-        for name in &self.parts {
+        for Part { name, .. } in &self.parts {
             let problem = if name.trim().is_empty() || name.contains(char::is_control) {
                 "is blank, or has a control character"
             } else if !seen.insert(name.trim()) {
@@ -142,14 +147,20 @@ impl<T: Send + 'static> Pipeline<T> {
     /// The name is what the database knows the pipeline by. Under another, an input loads again.
     pub fn read(name: &str, source: impl Source<Item = T>) -> Self {
         let stage = name.to_owned();
-        let parse = move |records, ticket| Some(Chunk::parse(&stage, records, ticket));
+        let parse = move |intake, ticket| match intake {
+            Intake::Records(records) => Some(Chunk::parse(&stage, records, ticket)),
+            Intake::Retries(retries) => Some(retries.into_chunk(&stage, ticket)),
+        };
         let (graph, parcels, flow) = segment::begin(name, parse);
         let plan = Plan {
             name: name.to_owned(),
             source: Arc::new(SourceFeed { source, parcels }),
             segments: Vec::new(),
             edges: Vec::new(),
-            parts: vec![name.to_owned()],
+            parts: vec![Part {
+                name: name.to_owned(),
+                kind: PartKind::Source,
+            }],
             concurrency: None,
             copies: 1,
             chunk_size: None,
@@ -226,7 +237,7 @@ impl<T: Send + 'static> Pipeline<T> {
         let edge = name.to_owned();
         let unpack = move |bytes: Vec<u8>, ticket| payload::unpack(&edge, &bytes, ticket);
         let (graph, payloads, flow) = segment::begin(name, unpack);
-        self.plan.parts.push(name.to_owned());
+        self.plan.add(PartKind::Edge, name);
         self.plan.edges.push(DurableEdge {
             name: name.to_owned(),
             capacity: chunks,
@@ -269,7 +280,7 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
             sinks,
             ..
         } = self;
-        plan.parts.push(name.to_owned());
+        plan.add(PartKind::Sink, name);
         Pipeline {
             plan,
             graph,

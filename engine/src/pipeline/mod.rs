@@ -13,29 +13,39 @@ mod branch;
 mod calls;
 mod chunk;
 mod commit;
+mod control;
+mod crew;
 mod declare;
 mod intake;
 mod opening;
 mod origin;
 mod payload;
 mod reading;
+mod rejects;
+mod replay;
 mod report;
 mod run;
 mod segment;
+mod serve;
 mod shift;
 mod sink;
 mod stages;
+mod stop;
 mod work;
 mod writing;
 
 pub use braidway_graph::concurrent::Calls;
-pub use braidway_store::{Account, Reject, RunId};
+pub use braidway_store::{Account, Backlog, Part, PartKind, Reject, RunId, RunState};
 
+pub use self::control::RunInfo;
 pub use self::declare::{Complete, Open, Pipeline};
 pub use self::origin::IdempotencyKey;
+pub use self::rejects::ExportFormat;
 pub use self::report::{Progress, Report, Status};
 pub use self::run::Run;
+pub use self::serve::Serve;
 pub use self::sink::{
     CsvFile, DeliveryError, Destination, Jobs, JsonLinesFile, Sink, SinkFn, Table,
 };
 pub use self::stages::Stateless;
+pub use self::stop::CutOff;

@@ -7,11 +7,11 @@
 
 use std::sync::Arc;
 
-use braidway_store::{Access, NewRun, RunRow, Store, Terms};
+use braidway_store::{Access, NewRun, RunRow, Session, Store, Terms};
 
-use super::commit;
 use super::reading::{Feed, on_thread};
-use super::work::through_outage;
+use super::work::{Duty, through_outage};
+use super::{Part, RunId};
 use crate::Error;
 use crate::source::Input;
 
@@ -21,6 +21,8 @@ pub(super) async fn open(
     pipeline: &str,
     source: &Arc<dyn Feed>,
     edges: Vec<String>,
+    shape: &[Part],
+    reject_limit: f64,
 ) -> Result<(Input, RunRow), Error> {
     let checked = source.clone();
     let input = on_thread(move || checked.check()).await?;
@@ -42,23 +44,61 @@ pub(super) async fn open(
         input_stamp: &input.stamp,
         input_size: input.size,
         input_grows: input.grows,
+        shape,
+        reject_limit,
     };
     succeed_predecessor(store, new, source).await?;
 
     let open = || async { Ok(store.session(Access::Write).await?.open_run(new).await?) };
     let run = through_outage(open).await?;
-    if run.terms != terms {
-        return Err(Error::run(
-            pipeline,
-            format!(
-                "it holds items on the durable edges {:?}, but now declares {:?}; \
-             restore those edges until this input is finished",
-                run.terms.edges, terms.edges,
-            ),
-        ));
+    Ok((input, reshape(store, run, terms.edges, shape).await?))
+}
+
+/// Gives a run these edges and this shape, and a job for all its unfinished work. If it holds items
+/// that they have no place for, it fails, and keeps them.
+pub(super) async fn reshape(
+    store: &Store,
+    mut run: RunRow,
+    edges: Vec<String>,
+    shape: &[Part],
+) -> Result<RunRow, Error> {
+    if run.terms.edges != edges || run.shape != shape {
+        let (id, edges) = (run.id, &edges);
+        let change = || async move {
+            let mut session = store.session(Access::Write).await?;
+            Ok(session.reshape(id, edges, shape).await?)
+        };
+        run = through_outage(change)
+            .await?
+            .ok_or(Error::RunNotFound(id))?;
+    }
+    if run.terms.edges != edges {
+        let reason = format!(
+            "it holds items on the durable edges {:?}, but now declares {edges:?}; restore \
+             those that hold items until they are empty, or cancel run {}",
+            run.terms.edges, run.id,
+        );
+        let error = Error::run(&run.pipeline, reason);
+        fail(store, &run, &error).await;
+        return Err(error);
     }
     adopt_orphans(store, &run).await?;
-    Ok((input, run))
+    Ok(run)
+}
+
+/// Records why a run cannot go on, if the database allows. Otherwise the next process finds out.
+pub(super) async fn fail(store: &Store, run: &RunRow, error: &Error) {
+    let reason = match error {
+        Error::Run { reason, .. } => reason.clone(),
+        other => other.to_string(),
+    };
+    let record = async {
+        let mut session = store.session(Access::Write).await?;
+        session.fail_run(run.id, &run.terms, &reason).await
+    };
+    if let Err(error) = record.await {
+        tracing::warn!(run = %run.id, %error, "a run's failure could not be recorded");
+    }
 }
 
 async fn succeed_predecessor(
@@ -91,11 +131,10 @@ async fn succeed_predecessor(
 }
 
 pub(super) async fn adopt_orphans(store: &Store, run: &RunRow) -> Result<(), Error> {
-    through_outage(|| async {
-        let mut session = store.session(Access::Write).await?;
-        Ok(session
-            .adopt_orphans(run.id, |segment| commit::job(run.id, segment))
-            .await?)
-    })
-    .await
+    through_outage(|| async { adopt(&mut store.session(Access::Write).await?, run.id).await }).await
+}
+
+pub(super) async fn adopt(session: &mut Session<'_>, run: RunId) -> Result<(), Error> {
+    let job = |task| Duty::of(task).job(run);
+    Ok(session.adopt_orphans(run, job).await?)
 }

@@ -14,9 +14,20 @@ pub(super) struct Origin {
     /// Tells it from the other items made of the same record. It is 0 for a record's first output,
     /// and otherwise a hash of the path to it, so that it does not depend on its siblings' fate.
     pub(super) ordinal: u64,
+    /// Its last fork in [`Ledger::lineage`], or 0 if it has passed none in this segment.
+    pub(super) fork: u32,
 }
 
 impl Origin {
+    /// The origin of a segment's input.
+    pub(super) fn new(index: usize, ordinal: u64) -> Self {
+        Self {
+            index,
+            ordinal,
+            fork: 0,
+        }
+    }
+
     /// The origin of the `nth` output, from 0, that `stage` makes of this item.
     pub(super) fn output(self, stage: &str, nth: usize) -> Self {
         if nth == 0 {

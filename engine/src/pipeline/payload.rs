@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::chunk::{Chunk, Ledger, Origins};
 use super::origin::Origin;
+use super::replay::{self, Retries};
 use super::segment::{Output, Ticket};
 
 const FORMAT: u8 = 1;
@@ -65,8 +66,21 @@ pub(super) fn unpack<T>(edge: &str, payload: &[u8], ticket: Ticket) -> Option<Ch
 where
     T: Serialize + DeserializeOwned + 'static,
 {
-    let unpacked = Stored::inflate(payload).and_then(|stored| {
-        let items: Result<Vec<T>, _> = (0..stored.items.len()).map(|i| stored.decode(i)).collect();
+    if payload.first() == Some(&replay::FORMAT) {
+        let retries = Retries::decode(payload, |_, bytes| {
+            let unfit = |error| format!("it no longer fits its type ({error})");
+            (decode(bytes).map_err(unfit), content::<T>(bytes))
+        });
+        match retries {
+            Ok(retries) => return Some(retries.into_chunk(edge, ticket)),
+            Err(problem) => ticket.refuse(problem),
+        }
+        return None;
+    }
+    let unpacked = Stored::<T>::inflate(payload).and_then(|stored| {
+        let items: Result<Vec<T>, _> = (0..stored.items.len())
+            .map(|i| decode(stored.item(i)))
+            .collect();
         let items = items.map_err(|error| {
             format!(
                 "no longer fits its type ({error}); restore the type, or give new fields a default"
@@ -124,7 +138,7 @@ impl<T: DeserializeOwned> Stored<T> {
             items.push((
                 u64::from_le_bytes(*line),
                 start + HEADER..start + HEADER + length,
-                Origin { index, ordinal },
+                Origin::new(index, ordinal),
             ));
             start += HEADER + length;
         }
@@ -136,10 +150,21 @@ impl<T: DeserializeOwned> Stored<T> {
         })
     }
 
-    fn decode(&self, index: usize) -> Result<T, rmp_serde::decode::Error> {
-        let bytes = &self.bytes[self.items[index].1.clone()];
-        T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())
+    fn item(&self, index: usize) -> &[u8] {
+        &self.bytes[self.items[index].1.clone()]
     }
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, rmp_serde::decode::Error> {
+    T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())
+}
+
+/// A stored item as a reject shows it.
+fn content<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> String {
+    let json = decode::<T>(bytes)
+        .ok()
+        .and_then(|item| serde_json::to_string(&item).ok());
+    json.unwrap_or_else(|| bytes.escape_ascii().to_string())
 }
 
 impl<T: Serialize + DeserializeOwned> Origins for Stored<T> {
@@ -152,14 +177,10 @@ impl<T: Serialize + DeserializeOwned> Origins for Stored<T> {
     }
 
     fn content(&self, origin: usize) -> String {
-        let json = self
-            .decode(origin)
-            .ok()
-            .and_then(|item| serde_json::to_string(&item).ok());
-        json.unwrap_or_else(|| {
-            self.bytes[self.items[origin].1.clone()]
-                .escape_ascii()
-                .to_string()
-        })
+        content::<T>(self.item(origin))
+    }
+
+    fn stored(&self, origin: usize) -> (u64, Vec<u8>) {
+        (self.items[origin].2.ordinal, self.item(origin).to_vec())
     }
 }

@@ -7,6 +7,8 @@ use braidway_graph::Emitter;
 use braidway_store::Place;
 use tokio::sync::{mpsc, oneshot};
 
+use super::chunk::guarded;
+use super::replay::Retries;
 use super::segment::{Errand, Parcel, Reply};
 use crate::Error;
 use crate::source::{Input, Reader, Records, Source, SourceError};
@@ -27,6 +29,9 @@ pub(super) trait Feed: Send + Sync {
 
     fn leads_to(&self, position: &str) -> Result<bool, SourceError>;
 
+    /// Feeds the segment a chunk of retried rejects.
+    fn retry(&self, errand: &Errand, payload: &[u8]) -> Result<Reply, SourceError>;
+
     /// Feeds the segment from `position`, and sends each read to `reads`, in order, until the input
     /// ends or nobody listens.
     fn feed(
@@ -38,9 +43,15 @@ pub(super) trait Feed: Send + Sync {
     ) -> Result<(), SourceError>;
 }
 
+/// What the first segment takes in.
+pub(super) enum Intake<R: Records> {
+    Records(R),
+    Retries(Retries<R::Item>),
+}
+
 pub(super) struct SourceFeed<S: Source> {
     pub(super) source: S,
-    pub(super) parcels: Emitter<Parcel<<S::Reader as Reader>::Records>>,
+    pub(super) parcels: Emitter<Parcel<Intake<<S::Reader as Reader>::Records>>>,
 }
 
 impl<S: Source> Feed for SourceFeed<S> {
@@ -54,6 +65,17 @@ impl<S: Source> Feed for SourceFeed<S> {
 
     fn fingerprint(&self) -> Result<String, SourceError> {
         self.source.fingerprint()
+    }
+
+    fn retry(&self, errand: &Errand, payload: &[u8]) -> Result<Reply, SourceError> {
+        let retries = Retries::decode(payload, |file, record| {
+            let record = String::from_utf8_lossy(record).into_owned();
+            (guarded(|| self.source.reparse(file, &record)), record)
+        })?;
+        let (parcel, reply) = Parcel::new(Intake::Retries(retries), errand);
+        // A graph that has failed drops the parcel, and the reply then gives the cause.
+        let _ = self.parcels.blocking_send(parcel);
+        Ok(reply)
     }
 
     fn feed(
@@ -81,7 +103,9 @@ impl<S: Source> Feed for SourceFeed<S> {
                 continue;
             }
             let reply = records.map(|records| {
-                let (parcel, reply) = Parcel::new(records, errand);
+                let count = records.count();
+                let (parcel, reply) = Parcel::new(Intake::Records(records), errand);
+                parcel.ticket.marker.enter(&errand.shape[0].name, count);
                 // A graph that has failed drops the parcel, and the reply then gives the cause.
                 let _ = self.parcels.blocking_send(parcel);
                 reply

@@ -1,25 +1,24 @@
 //! What a run tells about itself.
 
-use braidway_store::{Access, RunRow};
-use futures_util::{Stream, TryStreamExt, stream};
+use std::time::Duration;
 
-use super::{Account, Reject, RunId};
-use crate::{Engine, Error};
+use braidway_store::{RunRow, RunState};
 
-/// The lines whose rejects one query reads.
-const PAGE: u32 = 1000;
+use super::{Account, CutOff, RunId};
 
 /// How a call to [`Pipeline::run`](super::Pipeline::run) ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// The run, for [`Engine::rejects`]. `None` if the call was stopped before it had identified
+    /// The run, for [`Engine::rejects`](crate::Engine::rejects). `None` if the call was stopped before it had identified
     /// its input.
     pub run: Option<RunId>,
     /// Whether it has work left.
     pub status: Status,
     /// What became of its items, over all the calls and processes that worked on it.
     pub account: Account,
+    /// What was under way in this call when a stop's time ran out. A clean stop leaves it empty.
+    pub cut_off: Vec<CutOff>,
 }
 
 /// Whether a run has work left.
@@ -31,6 +30,8 @@ pub enum Status {
     AlreadyFinished,
     /// It was told to stop. Running it again resumes it.
     Stopped,
+    /// It has been cancelled, during this call or before.
+    Cancelled,
 }
 
 /// How far a run has come. All of it has been committed.
@@ -41,45 +42,41 @@ pub struct Progress {
     pub account: Account,
     /// The share of the work that is done, from 0 to 1, if the source knows its size.
     pub fraction: Option<f64>,
+    /// The items settled each second, by all processes, since the run was last started or resumed.
+    /// It is 0 unless the run is running.
+    pub rate: f64,
+    /// How long the rest will take at that rate, if there are a rate and a fraction.
+    pub time_left: Option<Duration>,
 }
 
 impl Progress {
-    pub(super) fn of(run: &RunRow, input_size: Option<u64>) -> Self {
+    pub(super) fn of(run: &RunRow) -> Self {
         let account = run.account;
-        let share = |part: u64, whole: u64| {
-            if whole == 0 {
-                1.0
-            } else {
-                part as f64 / whole as f64
-            }
+        let share = |part: u64, whole: u64| match whole {
+            0 => 1.0,
+            _ => part as f64 / whole as f64,
         };
-        let entered = account.read + account.added;
-        let settled = share(entered - account.held, entered);
-        let fraction = input_size.map(|size| share(run.progress, size).min(1.0) * settled);
-        Self { account, fraction }
-    }
-}
-
-impl Engine {
-    /// Forgets a run, with its rejects and the items that it still holds, so that its input would
-    /// load again from the start. What its sinks wrote stays. Returns whether the run existed.
-    pub async fn delete_run(&self, run: RunId) -> Result<bool, Error> {
-        Ok(self
-            .store()
-            .session(Access::Write)
-            .await?
-            .delete_run(run)
-            .await?)
-    }
-
-    /// The items that a run has set aside, in the order of their lines.
-    pub fn rejects(&self, run: RunId) -> impl Stream<Item = Result<Reject, Error>> + Send + use<> {
-        let pages = stream::try_unfold((self.clone(), 0), move |(engine, from)| async move {
-            let mut session = engine.store().session(Access::Read).await?;
-            let page = session.rejects(run, from, PAGE).await?;
-            let next = page.last().map(|last| (engine, last.line + 1));
-            Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
+        let settled = share(account.settled(), account.read + account.added);
+        let fraction = match run.input_size {
+            _ if run.source_ended => Some(settled),
+            size => size.map(|size| share(run.progress, size).min(1.0) * settled),
+        };
+        let seconds = run.seen_at.duration_since(run.resumed_at).as_secs_f64();
+        let rate = match run.state {
+            RunState::Running if seconds > 0.0 => {
+                account.settled().saturating_sub(run.resumed_from) as f64 / seconds
+            }
+            _ => 0.0,
+        };
+        let time_left = fraction.and_then(|done| {
+            let items = account.settled() as f64 * (1.0 - done) / done;
+            Duration::try_from_secs_f64(items / rate).ok()
         });
-        pages.try_flatten()
+        Self {
+            account,
+            fraction,
+            rate,
+            time_left,
+        }
     }
 }

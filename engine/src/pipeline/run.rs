@@ -1,35 +1,42 @@
 //! The call that runs a pipeline.
 
 use std::fmt;
-use std::future::pending;
+use std::time::Duration;
 
-use braidway_store::{RunRow, RunState};
+use braidway_store::{Access, RunRow, RunState};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::sleep;
 
+use super::crew::Crew;
 use super::declare::Plan;
-use super::opening::open;
-use super::shift::Shift;
-use super::{Progress, Report, Status};
+use super::opening::{fail, open};
+use super::shift::{Shift, WATCH_INTERVAL, superseded};
+use super::stop::Stop;
+use super::work::{Duty, read_run};
+use super::{CutOff, Progress, Report, Serve, Status};
 use crate::job::limits;
+use crate::source::Input;
 use crate::{Engine, Error};
 
 /// A run that happens when it is awaited, from [`Pipeline::run`](super::Pipeline::run).
 ///
 /// An error stops the run and loses nothing: once its cause is put right, running again resumes.
 /// That includes repairing the input, beyond the part that has been read.
-/// An outage of the database is waited out, for up to 15 minutes at a time.
+/// An outage of the database is waited out, for up to 15 minutes at a time. While the run is
+/// [paused](Engine::pause_run), the call waits.
 ///
 /// # Cancel safety
 ///
-/// Dropping the future stops the run, as [`Self::stop_on`] does, without waiting for that.
+/// Dropping the future stops the run, as [`Self::abort_on`] does, without waiting for that.
 #[must_use = "nothing runs until this is awaited"]
 pub struct Run<'a> {
     engine: &'a Engine,
     plan: Plan,
     workers: usize,
     on_progress: Box<dyn FnMut(Progress) + Send + 'a>,
-    stop: BoxFuture<'a, ()>,
+    reject_limit: f64,
+    stop: Stop<'a>,
 }
 
 impl<'a> Run<'a> {
@@ -39,7 +46,24 @@ impl<'a> Run<'a> {
             workers: plan.workers(),
             plan,
             on_progress: Box::new(drop),
-            stop: pending().boxed(),
+            reject_limit: 0.95,
+            stop: Stop::never(),
+        }
+    }
+
+    pub(super) fn into_serve(self) -> Serve<'a> {
+        let Self {
+            engine,
+            plan,
+            workers,
+            stop,
+            ..
+        } = self;
+        Serve {
+            engine,
+            plan,
+            workers,
+            stop,
         }
     }
 
@@ -56,10 +80,39 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// Stops cleanly, with [`Status::Stopped`], once `signal` is ready: `tokio::signal::ctrl_c()`,
-    /// for one. What is not yet committed is left for the next call.
+    /// Sets the share of its items, from 0 to 1, that the run may reject: 0.95 by default.
+    ///
+    /// Once it has 1,000 rejects, a commit that rejects more than this share, and would leave the
+    /// whole run above it, is not made. The run fails with one of the reasons, and resumes from
+    /// there. At 1 it never stops for its rejects. The limit holds in every process of the run.
+    pub fn reject_limit(mut self, share: f64) -> Self {
+        if !(0.0..=1.0).contains(&share) {
+            self.plan
+                .refuse("reject_limit", format!("is {share}; use from 0 to 1"));
+        }
+        self.reject_limit = share;
+        self
+    }
+
+    /// Stops, with [`Status::Stopped`], once `signal` is ready: `tokio::signal::ctrl_c()`, for one.
+    /// What is not committed within the [grace](Self::grace) is left for the next call.
     pub fn stop_on(mut self, signal: impl Future + Send + 'a) -> Self {
-        self.stop = signal.map(drop).boxed();
+        self.stop.signal = signal.map(drop).boxed();
+        self
+    }
+
+    /// Sets how long a stop waits for the chunks under way to commit: by default, not at all.
+    ///
+    /// The call returns at most 3 seconds after that, whatever its stages, its sinks and the
+    /// database do. [`Report::cut_off`] says what had not committed.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.stop.grace = grace;
+        self
+    }
+
+    /// Stops without any grace once `signal` is ready, even if a stop has already begun.
+    pub fn abort_on(mut self, signal: impl Future + Send + 'a) -> Self {
+        self.stop.abort = signal.map(drop).boxed().fuse();
         self
     }
 
@@ -69,52 +122,115 @@ impl<'a> Run<'a> {
             plan,
             workers,
             mut on_progress,
+            reject_limit,
             mut stop,
         } = self;
         plan.check()?;
-        let workers = limits::workers(workers)?;
-        let report = |run: Option<&RunRow>, status| Report {
-            run: run.map(|run| run.id),
-            account: run.map(|run| run.account).unwrap_or_default(),
-            status,
-        };
+        let (store, workers) = (engine.store(), limits::workers(workers)?);
         let edges = plan.edges.iter().map(|edge| edge.name.clone()).collect();
-        let (input, run) = tokio::select! {
+        let opening = open(
+            store,
+            &plan.name,
+            &plan.source,
+            edges,
+            &plan.parts,
+            reject_limit,
+        );
+        let (input, opened) = tokio::select! {
             biased;
-            () = &mut stop => return Ok(report(None, Status::Stopped)),
-            opened = open(engine.store(), &plan.name, &plan.source, edges) => opened?,
+            () = stop.requested() => return Ok(report(None, Vec::new())),
+            opened = opening => opened?,
         };
-        let (size, mut shown) = (input.size, 0.0);
-        let mut show = move |run: &RunRow| {
-            let mut progress = Progress::of(run, size);
+        let (mut seen, mut shown) = (opened.clone(), 0.0);
+        let mut show = |run: &RunRow| {
+            let mut progress = Progress::of(run);
             // It is an estimate, which a burst of reading can lower.
             if let Some(fraction) = &mut progress.fraction {
                 shown = fraction.max(shown);
                 *fraction = shown;
             }
             on_progress(progress);
+            seen.clone_from(run);
         };
-        show(&run);
-        if run.state == RunState::Finished {
-            return Ok(report(Some(&run), Status::AlreadyFinished));
+        show(&opened);
+        let unworked = report(Some(&opened), Vec::new());
+        match unworked.status {
+            Status::Stopped => {}
+            Status::Cancelled => return Ok(unworked),
+            _ => {
+                return Ok(Report {
+                    status: Status::AlreadyFinished,
+                    ..unworked
+                });
+            }
         }
 
-        let mut shift = Shift::start(engine, plan, input, run, workers).await?;
-        let watched = tokio::select! {
+        let crew = Crew::start(engine, plan, workers).await?;
+        let ended = tokio::select! {
             biased;
-            () = stop => Ok(()),
-            watched = shift.watch(show) => watched,
+            () = stop.requested() => Ok(crew.drain(&mut stop).await),
+            error = crew.failure() => Err(error),
+            worked = work(&crew, &opened, input, show) => worked.map(|()| Vec::new()),
         };
-        let run = shift.end(watched).await?;
-        let finished = run.state == RunState::Finished;
-        Ok(report(
-            Some(&run),
-            if finished {
-                Status::Finished
-            } else {
-                Status::Stopped
-            },
-        ))
+        let record_failure = async {
+            if let Err(error) = &ended {
+                fail(store, &opened, error).await;
+            }
+        };
+        let last = async {
+            store
+                .session(Access::Read)
+                .await
+                .ok()?
+                .run(opened.id)
+                .await
+                .ok()?
+        };
+        let last = crew.end(record_failure, last).await;
+        let last = last.filter(|_| seen.state != RunState::Finished);
+        Ok(report(Some(&last.unwrap_or(seen)), ended?))
+    }
+}
+
+/// Works on a run until it is finished or cancelled, and sits out its pauses.
+async fn work(
+    crew: &Crew,
+    opened: &RunRow,
+    input: Input,
+    mut show: impl FnMut(&RunRow),
+) -> Result<(), Error> {
+    let mut run = opened.clone();
+    loop {
+        match run.state {
+            RunState::Finished | RunState::Cancelled => return Ok(()),
+            _ if run.terms != opened.terms => return Err(superseded(&run)),
+            RunState::Paused => {
+                sleep(WATCH_INTERVAL).await;
+                run = read_run(crew.engine.store(), &run.pipeline, run.id).await?;
+                show(&run);
+            }
+            RunState::Running | RunState::Failed(_) => {
+                let duties = [Duty::Read, Duty::Consume(0)];
+                let mut shift = Shift::start(crew, &run, input.clone(), &duties).await?;
+                run = shift.watch(&mut show).await?;
+                if run.state == RunState::Paused {
+                    shift.leave().await;
+                }
+            }
+        }
+    }
+}
+
+fn report(run: Option<&RunRow>, cut_off: Vec<CutOff>) -> Report {
+    Report {
+        run: run.map(|run| run.id),
+        account: run.map(|run| run.account).unwrap_or_default(),
+        status: match run.map(|run| &run.state) {
+            Some(RunState::Finished) => Status::Finished,
+            Some(RunState::Cancelled) => Status::Cancelled,
+            _ => Status::Stopped,
+        },
+        cut_off,
     }
 }
 

@@ -3,6 +3,7 @@
 //! The graph only computes. What it makes of each input goes back to the job that sent it, which
 //! commits it. So stages never run inside a transaction, nor on tokio's workers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
@@ -13,14 +14,16 @@ use tokio::sync::oneshot;
 use super::batch::Batch;
 use super::chunk::{Chunk, Ledger, Origins};
 use super::origin::Origin;
-use super::{Account, Reject, RunId};
+use super::replay::Lineage;
+use super::stop::{Marker, Whereabouts};
+use super::{Account, Part, Reject, RunId};
 use crate::source::ChunkLimits;
 use crate::{Engine, Error};
 
 /// An input on its way into a segment.
 pub(super) struct Parcel<I> {
     input: I,
-    ticket: Ticket,
+    pub(super) ticket: Ticket,
 }
 
 /// The run for which inputs are sent into a segment. One segment can serve several.
@@ -32,6 +35,8 @@ pub(super) struct Errand {
     pub(super) runtime: Handle,
     /// How much of the source goes into one chunk.
     pub(super) chunk: ChunkLimits,
+    pub(super) shape: Arc<[Part]>,
+    pub(super) whereabouts: Whereabouts,
 }
 
 /// The way back to whoever sent a [`Parcel`].
@@ -40,6 +45,9 @@ pub(super) struct Ticket {
     pub(super) engine: Engine,
     pub(super) run: RunId,
     pub(super) runtime: Handle,
+    pub(super) shape: Arc<[Part]>,
+    /// Says where the chunk is, in case a stop cuts it off.
+    pub(super) marker: Marker,
     reply: oneshot::Sender<Result<Output, String>>,
 }
 
@@ -53,6 +61,8 @@ impl<I> Parcel<I> {
             engine: errand.engine.clone(),
             run: errand.run,
             runtime: errand.runtime.clone(),
+            shape: errand.shape.clone(),
+            marker: errand.whereabouts.mark(),
             reply,
         };
         (Self { input, ticket }, replied)
@@ -86,6 +96,7 @@ pub(super) struct Output {
     pub(super) batches: Vec<Batch>,
     /// For the reject of an item that is refused at the commit.
     input: Option<Mutex<Box<dyn Origins>>>,
+    lineage: Lineage,
 }
 
 impl Output {
@@ -95,13 +106,14 @@ impl Output {
             .input
             .as_ref()
             .expect("a delivered output has its input");
-        input.lock().reject(sink, origin, reason)
+        self.lineage.reject(&**input.lock(), sink, origin, reason)
     }
 
     /// Closes a chunk's ledger, lets `fill` add what is to be written, and sends it back.
     pub(super) fn deliver(ledger: Ledger, fill: impl FnOnce(&mut Self)) {
         let Ledger {
             input,
+            lineage,
             account,
             consumed,
             rejects,
@@ -114,6 +126,7 @@ impl Output {
             consumed,
             rejects,
             input: Some(Mutex::new(input)),
+            lineage,
             ..output
         };
         fill(&mut output);

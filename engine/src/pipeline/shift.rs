@@ -1,186 +1,139 @@
-//! Working on a run, and watching it until it ends.
+//! Working on one run, and watching it for as long as it is running.
 
-use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::{Execution, QueueSettings};
+use braidway_actors::QueueSettings;
 use braidway_store::{Access, RunRow, RunState};
+use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval};
+use tokio_util::sync::CancellationToken;
 
 use super::commit;
-use super::declare::Plan;
+use super::crew::Crew;
 use super::opening::adopt_orphans;
-use super::segment::{Errand, Segment};
-use super::work::{Work, through_outage};
+use super::segment::Errand;
+use super::work::{Duty, Work, through_outage};
+use crate::Error;
 use crate::source::Input;
-use crate::{Engine, Error};
 
 /// How often to look at what other processes have done, and for work that has lost its job.
-const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How long a run that is ending waits for a database that is busy or down.
-const LAST_WORDS: Duration = Duration::from_secs(3);
-
-/// This process's part in a run. It has an execution of its own, so it neither needs the engine to
-/// be started nor takes workers from its jobs.
-pub(super) struct Shift {
-    /// The run as it was last seen.
-    run: RunRow,
+/// A crew's work on one run. Dropping it leaves the jobs under way to the crew.
+pub(super) struct Shift<'a> {
+    crew: &'a Crew,
     work: Arc<Work>,
-    execution: Execution,
-    engine: Engine,
+    queues: Vec<String>,
     failures: mpsc::Receiver<Error>,
 }
 
-impl Shift {
+impl<'a> Shift<'a> {
+    /// Begins to claim the jobs of the durable edges, and those of `duties`.
     pub(super) async fn start(
-        engine: &Engine,
-        plan: Plan,
+        crew: &'a Crew,
+        run: &RunRow,
         input: Input,
-        run: RunRow,
-        workers: NonZeroUsize,
+        duties: &[Duty],
     ) -> Result<Self, Error> {
-        clean(engine).await;
-        let queue = |segment| QueueSettings {
-            name: commit::queue(run.id, segment),
-            kinds: vec![commit::KIND.to_owned()],
-            workers,
-            poll_interval: engine.config().poll_interval,
-        };
-        let queues = (0..plan.segments.len() as u32).map(queue).collect();
+        let store = crew.engine.store();
         let (report_failure, failures) = mpsc::channel(1);
         let work = Arc::new(Work {
-            store: engine.store().clone(),
+            store: store.clone(),
             errand: Errand {
-                engine: engine.clone(),
+                engine: crew.engine.clone(),
                 run: run.id,
                 runtime: tokio::runtime::Handle::current(),
-                chunk: plan.chunk(),
+                chunk: crew.chunk,
+                shape: crew.shape.clone(),
+                whereabouts: crew.whereabouts.clone(),
             },
-            pipeline: plan.name,
+            pipeline: crew.pipeline.clone(),
             run: run.id,
             terms: run.terms.clone(),
             input,
-            source: plan.source,
-            segments: plan
-                .segments
-                .into_iter()
-                .map(Segment::start)
-                .collect::<Result<_, _>>()?,
-            edges: plan.edges,
-            wakes: OnceLock::new(),
+            source: crew.source.clone(),
+            segments: crew.segments.clone(),
+            edges: crew.edges.clone(),
+            wakes: crew.execution.wakes().clone(),
             commits: watch::Sender::new(()),
             failures: report_failure,
+            stopping: crew.stopping.clone(),
+            over: CancellationToken::new(),
         });
-        let settings = engine.settings(crate::builder::new_id(), queues);
-        let execution = Execution::start(engine.store(), settings, work.clone()).await?;
-        let _ = work.wakes.set(execution.wakes().clone());
+        let edges = (1..crew.segments.len() as u32).map(Duty::Consume);
+        let mut queues = Vec::new();
+        for duty in duties.iter().copied().chain(edges) {
+            let name = duty.queue(run.id);
+            crew.queues
+                .0
+                .lock()
+                .insert(name.clone(), (work.clone(), duty));
+            queues.push(name.clone());
+            let queue = QueueSettings {
+                name,
+                kinds: vec![commit::KIND.to_owned()],
+                workers: crew.workers,
+                poll_interval: crew.engine.config().poll_interval,
+            };
+            crew.execution.add_queue(queue).await?;
+        }
         Ok(Self {
-            run,
+            crew,
             work,
-            execution,
-            engine: engine.clone(),
+            queues,
             failures,
         })
     }
 
-    /// Returns once the run has finished, or cannot go on.
-    pub(super) async fn watch(&mut self, mut show: impl FnMut(&RunRow)) -> Result<(), Error> {
+    /// Shows the run after each commit, and returns it once it is finished, paused or cancelled.
+    pub(super) async fn watch(&mut self, mut show: impl FnMut(&RunRow)) -> Result<RunRow, Error> {
         let work = &self.work;
         let mut commits = work.commits.subscribe();
         let mut timer = interval(WATCH_INTERVAL);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let engine = &self.engine;
-        let cleaning = async {
-            loop {
-                sleep(engine.config().maintenance.clean_jobs_interval).await;
-                clean(engine).await;
+        loop {
+            let due = tokio::select! {
+                biased;
+                Some(failure) = self.failures.recv() => return Err(failure),
+                _ = timer.tick() => true,
+                _ = commits.changed() => false,
+            };
+            let run = work.row().await?;
+            show(&run);
+            match &run.state {
+                RunState::Failed(reason) => return Err(work.stopped(reason.clone())),
+                RunState::Running if run.terms != work.terms => return Err(superseded(&run)),
+                RunState::Running if due => repair(work, &run).await?,
+                RunState::Running => {}
+                _ => return Ok(run),
             }
-        };
-        let watching = async {
-            loop {
-                let due = tokio::select! {
-                    biased;
-                    Some(failure) = self.failures.recv() => return Err(failure),
-                    ended = self.execution.ended() => return Ok(ended?),
-                    _ = timer.tick() => true,
-                    _ = commits.changed() => false,
-                };
-                self.run = work.row().await?;
-                let run = &self.run;
-                show(run);
-                match &run.state {
-                    RunState::Finished => return Ok(()),
-                    RunState::Failed(reason) => return Err(work.stopped(reason.clone())),
-                    RunState::Running if run.terms != work.terms => {
-                        let reason = "another process has opened its run with other edges or another input; run only one version";
-                        return Err(work.stopped(reason.to_owned()));
-                    }
-                    RunState::Running if due => repair(work, run).await?,
-                    RunState::Running => {}
-                }
-            }
-        };
-        tokio::select! {
-            watched = watching => watched,
-            never = cleaning => never,
         }
     }
 
-    /// Gives back the jobs under way, and returns the run as that leaves it.
-    ///
-    /// If the database does not answer, nothing is lost: the jobs are recovered like a dead
-    /// process's, and the run is as it was last seen.
-    pub(super) async fn end(self, watched: Result<(), Error>) -> Result<RunRow, Error> {
-        self.execution.cancel();
-        let work = &self.work;
-        let reason = watched.as_ref().err().map(|error| match error {
-            Error::Run { reason, .. } => reason.clone(),
-            other => other.to_string(),
-        });
-        let last_words = async {
-            if let Some(reason) = reason {
-                work.store
-                    .session(Access::Write)
-                    .await?
-                    .fail_run(work.run, &reason)
-                    .await?;
-            }
-            self.execution.ended().await?;
-            work.row().await
-        };
-        let last = timeout(LAST_WORDS, last_words)
-            .await
-            .ok()
-            .and_then(Result::ok);
-        watched.map(|()| last.unwrap_or_else(|| self.run.clone()))
+    /// Stops claiming the run's jobs, and gives back those under way.
+    pub(super) async fn leave(self) {
+        let execution = &self.crew.execution;
+        let removals = self.queues.iter().map(|name| execution.remove_queue(name));
+        // The claims stop first, or a job that is given back would be claimed again.
+        tokio::join!(biased; join_all(removals), async { self.work.over.cancel() });
+        let mut queues = self.crew.queues.0.lock();
+        queues.retain(|name, _| !self.queues.contains(name));
     }
 }
 
-impl Drop for Shift {
-    fn drop(&mut self) {
-        self.execution.cancel();
-    }
-}
-
-/// Deletes the old jobs of pipelines, since a program that only runs pipelines has no leader.
-async fn clean(engine: &Engine) {
-    if let Err(error) = engine.clean_kind(commit::KIND).await {
-        tracing::warn!(%error, "the old jobs of pipelines could not be deleted");
-    }
+pub(super) fn superseded(run: &RunRow) -> Error {
+    let reason =
+        "another process has opened its run with other edges or another input, and carries it on";
+    Error::run(&run.pipeline, reason.to_owned())
 }
 
 /// Gives a new job to work whose own was deleted or discarded by another client of the queue.
 async fn repair(work: &Work, run: &RunRow) -> Result<(), Error> {
     let find = || async {
-        Ok(work
-            .store
-            .session(Access::Read)
-            .await?
-            .orphans(run.id)
-            .await?)
+        let mut session = work.store.session(Access::Read).await?;
+        Ok(session.orphans(run.id).await?)
     };
     let orphans = through_outage(find).await?;
     if let Some(job) = orphans.iter().find_map(|orphan| orphan.exhausted) {
@@ -190,9 +143,9 @@ async fn repair(work: &Work, run: &RunRow) -> Result<(), Error> {
     }
     if !orphans.is_empty() {
         adopt_orphans(&work.store, run).await?;
-        orphans
-            .iter()
-            .for_each(|orphan| work.wake(orphan.task.segment));
+        for orphan in orphans {
+            work.wakes.wake(&Duty::of(orphan.task).queue(run.id));
+        }
     }
     Ok(())
 }

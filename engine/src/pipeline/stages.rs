@@ -7,6 +7,7 @@ use braidway_graph::route::MAX_BRANCHES;
 use braidway_graph::stage::{Filter, FlatMap, Map, TryMap};
 use braidway_graph::{Output, Parallel, Stage, StageError};
 
+use super::PartKind;
 use super::Pipeline;
 use super::chunk::Chunk;
 use crate::BoxError;
@@ -118,7 +119,7 @@ impl<T: Send + 'static> Pipeline<T> {
     }
 
     fn lift<S: Stage<T>>(&mut self, name: &str, stage: S) -> Lifted<S> {
-        self.plan.parts.push(name.to_owned());
+        self.plan.add(PartKind::Stage, name);
         if stage.deadline().is_some() {
             self.plan.refuse(name, NO_TIMERS);
         }

@@ -3,20 +3,21 @@
 //! A job does not fail. It commits, or is interrupted and comes again. When something is wrong it
 //! tells the run, which stops them all.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::{Backoff, Cancellation, Handler, Outcome, Report, Wakes};
-use braidway_store::{Access, RunRow, SourceStep, Store, Terms};
+use braidway_actors::{Backoff, Cancellation, Outcome, Wakes};
+use braidway_store::{Access, NewJob, RunRow, SourceStep, Store, Task, Terms};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::RunId;
 use super::commit::{self, Commit};
 use super::declare::DurableEdge;
 use super::reading::Feed;
+use super::reading::on_thread;
 use super::segment::{Errand, Output, Parcel, Reply, Segment};
 use crate::source::Input;
 use crate::{Error, JobRow};
@@ -35,43 +36,80 @@ pub(super) struct Work {
     pub(super) terms: Terms,
     pub(super) input: Input,
     pub(super) source: Arc<dyn Feed>,
-    pub(super) segments: Vec<Segment>,
-    pub(super) edges: Vec<DurableEdge>,
-    pub(super) wakes: OnceLock<Wakes>,
+    pub(super) segments: Arc<[Segment]>,
+    pub(super) edges: Arc<[DurableEdge]>,
+    pub(super) wakes: Wakes,
     /// Touched after each commit.
     pub(super) commits: watch::Sender<()>,
     /// Has room for the first failure.
     pub(super) failures: mpsc::Sender<Error>,
+    /// Once this is cancelled, no job takes more input.
+    pub(super) stopping: CancellationToken,
+    /// Once this is cancelled, the jobs under way are given back.
+    pub(super) over: CancellationToken,
 }
 
-impl Handler for Work {
-    fn work(&self, job: Arc<JobRow>, cancel: Cancellation) -> BoxFuture<'_, Report> {
-        Box::pin(async move {
-            let serves = |&segment: &u32| commit::queue(self.run, segment) == job.queue;
-            let work = match (0..)
-                .find(serves)
-                .expect("only the run's queues are claimed")
-            {
-                0 => self.read(&job).boxed(),
-                segment => self.consume(segment, &job).boxed(),
-            };
-            // A transaction that is dropped rolls back, or has committed with its fence.
-            match cancel.token().run_until_cancelled(work).await {
-                Some(Ok(())) => return Outcome::Success.into(),
-                Some(Err(error)) => drop(self.failures.try_send(error)),
-                None => {}
-            }
-            cancel.requested().await;
-            Outcome::Interrupted.into()
-        })
+/// What the jobs of one of a run's queues do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Duty {
+    Read,
+    /// Take a stored chunk through this segment. Those of segment 0 are retried rejects.
+    Consume(u32),
+}
+
+impl Duty {
+    pub(super) fn of(task: Task) -> Self {
+        match task.is_source() {
+            true => Self::Read,
+            false => Self::Consume(task.segment),
+        }
     }
 
-    fn timeout(&self, _: &JobRow) -> Option<Duration> {
-        None
+    pub(super) fn queue(self, run: RunId) -> String {
+        match self {
+            Self::Read => commit::queue(run, 0),
+            Self::Consume(0) => commit::queue(run, 0) + "-retries",
+            Self::Consume(segment) => commit::queue(run, segment),
+        }
+    }
+
+    pub(super) fn job(self, run: RunId) -> NewJob {
+        let segment = match self {
+            Self::Read => 0,
+            Self::Consume(segment) => segment,
+        };
+        let queue = self.queue(run);
+        NewJob {
+            queue,
+            ..commit::job(run, segment)
+        }
     }
 }
 
 impl Work {
+    pub(super) async fn attempt(&self, duty: Duty, job: &JobRow, cancel: &Cancellation) -> Outcome {
+        let work = async {
+            let worked = match duty {
+                Duty::Read => self.read(job).boxed().await,
+                Duty::Consume(segment) => self.consume(segment, job).boxed().await,
+            };
+            let Err(error) = worked else {
+                return Outcome::Success;
+            };
+            drop(self.failures.try_send(error));
+            // Given back any sooner, the job would be claimed again.
+            self.stopping.cancelled().await;
+            Outcome::Interrupted
+        };
+        // A transaction that is dropped rolls back, or has committed with its fence.
+        tokio::select! {
+            biased;
+            () = cancel.token().cancelled() => Outcome::Interrupted,
+            () = self.over.cancelled() => Outcome::Interrupted,
+            outcome = work => outcome,
+        }
+    }
+
     async fn consume(&self, segment: u32, job: &JobRow) -> Result<(), Error> {
         self.room_after(segment).await?;
         let load = || async {
@@ -82,12 +120,20 @@ impl Work {
                 .payload(job.id)
                 .await?)
         };
-        let Some(payload) = through_outage(load).await? else {
+        let Some((items, payload)) = through_outage(load).await? else {
             return Ok(());
         };
-        let (parcel, reply) = Parcel::new(payload, &self.errand);
-        // A graph that has failed drops the parcel, and the reply then gives the cause.
-        drop(self.edges[segment as usize - 1].payloads.send(parcel).await);
+        let reply = if let Some(edge) = segment.checked_sub(1) {
+            let edge = &self.edges[edge as usize];
+            let (parcel, reply) = Parcel::new(payload, &self.errand);
+            parcel.ticket.marker.enter(&edge.name, items as usize);
+            // A graph that has failed drops the parcel, and the reply then gives the cause.
+            drop(edge.payloads.send(parcel).await);
+            reply
+        } else {
+            let (source, errand) = (self.source.clone(), self.errand.clone());
+            on_thread(move || source.retry(&errand, &payload)).await?
+        };
         let output = self.output(segment, reply).await?;
         self.commit(segment, job, &[output], None).await.map(drop)
     }
@@ -104,8 +150,17 @@ impl Work {
         outputs: &[Output],
         step: Option<&SourceStep<'_>>,
     ) -> Result<bool, Error> {
+        let marker = self.errand.whereabouts.mark();
+        let end = match self.edges.get(segment as usize) {
+            Some(edge) => &edge.name,
+            None => &self.errand.shape[self.errand.shape.len() - 1].name,
+        };
+        let items = |output: &Output| (output.account.written + output.account.held) as usize;
+        marker.enter(end, outputs.iter().map(items).sum());
         let commit = Commit {
             run: self.run,
+            terms: &self.terms,
+            marker: &marker,
             segment,
             job,
             outputs,
@@ -114,12 +169,18 @@ impl Work {
         };
         let committed = through_outage(|| commit.try_once(&self.store)).await?;
         self.commits.send_replace(());
-        self.wake(segment + 1);
+        self.wakes.wake(&commit::queue(self.run, segment + 1));
         Ok(committed)
     }
 
     /// Waits until the durable edge after `segment`, if any, has room, and returns how much.
+    /// All input is taken after this, so it is also where a job learns that the process is stopping.
     pub(super) async fn room_after(&self, segment: u32) -> Result<usize, Error> {
+        let room = self.stopping.run_until_cancelled(self.room(segment)).await;
+        room.unwrap_or_else(|| Err(self.stopped("it was told to".to_owned())))
+    }
+
+    async fn room(&self, segment: u32) -> Result<usize, Error> {
         let Some(edge) = self.edges.get(segment as usize) else {
             return Ok(usize::MAX);
         };
@@ -136,28 +197,19 @@ impl Work {
         }
     }
 
-    pub(super) fn wake(&self, segment: u32) {
-        if let Some(wakes) = self.wakes.get() {
-            wakes.wake(&commit::queue(self.run, segment));
-        }
-    }
-
     pub(super) async fn row(&self) -> Result<RunRow, Error> {
-        let read = || async {
-            Ok(self
-                .store
-                .session(Access::Read)
-                .await?
-                .run(self.run)
-                .await?)
-        };
-        let row = through_outage(read).await?;
-        row.ok_or_else(|| self.stopped("its run was deleted".to_owned()))
+        read_run(&self.store, &self.pipeline, self.run).await
     }
 
     pub(super) fn stopped(&self, reason: String) -> Error {
         Error::run(&self.pipeline, reason)
     }
+}
+
+pub(super) async fn read_run(store: &Store, pipeline: &str, run: RunId) -> Result<RunRow, Error> {
+    let read = || async { Ok(store.session(Access::Read).await?.run(run).await?) };
+    let row = through_outage(read).await?;
+    row.ok_or_else(|| Error::run(pipeline, "its run was deleted".to_owned()))
 }
 
 /// Makes a call again for as long as it fails for a reason that may pass, up to [`OUTAGE_LIMIT`].

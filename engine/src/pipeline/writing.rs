@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use super::batch::{Action, Batch, Prepared, Write};
 use super::segment::Output;
+use super::stop::Marker;
 use super::{Reject, RunId};
 use crate::{BoxError, DatabaseError, Error, Transaction};
 
@@ -56,16 +57,23 @@ struct Part {
 pub(super) struct Writing<'a> {
     store: &'a Store,
     tries: &'a Tries,
+    marker: &'a Marker,
     batches: Vec<(&'a Output, &'a Batch)>,
 }
 
 impl<'a> Writing<'a> {
-    pub(super) fn new(store: &'a Store, outputs: &'a [Output], tries: &'a Tries) -> Self {
+    pub(super) fn new(
+        store: &'a Store,
+        outputs: &'a [Output],
+        tries: &'a Tries,
+        marker: &'a Marker,
+    ) -> Self {
         let of = |output: &'a Output| output.batches.iter().map(move |batch| (output, batch));
         let batches = outputs.iter().flat_map(of).collect();
         Self {
             store,
             tries,
+            marker,
             batches,
         }
     }
@@ -235,6 +243,7 @@ impl<'a> Writing<'a> {
         }
         loads.sort_by_key(|(_, table, _)| !table.key.is_empty());
         for (sink, table, rows) in &loads {
+            self.marker.pass(sink);
             let rows = Vec::from_iter(rows.iter().map(|(all, some)| some.as_ref().unwrap_or(all)));
             let loaded = self
                 .store
@@ -244,6 +253,7 @@ impl<'a> Writing<'a> {
             loaded.map_err(|cause| failed(sink, cause.into()))?;
         }
         for (sink, write, items) in calls {
+            self.marker.pass(sink);
             let called = self.call(tx, &**write, items).await;
             called.map_err(|cause| failed(sink, cause))?;
         }
@@ -286,6 +296,7 @@ impl<'a> Writing<'a> {
                     for items in self.kept(batch, withheld) {
                         calls += 1;
                         if calls > self.tries.sent.load(Relaxed) {
+                            self.marker.pass(sink);
                             let sent = guarded(delivery.send(items)).await;
                             sent.map_err(|cause| failed(sink, cause))?;
                             self.tries.sent.store(calls, Relaxed);

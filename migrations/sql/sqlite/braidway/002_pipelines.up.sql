@@ -10,6 +10,10 @@ CREATE TABLE braidway_run (
     input_size bigint,
     -- The names of the pipeline's durable edges, as a JSON array.
     edges text NOT NULL,
+    -- The name and kind of each of its parts, likewise.
+    shape text NOT NULL,
+    -- The share of its items that it may reject before it stops.
+    reject_limit double precision NOT NULL,
     state text NOT NULL DEFAULT 'running',
     error text,
     -- The source's own JSON, and how much of `input_size` it stands for.
@@ -25,6 +29,11 @@ CREATE TABLE braidway_run (
     added bigint NOT NULL DEFAULT 0,
     held bigint NOT NULL DEFAULT 0,
     created_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
+    -- When a process last declared its shape.
+    opened_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
+    -- When it last began to run, and how many items were settled by then. They give its rate.
+    resumed_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
+    resumed_from bigint NOT NULL DEFAULT 0,
     finished_at timestamp,
     UNIQUE (pipeline, fingerprint)
 );
@@ -54,6 +63,7 @@ CREATE TABLE braidway_chunk (
     -- The segment that consumes the chunk. Segment 0 reads the source.
     segment integer NOT NULL,
     job_id bigint NOT NULL,
+    items bigint NOT NULL,
     payload blob NOT NULL
 );
 CREATE UNIQUE INDEX braidway_chunk_job_idx ON braidway_chunk (job_id);
@@ -66,9 +76,13 @@ CREATE TABLE braidway_reject (
     file text,
     line bigint NOT NULL,
     content text NOT NULL,
-    reason text NOT NULL
+    reason text NOT NULL,
+    -- The durable edge that begins the segment which rejected it. It is empty for the source's.
+    edge text NOT NULL,
+    -- What that segment needs to make the item again.
+    replay blob NOT NULL
 );
-CREATE INDEX braidway_reject_line_idx ON braidway_reject (run_id, line);
+CREATE INDEX braidway_reject_line_idx ON braidway_reject (run_id, coalesce(file, ''), line, id);
 
 -- The file of a sink. Whatever it holds beyond `length` was not committed.
 CREATE TABLE braidway_file (

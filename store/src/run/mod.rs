@@ -3,7 +3,13 @@
 //! Every commit of a run ends by updating the run's row. That lock orders the commits, keeps the
 //! account balanced, and lets the last of them see that the run has finished.
 
+mod control;
+mod row;
+
 use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::queue::to_json;
 use crate::{Account, Error, JobId, Session, diagnostic};
@@ -23,18 +29,71 @@ impl fmt::Display for RunId {
 pub enum RunState {
     /// It has, whether or not a process is doing it now.
     Running,
+    /// Nothing commits until it is resumed.
+    Paused,
+    /// It was given up for good. The items that it held are gone, and still counted as held.
+    Cancelled,
     /// The source has ended and no item is held.
     Finished,
-    /// It stopped for this reason, and goes on when it is opened again.
+    /// It stopped for this reason, and goes on when it is resumed or run again.
     Failed(String),
 }
 
+impl fmt::Display for RunState {
+    /// One word, without a failure's reason.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Cancelled => "cancelled",
+            Self::Finished => "finished",
+            Self::Failed(_) => "failed",
+        })
+    }
+}
+
+/// One named part of a pipeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// The name that it was declared with.
+    pub name: String,
+    /// What it does.
+    pub kind: PartKind,
+}
+
+/// What a [`Part`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PartKind {
+    /// It reads the input.
+    Source,
+    /// It changes, drops or multiplies items.
+    Stage,
+    /// It holds items in the database, and begins a segment.
+    Edge,
+    /// It leads items to stages and sinks of their own.
+    Branch,
+    /// It writes items.
+    Sink,
+}
+
 /// A run as it was stored when it was read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RunRow {
     /// The run's id.
     pub id: RunId,
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// See [`NewRun::input_name`].
+    pub input_name: String,
+    /// See [`NewRun::input_size`].
+    pub input_size: Option<u64>,
+    /// See [`NewRun::shape`].
+    pub shape: Vec<Part>,
+    /// See [`NewRun::reject_limit`].
+    pub reject_limit: f64,
     /// Whether it has work left.
     pub state: RunState,
     /// What it reads, and what it stores on the way.
@@ -47,6 +106,18 @@ pub struct RunRow {
     pub source_ended: bool,
     /// What became of its items.
     pub account: Account,
+    /// When it was first opened.
+    pub created_at: Timestamp,
+    /// When a process last declared its shape.
+    pub opened_at: Timestamp,
+    /// When it was last opened or resumed.
+    pub resumed_at: Timestamp,
+    /// [`Account::settled`] at that time.
+    pub resumed_from: u64,
+    /// When it last finished, or was cancelled. Retrying its rejects leaves this as it is.
+    pub finished_at: Option<Timestamp>,
+    /// The database's clock when the row was read.
+    pub seen_at: Timestamp,
 }
 
 /// What every process that works on a run must agree on. Opening a run can change these, and
@@ -57,6 +128,20 @@ pub struct Terms {
     pub fingerprint: String,
     /// The names of the pipeline's durable edges.
     pub edges: Vec<String>,
+}
+
+impl Terms {
+    /// The name of the edge at which `segment` begins. It is empty for the source's segment.
+    pub fn edge(&self, segment: u32) -> &str {
+        segment
+            .checked_sub(1)
+            .map_or("", |edge| &self.edges[edge as usize])
+    }
+
+    /// The reverse of [`Self::edge`].
+    pub fn segment(&self, edge: &str) -> Option<u32> {
+        (0..=self.edges.len() as u32).find(|&segment| self.edge(segment) == edge)
+    }
 }
 
 /// What identifies a run, and describes it to people.
@@ -74,6 +159,10 @@ pub struct NewRun<'a> {
     pub input_size: Option<u64>,
     /// Whether even a finished run goes on with other content at the same place.
     pub input_grows: bool,
+    /// The pipeline's parts, in the order of their declaration.
+    pub shape: &'a [Part],
+    /// The share of its items that it may reject before it stops.
+    pub reject_limit: f64,
 }
 
 /// A move of a run's source.
@@ -100,45 +189,9 @@ pub struct Place {
     pub ended: bool,
 }
 
-const COLUMNS: &str = "id, state, error, fingerprint, edges, position, progress, source_ended, \
-                       read, added, written, rejected, filtered, held";
-
-#[rustfmt::skip]
-type Columns = (
-    i64, String, Option<String>, String, String, Option<String>, i64, bool,
-    i64, i64, i64, i64, i64, i64,
-);
-
-fn decode(mut rows: Vec<Columns>) -> Option<RunRow> {
-    #[rustfmt::skip]
-    let (
-        id, state, error, fingerprint, edges, position, progress, source_ended,
-        read, added, written, rejected, filtered, held,
-    ) = rows.pop()?;
-    Some(RunRow {
-        id: RunId(id),
-        state: match &*state {
-            "finished" => RunState::Finished,
-            "failed" => RunState::Failed(error.unwrap_or_default()),
-            _ => RunState::Running,
-        },
-        terms: Terms {
-            fingerprint,
-            edges: crate::job::from_stored_json(Some(&edges)),
-        },
-        position,
-        progress: progress as u64,
-        source_ended,
-        account: Account {
-            read: read as u64,
-            added: added as u64,
-            written: written as u64,
-            rejected: rejected as u64,
-            filtered: filtered as u64,
-            held: held as u64,
-        },
-    })
-}
+/// The assignments that start a run's rate afresh.
+const RESTART_CLOCK: &str =
+    "resumed_at = {now}, resumed_from = run.written + run.rejected + run.filtered";
 
 impl Session<'_> {
     /// The fingerprint of the run of `pipeline` whose input last had this stamp.
@@ -153,21 +206,22 @@ impl Session<'_> {
         Ok(rows.pop().map(|(fingerprint,)| fingerprint))
     }
 
-    /// Finds or creates a run. A failed one is running again, and one that holds no items takes on
-    /// the given edges.
+    /// Finds or creates a run. A failed one is running again. Its edges and shape are left to
+    /// [`Self::reshape`].
     pub async fn open_run(&mut self, run: NewRun<'_>) -> Result<RunRow, Error> {
         let sql = format!(
-            "INSERT INTO {{schema}}.braidway_run AS run
-                 (pipeline, fingerprint, input_name, input_stamp, input_size, edges)
-             VALUES ($1, $2, $3, $4, $5, $6)
+            "INSERT INTO {{schema}}.braidway_run AS run (pipeline, fingerprint, input_name,
+                 input_stamp, input_size, edges, shape, reject_limit)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
              ON CONFLICT (pipeline, fingerprint) DO UPDATE SET
                  input_name = excluded.input_name,
                  input_stamp = excluded.input_stamp,
                  input_size = excluded.input_size,
-                 edges = CASE run.held WHEN 0 THEN excluded.edges ELSE run.edges END,
+                 reject_limit = excluded.reject_limit,
                  state = CASE run.state WHEN 'failed' THEN 'running' ELSE run.state END,
-                 error = NULL
-             RETURNING {COLUMNS}"
+                 error = NULL, opened_at = {{now}}, {RESTART_CLOCK}
+             RETURNING {}",
+            self.run_columns()
         );
         let query = self
             .query(&sql)
@@ -175,22 +229,23 @@ impl Session<'_> {
             .bind(&*run.terms.fingerprint);
         let query = query.bind(run.input_name).bind(run.input_stamp);
         let query = query.bind(run.input_size.map(|size| size as i64));
-        let rows = query.bind(to_json(&run.terms.edges)).fetch().await?;
-        Ok(decode(rows).expect("an upsert returns its row"))
+        let query = query.bind(to_json(&run.terms.edges));
+        let query = query.bind(to_json(&run.shape)).bind(run.reject_limit);
+        Ok(row::one(query).await?.expect("an upsert returns its row"))
     }
 
     /// A run over other content at the same place, if `run` itself does not exist yet. It is
     /// unfinished, unless the input grows.
     pub async fn predecessor(&mut self, run: NewRun<'_>) -> Result<Option<RunRow>, Error> {
         let sql = format!(
-            "SELECT {COLUMNS} FROM {{schema}}.braidway_run
-             WHERE pipeline = $1 AND input_name = $2 AND ($4 OR state <> 'finished') AND NOT EXISTS (
+            "SELECT {} FROM {{schema}}.braidway_run
+             WHERE pipeline = $1 AND input_name = $2 AND ($4 OR finished_at IS NULL) AND NOT EXISTS (
                  SELECT 1 FROM {{schema}}.braidway_run WHERE pipeline = $1 AND fingerprint = $3)
-             ORDER BY id LIMIT 1"
+             ORDER BY id LIMIT 1",
+            self.run_columns()
         );
         let query = self.query(&sql).bind(run.pipeline).bind(run.input_name);
-        let query = query.bind(&*run.terms.fingerprint).bind(run.input_grows);
-        Ok(decode(query.fetch().await?))
+        row::one(query.bind(&*run.terms.fingerprint).bind(run.input_grows)).await
     }
 
     /// Makes `run` the run of another fingerprint, unless its source has moved since it was read.
@@ -206,38 +261,49 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Removes a run, with its chunks, its rejects and its unfinished jobs. Returns whether it existed.
-    pub async fn delete_run(&mut self, id: RunId) -> Result<bool, Error> {
-        let mut tx = self.begin().await?;
-        let mut deleted = 0;
-        // In the order in which a commit locks them.
-        for sql in [
-            "DELETE FROM {schema}.river_job WHERE id IN (
-                 SELECT job_id FROM {schema}.braidway_chunk WHERE run_id = $1
-                 UNION ALL SELECT source_job_id FROM {schema}.braidway_run WHERE id = $1)",
-            "DELETE FROM {schema}.braidway_chunk WHERE run_id = $1",
-            "DELETE FROM {schema}.braidway_reject WHERE run_id = $1",
-            "DELETE FROM {schema}.braidway_file WHERE run_id = $1",
-            "DELETE FROM {schema}.braidway_run WHERE id = $1",
-        ] {
-            deleted = tx.query(sql).bind(id.0).execute().await?;
-        }
-        tx.commit().await?;
-        Ok(deleted == 1)
-    }
-
     /// Reads one run.
     pub async fn run(&mut self, id: RunId) -> Result<Option<RunRow>, Error> {
-        let sql = format!("SELECT {COLUMNS} FROM {{schema}}.braidway_run WHERE id = $1");
-        Ok(decode(self.query(&sql).bind(id.0).fetch().await?))
+        let columns = self.run_columns();
+        let sql = format!("SELECT {columns} FROM {{schema}}.braidway_run WHERE id = $1");
+        row::one(self.query(&sql).bind(id.0)).await
     }
 
-    /// Marks a running run as failed. The first reason stands.
-    pub async fn fail_run(&mut self, id: RunId, reason: &str) -> Result<(), Error> {
+    /// The newest `limit` runs that are older than `before`, of one pipeline or of all.
+    pub async fn runs(
+        &mut self,
+        pipeline: Option<&str>,
+        before: RunId,
+        limit: u32,
+    ) -> Result<Vec<RunRow>, Error> {
+        let sql = format!(
+            "SELECT {} FROM {{schema}}.braidway_run
+             WHERE pipeline = coalesce($1, pipeline) AND id < $2 ORDER BY id DESC LIMIT $3",
+            self.run_columns()
+        );
+        let query = self
+            .query(&sql)
+            .bind(pipeline.map(str::to_owned))
+            .bind(before.0);
+        row::all(query.bind(i64::from(limit))).await
+    }
+
+    /// The running runs of a pipeline, oldest first.
+    pub async fn running_runs(&mut self, pipeline: &str) -> Result<Vec<RunRow>, Error> {
+        let sql = format!(
+            "SELECT {} FROM {{schema}}.braidway_run
+             WHERE pipeline = $1 AND state = 'running' ORDER BY id",
+            self.run_columns()
+        );
+        row::all(self.query(&sql).bind(pipeline)).await
+    }
+
+    /// Marks a running run as failed, unless it has other terms by now. The first reason stands.
+    pub async fn fail_run(&mut self, id: RunId, terms: &Terms, reason: &str) -> Result<(), Error> {
         let sql = "UPDATE {schema}.braidway_run SET state = 'failed', error = $2
-                   WHERE id = $1 AND state = 'running'";
-        let query = self.query(sql).bind(id.0);
-        query.bind(diagnostic::abridge(reason)).execute().await?;
+                   WHERE id = $1 AND state = 'running' AND fingerprint = $3 AND edges = $4";
+        let query = self.query(sql).bind(id.0).bind(diagnostic::abridge(reason));
+        let query = query.bind(&*terms.fingerprint).bind(to_json(&terms.edges));
+        query.execute().await?;
         Ok(())
     }
 
@@ -261,15 +327,26 @@ impl Session<'_> {
     }
 
     /// Adds one commit's counts to a run, takes `consumed` items off those it holds, and finishes
-    /// it if nothing is left.
-    pub async fn record(&mut self, id: RunId, counts: Account, consumed: u64) -> Result<(), Error> {
-        let sql = "
-            UPDATE {schema}.braidway_run SET
+    /// it if nothing is left. Returns the run as that leaves it, or `None` if the commit must not
+    /// happen: the run is paused, cancelled or deleted, or has other edges than `terms`.
+    pub async fn record(
+        &mut self,
+        id: RunId,
+        terms: &Terms,
+        counts: Account,
+        consumed: u64,
+    ) -> Result<Option<RunRow>, Error> {
+        let sql = format!(
+            "UPDATE {{schema}}.braidway_run SET
                 read = read + $2, added = added + $3, written = written + $4,
                 rejected = rejected + $5, filtered = filtered + $6, held = held + $7,
                 state = CASE WHEN source_ended AND held + $7 = 0 THEN 'finished' ELSE state END,
-                finished_at = CASE WHEN source_ended AND held + $7 = 0 THEN {now} END
-            WHERE id = $1";
+                finished_at =
+                    CASE WHEN source_ended AND held + $7 = 0 THEN {{now}} ELSE finished_at END
+            WHERE id = $1 AND edges = $8 AND state NOT IN ('paused', 'cancelled')
+            RETURNING {}",
+            self.run_columns()
+        );
         let Account {
             read,
             added,
@@ -278,11 +355,11 @@ impl Session<'_> {
             filtered,
             held,
         } = counts;
-        let mut query = self.query(sql).bind(id.0);
+        let mut query = self.query(&sql).bind(id.0);
         for count in [read, added, written, rejected, filtered] {
             query = query.bind(count as i64);
         }
-        query.bind(held as i64 - consumed as i64).execute().await?;
-        Ok(())
+        let query = query.bind(held as i64 - consumed as i64);
+        row::one(query.bind(to_json(&terms.edges))).await
     }
 }

@@ -1,0 +1,154 @@
+//! Reading and steering runs. None of it needs the pipeline's code, so any process can do it.
+
+use braidway_store::{Access, Backlog, RunRow, RunState, Session};
+use futures_util::{Stream, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use super::opening::adopt;
+use super::{Part, Progress, RunId};
+use crate::{DatabaseError, Engine, Error};
+
+/// The runs that one query reads.
+const PAGE: u32 = 100;
+
+/// How often a change is tried if it deadlocks with the run's commits.
+const TRIES: usize = 3;
+
+/// A run as it was when it was read.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RunInfo {
+    /// The run's id.
+    pub id: RunId,
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// Where the input is.
+    pub input: String,
+    /// Its status.
+    pub state: RunState,
+    /// Its account, its rate and the time that it has left.
+    pub progress: Progress,
+    /// The pipeline's parts, in the order in which the last process to open the run declared them.
+    pub shape: Vec<Part>,
+    /// Each durable edge's name, with what it holds. This is read just after the account, so while
+    /// the run commits, the two can differ.
+    pub edges: Vec<(String, Backlog)>,
+    /// When it was first opened.
+    pub created_at: Timestamp,
+    /// When it finished or was cancelled.
+    pub finished_at: Option<Timestamp>,
+}
+
+impl RunInfo {
+    async fn of(run: RunRow, session: &mut Session<'_>) -> Result<Self, Error> {
+        let over = matches!(run.state, RunState::Finished | RunState::Cancelled);
+        let backlogs = match over {
+            true => Default::default(),
+            false => session.backlogs(run.id).await?,
+        };
+        let backlog = |(name, segment)| (name, backlogs.get(&segment).copied().unwrap_or_default());
+        Ok(Self {
+            progress: Progress::of(&run),
+            id: run.id,
+            pipeline: run.pipeline,
+            input: run.input_name,
+            state: run.state,
+            shape: run.shape,
+            edges: run.terms.edges.into_iter().zip(1..).map(backlog).collect(),
+            created_at: run.created_at,
+            finished_at: run.finished_at.filter(|_| over),
+        })
+    }
+}
+
+/// # Runs
+///
+/// Each change is one transaction, so a call that is dropped has happened wholly or not at all.
+impl Engine {
+    /// The runs of the pipeline of this name, or of all pipelines, newest first.
+    pub fn runs(
+        &self,
+        pipeline: Option<&str>,
+    ) -> impl Stream<Item = Result<RunInfo, Error>> + Send + use<> {
+        let start = (self.clone(), pipeline.map(str::to_owned), RunId(i64::MAX));
+        let pages = stream::try_unfold(start, |(engine, pipeline, before)| async move {
+            let mut session = engine.store().session(Access::Read).await?;
+            let mut page = Vec::new();
+            for run in session.runs(pipeline.as_deref(), before, PAGE).await? {
+                page.push(RunInfo::of(run, &mut session).await?);
+            }
+            let next = page.last().map(|last| (engine, pipeline, last.id));
+            Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
+        });
+        pages.try_flatten()
+    }
+
+    /// Reads one run.
+    pub async fn run_info(&self, run: RunId) -> Result<RunInfo, Error> {
+        let row = self.run_row(run).await?;
+        RunInfo::of(row, &mut self.store().session(Access::Read).await?).await
+    }
+
+    /// Pauses a running run, and returns it. Once this returns, nothing more of it commits.
+    ///
+    /// The calls that run it wait, even those made later. A run in any other state is left as it is.
+    pub async fn pause_run(&self, run: RunId) -> Result<RunInfo, Error> {
+        let mut session = self.store().session(Access::Write).await?;
+        session.pause_run(run).await?;
+        drop(session);
+        self.run_info(run).await
+    }
+
+    /// Lets a paused or failed run go on, and returns it. A run in any other state is left as it is.
+    ///
+    /// The work is done by the processes that run or serve its pipeline, now or later.
+    pub async fn resume_run(&self, run: RunId) -> Result<RunInfo, Error> {
+        let mut tx = self.store().atomic(None, Access::Write).await?;
+        tx.resume_run(run).await?;
+        // A job that is out of attempts would fail it again.
+        adopt(&mut tx, run).await?;
+        tx.commit().await?;
+        self.run_info(run).await
+    }
+
+    /// Ends an unfinished run for good, and returns it. Once this returns, nothing more of it commits.
+    ///
+    /// The items on its durable edges are removed, and stay in its account as `held`. Its rejects,
+    /// and what its sinks wrote, stay too. To load its input again, delete the run.
+    pub async fn cancel_run(&self, run: RunId) -> Result<RunInfo, Error> {
+        let cancel = || async {
+            let mut session = self.store().session(Access::Write).await?;
+            session.cancel_run(run).await
+        };
+        persist(cancel).await?;
+        self.run_info(run).await
+    }
+
+    /// Forgets a run, with its rejects and the items that it still holds, so that its input would
+    /// load again from the start. What its sinks wrote stays. Returns whether the run existed.
+    pub async fn delete_run(&self, run: RunId) -> Result<bool, Error> {
+        persist(|| async {
+            let mut session = self.store().session(Access::Write).await?;
+            session.delete_run(run).await
+        })
+        .await
+    }
+
+    pub(super) async fn run_row(&self, run: RunId) -> Result<RunRow, Error> {
+        let row = self.store().session(Access::Read).await?.run(run).await?;
+        row.ok_or(Error::RunNotFound(run))
+    }
+}
+
+async fn persist<T, F>(change: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, DatabaseError>>,
+{
+    for _ in 1..TRIES {
+        match change().await {
+            Err(error) if DatabaseError::is_transient(&error) => {}
+            result => return Ok(result?),
+        }
+    }
+    Ok(change().await?)
+}

@@ -1,0 +1,96 @@
+//! Telling a call to stop, and knowing what that cuts off.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
+use parking_lot::Mutex;
+
+/// Items that were under way when a stop's time ran out.
+///
+/// None of them was committed or acknowledged. They come again when the run goes on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CutOff {
+    /// The part of the pipeline that they had last entered.
+    pub part: String,
+    /// How many items the chunks there had.
+    pub items: u64,
+}
+
+/// When a call stops, and how long it may take over that.
+pub(super) struct Stop<'a> {
+    pub(super) signal: BoxFuture<'a, ()>,
+    pub(super) grace: Duration,
+    pub(super) abort: Fuse<BoxFuture<'a, ()>>,
+}
+
+impl Stop<'_> {
+    pub(super) fn never() -> Self {
+        Self {
+            signal: pending().boxed(),
+            grace: Duration::ZERO,
+            abort: pending().boxed().fuse(),
+        }
+    }
+
+    /// Waits for either signal. Once it has returned, it must not be called again.
+    pub(super) async fn requested(&mut self) {
+        tokio::select! {
+            biased;
+            () = &mut self.abort => {}
+            () = &mut self.signal => {}
+        }
+    }
+
+    /// Waits out the grace, unless the stop is or becomes a hard one.
+    pub(super) async fn deadline(&mut self) {
+        if !self.grace.is_zero() && !self.abort.is_terminated() {
+            let _ = tokio::time::timeout(self.grace, &mut self.abort).await;
+        }
+    }
+}
+
+/// Where the chunks under way are.
+#[derive(Clone, Default)]
+pub(super) struct Whereabouts(Arc<Mutex<Vec<Weak<Mutex<CutOff>>>>>);
+
+/// One chunk's entry in [`Whereabouts`], which lasts until this is dropped.
+pub(super) struct Marker(Arc<Mutex<CutOff>>);
+
+impl Whereabouts {
+    pub(super) fn mark(&self) -> Marker {
+        let part = String::new();
+        let marker = Arc::new(Mutex::new(CutOff { part, items: 0 }));
+        let mut all = self.0.lock();
+        all.retain(|marker| marker.strong_count() > 0);
+        all.push(Arc::downgrade(&marker));
+        Marker(marker)
+    }
+
+    /// The items at each part that has any, by name.
+    pub(super) fn snapshot(&self) -> Vec<CutOff> {
+        let mut parts = BTreeMap::<_, u64>::new();
+        for marker in self.0.lock().iter().filter_map(Weak::upgrade) {
+            let CutOff { part, items } = marker.lock().clone();
+            *parts.entry(part).or_default() += items;
+        }
+        let held = parts.into_iter().filter(|&(_, items)| items > 0);
+        held.map(|(part, items)| CutOff { part, items }).collect()
+    }
+}
+
+impl Marker {
+    pub(super) fn enter(&self, part: &str, items: usize) {
+        self.0.lock().items = items as u64;
+        self.pass(part);
+    }
+
+    /// Moves the same items on to `part`.
+    pub(super) fn pass(&self, part: &str) {
+        part.clone_into(&mut self.0.lock().part);
+    }
+}

@@ -1,0 +1,94 @@
+//! Reading a run's row, in the same way on both databases.
+
+use jiff::Timestamp;
+use sqlx::{ColumnIndex, Decode, FromRow, Type};
+
+use super::{RunId, RunRow, RunState, Terms};
+use crate::job::from_stored_json;
+use crate::session::Link;
+use crate::{Account, Error, Query, Session};
+
+impl Session<'_> {
+    /// What a statement selects for [`one`] or [`all`].
+    pub(super) fn run_columns(&self) -> String {
+        let millis = |time: &str| match self.link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(_) => format!("CAST(extract(epoch FROM {time}) * 1000 AS bigint)"),
+            #[cfg(feature = "sqlite")]
+            Link::Sqlite(_) => format!("CAST(unixepoch({time}, 'subsec') * 1000 AS integer)"),
+        };
+        let times = ["created_at", "opened_at", "resumed_at", "finished_at"]
+            .map(|column| format!("{} AS {column}", millis(column)));
+        format!(
+            "id, pipeline, input_name, input_size, shape, reject_limit, state, error, fingerprint, \
+             edges, position, progress, source_ended, read, added, written, rejected, filtered, \
+             held, resumed_from, {}, {} AS seen_at",
+            times.join(", "),
+            millis("{now}"),
+        )
+    }
+}
+
+pub(super) async fn all(query: Query<'_>) -> Result<Vec<RunRow>, Error> {
+    let rows = query.fetch().await?;
+    Ok(rows.into_iter().map(|Stored(run)| run).collect())
+}
+
+pub(super) async fn one(query: Query<'_>) -> Result<Option<RunRow>, Error> {
+    Ok(all(query).await?.pop())
+}
+
+struct Stored(RunRow);
+
+impl<'r, R: sqlx::Row> FromRow<'r, R> for Stored
+where
+    &'static str: ColumnIndex<R>,
+    i64: Decode<'r, R::Database> + Type<R::Database>,
+    f64: Decode<'r, R::Database> + Type<R::Database>,
+    bool: Decode<'r, R::Database> + Type<R::Database>,
+    String: Decode<'r, R::Database> + Type<R::Database>,
+{
+    fn from_row(row: &'r R) -> sqlx::Result<Self> {
+        let text = |column: &'static str| row.try_get::<String, _>(column);
+        let number = |column: &'static str| row.try_get::<Option<i64>, _>(column);
+        let count = |column| number(column).map(|count| count.unwrap_or(0) as u64);
+        let instant = |millis| Timestamp::from_millisecond(millis).unwrap_or_default();
+        let time = |column| count(column).map(|millis| instant(millis as i64));
+        Ok(Self(RunRow {
+            id: RunId(row.try_get("id")?),
+            pipeline: text("pipeline")?,
+            input_name: text("input_name")?,
+            input_size: number("input_size")?.map(|size| size as u64),
+            shape: from_stored_json(Some(&text("shape")?)),
+            reject_limit: row.try_get("reject_limit")?,
+            state: match &*text("state")? {
+                "paused" => RunState::Paused,
+                "cancelled" => RunState::Cancelled,
+                "finished" => RunState::Finished,
+                "failed" => RunState::Failed(text("error")?),
+                _ => RunState::Running,
+            },
+            terms: Terms {
+                fingerprint: text("fingerprint")?,
+                edges: from_stored_json(Some(&text("edges")?)),
+            },
+            position: row.try_get("position")?,
+            progress: count("progress")?,
+            source_ended: row.try_get("source_ended")?,
+            account: Account {
+                read: count("read")?,
+                added: count("added")?,
+                written: count("written")?,
+                rejected: count("rejected")?,
+                filtered: count("filtered")?,
+                held: count("held")?,
+            },
+            created_at: time("created_at")?,
+            opened_at: time("opened_at")?,
+            resumed_at: time("resumed_at")?,
+            resumed_from: count("resumed_from")?,
+            finished_at: number("finished_at")?.map(instant),
+            seen_at: time("seen_at")?,
+        }))
+    }
+}
