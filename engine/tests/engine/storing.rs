@@ -64,7 +64,10 @@ fn locked_rows_hold_up_no_other_result() {
     static GATE: Semaphore = Semaphore::const_new(0);
     braidway_testbed::run(async {
         let database = TestDatabase::postgres().await;
-        let work = async |_: Job<Number>| Ok(GATE.acquire().await?.forget());
+        let work = async |_: Job<Number>| {
+            GATE.acquire().await?.forget();
+            Ok(())
+        };
         let engine = Engine::builder()
             .worker(work)
             .open(database.url())
