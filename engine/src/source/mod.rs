@@ -28,6 +28,10 @@
 //! the files that have since been added after the last one read, and the lines added to that one.
 //! If a file has been added, removed or changed before that place, the run is refused. A file that
 //! appears while the run is reading fails it at the end of the others, and the next call loads it.
+//!
+//! The same files under another pattern or folder are the same run, which then follows that
+//! pattern. Other files under another pattern are a new input, even if the two overlap. So give
+//! every process the same pattern for a set that grows.
 
 mod csv;
 mod file;
