@@ -49,6 +49,7 @@ macro_rules! on_database {
 }
 
 mod account;
+mod aggregate;
 mod chunk;
 mod diagnostic;
 mod error;
@@ -80,6 +81,7 @@ mod transaction;
 mod watch;
 
 pub use account::Account;
+pub use aggregate::States;
 pub use braidway_migrations as migrations;
 pub use chunk::{Backlog, Orphan, Task};
 pub use diagnostic::explain;

@@ -47,3 +47,8 @@ pub(super) trait Write: Send + Sync {
         items: Range<usize>,
     ) -> BoxFuture<'a, Result<(), BoxError>>;
 }
+
+/// The error of a [`Write`] that cannot take one of its items, which is then found and rejected.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Unwritable(pub(super) String);

@@ -42,7 +42,8 @@ impl Origin {
 /// Names one item at one stage or sink of one run, so that a service can tell a repeated call.
 ///
 /// It is the same on every retry, after a crash, in every process and at any chunk size, provided
-/// that the stages before it make an item's outputs in the same order. It prints as 32 hex digits.
+/// that its file keeps its name, and that the stages before it make an item's outputs in the same
+/// order. It prints as 32 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct IdempotencyKey(u128);
 
@@ -56,8 +57,10 @@ impl Ledger {
     pub(super) fn key(&self, stage: &str, origin: Origin) -> IdempotencyKey {
         let (run, file) = (self.ticket.run, self.input.file().unwrap_or_default());
         let (line, ordinal) = (self.input.line(origin.index), origin.ordinal);
+        // Runs in two databases can have one id.
+        let created = self.ticket.created_at.as_microsecond();
         // A name has no control character, so no two keys have the same text.
-        let text = format!("{run}\0{stage}\0{line}\0{ordinal}\0{file}");
+        let text = format!("{run}\0{created}\0{stage}\0{line}\0{ordinal}\0{file}");
         IdempotencyKey(xxh3_128(text.as_bytes()))
     }
 }

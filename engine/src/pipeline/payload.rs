@@ -11,7 +11,7 @@ use std::ops::Range;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::chunk::{Chunk, Ledger, Origins};
+use super::chunk::{Chunk, Ledger, Origins, guarded};
 use super::origin::Origin;
 use super::replay::{self, Retries};
 use super::segment::{Output, Ticket};
@@ -21,6 +21,18 @@ const HEADER: usize = 20;
 
 /// The most bytes of one chunk's items, when inflated.
 const MAX_BYTES: usize = 512 * 1024 * 1024;
+
+/// Appends `value` as MessagePack with field names.
+pub(super) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
+    // serde's buffer for `flatten` and `untagged` always claims to be human-readable.
+    let serializer = rmp_serde::Serializer::new(bytes).with_struct_map();
+    let encoded = value.serialize(&mut serializer.with_human_readable());
+    encoded.map_err(|error| error.to_string())
+}
+
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, rmp_serde::decode::Error> {
+    T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())
+}
 
 /// Ends a segment at the durable edge `edge`. An item that cannot be serialised is rejected.
 pub(super) fn pack<T: Serialize>(edge: &str, chunk: Chunk<T>) {
@@ -36,11 +48,9 @@ pub(super) fn pack<T: Serialize>(edge: &str, chunk: Chunk<T>) {
         bytes.extend(ledger.input.line(origin.index).to_le_bytes());
         bytes.extend(origin.ordinal.to_le_bytes());
         bytes.extend([0; 4]);
-        // serde's buffer for `flatten` and `untagged` always claims to be human-readable.
-        let serializer = rmp_serde::Serializer::new(&mut bytes).with_struct_map();
-        if let Err(error) = item.serialize(&mut serializer.with_human_readable()) {
+        if let Err(reason) = guarded(|| encode(item, &mut bytes)) {
             bytes.truncate(start);
-            ledger.reject(edge, origin, &error.to_string());
+            ledger.reject(edge, origin, &reason);
             continue;
         }
         if bytes.len() > MAX_BYTES {
@@ -153,10 +163,6 @@ impl<T: DeserializeOwned> Stored<T> {
     fn item(&self, index: usize) -> &[u8] {
         &self.bytes[self.items[index].1.clone()]
     }
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, rmp_serde::decode::Error> {
-    T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())
 }
 
 /// A stored item as a reject shows it.

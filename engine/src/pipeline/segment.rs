@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -31,6 +32,7 @@ pub(super) struct Parcel<I> {
 pub(super) struct Errand {
     pub(super) engine: Engine,
     pub(super) run: RunId,
+    pub(super) created_at: Timestamp,
     /// Where async stages make their calls.
     pub(super) runtime: Handle,
     /// How much of the source goes into one chunk.
@@ -44,6 +46,7 @@ pub(super) struct Ticket {
     /// For the form in which rows and jobs are encoded.
     pub(super) engine: Engine,
     pub(super) run: RunId,
+    pub(super) created_at: Timestamp,
     pub(super) runtime: Handle,
     pub(super) shape: Arc<[Part]>,
     /// Says where the chunk is, in case a stop cuts it off.
@@ -60,6 +63,7 @@ impl<I> Parcel<I> {
         let ticket = Ticket {
             engine: errand.engine.clone(),
             run: errand.run,
+            created_at: errand.created_at,
             runtime: errand.runtime.clone(),
             shape: errand.shape.clone(),
             marker: errand.whereabouts.mark(),

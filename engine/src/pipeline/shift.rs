@@ -44,6 +44,7 @@ impl<'a> Shift<'a> {
             errand: Errand {
                 engine: crew.engine.clone(),
                 run: run.id,
+                created_at: run.created_at,
                 runtime: tokio::runtime::Handle::current(),
                 chunk: crew.chunk,
                 shape: crew.shape.clone(),

@@ -15,7 +15,7 @@ use braidway_store::{Store, explain};
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use super::batch::{Action, Batch, Prepared, Write};
+use super::batch::{Action, Batch, Prepared, Unwritable, Write};
 use super::segment::Output;
 use super::stop::Marker;
 use super::{Reject, RunId};
@@ -350,6 +350,7 @@ pub(super) fn is_refusal(error: &Error) -> bool {
     let broken = match error {
         Error::Sink { cause, .. } => {
             cause.is::<Panicked>()
+                || cause.is::<Unwritable>()
                 || matches!(cause.downcast_ref(), Some(DatabaseError::DanglingReference))
         }
         _ => false,

@@ -9,7 +9,7 @@ use braidway_testbed::TestDatabase;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Number {
     pub(crate) n: i64,
 }

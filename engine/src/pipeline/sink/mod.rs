@@ -1,5 +1,6 @@
 //! Where a pipeline's items end up. All sinks of a branch get the same items.
 
+mod aggregate;
 mod closure;
 mod csv;
 mod file;

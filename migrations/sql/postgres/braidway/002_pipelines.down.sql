@@ -1,3 +1,4 @@
+DROP TABLE {schema}.braidway_aggregate;
 DROP TABLE {schema}.braidway_file;
 DROP TABLE {schema}.braidway_reject;
 DROP TABLE {schema}.braidway_chunk;

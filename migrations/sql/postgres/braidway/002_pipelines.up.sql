@@ -96,3 +96,13 @@ CREATE TABLE {schema}.braidway_file (
     proof text NOT NULL,
     PRIMARY KEY (run_id, sink)
 );
+
+-- The state of each key of a keyed aggregation. The key is JSON, and the state MessagePack.
+CREATE TABLE {schema}.braidway_aggregate (
+    run_id bigint NOT NULL REFERENCES {schema}.braidway_run ON DELETE CASCADE,
+    name text NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    -- Null while the transaction that met the key first has only locked it.
+    state bytea,
+    PRIMARY KEY (run_id, name, key)
+);

@@ -1,3 +1,4 @@
+DROP TABLE braidway_aggregate;
 DROP TABLE braidway_file;
 DROP TABLE braidway_reject;
 DROP TABLE braidway_chunk;

@@ -94,3 +94,13 @@ CREATE TABLE braidway_file (
     proof text NOT NULL,
     PRIMARY KEY (run_id, sink)
 );
+
+-- The state of each key of a keyed aggregation. The key is JSON, and the state MessagePack.
+CREATE TABLE braidway_aggregate (
+    run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
+    name text NOT NULL,
+    key text NOT NULL,
+    -- Null while the transaction that met the key first has only locked it.
+    state blob,
+    PRIMARY KEY (run_id, name, key)
+);
