@@ -1,0 +1,138 @@
+//! Processes that serve a pipeline without having its input.
+
+use std::process::Stdio;
+
+use braidway::pipeline::{RunId, RunState};
+use braidway::{Csv, Engine, Pipeline};
+use braidway_testbed::{TestDatabase, on_both_databases};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::numbers::{Load, Number, store};
+use crate::runs::{COUNT, hold_all, until};
+
+on_both_databases!(three_processes_share_a_run_and_one_is_killed);
+
+const DATABASE: &str = "BRAIDWAY_TEST_SERVED_DATABASE";
+const WORKING: &str = "has a chunk";
+
+fn without_input() -> Pipeline<Number> {
+    Pipeline::read("numbers", Csv::open("no such file.csv")).durable("edge")
+}
+
+/// Given a database, this is a process of the test below. It holds its first chunk until its
+/// standard input is closed.
+#[test]
+fn runs_are_served_as_they_appear_and_a_failed_one_holds_up_no_other() {
+    braidway_testbed::run(async {
+        let Ok(url) = std::env::var(DATABASE) else {
+            return serve_two_runs(&TestDatabase::sqlite().await).await;
+        };
+        let engine = Engine::open(&url).await.unwrap();
+        let mut first = true;
+        let pipeline = without_input().map("wait", move |number| {
+            if std::mem::take(&mut first) {
+                println!("{WORKING}");
+                std::io::stdin().lines().for_each(drop);
+            }
+            number
+        });
+        let ended = until(&engine, RunId(1), |info| info.state != RunState::Running);
+        store(pipeline)
+            .serve(&engine)
+            .workers(1)
+            .stop_on(ended)
+            .await
+            .unwrap();
+    });
+}
+
+async fn serve_two_runs(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let unfit = load
+        .read()
+        .map("text", |_| "text".to_owned())
+        .durable("edge");
+    let (_keep_shut, gate) = std::sync::mpsc::channel::<()>();
+    let unfit = unfit.map("gate", move |_| Number {
+        n: gate.recv().map_or(0, |()| 0),
+    });
+    let held = until(&load.engine, RunId(1), |info| {
+        info.progress.account.held > 0
+    });
+    store(unfit).run(&load.engine).stop_on(held).await.unwrap();
+
+    let operate = async {
+        until(&load.engine, RunId(1), |info| {
+            matches!(info.state, RunState::Failed(_))
+        })
+        .await;
+        let other = database.folder().join("other.csv");
+        let text = std::fs::read_to_string(&load.file).unwrap();
+        std::fs::write(&other, text + "2001\n").unwrap();
+        // This call gives back the one chunk that it may take, so the server does all the writing.
+        let (_keep_shut, gate) = std::sync::mpsc::channel::<()>();
+        let pipeline = Pipeline::read("numbers", Csv::open(other)).durable("edge");
+        let pipeline = pipeline.filter("gate", move |_| gate.recv().is_ok());
+        let read = database.until(
+            "SELECT count(*) FROM braidway_run WHERE source_ended AND read = 2001",
+            &["1"],
+        );
+        let report = store(pipeline)
+            .run(&load.engine)
+            .stop_on(read)
+            .await
+            .unwrap();
+        until(&load.engine, report.run.unwrap(), |info| {
+            info.state == RunState::Finished
+        })
+        .await;
+        load.engine.cancel_run(RunId(1)).await.unwrap();
+    };
+    let cut_off = store(without_input())
+        .serve(&load.engine)
+        .stop_on(operate)
+        .await
+        .unwrap();
+
+    assert_eq!(cut_off, []);
+    load.assert_loaded(COUNT + 1).await;
+}
+
+async fn three_processes_share_a_run_and_one_is_killed(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    hold_all(&load, load.read().durable("edge")).await;
+    let start = |_| {
+        Command::new(std::env::current_exe().unwrap())
+            .args(["sharing::runs_are_served_as_they_appear", "--nocapture"])
+            .env(DATABASE, database.url())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap()
+    };
+    let mut processes = [1, 2, 3].map(start);
+    for process in &mut processes {
+        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
+        while !lines.next_line().await.unwrap().unwrap().contains(WORKING) {}
+    }
+
+    let [mut killed, one, other] = processes;
+    let _keep_waiting = killed.stdin.take();
+    killed.kill().await.unwrap();
+    let (one, other) = tokio::try_join!(one.wait_with_output(), other.wait_with_output()).unwrap();
+
+    assert!(
+        one.status.success() && other.status.success(),
+        "{one:?} {other:?}"
+    );
+    load.assert_loaded(COUNT).await;
+    let info = load.engine.run_info(RunId(1)).await.unwrap();
+    assert_eq!(
+        info.progress.account.to_string(),
+        "2000 read = 2000 written + 0 rejected"
+    );
+    let recovered = "SELECT count(*) FROM river_job WHERE attempt > 1";
+    assert_eq!(database.sql(recovered).await, ["1"]);
+}

@@ -1,0 +1,155 @@
+//! A stop ends, whatever the stages and sinks do.
+
+use std::future::{pending, ready};
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidway::pipeline::{
+    Calls, DeliveryError, Destination, IdempotencyKey, Report, RunId, Status,
+};
+use braidway_testbed::{TestDatabase, on_both_databases};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::numbers::{Load, Number, store};
+use crate::runs::{COUNT, hold_all};
+
+on_both_databases!(
+    a_stop_cuts_off_what_is_stuck_at_its_deadline,
+    a_hard_stop_ends_a_graceful_one,
+    a_graceful_stop_commits_what_is_under_way,
+    a_sink_that_is_stuck_in_its_transaction_is_rolled_back,
+);
+
+/// Longer than a test may take.
+const FOREVER: Duration = Duration::from_secs(3600);
+
+struct Dead(CancellationToken);
+
+impl Destination for Dead {
+    type Item = Number;
+
+    async fn send(&self, _: &[Number], _: &[IdempotencyKey]) -> Result<(), DeliveryError> {
+        self.0.cancel();
+        Err("connection refused".into())
+    }
+}
+
+/// Stops a run whose sink retries a dead destination, whose stage waits on a rate limit, and whose
+/// source waits on a full edge. Then lets a healthy version finish it.
+async fn stop_while_stuck(database: &TestDatabase, grace: Duration, abort: bool) {
+    let load = Load::new(database, COUNT).await;
+    let (retrying, limited, stopping) =
+        <(CancellationToken, CancellationToken, CancellationToken)>::default();
+    let reached = limited.clone();
+    let call = move |number: Number| {
+        if number.n > 100 {
+            reached.cancel();
+        }
+        ready(number)
+    };
+    let pipeline = load
+        .read()
+        .chunk_size(100)
+        .durable_with_capacity("first", 1);
+    let pipeline = pipeline.map_async(
+        "limited",
+        Calls::new(200).rate_limit(101, FOREVER * 101),
+        call,
+    );
+    let pipeline = pipeline
+        .durable("second")
+        .write("dead", Dead(retrying.clone()));
+    let stuck = async {
+        tokio::join!(retrying.cancelled(), limited.cancelled());
+        stopping.cancel();
+    };
+    let impatient = async {
+        stopping.cancelled().await;
+        if !abort {
+            pending::<()>().await;
+        }
+        tokio::task::yield_now().await;
+    };
+
+    let run = pipeline.run(&load.engine).stop_on(stuck).grace(grace);
+    let report = run.abort_on(impatient).await.unwrap();
+
+    assert_eq!(report.status, Status::Stopped);
+    let at_work = Vec::from_iter(
+        cut_off(&report)
+            .into_iter()
+            .filter(|(part, _)| *part != "numbers"),
+    );
+    assert_eq!(at_work, [("dead", 100), ("limited", 100)]);
+    assert_eq!(
+        report.account.to_string(),
+        "200 read = 0 written + 0 rejected + 200 held"
+    );
+    let healthy = store(load.read().durable("first").durable("second"));
+    healthy.run(&load.engine).await.unwrap();
+    load.assert_loaded(COUNT).await;
+}
+
+fn cut_off(report: &Report) -> Vec<(&str, u64)> {
+    Vec::from_iter(report.cut_off.iter().map(|cut| (&*cut.part, cut.items)))
+}
+
+async fn a_stop_cuts_off_what_is_stuck_at_its_deadline(database: &TestDatabase) {
+    stop_while_stuck(database, Duration::from_secs(2), false).await;
+}
+
+async fn a_hard_stop_ends_a_graceful_one(database: &TestDatabase) {
+    stop_while_stuck(database, FOREVER, true).await;
+}
+
+async fn a_graceful_stop_commits_what_is_under_way(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    hold_all(&load, load.read().durable("edge")).await;
+    let (working, stopping) = <(CancellationToken, CancellationToken)>::default();
+    let (tell, told) = (working.clone(), stopping.clone());
+    let call = move |number: Number| {
+        tell.cancel();
+        let told = told.clone();
+        async move {
+            told.cancelled().await;
+            number
+        }
+    };
+    let stop = async {
+        working.cancelled().await;
+        stopping.cancel();
+    };
+
+    let run = store(load.read().durable("edge").map_async("slow", 8, call)).run(&load.engine);
+    let report = run.workers(1).stop_on(stop).grace(FOREVER).await.unwrap();
+
+    assert_eq!(cut_off(&report), []);
+    assert!(report.account.written >= 100, "{report:?}");
+}
+
+async fn a_sink_that_is_stuck_in_its_transaction_is_rolled_back(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    hold_all(&load, load.read().durable("edge")).await;
+    let stuck = Arc::new(Notify::new());
+    let tell = stuck.clone();
+    let pipeline = store(load.read().durable("edge")).write_with("stuck", async move |_, _| {
+        tell.notify_one();
+        pending().await
+    });
+
+    let run = pipeline
+        .run(&load.engine)
+        .workers(1)
+        .stop_on(stuck.notified());
+    let report = run.grace(Duration::from_millis(50)).await.unwrap();
+
+    assert_eq!(cut_off(&report), [("stuck", 100)]);
+    let info = load.engine.run_info(RunId(1)).await.unwrap();
+    assert_eq!(info.progress.account.held, 2000);
+    store(load.read().durable("edge"))
+        .run(&load.engine)
+        .await
+        .unwrap();
+    load.assert_loaded(COUNT).await;
+}
