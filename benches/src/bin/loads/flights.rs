@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::io::{Write, read_to_string};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use braidway::{Csv, Engine, Pipeline, Table};
 use braidway_benches::{folder, root};
 use flate2::read::MultiGzDecoder;
 use jiff::Timestamp;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
-use sqlx::{AssertSqlSafe, PgConnection};
+use sqlx::{AssertSqlSafe, PgConnection, Row, SqliteConnection};
 
 const SOURCE: &str = "../shared/data/flights/flights.csv.gz";
 
@@ -68,6 +69,15 @@ impl<'de> Deserialize<'de> for Maybe<i32> {
     }
 }
 
+/// Our way of loading the file into [`TABLE`].
+pub(crate) async fn load(file: &Path, engine: &Engine) -> Result<()> {
+    Pipeline::read("flights", Csv::<Flight>::open(file).null(MISSING))
+        .write("store", Table::named("flights"))
+        .run(engine)
+        .await?;
+    Ok(())
+}
+
 /// A plain file that holds the flights several times over.
 pub(crate) struct Input {
     pub(crate) path: PathBuf,
@@ -77,10 +87,27 @@ pub(crate) struct Input {
 
 /// What one column must come to.
 struct Total {
-    /// Turns a value of the column into a number, in SQL.
-    term: String,
+    column: String,
+    kind: Kind,
     count: i64,
     sum: i64,
+}
+
+enum Kind {
+    Number,
+    Text,
+    Time,
+}
+
+impl Kind {
+    /// What a value adds to its column's sum.
+    fn term(&self, text: &str) -> Option<i64> {
+        match self {
+            Self::Number => text.parse().ok(),
+            Self::Text => Some(i64::from(text.bytes().next()?) * text.len() as i64),
+            Self::Time => Some(Timestamp::from_str(text).ok()?.as_second()),
+        }
+    }
 }
 
 impl Input {
@@ -112,14 +139,39 @@ impl Input {
 
     /// Compares the count and the sum of every column with the file's.
     pub(crate) async fn check(&self, connection: &mut PgConnection) -> Result<()> {
-        let aggregate = |Total { term, .. }: &Total| format!("count({term}), sum({term})::bigint");
+        let query = self.aggregates("ascii(#)", "date_part('epoch', #)::bigint");
+        let row = sqlx::query(query).fetch_one(connection).await?;
+        self.compare(|index| row.try_get(index))
+    }
+
+    /// The same for SQLite.
+    pub(crate) async fn check_sqlite(&self, connection: &mut SqliteConnection) -> Result<()> {
+        let query = self.aggregates("unicode(#)", "unixepoch(#)");
+        let row = sqlx::query(query).fetch_one(connection).await?;
+        self.compare(|index| row.try_get(index))
+    }
+
+    /// The arguments give a text's first character and a time's seconds, with `#` for the column.
+    fn aggregates(&self, initial: &str, seconds: &str) -> AssertSqlSafe<String> {
+        let aggregate = |total: &Total| {
+            let term = match total.kind {
+                Kind::Number => "#".to_owned(),
+                Kind::Text => format!("{initial} * length(#)"),
+                Kind::Time => seconds.to_owned(),
+            };
+            format!("count({term}), CAST(sum({term}) AS bigint)").replace('#', &total.column)
+        };
         let aggregates = Vec::from_iter(self.totals.iter().map(aggregate)).join(", ");
-        let query = AssertSqlSafe(format!("SELECT ARRAY[{aggregates}] FROM flights"));
-        let stored: Vec<i64> = sqlx::query_scalar(query).fetch_one(connection).await?;
-        for (Total { term, count, sum }, stored) in self.totals.iter().zip(stored.chunks(2)) {
+        AssertSqlSafe(format!("SELECT {aggregates} FROM flights"))
+    }
+
+    fn compare(&self, stored: impl Fn(usize) -> sqlx::Result<i64>) -> Result<()> {
+        for (index, total) in self.totals.iter().enumerate() {
+            let stored = [stored(2 * index)?, stored(2 * index + 1)?];
+            let (column, expected) = (&total.column, [total.count, total.sum]);
             ensure!(
-                stored == [*count, *sum],
-                "the count and sum of {term} are {stored:?}, and the file's [{count}, {sum}]"
+                stored == expected,
+                "the count and sum of {column} are {stored:?}, and the file's {expected:?}"
             );
         }
         Ok(())
@@ -128,29 +180,24 @@ impl Input {
 
 /// Adds up the text itself, which has no quotes, so as to rely on no contender's parser.
 fn totals(header: &str, body: &str, copies: i64) -> Result<Vec<Total>> {
-    type Term = fn(&str) -> Option<i64>;
-    let column = |name: &str| {
-        let (term, of): (String, Term) = match name {
-            "carrier" | "tailnum" | "origin" | "dest" => {
-                let of = |text: &str| Some(i64::from(text.bytes().next()?) * text.len() as i64);
-                (format!("ascii({name}) * length({name})"), of)
-            }
-            "time_hour" => {
-                let of = |text: &str| Some(Timestamp::from_str(text).ok()?.as_second());
-                (format!("date_part('epoch', {name})::bigint"), of)
-            }
-            _ => (name.to_owned(), |text| text.parse().ok()),
-        };
-        let (count, sum) = (0, 0);
-        (Total { term, count, sum }, of)
+    let total = |column: &str| Total {
+        column: column.to_owned(),
+        kind: match column {
+            "carrier" | "tailnum" | "origin" | "dest" => Kind::Text,
+            "time_hour" => Kind::Time,
+            _ => Kind::Number,
+        },
+        count: 0,
+        sum: 0,
     };
-    let mut columns = Vec::from_iter(header.split(',').map(column));
+    let mut totals = Vec::from_iter(header.split(',').map(total));
     for line in body.lines() {
-        let fields = columns.iter_mut().zip(line.split(','));
-        for ((total, of), text) in fields.filter(|(_, text)| *text != MISSING) {
+        let fields = totals.iter_mut().zip(line.split(','));
+        for (total, text) in fields.filter(|(_, text)| *text != MISSING) {
+            let term = total.kind.term(text);
             total.count += copies;
-            total.sum += copies * of(text).with_context(|| format!("`{text}` in `{line}`"))?;
+            total.sum += copies * term.with_context(|| format!("`{text}` in `{line}`"))?;
         }
     }
-    Ok(columns.into_iter().map(|(total, _)| total).collect())
+    Ok(totals)
 }

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use braidway::{Csv, Engine, Pipeline, Table};
+use braidway::Engine;
 use braidway_benches::postgres::Postgres;
 use braidway_benches::{Row, Unit};
 use jiff::Timestamp;
 use sqlx::{Connection, Executor, PgConnection};
 
-use crate::flights::{BorrowedFlight, Flight, Input, MISSING, Maybe, TABLE};
+use crate::flights::{BorrowedFlight, Input, Maybe, TABLE, load};
 
 const COPIES: usize = 10;
 
@@ -37,14 +37,7 @@ async fn time(database: &mut Postgres, load: impl AsyncFnOnce(&Path) -> Result<(
 
 async fn ours(database: &mut Postgres) -> Result<f64> {
     let engine = Engine::open(&database.url).await?;
-    let rate = time(database, async |file| {
-        Pipeline::read("flights", Csv::<Flight>::open(file).null(MISSING))
-            .write("store", Table::named("flights"))
-            .run(&engine)
-            .await?;
-        Ok(())
-    });
-    let rate = rate.await;
+    let rate = time(database, async |file| load(file, &engine).await).await;
     engine.close().await;
     rate
 }

@@ -1,8 +1,26 @@
-//! Durable pipelines, against loaders written by hand.
+//! Durable pipelines, against loaders written by hand, a job queue, and themselves at other sizes.
 
+mod child;
+mod durable_edge;
+mod flat_memory;
 mod flights;
+mod items;
 mod load_pg;
+mod load_sqlite;
+mod three_processes;
 
-fn main() -> std::process::ExitCode {
-    braidway_benches::main("loads", &[load_pg::row()])
+use std::process::ExitCode;
+
+fn main() -> anyhow::Result<ExitCode> {
+    if let Ok(task) = std::env::var(child::VARIABLE) {
+        return child::work(&task).map(|()| ExitCode::SUCCESS);
+    }
+    let rows = [
+        durable_edge::row(),
+        load_pg::row(),
+        load_sqlite::row(),
+        flat_memory::row(),
+        three_processes::row(),
+    ];
+    Ok(braidway_benches::main("loads", &rows))
 }
