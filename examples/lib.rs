@@ -13,5 +13,8 @@ mod graphs {}
 #[doc = include_str!("../docs/jobs.md")]
 mod jobs {}
 
+#[doc = include_str!("../docs/pipelines.md")]
+mod pipelines {}
+
 #[doc = include_str!("../docs/river.md")]
 mod river {}
