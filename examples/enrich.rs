@@ -52,7 +52,7 @@ async fn load(file: &Path, cities: Cities, engine: &Engine) -> Result<Report, br
         .await
 }
 
-/// An error is retried. An unknown postcode is an answer, so it is not.
+/// An outage is waited out, and any other error is retried. An unknown postcode is an answer.
 async fn look_up(cities: Cities, customer: Customer) -> Result<Option<Located>, BoxError> {
     let city = cities.get(customer.postcode).await?;
     let Customer { id, email, .. } = customer;

@@ -147,10 +147,30 @@ impl Error {
     }
 }
 
-/// A sink's failure, outside the database, that may pass by itself.
+/// Marks an error as an outage: it may pass by itself, and says nothing about the item.
+///
+/// An [async stage](crate::Pipeline::try_map_async) waits it out, and rejects nothing.
+///
+/// ```
+/// # use braidway::{BoxError, pipeline::Outage};
+/// fn check(status: u16) -> Result<(), BoxError> {
+///     match status {
+///         200 => Ok(()),
+///         429 | 503 => Err(Outage::new("the service is busy").into()),
+///         _ => Err(format!("the service answered {status}").into()),
+///     }
+/// }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[error("{}", explain(&**.0))]
-pub(crate) struct Outage(pub(crate) BoxError);
+pub struct Outage(pub(crate) BoxError);
+
+impl Outage {
+    /// An outage with this cause.
+    pub fn new(cause: impl Into<BoxError>) -> Self {
+        Self(cause.into())
+    }
+}
 
 impl fmt::Debug for Error {
     /// The message, since this is what a `main` that returns the error prints.

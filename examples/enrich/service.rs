@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use braidway::BoxError;
+use braidway::pipeline::Outage;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -50,6 +51,9 @@ impl Cities {
                 Ok(Some(String::from_utf8(city.into())?))
             }
             StatusCode::NOT_FOUND => Ok(None),
+            status @ (StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) => {
+                Err(Outage::new(format!("the service answered {status}")).into())
+            }
             status => Err(format!("the service answered {status}").into()),
         }
     }

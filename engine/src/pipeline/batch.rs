@@ -30,7 +30,7 @@ pub(super) struct Prepared {
 pub(super) enum Action {
     /// A row for each item.
     Load(Arc<Table>, Rows),
-    /// Statements, which come after the rows.
+    /// Statements in the transaction.
     Call(Box<dyn Write>),
     /// Text for a file, which is written once the transaction holds the run's lock.
     Append(Lines),

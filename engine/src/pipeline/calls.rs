@@ -5,20 +5,25 @@
 //! back by a source of the same graph when they have ended.
 
 use std::convert::Infallible;
+use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use braidway_actors::Backoff;
 use braidway_graph::concurrent::{CallError, Calls, Policy};
 use braidway_store::explain;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::PartKind;
 use super::chunk::{Chunk, Ledger, panicked};
 use super::origin::Origin;
-use super::{IdempotencyKey, Pipeline};
-use crate::BoxError;
+use super::work::OUTAGE_LIMIT;
+use super::{IdempotencyKey, Outage, Pipeline};
+use crate::{BoxError, DatabaseError};
 
 impl<T: Clone + Send + 'static> Pipeline<T> {
     /// [`Self::try_map_async`] for a call that fails only by timing out or panicking.
@@ -41,6 +46,12 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     /// Each attempt gets a clone of the item. If the last one fails or times out, or any panics,
     /// that item is rejected. A stop cancels the calls, and those of a chunk that had not committed
     /// are made again when the run resumes; see [`Self::chunk_size`].
+    ///
+    /// An outage rejects nothing and uses up no retry. The call is made again, with growing pauses;
+    /// after 15 minutes the run stops, and can be resumed. An error is an outage if it, or one of
+    /// its sources, is an [`Outage`], a transient failure of a database, or an [`io::Error`] of a
+    /// connection: refused, reset, aborted, unreachable, not connected or a broken pipe. To reject
+    /// the item for such an error, return its text.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -126,28 +137,75 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     }
 }
 
-/// Makes one item's call under `policy`. An error is the reason for rejecting the item.
+/// Why a call gave no result.
+enum Failure {
+    /// The reason for rejecting its item.
+    Item(String),
+    /// The cause of an outage that outlasted [`OUTAGE_LIMIT`].
+    Service(String),
+}
+
+/// Makes one item's call under `policy`, and again for as long as it meets an outage.
 async fn attempts<T: Clone, U, E: Into<BoxError>, Fut: Future<Output = Result<U, E>>>(
     policy: Policy,
     call: Arc<impl Fn(T, IdempotencyKey) -> Fut>,
     item: T,
     key: IdempotencyKey,
-) -> Result<U, String> {
-    let called = AssertUnwindSafe(policy.call(move || call(item.clone(), key)));
-    match called.catch_unwind().await {
-        Ok(Ok(result)) => Ok(result),
-        Ok(Err(CallError::Failed(error))) => Err(explain(&*error.into())),
-        Ok(Err(CallError::TimedOut(limit))) => {
-            Err(CallError::<Infallible>::TimedOut(limit).to_string())
+) -> Result<U, Failure> {
+    // To the policy an outage is an answer, so it spends no retry on one.
+    let mut attempt = move || {
+        call(item.clone(), key).map(|outcome| match outcome.map_err(Into::<BoxError>::into) {
+            Err(error) if !is_outage(&*error) => Err(error),
+            answer => Ok(answer),
+        })
+    };
+    let (mut since, mut backoff) = (None, Backoff::default());
+    loop {
+        let called = AssertUnwindSafe(policy.call(&mut attempt));
+        let cause = match called.catch_unwind().await {
+            Ok(Ok(Ok(result))) => return Ok(result),
+            Ok(Ok(Err(outage))) => explain(&*outage),
+            Ok(Err(CallError::Failed(error))) => return Err(Failure::Item(explain(&*error))),
+            Ok(Err(timed_out)) => return Err(Failure::Item(timed_out.to_string())),
+            Err(panic) => return Err(Failure::Item(panicked(&*panic))),
+        };
+        if since.get_or_insert_with(Instant::now).elapsed() >= OUTAGE_LIMIT {
+            return Err(Failure::Service(cause));
         }
-        Err(panic) => Err(panicked(&*panic)),
+        if backoff.tries() == 0 {
+            tracing::warn!(%cause, "waiting out an outage in a pipeline's async stage");
+        }
+        backoff.pause().await;
     }
+}
+
+/// Whether `error` speaks of the service that was called, and not of the item.
+fn is_outage(error: &(dyn Error + 'static)) -> bool {
+    let of_connection = |error: &io::Error| {
+        // The `source` of an `io::Error` skips the error that it wraps.
+        error.get_ref().is_some_and(|inner| is_outage(inner))
+            || matches!(
+                error.kind(),
+                ErrorKind::ConnectionRefused
+                    | ErrorKind::ConnectionReset
+                    | ErrorKind::ConnectionAborted
+                    | ErrorKind::HostUnreachable
+                    | ErrorKind::NetworkUnreachable
+                    | ErrorKind::NetworkDown
+                    | ErrorKind::NotConnected
+                    | ErrorKind::BrokenPipe
+            )
+    };
+    let mut chain = std::iter::successors(Some(error), |&error| error.source());
+    DatabaseError::is_transient(error)
+        || chain
+            .any(|error| error.is::<Outage>() || error.downcast_ref().is_some_and(of_connection))
 }
 
 /// Makes a chunk of the calls' results, or cancels them once nobody waits for it.
 async fn gather<U: 'static>(
     stage: Arc<str>,
-    mut tasks: JoinSet<(usize, Result<U, String>)>,
+    mut tasks: JoinSet<(usize, Result<U, Failure>)>,
     origins: Vec<Origin>,
     mut ledger: Ledger,
 ) -> Option<Chunk<U>> {
@@ -159,7 +217,15 @@ async fn gather<U: 'static>(
             joined = tasks.join_next() => joined,
         };
         match joined {
-            Some(Ok(outcome)) => outcomes.push(outcome),
+            Some(Ok((index, Ok(item)))) => outcomes.push((index, Ok(item))),
+            Some(Ok((index, Err(Failure::Item(reason))))) => outcomes.push((index, Err(reason))),
+            Some(Ok((_, Err(Failure::Service(cause))))) => {
+                ledger.ticket.refuse(format!(
+                    "`{stage}` met an outage that lasted {} minutes: {cause}; run again to resume",
+                    OUTAGE_LIMIT.as_secs() / 60
+                ));
+                return None;
+            }
             Some(Err(lost)) => {
                 let reason = format!("`{stage}` lost a call ({lost}); keep its runtime running");
                 ledger.ticket.refuse(reason);
@@ -168,6 +234,7 @@ async fn gather<U: 'static>(
             None => break,
         }
     }
+    ledger.output.enter(&stage, origins.len());
     outcomes.sort_unstable_by_key(|&(index, _)| index);
     let mut chunk = Chunk {
         items: Vec::with_capacity(origins.len()),

@@ -131,6 +131,7 @@ impl<T> Chunk<T> {
         }
         let mut ledger = Ledger::new(records, ticket);
         ledger.account.read = count as u64;
+        ledger.output.enter(source, count);
         for (origin, reason) in unfit {
             ledger.reject(source, origin, &reason);
         }
@@ -150,6 +151,7 @@ impl<T> Chunk<T> {
             mut ledger,
         } = self;
         ledger.ticket.marker.enter(name, inputs.len());
+        ledger.output.enter(name, inputs.len());
         let mut made = Made(Vec::with_capacity(inputs.len()));
         let mut origins = Vec::with_capacity(inputs.len());
         for (input, origin) in inputs.into_iter().zip(input_origins) {

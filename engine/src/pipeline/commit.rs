@@ -1,17 +1,19 @@
 //! The one transaction that ends a segment.
 //!
-//! Its statements come in a fixed order, from the least contended to the most: inserts, upserts, the
-//! closure sinks, the fence on the job's row, and last the run's counters. Files are written under
-//! the lock on those. Nothing but the fence decides whether it may commit.
+//! Its statements come in a fixed order: the sinks as they were declared, the fence on the job's
+//! row, and last the run's counters. Files are written under the lock on those. Nothing but the
+//! fence decides whether it may commit.
 
 use braidway_store::{
-    Access, Fence, NewJob, Notification, Session, Settlement, SourceStep, Store, Terms, Transition,
+    Access, Fence, NewJob, Notification, RunRow, Session, Settlement, SourceStep, Store, Terms,
+    Transition,
 };
 
+use super::reject_limit::{Streaks, verdicts};
 use super::segment::Output;
 use super::stop::Marker;
 use super::writing::{Refused, Scrutiny, Tries, Writing, is_refusal};
-use super::{Account, RunId, rejects};
+use super::{Account, RunId};
 use crate::{Error, JobRow, Transaction};
 
 /// The kind of every job of a run. Its queue says which run and segment it serves.
@@ -42,6 +44,7 @@ pub(super) struct Commit<'a> {
     pub(super) outputs: &'a [Output],
     /// How far the source has come. Without it, the job's chunk is consumed.
     pub(super) step: Option<&'a SourceStep<'a>>,
+    pub(super) streaks: &'a Streaks,
     pub(super) tries: Tries,
 }
 
@@ -86,11 +89,14 @@ impl Commit<'_> {
         let Some(mut tx) = tx else { return Ok(false) };
         let refused = writing.write(&mut tx, scrutiny).await?;
         self.insert(&mut store.join(&mut tx)?, &refused).await?;
-        if !self.record(&mut store.join(&mut tx)?, &refused).await? {
+        let Some(run) = self.record(&mut store.join(&mut tx)?, &refused).await? else {
             return Ok(false);
-        }
+        };
+        let verdicts = verdicts(self.outputs, &refused);
+        self.streaks.check(&run, &verdicts)?;
         writing.append(&mut tx, self.run, &refused).await?;
         tx.commit().await?;
+        self.streaks.add(&run, &verdicts);
         Ok(true)
     }
 
@@ -103,7 +109,7 @@ impl Commit<'_> {
         let current = self.record(&mut session, &Refused::new()).await?;
         session.undo_marked().await?;
         drop(session);
-        Ok(current.then_some(tx))
+        Ok(current.map(|_| tx))
     }
 
     async fn insert(&self, session: &mut Session<'_>, refused: &Refused) -> Result<(), Error> {
@@ -136,7 +142,12 @@ impl Commit<'_> {
             .await?)
     }
 
-    async fn record(&self, session: &mut Session<'_>, refused: &Refused) -> Result<bool, Error> {
+    /// Returns the run, unless the work is no longer this attempt's.
+    async fn record(
+        &self,
+        session: &mut Session<'_>,
+        refused: &Refused,
+    ) -> Result<Option<RunRow>, Error> {
         let current = match self.step {
             Some(step) if !step.to.ended => session.extend(&Fence::of(self.job), ATTEMPTS).await?,
             _ => {
@@ -151,25 +162,18 @@ impl Commit<'_> {
                 Some(step) => session.move_source(self.run, step).await?,
                 None => session.consume(self.job.id).await?,
             };
-        if moved {
-            let mut account = Account::default();
-            self.outputs
-                .iter()
-                .for_each(|output| account += output.account);
-            account.written -= refused.len() as u64;
-            account.rejected += refused.len() as u64;
-            let consumed = self.outputs.iter().map(|output| output.consumed).sum();
-            let Some(run) = session
-                .record(self.run, self.terms, account, consumed)
-                .await?
-            else {
-                return Ok(false);
-            };
-            let earlier = self.outputs.iter().flat_map(|output| &output.rejects);
-            if let Some(example) = refused.values().chain(earlier).next() {
-                rejects::check_limit(session, &run, self.segment, account, example).await?;
-            }
+        if !moved {
+            return Ok(None);
         }
-        Ok(moved)
+        let mut account = Account::default();
+        self.outputs
+            .iter()
+            .for_each(|output| account += output.account);
+        account.written -= refused.len() as u64;
+        account.rejected += refused.len() as u64;
+        let consumed = self.outputs.iter().map(|output| output.consumed).sum();
+        Ok(session
+            .record(self.run, self.terms, account, consumed)
+            .await?)
     }
 }

@@ -249,6 +249,8 @@ impl<T: Send + 'static> Pipeline<T> {
 
 impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
     /// Writes each item to a table, the job queue, a file or another system. See [`Sink`].
+    ///
+    /// Sinks write to the database in the order of their declaration, so put a parent's table first.
     pub fn write(mut self, name: &str, sink: impl Into<Sink<T>>) -> Pipeline<T, Complete> {
         self.sinks.add(name, sink.into());
         self.with_sink(name)
@@ -257,7 +259,7 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
     /// Calls `write` with each chunk of items, and the transaction that records the progress.
     ///
     /// What it writes in that transaction happens exactly once. The call itself may be repeated,
-    /// so an effect elsewhere happens at least once. It comes after the tables' rows, and should
+    /// so an effect elsewhere happens at least once. It follows the sinks before it, and should
     /// update rows in key order, since chunks commit side by side. After a deadlock or an outage
     /// the commit is tried again. If it panics, or returns the database's refusal of its data, it is
     /// called with parts of the chunk until the [item at fault](Sink#refused-items) is found. Any

@@ -21,6 +21,7 @@ mod opening;
 mod origin;
 mod payload;
 mod reading;
+mod reject_limit;
 mod rejects;
 mod replay;
 mod report;
@@ -49,3 +50,4 @@ pub use self::sink::{
 };
 pub use self::stages::Stateless;
 pub use self::stop::CutOff;
+pub use crate::error::Outage;

@@ -41,6 +41,7 @@ pub(super) fn pack<T: Serialize>(edge: &str, chunk: Chunk<T>) {
         origins,
         mut ledger,
     } = chunk;
+    ledger.output.enter(edge, items.len());
     let file = ledger.input.file().unwrap_or_default();
     let mut bytes = [&(file.len() as u32).to_le_bytes(), file.as_bytes()].concat();
     for (item, origin) in items.iter().zip(origins) {

@@ -1,23 +1,20 @@
-//! Listing, exporting and retrying what a run has set aside, and stopping a run that rejects too much.
+//! Listing, exporting and retrying what a run has set aside.
 
 use std::borrow::Cow;
 use std::io;
 use std::pin::pin;
 
-use braidway_store::{Access, RejectCursor, Retry, RunRow, RunState, Session};
+use braidway_store::{Access, RejectCursor, Retry, RunState};
 use futures_util::{Stream, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::work::Duty;
-use super::{Account, Reject, RunId, replay};
+use super::{Reject, RunId, replay};
 use crate::{Engine, Error};
 
 /// The rejects that one query reads.
 const PAGE: u32 = 1000;
-
-/// A run with fewer rejects than this is never stopped for them.
-const FEW: u64 = 1000;
 
 /// The form of an export. Each reject has the fields `stage`, `file`, `line`, `content` and `reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,46 +179,4 @@ impl Engine {
             ))),
         }
     }
-}
-
-/// Refuses a commit of `segment` that would leave `run` with too much rejected. `counts` are the
-/// commit's own, and `example` is one of its rejects.
-///
-/// The commit is then rolled back. So once the cause is put right, its items load like any others.
-pub(super) async fn check_limit(
-    session: &mut Session<'_>,
-    run: &RunRow,
-    segment: u32,
-    counts: Account,
-    example: &Reject,
-) -> Result<(), Error> {
-    let over = |rejected: u64, of: u64| rejected as f64 > run.reject_limit * of as f64;
-    let rejected = run.account.rejected;
-    if rejected < FEW || !over(counts.rejected, counts.settled() + counts.held) {
-        return Ok(());
-    }
-    // Items that wait before this segment have not been judged by it yet.
-    let backlogs = session.backlogs(run.id).await?;
-    let passed: u64 = backlogs
-        .range(segment + 1..)
-        .map(|(_, held)| held.items)
-        .sum();
-    let judged = run.account.settled() + passed;
-    if !over(rejected, judged) {
-        return Ok(());
-    }
-    let Reject {
-        stage,
-        line,
-        reason,
-        ..
-    } = example;
-    let file = example.file.as_deref().unwrap_or("the input");
-    Err(Error::run(
-        &run.pipeline,
-        format!(
-            "it would have rejected {rejected} of {judged} items, such as line {line} of {file}, \
-             at `{stage}`: {reason}; put that right or raise `reject_limit`, and run again to resume"
-        ),
-    ))
 }

@@ -80,11 +80,13 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// Sets the share of its items, from 0 to 1, that the run may reject: 0.95 by default.
+    /// Sets the share of its recent items, from 0 to 1, that a stage or sink may reject: 0.95 by
+    /// default.
     ///
-    /// Once it has 1,000 rejects, a commit that rejects more than this share, and would leave the
-    /// whole run above it, is not made. The run fails with one of the reasons, and resumes from
-    /// there. At 1 it never stops for its rejects. The limit holds in every process of the run.
+    /// When one stage or sink rejects more than this share of what enters it, chunk after chunk, the
+    /// commit that would bring those rejects to 1,000 is not made. The run fails with one of the
+    /// reasons, and resumes from there. At 1 it never stops for its rejects. The limit holds in every
+    /// process of the run, and each counts its own commits. Retried rejects do not count.
     pub fn reject_limit(mut self, share: f64) -> Self {
         if !(0.0..=1.0).contains(&share) {
             self.plan

@@ -94,6 +94,8 @@ pub(super) struct Output {
     pub(super) account: Account,
     pub(super) consumed: u64,
     pub(super) rejects: Vec<Reject>,
+    /// How many items entered each part that could reject them.
+    pub(super) entered: Vec<(String, u64)>,
     /// For the next durable edge.
     pub(super) payload: Option<Vec<u8>>,
     /// For the sinks: one for each branch that ends in them.
@@ -104,6 +106,15 @@ pub(super) struct Output {
 }
 
 impl Output {
+    pub(super) fn enter(&mut self, part: &str, items: usize) {
+        self.entered.push((part.to_owned(), items as u64));
+    }
+
+    /// Whether its input was retried rejects.
+    pub(super) fn is_retry(&self) -> bool {
+        self.lineage.is_retry()
+    }
+
     /// The reject of an item of one of its batches.
     pub(super) fn reject(&self, sink: &str, origin: Origin, reason: &str) -> Reject {
         let input = self

@@ -40,6 +40,7 @@ impl<'a> Shift<'a> {
         let store = crew.engine.store();
         let (report_failure, failures) = mpsc::channel(1);
         let work = Arc::new(Work {
+            streaks: Default::default(),
             store: store.clone(),
             errand: Errand {
                 engine: crew.engine.clone(),

@@ -18,6 +18,7 @@ use super::commit::{self, Commit};
 use super::declare::DurableEdge;
 use super::reading::Feed;
 use super::reading::on_thread;
+use super::reject_limit::Streaks;
 use super::segment::{Errand, Output, Parcel, Reply, Segment};
 use crate::source::Input;
 use crate::{Error, JobRow};
@@ -26,7 +27,7 @@ use crate::{Error, JobRow};
 const ROOM_POLL: Duration = Duration::from_millis(100);
 
 /// How long one call is tried through an outage, before the run stops.
-const OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
+pub(super) const OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct Work {
     pub(super) store: Store,
@@ -39,6 +40,7 @@ pub(super) struct Work {
     pub(super) segments: Arc<[Segment]>,
     pub(super) edges: Arc<[DurableEdge]>,
     pub(super) wakes: Wakes,
+    pub(super) streaks: Streaks,
     /// Touched after each commit.
     pub(super) commits: watch::Sender<()>,
     /// Has room for the first failure.
@@ -165,6 +167,7 @@ impl Work {
             job,
             outputs,
             step,
+            streaks: &self.streaks,
             tries: Default::default(),
         };
         let committed = through_outage(|| commit.try_once(&self.store)).await?;

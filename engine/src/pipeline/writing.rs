@@ -221,41 +221,46 @@ impl<'a> Writing<'a> {
         }
     }
 
-    /// Inserts, then upserts, then calls. A table's rows from all the parts are loaded together.
+    /// Applies the sinks in the order of their declaration. A table's rows from all the parts are
+    /// loaded together.
     async fn apply(&self, tx: &mut Transaction, parts: &[Part]) -> Result<(), Error> {
-        let (mut loads, mut calls) = (Vec::new(), Vec::new());
-        for Part { batch, items } in parts {
-            for Prepared { sink, action } in &self.batches[*batch].1.writes {
-                match action {
-                    Action::Load(table, rows) => {
-                        let known = loads.iter().position(|(name, _, _)| *name == sink);
-                        let at = known.unwrap_or_else(|| {
-                            loads.push((sink, table, Vec::new()));
-                            loads.len() - 1
-                        });
+        // Every output has a batch for each branch, even an empty one, so any of them has the order.
+        let first = self
+            .batches
+            .iter()
+            .take_while(|(output, _)| std::ptr::eq(*output, self.batches[0].0));
+        let declared = Vec::from_iter(first.flat_map(|(_, batch)| &batch.writes));
+        for Prepared { sink, action } in declared {
+            let mut loads = Vec::new();
+            for Part { batch, items } in parts {
+                let writes = &self.batches[*batch].1.writes;
+                let own = writes.iter().find(|write| write.sink == *sink);
+                match own.map(|write| &write.action) {
+                    Some(Action::Load(_, rows)) => {
                         let some = (items.len() < rows.len()).then(|| rows.select(items.clone()));
-                        loads[at].2.push((rows, some));
+                        loads.push((rows, some));
                     }
-                    Action::Call(write) => calls.push((sink, write, items.clone())),
-                    Action::Append(_) | Action::Send(_) => {}
+                    Some(Action::Call(write)) => {
+                        self.marker.pass(sink);
+                        let called = self.call(tx, &**write, items.clone()).await;
+                        called.map_err(|cause| failed(sink, cause))?;
+                    }
+                    Some(Action::Append(_) | Action::Send(_)) | None => {}
                 }
             }
-        }
-        loads.sort_by_key(|(_, table, _)| !table.key.is_empty());
-        for (sink, table, rows) in &loads {
-            self.marker.pass(sink);
-            let rows = Vec::from_iter(rows.iter().map(|(all, some)| some.as_ref().unwrap_or(all)));
-            let loaded = self
-                .store
-                .join(&mut *tx)?
-                .upsert(&table.name, &table.key, &rows)
-                .await;
-            loaded.map_err(|cause| failed(sink, cause.into()))?;
-        }
-        for (sink, write, items) in calls {
-            self.marker.pass(sink);
-            let called = self.call(tx, &**write, items).await;
-            called.map_err(|cause| failed(sink, cause))?;
+            if let Action::Load(table, _) = action
+                && !loads.is_empty()
+            {
+                self.marker.pass(sink);
+                let rows =
+                    Vec::from_iter(loads.iter().map(|(all, some)| some.as_ref().unwrap_or(all)));
+                let loaded = self
+                    .store
+                    .join(&mut *tx)?
+                    .upsert(&table.name, &table.key, &rows)
+                    .await;
+                loaded.map_err(|cause| failed(sink, cause.into()))?;
+            }
         }
         Ok(())
     }

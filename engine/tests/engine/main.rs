@@ -2,6 +2,7 @@
 
 mod attempt_vectors;
 mod attempts;
+mod blame;
 mod connecting;
 mod extensions;
 mod file_sinks;

@@ -118,6 +118,9 @@ impl<T: Send + Sync + 'static> Sinks<T> {
     /// Adds the writes of a chunk's items to its ledger, or stops the run.
     pub(super) fn prepare(&self, mut chunk: Chunk<T>) -> Option<Ledger> {
         let mut items = Arc::new(std::mem::take(&mut chunk.items));
+        for (name, _) in &self.0 {
+            chunk.ledger.output.enter(name, items.len());
+        }
         let mut writes = Vec::new();
         while let Some((name, sink)) = self.0.get(writes.len()) {
             let offer = Offer {
