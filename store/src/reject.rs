@@ -44,6 +44,12 @@ impl Reject {
     pub fn with_replay(self, replay: Vec<u8>) -> Self {
         Self { replay, ..self }
     }
+
+    /// About how many bytes it takes to store.
+    #[doc(hidden)]
+    pub fn size(&self) -> usize {
+        self.content.len() + self.reason.len() + self.replay.len()
+    }
 }
 
 /// A place in the list of a run's rejects. The default is its start.
@@ -69,6 +75,9 @@ pub struct Retry<'a> {
 
 /// The most rejects in one chunk of a retry.
 const RETRY_CHUNK: i64 = 256;
+
+/// A page of a listing, or a chunk of a retry, ends with the reject that takes it to this many bytes.
+const BATCH_BYTES: i64 = 4 << 20;
 
 #[derive(Serialize)]
 struct Stored<'a> {
@@ -115,7 +124,8 @@ impl Session<'_> {
         self.load_into(&table, &[&rows]).await
     }
 
-    /// The next `limit` rejects of a run, by file and line. Moves `cursor` past them.
+    /// The next `limit` rejects of a run, by file and line, or fewer once they take 4 MiB.
+    /// Moves `cursor` past them.
     pub async fn rejects(
         &mut self,
         run: RunId,
@@ -124,11 +134,23 @@ impl Session<'_> {
     ) -> Result<Vec<Reject>, Error> {
         let sql = "
             SELECT id, stage, file, line, content, reason FROM {schema}.braidway_reject
-            WHERE run_id = $1 AND (coalesce(file, ''), line, id) > ($2, $3, $4)
-            ORDER BY coalesce(file, ''), line, id LIMIT $5";
+            WHERE id IN (
+                SELECT id FROM (
+                    SELECT id, sum(size) OVER (ORDER BY name, line, id) - size AS earlier FROM (
+                        SELECT id, coalesce(file, '') AS name, line,
+                               octet_length(content) + octet_length(reason) AS size
+                        FROM {schema}.braidway_reject
+                        WHERE run_id = $1 AND (coalesce(file, ''), line, id) > ($2, $3, $4)
+                        ORDER BY coalesce(file, ''), line, id LIMIT $5) AS page) AS summed
+                WHERE earlier < $6)
+            ORDER BY coalesce(file, ''), line, id";
         let query = self.query(sql).bind(run.0).bind(&*cursor.file);
         let query = query.bind(cursor.line).bind(cursor.id);
-        let rows = query.bind(i64::from(limit)).fetch().await?;
+        let rows = query
+            .bind(i64::from(limit))
+            .bind(BATCH_BYTES)
+            .fetch()
+            .await?;
         let reject = |(id, stage, file, line, content, reason): (_, _, Option<String>, _, _, _)| {
             *cursor = RejectCursor {
                 file: file.clone().unwrap_or_default(),
@@ -172,12 +194,17 @@ impl Session<'_> {
         let mut tx = self.begin().await?;
         let sql = "
             DELETE FROM {schema}.braidway_reject WHERE id IN (
-                SELECT id FROM {schema}.braidway_reject
-                WHERE run_id = $1 AND edge = $2 AND id BETWEEN $3 AND $4 ORDER BY id LIMIT $5)
+                SELECT id FROM (
+                    SELECT id, sum(size) OVER (ORDER BY id) - size AS earlier FROM (
+                        SELECT id, length(replay) AS size FROM {schema}.braidway_reject
+                        WHERE run_id = $1 AND edge = $2 AND id BETWEEN $3 AND $4
+                        ORDER BY id LIMIT $5) AS page) AS summed
+                WHERE earlier < $6)
             RETURNING id, file, replay";
         let query = tx.query(sql).bind(run.id.0).bind(run.terms.edge(segment));
         let query = query.bind(*retry.ids.start()).bind(*retry.ids.end());
-        let mut rows: Vec<(i64, Option<String>, Vec<u8>)> = query.bind(RETRY_CHUNK).fetch().await?;
+        let mut rows: Vec<(i64, Option<String>, Vec<u8>)> =
+            query.bind(RETRY_CHUNK).bind(BATCH_BYTES).fetch().await?;
         rows.sort_unstable();
         let (Some(&(last, ..)), count) = (rows.last(), rows.len() as u64) else {
             return Ok(Some(0));

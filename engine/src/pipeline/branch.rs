@@ -6,6 +6,7 @@
 use super::PartKind;
 use super::chunk::Chunk;
 use super::origin::Origin;
+use super::replay::Pick;
 use super::{Complete, Pipeline};
 
 impl<T: Clone + Send + 'static> Pipeline<T> {
@@ -84,10 +85,12 @@ fn split<T: Clone + Send + 'static>(name: &str, chunk: Chunk<T>) -> Chunk<T> {
         let wanted = ledger.lineage.wanted(origin, name);
         let mut send = |way: usize, item| {
             ways[way].0.push(item);
-            ways[way].1.push(ledger.lineage.fork(origin, name, way));
+            ways[way]
+                .1
+                .push(ledger.lineage.fork(origin, name, Pick { nth: way, of: 2 }));
         };
         match wanted {
-            Some(way) => send(way.min(COPY), item),
+            Some(way) => send(way.nth.min(COPY), item),
             None => {
                 send(COPY, item.clone());
                 send(TRUNK, item);

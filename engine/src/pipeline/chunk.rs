@@ -11,10 +11,13 @@ use braidway_graph::{Output as _, Stage};
 use braidway_store::explain;
 
 use super::origin::Origin;
-use super::replay::Lineage;
+use super::replay::{Lineage, Pick};
 use super::segment::{Output, Ticket};
 use super::{Account, Reject};
 use crate::source::Records;
+
+/// The most bytes that a chunk's rejects may take. Each has its own copy of its record.
+const REJECT_BYTES: usize = 256 << 20;
 
 /// A segment's input, for what a reject needs of it.
 pub(super) trait Origins: Send {
@@ -58,6 +61,7 @@ pub(super) struct Ledger {
     /// The items that the input took off a durable edge.
     pub(super) consumed: u64,
     pub(super) rejects: Vec<Reject>,
+    reject_bytes: usize,
     /// What the sinks so far, those of branches included, have prepared.
     pub(super) output: Output,
     /// The items and origins that wait for each open branch to end, the innermost last.
@@ -69,10 +73,11 @@ impl Ledger {
     pub(super) fn new(input: impl Origins + 'static, ticket: Ticket) -> Self {
         Self {
             input: Box::new(input),
-            lineage: Lineage::default(),
+            lineage: Lineage::new(ticket.shape.clone()),
             account: Account::default(),
             consumed: 0,
             rejects: Vec::new(),
+            reject_bytes: 0,
             output: Output::default(),
             trunks: Vec::new(),
             ticket,
@@ -80,9 +85,30 @@ impl Ledger {
     }
 
     pub(super) fn reject(&mut self, stage: &str, origin: Origin, reason: &str) {
-        let reject = self.lineage.reject(&*self.input, stage, origin, reason);
-        self.rejects.push(reject);
+        if self.reject_bytes <= REJECT_BYTES {
+            let reject = self.lineage.reject(&*self.input, stage, origin, reason);
+            self.reject_bytes += reject.size();
+            self.rejects.push(reject);
+        }
         self.account.rejected += 1;
+    }
+
+    /// Why the chunk must not commit, if its rejects were too large to keep them all.
+    pub(super) fn overflow(&self) -> Option<String> {
+        let Reject {
+            stage,
+            line,
+            reason,
+            ..
+        } = self.rejects.last()?;
+        (self.reject_bytes > REJECT_BYTES).then(|| {
+            format!(
+                "the rejects of one chunk take over {} MiB, since each keeps its whole record; put \
+             `durable` after the stage that multiplies items, or put right what `{stage}` \
+             says of line {line}: {reason}",
+                REJECT_BYTES >> 20,
+            )
+        })
     }
 
     /// Accounts for what `stage` made of one item: the `items` that have no origin yet.
@@ -95,19 +121,26 @@ impl Ledger {
     ) {
         let (start, made) = (origins.len(), items.len() - origins.len());
         match (self.lineage.wanted(origin, stage), made) {
-            (Some(nth), _) if nth < made => {
-                items.swap(start, start + nth);
+            (Some(pick), _) if pick.of == made => {
+                items.swap(start, start + pick.nth);
                 items.truncate(start + 1);
-                origins.push(self.lineage.fork(origin, stage, nth));
+                origins.push(self.lineage.fork(origin, stage, pick));
             }
-            (Some(_), _) | (None, 0) => {
+            (Some(Pick { of, .. }), _) => {
                 items.truncate(start);
-                self.account.filtered += 1;
+                let reason = format!(
+                    "it was one of {of} items that `{stage}` made of its input, but that now \
+                     makes {made}, so it cannot be told from the others; make the same items \
+                     as before, and change or filter them in a later stage"
+                );
+                self.reject(stage, origin, &reason);
             }
+            (None, 0) => self.account.filtered += 1,
             (None, 1) => origins.push(origin),
             (None, _) => {
                 self.account.added += made as u64 - 1;
-                origins.extend((0..made).map(|nth| self.lineage.fork(origin, stage, nth)));
+                let picks = (0..made).map(|nth| Pick { nth, of: made });
+                origins.extend(picks.map(|pick| self.lineage.fork(origin, stage, pick)));
             }
         }
     }

@@ -55,7 +55,7 @@ pub(super) async fn open(
 }
 
 /// Gives a run these edges and this shape, and a job for all its unfinished work. If it holds items
-/// that they have no place for, it fails, and keeps them.
+/// that they have no place for, or that would skip or repeat a part, it fails, and keeps them.
 pub(super) async fn reshape(
     store: &Store,
     mut run: RunRow,
@@ -77,6 +77,23 @@ pub(super) async fn reshape(
             "it holds items on the durable edges {:?}, but now declares {edges:?}; restore \
              those that hold items until they are empty, or cancel run {}",
             run.terms.edges, run.id,
+        );
+        let error = Error::run(&run.pipeline, reason);
+        fail(store, &run, &error).await;
+        return Err(error);
+    }
+    if run.shape != shape {
+        let moves = edges.iter().filter_map(|edge| {
+            let part = run.moved_across(edge, shape)?;
+            Some(format!(
+                "`{part}` has moved across the durable edge `{edge}`"
+            ))
+        });
+        let reason = format!(
+            "{}, so items that it holds would skip a part or pass it twice; restore the order \
+             until they have gone on, or cancel run {}",
+            moves.collect::<Vec<_>>().join(" and "),
+            run.id,
         );
         let error = Error::run(&run.pipeline, reason);
         fail(store, &run, &error).await;

@@ -13,7 +13,7 @@ use super::work::Duty;
 use super::{Reject, RunId, replay};
 use crate::{Engine, Error};
 
-/// The rejects that one query reads.
+/// The most rejects that one query reads. The store also limits their bytes.
 const PAGE: u32 = 1000;
 
 /// The form of an export. Each reject has the fields `stage`, `file`, `line`, `content` and `reason`.
@@ -125,7 +125,11 @@ impl Engine {
     /// They count as `held` until a process that runs or serves the pipeline has taken each through
     /// its segment once more, so call this once the fix is deployed. A finished run is running
     /// again meanwhile. Whatever else a flat-map or a branch made of the same record is not written
-    /// again, provided that such a stage makes its outputs in the same order as before.
+    /// again, provided that such a stage makes its outputs in the same order as before. If it makes
+    /// another number of them, or a part has moved across the durable edge that the item came from,
+    /// the item is rejected again with that reason.
+    ///
+    /// Retried items come out of source order, so an upsert of one may overwrite a newer row.
     ///
     /// # Cancel safety
     ///

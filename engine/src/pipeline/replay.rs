@@ -3,9 +3,11 @@
 //! A reject keeps the input of its segment that it was made from, and its *path*: which output it
 //! was at each stage or branch that made several. A retry sends that input through the segment, and
 //! at each of those forks lets only that output on. Its siblings were accounted for the first time.
+//! It also keeps which parts its input had passed, so that a deploy cannot make it skip or repeat one.
 //!
 //! A chunk of retries is the byte [`FORMAT`], and then each [`Replay`] as MessagePack.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -17,8 +19,27 @@ use super::{Part, PartKind, Reject};
 
 pub(super) const FORMAT: u8 = 2;
 
-/// The name of a fork, and the output taken there, from 0.
-type Turn = (String, usize);
+/// The name of a fork, and the output taken there.
+type Turn = (String, Pick);
+
+/// One of several outputs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Pick {
+    /// From 0.
+    pub(super) nth: usize,
+    pub(super) of: usize,
+}
+
+/// Each part's name, and whether it comes before a segment's input.
+type Sides = BTreeMap<String, bool>;
+
+fn sides(shape: &[Part], start: usize) -> Sides {
+    let parts = shape.iter().enumerate();
+    parts
+        .filter(|(_, part)| part.kind != PartKind::Edge)
+        .map(|(at, part)| (part.name.clone(), at < start))
+        .collect()
+}
 
 #[derive(Serialize, Deserialize)]
 struct Replay {
@@ -27,9 +48,35 @@ struct Replay {
     /// That of the segment's input.
     ordinal: u64,
     path: Vec<Turn>,
+    sides: Sides,
     /// A source's record, or an item as a durable edge stores it.
     #[serde(with = "serde_bytes")]
     input: Vec<u8>,
+}
+
+impl Replay {
+    /// Fails if this item cannot be made again, and alone, by `segment` among parts on these `sides`.
+    fn check(&self, segment: &[&Part], sides: &Sides) -> Result<(), String> {
+        let mut parts = segment.iter();
+        let is_gone = |(name, _): &&Turn| !parts.any(|part| part.name == *name);
+        if let Some((name, _)) = self.path.iter().find(is_gone) {
+            return Err(format!(
+                "it is one of several items that `{name}` made of its record, and this \
+                 segment no longer has that part in its place; restore it to retry this item alone"
+            ));
+        }
+        let has_moved =
+            |(name, was): &(&String, &bool)| sides.get(*name).is_some_and(|is| is != *was);
+        self.sides
+            .iter()
+            .find(has_moved)
+            .map_or(Ok(()), |(name, _)| {
+                Err(format!(
+                    "`{name}` has moved across the durable edge that this item came from, so the \
+                 item would skip it or pass it twice; move it back to retry this item"
+                ))
+            })
+    }
 }
 
 pub(super) fn pack(replays: &[Vec<u8>]) -> Vec<u8> {
@@ -44,30 +91,40 @@ pub(super) struct Lineage {
     forks: Vec<Fork>,
     /// In a retry, the path that is wanted of each input.
     wanted: Vec<Vec<Turn>>,
+    /// In a retry, those of each input.
+    sides: Vec<Sides>,
+    shape: Arc<[Part]>,
 }
 
 struct Fork {
     previous: u32,
     name: Arc<str>,
-    nth: usize,
+    pick: Pick,
     /// The turns of the wanted path that have been taken, up to here.
     followed: usize,
 }
 
 impl Lineage {
+    pub(super) fn new(shape: Arc<[Part]>) -> Self {
+        Self {
+            shape,
+            ..Self::default()
+        }
+    }
+
     #[inline]
     pub(super) fn is_retry(&self) -> bool {
         !self.wanted.is_empty()
     }
 
     /// The only output that may go on from `stage`, if this item is on its way to a retry.
-    pub(super) fn wanted(&self, origin: Origin, stage: &str) -> Option<usize> {
-        let (name, nth) = self.ahead(origin).first()?;
-        (**name == *stage).then_some(*nth)
+    pub(super) fn wanted(&self, origin: Origin, stage: &str) -> Option<Pick> {
+        let (name, pick) = self.ahead(origin).first()?;
+        (**name == *stage).then_some(*pick)
     }
 
-    /// The origin of the `nth` of several outputs that `stage` makes of an item.
-    pub(super) fn fork(&mut self, origin: Origin, stage: &str, nth: usize) -> Origin {
+    /// The origin of one of several outputs that `stage` makes of an item.
+    pub(super) fn fork(&mut self, origin: Origin, stage: &str, pick: Pick) -> Origin {
         let name = match self.forks.last() {
             Some(last) if *last.name == *stage => last.name.clone(),
             _ => stage.into(),
@@ -75,13 +132,13 @@ impl Lineage {
         self.forks.push(Fork {
             previous: origin.fork,
             name,
-            nth,
+            pick,
             followed: self.followed(origin) + usize::from(self.wanted(origin, stage).is_some()),
         });
         let fork = self.forks.len() as u32;
         Origin {
             fork,
-            ..origin.output(stage, nth)
+            ..origin.output(stage, pick.nth)
         }
     }
 
@@ -95,7 +152,7 @@ impl Lineage {
     ) -> Reject {
         let taken = std::iter::successors(self.at(origin.fork), |fork| self.at(fork.previous));
         let mut path: Vec<_> = taken
-            .map(|fork| (fork.name.to_string(), fork.nth))
+            .map(|fork| (fork.name.to_string(), fork.pick))
             .collect();
         path.reverse();
         path.extend_from_slice(self.ahead(origin));
@@ -105,11 +162,23 @@ impl Lineage {
             line: input.line(origin.index),
             ordinal,
             path,
+            sides: self.sides(origin, stage),
             input: bytes,
         };
         let stored = rmp_serde::to_vec(&replay).expect("numbers, text and bytes serialise");
         let content = input.content(origin.index);
         Reject::new(stage, input.file(), replay.line, &content, reason).with_replay(stored)
+    }
+
+    /// Those of the input of an item that has come to `stage`.
+    fn sides(&self, origin: Origin, stage: &str) -> Sides {
+        self.sides.get(origin.index).cloned().unwrap_or_else(|| {
+            let passed = self.shape.iter().take_while(|part| part.name != stage);
+            let edges = passed
+                .enumerate()
+                .filter(|(_, part)| part.kind == PartKind::Edge);
+            sides(&self.shape, edges.last().map_or(0, |(at, _)| at))
+        })
     }
 
     fn at(&self, fork: u32) -> Option<&Fork> {
@@ -162,25 +231,33 @@ impl<T> Retries<T> {
         let segment: Vec<&Part> = after
             .take_while(|part| part.kind != PartKind::Edge)
             .collect();
-        let is_gone = |(name, _): &&Turn| !segment.iter().any(|part| part.name == **name);
+        let now = sides(
+            &shape,
+            shape.iter().take_while(|part| part.name != start).count(),
+        );
 
         let replays = || self.inputs.0.iter().map(|(replay, _)| replay);
         let wanted: Vec<_> = replays().map(|replay| replay.path.clone()).collect();
         let ordinals: Vec<_> = replays().map(|replay| replay.ordinal).collect();
+        let checks: Vec<_> = replays()
+            .map(|replay| replay.check(&segment, &now))
+            .collect();
+        // A part keeps the side on which the item first saw it.
+        let known = |replay: &Replay| {
+            now.clone()
+                .into_iter()
+                .chain(replay.sides.clone())
+                .collect()
+        };
+        let sides = replays().map(known).collect();
         let mut ledger = Ledger::new(self.inputs, ticket);
         ledger.consumed = wanted.len() as u64;
         ledger.lineage.wanted = wanted;
+        ledger.lineage.sides = sides;
         let (mut items, mut origins) = (Vec::new(), Vec::new());
         for (index, (item, ordinal)) in self.items.into_iter().zip(ordinals).enumerate() {
-            let item = match ledger.lineage.wanted[index].iter().find(is_gone) {
-                None => item,
-                Some((name, _)) => Err(format!(
-                    "it is one of several items that `{name}` made of its record, and this \
-                     segment no longer has that part; restore it to retry this item alone"
-                )),
-            };
             let origin = Origin::new(index, ordinal);
-            match item {
+            match checks[index].clone().and(item) {
                 Ok(item) => {
                     items.push(item);
                     origins.push(origin);

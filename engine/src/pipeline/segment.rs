@@ -126,6 +126,9 @@ impl Output {
 
     /// Closes a chunk's ledger, lets `fill` add what is to be written, and sends it back.
     pub(super) fn deliver(ledger: Ledger, fill: impl FnOnce(&mut Self)) {
+        if let Some(reason) = ledger.overflow() {
+            return ledger.ticket.refuse(reason);
+        }
         let Ledger {
             input,
             lineage,

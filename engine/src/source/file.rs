@@ -320,7 +320,8 @@ pub(super) fn check_verbatim(content: &str) -> Result<(), String> {
     if escapes {
         return Err(
             "the record may have had a NUL or bytes that are not UTF-8, which are stored \
-                    as escapes; load a corrected copy of it"
+                    as escapes; load only the corrected rows, from a separate file, since a \
+                    corrected copy of this file would load its good rows again"
                 .to_owned(),
         );
     }

@@ -10,6 +10,9 @@ on_both_databases!(
     an_export_keeps_text_as_text,
     rejects_of_every_segment_are_retried_once,
     a_retry_leaves_the_siblings_alone,
+    a_retry_needs_as_many_siblings_as_before,
+    a_stage_cannot_move_across_held_or_rejected_items,
+    large_rejects_are_bounded_and_none_is_lost,
     a_run_that_rejects_nearly_everything_stops_and_loses_nothing,
     the_reject_limit_can_be_relaxed,
 );
@@ -146,6 +149,83 @@ async fn a_retry_leaves_the_siblings_alone(database: &TestDatabase) {
         database.sql("SELECT count(*), sum(n) FROM copies").await,
         ["12|78"]
     );
+}
+
+async fn a_retry_needs_as_many_siblings_as_before(database: &TestDatabase) {
+    let load = Load::new(database, 1).await;
+    let run = async |parts: &'static [i64], bad| {
+        let pipeline = load
+            .read()
+            .flat_map("split", move |_| parts.iter().map(|&n| Number { n }));
+        store(check(pipeline, "check", move |n| n == bad))
+            .run(&load.engine)
+            .await
+            .unwrap()
+    };
+    run(&[1, 2, 3], 2).await;
+    for parts in [&[1, 3][..], &[1], &[], &[0, 1, 2, 3]] {
+        load.engine.retry_rejects(RunId(1)).await.unwrap();
+        let report = run(parts, 9).await;
+        assert!(load.rejects(&report).await[0].reason.contains("one of 3"));
+    }
+    load.engine.retry_rejects(RunId(1)).await.unwrap();
+    run(&[1, 2, 3], 9).await;
+    load.assert_loaded(3).await;
+}
+
+async fn a_stage_cannot_move_across_held_or_rejected_items(database: &TestDatabase) {
+    let load = Load::new(database, 3).await;
+    let run = |moved, broken| {
+        let pipeline = match moved {
+            false => load.read().map("same", |number| number).durable("edge"),
+            true => load.read().durable("edge").map("same", |number| number),
+        };
+        store(check(pipeline, "check", move |_| broken)).run(&load.engine)
+    };
+    let retry = async || load.engine.retry_rejects(RunId(1)).await.unwrap();
+    run(false, true).await.unwrap();
+    // Only rejects are left, so the stage may move.
+    run(true, false).await.unwrap();
+    assert_eq!(retry().await, 3);
+    let report = run(true, false).await.unwrap();
+    assert!(
+        load.rejects(&report).await[0]
+            .reason
+            .contains("`same` has moved")
+    );
+
+    run(false, false).await.unwrap();
+    assert_eq!(retry().await, 3);
+    let message = run(true, false).await.unwrap_err().to_string();
+    assert!(
+        message.contains("`same` has moved across the durable edge `edge`"),
+        "{message}"
+    );
+    run(false, false).await.unwrap();
+    load.assert_loaded(3).await;
+}
+
+async fn large_rejects_are_bounded_and_none_is_lost(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    std::fs::write(&load.file, format!("n,pad\n1,{}\n", "x".repeat(1 << 20))).unwrap();
+    let run = |count: i64, broken| {
+        let pipeline = load
+            .read()
+            .flat_map("many", move |_| (1..=count).map(|n| Number { n }));
+        store(check(pipeline, "check", move |_| broken)).run(&load.engine)
+    };
+    let message = run(100_000, true).await.unwrap_err().to_string();
+    assert!(message.contains("over 256 MiB"), "{message}");
+
+    let report = run(6, true).await.unwrap();
+    assert_eq!(load.rejects(&report).await.len(), 6);
+    assert_eq!(load.engine.retry_rejects(RunId(1)).await.unwrap(), 6);
+    assert_eq!(
+        database.sql("SELECT count(*) FROM braidway_chunk").await,
+        ["2"]
+    );
+    run(6, false).await.unwrap();
+    load.assert_loaded(6).await;
 }
 
 async fn a_run_that_rejects_nearly_everything_stops_and_loses_nothing(database: &TestDatabase) {

@@ -3,7 +3,7 @@
 //! Each change is made under the run's lock, at which every commit checks the state and the edges.
 //! So once one has returned, no commit goes against it.
 
-use super::{Part, RESTART_CLOCK, RunId, RunRow, Terms, row};
+use super::{Part, PartKind, RESTART_CLOCK, RunId, RunRow, Terms, row};
 use crate::queue::to_json;
 use crate::{Error, Session};
 
@@ -14,6 +14,21 @@ const DROP_WORK: [&str; 2] = [
          UNION ALL SELECT source_job_id FROM {schema}.braidway_run WHERE id = $1)",
     "DELETE FROM {schema}.braidway_chunk WHERE run_id = $1",
 ];
+
+impl RunRow {
+    /// The first source, stage, branch or sink that `shape` has on the other side of `edge`.
+    pub fn moved_across(&self, edge: &str, shape: &[Part]) -> Option<&str> {
+        let is_before = |shape: &[Part], name: &str| {
+            let at = |name: &str| shape.iter().position(|part| part.name == name);
+            Some(at(name)? < at(edge)?)
+        };
+        let parts = self.shape.iter().filter(|part| part.kind != PartKind::Edge);
+        parts.map(|part| &*part.name).find(|name| {
+            let sides = is_before(&self.shape, name).zip(is_before(shape, name));
+            sides.is_some_and(|(was, is)| was != is)
+        })
+    }
+}
 
 impl Session<'_> {
     /// Pauses a run, if it is running.
@@ -65,7 +80,8 @@ impl Session<'_> {
     /// Gives a run other edges and another shape, and returns it as that leaves it. A chunk follows
     /// its edge's name, and is left without a job if that moves it to another segment.
     ///
-    /// Changes nothing if an edge that holds items is not among `edges`.
+    /// Changes nothing if an edge that holds items is not among `edges`, or if a part has
+    /// [moved across](RunRow::moved_across) it.
     pub async fn reshape(
         &mut self,
         id: RunId,
@@ -88,6 +104,9 @@ impl Session<'_> {
         for from in tx.backlogs(id).await?.into_keys() {
             match new.segment(old.edge(from)) {
                 None => return Ok(Some(run)),
+                Some(_) if run.moved_across(old.edge(from), shape).is_some() => {
+                    return Ok(Some(run));
+                }
                 Some(to) if to == from => {}
                 Some(to) => tx.move_chunks(id, from, to).await?,
             }
