@@ -6,6 +6,8 @@ use std::ops::{Deref, DerefMut};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Connection as _, Database};
 
+#[cfg(feature = "postgres")]
+use crate::postgres::sealed::{OPEN, Sealed};
 use crate::{Access, Connection, Error, Query, Store};
 
 /// One connection, on which the store's verbs run. Outside a transaction, each verb commits by
@@ -100,6 +102,8 @@ pub(crate) enum Handle<'a, DB: Database> {
     Pooled(PoolConnection<DB>),
     Borrowed(&'a mut DB::Connection),
     Transaction(sqlx::Transaction<'a, DB>),
+    #[cfg(feature = "postgres")]
+    Sealed(Sealed<DB>),
 }
 
 impl<DB: Database> Handle<'_, DB> {
@@ -117,6 +121,8 @@ impl<DB: Database> Handle<'_, DB> {
     pub(crate) async fn commit(self) -> sqlx::Result<()> {
         match self {
             Self::Transaction(transaction) => transaction.commit().await,
+            #[cfg(feature = "postgres")]
+            Self::Sealed(transaction) => transaction.commit().await,
             Self::Pooled(_) | Self::Borrowed(_) => Ok(()),
         }
     }
@@ -133,6 +139,8 @@ impl<DB: Database> Deref for Handle<'_, DB> {
 
     fn deref(&self) -> &DB::Connection {
         match self {
+            #[cfg(feature = "postgres")]
+            Self::Sealed(transaction) => transaction.0.as_deref().expect(OPEN),
             Self::Pooled(connection) => connection,
             Self::Borrowed(connection) => connection,
             Self::Transaction(transaction) => transaction,
@@ -143,6 +151,8 @@ impl<DB: Database> Deref for Handle<'_, DB> {
 impl<DB: Database> DerefMut for Handle<'_, DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
         match self {
+            #[cfg(feature = "postgres")]
+            Self::Sealed(transaction) => transaction.0.as_deref_mut().expect(OPEN),
             Self::Pooled(connection) => connection,
             Self::Borrowed(connection) => connection,
             Self::Transaction(transaction) => transaction,

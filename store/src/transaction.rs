@@ -9,7 +9,8 @@ use crate::{Error, Query, Session};
 /// An open transaction on the engine's database. Dropping it rolls it back.
 ///
 /// On PostgreSQL it is read-committed, and the server ends it if it sits idle for 30 s, so that a
-/// frozen process blocks nobody. On SQLite it holds the one write lock from its start.
+/// frozen process blocks nobody; dropping it closes its connection. On SQLite it holds the one
+/// write lock from its start.
 #[derive(Debug)]
 pub struct Transaction {
     pub(crate) session: Session<'static>,

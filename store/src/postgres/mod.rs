@@ -8,6 +8,7 @@ mod manage;
 mod notifications;
 mod processes;
 mod rehearsal;
+pub(crate) mod sealed;
 mod settle;
 mod time;
 mod watch;
@@ -117,9 +118,11 @@ impl Pools {
     }
 
     pub(crate) async fn begin(&self, access: Access) -> Result<Link<'static>, Error> {
-        Ok(self.link(Handle::Transaction(
-            self.pool.begin_with(begin(access)).await?,
-        )))
+        let statement = sqlx::SqlSafeStr::into_sql_str(begin(access));
+        Ok(self.link(match access {
+            Access::Read => Handle::Transaction(self.pool.begin_with(statement).await?),
+            Access::Write => Handle::Sealed(sealed::Sealed::begin(&self.pool, statement).await?),
+        }))
     }
 
     pub(crate) fn join<'a>(&self, connection: &'a mut PgConnection) -> Link<'a> {

@@ -101,3 +101,38 @@ async fn the_applications_pool_is_never_closed() {
     Store::open(pool.clone()).await.unwrap().close().await;
     assert!(!pool.is_closed());
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn a_transaction_dropped_during_a_copy_spoils_no_other() {
+    let database = TestDatabase::postgres().await;
+    database.sql("CREATE TABLE items (n int)").await;
+    let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1);
+    let store = Store::open(pool.connect(database.url()).await.unwrap())
+        .await
+        .unwrap();
+    let backend = async |tx: &mut braidway_store::Transaction| {
+        tx.query("SELECT pg_backend_pid()")
+            .fetch::<(i32,)>()
+            .await
+            .unwrap()
+    };
+
+    let mut tx = store.begin(Access::Write).await.unwrap();
+    let spoiled = backend(&mut tx).await;
+    // The server now waits for rows, and sqlx does not know it.
+    let copy = tx
+        .postgres()
+        .unwrap()
+        .copy_in_raw("COPY items FROM STDIN")
+        .await;
+    std::mem::forget(copy.unwrap());
+    drop(tx);
+
+    let mut tx = store.begin(Access::Write).await.unwrap();
+    let fresh = backend(&mut tx).await;
+    tx.commit().await.unwrap();
+    let mut tx = store.begin(Access::Write).await.unwrap();
+    assert_ne!(fresh, spoiled);
+    assert_eq!(backend(&mut tx).await, fresh);
+}
