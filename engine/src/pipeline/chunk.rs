@@ -17,7 +17,7 @@ use super::{Account, Reject};
 use crate::source::Records;
 
 /// The most bytes that a chunk's rejects may take. Each has its own copy of its record.
-const REJECT_BYTES: usize = 256 << 20;
+pub(super) const REJECT_BYTES: usize = 256 << 20;
 
 /// A segment's input, for what a reject needs of it.
 pub(super) trait Origins: Send {

@@ -16,6 +16,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::batch::{Action, Batch, Prepared, Unwritable, Write};
+use super::chunk::REJECT_BYTES;
 use super::segment::Output;
 use super::stop::Marker;
 use super::{Reject, RunId};
@@ -139,6 +140,7 @@ impl<'a> Writing<'a> {
             Scrutiny::Deferred => Some(self.store.join(&mut *tx)?.dangling_references().await?),
             _ => None,
         };
+        let mut bytes = 0;
         parts.reverse();
         // An item may only lack one that comes after it. Those are tried again for as long as that
         // helps, each round against the order of the last, so that a chain takes one round.
@@ -161,7 +163,18 @@ impl<'a> Writing<'a> {
                         let (output, items) = self.batches[batch];
                         let reject =
                             output.reject(&refusal.sink, items.origins[start], &refusal.reason);
-                        refused.insert((batch, start), reject);
+                        bytes += reject.size();
+                        bytes -= refused
+                            .insert((batch, start), reject)
+                            .map_or(0, |earlier| earlier.size().min(bytes));
+                        if bytes > REJECT_BYTES {
+                            let cause = format!(
+                                "the rows that it refused in one commit take over {} MiB, the last because {}",
+                                REJECT_BYTES >> 20,
+                                refusal.reason
+                            );
+                            return Err(failed(&refusal.sink, cause.into()));
+                        }
                         early.extend(refusal.may_be_early.then_some(part));
                     }
                 }
