@@ -53,7 +53,7 @@ impl RunInfo {
             pipeline: run.pipeline,
             input: run.input_name,
             state: run.state,
-            shape: run.shape,
+            shape: run.terms.shape,
             edges: run.terms.edges.into_iter().zip(1..).map(backlog).collect(),
             created_at: run.created_at,
             finished_at: run.finished_at.filter(|_| over),

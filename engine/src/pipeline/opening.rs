@@ -36,7 +36,11 @@ pub(super) async fn open(
         Some(fingerprint) => fingerprint,
         None => on_thread(move || hashed.fingerprint()).await?,
     };
-    let terms = Terms { fingerprint, edges };
+    let terms = Terms {
+        fingerprint,
+        edges,
+        shape: shape.to_vec(),
+    };
     let new = NewRun {
         pipeline,
         terms: &terms,
@@ -44,7 +48,6 @@ pub(super) async fn open(
         input_stamp: &input.stamp,
         input_size: input.size,
         input_grows: input.grows,
-        shape,
         reject_limit,
     };
     succeed_predecessor(store, new, source).await?;
@@ -62,7 +65,7 @@ pub(super) async fn reshape(
     edges: Vec<String>,
     shape: &[Part],
 ) -> Result<RunRow, Error> {
-    if run.terms.edges != edges || run.shape != shape {
+    if run.terms.edges != edges || run.terms.shape != shape {
         let (id, edges) = (run.id, &edges);
         let change = || async move {
             let mut session = store.session(Access::Write).await?;
@@ -82,7 +85,7 @@ pub(super) async fn reshape(
         fail(store, &run, &error).await;
         return Err(error);
     }
-    if run.shape != shape {
+    if run.terms.shape != shape {
         let moves = edges.iter().filter_map(|edge| {
             let part = run.moved_across(edge, shape)?;
             Some(format!(

@@ -14,7 +14,7 @@ use super::opening::{fail, open};
 use super::shift::{Shift, WATCH_INTERVAL, superseded};
 use super::stop::Stop;
 use super::work::{Duty, read_run};
-use super::{CutOff, Progress, Report, Serve, Status};
+use super::{CutOff, Progress, Report, Status};
 use crate::job::limits;
 use crate::source::Input;
 use crate::{Engine, Error};
@@ -31,12 +31,12 @@ use crate::{Engine, Error};
 /// Dropping the future stops the run, as [`Self::abort_on`] does, without waiting for that.
 #[must_use = "nothing runs until this is awaited"]
 pub struct Run<'a> {
-    engine: &'a Engine,
-    plan: Plan,
-    workers: usize,
+    pub(super) engine: &'a Engine,
+    pub(super) plan: Plan,
+    pub(super) workers: usize,
     on_progress: Box<dyn FnMut(Progress) + Send + 'a>,
     reject_limit: f64,
-    stop: Stop<'a>,
+    pub(super) stop: Stop<'a>,
 }
 
 impl<'a> Run<'a> {
@@ -48,22 +48,6 @@ impl<'a> Run<'a> {
             on_progress: Box::new(drop),
             reject_limit: 0.95,
             stop: Stop::never(),
-        }
-    }
-
-    pub(super) fn into_serve(self) -> Serve<'a> {
-        let Self {
-            engine,
-            plan,
-            workers,
-            stop,
-            ..
-        } = self;
-        Serve {
-            engine,
-            plan,
-            workers,
-            stop,
         }
     }
 

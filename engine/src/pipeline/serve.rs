@@ -11,13 +11,12 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep};
 
 use super::crew::Crew;
-use super::declare::Plan;
 use super::opening::{fail, reshape};
 use super::reading::on_thread;
 use super::shift::{Shift, WATCH_INTERVAL};
-use super::stop::{CutOff, Stop};
+use super::stop::CutOff;
 use super::work::{Duty, through_outage};
-use super::{Complete, Pipeline, RunId};
+use super::{Complete, Pipeline, Run, RunId};
 use crate::job::limits;
 use crate::source::Input;
 use crate::{Engine, Error};
@@ -43,62 +42,54 @@ impl<T: Send + Sync + 'static> Pipeline<T, Complete> {
     /// # }
     /// ```
     pub fn serve(self, engine: &Engine) -> Serve<'_> {
-        self.run(engine).into_serve()
+        Serve(self.run(engine))
     }
 }
 
 /// Work that happens when it is awaited, from [`Pipeline::serve`]. It gives what its stop cut off.
 ///
 /// An error in one run fails that run, which keeps the reason, and the others go on. Of two
-/// versions of a pipeline with different durable edges, a run belongs to the one started later.
+/// versions of a pipeline whose parts differ in name or order, a run belongs to the one started later.
 ///
 /// # Cancel safety
 ///
 /// Dropping the future stops the work, as [`Self::abort_on`] does, without waiting for that.
 #[must_use = "nothing runs until this is awaited"]
-pub struct Serve<'a> {
-    pub(super) engine: &'a Engine,
-    pub(super) plan: Plan,
-    pub(super) workers: usize,
-    pub(super) stop: Stop<'a>,
-}
+pub struct Serve<'a>(Run<'a>);
 
 impl<'a> Serve<'a> {
     /// Sets how many chunks this process takes off each durable edge of a run at once.
-    pub fn workers(mut self, workers: usize) -> Self {
-        self.workers = workers;
-        self
+    pub fn workers(self, workers: usize) -> Self {
+        Self(self.0.workers(workers))
     }
 
-    /// As [`Run::stop_on`](super::Run::stop_on).
-    pub fn stop_on(mut self, signal: impl Future + Send + 'a) -> Self {
-        self.stop.signal = signal.map(drop).boxed();
-        self
+    /// As [`Run::stop_on`].
+    pub fn stop_on(self, signal: impl Future + Send + 'a) -> Self {
+        Self(self.0.stop_on(signal))
     }
 
-    /// As [`Run::grace`](super::Run::grace).
-    pub fn grace(mut self, grace: Duration) -> Self {
-        self.stop.grace = grace;
-        self
+    /// As [`Run::grace`].
+    pub fn grace(self, grace: Duration) -> Self {
+        Self(self.0.grace(grace))
     }
 
-    /// As [`Run::abort_on`](super::Run::abort_on).
-    pub fn abort_on(mut self, signal: impl Future + Send + 'a) -> Self {
-        self.stop.abort = signal.map(drop).boxed().fuse();
-        self
+    /// As [`Run::abort_on`].
+    pub fn abort_on(self, signal: impl Future + Send + 'a) -> Self {
+        Self(self.0.abort_on(signal))
     }
 
-    async fn serve(mut self) -> Result<Vec<CutOff>, Error> {
-        self.plan.check()?;
-        let (workers, started) = (limits::workers(self.workers)?, Instant::now());
+    async fn serve(self) -> Result<Vec<CutOff>, Error> {
+        let Self(mut call) = self;
+        call.plan.check()?;
+        let (workers, started) = (limits::workers(call.workers)?, Instant::now());
         let crew = tokio::select! {
             biased;
-            () = self.stop.requested() => return Ok(Vec::new()),
-            crew = Crew::start(self.engine, self.plan, workers) => crew?,
+            () = call.stop.requested() => return Ok(Vec::new()),
+            crew = Crew::start(call.engine, call.plan, workers) => crew?,
         };
         let served = tokio::select! {
             biased;
-            () = self.stop.requested() => Ok(crew.drain(&mut self.stop).await),
+            () = call.stop.requested() => Ok(crew.drain(&mut call.stop).await),
             error = crew.failure() => Err(error),
             error = follow(&crew, started) => Err(error),
         };
@@ -136,14 +127,10 @@ async fn follow(crew: &Crew, started: Instant) -> Error {
     }
 }
 
-/// Whether a run has the crew's edges, or got other ones before the crew started.
+/// Whether a run has the crew's shape, or got another before the crew started.
 fn is_ours(crew: &Crew, run: &RunRow, started: Instant) -> bool {
     let age = run.seen_at.duration_since(run.opened_at).unsigned_abs();
-    crew.edges
-        .iter()
-        .map(|edge| &edge.name)
-        .eq(&run.terms.edges)
-        || age > started.elapsed()
+    *crew.shape == run.terms.shape || age > started.elapsed()
 }
 
 async fn help(crew: &Crew, run: RunRow) {
@@ -189,7 +176,7 @@ impl fmt::Debug for Serve<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut serve = f.debug_struct("Serve");
         serve
-            .field("pipeline", &self.plan.name)
+            .field("pipeline", &self.0.plan.name)
             .finish_non_exhaustive()
     }
 }

@@ -126,8 +126,7 @@ impl<'a> Shift<'a> {
 }
 
 pub(super) fn superseded(run: &RunRow) -> Error {
-    let reason =
-        "another process has opened its run with other edges or another input, and carries it on";
+    let reason = "another process has opened its run with other stages, edges or sinks, or another input, and carries it on";
     Error::run(&run.pipeline, reason.to_owned())
 }
 

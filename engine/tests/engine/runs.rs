@@ -17,6 +17,7 @@ on_both_databases!(
     a_cancelled_run_keeps_its_account_and_drops_its_payloads,
     stored_chunks_follow_their_edge_through_a_deploy,
     a_run_without_its_edge_fails_and_resumes_with_it,
+    a_process_stops_once_a_deploy_has_moved_a_stage,
     chunks_outlive_their_jobs,
 );
 
@@ -222,6 +223,43 @@ async fn a_run_without_its_edge_fails_and_resumes_with_it(database: &TestDatabas
     );
     load.engine.resume_run(run).await.unwrap();
     serve_to_the_end(&load, run).await;
+}
+
+async fn a_process_stops_once_a_deploy_has_moved_a_stage(database: &TestDatabase) {
+    let load = Load::new(database, COUNT).await;
+    let negate = |Number { n }| Number { n: -n };
+    let [reading, deployed, stopped] = [(); 3].map(|()| CancellationToken::new());
+    let hold = |until: &CancellationToken| {
+        let (reading, until) = (reading.clone(), until.clone());
+        move |number: Number| {
+            reading.cancel();
+            let released = until.clone().cancelled_owned();
+            async move {
+                released.await;
+                negate(number)
+            }
+        }
+    };
+    let old = async {
+        let numbers = load.read().map_async("hold", 8, hold(&deployed));
+        let run = store(numbers.map("negate", negate).durable("edge")).run(&load.engine);
+        let ended = run.await;
+        stopped.cancel();
+        ended
+    };
+    let new = async {
+        reading.cancelled().await;
+        let numbers = load.read().map_async("hold", 8, hold(&stopped));
+        let run = store(numbers.durable("edge").map("negate", negate)).run(&load.engine);
+        run.on_progress(|_| deployed.cancel()).await
+    };
+
+    let (old, new) = tokio::join!(old, new);
+
+    let message = old.unwrap_err().to_string();
+    assert!(message.contains("with other stages"), "{message}");
+    assert_eq!(new.unwrap().status, Status::Finished);
+    load.assert_loaded(COUNT).await;
 }
 
 async fn chunks_outlive_their_jobs(database: &TestDatabase) {

@@ -89,7 +89,7 @@ async fn serve_two_runs(database: &TestDatabase) {
         .await;
         load.engine.cancel_run(RunId(1)).await.unwrap();
     };
-    let cut_off = store(without_input())
+    let cut_off = store(without_input().filter("gate", |_| true))
         .serve(&load.engine)
         .stop_on(operate)
         .await

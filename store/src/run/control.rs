@@ -1,6 +1,6 @@
 //! What an operator or a deploy does to a run.
 //!
-//! Each change is made under the run's lock, at which every commit checks the state and the edges.
+//! Each change is made under the run's lock, at which every commit checks the state and the shape.
 //! So once one has returned, no commit goes against it.
 
 use super::{Part, PartKind, RESTART_CLOCK, RunId, RunRow, Terms, row};
@@ -22,9 +22,13 @@ impl RunRow {
             let at = |name: &str| shape.iter().position(|part| part.name == name);
             Some(at(name)? < at(edge)?)
         };
-        let parts = self.shape.iter().filter(|part| part.kind != PartKind::Edge);
+        let parts = self
+            .terms
+            .shape
+            .iter()
+            .filter(|part| part.kind != PartKind::Edge);
         parts.map(|part| &*part.name).find(|name| {
-            let sides = is_before(&self.shape, name).zip(is_before(shape, name));
+            let sides = is_before(&self.terms.shape, name).zip(is_before(shape, name));
             sides.is_some_and(|(was, is)| was != is)
         })
     }

@@ -90,8 +90,6 @@ pub struct RunRow {
     pub input_name: String,
     /// See [`NewRun::input_size`].
     pub input_size: Option<u64>,
-    /// See [`NewRun::shape`].
-    pub shape: Vec<Part>,
     /// See [`NewRun::reject_limit`].
     pub reject_limit: f64,
     /// Whether it has work left.
@@ -121,13 +119,15 @@ pub struct RunRow {
 }
 
 /// What every process that works on a run must agree on. Opening a run can change these, and
-/// those who still have the old ones can then read no more into it.
+/// those who still have the old ones can then commit no more to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
     /// What identifies the input's content.
     pub fingerprint: String,
     /// The names of the pipeline's durable edges.
     pub edges: Vec<String>,
+    /// The pipeline's parts, in the order of their declaration.
+    pub shape: Vec<Part>,
 }
 
 impl Terms {
@@ -149,7 +149,7 @@ impl Terms {
 pub struct NewRun<'a> {
     /// The pipeline's name.
     pub pipeline: &'a str,
-    /// Its input and its edges.
+    /// Its input, its edges and its shape.
     pub terms: &'a Terms,
     /// Where the input is.
     pub input_name: &'a str,
@@ -159,8 +159,6 @@ pub struct NewRun<'a> {
     pub input_size: Option<u64>,
     /// Whether even a finished run goes on with other content at the same place.
     pub input_grows: bool,
-    /// The pipeline's parts, in the order of their declaration.
-    pub shape: &'a [Part],
     /// The share of its items that it may reject before it stops.
     pub reject_limit: f64,
 }
@@ -230,7 +228,7 @@ impl Session<'_> {
         let query = query.bind(run.input_name).bind(run.input_stamp);
         let query = query.bind(run.input_size.map(|size| size as i64));
         let query = query.bind(to_json(&run.terms.edges));
-        let query = query.bind(to_json(&run.shape)).bind(run.reject_limit);
+        let query = query.bind(to_json(&run.terms.shape)).bind(run.reject_limit);
         Ok(row::one(query).await?.expect("an upsert returns its row"))
     }
 
@@ -300,9 +298,9 @@ impl Session<'_> {
     /// Marks a running run as failed, unless it has other terms by now. The first reason stands.
     pub async fn fail_run(&mut self, id: RunId, terms: &Terms, reason: &str) -> Result<(), Error> {
         let sql = "UPDATE {schema}.braidway_run SET state = 'failed', error = $2
-                   WHERE id = $1 AND state = 'running' AND fingerprint = $3 AND edges = $4";
+                   WHERE id = $1 AND state = 'running' AND fingerprint = $3 AND shape = $4";
         let query = self.query(sql).bind(id.0).bind(diagnostic::abridge(reason));
-        let query = query.bind(&*terms.fingerprint).bind(to_json(&terms.edges));
+        let query = query.bind(&*terms.fingerprint).bind(to_json(&terms.shape));
         query.execute().await?;
         Ok(())
     }
@@ -312,13 +310,13 @@ impl Session<'_> {
     pub async fn move_source(&mut self, id: RunId, step: &SourceStep<'_>) -> Result<bool, Error> {
         let sql = "UPDATE {schema}.braidway_run SET position = $4, progress = $5, source_ended = $6
                    WHERE id = $1 AND source_job_id = $2 AND read = $3 AND NOT source_ended
-                     AND fingerprint = $7 AND edges = $8";
+                     AND fingerprint = $7 AND shape = $8";
         let query = self.query(sql).bind(id.0).bind(step.job.0);
         let query = query.bind(step.from as i64).bind(&*step.to.position);
         let query = query.bind(step.to.progress as i64).bind(step.to.ended);
         let query = query
             .bind(&*step.terms.fingerprint)
-            .bind(to_json(&step.terms.edges));
+            .bind(to_json(&step.terms.shape));
         let moved = query.execute().await? == 1;
         if moved && step.terms.fingerprint == crate::INBOX {
             self.take(id, step.to.progress).await?;
@@ -328,7 +326,7 @@ impl Session<'_> {
 
     /// Adds one commit's counts to a run, takes `consumed` items off those it holds, and finishes
     /// it if nothing is left. Returns the run as that leaves it, or `None` if the commit must not
-    /// happen: the run is paused, cancelled or deleted, or has other edges than `terms`.
+    /// happen: the run is paused, cancelled or deleted, or has another shape than `terms`.
     pub async fn record(
         &mut self,
         id: RunId,
@@ -343,7 +341,7 @@ impl Session<'_> {
                 state = CASE WHEN source_ended AND held + $7 = 0 THEN 'finished' ELSE state END,
                 finished_at =
                     CASE WHEN source_ended AND held + $7 = 0 THEN {{now}} ELSE finished_at END
-            WHERE id = $1 AND edges = $8 AND state NOT IN ('paused', 'cancelled')
+            WHERE id = $1 AND shape = $8 AND state NOT IN ('paused', 'cancelled')
             RETURNING {}",
             self.run_columns()
         );
@@ -360,6 +358,6 @@ impl Session<'_> {
             query = query.bind(count as i64);
         }
         let query = query.bind(held as i64 - consumed as i64);
-        row::one(query.bind(to_json(&terms.edges))).await
+        row::one(query.bind(to_json(&terms.shape))).await
     }
 }

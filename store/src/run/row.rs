@@ -59,7 +59,6 @@ where
             pipeline: text("pipeline")?,
             input_name: text("input_name")?,
             input_size: number("input_size")?.map(|size| size as u64),
-            shape: from_stored_json(Some(&text("shape")?)),
             reject_limit: row.try_get("reject_limit")?,
             state: match &*text("state")? {
                 "paused" => RunState::Paused,
@@ -71,6 +70,7 @@ where
             terms: Terms {
                 fingerprint: text("fingerprint")?,
                 edges: from_stored_json(Some(&text("edges")?)),
+                shape: from_stored_json(Some(&text("shape")?)),
             },
             position: row.try_get("position")?,
             progress: count("progress")?,
