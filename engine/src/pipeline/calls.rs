@@ -5,25 +5,20 @@
 //! back by a source of the same graph when they have ended.
 
 use std::convert::Infallible;
-use std::error::Error;
-use std::io::{self, ErrorKind};
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use braidway_actors::Backoff;
-use braidway_graph::concurrent::{CallError, Calls, Policy};
-use braidway_store::explain;
+use braidway_graph::concurrent::{Calls, Policy};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use super::PartKind;
-use super::chunk::{Chunk, Ledger, panicked};
+use super::chunk::{Chunk, Ledger};
 use super::origin::Origin;
+use super::service::{Failure, Service};
 use super::work::OUTAGE_LIMIT;
-use super::{IdempotencyKey, Outage, Pipeline};
-use crate::{BoxError, DatabaseError};
+use super::{IdempotencyKey, Pipeline};
+use crate::BoxError;
 
 impl<T: Clone + Send + 'static> Pipeline<T> {
     /// [`Self::try_map_async`] for a call that fails only by timing out or panicking.
@@ -43,15 +38,20 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     /// Replaces each item with the result of an async call. `calls` is a concurrency, or [`Calls`]
     /// with a timeout, retries and a rate limit. Its limits hold for each process on its own.
     ///
-    /// Each attempt gets a clone of the item. If the last one fails or times out, or any panics,
-    /// that item is rejected. A stop cancels the calls, and those of a chunk that had not committed
-    /// are made again when the run resumes; see [`Self::chunk_size`].
+    /// Each attempt gets a clone of the item. If the last one fails, or any panics, that item is
+    /// rejected. A stop cancels the calls, and those of a chunk that had not committed are made
+    /// again when the run resumes; see [`Self::chunk_size`].
     ///
     /// An outage rejects nothing and uses up no retry. The call is made again, with growing pauses;
     /// after 15 minutes the run stops, and can be resumed. An error is an outage if it, or one of
-    /// its sources, is an [`Outage`], a transient failure of a database, or an [`io::Error`] of a
-    /// connection: refused, reset, aborted, unreachable, not connected or a broken pipe. To reject
-    /// the item for such an error, return its text.
+    /// its sources, is an [`Outage`](super::Outage), a transient failure of a database, or a
+    /// [`std::io::Error`] of a connection: refused, reset, aborted, unreachable, not connected or a
+    /// broken pipe. To reject the item for such an error, return its text.
+    ///
+    /// A service that hangs is an outage too. So a call that times out is made again, even without
+    /// retries, and its item is rejected only if it times out once more while the service answers
+    /// other calls before and after. If no other item is waiting, the latest call that succeeded,
+    /// in the past hour, is repeated with its key to find that out, and its result is dropped.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -101,7 +101,8 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         self.plan.concurrency = self.plan.concurrency.max(Some(policy.concurrency()));
 
         let ordered = policy.is_ordered() && self.plan.is_in_first_segment();
-        let (stage, call, results) = (Arc::<str>::from(name), Arc::new(call), Arc::new(results));
+        let (stage, results) = (Arc::<str>::from(name), Arc::new(results));
+        let service = Arc::new(Service::new(policy.clone(), call));
         let mut last = None;
         self.flow.sink(name, move |chunk: Chunk<T>| {
             if chunk.ledger.ticket.is_abandoned() {
@@ -113,8 +114,9 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
             let mut tasks = JoinSet::new();
             for (index, (item, origin)) in chunk.items.into_iter().zip(&chunk.origins).enumerate() {
                 let key = chunk.ledger.key(&stage, *origin);
-                let outcome = attempts(policy.clone(), call.clone(), item, key);
-                tasks.spawn_on(outcome.map(move |outcome| (index, outcome)), runtime);
+                let service = service.clone();
+                let called = async move { (index, service.call(item, key).await) };
+                tasks.spawn_on(called, runtime);
             }
             let gathered = gather(stage.clone(), tasks, chunk.origins, chunk.ledger);
 
@@ -135,71 +137,6 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         });
         Pipeline::at(self.plan, self.graph, flow.boxed())
     }
-}
-
-/// Why a call gave no result.
-enum Failure {
-    /// The reason for rejecting its item.
-    Item(String),
-    /// The cause of an outage that outlasted [`OUTAGE_LIMIT`].
-    Service(String),
-}
-
-/// Makes one item's call under `policy`, and again for as long as it meets an outage.
-async fn attempts<T: Clone, U, E: Into<BoxError>, Fut: Future<Output = Result<U, E>>>(
-    policy: Policy,
-    call: Arc<impl Fn(T, IdempotencyKey) -> Fut>,
-    item: T,
-    key: IdempotencyKey,
-) -> Result<U, Failure> {
-    // To the policy an outage is an answer, so it spends no retry on one.
-    let mut attempt = move || {
-        call(item.clone(), key).map(|outcome| match outcome.map_err(Into::<BoxError>::into) {
-            Err(error) if !is_outage(&*error) => Err(error),
-            answer => Ok(answer),
-        })
-    };
-    let (mut since, mut backoff) = (None, Backoff::default());
-    loop {
-        let called = AssertUnwindSafe(policy.call(&mut attempt));
-        let cause = match called.catch_unwind().await {
-            Ok(Ok(Ok(result))) => return Ok(result),
-            Ok(Ok(Err(outage))) => explain(&*outage),
-            Ok(Err(CallError::Failed(error))) => return Err(Failure::Item(explain(&*error))),
-            Ok(Err(timed_out)) => return Err(Failure::Item(timed_out.to_string())),
-            Err(panic) => return Err(Failure::Item(panicked(&*panic))),
-        };
-        if since.get_or_insert_with(Instant::now).elapsed() >= OUTAGE_LIMIT {
-            return Err(Failure::Service(cause));
-        }
-        if backoff.tries() == 0 {
-            tracing::warn!(%cause, "waiting out an outage in a pipeline's async stage");
-        }
-        backoff.pause().await;
-    }
-}
-
-/// Whether `error` speaks of the service that was called, and not of the item.
-fn is_outage(error: &(dyn Error + 'static)) -> bool {
-    let of_connection = |error: &io::Error| {
-        // The `source` of an `io::Error` skips the error that it wraps.
-        error.get_ref().is_some_and(|inner| is_outage(inner))
-            || matches!(
-                error.kind(),
-                ErrorKind::ConnectionRefused
-                    | ErrorKind::ConnectionReset
-                    | ErrorKind::ConnectionAborted
-                    | ErrorKind::HostUnreachable
-                    | ErrorKind::NetworkUnreachable
-                    | ErrorKind::NetworkDown
-                    | ErrorKind::NotConnected
-                    | ErrorKind::BrokenPipe
-            )
-    };
-    let mut chain = std::iter::successors(Some(error), |&error| error.source());
-    DatabaseError::is_transient(error)
-        || chain
-            .any(|error| error.is::<Outage>() || error.downcast_ref().is_some_and(of_connection))
 }
 
 /// Makes a chunk of the calls' results, or cancels them once nobody waits for it.

@@ -28,6 +28,7 @@ mod report;
 mod run;
 mod segment;
 mod serve;
+mod service;
 mod shift;
 mod sink;
 mod stages;

@@ -7,6 +7,7 @@ mod connecting;
 mod extensions;
 mod file_sinks;
 mod files;
+mod hanging;
 mod inboxes;
 mod inserting;
 mod jobs;
