@@ -1,11 +1,14 @@
 //! The endless source.
 
 use std::ops::RangeInclusive;
+use std::process::Stdio;
 use std::time::Duration;
 
 use braidway::pipeline::Status;
 use braidway::{Engine, Error, Inbox, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
 
 use crate::numbers::{Load, Number, store};
 
@@ -13,7 +16,12 @@ on_both_databases!(
     only_committed_items_arrive_and_a_lone_one_does,
     a_full_inbox_refuses_or_waits_for_room,
     another_engine_takes_over_the_inbox,
+    the_inbox_of_a_killed_process_is_taken_over,
 );
+
+/// Set in a child process, to its database's URL.
+const CHILD: &str = "BRAIDWAY_TEST_INBOX";
+const READY: &str = "ready to be killed";
 
 fn numbers(range: RangeInclusive<i64>) -> Vec<Number> {
     range.map(|n| Number { n }).collect()
@@ -119,4 +127,55 @@ async fn another_engine_takes_over_the_inbox(database: &TestDatabase) {
     tokio::join!(first, later);
 
     load.assert_loaded(6_000).await;
+}
+
+async fn the_inbox_of_a_killed_process_is_taken_over(database: &TestDatabase) {
+    if let Ok(url) = std::env::var(CHILD) {
+        // A killed process cleans nothing up.
+        std::fs::remove_dir_all(database.folder()).unwrap();
+        let engine = Engine::open(&url).await.unwrap();
+        let hold = |number: Number| {
+            if number.n == 150 {
+                println!("{READY}");
+                loop {
+                    std::thread::park();
+                }
+            }
+            number
+        };
+        let pipeline = Pipeline::receive(&Inbox::new(&engine, "fed")).map("hold", hold);
+        store(pipeline).run(&engine).await.unwrap();
+        return;
+    }
+    let load = Load::new(database, 0).await;
+    let inbox = Inbox::new(&load.engine, "fed");
+    let test = "inboxes::the_inbox_of_a_killed_process_is_taken_over::sqlite";
+    let mut child = Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", test, "--nocapture"])
+        .env(CHILD, database.url())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    inbox.send_many(&numbers(1..=100)).await.unwrap();
+    arrival_of(database, 100).await;
+    inbox.send_many(&numbers(101..=200)).await.unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    while !lines.next_line().await.unwrap().unwrap().ends_with(READY) {}
+
+    // The child dies with items that it has taken and not committed, while this process stands by.
+    let (tell, mut opened) = tokio::sync::watch::channel(());
+    let kill = async {
+        opened.changed().await.unwrap();
+        child.kill().await.unwrap();
+        inbox.send_many(&numbers(201..=300)).await.unwrap();
+        arrival_of(database, 300).await;
+    };
+    let pipeline = store(Pipeline::receive(&inbox).map("hold", |number| number));
+    let run = pipeline.run(&load.engine).stop_on(kill);
+    run.on_progress(|_| tell.send_replace(())).await.unwrap();
+
+    load.assert_loaded(300).await;
+    let left = "SELECT count(*) FROM braidway_inbox_item";
+    assert_eq!(database.sql(left).await, ["0"]);
 }

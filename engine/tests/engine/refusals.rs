@@ -18,6 +18,7 @@ on_both_databases!(
     of_two_rows_with_one_key_the_later_is_rejected,
     an_outage_during_the_search_rejects_nothing_more,
     a_missing_column_stops_the_run_and_rejects_nothing,
+    too_many_bytes_refused_in_one_commit_stop_the_run,
 );
 
 /// Checks that exactly these of the numbers up to 1,000 were rejected, by `sink`, and that the rest
@@ -194,4 +195,24 @@ async fn a_missing_column_stops_the_run_and_rejects_nothing(database: &TestDatab
         database.sql("SELECT count(*) FROM braidway_reject").await,
         ["0"]
     );
+}
+
+async fn too_many_bytes_refused_in_one_commit_stop_the_run(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    // Each reject keeps the whole record.
+    std::fs::write(&load.file, format!("n,pad\n1,{}\n", "x".repeat(1 << 20))).unwrap();
+    let table = |check| format!("DROP TABLE numbers; CREATE TABLE numbers (n bigint {check})");
+    database.sql(&table("CONSTRAINT few CHECK (n < 5)")).await;
+    let many = |_| (1..=300).map(|n| Number { n });
+    let run = || store(load.read().flat_map("many", many)).run(&load.engine);
+
+    let message = run().await.unwrap_err().to_string();
+
+    assert!(
+        message.contains("in one commit take over 256 MiB") && message.contains("few"),
+        "{message}"
+    );
+    database.sql(&table("CHECK (n < 300)")).await;
+    assert_eq!(run().await.unwrap().account.rejected, 1);
+    load.assert_loaded(299).await;
 }

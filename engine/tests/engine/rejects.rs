@@ -1,14 +1,16 @@
 //! Exporting and retrying rejects, and the limit on them.
 
-use braidway::pipeline::{ExportFormat, RunId, RunState, Status};
+use braidway::pipeline::{CsvFile, ExportFormat, JsonLinesFile, RunId, RunState, Status};
 use braidway::{Pipeline, Table};
 use braidway_testbed::{TestDatabase, on_both_databases};
+use futures_util::TryStreamExt;
 
 use crate::numbers::{Load, Number, store};
 
 on_both_databases!(
     an_export_keeps_text_as_text,
     rejects_of_every_segment_are_retried_once,
+    a_retry_adds_to_aggregates_and_files_once,
     a_retry_leaves_the_siblings_alone,
     a_retry_needs_as_many_siblings_as_before,
     a_stage_cannot_move_across_held_or_rejected_items,
@@ -103,6 +105,40 @@ async fn rejects_of_every_segment_are_retried_once(database: &TestDatabase) {
     assert_eq!(retry().await.unwrap(), 600);
     assert_eq!(run("renamed", 9, 9).await.status, Status::Finished);
     load.assert_loaded(3000).await;
+}
+
+async fn a_retry_adds_to_aggregates_and_files_once(database: &TestDatabase) {
+    let load = Load::new(database, 6).await;
+    let [csv, json] = ["out.csv", "out.jsonl"].map(|name| database.folder().join(name));
+    // A stage on each side of the edge, and then the aggregate, refuse one number each.
+    let run = async |[first, second, third]: [i64; 3]| {
+        let add = move |sum: &mut i64, number: &Number| {
+            *sum += number.n;
+            assert!(number.n != third, "a bug");
+        };
+        let pipeline = check(load.read(), "first", move |n| n == first).durable("edge");
+        let pipeline = check(pipeline, "second", move |n| n == second)
+            .write("csv", CsvFile::create(&csv))
+            .aggregate("sums", |number| number.n % 2, add)
+            .write("json", JsonLinesFile::create(&json));
+        pipeline.run(&load.engine).await.unwrap();
+        let sums = load.engine.aggregate::<i64, i64>(RunId(1), "sums");
+        sums.try_collect::<Vec<_>>().await.unwrap()
+    };
+    let retry = async || load.engine.retry_rejects(RunId(1)).await.unwrap();
+
+    assert_eq!(run([1, 2, 3]).await, [(0, 10), (1, 5)]);
+    assert_eq!(retry().await, 3);
+    assert_eq!(run([0, 2, 1]).await, [(0, 10), (1, 8)]);
+    assert_eq!(retry().await, 2);
+    assert_eq!(run([1, 2, 0]).await, [(0, 10), (1, 9)]);
+    assert_eq!(retry().await, 1);
+    assert_eq!(run([0, 0, 0]).await, [(0, 12), (1, 9)]);
+
+    let read = |path| std::fs::read_to_string(path).unwrap();
+    assert_eq!(read(&csv), "n\n4\n5\n6\n3\n1\n2\n");
+    let lines = [4, 5, 6, 3, 1, 2].map(|n| format!("{{\"n\":{n}}}\n"));
+    assert_eq!(read(&json), lines.concat());
 }
 
 async fn a_retry_leaves_the_siblings_alone(database: &TestDatabase) {

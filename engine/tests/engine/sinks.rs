@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use braidway::extension::{insert_begin, insert_middleware};
 use braidway::job::Unique;
 use braidway::pipeline::{DeliveryError, Destination, IdempotencyKey, Jobs};
 use braidway::{Engine, InsertOptions, JobArgs, Table};
@@ -16,6 +17,7 @@ use crate::numbers::{Load, Number, store};
 on_both_databases!(
     an_upsert_keeps_the_last_sound_item_of_each_key,
     items_become_jobs_in_the_same_transaction,
+    insert_extensions_change_a_sinks_jobs_or_stop_its_run,
     an_outside_system_gets_the_same_keys_through_outages_and_a_resume,
     an_item_that_the_database_refuses_is_not_sent_outside,
 );
@@ -98,6 +100,53 @@ async fn items_become_jobs_in_the_same_transaction(database: &TestDatabase) {
         database.sql(jobs).await,
         [format!("post|97|{}|98", 4950 - 47)]
     );
+}
+
+async fn insert_extensions_change_a_sinks_jobs_or_stop_its_run(database: &TestDatabase) {
+    #[derive(Serialize, Deserialize)]
+    struct Visit {
+        n: i64,
+    }
+    impl JobArgs for Visit {
+        const KIND: &'static str = "visit";
+    }
+    let load = Load::new(database, 100).await;
+    let run = async |builder: braidway::Builder| {
+        let demote = insert_begin(async |mut job| {
+            job.priority = 3;
+            Ok(job)
+        });
+        let engine = builder.extension(demote).open(database.url()).await;
+        let visits = load
+            .read()
+            .durable("edge")
+            .map("plan", |it| Visit { n: it.n });
+        visits.write("send", Jobs).run(&engine.unwrap()).await
+    };
+    let refuse = insert_begin(async |job| match &*job.args {
+        r#"{"n":40}"# => Err("over quota".into()),
+        _ => Ok(job),
+    });
+    let undo = insert_middleware(async |jobs, next| {
+        next.run(jobs).await?;
+        Err("second thoughts".into())
+    });
+    let jobs = "SELECT priority, count(*) FROM river_job WHERE kind = 'visit' GROUP BY priority";
+
+    for (extension, reason) in [(refuse, "over quota"), (undo, "second thoughts")] {
+        let error = run(Engine::builder().extension(extension)).await;
+        let message = error.unwrap_err().to_string();
+        assert!(
+            message.contains("`send`") && message.contains(reason),
+            "{message}"
+        );
+        assert!(database.sql(jobs).await.is_empty());
+    }
+    run(Engine::builder()).await.unwrap();
+
+    assert_eq!(database.sql(jobs).await, ["3|100"]);
+    let own = "SELECT DISTINCT priority FROM river_job WHERE kind <> 'visit'";
+    assert_eq!(database.sql(own).await, ["1"]);
 }
 
 enum Answer {
