@@ -100,7 +100,10 @@ pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, MAX_DELAY, SCHEDULE_AHEAD, Settlement, Transition};
 pub use reject::{Reject, RejectCursor, Retry};
-pub use run::{NewRun, Part, PartKind, Place, RunId, RunRow, RunState, SourceStep, Terms};
+pub use run::{
+    InputFile, NewRun, Overlap, Part, PartKind, Place, RunId, RunRow, RunState, Skipped,
+    SourceStep, Terms,
+};
 pub use session::Session;
 pub use store::{Access, Database, Store};
 pub use table::{Rows, UnfitRow};

@@ -37,7 +37,7 @@ mod work;
 mod writing;
 
 pub use braidway_graph::concurrent::Calls;
-pub use braidway_store::{Account, Backlog, Part, PartKind, Reject, RunId, RunState};
+pub use braidway_store::{Account, Backlog, Part, PartKind, Reject, RunId, RunState, Skipped};
 
 pub use self::control::RunInfo;
 pub use self::declare::{Complete, Open, Pipeline};

@@ -4,16 +4,19 @@
 //! loaded of it would load twice. Hence an unfinished run keeps its place: other content there
 //! continues that run if all that it has read is unchanged, and is refused if not. An input that
 //! grows, such as a glob, keeps its place even once its run has finished.
+//!
+//! Different inputs may share files. So a run takes its files in the transaction that opens it, and
+//! leaves out those that another run of the pipeline has loaded.
 
 use std::sync::Arc;
 
-use braidway_store::{Access, NewRun, RunRow, Session, Store, Terms};
+use braidway_store::{Access, NewRun, Overlap, RunRow, RunState, Session, Store, Terms};
 
 use super::reading::{Feed, on_thread};
 use super::work::{Duty, through_outage};
-use super::{Part, RunId};
+use super::{Part, RunId, Skipped};
 use crate::Error;
-use crate::source::Input;
+use crate::source::{Input, InputFile};
 
 /// Finds or creates the run of a pipeline over its input, with a job for all its unfinished work.
 pub(super) async fn open(
@@ -23,38 +26,92 @@ pub(super) async fn open(
     edges: Vec<String>,
     shape: &[Part],
     reject_limit: f64,
-) -> Result<(Input, RunRow), Error> {
+) -> Result<(Input, RunRow, Vec<Skipped>), Error> {
     let checked = source.clone();
-    let input = on_thread(move || checked.check()).await?;
+    let mut input = on_thread(move || checked.check()).await?;
     let known = store
         .session(Access::Read)
         .await?
         .fingerprint(pipeline, &input.stamp)
         .await?;
-    let hashed = source.clone();
-    let fingerprint = match known {
-        Some(fingerprint) => fingerprint,
-        None => on_thread(move || hashed.fingerprint()).await?,
-    };
-    let terms = Terms {
-        fingerprint,
+    let mut must_hash = known.is_none();
+    let mut terms = Terms {
+        fingerprint: known.unwrap_or_default(),
         edges,
         shape: shape.to_vec(),
     };
-    let new = NewRun {
-        pipeline,
-        terms: &terms,
-        input_name: &input.name,
-        input_stamp: &input.stamp,
-        input_size: input.size,
-        input_grows: input.grows,
-        reject_limit,
+    let mut files = None;
+    let (run, skipped) = loop {
+        if must_hash && files.is_none() {
+            let source = source.clone();
+            let identity = on_thread(move || source.identify()).await?;
+            (terms.fingerprint, files) = (identity.fingerprint, Some(identity.files));
+        }
+        let new = NewRun {
+            pipeline,
+            terms: &terms,
+            input_name: &input.name,
+            input_stamp: &input.stamp,
+            input_size: input.size,
+            input_grows: input.grows,
+            reject_limit,
+        };
+        let old = predecessor(store, new, source).await?;
+        match through_outage(|| try_open(store, new, old.as_ref(), files.as_deref())).await? {
+            Some(opened) => break opened,
+            None => must_hash = true,
+        }
     };
-    succeed_predecessor(store, new, source).await?;
+    input.skip = skipped.iter().map(|skipped| skipped.file.index).collect();
+    let run = reshape(store, run, terms.edges, shape).await?;
+    Ok((input, run, skipped))
+}
 
-    let open = || async { Ok(store.session(Access::Write).await?.open_run(new).await?) };
-    let run = through_outage(open).await?;
-    Ok((input, reshape(store, run, terms.edges, shape).await?))
+/// Opens a run as the successor of `old`, and takes its `files`, which are `None` if its stamp was
+/// known. Does nothing if another process has meanwhile outdated either.
+async fn try_open(
+    store: &Store,
+    new: NewRun<'_>,
+    old: Option<&RunRow>,
+    files: Option<&[InputFile]>,
+) -> Result<Option<(RunRow, Vec<Skipped>)>, Error> {
+    let fingerprint = &new.terms.fingerprint;
+    let mut tx = store.atomic(None, Access::Write).await?;
+    tx.lock_pipeline(new.pipeline).await?;
+    if files.is_none() {
+        let known = tx.fingerprint(new.pipeline, new.input_stamp).await?;
+        if known.as_ref() != Some(fingerprint) {
+            return Ok(None);
+        }
+    }
+    if let Some(now) = tx.predecessor(new).await? {
+        match old.filter(|old| (old.id, &old.position) == (now.id, &now.position)) {
+            Some(old) if tx.rebind(old, fingerprint).await? => {}
+            _ => return Ok(None),
+        }
+    }
+    let run = tx.open_run(new).await?;
+    // A cancelled run will read nothing more, so it must keep no new file from the others.
+    if let Some(files) = files.filter(|_| run.state != RunState::Cancelled) {
+        let taken = tx.take_files(&run, files).await?;
+        taken.map_err(|overlap| refuse(new, &overlap))?;
+    }
+    let skipped = tx.skipped_files(run.id).await?;
+    tx.commit().await?;
+    Ok(Some((run, skipped)))
+}
+
+fn refuse(new: NewRun<'_>, Overlap { file, run }: &Overlap) -> Error {
+    let (state, remedy) = match run.state {
+        RunState::Cancelled => ("was cancelled", "leave the file out"),
+        _ => ("has not finished", "finish that run first"),
+    };
+    let reason = format!(
+        "`{file}` in {} has the same text as a file of run {} over {}, which {state}, so its \
+         records could load twice; {remedy}, or remove what was loaded and delete that run",
+        new.input_name, run.id, run.input_name,
+    );
+    Error::run(new.pipeline, reason)
 }
 
 /// Gives a run these edges and this shape, and a job for all its unfinished work. If it holds items
@@ -121,33 +178,27 @@ pub(super) async fn fail(store: &Store, run: &RunRow, error: &Error) {
     }
 }
 
-async fn succeed_predecessor(
+/// The run that `new` continues, if any. Fails if what that run has read has changed.
+async fn predecessor(
     store: &Store,
     new: NewRun<'_>,
     source: &Arc<dyn Feed>,
-) -> Result<(), Error> {
+) -> Result<Option<RunRow>, Error> {
     let find = || async { Ok(store.session(Access::Read).await?.predecessor(new).await?) };
-    while let Some(old) = through_outage(find).await? {
-        let (source, position) = (source.clone(), old.position.clone());
-        let unchanged = move || position.map_or(Ok(true), |position| source.leads_to(&position));
-        if (old.source_ended && !new.input_grows) || !on_thread(unchanged).await? {
-            return Err(Error::run(
-                new.pipeline,
-                format!(
-                    "{} has changed within the {} records that its run {} has read, so \
-                 going on could load some twice; restore it, or remove what was loaded and \
-                 delete that run",
-                    new.input_name, old.account.read, old.id,
-                ),
-            ));
-        }
-        store
-            .session(Access::Write)
-            .await?
-            .rebind(&old, &new.terms.fingerprint)
-            .await?;
+    let Some(old) = through_outage(find).await? else {
+        return Ok(None);
+    };
+    let (source, position) = (source.clone(), old.position.clone());
+    let unchanged = move || position.map_or(Ok(true), |position| source.leads_to(&position));
+    if (old.source_ended && !new.input_grows) || !on_thread(unchanged).await? {
+        let reason = format!(
+            "{} has changed within the {} records that its run {} has read, so going on could \
+             load some twice; restore it, or remove what was loaded and delete that run",
+            new.input_name, old.account.read, old.id,
+        );
+        return Err(Error::run(new.pipeline, reason));
     }
-    Ok(())
+    Ok(Some(old))
 }
 
 pub(super) async fn adopt_orphans(store: &Store, run: &RunRow) -> Result<(), Error> {

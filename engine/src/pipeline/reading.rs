@@ -11,7 +11,7 @@ use super::chunk::guarded;
 use super::replay::Retries;
 use super::segment::{Errand, Parcel, Reply};
 use crate::Error;
-use crate::source::{Input, Reader, Records, Source, SourceError};
+use crate::source::{Identity, Input, Reader, Records, Source, SourceError};
 
 /// One read of a source.
 pub(super) struct Read {
@@ -25,7 +25,7 @@ pub(super) struct Read {
 pub(super) trait Feed: Send + Sync {
     fn check(&self) -> Result<Input, SourceError>;
 
-    fn fingerprint(&self) -> Result<String, SourceError>;
+    fn identify(&self) -> Result<Identity, SourceError>;
 
     fn leads_to(&self, position: &str) -> Result<bool, SourceError>;
 
@@ -63,8 +63,8 @@ impl<S: Source> Feed for SourceFeed<S> {
         serde_json::from_str(position).map_or(Ok(false), |position| self.source.leads_to(position))
     }
 
-    fn fingerprint(&self) -> Result<String, SourceError> {
-        self.source.fingerprint()
+    fn identify(&self) -> Result<Identity, SourceError> {
+        self.source.identify()
     }
 
     fn retry(&self, errand: &Errand, payload: &[u8]) -> Result<Reply, SourceError> {

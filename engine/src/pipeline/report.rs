@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use braidway_store::{RunRow, RunState};
 
-use super::{Account, CutOff, RunId};
+use super::{Account, CutOff, RunId, Skipped};
 
 /// How a call to [`Pipeline::run`](super::Pipeline::run) ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,9 @@ pub struct Report {
     pub account: Account,
     /// What was under way in this call when a stop's time ran out. A clean stop leaves it empty.
     pub cut_off: Vec<CutOff>,
+    /// The files that the run leaves out because other runs of the pipeline had loaded them, in
+    /// order. Their records are not in its account.
+    pub skipped: Vec<Skipped>,
 }
 
 /// Whether a run has work left.

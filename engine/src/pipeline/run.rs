@@ -14,7 +14,7 @@ use super::opening::{fail, open};
 use super::shift::{Shift, WATCH_INTERVAL, superseded};
 use super::stop::Stop;
 use super::work::{Duty, read_run};
-use super::{CutOff, Progress, Report, Status};
+use super::{CutOff, Progress, Report, Skipped, Status};
 use crate::job::limits;
 use crate::source::Input;
 use crate::{Engine, Error};
@@ -122,9 +122,9 @@ impl<'a> Run<'a> {
             &plan.parts,
             reject_limit,
         );
-        let (input, opened) = tokio::select! {
+        let (input, opened, skipped) = tokio::select! {
             biased;
-            () = stop.requested() => return Ok(report(None, Vec::new())),
+            () = stop.requested() => return Ok(report(None, Vec::new(), &[])),
             opened = opening => opened?,
         };
         let (mut seen, mut shown) = (opened.clone(), 0.0);
@@ -139,7 +139,7 @@ impl<'a> Run<'a> {
             seen.clone_from(run);
         };
         show(&opened);
-        let unworked = report(Some(&opened), Vec::new());
+        let unworked = report(Some(&opened), Vec::new(), &skipped);
         match unworked.status {
             Status::Stopped => {}
             Status::Cancelled => return Ok(unworked),
@@ -174,7 +174,7 @@ impl<'a> Run<'a> {
         };
         let last = crew.end(record_failure, last).await;
         let last = last.filter(|_| seen.state != RunState::Finished);
-        Ok(report(Some(&last.unwrap_or(seen)), ended?))
+        Ok(report(Some(&last.unwrap_or(seen)), ended?, &skipped))
     }
 }
 
@@ -207,7 +207,7 @@ async fn work(
     }
 }
 
-fn report(run: Option<&RunRow>, cut_off: Vec<CutOff>) -> Report {
+fn report(run: Option<&RunRow>, cut_off: Vec<CutOff>, skipped: &[Skipped]) -> Report {
     Report {
         run: run.map(|run| run.id),
         account: run.map(|run| run.account).unwrap_or_default(),
@@ -217,6 +217,7 @@ fn report(run: Option<&RunRow>, cut_off: Vec<CutOff>) -> Report {
             _ => Status::Stopped,
         },
         cut_off,
+        skipped: skipped.to_vec(),
     }
 }
 

@@ -149,6 +149,7 @@ async fn help(crew: &Crew, run: RunRow) {
             stamp: String::new(),
             size: run.input_size,
             grows: false,
+            skip: Vec::new(),
         };
         let mut shift = Shift::start(crew, &run, input, duties).await?;
         let watched = shift.watch(|_| {}).await;

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::file::{Mark, Text, TextFile, error_in};
-use super::{ChunkLimits, Input, Reader, Records, SourceError};
+use super::file_reader::Pass;
+use super::{ChunkLimits, Identity, Input, InputFile, SourceError};
 
 /// The default size of the longest record.
 pub(super) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -40,7 +41,11 @@ macro_rules! file_source {
             }
 
             fn fingerprint(&self) -> Result<String, SourceError> {
-                self.files.fingerprint()
+                Ok(self.identify()?.fingerprint)
+            }
+
+            fn identify(&self) -> Result<super::Identity, SourceError> {
+                self.files.identify::<$records>(self)
             }
 
             fn leads_to(&self, position: super::FilePosition) -> Result<bool, SourceError> {
@@ -67,17 +72,17 @@ pub(super) use file_source;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FilePosition {
     /// For people. A file that is renamed or compressed is still the same input.
-    file: String,
+    pub(super) file: String,
     /// How many files come before it.
-    index: usize,
+    pub(super) index: usize,
     /// The [`chain`] of those files.
-    earlier: u64,
+    pub(super) earlier: u64,
     #[serde(flatten)]
-    mark: Mark,
+    pub(super) mark: Mark,
 }
 
 /// Adds the length and checksum of a file's text to the hash of those before it.
-fn chain(earlier: u64, (length, checksum): (u64, u32)) -> u64 {
+pub(super) fn chain(earlier: u64, (length, checksum): (u64, u32)) -> u64 {
     let file = u128::from(length) << 32 | u128::from(checksum);
     xxh3_64_with_seed(&file.to_le_bytes(), earlier)
 }
@@ -90,7 +95,7 @@ pub(super) enum Files {
 
 impl Files {
     /// The files as they are now, in order. There is at least one.
-    fn list(&self) -> Result<Vec<TextFile>, SourceError> {
+    pub(super) fn list(&self) -> Result<Vec<TextFile>, SourceError> {
         match self {
             Self::Path(path) => Ok(vec![find(path, path.parent().unwrap_or(path))?]),
             Self::Glob(pattern) => matching(pattern),
@@ -112,7 +117,7 @@ impl Files {
         self.input(&self.list()?)
     }
 
-    fn input(&self, files: &[TextFile]) -> Result<Input, SourceError> {
+    pub(super) fn input(&self, files: &[TextFile]) -> Result<Input, SourceError> {
         let (name, stamp) = match self {
             Self::Path(_) => (files[0].real_path.clone(), files[0].stamp.clone()),
             Self::Glob(pattern) => {
@@ -127,17 +132,26 @@ impl Files {
             stamp,
             size: Some(files.iter().map(|file| file.size).sum()),
             grows: matches!(self, Self::Glob(_)),
+            skip: Vec::new(),
         })
     }
 
-    pub(super) fn fingerprint(&self) -> Result<String, SourceError> {
-        let files = self.list()?;
-        let hashes = files.iter().map(TextFile::fingerprint);
-        let hashes = hashes.collect::<Result<String, _>>()?;
-        Ok(match self {
+    pub(super) fn identify<R>(&self, format: &dyn Format<R>) -> Result<Identity, SourceError> {
+        let (mut hashes, mut files) = (String::new(), Vec::new());
+        for (index, file) in self.list()?.iter().enumerate() {
+            let hash = file.fingerprint()?;
+            hashes.push_str(&hash);
+            // Unrelated inputs may each have a file that is only a header.
+            if !Pass::is_empty(format, file) {
+                let name = file.name.to_string();
+                files.push(InputFile { index, name, hash });
+            }
+        }
+        let fingerprint = match self {
             Self::Path(_) => hashes,
             Self::Glob(_) => digest(&hashes),
-        })
+        };
+        Ok(Identity { fingerprint, files })
     }
 
     pub(super) fn leads_to(&self, position: &FilePosition) -> Result<bool, SourceError> {
@@ -151,43 +165,6 @@ impl Files {
         }
         Ok(earlier == position.earlier && file.leads_to(position.mark)?)
     }
-
-    pub(super) fn open<R>(
-        &self,
-        format: Box<dyn Format<R>>,
-        input: &Input,
-        position: Option<FilePosition>,
-    ) -> Result<FileReader<R>, SourceError> {
-        let files = self.list()?;
-        unchanged(&self.input(&files)?, input)?;
-        let (index, earlier, mark) =
-            position.map_or((0, 0, None), |at| (at.index, at.earlier, Some(at.mark)));
-        let missing = || format!("{}: the file to resume in is missing", input.name);
-        let pass = Pass::open(&*format, files.get(index).ok_or_else(missing)?, mark)?;
-        Ok(FileReader {
-            set: self.clone(),
-            input: input.clone(),
-            format,
-            behind: files[..index].iter().map(|file| file.size).sum(),
-            files,
-            index,
-            earlier,
-            pass,
-            failure: None,
-        })
-    }
-}
-
-fn unchanged(now: &Input, then: &Input) -> Result<(), SourceError> {
-    if now.stamp == then.stamp {
-        return Ok(());
-    }
-    let what = if now.grows { "files" } else { "file" };
-    Err(format!(
-        "{}: the {what} changed while being read; run again once nothing is writing there",
-        then.name
-    )
-    .into())
 }
 
 fn digest(text: &str) -> String {
@@ -236,107 +213,4 @@ fn matching(pattern: &str) -> Result<Vec<TextFile>, SourceError> {
         return Err(failed(&"no file matches; check the pattern"));
     }
     Ok(files)
-}
-
-/// One pass over one file.
-struct Pass<R> {
-    text: Text,
-    split: Split<R>,
-    /// Moves only when a read succeeds.
-    mark: Mark,
-}
-
-impl<R> Pass<R> {
-    fn open(
-        format: &dyn Format<R>,
-        file: &TextFile,
-        at: Option<Mark>,
-    ) -> Result<Self, SourceError> {
-        file.vouch(|| {
-            let (split, body) = format.begin(file)?;
-            let mark = at.unwrap_or(body);
-            let text = file.open(mark)?;
-            Ok(Self { text, split, mark })
-        })
-    }
-
-    fn read(&mut self, file: &TextFile, limits: ChunkLimits) -> Result<Option<R>, SourceError> {
-        let mut mark = self.mark;
-        let records = file.vouch(|| (self.split)(&mut self.text, &mut mark, limits))?;
-        mark.checksum = self.text.checksum();
-        self.mark = mark;
-        Ok(records)
-    }
-}
-
-/// One pass over a source's files. Once a read has failed, every later one fails in the same way.
-pub struct FileReader<R> {
-    set: Files,
-    input: Input,
-    format: Box<dyn Format<R>>,
-    files: Vec<TextFile>,
-    /// The file that `pass` reads.
-    index: usize,
-    /// The [`chain`] of the files before it.
-    earlier: u64,
-    /// Their size.
-    behind: u64,
-    pass: Pass<R>,
-    failure: Option<String>,
-}
-
-impl<R> FileReader<R> {
-    fn next_records(&mut self, limits: ChunkLimits) -> Result<Option<R>, SourceError> {
-        loop {
-            let file = &self.files[self.index];
-            if let Some(records) = self.pass.read(file, limits)? {
-                return Ok(Some(records));
-            }
-            let Some(next) = self.files.get(self.index + 1) else {
-                // A run must not finish without a file that has appeared meanwhile.
-                return unchanged(&self.set.describe()?, &self.input).map(|()| None);
-            };
-            let end = self.pass.mark;
-            self.pass = Pass::open(&*self.format, next, None)?;
-            self.earlier = chain(self.earlier, (end.offset, end.checksum));
-            self.behind += file.size;
-            self.index += 1;
-        }
-    }
-}
-
-impl<R: Records> Reader for FileReader<R> {
-    type Item = R::Item;
-    type Records = R;
-    type Position = FilePosition;
-
-    fn read(&mut self, limits: ChunkLimits) -> Result<Option<R>, SourceError> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone().into());
-        }
-        let records = self.next_records(limits);
-        records.inspect_err(|error| self.failure = Some(error.to_string()))
-    }
-
-    fn position(&self) -> FilePosition {
-        FilePosition {
-            file: self.files[self.index].name.to_string(),
-            index: self.index,
-            earlier: self.earlier,
-            mark: self.pass.mark,
-        }
-    }
-
-    fn progress(&self) -> u64 {
-        self.behind + self.pass.text.progress()
-    }
-}
-
-impl<R> fmt::Debug for FileReader<R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FileReader")
-            .field("file", &self.files[self.index].name)
-            .field("line", &self.pass.mark.line)
-            .finish_non_exhaustive()
-    }
 }

@@ -174,6 +174,7 @@ impl<T: DeserializeOwned + Send + 'static> Source for Receiver<T> {
             stamp: INBOX.to_owned(),
             size: None,
             grows: false,
+            skip: Vec::new(),
         })
     }
 

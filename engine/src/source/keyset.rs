@@ -80,6 +80,7 @@ impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Source for Keyset<T
             stamp: self.identity(),
             size: None,
             grows: true,
+            skip: Vec::new(),
         })
     }
 

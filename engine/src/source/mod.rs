@@ -30,11 +30,19 @@
 //! appears while the run is reading fails it at the end of the others, and the next call loads it.
 //!
 //! The same files under another pattern or folder are the same run, which then follows that
-//! pattern. Other files under another pattern are a new input, even if the two overlap. So give
-//! every process the same pattern for a set that grows.
+//! pattern. Other files under another pattern are a new run.
+//!
+//! # Files that two runs share
+//!
+//! A file's text is loaded by one run of a pipeline, whatever the file is called. If that run has
+//! finished, any other [skips](crate::pipeline::Report::skipped) the file. If it is unfinished or
+//! cancelled, the other is refused. Deleting a run frees its files for the runs that meet them
+//! afterwards. Identical files within one glob all load, and a file with any other text, even one
+//! more line, is another file.
 
 mod csv;
 mod file;
+mod file_reader;
 mod files;
 mod inbox;
 mod keyset;
@@ -45,8 +53,11 @@ use std::error::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use braidway_store::InputFile;
+
 pub use self::csv::{Csv, CsvRecords};
-pub use self::files::{FilePosition, FileReader};
+pub use self::file_reader::FileReader;
+pub use self::files::FilePosition;
 pub use self::inbox::Inbox;
 pub use self::keyset::{Keyset, KeysetPosition, KeysetReader, KeysetRecords};
 pub use self::lines::{JsonLines, LineRecords, Lines};
@@ -76,7 +87,7 @@ pub type SourceError = Box<dyn Error + Send + Sync>;
 ///
 ///     fn describe(&self) -> Result<Input, SourceError> {
 ///         let name = format!("the numbers below {}", self.0);
-///         Ok(Input { stamp: name.clone(), name, size: Some(self.0), grows: false })
+///         Ok(Input { stamp: name.clone(), name, size: Some(self.0), ..Input::default() })
 ///     }
 ///
 ///     fn fingerprint(&self) -> Result<String, SourceError> {
@@ -138,6 +149,15 @@ pub trait Source: Send + Sync + 'static {
     /// This may be slow: it is skipped when [`Input::stamp`] matches that of a stored run.
     fn fingerprint(&self) -> Result<String, SourceError>;
 
+    /// The fingerprint, with the files that other inputs may share: by default, none. A source that
+    /// names files must leave out those in [`Input::skip`].
+    fn identify(&self) -> Result<Identity, SourceError> {
+        Ok(Identity {
+            fingerprint: self.fingerprint()?,
+            files: Vec::new(),
+        })
+    }
+
     /// Whether `position`, taken from an earlier content of this input, is still good: all that
     /// came before it is unchanged. If so, a run goes on after its input has been repaired.
     fn leads_to(&self, position: <Self::Reader as Reader>::Position) -> Result<bool, SourceError> {
@@ -170,7 +190,7 @@ pub trait Source: Send + Sync + 'static {
 }
 
 /// What a [`Source`] can tell about its input cheaply.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Input {
     /// Where the input is, such as a file's full path. It stays the same when the content changes.
     pub name: String,
@@ -182,6 +202,18 @@ pub struct Input {
     /// finished run, provided that it [leads to](Source::leads_to) that run's position, and is
     /// refused otherwise. If not, it is a new input once that run has finished.
     pub grows: bool,
+    /// The [`InputFile::index`] of each file that another run has loaded, in order. The engine fills
+    /// this in before it [opens](Source::open) the input.
+    pub skip: Vec<usize>,
+}
+
+/// What a [`Source`] can tell about its input by reading all of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// See [`Source::fingerprint`].
+    pub fingerprint: String,
+    /// Its files that have records, in order. One run of a pipeline loads each hash.
+    pub files: Vec<InputFile>,
 }
 
 /// One pass over a [`Source`].

@@ -18,6 +18,7 @@ mod listing;
 mod managing;
 mod numbers;
 mod operating;
+mod overlaps;
 mod periodic;
 mod pipelines;
 mod refusals;

@@ -30,6 +30,7 @@ impl Source for Flaky {
             stamp: String::new(),
             size: Some(5),
             grows: false,
+            skip: Vec::new(),
         })
     }
 

@@ -176,13 +176,17 @@ impl Link<'_> {
         })
     }
 
+    /// Waits until no other transaction in this schema has the turn at `task`, and keeps it until
+    /// this one ends.
+    pub(crate) async fn take_turn(&mut self, task: &str) -> sqlx::Result<()> {
+        let sql = "SELECT pg_advisory_xact_lock(hashtext('braidway.' || $1), hashtext($2))";
+        let turn = sqlx::query(sql).bind(task).bind(self.schema.name());
+        turn.execute(&mut *self.handle).await.map(drop)
+    }
+
     /// Even with `IF NOT EXISTS`, two transactions that create one table collide.
     pub(crate) async fn define(&mut self, sql: SqlStr) -> sqlx::Result<()> {
-        let turn =
-            sqlx::query("SELECT pg_advisory_xact_lock(hashtext('braidway.define'), hashtext($1))");
-        turn.bind(self.schema.name())
-            .execute(&mut *self.handle)
-            .await?;
+        self.take_turn("define").await?;
         sqlx::raw_sql(sql)
             .execute(&mut *self.handle)
             .await

@@ -171,7 +171,11 @@ impl Session<'_> {
     }
 
     /// Runs statements that take only a run's id, and returns how many rows the last one changed.
-    async fn on_run<const N: usize>(&mut self, id: RunId, all: [&str; N]) -> Result<u64, Error> {
+    pub(super) async fn on_run<const N: usize>(
+        &mut self,
+        id: RunId,
+        all: [&str; N],
+    ) -> Result<u64, Error> {
         let mut changed = 0;
         for sql in all {
             changed = self.query(sql).bind(id.0).execute().await?;

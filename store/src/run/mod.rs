@@ -4,6 +4,7 @@
 //! account balanced, and lets the last of them see that the run has finished.
 
 mod control;
+mod files;
 mod row;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::files::{InputFile, Overlap, Skipped};
 use crate::queue::to_json;
 use crate::{Account, Error, JobId, Session, diagnostic};
 
@@ -247,16 +249,22 @@ impl Session<'_> {
     }
 
     /// Makes `run` the run of another fingerprint, unless its source has moved since it was read.
-    /// A source that had ended is read on.
-    pub async fn rebind(&mut self, run: &RunRow, fingerprint: &str) -> Result<(), Error> {
+    /// A source that had ended is read on, and keeps the files that it has read. Returns whether it
+    /// did so.
+    pub async fn rebind(&mut self, run: &RunRow, fingerprint: &str) -> Result<bool, Error> {
         let sql = "UPDATE {schema}.braidway_run SET fingerprint = $2, input_stamp = '',
                        source_ended = false, finished_at = NULL,
                        state = CASE state WHEN 'finished' THEN 'running' ELSE state END
                    WHERE id = $1 AND read = $3 AND source_ended = $4";
         let query = self.query(sql).bind(run.id.0).bind(fingerprint);
         let query = query.bind(run.account.read as i64).bind(run.source_ended);
-        query.execute().await?;
-        Ok(())
+        let rebound = query.execute().await? == 1;
+        if rebound && run.source_ended {
+            let keep = "UPDATE {schema}.braidway_taken_file SET kept = true
+                        WHERE run_id = $1 AND NOT kept";
+            self.on_run(run.id, [keep]).await?;
+        }
+        Ok(rebound)
     }
 
     /// Reads one run.

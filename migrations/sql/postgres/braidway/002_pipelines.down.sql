@@ -4,4 +4,6 @@ DROP TABLE {schema}.braidway_reject;
 DROP TABLE {schema}.braidway_chunk;
 DROP TABLE {schema}.braidway_inbox_item;
 DROP TABLE {schema}.braidway_inbox;
+DROP TABLE {schema}.braidway_skipped_file;
+DROP TABLE {schema}.braidway_taken_file;
 DROP TABLE {schema}.braidway_run;

@@ -4,4 +4,6 @@ DROP TABLE braidway_reject;
 DROP TABLE braidway_chunk;
 DROP TABLE braidway_inbox_item;
 DROP TABLE braidway_inbox;
+DROP TABLE braidway_skipped_file;
+DROP TABLE braidway_taken_file;
 DROP TABLE braidway_run;

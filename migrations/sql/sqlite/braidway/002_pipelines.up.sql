@@ -38,6 +38,28 @@ CREATE TABLE braidway_run (
     UNIQUE (pipeline, fingerprint)
 );
 
+-- The text of an input file, and the one run of a pipeline that loads it.
+CREATE TABLE braidway_taken_file (
+    hash text NOT NULL,
+    pipeline text NOT NULL,
+    run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
+    -- Whether the run had read all of it when its input changed. If so, it stays taken.
+    kept boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (hash, pipeline)
+);
+CREATE INDEX braidway_taken_file_run_idx ON braidway_taken_file (run_id);
+
+-- A file of a run's input that another run had loaded. That run may since have been deleted.
+CREATE TABLE braidway_skipped_file (
+    run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
+    -- How many of the input's files come before it.
+    ordinal bigint NOT NULL,
+    name text NOT NULL,
+    hash text NOT NULL,
+    loaded_by bigint NOT NULL,
+    PRIMARY KEY (run_id, ordinal)
+);
+
 -- The last number that was given to an item of a pipeline's inbox.
 CREATE TABLE braidway_inbox (
     pipeline text PRIMARY KEY,
