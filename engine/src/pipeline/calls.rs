@@ -50,7 +50,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     ///
     /// A service that hangs is an outage too. So a call that times out is made again, even without
     /// retries, and its item is rejected only if it times out once more while the service answers
-    /// other calls before and after. If no other item is waiting, the latest call that succeeded,
+    /// other calls before and after. If no other item is answered, the latest call that succeeded,
     /// in the past hour, is repeated with its key to find that out, and its result is dropped.
     ///
     /// ```

@@ -37,6 +37,8 @@ pub(super) struct Service<T, F> {
     policy: Policy,
     call: F,
     health: Mutex<Health<T>>,
+    /// Held for a probe, so that the calls that time out meanwhile share the next one.
+    probing: tokio::sync::Mutex<()>,
 }
 
 struct Health<T> {
@@ -44,6 +46,8 @@ struct Health<T> {
     timeouts: u64,
     /// The most that `timeouts` was when a call began that was then answered.
     answered: u64,
+    /// What `timeouts` was when the latest probe began.
+    probed: u64,
     /// The first timeout since the latest answer.
     silent_since: Option<Instant>,
     /// The latest call that succeeded, and when.
@@ -60,6 +64,11 @@ impl<T> Health<T> {
     fn answer(&mut self, began: u64) {
         self.answered = self.answered.max(began);
         self.silent_since = None;
+    }
+
+    /// Whether a probe, or a call that was answered, began after `timeout`.
+    fn has_tried_since(&self, timeout: u64) -> bool {
+        self.answered.max(self.probed) >= timeout
     }
 
     /// Whether a call that has waited since `queued` has heard nothing for [`OUTAGE_LIMIT`].
@@ -80,6 +89,7 @@ where
         let health = Mutex::new(Health {
             timeouts: 0,
             answered: 0,
+            probed: 0,
             silent_since: None,
             witness: None,
         });
@@ -87,6 +97,7 @@ where
             policy,
             call,
             health,
+            probing: tokio::sync::Mutex::new(()),
         }
     }
 
@@ -149,8 +160,11 @@ where
         let timeout = self.health.lock().time_out();
         let probe = || async {
             let (began, witness) = {
-                let health = self.health.lock();
+                let mut health = self.health.lock();
                 let needed = health.answered < timeout && !health.is_lost(queued);
+                if needed {
+                    health.probed = health.timeouts;
+                }
                 let usable = |(.., at): &&(T, _, Instant)| needed && at.elapsed() < WITNESS_AGE;
                 let witness = health.witness.as_ref().filter(usable);
                 (health.timeouts, witness.cloned())
@@ -164,8 +178,11 @@ where
             }
             Ok::<_, Infallible>(())
         };
-        let probed = AssertUnwindSafe(self.policy.call(probe));
-        drop(probed.catch_unwind().await);
+        let _turn = self.probing.lock().await;
+        if !self.health.lock().has_tried_since(timeout) {
+            let probed = AssertUnwindSafe(self.policy.call(probe));
+            drop(probed.catch_unwind().await);
+        }
         self.health.lock().answered >= timeout
     }
 }

@@ -19,6 +19,7 @@ use crate::numbers::{Load, Number, store};
 on_both_databases!(
     a_service_that_hangs_for_a_while_rejects_nothing,
     a_service_that_hangs_for_good_stops_the_run,
+    items_that_time_out_together_share_one_repeated_call,
     items_that_always_hang_are_rejected_even_at_the_end,
     a_closure_that_always_idles_too_long_stops_the_run_on_postgres,
 );
@@ -89,6 +90,29 @@ async fn a_service_that_hangs_for_good_stops_the_run(database: &TestDatabase) {
     );
     call(&load, 4, |_| false).await.unwrap();
     load.assert_loaded(100).await;
+}
+
+async fn items_that_time_out_together_share_one_repeated_call(database: &TestDatabase) {
+    let load = Load::new(database, 30).await;
+    let (onset, repeats) = (Mutex::new(None), Arc::new(AtomicUsize::new(0)));
+    let count = repeats.clone();
+    // It answers the first call, and then none for ten timeouts.
+    let hangs = move |n| {
+        let mut onset = onset.lock();
+        let Some((first, since)) = *onset else {
+            *onset = Some((n, Instant::now()));
+            return false;
+        };
+        let hangs = since.elapsed() < 100 * SECOND;
+        count.fetch_add((hangs && n == first).into(), SeqCst);
+        hangs
+    };
+
+    call(&load, 32, hangs).await.unwrap();
+
+    let repeats = repeats.load(SeqCst);
+    assert!((1..=10).contains(&repeats), "{repeats} repeats");
+    load.assert_loaded(30).await;
 }
 
 async fn items_that_always_hang_are_rejected_even_at_the_end(database: &TestDatabase) {
