@@ -14,7 +14,7 @@ use super::work::{Work, through_outage};
 use crate::{Error, JobRow};
 
 /// The chunks that are read ahead of the commits, and the most that one commit takes.
-const READ_AHEAD: usize = 8;
+const READ_AHEAD: usize = 16;
 
 /// A source that stays open this long is working, even if it has nothing to give.
 const RECOVERED: Duration = Duration::from_secs(60);

@@ -4,17 +4,44 @@
 //! string can fill a date, a UUID or an enum. The binary format spares the server that parsing. A
 //! cell has a binary form only where the server would accept its text and store the same value.
 
-use jiff::civil::{Date, date};
+use jiff::civil::Date;
+use jiff::tz::Offset;
 use sqlx::postgres::types::Oid;
 
-use crate::table::Cell;
+use crate::table::{Cell, Row};
 
-/// The signature, no flags and no extension.
-pub(super) const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-pub(super) const BINARY_TRAILER: &[u8] = &(-1_i16).to_be_bytes();
+/// What the server counts dates and times from, 2000-01-01, in days since 1970.
+const EPOCH: i64 = 10_957;
 
-/// What the server counts dates and times from.
-const EPOCH: Date = date(2000, 1, 1);
+#[derive(Clone, Copy)]
+pub(super) enum Format<'a> {
+    Text,
+    /// For columns of these types.
+    Binary(&'a [Binary]),
+}
+
+impl Format<'_> {
+    /// Its name, and what comes before and after the rows.
+    pub(super) fn frame(self) -> (&'static str, &'static [u8], &'static [u8]) {
+        match self {
+            Self::Text => ("text", b"", b""),
+            // The signature, no flags and no extension; and a row of -1 cells.
+            Self::Binary(_) => ("binary", b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0", b"\xff\xff"),
+        }
+    }
+
+    /// Returns `false`, and writes nothing, if a cell has no form in this format.
+    pub(super) fn write(self, row: Row<'_>, out: &mut Vec<u8>) -> bool {
+        let start = out.len();
+        match self {
+            Self::Text => text_row(row, out),
+            Self::Binary(types) => {
+                binary_row(row, types, out).unwrap_or_else(|| out.truncate(start))
+            }
+        }
+        out.len() > start
+    }
+}
 
 /// Passes on the text that the server reads as the cell's value. A null has none.
 #[inline]
@@ -30,7 +57,7 @@ pub(super) fn as_text<R>(cell: Cell<'_>, take: impl FnOnce(&str) -> R) -> Option
     })
 }
 
-pub(super) fn text_row<'a>(row: impl Iterator<Item = Cell<'a>>, out: &mut Vec<u8>) {
+fn text_row(row: Row<'_>, out: &mut Vec<u8>) {
     for cell in row {
         if as_text(cell, |text| escape(text.as_bytes(), out)).is_none() {
             out.extend_from_slice(b"\\N");
@@ -97,62 +124,57 @@ impl Binary {
     }
 
     #[inline(always)]
-    fn write(self, cell: Cell<'_>, put: &mut impl FnMut(&[u8])) -> Option<()> {
+    fn write(self, cell: Cell<'_>, out: &mut Vec<u8>) -> Option<()> {
         let cell = match cell {
             Cell::Bool(value) => Cell::Integer(value.into()),
             cell => cell,
         };
         match (self, cell) {
-            (_, Cell::Null) => put(&(-1_i32).to_be_bytes()),
-            (Self::Bool, Cell::Integer(bit @ (0 | 1))) => field(&[], &[bit as u8], put)?,
+            (_, Cell::Null) => out.extend_from_slice(&(-1_i32).to_be_bytes()),
+            (Self::Bool, Cell::Integer(bit @ (0 | 1))) => field(&[], &[bit as u8], out)?,
             (Self::Int2, Cell::Integer(n)) => {
-                field(&[], &i16::try_from(n).ok()?.to_be_bytes(), put)?
+                field(&[], &i16::try_from(n).ok()?.to_be_bytes(), out)?
             }
             (Self::Int4, Cell::Integer(n)) => {
-                field(&[], &i32::try_from(n).ok()?.to_be_bytes(), put)?
+                field(&[], &i32::try_from(n).ok()?.to_be_bytes(), out)?
             }
-            (Self::Int8, Cell::Integer(n)) => field(&[], &n.to_be_bytes(), put)?,
-            (Self::Float4, Cell::Integer(n)) => field(&[], &(n as f32).to_be_bytes(), put)?,
-            (Self::Float4, Cell::Real(x)) => field(&[], &narrow(x)?.to_be_bytes(), put)?,
-            (Self::Float8, Cell::Integer(n)) => field(&[], &(n as f64).to_be_bytes(), put)?,
-            (Self::Float8, Cell::Real(x)) => field(&[], &x.to_be_bytes(), put)?,
-            (Self::Bytea, Cell::Bytes(bytes)) => field(&[], bytes, put)?,
+            (Self::Int8, Cell::Integer(n)) => field(&[], &n.to_be_bytes(), out)?,
+            (Self::Float4, Cell::Integer(n)) => field(&[], &(n as f32).to_be_bytes(), out)?,
+            (Self::Float4, Cell::Real(x)) => field(&[], &narrow(x)?.to_be_bytes(), out)?,
+            (Self::Float8, Cell::Integer(n)) => field(&[], &(n as f64).to_be_bytes(), out)?,
+            (Self::Float8, Cell::Real(x)) => field(&[], &x.to_be_bytes(), out)?,
+            (Self::Bytea, Cell::Bytes(bytes)) => field(&[], bytes, out)?,
             (Self::Date, Cell::Text(text)) => {
-                field(&[], &days(text.as_bytes())?.to_be_bytes(), put)?
+                field(&[], &days(text.as_bytes())?.to_be_bytes(), out)?
             }
-            (Self::Timestamp, Cell::Text(text)) => field(&[], &micros(text)?.to_be_bytes(), put)?,
+            (Self::Timestamp, Cell::Text(text)) => field(&[], &micros(text)?.to_be_bytes(), out)?,
             (Self::TimestampTz, Cell::Text(text)) => {
-                field(&[], &micros(text.strip_suffix('Z')?)?.to_be_bytes(), put)?
+                field(&[], &micros(text.strip_suffix('Z')?)?.to_be_bytes(), out)?
             }
-            (Self::Text, Cell::Text(text)) => field(&[], text.as_bytes(), put)?,
-            (Self::Text, _) => as_text(cell, |text| field(&[], text.as_bytes(), put))??,
-            (Self::Jsonb, _) => as_text(cell, |text| field(&[1], text.as_bytes(), put))??,
+            (Self::Text, Cell::Text(text)) => field(&[], text.as_bytes(), out)?,
+            (Self::Text, _) => as_text(cell, |text| field(&[], text.as_bytes(), out))??,
+            (Self::Jsonb, _) => as_text(cell, |text| field(&[1], text.as_bytes(), out))??,
             _ => return None,
         }
         Some(())
     }
 }
 
-/// Passes the row to `put` in pieces. Gives `None`, part way, if a cell has no binary form.
-#[inline]
-pub(super) fn binary_row<'a>(
-    row: impl Iterator<Item = Cell<'a>>,
-    types: &[Binary],
-    mut put: impl FnMut(&[u8]),
-) -> Option<()> {
-    put(&i16::try_from(types.len()).ok()?.to_be_bytes());
+/// Gives `None`, part way, if a cell has no binary form.
+fn binary_row(row: Row<'_>, types: &[Binary], out: &mut Vec<u8>) -> Option<()> {
+    out.extend_from_slice(&i16::try_from(types.len()).ok()?.to_be_bytes());
     for (cell, column) in row.zip(types) {
-        column.write(cell, &mut put)?;
+        column.write(cell, out)?;
     }
     Some(())
 }
 
 #[inline(always)]
-fn field(version: &[u8], value: &[u8], put: &mut impl FnMut(&[u8])) -> Option<()> {
+fn field(version: &[u8], value: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let length = i32::try_from(version.len() + value.len()).ok()?;
-    put(&length.to_be_bytes());
-    put(version);
-    put(value);
+    out.extend_from_slice(&length.to_be_bytes());
+    out.extend_from_slice(version);
+    out.extend_from_slice(value);
     Some(())
 }
 
@@ -170,7 +192,8 @@ fn days(text: &[u8]) -> Option<i32> {
     let year = number(&[y1, y2, y3, y4]).filter(|&year| year > 0)?;
     let (month, day) = (number(&[m1, m2])?, number(&[d1, d2])?);
     let date = Date::new(year as i16, month as i8, day as i8).ok()?;
-    Some(date.duration_since(EPOCH).as_hours() as i32 / 24)
+    let midnight = Offset::UTC.to_timestamp(date.into()).ok()?;
+    Some((midnight.as_second() / 86_400 - EPOCH) as i32)
 }
 
 /// Reads exactly `2013-01-31T05:00:00`, with up to six decimals. Rounding, leap seconds and the

@@ -1,14 +1,16 @@
 //! Bulk loading: `COPY` to insert, and one statement over arrays to upsert.
 
+use std::iter::Peekable;
+
 use sqlx::AssertSqlSafe;
 use sqlx::postgres::types::Oid;
 
 use super::Link;
-use super::copy::{self, Binary};
-use crate::table::{Cell, Load};
+use super::copy::{self, Binary, Format};
+use crate::table::{Cell, Load, Row};
 
 /// The server works on one piece of a `COPY` while the next is encoded.
-const PIECE_BYTES: usize = 32 * 1024;
+const PIECE_BYTES: usize = 128 * 1024;
 
 /// The type beneath any domains of each named column, in order. One that the table lacks passes
 /// for text, so that it is the loading statement that reports it.
@@ -28,10 +30,10 @@ const BASE_TYPES: &str = "
 pub(crate) struct Cells;
 
 impl Cells {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(self, cell: Cell<'_>) -> Result<(), String> {
         match cell {
-            Cell::Text(text) if text.contains('\0') => {
+            Cell::Text(text) if text.bytes().fold(false, |nul, byte| nul | (byte == 0)) => {
                 Err("PostgreSQL cannot store text that contains a NUL".into())
             }
             _ => Ok(()),
@@ -46,11 +48,14 @@ impl Link<'_> {
             return self.upsert(load, &names).await;
         }
         let types: Option<Vec<_>> = oids.into_iter().map(Binary::of).collect();
-        let types = types.filter(|types| {
-            load.rows()
-                .all(|row| copy::binary_row(row, types, |_| ()).is_some())
-        });
-        self.copy(load, types.as_deref()).await
+        let mut rows = load.rows().peekable();
+        if let Some(types) = types {
+            self.copy(load, &mut rows, Format::Binary(&types)).await?;
+        }
+        if rows.peek().is_some() {
+            self.copy(load, &mut rows, Format::Text).await?;
+        }
+        Ok(())
     }
 
     /// The answer holds until the transaction ends.
@@ -64,22 +69,22 @@ impl Link<'_> {
         types.bind(load.columns).fetch_all(&mut *self.handle).await
     }
 
-    /// With `types`, every row must have a binary form.
-    async fn copy(&mut self, load: &Load<'_>, types: Option<&[Binary]>) -> sqlx::Result<()> {
-        let (format, header, trailer) = match types {
-            Some(_) => ("binary", copy::BINARY_HEADER, copy::BINARY_TRAILER),
-            None => ("text", &[][..], &[][..]),
-        };
-        let statement = format!("COPY {} FROM STDIN (FORMAT {format})", load.target());
+    /// Copies `rows` up to the first that cannot be written in `format`.
+    async fn copy<'a>(
+        &mut self,
+        load: &Load<'_>,
+        rows: &mut Peekable<impl Iterator<Item = Row<'a>>>,
+        format: Format<'_>,
+    ) -> sqlx::Result<()> {
+        let (name, header, trailer) = format.frame();
+        let statement = format!("COPY {} FROM STDIN (FORMAT {name})", load.target());
         let mut stream = self.handle.copy_in_raw(&statement).await?;
         let mut piece = Vec::with_capacity(2 * PIECE_BYTES);
         piece.extend_from_slice(header);
-        for row in load.rows() {
-            match types {
-                Some(types) => copy::binary_row(row, types, |bytes| piece.extend_from_slice(bytes))
-                    .expect("the row has a binary form"),
-                None => copy::text_row(row, &mut piece),
-            }
+        while let Some(row) = rows.peek()
+            && format.write(row.clone(), &mut piece)
+        {
+            rows.next();
             if piece.len() >= PIECE_BYTES {
                 stream.send(&*piece).await?;
                 piece.clear();

@@ -18,7 +18,7 @@ const MAX_ROWS: usize = 512;
 pub(crate) struct Cells;
 
 impl Cells {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(self, cell: Cell<'_>) -> Result<(), String> {
         match cell {
             Cell::WideInteger(digits) => Err(format!(

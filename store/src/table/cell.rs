@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::ser::{Impossible, Serialize, Serializer};
 
+use super::values::Values;
+
 /// A value for one column.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Cell<'a> {
@@ -18,16 +20,13 @@ pub(crate) enum Cell<'a> {
 }
 
 #[inline]
-pub(super) fn write<T: ?Sized + Serialize>(
-    value: &T,
-    push: &mut impl FnMut(Cell<'_>) -> Result<(), String>,
-) -> Result<(), String> {
-    match value.serialize(Scalar(&mut *push)) {
+pub(super) fn write<T: ?Sized + Serialize>(value: &T, values: &mut Values) -> Result<(), String> {
+    match value.serialize(Scalar(values)) {
         Ok(()) => Ok(()),
         Err(NoScalar::Unfit(why)) => Err(why),
         Err(NoScalar::Compound) => {
             let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
-            push(Cell::Text(&json))
+            values.push(Cell::Text(&json))
         }
     }
 }
@@ -46,12 +45,12 @@ impl serde::ser::Error for NoScalar {
     }
 }
 
-struct Scalar<F>(F);
+struct Scalar<'a>(&'a mut Values);
 
-impl<F: FnMut(Cell<'_>) -> Result<(), String>> Scalar<F> {
-    #[inline]
-    fn push(mut self, cell: Cell<'_>) -> Result<(), NoScalar> {
-        (self.0)(cell).map_err(NoScalar::Unfit)
+impl Scalar<'_> {
+    #[inline(always)]
+    fn push(self, cell: Cell<'_>) -> Result<(), NoScalar> {
+        self.0.push(cell).map_err(NoScalar::Unfit)
     }
 
     #[inline]
@@ -82,7 +81,7 @@ macro_rules! compounds {
 
 type Never = Impossible<(), NoScalar>;
 
-impl<F: FnMut(Cell<'_>) -> Result<(), String>> Serializer for Scalar<F> {
+impl Serializer for Scalar<'_> {
     type Ok = ();
     type Error = NoScalar;
     type SerializeSeq = Never;

@@ -9,6 +9,7 @@ use std::fmt;
 use serde::Serialize;
 
 pub(crate) use self::cell::Cell;
+pub(crate) use self::values::Row;
 use self::values::Values;
 use crate::session::Link;
 use crate::{Error, Session};
@@ -24,7 +25,6 @@ pub struct Rows {
     /// The fields of the first row, which every other must share.
     columns: Vec<&'static str>,
     values: Values,
-    storable: Cells,
 }
 
 /// Why a value cannot be a row.
@@ -48,8 +48,7 @@ impl Rows {
     pub(crate) fn new(storable: Cells) -> Self {
         Self {
             columns: Vec::new(),
-            values: Values::default(),
-            storable,
+            values: Values::new(storable),
         }
     }
 
@@ -57,16 +56,17 @@ impl Rows {
     /// as they were.
     pub fn push<T: Serialize>(&mut self, row: &T) -> Result<(), UnfitRow> {
         let (known_columns, known_values) = (self.columns.len(), self.values.len());
-        let written = row::write(row, &mut self.columns, |cell| {
-            on_database!(self.storable, Cells(storable) => storable.check(cell))?;
-            self.values.push(cell);
-            Ok(())
-        });
+        let written = row::write(row, &mut self.columns, &mut self.values);
         if written.is_err() {
             self.values.truncate(known_values);
             self.columns.truncate(known_columns);
         }
         written
+    }
+
+    /// Makes room for this many more rows, once there is one to tell their width.
+    pub fn reserve(&mut self, rows: usize) {
+        self.values.reserve(rows * self.columns.len());
     }
 
     /// The number of rows.
@@ -85,22 +85,23 @@ impl Rows {
     ///
     /// If an index is not below [`Self::len`].
     pub fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
-        let mut values = Values::default();
+        let mut values = Values::new(self.values.storable);
         for index in indices {
             assert!(index < self.len(), "no row {index} among {}", self.len());
-            self.row(index).for_each(|cell| values.push(cell));
+            for cell in self.row(index) {
+                values.push(cell).expect("it has been pushed before");
+            }
         }
         Self {
             columns: self.columns.clone(),
             values,
-            storable: self.storable,
         }
     }
 
     #[inline]
-    fn row(&self, index: usize) -> impl Iterator<Item = Cell<'_>> + Send {
+    fn row(&self, index: usize) -> Row<'_> {
         let width = self.columns.len();
-        self.values.cells(index * width..(index + 1) * width)
+        self.values.row(index * width..(index + 1) * width)
     }
 }
 
@@ -122,7 +123,7 @@ pub(crate) struct Load<'a> {
 }
 
 impl Load<'_> {
-    pub(crate) fn rows(&self) -> impl Iterator<Item = impl Iterator<Item = Cell<'_>>> + Send {
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> + Send {
         let mut at = (0, 0);
         std::iter::from_fn(move || {
             let (batch, row) = at;

@@ -2,28 +2,29 @@
 
 use serde::ser::{Impossible, Serialize, SerializeStruct, Serializer};
 
-use super::{Cell, UnfitRow, cell};
+use super::values::Values;
+use super::{UnfitRow, cell};
 
-/// Passes each field of `row` to `push`. If `columns` is empty, it takes the fields' names;
+/// Adds each field of `row` to `values`. If `columns` is empty, it takes the fields' names;
 /// otherwise they must match it.
 pub(super) fn write<T: Serialize>(
     row: &T,
     columns: &mut Vec<&'static str>,
-    push: impl FnMut(Cell<'_>) -> Result<(), String>,
+    values: &mut Values,
 ) -> Result<(), UnfitRow> {
     row.serialize(Fields {
         first_row: columns.is_empty(),
         columns,
         written: 0,
-        push,
+        values,
     })
 }
 
-struct Fields<'a, F> {
+struct Fields<'a> {
     first_row: bool,
     columns: &'a mut Vec<&'static str>,
     written: usize,
-    push: F,
+    values: &'a mut Values,
 }
 
 fn not_a_struct() -> UnfitRow {
@@ -35,7 +36,7 @@ fn other_fields() -> UnfitRow {
     UnfitRow::Shape("every row must have the same fields; map the items to one struct")
 }
 
-impl<F: FnMut(Cell<'_>) -> Result<(), String>> SerializeStruct for Fields<'_, F> {
+impl SerializeStruct for Fields<'_> {
     type Ok = ();
     type Error = UnfitRow;
 
@@ -52,7 +53,7 @@ impl<F: FnMut(Cell<'_>) -> Result<(), String>> SerializeStruct for Fields<'_, F>
             Some(&column) if std::ptr::eq(column, name) || column == name => self.written += 1,
             _ => return Err(other_fields()),
         }
-        cell::write(value, &mut self.push)
+        cell::write(value, self.values)
             .map_err(|why| UnfitRow::Value(format!("field `{name}`: {why}")))
     }
 
@@ -79,7 +80,7 @@ macro_rules! refuse {
 
 type Never = Impossible<(), UnfitRow>;
 
-impl<F: FnMut(Cell<'_>) -> Result<(), String>> Serializer for Fields<'_, F> {
+impl Serializer for Fields<'_> {
     type Ok = ();
     type Error = UnfitRow;
     type SerializeStruct = Self;

@@ -1,64 +1,80 @@
 //! Cells kept one after another, with no allocation of their own.
 
 use std::ops::Range;
+use std::slice;
 
-use super::Cell;
+use super::{Cell, Cells};
 
-#[derive(Default)]
 pub(super) struct Values {
+    pub(super) storable: Cells,
     values: Vec<Value>,
     text: String,
     bytes: Vec<u8>,
 }
 
-/// A [`Cell`] whose contents are a range of `text` or `bytes`.
+/// A [`Cell`] in 16 bytes. Contents are a length and a start in `text` or `bytes`.
+#[derive(Clone, Copy)]
 enum Value {
     Null,
     Bool(bool),
     Integer(i64),
-    WideInteger(Range<usize>),
+    WideInteger(u32, usize),
     Real(f64),
-    Text(Range<usize>),
-    Bytes(Range<usize>),
+    Text(u32, usize),
+    Bytes(u32, usize),
 }
 
 impl Values {
-    #[inline]
-    pub(super) fn push(&mut self, cell: Cell<'_>) {
+    pub(super) fn new(storable: Cells) -> Self {
+        Self {
+            storable,
+            values: Vec::new(),
+            text: String::new(),
+            bytes: Vec::new(),
+        }
+    }
+
+    /// Once inlined, it is only the code for one kind of cell.
+    #[inline(always)]
+    pub(super) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
+        on_database!(self.storable, Cells(storable) => storable.check(cell))?;
+        let length = |of: &[u8]| u32::try_from(of.len()).or(Err("no database stores 4 GiB"));
         let value = match cell {
             Cell::Null => Value::Null,
             Cell::Bool(value) => Value::Bool(value),
             Cell::Integer(value) => Value::Integer(value),
-            Cell::WideInteger(digits) => Value::WideInteger(self.keep(digits)),
+            Cell::WideInteger(text) => {
+                Value::WideInteger(length(text.as_bytes())?, self.keep(text))
+            }
             Cell::Real(value) => Value::Real(value),
-            Cell::Text(text) => Value::Text(self.keep(text)),
+            Cell::Text(text) => Value::Text(length(text.as_bytes())?, self.keep(text)),
             Cell::Bytes(bytes) => {
-                let start = self.bytes.len();
+                let value = Value::Bytes(length(bytes)?, self.bytes.len());
                 self.bytes.extend_from_slice(bytes);
-                Value::Bytes(start..self.bytes.len())
+                value
             }
         };
         self.values.push(value);
+        Ok(())
     }
 
     #[inline]
-    fn keep(&mut self, text: &str) -> Range<usize> {
+    fn keep(&mut self, text: &str) -> usize {
         let start = self.text.len();
         self.text.push_str(text);
-        start..self.text.len()
+        start
+    }
+
+    pub(super) fn reserve(&mut self, cells: usize) {
+        self.values.reserve_exact(cells);
     }
 
     #[inline]
-    pub(super) fn cells(&self, range: Range<usize>) -> impl Iterator<Item = Cell<'_>> + Send {
-        self.values[range].iter().map(|value| match value {
-            Value::Null => Cell::Null,
-            Value::Bool(value) => Cell::Bool(*value),
-            Value::Integer(value) => Cell::Integer(*value),
-            Value::WideInteger(at) => Cell::WideInteger(&self.text[at.clone()]),
-            Value::Real(value) => Cell::Real(*value),
-            Value::Text(at) => Cell::Text(&self.text[at.clone()]),
-            Value::Bytes(at) => Cell::Bytes(&self.bytes[at.clone()]),
-        })
+    pub(super) fn row(&self, range: Range<usize>) -> Row<'_> {
+        Row {
+            rest: self.values[range].iter(),
+            of: self,
+        }
     }
 
     #[inline]
@@ -69,5 +85,31 @@ impl Values {
     /// The contents of the cells cut off stay, unused, until the whole is dropped.
     pub(super) fn truncate(&mut self, len: usize) {
         self.values.truncate(len);
+    }
+}
+
+/// The cells of one row.
+#[derive(Clone)]
+pub(crate) struct Row<'a> {
+    rest: slice::Iter<'a, Value>,
+    of: &'a Values,
+}
+
+impl<'a> Iterator for Row<'a> {
+    type Item = Cell<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Cell<'a>> {
+        let Values { text, bytes, .. } = self.of;
+        let at = |length: u32, start: usize| start..start + length as usize;
+        Some(match *self.rest.next()? {
+            Value::Null => Cell::Null,
+            Value::Bool(value) => Cell::Bool(value),
+            Value::Integer(value) => Cell::Integer(value),
+            Value::WideInteger(length, start) => Cell::WideInteger(&text[at(length, start)]),
+            Value::Real(value) => Cell::Real(value),
+            Value::Text(length, start) => Cell::Text(&text[at(length, start)]),
+            Value::Bytes(length, start) => Cell::Bytes(&bytes[at(length, start)]),
+        })
     }
 }

@@ -98,6 +98,24 @@ async fn a_load_follows_a_table_that_has_changed(database: &TestDatabase) {
     }
 }
 
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_load_that_changes_format_part_way_stores_each_row_once_and_in_order() {
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let store = open(&database).await;
+        database
+            .sql("CREATE TABLE t (n serial, k int, v int)")
+            .await;
+        let rows = pairs(&store, [(1, json!(10)), (2, json!("20")), (3, json!(30))]);
+
+        write(&store, "t", &[], &[&rows]).await.unwrap();
+
+        let stored = database.sql("SELECT k + v FROM t ORDER BY n").await;
+        assert_eq!(stored, ["11", "22", "33"]);
+    });
+}
+
 /// A key given as a number lets a row go in binary, and one given as text does not.
 #[test]
 #[ignore = "needs PostgreSQL; run scripts/test"]

@@ -47,7 +47,10 @@ impl<T: Serialize> From<Table> for Sink<T> {
         let table = Arc::new(table);
         Self::new(move |offer| {
             let mut rows = offer.ledger.ticket.engine.store().rows();
+            let mut left = offer.items.len();
             offer.each(|item| {
+                rows.reserve(left);
+                left -= 1;
                 rows.push(item).map_err(|unfit| match unfit {
                     UnfitRow::Value(why) => Flaw::Value(why),
                     UnfitRow::Shape(why) => Flaw::Shape(why.to_owned()),

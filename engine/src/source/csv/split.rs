@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use memchr::{memchr, memchr2_iter};
+use memchr::{memchr, memchr2_iter, memchr3};
 
 /// How far a record reaches.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,8 @@ pub(super) fn split(
     ended: bool,
     ends: &mut Vec<u32>,
 ) -> Result<Extent, Unsplit> {
-    let (mut at, mut cell, mut breaks) = (0, 0, 0);
+    let mut at = split_plain(text, delimiter, ends);
+    let (mut cell, mut breaks) = (at, 0);
     let ending = loop {
         match text.get(at) {
             Some(&byte) if byte == delimiter => {
@@ -77,6 +78,26 @@ pub(super) fn split(
         next: at + ending,
         lines: breaks + 1,
     })
+}
+
+/// Takes the cells that end before the first quote or line ending, and returns where the next one
+/// starts. Cells are of every length, so a branch on each byte would often be mispredicted.
+#[inline]
+fn split_plain(text: &[u8], delimiter: u8, ends: &mut Vec<u32>) -> usize {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
+    let plain = memchr3(b'"', b'\n', b'\r', text).unwrap_or(text.len());
+    let (words, _) = text[..plain].as_chunks::<8>();
+    let first = ends.len();
+    for (word, start) in words.iter().zip((0_u32..).step_by(8)) {
+        let differs = u64::from_le_bytes(*word) ^ u64::from_le_bytes([delimiter; 8]);
+        // The high bit of each byte that does not differ.
+        let mut found = !(((differs & LOW_BITS) + LOW_BITS) | differs | LOW_BITS);
+        while found != 0 {
+            ends.push(start + found.trailing_zeros() / 8);
+            found &= found - 1;
+        }
+    }
+    ends[first..].last().map_or(0, |&end| end as usize + 1)
 }
 
 /// The first quote after the one at `open` that is not doubled.
