@@ -16,7 +16,7 @@ use super::reading::{Feed, on_thread};
 use super::work::{Duty, through_outage};
 use super::{Part, RunId, Skipped};
 use crate::Error;
-use crate::source::{Input, InputFile};
+use crate::source::{Identity, Input, InputFile};
 
 /// Finds or creates the run of a pipeline over its input, with a job for all its unfinished work.
 pub(super) async fn open(
@@ -43,8 +43,7 @@ pub(super) async fn open(
     let mut files = None;
     let (run, skipped) = loop {
         if must_hash && files.is_none() {
-            let source = source.clone();
-            let identity = on_thread(move || source.identify()).await?;
+            let identity = identify(source, &input).await?;
             (terms.fingerprint, files) = (identity.fingerprint, Some(identity.files));
         }
         let new = NewRun {
@@ -65,6 +64,18 @@ pub(super) async fn open(
     input.skip = skipped.iter().map(|skipped| skipped.file.index).collect();
     let run = reshape(store, run, terms.edges, shape).await?;
     Ok((input, run, skipped))
+}
+
+/// The identity is stored under the input's stamp, so both must be of the same files.
+async fn identify(source: &Arc<dyn Feed>, input: &Input) -> Result<Identity, Error> {
+    let hashed = source.clone();
+    let (identity, now) = on_thread(move || Ok((hashed.identify()?, hashed.check()?))).await?;
+    if now.stamp != input.stamp {
+        let name = &input.name;
+        let cause = format!("{name} changed while it was being read; run again once it is still");
+        return Err(Error::Source(cause.into()));
+    }
+    Ok(identity)
 }
 
 /// Opens a run as the successor of `old`, and takes its `files`, which are `None` if its stamp was

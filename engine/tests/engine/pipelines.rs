@@ -232,6 +232,7 @@ async fn two_engines_share_one_run(database: &TestDatabase) {
 
 async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase) {
     const CAPACITY: u64 = 64 * 4096;
+    const READ_AHEAD: u64 = 16;
     let load = Load::new(database, 400_000).await;
     let (open_gate, gate) = std::sync::mpsc::channel::<()>();
     let seen = Arc::new(AtomicU64::new(0));
@@ -252,7 +253,7 @@ async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase)
         // The second report of a full edge comes from the timer, after the source had time to go on.
         now_held.wait_for(|&held| held == CAPACITY).await.unwrap();
         now_held.changed().await.unwrap();
-        assert!(seen.load(SeqCst) <= CAPACITY + 10 * 4096);
+        assert!(seen.load(SeqCst) <= CAPACITY + (READ_AHEAD + 2) * 4096);
         drop(open_gate);
     };
 

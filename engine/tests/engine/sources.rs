@@ -11,13 +11,18 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 
 use crate::numbers::{Load, Number, store};
 
-on_both_databases!(a_source_is_opened_again_after_an_outage);
+on_both_databases!(
+    a_source_is_opened_again_after_an_outage,
+    an_input_that_changes_while_it_is_identified_opens_no_run
+);
 
 /// The numbers up to 5, from a database whose connection is lost at every third call.
 #[derive(Clone, Default)]
 struct Flaky {
     last: i64,
     calls: Arc<AtomicU32>,
+    /// If it has one, its stamp changes each time that it is identified.
+    version: Option<Arc<AtomicU32>>,
 }
 
 impl Source for Flaky {
@@ -27,7 +32,7 @@ impl Source for Flaky {
     fn describe(&self) -> Result<Input, SourceError> {
         Ok(Input {
             name: "flaky".into(),
-            stamp: String::new(),
+            stamp: format!("{:?}", self.version),
             size: Some(5),
             grows: false,
             skip: Vec::new(),
@@ -35,6 +40,9 @@ impl Source for Flaky {
     }
 
     fn fingerprint(&self) -> Result<String, SourceError> {
+        if let Some(version) = &self.version {
+            version.fetch_add(1, SeqCst);
+        }
         Ok("flaky".into())
     }
 
@@ -93,4 +101,26 @@ async fn a_source_is_opened_again_after_an_outage(database: &TestDatabase) {
     let pipeline = Pipeline::read("flaky", Flaky::default());
     store(pipeline).run(&load.engine).await.unwrap();
     load.assert_loaded(5).await;
+}
+
+async fn an_input_that_changes_while_it_is_identified_opens_no_run(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let source = Flaky {
+        version: Some(Arc::default()),
+        ..Flaky::default()
+    };
+
+    let refused = store(Pipeline::read("flaky", source))
+        .run(&load.engine)
+        .await;
+
+    let error = refused.unwrap_err().to_string();
+    assert!(
+        error.contains("flaky changed while it was being read"),
+        "{error}"
+    );
+    assert_eq!(
+        database.sql("SELECT count(*) FROM braidway_run").await,
+        ["0"]
+    );
 }
