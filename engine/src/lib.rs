@@ -59,6 +59,7 @@ pub mod source;
 pub mod testing;
 
 pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
+pub use braidway_admission as admission;
 pub use braidway_graph as graph;
 pub use braidway_store::{
     AttemptError, Connection, Database, Error as DatabaseError, JobId, JobRow, JobState, Parameter,
