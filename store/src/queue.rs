@@ -73,6 +73,11 @@ pub enum Transition {
     },
     /// The job is available again, and the attempt does not count.
     Release,
+    /// The job is pending until it is retried, and the attempt does not count.
+    Park {
+        /// Why it cannot go on.
+        error: AttemptError,
+    },
 }
 
 /// The end of one attempt, ready to be written.
@@ -120,11 +125,12 @@ impl Settlement {
             Transition::Release => (JobState::Available, Some(Duration::ZERO), None),
             Transition::Snooze { delay } => (JobState::Scheduled, Some(*delay), None),
             Transition::Retry { delay, error } => (JobState::Retryable, Some(*delay), Some(error)),
+            Transition::Park { error } => (JobState::Pending, Some(Duration::ZERO), Some(error)),
         };
-        let soon = delay.is_some_and(|delay| delay <= SCHEDULE_AHEAD);
+        let soon = state != JobState::Pending && delay.is_some_and(|delay| delay <= SCHEDULE_AHEAD);
         let refund = matches!(
             self.transition,
-            Transition::Release | Transition::Snooze { .. }
+            Transition::Release | Transition::Snooze { .. } | Transition::Park { .. }
         );
         Write {
             fence: &self.fence,

@@ -42,6 +42,11 @@ pub enum Outcome {
     Snooze(Duration),
     /// The attempt was asked to end for a reason that is not the job's fault, and does not count.
     Interrupted,
+    /// The job is pending until it is retried, and the attempt does not count.
+    Park {
+        /// Why it cannot go on.
+        error: String,
+    },
 }
 
 /// All that an attempt leaves to be stored.
@@ -113,6 +118,9 @@ impl Outcome {
             },
             Self::Success => Transition::Complete,
             Self::Interrupted => Transition::Release,
+            Self::Park { error } => Transition::Park {
+                error: entry(error),
+            },
             Self::Failure { error, retry_after } if job.attempt < job.max_attempts => {
                 Transition::Retry {
                     delay: delay_or_default(job, retry_after),

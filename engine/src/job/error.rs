@@ -39,6 +39,9 @@ pub enum JobErrorKind {
     Snooze,
     /// The engine is stopping, and the attempt does not count.
     Interrupt,
+    /// The job cannot go on with this code. It is pending until it is retried, and the attempt
+    /// does not count.
+    Park,
 }
 
 impl JobError {
@@ -82,6 +85,11 @@ impl JobError {
             delay: Some(delay),
             ..Self::new(JobErrorKind::Snooze, format!("snoozed for {delay:?}"))
         }
+    }
+
+    /// Leaves the job pending until it is retried, with `reason` among its errors.
+    pub(crate) fn park(reason: impl Into<BoxError>) -> Self {
+        Self::new(JobErrorKind::Park, reason)
     }
 
     /// What this does to the job.
@@ -129,6 +137,7 @@ impl JobError {
             },
             JobErrorKind::Snooze => Outcome::Snooze(self.delay.unwrap_or_default()),
             JobErrorKind::Interrupt => Outcome::Interrupted,
+            JobErrorKind::Park => Outcome::Park { error },
         }
     }
 }
