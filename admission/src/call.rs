@@ -5,18 +5,23 @@ use std::{fmt, sync::Arc};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Outcome, Reason,
+    Error, Outcome, Reason, Request,
     operation::{Held, Holder, Operation},
+    request::Supply,
     wait,
 };
 
-/// The right to resolve one operation.
+/// The right to resolve one operation, which has borrowed an `R`.
 ///
 /// It does not keep the operation live: work that takes it beyond the producer's return needs a
 /// [`Guard`] too.
-pub struct Call<T>(pub(crate) Arc<Operation<T>>);
+pub struct Call<T, R = ()> {
+    pub(crate) operation: Arc<Operation<T>>,
+    pub(crate) resource: Arc<R>,
+    pub(crate) setup: Vec<CancellationToken>,
+}
 
-impl<T: Send + Sync + 'static> Call<T> {
+impl<T: Send + Sync + 'static, R> Call<T, R> {
     /// Publishes the outcome. This releases nothing, and needs no room anywhere.
     ///
     /// # Errors
@@ -24,7 +29,7 @@ impl<T: Send + Sync + 'static> Call<T> {
     /// [`Reason::OutcomeSettled`] if the call outlived a producer that failed, or outlived all the
     /// work.
     pub fn resolve(self, outcome: impl Into<Outcome<T>>) -> Result<(), Error> {
-        self.0.publish(outcome.into())
+        self.operation.publish(outcome.into())
     }
 
     /// Keeps the operation live for work that may outlast the producer. Take it before that work
@@ -35,24 +40,82 @@ impl<T: Send + Sync + 'static> Call<T> {
     /// [`Reason::LimitExceeded`] at [`max_holds`](crate::Options::max_holds), and
     /// [`Reason::AuthorityReleased`] once the work has ended.
     pub fn hold(&self) -> Result<Guard, Error> {
-        self.0.add_guard()?;
-        Ok(Guard(self.0.clone()))
+        self.operation.add_guard()?;
+        Ok(Guard(self.operation.clone()))
     }
 
-    /// Asks this operation's work to stop. This releases nothing.
+    /// Asks this operation and its descendants to stop. This releases nothing.
     pub fn cancel(&self) {
-        self.0.cancellation.own.cancel();
+        self.operation.cancellation.own.cancel();
     }
 
     /// Tells the work when to stop. Clone it for work that goes on after [`resolve`](Self::resolve).
     pub fn cancellation(&self) -> &Cancellation {
-        &self.0.cancellation
+        &self.operation.cancellation
+    }
+
+    /// Tells the work when to stop acquiring: with the call, or by a
+    /// [setup token](Request::setup_cancelled_by).
+    pub fn setup(&self) -> Cancellation {
+        let mut setup = self.cancellation().clone();
+        setup.tokens.extend_from_slice(&self.setup);
+        setup
+    }
+
+    /// The instance that the family [borrowed](Request::using). Its owner may clean it up once the
+    /// root is released, so work that uses it after the producer's return needs a [`Guard`].
+    pub fn resource(&self) -> &R {
+        &self.resource
+    }
+
+    /// The right to create children, which outlasts [`resolve`](Self::resolve).
+    pub fn scope(&self) -> Scope<R> {
+        Scope {
+            parent: self.operation.clone(),
+            resource: Arc::clone(&self.resource),
+        }
     }
 }
 
-impl<T> fmt::Debug for Call<T> {
+impl<T, R> fmt::Debug for Call<T, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Call").field(&self.0).finish()
+        f.debug_tuple("Call").field(&self.operation).finish()
+    }
+}
+
+/// The right to create children of one operation. It does not keep that operation live.
+pub struct Scope<R = ()> {
+    parent: Arc<dyn Held>,
+    resource: Arc<R>,
+}
+
+impl<R> Scope<R> {
+    /// Describes a child, for any endpoint of the same runtime.
+    ///
+    /// A child has its own outcome, number and record. It shares its root's slot, work bytes and
+    /// resource, never queues, is cancelled with any ancestor, and delays the release of them all.
+    pub fn child(&self, label: &'static str, evidence_bytes: u64) -> Request<R> {
+        let mut terms = Request::new(label, 0, evidence_bytes).terms;
+        terms.parent = Some(Arc::clone(&self.parent));
+        Request {
+            terms,
+            supply: Supply::Given(Arc::clone(&self.resource)),
+        }
+    }
+}
+
+impl<R> Clone for Scope<R> {
+    fn clone(&self) -> Self {
+        Self {
+            parent: Arc::clone(&self.parent),
+            resource: Arc::clone(&self.resource),
+        }
+    }
+}
+
+impl<R> fmt::Debug for Scope<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope").field(&self.parent).finish()
     }
 }
 
@@ -72,36 +135,42 @@ impl Drop for Guard {
     }
 }
 
-/// Whether an operation was asked to stop: by [`Call::cancel`], by its request's token, or because
-/// the runtime is closing. It reads those sources directly, so it never lags behind them.
+/// Whether an operation was asked to stop: by [`Call::cancel`] or a lifetime token, its own or an
+/// ancestor's, or because the runtime is closing. It reads those directly, so it never lags.
 #[derive(Debug, Clone)]
 pub struct Cancellation {
+    /// Descends from the parent's, and a root's from the runtime's.
     own: CancellationToken,
-    request: Option<CancellationToken>,
+    /// The lifetime tokens of the operation and its ancestors.
+    tokens: Vec<CancellationToken>,
 }
 
 impl Cancellation {
-    pub(crate) fn new(parent: &CancellationToken, request: Option<CancellationToken>) -> Self {
+    pub(crate) fn root(closing: &CancellationToken, tokens: Vec<CancellationToken>) -> Self {
         Self {
-            own: parent.child_token(),
-            request,
+            own: closing.child_token(),
+            tokens,
+        }
+    }
+
+    pub(crate) fn child(&self, mut tokens: Vec<CancellationToken>) -> Self {
+        tokens.extend_from_slice(&self.tokens);
+        Self {
+            own: self.own.child_token(),
+            tokens,
         }
     }
 
     /// Whether the work should stop.
     pub fn is_cancelled(&self) -> bool {
-        self.own.is_cancelled()
-            || self
-                .request
-                .as_ref()
-                .is_some_and(CancellationToken::is_cancelled)
+        self.own.is_cancelled() || self.tokens.iter().any(CancellationToken::is_cancelled)
     }
 
     /// Waits until the work should stop. It is cancel safe.
     pub async fn cancelled(&self) {
         tokio::select! {
             () = self.own.cancelled() => {}
-            () = wait::cancelled(self.request.as_ref()) => {}
+            () = wait::cancelled(&self.tokens) => {}
         }
     }
 

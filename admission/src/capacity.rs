@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Options, Reason, Request, wait};
+use crate::{Error, Live, Options, Reason, identity::Identity, request::Terms, wait};
 
 /// What a runtime held at one moment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -49,8 +49,9 @@ struct State {
     queued_bytes: u64,
     tickets: u64,
     accepted: u64,
-    /// Accepted and not released. Unlike `active`, it leaves out a grant not yet picked up.
-    live: usize,
+    /// Accepted and not released, by number. Unlike `active`, it has children, and leaves out a
+    /// grant not yet picked up.
+    live: BTreeMap<u64, Arc<Identity>>,
 }
 
 struct Waiter {
@@ -78,45 +79,70 @@ impl Capacity {
             queued_bytes: state.queued_bytes,
             accepted: state.accepted,
             closing,
-            closed: closing && state.live == 0,
+            closed: closing && state.live.is_empty(),
         }
     }
 
-    /// Waits for the request's turn, then accepts it and gives it its number.
-    pub(crate) async fn admit(self: &Arc<Self>, request: &Request) -> Result<(Slot, u64), Error> {
-        let (mut slot, granted) = self.enter(request)?;
+    pub(crate) fn live(&self) -> Vec<Live> {
+        let state = self.state.lock();
+        state
+            .live
+            .values()
+            .map(|identity| identity.live())
+            .collect()
+    }
+
+    /// Waits for a root's turn, then accepts the request and gives it its number.
+    pub(crate) async fn admit(
+        self: &Arc<Self>,
+        request: &mut Terms,
+    ) -> Result<(Slot, Arc<Identity>), Error> {
+        let (mut slot, granted) = match request.parent {
+            Some(_) => (self.slot(None, 0), None),
+            None => self.enter(request)?,
+        };
         if let Some(granted) = granted {
             // Which of these ended the wait is read below, where refusals outrank a grant.
             tokio::select! {
                 biased;
                 _ = granted => {}
                 () = self.closing.cancelled() => {}
-                () = wait::cancelled(request.token.as_ref()) => {}
+                () = wait::cancelled(request.tokens()) => {}
             }
         }
-        let number = self.accept(request)?;
-        slot.accepted = true;
-        Ok((slot, number))
+        let identity = self.accept(request)?;
+        slot.number = Some(identity.number);
+        Ok((slot, identity))
     }
 
     /// Refuses a request that is no longer wanted, or that comes after close began.
-    pub(crate) fn check(&self, request: &Request) -> Result<(), Error> {
+    pub(crate) fn check(&self, request: &Terms) -> Result<(), Error> {
         if self.closing.is_cancelled() {
             return Err(Error::explained(Reason::Closed, "the runtime is closing"));
         }
-        if request
-            .token
-            .as_ref()
-            .is_some_and(CancellationToken::is_cancelled)
+        if let Some(parent) = &request.parent
+            && parent.cancellation().is_cancelled()
         {
+            return Err(Error::explained(Reason::Closed, "an ancestor is cancelled"));
+        }
+        if request.tokens().any(CancellationToken::is_cancelled) {
             return Err(Error::new(Reason::WaitInterrupted));
         }
         Ok(())
     }
 
+    fn slot(self: &Arc<Self>, ticket: Option<u64>, bytes: u64) -> Slot {
+        Slot {
+            capacity: Some(Arc::clone(self)),
+            ticket,
+            bytes,
+            number: None,
+        }
+    }
+
     fn enter(
         self: &Arc<Self>,
-        request: &Request,
+        request: &Terms,
     ) -> Result<(Slot, Option<oneshot::Receiver<()>>), Error> {
         let exceeded = |detail| Err(Error::explained(Reason::LimitExceeded, detail));
         let (options, bytes) = (&self.options, request.work_bytes);
@@ -138,19 +164,10 @@ impl Capacity {
             Some(granted)
         };
         state.tickets += 1;
-        let capacity = Some(Arc::clone(self));
-        Ok((
-            Slot {
-                capacity,
-                ticket,
-                bytes,
-                accepted: false,
-            },
-            granted,
-        ))
+        Ok((self.slot(Some(ticket), bytes), granted))
     }
 
-    fn accept(&self, request: &Request) -> Result<u64, Error> {
+    fn accept(self: &Arc<Self>, request: &mut Terms) -> Result<Arc<Identity>, Error> {
         // Checked under the lock, so that nothing is accepted once `usage` has said closed.
         let mut state = self.state.lock();
         self.check(request)?;
@@ -160,8 +177,9 @@ impl Capacity {
                 "operation numbers ran out; make a new runtime",
             )
         })?;
-        state.live += 1;
-        Ok(state.accepted)
+        let identity = Arc::new(Identity::new(Arc::clone(self), state.accepted, request));
+        state.live.insert(identity.number, Arc::clone(&identity));
+        Ok(identity)
     }
 }
 
@@ -193,9 +211,11 @@ impl State {
 pub(crate) struct Slot {
     /// `None` once given back.
     capacity: Option<Arc<Capacity>>,
-    ticket: u64,
+    /// `None` for a child, which takes no capacity.
+    ticket: Option<u64>,
     bytes: u64,
-    accepted: bool,
+    /// Set on acceptance.
+    number: Option<u64>,
 }
 
 impl Slot {
@@ -206,14 +226,16 @@ impl Slot {
             return;
         };
         let mut state = capacity.state.lock();
-        let waiter = state.queue.remove(&self.ticket);
+        let waiter = self.ticket.and_then(|ticket| state.queue.remove(&ticket));
         if waiter.is_some() {
             state.queued_bytes -= self.bytes;
-        } else {
+        } else if self.ticket.is_some() {
             state.active -= 1;
             state.active_bytes -= self.bytes;
         }
-        state.live -= usize::from(self.accepted);
+        if let Some(number) = self.number {
+            state.live.remove(&number);
+        }
         mark();
         let closing = capacity.closing.is_cancelled();
         let grants = if closing {
@@ -221,7 +243,7 @@ impl Slot {
         } else {
             state.advance(&capacity.options)
         };
-        let idle = state.live == 0;
+        let idle = state.live.is_empty();
         drop(state);
 
         for grant in grants {
@@ -249,10 +271,13 @@ mod tests {
         let options = Options::default().validated().unwrap();
         let capacity = Arc::new(Capacity::new(options, CancellationToken::new()));
         capacity.state.lock().accepted = u64::MAX - 1;
-        let request = Request::new("test", 1, 1);
+        let mut request = crate::Request::new("test", 1, 1).terms;
 
-        assert_eq!(capacity.admit(&request).await.unwrap().1, u64::MAX);
-        let refused = capacity.admit(&request).await.err().unwrap();
+        assert_eq!(
+            capacity.admit(&mut request).await.unwrap().1.number,
+            u64::MAX
+        );
+        let refused = capacity.admit(&mut request).await.err().unwrap();
         assert_eq!(refused.reason(), Reason::LimitExceeded);
         assert_eq!(capacity.usage().active, 0);
     }

@@ -74,7 +74,7 @@ pub struct Unreleased<T>(pub Delivery<T>);
 impl<T> From<Unreleased<T>> for Error {
     fn from(Unreleased(delivery): Unreleased<T>) -> Self {
         Self::explained(Reason::WorkPending, "wait for release before acknowledging")
-            .about(delivery.receipt.0.identity.number, true)
+            .about(&delivery.receipt.0.identity, true)
     }
 }
 
@@ -140,16 +140,16 @@ where
         return Ok(false);
     };
     let snapshot = until(token, delivery.receipt.wait_released()).await?;
-    let number = snapshot.number();
+    let identity = &delivery.receipt.0.identity;
     if token.is_cancelled() {
-        return Err(Error::new(Reason::WaitInterrupted).about(number, false));
+        return Err(Error::new(Reason::WaitInterrupted).about(identity, false));
     }
     sink(snapshot, token.clone()).await.map_err(|error| {
         Error::explained(
             Reason::EvidenceFailed,
             "the sink failed, and the record is queued again",
         )
-        .about(number, false)
+        .about(identity, false)
         .caused_by([cause(error)])
     })?;
     delivery.ack()?;

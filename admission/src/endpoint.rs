@@ -3,15 +3,17 @@
 //! Each step yields a value whose `Drop` undoes it, so a refusal or a dropped future leaves
 //! nothing behind.
 
-use std::{any::Any, fmt, panic::AssertUnwindSafe, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use futures_util::FutureExt;
 use tokio::runtime::Handle;
 
 use crate::{
-    Call, Error, Inbox, Reason, Receipt, Request, Runtime,
-    error::cause,
-    operation::{Held, Holder, Operation},
+    Call, Cancellation, Error, Inbox, Observer, Reason, Receipt, Request, Runtime,
+    dispatch::{Dispatch, Producing},
+    identity::Kinship,
+    inbox::{Custody, Reservation},
+    operation::{Claims, Held, Operation},
+    request::Terms,
 };
 
 /// Where an adapter submits operations: one runtime's capacity, one inbox's custody.
@@ -22,7 +24,9 @@ use crate::{
 /// producer begins, the producer is dropped and the outcome is [`Reason::Closed`].
 pub struct Endpoint<T> {
     runtime: Runtime,
-    inbox: Inbox<T>,
+    /// `None` only behind a [`Limiter`](crate::Limiter), whose caller is its receiver.
+    inbox: Option<Inbox<T>>,
+    observer: Option<Observer>,
     tokio: Option<Handle>,
 }
 
@@ -30,9 +34,26 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
     /// Binds the two. Endpoints may share a runtime, and runtimes an inbox.
     pub fn new(runtime: &Runtime, inbox: &Inbox<T>) -> Self {
         Self {
+            inbox: Some(inbox.clone()),
+            ..Self::unrecorded(runtime)
+        }
+    }
+
+    pub(crate) fn unrecorded(runtime: &Runtime) -> Self {
+        Self {
             runtime: runtime.clone(),
-            inbox: inbox.clone(),
+            inbox: None,
+            observer: None,
             tokio: None,
+        }
+    }
+
+    /// Offers each phase of this endpoint's operations to `observer`.
+    #[must_use]
+    pub fn observed_by(self, observer: &Observer) -> Self {
+        Self {
+            observer: Some(observer.clone()),
+            ..self
         }
     }
 
@@ -55,27 +76,24 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
     /// | --- | --- |
     /// | [`Reason::InvalidRequest`] | the request breaks a rule of [`Request`] |
     /// | [`Reason::EvidenceFailed`] | the inbox is full |
-    /// | [`Reason::LimitExceeded`] | there is no room to run or to wait |
-    /// | [`Reason::WaitInterrupted`] | the request's token is cancelled |
-    /// | [`Reason::Closed`] | the runtime is closing, or the inbox is sealed |
+    /// | [`Reason::LimitExceeded`] | there is no room to run or to wait, or in the family |
+    /// | [`Reason::InvalidHandle`] | the parent belongs to another runtime |
+    /// | [`Reason::WaitInterrupted`] | one of the request's tokens is cancelled |
+    /// | [`Reason::Closed`] | the runtime is closing, the inbox is sealed, an ancestor is cancelled or the parent has ended |
     ///
     /// # Cancel safety
     ///
     /// Dropping the future before acceptance gives back all it reserved. Afterwards it drops the
     /// producer, which counts as its return.
-    pub async fn run<P, F>(&self, request: Request, producer: P) -> Result<Receipt<T>, Error>
+    pub async fn run<R, P, F>(&self, request: Request<R>, producer: P) -> Result<Receipt<T>, Error>
     where
-        P: FnOnce(Call<T>) -> F,
+        R: Send + Sync + 'static,
+        P: FnOnce(Call<T, R>) -> F,
         F: Future<Output = Result<(), Error>>,
     {
-        let producing = self.accept(request).await?;
-        let receipt = producing.receipt();
-        Dispatch {
-            producer,
-            producing,
-        }
-        .run()
-        .await;
+        let dispatch = self.accept(request, producer).await?;
+        let receipt = dispatch.producing.receipt();
+        dispatch.run().await;
         Ok(receipt)
     }
 
@@ -90,13 +108,14 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
     ///
     /// Acceptance and spawning are one step, in the poll that returns the receipt. Dropping the
     /// future before then gives back all it reserved, and the producer never runs.
-    pub fn start<P, F>(
+    pub fn start<R, P, F>(
         &self,
-        request: Request,
+        request: Request<R>,
         producer: P,
-    ) -> impl Future<Output = Result<Receipt<T>, Error>> + Send + use<T, P, F>
+    ) -> impl Future<Output = Result<Receipt<T>, Error>> + Send + use<T, R, P, F>
     where
-        P: FnOnce(Call<T>) -> F + Send + 'static,
+        R: Send + Sync + 'static,
+        P: FnOnce(Call<T, R>) -> F + Send + 'static,
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
         let mut endpoint = self.clone();
@@ -106,35 +125,78 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
                 let detail = "call `start` within a tokio runtime, or name one with `spawning_on`";
                 Error::explained(Reason::InvalidHandle, detail)
             })?;
-            let producing = endpoint.accept(request).await?;
-            let receipt = producing.receipt();
-            tokio.spawn(
-                Dispatch {
-                    producer,
-                    producing,
-                }
-                .run(),
-            );
+            let dispatch = endpoint.accept(request, producer).await?;
+            let receipt = dispatch.producing.receipt();
+            tokio.spawn(dispatch.run());
             Ok(receipt)
         }
     }
 
-    async fn accept(&self, request: Request) -> Result<Producing<T>, Error> {
+    async fn accept<R, P>(
+        &self,
+        request: Request<R>,
+        producer: P,
+    ) -> Result<Dispatch<T, R, P>, Error> {
+        let valid = request.validate();
+        let Request { mut terms, supply } = request;
+        let admitted = match valid {
+            Ok(()) => self.admit(&mut terms).await,
+            Err(error) => Err(error),
+        };
+        let producing = admitted.map_err(|error| match &terms.parent {
+            Some(parent) => error.under(parent.identity()),
+            None => error,
+        })?;
+        Ok(Dispatch {
+            producer,
+            supply,
+            setup: terms.setup,
+            producing,
+        })
+    }
+
+    async fn admit(&self, terms: &mut Terms) -> Result<Producing<T>, Error> {
         let capacity = &self.runtime.capacity;
-        request.validate()?;
+        if let Some(parent) = &terms.parent
+            && !Arc::ptr_eq(&parent.identity().runtime, capacity)
+        {
+            let detail = "the scope belongs to another runtime; submit the child to its parent's";
+            return Err(Error::explained(Reason::InvalidHandle, detail));
+        }
         // Early too, so that a caller who should give up is never told that something is full.
-        capacity.check(&request)?;
-        let reservation = self.inbox.reserve(request.evidence_bytes)?;
-        let (slot, number) = capacity.admit(&request).await?;
-        let operation = Operation::new(
-            Arc::clone(capacity),
-            request,
-            number,
+        capacity.check(terms)?;
+        terms.parent.as_deref().map(Held::check_live).transpose()?;
+        let reservation = self
+            .inbox
+            .as_ref()
+            .map(|inbox| inbox.reserve(terms.evidence_bytes));
+        let reservation = reservation.transpose()?;
+        let kinship = terms.parent.as_ref().map(Kinship::new).transpose()?;
+        let (slot, identity) = capacity.admit(terms).await?;
+
+        let lifetime = std::mem::take(&mut terms.lifetime);
+        let cancellation = match &terms.parent {
+            Some(parent) => parent.cancellation().child(lifetime),
+            None => Cancellation::root(&capacity.closing, lifetime),
+        };
+        let custody = reservation
+            .as_ref()
+            .map_or_else(Custody::none, Reservation::custody);
+        let claims = Claims {
             slot,
-            reservation.custody(),
+            kinship,
+            lease: None,
+        };
+        let operation = Operation::new(
+            identity,
+            cancellation,
+            custody,
+            self.observer.clone(),
+            claims,
         );
-        let operation = Arc::new(operation);
-        reservation.fill(Arc::clone(&operation));
+        if let Some(reservation) = reservation {
+            reservation.fill(Arc::clone(&operation));
+        }
         Ok(Producing(operation))
     }
 }
@@ -144,6 +206,7 @@ impl<T> Clone for Endpoint<T> {
         Self {
             runtime: self.runtime.clone(),
             inbox: self.inbox.clone(),
+            observer: self.observer.clone(),
             tokio: self.tokio.clone(),
         }
     }
@@ -156,60 +219,4 @@ impl<T> fmt::Debug for Endpoint<T> {
             .field("inbox", &self.inbox)
             .finish_non_exhaustive()
     }
-}
-
-/// The producer's hold on its operation.
-struct Producing<T: Send + Sync>(Arc<Operation<T>>);
-
-impl<T: Send + Sync> Producing<T> {
-    fn receipt(&self) -> Receipt<T> {
-        Receipt(Arc::clone(&self.0))
-    }
-}
-
-impl<T: Send + Sync> Drop for Producing<T> {
-    fn drop(&mut self) {
-        self.0.leave(Holder::Producer);
-    }
-}
-
-/// Fields drop in order, so even in a task that is never polled, whatever the producer owns is
-/// gone before the operation is released.
-struct Dispatch<T: Send + Sync, P> {
-    producer: P,
-    producing: Producing<T>,
-}
-
-impl<T: Send + Sync, P, F> Dispatch<T, P>
-where
-    P: FnOnce(Call<T>) -> F,
-    F: Future<Output = Result<(), Error>>,
-{
-    async fn run(self) {
-        let Self {
-            producer,
-            producing,
-        } = self;
-        let operation = &producing.0;
-        let number = operation.identity.number;
-        let work = async move {
-            match operation.cancellation.error() {
-                Some(cancelled) => Err(cancelled.about(number, true)),
-                None => producer(Call(Arc::clone(operation))).await,
-            }
-        };
-        // After a panic only the operation is touched, and no user code runs under its lock.
-        match AssertUnwindSafe(work).catch_unwind().await {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => operation.fail(error),
-            Err(payload) => operation.fail(panicked(&*payload).about(number, true)),
-        }
-    }
-}
-
-/// The panic's message is foreign text, so it becomes the cause.
-fn panicked(payload: &(dyn Any + Send)) -> Error {
-    let formatted = payload.downcast_ref::<String>().map(String::as_str);
-    let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
-    Error::new(Reason::Panicked).caused_by(message.map(cause))
 }

@@ -1,6 +1,8 @@
 //! Coded errors. Formatting one never calls a foreign formatter.
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{any::Any, borrow::Cow, fmt, sync::Arc};
+
+use crate::identity::Identity;
 
 /// An underlying error, kept as the object it was so that it can be downcast.
 pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
@@ -17,6 +19,9 @@ macro_rules! reasons {
         }
 
         impl Reason {
+            /// Every reason, in order of code.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
             /// The name for logs and catalogs, such as `operation.closed`.
             pub const fn identifier(self) -> &'static str {
                 match self { $(Self::$variant => concat!("operation.", $name),)+ }
@@ -43,7 +48,9 @@ reasons! {
     WorkPending = 0xA, "work_pending", "the work is still under way";
     EvidenceFailed = 0xB, "evidence_failed", "the evidence was not taken";
     OperationFailed = 0xC, "operation_failed", "the operation reported an error";
-    Panicked = 0xF, "panicked", "the producer panicked";
+    SourceUnavailable = 0xD, "source_unavailable", "the resource is unavailable";
+    RuntimeSerialization = 0xE, "runtime_serialization", "a live handle cannot be serialized";
+    Panicked = 0xF, "panicked", "the work panicked";
 }
 
 impl Reason {
@@ -59,6 +66,7 @@ pub struct Error {
     reason: Reason,
     detail: Option<Cow<'static, str>>,
     number: Option<u64>,
+    parent: Option<u64>,
     pending: bool,
     causes: Vec<Cause>,
 }
@@ -69,6 +77,7 @@ impl Error {
             reason,
             detail: None,
             number: None,
+            parent: None,
             pending: false,
             causes: Vec::new(),
         }
@@ -82,10 +91,26 @@ impl Error {
         }
     }
 
-    pub(crate) fn about(self, number: u64, pending: bool) -> Self {
+    /// The panic's message is foreign text, so it becomes the cause.
+    pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::new(Reason::Panicked).caused_by(message.map(cause))
+    }
+
+    pub(crate) fn about(self, operation: &Identity, pending: bool) -> Self {
         Self {
-            number: Some(number),
+            number: Some(operation.number),
+            parent: operation.parent_number(),
             pending,
+            ..self
+        }
+    }
+
+    /// For a child that was refused, and so has no number of its own.
+    pub(crate) fn under(self, parent: &Identity) -> Self {
+        Self {
+            parent: Some(parent.number),
             ..self
         }
     }
@@ -103,6 +128,11 @@ impl Error {
     /// The number of the operation, if the error concerns one that was accepted.
     pub fn number(&self) -> Option<u64> {
         self.number
+    }
+
+    /// The number of the parent, if the error concerns a child, accepted or not.
+    pub fn parent(&self) -> Option<u64> {
+        self.parent
     }
 
     /// Whether that operation's work was still under way when the error was made.
@@ -132,6 +162,7 @@ impl fmt::Debug for Error {
             .field("reason", &self.reason)
             .field("detail", &self.detail)
             .field("number", &self.number)
+            .field("parent", &self.parent)
             .field("pending", &self.pending)
             .finish_non_exhaustive()
     }

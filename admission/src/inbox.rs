@@ -268,6 +268,15 @@ pub(crate) struct Custody<T> {
 }
 
 impl<T> Custody<T> {
+    /// For an operation that leaves no record.
+    pub(crate) fn none() -> Self {
+        Self {
+            inbox: Weak::new(),
+            bytes: 0,
+            position: AtomicU64::new(0),
+        }
+    }
+
     /// Offers the record to [`Inbox::next_released`], unless it is claimed.
     pub(crate) fn released(&self) {
         let Some(inbox) = self.inbox.upgrade().map(Inbox) else {

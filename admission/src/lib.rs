@@ -4,6 +4,9 @@
 //! when their work has really ended. An [`Inbox`] keeps a record of each until a receiver
 //! acknowledges it. Nothing here retries, measures memory or survives a crash.
 //!
+//! Application code needs only a [`Limiter`]. An adapter that must account for each operation uses
+//! an [`Endpoint`]:
+//!
 //! ```
 //! use braidway_admission::{Endpoint, Inbox, InboxOptions, Options, Outcome, Request, Runtime};
 //! use tokio_util::sync::CancellationToken;
@@ -39,12 +42,16 @@
 //! | [`Runtime`] | the application | close |
 //! | [`Endpoint`] | an adapter | submit |
 //! | [`Call`] | the producer, which does the work | resolve once, hold, cancel |
+//! | [`Scope`] | work within an operation | create children |
 //! | [`Guard`] | work that outlives the producer | delay release |
 //! | [`Receipt`] | the caller | observe |
 //! | [`Delivery`] | a receiver | acknowledge or retry |
+//! | [`Owner`] | the application | replace and close a resource |
+//! | [`Resource`] | an adapter | borrow |
 //!
 //! An operation is *resolved* when its outcome is published, and *released* when its producer has
-//! returned and its guards are gone. Only release returns capacity.
+//! returned, its guards are gone and its children are released. Only a root's release returns
+//! capacity.
 //!
 //! # Waiting
 //!
@@ -60,26 +67,40 @@
 mod call;
 mod capacity;
 mod delivery;
+mod dispatch;
 mod endpoint;
 mod error;
+mod identity;
 mod inbox;
+mod limiter;
+mod observer;
 mod operation;
 mod options;
 mod outcome;
+mod owner;
+mod presenter;
 mod receipt;
 mod request;
+mod resource;
 mod runtime;
 mod wait;
 
-pub use call::{Call, Cancellation, Guard};
+pub use call::{Call, Cancellation, Guard, Scope};
 pub use capacity::Usage;
 pub use delivery::{Delivery, Unreleased};
 pub use endpoint::Endpoint;
 pub use error::{Cause, Error, Reason};
+pub use identity::Live;
 pub use inbox::{Inbox, InboxUsage};
-pub use options::{InboxOptions, Options};
+pub use limiter::Limiter;
+pub use observer::{Event, Observer, Phase};
+pub use options::{Binding, InboxOptions, Options, ResourceOptions};
 pub use outcome::Outcome;
+pub use owner::{Configured, Owner};
+pub use presenter::{Catalog, Fallback, Presentation, Presenter};
 pub use receipt::{Receipt, Snapshot};
 pub use request::Request;
+pub use resource::{Lease, Resource, ResourceUsage, Source};
 pub use runtime::Runtime;
+pub use tokio_util::sync::CancellationToken;
 pub use wait::until;

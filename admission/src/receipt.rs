@@ -3,9 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Cause, Error, Outcome, Reason,
-    operation::{Identity, Operation},
-    wait,
+    Cause, Error, Outcome, Reason, Source, identity::Identity, operation::Operation, wait,
 };
 
 /// Proof that an operation was accepted, which is not to say that it succeeded.
@@ -50,7 +48,8 @@ impl<T> fmt::Debug for Receipt<T> {
 pub struct Snapshot<T> {
     pub(crate) identity: Arc<Identity>,
     pub(crate) outcome: Option<Arc<Outcome<T>>>,
-    pub(crate) late_error: Option<Cause>,
+    pub(crate) late_errors: Vec<Cause>,
+    pub(crate) source: Option<Source>,
     pub(crate) released: bool,
 }
 
@@ -75,6 +74,22 @@ impl<T> Snapshot<T> {
         self.identity.number
     }
 
+    /// The number of its parent, unless it is a root.
+    pub fn parent(&self) -> Option<u64> {
+        self.identity.parent_number()
+    }
+
+    /// How deeply it is nested. A root is at 1.
+    pub fn depth(&self) -> usize {
+        self.identity.lineage().count()
+    }
+
+    /// What its family had borrowed. With `None`, borrowing may be pending, have failed or never
+    /// have been asked for.
+    pub fn source(&self) -> Option<Source> {
+        self.source
+    }
+
     /// Whether the outcome was published.
     pub fn is_resolved(&self) -> bool {
         self.outcome.is_some()
@@ -95,10 +110,11 @@ impl<T> Snapshot<T> {
         self.outcome.as_ref()?.primary.as_ref()
     }
 
-    /// The outcome's cleanup error, then any failure of the producer after publication.
+    /// The outcome's cleanup error, then any failure of the producer after publication, then, once
+    /// released, any failure to return the lease.
     pub fn cleanup_errors(&self) -> impl Iterator<Item = &Cause> {
         let published = self.outcome.iter().flat_map(|outcome| &outcome.cleanup);
-        published.chain(&self.late_error)
+        published.chain(&self.late_errors)
     }
 
     /// The value, if all went well.
@@ -120,7 +136,7 @@ impl<T> Snapshot<T> {
         } else {
             return Ok(self.value());
         };
-        Err(error.about(self.number(), !self.released))
+        Err(error.about(&self.identity, !self.released))
     }
 }
 
@@ -129,7 +145,8 @@ impl<T> Clone for Snapshot<T> {
         Self {
             identity: Arc::clone(&self.identity),
             outcome: self.outcome.clone(),
-            late_error: self.late_error.clone(),
+            late_errors: self.late_errors.clone(),
+            source: self.source,
             released: self.released,
         }
     }

@@ -1,5 +1,7 @@
 //! Waiting for a fact, and giving up on it.
 
+use std::task::Poll;
+
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -29,10 +31,18 @@ pub(crate) async fn watch<R>(changed: &Notify, mut check: impl FnMut() -> Option
     }
 }
 
-/// Waits for the cancellation of `token`, which never comes if there is none.
-pub(crate) async fn cancelled(token: Option<&CancellationToken>) {
-    match token {
-        Some(token) => token.cancelled().await,
-        None => std::future::pending().await,
-    }
+/// Waits for the cancellation of any of `tokens`, which never comes if there are none.
+pub(crate) fn cancelled<'a>(
+    tokens: impl IntoIterator<Item = &'a CancellationToken>,
+) -> impl Future<Output = ()> {
+    let mut waits: Vec<_> = tokens
+        .into_iter()
+        .map(|token| Box::pin(token.cancelled()))
+        .collect();
+    std::future::poll_fn(move |context| {
+        let any = waits
+            .iter_mut()
+            .any(|wait| wait.as_mut().poll(context).is_ready());
+        if any { Poll::Ready(()) } else { Poll::Pending }
+    })
 }

@@ -12,6 +12,8 @@ fn largest() -> Options {
         max_queued: 4096,
         max_work_bytes: MAX_BYTES,
         max_queued_bytes: MAX_BYTES,
+        max_tasks: 4096,
+        max_depth: 32,
         max_holds: 65_536,
     }
 }
@@ -22,6 +24,8 @@ fn zero_selects_the_default() {
     let defaults = Options {
         max_active: 16,
         max_work_bytes: 64 << 20,
+        max_tasks: 64,
+        max_depth: 8,
         max_holds: 64,
         ..Options::default()
     };
@@ -106,6 +110,20 @@ fn an_option_out_of_range_is_named() {
             "`max_holds`",
             runtime(Options {
                 max_holds: 65_537,
+                ..largest()
+            }),
+        ),
+        (
+            "`max_tasks`",
+            runtime(Options {
+                max_tasks: 4097,
+                ..largest()
+            }),
+        ),
+        (
+            "`max_depth`",
+            runtime(Options {
+                max_depth: 33,
                 ..largest()
             }),
         ),
