@@ -54,9 +54,11 @@ mod operation;
 pub mod periodic;
 pub mod pipeline;
 pub mod queue;
+pub mod replay;
 mod running;
 pub mod source;
 pub mod testing;
+mod workflow;
 
 pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
 pub use braidway_admission as admission;

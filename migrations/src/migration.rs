@@ -109,6 +109,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         001 "processes",
         002 "pipelines",
         003 "periodic",
+        004 "records",
     }
 };
 

@@ -68,6 +68,7 @@ mod postgres;
 mod process;
 mod query;
 mod queue;
+mod record;
 mod rehearsal;
 mod reject;
 mod run;
@@ -99,6 +100,7 @@ pub use notification::Notification;
 pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, MAX_DELAY, SCHEDULE_AHEAD, Settlement, Transition};
+pub use record::{Holder, Record, RecordKind};
 pub use reject::{Reject, RejectCursor, Retry};
 pub use run::{
     InputFile, NewRun, Overlap, Part, PartKind, Place, RunId, RunRow, RunState, Skipped,

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::staged::Staged;
 use super::steps::Steps;
+use crate::workflow::Workflow;
 use crate::{Connection, Engine, Error, JobError, JobRow, Operation};
 
 /// One attempt at a job, with its arguments. It has all the methods of [`Attempt`].
@@ -45,10 +46,12 @@ struct Shared {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(crate) struct State {
     pub(super) staged: Staged,
     /// Read from the row when first needed.
     pub(super) steps: Option<Box<Steps>>,
+    /// Made by the first step or gate.
+    pub(crate) workflow: Option<Box<Workflow>>,
     /// Whether [`Attempt::complete`] has run. Its transaction may not have committed.
     pub(super) completing: bool,
     /// Whether the worker has returned a success, which then stands if what follows it is cut off.
@@ -163,11 +166,11 @@ impl Attempt {
         written.ok_or(Error::Superseded(self.row().id))
     }
 
-    pub(super) fn cancellation(&self) -> &Cancellation {
+    pub(crate) fn cancellation(&self) -> &Cancellation {
         &self.0.cancel
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock()
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use braidway_actors::{Outcome, Reason};
 use braidway_store::{MAX_DELAY, explain};
 
-use crate::BoxError;
+use crate::{BoxError, replay};
 
 type Cause = dyn std::error::Error + Send + Sync;
 
@@ -59,7 +59,7 @@ impl JobError {
     pub fn retry_after(delay: Duration, error: impl Into<BoxError>) -> Self {
         Self {
             delay: Some(delay),
-            ..Self::from(error)
+            ..Self::new(JobErrorKind::Failure, error)
         }
     }
 
@@ -115,7 +115,7 @@ impl JobError {
     }
 
     /// What an attempt returns when it does as it was asked.
-    pub(super) fn ended(reason: Reason) -> Self {
+    pub(crate) fn ended(reason: Reason) -> Self {
         match reason {
             Reason::Timeout(limit) => format!("timed out after {limit:?}").into(),
             Reason::Remote => Self::cancel("job cancelled remotely"),
@@ -150,7 +150,20 @@ impl fmt::Display for JobError {
 }
 
 impl<E: Into<BoxError>> From<E> for JobError {
+    /// A failure, unless a step's error is among its causes. That one keeps its meaning.
     fn from(error: E) -> Self {
-        Self::new(JobErrorKind::Failure, error)
+        let mut error = Self::new(JobErrorKind::Failure, error);
+        let Some(step) = replay::Error::find(&*error.cause) else {
+            return error;
+        };
+        let permanent = step.is_permanent();
+        if let Some(origin) = step.origin().cloned() {
+            let cause = error.cause;
+            error = Self { cause, ..origin };
+        }
+        if permanent && matches!(error.kind, JobErrorKind::Failure | JobErrorKind::Panic) {
+            error.kind = JobErrorKind::Discard;
+        }
+        error
     }
 }

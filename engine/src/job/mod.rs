@@ -34,6 +34,7 @@ pub use self::insert::Insert;
 pub(crate) use self::manage::object;
 pub use self::manage::{TypedJob, Update};
 pub use self::options::InsertOptions;
+pub(crate) use self::panic::catch;
 pub(crate) use self::prepare::InsertSettings;
 pub use self::steps::StepCursor;
 pub use self::unique::Unique;

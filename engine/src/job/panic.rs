@@ -33,9 +33,9 @@ fn install_hook() {
 }
 
 /// Runs `work`, and makes a panic in it an error.
-pub(super) async fn catch(
-    work: impl Future<Output = Result<(), JobError>>,
-) -> Result<(), JobError> {
+pub(crate) async fn catch<T>(
+    work: impl Future<Output = Result<T, JobError>>,
+) -> Result<T, JobError> {
     static HOOK: Once = Once::new();
     HOOK.call_once(install_hook);
     let mut work = pin!(work);

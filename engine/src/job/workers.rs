@@ -13,6 +13,7 @@ use super::failure::{ErrorHandler, RetryPolicy};
 use super::panic::catch;
 use super::{Attempt, limits, staged};
 use crate::extension::NextWork;
+use crate::workflow::Limits;
 use crate::{Engine, Error, Job, JobArgs, JobError, JobRow};
 
 /// What works the jobs of one kind.
@@ -137,7 +138,7 @@ impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
                 self.0.work(Job { args, attempt }).await
             });
             let result = attempt.cancellation().limit(limit, work).await;
-            let result = result.and_then(|()| attempt.check_steps());
+            let result = attempt.check_records(result.and_then(|()| attempt.check_steps()));
             attempt.state().succeeded = result.is_ok();
             attempt.run_work_end_hooks(result).await
         })
@@ -157,6 +158,7 @@ pub(crate) struct Workers {
     by_kind: HashMap<&'static str, Arc<dyn AnyWorker>>,
     repeated: Option<&'static str>,
     pub(super) max_staged: usize,
+    pub(crate) steps: Limits,
     pub(super) error_handler: Option<ErrorHandler>,
     pub(super) retry_policy: Option<RetryPolicy>,
 }
@@ -167,6 +169,7 @@ impl Default for Workers {
             by_kind: HashMap::new(),
             repeated: None,
             max_staged: staged::DEFAULT_LIMIT,
+            steps: Limits::default(),
             error_handler: None,
             retry_policy: None,
         }
@@ -190,6 +193,7 @@ impl Workers {
                 "has two workers; keep one",
             ));
         }
+        self.steps.check()?;
         staged::check_limit(self.max_staged)?;
         self.by_kind.keys().try_for_each(|kind| limits::kind(kind))
     }
@@ -235,6 +239,9 @@ impl Handler for Dispatch {
                 Err(_) if attempt.state().succeeded => Ok(()),
                 Err(why) => Err(why.into()),
             };
+            // Again, since a hook or middleware may have replaced the worker's result.
+            let result = attempt.check_records(result);
+            attempt.end_workflow(&result);
             attempt.report(result).await
         })
     }

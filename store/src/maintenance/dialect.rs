@@ -58,7 +58,7 @@ const SQLITE: Phrases = &[
 impl Session<'_> {
     /// Like [`Self::query`], with the phrases above filled in too. Times are bound as RFC 3339
     /// text, and distances from now as seconds.
-    pub(super) fn phrased(&mut self, template: &str) -> Query<'_> {
+    pub(crate) fn phrased(&mut self, template: &str) -> Query<'_> {
         let phrases = match self.link {
             #[cfg(feature = "postgres")]
             Link::Postgres(_) => POSTGRES,
@@ -69,7 +69,7 @@ impl Session<'_> {
         self.query(&phrases.iter().fold(template.to_owned(), fill))
     }
 
-    pub(super) fn is_postgres(&self) -> bool {
+    pub(crate) fn is_postgres(&self) -> bool {
         match self.link {
             #[cfg(feature = "postgres")]
             Link::Postgres(_) => true,

@@ -1,0 +1,208 @@
+//! The life of one step: take its turn, look for its record, run its effect, write the outcome.
+//!
+//! The first record of a step stands, and every caller is answered from it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::field::{Empty, display};
+use tracing::{Instrument, Span};
+
+use super::payload::{self, Outcome};
+use super::scope::check_id;
+use super::turn::Turn;
+use super::{Decision, Effect, Error, Failures, Record, RecordKind, Scope, Step};
+use crate::JobError;
+use crate::job::catch;
+
+/// A step that has its turn, and has no record.
+pub(crate) struct Capture<'a> {
+    scope: &'a Scope,
+    step: Step,
+    turn: Turn,
+    span: Span,
+    /// That of the gate, if this is the effect of one.
+    outer: Span,
+}
+
+impl Scope {
+    /// Replays `step` if it can, and otherwise leaves it to `perform`.
+    pub(crate) async fn capture<'a, T: DeserializeOwned, Fut: Future<Output = Outcome<T>>>(
+        &'a self,
+        step: Step,
+        perform: impl FnOnce(Capture<'a>) -> Fut,
+    ) -> Outcome<T> {
+        self.capture_in(Span::none(), step, perform).await
+    }
+
+    pub(super) async fn capture_in<'a, T: DeserializeOwned, Fut: Future<Output = Outcome<T>>>(
+        &'a self,
+        outer: Span,
+        step: Step,
+        perform: impl FnOnce(Capture<'a>) -> Fut,
+    ) -> Outcome<T> {
+        let decision = step.decision.clone();
+        let span = tracing::info_span!(
+            "deterministic.effect.capture",
+            scope = self.name(),
+            effect_id = step.id,
+            change_id = decision.as_ref().map(|decision| &*decision.change),
+            version = decision.as_ref().map(|decision| decision.version),
+            is_new = decision.as_ref().map(|decision| decision.is_new),
+            replayed = Empty,
+            recorded_at = Empty,
+            error.code = Empty,
+        );
+        let id = step.id.clone();
+        let work = async {
+            check_id("a step's id", &step.id)?;
+            self.check_usable()?;
+            let capture = Capture {
+                scope: self,
+                turn: Turn::take(self, &step.id).await?,
+                step,
+                span: span.clone(),
+                outer,
+            };
+            if let Some(context) = &self.context {
+                context.tick();
+            }
+            if let Some(record) = self.get(&id, RecordKind::Effect).await? {
+                return capture.replay(&record);
+            }
+            capture.check_may_begin()?;
+            // Boxed, so that nested steps do not multiply the size of their caller's future.
+            Box::pin(perform(capture)).await
+        };
+        work.instrument(span.clone()).await.map_err(|error| {
+            span.record("error.code", error.code());
+            let error = error.about(decision.iter().flat_map(Decision::facts));
+            let named = check_id("", &id).is_ok().then(|| ("stepId", id.into()));
+            self.report(error.about(named))
+        })
+    }
+}
+
+impl Capture<'_> {
+    pub(crate) fn id(&self) -> &str {
+        &self.step.id
+    }
+
+    pub(super) fn effect(&self) -> Effect {
+        Effect {
+            scope: self.scope.name().to_owned(),
+            id: self.step.id.clone(),
+            token: self.scope.token.child_token(),
+        }
+    }
+
+    fn check_may_begin(&self) -> Result<(), Error> {
+        let Scope { token, job, .. } = self.scope;
+        if token.is_cancelled() {
+            let error = Error::new(Error::CANCELED, "cancelled before it began");
+            let error = error.with_token(token.clone());
+            return Err(match job.as_ref().and_then(|job| job.ended()) {
+                Some(origin) => error.acting_as(origin),
+                None => error,
+            });
+        }
+        job.as_ref().map_or(Ok(()), |job| job.check_may_run())
+    }
+
+    /// Runs the effect, and makes an [`Error`] of whatever goes wrong in it.
+    pub(crate) async fn run<T, E: Into<JobError>>(
+        &self,
+        transactional: bool,
+        effect: impl Future<Output = Result<T, E>>,
+    ) -> Outcome<T> {
+        self.note("replayed", false);
+        let effect = async { Ok(effect.await.map_err(Error::returned)) };
+        let caught = async { (catch(effect).await).unwrap_or_else(|e| Err(Error::returned(e))) };
+        let outcome = self.turn.enter(transactional, caught).await;
+        outcome.map_err(|error| match &self.scope.token {
+            token if token.is_cancelled() => error.canceled_by(token),
+            _ => error,
+        })
+    }
+
+    /// Records `outcome` if it is final, and gives the outcome that stands.
+    pub(crate) async fn keep<T: Serialize + DeserializeOwned>(
+        &self,
+        outcome: Outcome<T>,
+    ) -> Outcome<T> {
+        let (record, outcome) = self.prepare(outcome)?;
+        let added = self.scope.try_add(self.id(), &record).await?;
+        self.conclude(added, &record, outcome).await
+    }
+
+    /// The record of `outcome`, and what replaying it gives. Fails with an error that is not final.
+    pub(crate) fn prepare<T: Serialize + DeserializeOwned>(
+        &self,
+        outcome: Outcome<T>,
+    ) -> Result<(Record, Outcome<T>), Error> {
+        let outcome = match outcome {
+            Err(error) if !self.is_final(&error) => return Err(error),
+            outcome => outcome,
+        };
+        let unfit = |problem: String| {
+            let remedy = "return a type that comes back from JSON as it went in";
+            Error::new(Error::REPLAY, format!("its value {problem}; {remedy}")).parking()
+        };
+        let tag = self.step.tag.as_deref();
+        let bytes = payload::write(outcome, tag)
+            .map_err(|error| unfit(format!("cannot be written as JSON: {error}")))?;
+        let (size, limit) = (bytes.len(), self.scope.replay.max_result_bytes);
+        if size > limit {
+            let problem = format!(
+                "its outcome is {size} bytes, over the limit of {limit}; \
+                 return a reference, or raise `max_step_bytes`"
+            );
+            return Err(Error::invalid(problem).parking());
+        }
+        let outcome = payload::read(&bytes, tag).map_err(|error| {
+            let reason = error.message().rsplit_once(';').unwrap_or_default().0;
+            unfit(format!("cannot be read back, since {reason}"))
+        })?;
+        let version = self.step.decision.as_ref().map_or(0, |gate| gate.version);
+        let record = self.scope.record(RecordKind::Effect, version, &bytes);
+        Ok((record, outcome))
+    }
+
+    /// Gives our outcome if its record was added, and otherwise that of whoever was first.
+    pub(crate) async fn conclude<T: DeserializeOwned>(
+        &self,
+        added: bool,
+        record: &Record,
+        outcome: Outcome<T>,
+    ) -> Outcome<T> {
+        if added {
+            self.span.record("recorded_at", display(record.recorded_at));
+            return outcome;
+        }
+        let first = self.scope.winner(self.id(), RecordKind::Effect).await?;
+        self.replay(&first)
+    }
+
+    fn replay<T: DeserializeOwned>(&self, record: &Record) -> Outcome<T> {
+        self.span.record("recorded_at", display(record.recorded_at));
+        let outcome = payload::read(&record.payload, self.step.tag.as_deref())?;
+        self.note("replayed", true);
+        if let Some(context) = &self.scope.context {
+            context.count_replay();
+        }
+        outcome
+    }
+
+    fn is_final(&self, error: &Error) -> bool {
+        let chosen = match self.step.failures.unwrap_or_default() {
+            Failures::Permanent => error.is_permanent(),
+            Failures::All => true,
+            Failures::None => false,
+        };
+        chosen && !error.is_never_recorded()
+    }
+
+    fn note(&self, field: &str, value: bool) {
+        self.span.record(field, value);
+        self.outer.record(field, value);
+    }
+}

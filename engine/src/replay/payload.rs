@@ -1,0 +1,109 @@
+//! A step's outcome as JSON: `{"tag": .., "value": ..}` or `{"failure": ..}`.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
+
+use super::scope::misfit;
+use super::{Cause, Error, Metadata};
+use crate::job::encode;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Payload<'a> {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tag: Option<String>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<&'a RawValue>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failure: Option<Failure>,
+}
+
+/// Keeps a null as a value.
+fn present<'de, D: Deserializer<'de>>(json: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(json).map(Some)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    code: String,
+    message: String,
+    metadata: Metadata,
+    cause: Option<Cause>,
+    token_cancelled: Option<bool>,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let mut error = Self::new(failure.code, failure.message).permanent();
+        (error.0.metadata, error.0.cause) = (failure.metadata, failure.cause);
+        let Some(cancelled) = failure.token_cancelled else {
+            return error;
+        };
+        let token = CancellationToken::new();
+        if cancelled {
+            token.cancel();
+        }
+        error.with_token(token)
+    }
+}
+
+/// What a step came to: its value, or the failure that is final.
+pub(crate) type Outcome<T> = Result<T, Error>;
+
+pub(super) fn write<T: Serialize>(
+    outcome: Outcome<T>,
+    tag: Option<&str>,
+) -> serde_json::Result<Vec<u8>> {
+    let mut payload = Payload::default();
+    let json;
+    match outcome {
+        Ok(value) => {
+            // Unlike `to_string`, this refuses a NaN instead of making it null.
+            json = encode(&value)?;
+            payload.value = Some(serde_json::from_str(&json)?);
+            payload.tag = tag.map(str::to_owned);
+        }
+        Err(error) => {
+            payload.failure = Some(Failure {
+                code: error.code().to_owned(),
+                message: error.message().to_owned(),
+                metadata: error.metadata().clone(),
+                cause: error.cause().cloned(),
+                token_cancelled: error.token().map(CancellationToken::is_cancelled),
+            });
+        }
+    }
+    serde_json::to_vec(&payload)
+}
+
+/// The tag, and the outcome with its value still as JSON.
+pub(super) fn open(bytes: &[u8]) -> Option<(Option<String>, Outcome<&str>)> {
+    let payload: Payload<'_> = serde_json::from_slice(bytes).ok()?;
+    let value = payload.value.map(|json| Ok(json.get()));
+    let outcome = value.or(payload.failure.map(|failure| Err(failure.into())))?;
+    Some((payload.tag, outcome))
+}
+
+pub(super) fn read<T: DeserializeOwned>(
+    bytes: &[u8],
+    tag: Option<&str>,
+) -> Result<Outcome<T>, Error> {
+    let damaged = || misfit("its record is not the outcome of a step".to_owned());
+    let (stored, outcome) = open(bytes).ok_or_else(damaged)?;
+    if let (Some(stored), Some(tag)) = (stored, tag)
+        && stored != tag
+    {
+        let problem = format!("its record is tagged `{stored}`, and the code asks for `{tag}`");
+        return Err(misfit(problem));
+    }
+    let unfit = |error| {
+        let wanted = std::any::type_name::<T>();
+        misfit(format!("its record does not fit `{wanted}`: {error}"))
+    };
+    match outcome {
+        Ok(json) => serde_json::from_str(json).map(Ok).map_err(unfit),
+        Err(failure) => Ok(Err(failure)),
+    }
+}

@@ -1,0 +1,132 @@
+//! Running an effect until its outcome is recorded.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+
+use super::{Decision, Error, Scope};
+use crate::JobError;
+
+/// A step's id and options. Where one is asked for, a string will do.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub(super) id: String,
+    pub(super) tag: Option<String>,
+    pub(super) failures: Option<Failures>,
+    /// That of the gate in which it runs.
+    pub(super) decision: Option<Decision>,
+}
+
+/// Which of an effect's failures are recorded, and so are final. A cancellation never is, nor an
+/// error of the store, a gate or a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Failures {
+    /// Those from [`Error::permanent`] and [`JobError::discard`].
+    #[default]
+    Permanent,
+    /// Panics and transient errors too.
+    All,
+    /// None.
+    None,
+}
+
+impl Step {
+    /// A step with this id, which is trimmed, and must then be 1 to 1,024 bytes.
+    pub fn new(id: impl AsRef<str>) -> Self {
+        Self {
+            id: id.as_ref().trim().to_owned(),
+            tag: None,
+            failures: None,
+            decision: None,
+        }
+    }
+
+    /// Names the type of its value. A record with another tag is refused, even if it would decode.
+    #[must_use]
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tag = Some(tag.into());
+        self
+    }
+
+    /// Sets which failures are recorded.
+    #[must_use]
+    pub fn failures(mut self, failures: Failures) -> Self {
+        self.failures = Some(failures);
+        self
+    }
+}
+
+impl<S: AsRef<str>> From<S> for Step {
+    fn from(id: S) -> Self {
+        Self::new(id)
+    }
+}
+
+/// What an effect is told. Its scope and id are the same in every attempt.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Effect {
+    /// The name of its scope.
+    pub scope: String,
+    /// The id of its step.
+    pub id: String,
+    /// Fires when it should give up.
+    pub token: CancellationToken,
+}
+
+impl Effect {
+    /// `{scope}/{id}`, which no other step has. A service that is given it can ignore a repeat.
+    pub fn idempotency_key(&self) -> String {
+        let scope = self.scope.replace('%', "%25").replace('/', "%2F");
+        format!("{scope}/{}", self.id)
+    }
+}
+
+impl Scope {
+    /// Gives the step's recorded outcome, or else runs `effect`, records its outcome and gives that.
+    ///
+    /// The effect runs at least once: a crash before the record is written makes it run again.
+    /// Steps are matched by id, so in a loop the id must include the iteration. The value is always
+    /// read back from its JSON, so the first run gets just what a replay will:
+    ///
+    /// ```compile_fail,E0277
+    /// # async fn run(scope: braidway::replay::Scope) {
+    /// let now = || async { Ok::<_, std::io::Error>(std::time::Instant::now()) };
+    /// let _ = scope.step("an Instant is not Serialize", now).await;
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropped before the effect ends, it records nothing. Dropped later, it may have.
+    pub async fn step<T, E, Fut>(
+        &self,
+        step: impl Into<Step>,
+        effect: impl FnOnce() -> Fut,
+    ) -> Result<T, Error>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Into<JobError>,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        self.step_with(step, |_| effect()).await
+    }
+
+    /// Like [`Self::step`], for an effect that wants its idempotency key or its token.
+    pub async fn step_with<T, E, Fut>(
+        &self,
+        step: impl Into<Step>,
+        effect: impl FnOnce(Effect) -> Fut,
+    ) -> Result<T, Error>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Into<JobError>,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        self.capture(step.into(), |capture| async move {
+            let outcome = capture.run(false, async { effect(capture.effect()).await });
+            capture.keep(outcome.await).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,171 @@
+//! One job's records, as one attempt sees them.
+//!
+//! They are read once, when first needed. That stays true, since only the current attempt can write.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use braidway_actors::Cancellation;
+use braidway_store::{Access, Fence, Holder, Session};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use crate::job::Attempt;
+use crate::replay::{Call, Error, Record, Store};
+use crate::{BoxError, Engine, JobError, JobId};
+
+pub(crate) struct JobStore {
+    engine: Engine,
+    job: JobId,
+    fence: Fence,
+    cancel: Cancellation,
+    known: OnceCell<Mutex<Known>>,
+    /// Held around each transaction. They would queue for the job's row anyway, and here they hold
+    /// no connection meanwhile. On SQLite, a task also never waits for a writer that it has itself.
+    pub(super) writing: tokio::sync::Mutex<()>,
+    /// Why no more steps may run in this attempt.
+    stopped: OnceLock<Error>,
+}
+
+#[derive(Default)]
+struct Known {
+    records: HashMap<String, Record>,
+    bytes: usize,
+}
+
+impl Known {
+    fn insert(&mut self, key: String, record: Record) {
+        let key_bytes = key.len();
+        self.bytes += key_bytes + record.payload.len();
+        if let Some(old) = self.records.insert(key, record) {
+            self.bytes -= key_bytes + old.payload.len();
+        }
+    }
+}
+
+impl JobStore {
+    pub(super) fn new(attempt: &Attempt) -> Self {
+        Self {
+            engine: attempt.engine().clone(),
+            job: attempt.row().id,
+            fence: Fence::of(attempt.row()),
+            cancel: attempt.cancellation().clone(),
+            known: OnceCell::new(),
+            writing: tokio::sync::Mutex::default(),
+            stopped: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn stop(&self, error: &Error) {
+        self.stopped.get_or_init(|| error.clone());
+    }
+
+    pub(crate) fn stopped(&self) -> Option<Error> {
+        self.stopped.get().cloned()
+    }
+
+    /// What the attempt should return, if it has been asked to end.
+    pub(crate) fn ended(&self) -> Option<JobError> {
+        self.cancel.reason().map(JobError::ended)
+    }
+
+    /// Refuses an effect whose outcome could not be recorded.
+    pub(crate) fn check_may_run(&self) -> Result<(), Error> {
+        self.check_room(0)
+    }
+
+    fn check_room(&self, bytes: usize) -> Result<(), Error> {
+        let Some(known) = self.known.get() else {
+            return Ok(());
+        };
+        let (known, limits) = (known.lock(), &self.engine.config().workers.steps);
+        limits.check_history(known.records.len() + 1, known.bytes + bytes)
+    }
+
+    async fn known(&self) -> Result<&Mutex<Known>, BoxError> {
+        let read = async || {
+            let mut known = Known::default();
+            for (key, record) in self.list("").await? {
+                known.insert(key, record);
+            }
+            Ok(Mutex::new(known))
+        };
+        self.known.get_or_try_init(read).await
+    }
+
+    /// Locks the job until the transaction ends. Fails if it has passed to another attempt.
+    async fn hold(&self, session: &mut Session<'_>) -> Result<(), BoxError> {
+        if session.hold_attempt(&self.fence).await? {
+            return Ok(());
+        }
+        let error = Error::store(crate::Error::Superseded(self.job));
+        self.stop(&error);
+        Err(error.into())
+    }
+
+    /// Adds a record in an open transaction, and commits. If the key has one already, it rolls back
+    /// and gives `false`. The caller holds [`Self::writing`].
+    pub(super) async fn commit(
+        &self,
+        mut session: Session<'_>,
+        key: &str,
+        record: &Record,
+    ) -> Result<bool, BoxError> {
+        let known = self.known().await?;
+        self.check_room(key.len() + record.payload.len())?;
+        self.hold(&mut session).await?;
+        let holder = Holder::Job(self.job);
+        let added = session.add_record(holder, key, record).await?;
+        let standing = if added {
+            session.commit().await?;
+            Some(record.clone())
+        } else {
+            // An earlier write of this attempt's committed, though its caller never heard so.
+            session.find_record(holder, key).await?
+        };
+        if let Some(record) = standing {
+            known.lock().insert(key.to_owned(), record);
+        }
+        Ok(added)
+    }
+
+    pub(super) async fn begin(&self) -> Result<Session<'static>, BoxError> {
+        Ok(self.engine.store().atomic(None, Access::Write).await?)
+    }
+}
+
+impl Store for JobStore {
+    fn get<'a>(&'a self, _: &'a str, key: &'a str) -> Call<'a, Option<Record>> {
+        Box::pin(async move { Ok(self.known().await?.lock().records.get(key).cloned()) })
+    }
+
+    fn set<'a>(&'a self, _: &'a str, _: &'a str, _: &'a Record) -> Call<'a, ()> {
+        Box::pin(async { Err("a job's records are never replaced".into()) })
+    }
+
+    fn try_add<'a>(&'a self, _: &'a str, key: &'a str, record: &'a Record) -> Call<'a, bool> {
+        Box::pin(async move {
+            let _writing = self.writing.lock().await;
+            self.commit(self.begin().await?, key, record).await
+        })
+    }
+
+    fn list<'a>(&'a self, _: &'a str) -> Call<'a, Vec<(String, Record)>> {
+        Box::pin(async move {
+            let mut session = self.engine.store().session(Access::Read).await?;
+            Ok(session.records(Holder::Job(self.job)).await?)
+        })
+    }
+
+    fn delete<'a>(&'a self, _: &'a str) -> Call<'a, ()> {
+        Box::pin(async move {
+            let (known, _writing) = (self.known().await?, self.writing.lock().await);
+            let mut session = self.begin().await?;
+            self.hold(&mut session).await?;
+            session.delete_records(Holder::Job(self.job)).await?;
+            session.commit().await?;
+            *known.lock() = Known::default();
+            Ok(())
+        })
+    }
+}

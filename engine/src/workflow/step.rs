@@ -1,0 +1,177 @@
+//! An attempt's steps and gates, and a job's history.
+
+use std::sync::Arc;
+
+use braidway_store::Holder;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::JobStore;
+use crate::job::Attempt;
+use crate::replay::{Capture, Context, Effect, Entry, Error, Gate, Measure, Replay, Scope, Step};
+use crate::{Connection, Engine, JobError, JobId, Operation};
+
+/// What an attempt has once it has asked for its scope.
+pub(crate) struct Workflow {
+    scope: Scope,
+    store: Arc<JobStore>,
+    measure: Option<Measure>,
+}
+
+impl Workflow {
+    fn new(attempt: &Attempt) -> Self {
+        let (row, store) = (attempt.row(), Arc::new(JobStore::new(attempt)));
+        // Another database has the same ids, and may send its idempotency keys to the same service.
+        let name = format!("job-{}-{}", row.id, row.created_at.as_millisecond());
+        let run = row.attempted_at.unwrap_or_default().to_string();
+        let context = Context::new(&row.kind, &name, &run, &row.queue);
+        let limit = attempt.engine().config().workers.steps.step_bytes;
+        let replay = Replay::shared(store.clone()).max_step_bytes(limit);
+        Self {
+            measure: Some(Measure::start(&context)),
+            scope: Scope::new(replay, &name, Some(store.clone()))
+                .with_token(attempt.cancellation().token().child_token())
+                .with_context(context),
+            store,
+        }
+    }
+}
+
+impl Attempt {
+    /// Runs `effect` unless an attempt at this job has recorded its outcome, and gives that outcome.
+    /// See [`Scope::step`].
+    ///
+    /// An error is not recorded, and does to the job what it would outside a step. The exception is
+    /// [`JobError::discard`], which is recorded, so the step gives it from then on. If a record does
+    /// not fit the code, the job is parked until it is retried, whatever the worker returns.
+    ///
+    /// ```
+    /// # use braidway::{Job, JobError};
+    /// # struct Order { cents: i64 }
+    /// # async fn charge(cents: i64) -> std::io::Result<String> { Ok(String::new()) }
+    /// # async fn ship(receipt: &str) -> std::io::Result<()> { Ok(()) }
+    /// async fn fulfil(job: Job<Order>) -> Result<(), JobError> {
+    ///     let receipt = job.step("charge", || charge(job.args.cents)).await?;
+    ///     job.step("ship", || ship(&receipt)).await
+    /// }
+    /// ```
+    pub async fn step<T, E, Fut>(
+        &self,
+        step: impl Into<Step>,
+        effect: impl FnOnce() -> Fut,
+    ) -> Result<T, JobError>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Into<JobError>,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        self.step_with(step, |_| effect()).await
+    }
+
+    /// Like [`Self::step`], for an effect that wants its idempotency key or its token.
+    pub async fn step_with<T, E, Fut>(
+        &self,
+        step: impl Into<Step>,
+        effect: impl FnOnce(Effect) -> Fut,
+    ) -> Result<T, JobError>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Into<JobError>,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        Ok(self.scope().step_with(step, effect).await?)
+    }
+
+    /// A [step](Self::step) whose writes commit with its record, and so happen exactly once. They are
+    /// rolled back if it fails, or if the job has passed to another attempt.
+    ///
+    /// It may contain no other step, and the job's other steps wait for it to record theirs.
+    ///
+    /// ```
+    /// # use braidway::{Job, JobError};
+    /// # struct Order { id: i64 }
+    /// async fn reserve(job: Job<Order>) -> Result<(), JobError> {
+    ///     job.transactional_step("reserve", async |mut tx| {
+    ///         tx.query("UPDATE stock SET held = held + 1").execute().await?;
+    ///         Ok(())
+    ///     })
+    ///     .await
+    /// }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the writes and the record have both committed, or neither has.
+    pub async fn transactional_step<T: Serialize + DeserializeOwned>(
+        &self,
+        step: impl Into<Step>,
+        effect: impl AsyncFnOnce(Connection<'_>) -> Result<T, JobError>,
+    ) -> Result<T, JobError> {
+        let (scope, store) = self.workflow(|own| (own.scope.clone(), own.store.clone()));
+        let perform = |capture| transact(capture, &store, effect);
+        Ok(scope.capture(step.into(), perform).await?)
+    }
+
+    /// The [gate](Scope::gate) of one change to this job's code.
+    pub fn gate<'a>(&self, change: &str, min: i32, max: i32) -> Gate<'a> {
+        self.scope().gate(change, min, max)
+    }
+
+    /// This job's steps and gates, for code that also runs outside jobs.
+    pub fn scope(&self) -> Scope {
+        self.workflow(|workflow| workflow.scope.clone())
+    }
+
+    fn workflow<T>(&self, read: impl FnOnce(&Workflow) -> T) -> T {
+        let new = || Box::new(Workflow::new(self));
+        read(self.state().workflow.get_or_insert_with(new))
+    }
+
+    /// Puts the error that parks the job, if a step has met one, in place of `result`.
+    pub(crate) fn check_records(&self, result: Result<(), JobError>) -> Result<(), JobError> {
+        let stopped = (self.state().workflow.as_ref()).and_then(|own| own.store.stopped());
+        stopped.map_or(result, |error| Err(error.into()))
+    }
+
+    /// Counts the end of an attempt that used steps.
+    pub(crate) fn end_workflow(&self, result: &Result<(), JobError>) {
+        let measure = (self.state().workflow.as_mut()).and_then(|own| own.measure.take());
+        if let Some(measure) = measure {
+            measure.end(result.clone().err().map(Error::returned).as_ref());
+        }
+    }
+}
+
+async fn transact<T: Serialize + DeserializeOwned>(
+    capture: Capture<'_>,
+    store: &JobStore,
+    effect: impl AsyncFnOnce(Connection<'_>) -> Result<T, JobError>,
+) -> Result<T, Error> {
+    let writing = store.writing.lock().await;
+    let mut session = store.begin().await.map_err(Error::store)?;
+    let connection = session.connection();
+    let outcome = capture.run(true, async { effect(connection).await }).await;
+    if outcome.is_err() {
+        drop((session, writing));
+        return capture.keep(outcome).await;
+    }
+    let (record, outcome) = capture.prepare(outcome)?;
+    let added = store.commit(session, capture.id(), &record).await;
+    drop(writing);
+    (capture.conclude(added.map_err(Error::store)?, &record, outcome)).await
+}
+
+impl Engine {
+    /// Reads what a job's steps and gates have recorded, oldest first. It is deleted with the job.
+    pub fn steps(&self, id: JobId) -> Operation<'_, Vec<Entry>> {
+        self.read(Ok(id), |session, id| {
+            Box::pin(async move {
+                let records = session.records(Holder::Job(id)).await?;
+                if records.is_empty() && session.job(id).await?.is_none() {
+                    return Err(crate::Error::JobNotFound(id));
+                }
+                Ok(Entry::all(records))
+            })
+        })
+    }
+}

@@ -1,0 +1,2 @@
+DROP TRIGGER braidway_jobs_deleted;
+DROP TABLE braidway_record;
