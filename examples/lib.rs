@@ -4,6 +4,9 @@
 #[doc = include_str!("../README.md")]
 mod readme {}
 
+#[doc = include_str!("../docs/admission.md")]
+mod admission {}
+
 #[doc = include_str!("../docs/edges.md")]
 mod edges {}
 

@@ -28,6 +28,11 @@ impl Catalog {
         }
     }
 
+    /// Its entry for `reason`.
+    pub fn text(&self, reason: Reason) -> Option<&str> {
+        self.texts.get(&reason).map(AsRef::as_ref)
+    }
+
     /// English, as `en`.
     pub fn en() -> Self {
         Self::new(

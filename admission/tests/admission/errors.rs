@@ -17,6 +17,12 @@ fn codes_and_identifiers_are_permanent() {
         (Reason::WorkPending, 0xA005_000A, "work_pending"),
         (Reason::EvidenceFailed, 0xA005_000B, "evidence_failed"),
         (Reason::OperationFailed, 0xA005_000C, "operation_failed"),
+        (Reason::SourceUnavailable, 0xA005_000D, "source_unavailable"),
+        (
+            Reason::RuntimeSerialization,
+            0xA005_000E,
+            "runtime_serialization",
+        ),
         (Reason::Panicked, 0xA005_000F, "panicked"),
     ] {
         assert_eq!(reason.code(), code);
@@ -33,6 +39,7 @@ fn formatting_shows_no_value_id_or_foreign_text() {
         .with_value(987_654)
         .with_cleanup_error(Foreign(2));
     let mut shown = format!("{request:?} {outcome:?} {open:?}");
+    shown += &format!("{:?} {:?}", open.call.scope(), rig.runtime.live());
 
     open.call.resolve(outcome).unwrap();
     let early = now(rig.inbox.next()).unwrap().ack().unwrap_err();

@@ -1,4 +1,6 @@
-use braidway_admission::{Inbox, InboxOptions, Options, Reason, Request, Runtime};
+use braidway_admission::{
+    Binding, Inbox, InboxOptions, Options, Reason, Request, ResourceOptions, Runtime,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::rig::{Rig, now, request};
@@ -41,6 +43,36 @@ fn zero_selects_the_default() {
         Rig::limited(0, 1, 500).runtime.options().max_queued_bytes,
         500
     );
+}
+
+#[test]
+fn options_load_from_json_and_outlast_close_and_seal() {
+    let options = serde_json::from_str(r#"{"name": "api", "max_active": 2, "max_depth": 0}"#);
+    let rig = Rig::with(
+        options.unwrap(),
+        serde_json::from_str(r#"{"capacity": 3}"#).unwrap(),
+    );
+    now(rig.runtime.close());
+    rig.inbox.seal();
+    let options = rig.runtime.options();
+    assert_eq!(
+        (&*options.name, options.max_active, options.max_depth),
+        ("api", 2, 8)
+    );
+    assert_eq!(rig.inbox.options().capacity, 3);
+
+    let resource: ResourceOptions = serde_json::from_str(r#"{"binding": "fixed"}"#).unwrap();
+    assert_eq!(resource.binding, Binding::Fixed);
+    for malformed in [
+        r#"{"max_activ": 1}"#,
+        r#"{"max_active": -1}"#,
+        r#"{"name": 1}"#,
+    ] {
+        assert!(
+            serde_json::from_str::<Options>(malformed).is_err(),
+            "{malformed}"
+        );
+    }
 }
 
 #[test]

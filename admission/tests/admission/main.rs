@@ -1,12 +1,20 @@
 //! The runtime's promises, through its public API.
 
 mod capacity;
+mod children;
 mod closing;
 mod errors;
 mod evidence;
+mod limiter;
 mod limits;
+mod model;
+mod observer;
 mod outcomes;
+mod presenter;
 mod races;
+mod resources;
 mod rig;
+mod streaming;
+mod tokens;
 mod types;
 mod work;

@@ -183,3 +183,47 @@ fn an_acknowledged_value_is_dropped_outside_every_lock() {
     now(inbox.next()).unwrap().ack().unwrap();
     assert_eq!(seen.try_recv(), Ok((0, 0)));
 }
+
+#[test]
+fn a_producer_and_a_sink_may_inspect_and_submit() {
+    let rig = &Rig::new();
+    let reenter = || {
+        assert_eq!(rig.runtime.live().len(), rig.runtime.inspect().active);
+        rig.finish(Outcome::value(1));
+    };
+    now(rig.endpoint.run(request(1), |call| async move {
+        reenter();
+        call.resolve(Outcome::empty())
+    }))
+    .unwrap();
+    let sink = |_, _| async move {
+        reenter();
+        Ok::<_, Foreign>(())
+    };
+    assert!(now(rig.inbox.deliver_one(&Default::default(), sink)).unwrap());
+    assert_eq!(
+        (rig.runtime.inspect().accepted, rig.inbox.inspect().queued),
+        (3, 2)
+    );
+}
+
+#[test]
+fn a_panic_while_copying_a_value_reaches_only_the_reader() {
+    struct Fragile(u32);
+    impl Clone for Fragile {
+        fn clone(&self) -> Self {
+            panic!("broken")
+        }
+    }
+    let inbox = braidway_admission::Inbox::new(Default::default()).unwrap();
+    let endpoint = braidway_admission::Endpoint::new(&Rig::new().runtime, &inbox);
+    let receipt = now(endpoint.run(request(1), |call| async {
+        call.resolve(Outcome::value(Fragile(7)))
+    }))
+    .unwrap();
+
+    let copy = std::panic::AssertUnwindSafe(|| receipt.snapshot().value().cloned());
+    assert!(std::panic::catch_unwind(copy).is_err());
+    drop(receipt);
+    assert_eq!(now(inbox.next()).unwrap().snapshot().value().unwrap().0, 7);
+}

@@ -112,6 +112,12 @@ impl Rig {
     }
 }
 
+impl Open {
+    pub(crate) fn child(&self) -> Request {
+        self.call.scope().child("test.child", 10)
+    }
+}
+
 pub(crate) fn request(work_bytes: u64) -> Request {
     Request::new("test.call", work_bytes, 10)
 }
