@@ -144,10 +144,11 @@ impl Capacity {
         self: &Arc<Self>,
         request: &Terms,
     ) -> Result<(Slot, Option<oneshot::Receiver<()>>), Error> {
-        let exceeded = |detail| Err(Error::explained(Reason::LimitExceeded, detail));
+        let exceeded = |detail| Err(Error::overloaded(Reason::LimitExceeded, detail));
         let (options, bytes) = (&self.options, request.work_bytes);
         if bytes > options.max_work_bytes {
-            return exceeded("the request is above `max_work_bytes`; split it or raise the limit");
+            let detail = "the request is above `max_work_bytes`; split it or raise the limit";
+            return Err(Error::explained(Reason::LimitExceeded, detail));
         }
         let mut state = self.state.lock();
         let ticket = state.tickets;

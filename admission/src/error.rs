@@ -68,6 +68,7 @@ pub struct Error {
     number: Option<u64>,
     parent: Option<u64>,
     pending: bool,
+    overload: bool,
     causes: Vec<Cause>,
 }
 
@@ -79,6 +80,7 @@ impl Error {
             number: None,
             parent: None,
             pending: false,
+            overload: false,
             causes: Vec::new(),
         }
     }
@@ -88,6 +90,14 @@ impl Error {
         Self {
             detail: Some(detail.into()),
             ..Self::new(reason)
+        }
+    }
+
+    /// A refusal that would not have come with less work under way.
+    pub(crate) fn overloaded(reason: Reason, detail: &'static str) -> Self {
+        Self {
+            overload: true,
+            ..Self::explained(reason, detail)
         }
     }
 
@@ -138,6 +148,12 @@ impl Error {
     /// Whether that operation's work was still under way when the error was made.
     pub fn is_work_pending(&self) -> bool {
         self.pending
+    }
+
+    /// Whether a queue, an inbox or a resource had no room just then, so that the same request may
+    /// be accepted later. A request that could never fit is not an overload.
+    pub fn is_overload(&self) -> bool {
+        self.overload
     }
 
     /// Every underlying error. [`source`](std::error::Error::source) gives the first.

@@ -132,10 +132,14 @@ impl<T> Inbox<T> {
     }
 
     pub(crate) fn reserve(&self, bytes: u64) -> Result<Reservation<'_, T>, Error> {
-        let full = |detail| Err(Error::explained(Reason::EvidenceFailed, detail));
+        let full = |detail| Err(Error::overloaded(Reason::EvidenceFailed, detail));
         let mut state = self.0.state.lock();
         if state.sealed {
             return Err(Error::explained(Reason::Closed, "the inbox is sealed"));
+        }
+        if bytes > self.0.options.max_bytes {
+            let detail = "the record is above `max_bytes`; declare less or raise the limit";
+            return Err(Error::explained(Reason::EvidenceFailed, detail));
         }
         if state.usage().outstanding == self.0.options.capacity {
             return full("the inbox is full; acknowledge its records or raise `capacity`");

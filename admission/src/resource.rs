@@ -93,7 +93,8 @@ impl<R> Resource<R> {
             None if state.closing => return unavailable("its owner is closed"),
             None => return unavailable("it has no instance yet; configure its owner first"),
             Some(_) if state.leases() == self.0.options.max_leases => {
-                return unavailable("every lease is out; retry later or raise `max_leases`");
+                let detail = "every lease is out; retry later or raise `max_leases`";
+                return Err(Error::overloaded(Reason::SourceUnavailable, detail));
             }
             Some(generation) => generation,
         };
