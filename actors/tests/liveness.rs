@@ -79,8 +79,8 @@ async fn hold_a_job(store: &Store, process: &Process, lease: Duration, max_attem
 async fn a_released_lock_frees_jobs_at_once_and_a_held_one_keeps_them(database: &TestDatabase) {
     let store = open(database).await;
     let (dead, living) = (Process::new("dead"), Process::new("living"));
-    let _held = store.lock(&living).unwrap();
-    drop(store.lock(&dead).unwrap());
+    let _held = store.locks().lock(&living).unwrap();
+    drop(store.locks().lock(&dead).unwrap());
     hold_a_job(&store, &dead, FOREVER, 25).await;
     hold_a_job(&store, &living, FOREVER, 25).await;
 
@@ -91,12 +91,12 @@ async fn a_released_lock_frees_jobs_at_once_and_a_held_one_keeps_them(database: 
     assert_eq!(database.sql(rescues).await, ["1", "NULL"]);
     execution.stop();
     execution.ended().await.unwrap();
-    store.remove_lock(&living);
+    store.locks().remove_lock(&living);
 }
 
 async fn a_job_that_keeps_killing_its_process_uses_up_its_attempts(database: &TestDatabase) {
     let (store, dead) = (open(database).await, Process::new("dead"));
-    drop(store.lock(&dead).unwrap());
+    drop(store.locks().lock(&dead).unwrap());
     hold_a_job(&store, &dead, FOREVER, 1).await;
     hold_a_job(&store, &dead, FOREVER, 25).await;
     database.sql(r#"UPDATE river_job SET metadata = '{"river:rescue_count": 1}' WHERE max_attempts = 25"#).await;
@@ -123,7 +123,7 @@ async fn a_restart_under_the_same_id_takes_over_from_the_dead_but_not_the_living
     database: &TestDatabase,
 ) {
     let (store, earlier) = (open(database).await, Process::new("same"));
-    let lock = store.lock(&earlier).unwrap();
+    let lock = store.locks().lock(&earlier).unwrap();
     hold_a_job(&store, &earlier, FOREVER, 25).await;
 
     let refused = start(&store, "same", FOREVER).await;
@@ -154,10 +154,10 @@ async fn a_stopped_execution_leaves_nothing_behind(database: &TestDatabase) {
         .until("SELECT count(*) FROM braidway_process", &["0"])
         .await;
     // Its file can be made anew only once it has been removed.
-    while !matches!(store.lock(&rows[0].process), Ok(Some(_))) {
+    while !matches!(store.locks().lock(&rows[0].process), Ok(Some(_))) {
         tokio::task::yield_now().await;
     }
-    store.remove_lock(&rows[0].process);
+    store.locks().remove_lock(&rows[0].process);
 }
 
 #[test]

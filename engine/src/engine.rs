@@ -66,6 +66,22 @@ impl Engine {
         Ok(self.store().begin(Access::Write).await?)
     }
 
+    /// Connects in another way from now on, as after a change of password: by a new URL, or the
+    /// application's new pool. A started engine and running pipelines carry on.
+    ///
+    /// Open transactions finish on the old pool, which is then closed unless it is the
+    /// application's. A schema that was named when the engine was opened need not be named again.
+    ///
+    /// It fails, and changes nothing, if the replacement cannot connect within 10 s, cannot read
+    /// the engine's tables, or is another database or schema.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the pool may or may not have been replaced.
+    pub async fn replace_pool(&self, database: impl Into<Database>) -> Result<(), Error> {
+        Ok(self.store().replace(database.into()).await?)
+    }
+
     /// Listens to the results of this engine's attempts from now on. See [`event`](crate::event).
     pub fn subscribe(&self) -> Subscription {
         self.0.subscribers.subscribe()

@@ -2,7 +2,7 @@ use std::fmt;
 
 use braidway_store::explain;
 
-use crate::{DatabaseError, ExecutionError, JobId, JobState};
+use crate::{DatabaseError, ExecutionError, JobId, JobState, Outstanding};
 
 /// Any error that can cross threads. `?` makes one from most others, and `.into()` from a string.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -52,6 +52,9 @@ pub enum Error {
     /// The machinery that works jobs could not start, or failed.
     #[error(transparent)]
     Execution(#[from] ExecutionError),
+    /// A stop's time ran out. The stop goes on.
+    #[error("the engine is still stopping, with this outstanding: {0}; stop it again to wait on")]
+    StillStopping(Outstanding),
     /// An insert hook or middleware failed, and nothing was inserted. This is its error.
     #[error("an insert hook or middleware failed: {}", explain(&**.0))]
     Extension(BoxError),

@@ -1,8 +1,18 @@
+use std::time::Duration;
+
 use braidway_actors::Execution;
+use braidway_store::Access;
+use tokio::time::{sleep, timeout};
 
 use crate::builder::QueueOptions;
 use crate::periodic::PeriodicJobs;
-use crate::{Engine, Error};
+use crate::{DatabaseError, Engine, Error, Outstanding};
+
+/// How long a stop waits for transactions once the attempts are stored, unless it has a deadline.
+const TRANSACTIONS: Duration = Duration::from_secs(30);
+
+/// How often a stop logs what it is waiting for.
+const REMINDER: Duration = Duration::from_secs(10);
 
 /// One start of an [`Engine`]. Dropping it begins a graceful stop.
 ///
@@ -26,9 +36,31 @@ impl Running {
     }
 
     /// Stops claiming jobs, and waits until the attempts under way have ended and are stored.
+    ///
+    /// It then waits for the engine's open transactions, such as one that a handler has passed to
+    /// a task of its own, and fails with [`Error::StillStopping`] if they take over 30 s. Every
+    /// 10 s it logs what is [outstanding](Self::outstanding).
+    ///
+    /// It does not wait for a transaction that the calling task began. On SQLite the stop needs the
+    /// writer, so it fails after a second if that transaction has it, and goes on once it ends.
     pub async fn stop(&self) -> Result<(), Error> {
         self.execution.stop();
         self.stopped().await
+    }
+
+    /// Like [`Self::stop`], but waits for `limit` in all. It then fails with
+    /// [`Error::StillStopping`], which says what is outstanding, and the stop goes on.
+    pub async fn stop_within(&self, limit: Duration) -> Result<(), Error> {
+        self.execution.stop();
+        let stopped = timeout(limit, self.wind_down(Duration::MAX)).await;
+        stopped.unwrap_or_else(|_| Err(Error::StillStopping(self.outstanding())))
+    }
+
+    /// What is under way: attempts that are not yet stored, the engine's own database calls, and
+    /// its open transactions, whoever began them.
+    pub fn outstanding(&self) -> Outstanding {
+        let transactions = self.engine.store().in_use();
+        self.execution.under_way().chain(transactions).collect()
     }
 
     /// Like [`Self::stop`], but fires [`cancelled`](crate::job::Attempt::cancelled) for the attempts
@@ -93,6 +125,42 @@ impl Running {
 
     /// Waits until the engine has been stopped, or has failed.
     pub async fn stopped(&self) -> Result<(), Error> {
-        Ok(self.execution.ended().await?)
+        tokio::select! {
+            () = self.execution.stopping() => {}
+            _ = self.execution.ended() => {}
+        }
+        self.wind_down(TRANSACTIONS).await
+    }
+
+    async fn wind_down(&self, patience: Duration) -> Result<(), Error> {
+        let store = self.engine.store();
+        let blocked_by_caller = async {
+            if store.is_used_by_caller()
+                && let Err(error @ DatabaseError::OwnTransaction) =
+                    store.admitted_by_caller().session(Access::Write).await
+            {
+                return error;
+            }
+            std::future::pending().await
+        };
+        let ending = async {
+            tokio::select! {
+                biased;
+                ended = self.execution.ended() => ended?,
+                error = blocked_by_caller => return Err(error.into()),
+            }
+            let ended = timeout(patience, store.others_ended()).await;
+            ended.map_err(|_| Error::StillStopping(self.outstanding()))
+        };
+        let reminding = async {
+            loop {
+                sleep(REMINDER).await;
+                tracing::warn!(outstanding = %self.outstanding(), "the engine is still stopping");
+            }
+        };
+        tokio::select! {
+            ended = ending => ended,
+            never = reminding => never,
+        }
     }
 }

@@ -58,6 +58,17 @@ pub enum Error {
     /// A deferred foreign key is broken, which SQLite itself reports only at the commit.
     #[error("a deferred FOREIGN KEY constraint failed")]
     DanglingReference,
+    /// A replacement is not the database that is open.
+    #[error(
+        "the replacement is {difference}; only the way to connect can change while an engine is open"
+    )]
+    OtherDatabase {
+        /// How it differs.
+        difference: String,
+    },
+    /// No connection was lent: too many are asked for at once, or the store is closed.
+    #[error("no database connection was lent: {0}")]
+    Admission(#[from] braidway_admission::Error),
     /// The file that proves a process alive could not be made.
     #[error("cannot lock {}: {cause}; its folder must be writable", .path.display())]
     LockFile {
@@ -97,10 +108,18 @@ impl Error {
     }
 
     /// Whether `error`, or a cause of it, is a database failure that may pass by itself: an outage,
-    /// a deadlock, a serialisation failure or a busy database. Such a failure says nothing about
-    /// the data, and the whole transaction can be tried again.
+    /// a deadlock, a serialisation failure, a busy database, a refused login or an
+    /// [overload](Self::is_overload). Such a failure says nothing about the data,
+    /// and the whole transaction can be tried again.
     pub fn is_transient(error: &(dyn std::error::Error + 'static)) -> bool {
-        driver_errors(error).any(passes)
+        driver_errors(error).any(passes) || Self::is_overload(error)
+    }
+
+    /// Whether `error`, or a cause of it, is an admission runtime refusing work for lack of room.
+    pub fn is_overload(error: &(dyn std::error::Error + 'static)) -> bool {
+        let chain = std::iter::successors(Some(error), |error| error.source());
+        let mut refusals = chain.filter_map(|error| error.downcast_ref());
+        refusals.any(braidway_admission::Error::is_overload)
     }
 
     /// Whether `error`, or a cause of it, is the database refusing the data it was given: a broken

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::PathBuf;
 
-use crate::{Error, Process, Store};
+use crate::{Error, Process};
 
 /// The lock that a living [`Process`] holds. Dropping it tells others that the process is gone.
 #[derive(Debug)]
@@ -23,34 +23,32 @@ pub enum LockState {
     Unknown,
 }
 
-/// Where a database's lock files are.
-pub(crate) struct LockPlace {
+/// A database's lock files.
+#[derive(Clone, Debug)]
+pub struct Locks {
     /// A file's path is this, followed by its process's token.
     pub(crate) prefix: PathBuf,
     /// What it means that a file is not there.
     pub(crate) when_absent: LockState,
 }
 
-impl LockPlace {
+impl Locks {
     fn path(&self, process: &Process) -> PathBuf {
         let mut path = self.prefix.clone().into_os_string();
         path.push(format!("braidway-{:016x}.lock", process.token));
         path.into()
     }
-}
 
-impl Store {
     /// Whether a process must renew a lease, because others may be unable to see its lock.
     pub fn has_leases(&self) -> bool {
-        self.lock_place().when_absent == LockState::Unknown
+        self.when_absent == LockState::Unknown
     }
 
     /// Takes the lock of `process`. Do so before registering it.
     ///
     /// Gives `None` if the file cannot be made and the database has leases to fall back on.
     pub fn lock(&self, process: &Process) -> Result<Option<LockFile>, Error> {
-        let place = self.lock_place();
-        let path = place.path(process);
+        let path = self.path(process);
         let locked = File::create_new(&path).and_then(|file| {
             // Left unlocked, the file would declare its process dead.
             let locked = file.lock().inspect_err(|_| self.remove_lock(process));
@@ -65,12 +63,11 @@ impl Store {
 
     /// Looks at the lock of a registered process.
     pub fn lock_state(&self, process: &Process) -> LockState {
-        let place = self.lock_place();
         // A shared lock, so that two who look at once do not take each other for the owner.
-        match File::open(place.path(process)).map(|file| file.try_lock_shared()) {
+        match File::open(self.path(process)).map(|file| file.try_lock_shared()) {
             Ok(Ok(())) => LockState::Released,
             Ok(Err(TryLockError::WouldBlock)) => LockState::Held,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => place.when_absent,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.when_absent,
             Ok(Err(TryLockError::Error(_))) | Err(_) => LockState::Unknown,
         }
     }
@@ -78,6 +75,6 @@ impl Store {
     /// Removes the lock file of a process that is no longer registered.
     pub fn remove_lock(&self, process: &Process) {
         // It may be on another machine, or another user's. An empty file left behind harms nobody.
-        let _ = fs::remove_file(self.lock_place().path(process));
+        let _ = fs::remove_file(self.path(process));
     }
 }

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Connection as _, Database};
 
+use crate::generation::Loan;
 #[cfg(feature = "postgres")]
 use crate::postgres::sealed::{OPEN, Sealed};
 use crate::{Access, Connection, Error, Query, Store};
@@ -14,6 +15,8 @@ use crate::{Access, Connection, Error, Query, Store};
 /// itself.
 pub struct Session<'a> {
     pub(crate) link: Link<'a>,
+    /// Dropped after the connection. A session on another's connection has none.
+    pub(crate) loan: Option<Loan>,
 }
 
 per_database!(pub(crate) enum Link<'a>);
@@ -27,28 +30,35 @@ impl Store {
         connection: Option<Connection<'a>>,
         access: Access,
     ) -> Result<Session<'a>, Error> {
-        let link = match (connection, access) {
+        match (connection, access) {
             (Some(connection), _) => on_database!(self.join(connection)?.link, Link(mut link) => {
                 link.handle = link.handle.savepoint().await?;
-                link.into()
+                Ok(Session::within(link.into()))
             }),
-            (None, Access::Read) => self.session(access).await?.link,
-            (None, Access::Write) => match self.begin(access).await?.session.link {
-                #[cfg(feature = "postgres")]
-                Link::Postgres(link) => link.into(),
-                #[cfg(feature = "sqlite")]
-                Link::Sqlite(link) => link.self_ending().into(),
-            },
-        };
-        Ok(Session { link })
+            (None, Access::Read) => self.session(access).await,
+            (None, Access::Write) => {
+                let Session { link, loan } = self.begin(access).await?.session;
+                let link = match link {
+                    #[cfg(feature = "postgres")]
+                    Link::Postgres(link) => link.into(),
+                    #[cfg(feature = "sqlite")]
+                    Link::Sqlite(link) => link.self_ending().into(),
+                };
+                Ok(Session { link, loan })
+            }
+        }
     }
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    pub(crate) fn within(link: Link<'a>) -> Self {
+        Self { link, loan: None }
+    }
+
     /// Opens a transaction, or a savepoint if one is open. Dropping it rolls it back.
     pub async fn begin(&mut self) -> Result<Session<'_>, Error> {
         let link = on_database!(&mut self.link, Link(link) => link.begin().await?.into());
-        Ok(Session { link })
+        Ok(Session::within(link))
     }
 
     /// Like [`Self::begin`], but a statement that has waited 200 ms for a locked row fails, and
@@ -60,7 +70,7 @@ impl Session<'_> {
             #[cfg(feature = "sqlite")]
             Link::Sqlite(link) => link.begin().await?.into(),
         };
-        Ok(Session { link })
+        Ok(Session::within(link))
     }
 
     /// Commits what [`Self::begin`] opened. After an error, the outcome is unknown.

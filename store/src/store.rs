@@ -1,20 +1,24 @@
 //! Opening a database, and the connections to it.
 
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[cfg(feature = "sqlite")]
 use sqlx::sqlite::SqliteConnectOptions;
 
 use sqlx::SqlStr;
 
-use crate::lock_file::LockPlace;
+use crate::generation::{Generations, Lane, Loan};
+use crate::guards::Guards;
 #[cfg(feature = "postgres")]
 use crate::postgres;
 use crate::session::Link;
 #[cfg(feature = "sqlite")]
 use crate::sqlite;
 use crate::transaction::Raw;
-use crate::{Connection, Error, Listener, Rows, Session, Transaction};
+use crate::{Connection, Error, Listener, Locks, Rows, Session, Transaction};
 
 /// A database to open: a URL, the `&Path` of an SQLite file, or the application's own sqlx pool.
 ///
@@ -23,7 +27,7 @@ use crate::{Connection, Error, Listener, Rows, Session, Transaction};
 #[derive(Clone)]
 pub struct Database {
     given: Given,
-    schema: Option<String>,
+    pub(crate) schema: Option<String>,
 }
 
 impl Database {
@@ -110,18 +114,31 @@ pub enum Access {
 
 /// An open database. Clones share its connections.
 #[derive(Clone)]
-pub struct Store(Pools);
+pub struct Store {
+    pub(crate) shared: Arc<Shared>,
+    /// Its own connections, if it is dedicated.
+    lane: Option<Arc<Lane>>,
+    /// Whether it admits its sessions itself.
+    guarded: bool,
+}
+
+/// What a store shares with those made from it.
+pub(crate) struct Shared {
+    /// For what no replacement changes, such as the schema. It lends no connection.
+    pub(crate) model: Pools,
+    pub(crate) generations: Generations,
+    pub(crate) guards: Guards,
+    requests: AtomicU64,
+}
 
 per_database! {
     #[derive(Clone)]
-    enum Pools
+    pub(crate) enum Pools
 }
 
-impl Store {
-    /// Connects, failing within 10 s if the database does not answer.
-    pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
-        let Database { given, schema } = database.into();
-        let pools = match given {
+impl Pools {
+    pub(crate) async fn open(Database { given, schema }: Database) -> Result<Self, Error> {
+        Ok(match given {
             #[cfg(feature = "postgres")]
             Given::Postgres(pool) => Pools::Postgres(postgres::Pools::adopt(pool, schema).await?),
             #[cfg(feature = "sqlite")]
@@ -143,19 +160,69 @@ impl Store {
                     return Err(Error::Url { problem });
                 }
             },
+        })
+    }
+
+    pub(crate) fn dedicated(&self, connections: u32) -> Self {
+        on_database!(self, Pools(pools) => pools.dedicated(connections).into())
+    }
+
+    pub(crate) async fn acquire(&self, access: Access) -> Result<Link<'static>, Error> {
+        Ok(on_database!(self, Pools(pools) => pools.acquire(access).await?.into()))
+    }
+
+    pub(crate) async fn close(&self) {
+        on_database!(self, Pools(pools) => pools.close().await);
+    }
+}
+
+impl Store {
+    /// Connects, failing within 10 s if the database does not answer.
+    pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
+        let pools = Pools::open(database.into()).await?;
+        let shared = Shared {
+            model: pools.dedicated(1),
+            generations: Generations::new(pools).await?,
+            guards: Guards::new()?,
+            requests: AtomicU64::new(0),
         };
-        Ok(Self(pools))
+        Ok(Self {
+            shared: Arc::new(shared),
+            lane: None,
+            guarded: true,
+        })
     }
 
     /// The same database through at most `connections` of its own, which nobody else can exhaust.
     /// They belong to the tokio runtime that first uses them. SQLite's one writer stays shared.
     pub fn dedicated(&self, connections: u32) -> Self {
-        on_database!(&self.0, Pools(pools) => Self(pools.dedicated(connections).into()))
+        Self {
+            lane: Some(Arc::new(Lane::new(connections))),
+            ..self.clone()
+        }
+    }
+
+    /// The same store, for a caller that admits each use under a runtime of its own. Its sessions
+    /// are not among those [in use](Self::in_use).
+    pub fn admitted_by_caller(&self) -> Self {
+        Self {
+            guarded: false,
+            ..self.clone()
+        }
+    }
+
+    /// How many sessions, transactions and listeners have been asked of this store and of those
+    /// made from it.
+    pub fn requests(&self) -> u64 {
+        self.shared.requests.load(Relaxed)
     }
 
     /// Closes the connections that this store opened, once those in use have come back.
     pub async fn close(&self) {
-        on_database!(&self.0, Pools(pools) => pools.close().await);
+        match &self.lane {
+            Some(lane) => lane.close().await,
+            None => self.shared.generations.close().await,
+        }
     }
 
     /// Brings the schema up to date.
@@ -172,8 +239,9 @@ impl Store {
 
     /// Takes a connection, waiting in turn for up to 30 s.
     pub async fn session(&self, access: Access) -> Result<Session<'static>, Error> {
-        let link = on_database!(&self.0, Pools(pools) => pools.acquire(access).await?.into());
-        Ok(Session { link })
+        let loan = self.borrow()?;
+        let link = loan.pools().acquire(access).await?;
+        self.lend("statement", link, loan).await
     }
 
     /// Runs statements that define the application's tables, in one transaction, in turn with
@@ -187,13 +255,18 @@ impl Store {
 
     /// Opens a transaction.
     pub async fn begin(&self, access: Access) -> Result<Transaction, Error> {
-        let link = on_database!(&self.0, Pools(pools) => pools.begin(access).await?.into());
-        Ok(Transaction::new(Session { link }))
+        let loan = self.borrow()?;
+        let link = on_database!(loan.pools(), Pools(pools) => pools.begin(access).await?.into());
+        let label = match access {
+            Access::Read => "snapshot",
+            Access::Write => "transaction",
+        };
+        Ok(Transaction::new(self.lend(label, link, loan).await?))
     }
 
     /// A session on the caller's connection, inside whatever transaction is open there.
     pub fn join<'a>(&self, connection: impl Into<Connection<'a>>) -> Result<Session<'a>, Error> {
-        let link = match (&self.0, connection.into().0) {
+        let link = match (&self.shared.model, connection.into().0) {
             #[cfg(feature = "postgres")]
             (Pools::Postgres(pools), Raw::Postgres(raw)) => Link::Postgres(pools.join(raw)),
             #[cfg(feature = "sqlite")]
@@ -201,23 +274,43 @@ impl Store {
             #[cfg(all(feature = "postgres", feature = "sqlite"))]
             _ => return Err(Error::ForeignTransaction),
         };
-        Ok(Session { link })
+        Ok(Session::within(link))
     }
 
     /// Begins to listen for notifications, on a connection of its own that belongs to the current
     /// tokio runtime. Those sent after this returns are heard.
     pub async fn listen(&self) -> Result<Listener, Error> {
-        let feed = on_database!(&self.0, Pools(pools) => pools.listen().await?.into());
-        Ok(Listener(feed))
+        let loan = self.borrow()?;
+        let feed = on_database!(loan.pools(), Pools(pools) => pools.listen().await?.into());
+        Ok(Listener { feed, loan })
     }
 
     /// No rows yet. They will take only values that this database can store.
     pub fn rows(&self) -> Rows {
-        on_database!(&self.0, Pools(pools) => Rows::new(pools.cells().into()))
+        on_database!(&self.shared.model, Pools(pools) => Rows::new(pools.cells().into()))
     }
 
-    pub(crate) fn lock_place(&self) -> LockPlace {
-        on_database!(&self.0, Pools(pools) => pools.lock_place())
+    /// The files whose locks show which processes live.
+    pub fn locks(&self) -> Locks {
+        on_database!(&self.shared.model, Pools(pools) => pools.locks())
+    }
+
+    fn borrow(&self) -> Result<Loan, Error> {
+        self.shared.requests.fetch_add(1, Relaxed);
+        self.shared.generations.borrow(self.lane.as_deref())
+    }
+
+    async fn lend(
+        &self,
+        label: &'static str,
+        link: Link<'static>,
+        mut loan: Loan,
+    ) -> Result<Session<'static>, Error> {
+        if self.guarded {
+            loan.guard = Some(self.shared.guards.hold(label).await?);
+        }
+        let loan = Some(loan);
+        Ok(Session { link, loan })
     }
 }
 

@@ -7,11 +7,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Access, Notification, Process, Store};
+use braidway_store::{Notification, Process, Store};
 use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::gate::Gate;
+use super::holds::Holds;
 use super::leader::{Election, Office};
 use super::liveness::Liveness;
 use super::roster::Roster;
@@ -47,7 +49,8 @@ pub struct Settings {
 /// A running job engine. Dropping it begins a graceful stop.
 #[derive(Debug)]
 pub struct Execution {
-    store: Store,
+    pub(super) gate: Gate,
+    holds: Holds,
     roster: Roster,
     listening: watch::Receiver<bool>,
     leadership: broadcast::Sender<Notification>,
@@ -68,7 +71,7 @@ impl Execution {
         settings: Settings,
         handler: Arc<dyn Handler>,
     ) -> Result<Self, Error> {
-        let wiring = Wiring::new();
+        let (gate, wiring) = (Gate::new(store), Wiring::new());
         let process = Arc::new(Process::new(settings.engine_id));
         let roster = Roster {
             process: process.clone(),
@@ -77,21 +80,24 @@ impl Execution {
             grace: settings.lease,
         };
         for queue in settings.queues {
-            roster.add(store, queue).await?;
+            roster.add(&gate, queue).await?;
         }
         let listening = watch::Sender::new(false);
         let (end, ended) = watch::channel(None);
+        let cancel = CancellationToken::new();
         let execution = Self {
-            store: store.clone(),
+            gate: gate.clone(),
+            holds: Holds::new(cancel.clone()),
             roster: roster.clone(),
             listening: listening.subscribe(),
             leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
             stop: CancellationToken::new(),
-            cancel: CancellationToken::new(),
+            cancel,
             ended,
         };
         let around = Surroundings {
-            store: store.clone(),
+            gate: gate.clone(),
+            holds: execution.holds.clone(),
             process,
             handler,
             runtime: Handle::current(),
@@ -107,7 +113,7 @@ impl Execution {
         let election = settings.candidacy.map(|candidacy| Election {
             office: Office {
                 candidacy,
-                store: store.clone(),
+                gate,
                 handler: around.handler.clone(),
                 runtime: around.runtime.clone(),
             },
@@ -133,7 +139,7 @@ impl Execution {
 
     /// Begins to work a queue. Returns `false` if it is worked already.
     pub async fn add_queue(&self, queue: QueueSettings) -> Result<bool, Error> {
-        let added = self.roster.add(&self.store, queue).await?;
+        let added = self.roster.add(&self.gate, queue).await?;
         // The queue is worked whatever becomes of this, and the watcher makes up for a failure.
         let _ = self.advertise().await;
         Ok(added)
@@ -151,8 +157,13 @@ impl Execution {
     }
 
     async fn advertise(&self) -> Result<(), Error> {
-        let mut session = self.store.session(Access::Write).await?;
-        Ok(self.roster.advertise(&mut session).await?)
+        let mut visit = self.gate.visit("process.advertise").await?;
+        Ok(self.roster.advertise(&mut visit.session).await?)
+    }
+
+    /// The label and age of each attempt that is not yet stored, and of each database call under way.
+    pub fn under_way(&self) -> impl Iterator<Item = (String, Duration)> + use<> {
+        self.holds.attempts().into_iter().chain(self.gate.calls())
     }
 
     /// Whether notifications are being received.
@@ -165,8 +176,13 @@ impl Execution {
         if !self.is_listening() {
             let _ = self.leadership.send(Notification::RequestResign);
         }
-        let mut session = self.store.session(Access::Write).await?;
-        session.notify(&[Notification::RequestResign]).await
+        let mut visit = self.gate.visit("leader.dismiss").await?;
+        visit.session.notify(&[Notification::RequestResign]).await
+    }
+
+    /// Waits until it has been told to stop, or has failed. It is cancel safe.
+    pub async fn stopping(&self) {
+        self.stop.cancelled().await;
     }
 
     /// Whether it has been told to stop, or has failed.
@@ -210,8 +226,8 @@ async fn live(
     election: Option<Election>,
     entered: oneshot::Sender<()>,
 ) -> Result<(), Error> {
-    let (store, process) = (around.store.clone(), around.process.clone());
-    let mut liveness = Liveness::enter(store, process, lease, wiring.wakes.clone()).await?;
+    let (process, wakes) = (around.process.clone(), wiring.wakes.clone());
+    let mut liveness = Liveness::enter(&around.gate, process, lease, wakes).await?;
     let (stop, cancel) = (around.stop.clone(), around.cancel.clone());
 
     let drained = CancellationToken::new();

@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use braidway_store::{JobId, JobRow};
 use jiff::Timestamp;
@@ -34,7 +34,8 @@ struct Table {
 }
 
 struct Signal {
-    attempted_at: Option<Timestamp>,
+    job: Arc<JobRow>,
+    since: Instant,
     token: CancellationToken,
     /// Set before the token fires.
     remote: AtomicBool,
@@ -57,16 +58,18 @@ impl Holds {
     }
 
     pub(crate) fn hold(&self, job: JobRow) -> Hold {
+        let (job, since) = (Arc::new(job), Instant::now());
         let signal = Arc::new(Signal {
-            attempted_at: job.attempted_at,
+            job: job.clone(),
+            since,
             token: self.0.shutdown.child_token(),
             remote: AtomicBool::new(false),
         });
         let mut jobs = self.0.jobs.lock();
         jobs.entry(job.id).or_default().push(signal.clone());
         Hold {
-            job: Arc::new(job),
-            since: Instant::now(),
+            job,
+            since,
             signal,
             holds: self.clone(),
         }
@@ -76,12 +79,21 @@ impl Holds {
     pub(crate) fn cancel(&self, job: JobId, attempted_at: Option<Timestamp>) -> bool {
         let jobs = self.0.jobs.lock();
         let mut attempts = jobs.get(&job).into_iter().flatten();
-        let held = attempts.find(|signal| signal.attempted_at == attempted_at);
+        let held = attempts.find(|signal| signal.job.attempted_at == attempted_at);
         if let Some(signal) = held {
             signal.remote.store(true, SeqCst);
             signal.token.cancel();
         }
         held.is_some()
+    }
+
+    /// A label for each attempt, and its age.
+    pub(crate) fn attempts(&self) -> Vec<(String, Duration)> {
+        let jobs = self.0.jobs.lock();
+        let label = |held: &Signal| format!("attempt at {}", held.job.kind);
+        let held = jobs.values().flatten();
+        held.map(|held| (label(held), held.since.elapsed()))
+            .collect()
     }
 
     pub(crate) fn ids(&self) -> Vec<JobId> {
@@ -115,5 +127,11 @@ impl Drop for Hold {
                 held.remove();
             }
         }
+    }
+}
+
+impl std::fmt::Debug for Holds {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Holds").finish_non_exhaustive()
     }
 }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_store::{
-    Access, Death, JobRow, LockFile, LockState, Process, ProcessRow, Settlement, Store, Transition,
+    Access, Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Settlement, Transition,
 };
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::database::{Closer, DEADLINE, Database};
+use super::gate::Gate;
 use super::outcome::rescue;
 use crate::{Error, Wakes};
 
@@ -30,8 +31,7 @@ pub(crate) struct Liveness {
     process: Arc<Process>,
     lease: Duration,
     wakes: Wakes,
-    /// For the lock files alone.
-    store: Store,
+    locks: Locks,
     database: Database,
     closer: Closer,
     lock: Option<LockFile>,
@@ -50,33 +50,34 @@ struct Contact {
 impl Liveness {
     /// Recovers what dead processes left, and registers this one.
     pub(crate) async fn enter(
-        store: Store,
+        gate: &Gate,
         process: Arc<Process>,
         lease: Duration,
         wakes: Wakes,
     ) -> Result<Self, Error> {
+        let locks = gate.locks();
         // With a lease to keep, a call that hangs must leave time for another.
-        let deadline = if store.has_leases() {
+        let deadline = if locks.has_leases() {
             lease / 3
         } else {
             DEADLINE
         };
-        let (database, closer) = Database::open("liveness", &store, 1, deadline)?;
+        let (database, closer) = gate.open("liveness", 1, deadline)?;
         let mut liveness = Self {
-            lock: store.lock(&process)?,
+            lock: locks.lock(&process)?,
             renewed: None,
             contact: None,
             process,
             lease,
             wakes,
-            store,
+            locks,
             database,
             closer,
         };
         match liveness.take_id().await {
             Ok(()) => Ok(liveness),
             Err(error) => {
-                liveness.store.remove_lock(&liveness.process);
+                liveness.locks.remove_lock(&liveness.process);
                 Err(error)
             }
         }
@@ -94,7 +95,7 @@ impl Liveness {
             let id = &self.process.engine_id;
             let rival = others.iter().find(|other| other.process.engine_id == *id);
             let alive = rival.is_some_and(|rival| {
-                !rival.lease_expired && self.store.lock_state(&rival.process) == LockState::Held
+                !rival.lease_expired && self.locks.lock_state(&rival.process) == LockState::Held
             });
             if alive || Instant::now() > give_up {
                 return Err(Error::IdInUse(id.clone()));
@@ -109,12 +110,12 @@ impl Liveness {
         while done.run_until_cancelled(sleep(pause)).await.is_some() {
             // A failed call is in its evidence, and is made again in the next round.
             let due = self.renewed.is_none_or(|renewed| {
-                self.store.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
+                self.locks.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
             });
             // Somebody who tidies up stale files may have removed ours.
             if self.lock.is_some()
-                && self.store.lock_state(&self.process) != LockState::Held
-                && let Ok(Some(lock)) = self.store.lock(&self.process)
+                && self.locks.lock_state(&self.process) != LockState::Held
+                && let Ok(Some(lock)) = self.locks.lock(&self.process)
             {
                 self.lock = Some(lock);
             }
@@ -169,7 +170,7 @@ impl Liveness {
 
         let mut recovered = Recovered::All;
         for row in rows.iter().filter(|row| row.process != *self.process) {
-            let lock = self.store.lock_state(&row.process);
+            let lock = self.locks.lock_state(&row.process);
             if let Some(death) = verdict(lock, row.lease_expired, connected_for >= self.lease)
                 && !self.recover(&row.process, death, rescue).await?
             {
@@ -213,7 +214,7 @@ impl Liveness {
             self.wakes.wake_all();
         }
         if recovery.finished {
-            self.store.remove_lock(process);
+            self.locks.remove_lock(process);
         }
         Ok(recovery.finished)
     }

@@ -8,6 +8,7 @@ mod event;
 mod execution;
 mod executor;
 mod fetcher;
+mod gate;
 mod handler;
 mod holds;
 mod leader;

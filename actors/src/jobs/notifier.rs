@@ -1,6 +1,6 @@
 //! Listens for notifications, and passes each to whoever acts on it.
 //!
-//! Its connection only receives, so it is the one that bypasses admission. Whenever it has
+//! Its connection holds a guard, and is made again when the pool is replaced. Whenever it has
 //! connected, everything is looked at again, since anything may have been missed before. It goes on
 //! during a graceful stop, so that the attempts under way can still be cancelled.
 
@@ -8,12 +8,14 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use braidway_admission::Guard;
 use braidway_graph::Emitter;
-use braidway_store::{Error, Listener, Notification, Store};
+use braidway_store::{Error, Listener, Notification};
 use tokio::sync::{broadcast, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::database::Database;
 use super::routine::Routine;
 use super::watcher::Hints;
 use crate::{Backoff, Wakes};
@@ -25,7 +27,7 @@ pub(crate) struct Notifier {
     /// Given up at `stop`, since the fetcher ends when its edge does.
     pub(crate) tokens: RefCell<Option<Emitter<()>>>,
     /// `None` in poll-only mode.
-    pub(crate) store: Option<Store>,
+    pub(crate) database: Option<Database>,
     pub(crate) wakes: Wakes,
     pub(crate) hints: Arc<Hints>,
     pub(crate) leadership: broadcast::Sender<Notification>,
@@ -43,8 +45,8 @@ impl Routine for Notifier {
             self.tokens.take();
         };
         let listen = async {
-            if let Some(store) = &self.store {
-                self.keep_listening(store).await;
+            if let Some(database) = &self.database {
+                self.keep_listening(database).await;
             }
         };
         tokio::join!(release_edge, listen);
@@ -52,11 +54,14 @@ impl Routine for Notifier {
 }
 
 impl Notifier {
-    async fn keep_listening(&self, store: &Store) {
+    async fn keep_listening(&self, database: &Database) {
         let (mut listener, mut backoff) = (None, Backoff::default());
         let forever = async {
             loop {
-                let Err(error) = self.listen(store, &mut listener, &mut backoff).await;
+                let Err(error) = self.listen(database, &mut listener, &mut backoff).await else {
+                    close(listener.take()).await;
+                    continue;
+                };
                 listener = None;
                 self.listening.send_replace(false);
                 metrics::counter!("braidway_listener_failures_total").increment(1);
@@ -69,24 +74,29 @@ impl Notifier {
         };
         self.drained.run_until_cancelled(forever).await;
         self.listening.send_replace(false);
-        if let Some(listener) = listener {
-            let _ = timeout(GOODBYE, listener.close()).await;
-        }
+        close(listener).await;
     }
 
+    /// Returns when the pool has been replaced.
     async fn listen(
         &self,
-        store: &Store,
-        listener: &mut Option<Listener>,
+        database: &Database,
+        listener: &mut Option<(Listener, Guard)>,
         backoff: &mut Backoff,
-    ) -> Result<std::convert::Infallible, Error> {
-        let listener = listener.insert(store.listen().await?);
+    ) -> Result<(), Error> {
+        let (listener, _) = listener.insert(database.listen().await?);
+        let mut superseded = std::pin::pin!(listener.superseded());
         self.listening.send_replace(true);
         self.wakes.wake_all();
         self.hints.cancels.notify_one();
         self.hints.queues.notify_one();
         loop {
-            for notification in listener.recv().await? {
+            let received = tokio::select! {
+                biased;
+                () = &mut superseded => return Ok(()),
+                received = listener.recv() => received?,
+            };
+            for notification in received {
                 self.pass_on(notification);
             }
             *backoff = Backoff::default();
@@ -114,5 +124,11 @@ impl Notifier {
                 let _ = self.leadership.send(notification);
             }
         }
+    }
+}
+
+async fn close(listener: Option<(Listener, Guard)>) {
+    if let Some((listener, _guard)) = listener {
+        let _ = timeout(GOODBYE, listener.close()).await;
     }
 }

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Access, Error, Process, QueueRow, Session, Store};
+use braidway_store::{Access, Error, Process, QueueRow, Session};
 use tokio::time::{sleep, timeout};
 
 use super::database::Database;
+use super::gate::Gate;
 use super::watcher::Hints;
 use super::wiring::jittered;
 use crate::{QueueSettings, Wakes};
@@ -32,13 +33,13 @@ pub(crate) struct Roster {
 impl Roster {
     /// Begins to work a queue, unless it is worked already. Its row is read first, so that every
     /// later change is seen as one.
-    pub(crate) async fn add(&self, store: &Store, queue: QueueSettings) -> Result<bool, Error> {
+    pub(crate) async fn add(&self, gate: &Gate, queue: QueueSettings) -> Result<bool, Error> {
         let mut row = None;
         if self.lists_queues {
-            let mut session = store.session(Access::Write).await?;
             let name = std::slice::from_ref(&queue.name);
-            session.touch_queues(name).await?;
-            row = rows(&mut session, name).await?.pop();
+            let mut visit = gate.visit("queue.add").await?;
+            visit.session.touch_queues(name).await?;
+            row = rows(&mut visit.session, name).await?.pop();
         }
         Ok(self.wakes.add(queue, row))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::{Edge, Emitter, Graph, Inlet, Outlet, Overflow, Running};
-use braidway_store::{Notification, Process, Store};
+use braidway_store::{Notification, Process};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::runtime::Handle;
@@ -13,9 +13,10 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use super::completer::{Completer, Finished, Writer};
-use super::database::{DEADLINE, Database};
+use super::database::DEADLINE;
 use super::executor::{Attempt, Executor, Runner};
 use super::fetcher::Fetcher;
+use super::gate::Gate;
 use super::holds::Holds;
 use super::node::{Node, supervise};
 use super::notifier::Notifier;
@@ -49,7 +50,8 @@ pub(crate) struct Wiring {
 
 /// What the actors work with.
 pub(crate) struct Surroundings {
-    pub(crate) store: Store,
+    pub(crate) gate: Gate,
+    pub(crate) holds: Holds,
     pub(crate) process: Arc<Process>,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) runtime: Handle,
@@ -127,7 +129,8 @@ impl Wiring {
             queue_events,
         } = self;
         let Surroundings {
-            store,
+            gate,
+            holds,
             process,
             handler,
             runtime,
@@ -140,9 +143,9 @@ impl Wiring {
             stop,
             cancel,
         } = around;
-        let (database, closer) = Database::open("jobs", &store, CONNECTIONS, DEADLINE)?;
+        let (database, closer) = gate.open("jobs", CONNECTIONS, DEADLINE)?;
+        let (listener, listener_closer) = gate.open("listener", 1, DEADLINE)?;
 
-        let holds = Holds::new(cancel.clone());
         let hints = wakes.hints.clone();
         // Fires when no attempt is left to hear of a cancel.
         let drained = CancellationToken::new();
@@ -160,7 +163,7 @@ impl Wiring {
         };
         let notifier = Notifier {
             tokens: Some(notified).into(),
-            store: (!poll_only).then_some(store),
+            database: (!poll_only).then_some(listener),
             wakes: wakes.clone(),
             hints,
             leadership,
@@ -239,7 +242,7 @@ impl Wiring {
         stop.cancel();
         cancel.cancel();
         drained.cancel();
-        closer.close().await;
+        tokio::join!(closer.close(), listener_closer.close());
         ended
     }
 }

@@ -7,7 +7,10 @@ use std::time::Duration;
 use braidway_actors::{Outcome, Reason};
 use braidway_store::{MAX_DELAY, explain};
 
-use crate::{BoxError, replay};
+use crate::{BoxError, DatabaseError, replay};
+
+/// How long a job waits after an admission runtime had no room for its call.
+const OVERLOAD_SNOOZE: Duration = Duration::from_secs(1);
 
 type Cause = dyn std::error::Error + Send + Sync;
 
@@ -15,6 +18,9 @@ type Cause = dyn std::error::Error + Send + Sync;
 ///
 /// By default the job then runs again after n⁴ seconds, give or take a tenth, at its nth failure.
 /// The message is stored with the job, cut to 16 KiB and with each NUL written as `\0`.
+///
+/// An [overload](crate::admission::Error::is_overload), or an error caused by one, says nothing
+/// about the job. `?` makes it a [snooze](Self::snooze) of a second, which costs no attempt.
 #[derive(Clone, Debug)]
 pub struct JobError {
     kind: JobErrorKind,
@@ -54,12 +60,29 @@ impl JobError {
         }
     }
 
+    /// A failure, unless a step's error is among its causes. That one keeps its meaning.
+    fn failure(error: impl Into<BoxError>) -> Self {
+        let mut error = Self::new(JobErrorKind::Failure, error);
+        let Some(step) = replay::Error::find(&*error.cause) else {
+            return error;
+        };
+        let permanent = step.is_permanent();
+        if let Some(origin) = step.origin().cloned() {
+            let cause = error.cause;
+            error = Self { cause, ..origin };
+        }
+        if permanent && matches!(error.kind, JobErrorKind::Failure | JobErrorKind::Panic) {
+            error.kind = JobErrorKind::Discard;
+        }
+        error
+    }
+
     /// Fails the attempt, and tries again after `delay` if the job has attempts left. A delay over
     /// 292 years gives way to the default.
     pub fn retry_after(delay: Duration, error: impl Into<BoxError>) -> Self {
         Self {
             delay: Some(delay),
-            ..Self::new(JobErrorKind::Failure, error)
+            ..Self::failure(error)
         }
     }
 
@@ -150,19 +173,11 @@ impl fmt::Display for JobError {
 }
 
 impl<E: Into<BoxError>> From<E> for JobError {
-    /// A failure, unless a step's error is among its causes. That one keeps its meaning.
     fn from(error: E) -> Self {
-        let mut error = Self::new(JobErrorKind::Failure, error);
-        let Some(step) = replay::Error::find(&*error.cause) else {
-            return error;
-        };
-        let permanent = step.is_permanent();
-        if let Some(origin) = step.origin().cloned() {
-            let cause = error.cause;
-            error = Self { cause, ..origin };
-        }
-        if permanent && matches!(error.kind, JobErrorKind::Failure | JobErrorKind::Panic) {
-            error.kind = JobErrorKind::Discard;
+        let mut error = Self::failure(error);
+        let unchosen = error.kind == JobErrorKind::Failure && error.delay.is_none();
+        if unchosen && DatabaseError::is_overload(&*error.cause) {
+            (error.kind, error.delay) = (JobErrorKind::Snooze, Some(OVERLOAD_SNOOZE));
         }
         error
     }

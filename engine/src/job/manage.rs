@@ -121,7 +121,7 @@ impl Engine {
     pub fn unserved_jobs(&self) -> Operation<'_, Vec<Unserved>> {
         self.read(Ok(self.store()), |session, store| {
             Box::pin(async move {
-                let dead = |process: &_| store.lock_state(process) == LockState::Released;
+                let dead = |process: &_| store.locks().lock_state(process) == LockState::Released;
                 Ok(session.unserved_without(dead).await?)
             })
         })

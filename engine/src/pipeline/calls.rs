@@ -44,7 +44,8 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     ///
     /// An outage rejects nothing and uses up no retry. The call is made again, with growing pauses;
     /// after 15 minutes the run stops, and can be resumed. An error is an outage if it, or one of
-    /// its sources, is an [`Outage`](super::Outage), a transient failure of a database, or a
+    /// its sources, is an [`Outage`](super::Outage), a transient failure of a database, an
+    /// admission runtime's [overload](crate::admission::Error::is_overload), or a
     /// [`std::io::Error`] of a connection: refused, reset, aborted, unreachable, not connected or a
     /// broken pipe. To reject the item for such an error, return its text.
     ///

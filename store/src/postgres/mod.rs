@@ -23,7 +23,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
-use crate::lock_file::LockPlace;
+use crate::lock_file::Locks;
 use crate::session::Handle;
 use crate::{Access, Error, LockState, Transaction};
 
@@ -48,6 +48,30 @@ pub(crate) struct Pools {
     /// Whether the pool is ours to close, and not the application's.
     owned: bool,
     schema: Schema,
+    /// Whether the schema was named, and not found on the search path.
+    named: bool,
+    identity: Identity,
+}
+
+/// What tells a database from others, under any address and role.
+#[derive(Clone, PartialEq, Eq)]
+struct Identity {
+    database: String,
+    /// Shared by a server's standbys. `None` if the role may not read it.
+    cluster: Option<i64>,
+}
+
+impl Identity {
+    async fn of(pool: &PgPool) -> sqlx::Result<Self> {
+        let name = sqlx::query_scalar("SELECT current_database()::text");
+        let database = name.fetch_one(pool).await?;
+        let cluster = sqlx::query_scalar("SELECT system_identifier FROM pg_control_system()");
+        let cluster = match cluster.fetch_one(pool).await {
+            Err(sqlx::Error::Database(_)) => None,
+            cluster => Some(cluster?),
+        };
+        Ok(Self { database, cluster })
+    }
 }
 
 impl Pools {
@@ -63,7 +87,7 @@ impl Pools {
     }
 
     pub(crate) async fn adopt(pool: PgPool, schema: Option<String>) -> Result<Self, Error> {
-        let options = pool.connect_options();
+        let (options, named) = (pool.connect_options(), schema.is_some());
         let first_contact = async {
             // A pool hides a refused connection behind retries and a timeout, so go around it.
             if pool.size() == 0 {
@@ -72,12 +96,13 @@ impl Pools {
             let current = sqlx::query_scalar("SELECT current_schema()::text");
             let schema: Option<String> = schema.or(current.fetch_one(&pool).await?);
             let unset = "no schema on its search path exists";
-            schema.ok_or_else(|| io::Error::other(unset).into())
+            let schema = schema.ok_or_else(|| io::Error::other(unset))?;
+            Ok((schema, Identity::of(&pool).await?))
         };
         let no_answer = || io::Error::new(io::ErrorKind::TimedOut, "no answer within 10 s").into();
         let schema = tokio::time::timeout(OPEN_TIMEOUT, first_contact).await;
         let schema = schema.unwrap_or_else(|_| Err(no_answer()));
-        let schema = schema.map_err(|cause| Error::Open {
+        let (schema, identity) = schema.map_err(|cause| Error::Open {
             database: format!(
                 "PostgreSQL at {}:{}",
                 options.get_host(),
@@ -90,8 +115,39 @@ impl Pools {
             pool,
             owned: false,
             schema,
+            named,
+            identity,
         })
     }
+
+    pub(crate) fn named_schema(&self) -> Option<String> {
+        self.named.then(|| self.schema.name().to_owned())
+    }
+
+    /// Fails with how these differ from `open`, if they lead elsewhere.
+    pub(crate) fn in_place_of(self, open: &Self) -> Result<Self, String> {
+        let (new, old) = (&self.identity, &open.identity);
+        let (schema, expected) = (self.schema.name(), open.schema.name());
+        if new
+            .cluster
+            .zip(old.cluster)
+            .is_some_and(|(new, old)| new != old)
+        {
+            Err("on another PostgreSQL cluster".to_owned())
+        } else if new.database != old.database {
+            Err(format!(
+                "the database `{}`, not `{}`",
+                new.database, old.database
+            ))
+        } else if schema != expected {
+            Err(format!("in the schema `{schema}`, not `{expected}`"))
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// Nothing passes from one pool to the next.
+    pub(crate) fn take_over(&self) {}
 
     pub(crate) fn dedicated(&self, connections: u32) -> Self {
         // Its users try again after a failure, so a ping before each call would buy nothing.
@@ -99,11 +155,10 @@ impl Pools {
             .max_connections(connections)
             .test_before_acquire(false)
             .connect_lazy_with((*self.pool.connect_options()).clone());
-        let schema = self.schema.clone();
         Self {
             pool,
             owned: true,
-            schema,
+            ..self.clone()
         }
     }
 
@@ -111,6 +166,10 @@ impl Pools {
         if self.owned {
             self.pool.close().await;
         }
+    }
+
+    pub(crate) async fn retire(&self) {
+        self.close().await;
     }
 
     pub(crate) async fn acquire(&self, _: Access) -> Result<Link<'static>, Error> {
@@ -138,8 +197,8 @@ impl Pools {
         Cells
     }
 
-    pub(crate) fn lock_place(&self) -> LockPlace {
-        LockPlace {
+    pub(crate) fn locks(&self) -> Locks {
+        Locks {
             prefix: std::env::temp_dir().join(""),
             when_absent: LockState::Unknown,
         }
@@ -214,6 +273,8 @@ pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
     match error.code() {
         // Serialisation failure, deadlock, lock timeout, too many connections, idle timeout.
         "40001" | "40P01" | "55P03" | "53300" | "25P03" => true,
+        // The login was refused, as it is between a password's change and the pool's replacement.
+        "28000" | "28P01" => true,
         // The connection broke, or the server is stopping or starting.
         code => code.starts_with("08") || code.starts_with("57P0"),
     }

@@ -16,6 +16,7 @@ mod watch;
 mod writer;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_migrations::Migrator;
@@ -28,7 +29,7 @@ pub(crate) use self::insert::HOLDS_KEY;
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
 use self::writer::{Holder, Writer};
-use crate::lock_file::LockPlace;
+use crate::lock_file::Locks;
 use crate::session::Handle;
 use crate::{Access, Error, LockState};
 
@@ -48,6 +49,7 @@ pub(crate) struct Pools {
     /// Whether the writer is ours to close, and not borrowed from another store.
     owns_writer: bool,
     file: PathBuf,
+    options: Arc<SqliteConnectOptions>,
 }
 
 impl Pools {
@@ -70,10 +72,39 @@ impl Pools {
         let options = options.filename(&file);
         Ok(Self {
             readers: pool(options.clone().pragma("query_only", "ON"), READERS),
-            writer: Writer::new(pool(options, 1)),
+            writer: Writer::new(options.clone()),
+            options: Arc::new(options),
             owns_writer: true,
             file: file.into(),
         })
+    }
+
+    pub(crate) fn named_schema(&self) -> Option<String> {
+        None
+    }
+
+    /// These with the writer of `open`, so that there is still one, and its waiters keep their
+    /// order. Fails with how they differ, if they lead elsewhere.
+    pub(crate) fn in_place_of(self, open: &Self) -> Result<Self, String> {
+        if self.file != open.file {
+            return Err(format!(
+                "the file {}, not {}",
+                self.file.display(),
+                open.file.display()
+            ));
+        }
+        let writer = open.writer.clone();
+        Ok(Self { writer, ..self })
+    }
+
+    /// Moves the inherited writer to the options that these were opened with.
+    pub(crate) fn take_over(&self) {
+        self.writer.reopen((*self.options).clone());
+    }
+
+    /// Closes all but the writer, which has passed to a successor.
+    pub(crate) async fn retire(&self) {
+        self.readers.close().await;
     }
 
     pub(crate) fn dedicated(&self, connections: u32) -> Self {
@@ -116,10 +147,10 @@ impl Pools {
     }
 
     /// Beside the database, where every process that shares it can look.
-    pub(crate) fn lock_place(&self) -> LockPlace {
+    pub(crate) fn locks(&self) -> Locks {
         let mut prefix = self.file.clone().into_os_string();
         prefix.push("-");
-        LockPlace {
+        Locks {
             prefix: prefix.into(),
             when_absent: LockState::Released,
         }
@@ -144,14 +175,17 @@ async fn first_contact(options: &SqliteConnectOptions) -> sqlx::Result<String> {
     Ok(file)
 }
 
-/// A file does not hang up, so its connections need no ping and no retirement.
 fn pool(options: SqliteConnectOptions, connections: u32) -> SqlitePool {
+    pool_options(connections).connect_lazy_with(options)
+}
+
+/// A file does not hang up, so its connections need no ping and no retirement.
+fn pool_options(connections: u32) -> SqlitePoolOptions {
     SqlitePoolOptions::new()
         .max_connections(connections)
         .test_before_acquire(false)
         .idle_timeout(None)
         .max_lifetime(None)
-        .connect_lazy_with(options)
 }
 
 pub(crate) struct Link<'a> {

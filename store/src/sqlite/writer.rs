@@ -2,16 +2,18 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
+use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Sqlite, SqlitePool, Transaction};
-use tokio::task;
 
-use super::BEGIN;
+use super::{BEGIN, pool_options};
 use crate::Error;
+use crate::guards::Owner;
 
 /// How long a task may wait behind one transaction of its own. That is a deadlock, unless the task
 /// drives several futures at once, and then the transaction soon ends.
@@ -22,6 +24,8 @@ pub(super) struct Writer {
     /// A pool of one, which serves its waiters in order and gives up after 30 s.
     pool: SqlitePool,
     latest: Arc<Mutex<Turn>>,
+    /// Whether the connection was opened with options that have since been replaced.
+    outdated: Arc<AtomicBool>,
 }
 
 /// The latest transaction: its number, and who has it while it is open.
@@ -31,19 +35,6 @@ struct Turn {
     owner: Option<Owner>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Owner {
-    Task(task::Id),
-    /// The future that a runtime blocks on, such as `main`, is no task.
-    Thread(ThreadId),
-}
-
-impl Owner {
-    fn current() -> Self {
-        task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
-    }
-}
-
 /// Marks a transaction as open, until it is dropped.
 pub(super) struct Holder {
     number: u64,
@@ -51,9 +42,23 @@ pub(super) struct Holder {
 }
 
 impl Writer {
-    pub(super) fn new(pool: SqlitePool) -> Self {
-        let latest = Arc::default();
-        Self { pool, latest }
+    pub(super) fn new(options: SqliteConnectOptions) -> Self {
+        let outdated = Arc::<AtomicBool>::default();
+        let flag = outdated.clone();
+        let pool = pool_options(1).before_acquire(move |_, _| {
+            Box::pin(std::future::ready(Ok(!flag.swap(false, SeqCst))))
+        });
+        Self {
+            pool: pool.connect_lazy_with(options),
+            latest: Arc::default(),
+            outdated,
+        }
+    }
+
+    /// Makes the next turn begin by reconnecting.
+    pub(super) fn reopen(&self, options: SqliteConnectOptions) {
+        self.pool.set_connect_options(options);
+        self.outdated.store(true, SeqCst);
     }
 
     pub(super) async fn acquire(&self) -> Result<PoolConnection<Sqlite>, Error> {

@@ -96,19 +96,19 @@ async fn rows_that_nothing_holds_are_given_back(database: &TestDatabase) {
 
 async fn a_released_lock_shows(database: &TestDatabase) {
     let (store, process) = (open(database).await, Process::new("one"));
-    let lock = store.lock(&process).unwrap();
-    assert_eq!(store.lock_state(&process), LockState::Held);
+    let lock = store.locks().lock(&process).unwrap();
+    assert_eq!(store.locks().lock_state(&process), LockState::Held);
     drop(lock);
-    assert_eq!(store.lock_state(&process), LockState::Released);
+    assert_eq!(store.locks().lock_state(&process), LockState::Released);
 
     // On PostgreSQL, a process without a file here may be alive on another machine.
-    store.remove_lock(&process);
+    store.locks().remove_lock(&process);
     let absent = if database.is_postgres() {
         LockState::Unknown
     } else {
         LockState::Released
     };
-    assert_eq!(store.lock_state(&process), absent);
+    assert_eq!(store.locks().lock_state(&process), absent);
 }
 
 #[tokio::test]

@@ -42,7 +42,7 @@ struct Ballot {
 impl Election {
     /// Takes part until `stop`, and resigns if it leads then.
     pub(crate) async fn run(mut self, stop: &CancellationToken) -> Result<(), Error> {
-        let (database, closer) = Database::open("election", &self.office.store, 1, DEADLINE)?;
+        let (database, closer) = self.office.gate.open("election", 1, DEADLINE)?;
         let interval = self.office.candidacy.elect_interval;
         let ballot = Ballot { database, interval };
         while !stop.is_cancelled() {

@@ -13,7 +13,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::Store;
 use futures_util::future::{BoxFuture, join_all};
 use jiff::Timestamp;
 use tokio::runtime::Handle;
@@ -22,7 +21,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::cleaner::Cleaning;
 pub(crate) use self::election::Election;
-use super::database::{DEADLINE, Database};
+use super::database::DEADLINE;
+use super::gate::Gate;
 use crate::{Error, Handler};
 
 /// The longest that a service waits before its first round, so that they do not all start at once.
@@ -74,7 +74,7 @@ pub trait Duties: Send + Sync + 'static {
 /// What the leader's services work with.
 pub(crate) struct Office {
     pub(crate) candidacy: Candidacy,
-    pub(crate) store: Store,
+    pub(crate) gate: Gate,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) runtime: Handle,
 }
@@ -82,7 +82,7 @@ pub(crate) struct Office {
 impl Office {
     /// Runs every service until `ended`, and waits for the calls that they have under way.
     async fn serve(&self, ended: &CancellationToken) -> Result<(), Error> {
-        let (database, closer) = Database::open("upkeep", &self.store, 1, DEADLINE)?;
+        let (database, closer) = self.gate.open("upkeep", 1, DEADLINE)?;
         let cleanings = self.candidacy.cleanings.iter();
         let cleaners = join_all(cleanings.map(|cleaning| cleaning.run(&database)));
         let sweeps = async { tokio::join!(cleaners, rescuer::run(self, &database)) };

@@ -41,7 +41,7 @@ async fn next_round(office: &Office) -> Option<()> {
 async fn round(office: &Office, ended: &CancellationToken) -> Result<(), Error> {
     let limit = office.candidacy.reindex_timeout;
     // One connection for the change, and one to interrupt it.
-    let (database, closer) = Database::open("reindexer", &office.store, 2, limit + DEADLINE)?;
+    let (database, closer) = office.gate.open("reindexer", 2, limit + DEADLINE)?;
     for index in &office.candidacy.indexes {
         if !ended.is_cancelled() {
             let _ = rebuild(&database, index, timeout(limit, ended.cancelled())).await;

@@ -3,17 +3,22 @@
 //! Each call is admitted, then runs as a task of its own with a label and a deadline. So a
 //! restarted actor or a dropped future never abandons a commit halfway, and closing waits for what
 //! is really under way. Every call leaves evidence, which one receiver turns into metrics and logs.
+//! A call that finds the queue or the inbox full tries again, with growing pauses.
 
 use std::time::Duration;
 
-use braidway_admission::{Call, Endpoint, Inbox, InboxOptions, Options, Outcome, Request, Runtime};
-use braidway_store::{Access, Session, Store};
+use braidway_admission::{
+    self as admission, Call, Endpoint, Guard, Inbox, InboxOptions, Options, Outcome, Request,
+    Runtime,
+};
+use braidway_store::{Access, Listener, Session, Store};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::Error;
+use super::gate::{Gate, Registration};
+use crate::{Backoff, Error};
 
 /// How long a call may usually take.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
@@ -45,16 +50,18 @@ pub(crate) struct Closer {
     runtime: Runtime,
     inbox: Inbox<Elapsed>,
     receiver: JoinHandle<()>,
+    _registration: Registration,
 }
 
 impl Database {
     /// Calls, connections and the receiver all live on the current tokio runtime.
-    pub(crate) fn open(
+    pub(super) fn open(
+        gate: &Gate,
         name: &str,
-        store: &Store,
+        store: Store,
         connections: u32,
         deadline: Duration,
-    ) -> Result<(Self, Closer), Error> {
+    ) -> Result<(Self, Closer), admission::Error> {
         let options = Options {
             name: name.to_owned(),
             max_active: connections as usize,
@@ -67,7 +74,6 @@ impl Database {
             capacity: 2 * MAX_QUEUED,
             ..InboxOptions::default()
         })?;
-        let store = store.dedicated(connections);
         let database = Self {
             store: store.clone(),
             endpoint: Endpoint::new(&runtime, &inbox),
@@ -77,6 +83,7 @@ impl Database {
         Ok((
             database,
             Closer {
+                _registration: gate.register(&runtime),
                 store,
                 runtime,
                 inbox,
@@ -101,23 +108,39 @@ impl Database {
         V: AsyncFnOnce(&mut Session<'static>) -> Result<T, braidway_store::Error>,
         V: for<'s> Verb<'s, T>,
     {
-        let (store, limit) = (self.store.clone(), self.deadline);
-        let (reply, replied) = oneshot::channel();
-        let producer = move |call: Call<Elapsed>| async move {
-            let started = Instant::now();
-            let result = match perform(&store, access, started + limit, verb).await {
-                Some(result) => result.map_err(Error::from),
-                None => Err(Error::Timeout { call: label, limit }),
+        let limit = self.deadline;
+        let (give_up, mut backoff) = (Instant::now() + limit, Backoff::default());
+        // A refusal drops its producer, so the verb is handed over only on acceptance.
+        let (receipt, hand_over) = loop {
+            let (hand_over, handed) = oneshot::channel::<(V, oneshot::Sender<_>)>();
+            let store = self.store.clone();
+            let producer = move |call: Call<Elapsed>| async move {
+                let Ok((verb, reply)) = handed.await else {
+                    return Ok(());
+                };
+                let started = Instant::now();
+                let result = match perform(&store, access, started + limit, verb).await {
+                    Some(result) => result.map_err(Error::from),
+                    None => Err(Error::Timeout { call: label, limit }),
+                };
+                let evidence = match &result {
+                    Ok(_) => Outcome::empty(),
+                    Err(error) => Outcome::error(error.clone()),
+                };
+                let _ = reply.send(result);
+                call.resolve(evidence.with_value(started.elapsed()))
             };
-            let evidence = match &result {
-                Ok(_) => Outcome::empty(),
-                Err(error) => Outcome::error(error.clone()),
-            };
-            let _ = reply.send(result);
-            call.resolve(evidence.with_value(started.elapsed()))
+            match self.endpoint.start(request(label), producer).await {
+                Err(refusal) if refusal.is_overload() && Instant::now() < give_up => {
+                    metrics::counter!("braidway_database_call_overloads_total", "call" => label)
+                        .increment(1);
+                    backoff.pause().await;
+                }
+                admitted => break (admitted?, hand_over),
+            }
         };
-        let request = Request::new(label, WORK_BYTES, EVIDENCE_BYTES);
-        let receipt = self.endpoint.start(request, producer).await?;
+        let (reply, replied) = oneshot::channel();
+        let _ = hand_over.send((verb, reply));
         match replied.await {
             Ok(result) => result,
             Err(_) => {
@@ -128,6 +151,28 @@ impl Database {
             }
         }
     }
+
+    /// Begins to listen. Closing waits for the guard, so keep it for as long as the listener.
+    pub(crate) async fn listen(&self) -> Result<(Listener, Guard), braidway_store::Error> {
+        let guard = self.hold("listener").await?;
+        Ok((self.store.listen().await?, guard))
+    }
+
+    pub(super) async fn hold(&self, label: &'static str) -> Result<Guard, admission::Error> {
+        let mut guard = None;
+        let held = &mut guard;
+        let producer = move |call: Call<Elapsed>| async move {
+            *held = Some(call.hold()?);
+            call.resolve(Outcome::empty())
+        };
+        let receipt = self.endpoint.run(request(label), producer).await?;
+        receipt.snapshot().result()?;
+        Ok(guard.expect("the producer succeeded"))
+    }
+}
+
+fn request(label: &'static str) -> Request {
+    Request::new(label, WORK_BYTES, EVIDENCE_BYTES)
 }
 
 /// An async closure whose future is `Send`, which `AsyncFnOnce` alone cannot say.
@@ -180,71 +225,21 @@ async fn receive(inbox: Inbox<Elapsed>) {
 
 impl Closer {
     /// Waits for the calls under way, and for their evidence to be received.
-    pub(crate) async fn close(self) {
+    pub(crate) async fn close(mut self) {
         self.runtime.close().await;
         self.inbox.seal();
-        let _ = self.receiver.await;
+        let _ = (&mut self.receiver).await;
         // Saying goodbye over a dead socket could take for ever.
         let _ = timeout(GOODBYE, self.store.close()).await;
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use braidway_store::Process;
-    use braidway_testbed::{TestDatabase, on_both_databases};
-
-    use super::*;
-
-    on_both_databases!(
-        a_call_commits_after_its_caller_is_gone,
-        a_call_that_hangs_ends_at_its_deadline_and_frees_its_place,
-    );
-
-    async fn open(database: &TestDatabase, deadline: Duration) -> (Store, Database, Closer) {
-        let store = Store::open(database.url()).await.unwrap();
-        store.migrate().await.unwrap();
-        let (database, closer) = Database::open("test", &store, 1, deadline).unwrap();
-        (store, database, closer)
-    }
-
-    async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
-        let (store, database, closer) = open(database, Duration::from_secs(60)).await;
-        let (begun, has_begun) = oneshot::channel();
-        let (resume, resumed) = oneshot::channel();
-        let call = database.call("test.register", Access::Write, async move |session| {
-            begun.send(()).unwrap();
-            resumed.await.unwrap();
-            session.register(&Process::new("a"), Duration::ZERO).await
-        });
-        tokio::select! {
-            _ = call => panic!("the call ended before it was resumed"),
-            _ = has_begun => {}
-        }
-
-        resume.send(()).unwrap();
-        closer.close().await;
-
-        let mut session = store.session(Access::Read).await.unwrap();
-        assert_eq!(session.processes().await.unwrap().len(), 1);
-    }
-
-    async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_place(database: &TestDatabase) {
-        let (_, mut database, _closer) = open(database, Duration::from_millis(200)).await;
-        let hang = async |_: &mut Session<'_>| std::future::pending::<Result<(), _>>().await;
-        let hung = database.call("test.hang", Access::Write, hang).await;
-        assert!(matches!(
-            hung,
-            Err(Error::Timeout {
-                call: "test.hang",
-                ..
-            })
-        ));
-
-        database.deadline = Duration::from_secs(60);
-        let next = database.call("test.list", Access::Write, async |session| {
-            session.processes().await
-        });
-        assert_eq!(next.await.unwrap(), []);
+impl Drop for Closer {
+    /// Lets the receiver end.
+    fn drop(&mut self) {
+        self.inbox.seal();
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,71 @@
+use braidway_store::Process;
+use braidway_testbed::{TestDatabase, on_both_databases};
+
+use super::*;
+
+on_both_databases!(
+    a_call_commits_after_its_caller_is_gone,
+    a_call_that_meets_a_full_inbox_waits_for_the_receiver,
+    a_call_that_hangs_ends_at_its_deadline_and_frees_its_place,
+);
+
+async fn open(database: &TestDatabase, deadline: Duration) -> (Store, Database, Closer) {
+    let store = Store::open(database.url()).await.unwrap();
+    store.migrate().await.unwrap();
+    let (database, closer) = Gate::new(&store).open("test", 1, deadline).unwrap();
+    (store, database, closer)
+}
+
+async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
+    let (store, database, closer) = open(database, Duration::from_secs(60)).await;
+    let (begun, has_begun) = oneshot::channel();
+    let (resume, resumed) = oneshot::channel();
+    let call = database.call("test.register", Access::Write, async move |session| {
+        begun.send(()).unwrap();
+        resumed.await.unwrap();
+        session.register(&Process::new("a"), Duration::ZERO).await
+    });
+    tokio::select! {
+        _ = call => panic!("the call ended before it was resumed"),
+        _ = has_begun => {}
+    }
+
+    resume.send(()).unwrap();
+    closer.close().await;
+
+    let mut session = store.session(Access::Read).await.unwrap();
+    assert_eq!(session.processes().await.unwrap().len(), 1);
+}
+
+async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_place(database: &TestDatabase) {
+    let (_, mut database, _closer) = open(database, Duration::from_millis(200)).await;
+    let hang = async |_: &mut Session<'_>| std::future::pending::<Result<(), _>>().await;
+    let hung = database.call("test.hang", Access::Write, hang).await;
+    assert!(matches!(
+        hung,
+        Err(Error::Timeout {
+            call: "test.hang",
+            ..
+        })
+    ));
+
+    database.deadline = Duration::from_secs(60);
+    let next = database.call("test.list", Access::Write, async |session| {
+        session.processes().await
+    });
+    assert_eq!(next.await.unwrap(), []);
+}
+
+async fn a_call_that_meets_a_full_inbox_waits_for_the_receiver(database: &TestDatabase) {
+    let (_, database, mut closer) = open(database, Duration::from_secs(60)).await;
+    closer.receiver.abort();
+    let _ = (&mut closer.receiver).await;
+    while database.hold("test.fill").await.is_ok() {}
+
+    let list = async |session: &mut Session<'_>| session.processes().await;
+    let mut call = std::pin::pin!(database.call("test.list", Access::Read, list));
+    assert!(timeout(Duration::from_millis(50), &mut call).await.is_err());
+
+    closer.receiver = tokio::spawn(receive(closer.inbox.clone()));
+    assert_eq!(call.await.unwrap(), []);
+}

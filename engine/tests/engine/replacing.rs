@@ -1,0 +1,218 @@
+//! The pool is replaced while the engine runs.
+
+use std::sync::Arc;
+
+use braidway::{Database, Engine, Job, JobError, Running};
+use braidway_testbed::{TestDatabase, on_both_databases};
+use sqlx::PgPool;
+use tokio::sync::Notify;
+
+use crate::numbers::{Load, Number, store};
+use crate::script::{Script, insert, open, script};
+
+on_both_databases!(
+    an_open_transaction_finishes_on_the_old_pool,
+    a_replacement_that_leads_elsewhere_or_nowhere_is_refused,
+    a_pipeline_loads_each_row_once_while_its_pool_is_replaced,
+);
+
+const COMPLETED: &str = "SELECT count(*) FROM river_job WHERE state = 'completed' AND attempt = 1";
+
+async fn succeed(_: Job<Script>) -> Result<(), JobError> {
+    Ok(())
+}
+
+async fn until_listening(running: &Running) {
+    while !running.is_listening() {
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+}
+
+async fn an_open_transaction_finishes_on_the_old_pool(database: &TestDatabase) {
+    let engine = open(database, Engine::builder(), succeed).await;
+    let running = engine.start().await.unwrap();
+    let mut tx = engine.begin().await.unwrap();
+
+    engine.replace_pool(database.url()).await.unwrap();
+
+    if !database.is_postgres() {
+        // A second writer would not know whose turn it is, and would find the file locked.
+        let second = engine.begin().await.unwrap_err().to_string();
+        assert!(second.contains("SQLite has one writer"), "{second}");
+    }
+    engine.insert(script("old")).tx(&mut tx).await.unwrap();
+    tx.commit().await.unwrap();
+    insert(&engine, "new").await;
+    database.until(COMPLETED, &["2"]).await;
+    running.stop().await.unwrap();
+}
+
+async fn a_replacement_that_leads_elsewhere_or_nowhere_is_refused(database: &TestDatabase) {
+    let engine = open(database, Engine::builder(), succeed).await;
+    let file = TestDatabase::sqlite().await;
+    let (other, nowhere) = if database.is_postgres() {
+        (
+            TestDatabase::postgres().await,
+            format!("{}&user=nobody_at_all", database.url()),
+        )
+    } else {
+        (
+            TestDatabase::sqlite().await,
+            format!("{}/missing/test.db", database.url()),
+        )
+    };
+    Engine::open(other.url()).await.unwrap();
+
+    for (url, cause) in [
+        (other.url(), "the replacement is"),
+        (file.url(), "the replacement is"),
+        (&nowhere, "cannot open"),
+    ] {
+        let error = engine.replace_pool(url).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+
+    insert(&engine, "stays").await;
+    assert_eq!(database.sql("SELECT count(*) FROM river_job").await, ["1"]);
+}
+
+async fn a_pipeline_loads_each_row_once_while_its_pool_is_replaced(database: &TestDatabase) {
+    let load = Load::new(database, 400).await;
+    let (engine, url) = (load.engine.clone(), database.url().to_owned());
+    let replace = move |number: Number| {
+        let (engine, url) = (engine.clone(), url.clone());
+        async move {
+            if number.n % 100 == 0 {
+                engine.replace_pool(url).await.unwrap();
+            }
+            number
+        }
+    };
+    let pipeline = load.read().chunk_size(50).durable("edge");
+    store(pipeline.map_async("replace", 50, replace))
+        .run(&load.engine)
+        .await
+        .unwrap();
+    load.assert_loaded(400).await;
+}
+
+/// A role with every right of the test's own, and its URL.
+async fn role(database: &TestDatabase) -> (String, String) {
+    let name = format!("role_{:016x}", fastrand::u64(..));
+    database
+        .sql(&format!("CREATE ROLE {name} LOGIN SUPERUSER"))
+        .await;
+    let url = format!("{}&user={name}", database.url());
+    (name, url)
+}
+
+async fn drop_roles(database: &TestDatabase, roles: &str) {
+    let sql = format!("DROP OWNED BY {roles} CASCADE; DROP ROLE {roles}");
+    database.sql(&sql).await;
+}
+
+fn connections(role: &str) -> String {
+    format!("FROM pg_stat_activity WHERE usename = '{role}'")
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn every_connection_moves_to_the_new_role() {
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let ((old, old_url), (new, new_url)) = (role(&database).await, role(&database).await);
+        let engine = Engine::builder()
+            .worker(succeed)
+            .open(old_url)
+            .await
+            .unwrap();
+        let running = engine.start().await.unwrap();
+        until_listening(&running).await;
+        insert(&engine, "before").await;
+        database.until(COMPLETED, &["1"]).await;
+        database
+            .until("SELECT count(*) FROM river_leader", &["1"])
+            .await;
+        let mut tx = engine.begin().await.unwrap();
+
+        let pool = PgPool::connect(&new_url).await.unwrap();
+        engine
+            .replace_pool(Database::from(pool.clone()))
+            .await
+            .unwrap();
+        database.sql(&format!("ALTER ROLE {old} NOLOGIN")).await;
+
+        engine.insert(script("during")).tx(&mut tx).await.unwrap();
+        tx.commit().await.unwrap();
+        insert(&engine, "after").await;
+        database.until(COMPLETED, &["3"]).await;
+        database
+            .until(&format!("SELECT count(*) {}", connections(&old)), &["0"])
+            .await;
+        // A listener that has heard nothing for a while has been pinged.
+        let listeners = format!(
+            "SELECT count(*) > 0 {} AND query ~ '^(LISTEN|SELECT 1$)'",
+            connections(&new)
+        );
+        database.until(&listeners, &["t"]).await;
+
+        // The application's pool is not ours to close.
+        engine.replace_pool(database.url()).await.unwrap();
+        running.stop().await.unwrap();
+        engine.close().await;
+        sqlx::query("SELECT 1").execute(&pool).await.unwrap();
+        drop_roles(&database, &format!("{old}, {new}")).await;
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_result_outlasts_a_login_that_is_revoked_before_its_replacement() {
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let (old, old_url) = role(&database).await;
+        let (working, finish) = <(Arc<Notify>, Arc<Notify>)>::default();
+        let signals = (working.clone(), finish.clone());
+        let worker = move |_: Job<Script>| {
+            let (working, finish) = signals.clone();
+            async move {
+                working.notify_one();
+                finish.notified().await;
+                Ok::<_, JobError>(())
+            }
+        };
+        let engine = Engine::builder()
+            .worker(worker)
+            .open(&old_url)
+            .await
+            .unwrap();
+        let running = engine.start().await.unwrap();
+        insert(&engine, "held").await;
+        working.notified().await;
+
+        let revoke = format!("ALTER ROLE {old} NOLOGIN");
+        database.sql(&revoke).await;
+        database
+            .sql(&format!(
+                "SELECT pg_terminate_backend(pid) {}",
+                connections(&old)
+            ))
+            .await;
+        finish.notify_one();
+        assert!(engine.replace_pool(&old_url).await.is_err());
+        let stopped = running
+            .stop_within(std::time::Duration::from_millis(500))
+            .await;
+        assert!(
+            stopped
+                .unwrap_err()
+                .to_string()
+                .contains("attempt at script (1, ")
+        );
+        engine.replace_pool(database.url()).await.unwrap();
+
+        running.stop().await.unwrap();
+        assert_eq!(database.sql(COMPLETED).await, ["1"]);
+        drop_roles(&database, &old).await;
+    });
+}
