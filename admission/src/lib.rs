@@ -82,6 +82,7 @@ mod presenter;
 mod receipt;
 mod request;
 mod resource;
+mod retirement;
 mod runtime;
 mod wait;
 

@@ -1,22 +1,21 @@
 //! The owner's side of a resource: building, replacing and cleaning up its instances.
 //!
-//! One build runs at a time, in the task that offered the configuration. A retired generation gets
-//! a task that waits for its last lease and cleans it up. Callbacks run under no lock.
+//! One build runs at a time, in the task that offered the configuration. Callbacks run under no
+//! lock.
 
-use std::{error::Error as StdError, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{error::Error as StdError, fmt, sync::Arc};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use crate::{
-    Binding, Cause, Error, Reason, Resource, ResourceOptions,
+    Binding, Error, Reason, Resource, ResourceOptions,
     error::cause,
     request::is_label,
     resource::{Generation, State},
+    retirement::{Callback, Retirement, invoke},
     wait,
 };
-
-type Callback<A, V> = Arc<dyn Fn(Arc<A>) -> BoxFuture<'static, Result<V, Cause>> + Send + Sync>;
 
 /// What came of offering a configuration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -226,15 +225,7 @@ where
 
     fn retire(&self, generations: impl IntoIterator<Item = u64>) {
         for generation in generations {
-            let resource = self.resource.clone();
-            let retirement = Retirement {
-                resource,
-                generation,
-                result: None,
-            };
-            if let Ok(tokio) = tokio::runtime::Handle::try_current() {
-                tokio.spawn(retirement.run(Arc::clone(&self.cleanup)));
-            }
+            Retirement::begin(&self.resource, generation, &self.cleanup);
         }
     }
 }
@@ -263,54 +254,6 @@ impl<R> Drop for Turn<'_, R> {
     fn drop(&mut self) {
         self.0.update(|state| state.building = false);
     }
-}
-
-/// One attempt at a cleanup. Dropping it records the result, so a lost task leaves it unfinished.
-struct Retirement<R> {
-    resource: Resource<R>,
-    generation: u64,
-    result: Option<Result<(), Cause>>,
-}
-
-impl<R> Retirement<R> {
-    async fn run(mut self, cleanup: Callback<R, ()>) {
-        let shared = &self.resource.0;
-        let instance = wait::watch(&shared.changed, || {
-            let mut state = shared.state.lock();
-            let entry = state.entry(self.generation);
-            (entry.leases == 0).then(|| Arc::clone(&entry.instance))
-        })
-        .await;
-        let limit = Duration::from_millis(shared.options.cleanup_timeout_ms);
-        let result = tokio::time::timeout(limit, invoke(&cleanup, instance)).await;
-        self.result = Some(result.unwrap_or_else(|_| {
-            let detail = "the cleanup ran past `cleanup_timeout_ms`";
-            Err(cause(Error::explained(Reason::LimitExceeded, detail)))
-        }));
-    }
-}
-
-impl<R> Drop for Retirement<R> {
-    fn drop(&mut self) {
-        let result = self.result.take().unwrap_or_else(|| {
-            let detail = "the cleanup needs a running tokio runtime with timers";
-            Err(cause(Error::explained(Reason::InvalidHandle, detail)))
-        });
-        self.resource.update(|state| match result {
-            Ok(()) => state.generations.remove(&self.generation),
-            Err(error) => {
-                state.entry(self.generation).unfinished = Some(error);
-                None
-            }
-        });
-    }
-}
-
-async fn invoke<A, V>(callback: &Callback<A, V>, argument: Arc<A>) -> Result<V, Cause> {
-    let called = AssertUnwindSafe(async { callback(argument).await })
-        .catch_unwind()
-        .await;
-    called.unwrap_or_else(|payload| Err(cause(Error::panicked(&*payload))))
 }
 
 fn closed() -> Error {
