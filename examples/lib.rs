@@ -21,3 +21,6 @@ mod pipelines {}
 
 #[doc = include_str!("../docs/river.md")]
 mod river {}
+
+#[doc = include_str!("../docs/replay.md")]
+mod replay {}
