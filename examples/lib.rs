@@ -24,3 +24,6 @@ mod river {}
 
 #[doc = include_str!("../docs/replay.md")]
 mod replay {}
+
+#[doc = include_str!("../docs/workflows.md")]
+mod workflows {}

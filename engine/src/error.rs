@@ -36,6 +36,14 @@ pub enum Error {
         /// The state that it is in.
         state: JobState,
     },
+    /// A job in a final state cannot be sent a signal.
+    #[error("job {id} is {state}, and would never receive the signal")]
+    JobFinished {
+        /// The job.
+        id: JobId,
+        /// The state that it is in.
+        state: JobState,
+    },
     /// A job was asked for as a type that is not of its kind.
     #[error("job {id} is of kind {found:?}, not {expected:?}")]
     WrongKind {

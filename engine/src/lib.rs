@@ -58,7 +58,7 @@ pub mod replay;
 mod running;
 pub mod source;
 pub mod testing;
-mod workflow;
+pub mod workflow;
 
 pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
 pub use braidway_admission as admission;

@@ -164,18 +164,23 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
         .work(job.clone(), Cancellation::default())
         .await;
     let mut session = engine.store().session(Access::Write).await?;
-    let mut rows = session.settle_returning(&[report.settlement(&job)]).await?;
+    let mut tx = session.begin().await?;
+    let mut rows = tx.settle_returning(&[report.settlement(&job)]).await?;
+    tx.commit().await?;
+    session.rouse_stirred().await?;
     rows.pop().ok_or(Error::Superseded(id))
 }
 
-/// Acts as if `time` had passed for every scheduled, snoozed and retried job in the database.
-/// Those that are then due can be [worked](work), and a started engine claims them at once.
+/// Acts as if `time` had passed for every scheduled, snoozed and retried job in the database, and
+/// for every sleep and every wait for a signal. Jobs that are then due can be [worked](work),
+/// and a started engine claims them at once.
 ///
 /// The database's clock decides what is due, so this moves each waiting job's `scheduled_at`
 /// earlier. Timeouts, periodic jobs and unique periods keep to real time.
 pub async fn advance(engine: &Engine, time: Duration) -> Result<(), Error> {
     let mut session = engine.store().session(Access::Write).await?;
-    let queues = BTreeSet::from_iter(session.bring_forward(time).await?);
+    let mut queues = BTreeSet::from_iter(session.bring_forward(time).await?);
+    queues.extend(session.rouse_stirred().await?);
     while session.schedule(SCHEDULE_AHEAD, BATCH).await?.len() == BATCH {}
     for queue in queues {
         engine.wake(&queue);

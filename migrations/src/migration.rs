@@ -110,6 +110,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         002 "pipelines",
         003 "periodic",
         004 "records",
+        005 "waits",
     }
 };
 

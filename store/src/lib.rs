@@ -50,6 +50,7 @@ macro_rules! on_database {
 
 mod account;
 mod aggregate;
+mod child;
 mod chunk;
 mod diagnostic;
 mod error;
@@ -77,16 +78,19 @@ mod reject;
 mod run;
 mod savepoint;
 mod session;
+mod signal;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod store;
 mod table;
 mod transaction;
+mod wait;
 mod watch;
 
 pub use account::Account;
 pub use aggregate::States;
 pub use braidway_migrations as migrations;
+pub use child::{Brood, ChildRow};
 pub use chunk::{Backlog, Orphan, Task};
 pub use diagnostic::explain;
 pub use error::Error;
@@ -114,4 +118,5 @@ pub use session::Session;
 pub use store::{Access, Database, Store};
 pub use table::{Rows, UnfitRow};
 pub use transaction::{Connection, Transaction};
+pub use wait::{Awaited, NewWait, Standing, Wait};
 pub use watch::Outlook;

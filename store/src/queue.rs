@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::session::Link;
-use crate::{AttemptError, Error, JobId, JobRow, JobState, Process, Session};
+use crate::{AttemptError, Error, JobId, JobRow, JobState, Process, Selection, Session};
 
 /// How long before its time a job is made available, so that a claim finds it when it is due.
 pub const SCHEDULE_AHEAD: Duration = Duration::from_secs(5);
@@ -73,6 +73,9 @@ pub enum Transition {
     },
     /// The job is available again, and the attempt does not count.
     Release,
+    /// The job is scheduled for when one of the waits that this attempt reached can end, and has
+    /// all its attempts again. It must be settled in a transaction.
+    Suspend,
     /// The job is pending until it is retried, and the attempt does not count.
     Park {
         /// Why it cannot go on.
@@ -125,18 +128,22 @@ impl Settlement {
             Transition::Release => (JobState::Available, Some(Duration::ZERO), None),
             Transition::Snooze { delay } => (JobState::Scheduled, Some(*delay), None),
             Transition::Retry { delay, error } => (JobState::Retryable, Some(*delay), Some(error)),
+            Transition::Suspend => (JobState::Scheduled, Some(MAX_DELAY), None),
             Transition::Park { error } => (JobState::Pending, Some(Duration::ZERO), Some(error)),
         };
         let soon = state != JobState::Pending && delay.is_some_and(|delay| delay <= SCHEDULE_AHEAD);
-        let refund = matches!(
-            self.transition,
-            Transition::Release | Transition::Snooze { .. } | Transition::Park { .. }
-        );
+        let next_attempt = match self.transition {
+            Transition::Suspend => 0,
+            Transition::Release | Transition::Snooze { .. } | Transition::Park { .. } => {
+                self.fence.attempt.saturating_sub(1)
+            }
+            _ => self.fence.attempt,
+        };
         Write {
             fence: &self.fence,
             state: if soon { JobState::Available } else { state },
             delay: delay.map(|delay| delay.min(MAX_DELAY)),
-            next_attempt: self.fence.attempt.saturating_sub(refund.into()),
+            next_attempt,
             error: error.map(to_json),
             metadata: (!self.metadata.is_empty()).then(|| to_json(&self.metadata)),
             after_completion: self.after_completion,
@@ -158,6 +165,12 @@ fn statements(settlements: &[Settlement]) -> Vec<Vec<Write<'_>>> {
     }
     full.push(open);
     full
+}
+
+fn suspended(settlements: &[Settlement]) -> Vec<JobId> {
+    let suspends = |settlement: &&Settlement| matches!(settlement.transition, Transition::Suspend);
+    let suspensions = settlements.iter().filter(suspends);
+    suspensions.map(|settlement| settlement.fence.job).collect()
 }
 
 pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
@@ -193,6 +206,7 @@ impl Session<'_> {
         for writes in statements(settlements) {
             current += on_database!(&mut self.link, Link(link) => link.settle(&writes).await)?;
         }
+        self.rouse(&suspended(settlements)).await?;
         Ok(current)
     }
 
@@ -206,6 +220,16 @@ impl Session<'_> {
             rows.extend(on_database!(&mut self.link, Link(link) => {
                 link.settle_returning(&writes).await
             })?);
+        }
+        let mut moved = suspended(settlements);
+        if !self.rouse(&moved).await?.is_empty() {
+            moved.sort_unstable();
+            let stale = rows.extract_if(.., |row| moved.binary_search(&row.id).is_ok());
+            let stale = Selection {
+                ids: Some(stale.map(|row| row.id).collect()),
+                ..Selection::default()
+            };
+            rows.extend(self.jobs(&stale, u32::MAX).await?);
         }
         Ok(rows)
     }

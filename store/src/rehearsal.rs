@@ -11,9 +11,10 @@ impl Session<'_> {
         Ok(on_database!(&mut self.link, Link(link) => link.claim_job(owner, id).await)?.pop())
     }
 
-    /// Moves the time of every waiting job earlier, and returns the queue of each.
+    /// Moves the time of every waiting job and of its waits earlier, and returns the queue of each.
     pub async fn bring_forward(&mut self, by: Duration) -> Result<Vec<String>, Error> {
         let by = by.min(MAX_DELAY).as_secs_f64();
+        self.bring_waits_forward(by).await?;
         Ok(on_database!(&mut self.link, Link(link) => link.bring_forward(by).await)?)
     }
 }

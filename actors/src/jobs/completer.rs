@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::database::Database;
 use super::holds::Hold;
 use super::node::Node;
+use super::outcome::parent;
 use crate::{Backoff, Error, Event, EventKind, Outcome, Report, Subscribers, Timings, Wakes};
 
 /// The most results in one statement.
@@ -191,12 +192,15 @@ impl Writer {
         {
             let queue = &hold.job.queue;
             match settlement.transition {
-                Transition::Retry { .. } | Transition::Snooze { .. } => self.wakes.wake(queue),
+                Transition::Retry { .. } | Transition::Snooze { .. } | Transition::Suspend => {
+                    self.wakes.wake(queue);
+                }
                 Transition::Release => drop(released.insert(queue)),
                 _ => {}
             }
         }
         self.announce(released).await;
+        self.rouse_parents(batch).await;
 
         let mut rows: HashMap<_, _> = rows
             .into_iter()
@@ -223,6 +227,21 @@ impl Writer {
         batch.iter().filter_map(event).collect()
     }
 
+    /// Wakes the parents whose last children these were. If that fails, the scheduler does it.
+    async fn rouse_parents(&self, batch: &[Finished]) {
+        let parents = batch.iter().filter_map(|result| parent(&result.hold.job));
+        let parents = Vec::from_iter(BTreeSet::from_iter(parents));
+        if !parents.is_empty() {
+            let rouse =
+                async move |session: &mut Session<'_>| session.rouse_parents(&parents).await;
+            let queues = self.database.call("jobs.rouse", Access::Write, rouse).await;
+            queues
+                .iter()
+                .flatten()
+                .for_each(|queue| self.wakes.wake(queue));
+        }
+    }
+
     /// Tells other engines of jobs that this one has given back. If that fails, they poll.
     async fn announce(&self, queues: BTreeSet<&String>) {
         let news = |queue: &String| Notification::Insert {
@@ -246,7 +265,8 @@ fn kind(stored: JobState, result: &Transition) -> Option<EventKind> {
         (JobState::Pending | JobState::Running, _) => return None,
         (JobState::Completed, _) => EventKind::Completed,
         (JobState::Cancelled, _) => EventKind::Cancelled,
-        (JobState::Scheduled, _) | (JobState::Available, Transition::Snooze { .. }) => {
+        (JobState::Scheduled, _)
+        | (JobState::Available, Transition::Snooze { .. } | Transition::Suspend) => {
             EventKind::Snoozed
         }
         (JobState::Available, Transition::Release) => EventKind::Interrupted,

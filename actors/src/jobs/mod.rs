@@ -32,6 +32,6 @@ pub use event::{Event, EventKind, QueueEvent, QueueEventKind, Timings};
 pub use execution::{Execution, Settings};
 pub use handler::Handler;
 pub use leader::{Candidacy, Cleaning, Duties};
-pub use outcome::{Outcome, Report};
+pub use outcome::{Outcome, PARENT, Report};
 pub use queues::{QueueSettings, Wakes};
 pub use subscription::{Subscribers, Subscription};

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use braidway_store::{AttemptError, JobRow, MAX_DELAY, Settlement, Transition};
+use braidway_store::{AttemptError, JobId, JobRow, MAX_DELAY, Settlement, Transition};
 use serde_json::{Map, Value};
 
 const SNOOZES: &str = "snoozes";
+/// How many of a job's errors came before its latest suspension, and no longer lengthen its delays.
+const FORGIVEN: &str = "braidway:forgiven";
+/// The key of a child's metadata that holds the id of the job that started it.
+pub const PARENT: &str = "braidway:parent";
 pub(crate) const RESCUE_COUNT: &str = "river:rescue_count";
 
 /// The error of a rescued attempt, in the words that River's clients use.
@@ -42,6 +46,8 @@ pub enum Outcome {
     Snooze(Duration),
     /// The attempt was asked to end for a reason that is not the job's fault, and does not count.
     Interrupted,
+    /// The job runs again when one of its waits can end, and its failures so far are forgiven.
+    Suspend,
     /// The job is pending until it is retried, and the attempt does not count.
     Park {
         /// Why it cannot go on.
@@ -80,6 +86,10 @@ impl Report {
             let snoozes = count(&job.metadata, SNOOZES).saturating_add(1);
             self.metadata.insert(SNOOZES.to_owned(), snoozes.into());
         }
+        if self.outcome == Outcome::Suspend && !job.errors.is_empty() {
+            let errors = job.errors.len().into();
+            self.metadata.insert(FORGIVEN.to_owned(), errors);
+        }
         Settlement {
             metadata: self.metadata,
             after_completion: self.after_completion,
@@ -100,6 +110,12 @@ fn count(metadata: &str, key: &str) -> i64 {
     count.unwrap_or(0)
 }
 
+/// The job that started `job` as its child. Other jobs are spared the parsing.
+pub(crate) fn parent(job: &JobRow) -> Option<JobId> {
+    let is_child = job.metadata.contains(PARENT);
+    is_child.then(|| JobId(count(&job.metadata, PARENT)))
+}
+
 impl Outcome {
     /// A failure with the default delay.
     pub fn failure(error: impl Into<String>) -> Self {
@@ -118,6 +134,7 @@ impl Outcome {
             },
             Self::Success => Transition::Complete,
             Self::Interrupted => Transition::Release,
+            Self::Suspend => Transition::Suspend,
             Self::Park { error } => Transition::Park {
                 error: entry(error),
             },
@@ -136,7 +153,11 @@ impl Outcome {
 
 /// How long `job` waits after the failure of its current attempt.
 pub(crate) fn delay_or_default(job: &JobRow, chosen: Option<Duration>) -> Duration {
-    let default = || retry_delay(job.errors.len() + 1, fastrand::f64());
+    let default = || {
+        let forgiven = usize::try_from(count(&job.metadata, FORGIVEN)).unwrap_or(0);
+        let failures = job.errors.len().saturating_sub(forgiven) + 1;
+        retry_delay(failures, fastrand::f64())
+    };
     chosen
         .filter(|delay| *delay <= MAX_DELAY)
         .unwrap_or_else(default)

@@ -1,4 +1,5 @@
-//! Makes scheduled and retryable jobs available shortly before their time.
+//! Makes scheduled and retryable jobs available shortly before their time, and wakes the parents
+//! whose children have ended without anybody saying so.
 //!
 //! Every execution runs it, so that jobs stay on time while there is no leader. That is safe: each
 //! skips the rows that another has locked.
@@ -63,9 +64,14 @@ impl Scheduler {
             let schedule = async move |session: &mut braidway_store::Session<'_>| {
                 session.schedule(ahead, BATCH).await
             };
-            database
+            let rouse =
+                async |session: &mut braidway_store::Session<'_>| session.rouse_stirred().await;
+            let roused = database.call("jobs.rouse", Access::Write, rouse).await;
+            let mut queues = database
                 .call("jobs.schedule", Access::Write, schedule)
-                .await
+                .await?;
+            queues.extend(roused.unwrap_or_default());
+            Ok(queues)
         };
         call.boxed_local()
     }
@@ -101,7 +107,7 @@ impl Node for Scheduler {
             };
             // A failure is in the call's evidence, and the next round makes up for it.
             let queues = ready!(call.poll_unpin(cx)).unwrap_or_default();
-            self.call = (queues.len() == BATCH).then(|| self.start_call());
+            self.call = (queues.len() >= BATCH).then(|| self.start_call());
             for queue in queues.iter().filter_map(|name| self.wakes.get(name)) {
                 queue.mark();
             }

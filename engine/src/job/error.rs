@@ -48,6 +48,8 @@ pub enum JobErrorKind {
     /// The job cannot go on with this code. It is pending until it is retried, and the attempt
     /// does not count.
     Park,
+    /// The job runs again when one of its sleeps or other waits can end, with all its attempts.
+    Suspend,
 }
 
 impl JobError {
@@ -115,6 +117,11 @@ impl JobError {
         Self::new(JobErrorKind::Park, reason)
     }
 
+    pub(crate) fn suspend() -> Self {
+        let message = "the job is suspended until its wait ends; return this error as it is";
+        Self::new(JobErrorKind::Suspend, message)
+    }
+
     /// What this does to the job.
     pub fn kind(&self) -> JobErrorKind {
         self.kind
@@ -160,6 +167,7 @@ impl JobError {
             },
             JobErrorKind::Snooze => Outcome::Snooze(self.delay.unwrap_or_default()),
             JobErrorKind::Interrupt => Outcome::Interrupted,
+            JobErrorKind::Suspend => Outcome::Suspend,
             JobErrorKind::Park => Outcome::Park { error },
         }
     }

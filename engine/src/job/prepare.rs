@@ -129,7 +129,7 @@ impl Engine {
     }
 
     /// Prepares the jobs of one insert, whose options are `shared`.
-    pub(super) fn prepare_all(
+    pub(crate) fn prepare_all(
         &self,
         jobs: Vec<AnyJob>,
         shared: &InsertOptions,

@@ -73,12 +73,15 @@ impl Scope {
             // Boxed, so that nested steps do not multiply the size of their caller's future.
             Box::pin(perform(capture)).await
         };
-        work.instrument(span.clone()).await.map_err(|error| {
-            span.record("error.code", error.code());
-            let error = error.about(decision.iter().flat_map(Decision::facts));
-            let named = check_id("", &id).is_ok().then(|| ("stepId", id.into()));
-            self.report(error.about(named))
-        })
+        self.track(work)
+            .instrument(span.clone())
+            .await
+            .map_err(|error| {
+                span.record("error.code", error.code());
+                let error = error.about(decision.iter().flat_map(Decision::facts));
+                let named = check_id("", &id).is_ok().then(|| ("stepId", id.into()));
+                self.report(error.about(named))
+            })
     }
 }
 

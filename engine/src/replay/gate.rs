@@ -192,7 +192,9 @@ impl<'a> Gate<'a> {
             replayed = Empty,
             error.code = Empty,
         );
-        let marker = self.marker(follow_winner).instrument(span.clone()).await;
+        let scope = self.scope.clone();
+        let marker = scope.track(self.marker(follow_winner));
+        let marker = marker.instrument(span.clone()).await;
         let (record, is_new) = marker.map_err(|error| {
             span.record("error.code", error.code());
             self.fail(error)

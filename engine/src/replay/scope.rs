@@ -188,9 +188,32 @@ impl Scope {
         self.get(key, kind).await?.ok_or_else(missing)
     }
 
+    /// Runs a step or a gate, which a job's waits let finish. None begins once they have suspended it.
+    pub(crate) fn track<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        // Boxed first, so that nested steps do not multiply the size of their callers' futures.
+        let work = Box::pin(work);
+        async move {
+            let Some(job) = &self.job else {
+                return work.await;
+            };
+            let outcome = job.activity.track(work).await;
+            outcome.unwrap_or_else(|| Err(self.suspension()))
+        }
+    }
+
+    /// The error that suspends a job. The effects around the caller give it too, whatever they return.
+    pub(crate) fn suspension(&self) -> Error {
+        let error = Error::returned(crate::JobError::suspend());
+        turn::spoil(self, &error);
+        error
+    }
+
     /// Every error passes here on its way out, so that a worker cannot hide one that parks its job,
     /// nor record a result that it made up in its place.
-    pub(super) fn report(&self, error: Error) -> Error {
+    pub(crate) fn report(&self, error: Error) -> Error {
         if let Some(job) = &self.job
             && error.parks()
         {

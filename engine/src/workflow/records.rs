@@ -10,6 +10,7 @@ use braidway_store::{Access, Fence, Holder, Session};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::suspension::Activity;
 use crate::job::Attempt;
 use crate::replay::{Call, Error, Record, Store};
 use crate::{BoxError, Engine, JobError, JobId};
@@ -23,6 +24,7 @@ pub(crate) struct JobStore {
     /// Held around each transaction. They would queue for the job's row anyway, and here they hold
     /// no connection meanwhile. On SQLite, a task also never waits for a writer that it has itself.
     pub(super) writing: tokio::sync::Mutex<()>,
+    pub(crate) activity: Activity,
     /// Why no more steps may run in this attempt.
     stopped: OnceLock<Error>,
 }
@@ -52,6 +54,7 @@ impl JobStore {
             cancel: attempt.cancellation().clone(),
             known: OnceCell::new(),
             writing: tokio::sync::Mutex::default(),
+            activity: Activity::default(),
             stopped: OnceLock::new(),
         }
     }
@@ -94,7 +97,7 @@ impl JobStore {
     }
 
     /// Locks the job until the transaction ends. Fails if it has passed to another attempt.
-    async fn hold(&self, session: &mut Session<'_>) -> Result<(), BoxError> {
+    pub(super) async fn hold(&self, session: &mut Session<'_>) -> Result<(), BoxError> {
         if session.hold_attempt(&self.fence).await? {
             return Ok(());
         }

@@ -107,7 +107,7 @@ impl Attempt {
         step: impl Into<Step>,
         effect: impl AsyncFnOnce(Connection<'_>) -> Result<T, JobError>,
     ) -> Result<T, JobError> {
-        let (scope, store) = self.workflow(|own| (own.scope.clone(), own.store.clone()));
+        let (scope, store) = self.scope_and_store();
         let perform = |capture| transact(capture, &store, effect);
         Ok(scope.capture(step.into(), perform).await?)
     }
@@ -122,15 +122,29 @@ impl Attempt {
         self.workflow(|workflow| workflow.scope.clone())
     }
 
+    pub(super) fn scope_and_store(&self) -> (Scope, Arc<JobStore>) {
+        self.workflow(|own| (own.scope.clone(), own.store.clone()))
+    }
+
+    /// Whether a wait has suspended the job, so that this attempt may do no more.
+    pub(crate) fn is_suspended(&self) -> bool {
+        (self.state().workflow.as_ref()).is_some_and(|own| own.store.activity.is_suspended())
+    }
+
     fn workflow<T>(&self, read: impl FnOnce(&Workflow) -> T) -> T {
         let new = || Box::new(Workflow::new(self));
         read(self.state().workflow.get_or_insert_with(new))
     }
 
-    /// Puts the error that parks the job, if a step has met one, in place of `result`.
+    /// Puts the error that parks the job, if a step has met one, in place of `result`, and a
+    /// suspension in place of a success that ignored it.
     pub(crate) fn check_records(&self, result: Result<(), JobError>) -> Result<(), JobError> {
         let stopped = (self.state().workflow.as_ref()).and_then(|own| own.store.stopped());
-        stopped.map_or(result, |error| Err(error.into()))
+        match stopped {
+            Some(error) => Err(error.into()),
+            None if result.is_ok() && self.is_suspended() => Err(JobError::suspend()),
+            None => result,
+        }
     }
 
     /// Counts the end of an attempt that used steps.

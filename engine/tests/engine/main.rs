@@ -3,6 +3,7 @@
 mod attempt_vectors;
 mod attempts;
 mod blame;
+mod children;
 mod connecting;
 mod effects;
 mod extensions;
@@ -47,3 +48,4 @@ mod stopping;
 mod storing;
 mod uniqueness;
 mod upkeep;
+mod waiting;

@@ -16,6 +16,17 @@ const POSTGRES: Phrases = &[
     ("{time $2}", "CAST($2 AS timestamptz)"),
     ("{rfc3339}", "to_json(moment) #>> '{}'"),
     ("{skip locked}", "FOR UPDATE SKIP LOCKED"),
+    ("{lock}", "FOR UPDATE"),
+    ("{deadline + $1}", "deadline + $1 * interval '1 second'"),
+    ("{among $1}", "= ANY (translate($1, '[]', '{}')::int8[])"),
+    ("{among $2}", "= ANY (translate($2, '[]', '{}')::int8[])"),
+    (
+        "{places and ids $3}",
+        "(SELECT number - 1 AS place, id
+          FROM unnest(translate($3, '[]', '{}')::int8[]) WITH ORDINALITY AS list (id, number)) AS list",
+    ),
+    ("{output}", "(metadata -> 'output')::text"),
+    ("{last error}", "errors[cardinality(errors)] ->> 'error'"),
     ("{owner}", "attempted_by[cardinality(attempted_by)]"),
     ("{state $3}", "CAST($3 AS {schema}.river_job_state)"),
     ("{state}", "{schema}.river_job_state"),
@@ -40,6 +51,19 @@ const SQLITE: Phrases = &[
     ("{time $2}", "datetime($2, 'subsec')"),
     ("{rfc3339}", "strftime('%Y-%m-%dT%H:%M:%fZ', moment)"),
     ("{skip locked}", ""),
+    ("{lock}", ""),
+    (
+        "{deadline + $1}",
+        "datetime(deadline, printf('%.3f seconds', $1), 'subsec')",
+    ),
+    ("{among $1}", "IN (SELECT value FROM json_each($1))"),
+    ("{among $2}", "IN (SELECT value FROM json_each($2))"),
+    (
+        "{places and ids $3}",
+        "(SELECT key AS place, value AS id FROM json_each($3))",
+    ),
+    ("{output}", "metadata -> '$.output'"),
+    ("{last error}", "errors ->> '$[#-1].error'"),
     ("{owner}", "attempted_by ->> '$[#-1]'"),
     ("{state $3}", "$3"),
     ("{state}", "text"),
@@ -87,7 +111,7 @@ impl Session<'_> {
 }
 
 /// Reads what `{rfc3339}` selected.
-pub(super) fn read_time(text: &str) -> Result<Timestamp, Error> {
+pub(crate) fn read_time(text: &str) -> Result<Timestamp, Error> {
     let malformed = |error: jiff::Error| sqlx::Error::Decode(error.into()).into();
     text.parse().map_err(malformed)
 }

@@ -10,6 +10,7 @@ mod reindexing;
 mod rescuing;
 mod scheduling;
 
+pub(crate) use self::dialect::read_time;
 pub use cleaning::{Litter, MAX_NOTIFICATION_AGE};
 pub use election::Term;
 pub use periodic::PeriodicCursor;

@@ -1,0 +1,151 @@
+//! Starting jobs and waiting for their outputs.
+
+use std::collections::BTreeMap;
+
+use braidway_actors::PARENT;
+use braidway_store::{Brood, ChildRow, MAX_DELAY, NewJob, NewWait, Session};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::wait::Json;
+use crate::job::{AnyJob, Attempt};
+use crate::{Error, InsertOptions, JobError, JobId, JobState};
+
+/// The most children of one step.
+const MAX_CHILDREN: usize = 100_000;
+
+/// Why a [child](Attempt::children) gave no output.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ChildError {
+    /// It was given up.
+    #[error("child job {id} was discarded: {error}")]
+    Discarded {
+        /// The child.
+        id: JobId,
+        /// Its last error, or nothing.
+        error: String,
+    },
+    /// It was called off.
+    #[error("child job {0} was cancelled")]
+    Cancelled(JobId),
+    /// Its row was deleted before it had finished.
+    #[error("child job {0} was deleted before it finished")]
+    Vanished(JobId),
+}
+
+/// How a child ended, as it is recorded after its id.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Ending {
+    Completed(Json),
+    Discarded(String),
+    Cancelled,
+    Vanished,
+}
+
+fn ending(child: ChildRow) -> Result<(i64, Ending), JobError> {
+    let ending = match (child.state, child.outcome) {
+        (Some(JobState::Completed), None) => Ending::Completed(RawValue::NULL.to_owned()),
+        (Some(JobState::Completed), Some(json)) => Ending::Completed(RawValue::from_string(json)?),
+        (Some(JobState::Cancelled), _) => Ending::Cancelled,
+        (Some(_), error) => Ending::Discarded(error.unwrap_or_default()),
+        (None, _) => Ending::Vanished,
+    };
+    Ok((child.id.0, ending))
+}
+
+impl Attempt {
+    /// Starts `jobs`, once however often the handler runs, and waits for all of them to end,
+    /// holding no worker. It gives the [output](Self::set_output) of each, in the order of `jobs`,
+    /// or why it has none. A child that sets no output gives null, which `()` reads.
+    ///
+    /// They are inserted like any others, with their options and the insert hooks. If one is a
+    /// unique duplicate, the job that holds its key is waited for in its place. Cancelling this job
+    /// does not cancel them. An output that is not a `T` parks this job.
+    ///
+    /// Return its error with `?`, since that is how the job is suspended.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, either all the children have been started or none.
+    pub async fn children<T: DeserializeOwned>(
+        &self,
+        step: &str,
+        jobs: impl IntoIterator<Item: Into<AnyJob>>,
+    ) -> Result<Vec<Result<T, ChildError>>, JobError> {
+        let jobs = Vec::from_iter(jobs.into_iter().take(MAX_CHILDREN + 1).map(Into::into));
+        let wait = NewWait {
+            step,
+            kind: "children",
+            signal: None,
+            limit: MAX_DELAY,
+        };
+        let endings = self.wait(wait, move |session, standing| {
+            Box::pin(async move {
+                if standing.is_new {
+                    self.start_children(session, step, jobs).await?;
+                }
+                let limit = self.engine().config().workers.steps.step_bytes;
+                match session.children(self.row().id, step, limit).await? {
+                    Brood::Unfinished => Ok(None),
+                    Brood::TooLarge(size) => Err(JobError::park(format!(
+                        "its children gave {size} bytes, over the limit of \
+                         {limit}; raise `max_step_bytes`, and retry the job"
+                    ))),
+                    Brood::Finished(rows) => {
+                        let endings = rows.into_iter().map(ending);
+                        endings.collect::<Result<Vec<_>, _>>().map(Some)
+                    }
+                }
+            })
+        });
+        let outcome = |(id, ending)| {
+            let id = JobId(id);
+            Ok(match ending {
+                Ending::Completed(output) => Ok(self.decode(
+                    step,
+                    format_args!("the output of child job {id}"),
+                    output.get(),
+                )?),
+                Ending::Discarded(error) => Err(ChildError::Discarded { id, error }),
+                Ending::Cancelled => Err(ChildError::Cancelled(id)),
+                Ending::Vanished => Err(ChildError::Vanished(id)),
+            })
+        };
+        endings.await?.into_iter().map(outcome).collect()
+    }
+
+    async fn start_children(
+        &self,
+        session: &mut Session<'_>,
+        step: &str,
+        jobs: Vec<AnyJob>,
+    ) -> Result<(), Error> {
+        let refuse = |problem| Err(Error::invalid(format!("the step {step:?}"), problem));
+        let (engine, parent) = (self.engine(), self.row().id);
+        if jobs.len() > MAX_CHILDREN {
+            return refuse("has over 100,000 children; split them among several steps");
+        }
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let mut jobs = engine.prepare_all(jobs, &InsertOptions::new())?;
+        jobs.iter_mut().for_each(|job| name_parent(job, parent));
+        let rows = engine.insert_on(session, jobs).await?;
+        let children = Vec::from_iter(rows.iter().map(|row| row.id));
+        if children.contains(&parent) {
+            return refuse("would wait for its own job, whose unique key one of its children has");
+        }
+        Ok(session.adopt(parent, step, &children).await?)
+    }
+}
+
+/// Tells whichever engine ends the child whom to wake.
+fn name_parent(child: &mut NewJob, parent: JobId) {
+    const OBJECT: &str = "a prepared job's metadata is a JSON object";
+    let mut keys: BTreeMap<String, Json> = serde_json::from_str(&child.metadata).expect(OBJECT);
+    keys.insert(PARENT.to_owned(), to_raw_value(&parent.0).expect(OBJECT));
+    child.metadata = serde_json::to_string(&keys).expect(OBJECT);
+}

@@ -1,0 +1,153 @@
+//! Sending a signal to a job, and waiting for one.
+
+use std::time::Duration;
+
+use braidway_store::{NewWait, Notification};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::wait::Json;
+use crate::job::{Attempt, encode, limits};
+use crate::{Engine, Error, JobError, JobId, Operation};
+
+const MAX_NAME: usize = 255;
+const MAX_PAYLOAD: usize = 1024 * 1024;
+
+/// The most signals that a job may have been sent and not have received.
+const MAX_UNRECEIVED: u32 = 1000;
+
+fn check_name(name: &str) -> Result<&str, Error> {
+    let fits = (1..=MAX_NAME).contains(&name.len()) && !name.contains('\0');
+    let what = || {
+        format!(
+            "the signal name {:?}",
+            String::from_iter(name.chars().take(40))
+        )
+    };
+    limits::require(fits, what, "must have from 1 to 255 bytes, and no NUL")?;
+    Ok(name)
+}
+
+fn check_payload(name: &str, payload: &(impl Serialize + ?Sized)) -> Result<String, Error> {
+    let refuse = |problem| Error::invalid(format!("the payload of signal {name:?}"), problem);
+    let json =
+        encode(payload).map_err(|why| refuse(format!("cannot be written as JSON: {why}")))?;
+    if json.len() > MAX_PAYLOAD {
+        let size = json.len();
+        return Err(refuse(format!(
+            "takes {size} bytes, over the limit of {MAX_PAYLOAD}; send a reference to the data"
+        )));
+    }
+    Ok(json)
+}
+
+impl Engine {
+    /// Sends a signal to a job, and wakes the job if it [waits](Attempt::wait_for_signal) for one of
+    /// that name. Otherwise the signal is kept until it does. Signals of one name are received in
+    /// the order in which they were sent, one by each wait.
+    ///
+    /// With [`tx`](Operation::tx), the job's row is locked until that transaction ends, and the job
+    /// makes no progress meanwhile.
+    ///
+    /// Fails if the job is [missing](Error::JobNotFound) or [finished](Error::JobFinished), if it
+    /// has 1,000 signals that it has not received, or if the payload's JSON is over 1 MiB.
+    pub fn signal(
+        &self,
+        job: JobId,
+        name: &str,
+        payload: &(impl Serialize + ?Sized),
+    ) -> Operation<'_, ()> {
+        let signal =
+            check_name(name).and_then(|name| Ok((name.to_owned(), check_payload(name, payload)?)));
+        self.change(signal, move |session, (name, payload)| {
+            Box::pin(async move {
+                let row = session
+                    .lock_job(job)
+                    .await?
+                    .ok_or(Error::JobNotFound(job))?;
+                if row.finalized_at.is_some() {
+                    let state = row.state;
+                    return Err(Error::JobFinished { id: job, state });
+                }
+                if !session
+                    .add_signal(job, &name, &payload, MAX_UNRECEIVED)
+                    .await?
+                {
+                    let problem = format!(
+                        "has {MAX_UNRECEIVED} signals that it has not received, which is the \
+                         limit; send this one when it has caught up"
+                    );
+                    return Err(Error::invalid(format!("job {job}"), problem));
+                }
+                let woken = session.rouse(&[job]).await?.pop();
+                Ok(((), woken.map(|queue| Notification::Insert { queue })))
+            })
+        })
+    }
+
+    /// Takes back the oldest signal of this name that a job has not received, and returns its
+    /// payload as JSON. Use it on a signal whose payload has parked the job.
+    pub fn withdraw_signal(&self, job: JobId, name: &str) -> Operation<'_, Option<String>> {
+        self.change(check_name(name).map(str::to_owned), move |session, name| {
+            Box::pin(async move {
+                session
+                    .lock_job(job)
+                    .await?
+                    .ok_or(Error::JobNotFound(job))?;
+                Ok((session.take_signal(job, &name).await?, None))
+            })
+        })
+    }
+}
+
+impl Attempt {
+    /// Waits for a [signal](Engine::signal), holding no worker, and gives its payload. It gives
+    /// `None` if there is none when `timeout` has passed since the job first came here.
+    ///
+    /// This is a step named after the signal, so calling it again gives the same answer. To
+    /// receive several of one name, use [`Self::wait_for_signal_as`]. A payload that is not a `T`
+    /// parks the job, and stays unreceived.
+    ///
+    /// Return its error with `?`, since that is how the job is suspended.
+    ///
+    /// # Cancel safety
+    ///
+    /// A signal is taken in the transaction that records it, so dropping the future loses none.
+    pub async fn wait_for_signal<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<Option<T>, JobError> {
+        self.wait_for_signal_as(name, name, timeout).await
+    }
+
+    /// Like [`Self::wait_for_signal`], as a step with a name of its own.
+    pub async fn wait_for_signal_as<T: DeserializeOwned>(
+        &self,
+        step: &str,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<Option<T>, JobError> {
+        let wait = NewWait {
+            step,
+            kind: "signal",
+            signal: Some(check_name(name)?),
+            limit: timeout,
+        };
+        let job = self.row().id;
+        // A list of one or none, since a payload may itself be null.
+        let received = self.wait(wait, move |session, standing| {
+            Box::pin(async move {
+                let Some(payload) = session.take_signal(job, name).await? else {
+                    return Ok(standing.expired.then(Vec::<Json>::new));
+                };
+                self.decode::<T>(step, "the oldest unreceived signal", &payload)?;
+                Ok(Some(vec![RawValue::from_string(payload)?]))
+            })
+        });
+        let payload = received.await?.pop();
+        let decode = |payload: Json| self.decode(step, "its signal", payload.get());
+        payload.map(decode).transpose()
+    }
+}
