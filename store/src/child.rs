@@ -43,6 +43,8 @@ const CHILDREN: &str = "
     SELECT child_id, unfinished, state, CASE WHEN bytes <= $3 THEN outcome END, bytes
     FROM child, total ORDER BY place";
 
+type Columns = (i64, bool, Option<String>, Option<String>, i64);
+
 impl Session<'_> {
     /// Makes `children` those of a wait that has just begun.
     pub async fn adopt(&mut self, job: JobId, step: &str, children: &[JobId]) -> Result<(), Error> {
@@ -56,8 +58,7 @@ impl Session<'_> {
     /// Reads how the children of a locked job's step stand, and at most `limit` bytes of outcomes.
     pub async fn children(&mut self, job: JobId, step: &str, limit: usize) -> Result<Brood, Error> {
         let read = self.phrased(CHILDREN).bind(job.0).bind(step);
-        let rows: Vec<(i64, bool, Option<String>, Option<String>, i64)> =
-            read.bind(limit as i64).fetch().await?;
+        let rows: Vec<Columns> = read.bind(limit as i64).fetch().await?;
         if let Some(place) = rows.iter().position(|(_, unfinished, ..)| *unfinished) {
             // It may be one that had finished, and has been retried since.
             self.watch_children(job, step, place as i64).await?;
