@@ -73,7 +73,7 @@ impl Engine {
     /// application's. A schema that was named when the engine was opened need not be named again.
     ///
     /// It fails, and changes nothing, if the replacement cannot connect within 10 s, cannot read
-    /// the engine's tables, or is another database or schema.
+    /// the engine's tables, would make the engine read-only, or is another database or schema.
     ///
     /// # Cancel safety
     ///

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::store::Pools;
+use crate::store::{Pools, Purpose};
 use crate::{Access, Database, Error, Session, Store};
 
 /// Pools that may be open at once, while transactions finish on the older ones.
@@ -159,12 +159,14 @@ impl Loan {
 
 impl Store {
     /// Takes every later connection from `database`, for this store and all that share its pool.
-    /// Changes nothing unless that answers, and is the same database and schema.
+    /// Changes nothing unless that answers, is the same database and schema, and can write
+    /// if the first could.
     pub async fn replace(&self, mut database: Database) -> Result<(), Error> {
         let (model, generations) = (&self.shared.model, &self.shared.generations);
         let named = on_database!(model, Pools(pools) => pools.named_schema());
         database.schema = database.schema.or(named);
-        let pools = Pools::open(database).await?.in_place_of(model)?;
+        let pools = Pools::open(database, Purpose::Replacement).await?;
+        let pools = pools.in_place_of(model)?;
         patiently("the replacement did not answer", pools.probe()).await??;
 
         let _turn = generations.replacing.lock().await;

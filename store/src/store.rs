@@ -136,13 +136,25 @@ per_database! {
     pub(crate) enum Pools
 }
 
+/// Why a database is opened.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Use,
+    /// It may yet be refused, so opening must leave no trace.
+    Replacement,
+}
+
 impl Pools {
-    pub(crate) async fn open(Database { given, schema }: Database) -> Result<Self, Error> {
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    pub(crate) async fn open(database: Database, purpose: Purpose) -> Result<Self, Error> {
+        let Database { given, schema } = database;
         Ok(match given {
             #[cfg(feature = "postgres")]
             Given::Postgres(pool) => Pools::Postgres(postgres::Pools::adopt(pool, schema).await?),
             #[cfg(feature = "sqlite")]
-            Given::Sqlite(options) => Pools::Sqlite(sqlite::Pools::open(&options, schema).await?),
+            Given::Sqlite(options) => {
+                Pools::Sqlite(sqlite::Pools::open(&options, schema, purpose).await?)
+            }
             Given::Url(url) => match url.split_once(':').map(|(scheme, _)| scheme) {
                 #[cfg(feature = "postgres")]
                 Some("postgres" | "postgresql") => {
@@ -150,10 +162,8 @@ impl Pools {
                 }
                 #[cfg(feature = "sqlite")]
                 Some("sqlite") => {
-                    let options: SqliteConnectOptions = parse(&url)?;
-                    Pools::Sqlite(
-                        sqlite::Pools::open(&options.create_if_missing(true), schema).await?,
-                    )
+                    let options = parse::<SqliteConnectOptions>(&url)?.create_if_missing(true);
+                    Pools::Sqlite(sqlite::Pools::open(&options, schema, purpose).await?)
                 }
                 _ => {
                     let problem = "names no database that this build supports".to_owned();
@@ -179,7 +189,7 @@ impl Pools {
 impl Store {
     /// Connects, failing within 10 s if the database does not answer.
     pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
-        let pools = Pools::open(database.into()).await?;
+        let pools = Pools::open(database.into(), Purpose::Use).await?;
         let shared = Shared {
             model: pools.dedicated(1),
             generations: Generations::new(pools).await?,

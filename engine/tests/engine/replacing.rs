@@ -13,6 +13,8 @@ use crate::script::{Script, insert, open, script};
 on_both_databases!(
     an_open_transaction_finishes_on_the_old_pool,
     a_replacement_that_leads_elsewhere_or_nowhere_is_refused,
+    a_refused_replacement_creates_and_changes_no_file,
+    a_read_only_replacement_is_refused,
     a_pipeline_loads_each_row_once_while_its_pool_is_replaced,
 );
 
@@ -62,6 +64,7 @@ async fn a_replacement_that_leads_elsewhere_or_nowhere_is_refused(database: &Tes
         )
     };
     Engine::open(other.url()).await.unwrap();
+    Engine::open(file.url()).await.unwrap();
 
     for (url, cause) in [
         (other.url(), "the replacement is"),
@@ -74,6 +77,33 @@ async fn a_replacement_that_leads_elsewhere_or_nowhere_is_refused(database: &Tes
 
     insert(&engine, "stays").await;
     assert_eq!(database.sql("SELECT count(*) FROM river_job").await, ["1"]);
+}
+
+async fn a_refused_replacement_creates_and_changes_no_file(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    let other = TestDatabase::sqlite().await;
+    let file = other.folder().join("test.db");
+
+    engine.replace_pool(other.url()).await.unwrap_err();
+    engine.replace_pool(file.as_path()).await.unwrap_err();
+    assert_eq!(std::fs::read_dir(other.folder()).unwrap().count(), 0);
+
+    std::fs::write(&file, "").unwrap();
+    other.sql("CREATE TABLE theirs (n integer)").await;
+    engine.replace_pool(other.url()).await.unwrap_err();
+    assert_eq!(other.sql("PRAGMA journal_mode").await, ["delete"]);
+}
+
+async fn a_read_only_replacement_is_refused(database: &TestDatabase) {
+    let engine = open(database, Engine::builder(), succeed).await;
+    let read_only = match database.is_postgres() {
+        true => "%20-cdefault_transaction_read_only%3Don",
+        false => "?mode=ro",
+    };
+    let refused = engine.replace_pool(format!("{}{read_only}", database.url()));
+    let error = refused.await.unwrap_err().to_string();
+    assert!(error.contains("is read-only"), "{error}");
+    insert(&engine, "stays").await;
 }
 
 async fn a_pipeline_loads_each_row_once_while_its_pool_is_replaced(database: &TestDatabase) {
@@ -113,6 +143,31 @@ async fn drop_roles(database: &TestDatabase, roles: &str) {
 
 fn connections(role: &str) -> String {
     format!("FROM pg_stat_activity WHERE usename = '{role}'")
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn another_database_or_a_role_that_only_reads_is_refused() {
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let engine = open(&database, Engine::builder(), succeed).await;
+        let schema = database.sql("SELECT current_schema()").await.remove(0);
+        let (name, reader) = role(&database).await;
+        let demote = format!("ALTER ROLE {name} NOSUPERUSER; GRANT pg_read_all_data TO {name}");
+        database.sql(&demote).await;
+
+        let other = Database::from(format!("{}&dbname=template1", database.url()));
+        let error = engine.replace_pool(other.schema(schema)).await.unwrap_err();
+        assert!(
+            error.to_string().contains("the database `template1`, not"),
+            "{error}"
+        );
+        let error = engine.replace_pool(reader).await.unwrap_err();
+        assert!(error.to_string().contains("is read-only"), "{error}");
+
+        insert(&engine, "stays").await;
+        drop_roles(&database, &name).await;
+    });
 }
 
 #[test]

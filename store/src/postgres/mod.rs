@@ -53,16 +53,24 @@ pub(crate) struct Pools {
     identity: Identity,
 }
 
-/// What tells a database from others, under any address and role.
+/// What tells a database from others, under any address and role, and what may be done there.
 #[derive(Clone, PartialEq, Eq)]
 struct Identity {
     database: String,
     /// Shared by a server's standbys. `None` if the role may not read it.
     cluster: Option<i64>,
+    /// False on a standby, and for a role that may not update jobs.
+    writable: bool,
 }
 
+const WRITABLE: &str = "
+    SELECT current_setting('transaction_read_only') = 'off' AND NOT EXISTS (
+        SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE nspname = $1 AND relname = 'river_job'
+          AND NOT has_table_privilege(pg_class.oid, 'UPDATE'))";
+
 impl Identity {
-    async fn of(pool: &PgPool) -> sqlx::Result<Self> {
+    async fn of(pool: &PgPool, schema: &str) -> sqlx::Result<Self> {
         let name = sqlx::query_scalar("SELECT current_database()::text");
         let database = name.fetch_one(pool).await?;
         let cluster = sqlx::query_scalar("SELECT system_identifier FROM pg_control_system()");
@@ -70,7 +78,13 @@ impl Identity {
             Err(sqlx::Error::Database(_)) => None,
             cluster => Some(cluster?),
         };
-        Ok(Self { database, cluster })
+        let writable = sqlx::query_scalar(WRITABLE).bind(schema);
+        let writable = writable.fetch_one(pool).await?;
+        Ok(Self {
+            database,
+            cluster,
+            writable,
+        })
     }
 }
 
@@ -97,7 +111,8 @@ impl Pools {
             let schema: Option<String> = schema.or(current.fetch_one(&pool).await?);
             let unset = "no schema on its search path exists";
             let schema = schema.ok_or_else(|| io::Error::other(unset))?;
-            Ok((schema, Identity::of(&pool).await?))
+            let identity = Identity::of(&pool, &schema).await?;
+            Ok((schema, identity))
         };
         let no_answer = || io::Error::new(io::ErrorKind::TimedOut, "no answer within 10 s").into();
         let schema = tokio::time::timeout(OPEN_TIMEOUT, first_contact).await;
@@ -141,6 +156,8 @@ impl Pools {
             ))
         } else if schema != expected {
             Err(format!("in the schema `{schema}`, not `{expected}`"))
+        } else if old.writable && !new.writable {
+            Err("read-only: a standby, or a role that may not update jobs".to_owned())
         } else {
             Ok(self)
         }

@@ -31,6 +31,7 @@ pub(crate) use self::notifications::Feed;
 use self::writer::{Holder, Writer};
 use crate::lock_file::Locks;
 use crate::session::Handle;
+use crate::store::Purpose;
 use crate::{Access, Error, LockState};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,12 +57,18 @@ impl Pools {
     pub(crate) async fn open(
         options: &SqliteConnectOptions,
         schema: Option<String>,
+        purpose: Purpose,
     ) -> Result<Self, Error> {
         if let Some(schema) = schema {
             return Err(Error::NoSchemas { schema });
         }
-        let options = options.clone().journal_mode(SqliteJournalMode::Wal);
-        let file = first_contact(&options).await.map_err(|cause| Error::Open {
+        let given = options.clone();
+        let options = given.clone().journal_mode(SqliteJournalMode::Wal);
+        let contact = match purpose {
+            Purpose::Use => options.clone(),
+            Purpose::Replacement => given.create_if_missing(false),
+        };
+        let file = first_contact(&contact).await.map_err(|cause| Error::Open {
             database: format!("the SQLite file {}", options.get_filename().display()),
             cause,
         })?;
@@ -93,8 +100,21 @@ impl Pools {
                 open.file.display()
             ));
         }
+        if self.is_read_only() && !open.is_read_only() {
+            return Err("read-only".to_owned());
+        }
         let writer = open.writer.clone();
         Ok(Self { writer, ..self })
+    }
+
+    /// sqlx shows the mode only in a URL, where creating hides it, and not every path makes a URL.
+    fn is_read_only(&self) -> bool {
+        let options = (*self.options).clone().create_if_missing(false);
+        let url = sqlx::ConnectOptions::to_url_lossy(&options.filename("file"));
+        let mut settings = url.query_pairs();
+        settings.any(|(name, value)| {
+            matches!((&*name, &*value), ("mode", "ro") | ("immutable", "true"))
+        })
     }
 
     /// Moves the inherited writer to the options that these were opened with.
@@ -157,7 +177,7 @@ impl Pools {
     }
 }
 
-/// Puts the database in WAL mode, and returns its full path.
+/// Connects once, which sets the journal mode, and returns the database's full path.
 async fn first_contact(options: &SqliteConnectOptions) -> sqlx::Result<String> {
     // Entering WAL mode needs a lock that the busy timeout does not wait for.
     let deadline = Instant::now() + OPEN_TIMEOUT;
