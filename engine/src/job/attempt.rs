@@ -136,10 +136,7 @@ impl Attempt {
         Operation::new(move |connection| {
             self.fenced(connection, move |session| {
                 Box::pin(async move {
-                    if self.is_suspended() {
-                        let problem = "is suspended, and cannot complete; return its wait's error";
-                        return Err(Error::invalid(format!("job {}", self.row().id), problem));
-                    }
+                    self.check_may_complete()?;
                     let mut settlement = Settlement::new(self.row(), Transition::Complete);
                     settlement.metadata = self.state().staged.keys.clone();
                     self.state().completing = true;

@@ -150,8 +150,7 @@ impl Capture<'_> {
             let remedy = "return a type that comes back from JSON as it went in";
             Error::new(Error::REPLAY, format!("its value {problem}; {remedy}")).parking()
         };
-        let tag = self.step.tag.as_deref();
-        let bytes = payload::write(outcome, tag)
+        let bytes = payload::write(outcome, &self.step)
             .map_err(|error| unfit(format!("cannot be written as JSON: {error}")))?;
         let (size, limit) = (bytes.len(), self.scope.replay.max_result_bytes);
         if size > limit {
@@ -161,7 +160,7 @@ impl Capture<'_> {
             );
             return Err(Error::invalid(problem).parking());
         }
-        let outcome = payload::read(&bytes, tag).map_err(|error| {
+        let outcome = payload::read(&bytes, &self.step).map_err(|error| {
             let reason = error.message().rsplit_once(';').unwrap_or_default().0;
             unfit(format!("cannot be read back, since {reason}"))
         })?;
@@ -187,7 +186,7 @@ impl Capture<'_> {
 
     fn replay<T: DeserializeOwned>(&self, record: &Record) -> Outcome<T> {
         self.span.record("recorded_at", display(record.recorded_at));
-        let outcome = payload::read(&record.payload, self.step.tag.as_deref())?;
+        let outcome = payload::read(&record.payload, &self.step)?;
         self.note("replayed", true);
         if let Some(context) = &self.scope.context {
             context.count_replay();

@@ -135,6 +135,7 @@ impl<'a> Gate<'a> {
             let step = Step {
                 id: format!("{}::v{}", decision.change, decision.version),
                 tag: self.tag,
+                wait: None,
                 failures: Some(self.failures),
                 decision: Some(decision.clone()),
             };

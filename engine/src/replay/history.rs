@@ -47,7 +47,7 @@ fn read(record: &Record) -> Option<Recorded> {
     Some(match record.kind {
         RecordKind::Version => Recorded::Version(record.version),
         RecordKind::Branch => Recorded::Branch(str::from_utf8(&record.payload).ok()?.to_owned()),
-        RecordKind::Effect => match payload::open(&record.payload)?.1 {
+        RecordKind::Effect => match payload::open(&record.payload)?.outcome {
             Ok(json) => Recorded::Value(json.to_owned()),
             Err(failure) => Recorded::Failure(failure),
         },

@@ -1,4 +1,5 @@
-//! A step's outcome as JSON: `{"tag": .., "value": ..}` or `{"failure": ..}`.
+//! A step's outcome as JSON: `{"tag": .., "value": ..}` or `{"failure": ..}`. That of a wait
+//! also has its kind, as `"wait"`.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -6,13 +7,15 @@ use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use super::scope::misfit;
-use super::{Cause, Error, Metadata};
+use super::{Cause, Error, Metadata, Step};
 use crate::job::encode;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Payload<'a> {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tag: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    wait: Option<String>,
     #[serde(borrow, default, deserialize_with = "present")]
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<&'a RawValue>,
@@ -52,18 +55,18 @@ impl From<Failure> for Error {
 /// What a step came to: its value, or the failure that is final.
 pub(crate) type Outcome<T> = Result<T, Error>;
 
-pub(super) fn write<T: Serialize>(
-    outcome: Outcome<T>,
-    tag: Option<&str>,
-) -> serde_json::Result<Vec<u8>> {
-    let mut payload = Payload::default();
+pub(super) fn write<T: Serialize>(outcome: Outcome<T>, step: &Step) -> serde_json::Result<Vec<u8>> {
+    let mut payload = Payload {
+        wait: step.wait.map(str::to_owned),
+        ..Payload::default()
+    };
     let json;
     match outcome {
         Ok(value) => {
             // Unlike `to_string`, this refuses a NaN instead of making it null.
             json = encode(&value)?;
             payload.value = Some(serde_json::from_str(&json)?);
-            payload.tag = tag.map(str::to_owned);
+            payload.tag.clone_from(&step.tag);
         }
         Err(error) => {
             payload.failure = Some(Failure {
@@ -78,21 +81,36 @@ pub(super) fn write<T: Serialize>(
     serde_json::to_vec(&payload)
 }
 
-/// The tag, and the outcome with its value still as JSON.
-pub(super) fn open(bytes: &[u8]) -> Option<(Option<String>, Outcome<&str>)> {
+/// A payload whose value is still JSON.
+pub(super) struct Opened<'a> {
+    tag: Option<String>,
+    wait: Option<String>,
+    pub(super) outcome: Outcome<&'a str>,
+}
+
+pub(super) fn open(bytes: &[u8]) -> Option<Opened<'_>> {
     let payload: Payload<'_> = serde_json::from_slice(bytes).ok()?;
     let value = payload.value.map(|json| Ok(json.get()));
     let outcome = value.or(payload.failure.map(|failure| Err(failure.into())))?;
-    Some((payload.tag, outcome))
+    Some(Opened {
+        tag: payload.tag,
+        wait: payload.wait,
+        outcome,
+    })
 }
 
-pub(super) fn read<T: DeserializeOwned>(
-    bytes: &[u8],
-    tag: Option<&str>,
-) -> Result<Outcome<T>, Error> {
+pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], step: &Step) -> Result<Outcome<T>, Error> {
     let damaged = || misfit("its record is not the outcome of a step".to_owned());
-    let (stored, outcome) = open(bytes).ok_or_else(damaged)?;
-    if let (Some(stored), Some(tag)) = (stored, tag)
+    let Opened { tag, wait, outcome } = open(bytes).ok_or_else(damaged)?;
+    if wait.as_deref() != step.wait {
+        let [stored, asked] = [wait.as_deref(), step.wait].map(|wait| wait.unwrap_or("effect"));
+        let problem = format!(
+            "it is recorded as kind `{stored}`, and the code asks for kind `{asked}`; \
+             steps and waits share their names, so give each its own"
+        );
+        return Err(Error::new(Error::REPLAY, problem).parking());
+    }
+    if let (Some(stored), Some(tag)) = (&tag, &step.tag)
         && stored != tag
     {
         let problem = format!("its record is tagged `{stored}`, and the code asks for `{tag}`");

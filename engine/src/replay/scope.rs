@@ -204,8 +204,17 @@ impl Scope {
         }
     }
 
+    /// Suspends the job for a tracked caller that cannot end yet, once all else has settled.
+    pub(crate) async fn suspend(&self) -> Error {
+        if let Some(job) = &self.job {
+            turn::stall(self);
+            job.activity.suspend(self.token.cancelled()).await;
+        }
+        self.suspension()
+    }
+
     /// The error that suspends a job. The effects around the caller give it too, whatever they return.
-    pub(crate) fn suspension(&self) -> Error {
+    fn suspension(&self) -> Error {
         let error = Error::returned(crate::JobError::suspend());
         turn::spoil(self, &error);
         error

@@ -12,6 +12,8 @@ use crate::JobError;
 pub struct Step {
     pub(super) id: String,
     pub(super) tag: Option<String>,
+    /// The kind of wait that it is, if it is one.
+    pub(super) wait: Option<&'static str>,
     pub(super) failures: Option<Failures>,
     /// That of the gate in which it runs.
     pub(super) decision: Option<Decision>,
@@ -36,8 +38,17 @@ impl Step {
         Self {
             id: id.as_ref().trim().to_owned(),
             tag: None,
+            wait: None,
             failures: None,
             decision: None,
+        }
+    }
+
+    /// A job's wait of this kind. It shares no record with an effect, or a wait of another kind.
+    pub(crate) fn wait(id: &str, kind: &'static str) -> Self {
+        Self {
+            wait: Some(kind),
+            ..Self::new(id)
         }
     }
 

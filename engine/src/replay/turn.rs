@@ -6,12 +6,19 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
+use tokio_util::sync::CancellationToken;
 
 use super::{Error, Scope};
 
 /// A scope's name and a step's id.
 type Key = (Arc<str>, Arc<str>);
-type Lock = Arc<tokio::sync::Mutex<()>>;
+
+#[derive(Clone, Default)]
+struct Lock {
+    mutex: Arc<tokio::sync::Mutex<()>>,
+    /// Fires when its holder cannot end before the job is suspended.
+    stalled: CancellationToken,
+}
 
 /// The lock of each step that is in use, and how many hold it or wait for it.
 #[derive(Clone, Default)]
@@ -21,6 +28,7 @@ pub(super) struct Turns(Arc<Mutex<HashMap<Key, (Lock, usize)>>>);
 pub(super) struct Turn {
     turns: Turns,
     key: Key,
+    stalled: CancellationToken,
     held: Option<OwnedMutexGuard<()>>,
 }
 
@@ -29,6 +37,7 @@ struct Frame {
     turns: Turns,
     key: Key,
     transactional: bool,
+    stalled: CancellationToken,
     /// The first misfit that a step or gate inside it met.
     misfit: OnceLock<Error>,
     outer: Option<Arc<Frame>>,
@@ -62,6 +71,14 @@ pub(super) fn spoil(scope: &Scope, error: &Error) {
     });
 }
 
+/// Tells those in line for the effects that the caller is inside to suspend the job as well.
+pub(super) fn stall(scope: &Scope) {
+    inside(scope, |frame| {
+        frame.stalled.cancel();
+        false
+    });
+}
+
 impl Turn {
     pub(super) async fn take(scope: &Scope, id: &str) -> Result<Self, Error> {
         if inside(scope, |frame| &*frame.key.1 == id) {
@@ -75,10 +92,18 @@ impl Turn {
             *users += 1;
             lock.clone()
         };
-        let held = None;
-        let mut turn = Self { turns, key, held };
-        turn.held = Some(lock.lock_owned().await);
-        Ok(turn)
+        let Lock { mutex, stalled } = lock;
+        let mut turn = Self {
+            turns,
+            key,
+            stalled,
+            held: None,
+        };
+        turn.held = turn.stalled.run_until_cancelled(mutex.lock_owned()).await;
+        match turn.held {
+            Some(_) => Ok(turn),
+            None => Err(scope.suspend().await),
+        }
     }
 
     /// Runs this turn's effect.
@@ -91,6 +116,7 @@ impl Turn {
             turns: self.turns.clone(),
             key: self.key.clone(),
             transactional,
+            stalled: self.stalled.clone(),
             misfit: OnceLock::new(),
             outer: INSIDE.try_with(Arc::clone).ok(),
         });

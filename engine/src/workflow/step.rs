@@ -126,8 +126,16 @@ impl Attempt {
         self.workflow(|own| (own.scope.clone(), own.store.clone()))
     }
 
+    /// Refuses to complete a job that a step has parked, or a wait has suspended.
+    pub(crate) fn check_may_complete(&self) -> Result<(), crate::Error> {
+        self.check_records(Ok(())).map_err(|error| {
+            let problem = format!("cannot complete; return the error of its step or wait: {error}");
+            crate::Error::invalid(format!("job {}", self.row().id), problem)
+        })
+    }
+
     /// Whether a wait has suspended the job, so that this attempt may do no more.
-    pub(crate) fn is_suspended(&self) -> bool {
+    fn is_suspended(&self) -> bool {
         (self.state().workflow.as_ref()).is_some_and(|own| own.store.activity.is_suspended())
     }
 

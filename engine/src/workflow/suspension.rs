@@ -59,7 +59,7 @@ impl Activity {
 
     /// Suspends the attempt for a [tracked](Self::track) wait that cannot end yet, once all else has
     /// settled or the attempt is `cancelled`.
-    pub(super) async fn suspend(&self, cancelled: impl Future) {
+    pub(crate) async fn suspend(&self, cancelled: impl Future) {
         // The steps around this wait cannot end before it does.
         self.set_aside(&ENCLOSING.try_get().unwrap_or_default());
         // The branches beside it may not have been polled yet.

@@ -31,7 +31,7 @@ impl Attempt {
     ) -> Result<T, JobError> {
         let (scope, store) = self.scope_and_store();
         wait.step = wait.step.trim();
-        let step = Step::new(wait.step).tag(wait.kind);
+        let step = Step::wait(wait.step, wait.kind);
         let mut open = false;
         let work = async {
             let perform = |capture| async {
@@ -42,8 +42,7 @@ impl Attempt {
             let outcome = scope.capture(step, perform).await;
             if open {
                 // Outside the step, so that a second caller of it can have its turn.
-                store.activity.suspend(self.cancelled()).await;
-                return Err(scope.suspension());
+                return Err(scope.suspend().await);
             }
             outcome
         };

@@ -20,6 +20,8 @@ on_both_databases!(
     an_attempt_reads_its_records_once_and_only_if_it_has_steps,
     a_record_that_no_longer_fits_parks_the_job_whatever_the_worker_returns,
     a_version_that_is_too_old_parks_the_job_and_one_too_new_is_retried,
+    a_step_and_a_wait_of_one_name_never_share_an_outcome,
+    callers_in_line_for_a_step_that_waits_are_suspended_with_it,
     a_history_is_deleted_with_its_job,
 );
 
@@ -245,6 +247,10 @@ async fn a_record_that_no_longer_fits_parks_the_job_whatever_the_worker_returns(
             match &*job.args.part {
                 "passed on" => misfit().await.map(drop),
                 "wrapped" => Err(JobError::discard(misfit().await.unwrap_err().to_string())),
+                "completed" => {
+                    misfit().await.unwrap_err();
+                    Ok(job.complete().await.map(drop)?)
+                }
                 "replaced" => job
                     .step("outer", || async { misfit().await.or(Ok::<_, Error>(0)) })
                     .await
@@ -258,7 +264,7 @@ async fn a_record_that_no_longer_fits_parks_the_job_whatever_the_worker_returns(
         }
     };
     let engine = open(database, Engine::builder(), work).await;
-    for part in ["passed on", "wrapped", "replaced", "swallowed"] {
+    for part in ["passed on", "wrapped", "completed", "replaced", "swallowed"] {
         let id = play(&engine, part).await.id;
         changed.store(true, SeqCst);
         let parked = replay(&engine, id).await;
@@ -312,6 +318,52 @@ async fn a_version_that_is_too_old_parks_the_job_and_one_too_new_is_retried(
                 .contains("gate `tax`: version 2 is recorded")
         );
     }
+}
+
+async fn a_step_and_a_wait_of_one_name_never_share_an_outcome(database: &TestDatabase) {
+    let work = async |job: Job<Script>| {
+        for kind in job.args.part.split(' ') {
+            match kind {
+                "effect" => job.step("remind", gives(())).await?,
+                "sleep" => job.sleep("remind", Duration::ZERO).await?,
+                _ => _ = job.wait_for_signal::<()>("remind", Duration::ZERO).await?,
+            }
+        }
+        Ok(())
+    };
+    let engine = open(database, Engine::builder(), work).await;
+    for (first, second) in [
+        ("effect", "sleep"),
+        ("sleep", "effect"),
+        ("signal", "sleep"),
+    ] {
+        let job = play(&engine, &format!("{first} {second}")).await;
+        assert_eq!(job.state, JobState::Pending, "{first} {second}");
+        let problem = format!(
+            "step `remind`: it is recorded as kind `{first}`, and the code asks for kind `{second}`"
+        );
+        assert!(errors(&job)[0].contains(&problem), "{:?}", errors(&job));
+    }
+}
+
+async fn callers_in_line_for_a_step_that_waits_are_suspended_with_it(database: &TestDatabase) {
+    let work = async |job: Job<Script>| {
+        let shared = || job.step("shared", || job.sleep("nap", HOUR));
+        let outer = || job.step("outer", shared);
+        tokio::try_join!(shared(), outer(), outer()).map(drop)
+    };
+    let engine = open(database, Engine::builder().job_timeout(None), work).await;
+    let job = tokio::time::timeout(Duration::from_secs(30), play(&engine, "")).await;
+    let job = job.expect("the attempt ends");
+    assert_eq!((job.state, errors(&job)), (JobState::Scheduled, vec![]));
+
+    testing::advance(&engine, 2 * HOUR).await.unwrap();
+    let job = testing::work(&engine, job.id).await.unwrap();
+    assert_eq!(job.state, JobState::Completed);
+    assert_eq!(
+        history(&engine, job.id).await,
+        ["nap=null", "shared=null", "outer=null"]
+    );
 }
 
 async fn a_history_is_deleted_with_its_job(database: &TestDatabase) {
