@@ -52,12 +52,12 @@ impl Branch {
     pub async fn step<T, E, Fut>(
         &self,
         step: impl Into<Step>,
-        effect: impl FnOnce() -> Fut,
+        effect: impl FnOnce() -> Fut + Send,
     ) -> Result<T, Error>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Send,
         E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>>,
+        Fut: Future<Output = Result<T, E>> + Send,
     {
         self.step_with(step, |_| effect()).await
     }
@@ -66,12 +66,12 @@ impl Branch {
     pub async fn step_with<T, E, Fut>(
         &self,
         step: impl Into<Step>,
-        effect: impl FnOnce(Effect) -> Fut,
+        effect: impl FnOnce(Effect) -> Fut + Send,
     ) -> Result<T, Error>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Send,
         E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>>,
+        Fut: Future<Output = Result<T, E>> + Send,
     {
         let mut step = step.into();
         // A blank id stays blank, and is refused.

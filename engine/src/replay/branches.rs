@@ -44,7 +44,7 @@ impl<'a> Gate<'a> {
     }
 }
 
-impl<'a, T: Serialize + DeserializeOwned> Branches<'a, T> {
+impl<'a, T: Serialize + DeserializeOwned + Send> Branches<'a, T> {
     /// A branch for one version, labelled like `v2`.
     pub fn version<Fut>(self, version: i32, body: impl FnOnce(Branch) -> Fut + Send + 'a) -> Self
     where

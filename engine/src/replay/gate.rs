@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -114,10 +115,13 @@ impl<'a> Gate<'a> {
     /// # Cancel safety
     ///
     /// As for [`Scope::step`]. The version, and the steps that the branch finished, stay recorded.
-    pub async fn run<T, Fut>(mut self, branch: impl FnOnce(Branch) -> Fut) -> Result<T, Error>
+    pub async fn run<T, Fut>(
+        mut self,
+        branch: impl FnOnce(Branch) -> Fut + Send,
+    ) -> Result<T, Error>
     where
-        T: Serialize + DeserializeOwned,
-        Fut: Future<Output = Result<T, JobError>>,
+        T: Serialize + DeserializeOwned + Send,
+        Fut: Future<Output = Result<T, JobError>> + Send,
     {
         let span = tracing::info_span!(
             "deterministic.workflow.execute",
@@ -153,7 +157,8 @@ impl<'a> Gate<'a> {
                 });
             captured.await
         };
-        let outcome = work.instrument(span.clone()).await;
+        // Its type is erased, as a step's is, so that gates can nest.
+        let outcome = work.instrument(span.clone()).boxed().await;
         outcome.inspect_err(|error| _ = span.record("error.code", error.code()))
     }
 
@@ -161,13 +166,13 @@ impl<'a> Gate<'a> {
     /// `legacy` below it.
     pub async fn either<T, New, Old>(
         self,
-        upgraded: impl FnOnce(Branch) -> New,
-        legacy: impl FnOnce(Branch) -> Old,
+        upgraded: impl FnOnce(Branch) -> New + Send,
+        legacy: impl FnOnce(Branch) -> Old + Send,
     ) -> Result<T, Error>
     where
-        T: Serialize + DeserializeOwned,
-        New: Future<Output = Result<T, JobError>>,
-        Old: Future<Output = Result<T, JobError>>,
+        T: Serialize + DeserializeOwned + Send,
+        New: Future<Output = Result<T, JobError>> + Send,
+        Old: Future<Output = Result<T, JobError>> + Send,
     {
         let first = self.upgraded_from;
         self.run(|branch| async move {

@@ -1,5 +1,6 @@
 //! Running an effect until its outcome is recorded.
 
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
@@ -113,12 +114,12 @@ impl Scope {
     pub async fn step<T, E, Fut>(
         &self,
         step: impl Into<Step>,
-        effect: impl FnOnce() -> Fut,
+        effect: impl FnOnce() -> Fut + Send,
     ) -> Result<T, Error>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Send,
         E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>>,
+        Fut: Future<Output = Result<T, E>> + Send,
     {
         self.step_with(step, |_| effect()).await
     }
@@ -127,17 +128,19 @@ impl Scope {
     pub async fn step_with<T, E, Fut>(
         &self,
         step: impl Into<Step>,
-        effect: impl FnOnce(Effect) -> Fut,
+        effect: impl FnOnce(Effect) -> Fut + Send,
     ) -> Result<T, Error>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Send,
         E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>>,
+        Fut: Future<Output = Result<T, E>> + Send,
     {
+        // Its type is erased, or steps three deep would pass the compiler's recursion limit.
         self.capture(step.into(), |capture| async move {
             let outcome = capture.run(false, async { effect(capture.effect()).await });
             capture.keep(outcome.await).await
         })
+        .boxed()
         .await
     }
 }

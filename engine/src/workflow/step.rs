@@ -58,12 +58,12 @@ impl Attempt {
     pub async fn step<T, E, Fut>(
         &self,
         step: impl Into<Step>,
-        effect: impl FnOnce() -> Fut,
+        effect: impl FnOnce() -> Fut + Send,
     ) -> Result<T, JobError>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Send,
         E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>>,
+        Fut: Future<Output = Result<T, E>> + Send,
     {
         self.step_with(step, |_| effect()).await
     }
@@ -72,12 +72,12 @@ impl Attempt {
     pub async fn step_with<T, E, Fut>(
         &self,
         step: impl Into<Step>,
-        effect: impl FnOnce(Effect) -> Fut,
+        effect: impl FnOnce(Effect) -> Fut + Send,
     ) -> Result<T, JobError>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Send,
         E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>>,
+        Fut: Future<Output = Result<T, E>> + Send,
     {
         Ok(self.scope().step_with(step, effect).await?)
     }
