@@ -49,6 +49,8 @@ async fn start(store: &Store, id: &str, lease: Duration) -> Result<Execution, Er
         kinds: vec!["work".into()],
         workers: NonZeroUsize::MIN,
         poll_interval: FOREVER,
+        claims_ahead: true,
+        delete_completed: false,
     };
     let settings = Settings {
         engine_id: id.into(),

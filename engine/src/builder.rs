@@ -12,71 +12,13 @@ use crate::extension::Extensions;
 use crate::job::{InsertSettings, Workers, limits};
 use crate::maintenance::Maintenance;
 use crate::periodic::{PeriodicJob, PeriodicJobs};
+use crate::queue::QueueOptions;
 use crate::{DEFAULT_QUEUE, Database, Engine, Error, JobArgs, Worker};
 
 const DEFAULT_WORKERS: usize = 100;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-const POLL_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
-
-/// How an engine works one queue. A number of workers converts to it.
-///
-/// ```
-/// use std::time::Duration;
-///
-/// use braidway::Engine;
-/// use braidway::queue::QueueOptions;
-///
-/// let builder = Engine::builder()
-///     .queue("mail", 20)
-///     .queue("reports", QueueOptions::new(2).poll_interval(Duration::from_secs(30)));
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct QueueOptions {
-    workers: usize,
-    poll_interval: Option<Duration>,
-}
-
-impl QueueOptions {
-    /// Runs up to `workers` (1 to 10,000) of the queue's jobs at once in this engine.
-    pub fn new(workers: usize) -> Self {
-        let poll_interval = None;
-        Self {
-            workers,
-            poll_interval,
-        }
-    }
-
-    /// Replaces the engine's [poll interval](Builder::poll_interval) for this queue.
-    #[must_use]
-    pub fn poll_interval(mut self, interval: Duration) -> Self {
-        self.poll_interval = Some(interval);
-        self
-    }
-
-    pub(crate) fn check(
-        self,
-        name: String,
-        kinds: Vec<String>,
-        default_interval: Duration,
-    ) -> Result<QueueSettings, Error> {
-        limits::queue(&name)?;
-        let poll_interval = self.poll_interval.unwrap_or(default_interval);
-        within("poll interval", poll_interval, POLL_INTERVALS)?;
-        Ok(QueueSettings {
-            name,
-            kinds,
-            workers: limits::workers(self.workers)?,
-            poll_interval,
-        })
-    }
-}
-
-impl From<usize> for QueueOptions {
-    fn from(workers: usize) -> Self {
-        Self::new(workers)
-    }
-}
+pub(crate) const POLL_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
 
 /// What opening an engine does about the database's schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use braidway_actors::Execution;
 use braidway_store::Access;
 use tokio::time::{sleep, timeout};
 
-use crate::builder::QueueOptions;
 use crate::periodic::PeriodicJobs;
+use crate::queue::QueueOptions;
 use crate::{DatabaseError, Engine, Error, Outstanding};
 
 /// How long a stop waits for transactions once the attempts are stored, unless it has a deadline.

@@ -111,6 +111,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         003 "periodic",
         004 "records",
         005 "waits",
+        006 "claim",
     }
 };
 

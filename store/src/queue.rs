@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::session::Link;
-use crate::{AttemptError, Error, JobId, JobRow, JobState, Process, Selection, Session};
+use crate::{AttemptError, Error, JobId, JobRow, JobState, Selection, Session};
 
 /// How long before its time a job is made available, so that a claim finds it when it is due.
 pub const SCHEDULE_AHEAD: Duration = Duration::from_secs(5);
@@ -73,6 +73,8 @@ pub enum Transition {
     },
     /// The job is available again, and the attempt does not count.
     Release,
+    /// The attempt never began. The job is available again, in its old place in the queue.
+    Unclaim,
     /// The job is scheduled for when one of the waits that this attempt reached can end, and has
     /// all its attempts again. It must be settled in a transaction.
     Suspend,
@@ -95,6 +97,19 @@ pub struct Settlement {
     /// Whether it still applies if the job was completed during this attempt. It then changes only
     /// the metadata.
     pub after_completion: bool,
+    /// Whether the job's row is deleted, if this leaves the job completed.
+    pub removal: Removal,
+}
+
+/// What becomes of the row of a completed job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    /// It stays.
+    Never,
+    /// It is completed and then deleted, so that a parent which awaits the job learns its outcome.
+    AfterCompleting,
+    /// It may be deleted as it stands, which saves a write.
+    Direct,
 }
 
 /// A [`Settlement`] as the values that its statement binds.
@@ -103,6 +118,8 @@ pub(crate) struct Write<'a> {
     pub(crate) state: JobState,
     /// `None` for a final state.
     pub(crate) delay: Option<Duration>,
+    /// Whether a job that runs again keeps its scheduled time.
+    pub(crate) keeps_place: bool,
     pub(crate) next_attempt: u16,
     pub(crate) error: Option<String>,
     pub(crate) metadata: Option<String>,
@@ -117,7 +134,16 @@ impl Settlement {
             transition,
             metadata: Map::new(),
             after_completion: false,
+            removal: Removal::Never,
         }
+    }
+
+    /// Whether it only completes the job, and does that to its row. Most do, and a far simpler
+    /// statement serves them.
+    fn is_plain(&self, removal: Removal) -> bool {
+        self.transition == Transition::Complete
+            && self.metadata.is_empty()
+            && self.removal == removal
     }
 
     fn write(&self) -> Write<'_> {
@@ -125,7 +151,9 @@ impl Settlement {
             Transition::Complete => (JobState::Completed, None, None),
             Transition::Discard { error } => (JobState::Discarded, None, Some(error)),
             Transition::Cancel { error } => (JobState::Cancelled, None, Some(error)),
-            Transition::Release => (JobState::Available, Some(Duration::ZERO), None),
+            Transition::Release | Transition::Unclaim => {
+                (JobState::Available, Some(Duration::ZERO), None)
+            }
             Transition::Snooze { delay } => (JobState::Scheduled, Some(*delay), None),
             Transition::Retry { delay, error } => (JobState::Retryable, Some(*delay), Some(error)),
             Transition::Suspend => (JobState::Scheduled, Some(MAX_DELAY), None),
@@ -134,15 +162,17 @@ impl Settlement {
         let soon = state != JobState::Pending && delay.is_some_and(|delay| delay <= SCHEDULE_AHEAD);
         let next_attempt = match self.transition {
             Transition::Suspend => 0,
-            Transition::Release | Transition::Snooze { .. } | Transition::Park { .. } => {
-                self.fence.attempt.saturating_sub(1)
-            }
+            Transition::Release
+            | Transition::Unclaim
+            | Transition::Snooze { .. }
+            | Transition::Park { .. } => self.fence.attempt.saturating_sub(1),
             _ => self.fence.attempt,
         };
         Write {
             fence: &self.fence,
             state: if soon { JobState::Available } else { state },
             delay: delay.map(|delay| delay.min(MAX_DELAY)),
+            keeps_place: self.transition == Transition::Unclaim,
             next_attempt,
             error: error.map(to_json),
             metadata: (!self.metadata.is_empty()).then(|| to_json(&self.metadata)),
@@ -152,9 +182,9 @@ impl Settlement {
 }
 
 /// The writes of `settlements`, a list for each statement.
-fn statements(settlements: &[Settlement]) -> Vec<Vec<Write<'_>>> {
+fn statements<'a>(settlements: impl IntoIterator<Item = &'a Settlement>) -> Vec<Vec<Write<'a>>> {
     let (mut full, mut open, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for write in settlements.iter().map(Settlement::write) {
+    for write in settlements.into_iter().map(Settlement::write) {
         if bytes > STATEMENT_BYTES {
             full.push(std::mem::take(&mut open));
             bytes = 0;
@@ -163,8 +193,16 @@ fn statements(settlements: &[Settlement]) -> Vec<Vec<Write<'_>>> {
         bytes += texts.map(String::len).sum::<usize>();
         open.push(write);
     }
-    full.push(open);
+    full.extend((!open.is_empty()).then_some(open));
     full
+}
+
+/// The jobs whose rows go if they are completed.
+fn unwanted<'a>(settlements: impl IntoIterator<Item = &'a Settlement>) -> Vec<i64> {
+    let unwanted = settlements
+        .into_iter()
+        .filter(|each| each.removal != Removal::Never);
+    unwanted.map(|each| each.fence.job.0).collect()
 }
 
 fn suspended(settlements: &[Settlement]) -> Vec<JobId> {
@@ -183,29 +221,26 @@ impl Session<'_> {
         Ok(on_database!(&mut self.link, Link(link) => link.job(id).await)?)
     }
 
-    /// Starts an attempt at up to `limit` due jobs of these kinds, most urgent first.
-    ///
-    /// A process that is not registered gets none, since nobody would recover them.
-    pub async fn claim(
-        &mut self,
-        process: &Process,
-        queue: &str,
-        kinds: &[String],
-        limit: usize,
-    ) -> Result<Vec<JobRow>, Error> {
-        let mut rows = on_database!(&mut self.link, Link(link) => {
-            link.claim(process, queue, kinds, limit as i64).await
-        })?;
-        rows.sort_unstable_by_key(|row| (row.priority, row.scheduled_at, row.id));
-        Ok(rows)
-    }
-
     /// Ends attempts, and returns how many of them were still current.
     pub async fn settle(&mut self, settlements: &[Settlement]) -> Result<u64, Error> {
-        let mut current = 0;
-        for writes in statements(settlements) {
+        let (mut current, mut rest) = (0, Vec::from_iter(settlements));
+        for removal in [Removal::Never, Removal::Direct] {
+            let plain = Vec::from_iter(rest.extract_if(.., |each| each.is_plain(removal)));
+            for plain in plain.chunk_by(|a, b| a.fence.owner == b.fence.owner) {
+                let fences = Vec::from_iter(plain.iter().map(|each| &each.fence));
+                let ended = match removal {
+                    Removal::Never => {
+                        on_database!(&mut self.link, Link(link) => link.complete(&fences).await)
+                    }
+                    _ => on_database!(&mut self.link, Link(link) => link.remove(&fences).await),
+                };
+                current += ended?;
+            }
+        }
+        for writes in statements(rest.iter().copied()) {
             current += on_database!(&mut self.link, Link(link) => link.settle(&writes).await)?;
         }
+        self.remove_completed(unwanted(rest)).await?;
         self.rouse(&suspended(settlements)).await?;
         Ok(current)
     }
@@ -221,6 +256,7 @@ impl Session<'_> {
                 link.settle_returning(&writes).await
             })?);
         }
+        self.remove_completed(unwanted(settlements)).await?;
         let mut moved = suspended(settlements);
         if !self.rouse(&moved).await?.is_empty() {
             moved.sort_unstable();
@@ -232,6 +268,13 @@ impl Session<'_> {
             rows.extend(self.jobs(&stale, u32::MAX).await?);
         }
         Ok(rows)
+    }
+
+    async fn remove_completed(&mut self, ids: Vec<i64>) -> Result<(), Error> {
+        if !ids.is_empty() {
+            on_database!(&mut self.link, Link(link) => link.remove_completed(&ids).await)?;
+        }
+        Ok(())
     }
 
     /// Sets top-level keys in the metadata of a running job. Returns `false`, and changes nothing,

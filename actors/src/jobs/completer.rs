@@ -21,6 +21,7 @@ use super::database::Database;
 use super::holds::Hold;
 use super::node::Node;
 use super::outcome::parent;
+use super::queues::Slots;
 use crate::{Backoff, Error, Event, EventKind, Outcome, Report, Subscribers, Timings, Wakes};
 
 /// The most results in one statement.
@@ -40,6 +41,7 @@ pub(crate) struct Finished {
     pub(crate) settlement: Settlement,
     pub(crate) hold: Hold,
     pub(crate) ended: Instant,
+    pub(crate) _slot: Option<Slots>,
 }
 
 pub(crate) struct Completer {
@@ -195,7 +197,7 @@ impl Writer {
                 Transition::Retry { .. } | Transition::Snooze { .. } | Transition::Suspend => {
                     self.wakes.wake(queue);
                 }
-                Transition::Release => drop(released.insert(queue)),
+                Transition::Release | Transition::Unclaim => drop(released.insert(queue)),
                 _ => {}
             }
         }
@@ -210,6 +212,7 @@ impl Writer {
                          settlement,
                          hold,
                          ended,
+                         ..
                      }: &Finished| {
             let claimed = &hold.job;
             let job = rows.remove(&(claimed.id, claimed.attempted_at))?;
@@ -262,7 +265,9 @@ impl Writer {
 /// other than the attempt's result.
 fn kind(stored: JobState, result: &Transition) -> Option<EventKind> {
     Some(match (stored, result) {
-        (JobState::Pending | JobState::Running, _) => return None,
+        (JobState::Pending | JobState::Running, _) | (JobState::Available, Transition::Unclaim) => {
+            return None;
+        }
         (JobState::Completed, _) => EventKind::Completed,
         (JobState::Cancelled, _) => EventKind::Cancelled,
         (JobState::Scheduled, _)

@@ -1,34 +1,47 @@
-//! Runs each attempt as a task on the application's runtime.
+//! Runs each attempt as a task on the application's runtime, in order, as workers come free.
 //!
 //! Every attempt yields exactly one result, whether its handler returns or panics. Each task
 //! has an end of the results edge, which therefore closes when the last attempt has ended.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, ready};
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Context, Supervised};
 use braidway_graph::{Emitter, Inlet};
+use braidway_store::{Settlement, Transition};
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::timeout_at;
+use tokio_util::sync::CancellationToken;
 
 use super::completer::Finished;
 use super::holds::{CancelReason, Hold};
 use super::node::Node;
-use super::queues::Slots;
+use super::queues::{Queue, Slots};
 use crate::{Cancellation, Handler, Outcome, Reason, Report, panic_message};
 
-/// Attempts started in one turn, before the other actors get theirs.
-const TURN: usize = 1024;
+/// Claims started in one turn, before the other actors get theirs.
+const TURN: usize = 64;
 
-/// A claimed job, and the slot that it runs in.
-pub(crate) struct Attempt {
-    pub(crate) hold: Hold,
-    pub(crate) slot: Slots,
+/// How long a job that was claimed ahead waits for a worker before it is given back.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// The jobs of one claim.
+pub(crate) struct Claimed {
+    pub(crate) holds: Vec<Hold>,
+    /// One for each.
+    pub(crate) slots: Slots,
+    /// Only jobs that were claimed ahead of the workers can be recalled.
+    pub(crate) recalled: Option<CancellationToken>,
 }
 
 pub(crate) struct Executor {
-    pub(crate) attempts: Inlet<Attempt>,
+    pub(crate) attempts: Inlet<Claimed>,
     pub(crate) runner: Arc<Runner>,
     pub(crate) runtime: Handle,
 }
@@ -49,34 +62,69 @@ impl Node for Executor {
     const NAME: &'static str = "executor";
 
     fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
-        let mut attempts = Vec::new();
-        if ready!(self.attempts.poll_recv_many(cx, &mut attempts, TURN)) == 0 {
+        let mut claims = Vec::new();
+        if ready!(self.attempts.poll_recv_many(cx, &mut claims, TURN)) == 0 {
             return Poll::Ready(());
         }
-        // A spawn from outside the runtime takes a lock and wakes a thread; one from inside does not.
-        let runner = self.runner.clone();
-        self.runtime.spawn(async move {
-            for attempt in attempts {
-                tokio::spawn(runner.clone().run(attempt));
-            }
-        });
+        for claimed in claims {
+            let (turn, over) = oneshot::channel::<()>();
+            let earlier = claimed.slots.queue().turn.lock().replace(over);
+            let runner = self.runner.clone();
+            // A spawn from outside the runtime takes a lock and wakes a thread; one from inside does not.
+            self.runtime.spawn(async move {
+                OptionFuture::from(earlier).await;
+                runner.launch(claimed).await;
+                drop(turn);
+            });
+        }
         cx.waker().wake_by_ref();
         Poll::Pending
     }
 }
 
 impl Runner {
-    async fn run(self: Arc<Self>, Attempt { hold, slot }: Attempt) {
-        let settlement = self.work(&hold).await.settlement(&hold.job);
+    async fn launch(
+        self: Arc<Self>,
+        Claimed {
+            holds,
+            mut slots,
+            recalled,
+        }: Claimed,
+    ) {
+        let queue = slots.queue().clone();
+        for hold in holds {
+            let slot = slots.split(1);
+            match worker(&queue, &hold, recalled.as_ref()).await {
+                Some(worker) => drop(tokio::spawn(self.clone().run(hold, worker, slot))),
+                // The slot is kept until this is stored, so that the next claim finds the job.
+                None => {
+                    let settlement = Settlement::new(&hold.job, Transition::Unclaim);
+                    self.finish(settlement, hold, Some(slot)).await;
+                }
+            }
+        }
+    }
+
+    async fn run(self: Arc<Self>, mut hold: Hold, worker: OwnedSemaphorePermit, slot: Slots) {
+        hold.since = Instant::now();
+        let mut report = self.work(&hold).await;
+        drop(worker);
+        report.delete_completed |= slot.queue().settings.delete_completed;
+        self.finish(report.settlement(&hold.job), hold, None).await;
+        // Only now, so that slow storage slows the claims too.
+        slot.queue().ended.fetch_add(1, Relaxed);
+        drop(slot);
+    }
+
+    async fn finish(&self, settlement: Settlement, hold: Hold, slot: Option<Slots>) {
         let finished = Finished {
             settlement,
             hold,
-            ended: std::time::Instant::now(),
+            ended: Instant::now(),
+            _slot: slot,
         };
         // If the completer has failed, the engine's last act is to give this job back.
         let _ = self.results.send(finished).await;
-        // Only now, so that slow storage slows the claims too.
-        drop(slot);
     }
 
     async fn work(&self, hold: &Hold) -> Report {
@@ -110,5 +158,34 @@ impl Runner {
             _ => Reason::Shutdown,
         });
         work.await
+    }
+}
+
+/// Waits for a worker. `None` says to give the job back.
+async fn worker(
+    queue: &Queue,
+    hold: &Hold,
+    recalled: Option<&CancellationToken>,
+) -> Option<OwnedSemaphorePermit> {
+    let free = queue.workers.clone().acquire_owned();
+    let Some(recalled) = recalled else {
+        return free.await.ok();
+    };
+    if recalled.is_cancelled() {
+        return None;
+    } else if let Ok(worker) = queue.workers.clone().try_acquire_owned() {
+        return Some(worker);
+    }
+    match timeout_at(
+        (hold.since + PATIENCE).into(),
+        recalled.run_until_cancelled(free),
+    )
+    .await
+    {
+        Ok(worker) => worker?.ok(),
+        Err(_) => {
+            queue.recall();
+            None
+        }
     }
 }

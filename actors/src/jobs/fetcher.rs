@@ -1,11 +1,10 @@
-//! Claims jobs for every queue, never more than the queue has free slots.
-//!
-//! Each queue has at most one claim in flight, and does not wait for the others.
+//! Claims jobs for every queue, at the queue's own [`Pace`]. No queue waits for another.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Context, Supervised};
 use braidway_graph::{Inlet, Outlet};
@@ -14,14 +13,16 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Interval;
+use tokio_util::sync::CancellationToken;
 
 use super::database::Database;
-use super::executor::Attempt;
+use super::executor::Claimed;
 use super::holds::Holds;
 use super::node::Node;
+use super::pace::{Order, Pace, Step};
 use super::queues::{Queue, Slots};
 use super::wiring::every;
-use crate::{Error, Wakes};
+use crate::{Error, QueueSettings, Wakes};
 
 /// How often to look for rows that we own but do not hold, when nothing suggests there are any.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
@@ -31,22 +32,36 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Fetcher {
     tokens: Inlet<()>,
-    attempts: Outlet<Attempt>,
+    attempts: Outlet<Claimed>,
     database: Database,
     process: Arc<Process>,
     wakes: Wakes,
     holds: Holds,
     /// Claimed, and not yet on the edge.
-    ready: Vec<Attempt>,
+    ready: Vec<Claimed>,
     calls: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
-    claiming: HashSet<String>,
+    lanes: HashMap<String, Lane>,
     sweep: Sweep,
     retry_timer: Interval,
     sweep_timer: Interval,
 }
 
+/// What the fetcher knows of one queue.
+struct Lane {
+    queue: Arc<Queue>,
+    pace: Pace,
+    recalled: CancellationToken,
+}
+
+/// A claim in flight.
+struct Claim {
+    order: Order,
+    slots: Slots,
+    recalled: CancellationToken,
+}
+
 enum Reply {
-    Claim(Arc<Queue>, Slots, Result<Vec<JobRow>, Error>),
+    Claim(Claim, Result<Vec<JobRow>, Error>),
     Sweep(Result<u64, Error>),
 }
 
@@ -64,7 +79,7 @@ enum Sweep {
 impl Fetcher {
     pub(crate) fn new(
         tokens: Inlet<()>,
-        attempts: Outlet<Attempt>,
+        attempts: Outlet<Claimed>,
         database: Database,
         process: Arc<Process>,
         wakes: Wakes,
@@ -79,7 +94,7 @@ impl Fetcher {
             holds,
             ready: Vec::new(),
             calls: FuturesUnordered::new(),
-            claiming: HashSet::new(),
+            lanes: HashMap::new(),
             sweep: Sweep::Idle,
             retry_timer: every(RETRY_INTERVAL),
             sweep_timer: every(SWEEP_INTERVAL),
@@ -116,29 +131,33 @@ impl Fetcher {
             Sweep::Due if self.calls.is_empty() => self.start_sweep(),
             Sweep::Due | Sweep::InFlight => {}
             Sweep::Idle | Sweep::Soon => {
-                for queue in self.wakes.table().values() {
-                    if !self.claiming.contains(&queue.settings.name)
-                        && let Some(slots) = queue.take_slots()
+                let (table, now) = (self.wakes.table(), Instant::now());
+                self.lanes
+                    .retain(|_, lane| !lane.queue.removed.is_cancelled());
+                for (name, queue) in table.iter() {
+                    if !self.lanes.contains_key(name) {
+                        self.lanes.insert(name.clone(), Lane::new(queue, now));
+                    }
+                    while let Some(claim) = self.lanes.get_mut(name).and_then(|lane| lane.next(now))
                     {
-                        self.start_claim(queue.clone(), slots);
+                        self.start_claim(claim);
                     }
                 }
             }
         }
     }
 
-    fn start_claim(&mut self, queue: Arc<Queue>, slots: Slots) {
-        self.claiming.insert(queue.settings.name.clone());
+    fn start_claim(&mut self, claim: Claim) {
         let (database, process) = (self.database.clone(), self.process.clone());
+        let (queue, order) = (claim.slots.queue().clone(), claim.order);
         let call = async move {
-            let (claimed, limit) = (queue.clone(), slots.count());
             let jobs = database.call("jobs.claim", Access::Write, async move |session| {
-                let settings = &claimed.settings;
+                let QueueSettings { name, kinds, .. } = &queue.settings;
                 session
-                    .claim(&process, &settings.name, &settings.kinds, limit)
+                    .claim_from(&order.bookmark, &process, name, kinds, order.jobs)
                     .await
             });
-            Reply::Claim(queue, slots, jobs.await)
+            Reply::Claim(claim, jobs.await)
         };
         self.calls.push(call.boxed_local());
     }
@@ -161,21 +180,11 @@ impl Fetcher {
 
     fn receive(&mut self, reply: Reply) {
         match reply {
-            Reply::Claim(queue, mut slots, jobs) => {
-                self.claiming.remove(&queue.settings.name);
-                match jobs {
-                    Ok(jobs) => {
-                        if jobs.len() == slots.count() {
-                            queue.mark();
-                        }
-                        self.ready.extend(jobs.into_iter().map(|job| Attempt {
-                            hold: self.holds.hold(job),
-                            slot: slots.split_one(),
-                        }));
-                    }
-                    Err(_) if self.sweep == Sweep::Idle => self.sweep = Sweep::Soon,
-                    Err(_) => {}
+            Reply::Claim(claim, jobs) => {
+                if jobs.is_err() && self.sweep == Sweep::Idle {
+                    self.sweep = Sweep::Soon;
                 }
+                self.receive_jobs(claim, jobs.ok());
             }
             Reply::Sweep(Ok(0)) => self.sweep = Sweep::Idle,
             Reply::Sweep(Ok(jobs)) => {
@@ -184,6 +193,65 @@ impl Fetcher {
                 self.sweep = Sweep::Soon;
             }
             Reply::Sweep(Err(_)) => self.sweep = Sweep::Soon,
+        }
+    }
+
+    fn receive_jobs(&mut self, mut claim: Claim, jobs: Option<Vec<JobRow>>) {
+        let (queue, answered) = (claim.slots.queue(), jobs.is_some());
+        let jobs = jobs.unwrap_or_default();
+        if let Some(lane) = self.lanes.get_mut(&queue.settings.name)
+            && Arc::ptr_eq(&lane.queue, queue)
+            && lane.pace.filled(&claim.order, &jobs, Instant::now())
+            && answered
+        {
+            queue.mark();
+        }
+        if !jobs.is_empty() {
+            self.ready.push(Claimed {
+                slots: claim.slots.split(jobs.len()),
+                holds: Vec::from_iter(jobs.into_iter().map(|job| self.holds.hold(job))),
+                recalled: claim.order.ahead.then_some(claim.recalled),
+            });
+        }
+    }
+}
+
+impl Lane {
+    fn new(queue: &Arc<Queue>, now: Instant) -> Self {
+        Self {
+            queue: queue.clone(),
+            pace: Pace::new(queue.settings.workers.get(), now),
+            recalled: queue.recalled(),
+        }
+    }
+
+    /// The claim to make now, if there is one.
+    fn next(&mut self, now: Instant) -> Option<Claim> {
+        let Self {
+            queue,
+            pace,
+            recalled,
+        } = self;
+        if queue.settings.claims_ahead {
+            pace.measure(queue.ended.load(Relaxed), now);
+        }
+        if recalled.is_cancelled() {
+            *recalled = queue.recalled();
+            pace.caution(now);
+        }
+        loop {
+            match pace.next(queue.is_marked(), queue.taken(), now) {
+                Step::AwaitRoom(taken) if !queue.await_room(taken) => {}
+                Step::AwaitRoom(_) | Step::Rest => return None,
+                Step::Claim(order) => {
+                    let (slots, recalled) = (queue.take_slots(order.jobs)?, recalled.clone());
+                    return Some(Claim {
+                        order,
+                        slots,
+                        recalled,
+                    });
+                }
+            }
         }
     }
 }
@@ -195,7 +263,7 @@ impl Actor for Fetcher {
 impl Supervised for Fetcher {
     fn restarting(&mut self, _: &mut Context<Self>) {
         self.calls.clear();
-        self.claiming.clear();
+        self.lanes.clear();
         self.sweep = Sweep::Soon;
     }
 }
@@ -205,6 +273,9 @@ impl Node for Fetcher {
 
     fn poll_edges(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
         let open = self.take_tokens(cx);
+        if !open {
+            self.lanes.drain().for_each(|(_, lane)| lane.queue.recall());
+        }
         self.check_timers(cx);
         loop {
             if open {

@@ -44,7 +44,7 @@ struct Signal {
 /// A claimed job.
 pub(crate) struct Hold {
     pub(crate) job: Arc<JobRow>,
-    /// When the claim's reply came.
+    /// When the attempt began or, until it has, when the claim's reply came.
     pub(crate) since: Instant,
     signal: Arc<Signal>,
     holds: Holds,

@@ -16,6 +16,7 @@ mod liveness;
 mod node;
 mod notifier;
 mod outcome;
+mod pace;
 mod poller;
 mod publisher;
 mod queues;

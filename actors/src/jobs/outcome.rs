@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use braidway_store::{AttemptError, JobId, JobRow, MAX_DELAY, Settlement, Transition};
+use braidway_store::{AttemptError, JobId, JobRow, MAX_DELAY, Removal, Settlement, Transition};
 use serde_json::{Map, Value};
 
 const SNOOZES: &str = "snoozes";
@@ -66,6 +66,8 @@ pub struct Report {
     pub metadata: Map<String, Value>,
     /// See [`Settlement::after_completion`].
     pub after_completion: bool,
+    /// Whether the job's row is deleted, if the job is completed.
+    pub delete_completed: bool,
 }
 
 impl From<Outcome> for Report {
@@ -75,6 +77,7 @@ impl From<Outcome> for Report {
             trace: String::new(),
             metadata: Map::new(),
             after_completion: false,
+            delete_completed: false,
         }
     }
 }
@@ -90,7 +93,14 @@ impl Report {
             let errors = job.errors.len().into();
             self.metadata.insert(FORGIVEN.to_owned(), errors);
         }
+        let removal = match self.delete_completed {
+            false => Removal::Never,
+            // A parent adopts a unique job without marking it.
+            true if job.unique_key.is_some() || parent(job).is_some() => Removal::AfterCompleting,
+            true => Removal::Direct,
+        };
         Settlement {
+            removal,
             metadata: self.metadata,
             after_completion: self.after_completion,
             ..Settlement::new(job, self.outcome.transition(job, &self.trace))

@@ -4,17 +4,17 @@
 //! that is dropped because another is waiting loses nothing.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use braidway_graph::Emitter;
 use braidway_store::{Notification, QueueRow};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::watcher::Hints;
@@ -30,6 +30,10 @@ pub struct QueueSettings {
     pub workers: NonZeroUsize,
     /// How often it is looked at without a wake.
     pub poll_interval: Duration,
+    /// Whether short jobs may be claimed shortly before a worker is free for them.
+    pub claims_ahead: bool,
+    /// Whether the row of a job that is completed is deleted.
+    pub delete_completed: bool,
 }
 
 pub(crate) struct Queue {
@@ -39,10 +43,20 @@ pub(crate) struct Queue {
     /// Tells the poller that its last look may be out of date.
     pub(crate) changed: Notify,
     pub(crate) removed: CancellationToken,
-    // Whoever raises either of these offers a token afterwards, and the fetcher reads both after
-    // taking a token. So it cannot sleep while a marked queue has a free slot.
+    /// One for each attempt that may run at once.
+    pub(crate) workers: Arc<Semaphore>,
+    /// Closes when the jobs of the latest claim have all been started or given back.
+    pub(crate) turn: Mutex<Option<oneshot::Receiver<()>>>,
+    /// How many of its attempts have ended.
+    pub(crate) ended: AtomicUsize,
+    /// Gives back the jobs that have been claimed ahead under it.
+    recall: Mutex<CancellationToken>,
+    // Whoever marks the queue, or brings `taken` down to `awaited`, offers a token afterwards. The
+    // fetcher reads `taken` after setting `awaited`. So it cannot sleep while it could claim.
     marked: AtomicBool,
-    free: AtomicUsize,
+    /// The slots of the jobs that are being claimed, wait for a worker, or run.
+    taken: AtomicUsize,
+    awaited: AtomicUsize,
     /// Told when the last slot comes back.
     idle: Notify,
     tokens: Emitter<()>,
@@ -60,22 +74,45 @@ impl Queue {
         self.changed.notify_one();
     }
 
-    /// If the queue is marked and has free slots, clears the mark and takes them all.
-    pub(crate) fn take_slots(self: &Arc<Self>) -> Option<Slots> {
-        let wanted = self.free.load(SeqCst) > 0 && self.marked.swap(false, SeqCst);
-        let slots = wanted.then(|| Slots {
-            count: self.free.swap(0, SeqCst),
-            queue: self.clone(),
-        });
+    pub(crate) fn is_marked(&self) -> bool {
+        self.marked.load(SeqCst)
+    }
+
+    pub(crate) fn taken(&self) -> usize {
+        self.taken.load(SeqCst)
+    }
+
+    /// Asks for a token when no more than `taken` slots are. Returns `false` if that is so already.
+    pub(crate) fn await_room(&self, taken: usize) -> bool {
+        self.awaited.store(taken, SeqCst);
+        self.taken() > taken
+    }
+
+    /// Clears the mark and takes slots for a claim, unless the queue has been removed.
+    pub(crate) fn take_slots(self: &Arc<Self>, count: usize) -> Option<Slots> {
+        self.marked.store(false, SeqCst);
+        self.taken.fetch_add(count, SeqCst);
+        let queue = self.clone();
         // Only after taking them, so that a remover who saw every slot free sees no later claim.
-        slots.filter(|_| !self.removed.is_cancelled())
+        Some(Slots { queue, count }).filter(|_| !self.removed.is_cancelled())
+    }
+
+    /// Fires at the next [`Self::recall`], or when the queue is removed.
+    pub(crate) fn recalled(&self) -> CancellationToken {
+        self.recall.lock().clone()
+    }
+
+    /// Gives back the jobs that wait for a worker, and those of the claims in flight.
+    pub(crate) fn recall(&self) {
+        mem::replace(&mut *self.recall.lock(), self.removed.child_token()).cancel();
+        self.wake();
     }
 
     /// Waits until no claim or attempt has a slot.
     pub(crate) async fn drained(&self) {
         loop {
             let idle = self.idle.notified();
-            if self.free.load(SeqCst) == self.settings.workers.get() {
+            if self.taken() == 0 {
                 return;
             }
             idle.await;
@@ -93,24 +130,24 @@ impl Queue {
     }
 }
 
-/// The right to run some jobs of a queue. Dropping it gives the right back.
+/// The right to hold some jobs of a queue. Dropping it gives the right back.
 pub(crate) struct Slots {
     queue: Arc<Queue>,
     count: usize,
 }
 
 impl Slots {
-    pub(crate) fn count(&self) -> usize {
-        self.count
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        &self.queue
     }
 
-    pub(crate) fn split_one(&mut self) -> Self {
+    pub(crate) fn split(&mut self, count: usize) -> Self {
         self.count = self
             .count
-            .checked_sub(1)
+            .checked_sub(count)
             .expect("a claim keeps to its limit");
         let queue = self.queue.clone();
-        Self { queue, count: 1 }
+        Self { queue, count }
     }
 }
 
@@ -119,12 +156,12 @@ impl Drop for Slots {
         if self.count == 0 {
             return;
         }
-        let free = self.queue.free.fetch_add(self.count, SeqCst);
-        // While other slots are free, the fetcher has been told already.
-        if free == 0 {
+        let before = self.queue.taken.fetch_sub(self.count, SeqCst);
+        let after = before - self.count;
+        if (after..before).contains(&self.queue.awaited.load(SeqCst)) {
             self.queue.offer_token();
         }
-        if free + self.count == self.queue.settings.workers.get() {
+        if after == 0 {
             self.queue.idle.notify_waiters();
         }
     }
@@ -184,12 +221,18 @@ impl Wakes {
 
     /// Returns `false`, and changes nothing, if the name is taken.
     pub(crate) fn add(&self, settings: QueueSettings, row: Option<QueueRow>) -> bool {
+        let removed = CancellationToken::new();
         let queue = Arc::new(Queue {
             row: Mutex::new(row),
             changed: Notify::new(),
-            removed: CancellationToken::new(),
+            workers: Arc::new(Semaphore::new(settings.workers.get())),
+            turn: Mutex::default(),
+            ended: AtomicUsize::new(0),
+            recall: Mutex::new(removed.child_token()),
+            removed,
             marked: AtomicBool::new(true),
-            free: AtomicUsize::new(settings.workers.get()),
+            taken: AtomicUsize::new(0),
+            awaited: AtomicUsize::new(0),
             idle: Notify::new(),
             tokens: Emitter::clone(&self.tokens),
             settings,

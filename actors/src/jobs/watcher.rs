@@ -103,7 +103,10 @@ impl Watcher {
             let before = table[&row.name].row.lock().replace(row.clone());
             let row = Arc::new(row);
             for kind in before.iter().flat_map(|before| changes(before, &row)) {
-                self.wakes.wake(&row.name);
+                match kind {
+                    QueueEventKind::Paused => table[&row.name].recall(),
+                    _ => self.wakes.wake(&row.name),
+                }
                 let queue = row.clone();
                 let _ = self.events.send(QueueEvent { kind, queue }).await;
             }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::completer::{Completer, Finished, Writer};
 use super::database::DEADLINE;
-use super::executor::{Attempt, Executor, Runner};
+use super::executor::{Claimed, Executor, Runner};
 use super::fetcher::Fetcher;
 use super::gate::Gate;
 use super::holds::Holds;
@@ -31,8 +31,8 @@ use crate::{Error, Event, Handler, QueueEvent, Subscribers, Wakes};
 /// Results that may wait for the completer. When it is full, attempts keep their slots.
 const RESULTS: usize = 8192;
 
-/// The actors' own connections: enough for two writes of results, and claims beside them.
-const CONNECTIONS: u32 = 4;
+/// The actors' own connections: enough for two writes of results, two claims, and a look beside them.
+const CONNECTIONS: u32 = 5;
 
 /// The started graph, and the ends of its edges.
 pub(crate) struct Wiring {
@@ -42,7 +42,7 @@ pub(crate) struct Wiring {
     notified: Emitter<()>,
     polled: Emitter<()>,
     tokens: Inlet<()>,
-    attempts: (Outlet<Attempt>, Inlet<Attempt>),
+    attempts: (Outlet<Claimed>, Inlet<Claimed>),
     results: (Emitter<Finished>, Inlet<Finished>),
     events: (Outlet<Event>, Inlet<Event>),
     queue_events: (Emitter<QueueEvent>, Inlet<QueueEvent>),

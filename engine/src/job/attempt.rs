@@ -56,6 +56,8 @@ pub(crate) struct State {
     pub(super) completing: bool,
     /// Whether the worker has returned a success, which then stands if what follows it is cut off.
     pub(super) succeeded: bool,
+    /// Whether the job's kind asks for its row to be deleted once it is completed.
+    pub(super) delete_completed: bool,
 }
 
 impl Attempt {

@@ -79,11 +79,13 @@ impl Attempt {
             // Boxed, so that the future of an attempt that succeeds stays small.
             Err(error) => (Box::pin(self.review(error)).await, error.trace()),
         };
+        let mut state = self.state();
         Report {
             outcome,
             trace: trace.unwrap_or_default().to_owned(),
-            metadata: take(&mut self.state().staged.keys),
+            metadata: take(&mut state.staged.keys),
             after_completion: true,
+            delete_completed: state.delete_completed,
         }
     }
 

@@ -93,6 +93,10 @@ pub trait JobArgs: Serialize + DeserializeOwned + Send + 'static {
     /// To rename a kind, list its old name here until no job has it.
     const ALIASES: &'static [&'static str] = &[];
 
+    /// Whether a job of this kind is deleted as soon as it is completed, as with
+    /// [`QueueOptions::delete_completed`](crate::queue::QueueOptions::delete_completed).
+    const DELETE_COMPLETED: bool = false;
+
     /// The options of this job, where its insert does not set them.
     fn insert_options(&self) -> InsertOptions {
         InsertOptions::new()

@@ -131,6 +131,7 @@ fn decode<A: JobArgs>(job: &JobRow) -> Result<A, String> {
 impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
     fn work<'a>(&'a self, attempt: &'a Attempt) -> Work<'a> {
         Box::pin(async move {
+            attempt.state().delete_completed = A::DELETE_COMPLETED;
             let args = decode(attempt.row())?;
             let limit = self.0.timeout(&args, attempt.row()).on(attempt.engine());
             let work = catch(async move {

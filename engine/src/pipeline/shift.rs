@@ -78,6 +78,8 @@ impl<'a> Shift<'a> {
                 kinds: vec![commit::KIND.to_owned()],
                 workers: crew.workers,
                 poll_interval: crew.engine.config().poll_interval,
+                claims_ahead: false,
+                delete_completed: false,
             };
             crew.execution.add_queue(queue).await?;
         }

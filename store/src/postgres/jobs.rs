@@ -9,7 +9,7 @@ use sqlx::postgres::PgRow;
 use super::Link;
 use super::time::Time;
 use crate::job::saturate;
-use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process};
+use crate::{AttemptError, Bookmark, Fence, JobId, JobRow, JobState, JobStates, Process};
 
 /// What [`decode`] reads. A null element of an array would fail the whole batch.
 pub(super) const COLUMNS: &str = "
@@ -67,32 +67,19 @@ impl Link<'_> {
 
     pub(crate) async fn claim(
         &mut self,
+        bookmark: &Bookmark,
         process: &Process,
         queue: &str,
         kinds: &[String],
         limit: i64,
     ) -> sqlx::Result<Vec<JobRow>> {
-        // The lock on the process's row keeps a recovery from forgetting it during the claim.
-        // `array_position` keeps the planner off the index on `kind`, which would need a sort.
         let sql = self.sql(&format!(
-            "UPDATE {{schema}}.river_job AS job SET
-                 state = 'running',
-                 attempt = least(attempt, 32766) + 1,
-                 attempted_at = now(),
-                 attempted_by = attempted_by[cardinality(attempted_by) - 98:] || $1::text
-             WHERE id = ANY (ARRAY (
-                 SELECT id FROM {{schema}}.river_job
-                 WHERE state = 'available' AND queue = $3 AND scheduled_at <= now()
-                   AND array_position($4::text[], kind) IS NOT NULL
-                   AND EXISTS (
-                       SELECT FROM {{schema}}.braidway_process
-                       WHERE engine_id = $1 AND token = $2 FOR KEY SHARE)
-                   AND NOT EXISTS (
-                       SELECT FROM {{schema}}.river_queue WHERE name = $3 AND paused_at IS NOT NULL)
-                 ORDER BY priority, scheduled_at, id
-                 LIMIT $5
-                 FOR UPDATE SKIP LOCKED))
-             RETURNING {COLUMNS}"
+            "SELECT {COLUMNS} FROM (
+                 SELECT *, $3 AS queue, 'running' AS state, now() AS attempted_at,
+                        NULL::timestamptz AS finalized_at
+                 FROM {{schema}}.braidway_claim($1, $2, $3, $4, $5, ARRAY (
+                     SELECT coalesce(past, '-infinity') FROM unnest($6::timestamptz[]) AS past), $7)
+             ) AS job"
         ));
         sqlx::query(sql)
             .bind(&process.engine_id)
@@ -100,6 +87,10 @@ impl Link<'_> {
             .bind(queue)
             .bind(kinds)
             .bind(limit)
+            .bind(column(&bookmark.0, |last| last.map(|(time, _)| Time(time))))
+            .bind(column(&bookmark.0, |last| {
+                last.map_or(i64::MIN, |(_, id)| id.0)
+            }))
             .try_map(decode)
             .fetch_all(&mut *self.handle)
             .await

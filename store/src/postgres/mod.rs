@@ -245,7 +245,12 @@ impl Link<'_> {
     }
 
     pub(crate) async fn begin_impatiently(&mut self) -> sqlx::Result<Link<'_>> {
-        let sql = format!("{}; SET LOCAL lock_timeout = 200", begin(Access::Write).0);
+        // The plans of these writes are cached, perhaps while the table is empty.
+        let sql = format!(
+            "{}; SET LOCAL lock_timeout = 200; SET LOCAL enable_seqscan = off; \
+             SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off",
+            begin(Access::Write).0
+        );
         Ok(Link {
             handle: Handle::Transaction(self.handle.begin_with(AssertSqlSafe(sql)).await?),
             schema: self.schema.clone(),

@@ -11,6 +11,49 @@ use crate::queue::Write;
 use crate::{Fence, JobRow};
 
 impl Link<'_> {
+    /// The attempts have one owner.
+    pub(crate) async fn complete(&mut self, fences: &[&Fence]) -> sqlx::Result<u64> {
+        let update =
+            "UPDATE {schema}.river_job AS job SET state = 'completed', finalized_at = {now} FROM";
+        self.end_plainly(update, "job.state = 'running'", fences)
+            .await
+    }
+
+    /// The attempts have one owner, and may have completed their jobs already.
+    pub(crate) async fn remove(&mut self, fences: &[&Fence]) -> sqlx::Result<u64> {
+        let delete = "DELETE FROM {schema}.river_job AS job USING";
+        self.end_plainly(delete, "job.state IN ('running', 'completed')", fences)
+            .await
+    }
+
+    async fn end_plainly(
+        &mut self,
+        change: &str,
+        states: &str,
+        fences: &[&Fence],
+    ) -> sqlx::Result<u64> {
+        let sql = self.sql(&format!(
+            "{change} (SELECT unnest($1::int8[]) AS id, unnest($2::int2[]) AS attempt,
+                              unnest($3::timestamptz[]) AS attempted_at) AS result
+             WHERE job.id = result.id
+               AND ({states} AND {OWNER} = $4 AND job.attempt = result.attempt
+                    AND job.attempted_at = result.attempted_at) IS TRUE"
+        ));
+        let query = sqlx::query(sql)
+            .bind(column(fences, |fence| fence.job.0))
+            .bind(column(fences, |fence| fence.attempt as i16))
+            .bind(column(fences, |fence| Time(fence.attempted_at)))
+            .bind(&fences[0].owner);
+        Ok(query.execute(&mut *self.handle).await?.rows_affected())
+    }
+
+    pub(crate) async fn remove_completed(&mut self, ids: &[i64]) -> sqlx::Result<()> {
+        let sql =
+            "DELETE FROM {schema}.river_job WHERE id = ANY ($1) AND (state = 'completed') IS TRUE";
+        let query = sqlx::query(self.sql(sql)).bind(ids);
+        query.execute(&mut *self.handle).await.map(drop)
+    }
+
     pub(crate) async fn settle(&mut self, writes: &[Write<'_>]) -> sqlx::Result<u64> {
         let query = self.settlement(writes, "");
         Ok(query.execute(&mut *self.handle).await?.rows_affected())
@@ -38,7 +81,7 @@ impl Link<'_> {
                                WHEN result.delay IS NULL OR {runs_again} THEN result.state
                                ELSE 'cancelled' END)::{{schema}}.river_job_state,
                  finalized_at = CASE WHEN NOT {runs_again} THEN coalesce(job.finalized_at, {{now}}) END,
-                 scheduled_at = CASE WHEN {runs_again}
+                 scheduled_at = CASE WHEN {runs_again} AND NOT result.keeps_place
                                      THEN {{now}} + result.delay * interval '1 microsecond'
                                      ELSE job.scheduled_at END,
                  attempt = CASE WHEN {runs_again} THEN result.next_attempt ELSE job.attempt END,
@@ -46,9 +89,11 @@ impl Link<'_> {
                                ELSE array_append(job.errors, result.error::jsonb) END,
                  metadata = coalesce(job.metadata || result.metadata::jsonb, job.metadata)
              FROM unnest($1::int8[], $2::text[], $3::int2[], $4::timestamptz[],
-                         $5::text[], $6::int8[], $7::int2[], $8::text[], $9::text[], $10::bool[])
+                         $5::text[], $6::int8[], $7::int2[], $8::text[], $9::text[], $10::bool[],
+                         $11::bool[])
                  AS result (id, owner, attempt, attempted_at,
-                            state, delay, next_attempt, error, metadata, after_completion)
+                            state, delay, next_attempt, error, metadata, after_completion,
+                            keeps_place)
              WHERE job.id = result.id
                AND ((job.state = 'running' OR job.state = 'completed' AND result.after_completion)
                     AND {OWNER} = result.owner AND job.attempt = result.attempt
@@ -68,6 +113,7 @@ impl Link<'_> {
             .bind(column(writes, |write| write.error.as_deref()))
             .bind(column(writes, |write| write.metadata.as_deref()))
             .bind(column(writes, |write| write.after_completion))
+            .bind(column(writes, |write| write.keeps_place))
     }
 
     pub(crate) async fn checkpoint(&mut self, fence: &Fence, keys: &str) -> sqlx::Result<bool> {

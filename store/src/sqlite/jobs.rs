@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, Row, Sqlite};
 use super::{Link, NOW, time};
 use crate::job::{from_stored_json, saturate};
 use crate::queue::to_json;
-use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates, Process};
+use crate::{AttemptError, Bookmark, Fence, JobId, JobRow, JobState, JobStates, Process};
 
 /// What [`decode`] reads. Arguments that are not JSON read as null, to fail their own job alone.
 pub(super) const COLUMNS: &str = "
@@ -62,8 +62,10 @@ impl Link<'_> {
             .pop())
     }
 
+    /// SQLite's index has no dead entries for a bookmark to skip.
     pub(crate) async fn claim(
         &mut self,
+        _: &Bookmark,
         process: &Process,
         queue: &str,
         kinds: &[String],

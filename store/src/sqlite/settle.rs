@@ -1,5 +1,7 @@
 //! The fenced writes of an attempt.
 
+use std::collections::BTreeMap;
+
 use sqlx::Sqlite;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
@@ -24,6 +26,47 @@ pub(super) fn merged(patch: &str) -> String {
 }
 
 impl Link<'_> {
+    /// The attempts have one owner.
+    pub(crate) async fn complete(&mut self, fences: &[&Fence]) -> sqlx::Result<u64> {
+        let update = format!(
+            "UPDATE river_job SET state = 'completed', finalized_at = {NOW} WHERE +state = 'running'"
+        );
+        self.end_plainly(&update, fences).await
+    }
+
+    /// The attempts have one owner, and may have completed their jobs already.
+    pub(crate) async fn remove(&mut self, fences: &[&Fence]) -> sqlx::Result<u64> {
+        let delete = "DELETE FROM river_job WHERE +state IN ('running', 'completed')";
+        self.end_plainly(delete, fences).await
+    }
+
+    /// The jobs of one claim share the rest of their fence, so each claim takes one statement.
+    async fn end_plainly(&mut self, change: &str, fences: &[&Fence]) -> sqlx::Result<u64> {
+        let mut claims = BTreeMap::<_, Vec<_>>::new();
+        for fence in fences {
+            let claim = claims.entry((fence.attempted_at, fence.attempt));
+            claim.or_default().push(fence.job.0);
+        }
+        let mut ended = 0;
+        for ((attempted_at, attempt), ids) in claims {
+            let query = statement(format!(
+                "{change} AND id IN (SELECT value FROM json_each($1))
+                 AND {OWNER} = $2 AND attempt = $3 AND attempted_at = $4"
+            ));
+            let query = query.bind(to_json(&ids)).bind(&fences[0].owner);
+            let query = query.bind(attempt).bind(time::write(attempted_at));
+            ended += query.execute(&mut *self.handle).await?.rows_affected();
+        }
+        Ok(ended)
+    }
+
+    pub(crate) async fn remove_completed(&mut self, ids: &[i64]) -> sqlx::Result<()> {
+        let sql = "DELETE FROM river_job
+                   WHERE id IN (SELECT value FROM json_each($1)) AND +state = 'completed'";
+        let query = sqlx::query(sql).bind(to_json(&ids));
+        query.execute(&mut *self.handle).await.map(drop)
+    }
+
     pub(crate) async fn settle(&mut self, writes: &[Write<'_>]) -> sqlx::Result<u64> {
         let query = settlement(writes, "");
         Ok(query.execute(&mut *self.handle).await?.rows_affected())
@@ -75,6 +118,7 @@ fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, S
             &write.error,
             &write.metadata,
             write.after_completion,
+            write.keeps_place,
         )
     });
     let runs_again = "(state = 'running' AND delay IS NOT NULL
@@ -83,16 +127,17 @@ fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, S
     // `+state` keeps the planner on the primary key, off the index of running jobs.
     statement(format!(
         "WITH result (job, owner, number, claimed_at, next_state, delay, next_attempt, error, patch,
-                      after_completion)
+                      after_completion, keeps_place)
          AS MATERIALIZED (
              SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
-                    value ->> 5, value ->> 6, value ->> 7, value ->> 8, value ->> 9
+                    value ->> 5, value ->> 6, value ->> 7, value ->> 8, value ->> 9, value ->> 10
              FROM json_each($1))
          UPDATE river_job SET
              state = CASE WHEN state = 'completed' THEN state
                           WHEN delay IS NULL OR {runs_again} THEN next_state ELSE 'cancelled' END,
              finalized_at = iif({runs_again}, NULL, coalesce(finalized_at, {NOW})),
-             scheduled_at = iif({runs_again}, datetime('now', delay, 'subsec'), scheduled_at),
+             scheduled_at = iif({runs_again} AND NOT keeps_place,
+                                datetime('now', delay, 'subsec'), scheduled_at),
              attempt = iif({runs_again}, next_attempt, attempt),
              errors = iif(error IS NULL OR state = 'completed', errors,
                           jsonb_insert(coalesce(errors, '[]'), '$[#]', jsonb(error))),

@@ -65,6 +65,8 @@ fn queue(name: &str) -> QueueSettings {
         kinds: vec!["work".into()],
         workers: NonZeroUsize::MIN,
         poll_interval: OFTEN,
+        claims_ahead: true,
+        delete_completed: false,
     }
 }
 

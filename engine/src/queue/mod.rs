@@ -2,11 +2,13 @@
 //!
 //! A queue is recorded when an engine first works it. Jobs can be inserted into one that is not.
 
+mod options;
+
 use braidway_store::Notification;
 pub use braidway_store::QueueRow;
 use serde_json::Value;
 
-pub use crate::builder::QueueOptions;
+pub use self::options::QueueOptions;
 use crate::job::{check_limit, object};
 use crate::{Engine, Error, Operation};
 

@@ -1,0 +1,1 @@
+DROP FUNCTION {schema}.braidway_claim;

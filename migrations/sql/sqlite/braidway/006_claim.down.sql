@@ -1,0 +1,2 @@
+-- SQLite's claim is a plain statement.
+SELECT 1;

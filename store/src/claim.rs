@@ -1,0 +1,55 @@
+//! Starting attempts.
+
+use jiff::Timestamp;
+
+use crate::session::Link;
+use crate::{Error, JobId, JobRow, Process, Session};
+
+/// How far claims have come through a queue: for each priority, the last job that they took.
+///
+/// PostgreSQL's index keeps an entry for every claimed job until it is vacuumed, and a claim that
+/// begins at a bookmark need not pass them. It also misses any job that has appeared behind the
+/// bookmark, so begin again from the default now and then.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bookmark(pub(crate) [Option<(Timestamp, JobId)>; 4]);
+
+impl Bookmark {
+    /// Moves it past a job that has been claimed.
+    pub fn pass(&mut self, job: &JobRow) {
+        if let Some(last) = self.0.get_mut(usize::from(job.priority).wrapping_sub(1)) {
+            *last = (*last).max(Some((job.scheduled_at, job.id)));
+        }
+    }
+}
+
+impl Session<'_> {
+    /// Starts an attempt at up to `limit` due jobs of these kinds, most urgent first.
+    ///
+    /// A process that is not registered gets none, since nobody would recover them.
+    pub async fn claim(
+        &mut self,
+        process: &Process,
+        queue: &str,
+        kinds: &[String],
+        limit: usize,
+    ) -> Result<Vec<JobRow>, Error> {
+        let start = Bookmark::default();
+        self.claim_from(&start, process, queue, kinds, limit).await
+    }
+
+    /// Like [`Self::claim`], but it may overlook the jobs behind `bookmark`.
+    pub async fn claim_from(
+        &mut self,
+        bookmark: &Bookmark,
+        process: &Process,
+        queue: &str,
+        kinds: &[String],
+        limit: usize,
+    ) -> Result<Vec<JobRow>, Error> {
+        let mut rows = on_database!(&mut self.link, Link(link) => {
+            link.claim(bookmark, process, queue, kinds, limit as i64).await
+        })?;
+        rows.sort_unstable_by_key(|row| (row.priority, row.scheduled_at, row.id));
+        Ok(rows)
+    }
+}
