@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::report::Results;
+use crate::row::Extent;
 pub use crate::row::{Row, Unit};
 
 /// Runs the rows named on the command line, or all of them, and reports.
@@ -39,7 +40,12 @@ pub fn main(bench: &str, rows: &[Row]) -> ExitCode {
 fn run(bench: &str, rows: &[Row]) -> Result<()> {
     let mut names: Vec<_> = std::env::args().skip(1).collect();
     let mut flag = |flag| names.extract_if(.., |name| name == flag).count() > 0;
-    let (services, once) = (flag("--services"), flag("--once"));
+    let services = flag("--services");
+    let extent = match (flag("--ours"), flag("--once")) {
+        (true, _) => Extent::Ours,
+        (false, true) => Extent::OneRound,
+        (false, false) => Extent::Full,
+    };
     let rows = select(bench, rows, &names)?;
     if services {
         if rows.iter().any(|row| row.needs_postgres) {
@@ -51,8 +57,8 @@ fn run(bench: &str, rows: &[Row]) -> Result<()> {
     let results = Results::new(folder()?.join(format!("{bench}.json")));
     let (mut measured, mut failed) = (Vec::new(), Vec::new());
     for row in rows {
-        let outcome = row.measure(if once { 1 } else { row::ROUNDS });
-        if !once {
+        let outcome = row.measure(extent);
+        if extent == Extent::Full {
             results.set(row.name, outcome.as_ref().ok())?;
         }
         match outcome {

@@ -44,25 +44,29 @@ pub(crate) fn print(rows: &[(&Row, Comparison)]) {
             "row",
             "ours",
             "peer",
+            "by hand",
             "unit",
             "ratio",
             "target",
             "best peer",
         ]);
     }
-    for (row, comparison) in rows {
-        let [ours, peer, ratio] =
-            [comparison.ours, comparison.peer, comparison.ratio].map(|n| format!("{n:.2}"));
-        let target = match row.target {
-            Some(target) if comparison.ratio >= target => format!("{target} met"),
-            Some(target) => format!("{target} MISSED"),
-            None => "none".to_owned(),
+    for (row, result) in rows {
+        let [ours, peer, limit, ratio] =
+            [Some(result.ours), result.peer, result.limit, result.ratio]
+                .map(|figure| figure.map_or("-".to_owned(), |figure| format!("{figure:.2}")));
+        let target = match result.target.filter(|_| result.ratio.is_some()) {
+            Some(target) if result.missed() => format!("{target} MISSED"),
+            Some(target) => format!("{target} met"),
+            None => "-".to_owned(),
         };
-        let (unit, name) = (comparison.unit, comparison.peer_name);
-        line([row.name, &ours, &peer, unit, &ratio, &target, name]);
+        let (unit, name) = (&result.unit, result.peer_name.as_deref().unwrap_or("-"));
+        line([row.name, &ours, &peer, &limit, unit, &ratio, &target, name]);
     }
 }
 
-fn line([row, ours, peer, unit, ratio, target, name]: [&str; 7]) {
-    println!("{row:<20} {ours:>9} {peer:>9}  {unit:<10} {ratio:>6}  {target:<12} {name}");
+fn line([row, ours, peer, limit, unit, ratio, target, name]: [&str; 8]) {
+    println!(
+        "{row:<20} {ours:>9} {peer:>9} {limit:>9}  {unit:<13} {ratio:>6}  {target:<12} {name}"
+    );
 }

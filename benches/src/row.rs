@@ -5,10 +5,19 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// How often each contender runs. It is odd, so that a median is a figure that was measured.
-pub(crate) const ROUNDS: usize = 5;
+const ROUNDS: usize = 5;
+
+/// How much of a row is run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Extent {
+    Full,
+    OneRound,
+    /// One run of ours alone, to profile.
+    Ours,
+}
 
 /// What a row's figures are counted in, and which way is better.
 #[derive(Clone, Copy, Debug)]
@@ -34,18 +43,21 @@ impl Unit {
     }
 }
 
-/// One piece of work, done by us and by one or more peers.
+/// One piece of work, done by us and by any number of peers.
 ///
 /// A contender is a function that sets up, does the work once, checks it, and returns its figure.
 #[derive(Debug)]
 #[must_use]
 pub struct Row {
     pub(crate) name: &'static str,
-    pub(crate) target: Option<f64>,
     pub(crate) needs_postgres: bool,
     unit: Unit,
+    target: Option<f64>,
+    bound: Option<f64>,
+    rounds: usize,
     /// Ours, then the peers.
     contenders: Vec<Contender>,
+    limit: Option<Contender>,
 }
 
 struct Contender {
@@ -53,14 +65,22 @@ struct Contender {
     run: Box<dyn Fn() -> Result<f64>>,
 }
 
-/// The medians of a row, against the peer that did best.
-#[derive(Debug, Serialize)]
+/// The medians of a row, against the peer that did best or against its bound.
+#[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Comparison {
     pub(crate) ours: f64,
-    pub(crate) peer: f64,
-    pub(crate) peer_name: &'static str,
-    pub(crate) unit: &'static str,
-    pub(crate) ratio: f64,
+    pub(crate) peer: Option<f64>,
+    pub(crate) peer_name: Option<String>,
+    pub(crate) unit: String,
+    pub(crate) ratio: Option<f64>,
+    pub(crate) target: Option<f64>,
+    pub(crate) limit: Option<f64>,
+}
+
+impl Comparison {
+    pub(crate) fn missed(&self) -> bool {
+        (self.ratio.zip(self.target)).is_some_and(|(ratio, target)| ratio < target)
+    }
 }
 
 impl Row {
@@ -69,6 +89,9 @@ impl Row {
         Self {
             name,
             target: None,
+            bound: None,
+            rounds: ROUNDS,
+            limit: None,
             needs_postgres: false,
             unit,
             contenders: vec![Contender {
@@ -91,41 +114,76 @@ impl Row {
         self
     }
 
+    /// Sets a figure to reach in place of a peer's. The ratio is taken to it, with a target of 1.
+    pub fn bound(mut self, figure: f64) -> Self {
+        self.bound = Some(figure);
+        self.target(1.0)
+    }
+
+    /// Adds the same work done by hand, to show what is possible. It runs once, and is reported
+    /// beside the others without counting as a peer.
+    pub fn limit(mut self, run: impl Fn() -> Result<f64> + 'static) -> Self {
+        let (name, run) = ("by hand", Box::new(run));
+        self.limit = Some(Contender { name, run });
+        self
+    }
+
+    /// Runs one round only, for a row that has no peer to drift against.
+    pub fn once(mut self) -> Self {
+        self.rounds = 1;
+        self
+    }
+
     /// Has `scripts/bench` start PostgreSQL for this row.
     pub fn needs_postgres(mut self) -> Self {
         self.needs_postgres = true;
         self
     }
 
-    pub(crate) fn measure(&self, rounds: usize) -> Result<Comparison> {
-        let count = self.contenders.len();
+    pub(crate) fn measure(&self, extent: Extent) -> Result<Comparison> {
+        let (rounds, count) = match extent {
+            Extent::Full => (self.rounds, self.contenders.len()),
+            Extent::OneRound => (1, self.contenders.len()),
+            Extent::Ours => (1, 1),
+        };
         let mut figures = vec![Vec::new(); count];
         for round in 0..rounds {
             // They take turns to go first.
             for index in (0..count).map(|turn| (round + turn) % count) {
-                let Contender { name, run } = &self.contenders[index];
-                let figure = run().context(*name)?;
-                ensure!(figure.is_finite() && figure > 0.0, "{name} gave {figure}");
-                let (row, round, unit) = (self.name, round + 1, self.unit.name());
-                eprintln!("{row} {round}/{rounds}: {name} {figure:.2} {unit}");
-                figures[index].push(figure);
+                figures[index].push(self.run(&self.contenders[index], round + 1, rounds)?);
             }
         }
+        let limit = self.limit.as_ref().filter(|_| extent != Extent::Ours);
+        let limit = limit.map(|limit| self.run(limit, 1, 1)).transpose()?;
 
         let ours = &figures[0];
-        let compare = |(peer, theirs): (&Contender, &Vec<f64>)| {
+        let bound = self.bound.map(|bound| vec![bound; rounds]);
+        let names = self.contenders.iter().map(|contender| contender.name);
+        let peers = names.zip(&figures).skip(1);
+        let peers = peers.chain(bound.iter().map(|bound| ("the bound", bound)));
+        let compare = |(name, theirs): (&'static str, &Vec<f64>)| {
             let pairs = ours.iter().zip(theirs);
-            Comparison {
-                ours: median(ours.iter().copied()),
-                peer: median(theirs.iter().copied()),
-                peer_name: peer.name,
-                unit: self.unit.name(),
-                ratio: median(pairs.map(|(&ours, &theirs)| self.unit.ratio(ours, theirs))),
-            }
+            let ratio = median(pairs.map(|(&ours, &theirs)| self.unit.ratio(ours, theirs)));
+            (ratio, name, median(theirs.iter().copied()))
         };
-        let comparisons = self.contenders.iter().zip(&figures).skip(1).map(compare);
-        let hardest = comparisons.min_by(|a, b| a.ratio.total_cmp(&b.ratio));
-        hardest.context("the row has no peer")
+        let hardest = peers.map(compare).min_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(Comparison {
+            ours: median(ours.iter().copied()),
+            peer: hardest.map(|(_, _, figure)| figure),
+            peer_name: hardest.map(|(_, name, _)| name.to_owned()),
+            unit: self.unit.name().to_owned(),
+            ratio: hardest.map(|(ratio, _, _)| ratio),
+            target: self.target,
+            limit,
+        })
+    }
+
+    fn run(&self, Contender { name, run }: &Contender, round: usize, rounds: usize) -> Result<f64> {
+        let figure = run().context(*name)?;
+        ensure!(figure.is_finite() && figure > 0.0, "{name} gave {figure}");
+        let (row, unit) = (self.name, self.unit.name());
+        eprintln!("{row} {round}/{rounds}: {name} {figure:.2} {unit}");
+        Ok(figure)
     }
 }
 

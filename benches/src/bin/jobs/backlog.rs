@@ -1,34 +1,30 @@
-//! No-op jobs that wait in `river_job`, and timing how long it takes to work them off.
+//! Numbered no-op jobs, and timing how long it takes to work them off.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use braidway::JobArgs;
 use braidway_benches::Unit;
-use braidway_benches::postgres::Postgres;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
+
+use crate::database::Database;
+use crate::queue::{Handler, NoOp, Queue, Setup};
 
 pub(crate) const UNIT: Unit = Unit::Rate("k jobs/s");
 
 /// It only turns a hang into a failure.
-const HANG_LIMIT: Duration = Duration::from_secs(300);
+pub(crate) const HANG_LIMIT: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Debug, Deserialize, Serialize, riverqueue::JobArgs)]
-#[river(kind = "no_op")]
-pub(crate) struct NoOp {
-    number: u64,
-}
-
-impl JobArgs for NoOp {
-    const KIND: &'static str = "no_op";
+/// In [`UNIT`].
+pub(crate) fn rate(jobs: u64, elapsed: Duration) -> f64 {
+    jobs as f64 / elapsed.as_secs_f64() / 1e3
 }
 
 /// The jobs numbered from 1 to `jobs`, and which of them have been worked.
 pub(crate) struct Backlog {
+    setup: Setup,
     jobs: u64,
     worked: AtomicU64,
     sum: AtomicU64,
@@ -36,8 +32,9 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    pub(crate) fn new(jobs: u64) -> Arc<Self> {
+    pub(crate) fn new(setup: Setup, jobs: u64) -> Arc<Self> {
         Arc::new(Self {
+            setup,
             jobs,
             worked: AtomicU64::new(0),
             sum: AtomicU64::new(0),
@@ -45,68 +42,88 @@ impl Backlog {
         })
     }
 
-    /// All that a handler does.
-    pub(crate) fn work(&self, job: &NoOp) {
-        self.sum.fetch_add(job.number, Relaxed);
-        if self.worked.fetch_add(1, Relaxed) + 1 == self.jobs {
+    /// Opens a queue whose handler does nothing but count here.
+    pub(crate) async fn open(self: &Arc<Self>, url: &str) -> Result<Queue> {
+        let backlog = self.clone();
+        let handler: Handler = Arc::new(move |job: &NoOp| backlog.count(1, job.number));
+        self.setup.open(url, handler).await
+    }
+
+    /// Notes that `jobs` were worked whose numbers add up to `sum`.
+    pub(crate) fn count(&self, jobs: u64, sum: u64) {
+        self.sum.fetch_add(sum, Relaxed);
+        if self.worked.fetch_add(jobs, Relaxed) + jobs == self.jobs {
             self.all_worked.notify_one();
         }
     }
 
-    /// Inserts the jobs, and times from `start` until all are stored as completed. Returns the rate
-    /// and what `start` gave.
-    pub(crate) async fn time<T>(
-        &self,
-        database: &mut Postgres,
-        start: impl AsyncFnOnce() -> Result<T>,
-    ) -> Result<(f64, T)> {
-        let insert = sqlx::query(
-            "INSERT INTO river_job (kind, args, max_attempts)
-             SELECT $1, jsonb_build_object('number', n), 25 FROM generate_series(1, $2) n",
-        );
-        let insert = insert.bind(<NoOp as JobArgs>::KIND).bind(self.jobs as i64);
-        insert.execute(&mut database.connection).await?;
-        database.settle().await?;
+    /// How many jobs were worked, and the sum of their numbers.
+    pub(crate) fn counted(&self) -> (u64, u64) {
+        (self.worked.load(Relaxed), self.sum.load(Relaxed))
+    }
 
+    /// Times from starting `queue` until every result is stored, checks them, and gives the rate.
+    pub(crate) async fn time(&self, queue: Queue, database: &mut impl Database) -> Result<f64> {
+        database.settle().await?;
         let began = Instant::now();
-        let started = start().await?;
-        let ended = timeout(HANG_LIMIT, self.stored(database)).await;
-        let elapsed = ended.context("the jobs were not all worked")?? - began;
+        let ended = queue.work_during(self.finished(database)).await?;
+        queue.close().await;
         self.check(database).await?;
-        Ok((self.jobs as f64 / elapsed.as_secs_f64() / 1e3, started))
+        Ok(rate(self.jobs, ended - began))
     }
 
     /// When the last result was stored. The database is left alone until the last handler has run.
-    async fn stored(&self, database: &mut Postgres) -> Result<Instant> {
-        self.all_worked.notified().await;
-        loop {
-            // The answer holds for the start of the query, however long that takes.
-            let asked = Instant::now();
-            let running = sqlx::query("SELECT FROM river_job WHERE state = 'running' LIMIT 1");
-            if running
-                .fetch_optional(&mut database.connection)
-                .await?
-                .is_none()
-            {
-                return Ok(asked);
-            }
-            sleep(Duration::from_millis(2)).await;
+    pub(crate) async fn finished(&self, database: &mut impl Database) -> Result<Instant> {
+        let worked = timeout(HANG_LIMIT, self.all_worked.notified()).await;
+        worked.context("the jobs were not all worked")?;
+        let table = self.setup.table();
+        match self.setup.keeps_rows() {
+            true => gone(database, &format!("{table} WHERE state = 'running'")).await,
+            false => gone(database, table).await,
         }
     }
 
-    async fn check(&self, database: &mut Postgres) -> Result<()> {
-        let completed = "SELECT count(*) FROM river_job WHERE state = 'completed' AND attempt = 1";
-        let completed = sqlx::query_scalar(completed);
-        let completed: i64 = completed.fetch_one(&mut database.connection).await?;
-        let (jobs, worked) = (self.jobs, self.worked.load(Relaxed));
+    /// Fails unless each job was worked once, and its row shows that or is gone.
+    pub(crate) async fn check(&self, database: &mut impl Database) -> Result<()> {
+        let (jobs, table) = (self.jobs, self.setup.table());
+        let (worked, sum) = self.counted();
         ensure!(
-            completed as u64 == jobs,
-            "{completed} of {jobs} jobs were completed at once"
-        );
-        ensure!(
-            worked == jobs && self.sum.load(Relaxed) == jobs * (jobs + 1) / 2,
+            worked == jobs && sum == jobs * (jobs + 1) / 2,
             "{worked} attempts did not work each of {jobs} jobs once"
         );
+        if self.setup.keeps_rows() {
+            // Older rows may lie before the backlog's.
+            let completed = format!(
+                "SELECT count(*) FROM (SELECT state, attempt FROM {table} ORDER BY id DESC LIMIT {jobs}) AS job
+                 WHERE state = 'completed' AND attempt = 1"
+            );
+            let completed = database.number(&completed).await?;
+            ensure!(
+                completed == jobs,
+                "{completed} of {jobs} jobs were completed at once"
+            );
+        } else {
+            let left = database
+                .number(&format!("SELECT count(*) FROM {table}"))
+                .await?;
+            ensure!(left == 0, "{left} of {jobs} rows were not deleted");
+        }
         Ok(())
+    }
+}
+
+/// When there were first seen to be no `rows`, which is what follows `FROM` in a query.
+pub(crate) async fn gone(database: &mut impl Database, rows: &str) -> Result<Instant> {
+    let any = format!("SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT 1) AS found");
+    let began = Instant::now();
+    loop {
+        // The answer holds for the start of the query, however long that takes.
+        let asked = Instant::now();
+        if database.number(&any).await? == 0 {
+            return Ok(asked);
+        }
+        ensure!(asked - began < HANG_LIMIT, "rows remain in {rows}");
+        // A long wait is polled less often, to within a hundredth of it.
+        sleep(Duration::from_millis(2).max((asked - began) / 100)).await;
     }
 }

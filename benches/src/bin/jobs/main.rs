@@ -1,8 +1,18 @@
-//! The job queue, against other job queues.
+//! The job queue, against other job queues, against SQL written by hand, and against itself under
+//! harder conditions.
 
 mod backlog;
-mod pg_keep;
+mod by_hand;
+mod database;
+mod inserting;
+mod latency;
+mod queue;
+mod working;
 
-fn main() -> std::process::ExitCode {
-    braidway_benches::main("jobs", &[pg_keep::row()])
+use std::process::ExitCode;
+
+fn main() -> anyhow::Result<ExitCode> {
+    let rows = [working::rows(), inserting::rows(), latency::rows()];
+    let rows = Vec::from_iter(rows.into_iter().flatten());
+    Ok(braidway_benches::main("jobs", &rows))
 }
