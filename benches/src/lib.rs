@@ -6,6 +6,7 @@
 //!
 //! Every contender uses only public API, checks its own result, and leaves nothing running.
 
+pub mod chart;
 #[cfg(feature = "memory")]
 pub mod numbers;
 #[cfg(feature = "memory")]
@@ -54,7 +55,7 @@ fn run(bench: &str, rows: &[Row]) -> Result<()> {
         return Ok(());
     }
 
-    let results = Results::new(folder()?.join(format!("{bench}.json")));
+    let results = Results::new(&folder()?, bench);
     let (mut measured, mut failed) = (Vec::new(), Vec::new());
     for row in rows {
         let outcome = row.measure(extent);

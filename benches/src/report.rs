@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 use crate::row::{Comparison, Row};
 
@@ -14,27 +13,30 @@ use crate::row::{Comparison, Row};
 pub(crate) struct Results(PathBuf);
 
 impl Results {
-    pub(crate) fn new(file: PathBuf) -> Self {
-        Self(file)
+    pub(crate) fn new(folder: &Path, bench: &str) -> Self {
+        Self(folder.join(format!("{bench}.json")))
+    }
+
+    /// A bench that has never run has no rows.
+    pub(crate) fn read(&self) -> Result<BTreeMap<String, Comparison>> {
+        let read = || -> Result<_> {
+            match fs::read(&self.0) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),
+                json => Ok(serde_json::from_slice(&json?)?),
+            }
+        };
+        read().with_context(|| format!("read {}", self.0.display()))
     }
 
     /// Replaces one row and keeps the others. A row that failed loses its earlier result.
     pub(crate) fn set(&self, row: &str, comparison: Option<&Comparison>) -> Result<()> {
-        let update = || -> Result<()> {
-            let mut rows: BTreeMap<String, Value> = match fs::read(&self.0) {
-                Err(error) if error.kind() == ErrorKind::NotFound => BTreeMap::new(),
-                json => serde_json::from_slice(&json?)?,
-            };
-            match comparison {
-                Some(comparison) => rows.insert(row.to_owned(), serde_json::to_value(comparison)?),
-                None => rows.remove(row),
-            };
-            Ok(fs::write(
-                &self.0,
-                serde_json::to_string_pretty(&rows)? + "\n",
-            )?)
+        let mut rows = self.read()?;
+        match comparison {
+            Some(comparison) => rows.insert(row.to_owned(), comparison.clone()),
+            None => rows.remove(row),
         };
-        update().with_context(|| format!("update {}", self.0.display()))
+        let json = serde_json::to_string_pretty(&rows)? + "\n";
+        fs::write(&self.0, json).with_context(|| format!("write {}", self.0.display()))
     }
 }
 

@@ -66,7 +66,7 @@ struct Contender {
 }
 
 /// The medians of a row, against the peer that did best or against its bound.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Comparison {
     pub(crate) ours: f64,
     pub(crate) peer: Option<f64>,

@@ -13,10 +13,11 @@ use tokio::time::sleep;
 
 use crate::backlog::Backlog;
 use crate::by_hand::Ending;
+use crate::child::{Child, Role};
 use crate::queue::{NoOp, Queue, Setup};
 
 const UNIT: Unit = Unit::Cost("ms");
-const JOBS: u64 = 320;
+const JOBS: u64 = 220;
 /// The first jobs open connections and prepare statements, and are left out.
 const WARM_UP: usize = 20;
 /// Long enough for a queue to finish a job, pass its cooldown and fall idle.
@@ -46,6 +47,10 @@ pub(crate) fn rows() -> Vec<Row> {
     vec![
         row("latency", Runs::median).target(1.7),
         row("latency_p99", Runs::tail),
+        Row::new("latency_remote", UNIT, || remote(Setup::Ours(100)))
+            .peer("riverqueue", || remote(Setup::River(100)))
+            .peer("graphile_worker", || remote(Setup::GraphileSingly))
+            .needs_postgres(),
     ]
 }
 
@@ -70,6 +75,21 @@ impl Runs {
             self.median()?;
         }
     }
+}
+
+/// The median when another process inserts.
+fn remote(setup: Setup) -> Result<f64> {
+    let sorted = measure(setup, async |_, url| {
+        // A peer may be working on this task, which must not block.
+        let url = url.to_owned();
+        let sent = tokio::task::spawn_blocking(move || {
+            let mut child = Child::spawn(Role::Send, setup, &url)?;
+            child.begin()?;
+            child.report()
+        });
+        sent.await?
+    })?;
+    Ok(percentile(&sorted, 50))
 }
 
 /// Inserts the jobs one by one, and gives the time of each call.

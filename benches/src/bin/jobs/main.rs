@@ -3,16 +3,32 @@
 
 mod backlog;
 mod by_hand;
+mod child;
+mod crowded;
 mod database;
 mod inserting;
 mod latency;
+mod overhead;
+mod processes;
 mod queue;
+mod usage;
 mod working;
 
 use std::process::ExitCode;
 
 fn main() -> anyhow::Result<ExitCode> {
-    let rows = [working::rows(), inserting::rows(), latency::rows()];
+    if let Ok(task) = std::env::var(child::VARIABLE) {
+        return child::work(&task).map(|()| ExitCode::SUCCESS);
+    }
+    let rows = [
+        working::rows(),
+        inserting::rows(),
+        latency::rows(),
+        overhead::rows(),
+        processes::rows(),
+        // Last, since its large tables stay until the end.
+        crowded::rows(),
+    ];
     let rows = Vec::from_iter(rows.into_iter().flatten());
     Ok(braidway_benches::main("jobs", &rows))
 }

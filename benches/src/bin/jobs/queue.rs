@@ -39,6 +39,8 @@ impl TaskHandler for NoOp {
     }
 }
 
+pub(crate) const QUEUES: usize = 100;
+
 /// All that working a job does.
 pub(crate) type Handler = Arc<dyn Fn(&NoOp) + Send + Sync>;
 
@@ -58,6 +60,8 @@ pub(crate) enum Setup {
     Ours(usize),
     /// Braidway with 2,000 workers, deleting each row on completion.
     OursDeleting,
+    /// Braidway with 2,000 workers, divided among [`QUEUES`] queues.
+    OursInQueues,
     /// riverqueue, with this many workers and a cooldown of 1 ms.
     River(usize),
     /// The same on one connection, so that writers wait in the pool and never for SQLite's lock.
@@ -82,6 +86,7 @@ impl Setup {
         matches!(
             self,
             Self::Ours(_)
+                | Self::OursInQueues
                 | Self::River(_)
                 | Self::RiverOneConnection(_)
                 | Self::ByHand(Ending::Keep)
@@ -95,6 +100,9 @@ impl Setup {
             Self::OursDeleting => {
                 ours(handler).queue(DEFAULT_QUEUE, QueueOptions::new(2000).delete_completed())
             }
+            Self::OursInQueues => (0..QUEUES).fold(ours(handler), |builder, number| {
+                builder.queue(format!("queue_{number}"), 2000 / QUEUES)
+            }),
             Self::River(workers) => return river(url, workers, 20, handler).await,
             Self::RiverOneConnection(workers) => return river(url, workers, 1, handler).await,
             Self::Graphile => {
