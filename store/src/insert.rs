@@ -1,13 +1,13 @@
 //! Inserting jobs, and telling new rows from those that held their unique key.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use crate::session::Link;
-use crate::{Error, JobRow, JobState, JobStates, Session};
+use crate::{Error, JobId, JobRow, JobState, JobStates, Notification, Session};
 
 /// A job as it is about to be written: its options resolved, and its unique key computed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,10 +54,56 @@ impl NewJob {
         }
     }
 
+    /// Its row, given what the database made of it. It has no unique key.
+    pub(crate) fn stored(
+        &self,
+        Made {
+            id,
+            args,
+            metadata,
+            created_at,
+            scheduled_at,
+        }: Made,
+    ) -> Inserted {
+        let job = JobRow {
+            id,
+            kind: self.kind.clone(),
+            queue: self.queue.clone(),
+            state: self.state,
+            args,
+            metadata,
+            tags: self.tags.clone(),
+            priority: self.priority,
+            attempt: 0,
+            max_attempts: self.max_attempts,
+            attempted_by: Vec::new(),
+            errors: Vec::new(),
+            created_at,
+            scheduled_at,
+            attempted_at: None,
+            finalized_at: None,
+            unique_key: None,
+            unique_states: JobStates::default(),
+        };
+        Inserted {
+            job,
+            duplicate: false,
+        }
+    }
+
     /// The value of the column `unique_states`.
     pub(crate) fn unique_mask(&self) -> Option<u8> {
         self.unique_key.as_ref().map(|_| self.unique_states.bits())
     }
+}
+
+/// The columns of a new row that only the database knows. No others need be read back.
+pub(crate) struct Made {
+    pub(crate) id: JobId,
+    pub(crate) args: String,
+    pub(crate) metadata: String,
+    pub(crate) created_at: Timestamp,
+    pub(crate) scheduled_at: Timestamp,
 }
 
 /// The earliest time of a job's first attempt, by the database's clock.
@@ -113,15 +159,54 @@ impl Session<'_> {
     /// A row that holds one of the keys is unchanged, and locked until the transaction ends.
     pub async fn insert(&mut self, jobs: &[NewJob]) -> Result<Vec<Inserted>, Error> {
         let keys = jobs.iter().filter(|job| job.unique_key.is_some()).count();
-        let mut rows = on_database!(&mut self.link, Link(link) => link.insert(jobs, keys).await)?;
+        if keys == 0 {
+            return self.insert_plain(jobs, &[]).await;
+        }
+        let mut rows =
+            on_database!(&mut self.link, Link(link) => link.insert_unique(jobs, keys).await)?;
         // Ids are drawn in the order of the batch, but a duplicate has an older one.
         rows.sort_unstable_by_key(|row| row.id);
-        Ok(if keys == 0 {
-            rows
-        } else {
-            in_order_of(jobs, rows)
-        })
+        Ok(in_order_of(jobs, rows))
     }
+
+    /// Like [`Self::insert`], and notifies each queue in which one of the rows is available. It needs
+    /// no transaction.
+    pub async fn insert_and_notify(&mut self, jobs: &[NewJob]) -> Result<Vec<Inserted>, Error> {
+        if jobs.iter().all(|job| job.unique_key.is_none()) {
+            let news = news(jobs.iter().map(|job| (job.state, &*job.queue)));
+            return self.insert_plain(jobs, &news).await;
+        }
+        let mut tx = self.begin().await?;
+        let rows = tx.insert(jobs).await?;
+        let news = news(rows.iter().map(|row| (row.state, &*row.job.queue)));
+        tx.notify(&news).await?;
+        tx.commit().await.map(|()| rows)
+    }
+
+    async fn insert_plain(
+        &mut self,
+        jobs: &[NewJob],
+        news: &[Notification],
+    ) -> Result<Vec<Inserted>, Error> {
+        let mut made =
+            on_database!(&mut self.link, Link(link) => link.insert_plain(jobs, news).await)?;
+        made.sort_unstable_by_key(|made| made.id);
+        Ok(jobs
+            .iter()
+            .zip(made)
+            .map(|(job, made)| job.stored(made))
+            .collect())
+    }
+}
+
+fn news<'a>(jobs: impl Iterator<Item = (JobState, &'a str)>) -> Vec<Notification> {
+    let ready = jobs.filter_map(|(state, queue)| (state == JobState::Available).then_some(queue));
+    let mut queues = BTreeSet::new();
+    queues.extend(ready);
+    let announce = |queue: &str| Notification::Insert {
+        queue: queue.to_owned(),
+    };
+    queues.into_iter().map(announce).collect()
 }
 
 /// Puts rows that are in order of id into the order of their jobs.

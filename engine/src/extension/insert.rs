@@ -80,7 +80,7 @@ fn own_or_extension(error: BoxError) -> Error {
 }
 
 impl Engine {
-    fn has_insert_middleware(&self) -> bool {
+    pub(crate) fn has_insert_middleware(&self) -> bool {
         let mut points = self.config().extensions.points.iter();
         points.any(|point| matches!(point, Point::InsertMiddleware(_)))
     }

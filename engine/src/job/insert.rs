@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use braidway_store::{Access, Inserted, NewJob, Notification, Session};
+use braidway_store::{Access, Inserted, NewJob, Session};
 use futures_util::future::BoxFuture;
 
 use super::options::option_setters;
 use super::{AnyJob, InsertOptions, unique};
-use crate::{Connection, Engine, Error, JobState};
+use crate::{Connection, Engine, Error};
 
 impl Engine {
     /// Inserts a job, and returns its row.
@@ -52,25 +52,20 @@ impl Engine {
     ) -> Result<Vec<Inserted>, Error> {
         self.extend_insert(jobs, |jobs| async move {
             unique::check_distinct(&jobs)?;
-            let rows = session.insert(&jobs).await?;
-            let announce = |queue: &str| Notification::Insert {
-                queue: queue.to_owned(),
-            };
-            let notifications = Vec::from_iter(ready_queues(&rows).map(announce));
-            session.notify(&notifications).await?;
-            Ok(rows)
+            Ok(session.insert_and_notify(&jobs).await?)
         })
         .await
     }
-}
 
-/// Each queue in which one of `rows` is available.
-fn ready_queues(rows: &[Inserted]) -> impl Iterator<Item = &str> {
-    let mut seen = BTreeSet::new();
-    let available = rows.iter().filter(|row| row.state == JobState::Available);
-    available
-        .map(|row| &*row.job.queue)
-        .filter(move |&queue| seen.insert(queue))
+    /// Without middleware, nothing can fail after the write, so that needs no transaction.
+    async fn insert_alone(&self, jobs: Vec<NewJob>) -> Result<Vec<Inserted>, Error> {
+        self.extend_insert(jobs, |jobs| async move {
+            unique::check_distinct(&jobs)?;
+            let mut session = self.store().session(Access::Write).await?;
+            Ok(session.insert_and_notify(&jobs).await?)
+        })
+        .await
+    }
 }
 
 /// An insert, which happens when it is awaited. Its options apply to each of its jobs.
@@ -123,12 +118,17 @@ impl<'a, T> Insert<'a, T> {
     async fn run(self) -> Result<T, Error> {
         let engine = self.engine;
         let jobs = engine.prepare_all(self.jobs, &self.options)?;
-        let insert = engine.atomically(self.connection, Access::Write, |session| {
-            Box::pin(engine.insert_on(session, jobs))
-        });
-        let rows = insert.await?;
+        let rows = if self.connection.is_none() && !engine.has_insert_middleware() {
+            engine.insert_alone(jobs).await?
+        } else {
+            let insert = engine.atomically(self.connection, Access::Write, |session| {
+                Box::pin(engine.insert_on(session, jobs))
+            });
+            insert.await?
+        };
         // Scheduled jobs too, since their time may come before the next poll.
-        let queues = BTreeSet::from_iter(rows.iter().map(|row| &*row.job.queue));
+        let mut queues = BTreeSet::new();
+        queues.extend(rows.iter().map(|row| &*row.job.queue));
         queues.into_iter().for_each(|queue| engine.wake(queue));
         Ok((self.finish)(rows))
     }

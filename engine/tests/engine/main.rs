@@ -4,6 +4,7 @@ mod attempt_vectors;
 mod attempts;
 mod blame;
 mod children;
+mod claiming;
 mod connecting;
 mod effects;
 mod extensions;

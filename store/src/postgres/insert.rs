@@ -1,13 +1,15 @@
 //! The statement that inserts jobs.
 
-use sqlx::Row;
-use sqlx::postgres::PgRow;
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::query::Query;
+use sqlx::{Postgres, Row};
 
 use super::Link;
 use super::jobs::{COLUMNS, column, decode};
 use super::time::Time;
+use crate::insert::Made;
 use crate::queue::to_json;
-use crate::{Inserted, NewJob};
+use crate::{Inserted, JobId, NewJob, Notification};
 
 const DEADLOCK: &str = "40P01";
 
@@ -30,8 +32,41 @@ const ARRAYS: &str = "
 const NAMES: &str = "kind, queue, state, args, metadata, tags, priority, max_attempts, due, delay";
 
 impl Link<'_> {
+    /// Inserts jobs that are not unique and sends `news`, in one round trip.
+    pub(crate) async fn insert_plain(
+        &mut self,
+        jobs: &[NewJob],
+        news: &[Notification],
+    ) -> sqlx::Result<Vec<Made>> {
+        // A subquery that refers to no row runs once.
+        let sql = format!(
+            "INSERT INTO {{schema}}.river_job ({TARGET})
+             SELECT {VALUES} FROM unnest({ARRAYS}) WITH ORDINALITY AS new ({NAMES}, place)
+             ORDER BY place
+             RETURNING id, args::text, metadata::text, created_at, scheduled_at, (
+                 SELECT count(pg_notify($11 || '.' || topic, payload))
+                 FROM unnest($12::text[], $13::text[]) AS sent (topic, payload))"
+        );
+        let made = |row: PgRow| {
+            Ok(Made {
+                id: JobId(row.try_get_unchecked(0)?),
+                args: row.try_get_unchecked(1)?,
+                metadata: row.try_get_unchecked(2)?,
+                created_at: row.try_get_unchecked::<Time, _>(3)?.0,
+                scheduled_at: row.try_get_unchecked::<Time, _>(4)?.0,
+            })
+        };
+        self.insertion(&sql, jobs)
+            .bind(self.schema.name())
+            .bind(column(news, Notification::topic))
+            .bind(column(news, Notification::payload))
+            .try_map(made)
+            .fetch_all(&mut *self.handle)
+            .await
+    }
+
     /// Inserts `jobs`, of which `keys` are unique.
-    pub(crate) async fn insert(
+    pub(crate) async fn insert_unique(
         &mut self,
         jobs: &[NewJob],
         keys: usize,
@@ -40,45 +75,51 @@ impl Link<'_> {
         let retries = if keys > 1 { DEADLOCK_RETRIES } else { 0 };
         for _ in 0..retries {
             let mut savepoint = self.begin().await?;
-            match savepoint.insert_once(jobs, true).await {
+            match savepoint.insert_once(jobs).await {
                 Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(DEADLOCK) => {}
                 Err(error) => return Err(error),
                 Ok(rows) => return savepoint.handle.commit().await.map(|()| rows),
             }
         }
-        self.insert_once(jobs, keys > 0).await
+        self.insert_once(jobs).await
     }
 
-    async fn insert_once(&mut self, jobs: &[NewJob], unique: bool) -> sqlx::Result<Vec<Inserted>> {
-        let sql = if unique {
-            // Ids are drawn in the batch's order and keys are taken in their own, so that two
-            // batches never wait for each other. The update changes nothing: it makes a holder
-            // visible, even one that committed just now, and only such a row has an `xmax`.
-            format!(
-                "WITH new AS MATERIALIZED (
-                     SELECT nextval((SELECT pg_get_serial_sequence($13, 'id')::regclass)) AS id, *
-                     FROM unnest({ARRAYS}, $11::bytea[], $12::int4[])
-                         WITH ORDINALITY AS new ({NAMES}, key, mask, place)
-                     ORDER BY place)
-                 INSERT INTO {{schema}}.river_job AS job (id, unique_key, unique_states, {TARGET})
-                 SELECT id, key, mask::bit(8), {VALUES} FROM new ORDER BY key, id
-                 ON CONFLICT (unique_key)
-                     WHERE unique_key IS NOT NULL AND unique_states IS NOT NULL
-                       AND {{schema}}.river_job_state_in_bitmask(unique_states, state)
-                     DO UPDATE SET kind = job.kind
-                 RETURNING {COLUMNS}, job.xmax <> '0'"
-            )
-        } else {
-            format!(
-                "INSERT INTO {{schema}}.river_job AS job ({TARGET})
-                 SELECT {VALUES} FROM unnest({ARRAYS}) WITH ORDINALITY AS new ({NAMES}, place)
-                 ORDER BY place
-                 RETURNING {COLUMNS}"
-            )
+    async fn insert_once(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<Inserted>> {
+        // Ids are drawn in the batch's order and keys are taken in their own, so that two
+        // batches never wait for each other. The update changes nothing: it makes a holder
+        // visible, even one that committed just now, and only such a row has an `xmax`.
+        let sql = format!(
+            "WITH new AS MATERIALIZED (
+                 SELECT nextval((SELECT pg_get_serial_sequence($13, 'id')::regclass)) AS id, *
+                 FROM unnest({ARRAYS}, $11::bytea[], $12::int4[])
+                     WITH ORDINALITY AS new ({NAMES}, key, mask, place)
+                 ORDER BY place)
+             INSERT INTO {{schema}}.river_job AS job (id, unique_key, unique_states, {TARGET})
+             SELECT id, key, mask::bit(8), {VALUES} FROM new ORDER BY key, id
+             ON CONFLICT (unique_key)
+                 WHERE unique_key IS NOT NULL AND unique_states IS NOT NULL
+                   AND {{schema}}.river_job_state_in_bitmask(unique_states, state)
+                 DO UPDATE SET kind = job.kind
+             RETURNING {COLUMNS}, job.xmax <> '0'"
+        );
+        let inserted = |row: PgRow| {
+            let duplicate = row.try_get_unchecked(row.len() - 1)?;
+            decode(row).map(|job| Inserted { job, duplicate })
         };
+        self.insertion(&sql, jobs)
+            .bind(column(jobs, |job| job.unique_key.as_deref()))
+            .bind(column(jobs, |job| job.unique_mask().map(i32::from)))
+            .bind(self.fill("{schema}.river_job"))
+            .try_map(inserted)
+            .fetch_all(&mut *self.handle)
+            .await
+    }
+
+    /// Binds [`ARRAYS`].
+    fn insertion(&self, sql: &str, jobs: &[NewJob]) -> Query<'static, Postgres, PgArguments> {
         let tags = |job: &NewJob| (!job.tags.is_empty()).then(|| to_json(&job.tags));
         let delay = |job: &NewJob| job.due.delay().map(|delay| delay.as_micros() as i64);
-        let mut query = sqlx::query(self.sql(&sql))
+        sqlx::query(self.sql(sql))
             .bind(column(jobs, |job| &*job.kind))
             .bind(column(jobs, |job| &*job.queue))
             .bind(column(jobs, |job| job.state.as_str()))
@@ -88,17 +129,6 @@ impl Link<'_> {
             .bind(column(jobs, |job| i16::from(job.priority)))
             .bind(column(jobs, |job| job.max_attempts as i16))
             .bind(column(jobs, |job| job.due.time().map(Time)))
-            .bind(column(jobs, delay));
-        if unique {
-            query = query
-                .bind(column(jobs, |job| job.unique_key.as_deref()))
-                .bind(column(jobs, |job| job.unique_mask().map(i32::from)))
-                .bind(self.fill("{schema}.river_job"));
-        }
-        let inserted = |row: PgRow| {
-            let duplicate = unique && row.try_get_unchecked(row.len() - 1)?;
-            decode(row).map(|job| Inserted { job, duplicate })
-        };
-        query.try_map(inserted).fetch_all(&mut *self.handle).await
+            .bind(column(jobs, delay))
     }
 }

@@ -1,0 +1,177 @@
+//! Claiming ahead of the workers, and deleting on completion.
+
+use std::sync::Arc;
+
+use braidway::queue::QueueOptions;
+use braidway::{Builder, DEFAULT_QUEUE, Engine, EventKind, Job, JobArgs, JobError, Running};
+use braidway_testbed::{TestDatabase, on_both_databases};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+on_both_databases!(
+    jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places,
+    a_stop_gives_back_what_was_claimed_ahead,
+    a_job_that_commits_behind_the_claims_is_still_worked,
+    a_queue_can_delete_its_completed_jobs_and_keeps_the_others,
+    a_kind_can_be_deleted_on_completion_and_its_parent_gets_its_output,
+);
+
+const JOBS: u32 = 3000;
+
+/// Far enough in for the queue to have shown that its jobs are short.
+const SLOW: u32 = 2000;
+
+#[derive(Serialize, Deserialize)]
+struct Numbered(u32);
+
+impl JobArgs for Numbered {
+    const KIND: &'static str = "numbered";
+}
+
+/// One worker, which has come to the job that waits for `release`.
+struct Stalled {
+    engine: Engine,
+    running: Running,
+    worked: Arc<Mutex<Vec<u32>>>,
+    release: watch::Sender<bool>,
+}
+
+async fn stalled(database: &TestDatabase) -> Stalled {
+    let (worked, release) = (Arc::<Mutex<Vec<u32>>>::default(), watch::Sender::new(false));
+    let (reached, mut has_reached) = watch::channel(false);
+    let (record, released) = (worked.clone(), release.subscribe());
+    let work = move |job: Job<Numbered>| {
+        let (mut released, slow) = (released.clone(), job.args.0 == SLOW);
+        record.lock().push(job.args.0);
+        reached.send_replace(slow);
+        async move { Ok(released.wait_for(|&go| go || !slow).await.map(drop)?) }
+    };
+    let builder = Engine::builder().worker(work).queue(DEFAULT_QUEUE, 1);
+    let engine = builder.open(database.url()).await.unwrap();
+    engine.insert_many((1..=JOBS).map(Numbered)).await.unwrap();
+    let running = engine.start().await.unwrap();
+    has_reached.wait_for(|&slow| slow).await.unwrap();
+    Stalled {
+        engine,
+        running,
+        worked,
+        release,
+    }
+}
+
+const UNFINISHED: &str = "SELECT count(*) FROM river_job WHERE state <> 'completed'";
+const ATTEMPTS: &str = "SELECT sum(attempt) FROM river_job";
+
+async fn jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places(database: &TestDatabase) {
+    let stalled = stalled(database).await;
+    let running = "SELECT count(*) FROM river_job WHERE state = 'running'";
+    database.until(running, &["1"]).await;
+    stalled.engine.insert(Numbered(0)).await.unwrap();
+
+    stalled.release.send_replace(true);
+
+    database.until(UNFINISHED, &["0"]).await;
+    assert_eq!(
+        *stalled.worked.lock(),
+        Vec::from_iter((1..=JOBS).chain([0]))
+    );
+    assert_eq!(database.sql(ATTEMPTS).await, [(JOBS + 1).to_string()]);
+}
+
+async fn a_stop_gives_back_what_was_claimed_ahead(database: &TestDatabase) {
+    let stalled = stalled(database).await;
+    let release = async {
+        let waiting = "SELECT count(*) FROM river_job WHERE state = 'available'";
+        database.until(waiting, &[&(JOBS - SLOW).to_string()]).await;
+        stalled.release.send_replace(true);
+    };
+
+    let (stopped, ()) = tokio::join!(stalled.running.stop(), release);
+
+    stopped.unwrap();
+    assert_eq!(*stalled.worked.lock(), Vec::from_iter(1..=SLOW));
+    assert_eq!(database.sql(ATTEMPTS).await, [SLOW.to_string()]);
+}
+
+async fn a_job_that_commits_behind_the_claims_is_still_worked(database: &TestDatabase) {
+    let stalled = stalled(database).await;
+    let behind = "UPDATE river_job SET state = 'available', finalized_at = NULL WHERE id = 1";
+    database
+        .until(
+            "SELECT CAST(state AS text) FROM river_job WHERE id = 1",
+            &["completed"],
+        )
+        .await;
+    database.sql(behind).await;
+
+    stalled.release.send_replace(true);
+
+    database.until(UNFINISHED, &["0"]).await;
+    assert_eq!(stalled.worked.lock().len(), JOBS as usize + 1);
+}
+
+async fn succeed_if_even(job: Job<Numbered>) -> Result<(), JobError> {
+    match job.args.0 {
+        4 => Ok(job.set_output("four")?),
+        6 => Ok(job.complete().await.map(drop)?),
+        number if number % 2 == 0 => Ok(()),
+        _ => Err(JobError::discard("odd")),
+    }
+}
+
+async fn start(database: &TestDatabase, builder: Builder) -> (Engine, Running) {
+    let engine = builder.open(database.url()).await.unwrap();
+    let running = engine.start().await.unwrap();
+    (engine, running)
+}
+
+async fn a_queue_can_delete_its_completed_jobs_and_keeps_the_others(database: &TestDatabase) {
+    let queue = QueueOptions::new(4).delete_completed();
+    let builder = Engine::builder().worker(succeed_if_even);
+    let (engine, _running) = start(database, builder.queue(DEFAULT_QUEUE, queue)).await;
+    let states = "SELECT CAST(state AS text) FROM river_job";
+
+    engine.insert_many((1..=6).map(Numbered)).await.unwrap();
+    database.until(states, &["discarded"; 3]).await;
+
+    let mut events = engine.subscribe().only([EventKind::Completed]);
+    let id = engine.insert(Numbered(8)).await.unwrap().id;
+    assert_eq!(events.recv().await.unwrap().job.id, id);
+    assert_eq!(database.sql(states).await, ["discarded"; 3]);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Fleeting(Option<u32>);
+
+impl JobArgs for Fleeting {
+    const KIND: &'static str = "fleeting";
+    const DELETE_COMPLETED: bool = true;
+}
+
+async fn a_kind_can_be_deleted_on_completion_and_its_parent_gets_its_output(
+    database: &TestDatabase,
+) {
+    let child = async |job: Job<Fleeting>| match job.args.0 {
+        Some(output) => Ok(job.set_output(&output)?),
+        None => Ok(()),
+    };
+    let parent = async |job: Job<Numbered>| {
+        let children = [Fleeting(Some(7)), Fleeting(None)];
+        let outputs = job.children::<Option<u32>>("fan out", children).await?;
+        Ok(job.set_output(&outputs.into_iter().collect::<Result<Vec<_>, _>>()?)?)
+    };
+    let (engine, _running) = start(database, Engine::builder().worker(child).worker(parent)).await;
+
+    let id = engine.insert(Numbered(1)).await.unwrap().id;
+    engine.insert(Fleeting(None)).await.unwrap();
+
+    database
+        .until("SELECT CAST(state AS text) FROM river_job", &["completed"])
+        .await;
+    let parent = engine.job(id).await.unwrap().unwrap();
+    assert_eq!(
+        crate::script::metadata(&parent)["output"],
+        serde_json::json!([7, null])
+    );
+}
