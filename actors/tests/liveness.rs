@@ -49,6 +49,7 @@ async fn start(store: &Store, id: &str, lease: Duration) -> Result<Execution, Er
         kinds: vec!["work".into()],
         workers: NonZeroUsize::MIN,
         poll_interval: FOREVER,
+        transactional: Vec::new(),
         claims_ahead: true,
         delete_completed: false,
     };

@@ -173,7 +173,7 @@ impl Builder {
     fn check(mut self) -> Result<Config, Error> {
         let id = self.id.unwrap_or_else(new_id);
         limits::engine_id(&id)?;
-        self.workers.check()?;
+        self.workers.check(self.job_timeout)?;
         self.inserts.check()?;
         let millisecond = Duration::from_millis(1);
         within("poll interval", self.poll_interval, POLL_INTERVALS)?;
@@ -191,7 +191,8 @@ impl Builder {
         }
         let kinds = self.workers.kinds();
         let queue = |(name, options): (String, QueueOptions)| {
-            options.check(name, kinds.clone(), self.poll_interval)
+            let queue = options.check(name, kinds.clone(), self.poll_interval)?;
+            self.workers.with_batches(queue)
         };
         Ok(Config {
             id,

@@ -99,7 +99,7 @@ impl Engine {
     /// Dropping the future stops whatever it has started.
     pub async fn start(&self) -> Result<Running, Error> {
         let config = self.config();
-        if config.workers.kinds().is_empty() {
+        if config.workers.is_empty() {
             let remedy = "has no worker to start; add one with `Engine::builder().worker(..)`";
             return Err(Error::invalid("the engine", remedy));
         }
@@ -112,7 +112,7 @@ impl Engine {
             lists_queues: true,
             ..self.settings(config.id.clone(), config.queues.clone())
         };
-        let handler: Arc<dyn Handler> = Arc::new(crate::job::Dispatch(self.clone()));
+        let handler: Arc<dyn Handler> = Arc::new(crate::job::Dispatch::new(self));
         let execution = Execution::start(self.store(), settings, handler).await?;
         *self.0.wakes.lock() = Some(execution.wakes().clone());
         // A job inserted since the first claim had nobody to tell.

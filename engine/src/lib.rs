@@ -42,6 +42,7 @@
 //! certificates. Ask for it with `?sslmode=verify-full`: by default a connection falls back to plain
 //! text, and checks no certificate.
 
+pub mod batch;
 mod builder;
 mod engine;
 mod error;

@@ -85,6 +85,7 @@ impl Running {
         let (config, name, options) = (self.engine.config(), name.into(), workers.into());
         let what = format!("the queue `{name}`");
         let queue = options.check(name, config.workers.kinds(), config.poll_interval)?;
+        let queue = config.workers.with_batches(queue)?;
         if self.execution.is_stopping() {
             let problem = "cannot be added once the engine is stopping; start the engine again";
             return Err(Error::invalid(what, problem));

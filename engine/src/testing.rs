@@ -145,6 +145,10 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
             job.kind
         )));
     }
+    if engine.config().workers.is_transactional(&job.kind) {
+        let problem = "has a transactional worker, which only a started engine runs";
+        return Err(refuse(problem.to_owned()));
+    }
     // Not the engine's id: if it has been started, it would take the job for one that it had lost.
     let owner = new_id();
     let claimed = engine
@@ -160,7 +164,7 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
             job.state, job.scheduled_at
         ))
     })?);
-    let report = Dispatch(engine.clone())
+    let report = Dispatch::new(engine)
         .work(job.clone(), Cancellation::default())
         .await;
     let mut session = engine.store().session(Access::Write).await?;

@@ -50,6 +50,7 @@ macro_rules! on_database {
 
 mod account;
 mod aggregate;
+mod batch;
 mod child;
 mod chunk;
 mod claim;
@@ -90,6 +91,7 @@ mod watch;
 
 pub use account::Account;
 pub use aggregate::States;
+pub use batch::{Pick, Rank, Supply, Taken, Taking};
 pub use braidway_migrations as migrations;
 pub use child::{Brood, ChildRow};
 pub use chunk::{Backlog, Orphan, Task};

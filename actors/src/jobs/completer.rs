@@ -263,7 +263,7 @@ impl Writer {
 
 /// An event follows the stored state, which a cancel or the handler's own transaction may have made
 /// other than the attempt's result.
-fn kind(stored: JobState, result: &Transition) -> Option<EventKind> {
+pub(super) fn kind(stored: JobState, result: &Transition) -> Option<EventKind> {
     Some(match (stored, result) {
         (JobState::Pending | JobState::Running, _) | (JobState::Available, Transition::Unclaim) => {
             return None;

@@ -17,9 +17,10 @@ use super::holds::Holds;
 use super::leader::{Election, Office};
 use super::liveness::Liveness;
 use super::roster::Roster;
+use super::transactor::Transactor;
 use super::wiring::{Surroundings, Wiring};
 use crate::supervisor::system;
-use crate::{Candidacy, Error, Handler, QueueSettings, Subscribers, Wakes};
+use crate::{Candidacy, Error, Handler, Intake, QueueSettings, Subscribers, Wakes};
 
 /// Notifications about leadership that may wait to be read. Past that, the oldest are lost.
 const LEADERSHIP_NEWS: usize = 16;
@@ -95,7 +96,20 @@ impl Execution {
             cancel,
             ended,
         };
+        handler.attach(Intake {
+            wakes: wiring.wakes.clone(),
+            stop: execution.stop.clone(),
+        });
         let around = Surroundings {
+            transactor: Transactor {
+                handlers: handler.batch_handlers(),
+                store: store.clone(),
+                process: process.clone(),
+                wakes: wiring.wakes.clone(),
+                subscribers: settings.subscribers.clone(),
+                stop: execution.stop.clone(),
+                cancel: execution.cancel.clone(),
+            },
             gate: gate.clone(),
             holds: execution.holds.clone(),
             process,

@@ -135,6 +135,9 @@ impl Fetcher {
                 self.lanes
                     .retain(|_, lane| !lane.queue.removed.is_cancelled());
                 for (name, queue) in table.iter() {
+                    if queue.settings.kinds.is_empty() {
+                        continue;
+                    }
                     if !self.lanes.contains_key(name) {
                         self.lanes.insert(name.clone(), Lane::new(queue, now));
                     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use braidway_store::JobRow;
 use futures_util::future::BoxFuture;
 
-use crate::{Cancellation, Report};
+use crate::{BatchHandler, Cancellation, Intake, Report};
 
 /// The work that an [`Execution`](crate::Execution) does for each job it claims.
 ///
@@ -21,5 +21,13 @@ pub trait Handler: Send + Sync + 'static {
     /// it to the default.
     fn retry_delay(&self, _job: &JobRow, _error: &str) -> Option<Duration> {
         None
+    }
+
+    /// Called once, before the first attempt.
+    fn attach(&self, _intake: Intake) {}
+
+    /// The work of the [transactional](crate::QueueSettings::transactional) kinds.
+    fn batch_handlers(&self) -> Vec<Arc<dyn BatchHandler>> {
+        Vec::new()
     }
 }

@@ -67,7 +67,7 @@ impl Poller {
         let (database, seen, moved) = (&self.database, queue.clone(), queue.clone());
         let outlook = database.call("queue.poll", Access::Read, async move |session| {
             let queue = &seen.settings;
-            session.outlook(&queue.name, &queue.kinds).await
+            session.outlook(&queue.name, &queue.served()).await
         });
         let outlook = outlook.await?;
         if outlook.due {
@@ -78,7 +78,7 @@ impl Poller {
         }
         let promoted = database.call("jobs.promote", Access::Write, async move |session| {
             let queue = &moved.settings;
-            session.promote(&queue.name, &queue.kinds).await
+            session.promote(&queue.name, &queue.served()).await
         });
         let promoted = promoted.await?;
         self.wake(queue);
@@ -90,7 +90,7 @@ impl Poller {
     }
 
     fn wake(&self, queue: &Queue) {
-        queue.mark();
+        queue.mark_all();
         let _ = self.tokens.try_send(());
     }
 }

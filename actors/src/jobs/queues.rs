@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::transactor::Bells;
 use super::watcher::Hints;
 
 /// A queue to work.
@@ -26,6 +27,8 @@ pub struct QueueSettings {
     pub name: String,
     /// The kinds to claim from it. Others are left for whoever knows them.
     pub kinds: Vec<String>,
+    /// The kinds that a [`BatchHandler`](crate::BatchHandler) takes from it, unclaimed.
+    pub transactional: Vec<String>,
     /// How many of its jobs may run at once in this execution.
     pub workers: NonZeroUsize,
     /// How often it is looked at without a wake.
@@ -36,6 +39,13 @@ pub struct QueueSettings {
     pub delete_completed: bool,
 }
 
+impl QueueSettings {
+    /// The kinds that are worked in either way.
+    pub(crate) fn served(&self) -> Vec<String> {
+        [&*self.kinds, &*self.transactional].concat()
+    }
+}
+
 pub(crate) struct Queue {
     pub(crate) settings: QueueSettings,
     /// Its row, as last seen.
@@ -43,6 +53,7 @@ pub(crate) struct Queue {
     /// Tells the poller that its last look may be out of date.
     pub(crate) changed: Notify,
     pub(crate) removed: CancellationToken,
+    pub(crate) bells: Bells,
     /// One for each attempt that may run at once.
     pub(crate) workers: Arc<Semaphore>,
     /// Closes when the jobs of the latest claim have all been started or given back.
@@ -68,9 +79,15 @@ impl Queue {
         self.marked.store(true, SeqCst);
     }
 
+    /// Like [`Self::mark`], for the transactional kinds too.
+    pub(crate) fn mark_all(&self) {
+        self.mark();
+        self.bells.ring();
+    }
+
     /// Notes that the queue may have new jobs, due now or later.
     pub(crate) fn stir(&self) {
-        self.mark();
+        self.mark_all();
         self.changed.notify_one();
     }
 
@@ -108,8 +125,9 @@ impl Queue {
         self.wake();
     }
 
-    /// Waits until no claim or attempt has a slot.
+    /// Waits until no batch is open, and no claim or attempt has a slot.
     pub(crate) async fn drained(&self) {
+        self.bells.drained().await;
         loop {
             let idle = self.idle.notified();
             if self.taken() == 0 {
@@ -225,6 +243,7 @@ impl Wakes {
         let queue = Arc::new(Queue {
             row: Mutex::new(row),
             changed: Notify::new(),
+            bells: Bells::new(&settings.transactional),
             workers: Arc::new(Semaphore::new(settings.workers.get())),
             turn: Mutex::default(),
             ended: AtomicUsize::new(0),

@@ -48,8 +48,8 @@ impl Roster {
     pub(crate) async fn advertise(&self, session: &mut Session<'_>) -> Result<(), Error> {
         let table = self.wakes.table();
         let queues = Vec::from_iter(table.keys().cloned());
-        let kinds = table.values().flat_map(|queue| &queue.settings.kinds);
-        let kinds = Vec::from_iter(BTreeSet::from_iter(kinds.cloned()));
+        let kinds = table.values().flat_map(|queue| queue.settings.served());
+        let kinds = Vec::from_iter(BTreeSet::from_iter(kinds));
         if self.lists_queues {
             session.keep_pauses().await?;
         }

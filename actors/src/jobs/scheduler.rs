@@ -109,7 +109,7 @@ impl Node for Scheduler {
             let queues = ready!(call.poll_unpin(cx)).unwrap_or_default();
             self.call = (queues.len() >= BATCH).then(|| self.start_call());
             for queue in queues.iter().filter_map(|name| self.wakes.get(name)) {
-                queue.mark();
+                queue.mark_all();
             }
             let _ = self.tokens.try_send(());
         }

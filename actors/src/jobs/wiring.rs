@@ -25,6 +25,7 @@ use super::publisher::Publisher;
 use super::roster::Roster;
 use super::routine::Routine;
 use super::scheduler::{Scheduler, Stop};
+use super::transactor::Transactor;
 use super::watcher::Watcher;
 use crate::{Error, Event, Handler, QueueEvent, Subscribers, Wakes};
 
@@ -54,6 +55,7 @@ pub(crate) struct Surroundings {
     pub(crate) holds: Holds,
     pub(crate) process: Arc<Process>,
     pub(crate) handler: Arc<dyn Handler>,
+    pub(crate) transactor: Transactor,
     pub(crate) runtime: Handle,
     pub(crate) subscribers: Subscribers,
     pub(crate) roster: Roster,
@@ -133,6 +135,7 @@ impl Wiring {
             holds,
             process,
             handler,
+            transactor,
             runtime,
             subscribers,
             roster,
@@ -191,6 +194,7 @@ impl Wiring {
             wakes.clone(),
             holds,
         );
+        let transacting = transactor.run_on(runtime.clone()).boxed_local();
         let runner = Arc::new(Runner {
             handler,
             results: results.0,
@@ -225,6 +229,7 @@ impl Wiring {
             supervise(executor).1,
             completing.inspect(|_| drop(on_exit)).boxed_local(),
             supervise(publisher).1,
+            transacting,
         ];
         let lives = lives
             .map(actix::spawn)

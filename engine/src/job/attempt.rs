@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::staged::Staged;
 use super::steps::Steps;
+use crate::batch::Room;
 use crate::workflow::Workflow;
 use crate::{Connection, Engine, Error, JobError, JobRow, Operation};
 
@@ -20,7 +21,7 @@ use crate::{Connection, Engine, Error, JobError, JobRow, Operation};
 pub struct Job<A> {
     /// The job's arguments.
     pub args: A,
-    pub(super) attempt: Attempt,
+    pub(crate) attempt: Attempt,
 }
 
 impl<A> Deref for Job<A> {
@@ -50,6 +51,8 @@ pub(crate) struct State {
     pub(super) staged: Staged,
     /// Read from the row when first needed.
     pub(super) steps: Option<Box<Steps>>,
+    /// Where it may wait for a batch, if the engine has a batch worker.
+    pub(crate) room: Option<Arc<Room>>,
     /// Made by the first step or gate.
     pub(crate) workflow: Option<Box<Workflow>>,
     /// Whether [`Attempt::complete`] has run. Its transaction may not have committed.
@@ -61,7 +64,7 @@ pub(crate) struct State {
 }
 
 impl Attempt {
-    pub(super) fn new(engine: Engine, row: Arc<JobRow>, cancel: Cancellation) -> Self {
+    pub(crate) fn new(engine: Engine, row: Arc<JobRow>, cancel: Cancellation) -> Self {
         let state = Mutex::default();
         Self(Arc::new(Shared {
             row,
@@ -167,6 +170,11 @@ impl Attempt {
         }
         session.commit().await?;
         written.ok_or(Error::Superseded(self.row().id))
+    }
+
+    /// Tells it from every other attempt that exists at the same time.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     pub(crate) fn cancellation(&self) -> &Cancellation {

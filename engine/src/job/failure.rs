@@ -73,7 +73,7 @@ impl Workers {
 }
 
 impl Attempt {
-    pub(super) async fn report(&self, result: Result<(), JobError>) -> Report {
+    pub(crate) async fn report(&self, result: Result<(), JobError>) -> Report {
         let (outcome, trace) = match &result {
             Ok(()) => (Outcome::Success, None),
             // Boxed, so that the future of an attempt that succeeds stays small.

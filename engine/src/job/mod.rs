@@ -38,7 +38,7 @@ pub(crate) use self::panic::catch;
 pub(crate) use self::prepare::InsertSettings;
 pub use self::steps::StepCursor;
 pub use self::unique::Unique;
-pub(crate) use self::workers::{Dispatch, Workers};
+pub(crate) use self::workers::{Dispatch, Workers, decode};
 pub use self::workers::{Timeout, Work, Worker};
 
 /// The queue of a job that names no other.

@@ -1,17 +1,18 @@
 //! From a claimed row to the typed worker of its kind.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::{Cancellation, Handler, Report};
+use braidway_actors::{BatchHandler, Cancellation, Handler, Intake, QueueSettings, Report};
 use futures_util::future::BoxFuture;
 
 use super::failure::{ErrorHandler, RetryPolicy};
 use super::panic::catch;
 use super::{Attempt, limits, staged};
+use crate::batch::{BatchOptions, Room, Transactional};
 use crate::extension::NextWork;
 use crate::workflow::Limits;
 use crate::{Engine, Error, Job, JobArgs, JobError, JobRow};
@@ -123,8 +124,8 @@ pub(super) trait AnyWorker: Send + Sync {
 
 struct Typed<A, W>(W, PhantomData<fn(A)>);
 
-fn decode<A: JobArgs>(job: &JobRow) -> Result<A, String> {
-    serde_json::from_str(&job.args)
+pub(crate) fn decode<A: JobArgs>(args: &str) -> Result<A, String> {
+    serde_json::from_str(args)
         .map_err(|error| format!("the arguments do not fit the worker's type: {error}"))
 }
 
@@ -132,7 +133,7 @@ impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
     fn work<'a>(&'a self, attempt: &'a Attempt) -> Work<'a> {
         Box::pin(async move {
             attempt.state().delete_completed = A::DELETE_COMPLETED;
-            let args = decode(attempt.row())?;
+            let args = decode(&attempt.row().args)?;
             let limit = self.0.timeout(&args, attempt.row()).on(attempt.engine());
             let work = catch(async move {
                 let attempt = attempt.clone();
@@ -146,11 +147,11 @@ impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
     }
 
     fn timeout(&self, job: &JobRow) -> Option<Timeout> {
-        Some(self.0.timeout(&decode(job).ok()?, job))
+        Some(self.0.timeout(&decode(&job.args).ok()?, job))
     }
 
     fn retry_delay(&self, job: &JobRow, error: &JobError) -> Option<Duration> {
-        self.0.retry_delay(&decode(job).ok()?, job, error)
+        self.0.retry_delay(&decode(&job.args).ok()?, job, error)
     }
 }
 
@@ -158,6 +159,9 @@ impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
 pub(crate) struct Workers {
     by_kind: HashMap<&'static str, Arc<dyn AnyWorker>>,
     repeated: Option<&'static str>,
+    /// Those of the above that are batch workers.
+    pub(crate) gathering: Vec<(&'static str, BatchOptions)>,
+    pub(crate) transactional: Vec<Arc<Transactional>>,
     pub(super) max_staged: usize,
     pub(crate) steps: Limits,
     pub(super) error_handler: Option<ErrorHandler>,
@@ -169,6 +173,8 @@ impl Default for Workers {
         Self {
             by_kind: HashMap::new(),
             repeated: None,
+            gathering: Vec::new(),
+            transactional: Vec::new(),
             max_staged: staged::DEFAULT_LIMIT,
             steps: Limits::default(),
             error_handler: None,
@@ -187,12 +193,20 @@ impl Workers {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        if let Some(kind) = self.repeated {
+    pub(crate) fn check(&self, job_timeout: Option<Duration>) -> Result<(), Error> {
+        let mut seen: HashSet<&str> = self.by_kind.keys().copied().collect();
+        let repeated = self.transactional_kinds().find(|kind| !seen.insert(kind));
+        if let Some(kind) = self.repeated.or(repeated) {
             return Err(Error::invalid(
                 format!("the kind {kind:?}"),
                 "has two workers; keep one",
             ));
+        }
+        for (kind, options) in &self.gathering {
+            options.check(kind, job_timeout)?;
+        }
+        for worker in &self.transactional {
+            worker.check()?;
         }
         self.steps.check()?;
         staged::check_limit(self.max_staged)?;
@@ -200,11 +214,42 @@ impl Workers {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.by_kind.is_empty()
+        self.by_kind.is_empty() && self.transactional.is_empty()
     }
 
     pub(crate) fn has(&self, kind: &str) -> bool {
-        self.by_kind.contains_key(kind)
+        self.by_kind.contains_key(kind) || self.is_transactional(kind)
+    }
+
+    pub(crate) fn is_transactional(&self, kind: &str) -> bool {
+        self.transactional_kinds().any(|own| own == kind)
+    }
+
+    fn transactional_kinds(&self) -> impl Iterator<Item = &str> {
+        let kinds = self.transactional.iter().flat_map(|worker| worker.kinds());
+        kinds.map(String::as_str)
+    }
+
+    /// Adds the transactional kinds that are worked in `queue`.
+    pub(crate) fn with_batches(&self, mut queue: QueueSettings) -> Result<QueueSettings, Error> {
+        for worker in &self.transactional {
+            if worker.works_in(&queue.name) {
+                queue.transactional.extend_from_slice(worker.kinds());
+            }
+        }
+        for (kind, options) in &self.gathering {
+            let (size, workers) = (options.size(), queue.workers.get());
+            if size > workers {
+                tracing::warn!(
+                    kind,
+                    queue = queue.name,
+                    size,
+                    workers,
+                    "batches will be no larger than the queue's workers; give it more"
+                );
+            }
+        }
+        Ok(queue)
     }
 
     pub(crate) fn kinds(&self) -> Vec<String> {
@@ -227,11 +272,21 @@ impl Attempt {
 }
 
 /// An engine's workers, as the actors see them.
-pub(crate) struct Dispatch(pub(crate) Engine);
+pub(crate) struct Dispatch(Engine, Option<Arc<Room>>);
+
+impl Dispatch {
+    pub(crate) fn new(engine: &Engine) -> Self {
+        let gathers = !engine.config().workers.gathering.is_empty();
+        Self(engine.clone(), gathers.then(Arc::default))
+    }
+}
 
 impl Handler for Dispatch {
     fn work(&self, job: Arc<JobRow>, cancel: Cancellation) -> BoxFuture<'_, Report> {
         let attempt = Attempt::new(self.0.clone(), job, cancel);
+        if let Some(room) = &self.1 {
+            attempt.state().room = Some(room.clone());
+        }
         Box::pin(async move {
             let work = catch(NextWork::new(attempt.clone()).run());
             let ended = attempt.cancellation().enforce(work).await;
@@ -255,5 +310,16 @@ impl Handler for Dispatch {
 
     fn retry_delay(&self, job: &JobRow, error: &str) -> Option<Duration> {
         self.0.config().workers.retry_delay(job, &error.into())
+    }
+
+    fn attach(&self, intake: Intake) {
+        if let Some(room) = &self.1 {
+            room.intake.get_or_init(|| intake);
+        }
+    }
+
+    fn batch_handlers(&self) -> Vec<Arc<dyn BatchHandler>> {
+        let workers = self.0.config().workers.transactional.iter();
+        workers.map(|worker| worker.on(&self.0)).collect()
     }
 }

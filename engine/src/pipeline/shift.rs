@@ -78,6 +78,7 @@ impl<'a> Shift<'a> {
                 kinds: vec![commit::KIND.to_owned()],
                 workers: crew.workers,
                 poll_interval: crew.engine.config().poll_interval,
+                transactional: Vec::new(),
                 claims_ahead: false,
                 delete_completed: false,
             };

@@ -69,6 +69,7 @@ impl QueueOptions {
             kinds,
             workers: limits::workers(self.workers)?,
             poll_interval,
+            transactional: Vec::new(),
             claims_ahead: true,
             delete_completed: self.delete_completed,
         })

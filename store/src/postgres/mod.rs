@@ -1,5 +1,6 @@
 //! PostgreSQL: connections here, statements in the modules below.
 
+mod batch;
 mod copy;
 mod insert;
 mod jobs;

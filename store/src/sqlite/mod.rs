@@ -3,6 +3,7 @@
 //! All writes of one store go through one connection, granted in order, and take the write lock
 //! when they begin. Readers have a pool of their own, and in WAL mode never wait for it.
 
+mod batch;
 mod insert;
 mod jobs;
 mod load;

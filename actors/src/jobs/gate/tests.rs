@@ -65,6 +65,7 @@ fn queue(name: &str) -> QueueSettings {
         kinds: vec!["work".into()],
         workers: NonZeroUsize::MIN,
         poll_interval: OFTEN,
+        transactional: Vec::new(),
         claims_ahead: true,
         delete_completed: false,
     }

@@ -1,0 +1,111 @@
+//! Where the attempts of one start wait for the rest of their batch.
+//!
+//! A waiting attempt has one of its queue's workers. Once every worker is waiting, whatever the
+//! kind, no batch can grow, so all of them go.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use braidway_actors::Intake;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::JobError;
+use crate::job::Attempt;
+
+/// An attempt in a batch.
+pub(super) struct Member {
+    pub(super) attempt: Attempt,
+    /// Of the type that its kind's worker takes.
+    pub(super) args: Box<dyn Any + Send>,
+    pub(super) reply: oneshot::Sender<Result<(), JobError>>,
+}
+
+struct Open {
+    number: u64,
+    members: Vec<Member>,
+    go: oneshot::Sender<Vec<Member>>,
+}
+
+/// The right to run a batch, which its first member is given.
+pub(super) struct Ticket {
+    pub(super) number: u64,
+    pub(super) members: oneshot::Receiver<Vec<Member>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Room {
+    pub(crate) intake: OnceLock<Intake>,
+    batches: Mutex<Batches>,
+}
+
+#[derive(Default)]
+struct Batches {
+    by_queue: HashMap<String, HashMap<&'static str, Open>>,
+    opened: u64,
+}
+
+impl Open {
+    fn send(self) {
+        // If the runtime is gone, so are the attempts.
+        let _ = self.go.send(self.members);
+    }
+}
+
+impl Room {
+    /// Adds `member` to the open batch of its queue and kind, or opens one.
+    pub(super) fn join(&self, kind: &'static str, size: usize, member: Member) -> Option<Ticket> {
+        let queue = member.attempt.row().queue.clone();
+        let workers = self.intake.get().and_then(|intake| intake.workers(&queue));
+        let Batches { by_queue, opened } = &mut *self.batches.lock();
+        let (batches, mut ticket) = (by_queue.entry(queue).or_default(), None);
+        let open = batches.entry(kind).or_insert_with(|| {
+            *opened += 1;
+            let ((go, members), number) = (oneshot::channel(), *opened);
+            ticket = Some(Ticket { number, members });
+            let members = Vec::new();
+            Open {
+                number,
+                members,
+                go,
+            }
+        });
+        open.members.push(member);
+        let full = open.members.len() >= size;
+        let waiting: usize = batches.values().map(|open| open.members.len()).sum();
+        if waiting >= workers.unwrap_or(0) {
+            batches.drain().for_each(|(_, open)| open.send());
+        } else if full && let Some(open) = batches.remove(kind) {
+            open.send();
+        }
+        ticket
+    }
+
+    /// Takes an attempt out of its batch. Returns `false` if the batch has gone.
+    pub(super) fn leave(&self, kind: &str, attempt: &Attempt) -> bool {
+        let mut batches = self.batches.lock();
+        let batches = batches.by_queue.get_mut(&attempt.row().queue);
+        let Some(open) = batches.and_then(|batches| batches.get_mut(kind)) else {
+            return false;
+        };
+        let is_it = |member: &Member| member.attempt.identity() == attempt.identity();
+        let place = open.members.iter().position(is_it);
+        place.map(|place| open.members.remove(place)).is_some()
+    }
+
+    /// Sends a batch as it is, unless it has gone.
+    pub(super) fn flush(&self, queue: &str, number: u64) {
+        if let Some(batches) = self.batches.lock().by_queue.get_mut(queue) {
+            let due = batches.extract_if(|_, open| open.number == number);
+            due.for_each(|(_, open)| open.send());
+        }
+    }
+
+    /// Waits until no more jobs will be claimed from `queue`.
+    pub(super) async fn closed(&self, queue: &str) {
+        if let Some(intake) = self.intake.get() {
+            intake.closed(queue).await;
+        }
+    }
+}
