@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use braidway::batch::Item;
 use braidway::queue::QueueOptions;
-use braidway::{Builder, DEFAULT_QUEUE, Engine};
+use braidway::{Builder, DEFAULT_QUEUE, Engine, Transaction};
 use graphile_worker::{
     IntoTaskHandlerResult, JobSpec, LocalQueueConfig, TaskHandler, WorkerContext, WorkerOptions,
 };
@@ -60,6 +61,8 @@ pub(crate) enum Setup {
     Ours(usize),
     /// Braidway with 2,000 workers, deleting each row on completion.
     OursDeleting,
+    /// Braidway with a transactional worker, 2,000 jobs to a batch, deleting their rows.
+    OursInTransactions,
     /// Braidway with 2,000 workers, divided among [`QUEUES`] queues.
     OursInQueues,
     /// riverqueue, with this many workers and a cooldown of 1 ms.
@@ -100,6 +103,15 @@ impl Setup {
             Self::OursDeleting => {
                 ours(handler).queue(DEFAULT_QUEUE, QueueOptions::new(2000).delete_completed())
             }
+            Self::OursInTransactions => Engine::builder()
+                .transactional_worker(
+                    2000,
+                    async move |jobs: Vec<Item<NoOp>>, _: &mut Transaction| {
+                        jobs.iter().for_each(|job| handler(&job.args));
+                        Ok(())
+                    },
+                )
+                .queue(DEFAULT_QUEUE, QueueOptions::new(100).delete_completed()),
             Self::OursInQueues => (0..QUEUES).fold(ours(handler), |builder, number| {
                 builder.queue(format!("queue_{number}"), 2000 / QUEUES)
             }),

@@ -8,7 +8,9 @@ use sqlx::{Connection, Executor, PgConnection};
 use crate::backlog::{Backlog, UNIT};
 use crate::by_hand::Ending;
 use crate::database::{Database, Sqlite};
-use crate::queue::Setup::{self, ByHand, Graphile, Ours, OursDeleting, River, RiverOneConnection};
+use crate::queue::Setup::{
+    self, ByHand, Graphile, Ours, OursDeleting, OursInTransactions, River, RiverOneConnection,
+};
 
 const JOBS: u64 = 100_000;
 
@@ -30,6 +32,11 @@ pub(crate) fn rows() -> Vec<Row> {
             .limit(postgres(ByHand(Ending::Delete), JOBS))
             .needs_postgres()
             .target(1.1),
+        Row::new("pg_batch_tx", UNIT, postgres(OursInTransactions, JOBS))
+            .peer("graphile_worker", postgres(Graphile, JOBS))
+            .limit(postgres(ByHand(Ending::DeleteAtOnce), JOBS))
+            .needs_postgres()
+            .target(3.0),
         // The peer gets fewer jobs. They still last it seconds, and a smaller table is no slower.
         Row::new("sqlite_keep", UNIT, sqlite(Ours(2000), JOBS))
             .peer("riverqueue", sqlite(River(2000), 15_000))
