@@ -7,6 +7,9 @@ mod readme {}
 #[doc = include_str!("../docs/admission.md")]
 mod admission {}
 
+#[doc = include_str!("../docs/batches.md")]
+mod batches {}
+
 #[doc = include_str!("../docs/edges.md")]
 mod edges {}
 

@@ -2,6 +2,7 @@
 
 mod attempt_vectors;
 mod attempts;
+mod batches;
 mod blame;
 mod children;
 mod claiming;
@@ -47,6 +48,7 @@ mod step_telemetry;
 mod steps;
 mod stopping;
 mod storing;
+mod transacting;
 mod uniqueness;
 mod upkeep;
 mod waiting;
