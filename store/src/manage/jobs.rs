@@ -12,6 +12,7 @@ use sqlx::FromRow;
 
 use super::{Argument, Arguments, Dialect, Selection, StoredRow};
 use crate::job::from_stored_json;
+use crate::limit::HELD_MARK;
 use crate::queue::to_json;
 use crate::session::Link;
 use crate::{Error, JobId, JobRow, JobState, Session};
@@ -101,6 +102,7 @@ impl Session<'_> {
     /// to end.
     pub async fn cancel_job(&mut self, job: JobRow) -> Result<JobRow, Error> {
         let mut metadata = Metadata::of(&job);
+        metadata.0.remove(HELD_MARK);
         metadata.set(CANCEL_MARK, &Timestamp::now().to_string().into());
         let changes = match job.state {
             JobState::Running => "",
@@ -113,6 +115,7 @@ impl Session<'_> {
     pub async fn retry_job(&mut self, job: JobRow) -> Result<JobRow, Error> {
         let mut metadata = Metadata::of(&job);
         metadata.0.remove(CANCEL_MARK);
+        metadata.0.remove(HELD_MARK);
         let changes = "
             state = 'available', scheduled_at = {now}, finalized_at = NULL,
             max_attempts = CASE WHEN max_attempts = attempt AND attempt < 32767

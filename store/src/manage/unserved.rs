@@ -1,9 +1,10 @@
 //! The waiting jobs that no living process would claim.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::Selection;
 use crate::job::from_stored_json;
+use crate::limit::IS_HELD;
 use crate::{Error, JobState, Process, Session};
 
 /// Jobs of one kind that wait in a queue, where no living engine serves that kind.
@@ -14,7 +15,7 @@ pub struct Unserved {
     pub queue: String,
     /// The kind.
     pub kind: String,
-    /// How many are available, retryable or scheduled; never 0.
+    /// How many are available, retryable, scheduled or held by a limit; never 0.
     pub jobs: u64,
 }
 
@@ -37,7 +38,16 @@ impl Session<'_> {
             ]),
             ..Selection::default()
         };
-        let waiting = self.count_by("job.kind", &waiting).await?;
+        let counts = self.count_by("job.kind", &waiting).await?.into_iter();
+        let mut waiting = BTreeMap::from_iter(counts.map(|(queue, kind, n)| ((queue, kind), n)));
+        let sql = format!(
+            "SELECT job.queue, job.kind, count(*)
+             FROM {{schema}}.braidway_held AS held CROSS JOIN {{schema}}.river_job AS job
+             WHERE {IS_HELD} GROUP BY job.queue, job.kind"
+        );
+        for (queue, kind, jobs) in self.query(&sql).fetch::<(_, _, i64)>().await? {
+            *waiting.entry((queue, kind)).or_default() += jobs.unsigned_abs();
+        }
 
         let sql = self.dialect().servers;
         let servers: Vec<(String, i64, String, String)> = self.query(sql).fetch().await?;
@@ -49,7 +59,7 @@ impl Session<'_> {
             });
         let living = Vec::from_iter(living);
 
-        let unserved = waiting.into_iter().filter_map(|(queue, kind, jobs)| {
+        let unserved = waiting.into_iter().filter_map(|((queue, kind), jobs)| {
             let served = living
                 .iter()
                 .any(|(queues, kinds)| queues.contains(&queue) && kinds.contains(&kind));

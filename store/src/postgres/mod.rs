@@ -4,6 +4,7 @@ mod batch;
 mod copy;
 mod insert;
 mod jobs;
+mod limit;
 mod load;
 mod manage;
 mod notifications;

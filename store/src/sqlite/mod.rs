@@ -6,6 +6,7 @@
 mod batch;
 mod insert;
 mod jobs;
+mod limit;
 mod load;
 mod manage;
 mod notifications;

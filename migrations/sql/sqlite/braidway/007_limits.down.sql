@@ -1,0 +1,10 @@
+UPDATE river_job AS job
+SET state = 'available', metadata = jsonb_remove(metadata, '$."braidway:held"')
+FROM braidway_held AS held
+WHERE job.id = held.job_id AND job.state = 'pending' AND job.scheduled_at = held.scheduled_at;
+
+DROP TABLE braidway_permit;
+DROP TABLE braidway_held;
+DROP TABLE braidway_lane;
+DROP TABLE braidway_rate;
+DROP TABLE braidway_limit;

@@ -1,0 +1,208 @@
+//! Limits on calls, which have no rows to be counted by.
+//!
+//! A process takes permits in bulk, and uses each for one call after another. Its row never says
+//! less than it may be using, so the rows of a lane add up to no more than the limit.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::Limit;
+use super::scope::Scope;
+use crate::{Error, Process, Session};
+
+/// How long, in nanoseconds, a process has a permit that cannot be shared out evenly.
+const SPELL: i64 = 1_000_000_000;
+
+/// What a process has and wants in one lane.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    /// The key, or `None` for the scope as a whole.
+    pub key: Option<String>,
+    /// The lane's limit.
+    pub limit: Limit,
+    /// The most calls that it will have under way until it is answered.
+    pub keeps: usize,
+    /// How many it would like to have under way.
+    pub permits: usize,
+    /// How many it would like to start soon.
+    pub starts: usize,
+    /// The starts of its last grant that it has not made, and will not.
+    pub unused: usize,
+}
+
+/// The answer to an [`Ask`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Grant {
+    /// It may start a call while fewer than this are under way.
+    pub permits: usize,
+    /// How many it may start now. `None` if there is no rate.
+    pub starts: Option<usize>,
+    /// If the rate fell short of what was asked, how soon it allows another.
+    pub again: Option<Duration>,
+}
+
+/// A process's row in a lane.
+#[derive(Clone, Copy)]
+struct Holder {
+    token: i64,
+    taken: usize,
+    wanted: usize,
+}
+
+impl Session<'_> {
+    /// Answers each of `asks` under the limits called `name`. A process that is not registered gets
+    /// nothing, since nobody would count it.
+    pub async fn exchange_permits(
+        &mut self,
+        process: &Process,
+        name: &str,
+        asks: &[Ask],
+    ) -> Result<Vec<Grant>, Error> {
+        let mut scope = self.lock_scope(format!("calls:{name}")).await?;
+        let sql = "SELECT token FROM {schema}.braidway_process WHERE token = $5";
+        let own: Vec<(i64,)> = scope.query(sql, &()).bind(process.token).fetch().await?;
+        if own.is_empty() {
+            scope.tx.commit().await?;
+            return Ok(vec![Grant::default(); asks.len()]);
+        }
+        let lanes = Vec::from_iter(asks.iter().map(|ask| match &ask.key {
+            Some(key) => format!("{}={key}", scope.name),
+            None => scope.name.clone(),
+        }));
+        let asks = Vec::from_iter(lanes.iter().map(String::as_str).zip(asks));
+        let unlimited = Grant {
+            permits: usize::MAX,
+            ..Grant::default()
+        };
+        let mut grants = vec![unlimited; asks.len()];
+        scope.grant_permits(process, &asks, &mut grants).await?;
+        scope.grant_starts(&asks, &mut grants).await?;
+        scope.tx.commit().await?;
+        Ok(grants)
+    }
+}
+
+impl Scope<'_> {
+    async fn grant_permits(
+        &mut self,
+        process: &Process,
+        asks: &[(&str, &Ask)],
+        grants: &mut [Grant],
+    ) -> Result<(), Error> {
+        let limited = asks.iter().filter(|(_, ask)| ask.limit.concurrency.is_some());
+        let lanes = Vec::from_iter(limited.map(|&(lane, _)| lane));
+        if lanes.is_empty() {
+            return Ok(());
+        }
+        let mut holders = self.holders(&lanes).await?;
+        let (mut changed, mut done) = (HashMap::new(), Vec::new());
+        for (&(lane, ask), grant) in asks.iter().zip(grants) {
+            let Some(limit) = ask.limit.concurrency else {
+                continue;
+            };
+            let mut others = holders.remove(lane).unwrap_or_default();
+            let before = others.extract_if(.., |row| row.token == process.token).last();
+            let spell = (self.now / SPELL) as usize;
+            grant.permits = allot(limit as usize, process.token, ask.permits, &others, spell);
+            let row = (grant.permits.max(ask.keeps), ask.permits);
+            if row == (0, 0) {
+                done.push(lane);
+            } else if before.is_none_or(|before| (before.taken, before.wanted) != row) {
+                changed.insert(lane, row);
+            }
+        }
+        if !changed.is_empty() {
+            let sql = "
+                INSERT INTO {schema}.braidway_permit (lane, token, taken, wanted)
+                SELECT key, $5, CAST({json_value} ->> 0 AS bigint), CAST({json_value} ->> 1 AS bigint)
+                FROM {map} WHERE TRUE
+                ON CONFLICT (lane, token)
+                DO UPDATE SET taken = excluded.taken, wanted = excluded.wanted";
+            let write = self.query(sql, &changed).bind(process.token);
+            write.execute().await?;
+        }
+        if !done.is_empty() {
+            let sql = "DELETE FROM {schema}.braidway_permit
+                       WHERE lane {among} SELECT value FROM {list} {end} AND token = $5";
+            self.query(sql, &done).bind(process.token).execute().await?;
+        }
+        Ok(())
+    }
+
+    /// The rows of registered processes, by lane.
+    async fn holders(&mut self, lanes: &[&str]) -> Result<HashMap<String, Vec<Holder>>, Error> {
+        let sql = "SELECT lane, token, taken, wanted FROM {schema}.braidway_permit
+                   WHERE lane {among} SELECT value FROM {list} {end}
+                     AND token IN (SELECT token FROM {schema}.braidway_process)";
+        let rows: Vec<(String, i64, i64, i64)> = self.query(sql, &lanes).fetch().await?;
+        let mut holders = HashMap::<_, Vec<_>>::new();
+        for (lane, token, taken, wanted) in rows {
+            holders.entry(lane).or_default().push(Holder {
+                token,
+                taken: taken as usize,
+                wanted: wanted as usize,
+            });
+        }
+        Ok(holders)
+    }
+
+    async fn grant_starts(
+        &mut self,
+        asks: &[(&str, &Ask)],
+        grants: &mut [Grant],
+    ) -> Result<(), Error> {
+        let limited = asks.iter().filter(|(_, ask)| ask.limit.rate.is_some());
+        let lanes = Vec::from_iter(limited.map(|&(lane, _)| lane));
+        let (rates, mut changed) = (self.rates(&lanes).await?, HashMap::new());
+        for (&(lane, ask), grant) in asks.iter().zip(grants) {
+            let Some(rate) = ask.limit.rate else {
+                continue;
+            };
+            let before = rates.get(lane).copied().unwrap_or(0);
+            let rested_at = rate.refund(before, ask.unused);
+            let starts = rate.starts(rested_at, self.now).min(ask.starts);
+            let rested_at = rate.spend(rested_at, self.now, starts);
+            if rested_at != before.max(self.now) {
+                changed.insert(lane, rested_at);
+            }
+            grant.starts = Some(starts);
+            grant.again = (starts < ask.starts).then(|| self.until(rate.next(rested_at, self.now)));
+        }
+        self.set_rates(&changed).await
+    }
+}
+
+/// How many of `limit` permits the process `token` may use: what the others neither have taken nor
+/// want of their even shares. The permits left over from those shares move on with each `spell`.
+fn allot(limit: usize, token: i64, wanted: usize, others: &[Holder], spell: usize) -> usize {
+    let mut tokens = Vec::from_iter(others.iter().map(|other| other.token).chain([token]));
+    tokens.sort_unstable();
+    let share = |token| {
+        let place = (tokens.partition_point(|&other| other < token) + spell) % tokens.len();
+        limit / tokens.len() + usize::from(place < limit % tokens.len())
+    };
+    let due = |other: &Holder| other.taken.max(other.wanted.min(share(other.token)));
+    wanted.min(limit.saturating_sub(others.iter().map(due).sum()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn permits_are_shared_evenly_and_never_taken_twice() {
+        let other = |taken, wanted| {
+            [Holder {
+                token: 2,
+                taken,
+                wanted,
+            }]
+        };
+        assert_eq!(allot(8, 1, 20, &[], 0), 8);
+        assert_eq!(allot(8, 1, 20, &other(8, 20), 0), 0);
+        assert_eq!(allot(8, 1, 20, &other(0, 20), 0), 4);
+        assert_eq!(allot(8, 1, 20, &other(0, 1), 0), 7);
+        let turns = [0, 1].map(|spell| allot(1, 1, 20, &other(0, 20), spell));
+        assert_eq!(turns, [1, 0]);
+    }
+}
