@@ -19,6 +19,9 @@ mod graphs {}
 #[doc = include_str!("../docs/jobs.md")]
 mod jobs {}
 
+#[doc = include_str!("../docs/limits.md")]
+mod limits {}
+
 #[doc = include_str!("../docs/pipelines.md")]
 mod pipelines {}
 

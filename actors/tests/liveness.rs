@@ -52,6 +52,7 @@ async fn start(store: &Store, id: &str, lease: Duration) -> Result<Execution, Er
         transactional: Vec::new(),
         claims_ahead: true,
         delete_completed: false,
+        limits: Default::default(),
     };
     let settings = Settings {
         engine_id: id.into(),

@@ -65,7 +65,7 @@ pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscriptio
 pub use braidway_admission as admission;
 pub use braidway_graph as graph;
 pub use braidway_store::{
-    AttemptError, Connection, Database, Error as DatabaseError, JobId, JobRow, JobState,
+    AttemptError, Connection, Database, Error as DatabaseError, JobId, JobRow, JobState, Limit,
     Outstanding, Parameter, Query, Row, Transaction, Work,
 };
 pub use builder::{Builder, Migrations};

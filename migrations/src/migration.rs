@@ -112,6 +112,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         004 "records",
         005 "waits",
         006 "claim",
+        007 "limits",
     }
 };
 

@@ -146,6 +146,11 @@ impl Execution {
         }
     }
 
+    /// The start that it has registered.
+    pub fn process(&self) -> &Process {
+        &self.roster.process
+    }
+
     /// A handle that tells this execution of new work.
     pub fn wakes(&self) -> &Wakes {
         &self.roster.wakes

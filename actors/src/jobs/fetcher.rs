@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::database::Database;
 use super::executor::Claimed;
 use super::holds::Holds;
+use super::limiter::{self, Place};
 use super::node::Node;
 use super::pace::{Order, Pace, Step};
 use super::queues::{Queue, Slots};
@@ -155,6 +156,9 @@ impl Fetcher {
         let (queue, order) = (claim.slots.queue().clone(), claim.order);
         let call = async move {
             let jobs = database.call("jobs.claim", Access::Write, async move |session| {
+                if !queue.settings.limits.is_empty() {
+                    return limiter::claim(session, &process, &queue, order.jobs).await;
+                }
                 let QueueSettings { name, kinds, .. } = &queue.settings;
                 session
                     .claim_from(&order.bookmark, &process, name, kinds, order.jobs)
@@ -200,7 +204,7 @@ impl Fetcher {
     }
 
     fn receive_jobs(&mut self, mut claim: Claim, jobs: Option<Vec<JobRow>>) {
-        let (queue, answered) = (claim.slots.queue(), jobs.is_some());
+        let (queue, answered) = (&claim.slots.queue().clone(), jobs.is_some());
         let jobs = jobs.unwrap_or_default();
         if let Some(lane) = self.lanes.get_mut(&queue.settings.name)
             && Arc::ptr_eq(&lane.queue, queue)
@@ -212,7 +216,10 @@ impl Fetcher {
         if !jobs.is_empty() {
             self.ready.push(Claimed {
                 slots: claim.slots.split(jobs.len()),
-                holds: Vec::from_iter(jobs.into_iter().map(|job| self.holds.hold(job))),
+                holds: Vec::from_iter(
+                    jobs.into_iter()
+                        .map(|job| self.holds.hold(job, Place::of(queue))),
+                ),
                 recalled: claim.order.ahead.then_some(claim.recalled),
             });
         }

@@ -15,6 +15,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::limiter::Place;
+
 /// Why the engine asked an attempt to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CancelReason {
@@ -48,6 +50,7 @@ pub(crate) struct Hold {
     pub(crate) since: Instant,
     signal: Arc<Signal>,
     holds: Holds,
+    _place: Option<Place>,
 }
 
 impl Holds {
@@ -57,7 +60,7 @@ impl Holds {
         Self(Arc::new(Table { jobs, shutdown }))
     }
 
-    pub(crate) fn hold(&self, job: JobRow) -> Hold {
+    pub(crate) fn hold(&self, job: JobRow, place: Option<Place>) -> Hold {
         let (job, since) = (Arc::new(job), Instant::now());
         let signal = Arc::new(Signal {
             job: job.clone(),
@@ -72,6 +75,7 @@ impl Holds {
             since,
             signal,
             holds: self.clone(),
+            _place: place,
         }
     }
 

@@ -13,6 +13,7 @@ mod handler;
 mod holds;
 mod intake;
 mod leader;
+mod limiter;
 mod liveness;
 mod node;
 mod notifier;

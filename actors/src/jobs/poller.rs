@@ -67,7 +67,11 @@ impl Poller {
         let (database, seen, moved) = (&self.database, queue.clone(), queue.clone());
         let outlook = database.call("queue.poll", Access::Read, async move |session| {
             let queue = &seen.settings;
-            session.outlook(&queue.name, &queue.served()).await
+            let mut outlook = session.outlook(&queue.name, &queue.served()).await?;
+            if !outlook.due && queue.limits.per_key.is_some() {
+                outlook.due = session.holds_jobs(&queue.name).await?;
+            }
+            Ok(outlook)
         });
         let outlook = outlook.await?;
         if outlook.due {

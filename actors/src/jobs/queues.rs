@@ -12,11 +12,12 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use braidway_graph::Emitter;
-use braidway_store::{Notification, QueueRow};
+use braidway_store::{Notification, QueueLimits, QueueRow};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::limiter::Waits;
 use super::transactor::Bells;
 use super::watcher::Hints;
 
@@ -37,6 +38,8 @@ pub struct QueueSettings {
     pub claims_ahead: bool,
     /// Whether the row of a job that is completed is deleted.
     pub delete_completed: bool,
+    /// What all executions together keep to.
+    pub limits: QueueLimits,
 }
 
 impl QueueSettings {
@@ -54,6 +57,7 @@ pub(crate) struct Queue {
     pub(crate) changed: Notify,
     pub(crate) removed: CancellationToken,
     pub(crate) bells: Bells,
+    pub(crate) waits: Waits,
     /// One for each attempt that may run at once.
     pub(crate) workers: Arc<Semaphore>,
     /// Closes when the jobs of the latest claim have all been started or given back.
@@ -135,6 +139,12 @@ impl Queue {
             }
             idle.await;
         }
+    }
+
+    /// Asks for a claim, though the queue has no new jobs.
+    pub(crate) fn prompt(&self) {
+        self.mark();
+        self.offer_token();
     }
 
     fn wake(&self) {
@@ -244,6 +254,7 @@ impl Wakes {
             row: Mutex::new(row),
             changed: Notify::new(),
             bells: Bells::new(&settings.transactional),
+            waits: Waits::default(),
             workers: Arc::new(Semaphore::new(settings.workers.get())),
             turn: Mutex::default(),
             ended: AtomicUsize::new(0),

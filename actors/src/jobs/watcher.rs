@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::database::Database;
 use super::holds::Holds;
+use super::limiter;
 use super::roster::{self, Roster};
 use super::routine::Routine;
 use super::wiring::jittered;
@@ -59,8 +60,10 @@ impl Routine for Watcher {
             }
         };
         let refresh = self.roster.keep_fresh(&self.database, &self.hints);
-        let all = async { tokio::join!(cancels, queues, refresh) };
+        let limits = limiter::attend(&self.database, &self.wakes);
+        let all = async { tokio::join!(cancels, queues, refresh, limits) };
         self.drained.run_until_cancelled(all).await;
+        limiter::take_leave(&self.database, &self.wakes).await;
     }
 }
 

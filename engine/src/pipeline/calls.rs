@@ -7,7 +7,8 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use braidway_graph::concurrent::{Calls, Policy};
+use braidway_graph::concurrent::Policy;
+use braidway_store::Process;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -16,6 +17,7 @@ use super::PartKind;
 use super::chunk::{Chunk, Ledger};
 use super::origin::Origin;
 use super::service::{Failure, Service};
+use super::shared::{Member, SharedCalls, Sharing};
 use super::work::OUTAGE_LIMIT;
 use super::{IdempotencyKey, Pipeline};
 use crate::BoxError;
@@ -25,7 +27,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     pub fn map_async<U, Fut>(
         self,
         name: &str,
-        calls: impl Into<Calls>,
+        calls: impl Into<SharedCalls<T>>,
         call: impl Fn(T) -> Fut + Send + Sync + 'static,
     ) -> Pipeline<U>
     where
@@ -35,8 +37,9 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         self.try_map_async(name, calls, move |item| call(item).map(Ok::<U, Infallible>))
     }
 
-    /// Replaces each item with the result of an async call. `calls` is a concurrency, or [`Calls`]
-    /// with a timeout, retries and a rate limit. Its limits hold for each process on its own.
+    /// Replaces each item with the result of an async call. `calls` is a concurrency, or
+    /// [`Calls`](super::Calls) with a timeout, retries and a rate limit for each process, or
+    /// [`SharedCalls`] with limits across processes too.
     ///
     /// Each attempt gets a clone of the item. If the last one fails, or any panics, that item is
     /// rejected. A stop cancels the calls, and those of a chunk that had not committed are made
@@ -67,7 +70,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     pub fn try_map_async<U, E, Fut>(
         self,
         name: &str,
-        calls: impl Into<Calls>,
+        calls: impl Into<SharedCalls<T>>,
         call: impl Fn(T) -> Fut + Send + Sync + 'static,
     ) -> Pipeline<U>
     where
@@ -82,7 +85,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     pub fn try_map_async_with_key<U, E, Fut>(
         mut self,
         name: &str,
-        calls: impl Into<Calls>,
+        calls: impl Into<SharedCalls<T>>,
         call: impl Fn(T, IdempotencyKey) -> Fut + Send + Sync + 'static,
     ) -> Pipeline<U>
     where
@@ -92,8 +95,8 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     {
         self.plan.add(PartKind::Stage, name);
         let (results, flow) = self.graph.source(format!("(results of {name})"));
-        let policy = match Policy::new(calls) {
-            Ok(policy) => policy,
+        let (policy, sharing) = match settle(calls.into()) {
+            Ok(settled) => settled,
             Err(invalid) => {
                 self.plan.refuse(name, format!("cannot call: {invalid}"));
                 return Pipeline::at(self.plan, self.graph, flow.boxed());
@@ -103,7 +106,8 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
 
         let ordered = policy.is_ordered() && self.plan.is_in_first_segment();
         let (stage, results) = (Arc::<str>::from(name), Arc::new(results));
-        let service = Arc::new(Service::new(policy.clone(), call));
+        let broker = sharing.as_ref().map(|sharing| sharing.broker.clone());
+        let service = Arc::new(Service::new(policy.clone(), sharing, call));
         let mut last = None;
         self.flow.sink(name, move |chunk: Chunk<T>| {
             if chunk.ledger.ticket.is_abandoned() {
@@ -111,6 +115,13 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
             }
             chunk.ledger.ticket.marker.enter(&stage, chunk.items.len());
             let own_runtime = chunk.ledger.ticket.runtime.clone();
+            if let Some(broker) = &broker {
+                broker.join(|| Member {
+                    store: chunk.ledger.ticket.engine.store().clone(),
+                    process: Process::clone(&chunk.ledger.ticket.process),
+                    runtime: own_runtime.clone(),
+                });
+            }
             let runtime = policy.runtime().unwrap_or(&own_runtime);
             let mut tasks = JoinSet::new();
             for (index, (item, origin)) in chunk.items.into_iter().zip(&chunk.origins).enumerate() {
@@ -138,6 +149,13 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         });
         Pipeline::at(self.plan, self.graph, flow.boxed())
     }
+}
+
+/// What keeps this process's limits, and what keeps the shared ones.
+fn settle<T>(calls: SharedCalls<T>) -> Result<(Policy, Option<Sharing<T>>), String> {
+    let policy = Policy::new(calls.calls.clone()).map_err(|invalid| invalid.to_string())?;
+    let sharing = calls.sharing(policy.concurrency())?;
+    Ok((policy, sharing))
 }
 
 /// Makes a chunk of the calls' results, or cancels them once nobody waits for it.

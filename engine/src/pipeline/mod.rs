@@ -29,6 +29,7 @@ mod run;
 mod segment;
 mod serve;
 mod service;
+mod shared;
 mod shift;
 mod sink;
 mod stages;
@@ -46,6 +47,7 @@ pub use self::rejects::ExportFormat;
 pub use self::report::{Progress, Report, Status};
 pub use self::run::Run;
 pub use self::serve::Serve;
+pub use self::shared::SharedCalls;
 pub use self::sink::{
     CsvFile, DeliveryError, Destination, Jobs, JsonLinesFile, Sink, SinkFn, Table,
 };

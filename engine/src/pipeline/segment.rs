@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
+use braidway_store::Process;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -31,6 +32,7 @@ pub(super) struct Parcel<I> {
 #[derive(Clone)]
 pub(super) struct Errand {
     pub(super) engine: Engine,
+    pub(super) process: Arc<Process>,
     pub(super) run: RunId,
     pub(super) created_at: Timestamp,
     /// Where async stages make their calls.
@@ -45,6 +47,7 @@ pub(super) struct Errand {
 pub(super) struct Ticket {
     /// For the form in which rows and jobs are encoded.
     pub(super) engine: Engine,
+    pub(super) process: Arc<Process>,
     pub(super) run: RunId,
     pub(super) created_at: Timestamp,
     pub(super) runtime: Handle,
@@ -62,6 +65,7 @@ impl<I> Parcel<I> {
         let (reply, replied) = oneshot::channel();
         let ticket = Ticket {
             engine: errand.engine.clone(),
+            process: errand.process.clone(),
             run: errand.run,
             created_at: errand.created_at,
             runtime: errand.runtime.clone(),

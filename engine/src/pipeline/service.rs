@@ -7,7 +7,7 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io::{self, ErrorKind};
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use braidway_actors::Backoff;
@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::chunk::panicked;
+use super::shared::Sharing;
 use super::work::OUTAGE_LIMIT;
 use super::{IdempotencyKey, Outage};
 use crate::{BoxError, DatabaseError};
@@ -35,6 +36,7 @@ pub(super) enum Failure {
 
 pub(super) struct Service<T, F> {
     policy: Policy,
+    sharing: Option<Sharing<T>>,
     call: F,
     health: Mutex<Health<T>>,
     /// Held for a probe, so that the calls that time out meanwhile share the next one.
@@ -85,7 +87,7 @@ where
     E: Into<BoxError>,
     Fut: Future<Output = Result<U, E>>,
 {
-    pub(super) fn new(policy: Policy, call: F) -> Self {
+    pub(super) fn new(policy: Policy, sharing: Option<Sharing<T>>, call: F) -> Self {
         let health = Mutex::new(Health {
             timeouts: 0,
             answered: 0,
@@ -95,6 +97,7 @@ where
         });
         Self {
             policy,
+            sharing,
             call,
             health,
             probing: tokio::sync::Mutex::new(()),
@@ -105,6 +108,8 @@ where
     pub(super) async fn call(&self, mut item: T, key: IdempotencyKey) -> Result<U, Failure> {
         let (queued, mut since, mut backoff) = (Instant::now(), None, Backoff::default());
         let mut was_answering = false;
+        let lane = catch_unwind(AssertUnwindSafe(|| self.lane(&item)));
+        let lane = lane.map_err(|panic| Failure::Item(panicked(&*panic)))?;
         loop {
             // A unique borrow, so that the item need not be `Sync`.
             let (lent, mut began) = (&mut item, 0);
@@ -118,7 +123,7 @@ where
                     answer => Ok(answer),
                 })
             };
-            let called = AssertUnwindSafe(self.policy.call(attempt));
+            let called = AssertUnwindSafe(self.limited(&lane, attempt));
             let (cause, timed_out) = match called.catch_unwind().await {
                 Ok(Ok(Ok(result))) => {
                     let mut health = self.health.lock();
@@ -152,6 +157,26 @@ where
         }
     }
 
+    /// The item's key under the shared limits.
+    fn lane(&self, item: &T) -> String {
+        let key = self.sharing.as_ref().map(|sharing| sharing.key(item));
+        key.unwrap_or_default()
+    }
+
+    async fn limited<R, X, Attempt: Future<Output = Result<R, X>>>(
+        &self,
+        lane: &str,
+        attempt: impl FnMut() -> Attempt,
+    ) -> Result<R, CallError<X>> {
+        match &self.sharing {
+            Some(Sharing { broker, .. }) => {
+                // Boxed, so that the calls of other stages are no larger for it.
+                Box::pin(self.policy.call_admitted(|| broker.permit(lane), attempt)).await
+            }
+            None => self.policy.call(attempt).await,
+        }
+    }
+
     /// Notes a timeout, and finds out whether a call that begins after it is answered.
     ///
     /// This queues behind the calls that are waiting, so the witness is needed only if none of
@@ -180,7 +205,9 @@ where
         };
         let _turn = self.probing.lock().await;
         if !self.health.lock().has_tried_since(timeout) {
-            let probed = AssertUnwindSafe(self.policy.call(probe));
+            let witness = self.health.lock().witness.clone();
+            let lane = witness.map_or_else(String::new, |(item, ..)| self.lane(&item));
+            let probed = AssertUnwindSafe(self.limited(&lane, probe));
             drop(probed.catch_unwind().await);
         }
         self.health.lock().answered >= timeout

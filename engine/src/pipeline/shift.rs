@@ -44,6 +44,7 @@ impl<'a> Shift<'a> {
             store: store.clone(),
             errand: Errand {
                 engine: crew.engine.clone(),
+                process: Arc::new(crew.execution.process().clone()),
                 run: run.id,
                 created_at: run.created_at,
                 runtime: tokio::runtime::Handle::current(),
@@ -81,6 +82,7 @@ impl<'a> Shift<'a> {
                 transactional: Vec::new(),
                 claims_ahead: false,
                 delete_completed: false,
+                limits: Default::default(),
             };
             crew.execution.add_queue(queue).await?;
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use braidway_actors::QueueSettings;
+use braidway_store::{Limit, QueueLimits};
 
 use crate::Error;
 use crate::builder::{POLL_INTERVALS, within};
@@ -20,11 +21,12 @@ use crate::job::limits;
 ///     .queue("mail", 20)
 ///     .queue("reports", QueueOptions::new(2).poll_interval(Duration::from_secs(30)));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueOptions {
     workers: usize,
     poll_interval: Option<Duration>,
     delete_completed: bool,
+    limits: QueueLimits,
 }
 
 impl QueueOptions {
@@ -34,6 +36,7 @@ impl QueueOptions {
             workers,
             poll_interval: None,
             delete_completed: false,
+            limits: QueueLimits::default(),
         }
     }
 
@@ -55,6 +58,32 @@ impl QueueOptions {
         self
     }
 
+    /// Limits the queue's jobs in all engines together. Each engine that works the queue must be
+    /// given the same limits.
+    #[must_use]
+    pub fn limit(mut self, limit: Limit) -> Self {
+        self.limits.whole = limit;
+        self
+    }
+
+    /// Limits the jobs of each key in all engines together, and gives the keys fair shares of the
+    /// workers. A job's key is the string or number at `path` in its arguments, such as `tenant` or
+    /// `customer.id`. All jobs with anything else there, or nothing, share one key.
+    ///
+    /// A job that waits for its key's turn is pending, and has `braidway:held` in its metadata.
+    ///
+    /// ```
+    /// use braidway::Limit;
+    /// use braidway::queue::QueueOptions;
+    ///
+    /// let options = QueueOptions::new(50).limit_per_key("tenant", Limit::new().concurrency(2));
+    /// ```
+    #[must_use]
+    pub fn limit_per_key(mut self, path: impl Into<String>, limit: Limit) -> Self {
+        self.limits.per_key = Some((path.into(), limit));
+        self
+    }
+
     pub(crate) fn check(
         self,
         name: String,
@@ -64,16 +93,35 @@ impl QueueOptions {
         limits::queue(&name)?;
         let poll_interval = self.poll_interval.unwrap_or(default_interval);
         within("poll interval", poll_interval, POLL_INTERVALS)?;
+        check_limits(&name, &self.limits)?;
         Ok(QueueSettings {
             name,
             kinds,
             workers: limits::workers(self.workers)?,
             poll_interval,
             transactional: Vec::new(),
-            claims_ahead: true,
+            // A job that waited for a worker would take up a place, and start off its rate.
+            claims_ahead: self.limits.is_empty(),
             delete_completed: self.delete_completed,
+            limits: self.limits,
         })
     }
+}
+
+fn check_limits(queue: &str, limits: &QueueLimits) -> Result<(), Error> {
+    let invalid = |problem| Error::invalid(format!("a limit of the queue {queue:?}"), problem);
+    limits.whole.check().map_err(invalid)?;
+    let Some((path, limit)) = &limits.per_key else {
+        return Ok(());
+    };
+    let letter = |letter: char| letter.is_alphanumeric() || "_-:@ ".contains(letter);
+    let field = |field: &str| !field.is_empty() && field.chars().all(letter);
+    if !path.split('.').all(field) {
+        return Err(invalid(format!(
+            "has the path {path:?}; use field names joined by dots, such as `customer.id`"
+        )));
+    }
+    limit.check().map_err(invalid)
 }
 
 impl From<usize> for QueueOptions {

@@ -20,6 +20,8 @@ mod jobs;
 mod keysets;
 mod killing;
 mod leading;
+mod limiting;
+mod limiting_calls;
 mod listing;
 mod managing;
 mod numbers;

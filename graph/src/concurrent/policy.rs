@@ -103,24 +103,55 @@ impl Policy {
         self.observed(attempt, |_| ()).await
     }
 
+    /// [`Self::call`] for a caller that bounds the concurrency itself. In place of a permit, each
+    /// attempt waits for `admit`, and keeps what that gives until it ends.
+    ///
+    /// # Errors
+    ///
+    /// That of the last attempt.
+    pub async fn call_admitted<T, E, Fut, Admit: Future>(
+        &self,
+        admit: impl FnMut() -> Admit,
+        attempt: impl FnMut() -> Fut,
+    ) -> Result<T, CallError<E>>
+    where
+        Fut: Future<Output = Result<T, E>>,
+    {
+        self.attempts(admit, attempt, |_| ()).await
+    }
+
     /// [`Self::call`], telling `count` of each timeout and retry.
     pub(super) async fn observed<T, E, Fut>(
         &self,
+        attempt: impl FnMut() -> Fut,
+        count: impl Fn(Counter),
+    ) -> Result<T, CallError<E>>
+    where
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let _permit = self.0.permits.acquire().await.expect("it is never closed");
+        let admit = || std::future::ready(());
+        self.attempts(admit, attempt, count).await
+    }
+
+    async fn attempts<T, E, Fut, Admit: Future>(
+        &self,
+        mut admit: impl FnMut() -> Admit,
         mut attempt: impl FnMut() -> Fut,
         count: impl Fn(Counter),
     ) -> Result<T, CallError<E>>
     where
         Fut: Future<Output = Result<T, E>>,
     {
-        let Shared { calls, permits, .. } = &*self.0;
-        let _permit = permits.acquire().await.expect("it is never closed");
-        let mut retries = 0;
+        let (calls, mut retries) = (&self.0.calls, 0);
         loop {
+            let admitted = admit().await;
             self.turn().await;
             match within(calls.timeout, attempt(), &count).await {
                 Err(_) if retries < calls.retries => retries += 1,
                 outcome => return outcome,
             }
+            drop(admitted);
             count(Counter::Retries);
             sleep(calls.delay(retries, fastrand::f64())).await;
         }

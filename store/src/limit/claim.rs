@@ -28,6 +28,13 @@ impl QueueLimits {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+
+    /// Whether the end of one job can let another start.
+    pub fn bound_concurrency(&self) -> bool {
+        let per_key = self.per_key.as_ref();
+        let count = per_key.and_then(|(_, limit)| limit.concurrency);
+        count.or(self.whole.concurrency).is_some()
+    }
 }
 
 /// What [`Session::claim_limited`] got.

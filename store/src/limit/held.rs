@@ -90,7 +90,11 @@ impl Scope<'_> {
     }
 
     /// The first `depth` jobs of each lane, in order.
-    pub(super) async fn fronts(&mut self, lanes: &[&str], depth: usize) -> Result<Vec<Held>, Error> {
+    pub(super) async fn fronts(
+        &mut self,
+        lanes: &[&str],
+        depth: usize,
+    ) -> Result<Vec<Held>, Error> {
         let sql = format!(
             "SELECT held.job_id, held.lane, CAST(held.priority AS bigint), (
                  SELECT {{lane}} FROM {{schema}}.river_job AS job WHERE {IS_HELD})

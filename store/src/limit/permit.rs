@@ -31,7 +31,7 @@ pub struct Ask {
 }
 
 /// The answer to an [`Ask`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
     /// It may start a call while fewer than this are under way.
     pub permits: usize,
@@ -39,6 +39,17 @@ pub struct Grant {
     pub starts: Option<usize>,
     /// If the rate fell short of what was asked, how soon it allows another.
     pub again: Option<Duration>,
+}
+
+impl Grant {
+    /// Nothing of what `limit` limits.
+    pub fn nothing(limit: Limit) -> Self {
+        Self {
+            permits: limit.concurrency.map_or(usize::MAX, |_| 0),
+            starts: limit.rate.map(|_| 0),
+            again: None,
+        }
+    }
 }
 
 /// A process's row in a lane.
@@ -61,20 +72,16 @@ impl Session<'_> {
         let mut scope = self.lock_scope(format!("calls:{name}")).await?;
         let sql = "SELECT token FROM {schema}.braidway_process WHERE token = $5";
         let own: Vec<(i64,)> = scope.query(sql, &()).bind(process.token).fetch().await?;
+        let mut grants = Vec::from_iter(asks.iter().map(|ask| Grant::nothing(ask.limit)));
         if own.is_empty() {
             scope.tx.commit().await?;
-            return Ok(vec![Grant::default(); asks.len()]);
+            return Ok(grants);
         }
         let lanes = Vec::from_iter(asks.iter().map(|ask| match &ask.key {
             Some(key) => format!("{}={key}", scope.name),
             None => scope.name.clone(),
         }));
         let asks = Vec::from_iter(lanes.iter().map(String::as_str).zip(asks));
-        let unlimited = Grant {
-            permits: usize::MAX,
-            ..Grant::default()
-        };
-        let mut grants = vec![unlimited; asks.len()];
         scope.grant_permits(process, &asks, &mut grants).await?;
         scope.grant_starts(&asks, &mut grants).await?;
         scope.tx.commit().await?;
@@ -89,7 +96,9 @@ impl Scope<'_> {
         asks: &[(&str, &Ask)],
         grants: &mut [Grant],
     ) -> Result<(), Error> {
-        let limited = asks.iter().filter(|(_, ask)| ask.limit.concurrency.is_some());
+        let limited = asks
+            .iter()
+            .filter(|(_, ask)| ask.limit.concurrency.is_some());
         let lanes = Vec::from_iter(limited.map(|&(lane, _)| lane));
         if lanes.is_empty() {
             return Ok(());
@@ -101,7 +110,9 @@ impl Scope<'_> {
                 continue;
             };
             let mut others = holders.remove(lane).unwrap_or_default();
-            let before = others.extract_if(.., |row| row.token == process.token).last();
+            let before = others
+                .extract_if(.., |row| row.token == process.token)
+                .last();
             let spell = (self.now / SPELL) as usize;
             grant.permits = allot(limit as usize, process.token, ask.permits, &others, spell);
             let row = (grant.permits.max(ask.keeps), ask.permits);

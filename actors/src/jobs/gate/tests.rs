@@ -68,6 +68,7 @@ fn queue(name: &str) -> QueueSettings {
         transactional: Vec::new(),
         claims_ahead: true,
         delete_completed: false,
+        limits: Default::default(),
     }
 }
 

@@ -1,0 +1,185 @@
+//! What a stage has been granted of its shared limits, and which waiting call is next.
+//!
+//! A call starts only when its key and the whole both have room, so that it never sits on the one
+//! while it waits for the other.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem;
+use std::time::Duration;
+
+use braidway_store::{Ask, Grant, Limit};
+use tokio::time::Instant;
+
+/// How long a granted start may be put off. Older ones would bunch up with the next.
+const FRESH: Duration = Duration::from_millis(50);
+
+/// `W` is a waiting call.
+pub(super) struct Lanes<W> {
+    /// The most calls that this process makes at once.
+    concurrency: usize,
+    whole: Room,
+    per_key: Limit,
+    keys: HashMap<String, Lane<W>>,
+    /// The keys that may have both a waiting call and room for it, in turn.
+    turns: VecDeque<String>,
+    fresh_until: Instant,
+}
+
+struct Lane<W> {
+    room: Room,
+    waiting: VecDeque<W>,
+    has_turn: bool,
+}
+
+/// This process's part of one limit.
+struct Room {
+    limit: Limit,
+    running: usize,
+    permits: usize,
+    /// `None` without a rate.
+    starts: Option<usize>,
+    /// How many calls have started since the last ask.
+    started: usize,
+}
+
+impl Room {
+    fn new(limit: Limit) -> Self {
+        let mut room = Self {
+            limit,
+            running: 0,
+            permits: 0,
+            starts: None,
+            started: 0,
+        };
+        room.receive(Grant::nothing(limit));
+        room
+    }
+
+    fn receive(&mut self, grant: Grant) {
+        (self.permits, self.starts) = (grant.permits, grant.starts);
+    }
+
+    fn is_open(&self, fresh: bool) -> bool {
+        self.running < self.permits && self.starts.is_none_or(|starts| fresh && starts > 0)
+    }
+
+    fn start(&mut self) {
+        self.running += 1;
+        self.started += 1;
+        self.starts = self.starts.map(|starts| starts - 1);
+    }
+
+    /// Gives up what is not needed. Of the `waiting` calls, `ready` could start now.
+    fn ask(&mut self, key: Option<&str>, waiting: usize, ready: usize) -> Ask {
+        let permits = self.running + ready;
+        if self.limit.places(0) != usize::MAX {
+            self.permits = self.permits.min(permits);
+        }
+        Ask {
+            key: key.map(str::to_owned),
+            limit: self.limit,
+            keeps: self.running.max(self.permits),
+            permits,
+            starts: waiting.min(ready + 2 * mem::take(&mut self.started) + 1),
+            unused: self.starts.as_mut().map_or(0, mem::take),
+        }
+    }
+}
+
+impl<W> Lanes<W> {
+    pub(super) fn new(concurrency: usize, whole: Limit, per_key: Limit) -> Self {
+        Self {
+            concurrency,
+            whole: Room::new(whole),
+            per_key,
+            keys: HashMap::new(),
+            turns: VecDeque::new(),
+            fresh_until: Instant::now(),
+        }
+    }
+
+    /// Whether no call waits or runs, and the database has been told so.
+    pub(super) fn is_idle(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub(super) fn wait(&mut self, key: &str, call: W) {
+        let lane = self.keys.entry(key.to_owned()).or_insert_with(|| Lane {
+            room: Room::new(self.per_key),
+            waiting: VecDeque::new(),
+            has_turn: false,
+        });
+        lane.waiting.push_back(call);
+        lane.line_up(key, &mut self.turns);
+    }
+
+    pub(super) fn end(&mut self, key: &str) {
+        let lane = self.keys.get_mut(key).expect("a running call has a lane");
+        self.whole.running -= 1;
+        lane.room.running -= 1;
+        lane.line_up(key, &mut self.turns);
+    }
+
+    /// Counts the next call that may start as running, and returns it with its key.
+    pub(super) fn next(&mut self, now: Instant) -> Option<(String, W)> {
+        let fresh = now < self.fresh_until;
+        while self.whole.running < self.concurrency && self.whole.is_open(fresh) {
+            let key = self.turns.pop_front()?;
+            let Some(lane) = self.keys.get_mut(&key) else {
+                continue;
+            };
+            lane.has_turn = false;
+            if lane.room.is_open(fresh)
+                && let Some(call) = lane.waiting.pop_front()
+            {
+                self.whole.start();
+                lane.room.start();
+                lane.line_up(&key, &mut self.turns);
+                return Some((key, call));
+            }
+        }
+        None
+    }
+
+    /// What to ask for, leaving out the calls that have `gone`. The whole comes last.
+    pub(super) fn asks(&mut self, gone: impl Fn(&W) -> bool) -> Vec<Ask> {
+        let free = self.concurrency - self.whole.running;
+        let (mut asks, mut all_waiting, mut all_ready) = (Vec::new(), 0, 0);
+        for (key, Lane { room, waiting, .. }) in &mut self.keys {
+            waiting.retain(|call| !gone(call));
+            let ready = waiting.len().min(room.limit.places(room.running));
+            asks.push(room.ask(Some(key), waiting.len(), ready.min(self.concurrency)));
+            all_waiting += waiting.len();
+            all_ready += ready;
+        }
+        asks.push(self.whole.ask(None, all_waiting, all_ready.min(free)));
+        asks
+    }
+
+    /// Takes in the answers. Without any, nothing that is limited starts.
+    pub(super) fn receive(&mut self, asks: &[Ask], grants: Option<&[Grant]>, now: Instant) {
+        self.fresh_until = now + FRESH;
+        for (index, ask) in asks.iter().enumerate() {
+            let grant = grants.map_or(Grant::nothing(ask.limit), |grants| grants[index]);
+            let Some(key) = &ask.key else {
+                self.whole.receive(grant);
+                continue;
+            };
+            let lane = self.keys.get_mut(key).expect("only this removes a lane");
+            lane.room.receive(grant);
+            lane.line_up(key, &mut self.turns);
+            let unused = ask.permits + lane.room.running + lane.waiting.len() == 0;
+            if unused && grants.is_some() {
+                self.keys.remove(key);
+            }
+        }
+    }
+}
+
+impl<W> Lane<W> {
+    fn line_up(&mut self, key: &str, turns: &mut VecDeque<String>) {
+        if !self.waiting.is_empty() && !mem::replace(&mut self.has_turn, true) {
+            turns.push_back(key.to_owned());
+        }
+    }
+}
