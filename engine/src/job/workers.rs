@@ -234,6 +234,17 @@ impl Workers {
     pub(crate) fn with_batches(&self, mut queue: QueueSettings) -> Result<QueueSettings, Error> {
         for worker in &self.transactional {
             if worker.works_in(&queue.name) {
+                if !queue.limits.is_empty() {
+                    let problem = format!(
+                        "has limits, which the transactional worker of {:?} cannot keep; give that \
+                         worker another queue with `TransactionalOptions::queue`",
+                        worker.kinds()[0]
+                    );
+                    return Err(Error::invalid(
+                        format!("the queue {:?}", queue.name),
+                        problem,
+                    ));
+                }
                 queue.transactional.extend_from_slice(worker.kinds());
             }
         }

@@ -173,7 +173,7 @@ async fn engines_keep_to_one_concurrency_and_pass_room_on(database: &TestDatabas
 }
 
 async fn keys_take_turns_and_priority_holds_within_each(database: &TestDatabase) {
-    fill(database, 9, r#"'{"tenant": ' || (n - 1) / 3 || '}'"#).await;
+    fill(database, 9, r#"'{"tenant": ' || ((n - 1) / 3) || '}'"#).await;
     let defer = "UPDATE river_job SET priority = 2 WHERE id IN (1, 4, 5)";
     database.sql(defer).await;
     let site = Site::new(9);
@@ -205,7 +205,7 @@ async fn no_period_has_more_starts_than_a_rate_allows(database: &TestDatabase) {
         ),
         ("args", per_tenant(10, Limit::new().rate(20, SECOND))),
     ] {
-        fill(database, 60, r#"'{"tenant": ' || n % 2 || '}'"#).await;
+        fill(database, 60, r#"'{"tenant": ' || (n % 2) || '}'"#).await;
         let site = Site::new(60);
         let start = || site.start(database.url(), options.clone());
         let (first, second) = tokio::join!(start(), start());
@@ -221,7 +221,7 @@ async fn no_period_has_more_starts_than_a_rate_allows(database: &TestDatabase) {
 }
 
 async fn a_key_that_has_spent_its_rate_holds_up_no_other(database: &TestDatabase) {
-    fill(database, 90, r#"'{"tenant": ' || (n - 1) / 3 || '}'"#).await;
+    fill(database, 90, r#"'{"tenant": ' || ((n - 1) / 3) || '}'"#).await;
     let site = Site::new(90);
     let options = per_tenant(2, Limit::new().rate(1, 3600 * SECOND));
     let (_, running) = site.start(database.url(), options).await;
@@ -234,6 +234,7 @@ async fn a_key_that_has_spent_its_rate_holds_up_no_other(database: &TestDatabase
 }
 
 async fn odd_keys_are_harmless(database: &TestDatabase) {
+    fill(database, 1, "'{}'").await;
     let engine = Engine::open(database.url()).await.unwrap();
     let long = |end| json!("é".repeat(100_000) + end);
     let tenants = [
@@ -250,13 +251,12 @@ async fn odd_keys_are_harmless(database: &TestDatabase) {
     for tenant in tenants {
         engine.insert(Task { tenant }).await.unwrap();
     }
-    fill(database, 1, "'{}'").await;
     let site = Site::new(0);
     let options = per_tenant(10, Limit::new().concurrency(1));
     let (_, running) = site.start(database.url(), options).await;
     site.until_started(4).await;
     let started = "SELECT id FROM river_job WHERE state = 'running' ORDER BY id";
-    assert_eq!(database.sql(started).await, ["1", "5", "7", "9"]);
+    assert_eq!(database.sql(started).await, ["1", "6", "8", "10"]);
     site.ends.add_permits(10);
     database.until(UNFINISHED, &["0"]).await;
     running.stop().await.unwrap();
@@ -298,7 +298,7 @@ async fn held_jobs_can_be_managed_and_come_back_without_the_limit(database: &Tes
 }
 
 async fn ten_thousand_keys_leave_nothing_behind(database: &TestDatabase) {
-    fill(database, 20_000, r#"'{"tenant": ' || n % 10000 || '}'"#).await;
+    fill(database, 20_000, r#"'{"tenant": ' || (n % 10000) || '}'"#).await;
     let site = Site::new(20_000);
     let options = per_tenant(500, Limit::new().concurrency(1).rate(100, SECOND));
     let (_, running) = site.start(database.url(), options.clone()).await;
