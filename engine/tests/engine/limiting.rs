@@ -321,7 +321,7 @@ async fn ten_thousand_keys_leave_nothing_behind(database: &TestDatabase) {
 fn a_limit_that_is_out_of_range_is_refused() {
     braidway_testbed::run(async {
         if let Ok(url) = std::env::var(ORDERS) {
-            let options = per_tenant(5, Limit::new().concurrency(2));
+            let options = per_tenant(2, Limit::new().concurrency(2));
             let _engine = Site::new(0).start(&url, options).await;
             return std::future::pending().await;
         }

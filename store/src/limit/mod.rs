@@ -9,6 +9,7 @@ mod held;
 mod permit;
 mod rate;
 mod scope;
+mod turns;
 mod upkeep;
 
 use std::time::Duration;
