@@ -25,9 +25,13 @@ pub(crate) fn rows() -> Vec<Row> {
     };
     let queues = insertion(JOBS, &format!("'queue_' || n % {QUEUES}"), "");
     let one_queue = insertion(JOBS, "'default'", "");
+    let tenants = insertion(JOBS, "'default'", ", 'tenant', n % 10000");
     vec![
         Row::new("hundred_queues", UNIT, work(Setup::OursInQueues, queues))
             .peer("one queue", work(Setup::Ours(2000), one_queue))
+            .needs_postgres(),
+        Row::new("many_keys", UNIT, work(Setup::OursPerKey, tenants.clone()))
+            .peer("no limit", work(Setup::Ours(2000), tenants))
             .needs_postgres(),
         beside("among_finished", "'completed', now(), now()"),
         beside(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use braidway::batch::Item;
 use braidway::queue::QueueOptions;
-use braidway::{Builder, DEFAULT_QUEUE, Engine, Transaction};
+use braidway::{Builder, DEFAULT_QUEUE, Engine, Limit, Transaction};
 use graphile_worker::{
     IntoTaskHandlerResult, JobSpec, LocalQueueConfig, TaskHandler, WorkerContext, WorkerOptions,
 };
@@ -65,6 +65,8 @@ pub(crate) enum Setup {
     OursInTransactions,
     /// Braidway with 2,000 workers, divided among [`QUEUES`] queues.
     OursInQueues,
+    /// Braidway with 2,000 workers, of which each `tenant` in the args may have two.
+    OursPerKey,
     /// riverqueue, with this many workers and a cooldown of 1 ms.
     River(usize),
     /// The same on one connection, so that writers wait in the pool and never for SQLite's lock.
@@ -90,6 +92,7 @@ impl Setup {
             self,
             Self::Ours(_)
                 | Self::OursInQueues
+                | Self::OursPerKey
                 | Self::River(_)
                 | Self::RiverOneConnection(_)
                 | Self::ByHand(Ending::Keep)
@@ -112,6 +115,11 @@ impl Setup {
                     },
                 )
                 .queue(DEFAULT_QUEUE, QueueOptions::new(100).delete_completed()),
+            Self::OursPerKey => {
+                let options =
+                    QueueOptions::new(2000).limit_per_key("tenant", Limit::new().concurrency(2));
+                ours(handler).queue(DEFAULT_QUEUE, options)
+            }
             Self::OursInQueues => (0..QUEUES).fold(ours(handler), |builder, number| {
                 builder.queue(format!("queue_{number}"), 2000 / QUEUES)
             }),
