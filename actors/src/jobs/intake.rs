@@ -14,7 +14,8 @@ pub struct Intake {
 impl Intake {
     /// How many of a queue's attempts may run at once, if it is worked.
     pub fn workers(&self, queue: &str) -> Option<usize> {
-        Some(self.wakes.get(queue)?.settings.workers.get())
+        let settings = &self.wakes.get(queue)?.settings;
+        Some(settings.workers.get().min(settings.limits.whole.places(0)))
     }
 
     /// Waits until the queue is removed or the execution stops. It is cancel safe.

@@ -13,8 +13,8 @@ use tokio::time::timeout;
 use super::room::{Member, Room, Ticket};
 use super::{SIZES, check_count};
 use crate::builder::within;
-use crate::job::{Attempt, Work, catch};
-use crate::{Builder, Error, Job, JobArgs, JobError, Worker};
+use crate::job::{Attempt, JobErrorKind, Work, catch};
+use crate::{Builder, Error, Job, JobArgs, JobError, Worker, replay};
 
 const LINGER: Duration = Duration::from_millis(50);
 const MAX_LINGER: Duration = Duration::from_secs(60 * 60);
@@ -194,6 +194,10 @@ where
             let error = "the batch worker returned no outcome for this job";
             (outcomes, JobError::from(error))
         }
+        // Nothing says whose step it was, so it ends no job until that one meets it alone.
+        Err(error) if replies.len() > 1 && is_final_step(&error) => {
+            (Vec::new(), error.to_string().into())
+        }
         Err(error) => (Vec::new(), error),
     };
     let mut results = HashMap::new();
@@ -205,6 +209,25 @@ where
     }
     for (attempt, reply) in replies {
         let result = results.remove(&attempt.identity());
-        let _ = reply.send(result.unwrap_or_else(|| Err(otherwise.clone())));
+        let result = result.unwrap_or_else(|| Err(otherwise.clone()));
+        let _ = reply.send(result.map_err(|error| unless_anothers(error, &attempt)));
+    }
+}
+
+fn is_final_step(error: &JobError) -> bool {
+    matches!(error.kind(), JobErrorKind::Discard | JobErrorKind::Cancel)
+        && replay::Error::find(error.cause()).is_some()
+}
+
+/// One job's wait or cancel may end the whole call. The others then run again, at no cost.
+fn unless_anothers(error: JobError, attempt: &Attempt) -> JobError {
+    if !error.is_personal() {
+        return error;
+    }
+    let own = [attempt.check_cancelled(), attempt.check_records(Ok(()))];
+    let mut own = own.into_iter().filter_map(Result::err);
+    match own.any(|own| own.kind() == error.kind()) {
+        true => error,
+        false => JobError::snooze(Duration::ZERO),
     }
 }

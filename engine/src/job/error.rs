@@ -14,6 +14,10 @@ const OVERLOAD_SNOOZE: Duration = Duration::from_secs(1);
 
 type Cause = dyn std::error::Error + Send + Sync;
 
+#[derive(Debug, thiserror::Error)]
+#[error("job cancelled remotely")]
+struct CancelledRemotely;
+
 /// Why an attempt did not succeed. `?` makes one from any error.
 ///
 /// By default the job then runs again after n⁴ seconds, give or take a tenth, at its nth failure.
@@ -148,9 +152,15 @@ impl JobError {
     pub(crate) fn ended(reason: Reason) -> Self {
         match reason {
             Reason::Timeout(limit) => format!("timed out after {limit:?}").into(),
-            Reason::Remote => Self::cancel("job cancelled remotely"),
+            Reason::Remote => Self::cancel(CancelledRemotely),
             Reason::Shutdown => Self::new(JobErrorKind::Interrupt, "the engine is stopping"),
         }
+    }
+
+    /// Whether it only reports what has happened to one attempt: a suspension, a parking or a cancel.
+    pub(crate) fn is_personal(&self) -> bool {
+        matches!(self.kind, JobErrorKind::Suspend | JobErrorKind::Park)
+            || self.kind == JobErrorKind::Cancel && self.cause.is::<CancelledRemotely>()
     }
 
     /// What this means for the job, before the error handler and the retry policy have their say.

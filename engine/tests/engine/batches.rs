@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use braidway::batch::{BatchOptions, Outcome};
-use braidway::{Builder, Engine, InsertOptions, Job, JobArgs, JobError};
+use braidway::queue::QueueOptions;
+use braidway::{Builder, Engine, InsertOptions, Job, JobArgs, JobError, Limit};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -14,6 +15,8 @@ on_both_databases!(
     a_batch_goes_once_every_worker_is_waiting,
     a_short_batch_goes_when_its_linger_is_over,
     a_cancelled_job_leaves_its_batch_and_a_stop_flushes_the_rest,
+    a_batch_goes_once_it_has_all_that_a_limit_allows,
+    what_ends_one_job_of_a_call_ends_no_other,
     bad_options_are_refused,
 );
 
@@ -135,6 +138,54 @@ async fn a_cancelled_job_leaves_its_batch_and_a_stop_flushes_the_rest(database: 
     assert_eq!(calls.recv().await.unwrap(), [0, 1]);
     let states = ["completed", "completed", "cancelled"];
     assert_eq!(database.sql(STATES).await, states);
+}
+
+async fn a_batch_goes_once_it_has_all_that_a_limit_allows(database: &TestDatabase) {
+    let options = QueueOptions::new(100).limit(Limit::new().concurrency(3));
+    let engine = builder().queue("default", options);
+    let engine = engine.batch_worker(patient(50), succeed::<Page>);
+    let engine = engine.open(database.url()).await.unwrap();
+    let running = engine.start().await.unwrap();
+    engine.insert_many((0..9).map(Page)).await.unwrap();
+    database.until(STATES, &["completed"; 9]).await;
+    running.stop().await.unwrap();
+}
+
+async fn what_ends_one_job_of_a_call_ends_no_other(database: &TestDatabase) {
+    let work = async |jobs: Vec<Job<Other>>| {
+        for job in &jobs {
+            match job.args.0 {
+                1 => job.sleep("rest", Duration::from_secs(3600)).await?,
+                2 => {
+                    job.engine().cancel_job(job.row().id).await?;
+                    return Err(job.cancelled().await);
+                }
+                3 => {
+                    let refuse = || async { Err::<(), _>(JobError::discard("never")) };
+                    job.step("refuse", refuse).await?;
+                }
+                _ => {}
+            }
+        }
+        succeed(jobs).await
+    };
+    let engine = builder().retry_policy(|_, _| Some(Duration::from_secs(3600)));
+    let engine = engine.batch_worker(patient(2), work);
+    let engine = engine.open(database.url()).await.unwrap();
+    let running = engine.start().await.unwrap();
+    let ended = "SELECT state, attempt FROM river_job ORDER BY id";
+    // The third job makes a batch with the second, when that runs again.
+    for (first, state) in [(1, "scheduled|0"), (2, "cancelled|1")] {
+        engine.insert_many([Other(first), Other(0)]).await.unwrap();
+        database.until(ended, &[state, "running|1"]).await;
+        engine.insert(Other(0)).await.unwrap();
+        let states = [state, "completed|1", "completed|1"];
+        database.until(ended, &states).await;
+        database.sql("DELETE FROM river_job").await;
+    }
+    engine.insert_many([Other(3), Other(0)]).await.unwrap();
+    database.until(STATES, &["retryable"; 2]).await;
+    running.stop().await.unwrap();
 }
 
 async fn bad_options_are_refused(database: &TestDatabase) {
