@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::database::Database;
-use super::queues::{Queue, Table};
+use super::queues::Queue;
 use super::wiring::jittered;
 use crate::{Error, Wakes};
 
@@ -82,7 +82,7 @@ pub(crate) async fn attend(database: &Database, wakes: &Wakes) {
         let upkeep = async {
             loop {
                 // A failure is in the call's evidence, and the next round makes up for it.
-                let _ = clear_up(database, &table).await;
+                let _ = clear_up(database, wakes).await;
                 sleep(jittered(UPKEEP)).await;
             }
         };
@@ -136,23 +136,25 @@ async fn tell(database: &Database, queue: &Queue) {
 }
 
 /// Releases the held jobs of the queues that have no keys here, and deletes spent rows.
-async fn clear_up(database: &Database, table: &Table) -> Result<(), Error> {
+async fn clear_up(database: &Database, wakes: &Wakes) -> Result<(), Error> {
     let read = async |session: &mut Session<'_>| session.holding_queues().await;
     let Some(holding) = database.call("limits.read", Access::Read, read).await? else {
         return Ok(());
     };
-    let worked = holding.iter().filter_map(|name| table.get(name));
+    let worked = holding.iter().filter_map(|name| wakes.get(name));
     for queue in worked.filter(|queue| queue.settings.limits.per_key.is_none()) {
         loop {
             let own = queue.clone();
             let released = database.call("limits.release", Access::Write, async move |session| {
                 let settings = &own.settings;
-                session.release_held(&settings.name, &settings.kinds).await
+                session
+                    .release_held(&settings.name, &settings.served())
+                    .await
             });
             if !released.await? {
                 break;
             }
-            queue.prompt();
+            wakes.wake(&queue.settings.name);
         }
     }
     let tidy = async |session: &mut Session<'_>| session.tidy_limits().await;

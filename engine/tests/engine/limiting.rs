@@ -4,8 +4,9 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use braidway::batch::Item;
 use braidway::queue::QueueOptions;
-use braidway::{Engine, Job, JobArgs, JobError, JobId, Limit, Running};
+use braidway::{Engine, Job, JobArgs, JobError, JobId, Limit, Running, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ on_both_databases!(
     a_key_that_has_spent_its_rate_holds_up_no_other,
     odd_keys_are_harmless,
     held_jobs_can_be_managed_and_come_back_without_the_limit,
+    held_jobs_come_back_for_a_transactional_worker,
+    held_jobs_follow_a_new_path,
     ten_thousand_keys_leave_nothing_behind,
     a_killed_process_gives_back_its_places,
 );
@@ -295,6 +298,66 @@ async fn held_jobs_can_be_managed_and_come_back_without_the_limit(database: &Tes
     let marked = "SELECT count(*) FROM river_job
                   WHERE id <> 3 AND metadata -> 'braidway:held' IS NOT NULL";
     assert_eq!(database.sql(marked).await, ["0"]);
+}
+
+/// Starts the first of three jobs of one tenant, and leaves the others held.
+async fn leave_two_held(database: &TestDatabase, limit: Limit) {
+    fill(database, 3, r#"'{"tenant": "a", "user": ' || n || '}'"#).await;
+    let (_, running) = Site::new(0)
+        .start(database.url(), per_tenant(1, limit))
+        .await;
+    database.until(HELD, &["2"]).await;
+    running.stop_and_cancel().await.unwrap();
+}
+
+async fn held_jobs_come_back_for_a_transactional_worker(database: &TestDatabase) {
+    async fn work(_: Vec<Item<Task>>, _: &mut Transaction) -> Result<(), JobError> {
+        Ok(())
+    }
+    leave_two_held(database, Limit::new()).await;
+    let builder = || Engine::builder().transactional_worker(10, work);
+    let limited = builder().queue("default", per_tenant(1, Limit::new()));
+    let error = limited.open(database.url()).await.unwrap_err().to_string();
+    assert!(error.contains("has limits"), "{error}");
+
+    let builder = builder().poll_interval(3600 * SECOND);
+    let engine = builder.open(database.url()).await.unwrap();
+    let running = engine.start().await.unwrap();
+    database.until(UNFINISHED, &["0"]).await;
+    running.stop().await.unwrap();
+}
+
+async fn held_jobs_follow_a_new_path(database: &TestDatabase) {
+    let (site, limit) = (Site::new(0), Limit::new().concurrency(1));
+    leave_two_held(database, limit).await;
+    let options = QueueOptions::new(5).limit_per_key("user", limit);
+    let (_, running) = site.start(database.url(), options).await;
+    site.until_started(3).await;
+    site.ends.add_permits(3);
+    running.stop().await.unwrap();
+}
+
+/// SQLite's lock is on the whole database, so no claim there passes over a job.
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_locked_job_spends_no_rate_and_holds_up_no_other_key() {
+    braidway_testbed::run(async {
+        let database = &TestDatabase::postgres().await;
+        fill(database, 3, r#"'{"tenant": ' || n || '}'"#).await;
+        let site = Site::new(0);
+        let options = per_tenant(1, Limit::new().rate(1, 3600 * SECOND));
+        let (engine, running) = site.start(database.url(), options).await;
+        site.until_started(1).await;
+        let mut tx = engine.begin().await.unwrap();
+        let lock = tx.query("SELECT id FROM river_job WHERE id = 2 FOR UPDATE");
+        lock.execute().await.unwrap();
+        site.ends.add_permits(3);
+        site.until_started(2).await;
+        tx.commit().await.unwrap();
+        site.until_started(3).await;
+        assert_eq!(site.ids(), [1, 3, 2]);
+        running.stop().await.unwrap();
+    });
 }
 
 async fn ten_thousand_keys_leave_nothing_behind(database: &TestDatabase) {

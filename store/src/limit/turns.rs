@@ -9,6 +9,9 @@ use super::scope::Scope;
 use super::{Limit, LimitedClaim};
 use crate::{Error, JobRow, Process};
 
+/// How soon to claim again after passing over a job that another transaction had locked.
+const LOCKED_PAUSE: Duration = Duration::from_millis(100);
+
 /// A lane whose turn has come.
 struct Lane {
     name: String,
@@ -17,8 +20,18 @@ struct Lane {
     room: usize,
     /// How many of its jobs are to start.
     share: usize,
-    /// How many of those it had.
+    /// How many of those did.
     used: usize,
+}
+
+/// What came of the lanes' shares.
+#[derive(Default)]
+struct Served {
+    jobs: Vec<JobRow>,
+    /// Whether any row left its lane.
+    moved: bool,
+    /// Whether a job that was to start was locked.
+    locked: bool,
 }
 
 impl Scope<'_> {
@@ -33,13 +46,14 @@ impl Scope<'_> {
     ) -> Result<LimitedClaim, Error> {
         let unseen = self.hold(queue).await?;
         let mut claim = LimitedClaim::default();
-        let mut more = unseen.is_some();
+        let (mut more, mut locked) = (unseen.is_some(), false);
         if room > 0 {
             let mut lanes = self.lanes(limit, running, room).await?;
             share(&mut lanes, room);
             let shared: usize = lanes.iter().map(|lane| lane.share).sum();
-            let moved;
-            (claim.jobs, moved) = self.take(process, &mut lanes, unseen).await?;
+            let served = self.take(process, &mut lanes, unseen).await?;
+            let moved = served.moved;
+            (claim.jobs, locked) = (served.jobs, served.locked);
             let put_off = self.pass_turns(limit, &lanes).await?;
             // What a lane left of its share, or could not use, may do for another.
             more |= claim.jobs.len() < room && (put_off || moved && claim.jobs.len() < shared);
@@ -52,6 +66,9 @@ impl Scope<'_> {
             let now = self.now;
             let next: Vec<(i64,)> = self.query(sql, &()).bind(now).fetch().await?;
             claim.again = next.first().map(|&(turn,)| self.until(turn));
+        }
+        if locked {
+            claim.again = claim.again.into_iter().chain([LOCKED_PAUSE]).min();
         }
         Ok(claim)
     }
@@ -87,20 +104,20 @@ impl Scope<'_> {
         Ok(rows.into_iter().map(lane).collect())
     }
 
-    /// Starts each lane's share, as far as it has jobs. Also returns whether any row left its lane.
+    /// Starts each lane's share, as far as it has jobs.
     async fn take(
         &mut self,
         process: &Process,
         lanes: &mut [Lane],
         unseen: Option<i64>,
-    ) -> Result<(Vec<JobRow>, bool), Error> {
+    ) -> Result<Served, Error> {
         let served = lanes.iter().filter(|lane| lane.share > 0);
         let mut left: HashMap<_, _> = served.map(|lane| (&*lane.name, lane.share)).collect();
         let Some(&depth) = left.values().max() else {
-            return Ok((Vec::new(), false));
+            return Ok(Served::default());
         };
         let names = Vec::from_iter(left.keys().copied());
-        let (mut ids, mut littered) = (Vec::new(), HashSet::new());
+        let (mut chosen, mut littered) = (HashMap::new(), HashSet::new());
         for held in self.fronts(&names, depth).await? {
             // A job that has not been seen yet may be of this key, and more urgent.
             let is_next = unseen.is_none_or(|priority| held.priority <= priority);
@@ -108,9 +125,10 @@ impl Scope<'_> {
                 littered.insert(held.lane);
             } else if let Some(left @ 1..) = left.get_mut(&*held.lane).filter(|_| is_next) {
                 *left -= 1;
-                ids.push(held.id);
+                chosen.insert(held.id, held.lane);
             }
         }
+        let mut ids = Vec::from_iter(chosen.keys().copied());
         let jobs = self.start(process, &still_held(), &ids).await?;
         if !littered.is_empty() {
             // Jobs are cancelled and deleted in bulk, so where there is one there may be many.
@@ -122,11 +140,18 @@ impl Scope<'_> {
             ids.extend(strays);
         }
         let moved = self.forget(&ids, &names).await? > 0;
-        let left = lanes.iter().map(|lane| left.get(&*lane.name).copied());
-        for (index, left) in Vec::from_iter(left).into_iter().enumerate() {
-            lanes[index].used = lanes[index].share - left.unwrap_or(0);
+        let mut used = HashMap::<_, usize>::new();
+        for job in &jobs {
+            *used.entry(&chosen[&job.id.0]).or_default() += 1;
         }
-        Ok((jobs, moved))
+        for lane in lanes {
+            lane.used = used.get(&lane.name).copied().unwrap_or(0);
+        }
+        Ok(Served {
+            locked: jobs.len() < chosen.len(),
+            jobs,
+            moved,
+        })
     }
 
     /// Sends the lanes that were served to the back, and those that have spent their rate to the
