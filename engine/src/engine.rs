@@ -153,6 +153,10 @@ impl Engine {
         }
     }
 
+    pub(crate) fn wakes(&self) -> Option<Wakes> {
+        self.0.wakes.lock().clone()
+    }
+
     pub(crate) fn wake(&self, queue: &str) {
         if let Some(wakes) = &*self.0.wakes.lock() {
             wakes.wake(queue);

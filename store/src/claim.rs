@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 
+use crate::insert::Made;
 use crate::session::Link;
-use crate::{Error, JobId, JobRow, Process, Session};
+use crate::store::Pools;
+use crate::{Error, Inserted, JobId, JobRow, JobState, NewJob, Process, Session, Store};
 
 /// How far claims have come through a queue: for each priority, the last job that they took.
 ///
@@ -22,6 +24,18 @@ impl Bookmark {
     }
 }
 
+impl Store {
+    /// Whether [`Session::insert_claimed`] is worth trying.
+    pub fn inserts_claimed(&self) -> bool {
+        match self.shared.model {
+            #[cfg(feature = "postgres")]
+            Pools::Postgres(_) => true,
+            #[cfg(feature = "sqlite")]
+            Pools::Sqlite(_) => false,
+        }
+    }
+}
+
 impl Session<'_> {
     /// Starts an attempt at up to `limit` due jobs of these kinds, most urgent first.
     ///
@@ -35,6 +49,35 @@ impl Session<'_> {
     ) -> Result<Vec<JobRow>, Error> {
         let start = Bookmark::default();
         self.claim_from(&start, process, queue, kinds, limit).await
+    }
+
+    /// Inserts a job that is not unique and starts an attempt at it, unless another job of its queue
+    /// is due or the process may not claim. Gives its row as it was inserted, and as it was claimed.
+    ///
+    /// Only PostgreSQL does this. See [`Store::inserts_claimed`].
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    pub async fn insert_claimed(
+        &mut self,
+        process: &Process,
+        job: &NewJob,
+    ) -> Result<Option<(Inserted, JobRow)>, Error> {
+        let made: Option<Made> = match &mut self.link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(link) => link.insert_claimed(process, job).await?,
+            #[cfg(feature = "sqlite")]
+            Link::Sqlite(_) => None,
+        };
+        Ok(made.map(|made| {
+            let inserted = job.stored(made);
+            let claimed = JobRow {
+                state: JobState::Running,
+                attempt: 1,
+                attempted_at: Some(inserted.created_at),
+                attempted_by: vec![process.engine_id.clone()],
+                ..inserted.job.clone()
+            };
+            (inserted, claimed)
+        }))
     }
 
     /// Like [`Self::claim`], but it may overlook the jobs behind `bookmark`.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::job::Address;
 use crate::session::Link;
 use crate::{Error, JobId, JobRow, JobState, JobStates, Notification, Session};
 
@@ -82,6 +83,7 @@ impl NewJob {
             scheduled_at,
             attempted_at: None,
             finalized_at: None,
+            address: Address::default(),
             unique_key: None,
             unique_states: JobStates::default(),
         };

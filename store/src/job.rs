@@ -158,6 +158,20 @@ pub struct JobRow {
     pub unique_key: Option<Vec<u8>>,
     /// The states in which it keeps its duplicates out.
     pub unique_states: JobStates,
+    pub(crate) address: Address,
+}
+
+/// Where PostgreSQL kept a row when it was claimed, which is the quickest way back to it. It is a
+/// hint, and no part of the job, so all are equal.
+#[derive(Clone, Copy, Debug, Default, Eq)]
+pub(crate) struct Address(
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))] pub(crate) Option<[u8; 6]>,
+);
+
+impl PartialEq for Address {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// The record of one failed attempt.

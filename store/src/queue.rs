@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
+use crate::job::Address;
 use crate::session::Link;
 use crate::{AttemptError, Error, JobId, JobRow, JobState, Selection, Session};
 
@@ -29,6 +30,7 @@ pub struct Fence {
     pub(crate) owner: String,
     pub(crate) attempt: u16,
     pub(crate) attempted_at: Timestamp,
+    pub(crate) address: Address,
 }
 
 impl Fence {
@@ -39,6 +41,7 @@ impl Fence {
             owner: job.attempted_by.last().cloned().unwrap_or_default(),
             attempt: job.attempt,
             attempted_at: job.attempted_at.unwrap_or_default(),
+            address: job.address,
         }
     }
 }

@@ -1,8 +1,7 @@
-//! Claims jobs for every queue, at the queue's own [`Pace`]. No queue waits for another.
+//! Claims jobs for every queue, at the queue's own pace. No queue waits for another.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
@@ -18,10 +17,11 @@ use tokio_util::sync::CancellationToken;
 use super::database::Database;
 use super::executor::Claimed;
 use super::holds::Holds;
+use super::lane::{Claim, Lane};
 use super::limiter::{self, Place};
 use super::node::Node;
-use super::pace::{Order, Pace, Step};
-use super::queues::{Queue, Slots};
+use super::offer::Offer;
+use super::queues::Slots;
 use super::wiring::every;
 use crate::{Error, QueueSettings, Wakes};
 
@@ -33,6 +33,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Fetcher {
     tokens: Inlet<()>,
+    offers: Inlet<Offer>,
     attempts: Outlet<Claimed>,
     database: Database,
     process: Arc<Process>,
@@ -47,22 +48,9 @@ pub(crate) struct Fetcher {
     sweep_timer: Interval,
 }
 
-/// What the fetcher knows of one queue.
-struct Lane {
-    queue: Arc<Queue>,
-    pace: Pace,
-    recalled: CancellationToken,
-}
-
-/// A claim in flight.
-struct Claim {
-    order: Order,
-    slots: Slots,
-    recalled: CancellationToken,
-}
-
 enum Reply {
     Claim(Claim, Result<Vec<JobRow>, Error>),
+    Insert(Slots, Result<Option<JobRow>, Error>),
     Sweep(Result<u64, Error>),
 }
 
@@ -79,7 +67,7 @@ enum Sweep {
 
 impl Fetcher {
     pub(crate) fn new(
-        tokens: Inlet<()>,
+        (tokens, offers): (Inlet<()>, Inlet<Offer>),
         attempts: Outlet<Claimed>,
         database: Database,
         process: Arc<Process>,
@@ -88,6 +76,7 @@ impl Fetcher {
     ) -> Self {
         Self {
             tokens,
+            offers,
             attempts,
             database,
             process,
@@ -169,6 +158,33 @@ impl Fetcher {
         self.calls.push(call.boxed_local());
     }
 
+    fn take_offers(&mut self, cx: &mut task::Context<'_>, open: bool) {
+        let mut offers = Vec::new();
+        while let Poll::Ready(1..) = self.offers.poll_recv_many(cx, &mut offers, usize::MAX) {}
+        for offer in offers {
+            if open
+                && self.sweep == Sweep::Idle
+                && let Some(queue) = self
+                    .wakes
+                    .get(&offer.job.queue)
+                    .filter(|queue| queue.is_idle())
+                && let Some(slot) = queue.take_slots(1)
+                && let Some((job, answer)) = offer.accept()
+            {
+                let (database, process) = (self.database.clone(), self.process.clone());
+                let call = async move {
+                    let rows = database.call("jobs.insert", Access::Write, async move |session| {
+                        session.insert_claimed(&process, &job).await
+                    });
+                    let rows = rows.await.map(Option::unzip);
+                    let _ = answer.send(rows.clone().map(|(inserted, _)| inserted));
+                    Reply::Insert(slot, rows.map(|(_, claimed)| claimed))
+                };
+                self.calls.push(call.boxed_local());
+            }
+        }
+    }
+
     fn start_sweep(&mut self) {
         self.sweep = Sweep::InFlight;
         let (database, process, held) = (
@@ -186,12 +202,15 @@ impl Fetcher {
     }
 
     fn receive(&mut self, reply: Reply) {
+        if matches!(reply, Reply::Claim(_, Err(_)) | Reply::Insert(_, Err(_)))
+            && self.sweep == Sweep::Idle
+        {
+            self.sweep = Sweep::Soon;
+        }
         match reply {
-            Reply::Claim(claim, jobs) => {
-                if jobs.is_err() && self.sweep == Sweep::Idle {
-                    self.sweep = Sweep::Soon;
-                }
-                self.receive_jobs(claim, jobs.ok());
+            Reply::Claim(claim, jobs) => self.receive_jobs(claim, jobs.ok()),
+            Reply::Insert(slot, job) => {
+                self.pass_on(job.into_iter().flatten().collect(), slot, None)
             }
             Reply::Sweep(Ok(0)) => self.sweep = Sweep::Idle,
             Reply::Sweep(Ok(jobs)) => {
@@ -203,8 +222,8 @@ impl Fetcher {
         }
     }
 
-    fn receive_jobs(&mut self, mut claim: Claim, jobs: Option<Vec<JobRow>>) {
-        let (queue, answered) = (&claim.slots.queue().clone(), jobs.is_some());
+    fn receive_jobs(&mut self, claim: Claim, jobs: Option<Vec<JobRow>>) {
+        let (queue, answered) = (claim.slots.queue(), jobs.is_some());
         let jobs = jobs.unwrap_or_default();
         if let Some(lane) = self.lanes.get_mut(&queue.settings.name)
             && Arc::ptr_eq(&lane.queue, queue)
@@ -213,55 +232,28 @@ impl Fetcher {
         {
             queue.mark();
         }
+        self.pass_on(
+            jobs,
+            claim.slots,
+            claim.order.ahead.then_some(claim.recalled),
+        );
+    }
+
+    fn pass_on(
+        &mut self,
+        jobs: Vec<JobRow>,
+        mut slots: Slots,
+        recalled: Option<CancellationToken>,
+    ) {
         if !jobs.is_empty() {
+            let slots = slots.split(jobs.len());
+            let hold = |job| self.holds.hold(job, Place::of(slots.queue()));
+            let holds = jobs.into_iter().map(hold).collect();
             self.ready.push(Claimed {
-                slots: claim.slots.split(jobs.len()),
-                holds: Vec::from_iter(
-                    jobs.into_iter()
-                        .map(|job| self.holds.hold(job, Place::of(queue))),
-                ),
-                recalled: claim.order.ahead.then_some(claim.recalled),
+                holds,
+                slots,
+                recalled,
             });
-        }
-    }
-}
-
-impl Lane {
-    fn new(queue: &Arc<Queue>, now: Instant) -> Self {
-        Self {
-            queue: queue.clone(),
-            pace: Pace::new(queue.settings.workers.get(), now),
-            recalled: queue.recalled(),
-        }
-    }
-
-    /// The claim to make now, if there is one.
-    fn next(&mut self, now: Instant) -> Option<Claim> {
-        let Self {
-            queue,
-            pace,
-            recalled,
-        } = self;
-        if queue.settings.claims_ahead {
-            pace.measure(queue.ended.load(Relaxed), now);
-        }
-        if recalled.is_cancelled() {
-            *recalled = queue.recalled();
-            pace.caution(now);
-        }
-        loop {
-            match pace.next(queue.is_marked(), queue.taken(), now) {
-                Step::AwaitRoom(taken) if !queue.await_room(taken) => {}
-                Step::AwaitRoom(_) | Step::Rest => return None,
-                Step::Claim(order) => {
-                    let (slots, recalled) = (queue.take_slots(order.jobs)?, recalled.clone());
-                    return Some(Claim {
-                        order,
-                        slots,
-                        recalled,
-                    });
-                }
-            }
         }
     }
 }
@@ -287,6 +279,7 @@ impl Node for Fetcher {
             self.lanes.drain().for_each(|(_, lane)| lane.queue.recall());
         }
         self.check_timers(cx);
+        self.take_offers(cx, open);
         loop {
             if open {
                 self.start_calls();

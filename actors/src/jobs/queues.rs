@@ -18,6 +18,7 @@ use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::limiter::Waits;
+use super::offer::Offer;
 use super::transactor::Bells;
 use super::watcher::Hints;
 
@@ -99,6 +100,11 @@ impl Queue {
         self.marked.load(SeqCst)
     }
 
+    /// Whether it has no job here, and no sign of any.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.taken() == 0 && !self.is_marked()
+    }
+
     pub(crate) fn taken(&self) -> usize {
         self.taken.load(SeqCst)
     }
@@ -109,9 +115,12 @@ impl Queue {
         self.taken() > taken
     }
 
-    /// Clears the mark and takes slots for a claim, unless the queue has been removed.
-    pub(crate) fn take_slots(self: &Arc<Self>, count: usize) -> Option<Slots> {
+    pub(crate) fn unmark(&self) {
         self.marked.store(false, SeqCst);
+    }
+
+    /// Takes slots for a claim, unless the queue has been removed.
+    pub(crate) fn take_slots(self: &Arc<Self>, count: usize) -> Option<Slots> {
         self.taken.fetch_add(count, SeqCst);
         let queue = self.clone();
         // Only after taking them, so that a remover who saw every slot free sees no later claim.
@@ -203,14 +212,16 @@ pub(crate) type Table = Arc<BTreeMap<String, Arc<Queue>>>;
 pub struct Wakes {
     table: watch::Sender<Table>,
     tokens: Arc<Emitter<()>>,
+    pub(crate) offers: Arc<Emitter<Offer>>,
     pub(crate) hints: Arc<Hints>,
 }
 
 impl Wakes {
-    pub(crate) fn new(tokens: Emitter<()>) -> Self {
+    pub(crate) fn new(tokens: Emitter<()>, offers: Emitter<Offer>) -> Self {
         Self {
             table: watch::Sender::default(),
             tokens: Arc::new(tokens),
+            offers: Arc::new(offers),
             hints: Arc::default(),
         }
     }

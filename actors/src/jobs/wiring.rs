@@ -20,6 +20,7 @@ use super::gate::Gate;
 use super::holds::Holds;
 use super::node::{Node, supervise};
 use super::notifier::Notifier;
+use super::offer::Offer;
 use super::poller::Poller;
 use super::publisher::Publisher;
 use super::roster::Roster;
@@ -42,7 +43,7 @@ pub(crate) struct Wiring {
     scheduled: Outlet<()>,
     notified: Emitter<()>,
     polled: Emitter<()>,
-    tokens: Inlet<()>,
+    inputs: (Inlet<()>, Inlet<Offer>),
     attempts: (Outlet<Claimed>, Inlet<Claimed>),
     results: (Emitter<Finished>, Inlet<Finished>),
     events: (Outlet<Event>, Inlet<Event>),
@@ -82,8 +83,11 @@ impl Wiring {
         let wakers = [from_outside, from_notifier, from_poller, from_scheduler];
         let tokens = graph.merge("wake", wakers);
 
+        let (offered, offers) = graph.source("inserts");
+
         let mut fetcher = graph.hosted(Fetcher::NAME);
         let tokens = fetcher.input(tokens.edge(Edge::new(2).overflow(Overflow::DropLatest)));
+        let inputs = (tokens, fetcher.input(offers));
         let (claimed, attempts) = fetcher.output("jobs");
 
         let mut executor = graph.hosted(Executor::NAME);
@@ -101,14 +105,14 @@ impl Wiring {
 
         let graph = graph.build().expect("the job graph is well formed");
         Self {
-            wakes: Wakes::new(woken),
+            wakes: Wakes::new(woken, offered),
             graph: graph
                 .start()
                 .expect("a graph of hosted nodes starts no thread"),
             scheduled,
             notified,
             polled,
-            tokens,
+            inputs,
             attempts,
             results,
             events,
@@ -124,7 +128,7 @@ impl Wiring {
             scheduled,
             notified,
             polled,
-            tokens,
+            inputs,
             attempts,
             results,
             events,
@@ -187,7 +191,7 @@ impl Wiring {
             schedule_interval,
         );
         let fetcher = Fetcher::new(
-            tokens,
+            inputs,
             attempts.0,
             database.clone(),
             process,

@@ -61,10 +61,25 @@ impl Engine {
     async fn insert_alone(&self, jobs: Vec<NewJob>) -> Result<Vec<Inserted>, Error> {
         self.extend_insert(jobs, |jobs| async move {
             unique::check_distinct(&jobs)?;
+            if let ([job], Some(wakes)) = (&*jobs, self.wakes())
+                && self.store().inserts_claimed()
+                && let Some(started) = wakes.offer(job).await?
+            {
+                return Ok(vec![started]);
+            }
             let mut session = self.store().session(Access::Write).await?;
-            Ok(session.insert_and_notify(&jobs).await?)
+            let rows = session.insert_and_notify(&jobs).await?;
+            self.wake_for(&rows);
+            Ok(rows)
         })
         .await
+    }
+
+    /// Scheduled jobs count too, since their time may come before the next poll.
+    fn wake_for(&self, rows: &[Inserted]) {
+        let mut queues = BTreeSet::new();
+        queues.extend(rows.iter().map(|row| &*row.job.queue));
+        queues.into_iter().for_each(|queue| self.wake(queue));
     }
 }
 
@@ -124,12 +139,8 @@ impl<'a, T> Insert<'a, T> {
             let insert = engine.atomically(self.connection, Access::Write, |session| {
                 Box::pin(engine.insert_on(session, jobs))
             });
-            insert.await?
+            insert.await.inspect(|rows| engine.wake_for(rows))?
         };
-        // Scheduled jobs too, since their time may come before the next poll.
-        let mut queues = BTreeSet::new();
-        queues.extend(rows.iter().map(|row| &*row.job.queue));
-        queues.into_iter().for_each(|queue| engine.wake(queue));
         Ok((self.finish)(rows))
     }
 }

@@ -13,6 +13,8 @@ on_both_databases!(
     jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places,
     a_stop_gives_back_what_was_claimed_ahead,
     a_job_that_commits_behind_the_claims_is_still_worked,
+    a_job_inserted_into_an_idle_queue_waits_for_a_pause_and_for_earlier_jobs,
+    a_job_whose_row_was_written_during_its_attempt_is_still_completed,
     a_queue_can_delete_its_completed_jobs_and_keeps_the_others,
     a_kind_can_be_deleted_on_completion_and_its_parent_gets_its_output,
 );
@@ -174,4 +176,56 @@ async fn a_kind_can_be_deleted_on_completion_and_its_parent_gets_its_output(
         crate::script::metadata(&parent)["output"],
         serde_json::json!([7, null])
     );
+}
+
+async fn a_job_inserted_into_an_idle_queue_waits_for_a_pause_and_for_earlier_jobs(
+    database: &TestDatabase,
+) {
+    let (record, mut worked) = tokio::sync::mpsc::unbounded_channel();
+    let work = move |job: Job<Numbered>| {
+        std::future::ready(record.send(job.args.0).map_err(JobError::from))
+    };
+    // It hears nothing, so it takes its queue for idle.
+    let builder = Engine::builder()
+        .worker(work)
+        .queue(DEFAULT_QUEUE, 1)
+        .poll_only();
+    let (engine, _running) = start(database, builder.poll_interval(crate::script::HOUR)).await;
+    let other = Engine::open(database.url()).await.unwrap();
+    let first = engine.insert(Numbered(1)).await.unwrap();
+    assert_eq!(
+        (first.state, first.attempt),
+        (braidway::JobState::Available, 0)
+    );
+    database.until(UNFINISHED, &["0"]).await;
+
+    other.insert(Numbered(2)).await.unwrap();
+    engine.insert(Numbered(3)).await.unwrap();
+    database.until(UNFINISHED, &["0"]).await;
+    other.pause_queue(DEFAULT_QUEUE).await.unwrap();
+    let paused = engine.insert(Numbered(4)).await.unwrap();
+
+    assert_eq!(engine.job(paused.id).await.unwrap().unwrap().attempt, 0);
+    assert_eq!(
+        Vec::from_iter(std::iter::from_fn(|| worked.try_recv().ok())),
+        [1, 2, 3]
+    );
+}
+
+async fn a_job_whose_row_was_written_during_its_attempt_is_still_completed(
+    database: &TestDatabase,
+) {
+    let work = async |job: Job<Numbered>| {
+        let mut tx = job.engine().begin().await?;
+        tx.query("UPDATE river_job SET priority = 2 WHERE id = 2")
+            .execute()
+            .await?;
+        Ok(tx.commit().await?)
+    };
+    let (engine, _running) = start(database, Engine::builder().worker(work)).await;
+
+    engine.insert_many((1..=3).map(Numbered)).await.unwrap();
+
+    database.until(UNFINISHED, &["0"]).await;
+    assert_eq!(database.sql(ATTEMPTS).await, ["3"]);
 }

@@ -16,20 +16,21 @@ const DEADLOCK: &str = "40P01";
 /// How often a batch gives way in a deadlock before the error is its caller's.
 const DEADLOCK_RETRIES: usize = 5;
 
-const TARGET: &str = "
+pub(super) const TARGET: &str = "
     kind, queue, state, args, metadata, tags, priority, max_attempts, scheduled_at, created_at";
 
-const VALUES: &str = "
+pub(super) const VALUES: &str = "
     kind, queue, state::{schema}.river_job_state, args::jsonb, metadata::jsonb,
     CASE WHEN tags IS NULL THEN '{}' ELSE ARRAY (SELECT json_array_elements_text(tags::json)) END,
     priority, max_attempts,
     coalesce(due, {now} + delay * interval '1 microsecond', {now}), {now}";
 
-const ARRAYS: &str = "
+pub(super) const ARRAYS: &str = "
     $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::int2[], $8::int2[],
     $9::timestamptz[], $10::int8[]";
 
-const NAMES: &str = "kind, queue, state, args, metadata, tags, priority, max_attempts, due, delay";
+pub(super) const NAMES: &str =
+    "kind, queue, state, args, metadata, tags, priority, max_attempts, due, delay";
 
 impl Link<'_> {
     /// Inserts jobs that are not unique and sends `news`, in one round trip.
@@ -47,15 +48,6 @@ impl Link<'_> {
                  SELECT count(pg_notify($11 || '.' || topic, payload))
                  FROM unnest($12::text[], $13::text[]) AS sent (topic, payload))"
         );
-        let made = |row: PgRow| {
-            Ok(Made {
-                id: JobId(row.try_get_unchecked(0)?),
-                args: row.try_get_unchecked(1)?,
-                metadata: row.try_get_unchecked(2)?,
-                created_at: row.try_get_unchecked::<Time, _>(3)?.0,
-                scheduled_at: row.try_get_unchecked::<Time, _>(4)?.0,
-            })
-        };
         self.insertion(&sql, jobs)
             .bind(self.schema.name())
             .bind(column(news, Notification::topic))
@@ -116,7 +108,11 @@ impl Link<'_> {
     }
 
     /// Binds [`ARRAYS`].
-    fn insertion(&self, sql: &str, jobs: &[NewJob]) -> Query<'static, Postgres, PgArguments> {
+    pub(super) fn insertion(
+        &self,
+        sql: &str,
+        jobs: &[NewJob],
+    ) -> Query<'static, Postgres, PgArguments> {
         let tags = |job: &NewJob| (!job.tags.is_empty()).then(|| to_json(&job.tags));
         let delay = |job: &NewJob| job.due.delay().map(|delay| delay.as_micros() as i64);
         sqlx::query(self.sql(sql))
@@ -131,4 +127,14 @@ impl Link<'_> {
             .bind(column(jobs, |job| job.due.time().map(Time)))
             .bind(column(jobs, delay))
     }
+}
+
+pub(super) fn made(row: PgRow) -> sqlx::Result<Made> {
+    Ok(Made {
+        id: JobId(row.try_get_unchecked(0)?),
+        args: row.try_get_unchecked(1)?,
+        metadata: row.try_get_unchecked(2)?,
+        created_at: row.try_get_unchecked::<Time, _>(3)?.0,
+        scheduled_at: row.try_get_unchecked::<Time, _>(4)?.0,
+    })
 }

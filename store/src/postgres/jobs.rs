@@ -8,8 +8,8 @@ use sqlx::postgres::PgRow;
 
 use super::Link;
 use super::time::Time;
-use crate::job::saturate;
-use crate::{AttemptError, Bookmark, Fence, JobId, JobRow, JobState, JobStates, Process};
+use crate::job::{Address, saturate};
+use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates};
 
 /// What [`decode`] reads. A null element of an array would fail the whole batch.
 pub(super) const COLUMNS: &str = "
@@ -32,6 +32,7 @@ pub(super) fn decode(row: PgRow) -> sqlx::Result<JobRow> {
     };
     let list = |column| row.try_get_unchecked(column).map(Option::unwrap_or_default);
     Ok(JobRow {
+        address: Address::default(),
         id: JobId(row.try_get_unchecked(0)?),
         kind: row.try_get_unchecked(1)?,
         queue: row.try_get_unchecked(2)?,
@@ -63,37 +64,6 @@ impl Link<'_> {
         let sql = format!("SELECT {COLUMNS} FROM {{schema}}.river_job AS job WHERE id = $1");
         let query = sqlx::query(self.sql(&sql)).bind(id.0).try_map(decode);
         query.fetch_optional(&mut *self.handle).await
-    }
-
-    pub(crate) async fn claim(
-        &mut self,
-        bookmark: &Bookmark,
-        process: &Process,
-        queue: &str,
-        kinds: &[String],
-        limit: i64,
-    ) -> sqlx::Result<Vec<JobRow>> {
-        let sql = self.sql(&format!(
-            "SELECT {COLUMNS} FROM (
-                 SELECT *, $3 AS queue, 'running' AS state, now() AS attempted_at,
-                        NULL::timestamptz AS finalized_at
-                 FROM {{schema}}.braidway_claim($1, $2, $3, $4, $5, ARRAY (
-                     SELECT coalesce(past, '-infinity') FROM unnest($6::timestamptz[]) AS past), $7)
-             ) AS job"
-        ));
-        sqlx::query(sql)
-            .bind(&process.engine_id)
-            .bind(process.token)
-            .bind(queue)
-            .bind(kinds)
-            .bind(limit)
-            .bind(column(&bookmark.0, |last| last.map(|(time, _)| Time(time))))
-            .bind(column(&bookmark.0, |last| {
-                last.map_or(i64::MIN, |(_, id)| id.0)
-            }))
-            .try_map(decode)
-            .fetch_all(&mut *self.handle)
-            .await
     }
 
     pub(crate) async fn extend(&mut self, fence: &Fence, max_attempts: u16) -> sqlx::Result<bool> {

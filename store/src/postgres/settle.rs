@@ -32,19 +32,32 @@ impl Link<'_> {
         states: &str,
         fences: &[&Fence],
     ) -> sqlx::Result<u64> {
-        let sql = self.sql(&format!(
-            "{change} (SELECT unnest($1::int8[]) AS id, unnest($2::int2[]) AS attempt,
-                              unnest($3::timestamptz[]) AS attempted_at) AS result
-             WHERE job.id = result.id
-               AND ({states} AND {OWNER} = $4 AND job.attempt = result.attempt
-                    AND job.attempted_at = result.attempted_at) IS TRUE"
-        ));
-        let query = sqlx::query(sql)
-            .bind(column(fences, |fence| fence.job.0))
-            .bind(column(fences, |fence| fence.attempt as i16))
-            .bind(column(fences, |fence| Time(fence.attempted_at)))
-            .bind(&fences[0].owner);
-        Ok(query.execute(&mut *self.handle).await?.rows_affected())
+        let mut ended = 0;
+        // A row that has been written since its claim has moved, and is then found by its id.
+        let ways = ["job.ctid = result.address", "job.id = result.id"];
+        for found in &ways[usize::from(fences[0].address.0.is_none())..] {
+            let sql = self.sql(&format!(
+                "{change} (
+                     SELECT unnest($1::tid[]) AS address, unnest($2::int8[]) AS id,
+                            unnest($3::int2[]) AS attempt, unnest($4::timestamptz[]) AS attempted_at
+                 ) AS result
+                 WHERE {found}
+                   AND (job.id = result.id AND {states} AND {OWNER} = $5
+                        AND job.attempt = result.attempt
+                        AND job.attempted_at = result.attempted_at) IS TRUE"
+            ));
+            let query = sqlx::query(sql)
+                .bind(column(fences, |fence| fence.address))
+                .bind(column(fences, |fence| fence.job.0))
+                .bind(column(fences, |fence| fence.attempt as i16))
+                .bind(column(fences, |fence| Time(fence.attempted_at)))
+                .bind(&fences[0].owner);
+            ended += query.execute(&mut *self.handle).await?.rows_affected();
+            if ended == fences.len() as u64 {
+                break;
+            }
+        }
+        Ok(ended)
     }
 
     pub(crate) async fn remove_completed(&mut self, ids: &[i64]) -> sqlx::Result<()> {

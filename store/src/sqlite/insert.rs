@@ -33,6 +33,21 @@ pub(crate) const HOLDS_KEY: &str = "
 /// It changes nothing, and makes the statement return the holder.
 const KEEP_HOLDER: &str = "DO UPDATE SET kind = river_job.kind";
 
+const TARGET: &str = "
+    kind, queue, state, args, metadata, tags, priority, max_attempts, scheduled_at, created_at";
+
+/// What [`made`] reads.
+const MADE: &str = "id, json(args), json(metadata), created_at, scheduled_at";
+
+impl NewJob {
+    fn is_like(&self, other: &Self) -> bool {
+        (self.state, self.priority, self.max_attempts, self.due)
+            == (other.state, other.priority, other.max_attempts, other.due)
+            && (&self.kind, &self.queue, &self.metadata, &self.tags)
+                == (&other.kind, &other.queue, &other.metadata, &other.tags)
+    }
+}
+
 impl Link<'_> {
     /// Inserts jobs that are not unique and sends `news`, both or neither.
     pub(crate) async fn insert_plain(
@@ -40,28 +55,63 @@ impl Link<'_> {
         jobs: &[NewJob],
         news: &[Notification],
     ) -> sqlx::Result<Vec<Made>> {
-        let made = |row: SqliteRow| {
-            let time = |column| {
-                row.try_get_unchecked(column)
-                    .map(|text| time::read(text).unwrap_or_default())
-            };
-            Ok(Made {
-                id: JobId(row.try_get_unchecked(0)?),
-                args: row.try_get_unchecked(1)?,
-                metadata: row.try_get_unchecked(2)?,
-                created_at: time(3)?,
-                scheduled_at: time(4)?,
-            })
-        };
-        let returning = "RETURNING id, json(args), json(metadata), created_at, scheduled_at";
-        let query = insertion(jobs, "NULL, NULL", returning).try_map(made);
-        if news.is_empty() {
-            return query.fetch_all(&mut *self.handle).await;
-        }
         let mut tx = self.begin().await?;
-        let made = query.fetch_all(&mut *tx.handle).await?;
-        tx.notify(news).await?;
+        let made = match jobs {
+            [first, rest @ ..] if rest.iter().all(|job| job.is_like(first)) => {
+                tx.insert_alike(jobs).await?
+            }
+            _ => {
+                let query = insertion(jobs, "NULL, NULL", &format!("RETURNING {MADE}"));
+                query.try_map(made).fetch_all(&mut *tx.handle).await?
+            }
+        };
+        if !news.is_empty() {
+            tx.notify(news).await?;
+        }
         tx.handle.commit().await.map(|()| made)
+    }
+
+    /// Inserts jobs that differ only in their arguments, as those of a large batch usually do. The one
+    /// writer gives them consecutive ids, so the last row says all that there is to read back.
+    async fn insert_alike(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<Made>> {
+        let (first, args) = (&jobs[0], Vec::from_iter(jobs.iter().map(|job| &job.args)));
+        let query = statement(format!(
+            "INSERT INTO river_job ({TARGET})
+             SELECT $3, $4, $5, jsonb(value), (SELECT jsonb_set($6, {NONCE}, $2)), (SELECT jsonb($7)),
+                    $8, $9, (SELECT coalesce($10, datetime('now', $11, 'subsec'), {NOW})), (SELECT {NOW})
+             FROM json_each($1)"
+        ));
+        let query = query
+            .bind(to_json(&args))
+            .bind(nonce())
+            .bind(&first.kind)
+            .bind(&first.queue)
+            .bind(first.state.as_str())
+            .bind(&first.metadata)
+            .bind(to_json(&first.tags))
+            .bind(first.priority)
+            .bind(first.max_attempts)
+            .bind(first.due.time().map(time::write))
+            .bind(delay(first));
+        let id = query.execute(&mut *self.handle).await?.last_insert_rowid();
+        let query = statement(format!("SELECT {MADE} FROM river_job WHERE id = $1")).bind(id);
+        let last = query
+            .try_map(made)
+            .fetch_all(&mut *self.handle)
+            .await?
+            .pop();
+        let last = last.ok_or(sqlx::Error::RowNotFound)?;
+        let each = |(job, id): (&NewJob, i64)| Made {
+            id: JobId(id),
+            args: job.args.clone(),
+            metadata: last.metadata.clone(),
+            ..last
+        };
+        Ok(jobs
+            .iter()
+            .zip(id + 1 - jobs.len() as i64..)
+            .map(each)
+            .collect())
     }
 
     pub(crate) async fn insert_unique(
@@ -85,7 +135,6 @@ impl Link<'_> {
 /// `key` gives the two unique columns, and `rest` ends the statement.
 fn insertion(jobs: &[NewJob], key: &str, rest: &str) -> Query<'static, Sqlite, SqliteArguments> {
     let rows = jobs.iter().map(|job| {
-        let delay = job.due.delay().map(|delay| delay.as_secs_f64());
         (
             &job.kind,
             &job.queue,
@@ -96,16 +145,14 @@ fn insertion(jobs: &[NewJob], key: &str, rest: &str) -> Query<'static, Sqlite, S
             job.priority,
             job.max_attempts,
             job.due.time().map(time::write),
-            delay.map(|seconds| format!("{seconds:.3} seconds")),
+            delay(job),
             job.unique_key.as_ref().map(hex::encode),
             job.unique_mask(),
         )
     });
 
     statement(format!(
-        "INSERT INTO river_job
-             (kind, queue, state, args, metadata, tags, priority, max_attempts,
-              scheduled_at, created_at, unique_key, unique_states)
+        "INSERT INTO river_job ({TARGET}, unique_key, unique_states)
          SELECT value ->> 0, value ->> 1, value ->> 2, jsonb(value ->> 3),
                 jsonb_set(value ->> 4, {NONCE}, $2), jsonb_extract(value, '$[5]'),
                 value ->> 6, value ->> 7,
@@ -115,5 +162,27 @@ fn insertion(jobs: &[NewJob], key: &str, rest: &str) -> Query<'static, Sqlite, S
          {rest}"
     ))
     .bind(to_json(&Vec::from_iter(rows)))
-    .bind(format!("{:016x}", fastrand::u64(..)))
+    .bind(nonce())
+}
+
+fn nonce() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+fn delay(job: &NewJob) -> Option<String> {
+    (job.due.delay()).map(|delay| format!("{:.3} seconds", delay.as_secs_f64()))
+}
+
+fn made(row: SqliteRow) -> sqlx::Result<Made> {
+    let time = |column| {
+        row.try_get_unchecked(column)
+            .map(|text| time::read(text).unwrap_or_default())
+    };
+    Ok(Made {
+        id: JobId(row.try_get_unchecked(0)?),
+        args: row.try_get_unchecked(1)?,
+        metadata: row.try_get_unchecked(2)?,
+        created_at: time(3)?,
+        scheduled_at: time(4)?,
+    })
 }

@@ -3,46 +3,81 @@
 //! A batch travels as one JSON array, so that a statement's text does not depend on its size.
 //! Rows are always fetched to the end: stopping early would hide a failed commit.
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{AssertSqlSafe, Row, Sqlite};
 
 use super::{Link, NOW, time};
-use crate::job::{from_stored_json, saturate};
+use crate::job::{Address, from_stored_json, saturate};
 use crate::queue::to_json;
 use crate::{AttemptError, Bookmark, Fence, JobId, JobRow, JobState, JobStates, Process};
 
-/// What [`decode`] reads. Arguments that are not JSON read as null, to fail their own job alone.
+/// What [`decode`] reads. It is one value, since sqlx copies and frees each under a lock of SQLite's.
+/// Arguments that are not JSON read as nothing, to fail their own job alone.
 pub(super) const COLUMNS: &str = "
-    id, kind, queue, state, iif(json_valid(args, 9), json(args), NULL), json(metadata),
-    json(tags), priority, attempt, max_attempts, json(attempted_by), json(errors),
-    created_at, scheduled_at, attempted_at, finalized_at, unique_key, coalesce(unique_states, 0)";
+    json_array(
+        id, kind || '', queue || '', state, json_valid(args, 9), json(iif(json_valid(args, 9), args, NULL)),
+        json(metadata), json(tags), json(attempted_by), json(errors),
+        CAST(priority AS integer), CAST(attempt AS integer), CAST(max_attempts AS integer),
+        created_at || '', scheduled_at || '', attempted_at || '', finalized_at || '',
+        iif(unique_key IS NULL, NULL, hex(unique_key)), CAST(unique_states AS integer))";
+
+#[derive(Deserialize)]
+struct Columns<'a> {
+    id: i64,
+    kind: String,
+    queue: String,
+    state: &'a str,
+    has_args: Option<u8>,
+    args: &'a RawValue,
+    metadata: &'a RawValue,
+    tags: &'a RawValue,
+    attempted_by: &'a RawValue,
+    errors: Option<&'a RawValue>,
+    priority: i64,
+    attempt: i64,
+    max_attempts: i64,
+    created_at: Option<&'a RawValue>,
+    scheduled_at: Option<&'a RawValue>,
+    attempted_at: Option<&'a RawValue>,
+    finalized_at: Option<&'a RawValue>,
+    unique_key: Option<&'a str>,
+    unique_states: Option<i64>,
+}
 
 pub(super) const OWNER: &str = "attempted_by ->> '$[#-1]'";
 
 pub(super) fn decode(row: SqliteRow) -> sqlx::Result<JobRow> {
-    let text = |column| row.try_get_unchecked::<Option<&str>, _>(column);
-    let time = |column| text(column).map(|text| text.and_then(time::read));
-    let count = |column| row.try_get_unchecked(column).map(saturate);
+    let read: Columns<'_> = serde_json::from_str(row.try_get_unchecked(0)?)
+        .map_err(|error| sqlx::Error::Decode(error.into()))?;
+    let time = |text: Option<&RawValue>| time::read(text?.get().trim_matches('"'));
+    let args = if read.has_args == Some(1) {
+        read.args.get()
+    } else {
+        ""
+    };
     Ok(JobRow {
-        id: JobId(row.try_get_unchecked(0)?),
-        kind: row.try_get_unchecked(1)?,
-        queue: row.try_get_unchecked(2)?,
-        state: JobState::from_label(row.try_get_unchecked(3)?)?,
-        args: text(4)?.unwrap_or_default().to_owned(),
-        metadata: row.try_get_unchecked(5)?,
-        tags: from_stored_json(text(6)?),
-        priority: count(7)? as u8,
-        attempt: count(8)?,
-        max_attempts: count(9)?,
-        attempted_by: from_stored_json(text(10)?),
-        errors: AttemptError::from_stored(text(11)?),
-        created_at: time(12)?.unwrap_or_default(),
-        scheduled_at: time(13)?.unwrap_or_default(),
-        attempted_at: time(14)?,
-        finalized_at: time(15)?,
-        unique_key: row.try_get_unchecked(16)?,
-        unique_states: JobStates(count(17)? as u8),
+        id: JobId(read.id),
+        kind: read.kind,
+        queue: read.queue,
+        state: JobState::from_label(read.state)?,
+        args: args.to_owned(),
+        metadata: read.metadata.get().to_owned(),
+        tags: from_stored_json(Some(read.tags.get())),
+        priority: saturate(read.priority) as u8,
+        attempt: saturate(read.attempt),
+        max_attempts: saturate(read.max_attempts),
+        attempted_by: from_stored_json(Some(read.attempted_by.get())),
+        errors: AttemptError::from_stored(read.errors.map(RawValue::get)),
+        created_at: time(read.created_at).unwrap_or_default(),
+        scheduled_at: time(read.scheduled_at).unwrap_or_default(),
+        attempted_at: time(read.attempted_at),
+        finalized_at: time(read.finalized_at),
+        unique_key: read.unique_key.and_then(|key| hex::decode(key).ok()),
+        unique_states: JobStates(saturate(read.unique_states.unwrap_or(0)) as u8),
+        address: Address::default(),
     })
 }
 

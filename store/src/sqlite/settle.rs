@@ -103,6 +103,7 @@ fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, S
             owner,
             attempt,
             attempted_at,
+            ..
         } = write.fence;
         let delay = write
             .delay

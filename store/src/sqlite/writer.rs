@@ -49,7 +49,7 @@ impl Writer {
             Box::pin(std::future::ready(Ok(!flag.swap(false, SeqCst))))
         });
         Self {
-            pool: pool.connect_lazy_with(options),
+            pool: pool.connect_lazy_with(roomy(options)),
             latest: Arc::default(),
             outdated,
         }
@@ -57,7 +57,7 @@ impl Writer {
 
     /// Makes the next turn begin by reconnecting.
     pub(super) fn reopen(&self, options: SqliteConnectOptions) {
-        self.pool.set_connect_options(options);
+        self.pool.set_connect_options(roomy(options));
         self.outdated.store(true, SeqCst);
     }
 
@@ -90,6 +90,12 @@ impl Writer {
         }
         Ok(granted.await?)
     }
+}
+
+/// A batch of jobs changes more pages than the default cache of 2 MB holds, and returns more rows than
+/// pass between two threads at once.
+fn roomy(options: SqliteConnectOptions) -> SqliteConnectOptions {
+    options.pragma("cache_size", "-16384").row_buffer_size(4096)
 }
 
 impl Drop for Holder {

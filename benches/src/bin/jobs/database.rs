@@ -121,7 +121,9 @@ impl Database for Sqlite {
 
     /// Nothing gathers SQLite's statistics in real use, so nothing does here.
     async fn settle(&mut self) -> Result<()> {
-        (self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")).await?;
+        // A checkpoint that has to read the schema first waits for its own read.
+        let checkpoint = "SELECT 1 FROM river_job LIMIT 0; PRAGMA wal_checkpoint(TRUNCATE)";
+        self.connection.execute(checkpoint).await?;
         Ok(())
     }
 }

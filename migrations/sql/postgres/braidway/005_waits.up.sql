@@ -38,10 +38,23 @@ CREATE INDEX braidway_child_child_idx ON {schema}.braidway_child (child_id);
 -- The plans are cached, perhaps while the tables are empty, so they are kept to the indexes, and
 -- off nested loops, which would read every deleted row for each child.
 CREATE OR REPLACE FUNCTION {schema}.braidway_jobs_deleted() RETURNS trigger LANGUAGE plpgsql
-SET search_path = {schema} SET enable_seqscan = off SET enable_nestloop = off SET jit = off AS $$
+SET search_path = {schema} SET enable_seqscan = off SET enable_nestloop = off SET jit = off
+SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    ids bigint[] := ARRAY (SELECT id FROM deleted);
+    ids bigint[];
+    lowest bigint;
+    highest bigint;
 BEGIN
+    -- Most jobs have nothing here, and one look at each index shows that for all of them.
+    SELECT min(id), max(id) INTO lowest, highest FROM deleted;
+    IF NOT (EXISTS (SELECT FROM braidway_record WHERE job_id BETWEEN lowest AND highest)
+         OR EXISTS (SELECT FROM braidway_signal WHERE job_id BETWEEN lowest AND highest)
+         OR EXISTS (SELECT FROM braidway_wait WHERE job_id BETWEEN lowest AND highest)
+         OR EXISTS (SELECT FROM braidway_child WHERE job_id BETWEEN lowest AND highest)
+         OR EXISTS (SELECT FROM braidway_child WHERE child_id BETWEEN lowest AND highest)) THEN
+        RETURN NULL;
+    END IF;
+    ids := ARRAY (SELECT id FROM deleted);
     DELETE FROM braidway_record WHERE job_id = ANY (ids);
     DELETE FROM braidway_signal WHERE job_id = ANY (ids);
     DELETE FROM braidway_wait WHERE job_id = ANY (ids);

@@ -1,1 +1,1 @@
-DROP FUNCTION {schema}.braidway_claim;
+DROP FUNCTION {schema}.braidway_is_next, {schema}.braidway_claim, {schema}.braidway_may_claim;
