@@ -161,6 +161,13 @@ pub struct JobRow {
     pub(crate) address: Address,
 }
 
+impl JobRow {
+    /// Whether a failure of its latest attempt discards it.
+    pub fn is_last_attempt(&self) -> bool {
+        self.attempt >= self.max_attempts
+    }
+}
+
 /// Where PostgreSQL kept a row when it was claimed, which is the quickest way back to it. It is a
 /// hint, and no part of the job, so all are equal.
 #[derive(Clone, Copy, Debug, Default, Eq)]

@@ -202,9 +202,7 @@ impl Fetcher {
     }
 
     fn receive(&mut self, reply: Reply) {
-        if matches!(reply, Reply::Claim(_, Err(_)) | Reply::Insert(_, Err(_)))
-            && self.sweep == Sweep::Idle
-        {
+        if let Reply::Claim(_, Err(_)) | Reply::Insert(_, Err(_)) = reply {
             self.sweep = Sweep::Soon;
         }
         match reply {
@@ -231,6 +229,10 @@ impl Fetcher {
             && answered
         {
             queue.mark();
+        }
+        // A crash spends the attempt of a job that was only waiting, and this one has no other.
+        if claim.order.ahead && jobs.iter().any(JobRow::is_last_attempt) {
+            queue.recall();
         }
         self.pass_on(
             jobs,

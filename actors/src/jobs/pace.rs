@@ -140,8 +140,7 @@ impl Pace {
         jobs.iter().for_each(|job| self.bookmark.pass(job));
         let bytes = jobs.iter().map(|job| job.args.len() + job.metadata.len());
         self.job_bytes = bytes.sum::<usize>() / jobs.len().max(1);
-        // A crash spends the attempt of a job that was only waiting, and this one has no other.
-        if jobs.iter().any(|job| job.attempt >= job.max_attempts) {
+        if jobs.iter().any(JobRow::is_last_attempt) {
             self.cautious_until = now + CAUTION;
         }
         self.backlog || !rewound
