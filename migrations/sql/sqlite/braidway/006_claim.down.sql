@@ -1,2 +1,1 @@
--- SQLite's claim is a plain statement.
-SELECT 1;
+-- Nothing: SQLite's claim is a plain statement.
