@@ -51,7 +51,7 @@ impl Session<'_> {
         self.claim_from(&start, process, queue, kinds, limit).await
     }
 
-    /// Inserts a job that is not unique and starts an attempt at it, unless another job of its queue
+    /// Inserts a job that is due now and not unique, and starts an attempt at it, unless another job of its queue
     /// is due or the process may not claim. Gives its row as it was inserted, and as it was claimed.
     ///
     /// Only PostgreSQL does this. See [`Store::inserts_claimed`].

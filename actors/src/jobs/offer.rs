@@ -3,6 +3,11 @@
 //! The fetcher does it, so that it is a claim like any other: no sweep runs meanwhile, and one of
 //! unknown outcome is followed by a sweep.
 
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use braidway_store::{Due, Inserted, JobState, NewJob};
 use tokio::sync::oneshot;
 
@@ -11,7 +16,9 @@ use crate::{Error, Wakes};
 /// A job that the fetcher may insert. Dropping it declines.
 pub(crate) struct Offer {
     pub(crate) job: NewJob,
-    accepted: oneshot::Sender<oneshot::Receiver<Answer>>,
+    /// Set, and not sent, since waking the inserter would take a core from the database.
+    accepted: Arc<AtomicBool>,
+    answer: oneshot::Sender<Answer>,
 }
 
 /// `None` if nothing was inserted.
@@ -20,11 +27,8 @@ pub(crate) type Answer = Result<Option<Inserted>, Error>;
 impl Offer {
     /// Gives the way to answer, unless the inserter has gone.
     pub(crate) fn accept(self) -> Option<(NewJob, oneshot::Sender<Answer>)> {
-        let (answer, answered) = oneshot::channel();
-        self.accepted
-            .send(answered)
-            .ok()
-            .map(|()| (self.job, answer))
+        self.accepted.store(true, SeqCst);
+        (!self.answer.is_closed()).then_some((self.job, self.answer))
     }
 }
 
@@ -46,19 +50,20 @@ impl Wakes {
         if !(plain && idle) {
             return Ok(None);
         }
-        let (accepted, acceptance) = oneshot::channel();
+        let (accepted, (answer, answered)) = (Arc::<AtomicBool>::default(), oneshot::channel());
         drop(self.offers.try_send(Offer {
             job: job.clone(),
-            accepted,
+            accepted: accepted.clone(),
+            answer,
         }));
-        let Ok(answered) = acceptance.await else {
-            return Ok(None);
-        };
-        let lost = |_| std::io::Error::other("the fetcher ended during an insert");
-        match answered.await.map_err(lost)? {
+        match answered.await {
+            Err(_) if accepted.load(SeqCst) => {
+                Err(io::Error::other("the fetcher ended during an insert").into())
+            }
+            Err(_) => Ok(None),
             // The usual insert gives the usual error.
-            Err(error) if !error.is_transient() => Ok(None),
-            answer => answer,
+            Ok(Err(error)) if !error.is_transient() => Ok(None),
+            Ok(answer) => answer,
         }
     }
 }

@@ -7,7 +7,7 @@ use sqlx::postgres::{PgArgumentBuffer, PgHasArrayType, PgRow, PgTypeInfo};
 use sqlx::{Encode, Postgres, Row, Type};
 
 use super::Link;
-use super::insert::{ARRAYS, NAMES, TARGET, VALUES, made};
+use super::insert::made;
 use super::jobs::column;
 use super::time::Time;
 use crate::insert::Made;
@@ -47,21 +47,25 @@ impl Link<'_> {
         process: &Process,
         job: &NewJob,
     ) -> sqlx::Result<Option<Made>> {
-        let target = format!("{TARGET}, attempt, attempted_at, attempted_by");
-        let sql = format!(
-            "INSERT INTO {{schema}}.river_job ({target})
-             SELECT {VALUES}, 1, {{now}}, ARRAY [$11::text] FROM unnest({ARRAYS}) AS new ({NAMES})
-             WHERE {{schema}}.braidway_is_next($11, $12, queue)
-             RETURNING id, args::text, metadata::text, created_at, scheduled_at"
+        let sql = self.sql(
+            "INSERT INTO {schema}.river_job (
+                 kind, queue, args, metadata, tags, priority, max_attempts,
+                 state, attempt, attempted_by, created_at, scheduled_at, attempted_at)
+             SELECT $3, $4, $5::jsonb, $6::jsonb, $7::text[], $8, $9,
+                    'running', 1, ARRAY [$1::text], {now}, {now}, {now}
+             WHERE {schema}.braidway_is_next($1, $2, $4)
+             RETURNING id, args::text, metadata::text, created_at, scheduled_at",
         );
-        let running = NewJob {
-            state: JobState::Running,
-            ..job.clone()
-        };
-        let query = self
-            .insertion(&sql, &[running])
+        let query = sqlx::query(sql)
             .bind(&process.engine_id)
-            .bind(process.token);
+            .bind(process.token)
+            .bind(&job.kind)
+            .bind(&job.queue)
+            .bind(&job.args)
+            .bind(&job.metadata)
+            .bind(&job.tags)
+            .bind(i16::from(job.priority))
+            .bind(job.max_attempts as i16);
         Ok(query
             .try_map(made)
             .fetch_all(&mut *self.handle)

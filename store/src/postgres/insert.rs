@@ -16,21 +16,20 @@ const DEADLOCK: &str = "40P01";
 /// How often a batch gives way in a deadlock before the error is its caller's.
 const DEADLOCK_RETRIES: usize = 5;
 
-pub(super) const TARGET: &str = "
+const TARGET: &str = "
     kind, queue, state, args, metadata, tags, priority, max_attempts, scheduled_at, created_at";
 
-pub(super) const VALUES: &str = "
+const VALUES: &str = "
     kind, queue, state::{schema}.river_job_state, args::jsonb, metadata::jsonb,
     CASE WHEN tags IS NULL THEN '{}' ELSE ARRAY (SELECT json_array_elements_text(tags::json)) END,
     priority, max_attempts,
     coalesce(due, {now} + delay * interval '1 microsecond', {now}), {now}";
 
-pub(super) const ARRAYS: &str = "
+const ARRAYS: &str = "
     $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::int2[], $8::int2[],
     $9::timestamptz[], $10::int8[]";
 
-pub(super) const NAMES: &str =
-    "kind, queue, state, args, metadata, tags, priority, max_attempts, due, delay";
+const NAMES: &str = "kind, queue, state, args, metadata, tags, priority, max_attempts, due, delay";
 
 impl Link<'_> {
     /// Inserts jobs that are not unique and sends `news`, in one round trip.
@@ -108,11 +107,7 @@ impl Link<'_> {
     }
 
     /// Binds [`ARRAYS`].
-    pub(super) fn insertion(
-        &self,
-        sql: &str,
-        jobs: &[NewJob],
-    ) -> Query<'static, Postgres, PgArguments> {
+    fn insertion(&self, sql: &str, jobs: &[NewJob]) -> Query<'static, Postgres, PgArguments> {
         let tags = |job: &NewJob| (!job.tags.is_empty()).then(|| to_json(&job.tags));
         let delay = |job: &NewJob| job.due.delay().map(|delay| delay.as_micros() as i64);
         sqlx::query(self.sql(sql))
