@@ -3,10 +3,16 @@
 //! `scripts/test` starts a PostgreSQL cluster and names it in [`POSTGRES_VARIABLE`]. Tests that
 //! need it are `#[ignore]`d, so that plain `cargo test` lists them as left out.
 
+mod clock;
+mod proxy;
+
 use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row, SqliteConnection};
 use tempfile::TempDir;
+
+pub use clock::{FAKETIME_VARIABLE, SkewedClock};
+pub use proxy::{Fault, Moment, Proxy, Target};
 
 /// The environment variable that holds the URL of the throwaway PostgreSQL cluster.
 pub const POSTGRES_VARIABLE: &str = "BRAIDWAY_TEST_POSTGRES";
