@@ -55,7 +55,6 @@ impl Session<'_> {
     /// is due or the process may not claim. Gives its row as it was inserted, and as it was claimed.
     ///
     /// Only PostgreSQL does this. See [`Store::inserts_claimed`].
-    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
     pub async fn insert_claimed(
         &mut self,
         process: &Process,

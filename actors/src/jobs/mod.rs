@@ -29,6 +29,7 @@ mod routine;
 mod scheduler;
 mod subscription;
 mod transactor;
+mod wakes;
 mod watcher;
 mod wiring;
 
@@ -40,6 +41,7 @@ pub use handler::Handler;
 pub use intake::Intake;
 pub use leader::{Candidacy, Cleaning, Duties};
 pub use outcome::{Outcome, PARENT, Report};
-pub use queues::{QueueSettings, Wakes};
+pub use queues::QueueSettings;
 pub use subscription::{Subscribers, Subscription};
 pub use transactor::{BatchError, BatchHandler, BatchSettings};
+pub use wakes::Wakes;

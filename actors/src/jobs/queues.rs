@@ -3,24 +3,21 @@
 //! A wake marks its queue and then offers the fetcher a token. The token carries nothing, so one
 //! that is dropped because another is waiting loses nothing.
 
-use std::collections::BTreeMap;
+use std::mem;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
-use std::{fmt, mem};
 
 use braidway_graph::Emitter;
-use braidway_store::{Notification, QueueLimits, QueueRow};
+use braidway_store::{QueueLimits, QueueRow};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::limiter::Waits;
-use super::offer::Offer;
 use super::transactor::Bells;
-use super::watcher::Hints;
 
 /// A queue to work.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +76,27 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub(crate) fn new(settings: QueueSettings, row: Option<QueueRow>, tokens: Emitter<()>) -> Self {
+        let removed = CancellationToken::new();
+        Self {
+            row: Mutex::new(row),
+            changed: Notify::new(),
+            bells: Bells::new(&settings.transactional),
+            waits: Waits::default(),
+            workers: Arc::new(Semaphore::new(settings.workers.get())),
+            turn: Mutex::default(),
+            ended: AtomicUsize::new(0),
+            recall: Mutex::new(removed.child_token()),
+            removed,
+            marked: AtomicBool::new(true),
+            taken: AtomicUsize::new(0),
+            awaited: AtomicUsize::new(0),
+            idle: Notify::new(),
+            tokens,
+            settings,
+        }
+    }
+
     /// Notes that the queue may have due jobs.
     pub(crate) fn mark(&self) {
         self.marked.store(true, SeqCst);
@@ -156,12 +174,12 @@ impl Queue {
         self.offer_token();
     }
 
-    fn wake(&self) {
+    pub(crate) fn wake(&self) {
         self.stir();
         self.offer_token();
     }
 
-    fn offer_token(&self) {
+    pub(crate) fn offer_token(&self) {
         // The edge is closed only when the fetcher is to claim no more.
         let _ = self.tokens.try_send(());
     }
@@ -201,119 +219,5 @@ impl Drop for Slots {
         if after == 0 {
             self.queue.idle.notify_waiters();
         }
-    }
-}
-
-/// The queues by name. A change makes a new table, so that a reader holds no lock.
-pub(crate) type Table = Arc<BTreeMap<String, Arc<Queue>>>;
-
-/// Tells an execution that a queue may have new work, sooner than polling would. It never waits.
-#[derive(Clone)]
-pub struct Wakes {
-    table: watch::Sender<Table>,
-    tokens: Arc<Emitter<()>>,
-    pub(crate) offers: Arc<Emitter<Offer>>,
-    pub(crate) hints: Arc<Hints>,
-}
-
-impl Wakes {
-    pub(crate) fn new(tokens: Emitter<()>, offers: Emitter<Offer>) -> Self {
-        Self {
-            table: watch::Sender::default(),
-            tokens: Arc::new(tokens),
-            offers: Arc::new(offers),
-            hints: Arc::default(),
-        }
-    }
-
-    /// Wakes one queue, if the execution works it. Jobs that are due start now, and others when
-    /// their time comes.
-    pub fn wake(&self, queue: &str) {
-        if let Some(queue) = self.get(queue) {
-            queue.wake();
-        }
-    }
-
-    /// Acts on the news of a committed change to jobs or queues.
-    pub fn hear(&self, news: &Notification) {
-        match news {
-            Notification::Insert { queue } => self.wake(queue),
-            Notification::Cancel { .. } => self.hints.cancels.notify_one(),
-            Notification::Pause { .. } | Notification::MetadataChanged { .. } => {
-                self.hints.queues.notify_one();
-            }
-            Notification::Resume { queue } => {
-                self.hints.queues.notify_one();
-                // After a short pause the row reads as it did before, though a claim was refused.
-                match &**queue {
-                    "*" => self.wake_all(),
-                    queue => self.wake(queue),
-                }
-            }
-            Notification::Resigned { .. } | Notification::RequestResign => {}
-        }
-    }
-
-    pub(crate) fn wake_all(&self) {
-        self.table().values().for_each(|queue| queue.wake());
-    }
-
-    /// Returns `false`, and changes nothing, if the name is taken.
-    pub(crate) fn add(&self, settings: QueueSettings, row: Option<QueueRow>) -> bool {
-        let removed = CancellationToken::new();
-        let queue = Arc::new(Queue {
-            row: Mutex::new(row),
-            changed: Notify::new(),
-            bells: Bells::new(&settings.transactional),
-            waits: Waits::default(),
-            workers: Arc::new(Semaphore::new(settings.workers.get())),
-            turn: Mutex::default(),
-            ended: AtomicUsize::new(0),
-            recall: Mutex::new(removed.child_token()),
-            removed,
-            marked: AtomicBool::new(true),
-            taken: AtomicUsize::new(0),
-            awaited: AtomicUsize::new(0),
-            idle: Notify::new(),
-            tokens: Emitter::clone(&self.tokens),
-            settings,
-        });
-        let name = &queue.settings.name;
-        let added = self.table.send_if_modified(|table| {
-            let vacant = !table.contains_key(name);
-            if vacant {
-                Arc::make_mut(table).insert(name.clone(), queue.clone());
-            }
-            vacant
-        });
-        queue.offer_token();
-        added
-    }
-
-    /// Ends the claims from a queue.
-    pub(crate) fn remove(&self, name: &str) -> Option<Arc<Queue>> {
-        let mut removed = None;
-        self.table
-            .send_modify(|table| removed = Arc::make_mut(table).remove(name));
-        removed.inspect(|queue| queue.removed.cancel())
-    }
-
-    pub(crate) fn get(&self, queue: &str) -> Option<Arc<Queue>> {
-        self.table.borrow().get(queue).cloned()
-    }
-
-    pub(crate) fn table(&self) -> Table {
-        self.table.borrow().clone()
-    }
-
-    /// Follows the table as queues are added and removed.
-    pub(crate) fn follow(&self) -> watch::Receiver<Table> {
-        self.table.subscribe()
-    }
-}
-
-impl fmt::Debug for Wakes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.table().keys()).finish()
     }
 }
