@@ -117,19 +117,30 @@ impl JobStore {
         let known = self.known().await?;
         self.check_room(key.len() + record.payload.len())?;
         self.hold(&mut session).await?;
-        let holder = Holder::Job(self.job);
-        let added = session.add_record(holder, key, record).await?;
-        let standing = if added {
+        let added = session
+            .add_record(Holder::Job(self.job), key, record)
+            .await?;
+        if added {
             session.commit().await?;
-            Some(record.clone())
+            known.lock().insert(key.to_owned(), record.clone());
         } else {
-            // An earlier write of this attempt's committed, though its caller never heard so.
-            session.find_record(holder, key).await?
-        };
-        if let Some(record) = standing {
-            known.lock().insert(key.to_owned(), record);
+            self.discover(&mut session, key).await?;
         }
         Ok(added)
+    }
+
+    /// Looks for a record that an earlier write of this attempt's committed, though its caller never
+    /// heard so.
+    pub(super) async fn discover(
+        &self,
+        session: &mut Session<'_>,
+        key: &str,
+    ) -> Result<bool, BoxError> {
+        let Some(record) = session.find_record(Holder::Job(self.job), key).await? else {
+            return Ok(false);
+        };
+        self.known().await?.lock().insert(key.to_owned(), record);
+        Ok(true)
     }
 
     pub(super) async fn begin(&self) -> Result<Session<'static>, BoxError> {

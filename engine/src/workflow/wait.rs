@@ -82,6 +82,16 @@ async fn reach<'a, T: Serialize + DeserializeOwned>(
     let mut session: Session<'a> = store.begin().await.map_err(Error::store)?;
     store.hold(&mut session).await.map_err(Error::store)?;
     let standing = session.reach_wait(job, wait).await.map_err(Error::store)?;
+    if standing.is_new
+        && store
+            .discover(&mut session, capture.id())
+            .await
+            .map_err(Error::store)?
+    {
+        return Err(Error::store(
+            "an earlier call has ended this wait; call it again for the outcome",
+        ));
+    }
     if standing.kind != wait.kind {
         let problem = format!(
             "it began as a wait of kind `{}`, and the code asks for kind `{}`; restore the code \

@@ -21,6 +21,7 @@ on_both_databases!(
     a_unique_duplicate_is_awaited_by_each_parent,
     a_child_that_is_retried_is_awaited_again,
     no_children_need_no_wait,
+    children_do_not_start_again_after_a_commit_whose_answer_was_lost,
 );
 
 /// The parent of `children`, or a child: 0 is given up, and any other gives its square.
@@ -170,4 +171,29 @@ async fn a_child_that_is_retried_is_awaited_again(database: &TestDatabase) {
 async fn no_children_need_no_wait(database: &TestDatabase) {
     let engine = open(database, |job| family(job, std::iter::empty())).await;
     assert_eq!(output(&engine, insert(&engine).await).await, "\"\"");
+}
+
+async fn children_do_not_start_again_after_a_commit_whose_answer_was_lost(database: &TestDatabase) {
+    let handler = async |job: Job<Flow>| {
+        if job.args.n.is_none() {
+            return family(job, std::iter::empty()).await;
+        }
+        // This reads the history. Another job's record then stands for one that it did not hear of.
+        job.step("first", || async { Ok::<_, JobError>(()) })
+            .await?;
+        let mut tx = job.engine().begin().await?;
+        let adopt = tx.query("UPDATE braidway_record SET job_id = $1");
+        adopt.bind(job.row().id.0).execute().await?;
+        tx.commit().await?;
+        assert!(job.children::<u32>("squares", [child(3)]).await.is_err());
+        assert!(job.children::<u32>("squares", [child(3)]).await?.is_empty());
+        Ok(())
+    };
+    let engine = deaf().worker(handler).open(database.url()).await.unwrap();
+    work(&engine, insert(&engine).await).await.unwrap();
+
+    let id = engine.insert(flow(1)).await.unwrap().id;
+
+    assert_eq!(work(&engine, id).await.unwrap().state, JobState::Completed);
+    assert_eq!(database.sql("SELECT count(*) FROM river_job").await, ["2"]);
 }
