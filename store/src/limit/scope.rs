@@ -32,6 +32,10 @@ impl Dialect {
 /// The least that a scope's clock advances, in nanoseconds. The turns of new lanes fit in between.
 pub(super) const TICK: i64 = 10_000;
 
+/// A database clock that is this many nanoseconds behind a scope's has been set back. The scope's
+/// then runs on from where it was, since standing still would stop every rate for as long.
+const STEP: i64 = 1_000_000_000;
+
 /// A transaction that has the lock of a scope.
 pub(super) struct Scope<'a> {
     pub(super) tx: Session<'a>,
@@ -59,10 +63,14 @@ impl Session<'_> {
         let mut tx = self.begin_on_limits().await?;
         let sql = tx.limit_dialect().fill(
             "INSERT INTO {schema}.braidway_limit AS old (scope, clock) VALUES ($1, {clock})
-             ON CONFLICT (scope) DO UPDATE SET clock = {greatest}({clock}, old.clock + $2)
+             ON CONFLICT (scope) DO UPDATE SET
+                 clock = {greatest}(({clock}) + old.shift, old.clock + $2),
+                 shift = CASE WHEN ({clock}) + old.shift < old.clock - $3
+                              THEN old.clock - ({clock}) ELSE old.shift END
              RETURNING clock",
         );
-        let clock: Vec<(i64,)> = tx.query(&sql).bind(&name).bind(TICK).fetch().await?;
+        let query = tx.query(&sql).bind(&name).bind(TICK).bind(STEP);
+        let clock: Vec<(i64,)> = query.fetch().await?;
         Ok(Scope {
             tx,
             name,

@@ -5,7 +5,9 @@
 CREATE TABLE {schema}.braidway_limit (
     scope text PRIMARY KEY,
     -- The database's time at the latest decision. It only rises.
-    clock bigint NOT NULL
+    clock bigint NOT NULL,
+    -- How far `clock` is ahead of the database's, which has been set back by that much.
+    shift bigint NOT NULL DEFAULT 0
 );
 
 -- When a lane has its whole rate to spend again. A time in the past means the same as no row.
