@@ -61,7 +61,7 @@ impl Engine {
         Ok(self.store().begin(Access::Read).await?)
     }
 
-    /// Opens a transaction, waiting up to 30 s for a connection.
+    /// Opens a transaction, waiting up to 30 s for a connection, and as long for SQLite's write lock.
     pub async fn begin(&self) -> Result<Transaction, Error> {
         Ok(self.store().begin(Access::Write).await?)
     }

@@ -122,6 +122,15 @@ impl Error {
         refusals.any(braidway_admission::Error::is_overload)
     }
 
+    /// Whether another connection had SQLite's write lock, so that nothing was written.
+    pub(crate) fn is_busy(&self) -> bool {
+        #[cfg(feature = "sqlite")]
+        if let Self::Database(sqlx::Error::Database(answer)) = self {
+            return crate::sqlite::is_transient(&**answer);
+        }
+        false
+    }
+
     /// Whether `error`, or a cause of it, is the database refusing the data it was given: a broken
     /// constraint, a value that does not fit its column, or a trigger's objection. Other rows may
     /// succeed. An outage, a missing table or column and a lack of privilege are not refusals.

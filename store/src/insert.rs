@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::job::Address;
 use crate::session::Link;
-use crate::{Error, JobId, JobRow, JobState, JobStates, Notification, Session};
+use crate::{Access, Error, JobId, JobRow, JobState, JobStates, Notification, Session, Store};
 
 /// A job as it is about to be written: its options resolved, and its unique key computed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -151,6 +151,21 @@ impl Deref for Inserted {
 
     fn deref(&self) -> &JobRow {
         &self.job
+    }
+}
+
+impl Store {
+    /// [`Session::insert_and_notify`] on a connection of its own. It waits out a busy SQLite file as
+    /// a transaction does.
+    pub async fn insert(&self, jobs: &[NewJob]) -> Result<Vec<Inserted>, Error> {
+        let mut session = self.session(Access::Write).await?;
+        match session.insert_and_notify(jobs).await {
+            Err(error) if error.is_busy() => drop(session),
+            inserted => return inserted,
+        }
+        let mut tx = self.atomic(None, Access::Write).await?;
+        let rows = tx.insert_and_notify(jobs).await?;
+        tx.commit().await.map(|()| rows)
     }
 }
 

@@ -257,8 +257,7 @@ impl Store {
     /// Runs statements that define the application's tables, in one transaction, in turn with
     /// whoever else does.
     pub async fn define(&self, sql: SqlStr) -> Result<(), Error> {
-        let mut session = self.session(Access::Write).await?;
-        let mut tx = session.begin().await?;
+        let mut tx = self.atomic(None, Access::Write).await?;
         on_database!(&mut tx.link, Link(link) => link.define(sql).await)?;
         tx.commit().await
     }

@@ -7,7 +7,7 @@ use braidway_store::{Access, Inserted, NewJob, Session};
 use futures_util::future::BoxFuture;
 
 use super::options::option_setters;
-use super::{AnyJob, InsertOptions, unique};
+use super::{AnyJob, InsertOptions, Prepared, unique};
 use crate::{Connection, Engine, Error};
 
 impl Engine {
@@ -58,7 +58,14 @@ impl Engine {
     }
 
     /// Without middleware, nothing can fail after the write, so that needs no transaction.
-    async fn insert_alone(&self, jobs: Vec<NewJob>) -> Result<Vec<Inserted>, Error> {
+    async fn insert_alone(&self, jobs: Vec<Prepared>) -> Result<Vec<Inserted>, Error> {
+        let jobs = match Prepared::timeless(jobs) {
+            Ok(rows) => rows,
+            Err(jobs) => {
+                let mut session = self.store().session(Access::Read).await?;
+                Prepared::date(jobs, &mut session).await?
+            }
+        };
         self.extend_insert(jobs, |jobs| async move {
             unique::check_distinct(&jobs)?;
             if let ([job], Some(wakes)) = (&*jobs, self.wakes())
@@ -67,8 +74,7 @@ impl Engine {
             {
                 return Ok(vec![started]);
             }
-            let mut session = self.store().session(Access::Write).await?;
-            let rows = session.insert_and_notify(&jobs).await?;
+            let rows = self.store().insert(&jobs).await?;
             self.wake_for(&rows);
             Ok(rows)
         })
@@ -137,7 +143,10 @@ impl<'a, T> Insert<'a, T> {
             engine.insert_alone(jobs).await?
         } else {
             let insert = engine.atomically(self.connection, Access::Write, |session| {
-                Box::pin(engine.insert_on(session, jobs))
+                Box::pin(async move {
+                    let jobs = Prepared::date(jobs, session).await?;
+                    engine.insert_on(session, jobs).await
+                })
             });
             insert.await.inspect(|rows| engine.wake_for(rows))?
         };

@@ -35,7 +35,7 @@ pub(crate) use self::manage::object;
 pub use self::manage::{TypedJob, Update};
 pub use self::options::InsertOptions;
 pub(crate) use self::panic::catch;
-pub(crate) use self::prepare::InsertSettings;
+pub(crate) use self::prepare::{InsertSettings, Prepared};
 pub use self::steps::StepCursor;
 pub use self::unique::Unique;
 pub(crate) use self::workers::{Dispatch, Workers, decode};

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use braidway_store::{Due, NewJob, SCHEDULE_AHEAD};
+use braidway_store::{Due, NewJob, SCHEDULE_AHEAD, Session};
 use jiff::Timestamp;
 
-use super::{AnyJob, InsertOptions, limits};
+use super::{AnyJob, InsertOptions, Unique, limits};
 use crate::{Builder, DEFAULT_QUEUE, Engine, Error, JobState};
 
 const MIB: usize = 1024 * 1024;
@@ -79,6 +79,46 @@ impl Builder {
     }
 }
 
+/// A checked job, whose unique key may still depend on the database's clock.
+#[derive(Clone)]
+pub(crate) struct Prepared {
+    row: NewJob,
+    /// Its uniqueness, if that has a period and the job has no time of its own.
+    undated: Option<Box<Unique>>,
+}
+
+impl Prepared {
+    /// Its row, if it is inserted at `now`.
+    pub(crate) fn at(mut self, now: Timestamp) -> Result<NewJob, Error> {
+        if let Some(unique) = self.undated {
+            unique.apply(&mut self.row, now)?;
+        }
+        Ok(self.row)
+    }
+
+    /// Their rows, unless one of them needs the clock.
+    pub(crate) fn timeless(jobs: Vec<Self>) -> Result<Vec<NewJob>, Vec<Self>> {
+        if jobs.iter().any(|job| job.undated.is_some()) {
+            return Err(jobs);
+        }
+        Ok(jobs.into_iter().map(|job| job.row).collect())
+    }
+
+    /// Their rows. It reads the database's clock only if one of them needs it.
+    pub(crate) async fn date(
+        jobs: Vec<Self>,
+        session: &mut Session<'_>,
+    ) -> Result<Vec<NewJob>, Error> {
+        match Self::timeless(jobs) {
+            Ok(rows) => Ok(rows),
+            Err(jobs) => {
+                let now = session.clock().await?;
+                jobs.into_iter().map(|job| job.at(now)).collect()
+            }
+        }
+    }
+}
+
 impl Engine {
     /// Checks that this engine may insert jobs of a kind.
     pub(crate) fn check_kind(&self, kind: &str) -> Result<(), Error> {
@@ -92,8 +132,8 @@ impl Engine {
         )
     }
 
-    /// Resolves and checks a job's options, and computes its unique key as of `now`.
-    pub(crate) fn prepare(&self, job: AnyJob, now: Timestamp) -> Result<NewJob, Error> {
+    /// Resolves and checks a job's options.
+    pub(crate) fn prepare(&self, job: AnyJob) -> Result<Prepared, Error> {
         let (settings, kind) = (&self.config().inserts, &*job.kind);
         self.check_kind(kind)?;
         let options = job.options.or(&job.defaults).or(&settings.defaults);
@@ -121,11 +161,14 @@ impl Engine {
             || format!("a `{kind}` job"),
         )?;
         limits::storable(&row.args, what)?;
+        let mut undated = None;
         if let Some(unique) = options.unique {
             unique.check_fields(&row, (job.fields)())?;
-            unique.apply(&mut row, now)?;
+            // Any time serves to refuse arguments that can have no key.
+            unique.apply(&mut row, Timestamp::UNIX_EPOCH)?;
+            undated = unique.needs_clock(row.due).then(|| Box::new(unique));
         }
-        Ok(row)
+        Ok(Prepared { row, undated })
     }
 
     /// Prepares the jobs of one insert, whose options are `shared`.
@@ -133,19 +176,18 @@ impl Engine {
         &self,
         jobs: Vec<AnyJob>,
         shared: &InsertOptions,
-    ) -> Result<Vec<NewJob>, Error> {
+    ) -> Result<Vec<Prepared>, Error> {
         let problem = "is empty; insert at least one job";
         limits::require(!jobs.is_empty(), || "the batch".to_owned(), problem)?;
-        let now = Timestamp::now();
         let prepare = |mut job: AnyJob| {
             job.options = job.options.or(shared);
-            self.prepare(job, now)
+            self.prepare(job)
         };
         let rows: Vec<_> = jobs.into_iter().map(prepare).collect::<Result<_, _>>()?;
         let whole = |row: &NewJob| size(row) + row.kind.len() + row.queue.len() + FIXED_SIZE;
         let limit = self.config().inserts.max_batch_size;
         fits(
-            rows.iter().map(whole).sum(),
+            rows.iter().map(|job| whole(&job.row)).sum(),
             limit,
             "`max_batch_size`, or split it",
             || format!("the batch of {} jobs", rows.len()),

@@ -180,7 +180,7 @@ impl Enqueuer<'_> {
         let Some(built) = (job.build)(time) else {
             return Ok(None);
         };
-        let mut row = self.engine.prepare(built, time)?;
+        let mut row = self.engine.prepare(built)?.at(time)?;
         if row.due == Due::Now {
             row.due = Due::At(time);
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::wait::Json;
-use crate::job::{AnyJob, Attempt};
+use crate::job::{AnyJob, Attempt, Prepared};
 use crate::{Error, InsertOptions, JobError, JobId, JobState};
 
 /// The most children of one step.
@@ -131,7 +131,8 @@ impl Attempt {
         if jobs.is_empty() {
             return Ok(());
         }
-        let mut jobs = engine.prepare_all(jobs, &InsertOptions::new())?;
+        let jobs = engine.prepare_all(jobs, &InsertOptions::new())?;
+        let mut jobs = Prepared::date(jobs, session).await?;
         jobs.iter_mut().for_each(|job| name_parent(job, parent));
         let rows = engine.insert_on(session, jobs).await?;
         let children = Vec::from_iter(rows.iter().map(|row| row.id));

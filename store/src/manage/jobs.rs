@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 use sqlx::FromRow;
@@ -103,7 +102,7 @@ impl Session<'_> {
     pub async fn cancel_job(&mut self, job: JobRow) -> Result<JobRow, Error> {
         let mut metadata = Metadata::of(&job);
         metadata.0.remove(HELD_MARK);
-        metadata.set(CANCEL_MARK, &Timestamp::now().to_string().into());
+        metadata.set(CANCEL_MARK, &self.clock().await?.to_string().into());
         let changes = match job.state {
             JobState::Running => "",
             _ => "state = 'cancelled', finalized_at = {now},",

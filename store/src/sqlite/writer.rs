@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Sqlite, SqlitePool, Transaction};
+use tokio::time::{Instant, sleep};
 
 use super::{BEGIN, pool_options};
 use crate::Error;
@@ -18,6 +19,13 @@ use crate::guards::Owner;
 /// How long a task may wait behind one transaction of its own. That is a deadlock, unless the task
 /// drives several futures at once, and then the transaction soon ends.
 const OWN_WAIT: Duration = Duration::from_secs(1);
+
+/// How long a transaction goes on asking for a write lock that another connection has, whatever
+/// the busy timeout is.
+const BUSY_WAIT: Duration = Duration::from_secs(30);
+
+/// The pauses between those tries begin at the first and double up to the second.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
 
 #[derive(Clone)]
 pub(super) struct Writer {
@@ -66,7 +74,14 @@ impl Writer {
     }
 
     pub(super) async fn begin(&self) -> Result<(Transaction<'static, Sqlite>, Holder), Error> {
-        let transaction = self.wait(self.pool.begin_with(BEGIN)).await?;
+        let (give_up, mut pause) = (Instant::now() + BUSY_WAIT, PAUSES.0);
+        let transaction = loop {
+            match self.wait(self.pool.begin_with(BEGIN)).await {
+                Err(error) if error.is_busy() && Instant::now() < give_up => sleep(pause).await,
+                begun => break begun?,
+            }
+            pause = PAUSES.1.min(2 * pause);
+        };
         let mut turn = self.latest.lock();
         let (number, owner) = (turn.number + 1, Some(Owner::current()));
         *turn = Turn { number, owner };

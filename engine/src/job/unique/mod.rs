@@ -84,7 +84,7 @@ impl Unique {
     /// Compares the period, of at least a second, in which the job is due.
     ///
     /// Periods are fixed in UTC, and do not slide: an hourly one begins on the hour. Without a
-    /// scheduled time, this machine's clock says which it is. A job that has been cleaned away is
+    /// scheduled time, the database's clock says which it is. A job that has been cleaned away is
     /// no longer compared, so keep completed jobs for at least a period.
     pub fn by_period(mut self, period: Duration) -> Self {
         self.period = Some(period);
@@ -165,6 +165,11 @@ impl Unique {
                 format!("is not one of a `{}` job's: {declared:?}", job.kind),
             )),
         }
+    }
+
+    /// Whether the key of a job that is `due` then depends on when it is inserted.
+    pub(super) fn needs_clock(&self, due: Due) -> bool {
+        self.period.is_some() && !matches!(due, Due::At(_))
     }
 
     /// Gives `job` its key and states, as of `now`. The options have been checked.

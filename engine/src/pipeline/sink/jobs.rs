@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use braidway_store::NewJob;
 use futures_util::future::BoxFuture;
-use jiff::Timestamp;
 
 use super::{Flaw, Sink, Unfit};
-use crate::job::AnyJob;
+use crate::job::{AnyJob, Prepared};
 use crate::pipeline::batch::{Action, Write};
 use crate::{BoxError, Engine, JobArgs, Transaction};
 
@@ -30,9 +28,9 @@ impl<T: JobArgs> From<Jobs> for Sink<T> {
             let engine = offer.ledger.ticket.engine.clone();
             let known = engine.check_kind(T::KIND);
             known.map_err(|error| Unfit::All(error.to_string()))?;
-            let (mut jobs, now) = (Vec::new(), Timestamp::now());
+            let mut jobs = Vec::new();
             offer.each(|args| {
-                let job = engine.prepare(AnyJob::of(args), now);
+                let job = engine.prepare(AnyJob::of(args));
                 jobs.push(job.map_err(|error| Flaw::Value(error.to_string()))?);
                 Ok(())
             })?;
@@ -43,7 +41,7 @@ impl<T: JobArgs> From<Jobs> for Sink<T> {
 
 struct Inserts {
     engine: Engine,
-    jobs: Vec<NewJob>,
+    jobs: Vec<Prepared>,
 }
 
 impl Write for Inserts {
@@ -55,9 +53,9 @@ impl Write for Inserts {
         Box::pin(async move {
             let mut session = self.engine.store().join(tx)?;
             let (mut keys, mut jobs, mut bytes) = (HashSet::new(), Vec::new(), 0);
-            for job in &self.jobs[items] {
+            for job in Prepared::date(self.jobs[items].to_vec(), &mut session).await? {
                 // One statement cannot hold a unique key twice.
-                if job.unique_key.as_ref().is_some_and(|key| !keys.insert(key)) {
+                if job.unique_key.clone().is_some_and(|key| !keys.insert(key)) {
                     continue;
                 }
                 if bytes >= STATEMENT_BYTES {
@@ -67,7 +65,7 @@ impl Write for Inserts {
                     bytes = 0;
                 }
                 bytes += job.args.len();
-                jobs.push(job.clone());
+                jobs.push(job);
             }
             self.engine.insert_on(&mut session, jobs).await?;
             Ok(())
