@@ -1,0 +1,14 @@
+CREATE TABLE chaos_order (key bigint PRIMARY KEY, kind text NOT NULL, amount bigint NOT NULL);
+
+-- No constraint, so that a duplicate is there to be found.
+CREATE TABLE chaos_item (key bigint, place bigint);
+
+-- Each committed change of a job's state, and each effect. `event` is the new state, or `effect`.
+-- `attempt` is the signature of the job's latest claim, and `said` is what a worker wrote.
+CREATE TABLE chaos_history (
+    id {serial} PRIMARY KEY,
+    event text NOT NULL,
+    job_id bigint NOT NULL,
+    attempt text,
+    said text
+);

@@ -1,0 +1,218 @@
+//! Starts the workers, injects faults until the time is up, lets the work finish, and reports.
+//!
+//! Faults come on several tracks at once: one for each process, one for each process's network,
+//! and one for the database. The seed fixes each track's faults and their lengths. How they
+//! interleave with the work is up to the machine.
+
+mod database;
+mod network;
+mod process;
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidway_testbed::{Proxy, SkewedClock};
+use fastrand::Rng;
+use futures_util::future::{join_all, try_join_all};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use self::process::Seat;
+use crate::checker::{self, Verdict};
+use crate::sql::Database;
+use crate::{Result, journal};
+
+const WORKERS: usize = 3;
+
+/// Far above what recovery needs; it only turns a hang into a violation.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[arg(long)]
+    seed: u64,
+    #[arg(long)]
+    seconds: u64,
+    #[arg(long)]
+    faults: Option<usize>,
+    #[arg(long)]
+    url: String,
+    /// For the journal and the workers' other files.
+    #[arg(long)]
+    folder: PathBuf,
+    /// A tmpfs that holds the database and nothing else.
+    #[arg(long)]
+    volume: Option<PathBuf>,
+    #[arg(long, requires = "cluster")]
+    pg_ctl: Option<PathBuf>,
+    /// The data folder of a PostgreSQL that may be crashed.
+    #[arg(long)]
+    cluster: Option<PathBuf>,
+}
+
+/// What the tracks share.
+struct Run {
+    options: Options,
+    database: Database,
+    /// The clock of all processes on SQLite, which share a machine.
+    clock: SkewedClock,
+    faults: Arc<Mutex<BTreeMap<String, usize>>>,
+    deadline: Mutex<Instant>,
+}
+
+impl Run {
+    fn count(&self, fault: &str) {
+        *self.faults.lock().entry(fault.to_owned()).or_default() += 1;
+    }
+
+    fn total(&self) -> usize {
+        self.faults.lock().values().sum()
+    }
+
+    fn is_over(&self) -> bool {
+        let enough = self.options.faults.is_some_and(|most| self.total() >= most);
+        enough || Instant::now() >= *self.deadline.lock()
+    }
+
+    fn journal(&self) -> PathBuf {
+        self.options.folder.join("journal")
+    }
+
+    /// The living workers that have not noted `event`.
+    fn silent(&self, seats: &[Seat<'_>], event: &str) -> Result<Vec<String>> {
+        let mut journal = journal::read(&self.journal())?;
+        journal.retain(|entry| entry.event == event);
+        let names = seats.iter().map(Seat::name);
+        let silent = names.filter(|name| !journal.iter().any(|entry| entry.worker == *name));
+        Ok(silent.map(|name| format!("{name} is not {event}")).collect())
+    }
+
+    async fn hear(&self, seats: &[Seat<'_>], event: &str) -> Result<Vec<String>> {
+        until_none(async || self.silent(seats, event)).await
+    }
+}
+
+/// Sleeps for up to `most` milliseconds.
+async fn linger(rng: &mut Rng, most: u64) {
+    sleep(Duration::from_millis(rng.u64(most / 10..most))).await;
+}
+
+/// Waits until `look` finds nothing, or gives what it still finds when patience runs out.
+async fn until_none(mut look: impl AsyncFnMut() -> Result<Vec<String>>) -> Result<Vec<String>> {
+    let give_up = Instant::now() + PATIENCE;
+    loop {
+        let found = look().await?;
+        if found.is_empty() || Instant::now() > give_up {
+            return Ok(found);
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+pub(crate) async fn run(options: Options) -> Result {
+    let mut rng = Rng::with_seed(options.seed);
+    let run = Run {
+        database: Database {
+            url: options.url.clone(),
+        },
+        clock: SkewedClock::new(options.folder.join("clock"), 0),
+        faults: Arc::default(),
+        deadline: Mutex::new(Instant::now()),
+        options,
+    };
+    let database = &run.database;
+    braidway::Engine::open(&*database.url).await?.close().await;
+    checker::prepare(database).await?;
+    std::fs::write(run.journal(), "")?;
+
+    let proxy = |_| database.is_postgres().then(|| Proxy::start(&database.url));
+    let proxies: [_; WORKERS] = std::array::from_fn(proxy);
+    let seat = |(index, proxy): (_, &Option<Proxy>)| {
+        let url = proxy.as_ref().map_or(&*database.url, Proxy::url);
+        Seat::new(&run, index, url, rng.fork())
+    };
+    let seats = proxies.iter().enumerate().map(seat);
+    let mut seats = seats.collect::<Result<Vec<_>>>()?;
+    let mut verdict = Verdict::default();
+    verdict.expect_none("workers start", run.hear(&seats, "started").await?);
+
+    let started = Instant::now();
+    *run.deadline.lock() = started + Duration::from_secs(run.options.seconds);
+    let networks = proxies.iter().flatten();
+    let networks = join_all(networks.map(|proxy| network::harm(&run, proxy, rng.fork())));
+    let audits = async {
+        while !run.is_over() {
+            checker::audit(database, &mut verdict).await;
+            sleep(Duration::from_millis(250)).await;
+        }
+    };
+    let (processes, storage, ..) = tokio::join!(
+        try_join_all(seats.iter_mut().map(Seat::harm)),
+        database::harm(&run, rng.fork()),
+        networks,
+        audits,
+    );
+    processes.and(storage)?;
+    let stormy = started.elapsed();
+
+    wind_down(&run, &mut seats, &mut verdict).await?;
+    let calm = started.elapsed() - stormy;
+    checker::check(database, &journal::read(&run.journal())?, &mut verdict).await?;
+
+    let name = ["SQLite", "PostgreSQL"][usize::from(database.is_postgres())];
+    let (seed, total) = (run.options.seed, run.total());
+    let mut report =
+        format!("{name}, seed {seed}: {total} faults in {stormy:.0?}, then {calm:.0?} to finish\n");
+    for (fault, count) in &*run.faults.lock() {
+        writeln!(report, "{count:>8}  {fault}")?;
+    }
+    if run.options.faults.is_some_and(|wanted| total < wanted) {
+        verdict.expect_none("enough faults", [format!("only {total}")]);
+    }
+    println!("{report}{verdict}");
+    if verdict.is_clean() {
+        Ok(())
+    } else {
+        Err(format!("the run on {name} failed").into())
+    }
+}
+
+/// With no more faults and no more orders, everything must finish, and leave nothing behind.
+async fn wind_down(run: &Run, seats: &mut [Seat<'_>], verdict: &mut Verdict) -> Result {
+    const FINISHES: &str = "everything finishes once the faults stop";
+    let database = &run.database;
+    for seat in &mut *seats {
+        seat.say("quiet").await;
+    }
+    let unfinished = until_none(async || {
+        for seat in &mut *seats {
+            if seat.revive()? {
+                seat.say("quiet").await;
+            }
+        }
+        let mut unfinished = run.silent(seats, "quiet")?;
+        unfinished.extend(checker::unfinished(database).await?);
+        Ok(unfinished)
+    });
+    let unfinished = unfinished.await?;
+    if !unfinished.is_empty() {
+        verdict.expect_none(FINISHES, unfinished);
+        return Ok(());
+    }
+    for (command, event, promise) in [
+        ("probe", "whole", "no slot leaks"),
+        ("stop", "stopped", FINISHES),
+    ] {
+        for seat in &mut *seats {
+            seat.say(command).await;
+        }
+        verdict.expect_none(promise, run.hear(seats, event).await?);
+    }
+    let connections = until_none(async || checker::connections(database).await);
+    verdict.expect_none("no connection leaks", connections.await?);
+    verdict.expect_none("no row is orphaned", checker::orphans(database).await?);
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Faults of a process: kills, freezes, panics and a wrong clock.
+
+use std::fs::{self, File};
+use std::process::Stdio;
+
+use braidway_testbed::SkewedClock;
+use fastrand::Rng;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::{Run, WORKERS, linger};
+use crate::Result;
+
+/// A place for one worker. Like a service manager, it starts another when that one has gone.
+pub(super) struct Seat<'a> {
+    run: &'a Run,
+    index: usize,
+    url: String,
+    rng: Rng,
+    clock: SkewedClock,
+    number: usize,
+    child: Option<Child>,
+}
+
+impl<'a> Seat<'a> {
+    pub(super) fn new(run: &'a Run, index: usize, url: &str, rng: Rng) -> Result<Self> {
+        let mut seat = Self {
+            clock: SkewedClock::new(run.options.folder.join(format!("clock-{index}")), 0),
+            url: url.to_owned(),
+            number: index,
+            child: None,
+            run,
+            index,
+            rng,
+        };
+        seat.revive()?;
+        Ok(seat)
+    }
+
+    pub(super) fn name(&self) -> String {
+        format!("w{}", self.number)
+    }
+
+    /// Starts a worker unless one is running, and says whether it did.
+    pub(super) fn revive(&mut self) -> Result<bool> {
+        if let Some(child) = &mut self.child {
+            let Some(status) = child.try_wait()? else {
+                return Ok(false);
+            };
+            // A worker that has noted why its engine failed exits with 1.
+            if status.code() != Some(1) {
+                return Err(format!("{} ended by itself: {status}", self.name()).into());
+            }
+        }
+        self.number += WORKERS;
+        let Run { options, .. } = self.run;
+        let clock = match self.run.database.is_postgres() {
+            true => &self.clock,
+            false => &self.run.clock,
+        };
+        // Processes that cannot see each other's lock files are as good as on different machines.
+        let machine = options.folder.join(format!("machine-{}", self.number % 2));
+        fs::create_dir_all(&machine)?;
+        let log = options.folder.join("log");
+        let seed = options.seed.wrapping_mul(1 << 20) ^ self.number as u64;
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(["worker", &self.url])
+            .arg(self.run.journal())
+            .arg(format!("seat-{}", self.index))
+            .args([self.number.to_string(), seed.to_string()])
+            .envs(clock.environment())
+            .env("TMPDIR", machine)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(File::options().create(true).append(true).open(log)?)
+            .kill_on_drop(true)
+            .spawn()?;
+        // A panic counts only when the worker says that it happened.
+        let mut panics = BufReader::new(child.stdout.take().expect("a pipe")).lines();
+        let faults = self.run.faults.clone();
+        tokio::spawn(async move {
+            while let Ok(Some(fault)) = panics.next_line().await {
+                *faults.lock().entry(fault).or_default() += 1;
+            }
+        });
+        self.child = Some(child);
+        Ok(true)
+    }
+
+    pub(super) async fn say(&mut self, command: &str) {
+        if let Some(input) = self.child.as_mut().and_then(|child| child.stdin.as_mut()) {
+            // It may just have exited.
+            let _ = input.write_all(format!("{command}\n").as_bytes()).await;
+        }
+    }
+
+    fn signal(&self, signal: Signal) -> Result {
+        let id = self.child.as_ref().and_then(Child::id);
+        let pid = id.and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        Ok(kill_process(pid.ok_or("no worker is running")?, signal)?)
+    }
+
+    pub(super) async fn harm(&mut self) -> Result {
+        while !self.run.is_over() {
+            linger(&mut self.rng, 700).await;
+            self.revive()?;
+            match self.rng.u8(..20) {
+                // The first worker is never killed, so whatever it leaks or wedges is still there
+                // at the end.
+                0..4 if self.index > 0 => {
+                    self.child.take().expect("a worker").kill().await?;
+                    self.run.count("kill");
+                    linger(&mut self.rng, 300).await;
+                    self.revive()?;
+                }
+                4..6 => self.freeze("freeze briefly", 0, 400).await?,
+                6 => self.freeze("freeze beyond the lease", 1200, 1500).await?,
+                7..9 if self.run.database.is_postgres() => {
+                    self.clock.set(self.rng.i64(-7200..7200));
+                    self.run.count("skew one process's clock");
+                }
+                9..12 => self.say("panic log line").await,
+                12..14 => self.say("panic metric").await,
+                14 => self.say("panic statement").await,
+                // Five panics of one actor in a row stop the engine, and the first is to live long.
+                15 if self.index > 0 => self.say("panic waker").await,
+                _ => self.say("panic handler").await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn freeze(&mut self, fault: &str, least: u64, more: u64) -> Result {
+        self.signal(Signal::STOP)?;
+        self.run.count(fault);
+        tokio::time::sleep(std::time::Duration::from_millis(least)).await;
+        linger(&mut self.rng, more).await;
+        self.signal(Signal::CONT)
+    }
+}

@@ -1,0 +1,135 @@
+//! An application that uses every feature at once, through the public API alone.
+//!
+//! It obeys lines on its standard input, and exits when that closes.
+
+mod inserter;
+mod jobs;
+mod panics;
+mod pipeline;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use braidway::batch::TransactionalOptions;
+use braidway::maintenance::Maintenance;
+use braidway::periodic::{PeriodicJob, Schedule};
+use braidway::queue::QueueOptions;
+use braidway::{Builder, Engine, Limit};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
+
+use crate::checker::{CONCURRENCY, CONCURRENCY_PER_TENANT, RATE, TICK};
+use crate::{Result, journal};
+
+/// The workers of the queue that only one process serves.
+const SLOTS: usize = 4;
+
+const SECOND: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    url: String,
+    journal: PathBuf,
+    /// The queue that only this process and its successors serve.
+    queue: String,
+    /// Unlike that of any other process in the run.
+    number: i64,
+    seed: u64,
+}
+
+pub(crate) async fn run(options: Options) -> Result {
+    journal::open(&options.journal, &format!("w{}", options.number))?;
+    panics::install()?;
+    let mut commands = commands();
+    let (engine, running) = loop {
+        let start = async {
+            let engine = builder(&options).open(options.url.as_str()).await?;
+            let running = engine.start().await?;
+            Result::Ok((engine, running))
+        };
+        match start.await {
+            Ok(started) => break started,
+            Err(error) => eprintln!("w{} cannot start yet: {error}", options.number),
+        }
+        sleep(PAUSE).await;
+    };
+    journal::note("started", 0, "");
+    panics::subscribe(&engine);
+    let (stop, stopped) = oneshot::channel();
+    let pipeline = tokio::spawn(pipeline::run(engine.clone(), stopped));
+    let inserter = inserter::Inserter::new(&engine, &options);
+    let inserter = tokio::spawn(inserter.run());
+
+    let obey = async {
+        while let Some(command) = commands.recv().await {
+            match command.as_str() {
+                "quiet" => {
+                    inserter.abort();
+                    panics::disarm();
+                    journal::note("quiet", 0, "");
+                }
+                "probe" => inserter::probe(&engine, &options.queue).await?,
+                _ => break,
+            }
+        }
+        Result::Ok(())
+    };
+    tokio::select! {
+        obeyed = obey => obeyed?,
+        ended = running.stopped() => {
+            journal::note("failed", 0, &format!("{ended:?}"));
+            std::process::exit(1);
+        }
+    }
+    drop(stop);
+    pipeline.await?;
+    running.stop().await?;
+    engine.close().await;
+    journal::note("stopped", 0, "");
+    // Exiting would close whatever has leaked.
+    std::future::pending().await
+}
+
+fn commands() -> mpsc::Receiver<String> {
+    let (sender, receiver) = mpsc::channel(16);
+    std::thread::spawn(move || {
+        for line in std::io::stdin().lines().map_while(|line| line.ok()) {
+            match line.strip_prefix("panic ") {
+                Some(site) => panics::arm(site),
+                None => drop(sender.blocking_send(line)),
+            }
+        }
+        std::process::exit(0);
+    });
+    receiver
+}
+
+fn builder(options: &Options) -> Builder {
+    let narrow = QueueOptions::new(4)
+        .limit(Limit::new().concurrency(CONCURRENCY as _))
+        .limit_per_key("tenant", Limit::new().concurrency(CONCURRENCY_PER_TENANT as _));
+    let paced = QueueOptions::new(4).limit(Limit::new().rate(RATE as _, SECOND));
+    let upkeep = Maintenance::new()
+        .elect_interval(2 * PAUSE)
+        .schedule_interval(SECOND);
+    let ticks = PeriodicJob::new("tick", Schedule::every(TICK), |time| jobs::Tick {
+        key: time.as_millisecond(),
+    });
+    let minutes = Schedule::cron("* * * * *").expect("a cron expression");
+    let minutes = PeriodicJob::new("minute", minutes, |time| jobs::Minute {
+        key: time.as_millisecond(),
+    });
+    jobs::register(Engine::builder())
+        .transactional_worker(TransactionalOptions::new(8).queue("credits"), jobs::credit)
+        .queue("default", 16)
+        .queue("credits", 1)
+        .queue("narrow", narrow)
+        .queue("paced", paced)
+        .queue(&options.queue, SLOTS)
+        .periodic(ticks)
+        .periodic(minutes)
+        .maintenance(upkeep)
+        .retry_policy(|_, _| Some(PAUSE))
+        .lease(SECOND)
+}
