@@ -41,5 +41,8 @@ pub(crate) fn read(path: &Path) -> io::Result<Vec<Entry>> {
             detail: words.next()?.to_owned(),
         })
     };
-    Ok(fs::read_to_string(path)?.lines().filter_map(entry).collect())
+    Ok(fs::read_to_string(path)?
+        .lines()
+        .filter_map(entry)
+        .collect())
 }

@@ -147,6 +147,7 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Database(cause) => DatabaseError::is_transient(cause),
+            Self::Execution(cause) => cause.is_transient(),
             Self::Sink { cause, .. } | Self::Extension(cause) | Self::Source(cause) => {
                 match cause.downcast_ref::<Self>() {
                     Some(own) => own.is_transient(),

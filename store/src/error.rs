@@ -108,7 +108,7 @@ impl Error {
     }
 
     /// Whether `error`, or a cause of it, is a database failure that may pass by itself: an outage,
-    /// a deadlock, a serialisation failure, a busy database, a refused login or an
+    /// a deadlock, a serialisation failure, a busy database, a full disk, a refused login or an
     /// [overload](Self::is_overload). Such a failure says nothing about the data,
     /// and the whole transaction can be tried again.
     pub fn is_transient(error: &(dyn std::error::Error + 'static)) -> bool {
@@ -126,7 +126,7 @@ impl Error {
     pub(crate) fn is_busy(&self) -> bool {
         #[cfg(feature = "sqlite")]
         if let Self::Database(sqlx::Error::Database(answer)) = self {
-            return crate::sqlite::is_transient(&**answer);
+            return crate::sqlite::is_busy(&**answer);
         }
         false
     }

@@ -40,7 +40,7 @@ impl Error {
     }
 
     /// Whether the same call may well succeed later.
-    pub(crate) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Database(error) => braidway_store::Error::is_transient(&**error),
             Self::Timeout { .. } | Self::Admission(_) => true,

@@ -23,6 +23,7 @@ pub(crate) const RATE: usize = 20;
 /// The interval of the periodic job `tick`.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
 
+pub(crate) const ENOUGH: &str = "enough work is done to prove something";
 const BALANCES: &str = "every pipeline account balances";
 
 /// A run proves nothing unless it has some of each.
@@ -81,6 +82,24 @@ pub(crate) async fn audit(database: &Database, verdict: &mut Verdict) {
         verdict.count("pipeline: audits during faults", 1);
         verdict.expect_none(BALANCES, unbalanced);
     }
+}
+
+/// Faults that stop all work test nothing, so some of it must be done while they last.
+pub(crate) async fn check_progress(database: &Database, verdict: &mut Verdict) -> Result {
+    let sql = "SELECT count(*) FROM river_job WHERE state = 'completed'";
+    let completed = database.rows(sql).await?[0][0].parse()?;
+    verdict.count("jobs completed during faults", completed);
+    let breach = format_args!("{completed} jobs were completed during the faults");
+    verdict.expect(ENOUGH, completed >= 10, breach);
+    Ok(())
+}
+
+/// The kinds of order that nobody has placed yet.
+pub(crate) async fn unordered(database: &Database) -> Result<Vec<String>> {
+    let sql = "VALUES ('credit'), ('flow'), ('items'), ('narrow'), ('paced'), ('pay'), ('plain'),
+                      ('single'), ('straggle')
+               EXCEPT SELECT kind FROM chaos_order";
+    lines(database, sql).await
 }
 
 /// What is left to do, or to clear away. Periodic jobs never cease, so the latest do not count.
@@ -174,7 +193,7 @@ pub(crate) async fn check(database: &Database, journal: &[Entry], verdict: &mut 
 
     let missing = Vec::from_iter(REQUIRED.iter().filter(|work| verdict.counted(work) == 0));
     let missing = missing.iter().map(|work| format!("no {work}"));
-    verdict.expect_none("enough work is done to prove something", missing);
+    verdict.expect_none(ENOUGH, missing);
     Ok(())
 }
 
@@ -203,7 +222,10 @@ async fn check_pipeline(database: &Database, verdict: &mut Verdict) -> Result {
         ) AS fates GROUP BY fate, item HAVING sum(times) <> 0";
     let misplaced = lines(database, misplaced).await?;
     verdict.expect_none("each item is written or rejected once", misplaced);
-    for row in database.rows("SELECT written, rejected FROM braidway_run").await? {
+    for row in database
+        .rows("SELECT written, rejected FROM braidway_run")
+        .await?
+    {
         verdict.count("pipeline: items written", row[0].parse()?);
         verdict.count("pipeline: items rejected", row[1].parse()?);
     }
@@ -213,10 +235,14 @@ async fn check_pipeline(database: &Database, verdict: &mut Verdict) -> Result {
 /// An engine may give up over panics in its own threads, and must then say so. No other fault may
 /// stop it or its pipeline.
 fn check_workers(journal: &[Entry], verdict: &mut Verdict) {
+    let was_panicked = |worker: &str| {
+        let mut panics = journal.iter().filter(|entry| entry.event == "injected");
+        panics.any(|entry| entry.worker == worker && entry.detail != "handler")
+    };
     for entry in journal {
         let breach = || [format!("{}: {}", entry.worker, entry.detail)];
         match &*entry.event {
-            "failed" if entry.detail.contains("injected") => {
+            "failed" if entry.detail.contains("panic") && was_panicked(&entry.worker) => {
                 verdict.count("engines that gave up over panics", 1);
             }
             "failed" => verdict.expect_none("an engine outlasts its faults", breach()),

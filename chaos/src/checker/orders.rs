@@ -22,7 +22,10 @@ pub(super) async fn check(
     }
     // How many jobs each key should have.
     let mut wanted = HashMap::<i64, i64>::new();
-    for row in database.rows("SELECT key, kind, amount FROM chaos_order").await? {
+    for row in database
+        .rows("SELECT key, kind, amount FROM chaos_order")
+        .await?
+    {
         let (key, amount) = (row[0].parse()?, row[2].parse()?);
         match &*row[1] {
             "items" => wanted.insert(key, 0),
@@ -53,7 +56,11 @@ pub(super) async fn check(
     for (key, wanted) in &wanted {
         let found = found.get(key).unwrap_or(&0);
         let breach = format_args!("order {key} has {found} jobs, not {wanted}");
-        verdict.expect("an order has each of its jobs once", found == wanted, breach);
+        verdict.expect(
+            "an order has each of its jobs once",
+            found == wanted,
+            breach,
+        );
     }
 
     let began = journal.iter().filter(|entry| entry.event == "began");

@@ -20,5 +20,6 @@ CREATE TRIGGER chaos_inserted AFTER INSERT ON river_job
 FOR EACH ROW EXECUTE FUNCTION chaos_record();
 
 CREATE TRIGGER chaos_updated AFTER UPDATE ON river_job
-FOR EACH ROW WHEN (new.state <> old.state OR new.attempt <> old.attempt OR old.state = 'completed')
+FOR EACH ROW WHEN (new.state <> old.state OR new.attempt <> old.attempt 
+    OR old.state = 'completed' AND (new.metadata, new.errors) IS DISTINCT FROM (old.metadata, old.errors))
 EXECUTE FUNCTION chaos_record();

@@ -9,7 +9,8 @@ BEGIN
 END;
 
 CREATE TRIGGER chaos_updated AFTER UPDATE ON river_job
-WHEN new.state <> old.state OR new.attempt <> old.attempt OR old.state = 'completed'
+WHEN new.state <> old.state OR new.attempt <> old.attempt
+    OR old.state = 'completed' AND (json(new.metadata), json(new.errors)) IS NOT (json(old.metadata), json(old.errors))
 BEGIN
     INSERT INTO chaos_history (event, job_id, attempt, said) VALUES (
         new.state, new.id,

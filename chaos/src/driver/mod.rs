@@ -87,7 +87,9 @@ impl Run {
         journal.retain(|entry| entry.event == event);
         let names = seats.iter().map(Seat::name);
         let silent = names.filter(|name| !journal.iter().any(|entry| entry.worker == *name));
-        Ok(silent.map(|name| format!("{name} is not {event}")).collect())
+        Ok(silent
+            .map(|name| format!("{name} is not {event}"))
+            .collect())
     }
 
     async fn hear(&self, seats: &[Seat<'_>], event: &str) -> Result<Vec<String>> {
@@ -158,6 +160,7 @@ pub(crate) async fn run(options: Options) -> Result {
     processes.and(storage)?;
     let stormy = started.elapsed();
 
+    checker::check_progress(database, &mut verdict).await?;
     wind_down(&run, &mut seats, &mut verdict).await?;
     let calm = started.elapsed() - stormy;
     checker::check(database, &journal::read(&run.journal())?, &mut verdict).await?;
@@ -184,6 +187,8 @@ pub(crate) async fn run(options: Options) -> Result {
 async fn wind_down(run: &Run, seats: &mut [Seat<'_>], verdict: &mut Verdict) -> Result {
     const FINISHES: &str = "everything finishes once the faults stop";
     let database = &run.database;
+    let unordered = until_none(async || checker::unordered(database).await);
+    verdict.expect_none(checker::ENOUGH, unordered.await?);
     for seat in &mut *seats {
         seat.say("quiet").await;
     }

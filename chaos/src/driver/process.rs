@@ -103,18 +103,18 @@ impl<'a> Seat<'a> {
 
     pub(super) async fn harm(&mut self) -> Result {
         while !self.run.is_over() {
-            linger(&mut self.rng, 700).await;
+            linger(&mut self.rng, 500).await;
             self.revive()?;
             match self.rng.u8(..20) {
                 // The first worker is never killed, so whatever it leaks or wedges is still there
                 // at the end.
-                0..4 if self.index > 0 => {
+                0..2 if self.index > 0 => {
                     self.child.take().expect("a worker").kill().await?;
                     self.run.count("kill");
                     linger(&mut self.rng, 300).await;
                     self.revive()?;
                 }
-                4..6 => self.freeze("freeze briefly", 0, 400).await?,
+                2..6 => self.freeze("freeze briefly", 0, 400).await?,
                 6 => self.freeze("freeze beyond the lease", 1200, 1500).await?,
                 7..9 if self.run.database.is_postgres() => {
                     self.clock.set(self.rng.i64(-7200..7200));

@@ -38,7 +38,7 @@ impl Inserter {
             self.key += 1;
             // After an error the order may or may not stand, and the journal claims neither.
             let _ = timeout(Duration::from_secs(10), self.order()).await;
-            sleep(PAUSE / 2).await;
+            sleep(PAUSE / 3).await;
         }
     }
 
@@ -54,7 +54,7 @@ impl Inserter {
         let (kind, amount) = self.fill(&mut tx).await?;
         let order = tx.query("INSERT INTO chaos_order VALUES ($1, $2, $3)");
         order.bind(key).bind(kind).bind(amount).execute().await?;
-        if self.rng.u8(..6) == 0 {
+        if key % 7 == 2 {
             note("abandoned", key, "");
             return Ok(());
         }
@@ -70,7 +70,7 @@ impl Inserter {
             let job = |n: i64| AnyJob::new(Plain { key, tenant: n % 2 }).queue(queue);
             (0..jobs).map(job).collect()
         };
-        let (kind, jobs): (_, Vec<AnyJob>) = match self.rng.u8(..20) {
+        let (kind, jobs): (_, Vec<AnyJob>) = match key * 7 % 20 {
             0..2 => ("plain", plain("default", 3)),
             2 => ("plain", plain(&self.queue, 2)),
             3 => ("narrow", plain("narrow", 6)),

@@ -108,7 +108,10 @@ fn commands() -> mpsc::Receiver<String> {
 fn builder(options: &Options) -> Builder {
     let narrow = QueueOptions::new(4)
         .limit(Limit::new().concurrency(CONCURRENCY as _))
-        .limit_per_key("tenant", Limit::new().concurrency(CONCURRENCY_PER_TENANT as _));
+        .limit_per_key(
+            "tenant",
+            Limit::new().concurrency(CONCURRENCY_PER_TENANT as _),
+        );
     let paced = QueueOptions::new(4).limit(Limit::new().rate(RATE as _, SECOND));
     let upkeep = Maintenance::new()
         .elect_interval(2 * PAUSE)

@@ -18,6 +18,7 @@ use super::declare::{DurableEdge, Plan};
 use super::reading::Feed;
 use super::segment::Segment;
 use super::stop::{CutOff, Stop, Whereabouts};
+use super::work::through_outage;
 use super::work::{Duty, Work};
 use super::{Part, commit};
 use crate::source::ChunkLimits;
@@ -73,9 +74,12 @@ impl Crew {
         let (chunk, graphs) = (plan.chunk(), plan.segments.into_iter());
         let segments = graphs.map(Segment::start).collect::<Result<_, _>>()?;
         let queues = Arc::new(Queues::default());
-        let settings = engine.settings(crate::builder::new_id(), Vec::new());
+        let start = || async {
+            let settings = engine.settings(crate::builder::new_id(), Vec::new());
+            Ok(Execution::start(engine.store(), settings, queues.clone()).await?)
+        };
         Ok(Self {
-            execution: Execution::start(engine.store(), settings, queues.clone()).await?,
+            execution: through_outage(start).await?,
             engine: engine.clone(),
             pipeline: plan.name,
             shape: plan.parts.into(),

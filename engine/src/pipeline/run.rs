@@ -151,7 +151,11 @@ impl<'a> Run<'a> {
             }
         }
 
-        let crew = Crew::start(engine, plan, workers).await?;
+        let crew = tokio::select! {
+            biased;
+            () = stop.requested() => return Ok(unworked),
+            crew = Crew::start(engine, plan, workers) => crew?,
+        };
         let ended = tokio::select! {
             biased;
             () = stop.requested() => Ok(crew.drain(&mut stop).await),

@@ -298,6 +298,8 @@ pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
     match error.code() {
         // Serialisation failure, deadlock, lock timeout, too many connections, idle timeout.
         "40001" | "40P01" | "55P03" | "53300" | "25P03" => true,
+        // The disk is full, until a checkpoint, a cleaner or an operator makes room.
+        "53100" => true,
         // The login was refused, as it is between a password's change and the pool's replacement.
         "28000" | "28P01" => true,
         // The connection broke, or the server is stopping or starting.

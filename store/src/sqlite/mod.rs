@@ -262,6 +262,11 @@ impl<'a> Link<'a> {
 }
 
 pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
+    const FULL: u32 = 13;
+    is_busy(error) || primary_code(error) == Some(FULL)
+}
+
+pub(crate) fn is_busy(error: &(dyn DatabaseError + 'static)) -> bool {
     const BUSY: u32 = 5;
     const LOCKED: u32 = 6;
     matches!(primary_code(error), Some(BUSY | LOCKED))

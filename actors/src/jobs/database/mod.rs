@@ -5,6 +5,7 @@
 //! is really under way. Every call leaves evidence, which one receiver turns into metrics and logs.
 //! A call that finds the queue or the inbox full tries again, with growing pauses.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use braidway_admission::{
@@ -212,13 +213,19 @@ async fn receive(inbox: Inbox<Elapsed>) {
     while let Some(delivery) = inbox.next_released().await {
         let evidence = delivery.snapshot();
         let call = evidence.label();
-        if let Some(&elapsed) = evidence.value() {
-            metrics::histogram!("braidway_database_call_seconds", "call" => call).record(elapsed);
-        }
-        if let Some(error) = evidence.primary_error() {
-            metrics::counter!("braidway_database_call_failures_total", "call" => call).increment(1);
-            tracing::warn!(call, %error, "a database call failed");
-        }
+        // The recorder and the subscriber are the application's. If a panic of theirs ended this
+        // task, the inbox would fill, and no call would ever be admitted again.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            if let Some(&elapsed) = evidence.value() {
+                metrics::histogram!("braidway_database_call_seconds", "call" => call)
+                    .record(elapsed);
+            }
+            if let Some(error) = evidence.primary_error() {
+                metrics::counter!("braidway_database_call_failures_total", "call" => call)
+                    .increment(1);
+                tracing::warn!(call, %error, "a database call failed");
+            }
+        }));
         delivery.ack().expect("the record was released");
     }
 }
