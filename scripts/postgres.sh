@@ -8,12 +8,17 @@
 #   postgres_stop                       Stops and removes it. postgres_start makes this the EXIT
 #                                       trap, so a script that sets its own must call it there.
 #
+# BRAIDWAY_POSTGRES chooses the server: `newest` for conda-forge's newest at the time of its first
+# use, which micromamba installs, or a folder that holds the programs. Unset, it is the system's.
+#
 # Sourcing this file unsets DATABASE_URL and every PG* variable, so that nothing the script runs can
 # be steered to a real database.
 
 unset DATABASE_URL BRAIDWAY_TEST_POSTGRES "${!PG@}"
 
 postgres_conda="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/postgresql"
+# Under root the server runs as another user, who may not be able to enter this checkout.
+((EUID != 0)) || postgres_conda=/var/cache/braidway/postgresql
 postgres_bin=
 postgres_folder=
 postgres_user=
@@ -26,6 +31,10 @@ postgres_fail() {
 # Folders that may hold the server programs, best first.
 postgres_candidates() {
     local program
+    case ${BRAIDWAY_POSTGRES:-} in
+    newest) printf '%s\n' "$postgres_conda/bin" && return ;;
+    ?*) printf '%s\n' "$BRAIDWAY_POSTGRES" && return ;;
+    esac
     if program=$(command -v pg_ctl); then dirname "$program"; fi
     pg_config --bindir 2>/dev/null || true
     printf '%s\n' /usr/lib/postgresql/*/bin | sort -t/ -k5,5nr
@@ -106,13 +115,31 @@ postgres_create() {
     rm -f "$secret"
 }
 
-postgres_start() {
-    postgres_find ||
-        { postgres_install_debian && postgres_find; } ||
+postgres_provide() {
+    postgres_find && return
+    case ${BRAIDWAY_POSTGRES:-} in
+    newest)
         { postgres_install_conda && postgres_find; } ||
-        postgres_fail "PostgreSQL's server programs (initdb, pg_ctl, postgres) are missing and could" \
-            "not be installed; install them (apt-get install postgresql, brew install postgresql)" \
-            "or put their folder on PATH"
+            postgres_fail "conda-forge's PostgreSQL could not be installed; put micromamba on PATH," \
+                "or set BRAIDWAY_POSTGRES to the folder of another server's programs"
+        ;;
+    ?*)
+        postgres_fail "BRAIDWAY_POSTGRES is $BRAIDWAY_POSTGRES; set it to \`newest\`, or to a" \
+            "folder that holds initdb, pg_ctl and postgres"
+        ;;
+    *)
+        { postgres_install_debian && postgres_find; } ||
+            { postgres_install_conda && postgres_find; } ||
+            postgres_fail "PostgreSQL's server programs (initdb, pg_ctl, postgres) are missing and" \
+                "could not be installed; install them (apt-get install postgresql, brew install" \
+                "postgresql) or put their folder on PATH"
+        ;;
+    esac
+}
+
+postgres_start() {
+    postgres_provide
+    echo "Starting $("$postgres_bin/postgres" --version)." >&2
 
     # bash runs the EXIT trap for TERM and HUP too. Ctrl-C needs its own trap, or the script would
     # go on after a child that handles it.

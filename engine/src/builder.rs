@@ -121,8 +121,8 @@ impl Builder {
         self
     }
 
-    /// Does without listening for notifications, as PgBouncer's transaction mode requires; name the
-    /// [schema](Self::schema) there too. The engine still sends them.
+    /// Does without listening for notifications, as PgBouncer's transaction mode requires: without
+    /// this, an engine refuses to start there. The engine still sends them.
     ///
     /// Jobs from elsewhere are then found within the poll interval, and cancels and changes to
     /// queues within about 2 s. The same holds while a listening connection is down.

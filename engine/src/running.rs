@@ -119,7 +119,7 @@ impl Running {
     }
 
     /// Asks whichever engine leads, this one or another, to resign. It does not wait for that.
-    /// Another engine hears this only if it is [listening](Self::is_listening).
+    /// A leader that is not [listening](Self::is_listening) resigns at its next renewal.
     pub async fn request_resign(&self) -> Result<(), Error> {
         Ok(self.execution.request_resign().await?)
     }

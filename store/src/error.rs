@@ -22,6 +22,18 @@ pub enum Error {
         /// What the driver reported.
         cause: sqlx::Error,
     },
+    /// A transaction pooler is in the path, and does not carry prepared statements.
+    #[error(
+        "prepared statements do not survive the connection pooler; use PgBouncer 1.21 or newer \
+         with `max_prepared_statements` above 0, and leave sqlx's statement cache on"
+    )]
+    PoolerCannotPrepare,
+    /// A transaction pooler is in the path, and so no notification would arrive.
+    #[error(
+        "notifications cannot be heard through a transaction pooler; \
+         build the engine with `poll_only`, or connect to PostgreSQL directly"
+    )]
+    PoolerCannotListen,
     /// The SQLite database has no file.
     #[error("an in-memory SQLite database keeps nothing and cannot be shared; give a file's path")]
     InMemory,
@@ -185,6 +197,12 @@ fn remedy(error: &sqlx::Error) -> &'static str {
         // The application may have enabled TLS in sqlx itself, so our features do not tell.
         sqlx::Error::Tls(cause) if cause.to_string().contains("built without TLS") => {
             "enable braidway's feature `rustls` or `native-tls`"
+        }
+        sqlx::Error::Database(cause)
+            if cause.message().contains("unsupported startup parameter") =>
+        {
+            "the pooler refuses it, so leave it out of the connection's options, \
+             and name a schema with `schema`"
         }
         _ => "check the database URL",
     }

@@ -286,9 +286,19 @@ impl Store {
         Ok(Session::within(link))
     }
 
+    /// Fails if no notification could be heard, since a transaction pooler is in the path.
+    pub fn check_listening(&self) -> Result<(), Error> {
+        match self.shared.generations.borrow(None)?.pools() {
+            #[cfg(feature = "postgres")]
+            Pools::Postgres(pools) if pools.is_behind_pooler() => Err(Error::PoolerCannotListen),
+            _ => Ok(()),
+        }
+    }
+
     /// Begins to listen for notifications, on a connection of its own that belongs to the current
     /// tokio runtime. Those sent after this returns are heard.
     pub async fn listen(&self) -> Result<Listener, Error> {
+        self.check_listening()?;
         let loan = self.borrow()?;
         let feed = on_database!(loan.pools(), Pools(pools) => pools.listen().await?.into());
         Ok(Listener { feed, loan })

@@ -4,6 +4,7 @@
 //! need it are `#[ignore]`d, so that plain `cargo test` lists them as left out.
 
 mod clock;
+mod pooler;
 mod proxy;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, Row, SqliteConnection};
 use tempfile::TempDir;
 
 pub use clock::{FAKETIME_VARIABLE, SkewedClock};
+pub use pooler::Pooler;
 pub use proxy::{Fault, Moment, Proxy, Target};
 
 /// The environment variable that holds the URL of the throwaway PostgreSQL cluster.

@@ -72,6 +72,9 @@ impl Execution {
         settings: Settings,
         handler: Arc<dyn Handler>,
     ) -> Result<Self, Error> {
+        if !settings.poll_only {
+            store.check_listening()?;
+        }
         let (gate, wiring) = (Gate::new(store), Wiring::new());
         let process = Arc::new(Process::new(settings.engine_id));
         let roster = Roster {
@@ -196,7 +199,7 @@ impl Execution {
             let _ = self.leadership.send(Notification::RequestResign);
         }
         let mut visit = self.gate.visit("leader.dismiss").await?;
-        visit.session.notify(&[Notification::RequestResign]).await
+        visit.session.dismiss_leader().await
     }
 
     /// Waits until it has been told to stop, or has failed. It is cancel safe.

@@ -7,6 +7,11 @@ use crate::{Error, JobState, Session};
 /// The age past which senders on SQLite delete notifications, since there may never be a leader.
 pub const MAX_NOTIFICATION_AGE: Duration = Duration::from_hours(1);
 
+/// Left to itself, PostgreSQL may read the whole table for each batch.
+const BY_INDEX: &str = "
+    SELECT set_config(name, 'off', true) FROM unnest(
+        ARRAY ['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']) AS name";
+
 /// A sort of row that is deleted once it is old.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Litter {
@@ -44,13 +49,23 @@ impl Session<'_> {
             Litter::Notifications if self.is_postgres() => return Ok(0),
             Litter::Notifications => ("river_notification", "id", "created_at".to_owned()),
         };
+        let steered = self.is_postgres() && table == "river_job";
+        let (order, chosen) = if steered {
+            ("ORDER BY finalized_at", "= ANY (ARRAY (SELECT * FROM old))")
+        } else {
+            ("", "IN (SELECT * FROM old)")
+        };
         let sql = format!(
             "WITH old AS MATERIALIZED (
                  SELECT {key} FROM {{schema}}.{table} WHERE {condition} < {{now + $1}}
-                 LIMIT $2 {{skip locked}})
-             DELETE FROM {{schema}}.{table} WHERE {key} IN (SELECT {key} FROM old)"
+                 {order} LIMIT $2 {{skip locked}})
+             DELETE FROM {{schema}}.{table} WHERE {key} {chosen}"
         );
-        let mut query = self.phrased(&sql).bind(-age.as_secs_f64());
+        let mut tx = self.begin().await?;
+        if steered {
+            tx.query(BY_INDEX).execute().await?;
+        }
+        let mut query = tx.phrased(&sql).bind(-age.as_secs_f64());
         query = query.bind(limit as i64);
         if let Litter::Jobs {
             kind: Some(kind), ..
@@ -58,6 +73,8 @@ impl Session<'_> {
         {
             query = query.bind(kind);
         }
-        Ok(query.execute().await? as usize)
+        let deleted = query.execute().await?;
+        tx.commit().await?;
+        Ok(deleted as usize)
     }
 }

@@ -31,13 +31,25 @@ impl Session<'_> {
         }))
     }
 
-    /// Makes `term` last for `lease` from now. Returns `false` if it is over.
+    /// Makes `term` last for `lease` from now. Returns `false` if it is over, or has been dismissed.
     pub async fn prolong(&mut self, term: &Term, lease: Duration) -> Result<bool, Error> {
         let sql = "UPDATE {schema}.river_leader SET expires_at = {now + $1}
-                   WHERE leader_id = $2 AND CAST(elected_at AS text) = $3 AND expires_at >= {now}";
+                   WHERE leader_id = $2 AND CAST(elected_at AS text) = $3 AND expires_at >= {now}
+                     AND NOT EXISTS (SELECT 1 FROM {schema}.braidway_process
+                                     WHERE engine_id = $2 AND dismissed_term = elected_at)";
         let query = self.phrased(sql).bind(lease.as_secs_f64());
         let query = query.bind(&*term.leader_id).bind(&*term.elected_at);
         Ok(query.execute().await? == 1)
+    }
+
+    /// Asks the leader to resign. One of ours that does not hear it finds out at its next renewal.
+    pub async fn dismiss_leader(&mut self) -> Result<(), Error> {
+        let mut tx = self.begin().await?;
+        let sql = "UPDATE {schema}.braidway_process SET dismissed_term = leader.elected_at
+                   FROM {schema}.river_leader AS leader WHERE engine_id = leader.leader_id";
+        tx.query(sql).execute().await?;
+        tx.notify(&[Notification::RequestResign]).await?;
+        tx.commit().await
     }
 
     /// Ends `term`, if it is not over, and tells the others.

@@ -7,6 +7,7 @@ use sqlx::postgres::types::Oid;
 
 use super::Link;
 use super::copy::{self, Binary, Format};
+use super::pooler::Route;
 use crate::table::{Cell, Load, Row};
 
 /// The server works on one piece of a `COPY` while the next is encoded.
@@ -44,8 +45,9 @@ impl Cells {
 impl Link<'_> {
     pub(crate) async fn load(&mut self, load: &Load<'_>) -> sqlx::Result<()> {
         let (oids, names): (Vec<_>, Vec<_>) = self.base_types(load).await?.into_iter().unzip();
-        if !load.key.is_empty() {
-            return self.upsert(load, &names).await;
+        // After a failed `COPY`, PgBouncer may lose count of the server's replies.
+        if !load.key.is_empty() || self.route != Route::Direct {
+            return self.insert_arrays(load, &names).await;
         }
         let types: Option<Vec<_>> = oids.into_iter().map(Binary::of).collect();
         let mut rows = load.rows().peekable();
@@ -95,7 +97,7 @@ impl Link<'_> {
         stream.finish().await.map(drop)
     }
 
-    async fn upsert(&mut self, load: &Load<'_>, types: &[String]) -> sqlx::Result<()> {
+    async fn insert_arrays(&mut self, load: &Load<'_>, types: &[String]) -> sqlx::Result<()> {
         let mut columns = vec![Vec::new(); types.len()];
         for row in load.rows() {
             for (cell, column) in row.zip(&mut columns) {
@@ -103,7 +105,7 @@ impl Link<'_> {
             }
         }
         // Not kept prepared, since the table's types may change.
-        let mut query = sqlx::query(AssertSqlSafe(upsert(load, types))).persistent(false);
+        let mut query = sqlx::query(AssertSqlSafe(insertion(load, types))).persistent(false);
         for column in columns {
             query = query.bind(column);
         }
@@ -113,12 +115,24 @@ impl Link<'_> {
 
 /// Values are cast to base types, since a cast to `varchar(n)` would cut what assignment refuses.
 /// Keys are compared as those types, and one with a null in it equals no other.
-fn upsert(load: &Load<'_>, types: &[String]) -> String {
+/// Inserts rows from an array of text for each column. With a key, it is an upsert.
+fn insertion(load: &Load<'_>, types: &[String]) -> String {
     let value = |index: usize| format!("c{index}::{}", types[index]);
     let each = |part: &dyn Fn(usize) -> String| {
         let parts: Vec<_> = (0..types.len()).map(part).collect();
         parts.join(", ")
     };
+    let arrays = each(&|index| format!("${}::text[]", index + 1));
+    let texts = each(&|index| format!("c{index}"));
+    if load.key.is_empty() {
+        // Like `COPY`, it stores what is given for an identity column.
+        return format!(
+            "INSERT INTO {} OVERRIDING SYSTEM VALUE
+             SELECT {} FROM unnest({arrays}) AS given ({texts})",
+            load.target(),
+            each(&value),
+        );
+    }
     let key: Vec<_> = (0..types.len())
         .filter(|&index| load.key.contains(&load.columns[index]))
         .map(value)
@@ -135,8 +149,6 @@ fn upsert(load: &Load<'_>, types: &[String]) -> String {
         target = load.target(),
         names = each(&|index| format!("v{index}")),
         values = each(&|index| format!("{} AS v{index}", value(index))),
-        arrays = each(&|index| format!("${}::text[]", index + 1)),
-        texts = each(&|index| format!("c{index}")),
         on_conflict = load.on_conflict(),
     )
 }

@@ -9,6 +9,7 @@ mod limit;
 mod load;
 mod manage;
 mod notifications;
+mod pooler;
 mod processes;
 mod rehearsal;
 pub(crate) mod sealed;
@@ -26,6 +27,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
+use self::pooler::Route;
 use crate::lock_file::Locks;
 use crate::session::Handle;
 use crate::{Access, Error, LockState, Transaction};
@@ -45,6 +47,17 @@ fn begin(access: Access) -> AssertSqlSafe<String> {
     ))
 }
 
+/// Makes the server end a statement whose caller has given up. It would otherwise run on beside the
+/// next try, and slow statements would pile up.
+async fn watch_for_hang_up(connection: &mut PgConnection) -> sqlx::Result<()> {
+    let set = sqlx::Executor::execute(connection, "SET client_connection_check_interval = 1000");
+    match set.await {
+        // Servers before version 14, and those on Windows, cannot.
+        Ok(_) | Err(sqlx::Error::Database(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Pools {
     pool: PgPool,
@@ -54,6 +67,7 @@ pub(crate) struct Pools {
     /// Whether the schema was named, and not found on the search path.
     named: bool,
     identity: Identity,
+    route: Route,
 }
 
 /// What tells a database from others, under any address and role, and what may be done there.
@@ -96,7 +110,18 @@ impl Pools {
         options: PgConnectOptions,
         schema: Option<String>,
     ) -> Result<Self, Error> {
-        let pools = Self::adopt(PgPoolOptions::new().connect_lazy_with(options), schema).await?;
+        let open = |options| {
+            Self::adopt(
+                PgPoolOptions::new().connect_lazy_with(options),
+                schema.clone(),
+            )
+        };
+        let pools = match open(options.clone()).await {
+            Err(error) if pooler::refused_float_digits(&error) => {
+                open(options.extra_float_digits(None)).await?
+            }
+            pools => pools?,
+        };
         Ok(Self {
             owned: true,
             ..pools
@@ -106,21 +131,21 @@ impl Pools {
     pub(crate) async fn adopt(pool: PgPool, schema: Option<String>) -> Result<Self, Error> {
         let (options, named) = (pool.connect_options(), schema.is_some());
         let first_contact = async {
-            // A pool hides a refused connection behind retries and a timeout, so go around it.
-            if pool.size() == 0 {
-                PgConnection::connect_with(&options).await?.close().await?;
+            let route = Route::of(&pool).await?;
+            if route == Route::Unprepared {
+                return Ok(None);
             }
             let current = sqlx::query_scalar("SELECT current_schema()::text");
             let schema: Option<String> = schema.or(current.fetch_one(&pool).await?);
             let unset = "no schema on its search path exists";
             let schema = schema.ok_or_else(|| io::Error::other(unset))?;
             let identity = Identity::of(&pool, &schema).await?;
-            Ok((schema, identity))
+            Ok(Some((schema, identity, route)))
         };
         let no_answer = || io::Error::new(io::ErrorKind::TimedOut, "no answer within 10 s").into();
         let schema = tokio::time::timeout(OPEN_TIMEOUT, first_contact).await;
         let schema = schema.unwrap_or_else(|_| Err(no_answer()));
-        let (schema, identity) = schema.map_err(|cause| Error::Open {
+        let found = schema.map_err(|cause| Error::Open {
             database: format!(
                 "PostgreSQL at {}:{}",
                 options.get_host(),
@@ -128,6 +153,7 @@ impl Pools {
             ),
             cause,
         })?;
+        let (schema, identity, route) = found.ok_or(Error::PoolerCannotPrepare)?;
         let schema = Schema::new(&schema)?;
         Ok(Self {
             pool,
@@ -135,7 +161,12 @@ impl Pools {
             schema,
             named,
             identity,
+            route,
         })
+    }
+
+    pub(crate) fn is_behind_pooler(&self) -> bool {
+        self.route != Route::Direct
     }
 
     pub(crate) fn named_schema(&self) -> Option<String> {
@@ -171,10 +202,13 @@ impl Pools {
 
     pub(crate) fn dedicated(&self, connections: u32) -> Self {
         // Its users try again after a failure, so a ping before each call would buy nothing.
-        let pool = PgPoolOptions::new()
+        let mut pool = PgPoolOptions::new()
             .max_connections(connections)
-            .test_before_acquire(false)
-            .connect_lazy_with((*self.pool.connect_options()).clone());
+            .test_before_acquire(false);
+        if !self.is_behind_pooler() {
+            pool = pool.after_connect(|connection, _| Box::pin(watch_for_hang_up(connection)));
+        }
+        let pool = pool.connect_lazy_with((*self.pool.connect_options()).clone());
         Self {
             pool,
             owned: true,
@@ -210,7 +244,11 @@ impl Pools {
 
     fn link<'a>(&self, handle: Handle<'a, Postgres>) -> Link<'a> {
         let schema = self.schema.clone();
-        Link { handle, schema }
+        Link {
+            handle,
+            schema,
+            route: self.route,
+        }
     }
 
     pub(crate) fn cells(&self) -> Cells {
@@ -228,6 +266,7 @@ impl Pools {
 pub(crate) struct Link<'a> {
     pub(crate) handle: Handle<'a, Postgres>,
     schema: Schema,
+    route: Route,
 }
 
 impl Link<'_> {
@@ -240,6 +279,7 @@ impl Link<'_> {
         Ok(Link {
             handle: Handle::Transaction(transaction),
             schema: self.schema.clone(),
+            route: self.route,
         })
     }
 
@@ -257,6 +297,7 @@ impl Link<'_> {
         Ok(Link {
             handle: Handle::Transaction(self.handle.begin_with(AssertSqlSafe(sql)).await?),
             schema: self.schema.clone(),
+            route: self.route,
         })
     }
 

@@ -7,6 +7,8 @@ CREATE TABLE {schema}.braidway_process (
     started_at timestamptz NOT NULL DEFAULT now(),
     -- The end of the lease.
     expires_at timestamptz NOT NULL,
+    -- The `elected_at` of a term in which it was asked to resign.
+    dismissed_term timestamptz,
     -- It serves each of these kinds on each of these queues.
     queues text[] NOT NULL DEFAULT '{}',
     kinds text[] NOT NULL DEFAULT '{}'

@@ -5,6 +5,8 @@ CREATE TABLE braidway_process (
     -- Random for each start. It also names the lock file that the process holds.
     token bigint NOT NULL,
     started_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
+    -- The `elected_at` of a term in which it was asked to resign.
+    dismissed_term timestamp,
     -- It serves each of these kinds on each of these queues. Both are JSON arrays.
     queues text NOT NULL DEFAULT '[]',
     kinds text NOT NULL DEFAULT '[]'

@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+#
+# The programs that tests need beside PostgreSQL, for bash scripts to source after postgres.sh.
+#
+#   pgbouncer_provide   Finds or installs PgBouncer 1.21 or newer, and exports its path as
+#                       BRAIDWAY_TEST_PGBOUNCER. One that is already named there is used.
+#   faketime_provide    Likewise for libfaketime's library, and BRAIDWAY_TEST_FAKETIME.
+#
+# They unpack Debian's packages under target/, so they need no root and change nothing else.
+
+tools_folder="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/tools"
+
+# tools_unpack FOLDER RELEASE PACKAGE...
+tools_unpack() (
+    local folder=$1 release=$2 keys=/usr/share/keyrings/debian-archive-keyring.gpg mirror work
+    shift 2
+    command -v apt-get >/dev/null && [[ -f $keys ]] || exit
+    echo "Unpacking $1 from Debian $release into $folder." >&2
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$')
+    [[ -n $mirror ]] && mkdir -p "$tools_folder" || exit
+    work=$(mktemp -d "$tools_folder/unpacking.XXXXXX") || exit
+    trap 'rm -rf "$work"' EXIT
+    cd "$work" && mkdir -p lists/partial none || exit
+    echo "deb [signed-by=$keys] $mirror $release main" >sources.list
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Cache=$work"
+        -o "Dir::Etc::SourceParts=$work/none" -o "Dir::State::Lists=$work/lists")
+    "${apt[@]}" update >&2 && "${apt[@]}" download "${@/%//$release}" >&2 || exit
+    for package in *.deb; do dpkg-deb --extract "$package" root || exit; done
+    rm -rf "$folder" && mv root "$folder"
+)
+
+# Earlier versions do not carry prepared statements.
+pgbouncer_find() {
+    local program version
+    for program in "${BRAIDWAY_TEST_PGBOUNCER:-}" {,/usr/sbin/,"$tools_folder/pgbouncer/"}pgbouncer; do
+        version=$("$program" --version 2>/dev/null) || continue
+        if [[ $version =~ ^PgBouncer\ ([0-9]+)\.([0-9]+) ]] &&
+            ((BASH_REMATCH[1] > 1 || BASH_REMATCH[2] >= 21)); then
+            export BRAIDWAY_TEST_PGBOUNCER=$program
+            return
+        fi
+    done
+    return 1
+}
+
+# Debian 12 has only 1.18, so this takes Debian 13's, with the newer libraries that it needs.
+pgbouncer_install() {
+    local folder=$tools_folder/pgbouncer
+    tools_unpack "$folder" trixie pgbouncer libc6 libcares2 libevent-2.1-7t64 libssl3t64 || return
+    cat >"$folder/pgbouncer" <<'SCRIPT'
+#!/bin/sh
+root=$(dirname "$0")
+libraries=$(echo "$root"/usr/lib/*-linux-gnu)
+exec "$libraries"/ld-linux-*.so.? --library-path "$libraries" "$root/usr/sbin/pgbouncer" "$@"
+SCRIPT
+    chmod +x "$folder/pgbouncer"
+}
+
+pgbouncer_provide() {
+    pgbouncer_find || { pgbouncer_install && pgbouncer_find; } ||
+        postgres_fail "PgBouncer 1.21 or newer is missing and could not be installed; install it" \
+            "(apt-get install pgbouncer, brew install pgbouncer) or name it in BRAIDWAY_TEST_PGBOUNCER"
+}
+
+faketime_find() {
+    local library
+    for library in "${BRAIDWAY_TEST_FAKETIME:-}" \
+        {,"$tools_folder/faketime"}/usr/lib/*/faketime/libfaketimeMT.so.1; do
+        if [[ -f $library ]]; then
+            export BRAIDWAY_TEST_FAKETIME=$library
+            return
+        fi
+    done
+    return 1
+}
+
+# It is loaded into the system's own programs, so it comes from the system's own release.
+faketime_install() {
+    local release
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null) || return
+    tools_unpack "$tools_folder/faketime" "$release" libfaketime
+}
+
+faketime_provide() {
+    faketime_find || { faketime_install && faketime_find; } ||
+        postgres_fail "libfaketime is missing and could not be installed; install it" \
+            "(apt-get install libfaketime) or name its library in BRAIDWAY_TEST_FAKETIME"
+}
