@@ -7,6 +7,8 @@ mod clock;
 mod pooler;
 mod proxy;
 
+pub mod fuzz;
+
 use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row, SqliteConnection};

@@ -134,6 +134,13 @@ impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
         Box::pin(async move {
             attempt.state().delete_completed = A::DELETE_COMPLETED;
             let args = decode(&attempt.row().args)?;
+            // It may have said which steps are done, or that the job is cancelled.
+            if !attempt.row().metadata.starts_with('{') {
+                return Err(
+                    "the metadata is not a JSON object; repair it, or empty it with `retry_job`"
+                        .into(),
+                );
+            }
             let limit = self.0.timeout(&args, attempt.row()).on(attempt.engine());
             let work = catch(async move {
                 let attempt = attempt.clone();

@@ -26,6 +26,7 @@ mod rejects;
 mod replay;
 mod report;
 mod run;
+mod seal;
 mod segment;
 mod serve;
 mod service;

@@ -4,6 +4,7 @@
 //! inflated. Inside, the name of the source file comes first, after its length (4 bytes).
 //! Then each item is its line and its ordinal (8 bytes each), its length (4 bytes), all
 //! little-endian, and then the item as MessagePack with field names, so that a type can gain fields between deploys.
+//! The whole is [sealed](super::seal).
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use super::chunk::{Chunk, Ledger, Origins, guarded};
 use super::origin::Origin;
 use super::replay::{self, Retries};
+use super::seal::seal;
 use super::segment::{Output, Ticket};
 
 const FORMAT: u8 = 1;
@@ -64,12 +66,12 @@ pub(super) fn pack<T: Serialize>(edge: &str, chunk: Chunk<T>) {
         bytes[start + 16..start + HEADER].copy_from_slice(&length.to_le_bytes());
         ledger.account.held += 1;
     }
-    let payload = || [&[FORMAT], &*lz4_flex::block::compress_prepend_size(&bytes)].concat();
+    let payload = || seal([&[FORMAT], &*lz4_flex::block::compress_prepend_size(&bytes)].concat());
     let any = ledger.account.held > 0;
     Output::deliver(ledger, |output| output.payload = any.then(payload));
 }
 
-/// Begins a segment at the durable edge `edge`.
+/// Begins a segment at the durable edge `edge`, with a payload that has been unsealed.
 ///
 /// A stored item that no longer fits its type is a fault of the program, not of the data. So it
 /// stops the run, and is not rejected.
@@ -134,9 +136,8 @@ impl<T: DeserializeOwned> Stored<T> {
     }
 
     fn split(block: &[u8]) -> Option<Self> {
-        let (size, block) = block.split_first_chunk()?;
-        let size = Some(u32::from_le_bytes(*size) as usize).filter(|&size| size <= MAX_BYTES)?;
-        let bytes = lz4_flex::block::decompress(block, size).ok()?;
+        let size = inflated_size(block)?;
+        let bytes = lz4_flex::block::decompress(&block[4..], size).ok()?;
         let (length, rest) = bytes.split_first_chunk()?;
         let file = rest.get(..u32::from_le_bytes(*length) as usize)?;
         let file = str::from_utf8(file).ok()?.to_owned();
@@ -153,7 +154,7 @@ impl<T: DeserializeOwned> Stored<T> {
             ));
             start += HEADER + length;
         }
-        (start == size).then_some(Self {
+        (start == bytes.len()).then_some(Self {
             bytes,
             file,
             items,
@@ -164,6 +165,12 @@ impl<T: DeserializeOwned> Stored<T> {
     fn item(&self, index: usize) -> &[u8] {
         &self.bytes[self.items[index].1.clone()]
     }
+}
+
+/// The size that a block claims, if it could be true. LZ4 makes at most 255 bytes of one.
+fn inflated_size(block: &[u8]) -> Option<usize> {
+    let size = u32::from_le_bytes(*block.first_chunk()?) as usize;
+    (size <= MAX_BYTES.min(block.len().saturating_mul(255))).then_some(size)
 }
 
 /// A stored item as a reject shows it.
@@ -189,5 +196,46 @@ impl<T: Serialize + DeserializeOwned> Origins for Stored<T> {
 
     fn stored(&self, origin: usize) -> (u64, Vec<u8>) {
         (self.items[origin].2.ordinal, self.item(origin).to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use braidway_testbed::fuzz;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// One item of a file, before compression, whose header claims `extra` more bytes than it has.
+    fn plain(extra: u32) -> Vec<u8> {
+        let mut item = Vec::new();
+        encode(&json!({"n": [1, 1, 1, 1, 1, 1], "text": "é"}), &mut item).unwrap();
+        let length = (item.len() as u32 + extra).to_le_bytes();
+        [&b"\x01\0\0\0f"[..], &[7; 16], &length, &item].concat()
+    }
+
+    #[test]
+    fn fuzzed_payloads_are_refused_or_readable() {
+        let read = |block: &[u8]| {
+            assert!(inflated_size(block).is_none_or(|size| size <= 255 * block.len()));
+            let stored = Stored::<Value>::split(block)?;
+            Some(Vec::from_iter(
+                (0..stored.items.len()).map(|i| stored.content(i)),
+            ))
+        };
+        let compress = lz4_flex::block::compress_prepend_size;
+        let valid = compress(&plain(0));
+        assert_eq!(read(&valid).unwrap(), [r#"{"n":[1,1,1,1,1,1],"text":"é"}"#]);
+        fuzz::bytes(&[valid], |block| drop(read(block)));
+        fuzz::bytes(&[plain(0)], |bytes| drop(read(&compress(bytes))));
+    }
+
+    #[test]
+    fn lengths_that_lie_are_refused() {
+        assert_eq!(inflated_size(b"\xff\xff\xff\x1f\0"), None);
+        // The item and the block agree on one byte that is not there.
+        let mut block = lz4_flex::block::compress_prepend_size(&plain(1));
+        block[0] += 1;
+        assert!(Stored::<Value>::split(&block).is_none());
     }
 }

@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::chunk::guarded;
 use super::replay::Retries;
+use super::seal::{seal_text, unseal_text};
 use super::segment::{Errand, Parcel, Reply};
 use crate::Error;
 use crate::source::{Identity, Input, Reader, Records, Source, SourceError};
@@ -60,7 +61,8 @@ impl<S: Source> Feed for SourceFeed<S> {
     }
 
     fn leads_to(&self, position: &str) -> Result<bool, SourceError> {
-        serde_json::from_str(position).map_or(Ok(false), |position| self.source.leads_to(position))
+        let position = unseal_text(position).and_then(|json| serde_json::from_str(json).ok());
+        position.map_or(Ok(false), |position| self.source.leads_to(position))
     }
 
     fn identify(&self) -> Result<Identity, SourceError> {
@@ -85,7 +87,16 @@ impl<S: Source> Feed for SourceFeed<S> {
         position: Option<&str>,
         reads: mpsc::Sender<Read>,
     ) -> Result<(), SourceError> {
+        let damaged = || {
+            format!(
+                "the stored position in {} is damaged; restore it in `braidway_run` from a backup \
+                 and run again, or cancel the run",
+                input.name
+            )
+        };
         let position = position
+            .map(|sealed| unseal_text(sealed).ok_or_else(damaged))
+            .transpose()?
             .map(serde_json::from_str)
             .transpose()
             .map_err(|error| {
@@ -111,7 +122,7 @@ impl<S: Source> Feed for SourceFeed<S> {
                 reply
             });
             let ended = reply.is_none();
-            let position = serde_json::to_string(&reader.position())?;
+            let position = seal_text(&serde_json::to_string(&reader.position())?);
             let place = Place {
                 position,
                 progress: reader.progress(),

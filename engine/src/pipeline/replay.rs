@@ -5,7 +5,8 @@
 //! at each of those forks lets only that output on. Its siblings were accounted for the first time.
 //! It also keeps which parts its input had passed, so that a deploy cannot make it skip or repeat one.
 //!
-//! A chunk of retries is the byte [`FORMAT`], and then each [`Replay`] as MessagePack.
+//! A chunk of retries is the byte [`FORMAT`], and then each [`Replay`] as MessagePack, after its
+//! length (8 bytes, little-endian). Each is [sealed](super::seal) as its reject is made, and so is the whole.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, Ledger, Origins};
 use super::origin::Origin;
+use super::seal::{seal, unseal};
 use super::segment::Ticket;
 use super::{Part, PartKind, Reject};
 
@@ -80,7 +82,19 @@ impl Replay {
 }
 
 pub(super) fn pack(replays: &[Vec<u8>]) -> Vec<u8> {
-    [&[FORMAT], &*replays.concat()].concat()
+    let mut payload = vec![FORMAT];
+    for replay in replays {
+        payload.extend((replay.len() as u64).to_le_bytes());
+        payload.extend(replay);
+    }
+    seal(payload)
+}
+
+/// Takes the next replay off a chunk of retries.
+fn take(rest: &mut &[u8]) -> Option<Replay> {
+    let length = u64::from_le_bytes(*rest.split_off(..8)?.first_chunk()?);
+    let sealed = rest.split_off(..usize::try_from(length).ok()?)?;
+    rmp_serde::from_slice(unseal(sealed)?).ok()
 }
 
 /// The forks that a chunk's items have passed. It stays empty while each stage makes at most one
@@ -167,7 +181,7 @@ impl Lineage {
         };
         let stored = rmp_serde::to_vec(&replay).expect("numbers, text and bytes serialise");
         let content = input.content(origin.index);
-        Reject::new(stage, input.file(), replay.line, &content, reason).with_replay(stored)
+        Reject::new(stage, input.file(), replay.line, &content, reason).with_replay(seal(stored))
     }
 
     /// Those of the input of an item that has come to `stage`.
@@ -211,11 +225,11 @@ impl<T> Retries<T> {
         payload: &[u8],
         decode: impl Fn(Option<&str>, &[u8]) -> (Result<T, String>, String),
     ) -> Result<Self, String> {
-        let corrupt = || "a chunk of retried rejects is corrupt".to_owned();
+        let corrupt = || "a reject was damaged before it was retried; cancel the run".to_owned();
         let mut rest = payload.strip_prefix(&[FORMAT]).ok_or_else(corrupt)?;
         let (mut inputs, mut items) = (Vec::new(), Vec::new());
         while !rest.is_empty() {
-            let replay: Replay = rmp_serde::from_read(&mut rest).map_err(|_| corrupt())?;
+            let replay = take(&mut rest).ok_or_else(corrupt)?;
             let (item, content) = decode(replay.file.as_deref(), &replay.input);
             inputs.push((replay, content));
             items.push(item);
@@ -289,5 +303,42 @@ impl Origins for Inputs {
     fn stored(&self, origin: usize) -> (u64, Vec<u8>) {
         let (replay, _) = &self.0[origin];
         (replay.ordinal, replay.input.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use braidway_testbed::fuzz;
+
+    use super::*;
+
+    #[test]
+    fn fuzzed_replays_never_yield_another_item() {
+        let replay = Replay {
+            file: Some("a.csv".to_owned()),
+            line: 3,
+            ordinal: 0,
+            path: vec![("split".to_owned(), Pick { nth: 1, of: 2 })],
+            sides: Sides::from([("split".to_owned(), false)]),
+            input: b"1,2".to_vec(),
+        };
+        let plain = rmp_serde::to_vec(&replay).unwrap();
+        let read = |sealed: &[u8]| {
+            let retries = Retries::decode(unseal(sealed)?, |_, input| {
+                (Ok(input.to_vec()), String::new())
+            });
+            Some(retries.ok()?.items)
+        };
+        let valid = seal(plain.clone());
+        fuzz::bytes(&[&valid], |stored| {
+            let expected = (stored == valid).then(|| vec![Ok(b"1,2".to_vec())]);
+            assert_eq!(read(&pack(&[stored.to_vec()])), expected);
+        });
+        // Behind a checksum that holds, lengths may still lie.
+        fuzz::bytes(&[plain], |plain| drop(read(&pack(&[seal(plain.to_vec())]))));
+        let chunk = pack(&[valid.clone(), valid]);
+        fuzz::bytes(&[unseal(&chunk).unwrap()], |chunk| {
+            drop(read(&seal(chunk.to_vec())))
+        });
     }
 }

@@ -19,6 +19,7 @@ use super::declare::DurableEdge;
 use super::reading::Feed;
 use super::reading::on_thread;
 use super::reject_limit::Streaks;
+use super::seal::unseal;
 use super::segment::{Errand, Output, Parcel, Reply, Segment};
 use crate::source::Input;
 use crate::{Error, JobRow};
@@ -122,9 +123,11 @@ impl Work {
                 .payload(job.id)
                 .await?)
         };
-        let Some((items, payload)) = through_outage(load).await? else {
+        let Some((items, mut payload)) = through_outage(load).await? else {
             return Ok(());
         };
+        let intact = unseal(&payload).ok_or_else(|| self.damaged(segment, job))?;
+        payload.truncate(intact.len());
         let reply = if let Some(edge) = segment.checked_sub(1) {
             let edge = &self.edges[edge as usize];
             let (parcel, reply) = Parcel::new(payload, &self.errand);
@@ -138,6 +141,18 @@ impl Work {
         };
         let output = self.output(segment, reply).await?;
         self.commit(segment, job, &[output], None).await.map(drop)
+    }
+
+    fn damaged(&self, segment: u32, job: &JobRow) -> Error {
+        let after = match segment.checked_sub(1) {
+            Some(edge) => &self.edges[edge as usize].name,
+            None => &self.errand.shape[0].name,
+        };
+        self.stopped(format!(
+            "the chunk of job {}, after `{after}`, is damaged; restore its payload in \
+             `braidway_chunk` from a backup and run again, or cancel run {}",
+            job.id, self.run
+        ))
     }
 
     pub(super) async fn output(&self, segment: u32, reply: Reply) -> Result<Output, Error> {

@@ -125,3 +125,31 @@ pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], step: &Step) -> Result<Out
         Err(failure) => Ok(Err(failure)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use braidway_testbed::fuzz;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn fuzzed_records_round_trip_or_park() {
+        let step = Step::from("price");
+        let outcomes = [
+            Ok(json!({"cents": [990, null]})),
+            Err(Error::new("declined", "no funds")),
+        ];
+        let valid = outcomes.map(|outcome| write(outcome, &step).unwrap());
+        fuzz::bytes(&valid, |bytes| match read::<Value>(bytes, &step) {
+            Ok(outcome) => {
+                let written = write(outcome, &step).unwrap();
+                let again = read::<Value>(&written, &step).unwrap();
+                assert_eq!(write(again, &step).unwrap(), written);
+            }
+            Err(error) => {
+                assert!(error.code() == Error::REPLAY && !valid.contains(&bytes.to_vec()))
+            }
+        });
+    }
+}

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use super::suspension::Activity;
 use crate::job::Attempt;
 use crate::replay::{Call, Error, Record, Store};
-use crate::{BoxError, Engine, JobError, JobId};
+use crate::{BoxError, DatabaseError, Engine, JobError, JobId};
 
 pub(crate) struct JobStore {
     engine: Engine,
@@ -167,7 +167,15 @@ impl Store for JobStore {
     fn list<'a>(&'a self, _: &'a str) -> Call<'a, Vec<(String, Record)>> {
         Box::pin(async move {
             let mut session = self.engine.store().session(Access::Read).await?;
-            Ok(session.records(Holder::Job(self.job)).await?)
+            let records = session.records(Holder::Job(self.job)).await;
+            if let Err(DatabaseError::Database(
+                cause @ (sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. }),
+            )) = &records
+            {
+                let problem = format!("{cause}; repair it in `braidway_record`, and retry the job");
+                self.stop(&Error::new(Error::REPLAY, problem).parking());
+            }
+            Ok(records?)
         })
     }
 

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 
 use crate::session::Link;
+#[cfg(feature = "sqlite")]
+use crate::sqlite::{amended, list, sound};
 use crate::{Error, Query, Session};
 
 /// Placeholders, and the SQL that stands for them.
@@ -30,7 +32,7 @@ const POSTGRES: Phrases = &[
     ("{owner}", "attempted_by[cardinality(attempted_by)]"),
     ("{state $3}", "CAST($3 AS {schema}.river_job_state)"),
     ("{state}", "{schema}.river_job_state"),
-    ("{errors + $4}", "array_append(errors, CAST($4 AS jsonb))"),
+    ("{errors + $4}", "array_append(CASE array_ndims(errors) WHEN 1 THEN errors[:] END, CAST($4 AS jsonb))"),
     ("{metadata + $2}", "(metadata || CAST($2 AS jsonb))"),
     (
         "{keeps key when discarded}",
@@ -62,16 +64,19 @@ const SQLITE: Phrases = &[
         "{places and ids $3}",
         "(SELECT key AS place, value AS id FROM json_each($3))",
     ),
-    ("{output}", "metadata -> '$.output'"),
-    ("{last error}", "errors ->> '$[#-1].error'"),
-    ("{owner}", "attempted_by ->> '$[#-1]'"),
+    ("{output}", concat!(sound!("metadata"), " -> '$.output'")),
+    (
+        "{last error}",
+        concat!(sound!("errors"), " ->> '$[#-1].error'"),
+    ),
+    ("{owner}", concat!(sound!("attempted_by"), " ->> '$[#-1]'")),
     ("{state $3}", "$3"),
     ("{state}", "text"),
     (
         "{errors + $4}",
-        "jsonb_insert(coalesce(errors, '[]'), '$[#]', jsonb($4))",
+        concat!("jsonb_insert(", list!("errors"), ", '$[#]', jsonb($4))"),
     ),
-    ("{metadata + $2}", "jsonb_patch(metadata, $2)"),
+    ("{metadata + $2}", amended!("jsonb_patch(metadata, $2)")),
     (
         "{keeps key when discarded}",
         "unique_states & (1 << 3) <> 0",

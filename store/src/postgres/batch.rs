@@ -6,7 +6,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Row};
 
 use super::Link;
-use super::jobs::column;
+use super::jobs::{EARLIER_OWNERS, NEXT_ATTEMPT, column};
 use super::time::Time;
 use crate::job::saturate;
 use crate::{JobId, Pick, Rank, Supply, Taken, Taking};
@@ -27,8 +27,6 @@ const NOT_PAUSED: &str =
 const COLUMNS: &str = "
     id, priority, scheduled_at, args::text,
     unique_key IS NOT NULL OR metadata ? 'braidway:parent', metadata ? 'river:rescue_count'";
-
-const NEXT_ATTEMPT: &str = "least(attempt, 32766::int2) + 1::int2";
 
 fn decode(row: PgRow) -> sqlx::Result<Taken> {
     Ok(Taken {
@@ -73,7 +71,7 @@ fn statement(pick: Pick<'_>, taking: Taking) -> String {
             "UPDATE {{schema}}.river_job SET
                  state = '{state}', finalized_at = {finalized_at},
                  attempt = {NEXT_ATTEMPT}, attempted_at = now(),
-                 attempted_by = attempted_by[cardinality(attempted_by) - 98:] || $3::text
+                 attempted_by = {EARLIER_OWNERS} || $3::text
              WHERE {rows} RETURNING attempt, {COLUMNS}"
         ),
     }

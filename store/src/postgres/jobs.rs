@@ -11,13 +11,23 @@ use super::time::Time;
 use crate::job::{Address, saturate};
 use crate::{AttemptError, Fence, JobId, JobRow, JobState, JobStates};
 
-/// What [`decode`] reads. A null element of an array would fail the whole batch.
+/// What [`decode`] reads. An array would fail the whole batch if it had a null, a second dimension,
+/// or a first index other than 1, which a slice resets.
 pub(super) const COLUMNS: &str = "
     job.id, job.kind, job.queue, job.state::text, job.args::text, job.metadata::text,
-    array_remove(job.tags::text[], NULL), job.priority, job.attempt, job.max_attempts,
-    array_remove(job.attempted_by, NULL), to_json(job.errors)::text,
+    CASE array_ndims(job.tags) WHEN 1 THEN array_remove(job.tags[:]::text[], NULL) END,
+    job.priority, job.attempt, job.max_attempts,
+    CASE array_ndims(job.attempted_by) WHEN 1 THEN array_remove(job.attempted_by[:], NULL) END,
+    to_json(job.errors)::text,
     job.created_at, job.scheduled_at, job.attempted_at, job.finalized_at,
     job.unique_key, coalesce(job.unique_states::int4, 0)";
+
+/// What a claim keeps of `attempted_by`. Nothing can be appended to an array of two dimensions.
+pub(super) const EARLIER_OWNERS: &str =
+    "CASE array_ndims(attempted_by) WHEN 1 THEN attempted_by[cardinality(attempted_by) - 98:] END";
+
+/// A fence could not match a negative number.
+pub(super) const NEXT_ATTEMPT: &str = "greatest(least(attempt, 32766::int2), 0::int2) + 1::int2";
 
 pub(super) const OWNER: &str = "job.attempted_by[cardinality(job.attempted_by)]";
 

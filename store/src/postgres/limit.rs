@@ -1,7 +1,7 @@
 //! PostgreSQL's part in the statements on limits.
 
 use super::Link;
-use super::jobs::{COLUMNS, decode};
+use super::jobs::{COLUMNS, EARLIER_OWNERS, NEXT_ATTEMPT, decode};
 use crate::limit::Dialect;
 use crate::{JobRow, Process};
 
@@ -38,7 +38,10 @@ static DIALECT: Dialect = Dialect {
         ),
         ("{greatest}", "greatest"),
         ("{marked}", r#"metadata || '{"braidway:held": true}'"#),
-        ("{unmarked}", "metadata - 'braidway:held'"),
+        (
+            "{unmarked}",
+            "CASE jsonb_typeof(metadata) WHEN 'object' THEN metadata - 'braidway:held' ELSE metadata END",
+        ),
         ("{skip_locked}", "FOR UPDATE SKIP LOCKED"),
         ("{keep}", "FOR KEY SHARE"),
     ],
@@ -58,9 +61,9 @@ impl Link<'_> {
         let sql = DIALECT.fill(&format!(
             "UPDATE {{schema}}.river_job AS job SET
                  state = 'running',
-                 attempt = least(attempt, 32766) + 1,
+                 attempt = {NEXT_ATTEMPT},
                  attempted_at = statement_timestamp(),
-                 attempted_by = attempted_by[cardinality(attempted_by) - 98:] || $1::text,
+                 attempted_by = {EARLIER_OWNERS} || $1::text,
                  metadata = CASE state WHEN 'pending' THEN {{unmarked}} ELSE metadata END
              WHERE id {{among}} {chosen} {{end}}
              RETURNING {COLUMNS}"

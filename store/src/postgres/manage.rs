@@ -6,7 +6,7 @@ use sqlx::{FromRow, Postgres};
 
 use super::Link;
 use super::jobs::{COLUMNS, decode};
-use super::time::Time;
+use super::time::{Place, Time};
 use crate::manage::{Argument, Arguments, Dialect, StoredRow};
 use crate::queue::to_json;
 use crate::{JobRow, QueueRow};
@@ -66,7 +66,7 @@ impl Link<'_> {
                 Argument::Integers(values) => query.bind(values),
                 Argument::Text(value) => query.bind(value),
                 Argument::Texts(values) => query.bind(values),
-                Argument::Time(value) => query.bind(Time(value)),
+                Argument::Time(value) => query.bind(Place(value)),
             })
     }
 }

@@ -1,7 +1,7 @@
 //! The statements of the test kit.
 
 use super::Link;
-use super::jobs::{COLUMNS, decode};
+use super::jobs::{COLUMNS, EARLIER_OWNERS, NEXT_ATTEMPT, decode};
 use crate::{JobId, JobRow};
 
 const WAITING: &str = "state IN ('available', 'retryable', 'scheduled')";
@@ -10,8 +10,8 @@ impl Link<'_> {
     pub(crate) async fn claim_job(&mut self, owner: &str, id: JobId) -> sqlx::Result<Vec<JobRow>> {
         let sql = self.sql(&format!(
             "UPDATE {{schema}}.river_job AS job SET
-                 state = 'running', attempt = attempt + 1, attempted_at = now(),
-                 attempted_by = attempted_by || $1::text
+                 state = 'running', attempt = {NEXT_ATTEMPT}, attempted_at = now(),
+                 attempted_by = {EARLIER_OWNERS} || $1::text
              WHERE id = $2 AND {WAITING} AND scheduled_at <= now()
              RETURNING {COLUMNS}"
         ));

@@ -99,7 +99,9 @@ impl Link<'_> {
                                      ELSE job.scheduled_at END,
                  attempt = CASE WHEN {runs_again} THEN result.next_attempt ELSE job.attempt END,
                  errors = CASE WHEN result.error IS NULL OR job.state = 'completed' THEN job.errors
-                               ELSE array_append(job.errors, result.error::jsonb) END,
+                               ELSE array_append(
+                                   CASE array_ndims(job.errors) WHEN 1 THEN job.errors[:] END,
+                                   result.error::jsonb) END,
                  metadata = coalesce(job.metadata || result.metadata::jsonb, job.metadata)
              FROM unnest($1::int8[], $2::text[], $3::int2[], $4::timestamptz[],
                          $5::text[], $6::int8[], $7::int2[], $8::text[], $9::text[], $10::bool[],

@@ -10,6 +10,9 @@ use sqlx::{Decode, Encode, Postgres, Type};
 /// PostgreSQL counts microseconds from the year 2000.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
+/// Its first time, in 4714 BC.
+const EARLIEST: i64 = -211_813_488_000_000_000;
+
 pub(super) struct Time(pub(super) Timestamp);
 
 impl Type<Postgres> for Time {
@@ -26,7 +29,29 @@ impl PgHasArrayType for Time {
 
 impl Encode<'_, Postgres> for Time {
     fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
-        Encode::<Postgres>::encode(self.0.as_microsecond() - EPOCH_MICROS, buffer)
+        let micros = self.0.as_microsecond() - EPOCH_MICROS;
+        // The server refuses an earlier time, such as the one that `-infinity` is read as.
+        let micros = if micros < EARLIEST { i64::MIN } else { micros };
+        Encode::<Postgres>::encode(micros, buffer)
+    }
+}
+
+/// A place in a list. Unlike any time that is stored, `infinity` is read with nanoseconds, so here
+/// it can be given back.
+pub(super) struct Place(pub(super) Timestamp);
+
+impl Type<Postgres> for Place {
+    fn type_info() -> PgTypeInfo {
+        Time::type_info()
+    }
+}
+
+impl Encode<'_, Postgres> for Place {
+    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        if self.0 == Timestamp::MAX {
+            return Encode::<Postgres>::encode(i64::MAX, buffer);
+        }
+        Time(self.0).encode_by_ref(buffer)
     }
 }
 

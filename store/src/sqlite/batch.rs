@@ -8,8 +8,8 @@ use std::time::Duration;
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
-use super::jobs::statement;
-use super::{Link, NOW, time};
+use super::jobs::{NEXT_ATTEMPT, signed, statement};
+use super::{Link, NOW, sound, time};
 use crate::job::saturate;
 use crate::queue::to_json;
 use crate::{JobId, Pick, Rank, Supply, Taken, Taking};
@@ -26,22 +26,31 @@ fn due() -> String {
 }
 
 /// What [`decode`] reads, after the number of the attempt.
-const COLUMNS: &str = r#"
+const COLUMNS: &str = concat!(
+    "
     id, priority, scheduled_at, iif(json_valid(args, 9), json(args), ''),
-    unique_key IS NOT NULL OR json_type(metadata, '$."braidway:parent"') IS NOT NULL,
-    json_type(metadata, '$."river:rescue_count"') IS NOT NULL"#;
-
-const NEXT_ATTEMPT: &str = "min(attempt, 32766) + 1";
+    unique_key IS NOT NULL OR json_type(",
+    sound!("metadata"),
+    r#", '$."braidway:parent"') IS NOT NULL,
+    json_type("#,
+    sound!("metadata"),
+    r#", '$."river:rescue_count"') IS NOT NULL"#
+);
 
 fn decode(row: SqliteRow) -> sqlx::Result<Taken> {
+    // What is not UTF-8 reads as nothing, to fail its own job alone.
+    let text = |column| {
+        let bytes = row.try_get_unchecked::<&[u8], _>(column);
+        bytes.map(|bytes| str::from_utf8(bytes).unwrap_or_default())
+    };
     Ok(Taken {
         attempt: saturate(row.try_get_unchecked(0)?),
         rank: Rank {
             id: JobId(row.try_get_unchecked(1)?),
             priority: row.try_get_unchecked(2)?,
-            scheduled_at: time::read(row.try_get_unchecked(3)?).unwrap_or_default(),
+            scheduled_at: time::read(text(3)?).unwrap_or_default(),
         },
-        args: row.try_get_unchecked(4)?,
+        args: text(4)?.to_owned(),
         awaited: row.try_get_unchecked(5)?,
         rescued: row.try_get_unchecked(6)?,
     })
@@ -71,15 +80,12 @@ fn text(pick: Pick<'_>, taking: Taking) -> String {
             );
         }
     };
+    let signed = signed("$3");
     format!(
         "UPDATE river_job SET
              state = '{state}', finalized_at = {finalized_at},
              attempt = {NEXT_ATTEMPT}, attempted_at = {NOW},
-             attempted_by = CASE
-                 WHEN attempted_by IS NULL THEN jsonb_array($3)
-                 WHEN json_array_length(attempted_by) < 100
-                     THEN jsonb_insert(attempted_by, '$[#]', $3)
-                 ELSE jsonb_insert(jsonb_remove(attempted_by, '$[0]'), '$[#]', $3) END
+             attempted_by = {signed}
          WHERE {rows} RETURNING attempt, {COLUMNS}"
     )
 }

@@ -5,6 +5,7 @@ use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{Row, Sqlite};
 
 use super::jobs::{COLUMNS, decode, statement};
+use super::json::METADATA;
 use super::{Link, NOW, time};
 use crate::insert::Made;
 use crate::queue::to_json;
@@ -121,7 +122,7 @@ impl Link<'_> {
     ) -> sqlx::Result<Vec<Inserted>> {
         let rest = format!(
             "ON CONFLICT (unique_key) WHERE {HOLDS_KEY} {KEEP_HOLDER}
-             RETURNING {COLUMNS}, metadata ->> {NONCE} IS NOT $2"
+             RETURNING {COLUMNS}, {METADATA} ->> {NONCE} IS NOT $2"
         );
         let inserted = |row: SqliteRow| {
             let duplicate = row.try_get_unchecked(row.len() - 1)?;

@@ -9,20 +9,28 @@ use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{AssertSqlSafe, Row, Sqlite};
 
-use super::{Link, NOW, time};
+use super::{Link, NOW, list, sound, time};
 use crate::job::{Address, from_stored_json, saturate};
 use crate::queue::to_json;
 use crate::{AttemptError, Bookmark, Fence, JobId, JobRow, JobState, JobStates, Process};
 
 /// What [`decode`] reads. It is one value, since sqlx copies and frees each under a lock of SQLite's.
-/// Arguments that are not JSON read as nothing, to fail their own job alone.
-pub(super) const COLUMNS: &str = "
-    json_array(
-        id, kind || '', queue || '', state, json_valid(args, 9), json(iif(json_valid(args, 9), args, NULL)),
-        json(metadata), json(tags), json(attempted_by), json(errors),
-        CAST(priority AS integer), CAST(attempt AS integer), CAST(max_attempts AS integer),
-        created_at || '', scheduled_at || '', attempted_at || '', finalized_at || '',
-        iif(unique_key IS NULL, NULL, hex(unique_key)), CAST(unique_states AS integer))";
+///
+/// The JSON columns follow the others, each after the byte 1, which JSON cannot hold. They are read
+/// apart, since even JSONB that SQLite calls valid may not print as JSON, or as UTF-8.
+#[rustfmt::skip]
+pub(super) const COLUMNS: &str = concat!("
+    concat(
+        json_array(
+            id, kind || '', queue || '', state,
+            CAST(priority AS integer), CAST(attempt AS integer), CAST(max_attempts AS integer),
+            created_at || '', scheduled_at || '', attempted_at || '', finalized_at || '',
+            iif(unique_key IS NULL, NULL, hex(unique_key)), CAST(unique_states AS integer)),
+        x'01', json(", sound!("args"), "),
+        x'01', json(", sound!("metadata"), "),
+        x'01', json(", sound!("tags"), "),
+        x'01', json(", sound!("attempted_by"), "),
+        x'01', json(", sound!("errors"), "))");
 
 #[derive(Deserialize)]
 struct Columns<'a> {
@@ -30,12 +38,6 @@ struct Columns<'a> {
     kind: String,
     queue: String,
     state: &'a str,
-    has_args: Option<u8>,
-    args: &'a RawValue,
-    metadata: &'a RawValue,
-    tags: &'a RawValue,
-    attempted_by: &'a RawValue,
-    errors: Option<&'a RawValue>,
     priority: i64,
     attempt: i64,
     max_attempts: i64,
@@ -47,30 +49,47 @@ struct Columns<'a> {
     unique_states: Option<i64>,
 }
 
-pub(super) const OWNER: &str = "attempted_by ->> '$[#-1]'";
+pub(super) const OWNER: &str = concat!(sound!("attempted_by"), " ->> '$[#-1]'");
+
+/// A fence could not match a number that is negative or not whole.
+pub(super) const NEXT_ATTEMPT: &str = "max(min(CAST(attempt AS integer), 32766), 0) + 1";
+
+/// A job's `attempted_by` once `owner` has claimed it. The last 100 are kept.
+pub(super) fn signed(owner: &str) -> String {
+    format!(
+        "CASE WHEN attempted_by IS NULL THEN jsonb_array({owner})
+              WHEN json_array_length({earlier}) < 100 THEN jsonb_insert({earlier}, '$[#]', {owner})
+              ELSE jsonb_insert(jsonb_remove(attempted_by, '$[0]'), '$[#]', {owner}) END",
+        earlier = list!("attempted_by")
+    )
+}
 
 pub(super) fn decode(row: SqliteRow) -> sqlx::Result<JobRow> {
-    let read: Columns<'_> = serde_json::from_str(row.try_get_unchecked(0)?)
-        .map_err(|error| sqlx::Error::Decode(error.into()))?;
+    let mut parts = row
+        .try_get_unchecked::<&[u8], _>(0)?
+        .split(|&byte| byte == 1);
+    let plain = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    let read: Columns<'_> =
+        serde_json::from_str(&plain).map_err(|error| sqlx::Error::Decode(error.into()))?;
     let time = |text: Option<&RawValue>| time::read(text?.get().trim_matches('"'));
-    let args = if read.has_args == Some(1) {
-        read.args.get()
-    } else {
-        ""
-    };
+    let [args, metadata, tags, attempted_by, errors] = std::array::from_fn(|_| {
+        let part = parts.next().filter(|part| !part.is_empty())?;
+        serde_json::from_slice(part).ok().map(RawValue::get)
+    });
+    // Damaged arguments read as nothing, and damaged metadata as null, to fail their own job alone.
     Ok(JobRow {
         id: JobId(read.id),
         kind: read.kind,
         queue: read.queue,
         state: JobState::from_label(read.state)?,
-        args: args.to_owned(),
-        metadata: read.metadata.get().to_owned(),
-        tags: from_stored_json(Some(read.tags.get())),
+        args: args.unwrap_or_default().to_owned(),
+        metadata: metadata.unwrap_or("null").to_owned(),
+        tags: from_stored_json(tags),
         priority: saturate(read.priority) as u8,
         attempt: saturate(read.attempt),
         max_attempts: saturate(read.max_attempts),
-        attempted_by: from_stored_json(Some(read.attempted_by.get())),
-        errors: AttemptError::from_stored(read.errors.map(RawValue::get)),
+        attempted_by: from_stored_json(attempted_by),
+        errors: AttemptError::from_stored(errors),
         created_at: time(read.created_at).unwrap_or_default(),
         scheduled_at: time(read.scheduled_at).unwrap_or_default(),
         attempted_at: time(read.attempted_at),
@@ -106,17 +125,14 @@ impl Link<'_> {
         kinds: &[String],
         limit: i64,
     ) -> sqlx::Result<Vec<JobRow>> {
+        let signed = signed("$1");
         // `+kind` keeps the planner off the index on `kind`, which would need a sort.
         statement(format!(
             "UPDATE river_job SET
                  state = 'running',
-                 attempt = min(attempt, 32766) + 1,
+                 attempt = {NEXT_ATTEMPT},
                  attempted_at = {NOW},
-                 attempted_by = CASE
-                     WHEN attempted_by IS NULL THEN jsonb_array($1)
-                     WHEN json_array_length(attempted_by) < 100
-                         THEN jsonb_insert(attempted_by, '$[#]', $1)
-                     ELSE jsonb_insert(jsonb_remove(attempted_by, '$[0]'), '$[#]', $1) END
+                 attempted_by = {signed}
              WHERE id IN (
                  SELECT id FROM river_job
                  WHERE state = 'available' AND queue = $3 AND scheduled_at <= {NOW}

@@ -1,7 +1,7 @@
 //! SQLite's part in the statements on limits.
 
-use super::Link;
-use super::jobs::{COLUMNS, decode, statement};
+use super::jobs::{COLUMNS, NEXT_ATTEMPT, decode, signed, statement};
+use super::{Link, amended};
 use crate::limit::Dialect;
 use crate::{JobRow, Process};
 
@@ -29,11 +29,11 @@ static DIALECT: Dialect = Dialect {
         ("{greatest}", "max"),
         (
             "{marked}",
-            r#"jsonb_set(metadata, '$."braidway:held"', jsonb('true'))"#,
+            amended!(r#"jsonb_set(metadata, '$."braidway:held"', jsonb('true'))"#),
         ),
         (
             "{unmarked}",
-            r#"jsonb_remove(metadata, '$."braidway:held"')"#,
+            amended!(r#"jsonb_remove(metadata, '$."braidway:held"')"#),
         ),
         ("{skip_locked}", ""),
         ("{keep}", ""),
@@ -51,16 +51,13 @@ impl Link<'_> {
         chosen: &str,
         ids: &str,
     ) -> sqlx::Result<Vec<JobRow>> {
+        let signed = signed("$1");
         let sql = DIALECT.fill(&format!(
             "UPDATE river_job SET
                  state = 'running',
-                 attempt = min(attempt, 32766) + 1,
+                 attempt = {NEXT_ATTEMPT},
                  attempted_at = {{now}},
-                 attempted_by = CASE
-                     WHEN attempted_by IS NULL THEN jsonb_array($1)
-                     WHEN json_array_length(attempted_by) < 100
-                         THEN jsonb_insert(attempted_by, '$[#]', $1)
-                     ELSE jsonb_insert(jsonb_remove(attempted_by, '$[0]'), '$[#]', $1) END,
+                 attempted_by = {signed},
                  metadata = iif(state = 'pending', {{unmarked}}, metadata)
              WHERE id IN ({chosen})
              RETURNING {COLUMNS}"

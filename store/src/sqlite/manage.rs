@@ -7,28 +7,40 @@ use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{Row, Sqlite};
 
 use super::jobs::{COLUMNS, decode, statement};
-use super::{Link, time};
+use super::{Link, sound, time};
 use crate::manage::{Argument, Arguments, Dialect, StoredRow};
 use crate::queue::to_json;
 use crate::{JobRow, QueueRow};
 
 const DIALECT: Dialect = Dialect {
     job: COLUMNS,
-    queue: "name, json(metadata), paused_at, created_at, updated_at",
+    queue: concat!(
+        "name, json(coalesce(",
+        sound!("metadata"),
+        ", '{}')), paused_at, created_at, updated_at"
+    ),
     // The caller's transaction may be a deferred one, which waits its turn only if it writes first.
     lock_job: "UPDATE river_job SET attempt = attempt WHERE id = {} RETURNING {job}",
     servers: "SELECT engine_id, token, queues, kinds FROM braidway_process",
     skip_locked: "",
     in_list: "IN (SELECT value FROM json_each({}))",
-    has_all_tags: "NOT EXISTS (
-        SELECT value FROM json_each({}) EXCEPT SELECT value FROM json_each(job.tags))",
-    has_any_tag: "EXISTS (
-        SELECT value FROM json_each({}) INTERSECT SELECT value FROM json_each(job.tags))",
+    has_all_tags: concat!(
+        "NOT EXISTS (
+        SELECT value FROM json_each({}) EXCEPT SELECT value FROM json_each(",
+        sound!("job.tags"),
+        "))"
+    ),
+    has_any_tag: concat!(
+        "EXISTS (
+        SELECT value FROM json_each({}) INTERSECT SELECT value FROM json_each(",
+        sound!("job.tags"),
+        "))"
+    ),
     json: "jsonb({})",
     // The column's default has no fraction, so one time may be there in two spellings.
     schedule_order: "datetime(job.scheduled_at, 'subsec')",
     spellings,
-    contains: |arguments, object| has_members("job.metadata", 0, object, arguments),
+    contains: |arguments, object| has_members(sound!("job.metadata"), 0, object, arguments),
 };
 
 /// Other writers leave out the zeros that end a fraction, or all of it.

@@ -6,6 +6,7 @@
 mod batch;
 mod insert;
 mod jobs;
+mod json;
 mod limit;
 mod load;
 mod manage;
@@ -28,6 +29,7 @@ use sqlx::{Connection, SqlStr, Sqlite, SqliteConnection, SqlitePool};
 use tokio::time::Instant;
 
 pub(crate) use self::insert::HOLDS_KEY;
+pub(crate) use self::json::{amended, list, sound};
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
 use self::writer::{Holder, Writer};

@@ -2,7 +2,7 @@
 
 use sqlx::Row;
 
-use super::jobs::{COLUMNS, decode, statement};
+use super::jobs::{COLUMNS, NEXT_ATTEMPT, decode, signed, statement};
 use super::{Link, NOW};
 use crate::{JobId, JobRow};
 
@@ -10,10 +10,11 @@ const WAITING: &str = "state IN ('available', 'retryable', 'scheduled')";
 
 impl Link<'_> {
     pub(crate) async fn claim_job(&mut self, owner: &str, id: JobId) -> sqlx::Result<Vec<JobRow>> {
+        let signed = signed("$1");
         let query = statement(format!(
             "UPDATE river_job SET
-                 state = 'running', attempt = attempt + 1, attempted_at = {NOW},
-                 attempted_by = jsonb_insert(coalesce(attempted_by, '[]'), '$[#]', $1)
+                 state = 'running', attempt = {NEXT_ATTEMPT}, attempted_at = {NOW},
+                 attempted_by = {signed}
              WHERE id = $2 AND {WAITING} AND scheduled_at <= {NOW}
              RETURNING {COLUMNS}"
         ));

@@ -7,21 +7,23 @@ use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 
 use super::jobs::{COLUMNS, OWNER, decode, statement};
+use super::json::{ERRORS, METADATA};
 use super::{Link, NOW, time};
 use crate::queue::{Write, to_json};
 use crate::{Fence, JobRow};
 
 /// A job's metadata with the top-level members of `patch`, the text of a compact JSON object, put
-/// in whole.
+/// in whole. Metadata that is not an object stays as it is.
 ///
 /// `jsonb_patch` merges nested objects and deletes on null, so it only clears the way. The two
 /// objects are then joined as text, which keeps every value exactly.
 pub(super) fn merged(patch: &str) -> String {
     format!(
-        "(SELECT jsonb(CASE WHEN kept = '{{}}' THEN {patch} WHEN {patch} = '{{}}' THEN kept
+        "iif(json_type({METADATA}) IS NOT 'object', metadata,
+         (SELECT jsonb(CASE WHEN kept = '{{}}' THEN {patch} WHEN {patch} = '{{}}' THEN kept
                             ELSE substr(kept, 1, length(kept) - 1) || ',' || substr({patch}, 2) END)
           FROM (SELECT json_patch(
-              metadata, (SELECT json_group_object(key, NULL) FROM json_each({patch}))) AS kept))"
+              metadata, (SELECT json_group_object(key, NULL) FROM json_each({patch}))) AS kept)))"
     )
 }
 
@@ -122,8 +124,10 @@ fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, S
             write.keeps_place,
         )
     });
-    let runs_again = "(state = 'running' AND delay IS NOT NULL
-                       AND json_type(metadata, '$.cancel_attempted_at') IS NULL)";
+    let runs_again = format!(
+        "(state = 'running' AND delay IS NOT NULL
+                       AND json_type({METADATA}, '$.cancel_attempted_at') IS NULL)"
+    );
     let merged = merged("patch");
     // `+state` keeps the planner on the primary key, off the index of running jobs.
     statement(format!(
@@ -141,7 +145,7 @@ fn settlement(writes: &[Write<'_>], returning: &str) -> Query<'static, Sqlite, S
                                 datetime('now', delay, 'subsec'), scheduled_at),
              attempt = iif({runs_again}, next_attempt, attempt),
              errors = iif(error IS NULL OR state = 'completed', errors,
-                          jsonb_insert(coalesce(errors, '[]'), '$[#]', jsonb(error))),
+                          jsonb_insert({ERRORS}, '$[#]', jsonb(error))),
              metadata = iif(patch IS NULL, metadata, {merged})
          FROM result
          WHERE id = job AND (+state = 'running' OR +state = 'completed' AND after_completion)

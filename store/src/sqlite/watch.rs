@@ -5,6 +5,7 @@ use serde_json::json;
 use sqlx::{AssertSqlSafe, query_as};
 
 use super::jobs::{OWNER, statement};
+use super::json::METADATA;
 use super::{Link, NOW, time};
 use crate::{JobId, Process};
 
@@ -66,7 +67,7 @@ impl Link<'_> {
         let sql = format!(
             "SELECT id, attempted_at FROM river_job
              WHERE state = 'running' AND {OWNER} = $1
-               AND json_type(metadata, '$.cancel_attempted_at') IS NOT NULL"
+               AND json_type({METADATA}, '$.cancel_attempted_at') IS NOT NULL"
         );
         let query = query_as(AssertSqlSafe(sql)).bind(&process.engine_id);
         let rows = query.fetch_all(&mut *self.handle).await?;

@@ -144,3 +144,40 @@ pub(in crate::job) fn declared_fields<T: DeserializeOwned>() -> Option<&'static 
     let mut fields = None;
     T::deserialize(Probe(&mut fields)).err().and(fields)
 }
+
+#[cfg(test)]
+mod tests {
+    use braidway_testbed::fuzz;
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn fuzzed_paths_select_what_the_arguments_hold() {
+        let valid = [
+            r#"a.b {"a":{"b":[1,"x"],"c":2},"é":null}"#,
+            r#"é" {"é\"":1.5,"z":{}}"#,
+        ];
+        fuzz::texts(&valid, |text| {
+            let (path, json) = text.split_once(' ').unwrap_or(("a", text));
+            let path = Vec::from_iter(path.split('.').map(str::to_owned));
+            let selected = select(json, std::slice::from_ref(&path));
+            let Ok(whole @ Value::Object(_)) = serde_json::from_str(json) else {
+                return;
+            };
+            let selected = selected.unwrap();
+            // Of repeated names the first counts here, and the last in a `Value`.
+            if whole.to_string().matches(':').count() == json.matches(':').count() {
+                let at = |json: &Value| {
+                    path.iter()
+                        .try_fold(json, |json, name| json.get(name))
+                        .cloned()
+                };
+                assert_eq!(
+                    at(&serde_json::from_str(&selected).unwrap_or_default()),
+                    at(&whole)
+                );
+            }
+        });
+    }
+}

@@ -37,9 +37,10 @@ BEGIN
     RETURN QUERY
     UPDATE river_job SET
         state = 'running',
-        attempt = least(attempt, 32766) + 1,
+        attempt = greatest(least(attempt, 32766), 0) + 1,
         attempted_at = now(),
-        attempted_by = attempted_by[cardinality(attempted_by) - 98:] || engine
+        attempted_by = CASE array_ndims(attempted_by)
+            WHEN 1 THEN attempted_by[cardinality(attempted_by) - 98:] END || engine
     WHERE ctid = ANY (ARRAY (
         SELECT place FROM generate_series(1, 4) AS urgency, LATERAL (
             SELECT ctid AS place FROM river_job
@@ -51,7 +52,7 @@ BEGIN
             FOR UPDATE SKIP LOCKED) AS due
         LIMIT most))
     RETURNING ctid, id, kind, args::text, nullif(metadata::text, '{}'),
-              CASE WHEN cardinality(tags) > 0 THEN array_remove(tags::text[], NULL) END,
+              CASE array_ndims(tags) WHEN 1 THEN array_remove(tags[:]::text[], NULL) END,
               priority, attempt, max_attempts,
               CASE WHEN cardinality(attempted_by) > 1 THEN array_remove(attempted_by, NULL) END,
               to_json(errors)::text, created_at, scheduled_at, attempted_at, unique_key,

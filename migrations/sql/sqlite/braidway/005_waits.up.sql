@@ -43,7 +43,8 @@ CREATE TRIGGER braidway_jobs_deleted AFTER DELETE ON river_job BEGIN
     DELETE FROM braidway_child WHERE job_id = old.id;
     UPDATE braidway_child SET
         state = old.state,
-        outcome = CASE WHEN old.state = 'completed' THEN old.metadata -> '$.output'
-                       ELSE old.errors ->> '$[#-1].error' END
+        outcome = CASE WHEN old.state = 'completed'
+                       THEN iif(json_valid(old.metadata, 9), old.metadata, NULL) -> '$.output'
+                       ELSE iif(json_valid(old.errors, 9), old.errors, NULL) ->> '$[#-1].error' END
     WHERE child_id = old.id AND old.finalized_at IS NOT NULL;
 END;

@@ -1,5 +1,6 @@
 UPDATE river_job AS job
-SET state = 'available', metadata = jsonb_remove(metadata, '$."braidway:held"')
+SET state = 'available', metadata = iif(
+    json_valid(metadata, 9), jsonb_remove(metadata, '$."braidway:held"'), metadata)
 FROM braidway_held AS held
 WHERE job.id = held.job_id AND job.state = 'pending' AND job.scheduled_at = held.scheduled_at;
 
