@@ -46,6 +46,8 @@ fn damages(database: &TestDatabase) -> Vec<(&'static str, &'static str)> {
             "x'cb0513'",
             // JSONB that SQLite takes for valid, and prints as `01`.
             "x'233031'",
+            // The same in a list, in an object.
+            "x'6c17783b233031'",
             "7",
             "''",
             "'\"text\"'",
@@ -99,7 +101,7 @@ async fn work_damaged(database: &TestDatabase, builder: Builder) -> Vec<&'static
     assert!(engine.jobs(rest).await.unwrap().jobs.len() >= jobs.len() - 2);
     for filter in [
         Filter::new().any_tag(["x"]),
-        Filter::new().metadata(json!({"x": 1})),
+        Filter::new().metadata(json!({"x": [2]})),
     ] {
         assert_eq!(engine.jobs(filter).await.unwrap().jobs, []);
     }

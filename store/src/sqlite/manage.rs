@@ -74,6 +74,8 @@ fn has_item(
 ) -> String {
     let item = format!("item{depth}");
     let inner = format!("{item}.value");
+    // It is printed and parsed again, which damaged JSONB may not survive.
+    let nested = format!("iif(json_valid({inner}), {inner}, NULL)");
     let (types, test) = match wanted {
         Value::Null => ("'null'", all([])),
         Value::Bool(true) => ("'true'", all([])),
@@ -84,12 +86,12 @@ fn has_item(
         }
         Value::String(text) => ("'text'", format!("{inner} = {}", arguments.text(text))),
         Value::Array(values) => {
-            let has = |value| has_item(&inner, depth + 1, "TRUE", value, arguments);
+            let has = |value| has_item(&nested, depth + 1, "TRUE", value, arguments);
             ("'array'", all(values.iter().map(has)))
         }
         Value::Object(members) => (
             "'object'",
-            has_members(&inner, depth + 1, members, arguments),
+            has_members(&nested, depth + 1, members, arguments),
         ),
     };
     // Only `CASE` promises to check the type before the value is parsed as JSON.

@@ -13,13 +13,13 @@ use crate::queue::{Write, to_json};
 use crate::{Fence, JobRow};
 
 /// A job's metadata with the top-level members of `patch`, the text of a compact JSON object, put
-/// in whole. Metadata that is not an object stays as it is.
+/// in whole. Metadata that is damaged, or not an object, stays as it is.
 ///
 /// `jsonb_patch` merges nested objects and deletes on null, so it only clears the way. The two
 /// objects are then joined as text, which keeps every value exactly.
 pub(super) fn merged(patch: &str) -> String {
     format!(
-        "iif(json_type({METADATA}) IS NOT 'object', metadata,
+        "iif(json_type({METADATA}) IS NOT 'object' OR NOT json_valid(json({METADATA})), metadata,
          (SELECT jsonb(CASE WHEN kept = '{{}}' THEN {patch} WHEN {patch} = '{{}}' THEN kept
                             ELSE substr(kept, 1, length(kept) - 1) || ',' || substr({patch}, 2) END)
           FROM (SELECT json_patch(
