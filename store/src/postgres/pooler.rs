@@ -27,7 +27,12 @@ impl Route {
         let mut fresh = match PgConnection::connect_with(&options).await {
             Ok(fresh) => fresh,
             // The application's pool works, and may hold every connection that it is allowed.
-            Err(_) if pool.size() > 0 => return Ok(Self::Direct),
+            // Only the server itself refuses with this code.
+            Err(sqlx::Error::Database(refusal))
+                if pool.size() > 0 && refusal.code().as_deref() == Some("53300") =>
+            {
+                return Ok(Self::Direct);
+            }
             Err(error) => return Err(error),
         };
         let shared = share_backends([&mut fresh, &mut *pool.acquire().await?]).await?;
