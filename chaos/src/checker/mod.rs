@@ -242,6 +242,10 @@ fn check_workers(journal: &[Entry], verdict: &mut Verdict) {
     for entry in journal {
         let breach = || [format!("{}: {}", entry.worker, entry.detail)];
         match &*entry.event {
+            // One process's trouble must not fail the run that it shares with others.
+            "failed" if entry.detail.contains("`items` stopped") => {
+                verdict.expect_none("a run outlasts its processes", breach());
+            }
             "failed" if entry.detail.contains("panic") && was_panicked(&entry.worker) => {
                 verdict.count("engines that gave up over panics", 1);
             }

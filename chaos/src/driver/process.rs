@@ -120,10 +120,10 @@ impl<'a> Seat<'a> {
                     self.clock.set(self.rng.i64(-7200..7200));
                     self.run.count("skew one process's clock");
                 }
-                9..12 => self.say("panic log line").await,
                 12..14 => self.say("panic metric").await,
-                14 => self.say("panic statement").await,
-                // Five panics of one actor in a row stop the engine, and the first is to live long.
+                // These can stop an engine, so the first worker is spared them too.
+                9..12 if self.index > 0 => self.say("panic log line").await,
+                14 if self.index > 0 => self.say("panic statement").await,
                 15 if self.index > 0 => self.say("panic waker").await,
                 _ => self.say("panic handler").await,
             }

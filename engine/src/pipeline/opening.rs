@@ -15,8 +15,8 @@ use braidway_store::{Access, NewRun, Overlap, RunRow, RunState, Session, Store, 
 use super::reading::{Feed, on_thread};
 use super::work::{Duty, through_outage};
 use super::{Part, RunId, Skipped};
-use crate::Error;
 use crate::source::{Identity, Input, InputFile};
+use crate::{Error, ExecutionError};
 
 /// Finds or creates the run of a pipeline over its input, with a job for all its unfinished work.
 pub(super) async fn open(
@@ -177,6 +177,8 @@ pub(super) async fn reshape(
 /// Records why a run cannot go on, if the database allows. Otherwise the next process finds out.
 pub(super) async fn fail(store: &Store, run: &RunRow, error: &Error) {
     let reason = match error {
+        // A panic in this process's threads says nothing about the run, which others may share.
+        Error::Execution(ExecutionError::Thread(_) | ExecutionError::Actor(_)) => return,
         Error::Run { reason, .. } => reason.clone(),
         other => other.to_string(),
     };

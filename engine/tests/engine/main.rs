@@ -15,6 +15,7 @@ mod effects;
 mod extensions;
 mod file_sinks;
 mod files;
+mod full_disk;
 mod fuzzing;
 mod gates;
 mod hanging;

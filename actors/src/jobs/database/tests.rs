@@ -1,5 +1,8 @@
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use braidway_store::Process;
 use braidway_testbed::{TestDatabase, on_both_databases};
+use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 
 use super::*;
 
@@ -7,6 +10,7 @@ on_both_databases!(
     a_call_commits_after_its_caller_is_gone,
     a_call_that_meets_a_full_inbox_waits_for_the_receiver,
     a_call_that_hangs_ends_at_its_deadline_and_frees_its_place,
+    evidence_is_still_received_after_the_recorder_has_panicked,
 );
 
 async fn open(database: &TestDatabase, deadline: Duration) -> (Store, Database, Closer) {
@@ -68,4 +72,46 @@ async fn a_call_that_meets_a_full_inbox_waits_for_the_receiver(database: &TestDa
 
     closer.receiver = tokio::spawn(receive(closer.inbox.clone()));
     assert_eq!(call.await.unwrap(), []);
+}
+
+/// Counts the histograms that it is asked for, and panics.
+#[derive(Default)]
+struct Broken(AtomicUsize);
+
+impl Recorder for Broken {
+    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+        self.0.fetch_add(1, Relaxed);
+        panic!("the recorder is broken");
+    }
+
+    fn register_counter(&self, _: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::noop()
+    }
+
+    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::noop()
+    }
+
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+}
+
+async fn evidence_is_still_received_after_the_recorder_has_panicked(database: &TestDatabase) {
+    let (_, database, mut closer) = open(database, Duration::from_secs(60)).await;
+    closer.receiver.abort();
+    let _ = (&mut closer.receiver).await;
+    for _ in 0..2 {
+        let list = async |session: &mut Session<'_>| session.processes().await;
+        database
+            .call("test.list", Access::Read, list)
+            .await
+            .unwrap();
+    }
+    closer.inbox.seal();
+
+    let recorder = Broken::default();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    receive(closer.inbox.clone()).await;
+    assert_eq!(recorder.0.load(Relaxed), 2);
 }
