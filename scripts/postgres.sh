@@ -109,8 +109,9 @@ postgres_create() {
         postgres_run test -w "$data" ||
             postgres_fail "user $postgres_user cannot reach $data; set TMPDIR to a folder it can enter"
     fi
+    # SCRAM would cost an unoptimised client most of a test's time, and this is only on loopback.
     postgres_run "$postgres_bin/initdb" --pgdata "$data" --username postgres --pwfile "$secret" \
-        --auth scram-sha-256 --encoding UTF8 --locale C --no-sync >"$log" 2>&1 ||
+        --auth password --encoding UTF8 --locale C --no-sync >"$log" 2>&1 ||
         postgres_fail "initdb failed:"$'\n'"$(cat "$log")"
     rm -f "$secret"
 }

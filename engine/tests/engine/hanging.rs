@@ -26,6 +26,9 @@ on_both_databases!(
 
 const SECOND: Duration = Duration::from_secs(1);
 
+/// Every load's first chunk has at least this many items.
+const FIRST_CALLS: usize = 30;
+
 /// Loads through a service that never answers a call for which `hangs` holds.
 async fn call(
     load: &Load<'_>,
@@ -38,7 +41,13 @@ async fn call(
     let calls = calls.runtime(paused.handle().clone());
     let over = CancellationToken::new();
     let _end_the_thread = over.clone().drop_guard();
-    std::thread::spawn(move || paused.block_on(over.cancelled()));
+    std::thread::spawn(move || {
+        // Its clock leaps whenever it is idle, so it must not run between a chunk's first calls.
+        while paused.metrics().num_alive_tasks() < FIRST_CALLS && !over.is_cancelled() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        paused.block_on(over.cancelled());
+    });
 
     let pipeline = load.read().map_async("call", calls, move |number: Number| {
         let hangs = hangs(number.n);

@@ -130,9 +130,11 @@ async fn a_pipeline_loads_each_row_once_while_its_pool_is_replaced(database: &Te
 async fn role(database: &TestDatabase) -> (String, String) {
     let name = format!("role_{:016x}", fastrand::u64(..));
     database
-        .sql(&format!("CREATE ROLE {name} LOGIN SUPERUSER"))
+        .sql(&format!(
+            "CREATE ROLE {name} LOGIN SUPERUSER PASSWORD '{name}'"
+        ))
         .await;
-    let url = format!("{}&user={name}", database.url());
+    let url = format!("{}&user={name}&password={name}", database.url());
     (name, url)
 }
 
