@@ -84,6 +84,7 @@ mod backoff;
 mod host;
 #[cfg(feature = "jobs")]
 mod jobs;
+mod panic;
 mod supervisor;
 
 pub use actix;
@@ -91,4 +92,5 @@ pub use backoff::Backoff;
 pub use host::{ActorNode, ItemHandler, Port};
 #[cfg(feature = "jobs")]
 pub use jobs::*;
-pub use supervisor::{Panicked, panic_message};
+pub use panic::{Panic, catch_panic, panic_message};
+pub use supervisor::Panicked;

@@ -3,7 +3,6 @@
 //! actix's own supervisor loses an actor that panics. Here the actor's future is polled under
 //! `catch_unwind`, so the actor, and with it its edges, outlive a panic.
 
-use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
@@ -19,7 +18,7 @@ use actix::{
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use crate::Backoff;
+use crate::{Backoff, panic_message};
 
 /// How often an actor is restarted in a row, unless told otherwise.
 pub(crate) const RESTARTS: u32 = 4;
@@ -145,13 +144,5 @@ where
         self.0.ended.set(true);
         context.stop();
         Poll::Ready(())
-    }
-}
-
-/// The message of a caught panic.
-pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    match panic.downcast_ref::<String>() {
-        Some(message) => message,
-        None => panic.downcast_ref().copied().unwrap_or("no message"),
     }
 }

@@ -2,7 +2,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Panicked;
+use futures_util::FutureExt;
+
+use crate::{Panic, Panicked, catch_panic};
 
 /// Why an execution could not start, or did not end cleanly.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -28,6 +30,22 @@ pub enum Error {
     /// An actor kept panicking.
     #[error(transparent)]
     Actor(#[from] Panicked),
+    /// One of the engine's own calls panicked, as in the application's `tracing` subscriber.
+    #[error("the database call `{call}` {panic}")]
+    CallPanicked {
+        /// The call's label.
+        call: &'static str,
+        /// What it said, and where.
+        panic: Panic,
+    },
+    /// Something panicked outside an actor, where nothing restarts it.
+    #[error("the engine's {part} {panic}")]
+    PartPanicked {
+        /// The part of the engine that was running.
+        part: &'static str,
+        /// What it said, and where.
+        panic: Panic,
+    },
     /// The system refused a thread or a runtime, or a thread ended without a result.
     #[error("cannot run the engine's threads: {0}")]
     Thread(Arc<io::Error>),
@@ -43,10 +61,22 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Database(error) => braidway_store::Error::is_transient(&**error),
-            Self::Timeout { .. } | Self::Admission(_) => true,
-            Self::IdInUse(_) | Self::Actor(_) | Self::Thread(_) => false,
+            Self::Timeout { .. } | Self::Admission(_) | Self::CallPanicked { .. } => true,
+            Self::IdInUse(_) | Self::Actor(_) | Self::PartPanicked { .. } | Self::Thread(_) => {
+                false
+            }
         }
     }
+}
+
+/// Runs a part of the engine that no supervisor restarts, so that a panic ends it with its cause.
+pub(crate) fn contain<T>(
+    part: &'static str,
+    work: impl Future<Output = Result<T, Error>>,
+) -> impl Future<Output = Result<T, Error>> {
+    // Boxed first, or each level of these would multiply the size of a future on the stack.
+    let ended = catch_panic(Box::pin(work));
+    ended.map(move |ended| ended.unwrap_or_else(|panic| Err(Error::PartPanicked { part, panic })))
 }
 
 impl From<braidway_store::Error> for Error {

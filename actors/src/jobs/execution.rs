@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::error::contain;
 use super::gate::Gate;
 use super::holds::Holds;
 use super::leader::{Election, Office};
@@ -138,11 +139,11 @@ impl Execution {
             news: around.leadership.subscribe(),
         });
         let (entered, has_entered) = oneshot::channel();
-        spawn("braidway-liveness", move || async move {
-            end.send_replace(Some(
-                live(wiring, around, settings.lease, election, entered).await,
-            ));
-        })?;
+        spawn(
+            "liveness",
+            move || live(wiring, around, settings.lease, election, entered),
+            move |ended| drop(end.send_replace(Some(ended))),
+        )?;
         match has_entered.await {
             Ok(()) => execution.advertise().await.map(|()| execution),
             Err(_) => execution.ended().await.map(|()| execution),
@@ -255,22 +256,26 @@ async fn live(
     let drained = CancellationToken::new();
     let on_exit = drained.clone().drop_guard();
     let (end, ended) = oneshot::channel();
-    let spawned = spawn("braidway-actors", move || async move {
-        let _ = end.send(wiring.run(around).await);
+    let report = move |ended| {
+        let _ = end.send(ended);
         drop(on_exit);
-    });
+    };
+    let spawned = spawn("actors", move || wiring.run(around), report);
     let ran = async {
         spawned?;
         let _ = entered.send(());
         let watching = async {
-            let watched = liveness.watch(&drained).await;
+            let watched = contain("liveness", liveness.watch(&drained)).await;
             stop.cancel();
             cancel.cancel();
             watched
         };
         let standing = async {
             match election {
-                Some(election) => election.run(&stop).await.inspect_err(|_| stop.cancel()),
+                Some(election) => {
+                    let stood = contain("leadership", election.run(&stop)).await;
+                    stood.inspect_err(|_| stop.cancel())
+                }
                 None => Ok(()),
             }
         };
@@ -278,22 +283,23 @@ async fn live(
         let ended = ended.await.unwrap_or_else(|_| Err(vanished()));
         watched.and(stood).and(ended)
     };
-    ran.await.and(liveness.leave().await)
+    ran.await.and(contain("liveness", liveness.leave()).await)
 }
 
-/// Runs a future on a new thread, in an actix system of its own.
-fn spawn<F: Future<Output = ()>>(
-    name: &str,
+/// Runs a part of the engine on a new thread, in an actix system of its own, and reports its end.
+fn spawn<F: Future<Output = Result<(), Error>>>(
+    part: &'static str,
     main: impl FnOnce() -> F + Send + 'static,
+    report: impl FnOnce(Result<(), Error>) + Send + 'static,
 ) -> io::Result<()> {
-    let thread = std::thread::Builder::new().name(name.to_owned());
-    thread.spawn(move || {
-        let system = system().expect("the system has room for a tokio runtime");
-        system.block_on(main());
+    let thread = std::thread::Builder::new().name(format!("braidway-{part}"));
+    thread.spawn(move || match system() {
+        Ok(system) => report(system.block_on(contain(part, main()))),
+        Err(error) => report(Err(error.into())),
     })?;
     Ok(())
 }
 
 fn vanished() -> Error {
-    io::Error::other("a thread panicked").into()
+    io::Error::other("a thread ended without a result").into()
 }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::completer::{Completer, Finished, Writer};
 use super::database::DEADLINE;
+use super::error::contain;
 use super::executor::{Claimed, Executor, Runner};
 use super::fetcher::Fetcher;
 use super::gate::Gate;
@@ -236,7 +237,7 @@ impl Wiring {
             transacting,
         ];
         let lives = lives
-            .map(actix::spawn)
+            .map(|life| actix::spawn(contain("supervisor", life)))
             .map(|life| async { life.await.map_err(std::io::Error::from)? });
         let stopping = async {
             stop.cancelled().await;

@@ -35,6 +35,7 @@ mod operating;
 mod outstanding;
 mod overlaps;
 mod overload;
+mod panics;
 mod peer;
 mod periodic;
 mod pipelines;

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, Registration};
-use crate::{Backoff, Error};
+use crate::{Backoff, Error, catch_panic};
 
 /// How long a call may usually take.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
@@ -120,9 +120,11 @@ impl Database {
                     return Ok(());
                 };
                 let started = Instant::now();
-                let result = match perform(&store, access, started + limit, verb).await {
-                    Some(result) => result.map_err(Error::from),
-                    None => Err(Error::Timeout { call: label, limit }),
+                let work = Box::pin(perform(&store, access, started + limit, verb));
+                let result = match catch_panic(work).await {
+                    Ok(Some(result)) => result.map_err(Error::from),
+                    Ok(None) => Err(Error::Timeout { call: label, limit }),
+                    Err(panic) => Err(Error::CallPanicked { call: label, panic }),
                 };
                 let evidence = match &result {
                     Ok(_) => Outcome::empty(),

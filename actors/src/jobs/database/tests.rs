@@ -10,6 +10,7 @@ on_both_databases!(
     a_call_commits_after_its_caller_is_gone,
     a_call_that_meets_a_full_inbox_waits_for_the_receiver,
     a_call_that_hangs_ends_at_its_deadline_and_frees_its_place,
+    a_call_that_panics_says_where_and_can_be_made_again,
     evidence_is_still_received_after_the_recorder_has_panicked,
 );
 
@@ -39,6 +40,29 @@ async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
 
     let mut session = store.session(Access::Read).await.unwrap();
     assert_eq!(session.processes().await.unwrap().len(), 1);
+}
+
+async fn a_call_that_panics_says_where_and_can_be_made_again(database: &TestDatabase) {
+    let (_, database, _closer) = open(database, Duration::from_secs(60)).await;
+    let list = |broken: bool| {
+        database.call("test.list", Access::Write, async move |session| {
+            assert!(!broken, "the log is broken");
+            session.processes().await
+        })
+    };
+
+    let error = list(true).await.unwrap_err();
+
+    let (text, place) = (
+        error.to_string(),
+        format!("`test.list` panicked at {}:", file!()),
+    );
+    assert!(
+        text.contains(&place) && text.ends_with("the log is broken"),
+        "{text}"
+    );
+    assert!(error.is_transient());
+    list(false).await.unwrap();
 }
 
 async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_place(database: &TestDatabase) {

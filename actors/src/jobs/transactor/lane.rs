@@ -14,8 +14,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::batch::{Ending, Failure};
-use super::{BatchError, BatchHandler, Transactor};
+use super::{BatchError, BatchHandler, PART, Transactor};
 use crate::Backoff;
+use crate::jobs::error::contain;
 use crate::jobs::queues::Queue;
 
 /// How long a bookmark may hide a job that committed late or is more urgent.
@@ -54,20 +55,24 @@ impl Lanes {
         })
     }
 
-    pub(super) async fn run(self: Arc<Self>) {
+    pub(super) async fn run(self: Arc<Self>) -> Result<(), crate::Error> {
         // The first batch runs alone, so that no other can kill the process before it commits.
         self.turn(true).await;
         self.bell().notify_one();
         let mut lanes = JoinSet::new();
         for _ in 0..self.handler.settings().concurrency {
             let this = self.clone();
-            lanes.spawn(async move {
+            lanes.spawn(contain(PART, async move {
                 while this.unless_ended(this.bell().notified()).await.is_some() {
                     this.turn(false).await;
                 }
-            });
+                Ok(())
+            }));
         }
-        lanes.join_all().await;
+        while let Some(ended) = lanes.join_next().await {
+            ended.map_err(std::io::Error::from)??;
+        }
+        Ok(())
     }
 
     fn bell(&self) -> &Notify {

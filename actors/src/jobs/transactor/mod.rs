@@ -20,8 +20,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::lane::Lanes;
+use super::error::contain;
 use super::queues::Queue;
 use crate::{Error, Report, Subscribers, Wakes};
+
+/// What an error calls these tasks.
+const PART: &str = "transactor";
 
 /// Why a batch did not commit.
 pub type BatchError = Box<dyn StdError + Send + Sync>;
@@ -99,7 +103,7 @@ impl Transactor {
         if self.handlers.is_empty() {
             return Ok(());
         }
-        let ran = runtime.spawn(self.run()).await;
+        let ran = runtime.spawn(contain(PART, self.run())).await;
         ran.map_err(std::io::Error::from)?
     }
 
@@ -120,7 +124,7 @@ impl Transactor {
                     let settings = handler.settings();
                     if queue.bells.by_kind.contains_key(&settings.kinds[0]) {
                         let lanes = Lanes::new(&this, queue, handler, turns);
-                        tasks.spawn(lanes.run());
+                        tasks.spawn(contain(PART, lanes.run()));
                     }
                 }
             }
@@ -128,11 +132,11 @@ impl Transactor {
             tokio::select! {
                 () = this.stop.cancelled() => break,
                 _ = tables.changed() => {}
-                Some(ended) = tasks.join_next() => ended.map_err(std::io::Error::from)?,
+                Some(ended) = tasks.join_next() => ended.map_err(std::io::Error::from)??,
             }
         }
         while let Some(ended) = tasks.join_next().await {
-            ended.map_err(std::io::Error::from)?;
+            ended.map_err(std::io::Error::from)??;
         }
         Ok(())
     }
