@@ -13,6 +13,7 @@ use std::sync::Arc;
 use braidway_store::{Access, NewRun, Overlap, RunRow, RunState, Session, Store, Terms};
 
 use super::reading::{Feed, on_thread};
+use super::seal::unseal_text;
 use super::work::{Duty, through_outage};
 use super::{Part, RunId, Skipped};
 use crate::source::{Identity, Input, InputFile};
@@ -178,7 +179,12 @@ pub(super) async fn reshape(
 pub(super) async fn fail(store: &Store, run: &RunRow, error: &Error) {
     let reason = match error {
         // A panic in this process's threads says nothing about the run, which others may share.
-        Error::Execution(ExecutionError::Thread(_) | ExecutionError::Actor(_)) => return,
+        Error::Execution(
+            ExecutionError::Thread(_)
+            | ExecutionError::Actor(_)
+            | ExecutionError::CallPanicked { .. }
+            | ExecutionError::PartPanicked { .. },
+        ) => return,
         Error::Run { reason, .. } => reason.clone(),
         other => other.to_string(),
     };
@@ -201,7 +207,18 @@ async fn predecessor(
     let Some(old) = through_outage(find).await? else {
         return Ok(None);
     };
-    let (source, position) = (source.clone(), old.position.clone());
+    let damaged = || {
+        let reason = format!(
+            "the stored position of run {} in {} is damaged, so it is not known what that run has \
+             read; restore it in `braidway_run` from a backup and run again, or remove what was \
+             loaded and delete that run",
+            old.id, old.input_name,
+        );
+        Error::run(new.pipeline, reason)
+    };
+    let unseal = |sealed| unseal_text(sealed).map(str::to_owned).ok_or_else(damaged);
+    let position = old.position.as_deref().map(unseal).transpose()?;
+    let source = source.clone();
     let unchanged = move || position.map_or(Ok(true), |position| source.leads_to(&position));
     if (old.source_ended && !new.input_grows) || !on_thread(unchanged).await? {
         let reason = format!(

@@ -28,6 +28,7 @@ pub(super) trait Feed: Send + Sync {
 
     fn identify(&self) -> Result<Identity, SourceError>;
 
+    /// Whether the input is unchanged up to `position`, which has been unsealed.
     fn leads_to(&self, position: &str) -> Result<bool, SourceError>;
 
     /// Feeds the segment a chunk of retried rejects.
@@ -61,7 +62,7 @@ impl<S: Source> Feed for SourceFeed<S> {
     }
 
     fn leads_to(&self, position: &str) -> Result<bool, SourceError> {
-        let position = unseal_text(position).and_then(|json| serde_json::from_str(json).ok());
+        let position = serde_json::from_str(position).ok();
         position.map_or(Ok(false), |position| self.source.leads_to(position))
     }
 

@@ -1,19 +1,37 @@
-//! A checksum on what a run stores and later acts on: chunks, rejects' replays and positions.
+//! A checksum on what a run stores and later acts on: chunks, rejects' replays, positions and
+//! aggregations' states.
 //!
 //! Most flipped bits leave these readable, and would silently change, lose or repeat items.
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// Appends the XXH3-64 of `bytes`, little-endian.
-pub(super) fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
-    bytes.extend(xxh3_64(&bytes).to_le_bytes());
-    bytes
+pub(super) fn seal(bytes: Vec<u8>) -> Vec<u8> {
+    seal_seeded(0, bytes)
 }
 
 /// What was sealed, unless it has changed since.
 pub(super) fn unseal(sealed: &[u8]) -> Option<&[u8]> {
+    unseal_seeded(0, sealed)
+}
+
+/// Seals `bytes` so that they open only under the same `key`.
+pub(super) fn seal_under(key: &str, bytes: Vec<u8>) -> Vec<u8> {
+    seal_seeded(xxh3_64(key.as_bytes()), bytes)
+}
+
+pub(super) fn unseal_under<'a>(key: &str, sealed: &'a [u8]) -> Option<&'a [u8]> {
+    unseal_seeded(xxh3_64(key.as_bytes()), sealed)
+}
+
+fn seal_seeded(seed: u64, mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(xxh3_64_with_seed(&bytes, seed).to_le_bytes());
+    bytes
+}
+
+fn unseal_seeded(seed: u64, sealed: &[u8]) -> Option<&[u8]> {
     let (bytes, checksum) = sealed.split_last_chunk()?;
-    (xxh3_64(bytes).to_le_bytes() == *checksum).then_some(bytes)
+    (xxh3_64_with_seed(bytes, seed).to_le_bytes() == *checksum).then_some(bytes)
 }
 
 /// Appends a space and the XXH3-64 of `text`, in hexadecimal.

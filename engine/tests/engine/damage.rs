@@ -7,6 +7,7 @@ use braidway::job::{Filter, Order};
 use braidway::queue::QueueOptions;
 use braidway::{Builder, Engine, InsertOptions, Job, JobError, JobState, Limit, Transaction};
 use braidway_testbed::{TestDatabase, fuzz, on_both_databases};
+use futures_util::TryStreamExt;
 use serde_json::json;
 
 use crate::numbers::{Load, Number, store};
@@ -18,6 +19,8 @@ on_both_databases!(
     damaged_jobs_hold_up_no_transactional_batch,
     a_damaged_chunk_fails_its_run_until_it_is_restored,
     a_damaged_position_fails_its_run_until_it_is_restored,
+    a_damaged_position_is_not_taken_for_a_changed_input,
+    a_damaged_aggregation_fails_its_run_and_its_reader_until_it_is_restored,
     a_damaged_record_parks_only_its_job,
 );
 
@@ -265,6 +268,80 @@ async fn a_damaged_position_fails_its_run_until_it_is_restored(database: &TestDa
     assert!(failure.contains("numbers.csv is damaged"), "{failure}");
 }
 
+async fn a_damaged_position_is_not_taken_for_a_changed_input(database: &TestDatabase) {
+    let load = Load::new(database, 100).await;
+    interrupt(&load).await;
+    let text = std::fs::read_to_string(&load.file).unwrap();
+    std::fs::write(&load.file, text + "101\n").unwrap();
+    let run = || store(load.read().durable("edge")).run(&load.engine);
+
+    database
+        .sql("UPDATE braidway_run SET position = ' ' || position")
+        .await;
+    let failure = run().await.unwrap_err().to_string();
+    assert!(failure.contains("numbers.csv is damaged"), "{failure}");
+
+    database
+        .sql("UPDATE braidway_run SET position = ltrim(position)")
+        .await;
+    run().await.unwrap();
+    load.assert_loaded(101).await;
+}
+
+async fn a_damaged_aggregation_fails_its_run_and_its_reader_until_it_is_restored(
+    database: &TestDatabase,
+) {
+    let load = Load::new(database, 100).await;
+    let run = |last: i64| {
+        let check = async move |_: &mut Transaction, numbers: &[Number]| match numbers
+            .iter()
+            .any(|number| number.n > last)
+        {
+            true => Err("not yet".into()),
+            false => Ok(()),
+        };
+        let add = |sum: &mut i64, number: &Number| *sum += number.n;
+        let summed = load.read().chunk_size(10).aggregate("sum", |_| 0, add);
+        summed.write_with("check", check).run(&load.engine)
+    };
+    run(10).await.unwrap_err();
+    let id = database.sql("SELECT id FROM braidway_run").await.remove(0);
+    let id = braidway::pipeline::RunId(id.parse().unwrap());
+    let read = || {
+        load.engine
+            .aggregate::<i64, i64>(id, "sum")
+            .try_collect::<Vec<_>>()
+    };
+    let set = async |change: &str| {
+        database
+            .sql(&format!("UPDATE braidway_aggregate SET {change}"))
+            .await
+    };
+    // A small number is one byte of MessagePack, so each of these decodes.
+    let total = |total: u8| match database.is_postgres() {
+        true => format!("state = set_byte(state, 0, {total})"),
+        false => format!("state = CAST(x'{total:02x}' || substr(state, 2) AS blob)"),
+    };
+    assert_eq!(read().await.unwrap(), [(0, 55)]);
+
+    set(&total(54)).await;
+    for failure in [run(100).await.unwrap_err(), read().await.unwrap_err()] {
+        let failure = failure.to_string();
+        assert!(
+            failure.contains("key 0 of aggregation `sum` is damaged"),
+            "{failure}"
+        );
+    }
+
+    set(&total(55)).await;
+    run(100).await.unwrap();
+    assert_eq!(read().await.unwrap(), [(0, 5050)]);
+
+    set("key = '1'").await;
+    let failure = read().await.unwrap_err().to_string();
+    assert!(failure.contains("is damaged"), "{failure}");
+}
+
 async fn a_damaged_record_parks_only_its_job(database: &TestDatabase) {
     let work = async |job: Job<Script>| {
         job.step("price", || async { Ok::<_, std::io::Error>(7) })
@@ -277,11 +354,18 @@ async fn a_damaged_record_parks_only_its_job(database: &TestDatabase) {
     let engine = open(database, Engine::builder(), work).await;
     for (change, state) in [
         ("payload = '{oops'", JobState::Pending),
+        ("payload = ''", JobState::Pending),
+        ("payload = '[7]'", JobState::Pending),
+        ("payload = '{}'", JobState::Pending),
+        (
+            "payload = substr(payload, 1, length(payload) - 1)",
+            JobState::Pending,
+        ),
         ("kind = 'other'", JobState::Pending),
         ("recorded_at = 9000000000000000000", JobState::Pending),
         ("kind = kind", JobState::Completed),
     ] {
-        let id = play(&engine, "").await.id;
+        let (id, sound) = (play(&engine, "").await.id, play(&engine, "").await.id);
         database
             .sql(&format!(
                 "UPDATE braidway_record SET {change} WHERE job_id = {id}"
@@ -289,6 +373,7 @@ async fn a_damaged_record_parks_only_its_job(database: &TestDatabase) {
             .await;
         let job = replay(&engine, id).await;
         assert_eq!(job.state, state, "{change}: {job:?}");
+        assert_eq!(replay(&engine, sound).await.state, JobState::Completed);
         assert!(
             state == JobState::Completed || errors(&job)[1].contains("price"),
             "{job:?}"

@@ -16,12 +16,16 @@ use serde::de::DeserializeOwned;
 use super::Sink;
 use crate::pipeline::batch::{Action, Unwritable, Write};
 use crate::pipeline::payload::{decode, encode};
+use crate::pipeline::seal::{seal_under, unseal_under};
 use crate::pipeline::{Complete, Pipeline, RunId};
 use crate::{BoxError, Engine, Error, Transaction};
 
 /// PostgreSQL cannot index much more than twice this.
 const MAX_KEY: usize = 1024;
 const MAX_STATE: usize = 16 * 1024 * 1024;
+
+const DAMAGED: &str = "is damaged; restore its row in `braidway_aggregate` from a backup, \
+                       or remove what was loaded and delete the run";
 
 /// The keys that one query reads.
 const PAGE: u32 = 1000;
@@ -131,14 +135,17 @@ impl<T: Send + Sync, A: Default + Serialize + DeserializeOwned> Write for Foldin
             let keys = Vec::from_iter(groups.keys().cloned());
             let mut states: States = session.lock_states(self.run, name, keys).await?;
             for (key, stored) in &mut states {
-                let state = stored.as_deref().map(decode).transpose().map_err(|error| {
+                let damaged = || format!("key {key} of aggregation `{name}` {DAMAGED}");
+                let unseal = |sealed| unseal_under(key, sealed).ok_or_else(damaged);
+                let bytes = stored.as_deref().map(unseal).transpose()?;
+                let state = bytes.map(decode).transpose().map_err(|error| {
                     format!(
                         "the state of key {key} no longer fits its type ({error}); \
                          restore the type, or give new fields a default"
                     )
                 })?;
                 let folded = aggregation.fold(state.unwrap_or_default(), &groups[key]);
-                *stored = Some(folded.map_err(Unwritable)?);
+                *stored = Some(seal_under(key, folded.map_err(Unwritable)?));
             }
             Ok(session.save_states(self.run, name, &states).await?)
         })
@@ -160,12 +167,14 @@ impl Engine {
             let rows = session.states(run, name, &after, PAGE).await?;
             let last = rows.last().map(|(key, _)| key.clone());
             let entries = rows.into_iter().map(move |(key, state)| {
+                let what = || format!("key {key} of aggregation `{name}`");
                 let unfit = |error: &dyn std::error::Error| {
-                    let what = format!("key {key} of aggregation `{name}`");
-                    Error::invalid(what, format!("does not fit the types asked for: {error}"))
+                    Error::invalid(what(), format!("does not fit the types asked for: {error}"))
                 };
+                let state =
+                    unseal_under(&key, &state).ok_or_else(|| Error::invalid(what(), DAMAGED))?;
                 let key = serde_json::from_str(&key).map_err(|error| unfit(&error))?;
-                Ok((key, decode(&state).map_err(|error| unfit(&error))?))
+                Ok((key, decode(state).map_err(|error| unfit(&error))?))
             });
             Ok::<_, Error>(last.map(|last| (stream::iter(entries), last)))
         };

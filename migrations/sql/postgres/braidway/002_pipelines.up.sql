@@ -119,7 +119,7 @@ CREATE TABLE {schema}.braidway_file (
     PRIMARY KEY (run_id, sink)
 );
 
--- The state of each key of a keyed aggregation. The key is JSON, and the state MessagePack.
+-- The state of each key of a keyed aggregation. The key is JSON, and the state sealed MessagePack.
 CREATE TABLE {schema}.braidway_aggregate (
     run_id bigint NOT NULL REFERENCES {schema}.braidway_run ON DELETE CASCADE,
     name text NOT NULL,
