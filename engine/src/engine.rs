@@ -74,6 +74,7 @@ impl Engine {
     ///
     /// It fails, and changes nothing, if the replacement cannot connect within 10 s, cannot read
     /// the engine's tables, would make the engine read-only, or is another database or schema.
+    /// It also fails once the engine is [closed](Self::close).
     ///
     /// # Cancel safety
     ///

@@ -78,6 +78,9 @@ pub enum Error {
         /// How it differs.
         difference: String,
     },
+    /// A replacement was offered after the close, so nothing would ever close it.
+    #[error("the engine is closed, so its pool cannot be replaced; open a new engine")]
+    Closed,
     /// No connection was lent: too many are asked for at once, or the store is closed.
     #[error("no database connection was lent: {0}")]
     Admission(#[from] braidway_admission::Error),

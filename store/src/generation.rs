@@ -31,8 +31,9 @@ const GOODBYE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Generations {
     owner: Owner<Offer, Generation>,
-    /// Replacements take turns, so that each knows which generation it supersedes.
-    replacing: tokio::sync::Mutex<()>,
+    /// Replacements take turns, so that each knows which generation it supersedes. The close takes
+    /// a turn too, and sets this.
+    closed: tokio::sync::Mutex<bool>,
 }
 
 /// Pools that have connected.
@@ -73,8 +74,18 @@ impl Generations {
         };
         let owner = Owner::new("pool", options, Generation::build, Generation::retire)?;
         owner.configure(Offer(pools)).await?;
-        let replacing = tokio::sync::Mutex::default();
-        Ok(Self { owner, replacing })
+        let closed = tokio::sync::Mutex::default();
+        Ok(Self { owner, closed })
+    }
+
+    /// The turn to replace the current generation.
+    async fn turn(&self) -> Result<tokio::sync::MutexGuard<'_, bool>, Error> {
+        let closed = self.closed.lock().await;
+        if *closed {
+            Err(Error::Closed)
+        } else {
+            Ok(closed)
+        }
     }
 
     pub(crate) fn borrow(&self, lane: Option<&Lane>) -> Result<Loan, Error> {
@@ -96,6 +107,7 @@ impl Generations {
 
     /// Dedicated connections stay open, so that an execution that is still stopping can finish.
     pub(crate) async fn close(&self) {
+        *self.closed.lock().await = true;
         if let Ok(current) = self.owner.resource().lease() {
             current.pools.close().await;
         }
@@ -163,13 +175,14 @@ impl Store {
     /// if the first could.
     pub async fn replace(&self, mut database: Database) -> Result<(), Error> {
         let (model, generations) = (&self.shared.model, &self.shared.generations);
+        drop(generations.turn().await?);
         let named = on_database!(model, Pools(pools) => pools.named_schema());
         database.schema = database.schema.or(named);
         let pools = Pools::open(database, Purpose::Replacement).await?;
         let pools = pools.in_place_of(model)?;
         patiently("the replacement did not answer", pools.probe()).await??;
 
-        let _turn = generations.replacing.lock().await;
+        let _turn = generations.turn().await?;
         let superseded = generations.borrow(None)?.lease.superseded.clone();
         let crowded = "transactions are still open on 15 earlier pools, and none ended";
         patiently(crowded, generations.owner.configure(Offer(pools.clone()))).await??;

@@ -155,6 +155,19 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Forgets the waits that a locked job's earlier attempts left. Those that its current attempt
+    /// has come to stay, since nothing else would end its suspension.
+    pub async fn delete_earlier_waits(&mut self, job: JobId) -> Result<(), Error> {
+        let waits = "DELETE FROM {schema}.braidway_wait WHERE job_id = $1
+                     AND attempted_at <> (SELECT attempted_at FROM {schema}.river_job WHERE id = $1)";
+        let children = "DELETE FROM {schema}.braidway_child WHERE job_id = $1
+                        AND step NOT IN (SELECT step FROM {schema}.braidway_wait WHERE job_id = $1)";
+        for sql in [waits, children] {
+            self.query(sql).bind(job.0).execute().await?;
+        }
+        Ok(())
+    }
+
     /// The waits that an unfinished job's latest attempt came to and could not end, by step name.
     pub async fn waits(&mut self, job: JobId) -> Result<Vec<Wait>, Error> {
         let sql = "

@@ -138,7 +138,9 @@ impl Scope {
         Ok(Entry::all(records.map_err(Error::store)?))
     }
 
-    /// Deletes what has been recorded, so that every step would run again.
+    /// Deletes what has been recorded, so that every step would run again. A job's open waits go
+    /// too, except any that the current attempt is waiting at. Its children go on, and its unreceived
+    /// signals are kept.
     pub async fn delete(&self) -> Result<(), Error> {
         self.check_usable()?;
         (self.replay.store.delete(&self.name).await).map_err(Error::store)

@@ -185,6 +185,7 @@ impl Store for JobStore {
             let mut session = self.begin().await?;
             self.hold(&mut session).await?;
             session.delete_records(Holder::Job(self.job)).await?;
+            session.delete_earlier_waits(self.job).await?;
             session.commit().await?;
             *known.lock() = Known::default();
             Ok(())

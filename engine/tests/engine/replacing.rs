@@ -15,6 +15,7 @@ on_both_databases!(
     a_replacement_that_leads_elsewhere_or_nowhere_is_refused,
     a_refused_replacement_creates_and_changes_no_file,
     a_read_only_replacement_is_refused,
+    a_closed_engine_refuses_a_replacement,
     a_pipeline_loads_each_row_once_while_its_pool_is_replaced,
 );
 
@@ -77,6 +78,20 @@ async fn a_replacement_that_leads_elsewhere_or_nowhere_is_refused(database: &Tes
 
     insert(&engine, "stays").await;
     assert_eq!(database.sql("SELECT count(*) FROM river_job").await, ["1"]);
+}
+
+async fn a_closed_engine_refuses_a_replacement(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+
+    // The first is still connecting when the engine closes.
+    let (during, ()) = tokio::join!(biased; engine.replace_pool(database.url()), engine.close());
+    let after = engine.replace_pool(database.url()).await;
+
+    for refused in [during, after] {
+        let error = refused.unwrap_err().to_string();
+        assert!(error.contains("the engine is closed"), "{error}");
+    }
+    engine.begin().await.unwrap_err();
 }
 
 async fn a_refused_replacement_creates_and_changes_no_file(database: &TestDatabase) {

@@ -21,6 +21,8 @@ on_both_databases!(
     a_swallowed_suspension_neither_goes_on_nor_completes,
     failures_are_forgiven_at_each_suspension,
     a_waiting_job_is_cancelled_and_deleted_without_a_trace,
+    deleting_a_scope_ends_its_open_waits,
+    deleting_a_scope_leaves_the_wait_that_is_to_wake_its_job,
     a_payload_of_the_wrong_type_parks_the_job_until_it_is_withdrawn,
     a_rebuild_with_the_same_steps_goes_on_without_charging_again,
     a_build_whose_steps_have_changed_parks_the_job_until_it_is_put_right,
@@ -330,6 +332,42 @@ async fn a_waiting_job_is_cancelled_and_deleted_without_a_trace(database: &TestD
     assert_eq!(database.sql(left).await.len(), 2);
     database.sql("DELETE FROM river_job").await;
     assert_eq!(database.sql(left).await.len(), 0);
+}
+
+async fn deleting_a_scope_ends_its_open_waits(database: &TestDatabase) {
+    let engine = open(database, |job| async move {
+        if job.args.n.is_some() {
+            return Ok(());
+        }
+        if job.engine().job(JobId(job.row().id.0 + 1)).await?.is_some() {
+            return Ok(job.scope().delete().await?);
+        }
+        let children = job.children::<()>("fan out", [flow(1)]);
+        tokio::try_join!(job.sleep("nap", DAY), children).map(drop)
+    });
+    let engine = engine.await;
+    let id = insert(&engine).await;
+    let left = "SELECT job_id FROM braidway_wait UNION ALL SELECT job_id FROM braidway_child";
+    assert_eq!(worked(&engine, id).await, JobState::Scheduled);
+    assert_eq!(database.sql(left).await.len(), 3);
+
+    advance(&engine, DAY).await.unwrap();
+
+    assert_eq!(worked(&engine, id).await, JobState::Completed);
+    assert_eq!(database.sql(left).await.len(), 0);
+}
+
+async fn deleting_a_scope_leaves_the_wait_that_is_to_wake_its_job(database: &TestDatabase) {
+    let engine = open(database, |job| async move {
+        let slept = job.sleep("nap", DAY).await;
+        job.scope().delete().await?;
+        slept
+    });
+    let engine = engine.await;
+    let id = insert(&engine).await;
+    assert_eq!(worked(&engine, id).await, JobState::Scheduled);
+    advance(&engine, DAY).await.unwrap();
+    assert_eq!(worked(&engine, id).await, JobState::Completed);
 }
 
 async fn a_payload_of_the_wrong_type_parks_the_job_until_it_is_withdrawn(database: &TestDatabase) {
