@@ -7,6 +7,7 @@ use braidway_testbed::{TestDatabase, run};
 use serde::{Deserialize, Serialize};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Connection, SqliteConnection, SqlitePool};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::peer::{self, Peer};
@@ -29,11 +30,13 @@ impl JobArgs for Write {
     const KIND: &'static str = "write";
 }
 
-async fn work(job: Job<Write>) -> Result<(), JobError> {
+/// A job that has a single attempt writes only once `released` has reached its id.
+async fn work(job: Job<Write>, mut released: watch::Receiver<i64>) -> Result<(), JobError> {
     const EFFECT: &str = "INSERT INTO effects VALUES ($1)";
     let id = job.row().id.0;
-    // Leaves the application time to take the lock between the claim and the write.
-    sleep(BUSY_TIMEOUT).await;
+    if job.row().max_attempts == 1 {
+        released.wait_for(|&last| last >= id).await?;
+    }
     match job.args {
         Write::Nothing => {}
         Write::Step => job.step("step", || async { Ok::<_, JobError>(()) }).await?,
@@ -100,12 +103,20 @@ fn two_processes_wait_out_a_busy_file_at_no_cost() {
     });
 }
 
+/// Starts at its first order. Each later one is the id of the last job that may write.
 async fn serve(url: String, queue: String) {
-    let builder = Engine::builder().worker(work).queue(queue, 8);
-    let engine = builder.queue("default", 8).open(impatient(&url));
-    let running = engine.await.unwrap().start().await.unwrap();
+    let (release, released) = watch::channel(0);
+    let builder = Engine::builder().worker(move |job: Job<Write>| work(job, released.clone()));
+    let builder = builder.queue(queue, 8).queue("default", 8);
+    let engine = builder.open(impatient(&url)).await.unwrap();
     peer::reply(());
     peer::next_order::<()>().await;
+    let running = engine.start().await.unwrap();
+    peer::reply(());
+    while let Some(last) = peer::next_order().await {
+        release.send_replace(last);
+        peer::reply(());
+    }
     running.stop().await.unwrap();
 }
 
@@ -113,36 +124,53 @@ async fn crowd(database: &TestDatabase) {
     const TEST: &str = "busy::two_processes_wait_out_a_busy_file_at_no_cost";
     let engine = Engine::open(database.url()).await.unwrap();
     database.sql("CREATE TABLE effects (job bigint)").await;
-    let first = Peer::start(TEST, (database.url(), "first"), Vec::new()).await;
-    let second = Peer::start(TEST, (database.url(), "second"), Vec::new()).await;
-
-    // The application has the usual busy timeout, and never tries again.
-    let mut application = SqliteConnection::connect(database.url()).await.unwrap();
-    for round in 0..60 {
-        let mut tx = application.begin_with("BEGIN IMMEDIATE").await.unwrap();
-        let writes = [
-            Write::Nothing,
-            Write::Step,
-            Write::TransactionalStep,
-            Write::Completion,
-            Write::Insert,
-        ];
-        let insert = engine.insert_many(writes).max_attempts(1);
-        let queue = ["first", "second", "default"][round % 3];
-        insert.queue(queue).tx(&mut tx).await.unwrap();
-        if round % 10 == 9 {
-            sleep(HOLD).await;
-        }
-        tx.commit().await.unwrap();
-        sleep(BUSY_TIMEOUT).await;
+    // Opening waits no longer than the busy timeout, so nothing writes until both are open.
+    let mut peers = [
+        Peer::start(TEST, (database.url(), "first"), Vec::new()).await,
+        Peer::start(TEST, (database.url(), "second"), Vec::new()).await,
+    ];
+    for peer in &mut peers {
+        peer.ask::<()>(()).await;
     }
 
-    let unfinished = "SELECT count(*) FROM river_job WHERE finalized_at IS NULL";
-    database.until(unfinished, &["0"]).await;
+    let options: SqliteConnectOptions = database.url().parse().unwrap();
+    let patient = options.busy_timeout(crate::script::HOUR);
+    let mut application = SqliteConnection::connect_with(&patient).await.unwrap();
+    for _ in 0..6 {
+        let mut tx = application.begin_with("BEGIN IMMEDIATE").await.unwrap();
+        let mut last = 0;
+        for queue in ["first", "second", "default"] {
+            for write in [
+                Write::Nothing,
+                Write::Step,
+                Write::TransactionalStep,
+                Write::Completion,
+                Write::Insert,
+            ] {
+                let insert = engine.insert(write).max_attempts(1).queue(queue);
+                last = insert.tx(&mut tx).await.unwrap().id.0;
+            }
+        }
+        tx.commit().await.unwrap();
+        let running = "SELECT count(*) FROM river_job WHERE state = 'running'";
+        database.until(running, &["15"]).await;
+
+        // The lock is taken between each job's claim and its write.
+        let held = application.begin_with("BEGIN IMMEDIATE").await.unwrap();
+        for peer in &mut peers {
+            peer.ask::<()>(last).await;
+        }
+        sleep(HOLD).await;
+        held.commit().await.unwrap();
+        let unfinished = "SELECT count(*) FROM river_job WHERE finalized_at IS NULL";
+        database.until(unfinished, &["0"]).await;
+    }
+
     let ends = "SELECT state, attempt, json(errors), count(*) FROM river_job GROUP BY 1, 2, 3";
-    assert_eq!(database.sql(ends).await, ["completed|1|NULL|360"]);
+    assert_eq!(database.sql(ends).await, ["completed|1|NULL|108"]);
     let effects = "SELECT count(*), count(DISTINCT job) FROM effects";
-    assert_eq!(database.sql(effects).await, ["120|120"]);
-    first.stop().await;
-    second.stop().await;
+    assert_eq!(database.sql(effects).await, ["36|36"]);
+    for peer in peers {
+        peer.stop().await;
+    }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use braidway::queue::QueueOptions;
-use braidway::{Builder, DEFAULT_QUEUE, Engine, EventKind, Job, JobArgs, JobError, Running};
+use braidway::{
+    Builder, DEFAULT_QUEUE, Engine, EventKind, Job, JobArgs, JobError, JobId, JobState, Running,
+};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,7 @@ use tokio::sync::watch;
 on_both_databases!(
     jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places,
     a_stop_gives_back_what_was_claimed_ahead,
+    a_job_on_its_last_attempt_waits_unclaimed_where_a_crash_costs_it_nothing,
     a_job_that_commits_behind_the_claims_is_still_worked,
     a_job_inserted_into_an_idle_queue_waits_for_a_pause_and_for_earlier_jobs,
     a_job_whose_row_was_written_during_its_attempt_is_still_completed,
@@ -21,9 +24,6 @@ on_both_databases!(
 
 const JOBS: u32 = 3000;
 
-/// Far enough in for the queue to have shown that its jobs are short.
-const SLOW: u32 = 2000;
-
 #[derive(Serialize, Deserialize)]
 struct Numbered(u32);
 
@@ -31,32 +31,48 @@ impl JobArgs for Numbered {
     const KIND: &'static str = "numbered";
 }
 
-/// One worker, which has come to the job that waits for `release`.
+/// With one worker, that means that the next job was claimed ahead.
+async fn next_is_claimed(job: &Job<Numbered>) -> Result<bool, JobError> {
+    let next = job.engine().job(JobId(job.row().id.0 + 1)).await?;
+    Ok(next.is_some_and(|next| next.state == JobState::Running))
+}
+
+/// One worker, whose job has seen others claimed ahead of it, and waits for `release`.
 struct Stalled {
     engine: Engine,
     running: Running,
+    /// The number of that job.
+    slow: u32,
     worked: Arc<Mutex<Vec<u32>>>,
     release: watch::Sender<bool>,
 }
 
 async fn stalled(database: &TestDatabase) -> Stalled {
     let (worked, release) = (Arc::<Mutex<Vec<u32>>>::default(), watch::Sender::new(false));
-    let (reached, mut has_reached) = watch::channel(false);
+    let (reached, mut has_reached) = watch::channel(0);
     let (record, released) = (worked.clone(), release.subscribe());
     let work = move |job: Job<Numbered>| {
-        let (mut released, slow) = (released.clone(), job.args.0 == SLOW);
-        record.lock().push(job.args.0);
-        reached.send_replace(slow);
-        async move { Ok(released.wait_for(|&go| go || !slow).await.map(drop)?) }
+        let (reached, mut released, number) = (reached.clone(), released.clone(), job.args.0);
+        record.lock().push(number);
+        async move {
+            let is_sought = *reached.borrow() == 0;
+            if is_sought && (number == JOBS || next_is_claimed(&job).await?) {
+                reached.send_replace(number);
+                released.wait_for(|&go| go).await?;
+            }
+            Ok(())
+        }
     };
     let builder = Engine::builder().worker(work).queue(DEFAULT_QUEUE, 1);
     let engine = builder.open(database.url()).await.unwrap();
     engine.insert_many((1..=JOBS).map(Numbered)).await.unwrap();
     let running = engine.start().await.unwrap();
-    has_reached.wait_for(|&slow| slow).await.unwrap();
+    let slow = *has_reached.wait_for(|&slow| slow > 0).await.unwrap();
+    assert!(slow < JOBS, "nothing was claimed ahead");
     Stalled {
         engine,
         running,
+        slow,
         worked,
         release,
     }
@@ -85,15 +101,46 @@ async fn a_stop_gives_back_what_was_claimed_ahead(database: &TestDatabase) {
     let stalled = stalled(database).await;
     let release = async {
         let waiting = "SELECT count(*) FROM river_job WHERE state = 'available'";
-        database.until(waiting, &[&(JOBS - SLOW).to_string()]).await;
+        database
+            .until(waiting, &[&(JOBS - stalled.slow).to_string()])
+            .await;
         stalled.release.send_replace(true);
     };
 
     let (stopped, ()) = tokio::join!(stalled.running.stop(), release);
 
     stopped.unwrap();
-    assert_eq!(*stalled.worked.lock(), Vec::from_iter(1..=SLOW));
-    assert_eq!(database.sql(ATTEMPTS).await, [SLOW.to_string()]);
+    assert_eq!(*stalled.worked.lock(), Vec::from_iter(1..=stalled.slow));
+    assert_eq!(database.sql(ATTEMPTS).await, [stalled.slow.to_string()]);
+}
+
+async fn a_job_on_its_last_attempt_waits_unclaimed_where_a_crash_costs_it_nothing(
+    database: &TestDatabase,
+) {
+    const LAST: u32 = 500;
+    let (record, mut seen) = tokio::sync::mpsc::unbounded_channel();
+    let work = move |job: Job<Numbered>| {
+        let record = record.clone();
+        async move { Ok(record.send((job.args.0, next_is_claimed(&job).await?))?) }
+    };
+    let builder = Engine::builder().worker(work).queue(DEFAULT_QUEUE, 1);
+    let engine = builder.open(database.url()).await.unwrap();
+    engine
+        .insert_many((1..=LAST + 20).map(Numbered))
+        .await
+        .unwrap();
+    let limit = format!("UPDATE river_job SET max_attempts = 1 WHERE id >= {LAST}");
+    database.sql(&limit).await;
+
+    let _running = engine.start().await.unwrap();
+
+    database.until(UNFINISHED, &["0"]).await;
+    let seen = Vec::from_iter(std::iter::from_fn(|| seen.try_recv().ok()));
+    let ahead = Vec::from_iter(seen.iter().filter(|seen| seen.1).map(|seen| seen.0 + 1));
+    assert!(!ahead.is_empty(), "nothing was claimed ahead");
+    // The first of them may be met by a claim, which then gives it back.
+    assert!(ahead.iter().all(|&number| number <= LAST), "{ahead:?}");
+    assert_eq!(database.sql(ATTEMPTS).await, [(LAST + 20).to_string()]);
 }
 
 async fn a_job_that_commits_behind_the_claims_is_still_worked(database: &TestDatabase) {
@@ -193,10 +240,7 @@ async fn a_job_inserted_into_an_idle_queue_waits_for_a_pause_and_for_earlier_job
     let (engine, _running) = start(database, builder.poll_interval(crate::script::HOUR)).await;
     let other = Engine::open(database.url()).await.unwrap();
     let first = engine.insert(Numbered(1)).await.unwrap();
-    assert_eq!(
-        (first.state, first.attempt),
-        (braidway::JobState::Available, 0)
-    );
+    assert_eq!((first.state, first.attempt), (JobState::Available, 0));
     database.until(UNFINISHED, &["0"]).await;
 
     other.insert(Numbered(2)).await.unwrap();

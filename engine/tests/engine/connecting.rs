@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use braidway::{Engine, EventKind};
-use braidway_testbed::{Fault, Proxy, Target, TestDatabase, run};
+use braidway_testbed::{Fault, Moment, Proxy, Target, TestDatabase, run};
 use tokio::time::timeout;
 
 use crate::running::{Task, builder, insert, next, until, until_running};
@@ -30,6 +30,24 @@ fn a_named_schema_works_on_the_applications_pool_which_stays_open() {
         let here = "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()";
         let tables: i64 = sqlx::query_scalar(here).fetch_one(&pool).await.unwrap();
         assert_eq!(tables, 0);
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_failed_look_for_a_pooler_is_not_taken_for_a_direct_connection() {
+    run(async {
+        let database = TestDatabase::postgres().await;
+        let proxy = Proxy::start(database.url());
+        let pool = sqlx::PgPool::connect(proxy.url()).await.unwrap();
+        // Only a new connection names its user, so the pool's own goes on working.
+        let sprung = proxy.trap(Moment::Before("user\0"), Fault::Cut);
+
+        let error = Engine::open(pool.clone()).await.unwrap_err().to_string();
+
+        sprung.await.unwrap();
+        assert!(error.contains("cannot open"), "{error}");
+        Engine::open(pool).await.unwrap();
     });
 }
 
