@@ -5,13 +5,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{CONCURRENCY, CONCURRENCY_PER_TENANT, Job, RATE, Verdict};
+use super::{CONCURRENCY, CONCURRENCY_PER_TENANT, Job, LIMITED, RATE, Verdict};
 use crate::Result;
 use crate::journal::Entry;
 use crate::sql::Database;
 
 const FENCED: &str = "no superseded attempt writes anything";
-const LIMITED: &str = "no limit is exceeded";
 
 #[derive(Default)]
 struct Life<'a> {
@@ -68,6 +67,8 @@ pub(super) async fn check(
         if event != "running" {
             let recovered = holder.is_some() && said.to_lowercase().contains("rescued");
             verdict.count("attempts recovered", recovered.into());
+            let freed = recovered && kind == "hostage";
+            verdict.count("drilled jobs recovered", freed.into());
             continue;
         }
         let breach = format_args!("{kind} {id} was claimed from {holder:?}");
@@ -92,7 +93,7 @@ pub(super) async fn check(
 
     for Job { id, kind, .. } in jobs.iter().filter(|job| job.state == "completed") {
         let wanted: &[&str] = match &**kind {
-            "pay" | "straggle" | "nudge" => &["finish"],
+            "pay" | "straggle" | "nudge" | "hostage" | "overtaken" => &["finish"],
             "flow" => &["reserve", "finish"],
             "credit" => &["credit"],
             _ => &[],

@@ -3,11 +3,16 @@
 //! Nothing here calls the engine. Most checks are a query for what must not exist.
 
 mod history;
+pub(crate) mod ledger;
 mod orders;
+pub(crate) mod periodic;
+mod pipelines;
 mod verdict;
 
+use std::ops::Range;
 use std::time::Duration;
 
+pub(crate) use self::pipelines::audit;
 pub(crate) use self::verdict::Verdict;
 use crate::Result;
 use crate::journal::Entry;
@@ -20,24 +25,32 @@ pub(crate) const CONCURRENCY_PER_TENANT: usize = 2;
 /// The starts in a second of the queue `paced`.
 pub(crate) const RATE: usize = 20;
 
+/// The concurrency of each service that a pipeline calls, for all processes together.
+pub(crate) const CALLS: usize = 4;
+
 /// The interval of the periodic job `tick`.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
 
 pub(crate) const ENOUGH: &str = "enough work is done to prove something";
-const BALANCES: &str = "every pipeline account balances";
+const LIMITED: &str = "no limit is exceeded";
 
 /// A run proves nothing unless it has some of each.
-const REQUIRED: [&str; 11] = [
+const REQUIRED: [&str; 16] = [
+    "actors restarted",
+    "calls under a shared limit",
+    "drilled jobs recovered",
+    "items: written",
     "jobs: credit",
     "jobs: flow",
+    "jobs: minute",
     "jobs: pay",
     "jobs: plain",
     "jobs: single",
     "jobs: straggle",
     "jobs: tick",
+    "late completions refused",
     "orders: abandoned",
-    "pipeline: audits during faults",
-    "pipeline: items written",
+    "pipelines: audits during faults",
     "starts under a limit",
 ];
 
@@ -57,7 +70,7 @@ pub(crate) async fn prepare(database: &Database) -> Result {
     };
     let tables = include_str!("tables.sql").replace("{serial}", serial);
     database.rows(&(tables + triggers)).await?;
-    Ok(())
+    periodic::prepare(database).await
 }
 
 async fn lines(database: &Database, sql: &str) -> Result<Vec<String>> {
@@ -65,33 +78,30 @@ async fn lines(database: &Database, sql: &str) -> Result<Vec<String>> {
     Ok(rows.iter().map(|row| row.join(" ")).collect())
 }
 
-/// The runs whose counts differ from each other, or from the rows that they count.
-const UNBALANCED: &str = "
-    SELECT 'read', read, 'written', written, 'rejected', rejected, 'filtered', filtered, 'held', held
-    FROM braidway_run
-    WHERE read + added <> written + rejected + filtered + held
-       OR written <> (SELECT count(*) FROM chaos_item)
-       OR rejected <> (SELECT count(*) FROM braidway_reject)
-       OR held <> (SELECT coalesce(sum(items), 0) FROM braidway_chunk)
-       OR read + (SELECT count(*) FROM braidway_inbox_item)
-          <> (SELECT coalesce(sum(amount), 0) FROM chaos_order WHERE kind = 'items')";
-
-/// Checks the account in one snapshot, if the database can be read just now.
-pub(crate) async fn audit(database: &Database, verdict: &mut Verdict) {
-    if let Ok(unbalanced) = lines(database, UNBALANCED).await {
-        verdict.count("pipeline: audits during faults", 1);
-        verdict.expect_none(BALANCES, unbalanced);
-    }
+/// What must be done before the random faults begin, and is not.
+pub(crate) async fn undrilled(database: &Database) -> Result<Vec<String>> {
+    let sql = "VALUES ('hostage'), ('minute'), ('overtaken'), ('tick')
+               EXCEPT SELECT kind FROM chaos_job WHERE state = 'completed'";
+    let kinds = lines(database, sql).await?.into_iter();
+    Ok(Vec::from_iter(
+        kinds.map(|kind| format!("no {kind} job is completed")),
+    ))
 }
 
-/// Faults that stop all work test nothing, so some of it must be done while they last.
-pub(crate) async fn check_progress(database: &Database, verdict: &mut Verdict) -> Result {
-    let sql = "SELECT count(*) FROM river_job WHERE state = 'completed'";
-    let completed = database.rows(sql).await?[0][0].parse()?;
-    verdict.count("jobs completed during faults", completed);
-    let breach = format_args!("{completed} jobs were completed during the faults");
-    verdict.expect(ENOUGH, completed >= 10, breach);
-    Ok(())
+/// The number of the latest event in the history.
+pub(crate) async fn latest_event(database: &Database) -> Result<i64> {
+    let sql = "SELECT coalesce(max(id), 0) FROM chaos_history";
+    Ok(database.rows(sql).await?[0][0].parse()?)
+}
+
+/// Faults that stop all work test nothing. So they go on until ten jobs have been completed since
+/// the event `since`, and the file has been seen partly loaded.
+pub(crate) async fn has_progressed(database: &Database, since: i64) -> bool {
+    let sql = format!(
+        "SELECT 1 FROM braidway_run WHERE pipeline = 'ledger' AND state = 'running' AND written > 0
+         AND (SELECT count(*) FROM chaos_history WHERE id > {since} AND event = 'completed') >= 10"
+    );
+    (database.rows(&sql).await).is_ok_and(|rows| !rows.is_empty())
 }
 
 /// The kinds of order that nobody has placed yet.
@@ -103,7 +113,7 @@ pub(crate) async fn unordered(database: &Database) -> Result<Vec<String>> {
 }
 
 /// What is left to do, or to clear away. Periodic jobs never cease, so the latest do not count.
-pub(crate) async fn unfinished(database: &Database) -> Result<Vec<String>> {
+pub(crate) async fn unfinished(database: &Database, calm_since: i64) -> Result<Vec<String>> {
     let sql = "
         SELECT 'job ' || id || ', ' || kind || ' in ' || queue || ', is ' || state, error
         FROM chaos_job
@@ -113,18 +123,12 @@ pub(crate) async fn unfinished(database: &Database) -> Result<Vec<String>> {
               SELECT max(key) - 1000 FROM chaos_job WHERE kind = 'tick'))
         UNION ALL SELECT 'an item is in the inbox', item FROM braidway_inbox_item
         UNION ALL SELECT 'a chunk is on the edge', '' FROM braidway_chunk
-        UNION ALL SELECT 'the run is ' || state, error FROM braidway_run WHERE state <> 'running'";
+        UNION ALL SELECT 'the run of ' || pipeline || ' is ' || state, error FROM braidway_run
+        WHERE state <> CASE pipeline WHEN 'items' THEN 'running' ELSE 'finished' END";
     let mut unfinished = lines(database, sql).await?;
-    let now = match database.is_postgres() {
-        true => "extract(epoch FROM now())",
-        // The workers' clock may be two seconds behind.
-        false => "unixepoch('subsec') - 2",
-    };
-    let behind = format!(
-        "SELECT 'the periodic jobs are behind' WHERE NOT EXISTS (
-             SELECT 1 FROM chaos_job WHERE kind = 'tick' AND key > ({now} - 2) * 1000)"
-    );
-    unfinished.extend(lines(database, &behind).await?);
+    // The workers' clock may be two seconds behind.
+    let due = calm_since.max(periodic::now() - 4000);
+    unfinished.extend(periodic::behind(database, due).await?);
     Ok(unfinished)
 }
 
@@ -168,7 +172,14 @@ pub(crate) async fn orphans(database: &Database) -> Result<Vec<String>> {
     lines(database, &rows.map(count).join(" UNION ALL ")).await
 }
 
-pub(crate) async fn check(database: &Database, journal: &[Entry], verdict: &mut Verdict) -> Result {
+/// `faults` is when they lasted, and `rows` the length of the ledger.
+pub(crate) async fn check(
+    database: &Database,
+    journal: &[Entry],
+    faults: &Range<i64>,
+    rows: usize,
+    verdict: &mut Verdict,
+) -> Result {
     let sql = "SELECT id, kind, queue, state, key, tenant FROM chaos_job WHERE key IS NOT NULL";
     let mut jobs = Vec::new();
     for row in database.rows(sql).await? {
@@ -186,9 +197,9 @@ pub(crate) async fn check(database: &Database, journal: &[Entry], verdict: &mut 
     }
     orders::check(database, journal, &jobs, verdict).await?;
     history::check(database, journal, &jobs, verdict).await?;
-    check_periodic(&jobs, "tick", TICK.as_millis().try_into()?, verdict);
-    check_periodic(&jobs, "minute", 60_000, verdict);
-    check_pipeline(database, verdict).await?;
+    periodic::check(&jobs, faults, verdict);
+    pipelines::check(database, journal, verdict).await?;
+    ledger::check(database, rows, verdict).await?;
     check_workers(journal, verdict);
 
     let missing = Vec::from_iter(REQUIRED.iter().filter(|work| verdict.counted(work) == 0));
@@ -197,56 +208,29 @@ pub(crate) async fn check(database: &Database, journal: &[Entry], verdict: &mut 
     Ok(())
 }
 
-fn check_periodic(jobs: &[Job], kind: &str, interval: i64, verdict: &mut Verdict) {
-    let occurrences = jobs.iter().filter(|job| job.kind == kind);
-    let mut times = Vec::from_iter(occurrences.map(|job| job.key));
-    times.sort_unstable();
-    for pair in times.windows(2) {
-        let breach = format_args!("{kind} at {} follows {}", pair[1], pair[0]);
-        let kept = pair[1] - pair[0] == interval;
-        verdict.expect("each periodic occurrence is inserted once", kept, breach);
-    }
-}
-
-async fn check_pipeline(database: &Database, verdict: &mut Verdict) -> Result {
-    verdict.expect_none(BALANCES, lines(database, UNBALANCED).await?);
-    // Each order's places 1 and 2 are rejected, and 3 to 9 are written.
-    let misplaced = "
-        WITH place (n) AS (VALUES (1), (2), (3), (4), (5), (6), (7), (8), (9))
-        SELECT fate, item, 'is off by', sum(times) FROM (
-            SELECT CASE WHEN n < 3 THEN 'rejected' ELSE 'written' END AS fate,
-                   key || '/' || n AS item, -1 AS times
-            FROM chaos_order, place WHERE kind = 'items'
-            UNION ALL SELECT 'written', key || '/' || place, 1 FROM chaos_item
-            UNION ALL SELECT 'rejected', reason, 1 FROM braidway_reject
-        ) AS fates GROUP BY fate, item HAVING sum(times) <> 0";
-    let misplaced = lines(database, misplaced).await?;
-    verdict.expect_none("each item is written or rejected once", misplaced);
-    for row in database
-        .rows("SELECT written, rejected FROM braidway_run")
-        .await?
-    {
-        verdict.count("pipeline: items written", row[0].parse()?);
-        verdict.count("pipeline: items rejected", row[1].parse()?);
-    }
-    Ok(())
-}
-
-/// An engine may give up over panics in its own threads, and must then say so. No other fault may
-/// stop it or its pipeline.
+/// An engine may give up over a panic in its own threads, and must then give that panic's message.
+/// No other fault may stop it or its pipelines.
 fn check_workers(journal: &[Entry], verdict: &mut Verdict) {
-    let was_panicked = |worker: &str| {
+    let names_its_panic = |failure: &Entry| {
         let mut panics = journal.iter().filter(|entry| entry.event == "injected");
-        panics.any(|entry| entry.worker == worker && entry.detail != "handler")
+        panics.any(|Entry { worker, detail, .. }| {
+            *worker == failure.worker
+                && detail != "handler"
+                && failure.detail.contains(&format!("injected in a {detail}"))
+        })
+    };
+    let ends_a_run = |failure: &Entry| {
+        let mut ends = ["`items` stopped", "`ledger` stopped"].iter();
+        ends.any(|end| failure.detail.contains(end))
     };
     for entry in journal {
         let breach = || [format!("{}: {}", entry.worker, entry.detail)];
         match &*entry.event {
             // One process's trouble must not fail the run that it shares with others.
-            "failed" if entry.detail.contains("`items` stopped") => {
+            "failed" if ends_a_run(entry) => {
                 verdict.expect_none("a run outlasts its processes", breach());
             }
-            "failed" if entry.detail.contains("panic") && was_panicked(&entry.worker) => {
+            "failed" if names_its_panic(entry) => {
                 verdict.count("engines that gave up over panics", 1);
             }
             "failed" => verdict.expect_none("an engine outlasts its faults", breach()),

@@ -65,7 +65,8 @@ pub(super) async fn check(
 
     let began = journal.iter().filter(|entry| entry.event == "began");
     let began: HashSet<_> = began.map(|entry| entry.key).collect();
-    let ordered = |job: &&Job| !matches!(&*job.kind, "tick" | "minute" | "probe");
+    // Probes and drills have the key 0.
+    let ordered = |job: &&Job| !matches!(&*job.kind, "tick" | "minute") && job.key != 0;
     for Job { id, state, key, .. } in jobs.iter().filter(ordered) {
         let breach = format_args!("job {id} has no order");
         verdict.expect(ROLLED_BACK, wanted.contains_key(key), breach);

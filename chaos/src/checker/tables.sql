@@ -1,7 +1,8 @@
 CREATE TABLE chaos_order (key bigint PRIMARY KEY, kind text NOT NULL, amount bigint NOT NULL);
 
--- No constraint, so that a duplicate is there to be found.
-CREATE TABLE chaos_item (key bigint, place bigint);
+-- No unique key, so that a duplicate is there to be found. `call` is the call that made the row.
+CREATE TABLE chaos_item (key bigint, value bigint, call bigint);
+CREATE TABLE chaos_posting (key bigint, value bigint CHECK (value < 1000000), call bigint);
 
 -- Each committed change of a job's state, and each effect. `event` is the new state, or `effect`.
 -- `attempt` is the signature of the job's latest claim, and `said` is what a worker wrote.

@@ -9,14 +9,16 @@ use std::process::Stdio;
 use fastrand::Rng;
 use sqlx::{Connection, SqliteConnection};
 use tokio::process::Command;
+use tokio::time::sleep;
 
-use super::{Run, linger, until_none};
+use super::{LONG_STALL, Run, linger, until_none};
 use crate::Result;
 
 pub(super) async fn harm(run: &Run, mut rng: Rng) -> Result {
     let postgres = run.database.is_postgres();
     // Each comes once before any comes again, so that a short run has them all.
     let mut deck = Vec::new();
+    let mut until_long_lock = rng.u32(10..30);
     loop {
         linger(&mut rng, if postgres { 4000 } else { 1200 }).await;
         if run.is_over() {
@@ -40,19 +42,28 @@ pub(super) async fn harm(run: &Run, mut rng: Rng) -> Result {
                 run.clock.set(rng.i64(-2..=2));
                 run.count("step the machine's clock");
             }
-            (_, false) => hold_write_lock(run, &mut rng).await?,
+            (_, false) => {
+                until_long_lock = until_long_lock.checked_sub(1).unwrap_or(100);
+                let long = until_long_lock == 0 && run.is_long();
+                hold_write_lock(run, &mut rng, long).await?;
+            }
         }
     }
 }
 
-async fn hold_write_lock(run: &Run, rng: &mut Rng) -> Result {
+async fn hold_write_lock(run: &Run, rng: &mut Rng, long: bool) -> Result {
     // Now and then for longer than SQLite's usual busy timeout.
     let most = if rng.u8(..20) == 0 { 8000 } else { 700 };
     let mut connection = SqliteConnection::connect(&run.database.url).await?;
     let begin = sqlx::raw_sql("BEGIN IMMEDIATE");
     if begin.execute(&mut connection).await.is_ok() {
-        run.count("hold the write lock");
-        linger(rng, most).await;
+        if long {
+            run.count("hold the write lock beyond the deadlines");
+            sleep(LONG_STALL).await;
+        } else {
+            run.count("hold the write lock");
+            linger(rng, most).await;
+        }
     }
     Ok(connection.close().await?)
 }

@@ -5,6 +5,7 @@
 //! interleave with the work is up to the machine.
 
 mod database;
+mod drills;
 mod network;
 mod process;
 
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use braidway_testbed::{Proxy, SkewedClock};
@@ -21,7 +23,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use self::process::Seat;
-use crate::checker::{self, Verdict};
+use crate::checker::{self, Verdict, ledger, periodic};
 use crate::sql::Database;
 use crate::{Result, journal};
 
@@ -29,6 +31,9 @@ const WORKERS: usize = 3;
 
 /// Far above what recovery needs; it only turns a hang into a violation.
 const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Longer than the 30 s that the engine gives a call, and PostgreSQL an idle transaction.
+const LONG_STALL: Duration = Duration::from_secs(35);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -60,7 +65,10 @@ struct Run {
     /// The clock of all processes on SQLite, which share a machine.
     clock: SkewedClock,
     faults: Arc<Mutex<BTreeMap<String, usize>>>,
-    deadline: Mutex<Instant>,
+    /// When the random faults began.
+    started: Mutex<Instant>,
+    /// Whether enough work has been done since.
+    progressed: AtomicBool,
 }
 
 impl Run {
@@ -72,9 +80,46 @@ impl Run {
         self.faults.lock().values().sum()
     }
 
+    /// Whether `share` of the time, or of the faults, has been used.
+    fn has_spent(&self, share: f64) -> bool {
+        let Options {
+            seconds, faults, ..
+        } = self.options;
+        faults.is_some_and(|most| self.total() as f64 >= most as f64 * share)
+            || self.started.lock().elapsed().as_secs_f64() >= seconds as f64 * share
+    }
+
+    fn is_half_over(&self) -> bool {
+        self.has_spent(0.5)
+    }
+
     fn is_over(&self) -> bool {
-        let enough = self.options.faults.is_some_and(|most| self.total() >= most);
-        enough || Instant::now() >= *self.deadline.lock()
+        let stuck = self.started.lock().elapsed() > PATIENCE;
+        self.has_spent(1.0) && (self.progressed.load(Relaxed) || stuck)
+    }
+
+    /// About how long the faults will last. At least four come in a second.
+    fn seconds(&self) -> usize {
+        let for_faults = self.options.faults.unwrap_or(usize::MAX) / 4;
+        for_faults.min(self.options.seconds as usize)
+    }
+
+    /// Whether there is time for stalls that outlast the engine's deadlines.
+    fn is_long(&self) -> bool {
+        self.seconds() >= 120
+    }
+
+    fn ledger(&self) -> PathBuf {
+        self.options.folder.join("ledger.csv")
+    }
+
+    /// Writes more than can be loaded during the faults, up to what is quick to load after them.
+    fn write_ledger(&self) -> Result<usize> {
+        let rows = (self.seconds().min(500) + 5) * ledger::ROWS_A_SECOND as usize;
+        let draft = self.ledger().with_extension("draft");
+        std::fs::write(&draft, ledger::text(rows))?;
+        std::fs::rename(draft, self.ledger())?;
+        Ok(rows)
     }
 
     fn journal(&self) -> PathBuf {
@@ -122,7 +167,8 @@ pub(crate) async fn run(options: Options) -> Result {
         },
         clock: SkewedClock::new(options.folder.join("clock"), 0),
         faults: Arc::default(),
-        deadline: Mutex::new(Instant::now()),
+        started: Mutex::new(Instant::now()),
+        progressed: AtomicBool::new(false),
         options,
     };
     let database = &run.database;
@@ -140,14 +186,22 @@ pub(crate) async fn run(options: Options) -> Result {
     let mut seats = seats.collect::<Result<Vec<_>>>()?;
     let mut verdict = Verdict::default();
     verdict.expect_none("workers start", run.hear(&seats, "started").await?);
+    verdict.expect_none(
+        "each drill succeeds",
+        drills::perform(&run, &mut seats).await?,
+    );
 
-    let started = Instant::now();
-    *run.deadline.lock() = started + Duration::from_secs(run.options.seconds);
+    let (rows, since) = (run.write_ledger()?, checker::latest_event(database).await?);
+    let (started, first_fault) = (Instant::now(), periodic::now());
+    *run.started.lock() = started;
     let networks = proxies.iter().flatten();
     let networks = join_all(networks.map(|proxy| network::harm(&run, proxy, rng.fork())));
     let audits = async {
         while !run.is_over() {
             checker::audit(database, &mut verdict).await;
+            if !run.progressed.load(Relaxed) && checker::has_progressed(database, since).await {
+                run.progressed.store(true, Relaxed);
+            }
             sleep(Duration::from_millis(250)).await;
         }
     };
@@ -158,12 +212,16 @@ pub(crate) async fn run(options: Options) -> Result {
         audits,
     );
     processes.and(storage)?;
-    let stormy = started.elapsed();
+    let (stormy, faults) = (started.elapsed(), first_fault..periodic::now());
+    if !run.progressed.load(Relaxed) {
+        let breach = "too few jobs or rows of the file were done during the faults";
+        verdict.expect_none(checker::ENOUGH, [breach.to_owned()]);
+    }
 
-    checker::check_progress(database, &mut verdict).await?;
-    wind_down(&run, &mut seats, &mut verdict).await?;
+    wind_down(&run, &mut seats, faults.end, &mut verdict).await?;
     let calm = started.elapsed() - stormy;
-    checker::check(database, &journal::read(&run.journal())?, &mut verdict).await?;
+    let journal = journal::read(&run.journal())?;
+    checker::check(database, &journal, &faults, rows, &mut verdict).await?;
 
     let name = ["SQLite", "PostgreSQL"][usize::from(database.is_postgres())];
     let (seed, total) = (run.options.seed, run.total());
@@ -184,7 +242,12 @@ pub(crate) async fn run(options: Options) -> Result {
 }
 
 /// With no more faults and no more orders, everything must finish, and leave nothing behind.
-async fn wind_down(run: &Run, seats: &mut [Seat<'_>], verdict: &mut Verdict) -> Result {
+async fn wind_down(
+    run: &Run,
+    seats: &mut [Seat<'_>],
+    calm_since: i64,
+    verdict: &mut Verdict,
+) -> Result {
     const FINISHES: &str = "everything finishes once the faults stop";
     let database = &run.database;
     let unordered = until_none(async || checker::unordered(database).await);
@@ -193,13 +256,9 @@ async fn wind_down(run: &Run, seats: &mut [Seat<'_>], verdict: &mut Verdict) -> 
         seat.say("quiet").await;
     }
     let unfinished = until_none(async || {
-        for seat in &mut *seats {
-            if seat.revive()? {
-                seat.say("quiet").await;
-            }
-        }
+        seats.iter_mut().try_for_each(Seat::revive)?;
         let mut unfinished = run.silent(seats, "quiet")?;
-        unfinished.extend(checker::unfinished(database).await?);
+        unfinished.extend(checker::unfinished(database, calm_since).await?);
         Ok(unfinished)
     });
     let unfinished = unfinished.await?;

@@ -4,13 +4,21 @@ use std::time::Duration;
 
 use braidway_testbed::{Fault, Moment, Proxy, Target};
 use fastrand::Rng;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::{Run, linger};
+use super::{LONG_STALL, Run, linger};
 
 pub(super) async fn harm(run: &Run, proxy: &Proxy, mut rng: Rng) {
+    let mut until_long_stall = rng.u32(5..60);
     while !run.is_over() {
         linger(&mut rng, 1600).await;
+        until_long_stall -= 1;
+        if until_long_stall == 0 {
+            until_long_stall = rng.u32(40..120);
+            if run.is_long() {
+                stall_for_long(run, proxy, rng.bool()).await;
+            }
+        }
         let (fault, verb) = match rng.bool() {
             true => (Fault::Cut, "cut"),
             false => (Fault::Stall, "stall"),
@@ -51,4 +59,17 @@ pub(super) async fn harm(run: &Run, proxy: &Proxy, mut rng: Rng) {
         linger(&mut rng, most).await;
         proxy.heal();
     }
+}
+
+/// The engine has to give these connections up by itself.
+async fn stall_for_long(run: &Run, proxy: &Proxy, later_ones_too: bool) {
+    if later_ones_too {
+        proxy.outage(Target::All, Fault::Stall);
+        run.count("stall every connection beyond the deadlines");
+    } else {
+        proxy.strike(Target::All, Fault::Stall);
+        run.count("stall the open connections beyond the deadlines");
+    }
+    sleep(LONG_STALL).await;
+    proxy.heal();
 }

@@ -42,16 +42,13 @@ impl<'a> Seat<'a> {
         format!("w{}", self.number)
     }
 
-    /// Starts a worker unless one is running, and says whether it did.
-    pub(super) fn revive(&mut self) -> Result<bool> {
+    /// Starts a worker unless one is running. None may end by itself.
+    pub(super) fn revive(&mut self) -> Result {
         if let Some(child) = &mut self.child {
-            let Some(status) = child.try_wait()? else {
-                return Ok(false);
+            return match child.try_wait()? {
+                Some(status) => Err(format!("{} ended by itself: {status}", self.name()).into()),
+                None => Ok(()),
             };
-            // A worker that has noted why its engine failed exits with 1.
-            if status.code() != Some(1) {
-                return Err(format!("{} ended by itself: {status}", self.name()).into());
-            }
         }
         self.number += WORKERS;
         let Run { options, .. } = self.run;
@@ -66,7 +63,7 @@ impl<'a> Seat<'a> {
         let seed = options.seed.wrapping_mul(1 << 20) ^ self.number as u64;
         let mut child = Command::new(std::env::current_exe()?)
             .args(["worker", &self.url])
-            .arg(self.run.journal())
+            .args([self.run.journal(), self.run.ledger()])
             .arg(format!("seat-{}", self.index))
             .args([self.number.to_string(), seed.to_string()])
             .envs(clock.environment())
@@ -85,7 +82,13 @@ impl<'a> Seat<'a> {
             }
         });
         self.child = Some(child);
-        Ok(true)
+        Ok(())
+    }
+
+    pub(super) async fn kill(&mut self) -> Result {
+        self.child.take().expect("a worker").kill().await?;
+        self.run.count("kill");
+        Ok(())
     }
 
     pub(super) async fn say(&mut self, command: &str) {
@@ -105,12 +108,14 @@ impl<'a> Seat<'a> {
         while !self.run.is_over() {
             linger(&mut self.rng, 500).await;
             self.revive()?;
+            // Some panics can stop an engine, and a slot that it had leaked would go with it. So the
+            // first worker has those in the first half only, and its last engine a long life.
+            let fatal = self.index > 0 || !self.run.is_half_over();
             match self.rng.u8(..20) {
                 // The first worker is never killed, so whatever it leaks or wedges is still there
                 // at the end.
                 0..2 if self.index > 0 => {
-                    self.child.take().expect("a worker").kill().await?;
-                    self.run.count("kill");
+                    self.kill().await?;
                     linger(&mut self.rng, 300).await;
                     self.revive()?;
                 }
@@ -121,10 +126,9 @@ impl<'a> Seat<'a> {
                     self.run.count("skew one process's clock");
                 }
                 12..14 => self.say("panic metric").await,
-                // These can stop an engine, so the first worker is spared them too.
-                9..12 if self.index > 0 => self.say("panic log line").await,
-                14 if self.index > 0 => self.say("panic statement").await,
-                15 if self.index > 0 => self.say("panic waker").await,
+                9..12 if fatal => self.say("panic log line").await,
+                14 if fatal => self.say("panic statement").await,
+                15 if fatal => self.say("panic waker").await,
                 _ => self.say("panic handler").await,
             }
         }

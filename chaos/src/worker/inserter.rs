@@ -1,5 +1,6 @@
 //! Places orders: a row of `chaos_order`, and its jobs or items in the same transaction.
 
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use braidway::job::{AnyJob, Unique};
@@ -16,9 +17,13 @@ use crate::journal::note;
 /// An order's key is its process's number times this, plus a count.
 const KEYS: i64 = 10_000_000;
 
+/// The count, which goes on when the process starts another engine.
+static ORDERS: AtomicI64 = AtomicI64::new(0);
+
 pub(super) struct Inserter {
     engine: Engine,
     queue: String,
+    first_key: i64,
     key: i64,
     rng: Rng,
 }
@@ -28,14 +33,15 @@ impl Inserter {
         Self {
             engine: engine.clone(),
             queue: options.queue.clone(),
-            key: options.number * KEYS,
+            first_key: options.number * KEYS,
+            key: 0,
             rng: Rng::with_seed(options.seed),
         }
     }
 
     pub(super) async fn run(mut self) {
         loop {
-            self.key += 1;
+            self.key = self.first_key + ORDERS.fetch_add(1, Relaxed) + 1;
             // After an error the order may or may not stand, and the journal claims neither.
             let _ = timeout(Duration::from_secs(10), self.order()).await;
             sleep(PAUSE / 3).await;

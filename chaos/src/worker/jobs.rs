@@ -38,6 +38,8 @@ kinds! {
     Tick "tick" {}
     Minute "minute" {}
     Probe "probe" {}
+    Hostage "hostage" { captor }
+    Overtaken "overtaken" {}
 }
 
 const EFFECT: &str = "INSERT INTO chaos_history (event, job_id, said) VALUES ('effect', $1, $2)";
@@ -87,7 +89,11 @@ async fn toil<A>(key: i64, job: &Job<A>) -> Result<(), JobError> {
     }
 }
 
-async fn effect<A>(job: &Job<A>, mut tx: Connection<'_>, name: &str) -> Result<(), JobError> {
+pub(super) async fn effect<A>(
+    job: &Job<A>,
+    mut tx: Connection<'_>,
+    name: &str,
+) -> Result<(), JobError> {
     let insert = tx.query(EFFECT).bind(job.row().id.0);
     let said = format!("{name}{}", signature(job));
     insert.bind(said).execute().await?;
@@ -95,7 +101,7 @@ async fn effect<A>(job: &Job<A>, mut tx: Connection<'_>, name: &str) -> Result<(
     Ok(())
 }
 
-async fn finish<A>(job: &Job<A>, mut tx: Transaction) -> Result<(), JobError> {
+pub(super) async fn finish<A>(job: &Job<A>, mut tx: Transaction) -> Result<(), JobError> {
     effect(job, (&mut tx).into(), "finish").await?;
     job.complete().tx(&mut tx).await?;
     Ok(tx.commit().await?)
@@ -112,17 +118,13 @@ async fn pay(job: Job<Pay>) -> Result<(), JobError> {
 }
 
 /// The first attempt fails, and leaves a task that tries to complete the job during the second.
-/// On SQLite, where a frozen process keeps its jobs, only this makes a superseded attempt.
+/// So SQLite, where a frozen process keeps its jobs, has superseded attempts among the faults too.
 async fn straggle(job: Job<Straggle>) -> Result<(), JobError> {
     note("began", job.args.key, &signature(&job));
     let first = job.row().attempt == 1;
     let late = async move {
         sleep(Duration::from_millis(400)).await;
-        let finished = finish(&job, job.engine().begin().await?).await;
-        if first && finished.is_err() {
-            note("refused", job.args.key, "");
-        }
-        finished
+        finish(&job, job.engine().begin().await?).await
     };
     if !first {
         return late.await;

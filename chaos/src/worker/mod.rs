@@ -2,12 +2,15 @@
 //!
 //! It obeys lines on its standard input, and exits when that closes.
 
+mod drills;
 mod inserter;
 mod jobs;
 mod panics;
 mod pipeline;
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use braidway::batch::TransactionalOptions;
@@ -27,10 +30,19 @@ const SLOTS: usize = 4;
 const SECOND: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(200);
 
+/// Whether the faults have stopped.
+static QUIET: AtomicBool = AtomicBool::new(false);
+
+fn is_quiet() -> bool {
+    QUIET.load(Relaxed)
+}
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     url: String,
     journal: PathBuf,
+    /// The CSV file to load, once it is there.
+    ledger: PathBuf,
     /// The queue that only this process and its successors serve.
     queue: String,
     /// Unlike that of any other process in the run.
@@ -42,9 +54,21 @@ pub(crate) async fn run(options: Options) -> Result {
     journal::open(&options.journal, &format!("w{}", options.number))?;
     panics::install()?;
     let mut commands = commands();
+    // An engine that gives up is replaced in the same process, so whatever it leaks stays.
+    while serve(&options, &mut commands).await?.is_continue() {}
+    journal::note("stopped", 0, "");
+    // Exiting would close whatever has leaked.
+    std::future::pending().await
+}
+
+/// Runs one engine until it gives up, or until the driver says that it is the last.
+async fn serve(
+    options: &Options,
+    commands: &mut mpsc::Receiver<String>,
+) -> Result<ControlFlow<()>> {
     let (engine, running) = loop {
         let start = async {
-            let engine = builder(&options).open(options.url.as_str()).await?;
+            let engine = builder(options).open(options.url.as_str()).await?;
             let running = engine.start().await?;
             Result::Ok((engine, running))
         };
@@ -57,38 +81,55 @@ pub(crate) async fn run(options: Options) -> Result {
     journal::note("started", 0, "");
     panics::subscribe(&engine);
     let (stop, stopped) = oneshot::channel();
-    let pipeline = tokio::spawn(pipeline::run(engine.clone(), stopped));
-    let inserter = inserter::Inserter::new(&engine, &options);
-    let inserter = tokio::spawn(inserter.run());
+    let pipelines = tokio::spawn(pipeline::run(
+        engine.clone(),
+        options.ledger.clone(),
+        stopped,
+    ));
+    let inserter = tokio::spawn(inserter::Inserter::new(&engine, options).run());
+    if is_quiet() {
+        inserter.abort();
+    }
 
     let obey = async {
         while let Some(command) = commands.recv().await {
             match command.as_str() {
                 "quiet" => {
                     inserter.abort();
+                    QUIET.store(true, Relaxed);
                     panics::disarm();
                     journal::note("quiet", 0, "");
                 }
                 "probe" => inserter::probe(&engine, &options.queue).await?,
+                "hold" => {
+                    let captor = options.number;
+                    let insert = engine.insert(jobs::Hostage { key: 0, captor });
+                    insert.queue(&options.queue).await?;
+                }
+                "overtake" => {
+                    let insert = engine.insert(jobs::Overtaken { key: 0 });
+                    insert.queue(&options.queue).await?;
+                }
                 _ => break,
             }
         }
         Result::Ok(())
     };
-    tokio::select! {
-        obeyed = obey => obeyed?,
+    let next = tokio::select! {
+        obeyed = obey => ControlFlow::Break(obeyed?),
         ended = running.stopped() => {
             journal::note("failed", 0, &format!("{ended:?}"));
-            std::process::exit(1);
+            ControlFlow::Continue(())
         }
-    }
+    };
+    inserter.abort();
     drop(stop);
-    pipeline.await?;
-    running.stop().await?;
+    pipelines.await?;
+    if next.is_break() {
+        running.stop().await?;
+    }
     engine.close().await;
-    journal::note("stopped", 0, "");
-    // Exiting would close whatever has leaked.
-    std::future::pending().await
+    Ok(next)
 }
 
 fn commands() -> mpsc::Receiver<String> {
@@ -123,7 +164,7 @@ fn builder(options: &Options) -> Builder {
     let minutes = PeriodicJob::new("minute", minutes, |time| jobs::Minute {
         key: time.as_millisecond(),
     });
-    jobs::register(Engine::builder())
+    drills::register(jobs::register(Engine::builder()), options.number)
         .transactional_worker(TransactionalOptions::new(8).queue("credits"), jobs::credit)
         .queue("default", 16)
         .queue("credits", 1)

@@ -1,16 +1,18 @@
-//! Of each order's ten items, one is filtered, and one is rejected on each side of a durable edge.
+//! Two pipelines, each with a durable edge, and calls under a limit that the processes share.
 
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
-use braidway::pipeline::{Calls, SharedCalls};
-use braidway::{Engine, Inbox, Limit, Pipeline, Table};
+use braidway::pipeline::{Calls, Complete, SharedCalls};
+use braidway::{Csv, Engine, Inbox, Limit, Pipeline, Table};
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::PAUSE;
+use super::{PAUSE, is_quiet};
+use crate::checker::{CALLS, ledger};
 use crate::journal::note;
 
 pub(super) const NAME: &str = "items";
@@ -30,29 +32,101 @@ impl Item {
     }
 }
 
-pub(super) async fn run(engine: Engine, stop: oneshot::Receiver<()>) {
-    let mut stop = pin!(stop.shared());
+#[derive(Clone, Serialize, Deserialize)]
+struct Posting {
+    id: i64,
+    amount: i64,
+}
+
+/// A row, and the call that it came from.
+#[derive(Clone, Serialize)]
+struct Called {
+    key: i64,
+    value: i64,
+    call: i64,
+}
+
+/// One process alone could use up the limit.
+fn calls<T>(service: &str) -> SharedCalls<T> {
+    SharedCalls::new(service, Calls::new(2 * CALLS)).limit(Limit::new().concurrency(CALLS as _))
+}
+
+async fn call(service: &str, length: Duration, key: i64, value: i64) -> Called {
+    let call = fastrand::i64(0..);
+    note("dialled", call, service);
+    sleep(length).await;
+    note("answered", call, service);
+    Called { key, value, call }
+}
+
+/// Of each order's ten items, one is filtered, and one is rejected on each side of the edge.
+fn items(engine: &Engine) -> Pipeline<Called, Complete> {
+    Pipeline::receive(&Inbox::<Item>::new(engine, NAME))
+        .filter("sift", |item| item.place != 0)
+        .try_map("validate", |item| item.unless_at(1))
+        .durable("valid")
+        .try_map_async("call", calls("shop"), async |item: Item| {
+            let Item { key, place } = item.unless_at(2)?;
+            Ok::<_, String>(call("shop", Duration::from_millis(10), key, place).await)
+        })
+        .write("store", Table::named("chaos_item"))
+}
+
+/// It is slow until the faults stop, so that they find it under way.
+fn postings(file: &Path) -> Pipeline<Called, Complete> {
+    Pipeline::read("ledger", Csv::<Posting>::open(file))
+        .chunk_size(8)
+        .filter("sift", |posting| posting.amount != 0)
+        .try_map("validate", |posting| match posting.amount {
+            ..0 => Err("the amount is negative"),
+            _ => Ok(posting),
+        })
+        .durable_with_capacity("valid", 8)
+        .try_map_async("call", calls("bank"), async |posting: Posting| {
+            if posting.amount == ledger::DECLINED {
+                return Err("the bank declines it");
+            }
+            let length = match is_quiet() {
+                true => Duration::from_millis(1),
+                false => Duration::from_secs(CALLS as u64) / ledger::ROWS_A_SECOND,
+            };
+            Ok(call("bank", length, posting.id, posting.amount).await)
+        })
+        .write("store", Table::named("chaos_posting"))
+}
+
+pub(super) async fn run(engine: Engine, file: PathBuf, stop: oneshot::Receiver<()>) {
+    let stop = stop.shared();
+    let ledger = async {
+        // The driver writes it as the faults begin.
+        while !file.exists() {
+            if timeout(PAUSE, stop.clone()).await.is_ok() {
+                return;
+            }
+        }
+        keep_running(&engine, || postings(&file), 1, stop.clone()).await;
+    };
+    let items = keep_running(&engine, || items(&engine), 4, stop.clone());
+    tokio::join!(items, ledger);
+}
+
+async fn keep_running(
+    engine: &Engine,
+    pipeline: impl Fn() -> Pipeline<Called, Complete>,
+    workers: usize,
+    stop: impl Future + Clone + Send,
+) {
+    let mut stopped = pin!(stop.clone());
     loop {
-        let calls = SharedCalls::new("service", Calls::new(8)).limit(Limit::new().concurrency(12));
         let mut opened = false;
-        let run = Pipeline::receive(&Inbox::<Item>::new(&engine, NAME))
-            .filter("sift", |item| item.place != 0)
-            .try_map("validate", |item| item.unless_at(1))
-            .durable("valid")
-            .try_map_async("call", calls, async |item: Item| {
-                sleep(Duration::from_millis(10)).await;
-                item.unless_at(2)
-            })
-            .write("store", Table::named("chaos_item"))
-            .run(&engine)
-            .on_progress(|_| opened = true)
-            .stop_on(stop.clone());
+        let run = pipeline().run(engine).workers(workers);
+        let run = run.on_progress(|_| opened = true).stop_on(stop.clone());
         match run.await {
             Ok(_) => return,
-            Err(error) if opened => note("failed", 0, &format!("the pipeline: {error:?}")),
-            Err(error) => eprintln!("the pipeline cannot start yet: {error}"),
+            Err(error) if opened => note("failed", 0, &format!("a pipeline: {error:?}")),
+            Err(error) => eprintln!("a pipeline cannot start yet: {error}"),
         }
-        if timeout(PAUSE, &mut stop).await.is_ok() {
+        if timeout(PAUSE, &mut stopped).await.is_ok() {
             return;
         }
     }
