@@ -8,9 +8,6 @@ use super::{Verdict, lines};
 use crate::Result;
 use crate::sql::Database;
 
-/// The most calls that its stage makes while the faults last.
-pub(crate) const ROWS_A_SECOND: u32 = 40;
-
 /// The amount that the stage after the durable edge rejects.
 pub(crate) const DECLINED: i64 = 13;
 

@@ -35,7 +35,7 @@ pub(crate) const ENOUGH: &str = "enough work is done to prove something";
 const LIMITED: &str = "no limit is exceeded";
 
 /// A run proves nothing unless it has some of each.
-const REQUIRED: [&str; 16] = [
+const REQUIRED: [&str; 17] = [
     "actors restarted",
     "calls under a shared limit",
     "drilled jobs recovered",
@@ -49,6 +49,7 @@ const REQUIRED: [&str; 16] = [
     "jobs: straggle",
     "jobs: tick",
     "late completions refused",
+    "ledger: seen partly loaded during faults",
     "orders: abandoned",
     "pipelines: audits during faults",
     "starts under a limit",
@@ -88,18 +89,24 @@ pub(crate) async fn undrilled(database: &Database) -> Result<Vec<String>> {
     ))
 }
 
+/// Says so until the first rows of the file have been written.
+pub(crate) async fn unloaded(database: &Database) -> Result<Vec<String>> {
+    let sql =
+        "SELECT 'no row of the file is written' WHERE NOT EXISTS (SELECT 1 FROM chaos_posting)";
+    lines(database, sql).await
+}
+
 /// The number of the latest event in the history.
 pub(crate) async fn latest_event(database: &Database) -> Result<i64> {
     let sql = "SELECT coalesce(max(id), 0) FROM chaos_history";
     Ok(database.rows(sql).await?[0][0].parse()?)
 }
 
-/// Faults that stop all work test nothing. So they go on until ten jobs have been completed since
-/// the event `since`, and the file has been seen partly loaded.
+/// Faults that stop all work test nothing, so they go on until ten jobs have been completed since
+/// the event `since`.
 pub(crate) async fn has_progressed(database: &Database, since: i64) -> bool {
     let sql = format!(
-        "SELECT 1 FROM braidway_run WHERE pipeline = 'ledger' AND state = 'running' AND written > 0
-         AND (SELECT count(*) FROM chaos_history WHERE id > {since} AND event = 'completed') >= 10"
+        "SELECT 1 FROM chaos_history WHERE id > {since} AND event = 'completed' LIMIT 1 OFFSET 9"
     );
     (database.rows(&sql).await).is_ok_and(|rows| !rows.is_empty())
 }

@@ -29,6 +29,10 @@ pub(crate) async fn audit(database: &Database, verdict: &mut Verdict) {
         verdict.count("pipelines: audits during faults", 1);
         verdict.expect_none(BALANCES, unbalanced);
     }
+    let loading = "SELECT id FROM braidway_run WHERE pipeline = 'ledger' AND state = 'running'";
+    if let Ok(loading) = lines(database, loading).await {
+        verdict.count("ledger: seen partly loaded during faults", loading.len());
+    }
 }
 
 pub(super) async fn check(database: &Database, journal: &[Entry], verdict: &mut Verdict) -> Result {

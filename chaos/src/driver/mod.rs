@@ -113,9 +113,9 @@ impl Run {
         self.options.folder.join("ledger.csv")
     }
 
-    /// Writes more than can be loaded during the faults, up to what is quick to load after them.
+    /// Writes about what its slow stage can load during the faults, and is quick to load after.
     fn write_ledger(&self) -> Result<usize> {
-        let rows = (self.seconds().min(500) + 5) * ledger::ROWS_A_SECOND as usize;
+        let rows = (self.seconds().min(500) + 5) * 15;
         let draft = self.ledger().with_extension("draft");
         std::fs::write(&draft, ledger::text(rows))?;
         std::fs::rename(draft, self.ledger())?;
@@ -191,7 +191,11 @@ pub(crate) async fn run(options: Options) -> Result {
         drills::perform(&run, &mut seats).await?,
     );
 
-    let (rows, since) = (run.write_ledger()?, checker::latest_event(database).await?);
+    let rows = run.write_ledger()?;
+    let unloaded = until_none(async || checker::unloaded(database).await);
+    verdict.expect_none(checker::ENOUGH, unloaded.await?);
+
+    let since = checker::latest_event(database).await?;
     let (started, first_fault) = (Instant::now(), periodic::now());
     *run.started.lock() = started;
     let networks = proxies.iter().flatten();
@@ -214,7 +218,7 @@ pub(crate) async fn run(options: Options) -> Result {
     processes.and(storage)?;
     let (stormy, faults) = (started.elapsed(), first_fault..periodic::now());
     if !run.progressed.load(Relaxed) {
-        let breach = "too few jobs or rows of the file were done during the faults";
+        let breach = "fewer than ten jobs were completed during the faults";
         verdict.expect_none(checker::ENOUGH, [breach.to_owned()]);
     }
 

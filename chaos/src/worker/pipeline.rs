@@ -86,10 +86,7 @@ fn postings(file: &Path) -> Pipeline<Called, Complete> {
             if posting.amount == ledger::DECLINED {
                 return Err("the bank declines it");
             }
-            let length = match is_quiet() {
-                true => Duration::from_millis(1),
-                false => Duration::from_secs(CALLS as u64) / ledger::ROWS_A_SECOND,
-            };
+            let length = Duration::from_millis(if is_quiet() { 1 } else { 150 });
             Ok(call("bank", length, posting.id, posting.amount).await)
         })
         .write("store", Table::named("chaos_posting"))
@@ -98,7 +95,7 @@ fn postings(file: &Path) -> Pipeline<Called, Complete> {
 pub(super) async fn run(engine: Engine, file: PathBuf, stop: oneshot::Receiver<()>) {
     let stop = stop.shared();
     let ledger = async {
-        // The driver writes it as the faults begin.
+        // The driver writes it just before the faults begin.
         while !file.exists() {
             if timeout(PAUSE, stop.clone()).await.is_ok() {
                 return;
