@@ -115,7 +115,7 @@ impl Run {
 
     /// Writes about what its slow stage can load during the faults, and is quick to load after.
     fn write_ledger(&self) -> Result<usize> {
-        let rows = (self.seconds().min(500) + 5) * 15;
+        let rows = (self.seconds().min(500) + 5) * 10;
         let draft = self.ledger().with_extension("draft");
         std::fs::write(&draft, ledger::text(rows))?;
         std::fs::rename(draft, self.ledger())?;

@@ -86,7 +86,7 @@ fn postings(file: &Path) -> Pipeline<Called, Complete> {
             if posting.amount == ledger::DECLINED {
                 return Err("the bank declines it");
             }
-            let length = Duration::from_millis(if is_quiet() { 1 } else { 150 });
+            let length = Duration::from_millis(if is_quiet() { 1 } else { 200 });
             Ok(call("bank", length, posting.id, posting.amount).await)
         })
         .write("store", Table::named("chaos_posting"))
