@@ -35,7 +35,7 @@ const GOODBYE: Duration = Duration::from_secs(1);
 
 /// Serves one term, until `ended`.
 pub(crate) async fn enqueue(engine: &Engine, jobs: &PeriodicJobs, ended: CancellationToken) {
-    jobs.0.state.lock().terms += 1;
+    let term = Term::begin(jobs);
     let mut enqueuer = Enqueuer {
         engine,
         jobs,
@@ -44,12 +44,26 @@ pub(crate) async fn enqueue(engine: &Engine, jobs: &PeriodicJobs, ended: Cancell
         pruned: false,
     };
     ended.run_until_cancelled(enqueuer.run()).await;
-    {
-        let mut state = jobs.0.state.lock();
+    drop(term);
+    let _ = timeout(GOODBYE, enqueuer.store.close()).await;
+}
+
+/// Makes the engine count as the leader, until it is dropped.
+struct Term<'a>(&'a PeriodicJobs);
+
+impl<'a> Term<'a> {
+    fn begin(jobs: &'a PeriodicJobs) -> Self {
+        jobs.0.state.lock().terms += 1;
+        Self(jobs)
+    }
+}
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.0.state.lock();
         state.terms -= 1;
         state.removed.clear();
     }
-    let _ = timeout(GOODBYE, enqueuer.store.close()).await;
 }
 
 struct Enqueuer<'a> {

@@ -1,6 +1,9 @@
 //! A panic outside an actor stops the engine with its message and its place.
 
+use std::time::Duration;
+
 use braidway::batch::{Item, TransactionalOptions};
+use braidway::periodic::{PeriodicJob, Schedule};
 use braidway::{Engine, JobError, Transaction};
 use braidway_testbed::{TestDatabase, run};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -32,6 +35,8 @@ fn stops_with_the_cause(test: &str, part: &str, line: &'static str, cause: &str)
         tracing::subscriber::set_global_default(subscriber).unwrap();
         let database = TestDatabase::sqlite().await;
         let builder = Engine::builder().transactional_worker(TransactionalOptions::new(10), work);
+        let often = Schedule::every(Duration::from_millis(100));
+        let builder = builder.periodic(PeriodicJob::optional("idle", often, |_| None::<Script>));
         let engine = builder.open(database.url()).await.unwrap();
         let running = engine.start().await.unwrap();
         database.sql(cause).await;
@@ -44,6 +49,7 @@ fn stops_with_the_cause(test: &str, part: &str, line: &'static str, cause: &str)
         assert!(error.ends_with("the log is broken"), "{error}");
         let registered = "SELECT count(*) FROM braidway_process";
         assert_eq!(database.sql(registered).await, ["0"]);
+        assert!(!running.is_leader());
         peer::reply(());
     });
 }
@@ -52,6 +58,12 @@ fn stops_with_the_cause(test: &str, part: &str, line: &'static str, cause: &str)
 fn in_the_election() {
     let line = "became the leader";
     stops_with_the_cause("in_the_election", "leadership", line, "SELECT 1");
+}
+
+#[test]
+fn among_the_periodic_jobs() {
+    let (line, cause) = ("periodic jobs are held up", "DROP TABLE braidway_periodic");
+    stops_with_the_cause("among_the_periodic_jobs", "leadership", line, cause);
 }
 
 #[test]

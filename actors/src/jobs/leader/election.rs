@@ -45,7 +45,10 @@ impl Election {
         let (database, closer) = self.office.gate.open("election", 1, DEADLINE)?;
         let interval = self.office.candidacy.elect_interval;
         let ballot = Ballot { database, interval };
-        while !stop.is_cancelled() {
+        let stood = loop {
+            if stop.is_cancelled() {
+                break Ok(());
+            }
             // What was asked of an earlier leader is not asked of the next.
             self.news = self.news.resubscribe();
             let asked = Instant::now();
@@ -53,7 +56,9 @@ impl Election {
             let pause = sleep(interval + jitter);
             match ballot.bid(&self.engine_id).await {
                 Some(term) => {
-                    self.lead(&ballot, term, asked, stop).await;
+                    if let Err(error) = self.lead(&ballot, term, asked, stop).await {
+                        break Err(error);
+                    }
                     // Longer than a follower waits, so that one of them takes over.
                     stop.run_until_cancelled(sleep(interval.mul_f64(1.25)))
                         .await;
@@ -66,9 +71,9 @@ impl Election {
                     }
                 },
             }
-        }
+        };
         closer.close().await;
-        Ok(())
+        stood
     }
 
     async fn lead(
@@ -77,12 +82,13 @@ impl Election {
         term: Term,
         asked: Instant,
         stop: &CancellationToken,
-    ) {
+    ) -> Result<(), Error> {
         tracing::info!(engine = self.engine_id, "became the leader");
         let ended = CancellationToken::new();
         let holding = async {
             tokio::select! {
                 () = stop.cancelled() => {}
+                () = ended.cancelled() => {}
                 () = hear(&mut self.news, |news| *news == Notification::RequestResign) => {}
                 () = ballot.keep(&term, asked) => {}
             }
@@ -90,12 +96,12 @@ impl Election {
             ballot.resign(term).await;
         };
         let serving = async {
-            if let Err(error) = self.office.serve(&ended).await {
-                tracing::error!(%error, "the leader's upkeep could not start");
-            }
+            let served = self.office.serve(&ended).await;
+            served.inspect_err(|_| ended.cancel())
         };
-        tokio::join!(holding, serving);
+        let ((), served) = tokio::join!(holding, serving);
         tracing::info!(engine = self.engine_id, "is no longer the leader");
+        served
     }
 }
 

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::cleaner::Cleaning;
 pub(crate) use self::election::Election;
 use super::database::DEADLINE;
+use super::error::contain;
 use super::gate::Gate;
 use crate::{Error, Handler};
 
@@ -86,20 +87,30 @@ impl Office {
         let cleanings = self.candidacy.cleanings.iter();
         let cleaners = join_all(cleanings.map(|cleaning| cleaning.run(&database)));
         let sweeps = async { tokio::join!(cleaners, rescuer::run(self, &database)) };
-        tokio::join!(
+        let (_, (), led) = tokio::join!(
             ended.run_until_cancelled(sweeps),
             reindexer::run(self, ended),
             self.lead(ended),
         );
         closer.close().await;
-        Ok(())
+        led
     }
 
-    async fn lead(&self, ended: &CancellationToken) {
+    /// Runs the application's part of the term. A panic there ends the term.
+    async fn lead(&self, ended: &CancellationToken) -> Result<(), Error> {
         let (duties, token) = (self.candidacy.duties.clone(), ended.clone());
-        let task = self.runtime.spawn(async move { duties.lead(token).await });
+        let task = self.runtime.spawn(contain("leadership", async move {
+            let on_panic = token.clone().drop_guard();
+            duties.lead(token).await;
+            on_panic.disarm();
+            Ok(())
+        }));
         ended.cancelled().await;
-        let _ = timeout(HANDOVER, task).await;
+        match timeout(HANDOVER, task).await {
+            Ok(Ok(led)) => led,
+            // The application's runtime is blocked, or gone.
+            Ok(Err(_)) | Err(_) => Ok(()),
+        }
     }
 
     /// Asks the application something. A panic is logged, and gives `None`.
