@@ -39,6 +39,9 @@ pub struct Grant {
     pub starts: Option<usize>,
     /// If the rate fell short of what was asked, how soon it allows another.
     pub again: Option<Duration>,
+    /// What was left of the process's lease. After that, others may take it for dead and be given
+    /// its permits. `None` if there is no lease.
+    pub lasts: Option<Duration>,
 }
 
 impl Grant {
@@ -48,6 +51,7 @@ impl Grant {
             permits: limit.concurrency.map_or(usize::MAX, |_| 0),
             starts: limit.rate.map(|_| 0),
             again: None,
+            lasts: None,
         }
     }
 }
@@ -70,12 +74,15 @@ impl Session<'_> {
         asks: &[Ask],
     ) -> Result<Vec<Grant>, Error> {
         let mut scope = self.lock_scope(format!("calls:{name}")).await?;
-        let sql = "SELECT token FROM {schema}.braidway_process WHERE token = $5";
-        let own: Vec<(i64,)> = scope.query(sql, &()).bind(process.token).fetch().await?;
+        let sql = "SELECT {lease_left} FROM {schema}.braidway_process WHERE token = $5";
+        let own: Vec<(Option<i64>,)> = scope.query(sql, &()).bind(process.token).fetch().await?;
         let mut grants = Vec::from_iter(asks.iter().map(|ask| Grant::nothing(ask.limit)));
-        if own.is_empty() {
+        let [(lease_left,)] = own[..] else {
             scope.tx.commit().await?;
             return Ok(grants);
+        };
+        for grant in &mut grants {
+            grant.lasts = lease_left.map(|left| Duration::from_millis(left.max(0).unsigned_abs()));
         }
         let lanes = Vec::from_iter(asks.iter().map(|ask| match &ask.key {
             Some(key) => format!("{}={key}", scope.name),

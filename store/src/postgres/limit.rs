@@ -36,6 +36,10 @@ static DIALECT: Dialect = Dialect {
             "{clock}",
             "((extract(epoch FROM clock_timestamp()) * 1000000)::bigint * 1000)",
         ),
+        (
+            "{lease_left}",
+            "floor(extract(epoch FROM expires_at - clock_timestamp()) * 1000)::bigint",
+        ),
         ("{greatest}", "greatest"),
         ("{marked}", r#"metadata || '{"braidway:held": true}'"#),
         (

@@ -26,6 +26,7 @@ static DIALECT: Dialect = Dialect {
             "{clock}",
             "(CAST(round(unixepoch('subsec') * 1000) AS integer) * 1000000)",
         ),
+        ("{lease_left}", "NULL"),
         ("{greatest}", "max"),
         (
             "{marked}",

@@ -112,11 +112,12 @@ impl Broker {
         let mut backoff = Backoff::default();
         loop {
             let asks = self.state.lock().lanes.asks(oneshot::Sender::is_closed);
+            let asked = Instant::now();
             let grants = match timeout(DEADLINE, self.exchange(&asks)).await {
                 Ok(grants) => grants.map_err(|error| error.to_string()),
                 Err(elapsed) => Err(elapsed.to_string()),
             };
-            if !self.receive(&asks, grants.as_deref().ok()) {
+            if !self.receive(&asks, grants.as_deref().ok(), asked) {
                 return;
             }
             match grants {
@@ -140,9 +141,9 @@ impl Broker {
     }
 
     /// Returns whether there is more to do.
-    fn receive(self: &Arc<Self>, asks: &[Ask], grants: Option<&[Grant]>) -> bool {
+    fn receive(self: &Arc<Self>, asks: &[Ask], grants: Option<&[Grant]>, asked: Instant) -> bool {
         let mut state = self.state.lock();
-        state.lanes.receive(asks, grants, Instant::now());
+        state.lanes.receive(asks, grants, asked, Instant::now());
         let trading = !state.lanes.is_idle();
         state.trading = trading;
         self.start_calls(state);

@@ -23,6 +23,8 @@ pub(super) struct Lanes<W> {
     /// The keys that may have both a waiting call and room for it, in turn.
     turns: VecDeque<String>,
     fresh_until: Instant,
+    /// When the permits may have gone to others, unless a later answer says that they have not.
+    lapses: Option<Instant>,
 }
 
 struct Lane<W> {
@@ -95,6 +97,7 @@ impl<W> Lanes<W> {
             keys: HashMap::new(),
             turns: VecDeque::new(),
             fresh_until: Instant::now(),
+            lapses: None,
         }
     }
 
@@ -122,6 +125,9 @@ impl<W> Lanes<W> {
 
     /// Counts the next call that may start as running, and returns it with its key.
     pub(super) fn next(&mut self, now: Instant) -> Option<(String, W)> {
+        if self.lapses.is_some_and(|lapses| now >= lapses) {
+            return None;
+        }
         let fresh = now < self.fresh_until;
         while self.whole.running < self.concurrency && self.whole.is_open(fresh) {
             let key = self.turns.pop_front()?;
@@ -156,9 +162,18 @@ impl<W> Lanes<W> {
         asks
     }
 
-    /// Takes in the answers. Without any, nothing that is limited starts.
-    pub(super) fn receive(&mut self, asks: &[Ask], grants: Option<&[Grant]>, now: Instant) {
+    /// Takes in the answers. Without any, nothing that is limited starts. They last from when they
+    /// were `asked` for, since they may have been long on their way.
+    pub(super) fn receive(
+        &mut self,
+        asks: &[Ask],
+        grants: Option<&[Grant]>,
+        asked: Instant,
+        now: Instant,
+    ) {
         self.fresh_until = now + FRESH;
+        let lasts = grants.into_iter().flatten().filter_map(|grant| grant.lasts);
+        self.lapses = lasts.min().map(|lasts| asked + lasts);
         for (index, ask) in asks.iter().enumerate() {
             let grant = grants.map_or(Grant::nothing(ask.limit), |grants| grants[index]);
             let Some(key) = &ask.key else {
@@ -181,5 +196,42 @@ impl<W> Lane<W> {
         if !self.waiting.is_empty() && !mem::replace(&mut self.has_turn, true) {
             turns.push_back(key.to_owned());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEASE: Duration = Duration::from_secs(15);
+
+    fn grant_one(lanes: &mut Lanes<u8>, asked: Instant, now: Instant) {
+        let asks = lanes.asks(|_| false);
+        let grant = |ask: &Ask| Grant {
+            permits: 1,
+            lasts: Some(LEASE),
+            ..Grant::nothing(ask.limit)
+        };
+        let grants = Vec::from_iter(asks.iter().map(grant));
+        lanes.receive(&asks, Some(&grants), asked, now);
+    }
+
+    #[test]
+    fn no_call_starts_on_a_permit_that_has_outlived_its_lease() {
+        let mut lanes = Lanes::new(4, Limit::new().concurrency(1), Limit::new());
+        let start = Instant::now();
+        let late = start + LEASE;
+        lanes.wait("", 1);
+        lanes.wait("", 2);
+        grant_one(&mut lanes, start, start);
+        assert_eq!(lanes.next(start), Some((String::new(), 1)));
+        lanes.end("");
+
+        assert_eq!(lanes.next(late), None, "the exchange has stalled");
+        grant_one(&mut lanes, start, late);
+        assert_eq!(lanes.next(late), None, "its answer is as old");
+
+        grant_one(&mut lanes, late, late);
+        assert_eq!(lanes.next(late), Some((String::new(), 2)));
     }
 }
