@@ -1,0 +1,3 @@
+//! The `braidway` command.
+
+fn main() {}
