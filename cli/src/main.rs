@@ -1,3 +1,90 @@
 //! The `braidway` command.
+//!
+//! Results go to standard output, and everything else to standard error. Ctrl-C keeps its default
+//! meaning unless a command has something to tidy: the database undoes an open transaction itself.
 
-fn main() {}
+// Until every command has landed.
+#![allow(dead_code)]
+
+mod confirm;
+mod connect;
+mod failure;
+mod human;
+mod output;
+mod password;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::connect::Connect;
+use crate::failure::Failure;
+use crate::output::Output;
+
+/// Operates a Braidway database: its tables, jobs, queues and pipeline runs.
+#[derive(Parser)]
+#[command(name = "braidway", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connect: Connect,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    async fn run(self, connect: &Connect, output: Output) -> Result<(), Failure> {
+        let _ = connect;
+        match self {
+            Self::Completions { shell } => completions(shell, output),
+        }
+    }
+}
+
+fn completions(shell: clap_complete::Shell, output: Output) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "braidway", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    let json = serde_json::json!({ "shell": shell.to_string(), "script": script });
+    output.show(&json, || &script)
+}
+
+/// Reads the command line, or exits with the help or a complaint.
+fn parse() -> Arguments {
+    Arguments::try_parse().unwrap_or_else(|complaint| {
+        if !complaint.use_stderr() {
+            complaint.exit();
+        }
+        // A complaint repeats what was typed, so take the one about a harmless copy of that.
+        let harmless = std::env::args_os().map(|argument| {
+            output::visible(&password::mask(&argument.to_string_lossy())).into_owned()
+        });
+        Arguments::try_parse_from(harmless)
+            .err()
+            .unwrap_or(complaint)
+            .exit()
+    })
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments = parse();
+    let run = arguments.command.run(&arguments.connect, arguments.output);
+    match run.await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            failure.report();
+            ExitCode::FAILURE
+        }
+    }
+}
