@@ -48,6 +48,7 @@ mod engine;
 mod error;
 pub mod event;
 pub mod extension;
+pub mod inspect;
 pub mod job;
 pub mod maintenance;
 pub mod migrate;

@@ -49,6 +49,15 @@ pub enum Error {
     /// A statement failed.
     #[error("{}", describe(.0))]
     Database(sqlx::Error),
+    /// A read was given up, here and in the database.
+    #[error(
+        "the database did not answer within {limit:?}; if this was a search of jobs, narrow it by \
+         state, queue or kind, since tags have no index"
+    )]
+    TimedOut {
+        /// The time that it had.
+        limit: std::time::Duration,
+    },
     /// The calling task holds SQLite's one writer, so waiting for it would never end.
     #[error(
         "this task already has a transaction open, and SQLite has one writer; \

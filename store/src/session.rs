@@ -137,6 +137,13 @@ impl<DB: Database> Handle<'_, DB> {
         }
     }
 
+    /// Keeps a pooled connection that is in no transaction from going back to its pool.
+    pub(crate) fn close_on_drop(&mut self) {
+        if let Self::Pooled(connection) = self {
+            connection.close_on_drop();
+        }
+    }
+
     fn abandon(self) {
         if let Self::Pooled(connection) = self {
             drop(connection.detach());

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Extension, NextWork, Plugin, work_middleware};
+use crate::JobRow;
 use crate::job::Attempt;
 
 const KEY: &str = "river:log";
@@ -57,6 +58,29 @@ impl JobLog {
     pub fn writer() -> impl io::Write {
         Writer
     }
+
+    /// What is stored for `job`, oldest first. Entries of another form are left out.
+    pub fn read(job: &JobRow) -> Vec<AttemptLog> {
+        let metadata: Value = serde_json::from_str(&job.metadata).unwrap_or_default();
+        let entry = |entry: &Value| {
+            Some(AttemptLog {
+                attempt: entry["attempt"].as_u64()?.try_into().ok()?,
+                log: entry["log"].as_str()?.to_owned(),
+            })
+        };
+        let entries = metadata[KEY].as_array().into_iter().flatten();
+        entries.filter_map(entry).collect()
+    }
+}
+
+/// What one attempt logged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AttemptLog {
+    /// The attempt's number.
+    pub attempt: u16,
+    /// Its lines, as they were formatted.
+    pub log: String,
 }
 
 impl Default for JobLog {

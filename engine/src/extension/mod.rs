@@ -42,7 +42,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 pub use self::insert::{NextInsert, insert_begin, insert_middleware};
-pub use self::log::JobLog;
+pub use self::log::{AttemptLog, JobLog};
 pub use self::work::{NextWork, work_begin, work_end, work_middleware};
 use crate::{BoxError, Builder, Engine};
 

@@ -1,5 +1,7 @@
 //! Choosing jobs to list, count or delete.
 
+use std::time::Duration;
+
 use braidway_store::Selection;
 use serde_json::Value;
 
@@ -42,6 +44,7 @@ pub struct Filter {
     metadata: Option<Value>,
     limit: Option<u32>,
     all: bool,
+    pub(super) timeout: Option<Duration>,
 }
 
 /// Some of the jobs that a [`Filter`] matches.
@@ -151,6 +154,17 @@ impl Filter {
     /// Sets the most jobs to list or delete, from 1 to 10,000. The default is 100.
     pub fn limit(mut self, jobs: u32) -> Self {
         self.limit = Some(jobs);
+        self
+    }
+
+    /// Gives up a list after this long, in the database too, with
+    /// [`DatabaseError::TimedOut`](crate::DatabaseError::TimedOut). By default there is no limit,
+    /// and there is none in the caller's transaction, which an interruption could end.
+    ///
+    /// Set it if people choose the conditions. Tags have no index, nor has metadata on SQLite, so
+    /// a search for a rare one reads every job that meets the other conditions.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
         self
     }
 

@@ -1,6 +1,6 @@
 //! Reading and changing jobs from outside their attempts.
 
-use braidway_store::{LockState, Notification, Session};
+use braidway_store::{Access, LockState, Notification, Session};
 use serde_json::{Map, Value};
 
 use super::{Filter, JobCount, Page, Unserved, staged};
@@ -94,12 +94,25 @@ impl Engine {
 
     /// Lists one page of jobs.
     pub fn jobs(&self, filter: Filter) -> Operation<'_, Page> {
-        self.read(filter.check(), |session, (selection, limit)| {
-            Box::pin(async move {
-                let jobs = session.jobs(&selection, limit).await?;
-                let cursor = jobs.last().map(|job| selection.cursor(job));
-                Ok(Page { jobs, cursor })
-            })
+        Operation::new(move |connection| async move {
+            let timeout = filter.timeout.filter(|_| connection.is_none());
+            let (selection, limit) = filter.check()?;
+            let selection = &selection;
+            let jobs = match timeout {
+                Some(timeout) => {
+                    let store = self.store();
+                    (store.read_within(timeout, |session| Box::pin(session.jobs(selection, limit))))
+                        .await?
+                }
+                None => {
+                    let mut session = self.store().atomic(connection, Access::Read).await?;
+                    let jobs = session.jobs(selection, limit).await?;
+                    session.commit().await?;
+                    jobs
+                }
+            };
+            let cursor = jobs.last().map(|job| selection.cursor(job));
+            Ok(Page { jobs, cursor })
         })
     }
 

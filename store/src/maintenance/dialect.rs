@@ -27,6 +27,15 @@ const POSTGRES: Phrases = &[
         "(SELECT number - 1 AS place, id
           FROM unnest(translate($3, '[]', '{}')::int8[]) WITH ORDINALITY AS list (id, number)) AS list",
     ),
+    (
+        "{texts $1}",
+        "json_array_elements_text(CAST($1 AS json)) AS list (value)",
+    ),
+    (
+        "{served as json}",
+        "to_json(queues)::text, to_json(kinds)::text",
+    ),
+    ("{lease expired}", "expires_at < {now}"),
     ("{output}", "(metadata -> 'output')::text"),
     ("{last error}", "errors[cardinality(errors)] ->> 'error'"),
     ("{owner}", "attempted_by[cardinality(attempted_by)]"),
@@ -64,6 +73,9 @@ const SQLITE: Phrases = &[
         "{places and ids $3}",
         "(SELECT key AS place, value AS id FROM json_each($3))",
     ),
+    ("{texts $1}", "json_each($1) AS list"),
+    ("{served as json}", "queues, kinds"),
+    ("{lease expired}", "FALSE"),
     ("{output}", concat!(sound!("metadata"), " -> '$.output'")),
     (
         "{last error}",

@@ -1,6 +1,7 @@
 //! PostgreSQL: connections here, statements in the modules below.
 
 mod batch;
+mod bounds;
 mod claim;
 mod copy;
 mod insert;

@@ -4,6 +4,7 @@
 //! when they begin. Readers have a pool of their own, and in WAL mode never wait for it.
 
 mod batch;
+mod bounds;
 mod insert;
 mod jobs;
 mod json;

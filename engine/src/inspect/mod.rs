@@ -1,0 +1,79 @@
+//! What an operator wants to know: processes, queues, throughput, and what is wrong.
+//!
+//! These calls only read, so a role that may only `SELECT` can make them. Each follows an index and
+//! stops at a cap, so it takes no longer among millions of jobs. After 10 s it fails with
+//! [`DatabaseError::TimedOut`](crate::DatabaseError::TimedOut). Dropping one is harmless.
+//!
+//! ```
+//! use braidway::{Engine, JobState};
+//!
+//! async fn print_backlogs(engine: &Engine) -> Result<(), braidway::Error> {
+//!     for queue in engine.queue_stats().await? {
+//!         let count = queue.count(JobState::Available);
+//!         println!("{}: {}{}", queue.name, count.jobs, if count.capped { "+" } else { "" });
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! [`JobLog::read`](crate::extension::JobLog::read) gives a job's logs, and
+//! [`Filter::timeout`](crate::job::Filter::timeout) bounds a search.
+
+use std::time::Duration;
+
+#[doc(inline)]
+pub use braidway_store::{Bucket, Count, Leader, Liveness, ProcessInfo, QueueStats, Throughput};
+
+use crate::builder::within;
+use crate::{Engine, Error};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BUCKETS: u32 = 1000;
+const MAX_WINDOW: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// # Inspecting
+impl Engine {
+    /// The started engines and the running pipelines of every process, oldest first. River's
+    /// clients do not register, and are not among them.
+    pub async fn processes(&self) -> Result<Vec<ProcessInfo>, Error> {
+        let (store, locks) = (self.store(), &self.store().locks());
+        let read = store.read_within(TIMEOUT, |session| Box::pin(session.process_infos(locks)));
+        Ok(read.await?)
+    }
+
+    /// The leader, if there is one.
+    pub async fn leader(&self) -> Result<Option<Leader>, Error> {
+        let store = self.store();
+        let read = store.read_within(TIMEOUT, |session| Box::pin(session.leader()));
+        Ok(read.await?)
+    }
+
+    /// The first 1,000 queues, by name, that an engine has worked or that have unfinished jobs.
+    /// Those of pipelines are among them, as `braidway-run-RUN-SEGMENT`.
+    ///
+    /// A [`Count`] is exact up to 100,000. If more than ten counts are large the cap is lower, so
+    /// that together they pass about a million jobs. [`Self::count_jobs`] has no cap.
+    pub async fn queue_stats(&self) -> Result<Vec<QueueStats>, Error> {
+        let store = self.store();
+        let read = store.read_within(TIMEOUT, |session| Box::pin(session.queue_stats()));
+        Ok(read.await?)
+    }
+
+    /// The jobs that were completed and discarded in the last `window`, of 1 s to a year, in 1 to
+    /// 1,000 `buckets`. Jobs that have been deleted are not counted.
+    ///
+    /// The window is halved until it holds at most 100,000 of each, so that the counts are exact.
+    /// Label a chart from the result's `start` and `bucket`.
+    pub async fn throughput(&self, window: Duration, buckets: u32) -> Result<Throughput, Error> {
+        within("window", window, Duration::from_secs(1)..=MAX_WINDOW)?;
+        if !(1..=MAX_BUCKETS).contains(&buckets) {
+            let what = format!("the number of buckets, {buckets},");
+            return Err(Error::invalid(what, "must be from 1 to 1,000"));
+        }
+        let (store, width) = (self.store(), (window / buckets).as_millis() as i64);
+        let read = store.read_within(TIMEOUT, |session| {
+            Box::pin(session.throughput(width, buckets))
+        });
+        Ok(read.await?)
+    }
+}
