@@ -12,6 +12,7 @@ mod failure;
 mod human;
 mod output;
 mod password;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve the dashboard
+    Ui(ui::Options),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -46,6 +49,7 @@ impl Command {
     async fn run(self, connect: &Connect, output: Output) -> Result<(), Failure> {
         let _ = connect;
         match self {
+            Self::Ui(options) => ui::run(options, connect, output).await,
             Self::Completions { shell } => completions(shell, output),
         }
     }

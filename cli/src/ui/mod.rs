@@ -1,0 +1,126 @@
+//! `braidway ui`: the dashboard.
+//!
+//! Pages are rendered here from templates that escape what they are given, and need nothing from
+//! outside the binary. A request passes [`guard`], then [`limits`], and then reaches its page.
+
+mod guard;
+mod limits;
+mod options;
+mod page;
+mod server;
+mod text;
+mod token;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
+use axum::routing::{MethodRouter, get};
+use braidway::Engine;
+use tokio::net::TcpListener;
+
+pub(crate) use self::options::Options;
+use self::page::{Frame, Problem};
+use self::token::Token;
+use crate::connect::Connect;
+use crate::failure::Failure;
+use crate::output::Output;
+
+/// The state of every handler. Clones share it.
+#[derive(Clone)]
+struct Ui(Arc<Shared>);
+
+struct Shared {
+    engine: Engine,
+    /// The database's name, for people.
+    database: String,
+    read_only: bool,
+    token: Option<Token>,
+    /// The names that it answers to beside `localhost`, in lower case.
+    hosts: Vec<String>,
+    port: u16,
+}
+
+impl Deref for Ui {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Ui {
+    /// The frame of a page under the navigation's entry for the path `section`.
+    fn frame(&self, section: &'static str) -> Frame {
+        Frame {
+            section,
+            read_only: self.read_only,
+            database: Some(self.database.clone()),
+            signed_in: self.token.is_some(),
+        }
+    }
+}
+
+fn router(ui: Ui) -> Router {
+    let missing = async || Problem::not_found("There is no page at this address.");
+    let wrong_method = async || {
+        let detail = "Pages are read with GET, and changes are made with POST.";
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "Wrong method", detail)
+    };
+    let pages = Router::new()
+        .fallback(missing)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(limits::turns(), limits::take_turn))
+        .layer(from_fn_with_state(ui.clone(), guard::admit));
+    let style = asset("text/css", include_str!("../../assets/dashboard.css"));
+    let script = asset("text/javascript", include_str!("../../assets/dashboard.js"));
+    let icon = asset("image/svg+xml", include_str!("../../assets/icon.svg"));
+    pages
+        .merge(token::routes())
+        .route("/assets/dashboard.css", style)
+        .route("/assets/dashboard.js", script)
+        .route("/assets/icon.svg", icon)
+        .layer(from_fn_with_state(ui.clone(), guard::screen))
+        .with_state(ui)
+}
+
+/// Serves a file that is part of the binary.
+fn asset(media_type: &'static str, text: &'static str) -> MethodRouter<Ui> {
+    get(async move || ([(header::CONTENT_TYPE, media_type)], text))
+}
+
+/// Serves the dashboard until Ctrl-C, or a request to terminate.
+pub(crate) async fn run(
+    options: Options,
+    connect: &Connect,
+    output: Output,
+) -> Result<(), Failure> {
+    options.check()?;
+    let engine = connect.open().await?;
+    let unusable = |cause| {
+        let listen = options.listen;
+        Failure::new(format!(
+            "cannot listen on {listen}: {cause}; choose another address with --listen"
+        ))
+    };
+    let listener = TcpListener::bind(options.listen).await.map_err(unusable)?;
+    let address = listener.local_addr().map_err(unusable)?;
+    let stop = server::stop_signal().map_err(unusable)?;
+    let ui = Ui(Arc::new(Shared {
+        engine: engine.clone(),
+        database: options::database_name(connect)?,
+        read_only: options.read_only,
+        token: options.token,
+        hosts: options.hosts,
+        port: address.port(),
+    }));
+    let url = format!("http://{address}");
+    let json = serde_json::json!({ "url": url });
+    output.show(&json, || format!("The dashboard is at {url}"))?;
+    server::serve(listener, router(ui), stop).await;
+    // Closing waits for every connection, and a database that is down may never return one.
+    let _ = tokio::time::timeout(server::GRACE, engine.close()).await;
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! The dashboard, over plain HTTP and in a browser.
+
+mod browser;
+mod dashboard;
