@@ -117,10 +117,10 @@ pub use process::{Death, Process, ProcessRow, Recovery};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, MAX_DELAY, Removal, SCHEDULE_AHEAD, Settlement, Transition};
 pub use record::{Holder, Record, RecordKind};
-pub use reject::{Reject, RejectCursor, Retry};
+pub use reject::{Reject, RejectCursor, RejectPage, Retry};
 pub use run::{
-    InputFile, NewRun, Overlap, Part, PartKind, Place, RunId, RunRow, RunState, Skipped,
-    SourceStep, Terms,
+    Counts, InputFile, NewRun, Overlap, Part, PartCounts, PartKind, Place, RunId, RunRow, RunState,
+    Skipped, SourceStep, Terms,
 };
 pub use session::Session;
 pub use store::{Access, Database, Store};

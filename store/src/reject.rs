@@ -1,5 +1,6 @@
 //! Items that a run set aside.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -58,6 +59,16 @@ pub struct RejectCursor {
     file: String,
     line: i64,
     id: i64,
+}
+
+/// Some of a run's rejects, the most recent first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RejectPage {
+    /// The rejects.
+    pub rejects: Vec<Reject>,
+    /// Where the next page begins, if there are older ones.
+    pub older: Option<i64>,
 }
 
 /// Rejects of one segment that are to be put back before it.
@@ -169,6 +180,60 @@ impl Session<'_> {
         Ok(rows.into_iter().map(reject).collect())
     }
 
+    /// The latest `limit` rejects whose ids are below `before`, of one part or of all, or fewer once
+    /// they take 4 MiB.
+    pub async fn reject_page(
+        &mut self,
+        run: &RunRow,
+        stage: Option<&str>,
+        before: i64,
+        limit: usize,
+    ) -> Result<RejectPage, Error> {
+        // One index serves both listings: that of all parts is merged from theirs.
+        let stages = run.counts.rejected.parts();
+        let stages = Vec::from_iter(stages.filter(|&part| stage.is_none_or(|one| one == part)));
+        let sql = "SELECT id, CAST(octet_length(content) + octet_length(reason) AS bigint)
+                   FROM {schema}.braidway_reject WHERE run_id = $1 AND stage = $2 AND id + 0 < $3
+                   ORDER BY id + 0 DESC LIMIT $4";
+        let mut sizes: Vec<(i64, i64)> = Vec::new();
+        for &stage in &stages {
+            let query = self.query(sql).bind(run.id.0).bind(stage).bind(before);
+            sizes.extend(query.bind(limit as i64 + 1).fetch::<(i64, i64)>().await?);
+        }
+        sizes.sort_unstable_by_key(|&(id, _)| Reverse(id));
+        let mut bytes = 0;
+        let fit = sizes.iter().take(limit).take_while(|(_, size)| {
+            bytes += size;
+            bytes - size < BATCH_BYTES
+        });
+        let Some(&(last, _)) = fit.last() else {
+            return Ok(RejectPage::default());
+        };
+
+        let sql = "SELECT id, file, line, content, reason FROM {schema}.braidway_reject
+                   WHERE run_id = $1 AND stage = $2 AND id + 0 BETWEEN $3 AND $4";
+        let mut rejects = BTreeMap::new();
+        for stage in stages {
+            let query = self.query(sql).bind(run.id.0).bind(stage).bind(last);
+            let rows: Vec<(i64, _, i64, _, _)> = query.bind(sizes[0].0).fetch().await?;
+            for (id, file, line, content, reason) in rows {
+                let reject = Reject {
+                    stage: stage.to_owned(),
+                    file,
+                    line: line as u64,
+                    content,
+                    reason,
+                    replay: Vec::new(),
+                };
+                rejects.insert(Reverse(id), reject);
+            }
+        }
+        Ok(RejectPage {
+            rejects: rejects.into_values().collect(),
+            older: sizes.iter().any(|&(id, _)| id < last).then_some(last),
+        })
+    }
+
     /// For each edge after which a run has rejects, the span of their ids.
     pub async fn reject_spans(
         &mut self,
@@ -200,17 +265,19 @@ impl Session<'_> {
                         WHERE run_id = $1 AND edge = $2 AND id BETWEEN $3 AND $4
                         ORDER BY id LIMIT $5) AS page) AS summed
                 WHERE earlier < $6)
-            RETURNING id, file, replay";
+            RETURNING id, stage, file, replay";
         let query = tx.query(sql).bind(run.id.0).bind(run.terms.edge(segment));
         let query = query.bind(*retry.ids.start()).bind(*retry.ids.end());
-        let mut rows: Vec<(i64, Option<String>, Vec<u8>)> =
+        let mut rows: Vec<(i64, String, Option<String>, Vec<u8>)> =
             query.bind(RETRY_CHUNK).bind(BATCH_BYTES).fetch().await?;
         rows.sort_unstable();
         let (Some(&(last, ..)), count) = (rows.last(), rows.len() as u64) else {
             return Ok(Some(0));
         };
         let mut files = BTreeMap::<_, Vec<_>>::new();
-        for (_, file, replay) in rows {
+        let mut stages = Vec::new();
+        for (_, stage, file, replay) in rows {
+            stages.push(stage);
             files.entry(file).or_default().push(replay);
         }
         for replays in files.values() {
@@ -218,7 +285,7 @@ impl Session<'_> {
             tx.enqueue(run.id, segment, &retry.job, items, &payload)
                 .await?;
         }
-        if !tx.hold_again(run, count).await? {
+        if !tx.hold_again(run, &stages).await? {
             return Ok(None);
         }
         tx.commit().await?;

@@ -35,6 +35,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         name: &str,
         declare: impl FnOnce(Self) -> Pipeline<U, Complete>,
     ) -> Self {
+        let tip = self.plan.tip;
         self.plan.add(PartKind::Branch, name);
         let edges = self.plan.edges.len();
         let fork = name.to_owned();
@@ -46,6 +47,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
             sinks,
             ..
         } = declare(Self::at(self.plan, self.graph, copies.boxed()));
+        plan.tip = tip;
         if plan.edges.len() != edges {
             plan.refuse(name, "has a durable edge; put that before the branch");
         }
@@ -99,6 +101,7 @@ fn split<T: Clone + Send + 'static>(name: &str, chunk: Chunk<T>) -> Chunk<T> {
         }
     }
     let [trunk, (items, origins)] = ways;
+    ledger.output.pass(name, items.len());
     ledger.trunks.push(Box::new(trunk));
     Chunk {
         items,

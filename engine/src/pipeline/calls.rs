@@ -206,5 +206,6 @@ async fn gather<U: 'static>(
             Err(reason) => chunk.ledger.reject(&stage, origin, &reason),
         }
     }
+    chunk.ledger.output.pass(&stage, chunk.items.len());
     Some(chunk)
 }

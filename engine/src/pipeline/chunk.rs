@@ -165,6 +165,7 @@ impl<T> Chunk<T> {
         let mut ledger = Ledger::new(records, ticket);
         ledger.account.read = count as u64;
         ledger.output.enter(source, count);
+        ledger.output.pass(source, items.len());
         for (origin, reason) in unfit {
             ledger.reject(source, origin, &reason);
         }
@@ -215,6 +216,7 @@ impl<T> Chunk<T> {
                 ledger.spread(name, origin, items, &mut origins);
             }
         }
+        ledger.output.pass(name, made.0.len());
         Some(Chunk {
             items: made.0,
             origins,

@@ -5,15 +5,15 @@
 //! fence decides whether it may commit.
 
 use braidway_store::{
-    Access, Fence, NewJob, Notification, RunRow, Session, Settlement, SourceStep, Store, Terms,
-    Transition,
+    Access, Fence, NewJob, Notification, PartCounts, RunRow, Session, Settlement, SourceStep,
+    Store, Terms, Transition,
 };
 
 use super::reject_limit::{Streaks, verdicts};
 use super::segment::Output;
 use super::stop::Marker;
 use super::writing::{Refused, Scrutiny, Tries, Writing, is_refusal};
-use super::{Account, RunId};
+use super::{Account, Reject, RunId};
 use crate::{Error, JobRow, Transaction};
 
 /// The kind of every job of a run. Its queue says which run and segment it serves.
@@ -131,12 +131,7 @@ impl Commit<'_> {
             let queue = queue(self.run, next);
             session.notify(&[Notification::Insert { queue }]).await?;
         }
-        let rejects: Vec<_> = self
-            .outputs
-            .iter()
-            .flat_map(|output| &output.rejects)
-            .chain(refused.values())
-            .collect();
+        let rejects = self.rejects(refused);
         Ok(session
             .reject(self.run, self.terms.edge(self.segment), &rejects)
             .await?)
@@ -172,8 +167,32 @@ impl Commit<'_> {
         account.written -= refused.len() as u64;
         account.rejected += refused.len() as u64;
         let consumed = self.outputs.iter().map(|output| output.consumed).sum();
+        let counts = self.counts(refused);
         Ok(session
-            .record(self.run, self.terms, account, consumed)
+            .record(self.run, self.terms, account, &counts, consumed)
             .await?)
+    }
+
+    fn counts(&self, refused: &Refused) -> PartCounts {
+        let mut counts = PartCounts::default();
+        for output in self.outputs {
+            counts.passed.merge(&output.passed);
+        }
+        let batches = self.outputs.iter().flat_map(|output| &output.batches);
+        for (index, batch) in batches.enumerate() {
+            let written = batch.origins.len() - refused.range((index, 0)..(index + 1, 0)).count();
+            for write in &batch.writes {
+                counts.passed.add(&write.sink, written as i64);
+            }
+        }
+        for reject in self.rejects(refused) {
+            counts.rejected.add(&reject.stage, 1);
+        }
+        counts
+    }
+
+    fn rejects<'a>(&'a self, refused: &'a Refused) -> Vec<&'a Reject> {
+        let early = self.outputs.iter().flat_map(|output| &output.rejects);
+        early.chain(refused.values()).collect()
     }
 }

@@ -1,11 +1,10 @@
 //! Reading and steering runs. None of it needs the pipeline's code, so any process can do it.
 
-use braidway_store::{Access, Backlog, RunRow, RunState, Session};
+use braidway_store::{Access, RunRow};
 use futures_util::{Stream, TryStreamExt, stream};
-use jiff::Timestamp;
 
 use super::opening::adopt;
-use super::{Part, Progress, RunId};
+use super::{RunId, RunInfo};
 use crate::{DatabaseError, Engine, Error};
 
 /// The runs that one query reads.
@@ -13,53 +12,6 @@ const PAGE: u32 = 100;
 
 /// How often a change is tried if it deadlocks with the run's commits.
 const TRIES: usize = 3;
-
-/// A run as it was when it was read.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct RunInfo {
-    /// The run's id.
-    pub id: RunId,
-    /// The pipeline's name.
-    pub pipeline: String,
-    /// Where the input is.
-    pub input: String,
-    /// Its status.
-    pub state: RunState,
-    /// Its account, its rate and the time that it has left.
-    pub progress: Progress,
-    /// The pipeline's parts, in the order in which the last process to open the run declared them.
-    pub shape: Vec<Part>,
-    /// Each durable edge's name, with what it holds. This is read just after the account, so while
-    /// the run commits, the two can differ.
-    pub edges: Vec<(String, Backlog)>,
-    /// When it was first opened.
-    pub created_at: Timestamp,
-    /// When it finished or was cancelled.
-    pub finished_at: Option<Timestamp>,
-}
-
-impl RunInfo {
-    async fn of(run: RunRow, session: &mut Session<'_>) -> Result<Self, Error> {
-        let over = matches!(run.state, RunState::Finished | RunState::Cancelled);
-        let backlogs = match over {
-            true => Default::default(),
-            false => session.backlogs(run.id).await?,
-        };
-        let backlog = |(name, segment)| (name, backlogs.get(&segment).copied().unwrap_or_default());
-        Ok(Self {
-            progress: Progress::of(&run),
-            id: run.id,
-            pipeline: run.pipeline,
-            input: run.input_name,
-            state: run.state,
-            shape: run.terms.shape,
-            edges: run.terms.edges.into_iter().zip(1..).map(backlog).collect(),
-            created_at: run.created_at,
-            finished_at: run.finished_at.filter(|_| over),
-        })
-    }
-}
 
 /// # Runs
 ///
@@ -70,7 +22,16 @@ impl Engine {
         &self,
         pipeline: Option<&str>,
     ) -> impl Stream<Item = Result<RunInfo, Error>> + Send + use<> {
-        let start = (self.clone(), pipeline.map(str::to_owned), RunId(i64::MAX));
+        self.runs_before(pipeline, RunId(i64::MAX))
+    }
+
+    /// [`Self::runs`] from the one after `run` on, for the next page of a listing.
+    pub fn runs_before(
+        &self,
+        pipeline: Option<&str>,
+        run: RunId,
+    ) -> impl Stream<Item = Result<RunInfo, Error>> + Send + use<> {
+        let start = (self.clone(), pipeline.map(str::to_owned), run);
         let pages = stream::try_unfold(start, |(engine, pipeline, before)| async move {
             let mut session = engine.store().session(Access::Read).await?;
             let mut page = Vec::new();

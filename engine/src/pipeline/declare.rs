@@ -74,6 +74,8 @@ pub(super) struct Plan {
     pub(super) segments: Vec<GraphBuilder>,
     pub(super) edges: Vec<DurableEdge>,
     pub(super) parts: Vec<Part>,
+    /// The index of the part that feeds the next one.
+    pub(super) tip: usize,
     /// The highest concurrency of its async stages, if it has any.
     pub(super) concurrency: Option<usize>,
     /// The most copies of one stage.
@@ -93,7 +95,11 @@ pub(super) struct DurableEdge {
 impl Plan {
     pub(super) fn add(&mut self, kind: PartKind, name: &str) {
         let name = name.to_owned();
-        self.parts.push(Part { name, kind });
+        let fed_by = Some(self.tip);
+        if kind != PartKind::Sink {
+            self.tip = self.parts.len();
+        }
+        self.parts.push(Part { name, kind, fed_by });
     }
 
     pub(super) fn chunk(&self) -> ChunkLimits {
@@ -160,7 +166,9 @@ impl<T: Send + 'static> Pipeline<T> {
             parts: vec![Part {
                 name: name.to_owned(),
                 kind: PartKind::Source,
+                fed_by: None,
             }],
+            tip: 0,
             concurrency: None,
             copies: 1,
             chunk_size: None,

@@ -16,6 +16,7 @@ mod commit;
 mod control;
 mod crew;
 mod declare;
+mod info;
 mod intake;
 mod opening;
 mod origin;
@@ -39,10 +40,13 @@ mod work;
 mod writing;
 
 pub use braidway_graph::concurrent::Calls;
-pub use braidway_store::{Account, Backlog, Part, PartKind, Reject, RunId, RunState, Skipped};
+use braidway_store::Part;
+pub use braidway_store::{
+    Account, Backlog, PartKind, Reject, RejectPage, RunId, RunState, Skipped,
+};
 
-pub use self::control::RunInfo;
 pub use self::declare::{Complete, Open, Pipeline};
+pub use self::info::{PartInfo, RunInfo};
 pub use self::origin::IdempotencyKey;
 pub use self::rejects::ExportFormat;
 pub use self::report::{Progress, Report, Status};

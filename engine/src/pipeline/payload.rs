@@ -106,6 +106,7 @@ where
             let origins = stored.items.iter().map(|(_, _, origin)| *origin).collect();
             let mut ledger = Ledger::new(stored, ticket);
             ledger.consumed = items.len() as u64;
+            ledger.output.pass(edge, items.len());
             Some(Chunk {
                 items,
                 origins,

@@ -10,11 +10,14 @@ use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::work::Duty;
-use super::{Reject, RunId, replay};
+use super::{Reject, RejectPage, RunId, replay};
 use crate::{Engine, Error};
 
 /// The most rejects that one query reads. The store also limits their bytes.
 const PAGE: u32 = 1000;
+
+/// The rejects in a [`RejectPage`].
+const SCREEN: usize = 50;
 
 /// The form of an export. Each reject has the fields `stage`, `file`, `line`, `content` and `reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +94,21 @@ impl Engine {
             Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
         });
         pages.try_flatten()
+    }
+
+    /// A run's latest 50 rejects, or fewer once they take 4 MiB: those of the part named `stage`, or
+    /// of all. For the next page, pass the [`RejectPage::older`] of this one as `before`.
+    ///
+    /// A page takes the same time however many rejects there are.
+    pub async fn reject_page(
+        &self,
+        run: RunId,
+        stage: Option<&str>,
+        before: Option<i64>,
+    ) -> Result<RejectPage, Error> {
+        let (run, before) = (self.run_row(run).await?, before.unwrap_or(i64::MAX));
+        let mut session = self.store().session(Access::Read).await?;
+        Ok(session.reject_page(&run, stage, before, SCREEN).await?)
     }
 
     /// Writes a run's rejects to `out`, a page at a time, and returns how many there were.

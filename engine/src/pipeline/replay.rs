@@ -11,6 +11,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use braidway_store::Counts;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, Ledger, Origins};
@@ -51,6 +52,8 @@ struct Replay {
     ordinal: u64,
     path: Vec<Turn>,
     sides: Sides,
+    /// The parts of its segment that have counted it as passed.
+    passed: Vec<String>,
     /// A source's record, or an item as a durable edge stores it.
     #[serde(with = "serde_bytes")]
     input: Vec<u8>,
@@ -107,6 +110,8 @@ pub(super) struct Lineage {
     wanted: Vec<Vec<Turn>>,
     /// In a retry, those of each input.
     sides: Vec<Sides>,
+    /// In a retry, the part that begins the segment.
+    start: Option<String>,
     shape: Arc<[Part]>,
 }
 
@@ -177,6 +182,7 @@ impl Lineage {
             ordinal,
             path,
             sides: self.sides(origin, stage),
+            passed: self.passed(stage),
             input: bytes,
         };
         let stored = rmp_serde::to_vec(&replay).expect("numbers, text and bytes serialise");
@@ -193,6 +199,21 @@ impl Lineage {
                 .filter(|(_, part)| part.kind == PartKind::Edge);
             sides(&self.shape, edges.last().map_or(0, |(at, _)| at))
         })
+    }
+
+    /// The parts of this segment that an item comes through on its way to `stage`.
+    fn passed(&self, stage: &str) -> Vec<String> {
+        let mut passed = Vec::new();
+        if self.start.as_deref() == Some(stage) {
+            return passed;
+        }
+        let own = self.shape.iter().find(|part| part.name == stage);
+        let mut feeder = own.and_then(|part| part.fed_by);
+        while let Some(part) = feeder.map(|index| &self.shape[index]) {
+            passed.push(part.name.clone());
+            feeder = part.fed_by.filter(|_| part.kind != PartKind::Edge);
+        }
+        passed
     }
 
     fn at(&self, fork: u32) -> Option<&Fork> {
@@ -264,7 +285,14 @@ impl<T> Retries<T> {
                 .collect()
         };
         let sides = replays().map(known).collect();
+        // The parts that they had passed count them again, if they pass again.
+        let mut passed = Counts::default();
+        for part in replays().flat_map(|replay| &replay.passed) {
+            passed.add(part, -1);
+        }
         let mut ledger = Ledger::new(self.inputs, ticket);
+        ledger.output.passed = passed;
+        ledger.lineage.start = Some(start.to_owned());
         ledger.consumed = wanted.len() as u64;
         ledger.lineage.wanted = wanted;
         ledger.lineage.sides = sides;
@@ -279,6 +307,7 @@ impl<T> Retries<T> {
                 Err(reason) => ledger.reject(start, origin, &reason),
             }
         }
+        ledger.output.pass(start, items.len());
         Chunk {
             items,
             origins,
@@ -320,6 +349,7 @@ mod tests {
             ordinal: 0,
             path: vec![("split".to_owned(), Pick { nth: 1, of: 2 })],
             sides: Sides::from([("split".to_owned(), false)]),
+            passed: vec!["split".to_owned()],
             input: b"1,2".to_vec(),
         };
         let plain = rmp_serde::to_vec(&replay).unwrap();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::{Emitter, Flow, Graph, GraphBuilder, Running, Stage, StageError};
-use braidway_store::Process;
+use braidway_store::{Counts, Process};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -100,6 +100,8 @@ pub(super) struct Output {
     pub(super) rejects: Vec<Reject>,
     /// How many items entered each part that could reject them.
     pub(super) entered: Vec<(String, u64)>,
+    /// How many items came out of each part, apart from the sinks.
+    pub(super) passed: Counts,
     /// For the next durable edge.
     pub(super) payload: Option<Vec<u8>>,
     /// For the sinks: one for each branch that ends in them.
@@ -112,6 +114,10 @@ pub(super) struct Output {
 impl Output {
     pub(super) fn enter(&mut self, part: &str, items: usize) {
         self.entered.push((part.to_owned(), items as u64));
+    }
+
+    pub(super) fn pass(&mut self, part: &str, items: usize) {
+        self.passed.add(part, items as i64);
     }
 
     /// Whether its input was retried rejects.

@@ -140,6 +140,15 @@ async fn finish(load: &Load<'_>, edge: bool, rows: i64) {
     );
     let lines = Vec::from_iter(load.rejects(&report).await.iter().map(|reject| reject.line));
     assert_eq!(lines, Vec::from_iter((0..bad as u64).map(|n| n * 1000 + 8)));
+    let parts = load
+        .engine
+        .run_info(report.run.unwrap())
+        .await
+        .unwrap()
+        .parts;
+    let rejected: u64 = parts.iter().map(|part| part.rejected).sum();
+    let counts = [parts[0].passed, parts[parts.len() - 1].passed, rejected];
+    assert_eq!(counts, [rows, good, bad].map(|count| count as u64));
     let parity = load.engine.aggregate(report.run.unwrap(), "parity");
     let parity: Vec<(i64, i64)> = parity.try_collect().await.unwrap();
     assert_eq!(parity, [(0, rows / 2), (1, rows / 2 - bad)]);

@@ -36,6 +36,7 @@ mod outstanding;
 mod overlaps;
 mod overload;
 mod panics;
+mod parts;
 mod peer;
 mod periodic;
 mod pipelines;

@@ -56,7 +56,7 @@ async fn a_run_tells_its_shape_backlog_and_pace(database: &TestDatabase) {
     let run = hold_all(&load, load.read().durable("edge")).await;
 
     let info = load.engine.run_info(run).await.unwrap();
-    let shape = Vec::from_iter(info.shape.iter().map(|part| (&*part.name, part.kind)));
+    let shape = Vec::from_iter(info.parts.iter().map(|part| (&*part.name, part.kind)));
     use PartKind::{Edge, Sink, Source, Stage};
     let expected = [
         ("numbers", Source),
@@ -66,10 +66,8 @@ async fn a_run_tells_its_shape_backlog_and_pace(database: &TestDatabase) {
         ("sum", Sink),
     ];
     assert_eq!(shape, expected);
-    let [(edge, held)] = &*info.edges else {
-        panic!("{info:?}")
-    };
-    assert_eq!((&**edge, held.chunks, held.items), ("edge", 20, 2000));
+    let held = info.parts[1].backlog;
+    assert_eq!((held.chunks, held.items), (20, 2000));
     assert_eq!(
         (&info.state, info.progress.time_left),
         (&RunState::Running, None)

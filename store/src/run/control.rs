@@ -3,7 +3,7 @@
 //! Each change is made under the run's lock, at which every commit checks the state and the shape.
 //! So once one has returned, no commit goes against it.
 
-use super::{Part, PartKind, RESTART_CLOCK, RunId, RunRow, Terms, row};
+use super::{Counts, Part, PartKind, RESTART_CLOCK, RunId, RunRow, Terms, row};
 use crate::queue::to_json;
 use crate::{Error, Session};
 
@@ -159,15 +159,25 @@ impl Session<'_> {
         query.bind(-(to as i32)).execute().await.map(drop)
     }
 
-    /// Counts rejected items as held again. Returns `false` if the run is cancelled, or no longer
-    /// has the edges of `run`.
-    pub(crate) async fn hold_again(&mut self, run: &RunRow, items: u64) -> Result<bool, Error> {
-        let sql = "UPDATE {schema}.braidway_run SET rejected = rejected - $2, held = held + $2,
-                       state = CASE state WHEN 'finished' THEN 'running' ELSE state END,
-                       resumed_at = {now}, resumed_from = written + rejected + filtered - $2
-                   WHERE id = $1 AND edges = $3 AND state <> 'cancelled'";
-        let query = self.query(sql).bind(run.id.0).bind(items as i64);
-        Ok(query.bind(to_json(&run.terms.edges)).execute().await? == 1)
+    /// Counts as held again one rejected item for each of `stages`. Returns `false` if the run is
+    /// cancelled, or no longer has the edges of `run`.
+    pub(crate) async fn hold_again(
+        &mut self,
+        run: &RunRow,
+        stages: &[String],
+    ) -> Result<bool, Error> {
+        let mut rejected = Counts::default();
+        stages.iter().for_each(|stage| rejected.add(stage, -1));
+        let sql = format!(
+            "UPDATE {{schema}}.braidway_run SET rejected = rejected - $2, held = held + $2, {},
+                 state = CASE state WHEN 'finished' THEN 'running' ELSE state END,
+                 resumed_at = {{now}}, resumed_from = written + rejected + filtered - $2
+             WHERE id = $1 AND edges = $3 AND state <> 'cancelled'",
+            self.add_counts("rejected_by_part", "$4")
+        );
+        let query = self.query(&sql).bind(run.id.0).bind(stages.len() as i64);
+        let query = query.bind(to_json(&run.terms.edges));
+        Ok(query.bind(to_json(&rejected)).execute().await? == 1)
     }
 
     /// Runs statements that take only a run's id, and returns how many rows the last one changed.

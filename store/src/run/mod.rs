@@ -4,6 +4,7 @@
 //! account balanced, and lets the last of them see that the run has finished.
 
 mod control;
+mod counts;
 mod files;
 mod row;
 
@@ -12,6 +13,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::counts::{Counts, PartCounts};
 pub use self::files::{InputFile, Overlap, Skipped};
 use crate::queue::to_json;
 use crate::{Account, Error, JobId, Session, diagnostic};
@@ -61,9 +63,11 @@ pub struct Part {
     pub name: String,
     /// What it does.
     pub kind: PartKind,
+    /// The index in the shape of the part whose items it takes. Only the source has none.
+    pub fed_by: Option<usize>,
 }
 
-/// What a [`Part`] does.
+/// What a part of a pipeline does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -106,6 +110,8 @@ pub struct RunRow {
     pub source_ended: bool,
     /// What became of its items.
     pub account: Account,
+    /// What its parts did with them.
+    pub counts: PartCounts,
     /// When it was first opened.
     pub created_at: Timestamp,
     /// When a process last declared its shape.
@@ -339,18 +345,22 @@ impl Session<'_> {
         &mut self,
         id: RunId,
         terms: &Terms,
-        counts: Account,
+        account: Account,
+        counts: &PartCounts,
         consumed: u64,
     ) -> Result<Option<RunRow>, Error> {
         let sql = format!(
             "UPDATE {{schema}}.braidway_run SET
                 read = read + $2, added = added + $3, written = written + $4,
                 rejected = rejected + $5, filtered = filtered + $6, held = held + $7,
+                {}, {},
                 state = CASE WHEN source_ended AND held + $7 = 0 THEN 'finished' ELSE state END,
                 finished_at =
                     CASE WHEN source_ended AND held + $7 = 0 THEN {{now}} ELSE finished_at END
             WHERE id = $1 AND shape = $8 AND state NOT IN ('paused', 'cancelled')
             RETURNING {}",
+            self.add_counts("passed_by_part", "$9"),
+            self.add_counts("rejected_by_part", "$10"),
             self.run_columns()
         );
         let Account {
@@ -360,12 +370,14 @@ impl Session<'_> {
             rejected,
             filtered,
             held,
-        } = counts;
+        } = account;
         let mut query = self.query(&sql).bind(id.0);
         for count in [read, added, written, rejected, filtered] {
             query = query.bind(count as i64);
         }
         let query = query.bind(held as i64 - consumed as i64);
-        row::one(query.bind(to_json(&terms.shape))).await
+        let query = query.bind(to_json(&terms.shape));
+        let query = query.bind(to_json(&counts.passed));
+        row::one(query.bind(to_json(&counts.rejected))).await
     }
 }

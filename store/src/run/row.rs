@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use sqlx::{ColumnIndex, Decode, FromRow, Type};
 
-use super::{RunId, RunRow, RunState, Terms};
+use super::{PartCounts, RunId, RunRow, RunState, Terms};
 use crate::job::from_stored_json;
 use crate::session::Link;
 use crate::{Account, Error, Query, Session};
@@ -22,7 +22,7 @@ impl Session<'_> {
         format!(
             "id, pipeline, input_name, input_size, shape, reject_limit, state, error, fingerprint, \
              edges, position, progress, source_ended, read, added, written, rejected, filtered, \
-             held, resumed_from, {}, {} AS seen_at",
+             held, passed_by_part, rejected_by_part, resumed_from, {}, {} AS seen_at",
             times.join(", "),
             millis("{now}"),
         )
@@ -82,6 +82,10 @@ where
                 rejected: count("rejected")?,
                 filtered: count("filtered")?,
                 held: count("held")?,
+            },
+            counts: PartCounts {
+                passed: from_stored_json(Some(&text("passed_by_part")?)),
+                rejected: from_stored_json(Some(&text("rejected_by_part")?)),
             },
             created_at: time("created_at")?,
             opened_at: time("opened_at")?,

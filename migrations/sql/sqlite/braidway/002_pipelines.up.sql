@@ -10,7 +10,7 @@ CREATE TABLE braidway_run (
     input_size bigint,
     -- The names of the pipeline's durable edges, as a JSON array.
     edges text NOT NULL,
-    -- The name and kind of each of its parts, likewise.
+    -- The name and kind of each of its parts, and which part feeds it, likewise.
     shape text NOT NULL,
     -- The share of its items that it may reject before it stops.
     reject_limit double precision NOT NULL,
@@ -28,6 +28,9 @@ CREATE TABLE braidway_run (
     filtered bigint NOT NULL DEFAULT 0,
     added bigint NOT NULL DEFAULT 0,
     held bigint NOT NULL DEFAULT 0,
+    -- The items that each part has passed on and rejected, as JSON objects by its name.
+    passed_by_part text NOT NULL DEFAULT '{}',
+    rejected_by_part text NOT NULL DEFAULT '{}',
     created_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
     -- When a process last declared its shape.
     opened_at timestamp NOT NULL DEFAULT (datetime('now', 'subsec')),
@@ -105,6 +108,8 @@ CREATE TABLE braidway_reject (
     replay blob NOT NULL
 );
 CREATE INDEX braidway_reject_line_idx ON braidway_reject (run_id, coalesce(file, ''), line, id);
+-- The primary key cannot give the order of `id + 0`, so no plan walks it through other runs' rejects.
+CREATE INDEX braidway_reject_stage_idx ON braidway_reject (run_id, stage, (id + 0));
 
 -- The file of a sink. Whatever it holds beyond `length` was not committed.
 CREATE TABLE braidway_file (
