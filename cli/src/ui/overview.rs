@@ -1,0 +1,43 @@
+//! The first page: what is wrong, and how much is going on.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::State;
+use braidway::JobState;
+use braidway::inspect::{Finding, Severity};
+
+use super::Ui;
+use super::page::{Frame, Reply, render};
+use super::queues::Queues;
+use crate::human;
+
+#[derive(Template)]
+#[template(path = "overview.html")]
+struct OverviewPage {
+    frame: Frame,
+    findings: Arc<Vec<Finding>>,
+    queues: Queues,
+}
+
+impl OverviewPage {
+    const MAX_QUEUES: usize = 10;
+
+    /// The findings that ask for something, each with its badge's class and word.
+    fn concerns(&self) -> Vec<(&Finding, &str, &str)> {
+        let concerns = self.findings.iter().filter_map(|f| match f.severity {
+            Severity::Error => Some((f, "bad", "error")),
+            Severity::Warning => Some((f, "warn", "warning")),
+            _ => None,
+        });
+        concerns.collect()
+    }
+}
+
+pub(super) async fn show(State(ui): State<Ui>) -> Reply {
+    render(OverviewPage {
+        frame: ui.frame("/"),
+        findings: ui.readings.findings.get(ui.engine.diagnose()).await?,
+        queues: Queues::read(&ui).await?,
+    })
+}
