@@ -99,6 +99,7 @@ function schedule(delay) {
 
 async function refresh() {
   const mine = (request = new AbortController());
+  const start = performance.now();
   try {
     const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(TIMEOUT)]);
     const { response, page, problem } = await load(location.href, { signal });
@@ -111,7 +112,8 @@ async function refresh() {
     if (mine.signal.aborted) return;
     showState("The dashboard is not answering.");
   }
-  schedule(INTERVAL);
+  // A page that is costly to read is read less often.
+  schedule(Math.max(INTERVAL, performance.now() - start));
 }
 
 async function change(form, button) {

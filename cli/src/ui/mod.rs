@@ -3,10 +3,15 @@
 //! Pages are rendered here from templates that escape what they are given, and need nothing from
 //! outside the binary. A request passes [`guard`], then [`limits`], and then reaches its page.
 
+mod chart;
 mod guard;
+mod job;
+mod jobs;
 mod limits;
 mod options;
 mod page;
+mod processes;
+mod queues;
 mod server;
 mod text;
 mod token;
@@ -19,8 +24,10 @@ use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, get};
 use braidway::Engine;
+use braidway::inspect::{ProcessInfo, QueueStats, Throughput};
 use tokio::net::TcpListener;
 
+use self::limits::Reading;
 pub(crate) use self::options::Options;
 use self::page::{Frame, Problem};
 use self::token::Token;
@@ -34,6 +41,7 @@ struct Ui(Arc<Shared>);
 
 struct Shared {
     engine: Engine,
+    readings: Readings,
     /// The database's name, for people.
     database: String,
     read_only: bool,
@@ -41,6 +49,13 @@ struct Shared {
     /// The names that it answers to beside `localhost`, in lower case.
     hosts: Vec<String>,
     port: u16,
+}
+
+#[derive(Default)]
+struct Readings {
+    queues: Reading<Vec<QueueStats>>,
+    throughput: Reading<Throughput>,
+    processes: Reading<Vec<ProcessInfo>>,
 }
 
 impl Deref for Ui {
@@ -70,6 +85,10 @@ fn router(ui: Ui) -> Router {
         Problem::new(StatusCode::METHOD_NOT_ALLOWED, "Wrong method", detail)
     };
     let pages = Router::new()
+        .route("/jobs", get(jobs::list))
+        .route("/processes", get(processes::list))
+        .merge(job::routes())
+        .merge(queues::routes())
         .fallback(missing)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(limits::turns(), limits::take_turn))
@@ -110,6 +129,7 @@ pub(crate) async fn run(
     let stop = server::stop_signal().map_err(unusable)?;
     let ui = Ui(Arc::new(Shared {
         engine: engine.clone(),
+        readings: Readings::default(),
         database: options::database_name(connect)?,
         read_only: options.read_only,
         token: options.token,

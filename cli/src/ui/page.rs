@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use braidway::Error;
 
+use super::text::sentence;
 use crate::password;
 
 /// What a handler returns. `?` turns the engine's errors into a page.
@@ -68,14 +69,10 @@ struct ProblemPage {
 
 impl Problem {
     pub(super) fn new(status: StatusCode, title: &'static str, detail: impl Display) -> Self {
-        let mut detail = password::scrub(&detail.to_string()).to_string();
-        if let Some(first) = detail.get_mut(..1) {
-            first.make_ascii_uppercase();
-        }
         Self {
             status,
             title,
-            detail,
+            detail: sentence(&password::scrub(&detail.to_string())),
             may_continue: false,
         }
     }

@@ -37,6 +37,15 @@ pub(super) fn brief(text: &str) -> String {
     }
 }
 
+/// `message` with a capital and a full stop, as the library's messages have neither.
+pub(super) fn sentence(message: &str) -> String {
+    let mut sentence = message.to_owned();
+    if let Some(first) = sentence.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    sentence + if message.ends_with('.') { "" } else { "." }
+}
+
 /// A `<pre>` with at most so many bytes of a text, and a note if there was more.
 #[derive(Template)]
 #[template(path = "excerpt.html")]
