@@ -11,7 +11,7 @@ use crate::output;
 pub(crate) struct Confirm {
     /// Do not ask
     #[arg(long, short)]
-    yes: bool,
+    pub(crate) yes: bool,
 }
 
 impl Confirm {

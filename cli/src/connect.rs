@@ -22,7 +22,7 @@ pub(crate) struct Connect {
 impl Connect {
     /// The URL as it was given. Never print it.
     pub(crate) fn url(&self) -> Result<&str, Failure> {
-        let url = self.database_url.as_deref().filter(|url| !url.is_empty());
+        let url = self.database_url.as_deref().filter(|_| self.is_named());
         let url = url.ok_or_else(|| {
             Failure::new(
                 "no database was named; give --database-url or set DATABASE_URL, \
@@ -36,6 +36,12 @@ impl Connect {
             ));
         }
         Ok(url)
+    }
+
+    pub(crate) fn is_named(&self) -> bool {
+        self.database_url
+            .as_ref()
+            .is_some_and(|url| !url.is_empty())
     }
 
     pub(crate) fn schema(&self) -> Option<&str> {

@@ -40,6 +40,14 @@ impl From<Error> for Failure {
             ));
         }
         let refusal = error.database_cause().and_then(|e| e.as_database_error());
+        if let Error::RunNotFound(_) | Error::QueueNotFound(_) = error {
+            let noun = if matches!(error, Error::RunNotFound(_)) {
+                "runs"
+            } else {
+                "queues"
+            };
+            return Self(format!("{error}; see `braidway {noun} list`"));
+        }
         let remedy = match refusal.and_then(|refusal| refusal.code()).as_deref() {
             _ if matches!(error, Error::Database(DatabaseError::Open { .. })) => "",
             // No privilege, a read-only transaction, and a read-only SQLite file.

@@ -10,8 +10,12 @@ mod confirm;
 mod connect;
 mod failure;
 mod human;
+mod jobs;
+mod migrate;
 mod output;
 mod password;
+mod queues;
+mod runs;
 mod ui;
 
 use std::process::ExitCode;
@@ -36,6 +40,18 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Create, check or remove the tables
+    #[command(subcommand)]
+    Migrate(migrate::Command),
+    /// Insert, read and steer jobs
+    #[command(subcommand)]
+    Jobs(Box<jobs::Command>),
+    /// List, pause and resume queues
+    #[command(subcommand)]
+    Queues(queues::Command),
+    /// Read and steer the runs of pipelines
+    #[command(subcommand)]
+    Runs(runs::Command),
     /// Serve the dashboard
     Ui(ui::Options),
     /// Print a shell's completion script
@@ -47,8 +63,11 @@ enum Command {
 
 impl Command {
     async fn run(self, connect: &Connect, output: Output) -> Result<(), Failure> {
-        let _ = connect;
         match self {
+            Self::Migrate(command) => command.run(connect, output).await,
+            Self::Jobs(command) => connect.with(async |e| command.run(e, output).await).await,
+            Self::Queues(command) => connect.with(async |e| command.run(e, output).await).await,
+            Self::Runs(command) => connect.with(async |e| command.run(e, output).await).await,
             Self::Ui(options) => ui::run(options, connect, output).await,
             Self::Completions { shell } => completions(shell, output),
         }

@@ -63,23 +63,32 @@ fn lines(text: impl Display) -> String {
     text.to_string().split_terminator('\n').map(line).collect()
 }
 
-/// The same value, with JSON's own escapes for what [`visible`] would change.
 fn json(value: &impl Serialize) -> Result<String, Failure> {
     let json = serde_json::to_string(value)
         .map_err(|cause| Failure::new(format!("cannot write the result as JSON: {cause}")))?;
-    let escaped = escape(&json, |character| match character {
+    Ok(visible_json(&json).into_owned() + "\n")
+}
+
+/// The same JSON on one line, with its own escapes for what [`visible`] would change.
+pub(crate) fn visible_json(json: &str) -> Cow<'_, str> {
+    escape(json, |character| match character {
         // Only between tokens, since in a string they are escaped already.
         '\t' | '\n' | '\r' => " ".to_owned(),
         _ => (character.encode_utf16(&mut [0; 2]).iter())
             .map(|unit| format!("\\u{unit:04x}"))
             .collect(),
-    });
-    Ok(escaped.into_owned() + "\n")
+    })
 }
 
 /// `text` on one line, with `\n`, `\u{1b}` and the like for characters that act and are not seen.
 pub(crate) fn visible(text: &str) -> Cow<'_, str> {
     escape(text, |character| character.escape_default().to_string())
+}
+
+/// Text of several lines, each [`visible`] and set in, so that none can pass for one of ours.
+pub(crate) fn indented(text: &str) -> String {
+    let line = |line: &str| format!("    {}\n", visible(&line.replace('\t', "    ")));
+    text.lines().map(line).collect()
 }
 
 /// The start of [`visible`] text, with `…` if it had more than `most` characters.
@@ -124,10 +133,21 @@ pub(crate) struct Table {
 
 impl Table {
     /// A heading that begins with `>` is that of a column aligned to the right.
-    pub(crate) fn new<const N: usize>(headings: [&str; N]) -> Self {
+    pub(crate) fn new(headings: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let headings = Vec::from_iter(headings);
+        let headings = headings.iter().map(AsRef::as_ref);
         let mut table = Self::without_headings();
-        table.numbers = headings.map(|heading| heading.starts_with('>')).into();
-        table.row(headings.map(|heading| heading.trim_start_matches('>')));
+        table.numbers = headings.clone().map(|text| text.starts_with('>')).collect();
+        table.row(headings.map(|text| text.trim_start_matches('>')));
+        table
+    }
+
+    /// Names beside their values, leaving out those that have none.
+    pub(crate) fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Self {
+        let mut table = Self::without_headings();
+        for (name, fact) in facts {
+            fact.into_iter().for_each(|fact| table.row([name, &fact]));
+        }
         table
     }
 

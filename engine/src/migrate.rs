@@ -26,7 +26,7 @@
 
 #[doc(inline)]
 pub use braidway_store::migrations::{
-    Dialect, Direction, Line, MigrateError, Migration, Plan, Schema,
+    Dialect, Direction, Line, Loss, MigrateError, Migration, Plan, Schema,
 };
 use braidway_store::{Access, Session, Store};
 
@@ -58,6 +58,12 @@ impl Migrator {
     pub async fn dry_run(&self, plan: Plan) -> Result<Vec<Migration>, Error> {
         let mut session = self.reader().await?;
         session.migrator().dry_run(plan).await.map_err(failed)
+    }
+
+    /// The tables whose rows [`Self::run`] would remove now, by name. It counts every row of them.
+    pub async fn losses(&self, plan: Plan) -> Result<Vec<Loss>, Error> {
+        let mut session = self.reader().await?;
+        session.migrator().losses(plan).await.map_err(failed)
     }
 
     /// What [`Self::run`] would do now, as a script with a transaction for each step. It does not

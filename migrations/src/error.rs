@@ -52,6 +52,15 @@ pub enum MigrateError {
     #[error("cannot read the database's migration history")]
     History(#[source] sqlx::Error),
 
+    /// The rows that a plan would remove could not be counted.
+    #[error("cannot count the rows of {table}")]
+    Count {
+        /// The table.
+        table: &'static str,
+        /// The database's reason.
+        source: sqlx::Error,
+    },
+
     /// The lock that migrators share could not be had.
     #[error("cannot lock the database to migrate it")]
     Lock(#[source] sqlx::Error),

@@ -31,6 +31,7 @@ compile_error!("enable the feature `postgres`, `sqlite` or both");
 
 mod error;
 mod history;
+mod loss;
 mod migration;
 mod migrator;
 mod plan;
@@ -42,6 +43,7 @@ mod sqlite;
 mod transaction;
 
 pub use error::MigrateError;
+pub use loss::Loss;
 pub use migration::{Dialect, Line, Migration};
 pub use migrator::Migrator;
 pub use plan::{Direction, Plan};

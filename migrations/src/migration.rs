@@ -164,6 +164,20 @@ impl Migration {
         migrations.iter().map(step).collect()
     }
 
+    /// The text of its file, in which `{schema}` is still to be filled in.
+    pub(crate) fn template(&self, direction: Direction, dialect: &Dialect) -> &'static str {
+        let script = match direction {
+            Direction::Up => self.up,
+            Direction::Down => self.down,
+        };
+        match dialect {
+            #[cfg(feature = "postgres")]
+            Dialect::Postgres(_) => script.postgres,
+            #[cfg(feature = "sqlite")]
+            Dialect::Sqlite => script.sqlite,
+        }
+    }
+
     /// `pick` chooses the database, and `prefix` qualifies a table's name.
     fn statements(
         &self,

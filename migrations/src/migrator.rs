@@ -3,7 +3,7 @@
 use crate::history::History;
 #[cfg(feature = "sqlite")]
 use crate::sqlite;
-use crate::{Dialect, Direction, MigrateError, Migration, Plan};
+use crate::{Dialect, Direction, Loss, MigrateError, Migration, Plan};
 #[cfg(feature = "postgres")]
 use crate::{Schema, postgres};
 
@@ -89,6 +89,30 @@ impl<'c> Migrator<'c> {
     /// the database.
     pub async fn dry_run(&mut self, plan: Plan) -> Result<Vec<Migration>, MigrateError> {
         plan.steps_from(&self.history().await?)
+    }
+
+    /// The tables whose rows [`Self::run`] would remove now, by name. It only reads, but counts
+    /// every row of them. Columns that a step removes from a table that stays are not listed.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Self::dry_run`], or [`MigrateError::Count`].
+    pub async fn losses(&mut self, plan: Plan) -> Result<Vec<Loss>, MigrateError> {
+        let steps = self.dry_run(plan).await?;
+        let mut losses = Vec::new();
+        for table in Loss::tables(&steps, plan.direction(), &self.dialect()) {
+            let rows = match &mut self.database {
+                #[cfg(feature = "postgres")]
+                Database::Postgres(connection, schema) => {
+                    postgres::rows(connection, schema, table).await
+                }
+                #[cfg(feature = "sqlite")]
+                Database::Sqlite(connection) => sqlite::rows(connection, table).await,
+            };
+            let rows = rows.map_err(|source| MigrateError::Count { table, source })?;
+            losses.extend(rows.map(|rows| Loss { table, rows }));
+        }
+        Ok(losses)
     }
 
     /// The migrations of this release that the database has, in order. It only reads.

@@ -44,6 +44,22 @@ pub(crate) async fn history(
     Ok(history)
 }
 
+/// How many rows one of our tables has, if it exists.
+pub(crate) async fn rows(
+    connection: &mut PgConnection,
+    schema: &Schema,
+    table: &'static str,
+) -> sqlx::Result<Option<u64>> {
+    let table = format!("{}.{table}", schema.quoted());
+    let exists = sqlx::query_scalar::<_, bool>("SELECT to_regclass($1) IS NOT NULL").bind(&table);
+    if !exists.fetch_one(&mut *connection).await? {
+        return Ok(None);
+    }
+    let count = AssertSqlSafe(format!("SELECT count(*) FROM {table}"));
+    let count: i64 = sqlx::query_scalar(count).fetch_one(connection).await?;
+    Ok(Some(count as u64))
+}
+
 pub(crate) async fn step(
     connection: &mut PgConnection,
     schema: &Schema,

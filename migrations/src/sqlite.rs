@@ -23,6 +23,20 @@ pub(crate) async fn history(connection: &mut SqliteConnection) -> sqlx::Result<H
     Ok(history)
 }
 
+/// How many rows one of our tables has, if it exists.
+pub(crate) async fn rows(
+    connection: &mut SqliteConnection,
+    table: &'static str,
+) -> sqlx::Result<Option<u64>> {
+    let exists = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)";
+    let exists = sqlx::query_scalar::<_, bool>(exists).bind(table);
+    if !exists.fetch_one(&mut *connection).await? {
+        return Ok(None);
+    }
+    let count = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
+    count.fetch_one(connection).await.map(Some)
+}
+
 pub(crate) async fn step(
     connection: &mut SqliteConnection,
     plan: Plan,

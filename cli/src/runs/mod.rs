@@ -1,0 +1,164 @@
+//! `braidway runs`.
+
+mod rejects;
+mod view;
+
+use braidway::Engine;
+use braidway::pipeline::{RunId, RunInfo, RunState};
+use futures_util::{StreamExt, TryStreamExt, future};
+use serde_json::json;
+
+use crate::confirm::Confirm;
+use crate::failure::Failure;
+use crate::human;
+use crate::output::{self, Output};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List runs, newest first
+    List(List),
+    /// Show a run's account, progress and durable edges
+    Show(Run),
+    /// Stop a run from committing, until it is resumed
+    Pause(Run),
+    /// Let a paused or failed run go on
+    Resume(Run),
+    /// End a run for good, and remove the items on its durable edges
+    Cancel {
+        #[command(flatten)]
+        run: Run,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// List or export the items that a run has set aside
+    Rejects(rejects::Rejects),
+    /// Put a run's rejects through the pipeline again. Deploy the fix first
+    RetryRejects(Run),
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Run {
+    /// The run
+    #[arg(value_parser = id)]
+    id: RunId,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct List {
+    /// Only the runs of this pipeline
+    #[arg(long, value_name = "NAME")]
+    pipeline: Option<String>,
+    /// The most runs to list, up to 10,000
+    #[arg(long, value_name = "NUMBER", default_value_t = 100, value_parser = limit())]
+    limit: u16,
+    /// Go on from the run at which a listing was cut off
+    #[arg(long, value_name = "ID", value_parser = id)]
+    after: Option<RunId>,
+}
+
+fn id(text: &str) -> Result<RunId, &'static str> {
+    let problem = "a run's id is a number, as `braidway runs list` shows";
+    text.parse().map(RunId).map_err(|_| problem)
+}
+
+fn limit() -> impl clap::builder::TypedValueParser<Value = u16> {
+    clap::value_parser!(u16).range(1..=10_000)
+}
+
+impl Command {
+    pub(crate) async fn run(self, engine: &Engine, output: Output) -> Result<(), Failure> {
+        match self {
+            Self::List(list) => list.run(engine, output).await,
+            Self::Show(Run { id }) => {
+                let run = engine.run_info(id).await?;
+                output.show(&view::record(&run), || view::details(&run))
+            }
+            Self::Pause(Run { id }) => {
+                changed(engine.pause_run(id).await?, RunState::Paused, output)
+            }
+            Self::Resume(Run { id }) => {
+                changed(engine.resume_run(id).await?, RunState::Running, output)
+            }
+            Self::Cancel { run, confirm } => {
+                let run = engine.run_info(run.id).await?;
+                if !matches!(run.state, RunState::Finished | RunState::Cancelled) {
+                    confirm.ask(&consequences(&run))?;
+                }
+                changed(
+                    engine.cancel_run(run.id).await?,
+                    RunState::Cancelled,
+                    output,
+                )
+            }
+            Self::Rejects(rejects) => rejects.run(engine, output).await,
+            Self::RetryRejects(Run { id }) => {
+                let retried = engine.retry_rejects(id).await?;
+                output.show(
+                    &json!({ "id": id.0, "retried": retried }),
+                    || match retried {
+                        0 => format!("Run {id} has no rejects."),
+                        _ => format!(
+                            "Put back {}, for a process that runs or serves the pipeline to take.",
+                            human::counted(retried, "reject")
+                        ),
+                    },
+                )
+            }
+        }
+    }
+}
+
+/// Shows a run that should now be in the state `wanted`.
+fn changed(run: RunInfo, wanted: RunState, output: Output) -> Result<(), Failure> {
+    let RunInfo { id, state, .. } = &run;
+    if *state != wanted {
+        return Err(Failure::new(format!(
+            "run {id} is {state}, so it cannot become {wanted}; see `braidway runs show {id}`"
+        )));
+    }
+    output.show(&view::record(&run), || match state {
+        RunState::Running => format!("Run {id} goes on wherever its pipeline is run or served."),
+        _ => format!("Run {id} is {state}."),
+    })
+}
+
+fn consequences(run: &RunInfo) -> String {
+    let held = human::counted(run.progress.account.held, "item");
+    let held = match run.state {
+        RunState::Running => {
+            format!("the items on its durable edges: {held} now, and it is running")
+        }
+        _ => format!("the {held} on its durable edges"),
+    };
+    format!(
+        "This ends run {} of pipeline {}, over {}, for good.\n\
+         It removes {held}.\nIts {} and what its sinks wrote stay.",
+        run.id,
+        output::visible(&run.pipeline),
+        output::visible(&run.input),
+        human::counted(run.progress.account.rejected, "reject"),
+    )
+}
+
+impl List {
+    async fn run(self, engine: &Engine, output: Output) -> Result<(), Failure> {
+        let limit = usize::from(self.limit);
+        let is_new = |run: &RunInfo| self.after.is_none_or(|after| run.id.0 < after.0);
+        let runs = engine.runs(self.pipeline.as_deref());
+        let runs = runs.try_filter(|run| future::ready(is_new(run)));
+        let mut runs: Vec<_> = runs.take(limit + 1).try_collect().await?;
+        let next = (runs.len() > limit).then(|| runs[limit - 1].id.0);
+        runs.truncate(limit);
+        let json = json!({ "runs": Vec::from_iter(runs.iter().map(view::record)), "next": next });
+        output.show(&json, || match runs.is_empty() {
+            true => "No runs match.".to_owned(),
+            false => view::table(&runs).to_string(),
+        })?;
+        if let Some(id) = next {
+            output::note(format!(
+                "There are more runs. Raise --limit, or go on with --after {id}"
+            ));
+        }
+        Ok(())
+    }
+}
