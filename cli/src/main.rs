@@ -6,8 +6,10 @@
 // Until every command has landed.
 #![allow(dead_code)]
 
+mod bench;
 mod confirm;
 mod connect;
+mod doctor;
 mod failure;
 mod human;
 mod jobs;
@@ -16,6 +18,7 @@ mod output;
 mod password;
 mod queues;
 mod runs;
+mod signal;
 mod ui;
 
 use std::process::ExitCode;
@@ -52,6 +55,10 @@ enum Command {
     /// Read and steer the runs of pipelines
     #[command(subcommand)]
     Runs(runs::Command),
+    /// Check the database's health, and say what to do about each problem
+    Doctor(doctor::Options),
+    /// Measure this database's throughput, in scratch tables
+    Bench(bench::Options),
     /// Serve the dashboard
     Ui(ui::Options),
     /// Print a shell's completion script
@@ -68,6 +75,8 @@ impl Command {
             Self::Jobs(command) => connect.with(async |e| command.run(e, output).await).await,
             Self::Queues(command) => connect.with(async |e| command.run(e, output).await).await,
             Self::Runs(command) => connect.with(async |e| command.run(e, output).await).await,
+            Self::Doctor(options) => doctor::run(options, connect, output).await,
+            Self::Bench(options) => bench::run(options, connect, output).await,
             Self::Ui(options) => ui::run(options, connect, output).await,
             Self::Completions { shell } => completions(shell, output),
         }

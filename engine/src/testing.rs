@@ -45,6 +45,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_actors::{Cancellation, Handler};
+#[doc(inline)]
+pub use braidway_store::Scratch;
 use braidway_store::{Access, Notification, SCHEDULE_AHEAD};
 use serde_json::Value;
 

@@ -93,6 +93,14 @@ pub enum Error {
     /// No connection was lent: too many are asked for at once, or the store is closed.
     #[error("no database connection was lent: {0}")]
     Admission(#[from] braidway_admission::Error),
+    /// A scratch file could not be made or removed.
+    #[error("cannot keep a scratch file in {}: {cause}; the folder must be writable", .path.display())]
+    Scratch {
+        /// The folder.
+        path: PathBuf,
+        /// What the system reported.
+        cause: io::Error,
+    },
     /// The file that proves a process alive could not be made.
     #[error("cannot lock {}: {cause}; its folder must be writable", .path.display())]
     LockFile {

@@ -81,6 +81,7 @@ mod rehearsal;
 mod reject;
 mod run;
 mod savepoint;
+mod scratch;
 mod session;
 mod signal;
 #[cfg(feature = "sqlite")]
@@ -103,7 +104,10 @@ pub use error::Error;
 pub use file::Extent;
 pub use inbox::INBOX;
 pub use insert::{Due, Inserted, NewJob};
-pub use inspect::{Bucket, Count, Leader, Liveness, ProcessInfo, QueueStats, Throughput};
+pub use inspect::{
+    Bucket, Count, Leader, Liveness, ProcessInfo, QueueStats, Snapshot, SnapshotHolder, Stuck,
+    Throughput,
+};
 pub use job::{AttemptError, JobId, JobRow, JobState, JobStates};
 pub use keyset::{Key, Keyed};
 pub use limit::{Ask, Grant, Limit, LimitedClaim, QueueLimits};
@@ -122,6 +126,7 @@ pub use run::{
     Counts, InputFile, NewRun, Overlap, Part, PartCounts, PartKind, Place, RunId, RunRow, RunState,
     Skipped, SourceStep, Terms,
 };
+pub use scratch::Scratch;
 pub use session::Session;
 pub use store::{Access, Database, Store};
 pub use table::{Rows, UnfitRow};

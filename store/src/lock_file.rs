@@ -72,6 +72,11 @@ impl Locks {
         }
     }
 
+    /// Whether the lock of a registered process shows that it is gone.
+    pub fn is_released(&self, process: &Process) -> bool {
+        self.lock_state(process) == LockState::Released
+    }
+
     /// Removes the lock file of a process that is no longer registered.
     pub fn remove_lock(&self, process: &Process) {
         // It may be on another machine, or another user's. An empty file left behind harms nobody.

@@ -126,7 +126,7 @@ pub(crate) async fn run(
     };
     let listener = TcpListener::bind(options.listen).await.map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;
-    let stop = server::stop_signal().map_err(unusable)?;
+    let stop = crate::signal::stop().map_err(unusable)?;
     let ui = Ui(Arc::new(Shared {
         engine: engine.clone(),
         readings: Readings::default(),

@@ -26,25 +26,6 @@ const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// How long the requests under way have to finish, after a stop.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 
-/// Ends at Ctrl-C or a request to terminate. It listens from this call, not from its first poll.
-#[cfg(unix)]
-pub(super) fn stop_signal() -> io::Result<impl Future> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-pub(super) fn stop_signal() -> io::Result<impl Future> {
-    Ok(tokio::signal::ctrl_c())
-}
-
 /// Serves until `stop` ends.
 pub(super) async fn serve(listener: TcpListener, router: Router, stop: impl Future) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));

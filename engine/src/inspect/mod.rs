@@ -19,17 +19,26 @@
 //! [`JobLog::read`](crate::extension::JobLog::read) gives a job's logs, and
 //! [`Filter::timeout`](crate::job::Filter::timeout) bounds a search.
 
+mod diagnosis;
+mod finding;
+mod snapshots;
+
 use std::time::Duration;
 
 #[doc(inline)]
 pub use braidway_store::{Bucket, Count, Leader, Liveness, ProcessInfo, QueueStats, Throughput};
 
+use self::diagnosis::Facts;
+pub use self::finding::{Check, Finding, Severity};
 use crate::builder::within;
 use crate::{Engine, Error};
 
+/// How long [`Engine::diagnose`] lets a due job wait, an attempt run or a snapshot stay open.
+pub const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BUCKETS: u32 = 1000;
-const MAX_WINDOW: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// # Inspecting
 impl Engine {
@@ -65,7 +74,7 @@ impl Engine {
     /// The window is halved until it holds at most 100,000 of each, so that the counts are exact.
     /// Label a chart from the result's `start` and `bucket`.
     pub async fn throughput(&self, window: Duration, buckets: u32) -> Result<Throughput, Error> {
-        within("window", window, Duration::from_secs(1)..=MAX_WINDOW)?;
+        within("window", window, Duration::from_secs(1)..=YEAR)?;
         if !(1..=MAX_BUCKETS).contains(&buckets) {
             let what = format!("the number of buckets, {buckets},");
             return Err(Error::invalid(what, "must be from 1 to 1,000"));
@@ -75,5 +84,21 @@ impl Engine {
             Box::pin(session.throughput(width, buckets))
         });
         Ok(read.await?)
+    }
+
+    /// Makes every [`Check`], in order. Each gives one finding if all is well, and otherwise its ten
+    /// worst and the number of the rest. A database that is idle and empty has nothing amiss.
+    pub async fn diagnose(&self) -> Result<Vec<Finding>, Error> {
+        self.diagnose_with(PATIENCE).await
+    }
+
+    /// Like [`Self::diagnose`], with up to a year in place of [`PATIENCE`].
+    pub async fn diagnose_with(&self, patience: Duration) -> Result<Vec<Finding>, Error> {
+        within("patience", patience, Duration::ZERO..=YEAR)?;
+        let store = self.store();
+        let read = store.read_within(TIMEOUT, |session| {
+            Box::pin(Facts::read(session, store, patience))
+        });
+        Ok(read.await?.findings())
     }
 }

@@ -1,6 +1,6 @@
 //! Reading and changing jobs from outside their attempts.
 
-use braidway_store::{Access, LockState, Notification, Session};
+use braidway_store::{Access, Notification, Session};
 use serde_json::{Map, Value};
 
 use super::{Filter, JobCount, Page, Unserved, staged};
@@ -93,6 +93,11 @@ impl Engine {
     }
 
     /// Lists one page of jobs.
+    ///
+    /// By id, or by `finalized_at` within one state, its time grows with the lesser of two numbers:
+    /// the jobs that have the states and queues, or the kinds; and the jobs that come before the
+    /// page's end. So it is quick for rare jobs and for common ones. Any other order sorts all the
+    /// jobs that match. [`Filter::timeout`] sets a limit.
     pub fn jobs(&self, filter: Filter) -> Operation<'_, Page> {
         Operation::new(move |connection| async move {
             let timeout = filter.timeout.filter(|_| connection.is_none());
@@ -131,10 +136,14 @@ impl Engine {
     ///
     /// River's clients do not record what they serve, so the kinds that only they work are listed.
     /// So are those of an unfinished pipeline that nobody is running.
+    ///
+    /// It reads up to 10,000 jobs at the front of each queue and of each kind. So a count may be
+    /// [capped](Unserved::capped), and a common kind far back in a long queue is found only as the
+    /// queue drains.
     pub fn unserved_jobs(&self) -> Operation<'_, Vec<Unserved>> {
         self.read(Ok(self.store()), |session, store| {
             Box::pin(async move {
-                let dead = |process: &_| store.locks().lock_state(process) == LockState::Released;
+                let dead = |process: &_| store.locks().is_released(process);
                 Ok(session.unserved_without(dead).await?)
             })
         })

@@ -17,13 +17,19 @@ use super::{Account, Reject, RunId};
 use crate::{Error, JobRow, Transaction};
 
 /// The kind of every job of a run. Its queue says which run and segment it serves.
-pub(super) const KIND: &str = "braidway.pipeline";
+pub(crate) const KIND: &str = "braidway.pipeline";
 
 /// The attempts that a job has without committing progress. Only a death uses one up.
 const ATTEMPTS: u16 = 25;
 
 pub(super) fn queue(run: RunId, segment: u32) -> String {
     format!("braidway-run-{run}-{segment}")
+}
+
+/// The run whose jobs a queue holds, if it is a pipeline's.
+pub(crate) fn run_of_queue(queue: &str) -> Option<RunId> {
+    let (run, _) = queue.strip_prefix("braidway-run-")?.split_once('-')?;
+    run.parse().ok().map(RunId)
 }
 
 pub(super) fn job(run: RunId, segment: u32) -> NewJob {

@@ -6,15 +6,20 @@
 mod bounds;
 mod processes;
 mod queues;
+mod snapshots;
+mod stuck;
 mod throughput;
 
 pub use self::processes::{Leader, Liveness, ProcessInfo};
+pub(crate) use self::queues::WAITING;
 pub use self::queues::{Count, QueueStats};
+pub use self::snapshots::{Snapshot, SnapshotHolder};
+pub use self::stuck::Stuck;
 pub use self::throughput::{Bucket, Throughput};
 
 use jiff::Timestamp;
 
-/// Reads what `{millis COLUMN}` selected.
+/// Reads what [`Session::millis`](crate::Session::millis) selected.
 fn instant(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or_default()
 }

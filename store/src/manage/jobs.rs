@@ -14,7 +14,7 @@ use crate::job::from_stored_json;
 use crate::limit::HELD_MARK;
 use crate::queue::to_json;
 use crate::session::Link;
-use crate::{Error, JobId, JobRow, JobState, Session};
+use crate::{Error, JobId, JobRow, JobState, Row, Session};
 
 const CANCEL_MARK: &str = "cancel_attempted_at";
 
@@ -47,6 +47,9 @@ impl Metadata {
 impl Session<'_> {
     /// Reads the first `limit` jobs of a selection.
     pub async fn jobs(&mut self, selection: &Selection, limit: u32) -> Result<Vec<JobRow>, Error> {
+        if let Some(jobs) = self.search(selection, limit).await? {
+            return Ok(jobs);
+        }
         let (dialect, mut arguments) = (self.dialect(), Arguments::default());
         let first = first(selection, "TRUE", limit, dialect, &mut arguments);
         self.job_rows(&format!("SELECT {} {first}", dialect.job), arguments)
@@ -81,11 +84,18 @@ impl Session<'_> {
 
     /// Counts the jobs of a selection, sorted by queue and then by the state's label.
     pub async fn count_jobs(&mut self, selection: &Selection) -> Result<Vec<JobCount>, Error> {
-        let count = |(queue, state, jobs): (_, String, _)| {
-            let state = JobState::from_label(&state)?;
+        let mut arguments = Arguments::default();
+        let condition = selection.condition(self.dialect(), &mut arguments);
+        let sql = format!(
+            "SELECT job.queue, CAST(job.state AS text), count(*) FROM {{schema}}.river_job AS job
+             WHERE {condition} GROUP BY job.state, job.queue"
+        );
+        let mut counts: Vec<(String, String, i64)> = self.rows(&sql, arguments).await?;
+        counts.sort_unstable();
+        let count = |(queue, state, jobs): (_, String, i64)| {
+            let (state, jobs) = (JobState::from_label(&state)?, jobs.unsigned_abs());
             Ok(JobCount { queue, state, jobs })
         };
-        let counts = self.count_by("job.state", selection).await?;
         counts.into_iter().map(count).collect()
     }
 
@@ -165,31 +175,26 @@ impl Session<'_> {
         Ok(self.job_rows(&sql, arguments).await?.pop().unwrap_or(job))
     }
 
-    async fn job_rows(&mut self, sql: &str, arguments: Arguments) -> Result<Vec<JobRow>, Error> {
+    pub(super) async fn job_rows(
+        &mut self,
+        sql: &str,
+        arguments: Arguments,
+    ) -> Result<Vec<JobRow>, Error> {
         Ok(on_database!(&mut self.link, Link(link) => {
             let query = link.bound(sql, arguments).try_map(StoredRow::job);
             query.fetch_all(&mut *link.handle).await
         })?)
     }
 
-    pub(super) async fn count_by(
+    pub(super) async fn rows<R: Row + Send + Unpin>(
         &mut self,
-        column: &str,
-        selection: &Selection,
-    ) -> Result<Vec<(String, String, u64)>, Error> {
-        let mut arguments = Arguments::default();
-        let condition = selection.condition(self.dialect(), &mut arguments);
-        let sql = format!(
-            "SELECT job.queue, CAST({column} AS text), count(*) FROM {{schema}}.river_job AS job
-             WHERE {condition} GROUP BY {column}, job.queue"
-        );
-        let mut counts = on_database!(&mut self.link, Link(link) => {
-            let query = link.bound(&sql, arguments).try_map(|row| FromRow::from_row(&row));
+        sql: &str,
+        arguments: Arguments,
+    ) -> Result<Vec<R>, Error> {
+        Ok(on_database!(&mut self.link, Link(link) => {
+            let query = link.bound(sql, arguments).try_map(|row| FromRow::from_row(&row));
             query.fetch_all(&mut *link.handle).await
-        })?;
-        counts.sort_unstable();
-        let unsigned = |(queue, group, jobs): (_, _, i64)| (queue, group, jobs.unsigned_abs());
-        Ok(counts.into_iter().map(unsigned).collect())
+        })?)
     }
 }
 

@@ -6,6 +6,7 @@
 mod cursor;
 mod jobs;
 mod queues;
+mod search;
 mod selection;
 mod unserved;
 
@@ -29,8 +30,8 @@ pub(crate) struct Dialect {
     pub(crate) queue: &'static str,
     /// Reads the job with id `{}`, and keeps other writers off it until the transaction ends.
     pub(crate) lock_job: &'static str,
-    /// Reads the id, token, queues and kinds of each process whose lease has not expired.
-    pub(crate) servers: &'static str,
+    /// Follows a table's name, to have it read through the index `{}`.
+    pub(crate) indexed_by: &'static str,
     /// Ends a `SELECT` that locks its rows and passes over those that others have locked.
     pub(crate) skip_locked: &'static str,
     /// Follows an expression, to test whether it is in a list.

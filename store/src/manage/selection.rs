@@ -91,6 +91,22 @@ impl Selection {
         }
     }
 
+    /// A wider selection that an index gives in this order, if there is one.
+    pub(super) fn path(&self) -> Option<Self> {
+        let states = match (self.column(), self.states.as_deref()) {
+            (None, _) => None,
+            (Some(TimeColumn::Finalized), Some(&[state])) => Some(vec![state]),
+            _ => return None,
+        };
+        Some(Self {
+            states,
+            order: self.order,
+            descending: self.descending,
+            after: self.after.clone(),
+            ..Self::default()
+        })
+    }
+
     /// Puts rows in the order that [`Self::order_by`] gives.
     pub(super) fn sort(&self, jobs: &mut [JobRow]) {
         jobs.sort_unstable_by_key(|job| (self.time_of(job).is_none(), self.time_of(job), job.id));

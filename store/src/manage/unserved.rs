@@ -1,11 +1,21 @@
 //! The waiting jobs that no living process would claim.
+//!
+//! No index has both queue and kind. So this looks at the front of each queue, where unserved jobs
+//! gather as the others are worked, and behind a long queue also at the first jobs of each kind.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::Selection;
+use crate::inspect::WAITING;
 use crate::job::from_stored_json;
 use crate::limit::IS_HELD;
-use crate::{Error, JobState, Process, Session};
+use crate::queue::to_json;
+use crate::{Error, Process, Session};
+
+/// The most jobs that are read of one queue in one state, of one kind, or of those that are held.
+const SAMPLE: usize = 10_000;
+
+/// The most that one statement reads, unless that leaves fewer than 100 for each queue or kind.
+const BUDGET: usize = 100_000;
 
 /// Jobs of one kind that wait in a queue, where no living engine serves that kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +27,15 @@ pub struct Unserved {
     pub kind: String,
     /// How many are available, retryable, scheduled or held by a limit; never 0.
     pub jobs: u64,
+    /// Whether the queue was too long to read to its end, so that there may be more.
+    pub capped: bool,
+}
+
+/// Counts by queue and kind.
+type Tally = BTreeMap<(String, String), u64>;
+
+fn sample(lists: usize) -> i64 {
+    (BUDGET / lists.max(1)).clamp(100, SAMPLE) as i64
 }
 
 impl Session<'_> {
@@ -30,27 +49,10 @@ impl Session<'_> {
         &mut self,
         dead: impl Fn(&Process) -> bool,
     ) -> Result<Vec<Unserved>, Error> {
-        let waiting = Selection {
-            states: Some(vec![
-                JobState::Available,
-                JobState::Retryable,
-                JobState::Scheduled,
-            ]),
-            ..Selection::default()
-        };
-        let counts = self.count_by("job.kind", &waiting).await?.into_iter();
-        let mut waiting = BTreeMap::from_iter(counts.map(|(queue, kind, n)| ((queue, kind), n)));
-        let sql = format!(
-            "SELECT job.queue, job.kind, count(*)
-             FROM {{schema}}.braidway_held AS held CROSS JOIN {{schema}}.river_job AS job
-             WHERE {IS_HELD} GROUP BY job.queue, job.kind"
-        );
-        for (queue, kind, jobs) in self.query(&sql).fetch::<(_, _, i64)>().await? {
-            *waiting.entry((queue, kind)).or_default() += jobs.unsigned_abs();
-        }
-
-        let sql = self.dialect().servers;
-        let servers: Vec<(String, i64, String, String)> = self.query(sql).fetch().await?;
+        let mut session = self.on_indexes().await?;
+        let sql = "SELECT engine_id, token, {served as json} FROM {schema}.braidway_process
+                   WHERE NOT ({lease expired})";
+        let servers: Vec<(String, i64, String, String)> = session.phrased(sql).fetch().await?;
         let set = |json: String| from_stored_json::<HashSet<String>>(Some(&json));
         let living = servers
             .into_iter()
@@ -58,13 +60,94 @@ impl Session<'_> {
                 (!dead(&Process { engine_id, token })).then(|| (set(queues), set(kinds)))
             });
         let living = Vec::from_iter(living);
+        let is_served = |queue: &String, kind: &String| {
+            let mut living = living.iter();
+            living.any(|(queues, kinds)| queues.contains(queue) && kinds.contains(kind))
+        };
 
-        let unserved = waiting.into_iter().filter_map(|((queue, kind), jobs)| {
-            let served = living
-                .iter()
-                .any(|(queues, kinds)| queues.contains(&queue) && kinds.contains(&kind));
-            (!served).then_some(Unserved { queue, kind, jobs })
-        });
-        Ok(unserved.collect())
+        let (mut waiting, mut long) = session.fronts().await?;
+        if !long.is_empty() {
+            let mut kinds = session.distinct("kind", "TRUE").await?;
+            kinds.retain(|kind| long.iter().any(|queue| !is_served(queue, kind)));
+            for (key, jobs) in session.waiting_of(&kinds).await? {
+                let most = waiting.entry(key).or_default();
+                *most = jobs.max(*most);
+            }
+        }
+        let held = session.held_by_kind().await?;
+        if held.values().sum::<u64>() == SAMPLE as u64 {
+            long.extend(held.keys().map(|(queue, _)| queue.clone()));
+        }
+        for (key, jobs) in held {
+            *waiting.entry(key).or_default() += jobs;
+        }
+
+        waiting.retain(|(queue, kind), _| !is_served(queue, kind));
+        let unserved = |((queue, kind), jobs)| Unserved {
+            capped: long.contains(&queue),
+            queue,
+            kind,
+            jobs,
+        };
+        Ok(waiting.into_iter().map(unserved).collect())
     }
+
+    /// What waits at the front of each queue, and the queues that may have more behind it.
+    async fn fronts(&mut self) -> Result<(Tally, BTreeSet<String>), Error> {
+        let (mut waiting, mut long) = (Tally::new(), BTreeSet::new());
+        for state in WAITING {
+            let queues = self.queues_with(state).await?;
+            let condition =
+                format!("state = '{state}' AND queue = list.value ORDER BY priority, scheduled_at");
+            let mut read = BTreeMap::<String, u64>::new();
+            for ((queue, kind), jobs) in self.tally(&queues, &condition, "TRUE").await? {
+                *read.entry(queue.clone()).or_default() += jobs;
+                *waiting.entry((queue, kind)).or_default() += jobs;
+            }
+            read.retain(|_, jobs| *jobs == sample(queues.len()) as u64);
+            long.extend(read.into_keys());
+        }
+        Ok((waiting, long))
+    }
+
+    async fn waiting_of(&mut self, kinds: &[String]) -> Result<Tally, Error> {
+        let waits = "CAST(job.state AS text) IN ('available', 'retryable', 'scheduled')";
+        // The order leaves only the index on `kind` to choose.
+        let first = "kind >= list.value AND kind <= list.value ORDER BY kind";
+        self.tally(kinds, first, waits).await
+    }
+
+    /// Counts those that meet `kept` among the `first` jobs for each of `names`.
+    async fn tally(&mut self, names: &[String], first: &str, kept: &str) -> Result<Tally, Error> {
+        if names.is_empty() {
+            return Ok(Tally::new());
+        }
+        let first = format!("FROM {{schema}}.river_job WHERE {first} LIMIT $2");
+        let jobs = match self.is_postgres() {
+            true => format!("LATERAL (SELECT queue, kind, state {first}) AS job WHERE"),
+            false => format!("river_job AS job WHERE job.id IN (SELECT id {first}) AND"),
+        };
+        let sql = format!(
+            "SELECT job.queue, job.kind, count(*) FROM {{texts $1}} CROSS JOIN {jobs} {kept}
+             GROUP BY 1, 2"
+        );
+        let query = self.phrased(&sql).bind(to_json(&names));
+        Ok(tally(query.bind(sample(names.len())).fetch().await?))
+    }
+
+    async fn held_by_kind(&mut self) -> Result<Tally, Error> {
+        let sql = format!(
+            "SELECT queue, kind, count(*) FROM (
+                 SELECT job.queue, job.kind
+                 FROM {{schema}}.braidway_held AS held CROSS JOIN {{schema}}.river_job AS job
+                 WHERE {IS_HELD} LIMIT {SAMPLE}) AS job
+             GROUP BY 1, 2"
+        );
+        Ok(tally(self.query(&sql).fetch().await?))
+    }
+}
+
+fn tally(rows: Vec<(String, String, i64)>) -> Tally {
+    let entry = |(queue, kind, jobs): (_, _, i64)| ((queue, kind), jobs.unsigned_abs());
+    rows.into_iter().map(entry).collect()
 }

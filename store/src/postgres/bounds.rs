@@ -6,10 +6,12 @@ use sqlx::{AssertSqlSafe, Executor};
 
 use super::Link;
 
-/// With sorting ruled out too, a statement that must sort looks costly enough to compile.
+/// Each statement is planned for its values, since a rare queue needs another plan than a common one.
+/// One that must sort all the same would look costly enough to compile.
 const ON_INDEXES: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
                           SET LOCAL enable_sort = off; SET LOCAL enable_hashjoin = off; \
-                          SET LOCAL enable_mergejoin = off; SET LOCAL jit = off";
+                          SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; \
+                          SET LOCAL plan_cache_mode = force_custom_plan";
 
 impl Link<'_> {
     pub(crate) async fn set_timer(&mut self, limit: Duration) -> sqlx::Result<()> {

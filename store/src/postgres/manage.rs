@@ -15,8 +15,7 @@ const DIALECT: Dialect = Dialect {
     job: COLUMNS,
     queue: "name, metadata::text, paused_at, created_at, updated_at",
     lock_job: "SELECT {job} FROM {schema}.river_job AS job WHERE id = {} FOR UPDATE",
-    servers: "SELECT engine_id, token, to_json(queues)::text, to_json(kinds)::text
-              FROM {schema}.braidway_process WHERE expires_at >= {now}",
+    indexed_by: "",
     skip_locked: "FOR UPDATE SKIP LOCKED",
     in_list: "= ANY ({})",
     has_all_tags: "job.tags::text[] @> {}",

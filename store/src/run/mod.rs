@@ -309,6 +309,16 @@ impl Session<'_> {
         row::all(self.query(&sql).bind(pipeline)).await
     }
 
+    /// The newest 1,000 runs, of any pipeline, that are running or have failed.
+    pub async fn runs_with_work(&mut self) -> Result<Vec<RunRow>, Error> {
+        let sql = format!(
+            "SELECT {} FROM {{schema}}.braidway_run
+             WHERE state IN ('running', 'failed') ORDER BY id DESC LIMIT 1000",
+            self.run_columns()
+        );
+        row::all(self.query(&sql)).await
+    }
+
     /// Marks a running run as failed, unless it has other terms by now. The first reason stands.
     pub async fn fail_run(&mut self, id: RunId, terms: &Terms, reason: &str) -> Result<(), Error> {
         let sql = "UPDATE {schema}.braidway_run SET state = 'failed', error = $2
