@@ -31,5 +31,8 @@ mod river {}
 #[doc = include_str!("../docs/replay.md")]
 mod replay {}
 
+#[doc = include_str!("../docs/telemetry.md")]
+mod telemetry {}
+
 #[doc = include_str!("../docs/workflows.md")]
 mod workflows {}

@@ -86,6 +86,7 @@ mod host;
 mod jobs;
 mod panic;
 mod supervisor;
+pub mod telemetry;
 
 pub use actix;
 pub use backoff::Backoff;

@@ -18,6 +18,8 @@ use actix::{
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
+use crate::telemetry::NODES;
+use crate::telemetry::catalog::{ACTOR_PANICS, ACTOR_RESTARTS};
 use crate::{Backoff, panic_message};
 
 /// How often an actor is restarted in a row, unless told otherwise.
@@ -95,7 +97,8 @@ pub(crate) async fn keep_running<A: Actor<Context = Context<A>> + Supervised>(
         }
         let (times, message) = (backoff.tries() + 1, panic_message(&*panic).to_owned());
         tracing::error!(actor = name, times, message, "an actor panicked");
-        metrics::counter!("braidway_actor_panics_total", "actor" => name.clone()).increment(1);
+        let labels = [("actor", NODES.value(&name))];
+        ACTOR_PANICS.with(&labels).increment(1);
         // A dropped actor is polled once more, unless it is already stopped.
         running.ctx().terminate();
         if times > restarts {
@@ -106,6 +109,7 @@ pub(crate) async fn keep_running<A: Actor<Context = Context<A>> + Supervised>(
             });
         }
         backoff.pause().await;
+        ACTOR_RESTARTS.with(&labels).increment(1);
         restarting = true;
     }
 }

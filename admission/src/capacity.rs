@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Live, Options, Reason, identity::Identity, request::Terms, wait};
+use crate::{Error, Live, Options, Reason, Statistics, identity::Identity, request::Terms, wait};
 
 /// What a runtime held at one moment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -52,6 +52,7 @@ struct State {
     /// Accepted and not released, by number. Unlike `active`, it has children, and leaves out a
     /// grant not yet picked up.
     live: BTreeMap<u64, Arc<Identity>>,
+    statistics: Statistics,
 }
 
 struct Waiter {
@@ -81,6 +82,14 @@ impl Capacity {
             closing,
             closed: closing && state.live.is_empty(),
         }
+    }
+
+    pub(crate) fn statistics(&self) -> Statistics {
+        self.state.lock().statistics.clone()
+    }
+
+    pub(crate) fn count_refusal(&self) {
+        self.state.lock().statistics.refused += 1;
     }
 
     pub(crate) fn live(&self) -> Vec<Live> {
@@ -234,8 +243,8 @@ impl Slot {
             state.active -= 1;
             state.active_bytes -= self.bytes;
         }
-        if let Some(number) = self.number {
-            state.live.remove(&number);
+        if let Some(identity) = self.number.and_then(|number| state.live.remove(&number)) {
+            state.statistics.release(identity.accepted.elapsed());
         }
         mark();
         let closing = capacity.closing.is_cancelled();

@@ -143,6 +143,9 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
             Ok(()) => self.admit(&mut terms).await,
             Err(error) => Err(error),
         };
+        if admitted.as_ref().is_err_and(Error::is_overload) {
+            self.runtime.capacity.count_refusal();
+        }
         let producing = admitted.map_err(|error| match &terms.parent {
             Some(parent) => error.under(parent.identity()),
             None => error,

@@ -46,7 +46,7 @@ pub(crate) struct Identity {
     /// On a root, how many of its descendants are live.
     descendants: AtomicUsize,
     parent: Option<Arc<Identity>>,
-    accepted: Instant,
+    pub(crate) accepted: Instant,
 }
 
 impl Identity {

@@ -84,6 +84,7 @@ mod request;
 mod resource;
 mod retirement;
 mod runtime;
+mod statistics;
 mod wait;
 
 pub use call::{Call, Cancellation, Guard, Scope};
@@ -103,5 +104,6 @@ pub use receipt::{Receipt, Snapshot};
 pub use request::Request;
 pub use resource::{Lease, Resource, ResourceUsage, Source};
 pub use runtime::Runtime;
+pub use statistics::{Band, Statistics};
 pub use tokio_util::sync::CancellationToken;
 pub use wait::until;

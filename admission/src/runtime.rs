@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Live, Options, Reason, Usage, capacity::Capacity, wait};
+use crate::{Error, Live, Options, Reason, Statistics, Usage, capacity::Capacity, wait};
 
 /// Admits operations within its [`Options`], and knows when their work has ended.
 ///
@@ -41,6 +41,11 @@ impl Runtime {
     /// A consistent copy of the usage, which may be stale as soon as it is made.
     pub fn inspect(&self) -> Usage {
         self.capacity.usage()
+    }
+
+    /// How many requests it has refused, and how long its operations took.
+    pub fn statistics(&self) -> Statistics {
+        self.capacity.statistics()
     }
 
     /// The operations not yet released, oldest first: what a [`close`](Self::close) is waiting for.

@@ -59,6 +59,7 @@ pub mod queue;
 pub mod replay;
 mod running;
 pub mod source;
+pub mod telemetry;
 pub mod testing;
 pub mod workflow;
 

@@ -6,6 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::periodic::PeriodicJobs;
 use crate::queue::QueueOptions;
+use crate::telemetry::Health;
 use crate::{DatabaseError, Engine, Error, Outstanding};
 
 /// How long a stop waits for transactions once the attempts are stored, unless it has a deadline.
@@ -111,15 +112,14 @@ impl Running {
         Ok(())
     }
 
-    /// Whether the engine is receiving notifications. If not, it polls, and keeps trying to listen
-    /// unless it is [poll-only](crate::Builder::poll_only). A connection that dies without a word
-    /// is noticed within 10 s.
-    pub fn is_listening(&self) -> bool {
-        self.execution.is_listening()
+    /// Whether the engine is working jobs, and if not, why. It makes no database call, so a
+    /// readiness probe can ask as often as it likes.
+    pub fn health(&self) -> Health {
+        self.execution.health()
     }
 
     /// Asks whichever engine leads, this one or another, to resign. It does not wait for that.
-    /// A leader that is not [listening](Self::is_listening) resigns at its next renewal.
+    /// A leader that is not [listening](Health::is_listening) resigns at its next renewal.
     pub async fn request_resign(&self) -> Result<(), Error> {
         Ok(self.execution.request_resign().await?)
     }

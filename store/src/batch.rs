@@ -29,7 +29,8 @@ pub struct Taken {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub(crate) priority: i16,
-    pub(crate) scheduled_at: Timestamp,
+    /// When the job was due.
+    pub scheduled_at: Timestamp,
     /// The job.
     pub id: JobId,
 }

@@ -22,6 +22,7 @@ use super::holds::Hold;
 use super::node::Node;
 use super::outcome::parent;
 use super::queues::Slots;
+use super::telemetry::count_results;
 use crate::{Backoff, Error, Event, EventKind, Outcome, Report, Subscribers, Timings, Wakes};
 
 /// The most results in one statement.
@@ -125,9 +126,11 @@ impl Node for Completer {
                     return Poll::Ready(());
                 }
                 Poll::Ready(0) | Poll::Pending => return Poll::Pending,
-                Poll::Ready(_) => self
-                    .writes
-                    .push(self.writer.clone().write(batch).boxed_local()),
+                Poll::Ready(_) => {
+                    count_results(&batch);
+                    let write = self.writer.clone().write(batch);
+                    self.writes.push(write.boxed_local());
+                }
             }
         }
     }

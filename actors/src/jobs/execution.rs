@@ -14,14 +14,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::error::contain;
 use super::gate::Gate;
+use super::health::Vitals;
 use super::holds::Holds;
 use super::leader::{Election, Office};
 use super::liveness::Liveness;
 use super::roster::Roster;
+use super::telemetry::declare;
 use super::transactor::Transactor;
 use super::wiring::{Surroundings, Wiring};
 use crate::supervisor::system;
-use crate::{Candidacy, Error, Handler, Intake, QueueSettings, Subscribers, Wakes};
+use crate::{
+    Candidacy, Error, Handler, Health, Intake, QueueSettings, Subscribers, Unready, Wakes,
+};
 
 /// Notifications about leadership that may wait to be read. Past that, the oldest are lost.
 const LEADERSHIP_NEWS: usize = 16;
@@ -55,6 +59,8 @@ pub struct Execution {
     holds: Holds,
     roster: Roster,
     listening: watch::Receiver<bool>,
+    poll_only: bool,
+    vitals: Vitals,
     leadership: broadcast::Sender<Notification>,
     stop: CancellationToken,
     cancel: CancellationToken,
@@ -85,6 +91,7 @@ impl Execution {
             grace: settings.lease,
         };
         for queue in settings.queues {
+            declare(&queue);
             roster.add(&gate, queue).await?;
         }
         let listening = watch::Sender::new(false);
@@ -95,6 +102,8 @@ impl Execution {
             holds: Holds::new(cancel.clone()),
             roster: roster.clone(),
             listening: listening.subscribe(),
+            poll_only: settings.poll_only,
+            vitals: Vitals::default(),
             leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
             stop: CancellationToken::new(),
             cancel,
@@ -139,9 +148,10 @@ impl Execution {
             news: around.leadership.subscribe(),
         });
         let (entered, has_entered) = oneshot::channel();
+        let vitals = execution.vitals.clone();
         spawn(
             "liveness",
-            move || live(wiring, around, settings.lease, election, entered),
+            move || live(wiring, around, settings.lease, vitals, election, entered),
             move |ended| drop(end.send_replace(Some(ended))),
         )?;
         match has_entered.await {
@@ -189,14 +199,24 @@ impl Execution {
         self.holds.attempts().into_iter().chain(self.gate.calls())
     }
 
-    /// Whether notifications are being received.
-    pub fn is_listening(&self) -> bool {
-        *self.listening.borrow()
+    /// Whether it can work jobs. It makes no call.
+    pub fn health(&self) -> Health {
+        let unready = match &*self.ended.borrow() {
+            Some(Ok(())) => Some(Unready::Stopped),
+            Some(Err(error)) => Some(Unready::Failed(error.clone())),
+            None if self.is_stopping() => Some(Unready::Stopping),
+            None => self.vitals.trouble(),
+        };
+        Health {
+            unready,
+            listening: *self.listening.borrow(),
+            poll_only: self.poll_only,
+        }
     }
 
     /// Asks whichever execution leads, this one or another, to resign.
     pub async fn request_resign(&self) -> Result<(), braidway_store::Error> {
-        if !self.is_listening() {
+        if !*self.listening.borrow() {
             let _ = self.leadership.send(Notification::RequestResign);
         }
         let mut visit = self.gate.visit("leader.dismiss").await?;
@@ -246,11 +266,12 @@ async fn live(
     wiring: Wiring,
     around: Surroundings,
     lease: Duration,
+    vitals: Vitals,
     election: Option<Election>,
     entered: oneshot::Sender<()>,
 ) -> Result<(), Error> {
     let (process, wakes) = (around.process.clone(), wiring.wakes.clone());
-    let mut liveness = Liveness::enter(&around.gate, process, lease, wakes).await?;
+    let mut liveness = Liveness::enter(&around.gate, process, lease, wakes, vitals).await?;
     let (stop, cancel) = (around.stop.clone(), around.cancel.clone());
 
     let drained = CancellationToken::new();

@@ -18,11 +18,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout_at;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
 use super::completer::Finished;
 use super::holds::{CancelReason, Hold};
 use super::node::Node;
 use super::queues::{Queue, Slots};
+use super::telemetry::{attempt_span, close_attempt_span};
 use crate::{Cancellation, Handler, Outcome, Reason, Report, panic_message};
 
 /// Claims started in one turn, before the other actors get theirs.
@@ -107,10 +109,13 @@ impl Runner {
 
     async fn run(self: Arc<Self>, mut hold: Hold, worker: OwnedSemaphorePermit, slot: Slots) {
         hold.since = Instant::now();
-        let mut report = self.work(&hold).await;
+        let span = attempt_span(&hold.job);
+        let mut report = self.work(&hold, &span).await;
         drop(worker);
         report.delete_completed |= slot.queue().settings.delete_completed;
-        self.finish(report.settlement(&hold.job), hold, None).await;
+        let settlement = report.settlement(&hold.job);
+        close_attempt_span(span, &settlement.transition);
+        self.finish(settlement, hold, None).await;
         // Only now, so that slow storage slows the claims too.
         slot.queue().ended.fetch_add(1, Relaxed);
         drop(slot);
@@ -127,11 +132,12 @@ impl Runner {
         let _ = self.results.send(finished).await;
     }
 
-    async fn work(&self, hold: &Hold) -> Report {
+    async fn work(&self, hold: &Hold, span: &Span) -> Report {
         let mut report = if hold.cancel_token().is_cancelled() {
             Outcome::Interrupted.into()
         } else {
-            let ended = AssertUnwindSafe(self.handle(hold)).catch_unwind().await;
+            let handled = self.handle(hold).instrument(span.clone());
+            let ended = AssertUnwindSafe(handled).catch_unwind().await;
             ended.unwrap_or_else(|panic| {
                 Outcome::failure(format!("panicked: {}", panic_message(&*panic))).into()
             })

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::database::{Closer, DEADLINE, Database};
 use super::gate::Gate;
+use super::health::Vitals;
 use super::outcome::rescue;
 use crate::{Error, Wakes};
 
@@ -38,6 +39,7 @@ pub(crate) struct Liveness {
     /// `None` while this process is not registered.
     renewed: Option<Instant>,
     contact: Option<Contact>,
+    vitals: Vitals,
 }
 
 /// A stretch of time in which the database has answered without a gap.
@@ -54,6 +56,7 @@ impl Liveness {
         process: Arc<Process>,
         lease: Duration,
         wakes: Wakes,
+        vitals: Vitals,
     ) -> Result<Self, Error> {
         let locks = gate.locks();
         // With a lease to keep, a call that hangs must leave time for another.
@@ -67,6 +70,7 @@ impl Liveness {
             lock: locks.lock(&process)?,
             renewed: None,
             contact: None,
+            vitals,
             process,
             lease,
             wakes,
@@ -126,6 +130,7 @@ impl Liveness {
                 Ok((rows, _)) if !rows.iter().any(|row| row.process == *self.process) => {
                     // Taken for dead. Without a row this process could claim nothing.
                     self.renewed = None;
+                    self.vitals.note_lease(Some(Instant::now()));
                     self.check_interval().min(RECHECK)
                 }
                 Ok((_, Recovered::NotAll)) => self.check_interval().min(RECHECK),
@@ -156,8 +161,12 @@ impl Liveness {
             .call("process.renew", Access::Write, async move |session| {
                 session.register(&process, lease).await
             });
-        let renewed = renew.await?;
+        let renewed = renew.await;
+        self.vitals.note_call(&renewed);
+        let renewed = renewed?;
         self.renewed = Some(asked);
+        let ends = self.locks.has_leases().then_some(asked + lease);
+        self.vitals.note_lease(ends);
         Ok(renewed)
     }
 
@@ -165,6 +174,7 @@ impl Liveness {
     async fn check(&mut self) -> Result<(Vec<ProcessRow>, Recovered), Error> {
         let list = async |session: &mut braidway_store::Session<'_>| session.processes().await;
         let listed = self.database.call("process.list", Access::Read, list).await;
+        self.vitals.note_call(&listed);
         let connected_for = self.note_contact(listed.is_ok());
         let rows = listed?;
 

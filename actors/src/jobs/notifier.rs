@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::database::Database;
 use super::routine::Routine;
 use super::watcher::Hints;
+use crate::telemetry::catalog::LISTENER_FAILURES;
 use crate::{Backoff, Wakes};
 
 /// How long closing waits for the connection.
@@ -56,6 +57,8 @@ impl Routine for Notifier {
 impl Notifier {
     async fn keep_listening(&self, database: &Database) {
         let (mut listener, mut backoff) = (None, Backoff::default());
+        // So that the first failure shows as an increase.
+        LISTENER_FAILURES.with(&[]).increment(0);
         let forever = async {
             loop {
                 let Err(error) = self.listen(database, &mut listener, &mut backoff).await else {
@@ -64,7 +67,7 @@ impl Notifier {
                 };
                 listener = None;
                 self.listening.send_replace(false);
-                metrics::counter!("braidway_listener_failures_total").increment(1);
+                LISTENER_FAILURES.with(&[]).increment(1);
                 // Ever more rarely, while it keeps failing.
                 if (backoff.tries() + 1).is_power_of_two() {
                     tracing::warn!(%error, "cannot listen for notifications; polling meanwhile");

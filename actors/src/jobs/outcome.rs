@@ -17,7 +17,7 @@ pub(crate) const RESCUED: &str = "Stuck job rescued by JobRescuer";
 
 /// Kinds with this prefix are the engine's own. They save their progress, so nothing is gained by
 /// waiting before they go on.
-const OWN_KINDS: &str = "braidway.";
+pub(super) const OWN_KINDS: &str = "braidway.";
 
 /// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Eq)]

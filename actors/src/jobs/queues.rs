@@ -62,6 +62,8 @@ pub(crate) struct Queue {
     pub(crate) turn: Mutex<Option<oneshot::Receiver<()>>>,
     /// How many of its attempts have ended.
     pub(crate) ended: AtomicUsize,
+    /// How many of its jobs are in open transactional batches. Only metrics read it.
+    pub(crate) in_batches: AtomicUsize,
     /// Gives back the jobs that have been claimed ahead under it.
     recall: Mutex<CancellationToken>,
     // Whoever marks the queue, or brings `taken` down to `awaited`, offers a token afterwards. The
@@ -86,6 +88,7 @@ impl Queue {
             workers: Arc::new(Semaphore::new(settings.workers.get())),
             turn: Mutex::default(),
             ended: AtomicUsize::new(0),
+            in_batches: AtomicUsize::new(0),
             recall: Mutex::new(removed.child_token()),
             removed,
             marked: AtomicBool::new(true),

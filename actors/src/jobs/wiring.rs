@@ -27,8 +27,10 @@ use super::publisher::Publisher;
 use super::roster::Roster;
 use super::routine::Routine;
 use super::scheduler::{Scheduler, Stop};
+use super::telemetry::watch_queues;
 use super::transactor::Transactor;
 use super::watcher::Watcher;
+use crate::telemetry::Watch;
 use crate::{Error, Event, Handler, QueueEvent, Subscribers, Wakes};
 
 /// Results that may wait for the completer. When it is full, attempts keep their slots.
@@ -153,6 +155,11 @@ impl Wiring {
         } = around;
         let (database, closer) = gate.open("jobs", CONNECTIONS, DEADLINE)?;
         let (listener, listener_closer) = gate.open("listener", 1, DEADLINE)?;
+
+        let _watches = match roster.lists_queues {
+            true => vec![Watch::graph("braidway.jobs", &graph), watch_queues(&wakes)],
+            false => vec![Watch::graph("braidway.pipelines", &graph)],
+        };
 
         let hints = wakes.hints.clone();
         // Fires when no attempt is left to hear of a cancel.

@@ -6,9 +6,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use braidway_actors::batch_span;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+use tracing::{Instrument, Span};
 
 use super::room::{Member, Room, Ticket};
 use super::{SIZES, check_count};
@@ -131,6 +133,7 @@ where
             let (reply, mut replied) = oneshot::channel();
             let member = Member {
                 attempt: attempt.clone(),
+                span: Span::current(),
                 args: Box::new(args),
                 reply,
             };
@@ -177,8 +180,10 @@ where
         let row = member.attempt.row();
         (row.priority, row.scheduled_at, row.id)
     });
+    let span = batch_span(&members[0].attempt.row().queue, A::KIND, members.len());
     let (mut jobs, mut replies) = (Vec::new(), Vec::new());
     for member in members {
+        span.follows_from(&member.span);
         let args = *member.args.downcast().expect("a kind has one worker");
         let attempt = member.attempt;
         replies.push((attempt.clone(), member.reply));
@@ -186,9 +191,10 @@ where
     }
     let called = tokio::select! {
         biased;
-        called = catch(async { work(jobs).await }) => called,
+        called = catch(async { work(jobs).await }.instrument(span.clone())) => called,
         _ = join_all(replies.iter_mut().map(|(_, reply)| reply.closed())) => return,
     };
+    span.record("outcome", called.as_ref().map_or("failed", |_| "returned"));
     let (outcomes, otherwise) = match called {
         Ok(outcomes) => {
             let error = "the batch worker returned no outcome for this job";

@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use braidway_actors::Intake;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tracing::Span;
 
 use crate::JobError;
 use crate::job::Attempt;
@@ -17,6 +18,7 @@ use crate::job::Attempt;
 /// An attempt in a batch.
 pub(super) struct Member {
     pub(super) attempt: Attempt,
+    pub(super) span: Span,
     /// Of the type that its kind's worker takes.
     pub(super) args: Box<dyn Any + Send>,
     pub(super) reply: oneshot::Sender<Result<(), JobError>>,

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 
 use super::options::option_setters;
 use super::{AnyJob, InsertOptions, Prepared, unique};
+use crate::telemetry::count_inserted;
 use crate::{Connection, Engine, Error};
 
 impl Engine {
@@ -52,7 +53,9 @@ impl Engine {
     ) -> Result<Vec<Inserted>, Error> {
         self.extend_insert(jobs, |jobs| async move {
             unique::check_distinct(&jobs)?;
-            Ok(session.insert_and_notify(&jobs).await?)
+            let rows = session.insert_and_notify(&jobs).await?;
+            count_inserted(&rows);
+            Ok(rows)
         })
         .await
     }
@@ -72,10 +75,13 @@ impl Engine {
                 && self.store().inserts_claimed()
                 && let Some(started) = wakes.offer(job).await?
             {
-                return Ok(vec![started]);
+                let rows = vec![started];
+                count_inserted(&rows);
+                return Ok(rows);
             }
             let rows = self.store().insert(&jobs).await?;
             self.wake_for(&rows);
+            count_inserted(&rows);
             Ok(rows)
         })
         .await

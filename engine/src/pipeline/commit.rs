@@ -102,6 +102,7 @@ impl Commit<'_> {
         self.streaks.check(&run, &verdicts)?;
         writing.append(&mut tx, self.run, &refused).await?;
         tx.commit().await?;
+        super::telemetry::count_items(&run.pipeline, self.outputs, refused.len());
         self.streaks.add(&run, &verdicts);
         Ok(true)
     }

@@ -22,6 +22,7 @@ use super::work::through_outage;
 use super::work::{Duty, Work};
 use super::{Part, commit};
 use crate::source::ChunkLimits;
+use crate::telemetry::Watch;
 use crate::{Engine, Error, JobRow};
 
 /// How long a call that is ending waits for a database that is busy or down.
@@ -41,6 +42,7 @@ pub(super) struct Crew {
     pub(super) whereabouts: Whereabouts,
     /// Once this is cancelled, no job takes more input.
     pub(super) stopping: CancellationToken,
+    _watches: Vec<Watch>,
 }
 
 /// What the jobs of each queue are for.
@@ -72,7 +74,9 @@ impl Crew {
     ) -> Result<Self, Error> {
         clean(engine).await;
         let (chunk, graphs) = (plan.chunk(), plan.segments.into_iter());
-        let segments = graphs.map(Segment::start).collect::<Result<_, _>>()?;
+        let segments: Arc<[Segment]> = graphs.map(Segment::start).collect::<Result<_, _>>()?;
+        let watch = |segment: &Segment| Watch::graph(&plan.name, &segment.0);
+        let _watches = segments.iter().map(watch).collect();
         let queues = Arc::new(Queues::default());
         let start = || async {
             let settings = engine.settings(crate::builder::new_id(), Vec::new());
@@ -91,6 +95,7 @@ impl Crew {
             queues,
             whereabouts: Whereabouts::default(),
             stopping: CancellationToken::new(),
+            _watches,
         })
     }
 

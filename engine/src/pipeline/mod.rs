@@ -36,6 +36,7 @@ mod shift;
 mod sink;
 mod stages;
 mod stop;
+mod telemetry;
 mod work;
 mod writing;
 

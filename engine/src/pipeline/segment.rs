@@ -201,7 +201,7 @@ where
 }
 
 /// A segment whose graph is running.
-pub(super) struct Segment(Running);
+pub(super) struct Segment(pub(super) Running);
 
 impl Segment {
     pub(super) fn start(graph: GraphBuilder) -> Result<Self, Error> {

@@ -14,6 +14,7 @@ use super::commit;
 use super::crew::Crew;
 use super::opening::adopt_orphans;
 use super::segment::Errand;
+use super::telemetry::Active;
 use super::work::{Duty, Work, through_outage};
 use crate::Error;
 use crate::source::Input;
@@ -27,6 +28,7 @@ pub(super) struct Shift<'a> {
     work: Arc<Work>,
     queues: Vec<String>,
     failures: mpsc::Receiver<Error>,
+    active: Active,
 }
 
 impl<'a> Shift<'a> {
@@ -91,6 +93,7 @@ impl<'a> Shift<'a> {
             work,
             queues,
             failures,
+            active: Active::new(run),
         })
     }
 
@@ -108,6 +111,7 @@ impl<'a> Shift<'a> {
                 _ = commits.changed() => false,
             };
             let run = work.row().await?;
+            self.active.update(&run);
             show(&run);
             match &run.state {
                 RunState::Failed(reason) => return Err(work.stopped(reason.clone())),

@@ -21,6 +21,7 @@ use super::reading::on_thread;
 use super::reject_limit::Streaks;
 use super::seal::unseal;
 use super::segment::{Errand, Output, Parcel, Reply, Segment};
+use super::telemetry::observe;
 use crate::source::Input;
 use crate::{Error, JobRow};
 
@@ -185,7 +186,8 @@ impl Work {
             streaks: &self.streaks,
             tries: Default::default(),
         };
-        let committed = through_outage(|| commit.try_once(&self.store)).await?;
+        let tries = through_outage(|| commit.try_once(&self.store));
+        let committed = observe(&self.pipeline, &commit, tries.boxed()).await?;
         self.commits.send_replace(());
         self.wakes.wake(&commit::queue(self.run, segment + 1));
         Ok(committed)

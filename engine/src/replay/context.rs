@@ -4,7 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use metrics::{Gauge, Label, counter, gauge, histogram};
+use braidway_actors::telemetry::catalog::{
+    Counter, WORKFLOW_ACTIVE, WORKFLOW_CANCELED, WORKFLOW_COMPLETED, WORKFLOW_DURATION,
+    WORKFLOW_FAILED, WORKFLOW_REPLAYS, WORKFLOW_STARTED, WORKFLOW_TERMINATED, WORKFLOW_TICKS,
+};
+use braidway_actors::telemetry::{KINDS, Label, QUEUES};
+use metrics::Gauge;
 use serde_json::Value;
 use tracing::{Instrument, Span};
 
@@ -113,35 +118,35 @@ impl Context {
 /// A run that is counted as active until this is dropped.
 pub(crate) struct Measure {
     counts: Arc<Counts>,
-    labels: Vec<Label>,
+    labels: [Label; 2],
     active: Gauge,
     began: Instant,
-    ending: &'static str,
+    ending: Counter,
 }
 
 impl Measure {
     pub(crate) fn start(context: &Context) -> Self {
-        let labels = vec![
-            Label::new("namespace", context.namespace.clone()),
-            Label::new("queue", context.queue.clone()),
+        let labels = [
+            ("namespace", KINDS.value(&context.namespace)),
+            ("queue", QUEUES.value(&context.queue)),
         ];
-        counter!("workflow.started", labels.clone()).increment(1);
-        let active = gauge!("workflow.active", labels.clone());
+        WORKFLOW_STARTED.with(&labels).increment(1);
+        let active = WORKFLOW_ACTIVE.with(&labels);
         active.increment(1);
         Self {
             counts: context.counts.clone(),
             labels,
             active,
             began: Instant::now(),
-            ending: "workflow.terminated",
+            ending: WORKFLOW_TERMINATED,
         }
     }
 
     pub(crate) fn end(mut self, error: Option<&Error>) {
         self.ending = match error.map(Error::code) {
-            None => "workflow.completed",
-            Some(Error::CANCELED) => "workflow.canceled",
-            Some(_) => "workflow.failed",
+            None => WORKFLOW_COMPLETED,
+            Some(Error::CANCELED) => WORKFLOW_CANCELED,
+            Some(_) => WORKFLOW_FAILED,
         };
     }
 }
@@ -149,19 +154,13 @@ impl Measure {
 impl Drop for Measure {
     fn drop(&mut self) {
         self.active.decrement(1);
-        counter!(self.ending, self.labels.clone()).increment(1);
-        for (name, value) in [
-            ("workflow.duration", self.began.elapsed().as_secs_f64()),
-            (
-                "workflow.replay.count",
-                self.counts.replays.load(Relaxed) as f64,
-            ),
-            (
-                "workflow.logical.clock",
-                self.counts.ticks.load(Relaxed) as f64,
-            ),
+        self.ending.with(&self.labels).increment(1);
+        for (metric, value) in [
+            (WORKFLOW_DURATION, self.began.elapsed().as_secs_f64()),
+            (WORKFLOW_REPLAYS, self.counts.replays.load(Relaxed) as f64),
+            (WORKFLOW_TICKS, self.counts.ticks.load(Relaxed) as f64),
         ] {
-            histogram!(name, self.labels.clone()).record(value);
+            metric.with(&self.labels).record(value);
         }
     }
 }

@@ -80,19 +80,19 @@ async fn a_lost_listener_is_noticed_and_made_up_for(loss: Fault) {
     let other = Engine::open(database.url()).await.unwrap();
     let mut events = engine.subscribe();
     let running = engine.start().await.unwrap();
-    until(|| running.is_listening()).await;
+    until(|| running.health().is_listening()).await;
     let cancelled = insert(&other, Task::AwaitCancel).await;
     until_running(&database, cancelled).await;
 
     proxy.outage(Target::Listeners, loss);
-    until(|| !running.is_listening()).await;
+    until(|| !running.health().is_listening()).await;
     other.cancel_job(cancelled).await.unwrap();
     assert_eq!(next(&mut events).await, (cancelled, EventKind::Cancelled));
     let missed = insert(&other, Task::Succeed).await;
 
     proxy.heal();
     assert_eq!(next(&mut events).await, (missed, EventKind::Completed));
-    until(|| running.is_listening()).await;
+    until(|| running.health().is_listening()).await;
     running.stop().await.unwrap();
 }
 
@@ -119,7 +119,7 @@ fn polling_finds_jobs_and_cancels_while_the_listener_is_silently_dead() {
         let other = Engine::open(database.url()).await.unwrap();
         let mut events = engine.subscribe();
         let running = engine.start().await.unwrap();
-        until(|| running.is_listening()).await;
+        until(|| running.health().is_listening()).await;
         let cancelled = insert(&other, Task::AwaitCancel).await;
         until_running(&database, cancelled).await;
 
@@ -128,12 +128,15 @@ fn polling_finds_jobs_and_cancels_while_the_listener_is_silently_dead() {
         assert_eq!(next(&mut events).await, (job, EventKind::Completed));
         other.cancel_job(cancelled).await.unwrap();
         // Twice the stated time, for a loaded machine.
-        let noticed = timeout(Duration::from_secs(20), until(|| !running.is_listening()));
+        let noticed = timeout(
+            Duration::from_secs(20),
+            until(|| !running.health().is_listening()),
+        );
         noticed.await.expect("the dead listener is noticed");
         assert_eq!(next(&mut events).await, (cancelled, EventKind::Cancelled));
 
         proxy.heal();
-        until(|| running.is_listening()).await;
+        until(|| running.health().is_listening()).await;
         running.stop().await.unwrap();
     });
 }

@@ -67,7 +67,7 @@ async fn one_engine_leads_and_hands_over_when_it_stops(database: &TestDatabase) 
     let first = start(database, candidate("first", patient())).await;
     database.until(LEADER, &["first"]).await;
     let second = start(database, candidate("second", patient())).await;
-    until(|| first.is_leader() && second.is_listening()).await;
+    until(|| first.is_leader() && second.health().is_listening()).await;
     assert!(!second.is_leader());
 
     first.stop().await.unwrap();
@@ -81,7 +81,7 @@ async fn one_engine_leads_and_hands_over_when_it_stops(database: &TestDatabase) 
 
 async fn a_leader_resigns_when_another_engine_asks(database: &TestDatabase) {
     let leader = start(database, candidate("leader", patient())).await;
-    until(|| leader.is_leader() && leader.is_listening()).await;
+    until(|| leader.is_leader() && leader.health().is_listening()).await;
     let other = start(database, candidate("other", eager().never_lead())).await;
 
     other.request_resign().await.unwrap();

@@ -160,7 +160,7 @@ async fn a_job_runs_on_start_once_in_each_term_after_the_hook(database: &TestDat
     )
     .await;
     database.until(TICKS, &["1"]).await;
-    until(|| running.is_listening()).await;
+    until(|| running.health().is_listening()).await;
 
     running.request_resign().await.unwrap();
 

@@ -26,7 +26,7 @@ async fn succeed(_: Job<Script>) -> Result<(), JobError> {
 }
 
 async fn until_listening(running: &Running) {
-    while !running.is_listening() {
+    while !running.health().is_listening() {
         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
     }
 }

@@ -106,9 +106,9 @@ async fn another_engines_insert_is_heard(database: &TestDatabase) {
         let job = insert(&other, Task::Succeed).await;
         assert_eq!(next(&mut events).await, (job, EventKind::Completed));
     }
-    assert!(running.is_listening());
+    assert!(running.health().is_listening());
     running.stop().await.unwrap();
-    assert!(!running.is_listening());
+    assert!(!running.health().is_listening());
 }
 
 async fn a_cancel_is_heard_even_during_a_graceful_stop(database: &TestDatabase) {
@@ -135,7 +135,7 @@ async fn a_poll_only_engine_finds_jobs_cancels_and_pauses(database: &TestDatabas
     other.pause_queue("default").await.unwrap();
     assert_eq!(next(&mut events).await, (job, EventKind::Cancelled));
     assert_eq!(next_change(&mut changes).await.0, QueueEventKind::Paused);
-    assert!(!running.is_listening());
+    assert!(!running.health().is_listening());
     running.stop().await.unwrap();
 }
 

@@ -1,4 +1,4 @@
-//! The engine behind a pooler, among dead rows and through elections.
+//! The engine behind a pooler, among dead rows and through elections, and its health and spans.
 //!
 //! These tests have a process of their own, since one of them installs a recorder of metrics.
 
@@ -19,7 +19,9 @@ macro_rules! on_postgres {
 
 mod dead_rows;
 mod elections;
+mod health;
 mod pooling;
+mod spans;
 
 use std::time::Duration;
 

@@ -238,6 +238,6 @@ async fn a_pooler_in_session_mode_carries_notifications(database: &TestDatabase)
         "pool_mode = session\ndefault_pool_size = 40\nserver_reset_query = DEALLOCATE ALL";
     let pooler = Pooler::start(database, settings).await;
     let (_, running) = start(node("one"), pooler.url()).await;
-    until(|| running.is_listening()).await;
+    until(|| running.health().is_listening()).await;
     running.stop().await.unwrap();
 }

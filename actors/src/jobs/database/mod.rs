@@ -5,7 +5,6 @@
 //! is really under way. Every call leaves evidence, which one receiver turns into metrics and logs.
 //! A call that finds the queue or the inbox full tries again, with growing pauses.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use braidway_admission::{
@@ -19,6 +18,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, Registration};
+use crate::telemetry::catalog::{DATABASE_CALL_FAILURES, DATABASE_CALL_SECONDS};
+use crate::telemetry::{Watch, shielded};
 use crate::{Backoff, Error, catch_panic};
 
 /// How long a call may usually take.
@@ -52,6 +53,7 @@ pub(crate) struct Closer {
     inbox: Inbox<Elapsed>,
     receiver: JoinHandle<()>,
     _registration: Registration,
+    _watch: Watch,
 }
 
 impl Database {
@@ -85,6 +87,7 @@ impl Database {
             database,
             Closer {
                 _registration: gate.register(&runtime),
+                _watch: Watch::admission(&format!("braidway.{name}"), &runtime),
                 store,
                 runtime,
                 inbox,
@@ -135,8 +138,6 @@ impl Database {
             };
             match self.endpoint.start(request(label), producer).await {
                 Err(refusal) if refusal.is_overload() && Instant::now() < give_up => {
-                    metrics::counter!("braidway_database_call_overloads_total", "call" => label)
-                        .increment(1);
                     backoff.pause().await;
                 }
                 admitted => break (admitted?, hand_over),
@@ -217,17 +218,17 @@ async fn receive(inbox: Inbox<Elapsed>) {
         let call = evidence.label();
         // The recorder and the subscriber are the application's. If a panic of theirs ended this
         // task, the inbox would fill, and no call would ever be admitted again.
-        let _ = catch_unwind(AssertUnwindSafe(|| {
+        shielded(|| {
+            let (labels, error) = ([("call", call)], evidence.primary_error());
             if let Some(&elapsed) = evidence.value() {
-                metrics::histogram!("braidway_database_call_seconds", "call" => call)
-                    .record(elapsed);
+                DATABASE_CALL_SECONDS.with(&labels).record(elapsed);
             }
-            if let Some(error) = evidence.primary_error() {
-                metrics::counter!("braidway_database_call_failures_total", "call" => call)
-                    .increment(1);
+            let failures = DATABASE_CALL_FAILURES.with(&labels);
+            failures.increment(error.is_some().into());
+            if let Some(error) = error {
                 tracing::warn!(call, %error, "a database call failed");
             }
-        }));
+        });
         delivery.ack().expect("the record was released");
     }
 }

@@ -128,7 +128,7 @@ async fn no_actor_reaches_the_database_outside_admission(database: &TestDatabase
     for _ in 0..3 {
         application.reindexing.notified().await;
     }
-    while !execution.is_listening() {
+    while !execution.health().is_listening() {
         tokio::time::sleep(OFTEN).await;
     }
     assert!(execution.under_way().any(|(label, _)| label == "listener"));

@@ -8,12 +8,14 @@ use braidway_store::{
     Transition,
 };
 use tokio::time::{Instant, timeout};
+use tracing::Instrument;
 
 use super::BatchError;
 use super::lane::Lanes;
 use crate::jobs::completer::kind;
 use crate::jobs::database::DEADLINE;
 use crate::jobs::outcome::parent;
+use crate::jobs::telemetry::{OpenBatch, count_alone};
 use crate::{Event, Outcome, Report, Timings};
 
 /// Jobs whose rows an open transaction has ended.
@@ -37,6 +39,7 @@ pub(super) struct Failure {
     pub(super) error: BatchError,
     /// The job and the number of its attempt, if the batch had no other.
     pub(super) alone: Option<(JobId, u16)>,
+    pub(super) ran: Duration,
 }
 
 impl Batch {
@@ -127,6 +130,7 @@ impl Lanes {
         let (jobs, mut tx, began) = (batch.jobs, batch.tx, Instant::now());
         let limit = self.handler.settings().timeout;
         let mut ended = began;
+        let open = OpenBatch::new(&self.queue, &self.supply().kinds[0], &jobs);
         // A failure drops the transaction, since the handler may have left a `COPY` open in it.
         let work = async {
             tokio::select! {
@@ -138,8 +142,11 @@ impl Lanes {
             tx.commit().await?;
             Ok(true)
         };
+        let work = work.instrument(open.span.clone());
         let worked: Result<_, BatchError> = (timeout(limit, work).await)
             .unwrap_or_else(|_| Err(format!("timed out after {limit:?}").into()));
+        let ran = began.elapsed();
+        open.end(matches!(worked, Ok(true)), ran);
         match worked {
             Ok(true) => {
                 self.publish(batch.rows, &Transition::Complete, ended - began, ended);
@@ -149,7 +156,7 @@ impl Lanes {
             Ok(false) => Ending::Interrupted,
             Err(error) => {
                 let alone = (jobs.len() == 1).then(|| (jobs[0].rank.id, jobs[0].attempt));
-                Ending::Failed(Failure { error, alone })
+                Ending::Failed(Failure { error, alone, ran })
             }
         }
     }
@@ -180,7 +187,7 @@ impl Lanes {
         &self,
         id: JobId,
         attempt: u16,
-        error: BatchError,
+        Failure { error, ran, .. }: Failure,
     ) -> Result<(), BatchError> {
         let start = || async {
             let started = bounded(self.start(id)).await?;
@@ -193,7 +200,7 @@ impl Lanes {
         batch.give_back().await;
         let report = self.handler.review(row, error).await;
         match start().await? {
-            Some((batch, row)) => self.record(batch.tx, &row, report).await,
+            Some((batch, row)) => self.record(batch.tx, &row, report, ran).await,
             None => Ok(()),
         }
     }
@@ -225,12 +232,15 @@ impl Lanes {
         let Some((batch, row)) = bounded(begin).await? else {
             return Ok(());
         };
-        let report = match self.work(batch).await {
+        let began = Instant::now();
+        let ending = self.work(batch).await;
+        let ran = began.elapsed();
+        let report = match ending {
             Ending::Committed => return Ok(()),
             Ending::Interrupted => Outcome::Interrupted.into(),
             Ending::Failed(failure) => self.handler.review(row.clone(), failure.error).await,
         };
-        self.record(store.begin(Access::Write).await?, &row, report)
+        self.record(store.begin(Access::Write).await?, &row, report, ran)
             .await
     }
 
@@ -240,6 +250,7 @@ impl Lanes {
         mut tx: Transaction,
         job: &JobRow,
         report: Report,
+        ran: Duration,
     ) -> Result<(), BatchError> {
         let (settlement, ended) = ([report.settlement(job)], Instant::now());
         let rows = bounded(async {
@@ -251,7 +262,9 @@ impl Lanes {
         });
         let rows = rows.await?;
         self.around.wakes.wake(&job.queue);
-        self.publish(rows, &settlement[0].transition, Duration::ZERO, ended);
+        let result = &settlement[0].transition;
+        count_alone(job, result, ran);
+        self.publish(rows, result, ran, ended);
         self.rouse(parent(job).as_slice()).await;
         Ok(())
     }

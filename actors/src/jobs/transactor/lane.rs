@@ -175,7 +175,7 @@ impl Lanes {
                 if tries < TRIES && Error::is_transient(&*failure.error) {
                     self.unless_ended(backoff.pause()).await;
                 } else if let Some((job, attempt)) = failure.alone {
-                    self.blame(job, attempt, failure.error).await?;
+                    self.blame(job, attempt, failure).await?;
                     break;
                 } else {
                     let (first, second) = part.split_at(part.len() / 2);

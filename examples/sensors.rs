@@ -1,6 +1,6 @@
 //! Averages each sensor's readings by the minute, and sheds readings rather than slow the sensors.
 //!
-//! Run it with `cargo run -p braidway-examples --example telemetry`.
+//! Run it with `cargo run -p braidway-examples --example sensors`.
 
 use std::{error::Error, sync::mpsc, time::Duration};
 
@@ -42,7 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .max_jump(MINUTE * 10, 16);
     let (publish, published) = mpsc::channel();
 
-    let mut graph = Graph::builder("telemetry");
+    let mut graph = Graph::builder("sensors");
     let (sensors, flow) = graph.source::<Reading>("sensors");
     let (means, untimely) = flow
         .edge(Edge::new(1024).overflow(Overflow::DropOldest))

@@ -1,0 +1,109 @@
+//! Whether an execution can work jobs, judged from what its liveness calls have met.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::Error;
+
+/// Failed calls in a row that make the database unreachable. One may be a stale connection.
+const FAILURES: u32 = 2;
+
+/// Whether an engine could work jobs at one moment. It displays as a line for a probe's reply.
+#[derive(Clone, Debug)]
+pub struct Health {
+    pub(super) unready: Option<Unready>,
+    pub(super) listening: bool,
+    pub(super) poll_only: bool,
+}
+
+/// Why an engine is not ready. It recovers by itself from the first two.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unready {
+    /// Its latest calls to the database failed, the last with this error.
+    #[error("the database is unreachable: {0}")]
+    Unreachable(Error),
+    /// It has not renewed its lease in time, or was taken for dead, so others may take its jobs.
+    #[error("the engine has lost its lease")]
+    LeaseLost,
+    /// It claims no more jobs, and is waiting for those under way.
+    #[error("the engine is stopping")]
+    Stopping,
+    /// It was stopped.
+    #[error("the engine has stopped")]
+    Stopped,
+    /// It has ended with this error.
+    #[error("the engine has failed: {0}")]
+    Failed(Error),
+}
+
+impl Health {
+    /// Whether it is working jobs, even if [degraded](Self::is_degraded).
+    pub fn is_ready(&self) -> bool {
+        self.unready.is_none()
+    }
+
+    /// Why it is not ready.
+    pub fn unready(&self) -> Option<&Unready> {
+        self.unready.as_ref()
+    }
+
+    /// Whether it is receiving notifications. If not, it polls, and keeps trying to listen unless
+    /// it is poll-only. A connection that dies without a word is noticed within 10 s.
+    pub fn is_listening(&self) -> bool {
+        self.listening
+    }
+
+    /// Whether it is ready, but finds new jobs late because it should be listening and is not.
+    pub fn is_degraded(&self) -> bool {
+        self.is_ready() && !self.listening && !self.poll_only
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.unready {
+            Some(why) => write!(f, "not ready: {why}"),
+            None if self.is_degraded() => f.write_str("ready, but polling while it cannot listen"),
+            None => f.write_str("ready"),
+        }
+    }
+}
+
+/// What liveness has seen. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Vitals(Arc<Mutex<Signs>>);
+
+#[derive(Debug, Default)]
+struct Signs {
+    /// How many calls in a row have failed, and the latest error.
+    failing: Option<(u32, Error)>,
+    /// `None` if the registration lasts as long as the process.
+    lease_ends: Option<Instant>,
+}
+
+impl Vitals {
+    pub(super) fn note_call<T>(&self, result: &Result<T, Error>) {
+        let failing = &mut self.0.lock().failing;
+        let before = failing.as_ref().map_or(0, |&(failures, _)| failures);
+        let error = result.as_ref().err();
+        *failing = error.map(|error| (before.saturating_add(1), error.clone()));
+    }
+
+    pub(super) fn note_lease(&self, ends: Option<Instant>) {
+        self.0.lock().lease_ends = ends;
+    }
+
+    /// The lease is compared with the clock here, so it lapses even if liveness is stuck.
+    pub(super) fn trouble(&self) -> Option<Unready> {
+        let signs = self.0.lock();
+        match (&signs.failing, signs.lease_ends) {
+            (Some((FAILURES.., error)), _) => Some(Unready::Unreachable(error.clone())),
+            (_, Some(ends)) if ends <= Instant::now() => Some(Unready::LeaseLost),
+            _ => None,
+        }
+    }
+}
