@@ -5,7 +5,7 @@ mod view;
 
 use braidway::Engine;
 use braidway::pipeline::{RunId, RunInfo, RunState};
-use futures_util::{StreamExt, TryStreamExt, future};
+use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use crate::confirm::Confirm;
@@ -17,7 +17,7 @@ use crate::output::{self, Output};
 pub(crate) enum Command {
     /// List runs, newest first
     List(List),
-    /// Show a run's account, progress and durable edges
+    /// Show a run's account, progress and parts
     Show(Run),
     /// Stop a run from committing, until it is resumed
     Pause(Run),
@@ -143,9 +143,8 @@ fn consequences(run: &RunInfo) -> String {
 impl List {
     async fn run(self, engine: &Engine, output: Output) -> Result<(), Failure> {
         let limit = usize::from(self.limit);
-        let is_new = |run: &RunInfo| self.after.is_none_or(|after| run.id.0 < after.0);
-        let runs = engine.runs(self.pipeline.as_deref());
-        let runs = runs.try_filter(|run| future::ready(is_new(run)));
+        let before = self.after.unwrap_or(RunId(i64::MAX));
+        let runs = engine.runs_before(self.pipeline.as_deref(), before);
         let mut runs: Vec<_> = runs.take(limit + 1).try_collect().await?;
         let next = (runs.len() > limit).then(|| runs[limit - 1].id.0);
         runs.truncate(limit);

@@ -1,6 +1,6 @@
 //! Runs as people and scripts read them.
 
-use braidway::pipeline::{Backlog, RunInfo, RunState};
+use braidway::pipeline::{PartInfo, RunInfo, RunState};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -16,11 +16,17 @@ fn error(run: &RunInfo) -> Option<&str> {
 
 pub(super) fn record(run: &RunInfo) -> Value {
     let (progress, account) = (run.progress, run.progress.account);
-    let edge = |(name, held): &(String, Backlog)| json!({ "name": name, "items": held.items, "chunks": held.chunks, "bytes": held.bytes });
-    let parts = run
-        .shape
-        .iter()
-        .map(|part| json!({ "name": part.name, "kind": part.kind }));
+    let part = |part: &PartInfo| {
+        let held = part.backlog;
+        json!({
+            "name": part.name,
+            "kind": part.kind,
+            "fed_by": part.fed_by,
+            "passed": part.passed,
+            "rejected": part.rejected,
+            "backlog": { "items": held.items, "chunks": held.chunks, "bytes": held.bytes },
+        })
+    };
     json!({
         "id": run.id.0,
         "pipeline": run.pipeline,
@@ -38,8 +44,7 @@ pub(super) fn record(run: &RunInfo) -> Value {
         "fraction": progress.fraction,
         "rate": progress.rate,
         "seconds_left": progress.time_left.map(|time| time.as_secs_f64()),
-        "parts": Value::from_iter(parts),
-        "edges": Value::from_iter(run.edges.iter().map(edge)),
+        "parts": Value::from_iter(run.parts.iter().map(part)),
         "created_at": run.created_at,
         "finished_at": run.finished_at,
     })
@@ -80,12 +85,10 @@ pub(super) fn table(runs: &[RunInfo]) -> Table {
 pub(super) fn details(run: &RunInfo) -> String {
     let (progress, now) = (run.progress, Timestamp::now());
     let time = |time| format!("{} ({})", human::time(time), human::age(time, now));
-    let parts = Vec::from_iter(run.shape.iter().map(|part| &*part.name));
     let running = run.state == RunState::Running;
     let facts = Table::facts([
         ("Run", Some(run.id.to_string())),
         ("Pipeline", Some(run.pipeline.clone())),
-        ("Parts", Some(parts.join(", "))),
         ("Input", Some(run.input.clone())),
         ("State", Some(run.state.to_string())),
         ("Account", Some(progress.account.to_string())),
@@ -95,17 +98,33 @@ pub(super) fn details(run: &RunInfo) -> String {
         ("Created", Some(time(run.created_at))),
         ("Ended", run.finished_at.map(time)),
     ]);
-    let mut text = format!("{facts}\n");
-    if !run.edges.is_empty() {
-        let mut edges = Table::new(["DURABLE EDGE", ">ITEMS", ">CHUNKS", ">SIZE"]);
-        for (name, held) in &run.edges {
-            let (items, chunks) = (human::count(held.items), human::count(held.chunks));
-            edges.row([name, &items, &chunks, &human::bytes(held.bytes)]);
-        }
-        text += &format!("\n{edges}\n");
-    }
+    let mut text = format!("{facts}\n\n{}\n", parts(&run.parts));
     if let Some(error) = error(run) {
         text += &format!("\nError\n{}", indented(error));
     }
     text
+}
+
+fn parts(parts: &[PartInfo]) -> Table {
+    let mut table = Table::new(["PART", "KIND", "FED BY", ">PASSED", ">REJECTED", ">HELD"]);
+    for part in parts {
+        let feeder = part.fed_by.and_then(|index| parts.get(index));
+        let held = match part.backlog.items {
+            0 => "0".to_owned(),
+            items => format!(
+                "{} ({})",
+                human::count(items),
+                human::bytes(part.backlog.bytes)
+            ),
+        };
+        table.row([
+            &part.name,
+            json!(part.kind).as_str().unwrap_or_default(),
+            feeder.map_or("-", |feeder| &feeder.name),
+            &human::count(part.passed),
+            &human::count(part.rejected),
+            &held,
+        ]);
+    }
+    table
 }
