@@ -120,7 +120,7 @@ fn parts(parts: &[PartInfo]) -> Table {
         table.row([
             &part.name,
             json!(part.kind).as_str().unwrap_or_default(),
-            feeder.map_or("-", |feeder| &feeder.name),
+            feeder.map_or("-", |feeder| feeder.name.as_str()),
             &human::count(part.passed),
             &human::count(part.rejected),
             &held,
