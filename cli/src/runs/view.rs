@@ -109,6 +109,7 @@ fn parts(parts: &[PartInfo]) -> Table {
     let mut table = Table::new(["PART", "KIND", "FED BY", ">PASSED", ">REJECTED", ">HELD"]);
     for part in parts {
         let feeder = part.fed_by.and_then(|index| parts.get(index));
+        let feeder = feeder.map_or("-", |feeder| &feeder.name);
         let held = match part.backlog.items {
             0 => "0".to_owned(),
             items => format!(
@@ -118,9 +119,9 @@ fn parts(parts: &[PartInfo]) -> Table {
             ),
         };
         table.row([
-            &part.name,
+            part.name.as_str(),
             json!(part.kind).as_str().unwrap_or_default(),
-            feeder.map_or("-", |feeder| feeder.name.as_str()),
+            feeder,
             &human::count(part.passed),
             &human::count(part.rejected),
             &held,
