@@ -110,5 +110,7 @@ fn round_up(count: u64) -> u64 {
     let unit = 10_u64.pow(count.max(1).ilog10());
     let tenths = [10, 12, 16, 20, 30, 40, 50, 60, 80, 100].into_iter();
     let mut round = tenths.map(|tenths| tenths * unit / 10);
-    round.find(|&top| top >= count && top % 2 == 0).unwrap_or(count)
+    round
+        .find(|&top| top >= count && top % 2 == 0)
+        .unwrap_or(count)
 }

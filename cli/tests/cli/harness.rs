@@ -98,3 +98,18 @@ pub(crate) fn assert_has(text: &str, parts: &[&str]) {
         assert!(words.contains(part), "{part:?} is not in:\n{text}");
     }
 }
+
+/// Runs a command line in which no argument has a space.
+pub(crate) async fn run(database: &TestDatabase, line: &str) -> Outcome {
+    braidway(database, &Vec::from_iter(line.split(' '))).await
+}
+
+/// Text that would clear a screen, ring, overwrite its line and turn the rest around.
+pub(crate) const UNRULY: &str = "a\u{1b}[2J\u{7}\u{9b}\r\u{202e}z";
+
+/// Checks that `text` shows [`UNRULY`] with escapes, and has nothing that a terminal acts on.
+#[track_caller]
+pub(crate) fn assert_tame(text: &str) {
+    let acts = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
+    assert!(!text.contains(acts) && text.contains("202e"), "{text:?}");
+}

@@ -3,5 +3,11 @@
 // Until every command has landed.
 #![allow(dead_code)]
 
+mod connecting;
 mod harness;
+mod insert;
+mod jobs;
+mod migrate;
+mod run_commands;
+mod terminal;
 mod ui;
