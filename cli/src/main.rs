@@ -3,9 +3,6 @@
 //! Results go to standard output, and everything else to standard error. Ctrl-C keeps its default
 //! meaning unless a command has something to tidy: the database undoes an open transaction itself.
 
-// Until every command has landed.
-#![allow(dead_code)]
-
 mod bench;
 mod confirm;
 mod connect;

@@ -1,8 +1,5 @@
 //! The `braidway` command, run as a process against real databases.
 
-// Until every command has landed.
-#![allow(dead_code)]
-
 mod connecting;
 mod harness;
 mod insert;

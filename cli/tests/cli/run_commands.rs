@@ -59,10 +59,7 @@ async fn runs_are_listed_and_shown(database: &TestDatabase) {
     let shown = run(database, "runs show 1").await;
     assert_has(
         shown.success(),
-        &[
-            "3 read = 1 written + 2 rejected",
-            "north, read, check, store",
-        ],
+        &["3 read = 1 written + 2 rejected", "check stage read 1 2 0"],
     );
     for verb in [
         "show",
@@ -143,7 +140,7 @@ async fn a_run_is_paused_resumed_and_cancelled_with_consent(database: &TestDatab
     assert_eq!(database.sql(state).await, ["paused|1"]);
     let resumed = run(database, "runs resume 1 --json").await.json();
     assert_eq!(
-        (&resumed["state"], &resumed["edges"][0]["items"]),
+        (&resumed["state"], &resumed["parts"][1]["backlog"]["items"]),
         (&json!("running"), &json!(2))
     );
 
