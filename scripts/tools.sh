@@ -5,27 +5,35 @@
 #   pgbouncer_provide   Finds or installs PgBouncer 1.21 or newer, and exports its path as
 #                       BRAIDWAY_TEST_PGBOUNCER. One that is already named there is used.
 #   faketime_provide    Likewise for libfaketime's library, and BRAIDWAY_TEST_FAKETIME.
+#   chromium_provide    Likewise for ChromeDriver, and BRAIDWAY_TEST_CHROMEDRIVER. It finds the
+#                       browser itself, unless BRAIDWAY_TEST_CHROMIUM names one.
 #
 # They unpack Debian's packages under target/, so they need no root and change nothing else.
 
 tools_folder="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/tools"
 
 # tools_unpack FOLDER RELEASE PACKAGE...
+# With an empty RELEASE, it takes the system's own packages, and what else they need that it lacks.
 tools_unpack() (
     local folder=$1 release=$2 keys=/usr/share/keyrings/debian-archive-keyring.gpg mirror work
     shift 2
-    command -v apt-get >/dev/null && [[ -f $keys ]] || exit
-    echo "Unpacking $1 from Debian $release into $folder." >&2
-    # shellcheck disable=SC2016
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$')
-    [[ -n $mirror ]] && mkdir -p "$tools_folder" || exit
+    command -v apt-get >/dev/null && mkdir -p "$tools_folder" || exit
+    echo "Unpacking $1${release:+ from Debian $release} into $folder." >&2
     work=$(mktemp -d "$tools_folder/unpacking.XXXXXX") || exit
     trap 'rm -rf "$work"' EXIT
-    cd "$work" && mkdir -p lists/partial none || exit
-    echo "deb [signed-by=$keys] $mirror $release main" >sources.list
-    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Cache=$work"
-        -o "Dir::Etc::SourceParts=$work/none" -o "Dir::State::Lists=$work/lists")
-    "${apt[@]}" update >&2 && "${apt[@]}" download "${@/%//$release}" >&2 || exit
+    cd "$work" && mkdir -p lists/partial partial none || exit
+    local apt=(apt-get -qq -o "Dir::Cache=$work" -o "Dir::State::Lists=$work/lists")
+    local fetch=(install --download-only --reinstall --no-install-recommends
+        -o "Dir::Cache::Archives=$work" -o Debug::NoLocking=true "$@")
+    if [[ -n $release ]]; then
+        # shellcheck disable=SC2016
+        mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$')
+        [[ -n $mirror && -f $keys ]] || exit
+        echo "deb [signed-by=$keys] $mirror $release main" >sources.list
+        apt+=(-o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Etc::SourceParts=$work/none")
+        fetch=(download "${@/%//$release}")
+    fi
+    "${apt[@]}" update >&2 && "${apt[@]}" "${fetch[@]}" >&2 || exit
     for package in *.deb; do dpkg-deb --extract "$package" root || exit; done
     rm -rf "$folder" && mv root "$folder"
 )
@@ -86,4 +94,39 @@ faketime_provide() {
     faketime_find || { faketime_install && faketime_find; } ||
         postgres_fail "libfaketime is missing and could not be installed; install it" \
             "(apt-get install libfaketime) or name its library in BRAIDWAY_TEST_FAKETIME"
+}
+
+chromium_find() {
+    local program
+    for program in "${BRAIDWAY_TEST_CHROMEDRIVER:-}" {,"$tools_folder/chromium/"}chromedriver; do
+        "$program" --version &>/dev/null || continue
+        export BRAIDWAY_TEST_CHROMEDRIVER=$program
+        if [[ $program == "$tools_folder"/* ]]; then
+            export BRAIDWAY_TEST_CHROMIUM=$tools_folder/chromium/usr/lib/chromium/chromium
+        fi
+        return
+    done
+    return 1
+}
+
+# The browser inherits its libraries and its font from the driver's environment.
+chromium_install() {
+    local folder=$tools_folder/chromium
+    tools_unpack "$folder" "" chromium chromium-common chromium-driver fonts-dejavu-core || return
+    echo '<fontconfig><dir prefix="relative">usr/share/fonts</dir></fontconfig>' >"$folder/fonts.conf"
+    cat >"$folder/chromedriver" <<'SCRIPT'
+#!/bin/sh
+root=$(dirname "$0")
+LD_LIBRARY_PATH=$(printf %s: "$root"/lib/*-linux-gnu "$root"/usr/lib/*-linux-gnu \
+    "$root"/usr/lib/*-linux-gnu/pulseaudio)$root/usr/lib/chromium
+export LD_LIBRARY_PATH FONTCONFIG_FILE="$root/fonts.conf"
+exec "$root/usr/bin/chromedriver" "$@"
+SCRIPT
+    chmod +x "$folder/chromedriver"
+}
+
+chromium_provide() {
+    chromium_find || { chromium_install && chromium_find; } ||
+        postgres_fail "ChromeDriver is missing and could not be installed; install it with Chromium" \
+            "(apt-get install chromium-driver) or name it in BRAIDWAY_TEST_CHROMEDRIVER"
 }

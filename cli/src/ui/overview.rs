@@ -10,6 +10,7 @@ use braidway::inspect::{Finding, Severity};
 use super::Ui;
 use super::page::{Frame, Reply, render};
 use super::queues::Queues;
+use super::text::sentence;
 use crate::human;
 
 #[derive(Template)]
@@ -26,9 +27,9 @@ impl OverviewPage {
     /// The findings that ask for something, each with its badge's class and word.
     fn concerns(&self) -> Vec<(&Finding, &str, &str)> {
         let concerns = self.findings.iter().filter_map(|f| match f.severity {
-            Severity::Error => Some((f, "bad", "error")),
+            Severity::Problem => Some((f, "bad", "problem")),
             Severity::Warning => Some((f, "warn", "warning")),
-            _ => None,
+            Severity::Ok => None,
         });
         concerns.collect()
     }

@@ -2,3 +2,6 @@
 
 mod browser;
 mod dashboard;
+mod guards;
+mod pages;
+mod tour;
