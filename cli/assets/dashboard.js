@@ -16,6 +16,7 @@ let changing = false;
 let timer;
 let request;
 let readAt = new Date();
+let pointedAt = -Infinity;
 
 function isSelected(node) {
   const selection = getSelection();
@@ -47,10 +48,11 @@ function updateChildren(parent, fresh) {
   const spare = Map.groupBy(parent.childNodes, key);
   const pairs = [...fresh.childNodes].map((child) => [spare.get(key(child))?.shift(), child]);
 
-  // A row that is in use stays until it is let go, and so do the rows around it.
+  // Rows keep their places while one that would go is in use, or the pointer moves over them.
   const gone = [...spare.values()].flat();
   const isRow = (node) => node.nodeName === "TR" || node.nodeName === "LI";
-  if (gone.some((node) => isSelected(node) || (isRow(node) && isInUse(node)))) {
+  const aiming = parent.matches("tbody:hover") && performance.now() - pointedAt < INTERVAL;
+  if (aiming || gone.some((node) => isSelected(node) || (isRow(node) && isInUse(node)))) {
     for (const [node, child] of pairs) if (node) update(node, child);
     return;
   }
@@ -150,6 +152,7 @@ if (mode) {
     showState("");
     schedule(0);
   });
+  main.addEventListener("pointermove", () => (pointedAt = performance.now()));
   document.addEventListener("visibilitychange", () => schedule(0));
   showState(mode === "reload" ? "down" : "");
   schedule(INTERVAL);

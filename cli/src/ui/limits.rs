@@ -88,3 +88,54 @@ impl<T> Reading<T> {
         *self.0.lock().await = None;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use axum::middleware::from_fn_with_state;
+    use futures_util::future::join_all;
+    use hyper::service::Service;
+    use hyper_util::service::TowerToHyperService;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn late_requests_are_answered_and_keep_their_turns() {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let hang = async || {
+            STARTED.fetch_add(1, SeqCst);
+            std::future::pending::<()>().await;
+        };
+        let router = axum::Router::new().fallback(hang);
+        let service =
+            TowerToHyperService::new(router.layer(from_fn_with_state(turns(), take_turn)));
+        let crowd = async || {
+            let start = Instant::now();
+            let calls = (0..20).map(|_| service.call(Request::new(String::new())));
+            for answer in join_all(calls).await {
+                assert_eq!(answer.unwrap().status(), 503);
+            }
+            assert_eq!(start.elapsed(), DEADLINE);
+            STARTED.load(SeqCst)
+        };
+        assert_eq!([crowd().await, crowd().await], [IN_FLIGHT; 2]);
+        sleep(ABANDON).await;
+        assert_eq!(crowd().await, 2 * IN_FLIGHT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn many_tabs_share_one_reading_until_it_is_old() {
+        let (reading, reads) = (Reading::default(), AtomicUsize::new(0));
+        let read = async || {
+            sleep(2 * FRESH).await;
+            Ok::<_, ()>(reads.fetch_add(1, SeqCst))
+        };
+        for expected in 0..2 {
+            let values = join_all((0..20).map(|_| reading.get(read()))).await;
+            assert_eq!(values, vec![Ok(Arc::new(expected)); 20]);
+            sleep(FRESH).await;
+        }
+    }
+}

@@ -9,6 +9,7 @@ mod job;
 mod jobs;
 mod limits;
 mod options;
+mod overview;
 mod page;
 mod processes;
 mod queues;
@@ -24,7 +25,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, get};
 use braidway::Engine;
-use braidway::inspect::{ProcessInfo, QueueStats, Throughput};
+use braidway::inspect::{Finding, ProcessInfo, QueueStats, Throughput};
 use tokio::net::TcpListener;
 
 use self::limits::Reading;
@@ -53,6 +54,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Readings {
+    findings: Reading<Vec<Finding>>,
     queues: Reading<Vec<QueueStats>>,
     throughput: Reading<Throughput>,
     processes: Reading<Vec<ProcessInfo>>,
@@ -85,6 +87,7 @@ fn router(ui: Ui) -> Router {
         Problem::new(StatusCode::METHOD_NOT_ALLOWED, "Wrong method", detail)
     };
     let pages = Router::new()
+        .route("/", get(overview::show))
         .route("/jobs", get(jobs::list))
         .route("/processes", get(processes::list))
         .merge(job::routes())

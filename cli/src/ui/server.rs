@@ -110,3 +110,26 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_reader_is_served_and_one_that_stops_is_dropped() {
+        let (stream, mut client) = tokio::io::duplex(1);
+        let stall = None;
+        let mut socket = Socket { stream, stall };
+        let read = async {
+            for _ in 0..5 {
+                sleep(PATIENCE / 2).await;
+                client.read_u8().await.unwrap();
+            }
+        };
+        tokio::join!(socket.write_all(&[0; 6]), read).0.unwrap();
+        let stopped = socket.write_all(&[0]).await;
+        assert_eq!(stopped.unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
+}

@@ -21,6 +21,9 @@ const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --di
     --disable-background-networking --disable-component-update --disable-dev-shm-usage \
     --no-proxy-server --window-size=1280,900";
 
+/// Runs the driver until its input closes, as it does even if the tests themselves are killed.
+const WATCH: &str = r#""$0" --port=0 & exec >&-; read -r _; kill -KILL 0"#;
+
 /// All of its processes are killed when it is dropped.
 pub(crate) struct Browser {
     client: Client,
@@ -64,17 +67,19 @@ impl Browser {
         }
 
         let program = std::env::var("BRAIDWAY_TEST_CHROMEDRIVER");
-        let mut command = Command::new(program.as_deref().unwrap_or("chromedriver"));
-        command.arg("--port=0").env("TMPDIR", profile.path());
+        let mut command = Command::new("sh");
+        command.args(["-c", WATCH, program.as_deref().unwrap_or("chromedriver")]);
+        command.env("TMPDIR", profile.path()).stdin(Stdio::piped());
         command.stdout(Stdio::piped()).stderr(Stdio::null());
         let child = command.process_group(0).spawn();
         let mut driver = Driver {
-            child: child.expect("start chromedriver; scripts/test provides it"),
+            child: child.expect("start a shell"),
             _profile: profile,
         };
         let mut lines = BufReader::new(driver.child.stdout.as_mut().expect("a pipe")).lines();
         let port: u16 = loop {
-            let line = lines.next_line().await.expect("read").expect("a port");
+            let line = lines.next_line().await.expect("read");
+            let line = line.expect("chromedriver did not start; scripts/test provides it");
             if let Some((_, port)) = line.split_once("successfully on port ") {
                 break port.trim_end_matches('.').parse().expect("a port");
             }

@@ -115,7 +115,9 @@ fn a_token_is_needed_for_every_page_and_is_never_shown() {
         assert_eq!(state(&engine).await, JobState::Available);
 
         let guesses = ["", &TOKEN[..16], &format!("{TOKEN}x")].map(str::to_owned);
-        let cookies = guesses.each_ref().map(|g| format!("braidway_{}={g}", ui.port));
+        let cookies = guesses
+            .each_ref()
+            .map(|g| format!("braidway_{}={g}", ui.port));
         let bearers = guesses.each_ref().map(|guess| format!("Bearer {guess}"));
         for ((guess, cookie), bearer) in guesses.iter().zip(&cookies).zip(&bearers) {
             let refused = ui.post("/sign-in", &format!("token={guess}")).await;

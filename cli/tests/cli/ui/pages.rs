@@ -130,7 +130,7 @@ async fn a_job_tells_its_whole_story_and_its_process_is_listed(database: &TestDa
     database.until(leader, &["till-1"]).await;
     for (path, parts) in [
         ("/jobs/1", &["receipt-12", "Run again"][..]),
-        ("/queues", &["1 jobs were completed and 0 discarded"]),
+        ("/queues", &["1 completed and 0 discarded"]),
         ("/processes", &["till-1", ">alive<", ">leader<", "checkout"]),
     ] {
         assert_has(ui.get(path).await.with_status(200), parts);

@@ -125,7 +125,9 @@ async fn a_refresh_shows_changes_and_disturbs_nothing(
     let typed = browser.eval("document.activeElement.value").await;
     assert_eq!(typed, "half typed");
 
-    browser.eval("document.querySelector('#job-1 a').focus()").await;
+    browser
+        .eval("document.querySelector('#job-1 a').focus()")
+        .await;
     engine.delete_job(id).await.unwrap();
     insert(engine, "successor").await;
     browser.until_text("tbody tr", "successor").await;
@@ -136,7 +138,8 @@ async fn a_refresh_shows_changes_and_disturbs_nothing(
     browser.click("#errors summary").await;
     let select = "getSelection().selectAllChildren(document.querySelector('#details time'))";
     browser.eval(select).await;
-    let held = "[document.activeElement.textContent, document.querySelector('#errors details').open,
+    let held =
+        "[document.activeElement.textContent, document.querySelector('#errors details').open,
                  getSelection().toString(), scrollY > 0]";
     let before = browser.eval(held).await;
     assert_eq!(before, json!(["Stack trace", true, before[2], true]));
