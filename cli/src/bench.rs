@@ -101,7 +101,8 @@ pub(crate) async fn run(
         return Err(Failure::new("interrupted; the scratch tables are removed"));
     }
     let measurements = measured?;
-    output.show(&measurements, || table(&measurements))
+    let json = serde_json::json!({ "measurements": measurements });
+    output.show(&json, || table(&measurements))
 }
 
 /// Nothing is dropped half done, so no connection still uses the tables when they are removed.

@@ -14,9 +14,9 @@ use crate::output::{Output, Table};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// How many seconds a due job may wait, an attempt run or a snapshot stay open
-    #[arg(long, value_name = "SECONDS", default_value_t = inspect::PATIENCE.as_secs())]
-    patience: u64,
+    /// How long a due job may wait, an attempt run or a snapshot stay open [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = human::read_duration)]
+    patience: Option<Duration>,
 }
 
 /// One of the library's findings, or that of the schema, which needs no engine.
@@ -55,7 +55,7 @@ pub(crate) async fn run(
 
     let mut findings = vec![schema?];
     if findings[0].severity == Severity::Ok {
-        let patience = Duration::from_secs(options.patience);
+        let patience = options.patience.unwrap_or(inspect::PATIENCE);
         let rest = connect.with(async |engine| Ok(engine.diagnose_with(patience).await?));
         findings.extend(rest.await?.into_iter().map(Finding::from));
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{Span, SpanRelativeTo, Timestamp};
 
 /// `1,234,567`.
 pub(crate) fn count(number: u64) -> String {
@@ -32,6 +32,14 @@ pub(crate) fn duration(duration: Duration) -> String {
         0 => format!("{}{unit}", count(large)),
         _ => format!("{}{unit} {small}{subunit}", count(large)),
     }
+}
+
+/// Reads `90s`, `1h30m` or `2d`.
+pub(crate) fn read_duration(text: &str) -> Result<Duration, &'static str> {
+    let days = SpanRelativeTo::days_are_24_hours();
+    let signed = text.parse().and_then(|span: Span| span.to_duration(days));
+    let duration = signed.ok().and_then(|signed| signed.try_into().ok());
+    duration.ok_or("write a number and a unit, such as 90s, 15m, 1h30m or 2d")
 }
 
 /// `3m 5s ago`, `in 2h` or `just now`.

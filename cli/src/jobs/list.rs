@@ -77,6 +77,10 @@ pub(crate) struct List {
     /// Go on from where a listing was cut off
     #[arg(long, value_name = "CURSOR")]
     after: Option<Cursor>,
+    /// When to give up a search
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = crate::human::read_duration)]
+    timeout: std::time::Duration,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -100,6 +104,7 @@ impl List {
             OrderName::Time => Order::Time,
         };
         let mut filter = self.conditions.filter().order(order).limit(self.limit);
+        filter = filter.timeout(self.timeout);
         filter = set(filter, given(&self.id), Filter::ids);
         filter = set(filter, self.after.clone(), Filter::after);
         if self.ascending {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use braidway::job::Unique;
 use braidway::{InsertOptions, JobState};
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::json::Given;
@@ -24,7 +24,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "NUMBER")]
     max_attempts: Option<u16>,
     /// Hold the job back for this long, such as 90s, 15m or 2d
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::human::read_duration)]
     delay: Option<Duration>,
     /// Hold the job back until this time, such as 2030-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "delay")]
@@ -50,7 +50,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "PATH", value_delimiter = ',', help_heading = UNIQUE)]
     unique_by_field: Vec<String>,
     /// Being due in the same period of this length, such as 1h
-    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = UNIQUE)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::human::read_duration, help_heading = UNIQUE)]
     unique_by_period: Option<Duration>,
     /// The same queue
     #[arg(long, help_heading = UNIQUE)]
@@ -119,13 +119,6 @@ impl Options {
             ))),
         }
     }
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let days = SpanRelativeTo::days_are_24_hours();
-    let signed = text.parse().and_then(|span: Span| span.to_duration(days));
-    let duration = signed.ok().and_then(|signed| signed.try_into().ok());
-    duration.ok_or("write a number and a unit, such as 90s, 15m, 1h30m or 2d")
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {

@@ -6,7 +6,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use braidway::job::{Cursor, Filter};
+use braidway::job::{Cursor, Filter, Order};
 use braidway::{DatabaseError, Error, JobId, JobRow, JobState};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -53,7 +53,13 @@ impl Search {
             filter = match name {
                 "state" => {
                     let state = JobState::ALL.into_iter().find(|s| s.as_str() == value);
-                    filter.states([state.ok_or_else(unknown)?])
+                    match state.ok_or_else(unknown)? {
+                        // An index has this order, however many newer jobs wait.
+                        state if state.is_final() => {
+                            filter.states([state]).order(Order::FinalizedAt)
+                        }
+                        state => filter.states([state]),
+                    }
                 }
                 "queue" => filter.queues([value]),
                 "kind" => filter.kinds([value]),

@@ -1,6 +1,8 @@
 //! The `braidway` command, run as a process against real databases.
 
+mod bench;
 mod connecting;
+mod doctor;
 mod harness;
 mod insert;
 mod jobs;

@@ -86,8 +86,9 @@ impl Session<'_> {
     pub async fn count_jobs(&mut self, selection: &Selection) -> Result<Vec<JobCount>, Error> {
         let mut arguments = Arguments::default();
         let condition = selection.condition(self.dialect(), &mut arguments);
+        let table = selection.table(self.dialect());
         let sql = format!(
-            "SELECT job.queue, CAST(job.state AS text), count(*) FROM {{schema}}.river_job AS job
+            "SELECT job.queue, CAST(job.state AS text), count(*) FROM {table}
              WHERE {condition} GROUP BY job.state, job.queue"
         );
         let mut counts: Vec<(String, String, i64)> = self.rows(&sql, arguments).await?;
@@ -208,6 +209,6 @@ fn first(
 ) -> String {
     let condition = selection.condition(dialect, arguments);
     let limit = arguments.add(Argument::Integer(limit.into()));
-    let order = selection.order_by(dialect);
-    format!("FROM {{schema}}.river_job AS job WHERE {condition} AND {also} {order} LIMIT {limit}")
+    let (table, order) = (selection.table(dialect), selection.order_by(dialect));
+    format!("FROM {table} WHERE {condition} AND {also} {order} LIMIT {limit}")
 }

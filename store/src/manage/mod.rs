@@ -32,6 +32,8 @@ pub(crate) struct Dialect {
     pub(crate) lock_job: &'static str,
     /// Follows a table's name, to have it read through the index `{}`.
     pub(crate) indexed_by: &'static str,
+    /// Follows a table's name, to have it read by id, whatever other conditions there are.
+    pub(crate) by_id: &'static str,
     /// Ends a `SELECT` that locks its rows and passes over those that others have locked.
     pub(crate) skip_locked: &'static str,
     /// Follows an expression, to test whether it is in a list.

@@ -129,6 +129,12 @@ impl Selection {
         format!("ORDER BY {time} job.id {way}")
     }
 
+    /// What a statement selects from.
+    pub(super) fn table(&self, dialect: &Dialect) -> String {
+        let way = self.ids.as_ref().map_or("", |_| dialect.by_id);
+        format!("{{schema}}.river_job AS job {way}")
+    }
+
     pub(super) fn condition(&self, dialect: &Dialect, arguments: &mut Arguments) -> String {
         let texts = |list: &Option<Vec<String>>| list.clone().map(Argument::Texts);
         let ids = self.ids.as_ref().map(|ids| ids.iter().map(|id| id.0));

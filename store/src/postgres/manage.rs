@@ -16,6 +16,7 @@ const DIALECT: Dialect = Dialect {
     queue: "name, metadata::text, paused_at, created_at, updated_at",
     lock_job: "SELECT {job} FROM {schema}.river_job AS job WHERE id = {} FOR UPDATE",
     indexed_by: "",
+    by_id: "",
     skip_locked: "FOR UPDATE SKIP LOCKED",
     in_list: "= ANY ({})",
     has_all_tags: "job.tags::text[] @> {}",

@@ -22,6 +22,7 @@ const DIALECT: Dialect = Dialect {
     // The caller's transaction may be a deferred one, which waits its turn only if it writes first.
     lock_job: "UPDATE river_job SET attempt = attempt WHERE id = {} RETURNING {job}",
     indexed_by: "INDEXED BY {}",
+    by_id: "NOT INDEXED",
     skip_locked: "",
     in_list: "IN (SELECT value FROM json_each({}))",
     has_all_tags: concat!(

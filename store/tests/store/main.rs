@@ -1,6 +1,7 @@
 //! One suite of the store's promises, run on both databases.
 
 mod connections;
+mod inspecting;
 mod loading;
 mod processes;
 mod queue;
