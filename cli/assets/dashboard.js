@@ -152,6 +152,7 @@ if (mode) {
     showState("");
     schedule(0);
   });
+  document.addEventListener("click", (event) => event.target === refused || say(refused, ""));
   main.addEventListener("pointermove", () => (pointedAt = performance.now()));
   document.addEventListener("visibilitychange", () => schedule(0));
   showState(mode === "reload" ? "down" : "");

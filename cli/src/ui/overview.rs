@@ -24,14 +24,16 @@ struct OverviewPage {
 impl OverviewPage {
     const MAX_QUEUES: usize = 10;
 
-    /// The findings that ask for something, each with its badge's class and word.
+    /// The findings that ask for something, problems first, each with its badge's class and word.
     fn concerns(&self) -> Vec<(&Finding, &str, &str)> {
         let concerns = self.findings.iter().filter_map(|f| match f.severity {
             Severity::Problem => Some((f, "bad", "problem")),
             Severity::Warning => Some((f, "warn", "warning")),
             Severity::Ok => None,
         });
-        concerns.collect()
+        let mut concerns = Vec::from_iter(concerns);
+        concerns.sort_by_key(|(finding, ..)| finding.severity != Severity::Problem);
+        concerns
     }
 }
 

@@ -61,12 +61,17 @@ async fn filters_and_pages_reach_every_matching_job_once(database: &TestDatabase
         AnyJob::raw(if id == 8 { "eight" } else { "plain" }, json!({})).options(options)
     });
     engine.insert_many(jobs).await.unwrap();
+    let cancel =
+        "UPDATE river_job SET state = 'cancelled', finalized_at = '2020-01-01 00:00:00.000'
+                  WHERE id BETWEEN 101 AND 160";
+    database.sql(cancel).await;
     engine.cancel_job(JobId(7)).await.unwrap();
     let ui = Dashboard::start(database, &[]).await;
 
+    let cancelled = [7].into_iter().chain((101..=160).rev());
     for (query, expected) in [
         ("queue=odd", (1..240).step_by(2).rev().collect()),
-        ("state=cancelled&queue=&kind=&tag=&id=", vec![7]),
+        ("state=cancelled&queue=&kind=&tag=&id=", cancelled.collect()),
         ("kind=eight", vec![8]),
         ("tag=nine", vec![9]),
         ("id=10", vec![10]),
@@ -82,10 +87,10 @@ async fn filters_and_pages_reach_every_matching_job_once(database: &TestDatabase
         }
         assert_eq!(found, expected, "{query}");
     }
-    let even = r#"queue=even&amp;state=available">120<"#;
+    let even = r#"queue=even&amp;state=available">90<"#;
     assert_has(ui.get("/queues").await.with_status(200), &[even]);
-    let total = r#"/jobs?state=available">239<"#;
-    assert_has(ui.get("/").await.with_status(200), &[total]);
+    let total = r#"/jobs?state=available">179<"#;
+    assert_has(ui.get("/").await.with_status(200), &[total, "Nobody serves"]);
 }
 
 #[derive(Serialize, Deserialize)]

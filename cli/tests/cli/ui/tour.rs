@@ -217,6 +217,12 @@ fn an_outage_is_told_and_the_page_recovers_by_itself() {
         browser.until_text("#state", "cancelled").await;
         assert_eq!(browser.eval("stale.textContent").await, "");
 
+        proxy.outage(Target::All, Fault::Cut);
+        browser.visit(&ui.url("/queues")).await;
+        browser.until_text("h1", "database is not answering").await;
+        proxy.heal();
+        browser.until_text("h1", "Queues").await;
+
         proxy.outage(Target::All, Fault::Stall);
         let greeting = ui.greeting.clone();
         let end = ui.interrupt().await;
