@@ -153,6 +153,9 @@ async fn jobs_that_nobody_serves_and_those_of_the_dead_are_problems(database: &T
     )
     .await;
 
+    age(database, "river_job", "scheduled_at").await;
+    expect(database, "queues", &["warning:", "nobody serves in it"]).await;
+
     let river = "INSERT INTO river_leader (leader_id, elected_at, expires_at)
                  VALUES ('go', '2020-01-01 00:00:00', '2999-01-01 00:00:00')";
     database.sql(river).await;

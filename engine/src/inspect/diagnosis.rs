@@ -220,9 +220,12 @@ impl Facts {
                     ),
                 ));
             }
-            let explained = self.unserved.iter().any(|waiting| waiting.queue == *name);
-            if waited < self.patience || explained {
+            if waited < self.patience {
                 return None;
+            }
+            if self.unserved.iter().any(|waiting| waiting.queue == *name) {
+                let remedy = "see first to the kinds that nobody serves in it".to_owned();
+                return Some((Severity::Warning, format!("{name:?} {backlog}"), remedy));
             }
             let moves =
                 queue.count(JobState::Running).jobs > 0 || self.ended.queues.contains_key(name);
