@@ -65,9 +65,9 @@ pub(crate) struct List {
     /// Only jobs with one of these ids
     #[arg(long, value_delimiter = ',', value_parser = super::id)]
     id: Vec<JobId>,
-    /// What to sort by
-    #[arg(long, default_value = "id")]
-    order: OrderName,
+    /// What to sort by [default: finalized-at for one final state, and otherwise id]
+    #[arg(long)]
+    order: Option<OrderName>,
     /// Put the oldest first
     #[arg(long)]
     ascending: bool,
@@ -97,7 +97,12 @@ enum OrderName {
 
 impl List {
     fn filter(&self) -> Filter {
-        let order = match self.order {
+        // An index has ended jobs in this order, however many newer ones wait.
+        let usual = match self.conditions.state[..] {
+            [state] if state.is_final() => OrderName::FinalizedAt,
+            _ => OrderName::Id,
+        };
+        let order = match self.order.unwrap_or(usual) {
             OrderName::Id => Order::Id,
             OrderName::ScheduledAt => Order::ScheduledAt,
             OrderName::FinalizedAt => Order::FinalizedAt,
