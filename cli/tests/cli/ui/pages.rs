@@ -90,7 +90,10 @@ async fn filters_and_pages_reach_every_matching_job_once(database: &TestDatabase
     let even = r#"queue=even&amp;state=available">90<"#;
     assert_has(ui.get("/queues").await.with_status(200), &[even]);
     let total = r#"/jobs?state=available">179<"#;
-    assert_has(ui.get("/").await.with_status(200), &[total, "Nobody serves"]);
+    assert_has(
+        ui.get("/").await.with_status(200),
+        &[total, "Nobody serves"],
+    );
 }
 
 #[derive(Serialize, Deserialize)]
