@@ -13,6 +13,7 @@ mod overview;
 mod page;
 mod processes;
 mod queues;
+mod runs;
 mod server;
 mod text;
 mod token;
@@ -50,6 +51,7 @@ struct Shared {
     /// The names that it answers to beside `localhost`, in lower case.
     hosts: Vec<String>,
     port: u16,
+    rates: runs::Rates,
 }
 
 #[derive(Default)]
@@ -92,6 +94,7 @@ fn router(ui: Ui) -> Router {
         .route("/processes", get(processes::list))
         .merge(job::routes())
         .merge(queues::routes())
+        .merge(runs::routes())
         .fallback(missing)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(limits::turns(), limits::take_turn))
@@ -104,6 +107,7 @@ fn router(ui: Ui) -> Router {
         .route("/assets/dashboard.css", style)
         .route("/assets/dashboard.js", script)
         .route("/assets/icon.svg", icon)
+        .route("/assets/runs.css", asset("text/css", runs::STYLE))
         .layer(from_fn_with_state(ui.clone(), guard::screen))
         .with_state(ui)
 }
@@ -138,6 +142,7 @@ pub(crate) async fn run(
         token: options.token,
         hosts: options.hosts,
         port: address.port(),
+        rates: runs::Rates::default(),
     }));
     let url = format!("http://{address}");
     let json = serde_json::json!({ "url": url });

@@ -5,3 +5,4 @@ mod dashboard;
 mod guards;
 mod pages;
 mod tour;
+mod runs;

@@ -1,0 +1,186 @@
+//! Pipeline runs: the list, each run with its graph, and its rejects.
+
+mod graph;
+mod layout;
+mod rates;
+mod rejects;
+
+use askama::Template;
+use askama::filters::HtmlSafe;
+use axum::Router;
+use axum::extract::{Path, Query, State};
+use axum::response::{IntoResponse, Redirect};
+use axum::routing::{get, post};
+use braidway::pipeline::{RunId, RunInfo, RunState};
+use braidway::{Engine, Error};
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+
+use self::graph::Graph;
+pub(super) use self::rates::Rates;
+use self::rejects::RejectTable;
+use super::Ui;
+use super::page::{Frame, Problem, Reply, render};
+use super::text::when;
+use crate::human;
+
+pub(super) const STYLE: &str = include_str!("../../../assets/runs.css");
+
+const SECTION: &str = "/runs";
+const PAGE: usize = 25;
+
+/// The rejects on a run's own page.
+const LATEST_REJECTS: usize = 5;
+
+pub(super) fn routes() -> Router<Ui> {
+    Router::new()
+        .route("/runs", get(list))
+        .route("/runs/{id}", get(show))
+        .route("/runs/{id}/pause", post(pause))
+        .route("/runs/{id}/resume", post(resume))
+        .route("/runs/{id}/cancel", get(ask_to_cancel).post(cancel))
+        .route("/runs/{id}/retry-rejects", post(retry_rejects))
+        .route("/runs/{id}/rejects", get(rejects::list))
+        .route("/runs/{id}/rejects.csv", get(rejects::download))
+}
+
+/// Some runs, newest first. A page that has it also needs `runs.css`.
+#[derive(Template)]
+#[template(path = "runs/table.html")]
+pub(super) struct RunTable {
+    runs: Vec<RunInfo>,
+    /// The last of them, if there are older ones.
+    older: Option<RunId>,
+}
+
+impl HtmlSafe for RunTable {}
+
+impl RunTable {
+    pub(super) async fn read(
+        engine: &Engine,
+        before: Option<i64>,
+        most: usize,
+    ) -> Result<Self, Error> {
+        let runs = engine.runs_before(None, RunId(before.unwrap_or(i64::MAX)));
+        let mut runs: Vec<_> = runs.take(most + 1).try_collect().await?;
+        let older = (runs.len() > most).then(|| runs[most - 1].id);
+        runs.truncate(most);
+        Ok(Self { runs, older })
+    }
+}
+
+#[derive(Deserialize)]
+struct Paging {
+    before: Option<i64>,
+}
+
+#[derive(Template)]
+#[template(path = "runs/list.html")]
+struct ListPage {
+    frame: Frame,
+    table: RunTable,
+    is_first: bool,
+}
+
+async fn list(State(ui): State<Ui>, Query(Paging { before }): Query<Paging>) -> Reply {
+    render(ListPage {
+        frame: ui.frame(SECTION),
+        table: RunTable::read(&ui.engine, before, PAGE).await?,
+        is_first: before.is_none(),
+    })
+}
+
+#[derive(Template)]
+#[template(path = "runs/run.html")]
+struct RunPage {
+    frame: Frame,
+    run: RunInfo,
+    graph: Graph,
+    /// Whether it is running, and was seen to commit nothing lately.
+    is_still: bool,
+    rejects: RejectTable,
+}
+
+async fn show(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
+    let run = ui.engine.run_info(RunId(id)).await?;
+    let pace = ui.rates.observe(&run);
+    let mut rejects = ui.engine.reject_page(run.id, None, None).await?.rejects;
+    rejects.truncate(LATEST_REJECTS);
+    render(RunPage {
+        frame: ui.frame(SECTION),
+        graph: Graph::new(&run, pace.rates.as_deref()),
+        is_still: pace.is_still,
+        rejects: RejectTable(rejects),
+        run,
+    })
+}
+
+#[derive(Template)]
+#[template(path = "runs/cancel.html")]
+struct CancelPage {
+    frame: Frame,
+    run: RunInfo,
+}
+
+async fn ask_to_cancel(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
+    let run = ui.engine.run_info(RunId(id)).await?;
+    if ui.read_only || is_over(&run) {
+        return back_to(id);
+    }
+    let frame = ui.frame(SECTION);
+    render(CancelPage { frame, run })
+}
+
+async fn cancel(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
+    ui.engine.cancel_run(RunId(id)).await?;
+    back_to(id)
+}
+
+async fn pause(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
+    ui.engine.pause_run(RunId(id)).await?;
+    back_to(id)
+}
+
+async fn resume(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
+    ui.engine.resume_run(RunId(id)).await?;
+    back_to(id)
+}
+
+async fn retry_rejects(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
+    // Millions of rejects take longer to move than a request may last.
+    let retry = tokio::spawn(async move { ui.engine.retry_rejects(RunId(id)).await });
+    retry.await.map_err(Problem::internal)??;
+    back_to(id)
+}
+
+fn back_to(id: i64) -> Reply {
+    Ok(Redirect::to(&format!("/runs/{id}")).into_response())
+}
+
+fn is_over(run: &RunInfo) -> bool {
+    matches!(run.state, RunState::Finished | RunState::Cancelled)
+}
+
+/// The class that colours a run's state.
+fn tone(run: &RunInfo) -> &'static str {
+    match run.state {
+        RunState::Running => "busy",
+        RunState::Paused => "warn",
+        RunState::Finished => "good",
+        RunState::Failed(_) => "bad",
+        RunState::Cancelled => "over",
+    }
+}
+
+/// The last part of a path, which tells most in a narrow place.
+fn file_name(path: &str) -> &str {
+    let mut names = path.rsplit(['/', '\\']);
+    names.find(|name| !name.is_empty()).unwrap_or(path)
+}
+
+/// `42s left`, rounded up, so that it is never nothing.
+fn time_left(run: &RunInfo) -> Option<String> {
+    let seconds = run.progress.time_left?.as_secs().saturating_add(1);
+    let left = human::duration(std::time::Duration::from_secs(seconds));
+    Some(format!("{left} left"))
+}
