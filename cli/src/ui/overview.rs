@@ -10,6 +10,7 @@ use braidway::inspect::{Finding, Severity};
 use super::Ui;
 use super::page::{Frame, Reply, render};
 use super::queues::Queues;
+use super::runs::RunTable;
 use super::text::sentence;
 use crate::human;
 
@@ -19,6 +20,7 @@ struct OverviewPage {
     frame: Frame,
     findings: Arc<Vec<Finding>>,
     queues: Queues,
+    runs: RunTable,
 }
 
 impl OverviewPage {
@@ -42,5 +44,6 @@ pub(super) async fn show(State(ui): State<Ui>) -> Reply {
         frame: ui.frame("/"),
         findings: ui.readings.findings.get(ui.engine.diagnose()).await?,
         queues: Queues::read(&ui).await?,
+        runs: RunTable::read(&ui.engine, None, 5).await?,
     })
 }

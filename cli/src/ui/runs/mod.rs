@@ -1,14 +1,18 @@
 //! Pipeline runs: the list, each run with its graph, and its rejects.
 
 mod graph;
+mod grid;
 mod layout;
 mod rates;
 mod rejects;
 
+use std::time::Duration;
+
 use askama::Template;
 use askama::filters::HtmlSafe;
 use axum::Router;
-use axum::extract::{Path, Query, State};
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use braidway::pipeline::{RunId, RunInfo, RunState};
@@ -42,6 +46,20 @@ pub(super) fn routes() -> Router<Ui> {
         .route("/runs/{id}/retry-rejects", post(retry_rejects))
         .route("/runs/{id}/rejects", get(rejects::list))
         .route("/runs/{id}/rejects.csv", get(rejects::download))
+}
+
+/// The run that a request's path names.
+struct Id(RunId);
+
+impl FromRequestParts<Ui> for Id {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, ui: &Ui) -> Result<Self, Problem> {
+        match Path::from_request_parts(parts, ui).await {
+            Ok(Path(id)) => Ok(Self(RunId(id))),
+            Err(_) => Err(Problem::not_found("A run's id is a number.")),
+        }
+    }
 }
 
 /// Some runs, newest first. A page that has it also needs `runs.css`.
@@ -101,9 +119,10 @@ struct RunPage {
     rejects: RejectTable,
 }
 
-async fn show(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
-    let run = ui.engine.run_info(RunId(id)).await?;
+async fn show(State(ui): State<Ui>, Id(id): Id) -> Reply {
+    let mut run = ui.engine.run_info(id).await?;
     let pace = ui.rates.observe(&run);
+    run.progress.time_left = pace.time_left(&run);
     let mut rejects = ui.engine.reject_page(run.id, None, None).await?.rejects;
     rejects.truncate(LATEST_REJECTS);
     render(RunPage {
@@ -122,8 +141,8 @@ struct CancelPage {
     run: RunInfo,
 }
 
-async fn ask_to_cancel(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
-    let run = ui.engine.run_info(RunId(id)).await?;
+async fn ask_to_cancel(State(ui): State<Ui>, Id(id): Id) -> Reply {
+    let run = ui.engine.run_info(id).await?;
     if ui.read_only || is_over(&run) {
         return back_to(id);
     }
@@ -131,29 +150,29 @@ async fn ask_to_cancel(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
     render(CancelPage { frame, run })
 }
 
-async fn cancel(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
-    ui.engine.cancel_run(RunId(id)).await?;
+async fn cancel(State(ui): State<Ui>, Id(id): Id) -> Reply {
+    ui.engine.cancel_run(id).await?;
     back_to(id)
 }
 
-async fn pause(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
-    ui.engine.pause_run(RunId(id)).await?;
+async fn pause(State(ui): State<Ui>, Id(id): Id) -> Reply {
+    ui.engine.pause_run(id).await?;
     back_to(id)
 }
 
-async fn resume(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
-    ui.engine.resume_run(RunId(id)).await?;
+async fn resume(State(ui): State<Ui>, Id(id): Id) -> Reply {
+    ui.engine.resume_run(id).await?;
     back_to(id)
 }
 
-async fn retry_rejects(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
+async fn retry_rejects(State(ui): State<Ui>, Id(id): Id) -> Reply {
     // Millions of rejects take longer to move than a request may last.
-    let retry = tokio::spawn(async move { ui.engine.retry_rejects(RunId(id)).await });
+    let retry = tokio::spawn(async move { ui.engine.retry_rejects(id).await });
     retry.await.map_err(Problem::internal)??;
     back_to(id)
 }
 
-fn back_to(id: i64) -> Reply {
+fn back_to(id: RunId) -> Reply {
     Ok(Redirect::to(&format!("/runs/{id}")).into_response())
 }
 
@@ -181,6 +200,6 @@ fn file_name(path: &str) -> &str {
 /// `42s left`, rounded up, so that it is never nothing.
 fn time_left(run: &RunInfo) -> Option<String> {
     let seconds = run.progress.time_left?.as_secs().saturating_add(1);
-    let left = human::duration(std::time::Duration::from_secs(seconds));
+    let left = human::duration(Duration::from_secs(seconds));
     Some(format!("{left} left"))
 }

@@ -3,17 +3,17 @@
 use askama::Template;
 use askama::filters::HtmlSafe;
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use braidway::BoxError;
-use braidway::pipeline::{ExportFormat, Reject, RunId, RunInfo};
+use braidway::pipeline::{ExportFormat, Reject, RunInfo};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio_util::io::ReaderStream;
 
-use super::{SECTION, file_name};
+use super::{Id, SECTION, file_name};
 use crate::human;
 use crate::ui::Ui;
 use crate::ui::page::{Frame, Problem, Reply, render};
@@ -50,12 +50,8 @@ struct RejectsPage {
     older: Option<i64>,
 }
 
-pub(super) async fn list(
-    State(ui): State<Ui>,
-    Path(id): Path<i64>,
-    Query(choice): Query<Choice>,
-) -> Reply {
-    let run = ui.engine.run_info(RunId(id)).await?;
+pub(super) async fn list(State(ui): State<Ui>, Id(id): Id, Query(choice): Query<Choice>) -> Reply {
+    let run = ui.engine.run_info(id).await?;
     let stage = choice.stage.as_deref();
     let page = ui.engine.reject_page(run.id, stage, choice.before).await?;
     render(RejectsPage {
@@ -67,8 +63,8 @@ pub(super) async fn list(
     })
 }
 
-pub(super) async fn download(State(ui): State<Ui>, Path(id): Path<i64>) -> Reply {
-    let run = ui.engine.run_info(RunId(id)).await?.id;
+pub(super) async fn download(State(ui): State<Ui>, Id(id): Id) -> Reply {
+    let run = ui.engine.run_info(id).await?.id;
     let turn = DOWNLOADS.try_acquire().map_err(|_| {
         let detail = "Try again when one of those under way has ended.";
         Problem::new(StatusCode::TOO_MANY_REQUESTS, "Too many downloads", detail)

@@ -4,5 +4,5 @@ mod browser;
 mod dashboard;
 mod guards;
 mod pages;
-mod tour;
 mod runs;
+mod tour;

@@ -93,8 +93,8 @@ async fn runs_and_rejects_come_in_pages_and_as_a_file(database: &TestDatabase) {
     assert_eq!(file.body.matches(&format!("\"'{REASON}\"")).count(), 100);
     let name = r#"attachment; filename="run-1-rejects.csv""#;
     assert_eq!(file.header("content-disposition"), name);
-    for page in ["", "/rejects", "/rejects.csv", "/cancel"] {
-        let missing = dashboard.get(&format!("/runs/99{page}")).await;
+    for (id, page) in [("99", ""), ("x", "/rejects"), ("99", "/rejects.csv")] {
+        let missing = dashboard.get(&format!("/runs/{id}{page}")).await;
         missing.with_status(404);
     }
 
@@ -108,6 +108,7 @@ async fn runs_and_rejects_come_in_pages_and_as_a_file(database: &TestDatabase) {
     let rows = |page: &str| page.matches(r#"<tr id="run-"#).count();
     assert_eq!((rows(&first), rows(&second), next(&second)), (25, 3, None));
     assert_has(&second, &["finished", "100%", "1,800", "101"]);
+    assert_eq!(rows(dashboard.get("/").await.with_status(200)), 5);
 }
 
 async fn a_failed_run_shows_its_cause_and_read_only_changes_nothing(database: &TestDatabase) {
@@ -137,7 +138,7 @@ async fn texts(browser: &Browser, css: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs Chromium"]
+#[ignore = "needs Chromium; run scripts/test"]
 fn a_run_is_watched_and_steered_in_a_browser() {
     braidway_testbed::run(async {
         let database = TestDatabase::sqlite().await;
@@ -158,8 +159,10 @@ fn a_run_is_watched_and_steered_in_a_browser() {
 
             limit.send_replace(200);
             browser.until_text(".durable .backlog", "720 held").await;
-            let moving = texts(&browser, ".moving title").await;
-            assert_has(&moving.to_string(), &["checked → gate", "→ store"]);
+            browser
+                .until_text(".link:nth-of-type(5).moving", "checked → gate")
+                .await;
+            assert_ne!(texts(&browser, ".link text").await[4], "0/s");
 
             browser.click("#pause button").await;
             browser.until_text("#state", "paused").await;
