@@ -293,15 +293,25 @@ async fn a_damaged_aggregation_fails_its_run_and_its_reader_until_it_is_restored
 ) {
     let load = Load::new(database, 100).await;
     let run = |last: i64| {
-        let check = async move |_: &mut Transaction, numbers: &[Number]| match numbers
-            .iter()
-            .any(|number| number.n > last)
-        {
-            true => Err("not yet".into()),
-            false => Ok(()),
+        // A commit takes every chunk that is ready, so those after `last` wait for the first.
+        let (begun, has_begun) = tokio::sync::watch::channel(false);
+        let hold = move |number: Number| {
+            let mut has_begun = has_begun.clone();
+            async move {
+                let _ = has_begun.wait_for(|begun| *begun || number.n <= last).await;
+                number
+            }
+        };
+        let check = async move |_: &mut Transaction, numbers: &[Number]| {
+            begun.send_replace(true);
+            match numbers.iter().any(|number| number.n > last) {
+                true => Err("not yet".into()),
+                false => Ok(()),
+            }
         };
         let add = |sum: &mut i64, number: &Number| *sum += number.n;
-        let summed = load.read().chunk_size(10).aggregate("sum", |_| 0, add);
+        let held = load.read().chunk_size(10).map_async("hold", 100, hold);
+        let summed = held.aggregate("sum", |_| 0, add);
         summed.write_with("check", check).run(&load.engine)
     };
     run(10).await.unwrap_err();
