@@ -7,18 +7,18 @@ use super::{Boxed, Flow, Upstream};
 use crate::{Emitter, Overflow, edge::Remedy};
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
-    /// Has an item that finds the edge full replace the oldest queued item with an equal `key`.
+    /// Has an item that finds the edge full replace the newest queued item with an equal `key`.
     ///
-    /// The new item takes the old one's place, and the old one is dropped and counted as shed. So
-    /// it overtakes any later items of its key. With no match the send waits, and while there is
-    /// room nothing is replaced.
+    /// The new item takes the old one's place, and the old one is dropped and counted as shed. It
+    /// may overtake items of other keys, but never one of its own, so a key's latest value arrives
+    /// last. With no match the send waits, and while there is room nothing is replaced.
     ///
     /// Both ends of the edge take a lock. A send into the full edge holds it while it calls `key`
-    /// on the queued items, up to the match. A panic in `key` is a failure of the sending node.
+    /// on the queued items, back to the match. A panic in `key` is a failure of the sending node.
     pub fn coalesce<K: PartialEq>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Flow<T> {
         let matcher = move |queue: &VecDeque<T>, item: &T| {
             let wanted = key(item);
-            queue.iter().position(|queued| key(queued) == wanted)
+            queue.iter().rposition(|queued| key(queued) == wanted)
         };
         self.remedy(Overflow::Coalesce, Remedy::Coalesce(Box::new(matcher)))
     }

@@ -9,7 +9,7 @@ use crate::{
     run::{Halt, NodeContext},
 };
 
-/// Finds the oldest queued item that an offered one may replace.
+/// Finds the queued item that an offered one may replace.
 pub(crate) type Matcher<T> = Box<dyn Fn(&VecDeque<T>, &T) -> Option<usize> + Send + Sync>;
 
 /// The part of an overflow policy that depends on the item type.

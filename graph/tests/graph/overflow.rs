@@ -145,7 +145,7 @@ fn rival_producers_of_a_lossy_edge_keep_their_order_and_the_account() {
 }
 
 #[test]
-fn coalescing_replaces_the_oldest_equal_key_in_place_and_only_when_full() {
+fn coalescing_replaces_the_newest_equal_key_in_place_and_only_when_full() {
     let (mut outlet, mut inlet, running) = by_tens();
     let mut model = VecDeque::new();
     let mut rng = fastrand::Rng::with_seed(4);
@@ -159,7 +159,7 @@ fn coalescing_replaces_the_oldest_equal_key_in_place_and_only_when_full() {
         let expected = if model.len() < 4 {
             model.push_back(item);
             Ok(Sent::Enqueued)
-        } else if let Some(old) = model.iter_mut().find(|old| **old / 10 == item / 10) {
+        } else if let Some(old) = model.iter_mut().rfind(|old| **old / 10 == item / 10) {
             *old = item;
             replaced += 1;
             Ok(Sent::Coalesced)
@@ -170,6 +170,14 @@ fn coalescing_replaces_the_oldest_equal_key_in_place_and_only_when_full() {
     }
     assert!(replaced > 100);
     assert_eq!(running.account().edges[0].shed, replaced);
+}
+
+#[test]
+fn coalescing_delivers_the_latest_value_of_a_key_last() {
+    let (mut outlet, mut inlet, _running) = by_tens();
+    outlet.blocking_send_iter([10, 20, 11, 21, 12, 22]).unwrap();
+    outlet.close();
+    assert_eq!(drain(&mut inlet), [10, 20, 12, 22]);
 }
 
 #[test]
