@@ -4,11 +4,12 @@ use std::{fmt, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
+#[cfg(doc)]
+use crate::Reason;
 use crate::{
-    Error, Outcome, Reason, Request,
+    Cancellation, Error, Outcome, Request,
     operation::{Held, Holder, Operation},
     request::Supply,
-    wait,
 };
 
 /// The right to resolve one operation, which has borrowed an `R`.
@@ -46,7 +47,7 @@ impl<T: Send + Sync + 'static, R> Call<T, R> {
 
     /// Asks this operation and its descendants to stop. This releases nothing.
     pub fn cancel(&self) {
-        self.operation.cancellation.own.cancel();
+        self.operation.cancellation.cancel();
     }
 
     /// Tells the work when to stop. Clone it for work that goes on after [`resolve`](Self::resolve).
@@ -57,9 +58,7 @@ impl<T: Send + Sync + 'static, R> Call<T, R> {
     /// Tells the work when to stop acquiring: with the call, or by a
     /// [setup token](Request::setup_cancelled_by).
     pub fn setup(&self) -> Cancellation {
-        let mut setup = self.cancellation().clone();
-        setup.tokens.extend_from_slice(&self.setup);
-        setup
+        self.cancellation().or(&self.setup)
     }
 
     /// The instance that the family [borrowed](Request::using). Its owner may clean it up once the
@@ -132,50 +131,5 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         self.0.leave(Holder::Guard);
-    }
-}
-
-/// Whether an operation was asked to stop: by [`Call::cancel`] or a lifetime token, its own or an
-/// ancestor's, or because the runtime is closing. It reads those directly, so it never lags.
-#[derive(Debug, Clone)]
-pub struct Cancellation {
-    /// Descends from the parent's, and a root's from the runtime's.
-    own: CancellationToken,
-    /// The lifetime tokens of the operation and its ancestors.
-    tokens: Vec<CancellationToken>,
-}
-
-impl Cancellation {
-    pub(crate) fn root(closing: &CancellationToken, tokens: Vec<CancellationToken>) -> Self {
-        Self {
-            own: closing.child_token(),
-            tokens,
-        }
-    }
-
-    pub(crate) fn child(&self, mut tokens: Vec<CancellationToken>) -> Self {
-        tokens.extend_from_slice(&self.tokens);
-        Self {
-            own: self.own.child_token(),
-            tokens,
-        }
-    }
-
-    /// Whether the work should stop.
-    pub fn is_cancelled(&self) -> bool {
-        self.own.is_cancelled() || self.tokens.iter().any(CancellationToken::is_cancelled)
-    }
-
-    /// Waits until the work should stop. It is cancel safe.
-    pub async fn cancelled(&self) {
-        tokio::select! {
-            () = self.own.cancelled() => {}
-            () = wait::cancelled(&self.tokens) => {}
-        }
-    }
-
-    pub(crate) fn error(&self) -> Option<Error> {
-        self.is_cancelled()
-            .then(|| Error::explained(Reason::Closed, "the call was cancelled"))
     }
 }

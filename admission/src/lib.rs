@@ -65,6 +65,7 @@
 //! [`source`](std::error::Error::source) do.
 
 mod call;
+mod cancellation;
 mod capacity;
 mod delivery;
 mod dispatch;
@@ -87,7 +88,8 @@ mod runtime;
 mod statistics;
 mod wait;
 
-pub use call::{Call, Cancellation, Guard, Scope};
+pub use call::{Call, Guard, Scope};
+pub use cancellation::Cancellation;
 pub use capacity::Usage;
 pub use delivery::{Delivery, Unreleased};
 pub use endpoint::Endpoint;

@@ -7,6 +7,7 @@
 mod batch;
 mod fork;
 mod hosted;
+mod logic;
 mod merge;
 mod sink;
 mod source;
@@ -14,5 +15,5 @@ mod stage;
 mod zip;
 
 pub use self::batch::{Batch, Batches};
-pub(crate) use self::stage::{Grouped, StageLogic};
+pub(crate) use self::logic::{Grouped, StageLogic};
 pub use self::{hosted::Hosted, stage::Then};

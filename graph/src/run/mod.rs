@@ -7,6 +7,7 @@ mod counted;
 mod failure;
 mod graph;
 mod host;
+mod ledger;
 mod monitor;
 mod placement;
 mod pump;
@@ -21,20 +22,6 @@ mod waiter;
 mod wiring;
 mod worker;
 
-pub(crate) use self::{
-    account::Ledger,
-    context::NodeContext,
-    control::{Control, Presence, Role},
-    counted::{Counted, Down},
-    host::Body,
-    pump::Pump,
-    push::{Halt, Push},
-    settings::Settings,
-    tally::{Activity, Outputs, Tally, bump},
-    waiter::{Awaiting, Blocked, Waiter},
-    wiring::{WiredEdge, WiredNode, Wiring},
-    worker::{Task, Worker},
-};
 pub use self::{
     account::{Account, EdgeAccount, NodeAccount, Unfinished},
     failure::{Cause, Failure, Reaction, StartError, StopError, Waiting},
@@ -44,4 +31,18 @@ pub use self::{
     placement::{Placed, Placement, PlacementStatus},
     running::{Aborted, Running},
     state::{ResumeError, State},
+};
+pub(crate) use self::{
+    context::NodeContext,
+    control::{Control, Presence, Role},
+    counted::{Counted, Down},
+    host::Body,
+    ledger::Ledger,
+    pump::Pump,
+    push::{Halt, Push},
+    settings::Settings,
+    tally::{Activity, Outputs, Tally, bump},
+    waiter::{Awaiting, Blocked, Waiter},
+    wiring::{WiredEdge, WiredNode, Wiring},
+    worker::{Task, Worker},
 };
