@@ -56,23 +56,34 @@ pub struct Migration {
     line: Line,
     version: i64,
     name: &'static str,
-    up: &'static Script,
-    down: &'static Script,
+    up: &'static Templates,
+    down: &'static Templates,
 }
 
 /// The same change, written for each database.
 #[derive(PartialEq, Eq)]
-struct Script {
+struct Templates {
     #[cfg(feature = "postgres")]
     postgres: &'static str,
     #[cfg(feature = "sqlite")]
     sqlite: &'static str,
 }
 
+impl Templates {
+    fn of(&self, dialect: &Dialect) -> &'static str {
+        match dialect {
+            #[cfg(feature = "postgres")]
+            Dialect::Postgres(_) => self.postgres,
+            #[cfg(feature = "sqlite")]
+            Dialect::Sqlite => self.sqlite,
+        }
+    }
+}
+
 /// Embeds the file at one path under each database's folder.
-macro_rules! script {
+macro_rules! templates {
     ($($path:expr),+) => {
-        Script {
+        Templates {
             #[cfg(feature = "postgres")]
             postgres: include_str!(concat!("../sql/postgres/", $($path),+)),
             #[cfg(feature = "sqlite")]
@@ -87,8 +98,8 @@ macro_rules! migrations {
             line: Line::$line,
             version: $version,
             name: $name,
-            up: &script!($folder, "/", stringify!($version), "_", $name, ".up.sql"),
-            down: &script!($folder, "/", stringify!($version), "_", $name, ".down.sql"),
+            up: &templates!($folder, "/", stringify!($version), "_", $name, ".up.sql"),
+            down: &templates!($folder, "/", stringify!($version), "_", $name, ".down.sql"),
         },)+)+]
     };
 }
@@ -117,7 +128,7 @@ static MIGRATIONS: &[Migration] = migrations! {
 };
 
 /// Creates `braidway_migration`, if it is absent.
-const BRAIDWAY_HISTORY: Script = script!("braidway_migration.sql");
+const BRAIDWAY_HISTORY: Templates = templates!("braidway_migration.sql");
 
 /// The version of River's line that gives `river_migration` its `line` column.
 const FIRST_WITH_LINE_COLUMN: i64 = 5;
@@ -150,10 +161,10 @@ impl Migration {
         match dialect {
             #[cfg(feature = "postgres")]
             Dialect::Postgres(schema) => self
-                .statements(direction, |script| script.postgres, "{schema}.")
+                .statements(direction, dialect, "{schema}.")
                 .replace("{schema}", schema.quoted()),
             #[cfg(feature = "sqlite")]
-            Dialect::Sqlite => self.statements(direction, |script| script.sqlite, ""),
+            Dialect::Sqlite => self.statements(direction, dialect, ""),
         }
     }
 
@@ -166,29 +177,18 @@ impl Migration {
 
     /// The text of its file, in which `{schema}` is still to be filled in.
     pub(crate) fn template(&self, direction: Direction, dialect: &Dialect) -> &'static str {
-        let script = match direction {
-            Direction::Up => self.up,
-            Direction::Down => self.down,
-        };
-        match dialect {
-            #[cfg(feature = "postgres")]
-            Dialect::Postgres(_) => script.postgres,
-            #[cfg(feature = "sqlite")]
-            Dialect::Sqlite => script.sqlite,
+        match direction {
+            Direction::Up => self.up.of(dialect),
+            Direction::Down => self.down.of(dialect),
         }
     }
 
-    /// `pick` chooses the database, and `prefix` qualifies a table's name.
-    fn statements(
-        &self,
-        direction: Direction,
-        pick: fn(&Script) -> &'static str,
-        prefix: &str,
-    ) -> String {
+    /// `prefix` qualifies a table's name.
+    fn statements(&self, direction: Direction, dialect: &Dialect, prefix: &str) -> String {
         use {Direction::*, Line::*};
 
         let version = self.version;
-        let change = pick(if direction == Up { self.up } else { self.down });
+        let change = self.template(direction, dialect);
         let history = match self.line {
             River => format!("{prefix}river_migration"),
             Braidway => format!("{prefix}braidway_migration"),
@@ -198,7 +198,7 @@ impl Migration {
                 format!("INSERT INTO {history} (line, version) VALUES ('main', {version});\n")
             }
             (Up, Braidway, 1) => {
-                let create = pick(&BRAIDWAY_HISTORY);
+                let create = BRAIDWAY_HISTORY.of(dialect);
                 format!("{create}INSERT INTO {history} (version) VALUES (1);\n")
             }
             (Up, ..) => format!("INSERT INTO {history} (version) VALUES ({version});\n"),

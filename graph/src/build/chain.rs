@@ -10,7 +10,7 @@ use std::fmt;
 use super::{Compiler, EdgeId, NodeId};
 use crate::{
     edge::{Receiver, Sender},
-    run::Push,
+    run::{Pump, Push},
 };
 
 /// The chain of nodes behind a [`Flow`](crate::Flow). Only this crate implements it.
@@ -59,8 +59,8 @@ impl<C: Upstream> Input<C> {
         if compiler.is_fused(self.edge) {
             self.chain.fuse(logic, compiler);
         } else {
-            let (sender, receiver) = compiler.open(self.edge);
-            compiler.add_worker(self.node, receiver, logic);
+            let (sender, input) = compiler.open(self.edge);
+            compiler.add_task(self.node, Pump { input, logic });
             self.chain.feed(sender, compiler);
         }
     }

@@ -9,8 +9,7 @@ use crate::{
     inline::InlineControl,
     plan::{Plan, Transport},
     run::{
-        Control, NodeContext, Presence, Push, Role, Settings, Task, WiredEdge, WiredNode, Wiring,
-        Worker,
+        Control, NodeContext, Presence, Role, Settings, Task, WiredEdge, WiredNode, Wiring, Worker,
     },
 };
 
@@ -78,20 +77,9 @@ impl Compiler {
         self.control().enter(Role::HostedInput(node.0))
     }
 
-    /// Adds a thread, named after `node`, that passes the items of `input` to `logic`.
-    pub(super) fn add_worker<T: Send + 'static>(
-        &mut self,
-        node: NodeId,
-        input: Receiver<T>,
-        logic: impl Push<T>,
-    ) {
-        let worker = Worker::new(self.context(node), self.options(node), input, logic);
-        self.graph.workers.push(worker);
-    }
-
-    /// Adds a thread, named after `node`, that runs a loop of the node's own.
+    /// Adds a thread, named after `node`, that runs `task`.
     pub(crate) fn add_task(&mut self, node: NodeId, task: impl Task) {
-        let worker = Worker::with_task(self.context(node), self.options(node), task);
+        let worker = Worker::new(self.context(node), self.options(node), task);
         self.graph.workers.push(worker);
     }
 

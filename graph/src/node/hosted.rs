@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     Boxed, Emitter, Flow, GraphBuilder, Host, Inlet, Outlet, StageError, Upstream,
     build::{Draft, NodeId, NodeKind},
-    edge::{Receiver, Sender},
+    edge::Receiver,
     ring::Producers,
     run::Body,
 };
@@ -56,12 +56,8 @@ impl Hosted {
 
     /// Adds an output with one producer. It closes when the outlet is dropped.
     pub fn output<T: Send + 'static>(&mut self, port: impl Into<String>) -> (Outlet<T>, Flow<T>) {
-        let (handle, bind) = Sender::unbound();
-        let chain = Boxed::port(move |sender, _| bind(sender));
-        let flow = self
-            .draft
-            .output(self.node, &port.into(), Producers::One, chain);
-        (Outlet::new(handle), flow)
+        let (sender, flow) = self.draft.port(self.node, &port.into());
+        (Outlet::new(sender), flow)
     }
 
     /// Adds an output that the node's tasks can share. It closes when the last emitter is dropped.

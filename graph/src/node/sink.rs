@@ -36,10 +36,8 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         consume: impl FnMut(T, Context<'_>) -> Result<(), E> + Send + 'static,
     ) {
         let draft = self.draft.clone();
-        let chain = Then {
-            input: draft.input(draft.node(name, NodeKind::Sink), self),
-            stage: Consume(consume),
-        };
+        let input = draft.input(draft.node(name, NodeKind::Sink), self);
+        let chain = Then::new(input, Consume(consume));
         draft.defer(move |compiler| chain.fuse(Nowhere, compiler));
     }
 }

@@ -23,7 +23,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
             node,
             Topology::ONLY_PORT,
             Producers::One,
-            Then { input, stage },
+            Then::new(input, stage),
         )
     }
 }
@@ -40,8 +40,8 @@ impl<T, C, S> Flow<T, Then<C, S>> {
 
 /// The chain `C` followed by the stage `S`.
 pub struct Then<C, S> {
-    pub(super) input: Input<C>,
-    pub(super) stage: S,
+    input: Input<C>,
+    stage: S,
 }
 
 impl<C, S> Then<C, S> {

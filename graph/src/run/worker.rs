@@ -2,10 +2,8 @@
 
 use std::{io, sync::mpsc, thread, time::Duration};
 
-use super::{
-    Activity, Halt, NodeContext, Placed, Pump, Push, Role, State, Waiter, placement::place,
-};
-use crate::{Affinity, Wait, build::NodeOptions, edge::Receiver};
+use super::{Activity, Halt, NodeContext, Placed, Role, State, Waiter, placement::place};
+use crate::{Affinity, Wait, build::NodeOptions};
 
 /// The loop of a worker. Dropping it closes the worker's edges.
 pub(crate) trait Task: Send + 'static {
@@ -23,16 +21,7 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new<T: Send + 'static>(
-        node: NodeContext,
-        options: &NodeOptions,
-        input: Receiver<T>,
-        logic: impl Push<T>,
-    ) -> Self {
-        Self::with_task(node, options, Pump { input, logic })
-    }
-
-    pub(crate) fn with_task(node: NodeContext, options: &NodeOptions, task: impl Task) -> Self {
+    pub(crate) fn new(node: NodeContext, options: &NodeOptions, task: impl Task) -> Self {
         Self {
             node,
             pin: options.pin.clone(),
