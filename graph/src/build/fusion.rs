@@ -72,7 +72,7 @@ impl Decisions {
         edge: &EdgeSpec,
         rules: Rules,
     ) -> Result<FusionKind, Reason> {
-        use NodeKind::{BatchStage, Join, Sink, Stage, Worker};
+        use NodeKind::{BatchStage, Join, Sink, Stage, TaskStage};
 
         let (from, to) = (topology.node(edge.from), topology.target(edge));
         let head = self.heads[edge.from.0];
@@ -82,7 +82,7 @@ impl Decisions {
         require(is_linear, Reason::NonLinearTopology)?;
         let kind = match (from.kind, to.kind) {
             (Stage, Stage) => FusionKind::StageChain,
-            (Stage | BatchStage | Worker, Sink) => FusionKind::StageToSink,
+            (Stage | BatchStage | TaskStage, Sink) => FusionKind::StageToSink,
             (Join, Sink) => FusionKind::JoinToSink,
             (Stage, router) if router.is_router() && head == edge.from => FusionKind::StageToRouter,
             (BatchStage, _) => return Err(Reason::BatchStage),
@@ -137,7 +137,7 @@ impl Decisions {
                 NodeKind::Sink => return Ok(chain),
                 NodeKind::Stage => node.outputs[0],
                 NodeKind::BatchStage => return Err(Reason::BatchStage),
-                NodeKind::Worker | NodeKind::Hosted => return Err(Reason::NonFusibleStage),
+                NodeKind::TaskStage | NodeKind::Hosted => return Err(Reason::NonFusibleStage),
                 _ => return Err(Reason::NonLinearTopology),
             };
             self.verdicts[output.0].transpose()?;

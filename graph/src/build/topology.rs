@@ -19,8 +19,9 @@ pub enum NodeKind {
     Stage,
     /// Handles several items at a time.
     BatchStage,
-    /// A stage that runs a loop of its own, such as an async one.
-    Worker,
+    /// A stage that runs a loop of its own, such as an async one, or that which puts the outputs
+    /// of parallel copies in order.
+    TaskStage,
     /// Lets items out.
     Sink,
     /// Sends each item down one branch.

@@ -148,7 +148,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     /// Declares the node. Without its policy and runtime, the build will fail.
     fn async_node(self, name: String, calls: Calls) -> (Draft, Input<C>, Option<(Policy, Handle)>) {
         let draft = self.draft.clone();
-        let node = draft.node(name, NodeKind::Worker);
+        let node = draft.node(name, NodeKind::TaskStage);
         let setup = Policy::new(calls).and_then(|policy| {
             let runtime = policy.runtime().cloned().or(Handle::try_current().ok());
             let runtime = runtime.ok_or_else(|| InvalidCalls {

@@ -4,17 +4,17 @@ use std::task::{Context, Poll, Waker};
 
 use super::{
     Patience, SendError, Sender,
-    offer::{Offer, Waiting, hand_back},
+    offer::{Offer, SendState, hand_back},
 };
 use crate::{
     Wait,
-    run::{Blocked, Halt, NodeContext, Push},
+    run::{BlockedSign, Halt, NodeContext, Push},
 };
 
 /// Deals items to blocking edges in turn, passing over those that are full. If all are, it waits on
 /// all of them, so that one slow consumer leaves no other idle.
 pub(crate) struct FirstWithRoom<T> {
-    edges: Vec<(Sender<T>, Waiting)>,
+    edges: Vec<(Sender<T>, SendState)>,
     turn: usize,
     node: NodeContext,
 }
@@ -23,7 +23,7 @@ impl<T> FirstWithRoom<T> {
     pub(crate) fn new(senders: Vec<Sender<T>>, node: NodeContext) -> Self {
         let edges = senders
             .into_iter()
-            .map(|sender| (sender, Waiting::default()));
+            .map(|sender| (sender, SendState::default()));
         Self {
             edges: edges.collect(),
             turn: 0,
@@ -69,10 +69,10 @@ impl<T: Send + 'static> Push<T> for FirstWithRoom<T> {
         }
         // All are full, so any one of them shows an observer what the thread waits for.
         let edge = self.edges[self.turn].0.edge();
-        let _worker = edge.map(|edge| Blocked::on(edge, false));
+        let _worker = edge.map(|edge| BlockedSign::on(edge, false));
         let outcome = Wait::PHASED.until(|waker| self.poll(&mut slot, waker));
         for (_, waiting) in &mut self.edges {
-            *waiting = Waiting::default();
+            *waiting = SendState::default();
         }
         outcome
     }

@@ -36,9 +36,9 @@ impl EdgeCounts {
 
 /// A number that only grows, and orders nothing.
 #[derive(Default)]
-pub(super) struct Tally(AtomicU64);
+pub(super) struct Count(AtomicU64);
 
-impl Tally {
+impl Count {
     pub(super) fn add(&self, count: u64) {
         self.0.fetch_add(count, Relaxed);
     }
@@ -57,19 +57,19 @@ impl Tally {
 /// What the overflow policy has done.
 #[derive(Default)]
 pub(super) struct Overflows {
-    pub(super) dropped_latest: Tally,
-    pub(super) dropped_oldest: Tally,
-    pub(super) coalesced: Tally,
-    pub(super) redirected: Tally,
+    pub(super) dropped_latest: Count,
+    pub(super) dropped_oldest: Count,
+    pub(super) coalesced: Count,
+    pub(super) redirected: Count,
 }
 
 /// The counts that are kept only on request.
 #[derive(Default)]
 pub(super) struct Counters {
-    pub(super) high_water: Tally,
-    pub(super) failed_offers: Tally,
-    pub(super) blocked_offers: Tally,
-    pub(super) blocked_nanos: Tally,
+    pub(super) high_water: Count,
+    pub(super) failed_offers: Count,
+    pub(super) blocked_offers: Count,
+    pub(super) blocked_nanos: Count,
 }
 
 /// Times each item's stay in the ring.

@@ -12,7 +12,7 @@ use futures_core::Stream;
 use super::{EdgeState, Patience, SendError, Sent, blocked::Blocked};
 use crate::{
     ring::{Backlog, Ticket},
-    run,
+    run::BlockedSign,
 };
 
 /// The outcome of a send whose items stay with the caller if it is refused.
@@ -20,12 +20,12 @@ type Attempt<R> = Result<R, SendError<()>>;
 
 /// What a task's send keeps between polls.
 #[derive(Default)]
-pub(super) struct Waiting {
+pub(super) struct SendState {
     ticket: Ticket,
     blocked: Option<Blocked>,
 }
 
-impl Waiting {
+impl SendState {
     /// For a handle that is polled, and may be left alone at any time. See [`Ticket::standing`].
     pub(super) fn standing() -> Self {
         Self {
@@ -96,7 +96,7 @@ pub(super) trait Offer<T>: Sized {
         let Some(Blocked { edge, deadline, .. }) = &self.block(refusal, patience) else {
             return self.conclude(Err(refusal));
         };
-        let _worker = run::Blocked::on(edge, deadline.is_some());
+        let _worker = BlockedSign::on(edge, deadline.is_some());
         let mut ticket = Ticket::default();
         let outcome = edge.wait.until_deadline(*deadline, |waker| {
             self.retry(edge, &mut ticket, waker, &mut attempt)
@@ -109,7 +109,7 @@ pub(super) trait Offer<T>: Sized {
         &mut self,
         cx: &mut Context<'_>,
         slot: &mut Option<T>,
-        waiting: &mut Waiting,
+        waiting: &mut SendState,
         patience: Patience,
     ) -> Poll<Result<Sent, SendError<T>>> {
         self.poll_attempt(cx, waiting, patience, |this| this.offer_slot(slot))
@@ -120,7 +120,7 @@ pub(super) trait Offer<T>: Sized {
         &mut self,
         cx: &mut Context<'_>,
         items: &mut Backlog<'_, T>,
-        waiting: &mut Waiting,
+        waiting: &mut SendState,
     ) -> Poll<Attempt<()>> {
         while !items.is_empty() {
             ready!(
@@ -134,7 +134,7 @@ pub(super) trait Offer<T>: Sized {
     fn poll_attempt<R>(
         &mut self,
         cx: &mut Context<'_>,
-        waiting: &mut Waiting,
+        waiting: &mut SendState,
         patience: Patience,
         mut attempt: impl FnMut(&mut Self) -> Attempt<R>,
     ) -> Poll<Attempt<R>> {
@@ -209,12 +209,12 @@ pub(super) async fn send<T>(
         Err(SendError::Full(item)) => Some(item),
         Err(refusal) => return end.persist(refusal, Patience::Never),
     };
-    let mut waiting = Waiting::default();
+    let mut waiting = SendState::default();
     poll_fn(|cx| end.poll_send(cx, &mut slot, &mut waiting, patience)).await
 }
 
 pub(super) async fn send_all<T>(end: &mut impl Offer<T>, items: &mut Vec<T>) -> Attempt<()> {
-    let (mut items, mut waiting) = (Backlog::new(items), Waiting::default());
+    let (mut items, mut waiting) = (Backlog::new(items), SendState::default());
     poll_fn(|cx| end.poll_send_all(cx, &mut items, &mut waiting)).await
 }
 

@@ -10,7 +10,7 @@ use futures_core::Stream;
 
 use super::{
     Patience, SendError, SendSink, Sender, Sent,
-    offer::{self, Offer, Waiting},
+    offer::{self, Offer, SendState},
     sink::End,
 };
 use crate::ring::Backlog;
@@ -31,14 +31,14 @@ use crate::ring::Backlog;
 pub struct Outlet<T> {
     sender: Sender<T>,
     /// For [`Self::poll_send_all`], which has no future to keep one in.
-    waiting: Waiting,
+    waiting: SendState,
 }
 
 impl<T> Outlet<T> {
     pub(crate) fn new(sender: Sender<T>) -> Self {
         Self {
             sender,
-            waiting: Waiting::standing(),
+            waiting: SendState::standing(),
         }
     }
 

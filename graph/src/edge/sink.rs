@@ -10,7 +10,7 @@ use futures_sink::Sink;
 
 use super::{
     Emitter, Patience, SendError, Sender,
-    offer::{Offer, Waiting},
+    offer::{Offer, SendState},
 };
 
 /// A [`Sink`] that sends by the edge's policy. Make one with [`Emitter::into_sink`] or
@@ -21,7 +21,7 @@ use super::{
 pub struct SendSink<T> {
     end: Option<End<T>>,
     slot: Option<T>,
-    waiting: Waiting,
+    waiting: SendState,
 }
 
 pub(super) enum End<T> {
@@ -34,7 +34,7 @@ impl<T> SendSink<T> {
         Self {
             end: Some(end),
             slot: None,
-            waiting: Waiting::standing(),
+            waiting: SendState::standing(),
         }
     }
 }

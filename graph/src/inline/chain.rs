@@ -24,7 +24,7 @@ pub(super) trait Chain<T>: Send {
     fn finish(&mut self) -> Result<(), Halt>;
 }
 
-pub(super) struct Calls<T, D: Push<T>> {
+pub(super) struct Fused<T, D: Push<T>> {
     down: Down<T, D>,
     /// Without one, there is no worker, and the sender runs the timers.
     alarm: Option<Arc<Alarm>>,
@@ -32,7 +32,7 @@ pub(super) struct Calls<T, D: Push<T>> {
     announced: Option<Instant>,
 }
 
-impl<T, D: Push<T>> Calls<T, D> {
+impl<T, D: Push<T>> Fused<T, D> {
     pub(super) fn new(source: NodeContext, down: D, alarm: Option<Arc<Alarm>>) -> Self {
         Self {
             down: Down::new(source, down, Outputs::All),
@@ -67,7 +67,7 @@ impl<T, D: Push<T>> Calls<T, D> {
     }
 }
 
-impl<T, D: Push<T>> Chain<T> for Calls<T, D> {
+impl<T, D: Push<T>> Chain<T> for Fused<T, D> {
     fn push(&mut self, item: T) -> Result<(), Halt> {
         bump(&self.down.node.tally().surplus, 1);
         self.down.push.push(item)?;

@@ -14,7 +14,7 @@ pub(crate) use self::station::InlineControl;
 use std::{fmt, sync::Arc};
 
 use self::{
-    chain::Calls,
+    chain::Fused,
     station::{Keeper, Station},
 };
 use crate::{
@@ -92,7 +92,7 @@ impl<T: Send + 'static> Upstream for Inline<T> {
             let station = Arc::clone(&self.station);
             compiler.add_task(self.node, Keeper { station, alarm });
         }
-        let chain = Box::new(Calls::new(source.clone(), down, alarm.clone()));
+        let chain = Box::new(Fused::new(source.clone(), down, alarm.clone()));
         let presence = compiler.add_inline(self.node, self.station.clone());
         self.station.install(chain, source, alarm, presence);
     }

@@ -115,7 +115,7 @@ pub(super) fn gather<U: Send + 'static>(
     lanes: Vec<Flow<Piece<U>>>,
     edge: Edge,
 ) -> Flow<U> {
-    let node = draft.node(name, NodeKind::Worker);
+    let node = draft.node(name, NodeKind::TaskStage);
     let inputs = lanes
         .into_iter()
         .map(|lane| draft.input(node, lane.edge(edge)));

@@ -66,7 +66,7 @@ impl Display for NodeKind {
             Self::Source => "source",
             Self::Stage => "stage",
             Self::BatchStage => "batch stage",
-            Self::Worker => "worker",
+            Self::TaskStage => "task stage",
             Self::Sink => "sink",
             Self::Dispatch => "dispatch",
             Self::Broadcast => "broadcast",

@@ -42,7 +42,7 @@ pub(crate) use self::{
     push::{Halt, Push},
     settings::Settings,
     tally::{Activity, Outputs, Tally, bump},
-    waiter::{Awaiting, Blocked, Waiter},
+    waiter::{Awaiting, BlockedSign, Waiter},
     wiring::{WiredEdge, WiredNode, Wiring},
     worker::{Task, Worker},
 };

@@ -121,9 +121,9 @@ impl Waiter {
 
 /// Shows, until dropped, that the calling thread waits for room. It does nothing unless that
 /// thread is a worker of the edge's graph.
-pub(crate) struct Blocked(PhantomData<*const ()>);
+pub(crate) struct BlockedSign(PhantomData<*const ()>);
 
-impl Blocked {
+impl BlockedSign {
     /// `is_timed` says that the wait ends by itself, so that it cannot be part of a stall.
     pub(crate) fn on(edge: &EdgeState, is_timed: bool) -> Self {
         if let Some(tell) = edge.on_block.get() {
@@ -142,7 +142,7 @@ impl Blocked {
     }
 }
 
-impl Drop for Blocked {
+impl Drop for BlockedSign {
     fn drop(&mut self) {
         with_worker(|node| node.tally().pulse.unblock());
     }
