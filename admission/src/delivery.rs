@@ -113,6 +113,7 @@ impl<T> Inbox<T> {
     }
 
     /// [`deliver_one`](Self::deliver_one), claiming as [`next_released`](Self::next_released) does.
+    /// Its errors and its cancel safety are the same.
     pub async fn deliver_one_released<S, F, E>(
         &self,
         token: &CancellationToken,

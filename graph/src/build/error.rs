@@ -69,11 +69,11 @@ pub enum BuildError {
     )]
     SharedSpsc { from: String, to: String },
     /// A send would be given no time to wait.
-    #[error("the edge from `{from}` to `{to}` blocks for no time; use a longer one, or `FailFast`")]
+    #[error("the edge from `{from}` to `{to}` has a `BlockFor` of 0; use more, or `FailFast`")]
     ZeroTimeout { from: String, to: String },
-    /// An edge's redirect policy and its second edge do not go together.
+    /// An edge has the redirect policy without a second edge.
     #[error(
-        "the edge from `{from}` to `{to}` needs both the redirect policy and one edge for its overflow; call `redirect` once, after setting the edge's options"
+        "the edge from `{from}` to `{to}` has the redirect policy but no edge for its overflow; set that policy with `Flow::redirect`"
     )]
     Redirect { from: String, to: String },
     /// Nodes could hold every value of a pool while they wait for more.

@@ -92,7 +92,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         let node = input.node;
         if retries > 0 {
             let problem = format!("is {retries}; use `try_map_async`, which keeps the item");
-            draft.invalid(node, "retries", problem);
+            draft.invalid(node, "retry count", problem);
         }
         let call = Arc::new(call);
         let run = move |item, policy: Policy, node: NodeContext| {

@@ -109,6 +109,10 @@ impl Policy {
     /// # Errors
     ///
     /// That of the last attempt.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the attempt in progress, and what `admit` gave for it.
     pub async fn call_admitted<T, E, Fut, Admit: Future>(
         &self,
         admit: impl FnMut() -> Admit,

@@ -5,7 +5,7 @@ use std::{fmt, hash::Hash};
 use crate::{Flow, Stamped, Upstream};
 
 /// One input of a join: a flow of [`Stamped`] items, whose stamps are the keys, or any flow given to
-/// [`on`].
+/// [`on`]. Only this crate implements it.
 pub trait Branch: Sized {
     /// What its items are grouped by.
     type Key: Hash + Eq + Clone + Send + 'static;

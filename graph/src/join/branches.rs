@@ -18,7 +18,7 @@ use crate::{
     edge::Receiver,
 };
 
-/// The inputs of a join, each a [`Branch`] with the same type of key.
+/// The inputs of a join, each a [`Branch`] with the same type of key. Only this crate implements it.
 ///
 /// | Branches | A group's values |
 /// | --- | --- |

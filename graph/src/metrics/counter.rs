@@ -13,13 +13,13 @@ pub enum Counter {
     Rejects,
     /// Events that came after their window had closed. Always kept.
     Late,
-    /// Groups or windows that were ended early to make room. Always kept.
+    /// Groups, windows or keys that were ended early to make room. Always kept.
     Evictions,
     /// Groups or calls that ran out of time. Always kept.
     Timeouts,
     /// Groups that lacked a branch when the inputs ended. Always kept.
     Incomplete,
-    /// Second values for one stamp from one branch. Always kept.
+    /// Second values for one key from one branch. Always kept.
     Duplicates,
     /// Items that a full branch of an isolating broadcast missed. Always kept.
     IsolationMisses,

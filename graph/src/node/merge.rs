@@ -7,7 +7,7 @@ use crate::{
 };
 
 impl GraphBuilder {
-    /// Joins two or more flows into one. Use [`Flow::boxed`] to give them one type.
+    /// Leads two or more flows into one. Use [`Flow::boxed`] to give them one type.
     ///
     /// A merge has no thread and no queue of its own: the producers all send into the edge after
     /// it, so set that edge's options on the merged flow. Each producer's items keep their order.

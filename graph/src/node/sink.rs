@@ -19,7 +19,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         });
     }
 
-    /// Like [`Self::sink`], but an error from `consume` fails the graph.
+    /// Like [`Self::sink`], but an error from `consume` fails the node.
     pub fn try_sink<E: Into<StageError>>(
         self,
         name: impl Into<String>,

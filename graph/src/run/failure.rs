@@ -83,7 +83,9 @@ pub enum Reaction {
 #[non_exhaustive]
 pub enum StartError {
     /// The operating system refused a thread.
-    #[error("cannot start a thread for node `{node}`: {cause}")]
+    #[error(
+        "cannot start a thread for node `{node}`: {cause}; raise the limit on threads or memory"
+    )]
     Thread {
         /// The first node that the thread would have run.
         node: String,
