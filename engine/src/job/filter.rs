@@ -157,6 +157,15 @@ impl Filter {
         self
     }
 
+    /// Reads only what a line of a listing needs, so that a page is small whatever its jobs hold.
+    ///
+    /// Each row then has the first 256 characters of its `args`, which need not be valid JSON, and
+    /// empty `metadata`. Of its `errors` it has the last, cut likewise and without a trace.
+    pub fn abridged(mut self) -> Self {
+        self.selection.abridged = true;
+        self
+    }
+
     /// Gives up a list after this long, in the database too, with
     /// [`DatabaseError::TimedOut`](crate::DatabaseError::TimedOut). By default there is no limit,
     /// and there is none in the caller's transaction, which an interruption could end.
@@ -174,6 +183,7 @@ impl Filter {
             order: self.selection.order,
             descending: self.selection.descending,
             after: self.selection.after.clone(),
+            abridged: self.selection.abridged,
             ..Selection::default()
         };
         let metadata = self.metadata.as_ref();

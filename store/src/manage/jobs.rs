@@ -52,8 +52,8 @@ impl Session<'_> {
         }
         let (dialect, mut arguments) = (self.dialect(), Arguments::default());
         let first = first(selection, "TRUE", limit, dialect, &mut arguments);
-        self.job_rows(&format!("SELECT {} {first}", dialect.job), arguments)
-            .await
+        let sql = format!("SELECT {} {first}", selection.columns(dialect));
+        Ok(selection.finish(self.job_rows(&sql, arguments).await?))
     }
 
     /// Deletes the first `limit` jobs of a selection that are neither running nor locked, and
@@ -75,11 +75,12 @@ impl Session<'_> {
             "WITH chosen AS MATERIALIZED (SELECT job.id {first} {})
              DELETE FROM {{schema}}.river_job AS job WHERE id IN (SELECT id FROM chosen)
              RETURNING {}",
-            dialect.skip_locked, dialect.job
+            dialect.skip_locked,
+            selection.columns(dialect)
         );
         let mut jobs = self.job_rows(&sql, arguments).await?;
         selection.sort(&mut jobs);
-        Ok(jobs)
+        Ok(selection.finish(jobs))
     }
 
     /// Counts the jobs of a selection, sorted by queue and then by the state's label.

@@ -26,6 +26,8 @@ use crate::{JobRow, Session};
 pub(crate) struct Dialect {
     /// The columns of a [`JobRow`].
     pub(crate) job: &'static str,
+    /// The same for an [abridged](Selection::abridged) one, with its arguments as a JSON string.
+    pub(crate) abridged_job: &'static str,
     /// The columns of a [`QueueRow`].
     pub(crate) queue: &'static str,
     /// Reads the job with id `{}`, and keeps other writers off it until the transaction ends.

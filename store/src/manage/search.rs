@@ -97,14 +97,14 @@ impl Session<'_> {
             "SELECT {} FROM {{schema}}.river_job AS job WHERE job.id IN (
                  SELECT job.id FROM (SELECT * FROM {{schema}}.river_job AS job {among}) AS job
                  WHERE {} {} LIMIT {})",
-            dialect.job,
+            selection.columns(dialect),
             selection.condition(dialect, &mut arguments),
             selection.order_by(dialect),
             arguments.add(Argument::Integer(limit.into())),
         );
         let mut jobs = self.job_rows(&sql, arguments).await?;
         selection.sort(&mut jobs);
-        Ok(jobs)
+        Ok(selection.finish(jobs))
     }
 
     async fn count_among(&mut self, among: &str, arguments: Arguments) -> Result<i64, Error> {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::{Argument, Arguments, Cursor, Dialect, Order};
+use crate::job::from_stored_json;
 use crate::{JobId, JobRow, JobState};
 
 /// Conditions on jobs, all of which must hold, and an order. A job must have one of a list's
@@ -32,6 +33,8 @@ pub struct Selection {
     pub descending: bool,
     /// The place, in this order, that jobs must come after.
     pub after: Option<Cursor>,
+    /// Whether to read no metadata, and only 256 characters of the arguments and of the last error.
+    pub abridged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -127,6 +130,22 @@ impl Selection {
             Some(column) => format!("{} {way},", column.name()),
         };
         format!("ORDER BY {time} job.id {way}")
+    }
+
+    /// What a statement selects, for [`Self::finish`].
+    pub(super) fn columns(&self, dialect: &Dialect) -> &'static str {
+        match self.abridged {
+            true => dialect.abridged_job,
+            false => dialect.job,
+        }
+    }
+
+    /// Makes rows that were read with [`Self::columns`] into the result.
+    pub(super) fn finish(&self, mut jobs: Vec<JobRow>) -> Vec<JobRow> {
+        for job in jobs.iter_mut().filter(|_| self.abridged) {
+            job.args = from_stored_json(Some(&job.args));
+        }
+        jobs
     }
 
     /// What a statement selects from.

@@ -5,7 +5,7 @@ use sqlx::query::Query;
 use sqlx::{FromRow, Postgres};
 
 use super::Link;
-use super::jobs::{COLUMNS, decode};
+use super::jobs::{ABRIDGED_COLUMNS, COLUMNS, decode};
 use super::time::{Place, Time};
 use crate::manage::{Argument, Arguments, Dialect, StoredRow};
 use crate::queue::to_json;
@@ -13,6 +13,7 @@ use crate::{JobRow, QueueRow};
 
 const DIALECT: Dialect = Dialect {
     job: COLUMNS,
+    abridged_job: ABRIDGED_COLUMNS,
     queue: "name, metadata::text, paused_at, created_at, updated_at",
     lock_job: "SELECT {job} FROM {schema}.river_job AS job WHERE id = {} FOR UPDATE",
     indexed_by: "",

@@ -19,18 +19,31 @@ use crate::{AttemptError, Bookmark, Fence, JobId, JobRow, JobState, JobStates, P
 /// The JSON columns follow the others, each after the byte 1, which JSON cannot hold. They are read
 /// apart, since even JSONB that SQLite calls valid may not print as JSON, or as UTF-8.
 #[rustfmt::skip]
-pub(super) const COLUMNS: &str = concat!("
+macro_rules! columns {
+    ($args:expr, $metadata:expr, $errors:expr) => { concat!("
     concat(
         json_array(
             id, kind || '', queue || '', state,
             CAST(priority AS integer), CAST(attempt AS integer), CAST(max_attempts AS integer),
             created_at || '', scheduled_at || '', attempted_at || '', finalized_at || '',
             iif(unique_key IS NULL, NULL, hex(unique_key)), CAST(unique_states AS integer)),
-        x'01', json(", sound!("args"), "),
-        x'01', json(", sound!("metadata"), "),
+        x'01', json(", $args, "),
+        x'01', json(", $metadata, "),
         x'01', json(", sound!("tags"), "),
         x'01', json(", sound!("attempted_by"), "),
-        x'01', json(", sound!("errors"), "))");
+        x'01', json(", $errors, "))") };
+}
+
+pub(super) const COLUMNS: &str = columns!(sound!("args"), sound!("metadata"), sound!("errors"));
+
+#[rustfmt::skip]
+pub(super) const ABRIDGED_COLUMNS: &str = columns!(
+    concat!("json_quote(substr(json(", sound!("args"), "), 1, 256))"),
+    "'{}'",
+    concat!("iif(json_array_length(", sound!("errors"), ") > 0, json_array(json_object(
+        'at', errors ->> '$[#-1].at', 'attempt', errors ->> '$[#-1].attempt',
+        'error', substr(coalesce(errors ->> '$[#-1].error', errors ->> '$[#-1]'), 1, 256))), NULL)")
+);
 
 #[derive(Deserialize)]
 struct Columns<'a> {

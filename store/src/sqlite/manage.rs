@@ -6,7 +6,7 @@ use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{Row, Sqlite};
 
-use super::jobs::{COLUMNS, decode, statement};
+use super::jobs::{ABRIDGED_COLUMNS, COLUMNS, decode, statement};
 use super::{Link, sound, time};
 use crate::manage::{Argument, Arguments, Dialect, StoredRow};
 use crate::queue::to_json;
@@ -14,6 +14,7 @@ use crate::{JobRow, QueueRow};
 
 const DIALECT: Dialect = Dialect {
     job: COLUMNS,
+    abridged_job: ABRIDGED_COLUMNS,
     queue: concat!(
         "name, json(coalesce(",
         sound!("metadata"),
