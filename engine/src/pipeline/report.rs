@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use braidway_store::{RunRow, RunState};
 
-use super::{Account, CutOff, RunId, Skipped};
+use super::{Account, CutOff, PartKind, RunId, Skipped};
 
 /// How a call to [`Pipeline::run`](super::Pipeline::run) ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,22 +48,20 @@ pub struct Progress {
     /// The items settled each second, by all processes, since the run was last started or resumed.
     /// It is 0 unless the run is running.
     pub rate: f64,
-    /// How long the rest will take at that rate, if there are a rate and a fraction.
+    /// How long the rest will take at that rate, or at the pace of the durable edge that is furthest
+    /// behind, if that is longer. It needs a fraction, and a commit after each edge that holds items.
     pub time_left: Option<Duration>,
 }
 
 impl Progress {
     pub(super) fn of(run: &RunRow) -> Self {
         let account = run.account;
-        let share = |part: u64, whole: u64| match whole {
-            0 => 1.0,
-            _ => part as f64 / whole as f64,
-        };
         let settled = share(account.settled(), account.read + account.added);
-        let fraction = match run.input_size {
-            _ if run.source_ended => Some(settled),
-            size => size.map(|size| share(run.progress, size).min(1.0) * settled),
+        let read = match run.input_size {
+            _ if run.source_ended => Some(1.0),
+            size => size.map(|size| share(run.progress, size).min(1.0)),
         };
+        let fraction = read.map(|read| read * settled);
         let seconds = run.seen_at.duration_since(run.resumed_at).as_secs_f64();
         let rate = match run.state {
             RunState::Running if seconds > 0.0 => {
@@ -71,9 +69,14 @@ impl Progress {
             }
             _ => 0.0,
         };
-        let time_left = fraction.and_then(|done| {
-            let items = account.settled() as f64 * (1.0 - done) / done;
-            Duration::try_from_secs_f64(items / rate).ok()
+        let time_left = read.and_then(|read| {
+            let rest = |done: f64| (1.0 - done) / done;
+            let time = |seconds| Duration::try_from_secs_f64(seconds).ok();
+            let at_rate = time(account.settled() as f64 * rest(read * settled) / rate)?;
+            // A branch that settles early flatters the rate. This counts what an edge passed before
+            // a resume as passed since, so it never overstates.
+            let at_slowest = time(seconds * rest(read * through_slowest_edge(run)))?;
+            Some(at_rate.max(at_slowest))
         });
         Self {
             account,
@@ -82,4 +85,28 @@ impl Progress {
             time_left,
         }
     }
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    match whole {
+        0 => 1.0,
+        _ => part as f64 / whole as f64,
+    }
+}
+
+/// The share of what has been read that is past the durable edge which is furthest behind.
+fn through_slowest_edge(run: &RunRow) -> f64 {
+    let parts = &run.terms.shape;
+    let passed = |part: usize| run.counts.passed.of(&parts[part].name);
+    let mut through = vec![1.0; parts.len()];
+    for (at, part) in parts.iter().enumerate() {
+        let Some(feeder) = part.fed_by else { continue };
+        through[at] = through[feeder];
+        if part.kind == PartKind::Edge {
+            // An edge that a deploy has added never got all that its feeder has passed.
+            let held = passed(feeder).saturating_sub(passed(at));
+            through[at] *= share(passed(at), passed(at) + held.min(run.account.held));
+        }
+    }
+    through.into_iter().fold(1.0, f64::min)
 }
