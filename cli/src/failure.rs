@@ -1,5 +1,6 @@
 //! Why a command failed, in the words of the command line.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use braidway::migrate::MigrateError;
@@ -39,19 +40,12 @@ impl From<Error> for Failure {
                 "the database lacks {first}; run `braidway migrate up`, or check the URL and --schema"
             ));
         }
-        let refusal = error.database_cause().and_then(|e| e.as_database_error());
-        if let Error::RunNotFound(_) | Error::QueueNotFound(_) = error {
-            let noun = if matches!(error, Error::RunNotFound(_)) {
-                "runs"
-            } else {
-                "queues"
-            };
-            return Self(format!("{error}; see `braidway {noun} list`"));
-        }
-        let remedy = match refusal.and_then(|refusal| refusal.code()).as_deref() {
-            _ if matches!(error, Error::Database(DatabaseError::Open { .. })) => "",
+        let remedy = match (&error, refusal_code(&error).as_deref()) {
+            (Error::RunNotFound(_), _) => "; see `braidway runs list`",
+            (Error::QueueNotFound(_), _) => "; see `braidway queues list`",
+            (Error::Database(DatabaseError::Open { .. }), _) => "",
             // No privilege, a read-only transaction, and a read-only SQLite file.
-            Some("42501" | "25006" | "8") => "; connect with the right to do this",
+            (_, Some("42501" | "25006" | "8")) => "; connect with the right to do this",
             _ => "",
         };
         Self(format!("{error}{remedy}"))
@@ -62,4 +56,9 @@ impl From<DatabaseError> for Failure {
     fn from(error: DatabaseError) -> Self {
         Error::from(error).into()
     }
+}
+
+/// The code with which the database refused a statement.
+pub(crate) fn refusal_code(error: &Error) -> Option<Cow<'_, str>> {
+    error.database_cause()?.as_database_error()?.code()
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use braidway::inspect::Count;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
 /// `1,234,567`.
@@ -10,6 +11,11 @@ pub(crate) fn count(number: u64) -> String {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", count(number / 1000), number % 1000),
     }
+}
+
+/// `42`, or `100,000+` if counting stopped there.
+pub(crate) fn capped(Count { jobs, capped }: Count) -> String {
+    count(jobs) + if capped { "+" } else { "" }
 }
 
 /// `1 job` or `1,200 jobs`.
@@ -34,6 +40,11 @@ pub(crate) fn duration(duration: Duration) -> String {
     }
 }
 
+/// A [`duration`] in whole seconds, rounded up, so that it is never nothing.
+pub(crate) fn time_left(left: Duration) -> String {
+    duration(Duration::from_secs(left.as_secs().saturating_add(1)))
+}
+
 /// Reads `90s`, `1h30m` or `2d`.
 pub(crate) fn read_duration(text: &str) -> Result<Duration, &'static str> {
     let days = SpanRelativeTo::days_are_24_hours();
@@ -55,6 +66,11 @@ pub(crate) fn age(time: Timestamp, now: Timestamp) -> String {
 /// `2026-01-02 03:04:05 UTC`.
 pub(crate) fn time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}
+
+/// `2026-01-02 03:04:05 UTC (3m 5s ago)`.
+pub(crate) fn time_and_age(moment: Timestamp) -> String {
+    format!("{} ({})", time(moment), age(moment, Timestamp::now()))
 }
 
 /// `0/s`, `0.25/s`, `7.5/s` or `12,400/s`.

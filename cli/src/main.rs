@@ -96,12 +96,16 @@ fn parse() -> Arguments {
         }
         // A complaint repeats what was typed, so take the one about a harmless copy of that.
         let harmless = std::env::args_os().map(|argument| {
-            output::visible(&password::mask(&argument.to_string_lossy())).into_owned()
+            // As blanks, these leave JSON of several lines valid.
+            let masked = password::mask(&argument.to_string_lossy());
+            output::visible(&masked.replace(['\n', '\r', '\t'], " ")).into_owned()
         });
-        Arguments::try_parse_from(harmless)
-            .err()
-            .unwrap_or(complaint)
-            .exit()
+        if let Err(complaint) = Arguments::try_parse_from(harmless) {
+            complaint.exit();
+        }
+        // The fault was in what the copy has lost.
+        output::note(password::scrub(&complaint.to_string()));
+        std::process::exit(complaint.exit_code())
     })
 }
 

@@ -43,6 +43,11 @@ impl Output {
     }
 }
 
+/// Reads the `--limit` of a listing.
+pub(crate) fn limit() -> impl clap::builder::TypedValueParser<Value = u16> {
+    clap::value_parser!(u16).range(1..=10_000)
+}
+
 /// What a write to standard output means for the command.
 pub(crate) fn written(result: io::Result<()>) -> Result<(), Failure> {
     match result {

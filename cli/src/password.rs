@@ -17,7 +17,12 @@ fn secrets(given: &str) -> Vec<(&str, &'static str)> {
     {
         found.push((&rest[colon..=at], ":***@"));
     }
-    if let Some(key) = given.to_ascii_lowercase().find("password=") {
+    // PostgreSQL's own tools allow blanks before the sign.
+    let lower = given.to_ascii_lowercase();
+    let mut keys = lower.match_indices("password");
+    if let Some((key, _)) =
+        keys.find(|(at, key)| lower[at + key.len()..].trim_start().starts_with('='))
+    {
         found.push((&given[key..], "password=***"));
     }
     found

@@ -9,7 +9,7 @@ use crate::human;
 use crate::output::{self, Output, Table};
 
 /// The most that [`Engine::queue_stats`] describes.
-const MOST: usize = 1000;
+pub(crate) const MOST: usize = 1000;
 
 /// In the order of a job's life.
 const STATES: [JobState; 8] = [
@@ -90,10 +90,7 @@ fn table(queues: &[QueueStats]) -> Table {
     for queue in queues {
         let state = queue.paused_at.map_or("active", |_| "paused").to_owned();
         let oldest = queue.oldest_due.map_or("-".to_owned(), human::duration);
-        let counts = STATES.map(|state| {
-            let count = queue.count(state);
-            human::count(count.jobs) + if count.capped { "+" } else { "" }
-        });
+        let counts = STATES.map(|state| human::capped(queue.count(state)));
         table.row(
             [queue.name.clone(), state, oldest]
                 .into_iter()

@@ -55,6 +55,7 @@ impl Delete {
                 "no jobs were named; give their ids, a filter such as --state discarded, or --all",
             ));
         }
+        let filter = filter.abridged();
         let chosen = Chosen::find(engine, filter.clone()).await?;
         chosen.check_has(&self.ids)?;
         if !chosen.running.is_empty() {
@@ -150,7 +151,11 @@ impl Chosen {
                 let gone = engine.delete_jobs(unchanged).await?.len();
                 *deleted += gone as u64;
                 if gone < ids.len() {
-                    *kept += engine.jobs(these(Filter::new())).await?.jobs.len() as u64;
+                    *kept += engine
+                        .jobs(these(Filter::new().abridged()))
+                        .await?
+                        .jobs
+                        .len() as u64;
                 }
             }
         }

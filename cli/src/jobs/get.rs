@@ -1,10 +1,9 @@
 //! `braidway jobs get`.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use braidway::extension::{AttemptLog, JobLog};
-use braidway::replay::{Entry, Recorded};
+use braidway::replay::Entry;
 use braidway::workflow::{Awaited, Wait};
 use braidway::{Engine, Error, JobId, JobRow};
 use jiff::Timestamp;
@@ -13,6 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::json::{Job, hex, stored};
+use super::view::{self, Metadata};
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{Output, Table, indented, visible};
@@ -20,9 +20,7 @@ use crate::output::{Output, Table, indented, visible};
 /// All that is stored about a job.
 struct Details {
     job: JobRow,
-    /// Without the members that are shown apart.
-    metadata: BTreeMap<String, Box<RawValue>>,
-    output: Option<Box<RawValue>>,
+    metadata: Metadata,
     logs: Vec<AttemptLog>,
     steps: Vec<Step>,
     waits: Vec<Wait>,
@@ -51,7 +49,7 @@ pub(super) async fn run(engine: &Engine, id: JobId, output: Output) -> Result<()
     let log = |entry: &AttemptLog| json!({ "attempt": entry.attempt, "log": entry.log });
     let json = Json {
         job: Job::from(&details.job),
-        output: details.output.as_deref(),
+        output: details.metadata.output.as_deref(),
         logs: details.logs.iter().map(log).collect(),
         steps: &details.steps,
         waits: details.waits.iter().map(wait_record).collect(),
@@ -66,11 +64,8 @@ impl Details {
         let job = job.ok_or(Error::JobNotFound(id))?;
         let steps = engine.steps(id).tx(&mut snapshot).await?;
         let waits = engine.waits(id).tx(&mut snapshot).await?;
-        let mut metadata: BTreeMap<_, _> = serde_json::from_str(&job.metadata).unwrap_or_default();
-        metadata.remove("river:log");
         Ok(Self {
-            output: metadata.remove("output"),
-            metadata,
+            metadata: Metadata::of(&job),
             logs: JobLog::read(&job),
             steps: steps.into_iter().map(Step::from).collect(),
             waits,
@@ -79,8 +74,7 @@ impl Details {
     }
 
     fn facts(&self) -> Table {
-        let (job, now) = (&self.job, Timestamp::now());
-        let time = |time| format!("{} ({})", human::time(time), human::age(time, now));
+        let (job, time) = (&self.job, human::time_and_age);
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(", "));
         Table::facts([
             ("Job", Some(job.id.to_string())),
@@ -93,11 +87,11 @@ impl Details {
                 Some(format!("{} of {}", job.attempt, job.max_attempts)),
             ),
             ("Tags", list(&job.tags)),
-            ("Created", Some(time(job.created_at))),
-            ("Scheduled", Some(time(job.scheduled_at))),
-            ("Attempted", job.attempted_at.map(time)),
-            ("Attempted by", list(&job.attempted_by)),
-            ("Finalized", job.finalized_at.map(time)),
+            ("Inserted", Some(time(job.created_at))),
+            ("Due", Some(time(job.scheduled_at))),
+            ("Started", job.attempted_at.map(time)),
+            ("Engines", list(&job.attempted_by)),
+            ("Ended", job.finalized_at.map(time)),
             ("Unique key", job.unique_key.as_deref().map(hex)),
         ])
     }
@@ -111,12 +105,10 @@ impl fmt::Display for Details {
             _ => write!(f, "\n{title}\n{}", indented(text)),
         };
         section("Arguments", &self.job.args)?;
+        let Metadata { output, others } = &self.metadata;
         let member = |(name, json): (&String, _)| format!("{}: {json}\n", visible(name));
-        section(
-            "Metadata",
-            &String::from_iter(self.metadata.iter().map(member)),
-        )?;
-        section("Output", self.output.as_deref().map_or("", RawValue::get))?;
+        section("Metadata", &String::from_iter(others.iter().map(member)))?;
+        section("Output", output.as_deref().map_or("", RawValue::get))?;
         let step = |step: &Step| {
             let (time, name) = (human::time(step.recorded_at), visible(&step.name));
             format!("{time}  {name}: {} {}\n", step.outcome, step.value)
@@ -141,13 +133,7 @@ impl fmt::Display for Details {
 
 impl From<Entry> for Step {
     fn from(entry: Entry) -> Self {
-        let (outcome, json) = match entry.recorded {
-            Recorded::Value(json) => ("value", json),
-            Recorded::Failure(error) => ("failure", json!(error.to_string()).to_string()),
-            Recorded::Version(version) => ("version", version.to_string()),
-            Recorded::Branch(label) => ("branch", json!(label).to_string()),
-            _ => ("unreadable", "null".to_owned()),
-        };
+        let (outcome, json) = view::outcome(&entry.recorded);
         Self {
             name: entry.id,
             recorded_at: entry.recorded_at,

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::json::{Given, Job};
 use super::lines::{Record, Spool, refusal};
 use super::options::Options;
-use crate::failure::Failure;
+use crate::failure::{Failure, refusal_code};
 use crate::human;
 use crate::output::{self, Output};
 
@@ -128,9 +128,8 @@ impl Insert {
         if let Error::Invalid { what, .. } = error {
             return what.contains(&format!("`{}` job", self.kind)) || what.starts_with("the batch");
         }
-        let refusal = error.database_cause().and_then(|e| e.as_database_error());
         // PostgreSQL's class of errors in data.
-        (refusal.and_then(|refusal| refusal.code())).is_some_and(|code| code.starts_with("22"))
+        refusal_code(error).is_some_and(|code| code.starts_with("22"))
     }
 }
 

@@ -1,6 +1,7 @@
 //! JSON that is typed or stored. Numbers stay text throughout, so that no digit is lost.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use braidway::{AttemptError, JobRow};
 use jiff::Timestamp;
@@ -46,6 +47,28 @@ fn respell(json: &str) -> serde_json::Result<Cow<'_, str>> {
         rest = &rest[quote + strings.byte_offset()..];
     }
     Ok((spelt + rest).into())
+}
+
+/// The first number in `json` that neither an `i64` nor an `f64` holds with all its digits.
+pub(super) fn rounded_number(json: &RawValue) -> Option<&str> {
+    let text = json.get();
+    if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) {
+        return members.into_values().find_map(rounded_number);
+    }
+    if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) {
+        return items.into_iter().find_map(rounded_number);
+    }
+    let digits = |number: &str| {
+        let mantissa = number.chars().take_while(|c| !matches!(c, 'e' | 'E'));
+        let digits = String::from_iter(mantissa.filter(char::is_ascii_digit));
+        digits.trim_matches('0').to_owned()
+    };
+    let float = text.parse::<f64>().ok()?;
+    let exact = match text.contains(['.', 'e', 'E']) {
+        true => digits(text) == digits(&format!("{float:e}")),
+        false => text.parse::<i64>().is_ok(),
+    };
+    (!exact).then_some(text)
 }
 
 /// Stored JSON as it is, or as a string if another program has stored something else.

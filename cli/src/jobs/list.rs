@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::json::{Given, Job};
+use super::json::{Given, Job, rounded_number};
 use super::options::{given, set};
+use super::view;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{self, Output, Table};
@@ -40,7 +41,14 @@ pub(super) struct Conditions {
 }
 
 fn condition(text: &str) -> Result<Value, String> {
-    match Given::argument(text)?.value {
+    let given = Given::argument(text)?;
+    if let Some(number) = rounded_number(&given.text) {
+        return Err(format!(
+            "{number} would be rounded, and could match other jobs; a filter takes whole numbers \
+             of 64 bits with a sign, and others of up to 15 digits"
+        ));
+    }
+    match given.value {
         Value::Object(members) if !members.is_empty() => Ok(members.into()),
         _ => Err("write a JSON object with at least one member".to_owned()),
     }
@@ -72,8 +80,8 @@ pub(crate) struct List {
     #[arg(long)]
     ascending: bool,
     /// The most jobs to list, up to 10,000
-    #[arg(long, value_name = "NUMBER", default_value_t = 100)]
-    limit: u32,
+    #[arg(long, value_name = "NUMBER", default_value_t = 100, value_parser = output::limit())]
+    limit: u16,
     /// Go on from where a listing was cut off
     #[arg(long, value_name = "CURSOR")]
     after: Option<Cursor>,
@@ -97,18 +105,18 @@ enum OrderName {
 
 impl List {
     fn filter(&self) -> Filter {
-        // An index has ended jobs in this order, however many newer ones wait.
-        let usual = match self.conditions.state[..] {
-            [state] if state.is_final() => OrderName::FinalizedAt,
-            _ => OrderName::Id,
+        let order = match self.order {
+            None => view::usual_order(&self.conditions.state),
+            Some(OrderName::Id) => Order::Id,
+            Some(OrderName::ScheduledAt) => Order::ScheduledAt,
+            Some(OrderName::FinalizedAt) => Order::FinalizedAt,
+            Some(OrderName::Time) => Order::Time,
         };
-        let order = match self.order.unwrap_or(usual) {
-            OrderName::Id => Order::Id,
-            OrderName::ScheduledAt => Order::ScheduledAt,
-            OrderName::FinalizedAt => Order::FinalizedAt,
-            OrderName::Time => Order::Time,
-        };
-        let mut filter = self.conditions.filter().order(order).limit(self.limit);
+        let mut filter = self
+            .conditions
+            .filter()
+            .order(order)
+            .limit(self.limit.into());
         filter = filter.timeout(self.timeout);
         filter = set(filter, given(&self.id), Filter::ids);
         filter = set(filter, self.after.clone(), Filter::after);
@@ -125,13 +133,19 @@ impl List {
             jobs: Vec<Job<'a>>,
             next: Option<String>,
         }
-        let page = engine.jobs(self.filter()).await?;
+        let brief = self.filter().abridged();
+        let filter = if output.json {
+            self.filter()
+        } else {
+            brief.clone()
+        };
+        let page = engine.jobs(filter).await?;
         let mut next = None;
         if let Some(cursor) = page
             .cursor
-            .filter(|_| page.jobs.len() == self.limit as usize)
+            .filter(|_| page.jobs.len() == usize::from(self.limit))
         {
-            let beyond = engine.jobs(self.filter().after(cursor.clone()).limit(1));
+            let beyond = engine.jobs(brief.after(cursor.clone()).limit(1));
             next = beyond.await?.cursor.map(|_| cursor.to_string());
         }
         let jobs = page.jobs.iter().map(Job::from).collect();
@@ -151,19 +165,24 @@ impl List {
 
 fn table(jobs: &[JobRow]) -> Table {
     let now = Timestamp::now();
-    let mut table = Table::new([">ID", "KIND", "QUEUE", "STATE", ">ATTEMPT", "WHEN", "ARGS"]);
+    let mut table = Table::new([
+        ">ID",
+        "KIND",
+        "QUEUE",
+        "STATE",
+        ">ATTEMPT",
+        "WHEN",
+        "ARGUMENTS",
+    ]);
     for job in jobs {
-        let when = match job.state {
-            JobState::Running => job.attempted_at,
-            _ => job.finalized_at,
-        };
+        let (event, time) = view::moment(job);
         table.row([
             &job.id.to_string(),
             &output::abridged(&job.kind, 127),
             &output::abridged(&job.queue, 64),
             job.state.as_str(),
             &format!("{}/{}", job.attempt, job.max_attempts),
-            &human::age(when.unwrap_or(job.scheduled_at), now),
+            &format!("{event} {}", human::age(time, now)),
             &output::abridged(&job.args, 50),
         ]);
     }

@@ -8,6 +8,7 @@ mod json;
 mod lines;
 mod list;
 mod options;
+pub(crate) mod view;
 
 use braidway::{Engine, JobId, JobState};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -65,10 +66,6 @@ fn id(text: &str) -> Result<JobId, &'static str> {
 }
 
 fn state() -> impl TypedValueParser<Value = JobState> {
-    PossibleValuesParser::new(JobState::ALL.map(JobState::as_str)).try_map(|name| {
-        let known = JobState::ALL
-            .into_iter()
-            .find(|state| state.as_str() == name);
-        known.ok_or("no such state")
-    })
+    let names = PossibleValuesParser::new(JobState::ALL.map(JobState::as_str));
+    names.try_map(|name| view::state_named(&name).ok_or("no such state"))
 }

@@ -33,12 +33,7 @@ pub(super) struct Options {
     #[arg(long)]
     pending: bool,
     /// Labels to find the job by
-    #[arg(
-        long = "tag",
-        alias = "tags",
-        value_name = "TAG",
-        value_delimiter = ','
-    )]
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
     tags: Vec<String>,
     /// A JSON object of facts about the job
     #[arg(long, value_name = "JSON", value_parser = Given::argument)]

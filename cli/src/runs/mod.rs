@@ -3,8 +3,8 @@
 mod rejects;
 mod view;
 
-use braidway::Engine;
 use braidway::pipeline::{RunId, RunInfo, RunState};
+use braidway::{Engine, Error};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
@@ -49,7 +49,7 @@ pub(crate) struct List {
     #[arg(long, value_name = "NAME")]
     pipeline: Option<String>,
     /// The most runs to list, up to 10,000
-    #[arg(long, value_name = "NUMBER", default_value_t = 100, value_parser = limit())]
+    #[arg(long, value_name = "NUMBER", default_value_t = 100, value_parser = output::limit())]
     limit: u16,
     /// Go on from the run at which a listing was cut off
     #[arg(long, value_name = "ID", value_parser = id)]
@@ -59,10 +59,6 @@ pub(crate) struct List {
 fn id(text: &str) -> Result<RunId, &'static str> {
     let problem = "a run's id is a number, as `braidway runs list` shows";
     text.parse().map(RunId).map_err(|_| problem)
-}
-
-fn limit() -> impl clap::builder::TypedValueParser<Value = u16> {
-    clap::value_parser!(u16).range(1..=10_000)
 }
 
 impl Command {
@@ -81,7 +77,7 @@ impl Command {
             }
             Self::Cancel { run, confirm } => {
                 let run = engine.run_info(run.id).await?;
-                if !matches!(run.state, RunState::Finished | RunState::Cancelled) {
+                if !is_over(&run) {
                     confirm.ask(&consequences(&run))?;
                 }
                 changed(
@@ -106,6 +102,24 @@ impl Command {
             }
         }
     }
+}
+
+pub(crate) fn is_over(run: &RunInfo) -> bool {
+    matches!(run.state, RunState::Finished | RunState::Cancelled)
+}
+
+/// The `most` newest runs that are older than `before`, and the last of them if there are more.
+pub(crate) async fn page(
+    engine: &Engine,
+    pipeline: Option<&str>,
+    before: Option<RunId>,
+    most: usize,
+) -> Result<(Vec<RunInfo>, Option<RunId>), Error> {
+    let runs = engine.runs_before(pipeline, before.unwrap_or(RunId(i64::MAX)));
+    let mut runs: Vec<_> = runs.take(most + 1).try_collect().await?;
+    let last = (runs.len() > most).then(|| runs[most - 1].id);
+    runs.truncate(most);
+    Ok((runs, last))
 }
 
 /// Shows a run that should now be in the state `wanted`.
@@ -142,12 +156,9 @@ fn consequences(run: &RunInfo) -> String {
 
 impl List {
     async fn run(self, engine: &Engine, output: Output) -> Result<(), Failure> {
-        let limit = usize::from(self.limit);
-        let before = self.after.unwrap_or(RunId(i64::MAX));
-        let runs = engine.runs_before(self.pipeline.as_deref(), before);
-        let mut runs: Vec<_> = runs.take(limit + 1).try_collect().await?;
-        let next = (runs.len() > limit).then(|| runs[limit - 1].id.0);
-        runs.truncate(limit);
+        let pipeline = self.pipeline.as_deref();
+        let (runs, last) = page(engine, pipeline, self.after, self.limit.into()).await?;
+        let next = last.map(|id| id.0);
         let json = json!({ "runs": Vec::from_iter(runs.iter().map(view::record)), "next": next });
         output.show(&json, || match runs.is_empty() {
             true => "No runs match.".to_owned(),

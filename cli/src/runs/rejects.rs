@@ -23,7 +23,7 @@ pub(crate) struct Rejects {
     #[arg(long, conflicts_with = "limit")]
     format: Option<Format>,
     /// The most rejects to list, up to 10,000
-    #[arg(long, value_name = "NUMBER", default_value_t = 100, value_parser = super::limit())]
+    #[arg(long, value_name = "NUMBER", default_value_t = 100, value_parser = output::limit())]
     limit: u16,
 }
 
@@ -75,7 +75,7 @@ fn record(reject: &Reject) -> Value {
 }
 
 fn table(rejects: &[Reject]) -> Table {
-    let mut table = Table::new(["FILE", ">LINE", "STAGE", "REASON", "CONTENT"]);
+    let mut table = Table::new(["FILE", ">LINE", "REJECTED BY", "REASON", "RECORD"]);
     for reject in rejects {
         table.row([
             reject.file.as_deref().unwrap_or("-"),

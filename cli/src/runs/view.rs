@@ -56,12 +56,12 @@ pub(super) fn table(runs: &[RunInfo]) -> Table {
         ">ID",
         "PIPELINE",
         "STATE",
-        ">DONE",
+        ">PROGRESS",
         ">READ",
         ">WRITTEN",
         ">REJECTED",
         ">HELD",
-        "CREATED",
+        "STARTED",
         "INPUT",
     ]);
     for run in runs {
@@ -83,8 +83,7 @@ pub(super) fn table(runs: &[RunInfo]) -> Table {
 }
 
 pub(super) fn details(run: &RunInfo) -> String {
-    let (progress, now) = (run.progress, Timestamp::now());
-    let time = |time| format!("{} ({})", human::time(time), human::age(time, now));
+    let (progress, time) = (run.progress, human::time_and_age);
     let running = run.state == RunState::Running;
     let facts = Table::facts([
         ("Run", Some(run.id.to_string())),
@@ -92,10 +91,10 @@ pub(super) fn details(run: &RunInfo) -> String {
         ("Input", Some(run.input.clone())),
         ("State", Some(run.state.to_string())),
         ("Account", Some(progress.account.to_string())),
-        ("Done", progress.fraction.map(human::percent)),
+        ("Progress", progress.fraction.map(human::percent)),
         ("Rate", running.then(|| human::rate(progress.rate))),
-        ("Time left", progress.time_left.map(human::duration)),
-        ("Created", Some(time(run.created_at))),
+        ("Time left", progress.time_left.map(human::time_left)),
+        ("Started", Some(time(run.created_at))),
         ("Ended", run.finished_at.map(time)),
     ]);
     let mut text = format!("{facts}\n\n{}\n", parts(&run.parts));

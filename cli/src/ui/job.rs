@@ -1,7 +1,5 @@
 //! One job, and retrying or cancelling it.
 
-use std::collections::BTreeMap;
-
 use askama::Template;
 use axum::Router;
 use axum::extract::{Path, State};
@@ -11,12 +9,12 @@ use braidway::extension::{AttemptLog, JobLog};
 use braidway::replay::{Entry, Recorded};
 use braidway::workflow::{Awaited, Wait};
 use braidway::{Error, JobId, JobRow, JobState};
-use serde_json::value::RawValue;
 
 use super::Ui;
 use super::page::{Frame, Problem, Reply, render};
 use super::text::{Excerpt, brief, when};
 use crate::human;
+use crate::jobs::view::{self, Metadata};
 
 /// The most bytes of the arguments, the output, the metadata, an error or an attempt's log.
 const MAX_TEXT: usize = 32 * 1024;
@@ -64,14 +62,18 @@ impl JobPage {
 
     /// A badge's class and word, and what the step came to.
     fn outcome(&self, step: &Entry) -> (&str, &str, Excerpt) {
-        let text = |text: &str| Excerpt::start(text, MAX_STEP_TEXT);
-        match &step.recorded {
-            Recorded::Value(json) => ("good", "done", text(json)),
-            Recorded::Failure(error) => ("bad", "failed", text(&error.to_string())),
-            Recorded::Version(version) => ("", "version", text(&version.to_string())),
-            Recorded::Branch(label) => ("", "branch", text(label)),
-            _ => ("bad", "unreadable", text("The record is damaged.")),
-        }
+        let (word, json) = view::outcome(&step.recorded);
+        let tone = match step.recorded {
+            Recorded::Value(_) => "good",
+            Recorded::Version(_) | Recorded::Branch(_) => "",
+            _ => "bad",
+        };
+        // A label or an error reads better without its quotes and escapes.
+        let text = match step.recorded {
+            Recorded::Value(_) => json,
+            _ => serde_json::from_str(&json).unwrap_or(json),
+        };
+        (tone, word, Excerpt::start(&text, MAX_STEP_TEXT))
     }
 }
 
@@ -85,16 +87,13 @@ async fn show(State(ui): State<Ui>, Path(id): Path<String>) -> Reply {
     let job = ui.engine.job(id).await?.ok_or(Error::JobNotFound(id))?;
     let (steps, waits) = (ui.engine.steps(id).await?, ui.engine.waits(id).await?);
 
-    let mut members: BTreeMap<String, &RawValue> =
-        serde_json::from_str(&job.metadata).unwrap_or_default();
-    let output = members.remove("output");
-    members.remove("river:log");
-    let cancelling = job.state == JobState::Running && members.contains_key("cancel_attempted_at");
-    let rest = serde_json::to_string(&members).map_err(Problem::internal)?;
+    let Metadata { output, others } = Metadata::of(&job);
+    let cancelling = job.state == JobState::Running && others.contains_key("cancel_attempted_at");
+    let rest = serde_json::to_string(&others).map_err(Problem::internal)?;
     render(JobPage {
         frame: ui.frame("/jobs"),
         output: output.map(|json| Excerpt::json(json.get(), MAX_TEXT)),
-        metadata: (!members.is_empty()).then(|| Excerpt::json(&rest, MAX_TEXT)),
+        metadata: (!others.is_empty()).then(|| Excerpt::json(&rest, MAX_TEXT)),
         cancelling,
         logs: JobLog::read(&job),
         job,

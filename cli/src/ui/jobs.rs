@@ -6,14 +6,14 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use braidway::job::{Cursor, Filter, Order};
+use braidway::job::{Cursor, Filter};
 use braidway::{DatabaseError, Error, JobId, JobRow, JobState};
-use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::Ui;
 use super::page::{Frame, Problem, Reply, render};
 use super::text::{brief, when};
+use crate::jobs::view;
 
 const PAGE: usize = 50;
 
@@ -47,19 +47,13 @@ impl Search {
     }
 
     fn filter(&self) -> Result<Filter, Problem> {
-        let mut filter = Filter::new().descending().limit(PAGE as u32);
+        let mut filter = Filter::new().abridged().descending().limit(PAGE as u32);
         for (name, value) in self.conditions() {
             let unknown = || Problem::invalid(format!("{:?} is not a job's {name}.", brief(value)));
             filter = match name {
                 "state" => {
-                    let state = JobState::ALL.into_iter().find(|s| s.as_str() == value);
-                    match state.ok_or_else(unknown)? {
-                        // An index has this order, however many newer jobs wait.
-                        state if state.is_final() => {
-                            filter.states([state]).order(Order::FinalizedAt)
-                        }
-                        state => filter.states([state]),
-                    }
+                    let states = [view::state_named(value).ok_or_else(unknown)?];
+                    filter.states(states).order(view::usual_order(&states))
                 }
                 "queue" => filter.queues([value]),
                 "kind" => filter.kinds([value]),
@@ -86,16 +80,6 @@ struct JobsPage {
 }
 
 impl JobsPage {
-    /// The time that tells most about a job in its state.
-    fn moment(&self, job: &JobRow) -> (&str, Timestamp) {
-        match (job.state, job.finalized_at, job.attempted_at) {
-            (_, Some(ended), _) => ("ended", ended),
-            (JobState::Running, _, Some(started)) => ("started", started),
-            (JobState::Pending, ..) => ("inserted", job.created_at),
-            _ => ("due", job.scheduled_at),
-        }
-    }
-
     /// The last error, unless the job got over it.
     fn trouble(&self, job: &JobRow) -> Option<String> {
         let last = job.errors.last().map(|failure| brief(&failure.error));

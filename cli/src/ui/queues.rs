@@ -57,11 +57,15 @@ impl Queues {
     /// The jobs in a state, in all queues.
     pub(super) fn total(&self, state: JobState) -> String {
         let counts = || self.stats.iter().map(|queue| queue.count(state));
-        figure(counts().map(|c| c.jobs).sum(), counts().any(|c| c.capped))
+        human::capped(Count {
+            jobs: counts().map(|count| count.jobs).sum(),
+            capped: self.is_cut() || counts().any(|count| count.capped),
+        })
     }
 
-    pub(super) fn shown(&self, count: Count) -> String {
-        figure(count.jobs, count.capped)
+    /// Whether there may be more queues than these.
+    pub(super) fn is_cut(&self) -> bool {
+        self.stats.len() >= crate::queues::MOST
     }
 
     /// The run that a queue belongs to. It is the run that is paused, not its queues.
@@ -69,10 +73,6 @@ impl Queues {
         let (run, _) = queue.name.strip_prefix("braidway-run-")?.split_once('-')?;
         run.parse().ok()
     }
-}
-
-fn figure(jobs: u64, capped: bool) -> String {
-    human::count(jobs) + if capped { "+" } else { "" }
 }
 
 #[derive(Template)]

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use braidway_testbed::{TestDatabase, on_both_databases};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tokio::process::Child;
 
-use crate::harness::{Outcome, assert_has, braidway, command, migrated};
+use crate::harness::{Outcome, assert_has, braidway, command, migrated, signal};
 
 // One test, since scratch schemas belong to the whole database, which the tests share.
 on_both_databases!(scratch_tables_go_however_a_bench_ends_and_nothing_else_is_touched);
@@ -49,10 +49,6 @@ async fn endless(database: &TestDatabase) -> (Child, String) {
     }
 }
 
-fn send(child: &Child, signal: Signal) {
-    kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), signal).unwrap();
-}
-
 async fn scratch_tables_go_however_a_bench_ends_and_nothing_else_is_touched(
     database: &TestDatabase,
 ) {
@@ -75,7 +71,7 @@ async fn scratch_tables_go_however_a_bench_ends_and_nothing_else_is_touched(
     }
     assert!(scratches(database).await.contains(&in_use));
 
-    send(&other, Signal::INT);
+    signal(&other, Signal::INT);
     let outcome = Outcome::from(other.wait_with_output().await.unwrap());
     assert_has(outcome.failure(), &["interrupted"]);
 

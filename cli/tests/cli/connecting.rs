@@ -63,7 +63,7 @@ async fn without_a_url_it_says_how_to_give_one() {
 #[tokio::test]
 async fn a_malformed_or_misplaced_url_never_shows_its_password() {
     let good = "postgres://ann:hunter2@127.0.0.1/shop";
-    let lines: [&[&str]; 13] = [
+    let lines: [&[&str]; 15] = [
         &[
             "jobs",
             "list",
@@ -118,6 +118,13 @@ async fn a_malformed_or_misplaced_url_never_shows_its_password() {
             "list",
             "--state",
             "postgres://ann:hunter2,hunter2@127.0.0.1",
+        ],
+        &["jobs", "list", "user = ann password = hunter2"],
+        &[
+            "jobs",
+            "insert",
+            "mail",
+            "{\"url\":\"postgres://ann:hunter2@127.0.0.1\r\"}",
         ],
         &["jobs", "get", good],
         &[good],
@@ -188,6 +195,25 @@ async fn a_named_schema_is_made_by_migrating_and_by_nothing_else() {
 #[tokio::test]
 async fn a_complaint_shows_what_was_typed_as_text() {
     assert_tame(finish(&mut bare(&["jobs", "get", UNRULY])).await.failure());
+    let broken = finish(&mut bare(&["jobs", "insert", "mail", "{\"a\":\"\r\"}"])).await;
+    assert_has(broken.failure(), &[r#"{"a":"\r"}"#, "control character"]);
+    assert_eq!(broken.code, Some(2));
+}
+
+#[tokio::test]
+async fn json_of_several_lines_is_not_blamed_for_another_mistake() {
+    let line = [
+        "jobs",
+        "insert",
+        "mail",
+        "{\r\n\t\"a\": 1\n}",
+        "--delay",
+        "5",
+    ];
+    assert_has(
+        finish(&mut bare(&line)).await.failure(),
+        &["a number and a unit"],
+    );
 }
 
 #[tokio::test]

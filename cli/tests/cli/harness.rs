@@ -2,15 +2,21 @@
 
 use std::process::Stdio;
 
-use braidway::Engine;
+use braidway::{Engine, JobId, JobState};
 use braidway_testbed::TestDatabase;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
-/// An engine on `database`, which this migrates.
+/// An engine on `database`, which this migrates. It inserts jobs of any kind.
 pub(crate) async fn migrated(database: &TestDatabase) -> Engine {
-    Engine::open(database.url()).await.expect("migrate")
+    let builder = Engine::builder().insert_unknown_kinds(true);
+    builder.open(database.url()).await.expect("migrate")
+}
+
+pub(crate) async fn state(engine: &Engine, id: JobId) -> JobState {
+    engine.job(id).await.unwrap().expect("a job").state
 }
 
 /// The command, with no database and no terminal. It is killed if it is dropped.
@@ -48,6 +54,11 @@ pub(crate) async fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Outc
     let write = async move { stdin.write_all(input.as_ref()).await.ok() };
     let (_, output) = tokio::join!(write, child.wait_with_output());
     output.expect("wait").into()
+}
+
+pub(crate) fn signal(child: &Child, signal: Signal) {
+    let id = child.id().and_then(|id| Pid::from_raw(id as i32));
+    kill_process(id.expect("a living process"), signal).expect("send a signal");
 }
 
 /// How a command ended.

@@ -7,12 +7,12 @@ use std::time::Duration;
 use braidway::job::Unique;
 use braidway::{JobArgs, JobId, JobState};
 use braidway_testbed::{TestDatabase, on_both_databases};
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::harness::{Outcome, assert_has, braidway, command, feed, migrated, run};
-use crate::terminal::interrupt;
+use crate::harness::{Outcome, assert_has, braidway, command, feed, migrated, run, signal};
 
 on_both_databases!(
     every_option_reaches_the_row,
@@ -228,7 +228,7 @@ async fn waiting_for_input_blocks_nobody_and_an_interrupt_inserts_nothing(databa
     let line = format!("{{}}{}\n", " ".repeat(100));
     input.write_all(line.repeat(3000).as_bytes()).await.unwrap();
     run(database, "jobs insert other {}").await.success();
-    interrupt(&slow);
+    signal(&slow, Signal::INT);
     assert_eq!(slow.wait().await.unwrap().signal(), Some(2));
     assert_eq!(database.sql(JOBS).await, ["1"]);
 }

@@ -17,6 +17,8 @@ use crate::terminal::Terminal;
 on_both_databases!(
     a_listing_filters_and_says_how_to_go_on,
     get_follows_a_workflow_through_a_signal,
+    get_tells_of_a_sleep_and_of_children,
+    a_filter_never_rounds_a_number,
     stored_text_cannot_steer_the_terminal,
     one_bad_id_holds_up_no_other,
     deleting_needs_consent,
@@ -125,7 +127,7 @@ async fn get_follows_a_workflow_through_a_signal(database: &TestDatabase) {
         "Error in attempt 1",
         "no hall",
         "Log of attempt 1 opening",
-        "reserve: value 250",
+        "reserve: done 250",
     ];
     assert_has(waiting.success(), &parts);
     assert_has(&waiting.stdout, &["bid: waits for the signal bid until"]);
@@ -154,6 +156,70 @@ async fn get_follows_a_workflow_through_a_signal(database: &TestDatabase) {
         &["job 2 does not exist"],
     );
     running.stop().await.unwrap();
+}
+
+#[derive(Serialize, Deserialize)]
+struct Errand {
+    children: usize,
+}
+
+impl JobArgs for Errand {
+    const KIND: &'static str = "errand";
+}
+
+async fn errand(job: Job<Errand>) -> Result<(), JobError> {
+    if job.args.children == 0 {
+        return job.sleep("nap", Duration::from_secs(3600)).await;
+    }
+    let children = (0..job.args.children).map(|_| Errand { children: 0 });
+    job.children::<()>("brood", children).await.map(drop)
+}
+
+async fn get_tells_of_a_sleep_and_of_children(database: &TestDatabase) {
+    let engine = Engine::builder().worker(errand).open(database.url());
+    let engine = engine.await.unwrap();
+    engine.insert(Errand { children: 2 }).await.unwrap();
+    let running = engine.start().await.unwrap();
+    let asleep = "SELECT count(*) FROM river_job WHERE state = 'scheduled'";
+    database.until(asleep, &["3"]).await;
+    running.stop().await.unwrap();
+
+    let parent = run(database, "jobs get 1").await;
+    assert_has(parent.success(), &["brood: waits for 2 of its 2 children"]);
+    let wait = json!([{ "step": "brood", "for": "children", "started": 2, "unfinished": 2 }]);
+    assert_eq!(
+        run(database, "jobs get 1 --json").await.json()["waits"],
+        wait
+    );
+
+    let child = run(database, "jobs get 2 --json").await.json();
+    assert_eq!(child["waits"][0]["for"], "time");
+    let until = child["waits"][0]["until"].as_str().unwrap();
+    let left = jiff::Timestamp::now().duration_until(until.parse().unwrap());
+    assert!((50..=60).contains(&left.as_mins()), "{until}");
+    let line = format!("nap: sleeps until {} UTC", until[..19].replace('T', " "));
+    assert_has(run(database, "jobs get 2").await.success(), &[&line]);
+}
+
+async fn a_filter_never_rounds_a_number(database: &TestDatabase) {
+    migrated(database).await;
+    let kept = r#"{"a":9223372036854775807,"b":[0.10,-2.5e3],"c":"1234567890123456789012345"}"#;
+    let insert = format!("jobs insert mail {{}} --metadata {kept}");
+    run(database, &insert).await.success();
+    let delete =
+        async |json: &str| run(database, &format!("jobs delete -y --metadata {json}")).await;
+    for number in [
+        "9223372036854775808",
+        "123456789012345678901234567890",
+        "0.10000000000000000001",
+        "1e-999",
+    ] {
+        let refused = delete(&format!(r#"{{"b":[{number}]}}"#)).await;
+        assert_has(refused.failure(), &[&format!("{number} would be rounded")]);
+    }
+    delete(r#"{"a":9223372036854775806}"#).await.success();
+    assert_eq!(database.sql(IDS).await, ["1"]);
+    assert_eq!(delete(kept).await.success(), "Deleted 1 job.\n");
 }
 
 async fn stored_text_cannot_steer_the_terminal(database: &TestDatabase) {

@@ -1,6 +1,7 @@
 //! The `braidway` command, run as a process against real databases.
 
 mod bench;
+mod clock_bound;
 mod connecting;
 mod doctor;
 mod harness;

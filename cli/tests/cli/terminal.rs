@@ -5,12 +5,12 @@ use std::io::{Read, Write};
 use std::process::ExitStatus;
 
 use braidway_testbed::TestDatabase;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use tokio::process::Child;
 use tokio::sync::mpsc;
 
-use crate::harness::command;
+use crate::harness::{command, signal};
 
 pub(crate) struct Terminal {
     child: Child,
@@ -74,12 +74,6 @@ impl Terminal {
     }
 
     pub(crate) fn interrupt(&self) {
-        interrupt(&self.child);
+        signal(&self.child, Signal::INT);
     }
-}
-
-/// Does what Ctrl-C does.
-pub(crate) fn interrupt(child: &Child) {
-    let id = Pid::from_raw(child.id().unwrap() as i32).unwrap();
-    kill_process(id, Signal::INT).unwrap();
 }

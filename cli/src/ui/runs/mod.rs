@@ -6,8 +6,6 @@ mod layout;
 mod rates;
 mod rejects;
 
-use std::time::Duration;
-
 use askama::Template;
 use askama::filters::HtmlSafe;
 use axum::Router;
@@ -17,7 +15,6 @@ use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use braidway::pipeline::{RunId, RunInfo, RunState};
 use braidway::{Engine, Error};
-use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 
 use self::graph::Graph;
@@ -27,6 +24,7 @@ use super::Ui;
 use super::page::{Frame, Problem, Reply, render};
 use super::text::when;
 use crate::human;
+use crate::runs::{is_over, page};
 
 pub(super) const STYLE: &str = include_str!("../../../assets/runs.css");
 
@@ -79,10 +77,7 @@ impl RunTable {
         before: Option<i64>,
         most: usize,
     ) -> Result<Self, Error> {
-        let runs = engine.runs_before(None, RunId(before.unwrap_or(i64::MAX)));
-        let mut runs: Vec<_> = runs.take(most + 1).try_collect().await?;
-        let older = (runs.len() > most).then(|| runs[most - 1].id);
-        runs.truncate(most);
+        let (runs, older) = page(engine, None, before.map(RunId), most).await?;
         Ok(Self { runs, older })
     }
 }
@@ -120,9 +115,8 @@ struct RunPage {
 }
 
 async fn show(State(ui): State<Ui>, Id(id): Id) -> Reply {
-    let mut run = ui.engine.run_info(id).await?;
+    let run = ui.engine.run_info(id).await?;
     let pace = ui.rates.observe(&run);
-    run.progress.time_left = pace.time_left(&run);
     let mut rejects = ui.engine.reject_page(run.id, None, None).await?.rejects;
     rejects.truncate(LATEST_REJECTS);
     render(RunPage {
@@ -176,10 +170,6 @@ fn back_to(id: RunId) -> Reply {
     Ok(Redirect::to(&format!("/runs/{id}")).into_response())
 }
 
-fn is_over(run: &RunInfo) -> bool {
-    matches!(run.state, RunState::Finished | RunState::Cancelled)
-}
-
 /// The class that colours a run's state.
 fn tone(run: &RunInfo) -> &'static str {
     match run.state {
@@ -195,11 +185,4 @@ fn tone(run: &RunInfo) -> &'static str {
 fn file_name(path: &str) -> &str {
     let mut names = path.rsplit(['/', '\\']);
     names.find(|name| !name.is_empty()).unwrap_or(path)
-}
-
-/// `42s left`, rounded up, so that it is never nothing.
-fn time_left(run: &RunInfo) -> Option<String> {
-    let seconds = run.progress.time_left?.as_secs().saturating_add(1);
-    let left = human::duration(Duration::from_secs(seconds));
-    Some(format!("{left} left"))
 }

@@ -32,17 +32,6 @@ pub(super) struct Pace {
     pub(super) is_still: bool,
 }
 
-impl Pace {
-    /// The run's own estimate, which a quick start flatters, or the time that its slowest durable
-    /// edge needs to empty, if that is longer.
-    pub(super) fn time_left(&self, run: &RunInfo) -> Option<Duration> {
-        let parts = run.parts.iter().zip(self.rates.iter().flatten());
-        let seconds = parts.map(|(part, rate)| part.backlog.items as f64 / rate);
-        let emptying = seconds.filter_map(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        Some(emptying.fold(run.progress.time_left?, Duration::max))
-    }
-}
-
 #[derive(Default)]
 struct History {
     parts: Vec<String>,

@@ -5,12 +5,12 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper::{HeaderMap, Request};
 use hyper_util::rt::TokioIo;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
-use crate::harness::{Outcome, command};
+use crate::harness::{Outcome, command, signal};
 
 /// It is killed if it is dropped.
 pub(crate) struct Dashboard {
@@ -61,10 +61,9 @@ impl Dashboard {
         send(self.port, "POST", path, &[], form).await
     }
 
-    /// Presses Ctrl-C, and waits for the end.
-    pub(crate) async fn interrupt(self) -> Outcome {
-        let pid = self.child.id().and_then(|id| Pid::from_raw(id as i32));
-        kill_process(pid.expect("a living process"), Signal::INT).expect("interrupt");
+    /// Asks it to stop, and waits for the end.
+    pub(crate) async fn stop(self, how: Signal) -> Outcome {
+        signal(&self.child, how);
         self.child.wait_with_output().await.expect("wait").into()
     }
 }
@@ -81,6 +80,16 @@ impl Answer {
     pub(crate) fn header(&self, name: &str) -> &str {
         let value = self.headers.get(name);
         value.map_or("", |value| value.to_str().expect("ASCII"))
+    }
+
+    /// Where the page's link to the next one leads.
+    pub(crate) fn next_page(&self) -> Option<String> {
+        let link = self
+            .body
+            .split("<a ")
+            .find(|link| link.contains(r#"rel="next""#))?;
+        let address = link.split_once(r#"href=""#)?.1.split('"').next()?;
+        Some(address.replace("&amp;", "&"))
     }
 
     /// The body of an answer that must have this status.

@@ -3,12 +3,13 @@
 use braidway::job::AnyJob;
 use braidway::{Engine, JobId, JobState};
 use braidway_testbed::{TestDatabase, run};
+use rustix::process::Signal;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::dashboard::{Dashboard, send};
-use crate::harness::{assert_has, command, finish, migrated};
+use crate::harness::{assert_has, command, finish, migrated, state};
 
 const TOKEN: &str = "correct-horse-battery-staple";
 const CANCEL: &str = "/jobs/1/cancel";
@@ -18,16 +19,12 @@ fn with_dashboard(options: &[&str], test: impl AsyncFnOnce(Dashboard, Engine)) {
     run(async {
         let database = TestDatabase::sqlite().await;
         let engine = migrated(&database).await;
-        let insert = Engine::builder().insert_unknown_kinds(true);
-        let inserter = insert.open(database.url()).await.unwrap();
-        let job = AnyJob::raw("payroll", json!({}));
-        inserter.insert(job).await.unwrap();
+        engine
+            .insert(AnyJob::raw("payroll", json!({})))
+            .await
+            .unwrap();
         test(Dashboard::start(&database, options).await, engine).await;
     });
-}
-
-async fn state(engine: &Engine) -> JobState {
-    engine.job(JobId(1)).await.unwrap().unwrap().state
 }
 
 #[test]
@@ -92,12 +89,12 @@ fn another_site_or_port_neither_reads_nor_changes() {
             }
         }
         ui.get(CANCEL).await.with_status(405);
-        assert_eq!(state(&engine).await, JobState::Available);
+        assert_eq!(state(&engine, JobId(1)).await, JobState::Available);
 
         let headers = [("sec-fetch-site", "same-origin"), ("origin", &own)];
         let answer = send(ui.port, "POST", CANCEL, &headers, "").await;
         assert_eq!((answer.status, answer.header("location")), (303, "/jobs/1"));
-        assert_eq!(state(&engine).await, JobState::Cancelled);
+        assert_eq!(state(&engine, JobId(1)).await, JobState::Cancelled);
     });
 }
 
@@ -112,7 +109,7 @@ fn a_token_is_needed_for_every_page_and_is_never_shown() {
             assert!(!answer.body.contains("test.db"));
         }
         ui.post(CANCEL, "").await.with_status(401);
-        assert_eq!(state(&engine).await, JobState::Available);
+        assert_eq!(state(&engine, JobId(1)).await, JobState::Available);
 
         let guesses = ["", &TOKEN[..16], &format!("{TOKEN}x")].map(str::to_owned);
         let cookies = guesses
@@ -139,8 +136,43 @@ fn a_token_is_needed_for_every_page_and_is_never_shown() {
         }
 
         let greeting = ui.greeting.clone();
-        let end = ui.interrupt().await;
+        let end = ui.stop(Signal::INT).await;
         assert!(!(greeting + &end.stdout + &end.stderr).contains(TOKEN));
+    });
+}
+
+#[test]
+fn every_route_is_behind_every_guard() {
+    let reads = "/ /jobs /jobs/1 /queues /processes /runs /runs/1 /runs/1/cancel /runs/1/rejects \
+                 /runs/1/rejects.csv";
+    let changes = "/jobs/1/retry /jobs/1/cancel /queues/pause /queues/resume /runs/1/pause \
+                   /runs/1/resume /runs/1/cancel /runs/1/retry-rejects";
+    with_dashboard(&["--token", TOKEN, "--read-only"], async |ui, _| {
+        let bearer = format!("Bearer {TOKEN}");
+        let proof = ("authorization", &*bearer);
+        let refusals = [
+            (&[][..], 401, "Sign in"),
+            (&[proof, ("host", "evil.test")], 403, "Unknown host"),
+            (
+                &[proof, ("origin", "http://evil.test")],
+                403,
+                "another site",
+            ),
+            (
+                &[proof, ("sec-fetch-site", "cross-site")],
+                403,
+                "another site",
+            ),
+            (&[proof], 403, "--read-only"),
+        ];
+        for (method, paths, guards) in [("GET", reads, 4), ("POST", changes, 5)] {
+            for path in paths.split_whitespace() {
+                for (headers, status, cause) in &refusals[..guards] {
+                    let answer = send(ui.port, method, path, headers, "").await;
+                    assert_has(answer.with_status(*status), &[cause]);
+                }
+            }
+        }
     });
 }
 
@@ -173,7 +205,7 @@ fn read_only_has_no_buttons_and_changes_nothing() {
             let answer = ui.post(path, "queue=default").await;
             assert_has(answer.with_status(403), &["--read-only"]);
         }
-        assert_eq!(state(&engine).await, JobState::Available);
+        assert_eq!(state(&engine, JobId(1)).await, JobState::Available);
     });
 }
 
@@ -197,8 +229,7 @@ fn every_answer_forbids_framing_sniffing_storing_and_inline_code() {
     });
 }
 
-#[test]
-fn large_and_slow_requests_are_cut_off_and_hold_up_nobody() {
+pub(crate) fn large_and_slow_requests_are_cut_off_and_hold_up_nobody() {
     with_dashboard(&[], async |ui, engine| {
         let large = "x".repeat(16 * 1024 + 1);
         ui.post(CANCEL, &large).await.with_status(413);
@@ -218,17 +249,19 @@ fn large_and_slow_requests_are_cut_off_and_hold_up_nobody() {
             stream.read_to_string(&mut answer).await.unwrap();
             assert!(!has_head || answer.starts_with("HTTP/1.1 408"), "{answer}");
         }
-        assert_eq!(state(&engine).await, JobState::Available);
+        assert_eq!(state(&engine, JobId(1)).await, JobState::Available);
     });
 }
 
 #[test]
-fn ctrl_c_stops_it_cleanly_though_a_client_lingers() {
-    with_dashboard(&[], async |ui, _| {
-        assert_eq!(ui.greeting, format!("The dashboard is at {}\n", ui.url("")));
-        let _lingering = TcpStream::connect(("127.0.0.1", ui.port)).await.unwrap();
-        ui.get("/jobs").await.with_status(200);
-        let end = ui.interrupt().await;
-        assert_eq!((end.success(), &*end.stderr), ("", ""));
-    });
+fn ctrl_c_or_a_request_to_terminate_stops_it_cleanly_though_a_client_lingers() {
+    for how in [Signal::INT, Signal::TERM] {
+        with_dashboard(&[], async |ui, _| {
+            assert_eq!(ui.greeting, format!("The dashboard is at {}\n", ui.url("")));
+            let _lingering = TcpStream::connect(("127.0.0.1", ui.port)).await.unwrap();
+            ui.get("/jobs").await.with_status(200);
+            let end = ui.stop(how).await;
+            assert_eq!((end.success(), &*end.stderr), ("", ""));
+        });
+    }
 }

@@ -2,7 +2,7 @@
 
 mod browser;
 mod dashboard;
-mod guards;
+pub(crate) mod guards;
 mod pages;
-mod runs;
-mod tour;
+pub(crate) mod runs;
+pub(crate) mod tour;

@@ -2,26 +2,23 @@
 
 use std::time::Duration;
 
-use braidway::job::AnyJob;
+use braidway::job::{AnyJob, Filter};
 use braidway::{BoxError, Engine, InsertOptions, Job, JobArgs, JobError, JobId};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::dashboard::Dashboard;
-use crate::harness::assert_has;
+use crate::harness::{assert_has, migrated};
 
 on_both_databases!(
     an_empty_database_and_a_wrong_address_are_explained,
     filters_and_pages_reach_every_matching_job_once,
     a_job_tells_its_whole_story_and_its_process_is_listed,
     huge_values_are_cut_with_a_note,
+    a_listing_reads_only_what_it_shows,
+    queues_past_the_thousandth_are_owned_up_to,
 );
-
-pub(super) async fn inserter(database: &TestDatabase) -> Engine {
-    let builder = Engine::builder().insert_unknown_kinds(true);
-    builder.open(database.url()).await.unwrap()
-}
 
 /// What lies between each `before` and the next `"`.
 fn values<'a>(page: &'a str, before: &'a str) -> impl Iterator<Item = &'a str> {
@@ -30,7 +27,7 @@ fn values<'a>(page: &'a str, before: &'a str) -> impl Iterator<Item = &'a str> {
 }
 
 async fn an_empty_database_and_a_wrong_address_are_explained(database: &TestDatabase) {
-    inserter(database).await;
+    migrated(database).await;
     let ui = Dashboard::start(database, &[]).await;
     for (path, status, text) in [
         ("/", 200, "Nothing has finished"),
@@ -54,7 +51,7 @@ async fn an_empty_database_and_a_wrong_address_are_explained(database: &TestData
 }
 
 async fn filters_and_pages_reach_every_matching_job_once(database: &TestDatabase) {
-    let engine = inserter(database).await;
+    let engine = migrated(database).await;
     let jobs = (1..=240).map(|id| {
         let options = InsertOptions::new().queue(["even", "odd"][id % 2]);
         let options = options.tags((id == 9).then_some("nine"));
@@ -82,8 +79,7 @@ async fn filters_and_pages_reach_every_matching_job_once(database: &TestDatabase
             let answer = ui.get(&path).await;
             let page = answer.with_status(200);
             found.extend(values(page, r#"id="job-"#).map(|id| id.parse::<u32>().unwrap()));
-            let link = values(page, r#"rel="next" href=""#).next();
-            next = link.map(|link| link.replace("&amp;", "&"));
+            next = answer.next_page();
         }
         assert_eq!(found, expected, "{query}");
     }
@@ -147,7 +143,7 @@ async fn a_job_tells_its_whole_story_and_its_process_is_listed(database: &TestDa
 }
 
 async fn huge_values_are_cut_with_a_note(database: &TestDatabase) {
-    let engine = inserter(database).await;
+    let engine = migrated(database).await;
     let huge = format!("first{}last", "é".repeat(150_000));
     let metadata = json!({ "river:log": [{ "attempt": 1, "log": huge }] });
     let job = AnyJob::raw("huge", json!({ "text": huge }));
@@ -160,4 +156,50 @@ async fn huge_values_are_cut_with_a_note(database: &TestDatabase) {
     assert_has(page.with_status(200), &parts);
     assert!(page.body.len() < 80_000);
     assert!(ui.get("/jobs").await.with_status(200).len() < 10_000);
+}
+
+async fn a_listing_reads_only_what_it_shows(database: &TestDatabase) {
+    let engine = migrated(database).await;
+    let huge = "é".repeat(10_000);
+    let job = || AnyJob::raw("huge", json!({ "text": huge })).metadata(json!({ "log": huge }));
+    engine.insert_many([job(), job(), job()]).await.unwrap();
+    let last = json!({ "attempt": 2, "at": "2020-01-02T03:04:05Z", "error": huge, "trace": huge });
+    for (id, last) in [(1, last), (2, json!("bare"))] {
+        let errors = match database.is_postgres() {
+            true => format!("ARRAY['{{}}', '{last}']::jsonb[]"),
+            false => format!("jsonb('[{{}}, {last}]')"),
+        };
+        let sql = format!("UPDATE river_job SET errors = {errors} WHERE id = {id}");
+        database.sql(&sql).await;
+    }
+    let mut expected = engine.jobs(Filter::new()).await.unwrap().jobs;
+    let cut = |text: &str| String::from_iter(text.chars().take(256));
+    for job in &mut expected {
+        (job.args, job.metadata) = (cut(&job.args), "{}".to_owned());
+        job.errors = Vec::from_iter(job.errors.pop());
+        for last in &mut job.errors {
+            (last.error, last.trace) = (cut(&last.error), String::new());
+        }
+    }
+    let ui = Dashboard::start(database, &[]).await;
+    let shown = ["Error: </span>éé", "Error: </span>bare", "{&#34;text&#34;:"];
+    assert_has(ui.get("/jobs").await.with_status(200), &shown);
+
+    let brief = || Filter::new().abridged();
+    for filter in [brief(), brief().kinds(["huge"])] {
+        assert_eq!(engine.jobs(filter).await.unwrap().jobs, expected);
+    }
+    engine.delete_jobs(brief()).await.unwrap_err();
+    let deleted = engine.delete_jobs(brief().kinds(["huge"])).await;
+    assert_eq!(deleted.unwrap(), expected);
+}
+
+async fn queues_past_the_thousandth_are_owned_up_to(database: &TestDatabase) {
+    let jobs = (0..1001).map(|n| AnyJob::raw("mail", json!({})).queue(format!("q{n}")));
+    migrated(database).await.insert_many(jobs).await.unwrap();
+    let ui = Dashboard::start(database, &[]).await;
+    let total = r#"/jobs?state=available">1,000+<"#;
+    assert_has(ui.get("/").await.with_status(200), &[total]);
+    let note = "Only the first 1,000 queues";
+    assert_has(ui.get("/queues").await.with_status(200), &[note]);
 }

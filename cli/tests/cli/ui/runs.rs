@@ -11,11 +11,12 @@ use tokio::sync::watch;
 
 use super::browser::Browser;
 use super::dashboard::Dashboard;
-use crate::harness::{assert_has, migrated};
+use crate::harness::{assert_has, migrated, run};
 
 on_both_databases!(
     runs_and_rejects_come_in_pages_and_as_a_file,
     a_failed_run_shows_its_cause_and_read_only_changes_nothing,
+    the_time_left_is_that_of_the_slowest_edge_wherever_it_is_shown,
 );
 
 /// A part's name that would end an attribute, the graph or a query, if it were not kept as text.
@@ -67,12 +68,6 @@ fn numbers(database: &TestDatabase, limit: watch::Receiver<i64>) -> Pipeline<Num
         .write("store", Table::named("numbers"))
 }
 
-/// Where a page's link to the next one leads.
-fn next(page: &str) -> Option<String> {
-    let (before, _) = page.split_once(r#"" rel="next""#)?;
-    Some(before.rsplit('"').next()?.replace("&amp;", "&"))
-}
-
 async fn runs_and_rejects_come_in_pages_and_as_a_file(database: &TestDatabase) {
     let engine = prepare(database).await;
     let dashboard = Dashboard::start(database, &[]).await;
@@ -84,7 +79,7 @@ async fn runs_and_rejects_come_in_pages_and_as_a_file(database: &TestDatabase) {
     while let Some(rest) = query {
         let page = dashboard.get(&format!("/runs/1/rejects{rest}")).await;
         sizes.push(page.with_status(200).matches(r#"class="record""#).count());
-        query = next(&page.body);
+        query = page.next_page();
     }
     assert_eq!(sizes, [50, 50, 1]);
 
@@ -103,11 +98,14 @@ async fn runs_and_rejects_come_in_pages_and_as_a_file(database: &TestDatabase) {
         SELECT pipeline, CAST(n AS text), input_name, '', edges, shape, reject_limit
         FROM braidway_run, numbers WHERE n < 30";
     database.sql(copy).await;
-    let first = dashboard.get("/runs").await.body;
-    let second = dashboard.get(&next(&first).unwrap()).await.body;
+    let first = dashboard.get("/runs").await;
+    let second = dashboard.get(&first.next_page().unwrap()).await;
     let rows = |page: &str| page.matches(r#"<tr id="run-"#).count();
-    assert_eq!((rows(&first), rows(&second), next(&second)), (25, 3, None));
-    assert_has(&second, &["finished", "100%", "1,800", "101"]);
+    assert_eq!(
+        (rows(&first.body), rows(&second.body), second.next_page()),
+        (25, 3, None)
+    );
+    assert_has(&second.body, &["finished", "100%", "1,800", "101"]);
     assert_eq!(rows(dashboard.get("/").await.with_status(200)), 5);
 }
 
@@ -116,6 +114,19 @@ async fn a_failed_run_shows_its_cause_and_read_only_changes_nothing(database: &T
     let broken = read(database, "broken").durable("edge");
     let broken = broken.write_with("store", async |_, _| Err("<u>out of ink".into()));
     broken.run(&engine).await.unwrap_err();
+
+    let shown = run(database, "runs show 1").await;
+    assert_has(shown.success(), &["State failed", "Error", "<u>out of ink"]);
+    assert_has(
+        run(database, "runs list").await.success(),
+        &["1 broken failed"],
+    );
+    let record = run(database, "runs show 1 --json").await.json();
+    assert_eq!(
+        (&record["state"], &record["seconds_left"]),
+        (&json!("failed"), &Value::Null)
+    );
+    assert_has(record["error"].as_str().unwrap(), &["<u>out of ink"]);
 
     let dashboard = Dashboard::start(database, &["--read-only"]).await;
     let page = dashboard.get("/runs/1").await;
@@ -130,6 +141,36 @@ async fn a_failed_run_shows_its_cause_and_read_only_changes_nothing(database: &T
     assert_eq!(engine.run_info(RunId(1)).await.unwrap(), before);
 }
 
+async fn the_time_left_is_that_of_the_slowest_edge_wherever_it_is_shown(database: &TestDatabase) {
+    let engine = prepare(database).await;
+    let (limit, limited) = watch::channel(0);
+    let dashboard = Dashboard::start(database, &[]).await;
+    let look = async {
+        let held = "SELECT held FROM braidway_run WHERE source_ended";
+        database.until(held, &["900"]).await;
+        // The branch has all its items, but nothing says yet how fast the edge is.
+        let progress = engine.run_info(RunId(1)).await.unwrap().progress;
+        assert!(progress.rate > 0.0 && progress.time_left.is_none());
+
+        limit.send_replace(200);
+        database.until(held, &["720"]).await;
+        let started = match database.is_postgres() {
+            true => "now() - interval '1 day'",
+            false => "datetime('now', '-1 day')",
+        };
+        let sql = format!("UPDATE braidway_run SET resumed_at = {started}");
+        database.sql(&sql).await;
+        // A fifth of the edge's items took a day.
+        assert_has(run(database, "runs show 1").await.success(), &["left 4d "]);
+        for path in ["/", "/runs", "/runs/1"] {
+            assert_has(dashboard.get(path).await.with_status(200), &[" 4d left"]);
+        }
+        limit.send_replace(i64::MAX);
+    };
+    let work = numbers(database, limited).run(&engine).into_future();
+    tokio::join!(work, look).0.unwrap();
+}
+
 async fn texts(browser: &Browser, css: &str) -> Value {
     let all = format!("[...document.querySelectorAll({})]", json!(css));
     browser
@@ -137,9 +178,7 @@ async fn texts(browser: &Browser, css: &str) -> Value {
         .await
 }
 
-#[test]
-#[ignore = "needs Chromium; run scripts/test"]
-fn a_run_is_watched_and_steered_in_a_browser() {
+pub(crate) fn a_run_is_watched_and_steered_in_a_browser() {
     braidway_testbed::run(async {
         let database = TestDatabase::sqlite().await;
         let engine = prepare(&database).await;

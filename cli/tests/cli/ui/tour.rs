@@ -7,13 +7,13 @@ use braidway::job::AnyJob;
 use braidway::{Engine, JobId, JobState};
 use braidway_testbed::{Fault, Proxy, Target, TestDatabase, run};
 use fantoccini::Locator;
+use rustix::process::Signal;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::browser::Browser;
 use super::dashboard::Dashboard;
-use super::pages::inserter;
-use crate::harness::assert_has;
+use crate::harness::{assert_has, migrated, state};
 
 const HOSTILE: &str = r#"</pre></title>"><img src=x class=injected>&lt; a/../b?c=d#e %41"#;
 
@@ -22,27 +22,22 @@ async fn insert(engine: &Engine, kind: &'static str) -> JobId {
     engine.insert(job).await.unwrap().job.id
 }
 
-async fn state(engine: &Engine, id: JobId) -> JobState {
-    engine.job(id).await.unwrap().unwrap().state
-}
-
 async fn type_in(browser: &Browser, css: &str, text: &str) {
     let field = browser.find(Locator::Css(css)).await.expect(css);
     field.send_keys(text).await.expect(css);
 }
 
-#[test]
-#[ignore = "needs Chromium; run scripts/test"]
-fn the_dashboard_works_in_a_browser() {
+pub(crate) fn the_dashboard_works_in_a_browser() {
     run(async {
         let database = TestDatabase::sqlite().await;
-        let engine = inserter(&database).await;
+        let engine = migrated(&database).await;
         let ui = Dashboard::start(&database, &[]).await;
         let browser = Browser::start().await;
 
         hostile_text_stays_text(&browser, &ui, &engine, &database).await;
         filters_and_buttons_work(&browser, &ui, &engine).await;
         a_refresh_shows_changes_and_disturbs_nothing(&browser, &ui, &engine).await;
+        the_live_button_stops_and_restarts_the_updates(&browser, &ui, &engine).await;
         browser.assert_console_is_empty().await;
         another_origin_cannot_cancel_a_job(&browser, &ui, &engine).await;
         signing_in_leads_to_the_page_that_was_wanted(&browser, &database).await;
@@ -149,6 +144,29 @@ async fn a_refresh_shows_changes_and_disturbs_nothing(
     assert_eq!(browser.eval(held).await, before);
 }
 
+async fn the_live_button_stops_and_restarts_the_updates(
+    browser: &Browser,
+    ui: &Dashboard,
+    engine: &Engine,
+) {
+    browser.visit(&ui.url("/jobs")).await;
+    browser.click("#live").await;
+    browser.until_text("#live", "Paused").await;
+    // A page's timers fire in order, so an update that was still due would come before this one.
+    let watch = "(window.reads = 0, window.plain = fetch,
+                  window.fetch = (...given) => (reads++, plain.apply(window, given)),
+                  setTimeout(() => window.waited = true, 2000))";
+    browser.eval(watch).await;
+    insert(engine, "latecomer").await;
+    browser.until("window.waited").await;
+    assert_eq!(browser.eval("reads").await, 0);
+
+    browser.click("#live").await;
+    browser.until_text("tbody tr", "latecomer").await;
+    browser.until_text("#live", "Live").await;
+    assert_ne!(browser.eval("reads").await, 0);
+}
+
 async fn another_origin_cannot_cancel_a_job(browser: &Browser, ui: &Dashboard, engine: &Engine) {
     let id = insert(engine, "victim").await;
     let (page, cancel) = (
@@ -192,12 +210,10 @@ async fn signing_in_leads_to_the_page_that_was_wanted(browser: &Browser, databas
     browser.until_text("h1", "Sign in").await;
 }
 
-#[test]
-#[ignore = "needs PostgreSQL and Chromium; run scripts/test"]
-fn an_outage_is_told_and_the_page_recovers_by_itself() {
+pub(crate) fn an_outage_is_told_and_the_page_recovers_by_itself() {
     run(async {
         let database = TestDatabase::postgres().await;
-        let engine = inserter(&database).await;
+        let engine = migrated(&database).await;
         let id = insert(&engine, "patient").await;
         let proxy = Proxy::start(database.url());
         // The cluster asks for no password.
@@ -225,7 +241,7 @@ fn an_outage_is_told_and_the_page_recovers_by_itself() {
 
         proxy.outage(Target::All, Fault::Stall);
         let greeting = ui.greeting.clone();
-        let end = ui.interrupt().await;
+        let end = ui.stop(Signal::INT).await;
         assert!(!(greeting + &answer.body + end.success() + &end.stderr).contains("hunter2"));
     });
 }
