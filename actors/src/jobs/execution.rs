@@ -207,10 +207,12 @@ impl Execution {
             None if self.is_stopping() => Some(Unready::Stopping),
             None => self.vitals.trouble(),
         };
+        // The notifier sends the outcome of each try, and this receiver marks none as seen.
+        let untried = matches!(self.listening.has_changed(), Ok(false));
         Health {
             unready,
             listening: *self.listening.borrow(),
-            poll_only: self.poll_only,
+            polls_by_design: self.poll_only || untried,
         }
     }
 

@@ -16,7 +16,8 @@ const FAILURES: u32 = 2;
 pub struct Health {
     pub(super) unready: Option<Unready>,
     pub(super) listening: bool,
-    pub(super) poll_only: bool,
+    /// Whether it is poll-only, or its first try at listening is still under way.
+    pub(super) polls_by_design: bool,
 }
 
 /// Why an engine is not ready. It recovers by itself from the first two.
@@ -57,9 +58,9 @@ impl Health {
         self.listening
     }
 
-    /// Whether it is ready, but finds new jobs late because it should be listening and is not.
+    /// Whether it is ready, but finds new jobs late because it has tried to listen and cannot.
     pub fn is_degraded(&self) -> bool {
-        self.is_ready() && !self.listening && !self.poll_only
+        self.is_ready() && !self.listening && !self.polls_by_design
     }
 }
 

@@ -12,7 +12,8 @@ const LEASE: Duration = Duration::from_secs(3);
 
 on_both_databases!(
     a_stop_shows_from_its_beginning,
-    polling_by_choice_is_not_degraded
+    polling_by_choice_is_not_degraded,
+    a_fresh_start_is_not_degraded
 );
 on_postgres!(
     an_outage_shows_until_it_ends,
@@ -22,7 +23,18 @@ on_postgres!(
 );
 
 async fn well(running: &Running) {
-    until(|| running.health().to_string() == "ready").await;
+    until(|| running.health().is_listening() && running.health().to_string() == "ready").await;
+}
+
+async fn a_fresh_start_is_not_degraded(database: &TestDatabase) {
+    let (_, running) = start(node("one"), database.url()).await;
+    until(|| {
+        let health = running.health();
+        assert_eq!(health.to_string(), "ready");
+        health.is_listening()
+    })
+    .await;
+    running.stop().await.unwrap();
 }
 
 async fn a_stop_shows_from_its_beginning(database: &TestDatabase) {
