@@ -1,5 +1,6 @@
-//! `braidway jobs retry`, `cancel` and `signal`.
+//! `braidway jobs retry`, `cancel`, `signal` and `withdraw-signal`.
 
+use braidway::workflow::Awaited;
 use braidway::{Engine, Error, JobId, JobRow, JobState};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -104,8 +105,43 @@ pub(crate) struct Signal {
 impl Signal {
     pub(super) async fn run(self, engine: &Engine, output: Output) -> Result<(), Failure> {
         let Self { id, name, payload } = self;
+        let waits = engine.waits(id).await?.into_iter();
+        let awaited = Vec::from_iter(waits.filter_map(|wait| match wait.awaited {
+            Awaited::Signal { name, .. } => Some(name),
+            _ => None,
+        }));
         engine.signal(id, &name, &payload.text).await?;
-        let text = || format!("Sent the signal {} to job {id}.", output::visible(&name));
+        let text = || {
+            let mut text = format!("Sent the signal {} to job {id}.", output::visible(&name));
+            if !awaited.is_empty() && !awaited.contains(&name) {
+                let others = awaited.join(" and ");
+                let others = output::visible(&others);
+                text += &format!(" It is kept for later, since the job waits for {others}.");
+            }
+            text
+        };
+        output.show(&json!({ "id": id.0, "signal": name }), text)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Withdraw {
+    /// The job
+    #[arg(value_parser = super::id)]
+    id: JobId,
+    /// The signal's name
+    name: String,
+}
+
+impl Withdraw {
+    pub(super) async fn run(self, engine: &Engine, output: Output) -> Result<(), Failure> {
+        let Self { id, name } = self;
+        let shown = output::visible(&name);
+        if engine.withdraw_signal(id, &name).await?.is_none() {
+            let problem = format!("job {id} has no unreceived signal {name:?}; check the name");
+            return Err(Failure::new(problem));
+        }
+        let text = || format!("Withdrew the signal {shown} from job {id}.");
         output.show(&json!({ "id": id.0, "signal": name }), text)
     }
 }

@@ -37,6 +37,8 @@ pub(crate) enum Command {
     Delete(delete::Delete),
     /// Send a signal to a job
     Signal(change::Signal),
+    /// Take back the oldest signal of a name that a job has not received
+    WithdrawSignal(change::Withdraw),
 }
 
 #[derive(clap::Args)]
@@ -56,6 +58,7 @@ impl Command {
             Self::Cancel(Ids { ids }) => Change::Cancel.run(engine, &ids, output).await,
             Self::Delete(delete) => delete.run(engine, output).await,
             Self::Signal(signal) => signal.run(engine, output).await,
+            Self::WithdrawSignal(withdraw) => withdraw.run(engine, output).await,
         }
     }
 }

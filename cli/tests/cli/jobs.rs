@@ -137,7 +137,22 @@ async fn get_follows_a_workflow_through_a_signal(database: &TestDatabase) {
         "bid"
     );
 
-    run(database, "jobs signal 1 bid -7").await.success();
+    let misspelt = run(database, "jobs signal 1 bdi 7").await;
+    assert_has(misspelt.success(), &["the job waits for bid"]);
+    run(database, "jobs signal 1 bid true").await.success();
+    database
+        .until("SELECT state FROM river_job", &["pending"])
+        .await;
+    let parked = run(database, "jobs get 1").await;
+    assert_has(parked.success(), &["can be withdrawn"]);
+    let withdraw = "jobs withdraw-signal 1 bid";
+    run(database, withdraw).await.success();
+    let none_left = run(database, withdraw).await;
+    assert_has(none_left.failure(), &["no unreceived signal"]);
+    run(database, "jobs retry 1").await.success();
+
+    let sent = run(database, "jobs signal 1 bid -7").await;
+    assert_eq!(sent.success(), "Sent the signal bid to job 1.\n");
     database
         .until("SELECT state FROM river_job", &["completed"])
         .await;

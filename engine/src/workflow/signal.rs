@@ -142,7 +142,8 @@ impl Attempt {
                 let Some(payload) = session.take_signal(job, name).await? else {
                     return Ok(standing.expired.then(Vec::<Json>::new));
                 };
-                self.decode::<T>(step, "the oldest unreceived signal", &payload)?;
+                let what = "the oldest unreceived signal, which can be withdrawn,";
+                self.decode::<T>(step, what, &payload)?;
                 Ok(Some(vec![RawValue::from_string(payload)?]))
             })
         });
