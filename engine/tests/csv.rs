@@ -190,7 +190,8 @@ fn an_unusable_file_is_refused_with_its_cause() {
 fn a_missing_or_ambiguous_column_is_named() {
     assert_refused::<Order>(
         "Orders\norder_id,nmae,price\n",
-        "line 2 has no column `name` (is it `nmae`?); it has `order_id`, `nmae`, `price`",
+        "line 2 has no column `name` (is it `nmae`?); it has `order_id`, `nmae`, `price`; correct \
+         the header, or give the field `#[serde(rename)]`, or `#[serde(default)]`",
     );
     assert_refused::<Order>("order_id,name\n1,a\n", "no column `price`;");
     assert_refused::<Order>("order_id\n1\n", "no column `name` and no column `price`");

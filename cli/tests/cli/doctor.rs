@@ -159,7 +159,8 @@ async fn jobs_that_nobody_serves_and_those_of_the_dead_are_problems(database: &T
     let river = "INSERT INTO river_leader (leader_id, elected_at, expires_at)
                  VALUES ('go', '2020-01-01 00:00:00', '2999-01-01 00:00:00')";
     database.sql(river).await;
-    expect(database, "leader", &["ok: \"go\", a River client, leads"]).await;
+    let leads = "ok: \"go\", a River client or an engine that has just died, leads";
+    expect(database, "leader", &[leads]).await;
     expect(database, "unserved", &["warning:", "unless a River client"]).await;
 
     let claimant = if database.is_postgres() {

@@ -136,8 +136,9 @@ impl Facts {
                 "keep an engine running, which takes over when the term expires",
             ),
             Some(leader) => {
+                // A dead engine's term outlasts its registration by some seconds.
                 let whose = if self.river_leads() {
-                    ", a River client,"
+                    ", a River client or an engine that has just died,"
                 } else {
                     ""
                 };

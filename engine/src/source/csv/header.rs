@@ -44,7 +44,7 @@ pub(super) enum HeaderError {
     },
     #[error(
         "the header on line {line} has no column {missing}; it has {found}; correct the header, or \
-         rename the field with `#[serde(rename)]`"
+         give the field `#[serde(rename)]`, or `#[serde(default)]` if its column may be absent"
     )]
     Missing {
         line: u64,
