@@ -26,10 +26,12 @@ tokio::task_local! {
 /// ```
 /// use braidway::Engine;
 /// use braidway::extension::JobLog;
-/// use tracing_subscriber::prelude::*;
+/// use tracing_subscriber::{fmt, prelude::*};
 ///
-/// let to_jobs = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(JobLog::writer);
-/// tracing_subscriber::registry().with(to_jobs).init();
+/// // Layers with one type of fields share their text, so this keeps a terminal's colours out.
+/// let fields = fmt::format::DefaultFields::new().delimited("");
+/// let to_jobs = fmt::layer().fmt_fields(fields).with_ansi(false).with_writer(JobLog::writer);
+/// tracing_subscriber::registry().with(fmt::layer()).with(to_jobs).init();
 ///
 /// let builder = Engine::builder().plugin(JobLog::new());
 /// ```
