@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::session::Link;
 use crate::wait::list;
-use crate::{Error, JobId, Process, Session, Transaction};
+use crate::{Error, JobId, Process, Session};
 
 /// A job of a batch. It has few fields, since reading them is much of what a batch costs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,21 +121,5 @@ impl Session<'_> {
     /// leaves on an available job.
     pub async fn stamp_head(&mut self, supply: Supply<'_>) -> Result<bool, Error> {
         Ok(on_database!(&mut self.link, Link(link) => link.stamp_head(supply).await)?)
-    }
-}
-
-impl Transaction {
-    /// Rolls back. Unlike dropping, this keeps a PostgreSQL connection for its next user, so no
-    /// `COPY` may be under way on it.
-    #[doc(hidden)]
-    pub async fn rollback(self) -> Result<(), Error> {
-        #[cfg(feature = "postgres")]
-        if matches!(self.session.link, Link::Postgres(_)) {
-            // Only a commit returns the connection, so this leaves it an empty transaction.
-            let mut session = self.session;
-            session.query("ROLLBACK AND CHAIN").execute().await?;
-            return session.commit().await;
-        }
-        Ok(())
     }
 }

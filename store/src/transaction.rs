@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use sqlx::SqlSafeStr;
 
+#[cfg(feature = "postgres")]
+use crate::session::Link;
 use crate::{Error, Query, Session};
 
 /// An open transaction on the engine's database. Dropping it rolls it back.
@@ -41,22 +43,43 @@ impl Transaction {
         self.session.connection().into_sqlite()
     }
 
-    /// Fails if the database has ended the transaction, or an earlier error has aborted it.
+    /// Fails if PostgreSQL has ended the transaction, or an earlier error has made it abort.
     pub async fn check(&mut self) -> Result<(), Error> {
         self.query("SELECT 1").execute().await.map(drop)
     }
 
-    /// Commits. Fails if an earlier error has made PostgreSQL abort the transaction.
+    /// Commits. Fails if an earlier error has made the database abort the transaction.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped or the connection is lost, the transaction may or may not have
     /// committed.
+    #[cfg_attr(not(feature = "postgres"), expect(unused_mut))]
     pub async fn commit(mut self) -> Result<(), Error> {
         // PostgreSQL answers the COMMIT of an aborted transaction by rolling back, without an
-        // error. Any other statement reports the abort.
-        self.check().await?;
+        // error. Any other statement reports the abort. SQLite refuses the COMMIT itself.
+        #[cfg(feature = "postgres")]
+        if let Link::Postgres(_) = self.session.link {
+            self.check().await?;
+        }
         self.session.commit().await
+    }
+
+    /// Rolls back. Unlike dropping, this keeps a PostgreSQL connection for its next user, so drop
+    /// the transaction instead if a `COPY` on it was cut short.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future rolls back too.
+    pub async fn rollback(self) -> Result<(), Error> {
+        #[cfg(feature = "postgres")]
+        if let Link::Postgres(_) = self.session.link {
+            // Only a commit returns the connection, so this leaves it an empty transaction.
+            let mut session = self.session;
+            session.query("ROLLBACK AND CHAIN").execute().await?;
+            return session.commit().await;
+        }
+        Ok(())
     }
 }
 

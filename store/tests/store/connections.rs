@@ -20,7 +20,37 @@ async fn a_task_that_would_wait_for_its_own_transaction_is_told() {
     tokio::spawn(deadlock(store)).await.unwrap();
 }
 
-braidway_testbed::on_both_databases!(rivals_can_define_the_same_table, a_reader_cannot_write);
+braidway_testbed::on_both_databases!(
+    rivals_can_define_the_same_table,
+    a_reader_cannot_write,
+    an_aborted_transaction_fails_to_commit,
+);
+
+async fn an_aborted_transaction_fails_to_commit(database: &TestDatabase) {
+    let store = open(database).await;
+    database.sql("CREATE TABLE t (n int PRIMARY KEY)").await;
+    let aborting = if database.is_postgres() {
+        "INSERT INTO t VALUES (1)"
+    } else {
+        "INSERT OR ROLLBACK INTO t VALUES (1)"
+    };
+    let mut tx = store.begin(Access::Write).await.unwrap();
+    tx.query("INSERT INTO t VALUES (1)")
+        .execute()
+        .await
+        .unwrap();
+    tx.query(aborting).execute().await.unwrap_err();
+
+    tx.commit().await.unwrap_err();
+
+    let mut tx = store.begin(Access::Write).await.unwrap();
+    tx.query("INSERT INTO t VALUES (2)")
+        .execute()
+        .await
+        .unwrap();
+    tx.commit().await.unwrap();
+    assert_eq!(database.sql("SELECT n FROM t").await, ["2"]);
+}
 
 async fn rivals_can_define_the_same_table(database: &TestDatabase) {
     let (one, two) = (open(database).await, open(database).await);
