@@ -7,7 +7,7 @@ use std::time::Duration;
 use braidway_actors::{
     Cancellation, Error, Execution, Handler, Outcome, QueueSettings, Report, Settings,
 };
-use braidway_store::{Access, JobRow, NewJob, Process, Store};
+use braidway_store::{Access, Bookmark, JobRow, NewJob, Process, Store};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
@@ -76,7 +76,15 @@ async fn hold_a_job(store: &Store, process: &Process, lease: Duration, max_attem
     let mut session = store.session(Access::Write).await.unwrap();
     session.register(process, lease).await.unwrap();
     session.insert(&[job]).await.unwrap();
-    let claimed = session.claim(process, "default", &["work".into()], 1).await;
+    let claimed = session
+        .claim(
+            &Bookmark::default(),
+            process,
+            "default",
+            &["work".into()],
+            1,
+        )
+        .await;
     assert_eq!(claimed.unwrap().len(), 1);
 }
 

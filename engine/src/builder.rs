@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use braidway_actors::QueueSettings;
-use braidway_store::Store;
+use braidway_store::{Store, new_engine_id};
 
 use crate::extension::Extensions;
 use crate::job::{InsertSettings, Workers, limits};
@@ -171,7 +171,7 @@ impl Builder {
     }
 
     fn check(mut self) -> Result<Config, Error> {
-        let id = self.id.unwrap_or_else(new_id);
+        let id = self.id.unwrap_or_else(new_engine_id);
         limits::engine_id(&id)?;
         self.workers.check(self.job_timeout)?;
         self.inserts.check()?;
@@ -236,15 +236,4 @@ pub(crate) fn within(
         format!("the {setting} of {value:?}"),
         problem,
     ))
-}
-
-/// The host, the time and a random number, so that people can tell where an attempt ran.
-pub(crate) fn new_id() -> String {
-    let host = gethostname::gethostname()
-        .to_string_lossy()
-        .replace('.', "_");
-    let host = &host[..host.floor_char_boundary(60)];
-    let time = jiff::Timestamp::now().strftime("%Y_%m_%dT%H_%M_%S_%6f");
-    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32;
-    format!("{host}_{time}_{random:08x}")
 }

@@ -47,10 +47,9 @@ use std::time::Duration;
 use braidway_actors::{Cancellation, Handler};
 #[doc(inline)]
 pub use braidway_store::Scratch;
-use braidway_store::{Access, Notification, SCHEDULE_AHEAD};
+use braidway_store::{Access, Notification, SCHEDULE_AHEAD, new_engine_id};
 use serde_json::Value;
 
-use crate::builder::new_id;
 use crate::job::{Dispatch, Filter};
 use crate::{Connection, Engine, Error, JobArgs, JobId, JobRow, Operation};
 
@@ -152,7 +151,7 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
         return Err(refuse(problem.to_owned()));
     }
     // Not the engine's id: if it has been started, it would take the job for one that it had lost.
-    let owner = new_id();
+    let owner = new_engine_id();
     let claimed = engine
         .store()
         .session(Access::Write)

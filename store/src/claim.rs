@@ -25,7 +25,8 @@ impl Bookmark {
 }
 
 impl Store {
-    /// Whether [`Session::insert_claimed`] is worth trying.
+    /// Whether [`Session::insert_claimed`] can succeed, which a caller learns here without waiting
+    /// for a connection.
     pub fn inserts_claimed(&self) -> bool {
         match self.shared.model {
             #[cfg(feature = "postgres")]
@@ -37,24 +38,30 @@ impl Store {
 }
 
 impl Session<'_> {
-    /// Starts an attempt at up to `limit` due jobs of these kinds, most urgent first.
+    /// Starts an attempt at up to `limit` due jobs of these kinds, most urgent first. It may
+    /// overlook those behind `bookmark`.
     ///
     /// A process that is not registered gets none, since nobody would recover them.
     pub async fn claim(
         &mut self,
+        bookmark: &Bookmark,
         process: &Process,
         queue: &str,
         kinds: &[String],
         limit: usize,
     ) -> Result<Vec<JobRow>, Error> {
-        let start = Bookmark::default();
-        self.claim_from(&start, process, queue, kinds, limit).await
+        let mut rows = on_database!(&mut self.link, Link(link) => {
+            link.claim(bookmark, process, queue, kinds, limit as i64).await
+        })?;
+        rows.sort_unstable_by_key(|row| (row.priority, row.scheduled_at, row.id));
+        Ok(rows)
     }
 
-    /// Inserts a job that is due now and not unique, and starts an attempt at it, unless another job of its queue
-    /// is due or the process may not claim. Gives its row as it was inserted, and as it was claimed.
+    /// Inserts a job that is due now and not unique, and starts an attempt at it. Gives its row as
+    /// it was inserted, and as it was claimed.
     ///
-    /// Only PostgreSQL does this. See [`Store::inserts_claimed`].
+    /// It inserts nothing if another job of the queue is due, if the process may not claim, or
+    /// unless the store [does this](Store::inserts_claimed).
     pub async fn insert_claimed(
         &mut self,
         process: &Process,
@@ -77,21 +84,5 @@ impl Session<'_> {
             };
             (inserted, claimed)
         }))
-    }
-
-    /// Like [`Self::claim`], but it may overlook the jobs behind `bookmark`.
-    pub async fn claim_from(
-        &mut self,
-        bookmark: &Bookmark,
-        process: &Process,
-        queue: &str,
-        kinds: &[String],
-        limit: usize,
-    ) -> Result<Vec<JobRow>, Error> {
-        let mut rows = on_database!(&mut self.link, Link(link) => {
-            link.claim(bookmark, process, queue, kinds, limit as i64).await
-        })?;
-        rows.sort_unstable_by_key(|row| (row.priority, row.scheduled_at, row.id));
-        Ok(rows)
     }
 }

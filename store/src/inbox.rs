@@ -5,8 +5,7 @@
 
 use serde::Serialize;
 
-use crate::session::Link;
-use crate::{Error, Rows, RunId, Session};
+use crate::{Error, RunId, Session};
 
 /// The fingerprint of a run that reads its pipeline's inbox.
 pub const INBOX: &str = "inbox";
@@ -38,9 +37,7 @@ impl Session<'_> {
         if query.bind(most).fetch::<(bool,)>().await? != [(true,)] {
             return Ok(false);
         }
-        let (mut rows, table) = on_database!(&self.link, Link(link) => {
-            (Rows::new(link.cells().into()), link.fill("{schema}.braidway_inbox_item"))
-        });
+        let (mut rows, table) = self.rows_for("{schema}.braidway_inbox_item");
         for item in items {
             let size = item.len() as i64;
             rows.push(&Stored {

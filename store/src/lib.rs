@@ -117,7 +117,7 @@ pub use maintenance::{IndexChange, Litter, MAX_NOTIFICATION_AGE, PeriodicCursor,
 pub use manage::{Cursor, CursorError, JobCount, Order, QueueRow, Selection, Unserved};
 pub use notification::Notification;
 pub use outstanding::{Outstanding, Work};
-pub use process::{Death, Process, ProcessRow, Recovery};
+pub use process::{Death, Process, ProcessRow, Recovery, new_engine_id};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, MAX_DELAY, Removal, SCHEDULE_AHEAD, Settlement, Transition};
 pub use record::{Holder, Record, RecordKind};

@@ -55,10 +55,11 @@ pub enum Notification {
 
 impl Notification {
     /// Every topic.
-    pub const TOPICS: [&str; 3] = [INSERT, CONTROL, LEADERSHIP];
+    #[cfg(any(feature = "postgres", test))]
+    pub(crate) const TOPICS: [&str; 3] = [INSERT, CONTROL, LEADERSHIP];
 
     /// The topic that it is sent on.
-    pub fn topic(&self) -> &'static str {
+    pub(crate) fn topic(&self) -> &'static str {
         match self {
             Self::Insert { .. } => INSERT,
             Self::Cancel { .. }

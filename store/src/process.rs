@@ -3,6 +3,7 @@
 //! An engine id has at most one row, and a claim needs that row. So a running job whose last
 //! claimant has a row belongs to that start, and the row outlives every job that the start held.
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::session::Link;
@@ -23,13 +24,26 @@ pub struct Process {
 impl Process {
     /// A new start of the engine `engine_id`.
     pub fn new(engine_id: impl Into<String>) -> Self {
-        // `fastrand` alone may be seeded by the application; this hasher's keys come from the system.
-        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         Self {
             engine_id: engine_id.into(),
-            token: (random >> 1) as i64,
+            token: (random() >> 1) as i64,
         }
     }
+}
+
+/// The host, the time and a random number, so that people can tell where an attempt ran.
+pub fn new_engine_id() -> String {
+    let host = gethostname::gethostname()
+        .to_string_lossy()
+        .replace('.', "_");
+    let host = &host[..host.floor_char_boundary(60)];
+    let time = jiff::Timestamp::now().strftime("%Y_%m_%dT%H_%M_%S_%6f");
+    format!("{host}_{time}_{:08x}", random() as u32)
+}
+
+/// `fastrand` may be seeded by the application; this hasher's keys come from the system.
+fn random() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 /// A registered [`Process`].

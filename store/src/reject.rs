@@ -6,8 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Serialize, Serializer};
 
-use crate::session::Link;
-use crate::{Error, NewJob, Rows, RunId, RunRow, Session, diagnostic};
+use crate::{Error, NewJob, RunId, RunRow, Session, diagnostic};
 
 /// An item that was set aside, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,9 +114,7 @@ impl Session<'_> {
         edge: &str,
         rejects: &[&Reject],
     ) -> Result<(), Error> {
-        let (mut rows, table) = on_database!(&self.link, Link(link) => {
-            (Rows::new(link.cells().into()), link.fill("{schema}.braidway_reject"))
-        });
+        let (mut rows, table) = self.rows_for("{schema}.braidway_reject");
         for reject in rejects {
             let stored = Stored {
                 run_id: run.0,

@@ -18,7 +18,7 @@ use crate::session::Link;
 #[cfg(feature = "sqlite")]
 use crate::sqlite;
 use crate::transaction::Raw;
-use crate::{Connection, Error, Listener, Locks, Rows, Session, Transaction};
+use crate::{Connection, Error, Listener, Locks, Session, Transaction};
 
 /// A database to open: a URL, the `&Path` of an SQLite file, or the application's own sqlx pool.
 ///
@@ -302,11 +302,6 @@ impl Store {
         let loan = self.borrow()?;
         let feed = on_database!(loan.pools(), Pools(pools) => pools.listen().await?.into());
         Ok(Listener { feed, loan })
-    }
-
-    /// No rows yet. They will take only values that this database can store.
-    pub fn rows(&self) -> Rows {
-        on_database!(&self.shared.model, Pools(pools) => Rows::new(pools.cells().into()))
     }
 
     /// The files whose locks show which processes live.

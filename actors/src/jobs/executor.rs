@@ -173,21 +173,17 @@ async fn worker(
     hold: &Hold,
     recalled: Option<&CancellationToken>,
 ) -> Option<OwnedSemaphorePermit> {
-    let free = queue.workers.clone().acquire_owned();
+    let free = || queue.workers.clone().acquire_owned();
     let Some(recalled) = recalled else {
-        return free.await.ok();
+        return free().await.ok();
     };
     if recalled.is_cancelled() {
         return None;
     } else if let Ok(worker) = queue.workers.clone().try_acquire_owned() {
         return Some(worker);
     }
-    match timeout_at(
-        (hold.since + PATIENCE).into(),
-        recalled.run_until_cancelled(free),
-    )
-    .await
-    {
+    let deadline = (hold.since + PATIENCE).into();
+    match timeout_at(deadline, recalled.run_until_cancelled(free())).await {
         Ok(worker) => worker?.ok(),
         Err(_) => {
             queue.recall();

@@ -150,7 +150,7 @@ impl Fetcher {
                 }
                 let QueueSettings { name, kinds, .. } = &queue.settings;
                 session
-                    .claim_from(&order.bookmark, &process, name, kinds, order.jobs)
+                    .claim(&order.bookmark, &process, name, kinds, order.jobs)
                     .await
             });
             Reply::Claim(claim, jobs.await)

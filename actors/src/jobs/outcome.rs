@@ -148,12 +148,10 @@ impl Outcome {
             Self::Park { error } => Transition::Park {
                 error: entry(error),
             },
-            Self::Failure { error, retry_after } if job.attempt < job.max_attempts => {
-                Transition::Retry {
-                    delay: delay_or_default(job, retry_after),
-                    error: entry(error),
-                }
-            }
+            Self::Failure { error, retry_after } if !job.is_last_attempt() => Transition::Retry {
+                delay: delay_or_default(job, retry_after),
+                error: entry(error),
+            },
             Self::Failure { error, .. } | Self::Discard { error } => Transition::Discard {
                 error: entry(error),
             },

@@ -10,10 +10,10 @@ mod watch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub use names::{GRAPHS, KINDS, Names, PIPELINES, QUEUES};
+pub use names::{KINDS, Names, PIPELINES, QUEUES};
 pub use watch::{Reading, Watch};
 
-pub(crate) use names::NODES;
+pub(crate) use names::{GRAPHS, NODES};
 
 /// A label's name and value. A value that is not in the source comes from [`Names`].
 pub type Label = (&'static str, &'static str);

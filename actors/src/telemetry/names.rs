@@ -22,7 +22,7 @@ pub static QUEUES: Names = Names::new(FEW);
 /// Of pipelines.
 pub static PIPELINES: Names = Names::new(FEW);
 /// Of graphs.
-pub static GRAPHS: Names = Names::new(FEW);
+pub(crate) static GRAPHS: Names = Names::new(FEW);
 pub(crate) static NODES: Names = Names::new(MANY);
 #[cfg(feature = "jobs")]
 pub(super) static RUNTIMES: Names = Names::new(FEW);

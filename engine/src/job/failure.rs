@@ -108,7 +108,7 @@ impl Attempt {
         }
         if let Outcome::Failure { retry_after, .. } = &mut outcome
             && retry_after.is_none()
-            && job.attempt < job.max_attempts
+            && !job.is_last_attempt()
             && !self.has_completed().await
         {
             *retry_after = workers.retry_delay(job, error);

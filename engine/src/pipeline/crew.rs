@@ -79,7 +79,7 @@ impl Crew {
         let _watches = segments.iter().map(watch).collect();
         let queues = Arc::new(Queues::default());
         let start = || async {
-            let settings = engine.settings(crate::builder::new_id(), Vec::new());
+            let settings = engine.settings(braidway_store::new_engine_id(), Vec::new());
             Ok(Execution::start(engine.store(), settings, queues.clone()).await?)
         };
         Ok(Self {

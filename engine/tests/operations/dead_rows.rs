@@ -59,7 +59,7 @@ impl Meter {
         let mut tx = self.connection.begin().await.unwrap();
         let (before, kinds) = (Cost::so_far(&mut tx).await, ["task".to_owned()]);
         let mut session = self.store.join(&mut *tx).unwrap();
-        let claim = session.claim_from(bookmark, &self.process, "default", &kinds, limit);
+        let claim = session.claim(bookmark, &self.process, "default", &kinds, limit);
         let jobs = claim.await.unwrap();
         drop(session);
         let cost = Cost::so_far(&mut tx).await.since(before);
@@ -235,9 +235,9 @@ async fn a_claim_that_is_given_up_ends_on_the_server(database: &TestDatabase) {
     let Meter { store, process, .. } = Meter::new(database).await;
     let mut session = store.dedicated(1).session(Access::Write).await.unwrap();
     let _blocker = holding(database, LOCK).await;
-    let kinds = ["task".to_owned()];
+    let (start, kinds) = (Bookmark::default(), ["task".to_owned()]);
     tokio::select! {
-        _ = session.claim(&process, "default", &kinds, 1) => panic!("it is blocked"),
+        _ = session.claim(&start, &process, "default", &kinds, 1) => panic!("it is blocked"),
         () = database.until(WAITING, &["1"]) => {}
     }
 

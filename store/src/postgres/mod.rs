@@ -254,10 +254,6 @@ impl Pools {
         }
     }
 
-    pub(crate) fn cells(&self) -> Cells {
-        Cells
-    }
-
     pub(crate) fn locks(&self) -> Locks {
         Locks {
             prefix: std::env::temp_dir().join(""),
@@ -328,10 +324,6 @@ impl Link<'_> {
 
     fn sql(&self, template: &str) -> AssertSqlSafe<String> {
         AssertSqlSafe(self.fill(template))
-    }
-
-    pub(crate) fn cells(&self) -> Cells {
-        Cells
     }
 }
 

@@ -169,10 +169,6 @@ impl Pools {
         })
     }
 
-    pub(crate) fn cells(&self) -> Cells {
-        Cells
-    }
-
     /// Beside the database, where every process that shares it can look.
     pub(crate) fn locks(&self) -> Locks {
         let mut prefix = self.file.clone().into_os_string();
@@ -259,10 +255,6 @@ impl<'a> Link<'a> {
 
     pub(crate) fn fill(&self, template: &str) -> String {
         template.replace("{now}", NOW).replace("{schema}", "main")
-    }
-
-    pub(crate) fn cells(&self) -> Cells {
-        Cells
     }
 }
 

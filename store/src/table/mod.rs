@@ -12,7 +12,8 @@ pub(crate) use self::cell::Cell;
 pub(crate) use self::values::Row;
 use self::values::Values;
 use crate::session::Link;
-use crate::{Error, Session};
+use crate::store::Pools;
+use crate::{Error, Session, Store};
 
 per_database!(
     /// Which cells a database can store faithfully.
@@ -20,7 +21,7 @@ per_database!(
     pub(crate) enum Cells
 );
 
-/// Rows that their database can represent, from [`Store::rows`](crate::Store::rows).
+/// Rows that their database can represent, from [`Store::rows`].
 pub struct Rows {
     /// The fields of the first row, which every other must share.
     columns: Vec<&'static str>,
@@ -44,8 +45,34 @@ impl serde::ser::Error for UnfitRow {
     }
 }
 
+impl Store {
+    /// No rows yet. They will take only values that this database can store.
+    pub fn rows(&self) -> Rows {
+        Rows::new(match self.shared.model {
+            #[cfg(feature = "postgres")]
+            Pools::Postgres(_) => crate::postgres::Cells.into(),
+            #[cfg(feature = "sqlite")]
+            Pools::Sqlite(_) => crate::sqlite::Cells.into(),
+        })
+    }
+}
+
+impl Session<'_> {
+    /// No rows yet for one of our own tables, and its name as [`Self::load_into`] takes it.
+    pub(crate) fn rows_for(&self, table: &str) -> (Rows, String) {
+        let storable = match self.link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(_) => crate::postgres::Cells.into(),
+            #[cfg(feature = "sqlite")]
+            Link::Sqlite(_) => crate::sqlite::Cells.into(),
+        };
+        let table = on_database!(&self.link, Link(link) => link.fill(table));
+        (Rows::new(storable), table)
+    }
+}
+
 impl Rows {
-    pub(crate) fn new(storable: Cells) -> Self {
+    fn new(storable: Cells) -> Self {
         Self {
             columns: Vec::new(),
             values: Values::new(storable),

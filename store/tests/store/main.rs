@@ -9,7 +9,7 @@ mod tables;
 
 use std::time::Duration;
 
-use braidway_store::{Access, JobRow, NewJob, Process, Session, Store};
+use braidway_store::{Access, Bookmark, JobRow, NewJob, Process, Session, Store};
 use braidway_testbed::TestDatabase;
 
 const LEASE: Duration = Duration::from_secs(3600);
@@ -35,7 +35,7 @@ fn job() -> NewJob {
 async fn claim(session: &mut Session<'_>, process: &Process, limit: usize) -> Vec<JobRow> {
     let kinds = ["known".to_owned()];
     session
-        .claim(process, "default", &kinds, limit)
+        .claim(&Bookmark::default(), process, "default", &kinds, limit)
         .await
         .unwrap()
 }

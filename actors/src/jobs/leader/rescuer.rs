@@ -67,7 +67,7 @@ fn decide(
         (JobState::Cancelled, Duration::ZERO)
     } else if duties.knows(&job.kind) && handler.timeout(job).is_none_or(|limit| elapsed < limit) {
         return None;
-    } else if job.attempt < job.max_attempts {
+    } else if !job.is_last_attempt() {
         let delay = delay_or_default(job, handler.retry_delay(job, RESCUED));
         (JobState::Retryable, delay)
     } else {
