@@ -44,7 +44,6 @@ pub struct Builder {
     job_timeout_was_set: bool,
     poll_interval: Duration,
     poll_only: bool,
-    schema: Option<String>,
     lease: Duration,
     migrations: Migrations,
 }
@@ -78,7 +77,6 @@ impl Builder {
             job_timeout: Some(Duration::from_secs(60)),
             poll_interval: Duration::from_secs(1),
             poll_only: false,
-            schema: None,
             lease: Duration::from_secs(15),
             migrations: Migrations::default(),
         }
@@ -131,13 +129,6 @@ impl Builder {
         self
     }
 
-    /// Keeps the engine's tables in this PostgreSQL schema, and not in the connection's current
-    /// one. Migrating creates it. See [`Database::schema`].
-    pub fn schema(mut self, name: impl Into<String>) -> Self {
-        self.schema = Some(name.into());
-        self
-    }
-
     /// Sets how long this engine keeps its jobs once PostgreSQL stops hearing from it: 15 s by
     /// default, and at least 1 s. It renews the lease five times in that time.
     ///
@@ -155,12 +146,10 @@ impl Builder {
     }
 
     /// Checks the settings, and connects. Fails within 10 s if the database does not answer.
-    pub async fn open(mut self, database: impl Into<Database>) -> Result<Engine, Error> {
+    ///
+    /// [`Database::schema`] puts the engine's tables in another PostgreSQL schema.
+    pub async fn open(self, database: impl Into<Database>) -> Result<Engine, Error> {
         let migrations = self.migrations;
-        let database = match self.schema.take() {
-            Some(schema) => database.into().schema(schema),
-            None => database.into(),
-        };
         let config = self.check()?;
         let store = Store::open(database).await?;
         match migrations {

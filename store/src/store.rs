@@ -37,7 +37,8 @@ impl Database {
     }
 
     /// Names the PostgreSQL schema of River's tables and Braidway's: 1 to 46 bytes, taken literally.
-    /// Connections are not changed, so the application's own tables are found as before.
+    /// Migrating creates it. Connections are not changed, so the application's own tables are found
+    /// as before.
     ///
     /// SQLite has no schemas, and opening it with one fails.
     #[must_use]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use braidway::{Engine, EventKind};
+use braidway::{Database, Engine, EventKind};
 use braidway_testbed::{Fault, Moment, Proxy, Target, TestDatabase, run};
 use tokio::time::timeout;
 
@@ -15,8 +15,9 @@ fn a_named_schema_works_on_the_applications_pool_which_stays_open() {
         let database = TestDatabase::postgres().await;
         let pool = sqlx::PgPool::connect(database.url()).await.unwrap();
         let name = format!("Odd \"jobs\".{:08x}", fastrand::u32(..));
-        let engine = builder().schema(&name).open(pool.clone()).await.unwrap();
-        let other = builder().schema(&name).open(database.url()).await.unwrap();
+        let open = |database: Database| builder().open(database.schema(&name));
+        let engine = open(pool.clone().into()).await.unwrap();
+        let other = open(database.url().into()).await.unwrap();
         let mut events = engine.subscribe();
         let running = engine.start().await.unwrap();
 
@@ -55,7 +56,7 @@ fn a_failed_look_for_a_pooler_is_not_taken_for_a_direct_connection() {
 fn sqlite_refuses_a_schema() {
     run(async {
         let database = TestDatabase::sqlite().await;
-        let opened = Engine::builder().schema("jobs").open(database.url()).await;
+        let opened = Engine::open(Database::from(database.url()).schema("jobs")).await;
         let error = opened.unwrap_err().to_string();
         assert!(error.contains("SQLite has no schemas"), "{error}");
     });
