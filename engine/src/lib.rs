@@ -34,6 +34,9 @@
 //! Start with [`Pipeline`] for loads, [`JobArgs`] for background jobs, and [`graph`] for streams in
 //! memory.
 //!
+//! Times are [`jiff`]'s, JSON values are [`serde_json`]'s and pools are [`sqlx`]'s. All three are
+//! re-exported, so a program need not match their versions.
+//!
 //! # Features
 //!
 //! `sqlite` and `postgres` are both on by default, and each builds alone.
@@ -68,7 +71,7 @@ pub use braidway_admission as admission;
 pub use braidway_graph as graph;
 pub use braidway_store::{
     AttemptError, Connection, Database, Error as DatabaseError, JobId, JobRow, JobState, Limit,
-    Outstanding, Parameter, Query, Row, Transaction, Work,
+    Outstanding, OutstandingWork, Parameter, Query, Row, Transaction,
 };
 pub use builder::{Builder, Migrations};
 pub use engine::Engine;
@@ -80,4 +83,4 @@ pub use pipeline::{Pipeline, Table};
 pub use running::Running;
 #[doc(inline)]
 pub use source::{Csv, Inbox, JsonLines, Keyset, Lines};
-pub use sqlx;
+pub use {jiff, serde_json, sqlx};

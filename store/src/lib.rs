@@ -116,7 +116,7 @@ pub use lock_file::{LockFile, LockState, Locks};
 pub use maintenance::{IndexChange, Litter, MAX_NOTIFICATION_AGE, PeriodicCursor, Rescue, Term};
 pub use manage::{Cursor, CursorError, JobCount, Order, QueueRow, Selection, Unserved};
 pub use notification::Notification;
-pub use outstanding::{Outstanding, Work};
+pub use outstanding::{Outstanding, OutstandingWork};
 pub use process::{Death, Process, ProcessRow, Recovery, new_engine_id};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, MAX_DELAY, Removal, SCHEDULE_AHEAD, Settlement, Transition};

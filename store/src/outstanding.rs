@@ -6,12 +6,12 @@ use std::time::Duration;
 
 /// The work under way at one moment, by label. It may be stale as soon as it is made.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outstanding(Vec<Work>);
+pub struct Outstanding(Vec<OutstandingWork>);
 
 /// The [`Outstanding`] work that has one label.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Work {
+pub struct OutstandingWork {
     /// What it is: `transaction`, `snapshot`, `statement`, `attempt at KIND`, or one of the
     /// engine's own calls, such as `jobs.settle`.
     pub label: String,
@@ -23,7 +23,7 @@ pub struct Work {
 
 impl Outstanding {
     /// The work, in the order of its labels.
-    pub fn work(&self) -> &[Work] {
+    pub fn work(&self) -> &[OutstandingWork] {
         &self.0
     }
 }
@@ -36,7 +36,7 @@ impl FromIterator<(String, Duration)> for Outstanding {
             let (count, oldest) = labels.entry(label).or_default();
             (*count, *oldest) = (*count + 1, age.max(*oldest));
         }
-        let work = |(label, (count, oldest))| Work {
+        let work = |(label, (count, oldest))| OutstandingWork {
             label,
             count,
             oldest,
@@ -50,16 +50,9 @@ impl fmt::Display for Outstanding {
         if self.0.is_empty() {
             return f.write_str("nothing");
         }
-        for (
-            index,
-            Work {
-                label,
-                count,
-                oldest,
-            },
-        ) in self.0.iter().enumerate()
-        {
+        for (index, work) in self.0.iter().enumerate() {
             let comma = if index == 0 { "" } else { ", " };
+            let (label, count, oldest) = (&work.label, work.count, work.oldest);
             write!(f, "{comma}{label} ({count}, for up to {oldest:.1?})")?;
         }
         Ok(())
