@@ -38,7 +38,7 @@ impl Running {
 
     /// Stops claiming jobs, and waits until the attempts under way have ended and are stored.
     ///
-    /// It then waits for the engine's open transactions, such as one that a handler has passed to
+    /// It then waits for the engine's open transactions, such as one that a worker has passed to
     /// a task of its own, and fails with [`Error::StillStopping`] if they take over 30 s. Every
     /// 10 s it logs what is [outstanding](Self::outstanding).
     ///

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 use crate::{Panic, Panicked, catch_panic};
 
-/// Why an execution could not start, or did not end cleanly.
+/// Why the machinery that works jobs could not start, or did not end cleanly.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -164,6 +164,10 @@ impl Steps {
 impl Attempt {
     /// Runs `step`, unless an earlier attempt finished it.
     ///
+    /// These steps are River's. Choose them for a [cursor](Self::resumable_step_with_cursor), or
+    /// for a job that River's clients also work. Otherwise choose [`Self::step`], which records
+    /// each step's value as it ends.
+    ///
     /// Steps have distinct names, run one after another, and come in the same order in every
     /// attempt. Once one fails, no later step runs and the attempt fails. Progress is saved when an
     /// attempt fails, snoozes or is interrupted, so a crash loses what no

@@ -57,7 +57,7 @@ fn ending(child: ChildRow) -> Result<(i64, Ending), JobError> {
 }
 
 impl Attempt {
-    /// Starts `jobs`, once however often the handler runs, and waits for all of them to end,
+    /// Starts `jobs`, once however often the worker runs, and waits for all of them to end,
     /// holding no worker. It gives the [output](Self::set_output) of each, in the order of `jobs`,
     /// or why it has none. A child that sets no output gives null, which `()` reads.
     ///

@@ -9,7 +9,7 @@ use crate::job::Attempt;
 
 impl Attempt {
     /// Sleeps until `time` has passed, by the database's clock, since the job first came here. The
-    /// job holds no worker meanwhile, and afterwards its handler runs again from the start.
+    /// job holds no worker meanwhile, and afterwards it runs again from the start.
     ///
     /// This is a step, so a loop must put the iteration in its name. Return its error with `?`,
     /// since that is how the job is suspended.

@@ -1,6 +1,6 @@
 //! What sleeps, signals and children have in common: a step that may not be able to end yet.
 //!
-//! Each time the handler comes to one, a transaction that holds the job looks at what it waits for.
+//! Each time the worker comes to one, a transaction that holds the job looks at what it waits for.
 //! If that has happened, the same transaction records the outcome. If not, the job is suspended.
 
 use std::fmt::Display;
