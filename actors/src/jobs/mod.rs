@@ -30,6 +30,7 @@ mod routine;
 mod scheduler;
 mod subscription;
 mod telemetry;
+mod threads;
 mod transactor;
 mod wakes;
 mod watcher;
