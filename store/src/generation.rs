@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::store::{Pools, Purpose};
+use crate::database::Purpose;
+use crate::store::Pools;
 use crate::{Access, Database, Error, Session, Store};
 
 /// Pools that may be open at once, while transactions finish on the older ones.

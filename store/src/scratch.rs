@@ -5,7 +5,8 @@
 
 use std::fmt;
 
-use crate::store::{Pools, Purpose};
+use crate::database::Purpose;
+use crate::store::Pools;
 use crate::{Database, Error};
 
 per_database!(enum Room);

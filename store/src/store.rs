@@ -1,108 +1,20 @@
-//! Opening a database, and the connections to it.
+//! An open database, which lends its connections.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-#[cfg(feature = "sqlite")]
-use sqlx::sqlite::SqliteConnectOptions;
-
 use sqlx::SqlStr;
 
+use crate::database::Purpose;
 use crate::generation::{Generations, Lane, Loan};
 use crate::guards::Guards;
-#[cfg(feature = "postgres")]
-use crate::postgres;
 use crate::session::Link;
 #[cfg(feature = "sqlite")]
 use crate::sqlite;
 use crate::transaction::Raw;
-use crate::{Connection, Error, Listener, Locks, Session, Transaction};
-
-/// A database to open: a URL, the `&Path` of an SQLite file, or the application's own sqlx pool.
-///
-/// An SQLite file is created if it is missing, and put in WAL mode. On PostgreSQL, the tables are
-/// in the connection's current schema unless [another](Self::schema) is named. A pool is never closed.
-#[derive(Clone)]
-pub struct Database {
-    given: Given,
-    pub(crate) schema: Option<String>,
-}
-
-impl Database {
-    fn new(given: Given) -> Self {
-        let schema = None;
-        Self { given, schema }
-    }
-
-    /// Names the PostgreSQL schema of River's tables and Braidway's: 1 to 46 bytes, taken literally.
-    /// Migrating creates it. Connections are not changed, so the application's own tables are found
-    /// as before.
-    ///
-    /// SQLite has no schemas, and opening it with one fails.
-    #[must_use]
-    pub fn schema(mut self, name: impl Into<String>) -> Self {
-        self.schema = Some(name.into());
-        self
-    }
-}
-
-#[derive(Clone)]
-enum Given {
-    Url(String),
-    #[cfg(feature = "postgres")]
-    Postgres(sqlx::PgPool),
-    #[cfg(feature = "sqlite")]
-    Sqlite(Box<SqliteConnectOptions>),
-}
-
-impl From<String> for Database {
-    fn from(url: String) -> Self {
-        Self::new(Given::Url(url))
-    }
-}
-
-impl From<&String> for Database {
-    fn from(url: &String) -> Self {
-        url.clone().into()
-    }
-}
-
-impl From<&str> for Database {
-    fn from(url: &str) -> Self {
-        url.to_owned().into()
-    }
-}
-
-#[cfg(feature = "postgres")]
-impl From<sqlx::PgPool> for Database {
-    fn from(pool: sqlx::PgPool) -> Self {
-        Self::new(Given::Postgres(pool))
-    }
-}
-
-#[cfg(feature = "sqlite")]
-impl From<sqlx::SqlitePool> for Database {
-    fn from(pool: sqlx::SqlitePool) -> Self {
-        Self::new(Given::Sqlite(Box::new((*pool.connect_options()).clone())))
-    }
-}
-
-#[cfg(feature = "sqlite")]
-impl From<&std::path::Path> for Database {
-    fn from(file: &std::path::Path) -> Self {
-        let options = SqliteConnectOptions::new().filename(file);
-        Self::new(Given::Sqlite(Box::new(options.create_if_missing(true))))
-    }
-}
-
-impl fmt::Debug for Database {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A URL may hold a password.
-        f.debug_struct("Database").finish_non_exhaustive()
-    }
-}
+use crate::{Connection, Database, Error, Listener, Locks, Session, Transaction};
 
 /// What a session is for. SQLite has one writer, and readers do not wait for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,43 +49,7 @@ per_database! {
     pub(crate) enum Pools
 }
 
-/// Why a database is opened.
-#[derive(Clone, Copy)]
-pub(crate) enum Purpose {
-    Use,
-    /// It may yet be refused, so opening must leave no trace.
-    Replacement,
-}
-
 impl Pools {
-    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
-    pub(crate) async fn open(database: Database, purpose: Purpose) -> Result<Self, Error> {
-        let Database { given, schema } = database;
-        Ok(match given {
-            #[cfg(feature = "postgres")]
-            Given::Postgres(pool) => Pools::Postgres(postgres::Pools::adopt(pool, schema).await?),
-            #[cfg(feature = "sqlite")]
-            Given::Sqlite(options) => {
-                Pools::Sqlite(sqlite::Pools::open(&options, schema, purpose).await?)
-            }
-            Given::Url(url) => match url.split_once(':').map(|(scheme, _)| scheme) {
-                #[cfg(feature = "postgres")]
-                Some("postgres" | "postgresql") => {
-                    Pools::Postgres(postgres::Pools::open(parse(&url)?, schema).await?)
-                }
-                #[cfg(feature = "sqlite")]
-                Some("sqlite") => {
-                    let options = parse::<SqliteConnectOptions>(&url)?.create_if_missing(true);
-                    Pools::Sqlite(sqlite::Pools::open(&options, schema, purpose).await?)
-                }
-                _ => {
-                    let problem = "names no database that this build supports".to_owned();
-                    return Err(Error::Url { problem });
-                }
-            },
-        })
-    }
-
     pub(crate) fn dedicated(&self, connections: u32) -> Self {
         on_database!(self, Pools(pools) => pools.dedicated(connections).into())
     }
@@ -333,14 +209,4 @@ impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store").finish_non_exhaustive()
     }
-}
-
-fn parse<Options: std::str::FromStr<Err = sqlx::Error>>(url: &str) -> Result<Options, Error> {
-    url.parse().map_err(|error| {
-        let problem = match error {
-            sqlx::Error::Configuration(cause) => format!("is malformed ({cause})"),
-            other => format!("is malformed ({other})"),
-        };
-        Error::Url { problem }
-    })
 }

@@ -3,7 +3,9 @@
 mod batch;
 mod bounds;
 mod claim;
+mod codes;
 mod copy;
+mod identity;
 mod insert;
 mod jobs;
 mod limit;
@@ -23,10 +25,11 @@ use std::io;
 use std::time::Duration;
 
 use braidway_migrations::{Migrator, Schema};
-use sqlx::error::DatabaseError;
-use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
+pub(crate) use self::codes::{is_refusal, is_transient};
+use self::identity::Identity;
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
 use self::pooler::Route;
@@ -71,41 +74,6 @@ pub(crate) struct Pools {
     named: bool,
     identity: Identity,
     route: Route,
-}
-
-/// What tells a database from others, under any address and role, and what may be done there.
-#[derive(Clone, PartialEq, Eq)]
-struct Identity {
-    database: String,
-    /// Shared by a server's standbys. `None` if the role may not read it.
-    cluster: Option<i64>,
-    /// False on a standby, and for a role that may not update jobs.
-    writable: bool,
-}
-
-const WRITABLE: &str = "
-    SELECT current_setting('transaction_read_only') = 'off' AND NOT EXISTS (
-        SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-        WHERE nspname = $1 AND relname = 'river_job'
-          AND NOT has_table_privilege(pg_class.oid, 'UPDATE'))";
-
-impl Identity {
-    async fn of(pool: &PgPool, schema: &str) -> sqlx::Result<Self> {
-        let name = sqlx::query_scalar("SELECT current_database()::text");
-        let database = name.fetch_one(pool).await?;
-        let cluster = sqlx::query_scalar("SELECT system_identifier FROM pg_control_system()");
-        let cluster = match cluster.fetch_one(pool).await {
-            Err(sqlx::Error::Database(_)) => None,
-            cluster => Some(cluster?),
-        };
-        let writable = sqlx::query_scalar(WRITABLE).bind(schema);
-        let writable = writable.fetch_one(pool).await?;
-        Ok(Self {
-            database,
-            cluster,
-            writable,
-        })
-    }
 }
 
 impl Pools {
@@ -174,30 +142,6 @@ impl Pools {
 
     pub(crate) fn named_schema(&self) -> Option<String> {
         self.named.then(|| self.schema.name().to_owned())
-    }
-
-    /// Fails with how these differ from `open`, if they lead elsewhere.
-    pub(crate) fn in_place_of(self, open: &Self) -> Result<Self, String> {
-        let (new, old) = (&self.identity, &open.identity);
-        let (schema, expected) = (self.schema.name(), open.schema.name());
-        if new
-            .cluster
-            .zip(old.cluster)
-            .is_some_and(|(new, old)| new != old)
-        {
-            Err("on another PostgreSQL cluster".to_owned())
-        } else if new.database != old.database {
-            Err(format!(
-                "the database `{}`, not `{}`",
-                new.database, old.database
-            ))
-        } else if schema != expected {
-            Err(format!("in the schema `{schema}`, not `{expected}`"))
-        } else if old.writable && !new.writable {
-            Err("read-only: a standby, or a role that may not update jobs".to_owned())
-        } else {
-            Ok(self)
-        }
     }
 
     /// Nothing passes from one pool to the next.
@@ -324,33 +268,5 @@ impl Link<'_> {
 
     fn sql(&self, template: &str) -> AssertSqlSafe<String> {
         AssertSqlSafe(self.fill(template))
-    }
-}
-
-pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
-    let Some(error) = error.try_downcast_ref::<PgDatabaseError>() else {
-        return false;
-    };
-    match error.code() {
-        // Serialisation failure, deadlock, lock timeout, too many connections, idle timeout.
-        "40001" | "40P01" | "55P03" | "53300" | "25P03" => true,
-        // The disk is full, until a checkpoint, a cleaner or an operator makes room.
-        "53100" => true,
-        // The login was refused, as it is between a password's change and the pool's replacement.
-        "28000" | "28P01" => true,
-        // The connection broke, or the server is stopping or starting.
-        code => code.starts_with("08") || code.starts_with("57P0"),
-    }
-}
-
-pub(crate) fn is_refusal(error: &(dyn DatabaseError + 'static)) -> bool {
-    let Some(error) = error.try_downcast_ref::<PgDatabaseError>() else {
-        return false;
-    };
-    match error.code() {
-        // Two rows for one key, a view's check, a value too large to index, a trigger's `RAISE`.
-        "21000" | "44000" | "54000" | "P0001" => true,
-        // Data exceptions and broken constraints.
-        code => code.starts_with("22") || code.starts_with("23"),
     }
 }

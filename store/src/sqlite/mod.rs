@@ -5,6 +5,7 @@
 
 mod batch;
 mod bounds;
+mod codes;
 mod insert;
 mod jobs;
 mod json;
@@ -25,20 +26,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_migrations::Migrator;
-use sqlx::error::DatabaseError;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteError, SqliteJournalMode, SqlitePoolOptions};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
 use sqlx::{Connection, SqlStr, Sqlite, SqliteConnection, SqlitePool};
 use tokio::time::Instant;
 
+pub(crate) use self::codes::{is_busy, is_refusal, is_transient};
 pub(crate) use self::insert::HOLDS_KEY;
 pub(crate) use self::json::{amended, list, sound};
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
 pub(crate) use self::scratch::Room;
 use self::writer::{Holder, Writer};
+use crate::database::Purpose;
 use crate::lock_file::Locks;
 use crate::session::Handle;
-use crate::store::Purpose;
 use crate::{Access, Error, LockState};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -256,28 +257,4 @@ impl<'a> Link<'a> {
     pub(crate) fn fill(&self, template: &str) -> String {
         template.replace("{now}", NOW).replace("{schema}", "main")
     }
-}
-
-pub(crate) fn is_transient(error: &(dyn DatabaseError + 'static)) -> bool {
-    const FULL: u32 = 13;
-    is_busy(error) || primary_code(error) == Some(FULL)
-}
-
-pub(crate) fn is_busy(error: &(dyn DatabaseError + 'static)) -> bool {
-    const BUSY: u32 = 5;
-    const LOCKED: u32 = 6;
-    matches!(primary_code(error), Some(BUSY | LOCKED))
-}
-
-pub(crate) fn is_refusal(error: &(dyn DatabaseError + 'static)) -> bool {
-    const TOO_BIG: u32 = 18;
-    const CONSTRAINT: u32 = 19;
-    const MISMATCH: u32 = 20;
-    matches!(primary_code(error), Some(TOO_BIG | CONSTRAINT | MISMATCH))
-}
-
-/// An extended code has its primary code in the low byte.
-fn primary_code(error: &(dyn DatabaseError + 'static)) -> Option<u32> {
-    let code = error.try_downcast_ref::<SqliteError>()?.code()?;
-    code.parse::<u32>().ok().map(|code| code & 0xff)
 }
