@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
+use super::resumable::Steps;
 use super::staged::Staged;
-use super::steps::Steps;
 use crate::batch::Room;
 use crate::workflow::Workflow;
 use crate::{Connection, Engine, Error, JobError, JobRow, Operation};

@@ -2,6 +2,7 @@
 
 mod any;
 mod attempt;
+mod dispatch;
 pub(crate) mod encode;
 mod error;
 mod failure;
@@ -12,9 +13,10 @@ mod manage;
 mod options;
 mod panic;
 mod prepare;
+mod resumable;
 mod staged;
-mod steps;
 mod unique;
+mod worker;
 mod workers;
 
 pub(crate) use self::encode::encode;
@@ -26,6 +28,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::any::AnyJob;
 pub use self::attempt::{Attempt, Job};
+pub(crate) use self::dispatch::Dispatch;
 pub use self::error::{JobError, JobErrorKind};
 pub use self::failure::Verdict;
 pub(crate) use self::filter::check_limit;
@@ -36,10 +39,10 @@ pub use self::manage::{TypedJob, Update};
 pub use self::options::InsertOptions;
 pub(crate) use self::panic::catch;
 pub(crate) use self::prepare::{InsertSettings, Prepared};
-pub use self::steps::StepCursor;
+pub use self::resumable::StepCursor;
 pub use self::unique::Unique;
-pub(crate) use self::workers::{Dispatch, Workers, decode};
-pub use self::workers::{Timeout, Work, Worker};
+pub use self::worker::{Timeout, Work, Worker};
+pub(crate) use self::workers::{Workers, decode};
 
 /// The queue of a job that names no other.
 pub const DEFAULT_QUEUE: &str = "default";

@@ -1,118 +1,18 @@
-//! From a claimed row to the typed worker of its kind.
+//! An engine's workers, by the kind of job that each works.
 
 use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::{BatchHandler, Cancellation, Handler, Intake, QueueSettings, Report};
-use futures_util::future::BoxFuture;
+use braidway_actors::QueueSettings;
 
 use super::failure::{ErrorHandler, RetryPolicy};
 use super::panic::catch;
-use super::{Attempt, limits, staged};
-use crate::batch::{BatchOptions, Room, Transactional};
-use crate::extension::NextWork;
+use super::{Attempt, Timeout, Work, Worker, limits, staged};
+use crate::batch::{BatchOptions, Transactional};
 use crate::workflow::Limits;
-use crate::{Engine, Error, Job, JobArgs, JobError, JobRow};
-
-/// What works the jobs of one kind.
-///
-/// An async function or closure from [`Job<A>`] to `Result<(), JobError>` is a worker, and so is a
-/// `Box` or `Arc` of `dyn Worker<A>`. Implement it to choose timeouts or retry times job by job.
-///
-/// ```
-/// use std::time::Duration;
-///
-/// use braidway::job::{Timeout, Work};
-/// use braidway::{Job, JobRow, Worker};
-///
-/// struct Transcode {
-///     minutes: u64,
-/// }
-///
-/// struct Transcoder;
-///
-/// impl Worker<Transcode> for Transcoder {
-///     fn work(&self, job: Job<Transcode>) -> Work<'_> {
-///         Box::pin(async move { Ok(job.set_output("done")?) })
-///     }
-///
-///     fn timeout(&self, args: &Transcode, _: &JobRow) -> Timeout {
-///         Timeout::After(Duration::from_secs(120 * args.minutes))
-///     }
-/// }
-/// ```
-pub trait Worker<A>: Send + Sync + 'static {
-    /// Makes one attempt. A panic fails that attempt alone, and its stack trace is stored.
-    fn work(&self, job: Job<A>) -> Work<'_>;
-
-    /// How long an attempt at this job may run before [`Attempt::cancelled`] fires.
-    fn timeout(&self, _args: &A, _job: &JobRow) -> Timeout {
-        Timeout::Default
-    }
-
-    /// How long this job waits after `error`. It is asked only when there will be a retry, and
-    /// `None` leaves it to the [retry policy](crate::Builder::retry_policy).
-    fn retry_delay(&self, _args: &A, _job: &JobRow, _error: &JobError) -> Option<Duration> {
-        None
-    }
-}
-
-/// An attempt under way. `Box::pin(async move { .. })` makes one.
-pub type Work<'a> = BoxFuture<'a, Result<(), JobError>>;
-
-/// How long an attempt may run, counted from the start of its worker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timeout {
-    /// The engine's [`job_timeout`](crate::Builder::job_timeout).
-    Default,
-    /// This long.
-    After(Duration),
-    /// For ever.
-    Never,
-}
-
-impl Timeout {
-    fn on(self, engine: &Engine) -> Option<Duration> {
-        match self {
-            Self::Default => engine.config().job_timeout,
-            Self::After(limit) => Some(limit),
-            Self::Never => None,
-        }
-    }
-}
-
-impl<A, F, Fut> Worker<A> for F
-where
-    F: Fn(Job<A>) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = Result<(), JobError>> + Send + 'static,
-{
-    fn work(&self, job: Job<A>) -> Work<'_> {
-        Box::pin(self(job))
-    }
-}
-
-macro_rules! worker_behind {
-    ($($pointer:ident),+) => {$(
-        impl<A: 'static> Worker<A> for $pointer<dyn Worker<A>> {
-            fn work(&self, job: Job<A>) -> Work<'_> {
-                (**self).work(job)
-            }
-
-            fn timeout(&self, args: &A, job: &JobRow) -> Timeout {
-                (**self).timeout(args, job)
-            }
-
-            fn retry_delay(&self, args: &A, job: &JobRow, error: &JobError) -> Option<Duration> {
-                (**self).retry_delay(args, job, error)
-            }
-        }
-    )+};
-}
-
-worker_behind!(Box, Arc);
+use crate::{Error, Job, JobArgs, JobError, JobRow};
 
 /// A [`Worker`] that decodes its own arguments. Its choices are `None` if they do not decode.
 pub(super) trait AnyWorker: Send + Sync {
@@ -286,58 +186,5 @@ impl Attempt {
         worker
             .expect("only kinds with a worker are claimed")
             .work(self)
-    }
-}
-
-/// An engine's workers, as the actors see them.
-pub(crate) struct Dispatch(Engine, Option<Arc<Room>>);
-
-impl Dispatch {
-    pub(crate) fn new(engine: &Engine) -> Self {
-        let gathers = !engine.config().workers.gathering.is_empty();
-        Self(engine.clone(), gathers.then(Arc::default))
-    }
-}
-
-impl Handler for Dispatch {
-    fn work(&self, job: Arc<JobRow>, cancel: Cancellation) -> BoxFuture<'_, Report> {
-        let attempt = Attempt::new(self.0.clone(), job, cancel);
-        if let Some(room) = &self.1 {
-            attempt.state().room = Some(room.clone());
-        }
-        Box::pin(async move {
-            let work = catch(NextWork::new(attempt.clone()).run());
-            let ended = attempt.cancellation().enforce(work).await;
-            let result = match ended {
-                Ok(result) => result,
-                Err(_) if attempt.state().succeeded => Ok(()),
-                Err(why) => Err(why.into()),
-            };
-            // Again, since a hook or middleware may have replaced the worker's result.
-            let result = attempt.check_records(result);
-            attempt.end_workflow(&result);
-            attempt.report(result).await
-        })
-    }
-
-    fn timeout(&self, job: &JobRow) -> Option<Duration> {
-        let own = || self.0.config().workers.of(job)?.timeout(job);
-        let own = catch_unwind(AssertUnwindSafe(own)).ok().flatten();
-        own.unwrap_or(Timeout::Default).on(&self.0)
-    }
-
-    fn retry_delay(&self, job: &JobRow, error: &str) -> Option<Duration> {
-        self.0.config().workers.retry_delay(job, &error.into())
-    }
-
-    fn attach(&self, intake: Intake) {
-        if let Some(room) = &self.1 {
-            room.intake.get_or_init(|| intake);
-        }
-    }
-
-    fn batch_handlers(&self) -> Vec<Arc<dyn BatchHandler>> {
-        let workers = self.0.config().workers.transactional.iter();
-        workers.map(|worker| worker.on(&self.0)).collect()
     }
 }

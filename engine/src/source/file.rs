@@ -297,33 +297,3 @@ impl Text {
         self.fetched - ahead as u64
     }
 }
-
-/// Shows `bytes` without losing any: those that are not UTF-8 are written as `\xE9`.
-pub(super) fn escape_invalid(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02X}")));
-    }
-    text
-}
-
-/// Fails if a reject's stored `content` may hold escapes, which would parse as other text than the
-/// file had.
-pub(super) fn check_verbatim(content: &str) -> Result<(), String> {
-    let escapes = content.split('\\').skip(1).any(|rest| {
-        matches!(
-            rest.as_bytes(),
-            [b'0', ..] | [b'x', b'8' | b'9' | b'A'..=b'F', ..]
-        )
-    });
-    if escapes {
-        return Err(
-            "the record may have had a NUL or bytes that are not UTF-8, which are stored \
-                    as escapes; load only the corrected rows, from a separate file, since a \
-                    corrected copy of this file would load its good rows again"
-                .to_owned(),
-        );
-    }
-    Ok(())
-}

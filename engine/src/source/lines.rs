@@ -9,7 +9,8 @@ use std::sync::Arc;
 use memchr::memchr2;
 use serde::de::DeserializeOwned;
 
-use super::file::{Mark, Text, TextFile, check_verbatim, escape_invalid};
+use super::escape::{check_verbatim, escape_invalid};
+use super::file::{Mark, Text, TextFile};
 use super::files::{Files, Format, MAX_RECORD_BYTES, Split, file_source};
 use super::{ChunkLimits, Records, SourceError};
 

@@ -41,6 +41,7 @@
 //! more line, is another file.
 
 mod csv;
+mod escape;
 mod file;
 mod file_reader;
 mod files;

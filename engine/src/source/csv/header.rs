@@ -1,16 +1,16 @@
 //! Finding a file's header and delimiter: they are the ones that spell the struct's fields.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::iter;
 
 use serde::de::DeserializeOwned;
 
 use super::cell::{ParseError, excerpt};
 use super::fields::{Field, fields_of};
+use super::names::{Names, nearest};
 use super::records::{Batch, Layout};
 use super::split::{is_blank, line_starts, span, split, unquote};
-use crate::source::file::escape_invalid;
+use crate::source::escape::escape_invalid;
 
 /// The header must end within this many bytes of text.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
@@ -276,62 +276,6 @@ fn first_required<T: DeserializeOwned>(
         Err(ParseError::Missing(name)) => Some(Some(name)),
         Err(ParseError::Invalid(_)) => None,
     })?
-}
-
-/// Looks up fields by the names of columns.
-struct Names<'a> {
-    fields: &'a [Field],
-    exact: HashMap<&'static str, usize>,
-    folded: HashMap<String, Vec<usize>>,
-}
-
-impl<'a> Names<'a> {
-    fn new(fields: &'a [Field]) -> Self {
-        let mut exact = HashMap::new();
-        let mut folded = HashMap::<_, Vec<_>>::new();
-        for (index, field) in fields.iter().enumerate() {
-            for &name in &field.names {
-                exact.insert(name, index);
-                let alike = folded.entry(fold(name)).or_default();
-                alike.push(index);
-                alike.dedup();
-            }
-        }
-        Self {
-            fields,
-            exact,
-            folded,
-        }
-    }
-
-    /// The field that `column` names exactly, or else all that it resembles.
-    fn fields(&self, column: &str) -> &[usize] {
-        match self.exact.get(column) {
-            Some(field) => std::slice::from_ref(field),
-            None => self.folded.get(&fold(column)).map_or(&[], Vec::as_slice),
-        }
-    }
-}
-
-/// Drops what differs between `Arr Delay`, `arr-delay` and `arr_delay`.
-fn fold(name: &str) -> String {
-    name.chars()
-        .filter(|&c| !c.is_whitespace() && !matches!(c, '_' | '-' | '\u{feff}'))
-        .flat_map(char::to_lowercase)
-        .collect()
-}
-
-/// The column that is most likely a misspelling of `field`.
-fn nearest<'a>(field: &Field, columns: impl Iterator<Item = &'a String>) -> Option<&'a String> {
-    let distance = |column: &str| {
-        let close = field.names.iter().filter_map(|name| {
-            let distance = strsim::osa_distance(&fold(name), &fold(column));
-            (distance <= name.len().div_ceil(3)).then_some(distance)
-        });
-        close.min()
-    };
-    let scored = columns.filter_map(|column| Some((distance(column)?, column)));
-    scored.min().map(|(_, column)| column)
 }
 
 fn label(field: &Field) -> String {

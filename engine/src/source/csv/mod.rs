@@ -3,6 +3,7 @@
 mod cell;
 mod fields;
 mod header;
+mod names;
 mod records;
 mod split;
 
@@ -18,7 +19,8 @@ use self::header::{HEAD_BYTES, Head};
 pub use self::records::CsvRecords;
 use self::records::{Batch, Layout};
 use self::split::Unsplit;
-use super::file::{Mark, Text, TextFile, check_verbatim};
+use super::escape::check_verbatim;
+use super::file::{Mark, Text, TextFile};
 use super::files::{Files, Format, MAX_RECORD_BYTES, Split, file_source};
 use super::{ChunkLimits, SourceError};
 

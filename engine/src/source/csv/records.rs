@@ -14,7 +14,7 @@ use super::cell::{Cell, ParseError, excerpt};
 use super::fields::Key;
 use super::split::{Extent, Unsplit, is_blank, span, split, unquote};
 use crate::source::Records;
-use crate::source::file::escape_invalid;
+use crate::source::escape::escape_invalid;
 
 /// How one file's records map to a struct.
 #[derive(Debug)]

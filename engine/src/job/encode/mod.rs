@@ -3,11 +3,18 @@
 //! It differs from `serde_json`'s in sorting maps (but not structs), in its floats and escapes, and
 //! in refusing a NaN that would otherwise be stored as null.
 
+mod escape;
+#[cfg(test)]
+mod tests;
+
 use std::fmt::Write;
 use std::ops::Range;
 
 use serde::ser::{self, Error as _, Serialize};
 use serde_json::{Error, Result, Value};
+
+use self::escape::write_compact;
+pub(super) use self::escape::write_string;
 
 /// The deepest nesting that a worker can read back.
 const MAX_DEPTH: usize = 127;
@@ -19,57 +26,6 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<String> {
     let mut encoder = Encoder::default();
     value.serialize(&mut encoder)?;
     Ok(encoder.json)
-}
-
-pub(super) fn write_string(json: &mut String, text: &str) {
-    json.push('"');
-    let (mut written, mut at) = (0, 0);
-    let bytes = text.as_bytes();
-    while let [byte, ..] = bytes[at..] {
-        // 0xe2 begins the two line separators, among other characters.
-        if matches!(byte, ..b' ' | b'"' | b'\\' | b'<' | b'>' | b'&' | 0xe2)
-            && let Some(c) = text[at..].chars().next()
-            && (c.is_ascii() || is_markup(c))
-        {
-            json.push_str(&text[written..at]);
-            write_escape(json, c);
-            written = at + c.len_utf8();
-        }
-        at += 1;
-    }
-    json.push_str(&text[written..]);
-    json.push('"');
-}
-
-fn is_markup(c: char) -> bool {
-    matches!(c, '<' | '>' | '&' | '\u{2028}' | '\u{2029}')
-}
-
-fn write_escape(json: &mut String, c: char) {
-    json.push('\\');
-    match c {
-        '"' | '\\' => json.push(c),
-        '\u{8}' => json.push('b'),
-        '\u{c}' => json.push('f'),
-        '\n' => json.push('n'),
-        '\r' => json.push('r'),
-        '\t' => json.push('t'),
-        _ => json.push_str(&format!("u{:04x}", u32::from(c))),
-    }
-}
-
-/// Copies JSON text without its layout.
-fn write_compact(json: &mut String, text: &str) {
-    let (mut quoted, mut escaped) = (false, false);
-    for c in text.chars() {
-        if is_markup(c) {
-            write_escape(json, c);
-        } else if quoted || !c.is_ascii_whitespace() {
-            json.push(c);
-        }
-        quoted ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-    }
 }
 
 #[derive(Default)]
@@ -354,64 +310,4 @@ compounds! {
     SerializeTupleVariant::serialize_field() => element,
     SerializeStruct::serialize_field(name) => field,
     SerializeStructVariant::serialize_field(name) => field
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::{BTreeMap, HashMap};
-
-    use serde::Serialize;
-    use serde_json::value::RawValue;
-
-    use super::*;
-
-    #[derive(Serialize)]
-    enum Shape {
-        Unit,
-        Newtype(Option<char>),
-        Tuple(u128, ()),
-        Struct { z: Vec<Shape>, a: (bool, i8) },
-        Map(BTreeMap<u128, &'static str>),
-    }
-
-    #[test]
-    fn every_shape_is_written_as_its_reader_expects() {
-        let z = vec![
-            Shape::Unit,
-            Shape::Newtype(Some('€')),
-            Shape::Tuple(u128::MAX, ()),
-            Shape::Map([(1, "\"\\\u{8}\u{c}\n\r\t\u{1f}\u{7f}"), (u128::MAX, "")].into()),
-        ];
-        let shape = Shape::Struct { z, a: (true, -1) };
-        assert_eq!(
-            encode(&shape).unwrap(),
-            serde_json::to_string(&shape).unwrap()
-        );
-    }
-
-    #[test]
-    fn maps_are_sorted_at_every_depth() {
-        let inner = HashMap::from([(2, '<'), (10, '\u{2028}'), (3, 'c')]);
-        let outer = HashMap::from([("b", inner), ("a", HashMap::new()), ("B", HashMap::new())]);
-        let sorted = r#"{"B":{},"a":{},"b":{"10":"\u2028","2":"\u003c","3":"c"}}"#;
-        assert_eq!(encode(&outer).unwrap(), sorted);
-    }
-
-    #[test]
-    fn raw_json_loses_only_its_layout() {
-        let raw: &RawValue = serde_json::from_str(r#"{ "b \" &\\" : [ 1.0 ], "a": 2 }"#).unwrap();
-        assert_eq!(
-            encode(&[raw]).unwrap(),
-            r#"[{"b \" \u0026\\":[1.0],"a":2}]"#
-        );
-    }
-
-    #[test]
-    fn what_could_not_be_read_back_is_refused() {
-        assert!(encode(&f64::NAN).is_err() && encode(&f32::NEG_INFINITY).is_err());
-        assert!(encode(&BTreeMap::from([((1, 2), 3)])).is_err());
-        let nested = |depth| (0..depth).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
-        serde_json::from_str::<Value>(&encode(&nested(MAX_DEPTH)).unwrap()).unwrap();
-        assert!(encode(&nested(MAX_DEPTH + 1)).is_err());
-    }
 }

@@ -23,27 +23,21 @@
 //! Some upkeep happens even if no engine is ever started. A running pipeline deletes the old jobs
 //! of pipelines. On SQLite, sending notifications deletes those that are over an hour old.
 
-use std::sync::Arc;
+mod duties;
+
 use std::time::Duration;
 
-use braidway_actors::{Candidacy, Cleaning, Duties};
-use braidway_store::{Access, Litter, MAX_NOTIFICATION_AGE};
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use jiff::Timestamp;
-use tokio_util::sync::CancellationToken;
+use braidway_actors::Cleaning;
+use braidway_store::{Litter, MAX_NOTIFICATION_AGE};
 
 use crate::builder::within;
-use crate::periodic::{PeriodicJobs, Schedule, enqueue};
-use crate::{Builder, Engine, Error, JobState};
+use crate::periodic::Schedule;
+use crate::{Builder, Error, JobState};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 const CENTURY: Duration = Duration::from_hours(24 * 36_525);
-
-/// The most jobs that one statement of [`Engine::clean_kind`] deletes.
-const BATCH: usize = 1000;
 
 const INDEXES: [&str; 7] = [
     "river_job_args_index",
@@ -298,60 +292,5 @@ impl Builder {
     pub fn maintenance(mut self, maintenance: Maintenance) -> Self {
         self.maintenance = maintenance;
         self
-    }
-}
-
-impl Engine {
-    /// How a start of this engine stands for leader, unless it is never to lead.
-    pub(crate) fn candidacy(&self, periodic: &PeriodicJobs) -> Option<Candidacy> {
-        let settings = &self.config().maintenance;
-        settings.leads.then(|| Candidacy {
-            elect_interval: settings.elect_interval,
-            rescue_interval: settings.rescue_interval,
-            rescue_age: settings.rescue_after.expect("checking sets it"),
-            cleanings: settings.cleanings(None),
-            indexes: settings.indexes.clone(),
-            reindex_timeout: settings.reindex_timeout,
-            duties: Arc::new(Leader {
-                engine: self.clone(),
-                periodic: periodic.clone(),
-            }),
-        })
-    }
-
-    /// Deletes the old jobs of one of our own kinds, for which there may never be a leader.
-    pub(crate) async fn clean_kind(&self, kind: &'static str) -> Result<(), Error> {
-        for Cleaning {
-            litter, retention, ..
-        } in self.config().maintenance.cleanings(Some(kind))
-        {
-            loop {
-                let mut session = self.store().session(Access::Write).await?;
-                if session.clean(litter, retention, BATCH).await? < BATCH {
-                    break;
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// An engine, as its leader's services see it.
-struct Leader {
-    engine: Engine,
-    periodic: PeriodicJobs,
-}
-
-impl Duties for Leader {
-    fn lead(&self, ended: CancellationToken) -> BoxFuture<'_, ()> {
-        enqueue(&self.engine, &self.periodic, ended).boxed()
-    }
-
-    fn knows(&self, kind: &str) -> bool {
-        self.engine.config().workers.has(kind)
-    }
-
-    fn next_reindex(&self, time: Timestamp) -> Option<Timestamp> {
-        self.engine.config().maintenance.reindex_schedule.next(time)
     }
 }

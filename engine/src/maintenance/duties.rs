@@ -1,0 +1,71 @@
+//! The upkeep that an engine does with its settings, as leader or without one.
+
+use std::sync::Arc;
+
+use braidway_actors::{Candidacy, Cleaning, Duties};
+use braidway_store::Access;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use crate::periodic::{PeriodicJobs, enqueue};
+use crate::{Engine, Error};
+
+/// The most jobs that one statement of [`Engine::clean_kind`] deletes.
+const BATCH: usize = 1000;
+
+impl Engine {
+    /// How a start of this engine stands for leader, unless it is never to lead.
+    pub(crate) fn candidacy(&self, periodic: &PeriodicJobs) -> Option<Candidacy> {
+        let settings = &self.config().maintenance;
+        settings.leads.then(|| Candidacy {
+            elect_interval: settings.elect_interval,
+            rescue_interval: settings.rescue_interval,
+            rescue_age: settings.rescue_after.expect("checking sets it"),
+            cleanings: settings.cleanings(None),
+            indexes: settings.indexes.clone(),
+            reindex_timeout: settings.reindex_timeout,
+            duties: Arc::new(Leader {
+                engine: self.clone(),
+                periodic: periodic.clone(),
+            }),
+        })
+    }
+
+    /// Deletes the old jobs of one of our own kinds, for which there may never be a leader.
+    pub(crate) async fn clean_kind(&self, kind: &'static str) -> Result<(), Error> {
+        for Cleaning {
+            litter, retention, ..
+        } in self.config().maintenance.cleanings(Some(kind))
+        {
+            loop {
+                let mut session = self.store().session(Access::Write).await?;
+                if session.clean(litter, retention, BATCH).await? < BATCH {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An engine, as its leader's services see it.
+struct Leader {
+    engine: Engine,
+    periodic: PeriodicJobs,
+}
+
+impl Duties for Leader {
+    fn lead(&self, ended: CancellationToken) -> BoxFuture<'_, ()> {
+        enqueue(&self.engine, &self.periodic, ended).boxed()
+    }
+
+    fn knows(&self, kind: &str) -> bool {
+        self.engine.config().workers.has(kind)
+    }
+
+    fn next_reindex(&self, time: Timestamp) -> Option<Timestamp> {
+        self.engine.config().maintenance.reindex_schedule.next(time)
+    }
+}
