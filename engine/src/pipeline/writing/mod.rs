@@ -1,7 +1,6 @@
-//! Applying a commit's batches to their sinks, and finding the items that a sink refuses.
-//!
-//! An item is blamed only if the database refuses it, or a sink panics on it, when it is written
-//! alone. No other failure says anything about the data.
+//! Applying a commit's batches to their sinks.
+
+mod blame;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,12 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use braidway_actors::panic_message;
-use braidway_store::{Store, explain};
+use braidway_store::Store;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use super::batch::{Action, Batch, Prepared, Unwritable, Write};
-use super::chunk::REJECT_BYTES;
+pub(super) use self::blame::is_refusal;
+use super::batch::{Action, Batch, Prepared, Write};
 use super::segment::Output;
 use super::stop::Marker;
 use super::{Reject, RunId};
@@ -50,7 +49,7 @@ pub(super) struct Tries {
 
 /// Some neighbouring items of one batch.
 #[derive(Clone)]
-struct Part {
+struct Stretch {
     batch: usize,
     items: Range<usize>,
 }
@@ -116,127 +115,21 @@ impl<'a> Writing<'a> {
         scrutiny: Scrutiny,
     ) -> Result<Refused, Error> {
         let mut refused = self.tries.withheld.get().cloned().unwrap_or_default();
-        let mut parts = Vec::new();
+        let mut stretches = Vec::new();
         for batch in 0..self.batches.len() {
             let kept = self.kept(batch, &refused);
-            parts.extend(kept.into_iter().map(|items| Part { batch, items }));
+            stretches.extend(kept.into_iter().map(|items| Stretch { batch, items }));
         }
         match scrutiny {
-            Scrutiny::None => self.apply(tx, &parts).await?,
-            _ => self.bisect(tx, parts, scrutiny, &mut refused).await?,
+            Scrutiny::None => self.apply(tx, &stretches).await?,
+            _ => self.bisect(tx, stretches, scrutiny, &mut refused).await?,
         }
         Ok(refused)
     }
 
-    /// Writes what can be written of `parts`, in order, halving each that is refused.
-    async fn bisect(
-        &self,
-        tx: &mut Transaction,
-        mut parts: Vec<Part>,
-        scrutiny: Scrutiny,
-        refused: &mut Refused,
-    ) -> Result<(), Error> {
-        let dangling = match scrutiny {
-            Scrutiny::Deferred => Some(self.store.join(&mut *tx)?.dangling_references().await?),
-            _ => None,
-        };
-        let mut bytes = 0;
-        parts.reverse();
-        // An item may only lack one that comes after it. Those are tried again for as long as that
-        // helps, each round against the order of the last, so that a chain takes one round.
-        loop {
-            let (mut early, mut advanced) = (Vec::new(), false);
-            while let Some(part) = parts.pop() {
-                let (batch, Range { start, end }) = (part.batch, part.items.clone());
-                match self.try_part(tx, &part, dangling).await? {
-                    None => {
-                        refused.remove(&(batch, start));
-                        advanced = true;
-                    }
-                    Some(_) if end - start > 1 => {
-                        let middle = start.midpoint(end);
-                        parts.extend(
-                            [middle..end, start..middle].map(|items| Part { batch, items }),
-                        );
-                    }
-                    Some(refusal) => {
-                        let (output, items) = self.batches[batch];
-                        let reject =
-                            output.reject(&refusal.sink, items.origins[start], &refusal.reason);
-                        bytes += reject.size();
-                        bytes -= refused
-                            .insert((batch, start), reject)
-                            .map_or(0, |earlier| earlier.size().min(bytes));
-                        if bytes > REJECT_BYTES {
-                            let cause = format!(
-                                "the rows that it refused in one commit take over {} MiB, the last because {}",
-                                REJECT_BYTES >> 20,
-                                refusal.reason
-                            );
-                            return Err(failed(&refusal.sink, cause.into()));
-                        }
-                        early.extend(refusal.may_be_early.then_some(part));
-                    }
-                }
-            }
-            if !advanced {
-                return Ok(());
-            }
-            parts = early;
-        }
-    }
-
-    /// Writes a part under a savepoint, and undoes it if it is refused.
-    async fn try_part(
-        &self,
-        tx: &mut Transaction,
-        part: &Part,
-        dangling: Option<u64>,
-    ) -> Result<Option<Refusal>, Error> {
-        self.store.join(&mut *tx)?.mark().await?;
-        let mut written = self.apply(tx, std::slice::from_ref(part)).await;
-        let mut deferred = false;
-        if let (Ok(()), Some(dangling)) = (&written, dangling)
-            && let Some(first) = self.batches[part.batch]
-                .1
-                .writes
-                .iter()
-                .find(|write| matches!(write.action, Action::Load(..) | Action::Call(_)))
-        {
-            deferred = true;
-            // The database does not say whose statement broke the constraint.
-            written = match self.store.join(&mut *tx)?.check_deferred(dangling).await {
-                Ok(()) => Ok(()),
-                Err(cause) => Err(failed(&first.sink, cause.into())),
-            };
-        }
-        let mut session = self.store.join(tx)?;
-        let Err(error) = written else {
-            session.keep_marked().await?;
-            return Ok(None);
-        };
-        let answer = error
-            .database_cause()
-            .and_then(sqlx::Error::as_database_error);
-        let may_be_early =
-            deferred || answer.is_some_and(|answer| answer.is_foreign_key_violation());
-        match (is_refusal(&error), error) {
-            (true, Error::Sink { sink, cause }) => {
-                // This fails if the sink panicked over a lost connection, which is then an outage.
-                session.undo_marked().await?;
-                Ok(Some(Refusal {
-                    sink,
-                    reason: explain(&*cause),
-                    may_be_early,
-                }))
-            }
-            (_, error) => Err(error),
-        }
-    }
-
-    /// Applies the sinks in the order of their declaration. A table's rows from all the parts are
+    /// Applies the sinks in the order of their declaration. A table's rows from all the stretches are
     /// loaded together.
-    async fn apply(&self, tx: &mut Transaction, parts: &[Part]) -> Result<(), Error> {
+    async fn apply(&self, tx: &mut Transaction, stretches: &[Stretch]) -> Result<(), Error> {
         // Every output has a batch for each branch, even an empty one, so any of them has the order.
         let first = self
             .batches
@@ -245,7 +138,7 @@ impl<'a> Writing<'a> {
         let declared = Vec::from_iter(first.flat_map(|(_, batch)| &batch.writes));
         for Prepared { sink, action } in declared {
             let mut loads = Vec::new();
-            for Part { batch, items } in parts {
+            for Stretch { batch, items } in stretches {
                 let writes = &self.batches[*batch].1.writes;
                 let own = writes.iter().find(|write| write.sink == *sink);
                 match own.map(|write| &write.action) {
@@ -347,13 +240,6 @@ impl<'a> Writing<'a> {
     }
 }
 
-struct Refusal {
-    sink: String,
-    reason: String,
-    /// Whether writing other items first could help.
-    may_be_early: bool,
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("panicked: {0}")]
 struct Panicked(String);
@@ -361,22 +247,6 @@ struct Panicked(String);
 async fn guarded(call: impl Future<Output = Result<(), BoxError>>) -> Result<(), BoxError> {
     let caught = AssertUnwindSafe(call).catch_unwind().await;
     caught.unwrap_or_else(|panic| Err(Panicked(panic_message(&*panic).to_string()).into()))
-}
-
-/// Whether the failure may be due to some of the items, so that the others can be written.
-pub(super) fn is_refusal(error: &Error) -> bool {
-    let broken = match error {
-        Error::Sink { cause, .. } => {
-            cause.is::<Panicked>()
-                || cause.is::<Unwritable>()
-                || matches!(cause.downcast_ref(), Some(DatabaseError::DanglingReference))
-        }
-        _ => false,
-    };
-    broken
-        || error
-            .database_cause()
-            .is_some_and(|cause| DatabaseError::is_refusal(cause))
 }
 
 fn failed(sink: &str, cause: BoxError) -> Error {
