@@ -59,7 +59,7 @@ impl Transaction {
         // PostgreSQL answers the COMMIT of an aborted transaction by rolling back, without an
         // error. Any other statement reports the abort. SQLite refuses the COMMIT itself.
         #[cfg(feature = "postgres")]
-        if let Link::Postgres(_) = self.session.link {
+        if matches!(self.session.link, Link::Postgres(_)) {
             self.check().await?;
         }
         self.session.commit().await
@@ -73,7 +73,7 @@ impl Transaction {
     /// Dropping the future rolls back too.
     pub async fn rollback(self) -> Result<(), Error> {
         #[cfg(feature = "postgres")]
-        if let Link::Postgres(_) = self.session.link {
+        if matches!(self.session.link, Link::Postgres(_)) {
             // Only a commit returns the connection, so this leaves it an empty transaction.
             let mut session = self.session;
             session.query("ROLLBACK AND CHAIN").execute().await?;
