@@ -30,6 +30,13 @@ pub(crate) enum Command {
         #[command(flatten)]
         confirm: Confirm,
     },
+    /// Forget a run and its rejects, so that its input would load again
+    Delete {
+        #[command(flatten)]
+        run: Run,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
     /// List or export the items that a run has set aside
     Rejects(rejects::Rejects),
     /// Put a run's rejects through the pipeline again. Deploy the fix first
@@ -78,13 +85,19 @@ impl Command {
             Self::Cancel { run, confirm } => {
                 let run = engine.run_info(run.id).await?;
                 if !is_over(&run) {
-                    confirm.ask(&consequences(&run))?;
+                    confirm.ask(&cancelling(&run))?;
                 }
                 changed(
                     engine.cancel_run(run.id).await?,
                     RunState::Cancelled,
                     output,
                 )
+            }
+            Self::Delete { run, confirm } => {
+                let id = run.id;
+                confirm.ask(&deleting(&engine.run_info(id).await?))?;
+                engine.delete_run(id).await?;
+                output.show(&json!({ "id": id.0 }), || format!("Run {id} is deleted."))
             }
             Self::Rejects(rejects) => rejects.run(engine, output).await,
             Self::RetryRejects(Run { id }) => {
@@ -136,7 +149,7 @@ fn changed(run: RunInfo, wanted: RunState, output: Output) -> Result<(), Failure
     })
 }
 
-fn consequences(run: &RunInfo) -> String {
+fn cancelling(run: &RunInfo) -> String {
     let held = human::counted(run.progress.account.held, "item");
     let held = match run.state {
         RunState::Running => {
@@ -151,6 +164,21 @@ fn consequences(run: &RunInfo) -> String {
         output::visible(&run.pipeline),
         output::visible(&run.input),
         human::counted(run.progress.account.rejected, "reject"),
+    )
+}
+
+fn deleting(run: &RunInfo) -> String {
+    let account = run.progress.account;
+    format!(
+        "This removes run {} of pipeline {}, over {}, which is {}.\n\
+         Its {}, its aggregations and the {} on its durable edges go with it.\n\
+         What its sinks wrote stays, and running the pipeline on that input would write it again.",
+        run.id,
+        output::visible(&run.pipeline),
+        output::visible(&run.input),
+        run.state,
+        human::counted(account.rejected, "reject"),
+        human::counted(if is_over(run) { 0 } else { account.held }, "item"),
     )
 }
 

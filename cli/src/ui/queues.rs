@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use braidway::JobState;
 use braidway::inspect::{Count, QueueStats, Throughput};
+use braidway::pipeline::RunId;
 use serde::Deserialize;
 
 use super::Ui;
@@ -69,9 +70,8 @@ impl Queues {
     }
 
     /// The run that a queue belongs to. It is the run that is paused, not its queues.
-    pub(super) fn run_of(&self, queue: &QueueStats) -> Option<u64> {
-        let (run, _) = queue.name.strip_prefix("braidway-run-")?.split_once('-')?;
-        run.parse().ok()
+    pub(super) fn run_of(&self, queue: &QueueStats) -> Option<RunId> {
+        RunId::of_queue(&queue.name)
     }
 }
 

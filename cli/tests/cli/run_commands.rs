@@ -13,6 +13,7 @@ on_both_databases!(
     runs_are_listed_and_shown,
     rejects_are_listed_exported_and_retried,
     a_run_is_paused_resumed_and_cancelled_with_consent,
+    a_run_is_deleted_with_consent,
 );
 
 #[derive(Serialize, Deserialize)]
@@ -152,4 +153,19 @@ async fn a_run_is_paused_resumed_and_cancelled_with_consent(database: &TestDatab
         "{screen}"
     );
     assert_eq!(database.sql(state).await, ["cancelled|0"]);
+}
+
+async fn a_run_is_deleted_with_consent(database: &TestDatabase) {
+    load(database, "north").await;
+    let left = "SELECT (SELECT count(*) FROM braidway_run), (SELECT count(*) FROM braidway_reject)";
+    assert_has(
+        run(database, "runs delete 1").await.failure(),
+        &["2 rejects", "would write it again", "--yes"],
+    );
+    assert_eq!(database.sql(left).await, ["1|2"]);
+
+    run(database, "runs delete 1 --yes").await.success();
+
+    assert_eq!(database.sql(left).await, ["0|0"]);
+    run(database, "runs delete 1 --yes").await.failure();
 }

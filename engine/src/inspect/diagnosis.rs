@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::finding::{Fault, argument, jobs, roughly};
 use super::{Check, Finding, Leader, Liveness, ProcessInfo, QueueStats, Severity, Throughput};
 use crate::job::Unserved;
-use crate::pipeline::{JOB_KIND, run_of_queue};
+use crate::pipeline::{JOB_KIND, RunId};
 use crate::{DatabaseError, JobState};
 
 /// How long a process has to win an election, or to take up a run.
@@ -202,7 +202,7 @@ impl Facts {
     }
 
     fn queues(&self) -> impl Iterator<Item = Fault> {
-        let own = |queue: &&QueueStats| run_of_queue(&queue.name).is_none();
+        let own = |queue: &&QueueStats| RunId::of_queue(&queue.name).is_none();
         self.queues.iter().filter(own).filter_map(|queue| {
             let (name, waited) = (&queue.name, queue.oldest_due?);
             let available = queue.count(JobState::Available);
@@ -276,7 +276,7 @@ impl Facts {
                 ));
             }
             let mut served = self.alive().flat_map(|process| &process.queues);
-            (!served.any(|queue| run_of_queue(queue) == Some(id))).then(|| {
+            (!served.any(|queue| RunId::of_queue(queue) == Some(id))).then(|| {
                 (
                     Severity::problem_if(self.has_settled(run.opened_at.max(run.resumed_at))),
                     format!("run {id} of {pipeline:?} is unfinished, and no process works on it"),

@@ -22,21 +22,11 @@ pub(crate) const KIND: &str = "braidway.pipeline";
 /// The attempts that a job has without committing progress. Only a death uses one up.
 const ATTEMPTS: u16 = 25;
 
-pub(super) fn queue(run: RunId, segment: u32) -> String {
-    format!("braidway-run-{run}-{segment}")
-}
-
-/// The run whose jobs a queue holds, if it is a pipeline's.
-pub(crate) fn run_of_queue(queue: &str) -> Option<RunId> {
-    let (run, _) = queue.strip_prefix("braidway-run-")?.split_once('-')?;
-    run.parse().ok().map(RunId)
-}
-
 pub(super) fn job(run: RunId, segment: u32) -> NewJob {
     let args = format!(r#"{{"run":{run},"segment":{segment}}}"#);
     NewJob {
         max_attempts: ATTEMPTS,
-        ..NewJob::new(KIND, queue(run, segment), args)
+        ..NewJob::new(KIND, run.queue(segment), args)
     }
 }
 
@@ -135,7 +125,7 @@ impl Commit<'_> {
             }
         }
         if self.outputs.iter().any(|output| output.payload.is_some()) {
-            let queue = queue(self.run, next);
+            let queue = self.run.queue(next);
             session.notify(&[Notification::Insert { queue }]).await?;
         }
         let rejects = self.rejects(refused);

@@ -46,7 +46,7 @@ pub use braidway_store::{
     Account, Backlog, PartKind, Reject, RejectPage, RunId, RunState, Skipped,
 };
 
-pub(crate) use self::commit::{KIND as JOB_KIND, run_of_queue};
+pub(crate) use self::commit::KIND as JOB_KIND;
 pub use self::declare::{Complete, Open, Pipeline};
 pub use self::info::{PartInfo, RunInfo};
 pub use self::origin::IdempotencyKey;

@@ -71,9 +71,9 @@ impl Duty {
 
     pub(super) fn queue(self, run: RunId) -> String {
         match self {
-            Self::Read => commit::queue(run, 0),
-            Self::Consume(0) => commit::queue(run, 0) + "-retries",
-            Self::Consume(segment) => commit::queue(run, segment),
+            Self::Read => run.queue(0),
+            Self::Consume(0) => run.queue(0) + "-retries",
+            Self::Consume(segment) => run.queue(segment),
         }
     }
 
@@ -189,7 +189,7 @@ impl Work {
         let tries = through_outage(|| commit.try_once(&self.store));
         let committed = observe(&self.pipeline, &commit, tries.boxed()).await?;
         self.commits.send_replace(());
-        self.wakes.wake(&commit::queue(self.run, segment + 1));
+        self.wakes.wake(&self.run.queue(segment + 1));
         Ok(committed)
     }
 

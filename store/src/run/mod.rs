@@ -26,6 +26,19 @@ use crate::Account;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub i64);
 
+impl RunId {
+    /// The queue of the jobs of one of its segments.
+    pub fn queue(self, segment: u32) -> String {
+        format!("braidway-run-{self}-{segment}")
+    }
+
+    /// The run whose jobs a queue holds, if it is a pipeline's.
+    pub fn of_queue(queue: &str) -> Option<Self> {
+        let (run, _) = queue.strip_prefix("braidway-run-")?.split_once('-')?;
+        run.parse().ok().map(Self)
+    }
+}
+
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
