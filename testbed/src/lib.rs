@@ -31,6 +31,17 @@ pub struct TestDatabase {
     folder: TempDir,
 }
 
+/// A role in the throwaway cluster.
+#[derive(Debug)]
+pub struct Role {
+    /// Its name, which needs no quotes.
+    pub name: String,
+    /// What it logs in with.
+    pub password: String,
+    /// The test's database, as this role.
+    pub url: String,
+}
+
 impl TestDatabase {
     /// An SQLite file that does not exist yet.
     pub async fn sqlite() -> Self {
@@ -59,6 +70,20 @@ impl TestDatabase {
     /// Where to connect.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Creates a PostgreSQL role that can log in, with attributes such as `SUPERUSER`.
+    pub async fn role(&self, attributes: &str) -> Role {
+        let [name, password] =
+            ["role", "secret"].map(|it| format!("{it}_{:016x}", fastrand::u64(..)));
+        let create = format!("CREATE ROLE {name} LOGIN {attributes} PASSWORD '{password}'");
+        self.sql(&create).await;
+        let url = format!("{}&user={name}&password={password}", self.url);
+        Role {
+            name,
+            password,
+            url,
+        }
     }
 
     /// Whether this is PostgreSQL.

@@ -370,14 +370,16 @@ async fn a_role_that_only_reads_can_see_it_all(database: &TestDatabase) {
     let (mut url, mut _holder) = (format!("{}?mode=ro", database.url()), None);
     let mut expected = vec!["nobody serves kind"];
     if database.is_postgres() {
-        let role = database.sql("SELECT current_schema()").await.remove(0);
+        let schema = database.sql("SELECT current_schema()").await.remove(0);
+        let role = database.role("").await;
+        let name = role.name;
         let grant = format!(
-            "CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA {role} TO {role};
-             GRANT SELECT ON ALL TABLES IN SCHEMA {role} TO {role};
-             ALTER ROLE {role} SET default_transaction_read_only = on"
+            "GRANT USAGE ON SCHEMA {schema} TO {name};
+             GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {name};
+             ALTER ROLE {name} SET default_transaction_read_only = on"
         );
         database.sql(&grant).await;
-        url = format!("{}&user={role}", database.url());
+        url = role.url;
         _holder = Some(hold_snapshot(database).await);
         expected.extend(["has held back vacuum", "`pg_read_all_stats`"]);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use braidway::{Database, Engine, Job, JobError, Running};
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{Role, TestDatabase, on_both_databases};
 use sqlx::PgPool;
 use tokio::sync::Notify;
 
@@ -143,13 +143,7 @@ async fn a_pipeline_loads_each_row_once_while_its_pool_is_replaced(database: &Te
 
 /// A role with every right of the test's own, and its URL.
 async fn role(database: &TestDatabase) -> (String, String) {
-    let name = format!("role_{:016x}", fastrand::u64(..));
-    database
-        .sql(&format!(
-            "CREATE ROLE {name} LOGIN SUPERUSER PASSWORD '{name}'"
-        ))
-        .await;
-    let url = format!("{}&user={name}&password={name}", database.url());
+    let Role { name, url, .. } = database.role("SUPERUSER").await;
     (name, url)
 }
 

@@ -215,9 +215,9 @@ pub(crate) fn an_outage_is_told_and_the_page_recovers_by_itself() {
         let database = TestDatabase::postgres().await;
         let engine = migrated(&database).await;
         let id = insert(&engine, "patient").await;
-        let proxy = Proxy::start(database.url());
-        // The cluster asks for no password.
-        let url = format!("{}&password=hunter2", proxy.url());
+        let role = database.role("SUPERUSER").await;
+        let proxy = Proxy::start(&role.url);
+        let url = proxy.url();
         let ui = Dashboard::spawn(Dashboard::command(&database).env("DATABASE_URL", url)).await;
         let browser = Browser::start().await;
         browser.visit(&ui.url("/jobs/1")).await;
@@ -242,6 +242,7 @@ pub(crate) fn an_outage_is_told_and_the_page_recovers_by_itself() {
         proxy.outage(Target::All, Fault::Stall);
         let greeting = ui.greeting.clone();
         let end = ui.stop(Signal::INT).await;
-        assert!(!(greeting + &answer.body + end.success() + &end.stderr).contains("hunter2"));
+        let said = greeting + &answer.body + end.success() + &end.stderr;
+        assert!(!said.contains(&role.password), "{said}");
     });
 }
