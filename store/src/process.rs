@@ -26,9 +26,14 @@ impl Process {
     pub fn new(engine_id: impl Into<String>) -> Self {
         Self {
             engine_id: engine_id.into(),
-            token: (random() >> 1) as i64,
+            token: new_token(),
         }
     }
+}
+
+/// A random number that is not negative.
+pub(crate) fn new_token() -> i64 {
+    (random() >> 1) as i64
 }
 
 /// The host, the time and a random number, so that people can tell where an attempt ran.
@@ -104,6 +109,9 @@ impl Session<'_> {
             recovery.jobs = tx.settle(&Vec::from_iter(jobs.iter().map(decide))).await?;
             recovery.finished =
                 on_database!(&mut tx.link, Link(link) => link.forget(process).await)?;
+        }
+        if recovery.finished {
+            tx.delete_stray_permits().await?;
         }
         tx.commit().await?;
         Ok(recovery)

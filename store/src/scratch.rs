@@ -58,7 +58,7 @@ pub(crate) struct Token(pub(crate) i64);
 
 impl Token {
     pub(crate) fn new() -> Self {
-        Self(crate::Process::new("").token)
+        Self(crate::process::new_token())
     }
 
     /// Reads only what `Display` writes.

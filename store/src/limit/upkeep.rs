@@ -6,7 +6,21 @@ use crate::{Error, Session};
 /// The most rows of one table that a call deals with.
 const BATCH: u64 = 5000;
 
+/// Deletes permits of processes that are gone. They count for nothing, so a locked one can wait.
+const STRAY_PERMITS: &str = "
+    DELETE FROM {schema}.braidway_permit WHERE (lane, token) IN (
+        SELECT lane, token FROM {schema}.braidway_permit
+        WHERE token NOT IN (SELECT token FROM {schema}.braidway_process)
+        LIMIT $1 {skip_locked})";
+
 impl Session<'_> {
+    /// For the transaction that forgets a process, since nobody may be left to tidy up later.
+    pub(crate) async fn delete_stray_permits(&mut self) -> Result<(), Error> {
+        let sql = self.limit_dialect().fill(STRAY_PERMITS);
+        self.query(&sql).bind(BATCH as i64).execute().await?;
+        Ok(())
+    }
+
     /// The queues that hold jobs. `None` if no limit has been in use lately.
     pub async fn holding_queues(&mut self) -> Result<Option<Vec<String>>, Error> {
         let sql = "SELECT scope, (
@@ -48,10 +62,7 @@ impl Session<'_> {
             "DELETE FROM {schema}.braidway_rate WHERE lane {among}
                  SELECT lane FROM {schema}.braidway_rate WHERE rested_at < (SELECT {clock})
                  LIMIT $1 {skip_locked} {end}",
-            "DELETE FROM {schema}.braidway_permit WHERE (lane, token) IN (
-                 SELECT lane, token FROM {schema}.braidway_permit
-                 WHERE token NOT IN (SELECT token FROM {schema}.braidway_process)
-                 LIMIT $1 {skip_locked})",
+            STRAY_PERMITS,
             "DELETE FROM {schema}.braidway_limit WHERE scope {among}
                  SELECT scope FROM {schema}.braidway_limit AS own
                  WHERE clock < {clock} - 86400000000000 AND NOT EXISTS (

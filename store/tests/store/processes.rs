@@ -9,6 +9,7 @@ on_both_databases!(
     a_process_with_a_fresh_lease_is_not_presumed_dead,
     rows_that_nothing_holds_are_given_back,
     a_released_lock_shows,
+    permits_go_with_their_process,
 );
 
 fn release(job: &JobRow) -> Settlement {
@@ -146,4 +147,20 @@ async fn recovery_passes_over_a_locked_row_and_comes_back_for_it() {
             finished: true
         }
     );
+}
+
+async fn permits_go_with_their_process(database: &TestDatabase) {
+    let (mut session, dead) = registered(database).await;
+    let living = Process::new("two");
+    session.register(&living, LEASE).await.unwrap();
+    for Process { token, .. } in [&dead, &living] {
+        let permit = format!("INSERT INTO braidway_permit VALUES ('calls:bank', {token}, 1, 1)");
+        database.sql(&permit).await;
+    }
+
+    let recovery = session.recover(&dead, Death::Certain, release);
+    assert!(recovery.await.unwrap().finished);
+
+    let left = database.sql("SELECT token FROM braidway_permit").await;
+    assert_eq!(left, [living.token.to_string()]);
 }
