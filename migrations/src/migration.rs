@@ -124,6 +124,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         005 "waits",
         006 "claim",
         007 "limits",
+        008 "splits",
     }
 };
 

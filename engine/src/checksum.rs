@@ -6,21 +6,21 @@
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// Appends the XXH3-64 of `bytes`, little-endian.
-pub(super) fn seal(bytes: Vec<u8>) -> Vec<u8> {
+pub(crate) fn seal(bytes: Vec<u8>) -> Vec<u8> {
     seal_seeded(0, bytes)
 }
 
 /// What was sealed, unless it has changed since.
-pub(super) fn unseal(sealed: &[u8]) -> Option<&[u8]> {
+pub(crate) fn unseal(sealed: &[u8]) -> Option<&[u8]> {
     unseal_seeded(0, sealed)
 }
 
 /// Seals `bytes` so that they open only under the same `key`.
-pub(super) fn seal_under(key: &str, bytes: Vec<u8>) -> Vec<u8> {
+pub(crate) fn seal_under(key: &str, bytes: Vec<u8>) -> Vec<u8> {
     seal_seeded(xxh3_64(key.as_bytes()), bytes)
 }
 
-pub(super) fn unseal_under<'a>(key: &str, sealed: &'a [u8]) -> Option<&'a [u8]> {
+pub(crate) fn unseal_under<'a>(key: &str, sealed: &'a [u8]) -> Option<&'a [u8]> {
     unseal_seeded(xxh3_64(key.as_bytes()), sealed)
 }
 
@@ -35,11 +35,11 @@ fn unseal_seeded(seed: u64, sealed: &[u8]) -> Option<&[u8]> {
 }
 
 /// Appends a space and the XXH3-64 of `text`, in hexadecimal.
-pub(super) fn seal_text(text: &str) -> String {
+pub(crate) fn seal_text(text: &str) -> String {
     format!("{text} {:016x}", xxh3_64(text.as_bytes()))
 }
 
-pub(super) fn unseal_text(sealed: &str) -> Option<&str> {
+pub(crate) fn unseal_text(sealed: &str) -> Option<&str> {
     let (text, _) = sealed.rsplit_once(' ')?;
     (seal_text(text) == sealed).then_some(text)
 }

@@ -1,0 +1,206 @@
+//! What a source sees of a listing.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use braidway_store::{Access, Change, Lookup, NewSplit, SplitRow};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::listing::{Listing, damaged, encode_position};
+use super::{InputFile, Known, Skipped, Split};
+use crate::BoxError;
+use crate::checksum::unseal_text;
+use crate::pipeline::{Effect, RunId};
+
+/// The most splits that one statement looks up.
+const PAGE: usize = 1000;
+
+/// A listing of a source's splits, from [`Source::splits`](super::Source::splits).
+///
+/// Most sources only [add](Self::add). One whose input changes between calls also looks at the
+/// pipeline's *ledger*: the splits of all its runs, with their positions. Changes take effect
+/// together, at [`Self::save`] or when the listing ends.
+pub struct Splits<P> {
+    pub(crate) listing: Listing,
+    pub(crate) position: PhantomData<fn(P) -> P>,
+}
+
+impl<P: Serialize + DeserializeOwned> Splits<P> {
+    /// Adds a split to the run, unless that has one with its id.
+    pub fn add(&mut self, split: Split<P>) {
+        if let Some(split) = self.encode(split) {
+            self.listing.changes.splits.push(Change::Add(split));
+        }
+    }
+
+    /// Replaces one of the run's splits, which keeps its id. If it had ended and now has not, it
+    /// follows all those that have been listed so far.
+    ///
+    /// A reader that works on it starts over, and the listing does if that reader has moved it.
+    pub fn update(&mut self, known: &Known<P>, split: Split<P>) {
+        if let Some(split) = self.encode(split) {
+            let change = Change::Update(known.row, known.version, split);
+            self.listing.changes.splits.push(change);
+        }
+    }
+
+    /// Takes a split of any run out of the ledger. If it was [`Known::all_rejected`], its rejects go
+    /// too, and leave their run's account.
+    pub fn remove(&mut self, known: &Known<P>) {
+        let change = Change::Remove(known.row, known.version);
+        self.listing.changes.splits.push(change);
+    }
+
+    /// Fails the call with this reason, once all else has been read.
+    pub fn refuse(&mut self, reason: impl fmt::Display) {
+        self.listing.outcome.refusals.push(reason.to_string());
+    }
+
+    /// Whether a sink needs order. If so, whatever would follow a split that has been
+    /// [refused](Self::refuse) is to be left for a later call.
+    pub fn needs_order(&self) -> bool {
+        self.listing.needs_order
+    }
+
+    /// Reports a file as left out, since another run has loaded it.
+    pub fn skip(&mut self, file: InputFile, loaded_by: RunId) {
+        let skipped = Skipped { file, loaded_by };
+        self.listing.outcome.skipped.push(skipped);
+    }
+
+    /// Says that more splits may appear, so the run does not finish, and is listed again after `pause`.
+    pub fn again_after(&mut self, pause: Duration) {
+        self.listing.outcome.again = Some(pause);
+    }
+
+    /// Stores the changes so far, so that their splits are read while the listing goes on. A source
+    /// with thousands of splits calls this now and then.
+    pub async fn save(&mut self) -> Result<(), BoxError> {
+        if self.listing.changes.splits.is_empty() {
+            return Ok(());
+        }
+        self.listing.save(false).await
+    }
+
+    /// The run's splits that have one of these ids.
+    pub async fn with_ids(&self, ids: &[String]) -> Result<Vec<Known<P>>, BoxError> {
+        match self.run() {
+            Some(run) => self.find(Lookup::Name(run), ids).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The pipeline's splits that have one of these [locations](Split::location).
+    pub async fn at(&self, locations: &[String]) -> Result<Vec<Known<P>>, BoxError> {
+        let pipeline = &self.listing.new_run.pipeline;
+        self.find(Lookup::Location(pipeline), locations).await
+    }
+
+    /// The pipeline's splits that have one of these [fingerprints](Split::fingerprint).
+    pub async fn holding(&self, fingerprints: &[String]) -> Result<Vec<Known<P>>, BoxError> {
+        let pipeline = &self.listing.new_run.pipeline;
+        self.find(Lookup::Fingerprint(pipeline), fingerprints).await
+    }
+
+    /// The next 1,000 of the run's splits that have not ended, in the order in which they were added.
+    pub async fn unfinished(&self, after: Option<&Known<P>>) -> Result<Vec<Known<P>>, BoxError> {
+        let Some(run) = self.run() else {
+            return Ok(Vec::new());
+        };
+        let after = after.map_or(0, |known| known.row);
+        let mut session = self.listing.store.session(Access::Read).await?;
+        let rows = session.open_splits(run, after, PAGE).await?;
+        rows.into_iter().map(|row| self.decode(row)).collect()
+    }
+
+    /// Whether another call reads this run now. It may be able to open splits that this one cannot.
+    pub async fn is_shared(&self) -> Result<bool, BoxError> {
+        let Some(run) = self.run() else {
+            return Ok(false);
+        };
+        let mut session = self.listing.store.session(Access::Read).await?;
+        Ok(session.has_other_reader(run, self.listing.worker).await?)
+    }
+
+    /// The run that is being listed, unless this listing is to begin it.
+    pub fn run(&self) -> Option<RunId> {
+        self.listing.run.as_ref().map(|run| run.id)
+    }
+
+    /// What the pipeline's sinks, together, make of a record that is read twice.
+    pub fn effect(&self) -> Effect {
+        self.listing.effect
+    }
+
+    /// Says, before any change, that this name now stands for another input. That gets a new run if
+    /// the present one is over, and the user has not [named](crate::pipeline::Run::run_key) it.
+    /// Under [`Effect::Replaces`] it always does, and an unfinished run is cancelled.
+    pub fn restart(&mut self) {
+        self.listing.restart();
+    }
+
+    /// Says, before any change, that this input is that of `run` under another name. The listing goes
+    /// on with that run, unless the user has named one.
+    pub async fn resume(&mut self, run: RunId) -> Result<(), BoxError> {
+        let listing = &mut self.listing;
+        if !listing.new_run.is_named && listing.run.as_ref().is_none_or(|own| own.id != run) {
+            listing.run = listing.store.session(Access::Read).await?.run(run).await?;
+            listing.changes.takes_key = true;
+        }
+        Ok(())
+    }
+
+    async fn find(&self, by: Lookup<'_>, keys: &[String]) -> Result<Vec<Known<P>>, BoxError> {
+        let mut rows = Vec::new();
+        for keys in keys.chunks(PAGE) {
+            let mut session = self.listing.store.session(Access::Read).await?;
+            rows.extend(session.find_splits(by, keys).await?);
+        }
+        rows.sort_unstable_by_key(|row| row.id);
+        rows.into_iter().map(|row| self.decode(row)).collect()
+    }
+
+    fn decode(&self, row: SplitRow) -> Result<Known<P>, BoxError> {
+        let stored = row.position.as_deref();
+        let text = stored.map(|sealed| unseal_text(sealed).ok_or_else(|| damaged(&row)));
+        Ok(Known {
+            position: text.transpose()?.and_then(|text| serde_json::from_str(text).ok()),
+            id: row.name,
+            run: row.run,
+            file: row.file,
+            location: row.location,
+            fingerprint: row.fingerprint,
+            read: row.read,
+            ended: row.ended,
+            cancelled: row.cancelled,
+            all_rejected: row.all_rejected,
+            row: row.id,
+            version: row.version,
+        })
+    }
+
+    fn encode(&mut self, split: Split<P>) -> Option<NewSplit> {
+        let listing = &mut self.listing;
+        let position = encode_position(&split.position);
+        let position = position.map_err(|error| listing.unfit = Some(error)).ok()?;
+        Some(NewSplit {
+            name: split.id,
+            file: split.file,
+            location: split.location,
+            fingerprint: split.fingerprint,
+            position,
+            remaining: split.size,
+            in_sequence: split.in_sequence,
+            whole_file: split.whole_file,
+            ended: split.ended,
+        })
+    }
+}
+
+impl<P> fmt::Debug for Splits<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Splits").finish_non_exhaustive()
+    }
+}
