@@ -1,7 +1,7 @@
 //! Bytes that are not text, as a reject shows them.
 
 /// Shows `bytes` without losing any: those that are not UTF-8 are written as `\xE9`.
-pub(super) fn escape_invalid(bytes: &[u8]) -> String {
+pub(crate) fn escape_invalid(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
@@ -12,7 +12,7 @@ pub(super) fn escape_invalid(bytes: &[u8]) -> String {
 
 /// Fails if a reject's stored `content` may hold escapes, which would parse as other text than the
 /// file had.
-pub(super) fn check_verbatim(content: &str) -> Result<(), String> {
+pub(crate) fn check_verbatim(content: &str) -> Result<(), String> {
     let escapes = content.split('\\').skip(1).any(|rest| {
         matches!(
             rest.as_bytes(),
@@ -20,12 +20,9 @@ pub(super) fn check_verbatim(content: &str) -> Result<(), String> {
         )
     });
     if escapes {
-        return Err(
-            "the record may have had a NUL or bytes that are not UTF-8, which are stored \
-                    as escapes; load only the corrected rows, from a separate file, since a \
-                    corrected copy of this file would load its good rows again"
-                .to_owned(),
-        );
+        let reason = "the record may have had a NUL or bytes that are not UTF-8, which were stored \
+                      as escapes; export the rejects, mend it there, and hand that file back";
+        return Err(reason.to_owned());
     }
     Ok(())
 }

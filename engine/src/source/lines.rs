@@ -1,18 +1,18 @@
 //! The sources in which a record is a line: plain text, and JSON Lines.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::Arc;
 
-use memchr::memchr2;
 use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::escape::{check_verbatim, escape_invalid};
-use super::file::{Mark, Text, TextFile};
-use super::files::{Files, Format, MAX_RECORD_BYTES, Split, file_source};
-use super::{ChunkLimits, Records, SourceError};
+use super::files::{
+    Extent, FileError, FilePosition, Files, Format, Grammar, Mark, Parser, Text, Unsplit,
+    file_source, line,
+};
+use super::{Batch, ChunkLimits, Record, Records};
+use crate::BoxError;
 
 /// [Text files](super#files), plain or gzipped, whose lines become `String`s.
 ///
@@ -25,7 +25,6 @@ use super::{ChunkLimits, Records, SourceError};
 #[derive(Clone, Debug)]
 pub struct Lines {
     files: Files,
-    max_record_bytes: usize,
 }
 
 /// [Files](super#files) with a JSON value on each line, plain or gzipped, which become `T`s.
@@ -43,100 +42,91 @@ pub struct Lines {
 /// ```
 pub struct JsonLines<T> {
     files: Files,
-    max_record_bytes: usize,
     item: PhantomData<fn() -> T>,
 }
 
-macro_rules! constructors {
-    ($($field:ident: $value:expr)?) => {
-        /// Names the file. Nothing is read until the pipeline runs.
-        pub fn open(path: impl Into<PathBuf>) -> Self {
-            Self::of(Files::Path(path.into()))
-        }
-
-        /// Names the files that match a [pattern](super#globs).
-        pub fn glob(pattern: impl Into<String>) -> Self {
-            Self::of(Files::Glob(pattern.into()))
-        }
-
-        fn of(files: Files) -> Self {
-            Self { files, max_record_bytes: MAX_RECORD_BYTES, $($field: $value)? }
-        }
-
-        /// Sets the size of the longest line: 16 MiB by default, and never more than 1 GiB.
-        ///
-        /// At a longer one, reading fails with its number, having held little more than this in
-        /// memory.
-        #[must_use]
-        pub fn max_record_bytes(mut self, bytes: usize) -> Self {
-            self.max_record_bytes = bytes.min(1 << 30);
-            self
-        }
-    };
-}
+file_source!(Lines, String);
+file_source!(JsonLines<T>, T);
 
 impl Lines {
-    constructors!();
+    fn of(files: Files) -> Self {
+        Self { files }
+    }
 
-    fn parse_again(&self, _: Option<&str>, content: &str) -> Result<String, String> {
-        check_verbatim(content).map(|()| content.to_owned())
+    fn parse_record(&self, record: Record<'_>) -> Result<String, BoxError> {
+        Ok(utf8(record.bytes)?.to_owned())
     }
 }
 
 impl<T> JsonLines<T> {
-    constructors!(item: PhantomData);
+    fn of(files: Files) -> Self {
+        let item = PhantomData;
+        Self { files, item }
+    }
 }
 
 impl<T: DeserializeOwned> JsonLines<T> {
-    /// The escapes of stored content are not JSON's, so they cannot be taken for text.
-    fn parse_again(&self, _: Option<&str>, content: &str) -> Result<T, String> {
-        parse_json(content)
+    fn parse_record(&self, record: Record<'_>) -> Result<T, BoxError> {
+        Ok(parse_json(utf8(record.bytes)?)?)
     }
 }
 
-file_source!(Lines, String, LineRecords<String>);
-file_source!(JsonLines<T>, T, LineRecords<T>);
+impl Format for Lines {
+    type Item = String;
 
-impl Format<LineRecords<String>> for Lines {
-    fn begin(&self, file: &TextFile) -> Result<(Split<LineRecords<String>>, Mark), SourceError> {
-        let grammar = Grammar {
-            file: file.name.clone(),
-            limit: self.max_record_bytes,
-            skips: |_| false,
+    fn begin(&self, text: &mut Text) -> Result<Box<dyn Parser<String>>, FileError> {
+        check_is_text(text)?;
+        Ok(Box::new(LineGrammar {
+            is_json: false,
             parse: |line| Ok(line.to_owned()),
-        };
-        grammar.begin(file, |_| false)
+        }))
     }
 }
 
-impl<T: DeserializeOwned + 'static> Format<LineRecords<T>> for JsonLines<T> {
-    fn begin(&self, file: &TextFile) -> Result<(Split<LineRecords<T>>, Mark), SourceError> {
-        let grammar = Grammar {
-            file: file.name.clone(),
-            limit: self.max_record_bytes,
-            skips: |line| {
-                line.strip_prefix(MARK.as_bytes())
-                    .unwrap_or(line)
-                    .trim_ascii()
-                    .is_empty()
-            },
-            parse: parse_json,
-        };
-        grammar.begin(file, |head| {
-            let first = head
-                .trim_ascii_start()
-                .split(|byte| b"\r\n".contains(byte))
-                .next();
-            match first.unwrap_or_default().trim_ascii() {
-                b"[" | b"{" => true,
-                line @ [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
-                    // A line that the head cuts short may yet be a list that `T` takes.
-                    serde_json::from_slice::<T>(line).is_err_and(|error| !error.is_eof())
-                }
-                _ => false,
+impl<T: DeserializeOwned + 'static> Format for JsonLines<T> {
+    type Item = T;
+
+    fn begin(&self, text: &mut Text) -> Result<Box<dyn Parser<T>>, FileError> {
+        check_is_text(text)?;
+        let mut lines = text
+            .window()
+            .trim_ascii_start()
+            .split(|byte| b"\r\n".contains(byte));
+        let is_document = match lines.next().unwrap_or_default().trim_ascii() {
+            b"[" | b"{" => true,
+            line @ [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
+                // A line that the window cuts short may yet be a list that `T` takes.
+                serde_json::from_slice::<T>(line).is_err_and(|error| !error.is_eof())
             }
-        })
+            _ => false,
+        };
+        if is_document {
+            return Err(FileError::Format(LineError::Document.into()));
+        }
+        Ok(Box::new(LineGrammar {
+            is_json: true,
+            parse: parse_json,
+        }))
     }
+}
+
+fn check_is_text(text: &mut Text) -> Result<(), FileError> {
+    text.fill(64)?;
+    // A stray NUL is only its own line's trouble; other encodings are full of them.
+    match text
+        .window()
+        .iter()
+        .take(64)
+        .filter(|&&byte| byte == 0)
+        .count()
+    {
+        0 | 1 => Ok(()),
+        _ => Err(FileError::Format(LineError::Binary.into())),
+    }
+}
+
+fn utf8(line: &[u8]) -> Result<&str, &'static str> {
+    str::from_utf8(line).map_err(|_| "the line is not UTF-8; save the file as UTF-8")
 }
 
 /// A byte-order mark, which starts a line where files have been joined.
@@ -162,109 +152,102 @@ enum LineError {
          for an array or `jq -c .` for indented objects"
     )]
     Document,
-    #[error("line {line} is longer than {limit} bytes; repair it, or raise `max_record_bytes`")]
-    Oversized { line: u64, limit: usize },
 }
 
-/// What the lines of one file mean.
-struct Grammar<T> {
-    file: Arc<str>,
-    limit: usize,
-    skips: fn(&[u8]) -> bool,
+/// What the lines of a file mean.
+struct LineGrammar<T> {
+    is_json: bool,
     parse: fn(&str) -> Result<T, String>,
 }
 
-impl<T: 'static> Grammar<T> {
-    fn begin(
-        self,
-        file: &TextFile,
-        is_document: fn(&[u8]) -> bool,
-    ) -> Result<(Split<LineRecords<T>>, Mark), SourceError> {
-        let mut head = file.open(Mark::START)?;
-        head.widen(1)?;
-        // A stray NUL is only its own line's trouble; other encodings are full of them.
-        if head
-            .window()
-            .iter()
-            .take(64)
-            .filter(|&&byte| byte == 0)
-            .count()
-            > 1
-        {
-            return Err(LineError::Binary.into());
-        } else if is_document(head.window()) {
-            return Err(LineError::Document.into());
-        }
-        let split: Split<_> = Box::new(move |text, at, limits| self.split(text, at, limits));
-        Ok((split, Mark::START))
+impl<T> LineGrammar<T> {
+    fn skips(&self, line: &[u8]) -> bool {
+        self.is_json && content(line).is_empty()
+    }
+}
+
+fn content(line: &[u8]) -> &[u8] {
+    line.strip_prefix(MARK.as_bytes())
+        .unwrap_or(line)
+        .trim_ascii()
+}
+
+impl<T> Grammar for LineGrammar<T> {
+    fn measure(&mut self, text: &[u8], ended: bool) -> Result<Extent, Unsplit> {
+        line(text, ended)
     }
 
-    fn split(
+    fn is_blank(&mut self, record: &[u8]) -> bool {
+        self.skips(record)
+    }
+
+    fn identify(&mut self, record: &[u8]) -> u64 {
+        match content(record) {
+            [] => 0,
+            [b'{', members @ .., b'}'] if self.is_json => hash_members(members),
+            line => xxh3_64(line),
+        }
+    }
+}
+
+/// A hash of the members of a JSON object, whatever their order and spacing.
+fn hash_members(members: &[u8]) -> u64 {
+    let (mut sum, mut member) = (0_u64, Xxh3Default::new());
+    let (mut start, mut depth, mut in_string, mut is_escaped) = (0, 0_isize, false, false);
+    for (at, &byte) in members.iter().enumerate() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'"' => in_string = !in_string,
+            _ if in_string => is_escaped = byte == b'\\',
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b',' if depth > 0 => {}
+            b',' | b' ' | b'\t' => {
+                member.update(&members[start..at]);
+                start = at + 1;
+                if byte == b',' {
+                    sum = sum.wrapping_add(member.digest());
+                    member.reset();
+                }
+            }
+            _ => {}
+        }
+    }
+    member.update(&members[start..]);
+    sum.wrapping_add(member.digest())
+}
+
+impl<T: 'static> Parser<T> for LineGrammar<T> {
+    fn batch(
         &self,
         text: &mut Text,
-        at: &mut Mark,
         limits: ChunkLimits,
-    ) -> Result<Option<LineRecords<T>>, SourceError> {
-        let (mut batch, limit) = (
-            LineRecords::new(Some(self.file.clone()), self.parse),
-            self.limit,
-        );
-        while limits.has_room(batch.lines.len(), batch.text.len()) {
-            let (window, line) = (text.window(), at.line);
-            let length = memchr2(b'\n', b'\r', window).unwrap_or(window.len());
-            if length > limit {
-                return Err(LineError::Oversized { line, limit }.into());
-            }
-            let ending = match window[length..] {
-                // The window may end in half of a CRLF. Doubling it keeps the rescans linear.
-                [] | [b'\r'] if !text.ended() => {
-                    text.widen(length.min(limit - length))?;
-                    continue;
-                }
-                [] if length == 0 => break,
-                [] => 0,
-                [b'\r', b'\n', ..] => 2,
-                _ => 1,
-            };
-            if !(self.skips)(&window[..length]) {
-                batch.push(line, &window[..length]);
-            }
-            text.consume(length + ending);
-            at.offset += (length + ending) as u64;
-            at.line += 1;
-        }
-        Ok((!batch.lines.is_empty()).then_some(batch))
-    }
-}
-
-/// A batch of records from [`Lines`] or [`JsonLines`].
-pub struct LineRecords<T> {
-    file: Option<Arc<str>>,
-    text: Vec<u8>,
-    /// Each line's number, and its place in `text`.
-    lines: Vec<(u64, Range<usize>)>,
-    parse: fn(&str) -> Result<T, String>,
-}
-
-impl<T> LineRecords<T> {
-    pub(super) fn new(file: Option<Arc<str>>, parse: fn(&str) -> Result<T, String>) -> Self {
-        Self {
-            file,
+        position: &dyn Fn(Mark) -> FilePosition,
+    ) -> Result<Batch<T, FilePosition>, FileError> {
+        let mut records = LineRecords {
             text: Vec::new(),
             lines: Vec::new(),
-            parse,
+            parse: self.parse,
+        };
+        while limits.has_room(records.lines.len(), records.text.len())
+            && let Some(extent) = text.peek(line)?
+        {
+            let record = &text.window()[..extent.len];
+            if !self.skips(record) {
+                records.text.extend_from_slice(record);
+                records.lines.push((text.line(), records.text.len()));
+            }
+            text.consume(extent.next, 1);
         }
+        Ok(Batch::of(records, position(text.mark())))
     }
+}
 
-    pub(super) fn push(&mut self, line: u64, text: &[u8]) {
-        let start = self.text.len();
-        self.text.extend_from_slice(text);
-        self.lines.push((line, start..self.text.len()));
-    }
-
-    fn bytes(&self, index: usize) -> &[u8] {
-        &self.text[self.lines[index].1.clone()]
-    }
+struct LineRecords<T> {
+    text: Vec<u8>,
+    /// Each line's number, and its end in `text`.
+    lines: Vec<(u64, usize)>,
+    parse: fn(&str) -> Result<T, String>,
 }
 
 impl<T: 'static> Records for LineRecords<T> {
@@ -274,22 +257,23 @@ impl<T: 'static> Records for LineRecords<T> {
         self.lines.len()
     }
 
-    fn parse(&self, index: usize) -> Result<T, String> {
-        let line = str::from_utf8(self.bytes(index));
-        (self.parse)(line.map_err(|_| "the line is not UTF-8; save the file as UTF-8")?)
+    fn size(&self) -> usize {
+        self.text.len()
     }
 
-    fn file(&self) -> Option<&str> {
-        self.file.as_deref()
+    fn parse(&self, index: usize) -> Result<T, BoxError> {
+        Ok((self.parse)(utf8(&self.bytes(index))?)?)
     }
 
     fn line(&self, index: usize) -> u64 {
         self.lines[index].0
     }
 
-    /// The line as the file has it, except that bytes that are not UTF-8 are written as `\xE9`.
-    fn content(&self, index: usize) -> String {
-        escape_invalid(self.bytes(index))
+    fn bytes(&self, index: usize) -> Cow<'_, [u8]> {
+        let start = index
+            .checked_sub(1)
+            .map_or(0, |before| self.lines[before].1);
+        Cow::Borrowed(&self.text[start..self.lines[index].1])
     }
 }
 
@@ -305,13 +289,5 @@ impl<T> Clone for JsonLines<T> {
 impl<T> fmt::Debug for JsonLines<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("JsonLines").field(&self.files).finish()
-    }
-}
-
-impl<T> fmt::Debug for LineRecords<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LineRecords")
-            .field(&self.lines.len())
-            .finish()
     }
 }

@@ -12,6 +12,8 @@ use super::records::{Batch, Layout};
 use super::split::{is_blank, line_starts, span, split, unquote};
 use crate::source::escape::escape_invalid;
 
+/// The delimiters that are tried, unless one is set or declared.
+pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The header must end within this many bytes of text.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
 /// The header must start within this many lines.
@@ -141,7 +143,7 @@ fn find(
     let declared = declared_delimiter(head.text);
     let delimiters = match delimiter.or(declared) {
         Some(delimiter) => vec![delimiter],
-        None => b",;\t|".to_vec(),
+        None => DELIMITERS.to_vec(),
     };
     let starts = iter::once(0).chain(line_starts(head.text));
     let lines = iter::zip(1.., starts).take(HEAD_LINES);

@@ -4,25 +4,24 @@ mod cell;
 mod fields;
 mod header;
 mod names;
+mod parser;
 mod records;
 mod split;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use self::header::{HEAD_BYTES, Head};
-pub use self::records::CsvRecords;
+use self::header::{DELIMITERS, HEAD_BYTES, Head};
+use self::parser::Rows;
+pub(super) use self::parser::mended_records;
 use self::records::{Batch, Layout};
-use self::split::Unsplit;
-use super::escape::check_verbatim;
-use super::file::{Mark, Text, TextFile};
-use super::files::{Files, Format, MAX_RECORD_BYTES, Split, file_source};
-use super::{ChunkLimits, SourceError};
+use super::files::{FileError, FilePosition, Files, Format, Parser, Text, file_source};
+use super::{ChunkLimits, Record};
+use crate::BoxError;
 
 /// [CSV files](super#files), plain or gzipped, whose rows become values of the struct `T`.
 ///
@@ -45,8 +44,8 @@ use super::{ChunkLimits, SourceError};
 /// has a serde `default`. An `Option` field always needs one, so that a misspelt header cannot load
 /// as nulls. Maps, tuples and `flatten` are refused.
 ///
-/// The header is the first line that names most of the fields. It must be within the first 100 lines
-/// and the first MiB, and the lines above it are skipped as titles.
+/// Each file has a header of its own. It is the first line that names most of the fields, and must be
+/// within the first 100 lines and the first MiB. The lines above it are skipped as titles.
 ///
 /// # Cells
 ///
@@ -61,37 +60,27 @@ use super::{ChunkLimits, SourceError};
 /// # Bad input
 ///
 /// A row is rejected alone if it has the wrong number of cells, repeats the header, or has a cell
-/// that does not suit its field or is not UTF-8. Reading fails where the rows that follow cannot be
-/// trusted: at an unclosed quote, an [oversized record](Self::max_record_bytes) or damaged gzip
-/// data, and when the file changes.
+/// that does not suit its field or is not UTF-8. A file is refused where the rows that follow cannot
+/// be trusted: at an unclosed quote, an [oversized record](Self::max_record_bytes) or damaged gzip
+/// data.
 pub struct Csv<T> {
     files: Files,
     delimiter: Option<u8>,
     nulls: Vec<String>,
-    max_record_bytes: usize,
-    /// The file of the last reject that was parsed again, so that each does not read a header.
-    reparsed: Mutex<Option<(String, Layout)>>,
+    /// The layout under which a record was last parsed by itself, and the file that was read for it.
+    last: Mutex<Option<(Arc<Layout>, Option<String>)>>,
     item: PhantomData<fn() -> T>,
 }
 
+file_source!(Csv<T>, T);
+
 impl<T> Csv<T> {
-    /// Names the file. Nothing is read until the pipeline runs.
-    pub fn open(path: impl Into<PathBuf>) -> Self {
-        Self::of(Files::Path(path.into()))
-    }
-
-    /// Names the files that match a [pattern](super#globs). Each has a header of its own.
-    pub fn glob(pattern: impl Into<String>) -> Self {
-        Self::of(Files::Glob(pattern.into()))
-    }
-
     fn of(files: Files) -> Self {
         Self {
             files,
             delimiter: None,
             nulls: Vec::new(),
-            max_record_bytes: MAX_RECORD_BYTES,
-            reparsed: Mutex::default(),
+            last: Mutex::default(),
             item: PhantomData,
         }
     }
@@ -112,87 +101,98 @@ impl<T> Csv<T> {
         self.delimiter = Some(delimiter);
         self
     }
-
-    /// Sets the size of the longest record: 16 MiB by default, and never more than 1 GiB.
-    ///
-    /// At a longer record, reading fails with its line, having held little more than this in memory.
-    #[must_use]
-    pub fn max_record_bytes(mut self, bytes: usize) -> Self {
-        self.max_record_bytes = bytes.min(1 << 30);
-        self
-    }
 }
 
 impl<T: DeserializeOwned> Csv<T> {
-    /// Reads a file's header, and gives the place after it.
-    fn layout(&self, file: &TextFile) -> Result<(Layout, Mark), SourceError> {
+    /// Consumes a file's header.
+    fn layout(&self, text: &mut Text) -> Result<Layout, FileError> {
         if let Some(delimiter) = self.delimiter.filter(|&byte| !can_delimit(byte)) {
-            return Err(CsvError::Delimiter(delimiter).into());
+            return Err(FileError::Format(BadDelimiter(delimiter).into()));
         }
-        let mut text = file.open(Mark::START)?;
-        text.widen(HEAD_BYTES)?;
+        text.fill(HEAD_BYTES)?;
         let head = Head {
             text: text.window(),
             ended: text.ended(),
         };
-        let (layout, body) = header::layout::<T>(head, self.delimiter, &self.nulls)?;
-        text.consume(body.offset as usize);
-        let body = Mark {
-            offset: body.offset,
-            line: body.line,
-            checksum: text.checksum(),
-        };
-        Ok((layout, body))
+        let found = header::layout::<T>(head, self.delimiter, &self.nulls);
+        let (layout, body) = found.map_err(|error| FileError::Format(error.into()))?;
+        text.consume(body.offset as usize, body.line - 1);
+        Ok(layout)
     }
 
-    fn parse_again(&self, name: Option<&str>, content: &str) -> Result<T, String> {
-        check_verbatim(content)?;
-        let name = name.unwrap_or_default();
-        let mut reparsed = self.reparsed.lock();
-        let (_, layout) = match &mut *reparsed {
-            Some(known) if known.0 == name => known,
-            other => {
-                let file = self.files.named(name);
-                let head = file.and_then(|file| file.vouch(|| self.layout(&file)));
-                let (layout, _) = head.map_err(|error| error.to_string())?;
-                other.insert((name.to_owned(), layout))
+    /// The layout that a header gives, with whichever delimiter makes it name the most fields.
+    fn layout_under(&self, header: &[u8]) -> Result<Layout, BoxError> {
+        let head = Head {
+            text: header,
+            ended: true,
+        };
+        // A mended file may have been saved with another, and `sep=` may have declared any.
+        let others = header
+            .iter()
+            .copied()
+            .filter(|&byte| can_delimit(byte) && !byte.is_ascii_alphanumeric());
+        let mut delimiters = Vec::new();
+        for delimiter in self.delimiter.into_iter().chain(DELIMITERS).chain(others) {
+            if !delimiters.contains(&delimiter) {
+                delimiters.push(delimiter);
+            }
+        }
+        let under =
+            |delimiter| header::layout::<T>(head, delimiter, &self.nulls).map(|(layout, _)| layout);
+        let layouts = delimiters
+            .into_iter()
+            .filter_map(|delimiter| under(Some(delimiter)).ok());
+        match layouts.min_by_key(|layout| std::cmp::Reverse(layout.fields.len())) {
+            Some(layout) => Ok(layout),
+            None => Ok(under(self.delimiter)?),
+        }
+    }
+
+    fn parse_record(&self, record: Record<'_>) -> Result<T, BoxError> {
+        // Rejects of stored format 1 have no header, and are read under their file's.
+        let file = record
+            .header
+            .is_empty()
+            .then(|| record.file.unwrap_or_default());
+        let last = self.last.lock().clone();
+        let layout = match last {
+            Some((layout, of))
+                if of.as_deref() == file && (file.is_some() || layout.header == record.header) =>
+            {
+                layout
+            }
+            _ => {
+                let layout = Arc::new(match file {
+                    Some(name) => self.files.begin(name, |text| self.layout(text))?,
+                    None => self.layout_under(record.header)?,
+                });
+                *self.last.lock() = Some((layout.clone(), file.map(str::to_owned)));
+                layout
             }
         };
         let mut batch = Batch::default();
-        let taken = batch.take(content.as_bytes(), layout.delimiter, true, 1);
-        if !taken.is_ok_and(|extent| extent.next == content.len()) || batch.count() == 0 {
-            return Err("the content is not one CSV record".to_owned());
+        let taken = batch.take(record.bytes, layout.delimiter, true, 1);
+        if !taken.is_ok_and(|extent| extent.next == record.bytes.len()) || batch.count() == 0 {
+            return Err("the content is not one CSV record".into());
         }
-        let item = batch.finish().parse(0, layout);
-        item.map_err(|error| error.to_string())
+        Ok(batch.finish().parse(0, &layout)?)
     }
 }
 
-impl<T: DeserializeOwned + 'static> Format<CsvRecords<T>> for Csv<T> {
-    fn begin(&self, file: &TextFile) -> Result<(Split<CsvRecords<T>>, Mark), SourceError> {
-        let (layout, body) = self.layout(file)?;
-        let (layout, file, limit) = (Arc::new(layout), file.name.clone(), self.max_record_bytes);
-        let split: Split<_> = Box::new(move |text, at, limits| {
-            let batch = next_batch(text, at, limits, layout.delimiter, limit)?;
-            Ok((batch.count() > 0).then(|| CsvRecords {
-                batch: batch.finish(),
-                layout: layout.clone(),
-                file: file.clone(),
-                item: PhantomData,
-            }))
-        });
-        Ok((split, body))
+impl<T: DeserializeOwned + 'static> Format for Csv<T> {
+    type Item = T;
+
+    fn begin(&self, text: &mut Text) -> Result<Box<dyn Parser<T>>, FileError> {
+        Ok(Box::new(Rows::new(self.layout(text)?)))
     }
 }
-
-file_source!(Csv<T>, T, CsvRecords<T>);
 
 impl<T> Clone for Csv<T> {
     fn clone(&self) -> Self {
         Self {
             files: self.files.clone(),
             nulls: self.nulls.clone(),
-            reparsed: Mutex::default(),
+            last: Mutex::default(),
             ..*self
         }
     }
@@ -204,7 +204,6 @@ impl<T> fmt::Debug for Csv<T> {
             .field("files", &self.files)
             .field("delimiter", &self.delimiter.map(char::from))
             .field("nulls", &self.nulls)
-            .field("max_record_bytes", &self.max_record_bytes)
             .finish()
     }
 }
@@ -214,50 +213,8 @@ fn can_delimit(byte: u8) -> bool {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum CsvError {
-    #[error(
-        "`{}` cannot be the delimiter; choose an ASCII character that is no quote or line ending",
-        .0.escape_ascii()
-    )]
-    Delimiter(u8),
-    #[error(
-        "a quote on line {0} is never closed; close it, and write a quote inside quotes as \"\""
-    )]
-    Unclosed(u64),
-    #[error(
-        "the record on line {line} is longer than {limit} bytes; look for an unclosed quote there, \
-         or raise `max_record_bytes`"
-    )]
-    Oversized { line: u64, limit: usize },
-}
-
-/// Splits off the next records, none longer than `limit`, and moves `at` past them.
-fn next_batch(
-    text: &mut Text,
-    at: &mut Mark,
-    limits: ChunkLimits,
-    delimiter: u8,
-    limit: usize,
-) -> Result<Batch, SourceError> {
-    let mut batch = Batch::default();
-    while limits.has_room(batch.count(), batch.bytes()) {
-        let (window, ended, line) = (text.window(), text.ended(), at.line);
-        if window.is_empty() && ended {
-            break;
-        }
-        match batch.take(window, delimiter, ended, line) {
-            Ok(extent) if extent.len <= limit => {
-                text.consume(extent.next);
-                at.offset += extent.next as u64;
-                at.line += extent.lines;
-            }
-            // The window may end in half of a CRLF. Doubling it keeps the rescans linear.
-            Err(Unsplit::Partial) if window.len() <= limit + 1 => {
-                text.widen(window.len().min(limit + 1 - window.len()))?;
-            }
-            Err(Unsplit::Unclosed(lines)) => return Err(CsvError::Unclosed(line + lines).into()),
-            Ok(_) | Err(Unsplit::Partial) => return Err(CsvError::Oversized { line, limit }.into()),
-        }
-    }
-    Ok(batch)
-}
+#[error(
+    "`{}` cannot be the delimiter; choose an ASCII character that is no quote or line ending",
+    .0.escape_ascii()
+)]
+struct BadDelimiter(u8);

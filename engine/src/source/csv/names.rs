@@ -40,7 +40,7 @@ impl<'a> Names<'a> {
 }
 
 /// Drops what differs between `Arr Delay`, `arr-delay` and `arr_delay`.
-fn fold(name: &str) -> String {
+pub(super) fn fold(name: &str) -> String {
     name.chars()
         .filter(|&c| !c.is_whitespace() && !matches!(c, '_' | '-' | '\u{feff}'))
         .flat_map(char::to_lowercase)

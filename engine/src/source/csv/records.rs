@@ -1,6 +1,7 @@
 //! A batch of records in three flat buffers, and the parsing of one of them.
 
-use std::fmt::{self, Display};
+use std::borrow::Cow;
+use std::fmt::Display;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice;
@@ -12,9 +13,11 @@ use serde::forward_to_deserialize_any;
 
 use super::cell::{Cell, ParseError, excerpt};
 use super::fields::Key;
-use super::split::{Extent, Unsplit, is_blank, span, split, unquote};
+use super::split::{is_blank, span, split, unquote};
+use crate::BoxError;
 use crate::source::Records;
 use crate::source::escape::escape_invalid;
+use crate::source::files::{Extent, Unsplit};
 
 /// How one file's records map to a struct.
 #[derive(Debug)]
@@ -235,10 +238,9 @@ impl<'de> MapAccess<'de> for Cells<'_> {
 }
 
 /// A batch of records from a [`Csv`](super::Csv).
-pub struct CsvRecords<T> {
+pub(super) struct CsvRecords<T> {
     pub(super) batch: Batch<Checked>,
     pub(super) layout: Arc<Layout>,
-    pub(super) file: Arc<str>,
     pub(super) item: PhantomData<fn() -> T>,
 }
 
@@ -249,29 +251,23 @@ impl<T: DeserializeOwned + 'static> Records for CsvRecords<T> {
         self.batch.count()
     }
 
-    fn parse(&self, index: usize) -> Result<T, String> {
-        let item = self.batch.parse(index, &self.layout);
-        item.map_err(|error| error.to_string())
+    fn size(&self) -> usize {
+        self.batch.bytes().len()
     }
 
-    fn file(&self) -> Option<&str> {
-        Some(&self.file)
+    fn parse(&self, index: usize) -> Result<T, BoxError> {
+        Ok(self.batch.parse(index, &self.layout)?)
     }
 
     fn line(&self, index: usize) -> u64 {
         self.batch.rows[index].line
     }
 
-    /// The record as the file has it, except that bytes that are not UTF-8 are written as `\xE9`.
-    fn content(&self, index: usize) -> String {
-        escape_invalid(&self.batch.bytes()[self.batch.rows[index].text.clone()])
+    fn bytes(&self, index: usize) -> Cow<'_, [u8]> {
+        Cow::Borrowed(&self.batch.bytes()[self.batch.rows[index].text.clone()])
     }
-}
 
-impl<T> fmt::Debug for CsvRecords<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CsvRecords")
-            .field("count", &self.batch.count())
-            .finish_non_exhaustive()
+    fn header(&self) -> &[u8] {
+        &self.layout.header
     }
 }

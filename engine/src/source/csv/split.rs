@@ -9,25 +9,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr2_iter, memchr3};
 
-/// How far a record reaches.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Extent {
-    /// Its bytes, without the line ending.
-    pub(super) len: usize,
-    /// Its bytes, with the line ending.
-    pub(super) next: usize,
-    /// The lines that it takes.
-    pub(super) lines: u64,
-}
-
-/// Why some text does not start with a whole record.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Unsplit {
-    /// The record may go on in text that is still to come.
-    Partial,
-    /// A quote, opened this many lines into the record, runs past its line and never closes a cell.
-    Unclosed(u64),
-}
+use crate::source::files::{Extent, Unsplit};
 
 /// Finds the record at the start of `text`, and appends the end of each of its cells to `ends`.
 ///
@@ -77,6 +59,29 @@ pub(super) fn split(
         len: at,
         next: at + ending,
         lines: breaks + 1,
+    })
+}
+
+/// Finds the record at the start of `text`, but not its cells. `ends` is only room to work in.
+#[inline]
+pub(super) fn measure(
+    text: &[u8],
+    delimiter: u8,
+    ended: bool,
+    ends: &mut Vec<u32>,
+) -> Result<Extent, Unsplit> {
+    let (len, next) = match memchr3(b'"', b'\n', b'\r', text).map(|at| (at, &text[at..])) {
+        Some((len, [b'\n', ..])) => (len, len + 1),
+        Some((len, [b'\r', b'\n', ..])) => (len, len + 2),
+        _ => {
+            ends.clear();
+            return split(text, delimiter, ended, ends);
+        }
+    };
+    Ok(Extent {
+        len,
+        next,
+        lines: 1,
     })
 }
 

@@ -1,0 +1,348 @@
+//! Turning the new text of one file into ranges, and storing them with its entry.
+//!
+//! An entry is saved together with the ranges that it has advanced past, so a listing that is cut
+//! short goes on from there. Nothing is saved unless all that was scanned is of one content.
+
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
+use std::time::Duration;
+
+use super::disk::{DiskFile, open_for_writing};
+use super::ledger::Listed;
+use super::listing::{Listing, PAGE, QUIET, Trouble};
+use super::position::{Entry, Held, Part, Range, Rest, Stored, held_id};
+use super::prefix::Prefixes;
+use super::reader::MAX_HELD;
+use super::scan::{Ahead, RANGE, Scan};
+use super::{FileError, FilePosition, Mark};
+use crate::pipeline::{Effect, RunId};
+use crate::source::{Known, Splits, blocking};
+
+/// How long a file must stay as it is before a last line with no line ending counts as whole.
+const SETTLE: Duration = Duration::from_millis(200);
+
+/// What has become of the text with which a file begins.
+pub(super) enum Origin {
+    New,
+    /// An entry of this run has it, up to `to`. Further records start at `next`.
+    Own {
+        listed: Box<Listed>,
+        to: Mark,
+        next: Mark,
+    },
+    /// It has been loaded, by another run if one is named, and this run has no entry for it.
+    Loaded {
+        loaded_by: Option<RunId>,
+        lineage: Option<u64>,
+        next: Mark,
+    },
+}
+
+impl Origin {
+    pub(super) fn next(&self) -> Option<Mark> {
+        match *self {
+            Self::New => None,
+            Self::Own { next, .. } | Self::Loaded { next, .. } => Some(next),
+        }
+    }
+
+    pub(super) fn lineage(&self) -> Option<u64> {
+        match self {
+            Self::New => None,
+            Self::Own { listed, .. } => Some(listed.entry.value.lineage),
+            Self::Loaded { lineage, .. } => *lineage,
+        }
+    }
+}
+
+/// The changes that one file makes to the ledger.
+pub(super) struct Carving {
+    index: usize,
+    id: String,
+    location: String,
+    entry: Entry,
+    /// The rows of the entry and of its sample, if they exist.
+    rows: [Option<Known<FilePosition>>; 2],
+    /// Where the text starts that is in no range yet.
+    next: Mark,
+    /// Stored parts that are to change.
+    old_parts: Vec<Stored<Part>>,
+    new_parts: Vec<Range>,
+    /// Whether anything has been handed to the ledger.
+    pub(super) is_stored: bool,
+}
+
+impl Entry {
+    /// An entry that has listed the text before `to`, and has nothing to read.
+    pub(super) fn up_to(to: Mark, name: &str, scan: &Scan, lineage: Option<u64>) -> Self {
+        Self {
+            range: Range {
+                name: name.to_owned(),
+                stamp: scan.file.stamp,
+                body: scan.body,
+                at: to,
+                end: to,
+            },
+            listed: to,
+            hash: None,
+            lineage: lineage.unwrap_or_else(|| RandomState::new().hash_one(name)),
+            rest: Rest::Unknown,
+            has_parts: false,
+            parked: false,
+            loaded_by: None,
+        }
+    }
+}
+
+impl Carving {
+    /// `blank` is an entry that the file had while it had no record, and `held` its name's samples.
+    pub(super) fn new(
+        listing: &Listing<'_>,
+        index: usize,
+        scan: &Scan,
+        origin: Origin,
+        blank: Option<Stored<Entry>>,
+        is_name_free: bool,
+        held: Vec<Stored<Held>>,
+    ) -> Self {
+        let (name, location) = (&*listing.folder.files[index].name, listing.location(index));
+        let next = origin.next().filter(|next| next.offset > scan.body.offset);
+        let next = next.unwrap_or(scan.body);
+        let mut entry = Entry::up_to(next, name, scan, origin.lineage());
+        let (mut row, mut old_parts) = (blank.map(|blank| blank.known), Vec::new());
+        match origin {
+            Origin::New => {}
+            Origin::Loaded { loaded_by, .. } => entry.loaded_by = loaded_by.map(|run| run.0),
+            Origin::Own { listed, to, .. } => {
+                let Listed { entry: old, parts } = *listed;
+                // What was listed beyond the shared text has changed before it was read.
+                let is_kept = |range: &Range| range.left() > 0 && range.at.offset < to.offset;
+                if is_kept(&old.value.range) {
+                    (entry.range.at, entry.range.end) = (old.value.range.at, old.value.range.end);
+                }
+                for mut part in parts {
+                    let range = &mut part.value.range;
+                    if !is_kept(range) {
+                        range.end = range.at;
+                    } else if range.name == name && !old.value.parked {
+                        continue;
+                    }
+                    (range.name, range.stamp) = (name.to_owned(), scan.file.stamp);
+                    old_parts.push(part);
+                }
+                (entry.listed, entry.has_parts) = (to, old.value.has_parts);
+                entry.loaded_by = old.value.loaded_by;
+                row = Some(old.known);
+            }
+        }
+        let id = match &row {
+            Some(row) => row.id.clone(),
+            None if is_name_free => name.to_owned(),
+            None => format!("{name}#{:016x}", RandomState::new().hash_one(name)),
+        };
+        let sample = held
+            .into_iter()
+            .find(|held| listing.is_own(held) && held.value.of == id);
+        Self {
+            index,
+            id,
+            location,
+            entry,
+            rows: [row, sample.map(|held| held.known)],
+            next,
+            old_parts,
+            new_parts: Vec::new(),
+            is_stored: false,
+        }
+    }
+
+    /// The stored entry that it changes.
+    pub(super) fn key(&self) -> Option<(RunId, String)> {
+        self.rows[0].as_ref().map(|row| (row.run, row.id.clone()))
+    }
+
+    /// Makes a part of the text up to `end`.
+    fn cut(&mut self, end: Mark) {
+        let at = mem::replace(&mut self.next, end);
+        let range = self.entry.range.clone();
+        self.new_parts.push(Range { at, end, ..range });
+        (self.entry.has_parts, self.entry.loaded_by) = (true, None);
+    }
+
+    /// Gives the last of the text to the entry's own split, if that keeps the order of the file.
+    fn finish(&mut self, end: Mark, is_plain: bool) {
+        let (own, is_only) = (
+            &mut self.entry.range,
+            self.new_parts.is_empty() && !self.is_stored,
+        );
+        let can_extend =
+            own.end == self.entry.listed && (!is_plain || end.offset - own.at.offset <= MAX_HELD);
+        if is_only && own.left() == 0 {
+            (own.at, own.end) = (self.next, end);
+        } else if is_only && can_extend {
+            own.end = end;
+        } else {
+            self.cut(end);
+        }
+        self.entry.loaded_by = None;
+    }
+
+    /// Hands the ledger the entry as far as the scan has come, and the parts in the file's order.
+    fn store(&mut self, splits: &mut Splits<FilePosition>, scan: &mut Scan, rest: Rest) {
+        let Self {
+            id,
+            location,
+            entry,
+            ..
+        } = self;
+        (entry.listed, entry.hash, entry.rest) = (scan.text.mark(), scan.hash(), rest);
+        let mut put = |row: Option<Known<FilePosition>>, split| match row {
+            Some(row) => splits.update(&row, split),
+            None => splits.add(split),
+        };
+        let [row, sample_row] = mem::take(&mut self.rows);
+        let mut own = Some((row, entry.split(id, location, scan.last_fingerprint())));
+        for Stored { known, value } in self.old_parts.drain(..) {
+            if let Some((row, split)) =
+                own.take_if(|_| value.range.at.offset > entry.range.at.offset)
+            {
+                put(row, split);
+            }
+            let split = value.split(&known.id, entry.lineage, false);
+            put(Some(known), split);
+        }
+        if let Some((row, split)) = own {
+            put(row, split);
+        }
+        for range in self.new_parts.drain(..) {
+            // A part that was cut short stays in the ledger, so the offset alone may not be unique.
+            let part = format!("{id}#{}-{:08x}", range.at.offset, range.end.checksum);
+            let of = id.clone();
+            put(None, Part { of, range }.split(&part, entry.lineage, false));
+        }
+        if let Some(sample) = scan.sample() {
+            let (of, lineage) = (id.clone(), entry.lineage);
+            put(
+                sample_row,
+                Held {
+                    of,
+                    lineage,
+                    sample,
+                }
+                .split(location),
+            );
+        }
+        self.is_stored = true;
+    }
+}
+
+impl Listing<'_> {
+    pub(super) async fn carve(
+        &mut self,
+        carving: &mut Carving,
+        mut scan: Scan,
+    ) -> Result<(), Trouble> {
+        let (first, mut saved) = (carving.next.offset, carving.next.offset);
+        let mut fault = None;
+        while scan.ahead == Ahead::Records && fault.is_none() {
+            let end = scan.text.mark();
+            if scan.text.is_plain
+                && end.offset >= carving.next.offset + RANGE / 2
+                && scan.last_fingerprint().is_some()
+            {
+                carving.cut(end);
+                // The first range is saved at once, and then twice as many each time.
+                let is_due = end.offset - saved >= saved - first || carving.new_parts.len() >= PAGE;
+                if is_due && scan.is_steady {
+                    carving.store(self.splits, &mut scan, Rest::Unknown);
+                    self.unmet.remove(&carving.id);
+                    self.splits.save().await?;
+                    let ids = [carving.id.clone(), held_id(&carving.id, &carving.location)];
+                    let rows = self.splits.with_ids(&ids).await?;
+                    carving.rows = ids.map(|id| rows.iter().find(|row| row.id == id).cloned());
+                    saved = end.offset;
+                }
+            }
+            (fault, scan) = blocking(move || (scan.advance(RANGE).err(), scan)).await;
+        }
+        let mut rest = Rest::Unknown;
+        if fault.is_none() {
+            match self.end(carving, &mut scan).await {
+                Ok(left) => rest = left,
+                Err(error) => fault = Some(error),
+            }
+        }
+        // A file that has begun to load goes on up to its fault, so that each call ends alike.
+        if let Some(error) = fault.take_if(|_| !carving.is_stored) {
+            return Err(error.into());
+        }
+        let end = scan.text.mark();
+        if !scan.is_steady {
+            Prefixes::read(&scan.file, [end.offset]).await?.vouch(end)?;
+        }
+        if end.offset > carving.next.offset && scan.last_fingerprint().is_some() {
+            carving.finish(end, scan.text.is_plain);
+        }
+        carving.store(self.splits, &mut scan, rest);
+        self.meet(carving.index, &carving.id, &carving.entry);
+        fault.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Takes a last record that has no line ending, unless more of it may be on its way.
+    async fn end(&mut self, carving: &Carving, scan: &mut Scan) -> Result<Rest, FileError> {
+        let is_listed = carving.next.offset > scan.text.offset();
+        let ahead = scan.ahead;
+        let rest = match ahead {
+            Ahead::Nothing => return Ok(Rest::Nothing),
+            _ if is_listed || scan.text.is_gzip => Rest::Nothing,
+            Ahead::Line if self.files.watch => Rest::Line,
+            _ if self.files.watch && scan.file.age() < QUIET => {
+                self.is_settled = false;
+                Rest::Unknown
+            }
+            _ if !self.is_being_written(carving.index, scan).await => Rest::Nothing,
+            _ if self.splits.effect() == Effect::Replaces => return Err(FileError::Changed),
+            _ => {
+                let (file, line) = (scan.file.path.display(), scan.text.line());
+                tracing::info!(%file, line, "a line that is still being written is left for later");
+                Rest::Unknown
+            }
+        };
+        if rest == Rest::Nothing {
+            scan.take_rest()?;
+        }
+        Ok(rest)
+    }
+
+    async fn is_being_written(&mut self, index: usize, scan: &mut Scan) -> bool {
+        let (file, found) = (scan.file.clone(), &self.folder.files[index]);
+        let is_as_found = found
+            .state
+            .as_ref()
+            .is_ok_and(|&(stamp, _)| stamp == file.stamp);
+        let watched = if is_as_found {
+            self.found_at.elapsed()
+        } else {
+            Duration::ZERO
+        };
+        let path = self.folder.real_path(found);
+        let wait = SETTLE.saturating_sub(file.age().max(watched));
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        // Looking for writers is slow, so one look serves a page of files unless it finds one.
+        let writers = self
+            .writers
+            .take()
+            .filter(|writers| !writers.contains(&path));
+        let look = move || {
+            (
+                writers.unwrap_or_else(open_for_writing),
+                DiskFile::is_unchanged(&file),
+            )
+        };
+        let (writers, is_unchanged) = blocking(look).await;
+        scan.is_steady &= is_unchanged;
+        self.writers.insert(writers).contains(&path) || !scan.is_steady
+    }
+}

@@ -1,0 +1,93 @@
+//! Why one file cannot be loaded. None of these concerns any other file.
+
+use std::io;
+use std::path::Path;
+
+use crate::BoxError;
+use crate::pipeline::RunId;
+
+#[derive(Debug, thiserror::Error)]
+pub(in crate::source) enum FileError {
+    #[error("there is no such file; check the path")]
+    NotFound,
+    #[error("this is a link to nothing; restore its target, or remove it")]
+    BrokenLink,
+    #[error("this is a directory; name a file in it")]
+    Directory,
+    #[error("this is a pipe or a device, which cannot be resumed; save its content to a file")]
+    NotRegular,
+    #[error("its name is not UTF-8; rename it")]
+    Name,
+    #[error("the file changed while it was being read; run again once nothing is writing to it")]
+    Changed,
+    #[error("the gzip data is truncated or corrupt ({0}); copy or compress the file again")]
+    Gzip(io::Error),
+    #[error("the file cannot be read ({0}); check its permissions and its disk")]
+    Io(io::Error),
+    /// It does not begin as its format must.
+    #[error("{0}")]
+    Format(BoxError),
+    #[error(
+        "a quote on line {0} is never closed; close it, and write a quote inside quotes as \"\""
+    )]
+    Unclosed(u64),
+    #[error(
+        "the record on line {line} is longer than {limit} bytes; look for an unclosed quote or a \
+         missing line ending there, or raise `max_record_bytes`"
+    )]
+    Oversized { line: u64, limit: usize },
+    #[error(
+        "line {0} had no line ending when it was loaded, and has since been extended, so only a \
+         part of it was loaded; cut that line back to that part, keeping the lines after it, and \
+         correct its record where it was loaded"
+    )]
+    Extended(u64),
+    #[error(
+        "the file has changed other than by growing, and line {0} is a record that was loaded from \
+         it before, so loading it would repeat records; restore the file, or put only its new \
+         records in a file of another name, or write with `upsert` or `replace`"
+    )]
+    Overlaps(u64),
+    #[error(
+        "run {0} has the same text among its files and has not finished it, so its records could \
+         load twice; finish that run first, or remove what was loaded and delete that run"
+    )]
+    InUnfinishedRun(RunId),
+    #[error(
+        "run {0} was cancelled after it had begun to load the same text, so its records could load \
+         twice; leave the file out, or remove what was loaded and delete that run"
+    )]
+    InCancelledRun(RunId),
+    #[error(
+        "the file was removed or replaced before it had been loaded from line {0} on; to load the \
+         rest, restore it under any name that this input covers"
+    )]
+    Vanished(u64),
+}
+
+impl FileError {
+    /// Puts the file's path before the cause.
+    pub(in crate::source) fn at(&self, path: &Path) -> String {
+        format!("{}: {self}", path.display())
+    }
+
+    /// Whether it says nothing of what the file holds, and may pass with no change to the file.
+    pub(super) fn is_transient(&self) -> bool {
+        matches!(self, Self::NotFound | Self::Changed | Self::Io(_))
+    }
+}
+
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::NotFound,
+            // Only the gzip decoder raises errors that are not the operating system's.
+            io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof
+                if error.raw_os_error().is_none() =>
+            {
+                Self::Gzip(error)
+            }
+            _ => Self::Io(error),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What the ledger says of a file's text: how far it has been read, and whether a file goes on with it.
+//!
+//! Nothing here touches a file, so it holds wherever files are kept.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use super::position::{Entry, Held, Part, Stored, family};
+use super::prefix::{Fit, Prefixes};
+use super::{FilePosition, Mark};
+use crate::BoxError;
+use crate::pipeline::RunId;
+use crate::source::Splits;
+
+/// An entry, with those of its parts that have text left.
+pub(super) struct Listed {
+    pub(super) entry: Stored<Entry>,
+    /// In the order of the file.
+    pub(super) parts: Vec<Stored<Part>>,
+}
+
+impl Listed {
+    pub(super) async fn complete(
+        splits: &Splits<FilePosition>,
+        entries: Vec<Stored<Entry>>,
+    ) -> Result<Vec<Self>, BoxError> {
+        let carved = entries.iter().filter(|entry| entry.value.has_parts);
+        let families = Vec::from_iter(carved.map(|entry| family(entry.value.lineage)));
+        let mut parts = HashMap::<_, Vec<_>>::new();
+        for part in Stored::<Part>::all(splits.holding(&distinct(families)).await?) {
+            if part.value.range.left() > 0 {
+                let entry = (part.known.run, part.value.of.clone());
+                parts.entry(entry).or_default().push(part);
+            }
+        }
+        let complete = |entry: Stored<Entry>| {
+            let mut parts = parts.remove(&entry.key()).unwrap_or_default();
+            parts.sort_unstable_by_key(|part| part.value.range.at.offset);
+            Self { entry, parts }
+        };
+        Ok(entries.into_iter().map(complete).collect())
+    }
+
+    /// The start and end of each range that has text left, in the order of the file.
+    fn left(&self) -> Vec<(Mark, Mark)> {
+        let parts = self.parts.iter().map(|part| &part.value.range);
+        let ranges = parts
+            .chain([&self.entry.value.range])
+            .filter(|range| range.left() > 0);
+        let mut left = Vec::from_iter(ranges.map(|range| (range.at, range.end)));
+        left.sort_unstable_by_key(|(at, _)| at.offset);
+        left
+    }
+
+    /// The first place from which there is text left, if there is one.
+    pub(super) fn first_left(&self) -> Option<Mark> {
+        self.left().first().map(|&(at, _)| at)
+    }
+
+    /// The place after which nothing has been read. Ranges commit in any order unless a sink needs
+    /// theirs, so there may be gaps before it.
+    pub(super) fn read_to(&self) -> Mark {
+        let back =
+            |to: Mark, (at, end): (Mark, Mark)| if end.offset == to.offset { at } else { to };
+        self.left()
+            .into_iter()
+            .rev()
+            .fold(self.entry.value.listed, back)
+    }
+
+    /// Whether none of its text has been read, by any run.
+    pub(super) fn is_unread(&self) -> bool {
+        self.read_to().offset <= self.entry.value.range.body.offset
+    }
+
+    /// The offsets at which [`Self::compare`] looks.
+    pub(super) fn offsets(&self) -> [u64; 2] {
+        [self.entry.value.listed.offset, self.read_to().offset]
+    }
+
+    /// How much of this text a file begins with: all that was listed, or else all that was read.
+    pub(super) fn compare(&self, file: &Prefixes) -> Option<Shared> {
+        let Entry { listed, hash, .. } = self.entry.value;
+        let read = self.read_to();
+        let (to, fit) = match file.fit(listed, hash) {
+            fit @ Fit::GoesOn(_) => (listed, fit),
+            fit if read == listed => (listed, fit),
+            _ if self.is_unread() => return None,
+            _ => (read, file.fit(read, None)),
+        };
+        match fit {
+            Fit::GoesOn(next) => Some(Shared {
+                to,
+                next: Some(next),
+            }),
+            Fit::Extended => Some(Shared { to, next: None }),
+            Fit::Differs => None,
+        }
+    }
+
+    pub(super) fn is_at(&self, location: &str) -> bool {
+        self.entry.known.location.as_deref() == Some(location)
+    }
+
+    /// Sorts first the entry that a file at `location` is likeliest to be.
+    pub(super) fn rank(
+        &self,
+        shared: Shared,
+        location: &str,
+        run: Option<RunId>,
+    ) -> impl Ord + use<> {
+        let is_own = Some(self.entry.known.run) == run;
+        Reverse((
+            shared.to.offset,
+            is_own,
+            self.is_at(location),
+            self.entry.known.run,
+        ))
+    }
+}
+
+/// The text with which both an entry and a file begin.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shared {
+    pub(super) to: Mark,
+    /// Where the file's further records start. None if it has extended the last shared line.
+    pub(super) next: Option<Mark>,
+}
+
+/// Whether a name has held this lineage, and then another. `held` is in the order of their coming.
+pub(super) fn was_replaced(held: &[Stored<Held>], lineage: u64) -> bool {
+    let is_it = |held: &Stored<Held>| held.value.lineage == lineage;
+    held.iter().any(is_it) && !held.last().is_some_and(is_it)
+}
+
+/// Takes entries out of the ledger, with their parts and samples.
+pub(super) async fn forget(
+    splits: &mut Splits<FilePosition>,
+    entries: &[Stored<Entry>],
+) -> Result<(), BoxError> {
+    let keys: HashSet<_> = entries.iter().map(Stored::key).collect();
+    let families = distinct(entries.iter().map(|entry| family(entry.value.lineage)));
+    for row in splits.holding(&families).await? {
+        let entry = row.position.as_ref().and_then(FilePosition::entry_id);
+        if entry.is_some_and(|id| keys.contains(&(row.run, id.to_owned()))) {
+            splits.remove(&row);
+        }
+    }
+    entries.iter().for_each(|entry| splits.remove(&entry.known));
+    Ok(())
+}
+
+/// Ends the splits of an entry whose file has gone, and keeps their places in case it returns.
+pub(super) fn park(splits: &mut Splits<FilePosition>, Listed { entry, parts }: &Listed) {
+    let parked = Entry {
+        parked: true,
+        ..entry.value.clone()
+    };
+    splits.update(&entry.known, entry.with(&parked));
+    for Stored { known, value } in parts {
+        splits.update(known, value.split(&known.id, parked.lineage, true));
+    }
+}
+
+pub(super) fn distinct(keys: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut keys = Vec::from_iter(keys);
+    keys.sort_unstable();
+    keys.dedup();
+    keys
+}

@@ -1,0 +1,375 @@
+//! One listing of an input: every file is found unchanged, placed in the ledger, or refused.
+//!
+//! Files are taken in order, a page at a time. One whose stamp is its entry's is not opened.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::disk::{DiskFile, in_steps};
+use super::folder::{Folder, Walk};
+use super::format1::Format1;
+use super::ledger::{Listed, forget, park};
+use super::position::{Entry, Rest, Row, Stored, Summary, location};
+use super::scan::Scanner;
+use super::summary::text_at;
+use super::{FileError, FilePosition, Files};
+use crate::BoxError;
+use crate::pipeline::{Effect, RunId};
+use crate::source::{InputFile, Splits, blocking};
+
+/// The most files that are looked up, or saved, at once.
+pub(super) const PAGE: usize = 1000;
+/// A watched input is listed this often, unless that would take over a quarter of the time.
+const PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// A watched file's fault may be that it is half written, until it has been left alone this long.
+pub(super) const QUIET: Duration = Duration::from_secs(10);
+
+pub(super) struct Listing<'a> {
+    pub(super) files: &'a Files,
+    pub(super) scanner: Scanner,
+    pub(super) splits: &'a mut Splits<FilePosition>,
+    pub(super) folder: &'a Folder,
+    /// When the stamps in `folder` had all been taken.
+    pub(super) found_at: Instant,
+    /// The ids of the run's unfinished entries whose files have not been met.
+    pub(super) unmet: HashSet<String>,
+    /// The locations whose files could not be judged, so that their entries stay as they are.
+    spared: HashSet<String>,
+    /// The locations whose new content takes the place of the old.
+    pub(super) replaced: HashSet<String>,
+    /// Fingerprints whose entries all have their files, and so need not be looked up again.
+    pub(super) crowded: HashSet<String>,
+    /// Each file's index, by the hash of its location. It is filled when first needed.
+    indexes: HashMap<u64, usize>,
+    pub(super) writers: Option<HashSet<PathBuf>>,
+    pub(super) format1: Option<Format1>,
+    /// The [`Summary::texts`] of the files so far.
+    pub(super) texts: Option<u64>,
+    /// Whether a later listing would find the same, unless a stamp changes.
+    pub(super) is_settled: bool,
+    /// Whether the files after one that cannot be loaded must wait for it.
+    pub(super) is_halted: bool,
+    outcome: Outcome,
+}
+
+#[derive(Clone, Default)]
+struct Outcome {
+    skipped: Vec<(InputFile, RunId)>,
+    refusals: Vec<String>,
+}
+
+/// A listing that need not be repeated while the stamps stay the same.
+#[derive(Clone)]
+pub(super) struct Remembered {
+    /// The run, and the [`Summary::stamps`]. None if the listing was not settled.
+    input: Option<(Option<RunId>, u64)>,
+    outcome: Outcome,
+}
+
+/// Why a file has not been placed.
+pub(super) enum Trouble {
+    File(FileError),
+    Ledger(BoxError),
+}
+
+impl From<FileError> for Trouble {
+    fn from(error: FileError) -> Self {
+        Self::File(error)
+    }
+}
+
+impl From<BoxError> for Trouble {
+    fn from(error: BoxError) -> Self {
+        Self::Ledger(error)
+    }
+}
+
+pub(super) async fn list(
+    files: &Files,
+    scanner: Scanner,
+    splits: &mut Splits<FilePosition>,
+) -> Result<(), BoxError> {
+    let began = Instant::now();
+    let folder = in_steps(Walk::new(files.input.clone()), Walk::step)
+        .await?
+        .finish();
+    let may_be_empty =
+        files.input.is_glob() && splits.run().is_some() && splits.effect() != Effect::Replaces;
+    if folder.files.is_empty() && !files.watch && !may_be_empty {
+        return Err(files.input.nothing_there().into());
+    }
+    let summary = Summary::of(&folder);
+    let remembered = files.remembered.lock().clone();
+    let is_first = remembered.is_none();
+    let outcome = match remembered.filter(|last| last.input == Some((splits.run(), summary.stamps)))
+    {
+        Some(last) => last.outcome,
+        None => {
+            let mut listing = Listing::new(files, scanner, splits, &folder);
+            listing.run(summary).await?;
+            if files.watch {
+                listing.splits.save().await?;
+                *files.remembered.lock() = Some(Remembered {
+                    input: listing
+                        .is_settled
+                        .then(|| (listing.splits.run(), summary.stamps)),
+                    outcome: listing.outcome.clone(),
+                });
+            }
+            listing.outcome
+        }
+    };
+    outcome
+        .skipped
+        .into_iter()
+        .for_each(|(file, run)| splits.skip(file, run));
+    outcome
+        .refusals
+        .into_iter()
+        .for_each(|reason| splits.refuse(reason));
+    if files.watch {
+        let work = if is_first {
+            Duration::ZERO
+        } else {
+            began.elapsed()
+        };
+        splits.again_after((3 * work).clamp(PAUSE, MAX_PAUSE));
+    }
+    Ok(())
+}
+
+impl<'a> Listing<'a> {
+    fn new(
+        files: &'a Files,
+        scanner: Scanner,
+        splits: &'a mut Splits<FilePosition>,
+        folder: &'a Folder,
+    ) -> Self {
+        Self {
+            files,
+            scanner,
+            splits,
+            folder,
+            found_at: Instant::now(),
+            unmet: HashSet::new(),
+            spared: HashSet::new(),
+            replaced: HashSet::new(),
+            crowded: HashSet::new(),
+            indexes: HashMap::new(),
+            writers: None,
+            format1: None,
+            texts: Some(0),
+            is_settled: true,
+            is_halted: false,
+            outcome: Outcome::default(),
+        }
+    }
+
+    async fn run(&mut self, summary: Summary) -> Result<(), BoxError> {
+        self.choose_run(summary).await?;
+        self.note_unfinished().await?;
+        for first in (0..self.folder.files.len()).step_by(PAGE) {
+            let mut changed = self.changed(first).await?;
+            self.writers = None;
+            while !changed.is_empty() && !self.is_halted {
+                self.place_some(&mut changed).await?;
+                // The last changes are saved with the end of the listing.
+                if !changed.is_empty() || first + PAGE < self.folder.files.len() {
+                    self.splits.save().await?;
+                }
+            }
+            if self.is_halted {
+                break;
+            }
+        }
+        self.outcome
+            .skipped
+            .sort_unstable_by_key(|(file, _)| file.index);
+        if self.is_halted {
+            return Ok(());
+        }
+        self.sweep().await?;
+        if self.is_settled && self.outcome.refusals.is_empty() {
+            self.retire_format1();
+            self.store_summary(Summary {
+                texts: self.texts,
+                ..summary
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn note_unfinished(&mut self) -> Result<(), BoxError> {
+        let (mut after, mut old) = (None, None);
+        loop {
+            let mut page = self.splits.unfinished(after.as_ref()).await?;
+            for known in &page {
+                match known.position.as_ref().map(|position| &position.0) {
+                    Some(Row::Entry(_)) => drop(self.unmet.insert(known.id.clone())),
+                    Some(Row::Part(part)) => drop(self.unmet.insert(part.of.clone())),
+                    Some(Row::Format1(position)) => old = Some((known.clone(), position.clone())),
+                    _ => {}
+                }
+            }
+            after = page.pop().filter(|_| page.len() + 1 >= PAGE);
+            if after.is_none() {
+                break;
+            }
+        }
+        match old.filter(|(known, _)| !known.cancelled) {
+            Some((known, position)) => self.convert_format1(&known, &position).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The indexes of those files of a page that must be read to be known.
+    async fn changed(&mut self, first: usize) -> Result<VecDeque<usize>, BoxError> {
+        let page = first..self.folder.files.len().min(first + PAGE);
+        if self.splits.run().is_none() {
+            return Ok(page.collect());
+        }
+        let locations = Vec::from_iter(page.clone().map(|index| self.location(index)));
+        let mut entries = HashMap::new();
+        for entry in Stored::<Entry>::all(self.splits.at(&locations).await?) {
+            let is_listed = entry.value.rest == Rest::Nothing
+                || (entry.value.rest == Rest::Line && self.files.watch);
+            if self.is_own(&entry) && is_listed && !entry.value.parked && !entry.known.all_rejected
+            {
+                entries.insert(
+                    (entry.known.location.clone(), entry.value.range.stamp),
+                    entry,
+                );
+            }
+        }
+        let mut changed = VecDeque::new();
+        for (index, location) in page.zip(locations) {
+            let file = &self.folder.files[index];
+            let stamp = file.state.as_ref().ok().map(|&(stamp, _)| stamp);
+            match stamp.and_then(|stamp| entries.get(&(Some(location), stamp))) {
+                Some(entry) if entry.value.range.name == *file.name => {
+                    self.meet(index, &entry.known.id, &entry.value)
+                }
+                _ => changed.push_back(index),
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Notes that a file is that of an entry of the run.
+    pub(super) fn meet(&mut self, index: usize, id: &str, entry: &Entry) {
+        self.unmet.remove(id);
+        let text = entry.hash.map(|hash| text_at(index, hash));
+        self.texts = self
+            .texts
+            .zip(text)
+            .map(|(sum, text)| sum.wrapping_add(text));
+        if let Some(run) = entry.loaded_by {
+            let name = entry.range.name.clone();
+            let hash = format!("{:016x}", entry.hash.unwrap_or_default());
+            self.outcome
+                .skipped
+                .push((InputFile { index, name, hash }, RunId(run)));
+        }
+    }
+
+    /// Refuses a file, unless it has only gone, or is watched and may be half written.
+    pub(super) async fn refuse(
+        &mut self,
+        index: usize,
+        error: &FileError,
+        has_changes: bool,
+    ) -> Result<(), BoxError> {
+        let (path, watch) = (self.path(index), self.files.watch);
+        let reason = error.at(&path);
+        if !watch && !self.files.input.is_glob() && !has_changes {
+            // There is nothing else to read, and a wrong file should leave no run behind.
+            return Err(reason.into());
+        }
+        let is_young = move || DiskFile::find(path).is_ok_and(|file| file.age() < QUIET);
+        let is_gone =
+            matches!(error, FileError::NotFound) && self.splits.effect() != Effect::Replaces;
+        let waits = is_gone || (watch && blocking(is_young).await);
+        if waits || !matches!(error, FileError::Overlaps(_) | FileError::Extended(_)) {
+            self.spare(index);
+        }
+        self.is_settled &= !waits && !error.is_transient();
+        self.is_halted |= !is_gone && self.splits.needs_order();
+        if !waits {
+            self.outcome.refusals.push(reason);
+        }
+        Ok(())
+    }
+
+    /// Leaves a file, and its entries, to a later listing.
+    pub(super) fn spare(&mut self, index: usize) {
+        self.spared.insert(self.location(index));
+        self.texts = None;
+    }
+
+    /// Deals with the unfinished entries whose files have gone, lest they hold up every later call.
+    async fn sweep(&mut self) -> Result<(), BoxError> {
+        if self.unmet.is_empty() {
+            return Ok(());
+        } else if self.splits.is_shared().await? {
+            self.is_settled = false;
+            return Ok(());
+        }
+        let mut ids = Vec::from_iter(self.unmet.drain());
+        ids.sort_unstable();
+        for ids in ids.chunks(PAGE) {
+            self.splits.save().await?;
+            let entries = Stored::all(self.splits.with_ids(ids).await?).collect();
+            let mut unread = Vec::new();
+            for listed in Listed::complete(self.splits, entries).await? {
+                let location = listed.entry.known.location.as_deref().unwrap_or_default();
+                let Some(left) = listed
+                    .first_left()
+                    .filter(|_| !self.spared.contains(location))
+                else {
+                    continue;
+                };
+                if listed.is_unread() {
+                    unread.push(listed.entry);
+                    continue;
+                }
+                park(self.splits, &listed);
+                if !self.replaced.contains(location) {
+                    let reason = FileError::Vanished(left.line).at(location.as_ref());
+                    self.outcome.refusals.push(reason);
+                }
+            }
+            forget(self.splits, &unread).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_own<T>(&self, row: &Stored<T>) -> bool {
+        Some(row.known.run) == self.splits.run()
+    }
+
+    pub(super) fn path(&self, index: usize) -> PathBuf {
+        self.files.input.path(&self.folder.files[index].name)
+    }
+
+    pub(super) fn location(&self, index: usize) -> String {
+        location(&self.folder.real_path(&self.folder.files[index]))
+    }
+
+    /// The path of the input's file that is where an entry was last met, if there is one.
+    pub(super) fn path_at(&mut self, entry: &Stored<Entry>) -> Option<PathBuf> {
+        let key = |location: &str| xxh3_64(location.as_bytes());
+        if self.indexes.is_empty() {
+            let indexes = 0..self.folder.files.len();
+            self.indexes = indexes
+                .map(|index| (key(&self.location(index)), index))
+                .collect();
+        }
+        let index = self.indexes.get(&key(entry.known.location.as_deref()?))?;
+        Some(self.path(*index))
+    }
+}

@@ -1,0 +1,202 @@
+//! What the file sources share: finding files, knowing them again, and reading ranges of them.
+//!
+//! A listing scans whatever text is new, and stores ranges of it with their checksums. A reader reads
+//! one range, and no more. So only the listing decides what a file is, and where it ends for now.
+//!
+//! | Modules | Do |
+//! | --- | --- |
+//! | `folder`, `disk` | All that touches a local disk |
+//! | `text`, `format`, `scan`, `prefix`, `sample` | Pass over a file's text |
+//! | `position`, `ledger` | Say what is stored, and which stored text a file goes on with |
+//! | `listing`, `placing`, `carving`, `summary`, `format1` | List an input |
+//! | `reader`, `mended` | Give records |
+
+mod carving;
+mod disk;
+mod error;
+mod folder;
+mod format;
+mod format1;
+mod ledger;
+mod listing;
+mod mended;
+mod placing;
+mod position;
+mod prefix;
+mod reader;
+mod sample;
+mod scan;
+mod summary;
+mod text;
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::disk::DiskFile;
+pub(super) use self::error::FileError;
+pub(super) use self::folder::Input;
+use self::folder::Walk;
+pub(super) use self::format::{Extent, Format, Grammar, Parser, Unsplit, line};
+use self::listing::Remembered;
+pub(crate) use self::mended::split_records;
+pub use self::position::FilePosition;
+pub use self::reader::FileReader;
+use self::scan::Scanner;
+pub(super) use self::text::{Mark, Text};
+use super::Splits;
+use crate::BoxError;
+
+/// The settings that every format has.
+pub(super) struct Files {
+    pub(super) input: Input,
+    pub(super) watch: bool,
+    pub(super) max_record_bytes: usize,
+    /// The last listing of a watched input.
+    remembered: Mutex<Option<Remembered>>,
+}
+
+impl Files {
+    pub(super) fn new(input: Input) -> Self {
+        Self {
+            input,
+            watch: false,
+            max_record_bytes: 16 << 20,
+            remembered: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn list(
+        &self,
+        format: impl Format,
+        splits: &mut Splits<FilePosition>,
+    ) -> Result<(), BoxError> {
+        let scanner = Scanner {
+            begin: Arc::new(move |text| Ok(format.begin(text)? as Box<dyn Grammar>)),
+            max_record: self.max_record_bytes,
+        };
+        listing::list(self, scanner, splits).await
+    }
+
+    /// Fails unless the input has a file, and the first begins as it must.
+    pub(super) fn check(&self, format: &impl Format) -> Result<(), BoxError> {
+        let mut walk = Walk::new(self.input.clone());
+        while !walk.step()? {}
+        let folder = walk.finish();
+        let first = folder
+            .files
+            .first()
+            .ok_or_else(|| self.input.nothing_there())?;
+        self.begin(&first.name, |text| format.begin(text).map(drop))
+    }
+
+    /// Shows `look` the text of the file with this name. It blocks.
+    pub(super) fn begin<T>(
+        &self,
+        name: &str,
+        look: impl FnOnce(&mut Text) -> Result<T, FileError>,
+    ) -> Result<T, BoxError> {
+        let path = self.input.path(name);
+        let text = DiskFile::find(path.clone()).and_then(|file| file.text(self.max_record_bytes));
+        let seen = text.and_then(|mut text| look(&mut text));
+        Ok(seen.map_err(|error| error.at(&path))?)
+    }
+}
+
+impl Clone for Files {
+    fn clone(&self) -> Self {
+        Self {
+            input: self.input.clone(),
+            remembered: Mutex::default(),
+            ..*self
+        }
+    }
+}
+
+impl fmt::Debug for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Files")
+            .field("input", &self.input)
+            .field("watch", &self.watch)
+            .field("max_record_bytes", &self.max_record_bytes)
+            .finish()
+    }
+}
+
+/// Makes a [`Source`](super::Source) of a [`Format`] that has `files`, `of` and `parse_record`.
+macro_rules! file_source {
+    ($format:ident $(<$parameter:ident>)?, $item:ty) => {
+        impl $(<$parameter>)? $format $(<$parameter>)? {
+            /// Names the file. Nothing is read until the pipeline runs.
+            pub fn open(path: impl Into<std::path::PathBuf>) -> Self {
+                Self::of(Files::new(super::files::Input::Path(path.into())))
+            }
+
+            /// Names the files that match a [pattern](super#globs).
+            pub fn glob(pattern: impl Into<String>) -> Self {
+                Self::of(Files::new(super::files::Input::Glob(pattern.into())))
+            }
+
+            /// [Keeps reading](super#files-that-are-being-written) as files appear and grow, until the
+            /// call is stopped.
+            #[must_use]
+            pub fn watch(mut self) -> Self {
+                self.files.watch = true;
+                self
+            }
+
+            /// Sets the size of the longest record: 16 MiB by default, and never more than 1 GiB.
+            ///
+            /// A file with a longer one is refused at that line, having taken little more than this in
+            /// memory.
+            #[must_use]
+            pub fn max_record_bytes(mut self, bytes: usize) -> Self {
+                self.files.max_record_bytes = bytes.min(1 << 30);
+                self
+            }
+        }
+
+        impl $(<$parameter: serde::de::DeserializeOwned + Send + 'static>)? $format $(<$parameter>)? {
+            /// Fails if there is no file, or if the first cannot be opened or does not begin as it must.
+            ///
+            /// This blocks. It lets a program give up on a wrong path before it opens a database.
+            pub fn check(&self) -> Result<(), BoxError> {
+                self.files.check(self)
+            }
+        }
+
+        impl $(<$parameter: serde::de::DeserializeOwned + Send + 'static>)? super::Source
+            for $format $(<$parameter>)?
+        {
+            type Item = $item;
+            type Position = FilePosition;
+            type Reader = super::FileReader<$item>;
+
+            fn name(&self) -> String {
+                self.files.input.name()
+            }
+
+            async fn splits(&self, splits: &mut super::Splits<FilePosition>) -> Result<(), BoxError> {
+                self.files.list(self.clone(), splits).await
+            }
+
+            async fn open(&self, _: &str, position: FilePosition) -> Result<Self::Reader, BoxError> {
+                super::FileReader::open(&self.files, self.clone(), position).await
+            }
+
+            async fn read(
+                &self,
+                reader: &mut Self::Reader,
+                limits: ChunkLimits,
+            ) -> Result<super::Batch<$item, FilePosition>, BoxError> {
+                reader.read(limits).await
+            }
+
+            fn parse(&self, record: super::Record<'_>) -> Result<$item, BoxError> {
+                self.parse_record(record)
+            }
+        }
+    };
+}
+pub(super) use file_source;

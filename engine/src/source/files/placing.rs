@@ -1,0 +1,353 @@
+//! Deciding what a new or changed file is: more of a text that the ledger has, or another.
+//!
+//! A file goes on with the longest text that it begins with. An entry of the same run whose own file
+//! is still there is not one of those, since two files side by side are two files.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::PathBuf;
+
+use memchr::memchr2;
+
+use super::FileError;
+use super::carving::{Carving, Origin};
+use super::disk::DiskFile;
+use super::ledger::{Listed, Shared, distinct, forget, was_replaced};
+use super::listing::{Listing, Trouble};
+use super::position::{Entry, Held, Stored, held_location};
+use super::prefix::Prefixes;
+use super::sample::Sample;
+use super::scan::{RANGE, Scan, Scanner};
+use crate::BoxError;
+use crate::pipeline::{Effect, RunId};
+use crate::source::blocking;
+
+/// A file, scanned up to the end of its first range. None if it is watched and has no line yet.
+type Begun = Result<Option<Scan>, FileError>;
+
+/// What the ledger has for a group of files.
+#[derive(Default)]
+struct Lookups {
+    /// Entries, by their location and by their fingerprint.
+    entries: HashMap<String, Vec<Stored<Entry>>>,
+    held: HashMap<String, Vec<Stored<Held>>>,
+    /// The names that are ids in the run.
+    ids: HashSet<String>,
+    /// The entries that have been changed since.
+    claimed: HashSet<(RunId, String)>,
+}
+
+/// The entries that a file has to do with.
+#[derive(Default)]
+struct Recognised {
+    best: Option<(Listed, Shared)>,
+    /// Those of which nothing is loaded or will be.
+    void: Vec<Stored<Entry>>,
+    /// Whether any of these is the run's.
+    is_own: bool,
+}
+
+/// Begins to scan files, until that has read about a range of text. Only the last may be left open.
+fn begin(scanner: &Scanner, paths: Vec<PathBuf>, watch: bool) -> Vec<Begun> {
+    let (mut begun, mut read) = (Vec::new(), 0);
+    for path in paths {
+        let mut begin = || {
+            let file = DiskFile::find(path.clone())?;
+            let mut text = file.text(scanner.max_record)?;
+            text.fill(1)?;
+            read += text.fetched();
+            if watch
+                && text.ended()
+                && !text.is_gzip
+                && memchr2(b'\n', b'\r', text.window()).is_none()
+            {
+                return Ok(None);
+            }
+            let (before, mut scan) = (text.fetched(), scanner.over(file, text)?);
+            let outcome = scan.advance(RANGE);
+            read += scan.text.fetched() - before;
+            outcome.map(|()| Some(scan))
+        };
+        begun.push(begin());
+        if read >= RANGE {
+            break;
+        }
+    }
+    begun
+}
+
+impl Listing<'_> {
+    /// Places the first few of the files with these indexes.
+    pub(super) async fn place_some(
+        &mut self,
+        indexes: &mut VecDeque<usize>,
+    ) -> Result<(), BoxError> {
+        let folder = self.folder;
+        if let Some(Err(error)) = indexes.front().map(|&index| &folder.files[index].state) {
+            let index = indexes.pop_front().unwrap_or_default();
+            return self.refuse(index, error, false).await;
+        }
+        let regular = indexes
+            .iter()
+            .take_while(|&&index| folder.files[index].state.is_ok());
+        let paths = regular.map(|&index| self.path(index)).collect();
+        let (scanner, watch) = (self.scanner.clone(), self.files.watch);
+        let begun = blocking(move || begin(&scanner, paths, watch)).await;
+        let group = Vec::from_iter(indexes.drain(..begun.len()).zip(begun));
+
+        let mut lookups = self.look_up(&group).await?;
+        for (index, begun) in group {
+            let mut has_changes = false;
+            let placed = match begun {
+                Ok(Some(scan)) => {
+                    self.place(index, scan, &mut lookups, &mut has_changes)
+                        .await
+                }
+                Ok(None) => {
+                    self.spare(index);
+                    Ok(())
+                }
+                Err(error) => Err(error.into()),
+            };
+            match placed {
+                Ok(()) => {}
+                Err(Trouble::File(error)) => self.refuse(index, &error, has_changes).await?,
+                Err(Trouble::Ledger(error)) => return Err(error),
+            }
+            if self.is_halted {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn look_up(&mut self, group: &[(usize, Begun)]) -> Result<Lookups, BoxError> {
+        let (mut locations, mut names, mut fingerprints) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, begun) in group {
+            if let Ok(Some(scan)) = begun {
+                let location = self.location(*index);
+                locations.extend([held_location(&location), location]);
+                names.push(self.folder.files[*index].name.to_string());
+                let open = scan
+                    .fingerprints
+                    .iter()
+                    .filter(|&key| !self.crowded.contains(key));
+                fingerprints.extend(open.cloned());
+            }
+        }
+        let mut lookups = Lookups::default();
+        let ids = self.splits.with_ids(&names).await?;
+        lookups.ids.extend(ids.into_iter().map(|known| known.id));
+        let rows = self.splits.at(&locations).await?.into_iter();
+        let (held, here) = rows.partition(|row| {
+            row.position
+                .as_ref()
+                .is_some_and(|row| row.entry_id().is_some())
+        });
+        for held in Stored::<Held>::all(held) {
+            let location = held.known.location.clone().unwrap_or_default();
+            lookups.held.entry(location).or_default().push(held);
+        }
+        for entry in Stored::<Entry>::all(here).filter(|entry| self.counts(entry)) {
+            let location = entry.known.location.clone().unwrap_or_default();
+            lookups.entries.entry(location).or_default().push(entry);
+        }
+
+        let mut alike = Vec::new();
+        let mut texts = HashSet::new();
+        for entry in Stored::<Entry>::all(self.splits.holding(&distinct(fingerprints)).await?) {
+            let (run, Entry { listed, hash, .. }) = (entry.known.run, &entry.value);
+            if self.is_own(&entry) {
+                alike.push((self.path_at(&entry), entry));
+            } else if self.counts(&entry) && texts.insert((run, listed.offset, *hash)) {
+                alike.push((None, entry));
+            }
+        }
+        // Stamps are taken anew, since a file that has just been compressed is removed just after.
+        let is_there = |(path, entry): &(Option<PathBuf>, Stored<Entry>)| {
+            let file = path.clone().and_then(|path| DiskFile::find(path).ok());
+            file.is_some_and(|file| file.stamp == entry.value.range.stamp)
+        };
+        let (there, free): (Vec<_>, Vec<_>) = match alike.is_empty() {
+            true => Default::default(),
+            false => blocking(move || alike.into_iter().partition(is_there)).await,
+        };
+        for (_, entry) in free {
+            let fingerprint = entry.known.fingerprint.clone().unwrap_or_default();
+            lookups.entries.entry(fingerprint).or_default().push(entry);
+        }
+        let crowded = there
+            .into_iter()
+            .filter_map(|(_, entry)| entry.known.fingerprint);
+        self.crowded
+            .extend(crowded.filter(|key| !lookups.entries.contains_key(key)));
+        Ok(lookups)
+    }
+
+    /// Whether an entry can keep a file of this run from loading.
+    fn counts(&self, entry: &Stored<Entry>) -> bool {
+        let stands_for_text = entry.value.loaded_by.is_none() && !entry.is_blank();
+        self.is_own(entry) || (stands_for_text && self.splits.effect() != Effect::Replaces)
+    }
+
+    async fn place(
+        &mut self,
+        index: usize,
+        mut scan: Scan,
+        lookups: &mut Lookups,
+        has_changes: &mut bool,
+    ) -> Result<(), Trouble> {
+        let (location, effect) = (self.location(index), self.splits.effect());
+        let mut held = lookups
+            .held
+            .remove(&held_location(&location))
+            .unwrap_or_default();
+        let keys = scan.fingerprints.iter().chain([&location]);
+        let entries = keys.filter_map(|key| lookups.entries.get(key)).flatten();
+        let mut seen = HashSet::new();
+        let (mut blank, entries): (Vec<_>, Vec<_>) = entries
+            .filter(|entry| !lookups.claimed.contains(&entry.key()) && seen.insert(entry.key()))
+            // Records that have been overwritten since must be written again.
+            .filter(|entry| effect != Effect::Upserts || !was_replaced(&held, entry.value.lineage))
+            .cloned()
+            .partition(Stored::is_blank);
+
+        let Recognised {
+            best,
+            void,
+            mut is_own,
+        } = self.recognise(&mut scan, &location, entries).await?;
+        held.retain(|held| {
+            !void
+                .iter()
+                .any(|entry| entry.key() == (held.known.run, held.value.of.clone()))
+        });
+        let origin = match best {
+            Some((listed, shared)) => self.origin(listed, shared)?,
+            None if effect == Effect::Replaces
+                || (effect == Effect::Upserts && !held.is_empty()) =>
+            {
+                Origin::New
+            }
+            None => self.origin_in_format1(index, &scan, &mut is_own).await?,
+        };
+        if matches!(effect, Effect::Upserts | Effect::Replaces) {
+            self.replaced.extend(held.first().map(|_| location.clone()));
+        } else {
+            let others = held
+                .iter()
+                .filter(|held| Some(held.value.lineage) != origin.lineage());
+            let hashes: HashSet<_> = others
+                .flat_map(|held| Sample::decode(&held.value.sample))
+                .collect();
+            let from = origin.next().map_or(0, |mark| mark.offset);
+            let has_more = !scan.text.ended() || from < scan.text.fetched();
+            if !hashes.is_empty() && has_more {
+                self.scanner.rule_out(&scan.file, hashes, from).await?;
+            }
+        }
+
+        let is_another_input =
+            !self.files.input.is_glob() && !self.files.watch && !is_own && blank.is_empty();
+        if is_another_input && effect != Effect::Replaces && self.splits.run().is_some() {
+            self.splits.restart();
+            if self.splits.run().is_none() {
+                self.unmet.clear();
+                lookups.ids.clear();
+            }
+        }
+        forget(self.splits, &void).await?;
+        for entry in &void {
+            lookups.claimed.insert(entry.key());
+            if self.is_own(entry) {
+                self.unmet.remove(&entry.known.id);
+            }
+        }
+        let is_name_free = !lookups.ids.contains(&*self.folder.files[index].name);
+        let mut carving = Carving::new(self, index, &scan, origin, blank.pop(), is_name_free, held);
+        lookups.claimed.extend(carving.key());
+        let carved = self.carve(&mut carving, scan).await;
+        *has_changes = carving.is_stored;
+        carved
+    }
+
+    async fn recognise(
+        &mut self,
+        scan: &mut Scan,
+        location: &str,
+        entries: Vec<Stored<Entry>>,
+    ) -> Result<Recognised, Trouble> {
+        let mut found = Recognised::default();
+        if entries.is_empty() {
+            return Ok(found);
+        }
+        let entries = Listed::complete(self.splits, entries).await?;
+        // The pass must be over the content that the scan began with.
+        let scanned = scan.text.mark();
+        let offsets = entries
+            .iter()
+            .flat_map(Listed::offsets)
+            .chain([scanned.offset]);
+        let prefixes = Prefixes::read(&scan.file, Vec::from_iter(offsets)).await?;
+        prefixes.vouch(scanned)?;
+
+        let mut alike = Vec::new();
+        for listed in entries.into_iter().rev() {
+            let is_void = listed.entry.known.all_rejected || listed.is_unread();
+            match listed.compare(&prefixes) {
+                Some(shared) => alike.push((listed, shared)),
+                None if is_void && listed.is_at(location) => {
+                    found.is_own |= self.is_own(&listed.entry) && !listed.entry.known.cancelled;
+                    found.void.push(listed.entry);
+                }
+                None => {}
+            }
+        }
+        let run = self.splits.run();
+        alike.sort_by_key(|(listed, shared)| listed.rank(*shared, location, run));
+        found.is_own |= alike.iter().any(|(listed, _)| self.is_own(&listed.entry));
+        for (listed, shared) in alike {
+            let (is_own, known) = (self.is_own(&listed.entry), &listed.entry.known);
+            if is_own && !listed.is_at(location) && self.is_still_there(&listed).await {
+                continue;
+            } else if known.all_rejected || (!is_own && known.cancelled && listed.is_unread()) {
+                found.void.push(listed.entry);
+            } else {
+                found.best = Some((listed, shared));
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether the input has a file where an entry was last met, which goes on with it.
+    async fn is_still_there(&mut self, listed: &Listed) -> bool {
+        let Some(path) = self.path_at(&listed.entry) else {
+            return false;
+        };
+        let Ok(file) = blocking(move || DiskFile::find(path)).await else {
+            return false;
+        };
+        let prefixes = Prefixes::read(&file, listed.offsets()).await;
+        prefixes.is_ok_and(|prefixes| listed.compare(&prefixes).is_some())
+    }
+
+    fn origin(&self, listed: Listed, Shared { to, next }: Shared) -> Result<Origin, FileError> {
+        let (run, lineage) = (listed.entry.known.run, listed.entry.value.lineage);
+        let next = next.ok_or(FileError::Extended(to.line.saturating_sub(1)))?;
+        if self.is_own(&listed.entry) {
+            let listed = Box::new(listed);
+            Ok(Origin::Own { listed, to, next })
+        } else if listed.entry.known.cancelled {
+            Err(FileError::InCancelledRun(run))
+        } else if listed.first_left().is_some() {
+            Err(FileError::InUnfinishedRun(run))
+        } else {
+            let (loaded_by, lineage) = (Some(run), Some(lineage));
+            Ok(Origin::Loaded {
+                loaded_by,
+                lineage,
+                next,
+            })
+        }
+    }
+}

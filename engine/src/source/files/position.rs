@@ -1,0 +1,257 @@
+//! What the file sources keep in the ledger. Each kind of row is a split with a [`FilePosition`].
+//!
+//! | Row | Id | Location | Fingerprint |
+//! | --- | --- | --- | --- |
+//! | [`Entry`] | The file's name, and its lineage if that is taken | Its real path | Of its first records |
+//! | [`Part`] | Its entry's, its offset and its checksum | | [`family`] |
+//! | [`Held`] | [`held_id`] | [`held_location`] | [`family`] |
+//! | [`Summary`] | [`SUMMARY`] | | Of all the input's text |
+//!
+//! No name of a file starts with a slash, so the ids that do are free.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::Mark;
+use super::format1::OldPosition;
+use crate::pipeline::RunId;
+use crate::source::{Known, Split};
+
+pub(super) const SUMMARY: &str = "/input";
+
+/// What a file source stores of a file, or of a range of one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct FilePosition(pub(super) Row);
+
+impl FilePosition {
+    /// The id of the entry that it belongs to, if that is another row.
+    pub(super) fn entry_id(&self) -> Option<&str> {
+        match &self.0 {
+            Row::Part(Part { of, .. }) | Row::Held(Held { of, .. }) => Some(of),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Row {
+    Entry(Entry),
+    Part(Part),
+    Held(Held),
+    Summary(Summary),
+    #[serde(untagged)]
+    Format1(OldPosition),
+}
+
+/// Text that a listing has scanned and a reader is to read. Its marks vouch for it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Range {
+    /// The name of its file.
+    pub(super) name: String,
+    /// That file's stamp when it was listed.
+    pub(super) stamp: u64,
+    /// Where the file's header ends.
+    pub(super) body: Mark,
+    /// How far it has been read.
+    pub(super) at: Mark,
+    pub(super) end: Mark,
+}
+
+impl Range {
+    /// The bytes of text that are left.
+    pub(super) fn left(&self) -> u64 {
+        self.end.offset.saturating_sub(self.at.offset)
+    }
+
+    fn split(&self, id: &str, row: Row, parked: bool) -> Split<FilePosition> {
+        Split::new(id, FilePosition(row))
+            .in_sequence()
+            .file(&self.name)
+            .size(if parked { 0 } else { self.left() })
+            .ended(parked || self.left() == 0)
+    }
+}
+
+/// One file's text, under whatever name it has now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// What its own split reads: all of a small file, or what was last added to one.
+    pub(super) range: Range,
+    /// All the text before this has been loaded, or is in a range.
+    pub(super) listed: Mark,
+    /// The XXH3 of that text, if it is known.
+    pub(super) hash: Option<u64>,
+    /// What it shares with its other rows, and with entries of other runs that go on with its text.
+    pub(super) lineage: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) rest: Rest,
+    /// Whether it has ever had a [`Part`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) has_parts: bool,
+    /// Whether its file vanished half read. Its splits then count as ended, until it returns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) parked: bool,
+    /// The run that had loaded all of the text, so that this one skips it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) loaded_by: Option<i64>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What followed the listed text when the file had its entry's stamp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Rest {
+    #[default]
+    Nothing,
+    /// A last line with no line ending.
+    Line,
+    Unknown,
+}
+
+impl Entry {
+    pub(super) fn split(
+        &self,
+        id: &str,
+        location: &str,
+        fingerprint: Option<&str>,
+    ) -> Split<FilePosition> {
+        let Range { body, at, end, .. } = self.range;
+        let is_whole = (at.offset, end.offset) == (body.offset, self.listed.offset);
+        let split = self.range.split(id, Row::Entry(self.clone()), self.parked);
+        let split = split.whole_file(is_whole && self.range.left() > 0 && !self.parked);
+        match fingerprint {
+            Some(fingerprint) => split.location(location).fingerprint(fingerprint),
+            None => split.location(location),
+        }
+    }
+}
+
+/// A range of a file that is a split of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Part {
+    /// The id of its entry.
+    pub(super) of: String,
+    pub(super) range: Range,
+}
+
+impl Part {
+    pub(super) fn split(&self, id: &str, lineage: u64, parked: bool) -> Split<FilePosition> {
+        let split = self.range.split(id, Row::Part(self.clone()), parked);
+        split.fingerprint(family(lineage))
+    }
+}
+
+/// A sample of the records that a name has held. It stays with the name when the file moves on.
+///
+/// It is apart from its entry because it is large, and needed only when the name changes hands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Held {
+    /// The id of its entry.
+    pub(super) of: String,
+    pub(super) lineage: u64,
+    /// From [`Sample::encode`](super::sample::Sample::encode).
+    pub(super) sample: String,
+}
+
+impl Held {
+    pub(super) fn split(self, location: &str) -> Split<FilePosition> {
+        let (id, family) = (held_id(&self.of, location), family(self.lineage));
+        Split::new(id, FilePosition(Row::Held(self)))
+            .location(held_location(location))
+            .fingerprint(family)
+            .ended(true)
+    }
+}
+
+/// All of a run's files, as they were last listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Summary {
+    /// A hash of their names and stamps.
+    pub(super) stamps: u64,
+    /// The sum of their sizes.
+    pub(super) bytes: u64,
+    /// A hash of their texts, in order, once all have been listed.
+    pub(super) texts: Option<u64>,
+}
+
+/// Where the ledger has the file with this real path.
+pub(super) fn location(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    match path.len() {
+        ..2000 => path.into(),
+        _ => format!("{:032x}", xxh3_128(path.as_bytes())),
+    }
+}
+
+pub(super) fn held_location(location: &str) -> String {
+    format!("held:{:032x}", xxh3_128(location.as_bytes()))
+}
+
+pub(super) fn held_id(entry: &str, location: &str) -> String {
+    format!("/{}/{entry}", held_location(location))
+}
+
+/// Finds the parts and samples of a lineage.
+pub(super) fn family(lineage: u64) -> String {
+    format!("of:{lineage:016x}")
+}
+
+/// A row of the ledger, as it was looked up.
+#[derive(Clone, Debug)]
+pub(super) struct Stored<T> {
+    /// Without its position.
+    pub(super) known: Known<FilePosition>,
+    pub(super) value: T,
+}
+
+impl<T: Kind> Stored<T> {
+    /// Those of `rows` that are of this kind.
+    pub(super) fn all(rows: Vec<Known<FilePosition>>) -> impl Iterator<Item = Self> {
+        rows.into_iter().filter_map(|mut known| {
+            let value = T::of(known.position.take()?.0)?;
+            Some(Self { known, value })
+        })
+    }
+
+    pub(super) fn key(&self) -> (RunId, String) {
+        (self.known.run, self.known.id.clone())
+    }
+}
+
+impl Stored<Entry> {
+    /// Its split, with `entry` for its position.
+    pub(super) fn with(&self, entry: &Entry) -> Split<FilePosition> {
+        let location = self.known.location.as_deref().unwrap_or_default();
+        entry.split(&self.known.id, location, self.known.fingerprint.as_deref())
+    }
+
+    /// Whether its file had no record. Such files look alike, so it stands for no text.
+    pub(super) fn is_blank(&self) -> bool {
+        self.known.fingerprint.is_none()
+    }
+}
+
+pub(super) trait Kind: Sized {
+    fn of(row: Row) -> Option<Self>;
+}
+
+macro_rules! kinds {
+    ($($variant:ident: $kind:ty),*) => {$(
+        impl Kind for $kind {
+            fn of(row: Row) -> Option<Self> {
+                match row {
+                    Row::$variant(value) => Some(value),
+                    _ => None,
+                }
+            }
+        }
+    )*};
+}
+kinds!(Entry: Entry, Part: Part, Held: Held, Summary: Summary, Format1: OldPosition);

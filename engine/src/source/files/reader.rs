@@ -1,0 +1,188 @@
+//! Reading one range of a file, in any process that has the file.
+//!
+//! A reader gives only text that has the checksums which the listing saw, so it never mixes two
+//! contents, and does not mind what is added after its range. A range of the usual size is read
+//! whole and checked. A longer one, as of a gzipped file, is trusted while the file keeps its stamp.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use super::disk::{DiskFile, in_steps};
+use super::format::{Format, Parser};
+use super::position::{Entry, Part, Range, Row};
+use super::prefix::Prefixes;
+use super::scan::RANGE;
+use super::{FileError, FilePosition, Files, Mark, Text};
+use crate::BoxError;
+use crate::source::{Batch, ChunkLimits, blocking};
+
+/// The most text that is read whole.
+pub(super) const MAX_HELD: u64 = 2 * RANGE;
+/// Splitting this much text takes less time than a change of thread.
+const MAX_INLINE: usize = 16 << 10;
+/// How much of a long range is read between two checks of all its text, while its file grows.
+const GROWING_BLOCK: usize = 32 << 20;
+
+/// Reads a file, or a range of one.
+pub struct FileReader<T> {
+    path: PathBuf,
+    /// None after a read that failed or was dropped.
+    pass: Option<Box<Pass<T>>>,
+}
+
+struct Pass<T> {
+    position: FilePosition,
+    range: Range,
+    text: Text,
+    parser: Box<dyn Parser<T>>,
+    /// The file as it was when it was last known to have the range, unless that is in memory.
+    vouched: Option<DiskFile>,
+}
+
+impl FilePosition {
+    fn range(&mut self) -> Option<&mut Range> {
+        match &mut self.0 {
+            Row::Entry(Entry { range, .. }) | Row::Part(Part { range, .. }) => Some(range),
+            _ => None,
+        }
+    }
+}
+
+impl<T: 'static> FileReader<T> {
+    pub(in crate::source) async fn open(
+        files: &Files,
+        format: impl Format<Item = T>,
+        mut position: FilePosition,
+    ) -> Result<Self, BoxError> {
+        let range = position.range().map(|range| range.clone());
+        let range =
+            range.ok_or("the split has not been listed yet; run the pipeline with its input")?;
+        let (path, max_record) = (files.input.path(&range.name), files.max_record_bytes);
+        let place = path.clone();
+        let open = async {
+            let begin = move || {
+                let mut pass = Pass::begin(place, max_record, &format, position, range)?;
+                Ok::<_, FileError>((pass.approach()?, pass))
+            };
+            let (is_there, mut pass) = blocking(begin).await?;
+            if !is_there {
+                pass = in_steps(pass, |pass| pass.approach()).await?;
+            }
+            Ok::<_, FileError>(pass)
+        };
+        let pass = Some(open.await.map_err(|error| error.at(&path))?);
+        Ok(Self { path, pass })
+    }
+
+    pub(in crate::source) async fn read(
+        &mut self,
+        limits: ChunkLimits,
+    ) -> Result<Batch<T, FilePosition>, BoxError> {
+        let Some(mut pass) = self.pass.take() else {
+            let path = self.path.display();
+            return Err(format!("{path}: an earlier read failed; open the file again").into());
+        };
+        let (batch, is_vouched);
+        if pass.vouched.is_none() && pass.text.window().len() <= MAX_INLINE {
+            (batch, is_vouched) = pass.read(limits);
+        } else {
+            ((batch, is_vouched), pass) = blocking(move || (pass.read(limits), pass)).await;
+        }
+        if !is_vouched {
+            pass.text.block = GROWING_BLOCK;
+            let checked = check(self.path.clone(), pass.range.end).await;
+            pass.vouched = Some(checked.map_err(|error| error.at(&self.path))?);
+        }
+        let batch = batch.map_err(|error| error.at(&self.path))?;
+        self.pass = Some(pass);
+        Ok(batch)
+    }
+}
+
+/// The file as it is now, if it has the text that it had before `end`.
+async fn check(path: PathBuf, end: Mark) -> Result<DiskFile, FileError> {
+    let file = blocking(move || DiskFile::find(path)).await?;
+    Prefixes::read(&file, [end.offset]).await?.vouch(end)?;
+    Ok(file)
+}
+
+impl<T> Pass<T> {
+    fn begin(
+        path: PathBuf,
+        max_record: usize,
+        format: &impl Format<Item = T>,
+        position: FilePosition,
+        range: Range,
+    ) -> Result<Box<Self>, FileError> {
+        let mut file = DiskFile::find(path)?;
+        let mut text = file.text(max_record)?;
+        let header = range.body.offset.min(MAX_HELD) as usize;
+        text.fill(header)?;
+        if text.window().get(..header).map(crc32fast::hash) != Some(range.body.checksum) {
+            return Err(FileError::Changed);
+        }
+        let parser = text.with_end_at(header as u64, |text| format.begin(text))?;
+        text.end_at(range.end.offset);
+        file.stamp = range.stamp;
+        Ok(Box::new(Self {
+            position,
+            range,
+            text,
+            parser,
+            vouched: Some(file),
+        }))
+    }
+
+    /// Takes a step towards the start of the range, and says whether it is ready to read.
+    fn approach(&mut self) -> Result<bool, FileError> {
+        let Range { at, end, .. } = self.range;
+        if !self.text.skip(at)? {
+            return Ok(false);
+        }
+        if self.range.left() <= MAX_HELD {
+            self.text.end_at(end.offset);
+            self.text.fill(self.range.left() as usize)?;
+            let mut checksum = crc32fast::Hasher::new_with_initial(at.checksum);
+            checksum.update(self.text.window());
+            if (self.text.fetched(), checksum.finalize()) != (end.offset, end.checksum) {
+                return Err(FileError::Changed);
+            }
+            self.vouched = None;
+        }
+        Ok(true)
+    }
+
+    /// The next batch, and whether the file is known to have kept its text meanwhile.
+    fn read(&mut self, limits: ChunkLimits) -> (Result<Batch<T, FilePosition>, FileError>, bool) {
+        let (before, is_first) = (
+            self.text.fetched(),
+            self.text.offset() == self.range.at.offset,
+        );
+        let position = |at| {
+            let mut position = self.position.clone();
+            if let Some(range) = position.range() {
+                range.at = at;
+            }
+            position
+        };
+        let batch = self.parser.batch(&mut self.text, limits, &position);
+        let batch = batch.and_then(|batch| {
+            let (at, end, is_last) = (self.text.mark(), self.range.end, self.text.is_spent());
+            if is_last && (at.offset, at.checksum) != (end.offset, end.checksum) {
+                return Err(FileError::Changed);
+            }
+            Ok(batch
+                .remaining(end.offset.saturating_sub(at.offset))
+                .last(is_last))
+        });
+        let has_read = is_first || batch.is_err() || self.text.fetched() != before;
+        let file = self.vouched.as_ref().filter(|_| has_read);
+        (batch, file.is_none_or(DiskFile::is_unchanged))
+    }
+}
+
+impl<T> fmt::Debug for FileReader<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("FileReader").field(&self.path).finish()
+    }
+}

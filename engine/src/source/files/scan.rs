@@ -1,0 +1,213 @@
+//! One quick pass over a file's records, which finds where they end and parses none.
+//!
+//! A scan always stands between two records. It stops before a last line that has no line ending,
+//! since only its caller can tell whether that is half written.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::disk::{DiskFile, in_steps};
+use super::format::{Extent, Grammar, Unsplit};
+use super::sample::Sample;
+use super::text::STEP;
+use super::{FileError, Mark, Text};
+
+/// The text of one range of a large file.
+pub(super) const RANGE: u64 = 4 << 20;
+/// Fingerprints are of the records that start within this much text, up to the number below.
+pub(super) const FINGERPRINT_BYTES: u64 = 64 << 10;
+const FINGERPRINT_RECORDS: u64 = 256;
+
+type Begin = dyn Fn(&mut Text) -> Result<Box<dyn Grammar>, FileError> + Send + Sync;
+
+/// A format, without the type of its items.
+#[derive(Clone)]
+pub(super) struct Scanner {
+    pub(super) begin: Arc<Begin>,
+    pub(super) max_record: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ahead {
+    Records,
+    /// Only a last line with no line ending.
+    Line,
+    /// Only a record in which a quote is still open.
+    OpenQuote,
+    Nothing,
+}
+
+pub(super) struct Scan {
+    pub(super) file: DiskFile,
+    pub(super) text: Text,
+    grammar: Box<dyn Grammar>,
+    /// Where the header ends.
+    pub(super) body: Mark,
+    pub(super) ahead: Ahead,
+    /// Whether the file has kept its stamp, so that what was scanned is of one content.
+    pub(super) is_steady: bool,
+    /// Of the first record, the first two, the first four and so on. A file that has grown still
+    /// has among these the last that it had before.
+    pub(super) fingerprints: Vec<String>,
+    chain: u64,
+    sample: Sample,
+    last: Vec<u8>,
+    sought: Option<Sought>,
+}
+
+/// Records to look for.
+struct Sought {
+    hashes: HashSet<u64>,
+    /// The offset before which they do not count.
+    from: u64,
+}
+
+impl Scanner {
+    pub(super) fn open(&self, file: DiskFile) -> Result<Scan, FileError> {
+        let text = file.text(self.max_record)?;
+        self.over(file, text)
+    }
+
+    pub(super) fn over(&self, file: DiskFile, mut text: Text) -> Result<Scan, FileError> {
+        let grammar = (self.begin)(&mut text)?;
+        let body = text.mark();
+        Ok(Scan {
+            file,
+            text,
+            grammar,
+            body,
+            ahead: Ahead::Records,
+            is_steady: true,
+            fingerprints: Vec::new(),
+            chain: body.checksum.into(),
+            sample: Sample::default(),
+            last: Vec::new(),
+            sought: None,
+        })
+    }
+
+    /// Fails if a record from the offset `from` on has one of these hashes.
+    pub(super) async fn rule_out(
+        &self,
+        file: &DiskFile,
+        mut hashes: HashSet<u64>,
+        from: u64,
+    ) -> Result<(), FileError> {
+        hashes.remove(&0);
+        let sought = Some(Sought { hashes, from });
+        let state = (self.clone(), file.clone(), sought, None::<Scan>);
+        let step =
+            |(scanner, file, sought, scan): &mut (Self, DiskFile, Option<Sought>, Option<Scan>)| {
+                let scan = match scan {
+                    Some(scan) => scan,
+                    None => scan.insert(Scan {
+                        sought: sought.take(),
+                        ..scanner.open(file.clone())?
+                    }),
+                };
+                scan.advance(STEP)?;
+                if scan.ahead == Ahead::Line {
+                    scan.take_rest()?;
+                }
+                Ok(scan.ahead != Ahead::Records)
+            };
+        in_steps(state, step).await.map(drop)
+    }
+}
+
+impl Scan {
+    /// Passes the records that start within the next `bytes` of text.
+    pub(super) fn advance(&mut self, bytes: u64) -> Result<(), FileError> {
+        let outcome = self.pass(self.text.offset() + bytes);
+        self.is_steady = self.is_steady && self.file.is_unchanged();
+        outcome
+    }
+
+    fn pass(&mut self, stop: u64) -> Result<(), FileError> {
+        while self.ahead == Ahead::Records {
+            let grammar = &mut *self.grammar;
+            match self.text.peek(|text, ended| grammar.measure(text, ended)) {
+                Ok(None) => self.ahead = Ahead::Nothing,
+                Ok(Some(extent)) if extent.len == extent.next => {
+                    self.ahead = Ahead::Line;
+                    // Such a line may yet be extended, so it counts only if there is no other.
+                    if self.fingerprints.is_empty() && !grammar.is_blank(self.text.window()) {
+                        self.fingerprint(extent);
+                    }
+                }
+                Ok(Some(_)) if self.text.offset() >= stop => break,
+                Ok(Some(extent)) => self.take(extent)?,
+                Err(FileError::Unclosed(_))
+                    if matches!(
+                        grammar.measure(self.text.window(), false),
+                        Err(Unsplit::Partial)
+                    ) =>
+                {
+                    self.ahead = Ahead::OpenQuote;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes the last record, which has no line ending. This reads nothing.
+    pub(super) fn take_rest(&mut self) -> Result<(), FileError> {
+        let grammar = &mut *self.grammar;
+        if let Some(extent) = self.text.peek(|text, ended| grammar.measure(text, ended))? {
+            self.take(extent)?;
+        }
+        self.ahead = Ahead::Nothing;
+        Ok(())
+    }
+
+    #[inline]
+    fn take(&mut self, extent: Extent) -> Result<(), FileError> {
+        let (record, offset) = (&self.text.window()[..extent.len], self.text.offset());
+        if !self.grammar.is_blank(record) {
+            if let Some(Sought { hashes, from }) = &self.sought
+                && offset >= *from
+                && hashes.contains(&self.grammar.identify(record))
+            {
+                return Err(FileError::Overlaps(self.text.line()));
+            }
+            let before = self.sample.records();
+            self.sample.offer(|| self.grammar.identify(record));
+            self.last.clear();
+            self.last.extend_from_slice(record);
+            let is_early = before == 0 || offset < self.body.offset + FINGERPRINT_BYTES;
+            if before < FINGERPRINT_RECORDS && is_early && self.ahead == Ahead::Records {
+                match (before + 1).is_power_of_two() {
+                    true => self.fingerprint(extent),
+                    false => self.chain = xxh3_64_with_seed(record, self.chain),
+                }
+            }
+        }
+        self.text.consume(extent.next, extent.lines);
+        Ok(())
+    }
+
+    fn fingerprint(&mut self, extent: Extent) {
+        self.chain = xxh3_64_with_seed(&self.text.window()[..extent.len], self.chain);
+        self.fingerprints.push(format!("{:016x}", self.chain));
+    }
+
+    /// The fingerprint of what has been passed, unless that has no record.
+    pub(super) fn last_fingerprint(&self) -> Option<&str> {
+        let last = self.fingerprints.last().map(String::as_str);
+        last.filter(|_| self.sample.records() > 0)
+    }
+
+    /// The sample of what has been passed, unless that has no record.
+    pub(super) fn sample(&mut self) -> Option<String> {
+        let has_records = self.sample.records() > 0;
+        has_records.then(|| self.sample.encode(self.grammar.identify(&self.last)))
+    }
+
+    /// The hash of what has been passed.
+    pub(super) fn hash(&mut self) -> Option<u64> {
+        self.text.hash().map(|hash| hash.digest())
+    }
+}

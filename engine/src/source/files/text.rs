@@ -1,0 +1,295 @@
+//! A window that slides over a file's text, wherever its bytes come from.
+//!
+//! A file's *text* is what remains after inflating gzip, dropping a byte-order mark and turning
+//! UTF-16 into UTF-8. Offsets count bytes of that text. Any other bytes pass through unchanged, so
+//! the text need not be valid UTF-8.
+
+use std::io::{Cursor, Read, Seek, SeekFrom};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::FileError;
+use super::format::{Extent, Unsplit};
+
+/// The least that is read at a time.
+const BLOCK: usize = 64 << 10;
+/// The most text that one blocking call passes over.
+pub(super) const STEP: u64 = 16 << 20;
+
+/// A place between two records of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(in crate::source) struct Mark {
+    /// The bytes of text that come before it.
+    pub(super) offset: u64,
+    /// The line that starts here.
+    pub(super) line: u64,
+    /// The CRC-32 of the text before it. Unlike a stronger hash, it can be continued from its value.
+    pub(super) checksum: u32,
+}
+
+pub(super) trait Bytes: Read + Seek + Send + Sync + 'static {}
+impl<T: Read + Seek + Send + Sync + 'static> Bytes for T {}
+
+enum Stream {
+    /// The bytes, and how many of them come before the text.
+    Plain(Box<dyn Bytes>, u64),
+    Decoded(Box<dyn Read + Send + Sync>),
+    /// Nothing is kept open once the window reaches the end.
+    Ended,
+}
+
+pub(in crate::source) struct Text {
+    stream: Stream,
+    /// Whether a byte of text is a byte of the file, so that any part can be read by itself.
+    pub(super) is_plain: bool,
+    /// Whether it is gzipped, and so has a trailer to prove it complete.
+    pub(super) is_gzip: bool,
+    /// The least by which the window widens.
+    pub(super) block: usize,
+    /// The size of the longest record.
+    max_record: usize,
+    buffer: Vec<u8>,
+    /// The offset of the start of `buffer`.
+    base: u64,
+    /// The offset beyond which nothing is read.
+    end: u64,
+    /// Where the window starts in `buffer`.
+    consumed: usize,
+    /// How much of `buffer` is in `checksum` and `hash`.
+    summed: usize,
+    line: u64,
+    checksum: crc32fast::Hasher,
+    /// None once text has been skipped.
+    hash: Option<Box<Xxh3Default>>,
+}
+
+impl Text {
+    /// The text of the first `size` of these bytes.
+    pub(super) fn new(
+        mut bytes: impl Bytes,
+        size: u64,
+        max_record: usize,
+    ) -> Result<Self, FileError> {
+        let first = size.min(BLOCK as u64);
+        let mut buffer = Vec::with_capacity(first as usize);
+        bytes.by_ref().take(first).read_to_end(&mut buffer)?;
+
+        let is_gzip = buffer.starts_with(&[0x1f, 0x8b]);
+        let is_plain = !is_gzip && !matches!(buffer[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+        let (stream, end) = if is_plain {
+            let mark = "\u{feff}".as_bytes();
+            let before = if buffer.starts_with(mark) {
+                mark.len()
+            } else {
+                0
+            };
+            buffer.drain(..before);
+            let stream = match size > first {
+                true => Stream::Plain(Box::new(bytes), before as u64),
+                false => Stream::Ended,
+            };
+            (stream, size - before as u64)
+        } else {
+            let bytes = Cursor::new(std::mem::take(&mut buffer)).chain(bytes.take(size - first));
+            match is_gzip {
+                true => (decode(MultiGzDecoder::new(bytes)), u64::MAX),
+                false => (decode(bytes), u64::MAX),
+            }
+        };
+        Ok(Self {
+            stream,
+            is_plain,
+            is_gzip,
+            block: BLOCK,
+            max_record,
+            buffer,
+            base: 0,
+            end,
+            consumed: 0,
+            summed: 0,
+            line: 1,
+            checksum: crc32fast::Hasher::new(),
+            hash: Some(Box::default()),
+        })
+    }
+
+    /// The text that has been read and not consumed.
+    #[inline]
+    pub(in crate::source) fn window(&self) -> &[u8] {
+        &self.buffer[self.consumed..]
+    }
+
+    /// Whether the window reaches the end of the text.
+    #[inline]
+    pub(in crate::source) fn ended(&self) -> bool {
+        matches!(self.stream, Stream::Ended)
+    }
+
+    /// Whether all of the text has been consumed.
+    pub(super) fn is_spent(&self) -> bool {
+        self.ended() && self.window().is_empty()
+    }
+
+    /// The offset at which the window starts.
+    #[inline]
+    pub(super) fn offset(&self) -> u64 {
+        self.base + self.consumed as u64
+    }
+
+    /// The offset at which it ends.
+    pub(super) fn fetched(&self) -> u64 {
+        self.base + self.buffer.len() as u64
+    }
+
+    /// The line at which it starts.
+    #[inline]
+    pub(in crate::source) fn line(&self) -> u64 {
+        self.line
+    }
+
+    #[inline]
+    pub(in crate::source) fn consume(&mut self, bytes: usize, lines: u64) {
+        self.consumed += bytes;
+        self.line = self.line.saturating_add(lines);
+    }
+
+    /// The place at which the window starts.
+    pub(in crate::source) fn mark(&mut self) -> Mark {
+        self.sum();
+        Mark {
+            offset: self.offset(),
+            line: self.line,
+            checksum: self.checksum.clone().finalize(),
+        }
+    }
+
+    /// The XXH3 of the text before the window, unless some was skipped.
+    pub(super) fn hash(&mut self) -> Option<&Xxh3Default> {
+        self.sum();
+        self.hash.as_deref()
+    }
+
+    fn sum(&mut self) {
+        let text = &self.buffer[self.summed..self.consumed];
+        self.checksum.update(text);
+        if let Some(hash) = &mut self.hash {
+            hash.update(text);
+        }
+        self.summed = self.consumed;
+    }
+
+    /// Widens the window to at least `bytes`, or to the end of the text.
+    pub(in crate::source) fn fill(&mut self, bytes: usize) -> Result<(), FileError> {
+        match bytes.saturating_sub(self.window().len()) {
+            0 => Ok(()),
+            more => self.widen(more),
+        }
+    }
+
+    /// Widens the window by `bytes` or a block, whichever is more, or to the end of the text.
+    fn widen(&mut self, bytes: usize) -> Result<(), FileError> {
+        if self.ended() {
+            return Ok(());
+        }
+        self.sum();
+        self.buffer.drain(..self.consumed);
+        self.base += self.consumed as u64;
+        (self.consumed, self.summed) = (0, 0);
+
+        let wanted = (self.end - self.fetched()).min(bytes.max(self.block) as u64);
+        // The length of decoded text is unknown, and most files are small.
+        let likely = if self.end == u64::MAX { 0 } else { wanted };
+        self.buffer.reserve(likely as usize);
+        let read = match &mut self.stream {
+            Stream::Plain(bytes, _) => bytes.take(wanted).read_to_end(&mut self.buffer)?,
+            Stream::Decoded(text) => text.take(wanted).read_to_end(&mut self.buffer)?,
+            Stream::Ended => 0,
+        };
+        if (read as u64) < wanted || self.fetched() == self.end {
+            self.stream = Stream::Ended;
+        }
+        Ok(())
+    }
+
+    /// Widens the window until `split` finds a record at its start. `None` is the end of the text.
+    #[inline]
+    pub(in crate::source) fn peek(
+        &mut self,
+        mut split: impl FnMut(&[u8], bool) -> Result<Extent, Unsplit>,
+    ) -> Result<Option<Extent>, FileError> {
+        let (line, limit) = (self.line, self.max_record);
+        while !self.is_spent() {
+            let held = self.window().len();
+            match split(self.window(), self.ended()) {
+                Ok(extent) if extent.len <= limit => return Ok(Some(extent)),
+                // The window may end in half of a CRLF. Doubling it keeps the rescans linear.
+                Err(Unsplit::Partial) if held <= limit + 1 => {
+                    self.widen(held.min(limit + 1 - held))?;
+                }
+                Err(Unsplit::Unclosed(lines)) => return Err(FileError::Unclosed(line + lines)),
+                Ok(_) | Err(Unsplit::Partial) => return Err(FileError::Oversized { line, limit }),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Consumes up to a [`STEP`] of the text before `offset`, without counting lines. Says whether
+    /// it has got there, or to the end.
+    pub(super) fn pass(&mut self, offset: u64) -> Result<bool, FileError> {
+        let stop = offset.min(self.offset() + STEP);
+        while self.offset() < stop && !self.is_spent() {
+            self.fill(1)?;
+            let bytes = (stop - self.offset()).min(self.window().len() as u64);
+            self.consume(bytes as usize, 0);
+        }
+        Ok(self.offset() >= offset || self.is_spent())
+    }
+
+    /// Takes a step towards a mark, whose checksum it trusts. Says whether it has got there.
+    pub(super) fn skip(&mut self, to: Mark) -> Result<bool, FileError> {
+        self.hash = None;
+        let is_ahead = (self.fetched() + 1..=self.end).contains(&to.offset);
+        if let (Stream::Plain(bytes, before), true) = (&mut self.stream, is_ahead) {
+            bytes.seek(SeekFrom::Start(to.offset + *before))?;
+            self.buffer.clear();
+            (self.base, self.consumed) = (to.offset, 0);
+        } else if !self.pass(to.offset)? {
+            return Ok(false);
+        } else if self.offset() != to.offset {
+            return Err(FileError::Changed);
+        }
+        (self.summed, self.line) = (self.consumed, to.line);
+        self.checksum = crc32fast::Hasher::new_with_initial(to.checksum);
+        Ok(true)
+    }
+
+    /// Makes the text end at `offset`, if it does not before.
+    pub(super) fn end_at(&mut self, offset: u64) {
+        self.end = self.end.min(offset).max(self.offset());
+        if self.fetched() >= self.end {
+            self.buffer.truncate((self.end - self.base) as usize);
+            self.stream = Stream::Ended;
+        }
+    }
+
+    /// Calls `look` with a text that ends at `offset`, which is in the window.
+    pub(super) fn with_end_at<T>(&mut self, offset: u64, look: impl FnOnce(&mut Self) -> T) -> T {
+        let rest = self.buffer.split_off((offset - self.base) as usize);
+        let stream = std::mem::replace(&mut self.stream, Stream::Ended);
+        let seen = look(self);
+        self.buffer.extend(rest);
+        self.stream = stream;
+        seen
+    }
+}
+
+fn decode(bytes: impl Read + Send + Sync + 'static) -> Stream {
+    let text = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes);
+    Stream::Decoded(Box::new(text))
+}
