@@ -79,6 +79,9 @@
 //! actors on a thread of their own, and a `Handler` on the application's runtime. It knows nothing
 //! of users' types: it sees rows, and a function from an attempt to an `Outcome`. It is a layer of
 //! `braidway`, which re-exports what applications need.
+//!
+//! An execution claims in the name of a `Presence`: a registered process, which a thread of its own
+//! keeps alive. An engine's pipelines share the same one, through its `Registrar`.
 
 mod backoff;
 mod host;

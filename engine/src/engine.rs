@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use braidway_actors::{Execution, Handler, QueueSettings, Settings, Subscribers, Wakes};
+use braidway_actors::{Execution, Handler, Presence, Registrar, Settings, Subscribers, Wakes};
 use braidway_store::{Access, Notification, Store};
 use parking_lot::Mutex;
 use sqlx::SqlSafeStr;
@@ -9,7 +9,7 @@ use sqlx::SqlSafeStr;
 use crate::builder::Config;
 use crate::event::QueueEvent;
 use crate::periodic::PeriodicJobs;
-use crate::{Builder, Database, Error, Running, Subscription, Transaction};
+use crate::{Builder, Database, Error, ExecutionError, Running, Subscription, Transaction};
 
 /// A database with Braidway's tables in it. Clones are cheap, and are the same engine.
 ///
@@ -21,6 +21,7 @@ struct Shared {
     store: Store,
     config: Config,
     subscribers: Subscribers,
+    registrar: Registrar,
     /// Those of the latest start.
     wakes: Mutex<Option<Wakes>>,
 }
@@ -38,6 +39,7 @@ impl Engine {
 
     pub(crate) fn new(store: Store, config: Config) -> Self {
         Self(Arc::new(Shared {
+            registrar: Registrar::new(&store, &config.id, config.lease),
             store,
             config,
             subscribers: Subscribers::default(),
@@ -110,11 +112,16 @@ impl Engine {
         let settings = Settings {
             candidacy: self.candidacy(&periodic),
             subscribers: self.0.subscribers.clone(),
-            lists_queues: true,
-            ..self.settings(config.id.clone(), config.queues.clone())
+            queues: config.queues.clone(),
+            poll_only: config.poll_only,
+            schedule_interval: config.maintenance.schedule_interval,
         };
         let handler: Arc<dyn Handler> = Arc::new(crate::job::Dispatch::new(self));
-        let execution = Execution::start(self.store(), settings, handler).await?;
+        if !config.poll_only {
+            // Before there is a process to unregister.
+            (self.store().check_listening()).map_err(ExecutionError::from)?;
+        }
+        let execution = Execution::start(self.presence().await?, settings, handler).await?;
         *self.0.wakes.lock() = Some(execution.wakes().clone());
         // A job inserted since the first claim had nobody to tell.
         config
@@ -133,18 +140,10 @@ impl Engine {
         self.store().close().await;
     }
 
-    /// The settings of an execution that nobody listens to.
-    pub(crate) fn settings(&self, engine_id: String, queues: Vec<QueueSettings>) -> Settings {
-        Settings {
-            engine_id,
-            queues,
-            lists_queues: false,
-            poll_only: self.config().poll_only,
-            lease: self.config().lease,
-            schedule_interval: self.config().maintenance.schedule_interval,
-            candidacy: None,
-            subscribers: Subscribers::default(),
-        }
+    /// The one registered process in whose name this engine's jobs and pipelines are claimed. The
+    /// first to ask starts it, and so does the first to ask after it has failed. It is cancel safe.
+    pub(crate) async fn presence(&self) -> Result<Presence, Error> {
+        Ok(self.0.registrar.presence().await?)
     }
 
     /// Acts on a committed change of our own, without waiting for its notification to come back.

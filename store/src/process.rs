@@ -133,6 +133,17 @@ impl Session<'_> {
             .await
     }
 
+    /// Gives back the jobs of a process that stays registered but works no more of them, and
+    /// records that it serves nothing. Returns `false` if it still owns some, such as locked ones.
+    pub async fn withdraw(&mut self, process: &Process) -> Result<bool, Error> {
+        let mut tx = self.begin().await?;
+        tx.advertise(process, &[], &[]).await?;
+        tx.release_strays(process, &[]).await?;
+        let owns = on_database!(&mut tx.link, Link(link) => link.owns_jobs(process).await)?;
+        tx.commit().await?;
+        Ok(!owns)
+    }
+
     async fn owned(&mut self, process: &Process, except: &[JobId]) -> Result<Vec<JobRow>, Error> {
         let except: Vec<i64> = except.iter().map(|id| id.0).collect();
         Ok(on_database!(&mut self.link, Link(link) => link.owned(process, &except, BATCH).await)?)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Notification, Process, Store};
+use braidway_store::Notification;
 use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -14,11 +14,11 @@ use super::holds::Holds;
 use super::leader::{Election, Office};
 use super::roster::Roster;
 use super::telemetry::declare;
-use super::threads::{live, spawn, vanished};
+use super::threads::{End, Parts, Start, vanished};
 use super::transactor::Transactor;
 use super::wiring::{Surroundings, Wiring};
 use crate::{
-    Candidacy, Error, Handler, Health, Intake, QueueSettings, Subscribers, Unready, Wakes,
+    Candidacy, Error, Handler, Health, Intake, Presence, QueueSettings, Subscribers, Unready, Wakes,
 };
 
 /// Notifications about leadership that may wait to be read. Past that, the oldest are lost.
@@ -27,17 +27,10 @@ const LEADERSHIP_NEWS: usize = 16;
 /// What an [`Execution`] works, and how.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The id that claimed jobs record. Only one execution at a time can have it.
-    pub engine_id: String,
     /// The queues to work.
     pub queues: Vec<QueueSettings>,
-    /// Whether the queues get rows in `river_queue`, by which they are listed and paused. Only
-    /// then does the execution also warn of jobs that nobody serves.
-    pub lists_queues: bool,
     /// Whether to do without listening for notifications.
     pub poll_only: bool,
-    /// How long a silent process keeps its jobs, on PostgreSQL.
-    pub lease: Duration,
     /// How often waiting jobs are made available.
     pub schedule_interval: Duration,
     /// How it stands for leader, if it does.
@@ -62,27 +55,29 @@ pub struct Execution {
 }
 
 impl Execution {
-    /// Recovers the jobs of dead processes, and begins to claim. `handler` runs on the current
-    /// tokio runtime.
+    /// Recovers the jobs of dead processes, and begins to claim in the name of `presence`, which it
+    /// holds until it has ended. `handler` runs on the current tokio runtime.
+    ///
+    /// A presence has one execution at a time. Another fails with [`Error::IdInUse`].
     ///
     /// # Cancel safety
     ///
     /// Dropping the future stops whatever it has started.
     pub async fn start(
-        store: &Store,
+        presence: Presence,
         settings: Settings,
         handler: Arc<dyn Handler>,
     ) -> Result<Self, Error> {
+        let (store, seat) = (presence.0.store.clone(), presence.take_seat()?);
         if !settings.poll_only {
             store.check_listening()?;
         }
-        let (gate, wiring) = (Gate::new(store), Wiring::new());
-        let process = Arc::new(Process::new(settings.engine_id));
+        let (gate, wiring) = (presence.0.gate.clone(), Wiring::new());
+        let process = presence.0.process.clone();
         let roster = Roster {
             process: process.clone(),
             wakes: wiring.wakes.clone(),
-            lists_queues: settings.lists_queues,
-            grace: settings.lease,
+            grace: presence.0.lease,
         };
         for queue in settings.queues {
             declare(&queue);
@@ -97,7 +92,7 @@ impl Execution {
             roster: roster.clone(),
             listening: listening.subscribe(),
             poll_only: settings.poll_only,
-            vitals: Vitals::default(),
+            vitals: presence.0.vitals.clone(),
             leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
             stop: CancellationToken::new(),
             cancel,
@@ -110,7 +105,7 @@ impl Execution {
         let around = Surroundings {
             transactor: Transactor {
                 handlers: handler.batch_handlers(),
-                store: store.clone(),
+                store,
                 process: process.clone(),
                 wakes: wiring.wakes.clone(),
                 subscribers: settings.subscribers.clone(),
@@ -142,21 +137,21 @@ impl Execution {
             news: around.leadership.subscribe(),
         });
         let (entered, has_entered) = oneshot::channel();
-        let vitals = execution.vitals.clone();
-        spawn(
-            "liveness",
-            move || live(wiring, around, settings.lease, vitals, election, entered),
-            move |ended| drop(end.send_replace(Some(ended))),
-        )?;
+        let start = Start {
+            presence,
+            parts: Parts {
+                wiring,
+                around,
+                election,
+                entered,
+            },
+            end: End { seat, ended: end },
+        };
+        Presence::host(start).await?;
         match has_entered.await {
             Ok(()) => execution.advertise().await.map(|()| execution),
             Err(_) => execution.ended().await.map(|()| execution),
         }
-    }
-
-    /// The start that it has registered.
-    pub fn process(&self) -> &Process {
-        &self.roster.process
     }
 
     /// A handle that tells this execution of new work.
@@ -185,6 +180,10 @@ impl Execution {
 
     async fn advertise(&self) -> Result<(), Error> {
         let mut visit = self.gate.visit("process.advertise").await?;
+        // The row outlives this execution, and may be the next one's by now.
+        if self.is_stopping() {
+            return Ok(());
+        }
         Ok(self.roster.advertise(&mut visit.session).await?)
     }
 
@@ -240,7 +239,8 @@ impl Execution {
         self.cancel.cancel();
     }
 
-    /// Waits until the execution has stopped or failed, and holds no job. It is cancel safe.
+    /// Waits until the execution has stopped or failed, and holds no job. If it had the last handle
+    /// of its presence, the process is unregistered by then. It is cancel safe.
     pub async fn ended(&self) -> Result<(), Error> {
         let mut ended = self.ended.clone();
         let result = ended

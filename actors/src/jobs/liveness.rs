@@ -4,13 +4,14 @@
 //! nor a blocked handler can make a living process look dead. Every process does this; it needs no
 //! leader.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_store::{
     Access, Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Settlement, Transition,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::database::{Closer, DEADLINE, Database};
@@ -28,10 +29,13 @@ const CHECKS: u32 = 3;
 /// How soon to go on with a recovery that locked rows held up.
 const RECHECK: Duration = Duration::from_millis(100);
 
+/// How long leaving waits for locked rows, such as those of a transaction that is rolling back.
+const LINGER: Duration = Duration::from_secs(1);
+
 pub(crate) struct Liveness {
     process: Arc<Process>,
     lease: Duration,
-    wakes: Wakes,
+    jobs: Jobs,
     locks: Locks,
     database: Database,
     closer: Closer,
@@ -40,6 +44,18 @@ pub(crate) struct Liveness {
     renewed: Option<Instant>,
     contact: Option<Contact>,
     vitals: Vitals,
+    next_round: Instant,
+}
+
+/// Whether the process works jobs.
+enum Jobs {
+    Never,
+    Worked(Wakes),
+    /// Its execution has ended. Nobody recovers the jobs of a living process, so it goes on giving
+    /// back any that were locked, or that an abandoned claim takes late.
+    Withdrawn {
+        again: Instant,
+    },
 }
 
 /// A stretch of time in which the database has answered without a gap.
@@ -50,13 +66,14 @@ struct Contact {
 }
 
 impl Liveness {
-    /// Recovers what dead processes left, and registers this one.
+    /// Recovers what dead processes left, and registers this one. It waits for its id only until
+    /// `unwanted`.
     pub(crate) async fn enter(
         gate: &Gate,
         process: Arc<Process>,
         lease: Duration,
-        wakes: Wakes,
         vitals: Vitals,
+        unwanted: &CancellationToken,
     ) -> Result<Self, Error> {
         let locks = gate.locks();
         // With a lease to keep, a call that hangs must leave time for another.
@@ -73,12 +90,13 @@ impl Liveness {
             vitals,
             process,
             lease,
-            wakes,
+            jobs: Jobs::Never,
+            next_round: Instant::now() + RECHECK,
             locks,
             database,
             closer,
         };
-        match liveness.take_id().await {
+        match liveness.take_id(unwanted).await {
             Ok(()) => Ok(liveness),
             Err(error) => {
                 liveness.locks.remove_lock(&liveness.process);
@@ -89,7 +107,7 @@ impl Liveness {
 
     /// An earlier start under our id may have died where we cannot see its lock. Then its lease has
     /// to run out first.
-    async fn take_id(&mut self) -> Result<(), Error> {
+    async fn take_id(&mut self, unwanted: &CancellationToken) -> Result<(), Error> {
         let give_up = Instant::now() + 2 * self.lease;
         loop {
             let (others, _) = self.check().await?;
@@ -101,7 +119,7 @@ impl Liveness {
             let alive = rival.is_some_and(|rival| {
                 !rival.lease_expired && self.locks.lock_state(&rival.process) == LockState::Held
             });
-            if alive || Instant::now() > give_up {
+            if alive || unwanted.is_cancelled() || Instant::now() > give_up {
                 return Err(Error::IdInUse(id.clone()));
             }
             sleep(self.check_interval()).await;
@@ -109,33 +127,75 @@ impl Liveness {
     }
 
     /// Keeps the lease and watches the others until `done`. Fails only if our id has been taken.
-    pub(crate) async fn watch(&mut self, done: &CancellationToken) -> Result<(), Error> {
-        let mut pause = RECHECK;
-        while done.run_until_cancelled(sleep(pause)).await.is_some() {
-            // A failed call is in its evidence, and is made again in the next round.
-            let due = self.renewed.is_none_or(|renewed| {
-                self.locks.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
-            });
-            // Somebody who tidies up stale files may have removed ours.
-            if self.lock.is_some()
-                && self.locks.lock_state(&self.process) != LockState::Held
-                && let Ok(Some(lock)) = self.locks.lock(&self.process)
-            {
-                self.lock = Some(lock);
+    pub(crate) async fn watch<T>(&mut self, done: impl Future<Output = T>) -> Result<T, Error> {
+        let mut done = pin!(done);
+        loop {
+            tokio::select! {
+                output = &mut done => return Ok(output),
+                () = sleep_until(self.next_round) => {}
             }
-            if due && matches!(self.renew().await, Ok(false)) {
-                return Err(Error::IdInUse(self.process.engine_id.clone()));
+            let pause = self.round().await?;
+            self.next_round = Instant::now() + pause;
+        }
+    }
+
+    /// Returns how soon the next is due. A failed call is in its evidence, and is made again then.
+    async fn round(&mut self) -> Result<Duration, Error> {
+        let due = self.renewed.is_none_or(|renewed| {
+            self.locks.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
+        });
+        // Somebody who tidies up stale files may have removed ours.
+        if self.lock.is_some()
+            && self.locks.lock_state(&self.process) != LockState::Held
+            && let Ok(Some(lock)) = self.locks.lock(&self.process)
+        {
+            self.lock = Some(lock);
+        }
+        if due && matches!(self.renew().await, Ok(false)) {
+            return Err(Error::IdInUse(self.process.engine_id.clone()));
+        }
+        if matches!(self.jobs, Jobs::Withdrawn { again } if again <= Instant::now()) {
+            let _ = self.withdraw().await;
+        }
+        Ok(match self.check().await {
+            Ok((rows, _)) if !self.is_among(&rows) => {
+                // Taken for dead. Without a row this process could claim nothing.
+                self.renewed = None;
+                self.vitals.note_lease(Some(Instant::now()));
+                self.check_interval().min(RECHECK)
             }
-            pause = match self.check().await {
-                Ok((rows, _)) if !rows.iter().any(|row| row.process == *self.process) => {
-                    // Taken for dead. Without a row this process could claim nothing.
-                    self.renewed = None;
-                    self.vitals.note_lease(Some(Instant::now()));
-                    self.check_interval().min(RECHECK)
-                }
-                Ok((_, Recovered::NotAll)) => self.check_interval().min(RECHECK),
-                Ok((_, Recovered::All)) | Err(_) => self.check_interval(),
-            };
+            Ok((_, Recovered::NotAll)) => self.check_interval().min(RECHECK),
+            Ok((_, Recovered::All)) | Err(_) => self.check_interval(),
+        })
+    }
+
+    /// Makes ready for an execution's first claim: the dead are recovered, and this process has its
+    /// row and no job.
+    pub(crate) async fn prepare(&mut self, wakes: Wakes) -> Result<(), Error> {
+        if matches!(self.jobs, Jobs::Withdrawn { .. }) {
+            self.withdraw().await?;
+        }
+        let (rows, _) = self.check().await?;
+        if !self.is_among(&rows) && !self.renew().await? {
+            return Err(Error::IdInUse(self.process.engine_id.clone()));
+        }
+        self.jobs = Jobs::Worked(wakes);
+        Ok(())
+    }
+
+    /// Gives back the jobs of an execution that has ended, and stops advertising its queues. The
+    /// process stays registered, and later rounds do what this could not.
+    pub(crate) async fn withdraw(&mut self) -> Result<(), Error> {
+        let (process, now) = (self.process.clone(), Instant::now());
+        self.jobs = Jobs::Withdrawn { again: now };
+        let withdraw =
+            self.database
+                .call("process.withdraw", Access::Write, async move |session| {
+                    session.withdraw(&process).await
+                });
+        if withdraw.await? {
+            let again = now + self.lease;
+            self.jobs = Jobs::Withdrawn { again };
         }
         Ok(())
     }
@@ -144,10 +204,20 @@ impl Liveness {
     /// released all the same, and others recover it.
     pub(crate) async fn leave(self) -> Result<(), Error> {
         let release = |job: &JobRow| Settlement::new(job, Transition::Release);
-        let left = self.recover(&self.process, Death::Certain, release).await;
+        let give_up = Instant::now() + LINGER;
+        let left = loop {
+            match self.recover(&self.process, Death::Certain, release).await {
+                Ok(false) if Instant::now() < give_up => sleep(RECHECK).await,
+                left => break left,
+            }
+        };
         drop(self.lock);
         self.closer.close().await;
         left.map(drop)
+    }
+
+    fn is_among(&self, rows: &[ProcessRow]) -> bool {
+        rows.iter().any(|row| row.process == *self.process)
     }
 
     fn check_interval(&self) -> Duration {
@@ -221,7 +291,9 @@ impl Liveness {
                 jobs = recovery.jobs,
                 "recovered jobs"
             );
-            self.wakes.wake_all();
+            if let Jobs::Worked(wakes) = &self.jobs {
+                wakes.wake_all();
+            }
         }
         if recovery.finished {
             self.locks.remove_lock(process);

@@ -15,10 +15,6 @@ pub(crate) const RESCUE_COUNT: &str = "river:rescue_count";
 /// The error of a rescued attempt, in the words that River's clients use.
 pub(crate) const RESCUED: &str = "Stuck job rescued by JobRescuer";
 
-/// Kinds with this prefix are the engine's own. They save their progress, so nothing is gained by
-/// waiting before they go on.
-pub(super) const OWN_KINDS: &str = "braidway.";
-
 /// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -185,14 +181,9 @@ fn retry_delay(failures: usize, chance: f64) -> Duration {
 pub(crate) fn rescue(job: &JobRow) -> Settlement {
     let metadata: Value = serde_json::from_str(&job.metadata).unwrap_or_default();
     let rescues = metadata[RESCUE_COUNT].as_u64().unwrap_or(0);
-    let seconds = if job.kind.starts_with(OWN_KINDS) {
-        0
-    } else {
-        rescues.min(3)
-    };
     let outcome = Outcome::Failure {
         error: RESCUED.to_owned(),
-        retry_after: Some(Duration::from_secs(seconds)),
+        retry_after: Some(Duration::from_secs(rescues.min(3))),
     };
     let mut settlement = Report::from(outcome).settlement(job);
     let count = rescues.saturating_add(1).into();

@@ -24,8 +24,6 @@ const WARN: Duration = Duration::from_secs(5 * 60);
 pub(crate) struct Roster {
     pub(crate) process: Arc<Process>,
     pub(crate) wakes: Wakes,
-    /// Whether the queues have rows in `river_queue`.
-    pub(crate) lists_queues: bool,
     /// How long engines that start together get before their kinds count as unserved.
     pub(crate) grace: Duration,
 }
@@ -34,13 +32,11 @@ impl Roster {
     /// Begins to work a queue, unless it is worked already. Its row is read first, so that every
     /// later change is seen as one.
     pub(crate) async fn add(&self, gate: &Gate, queue: QueueSettings) -> Result<bool, Error> {
-        let mut row = None;
-        if self.lists_queues {
-            let name = std::slice::from_ref(&queue.name);
-            let mut visit = gate.visit("queue.add").await?;
-            visit.session.touch_queues(name).await?;
-            row = rows(&mut visit.session, name).await?.pop();
-        }
+        let name = std::slice::from_ref(&queue.name);
+        let mut visit = gate.visit("queue.add").await?;
+        visit.session.touch_queues(name).await?;
+        let row = rows(&mut visit.session, name).await?.pop();
+        drop(visit);
         Ok(self.wakes.add(queue, row))
     }
 
@@ -50,9 +46,7 @@ impl Roster {
         let queues = Vec::from_iter(table.keys().cloned());
         let kinds = table.values().flat_map(|queue| queue.settings.served());
         let kinds = Vec::from_iter(BTreeSet::from_iter(kinds));
-        if self.lists_queues {
-            session.keep_pauses().await?;
-        }
+        session.keep_pauses().await?;
         session.advertise(&self.process, &queues, &kinds).await
     }
 
@@ -65,11 +59,8 @@ impl Roster {
             let roster = self.clone();
             let refresh = database.call("queue.refresh", Access::Write, async move |session| {
                 roster.advertise(session).await?;
-                if roster.lists_queues {
-                    let names = Vec::from_iter(roster.wakes.table().keys().cloned());
-                    session.touch_queues(&names).await?;
-                }
-                Ok(())
+                let names = Vec::from_iter(roster.wakes.table().keys().cloned());
+                session.touch_queues(&names).await
             });
             // A failure is in the call's evidence, and the next round makes up for it.
             let _ = refresh.await;
@@ -81,9 +72,7 @@ impl Roster {
         loop {
             let find = async |session: &mut Session<'_>| session.unserved().await;
             let unserved = database.call("jobs.unserved", Access::Read, find).await;
-            // Our own kinds belong to pipelines, which wait for their next run by design.
-            let unserved = unserved.unwrap_or_default().into_iter();
-            for waiting in unserved.filter(|waiting| !waiting.kind.starts_with("braidway.")) {
+            for waiting in unserved.unwrap_or_default() {
                 tracing::warn!(
                     kind = waiting.kind,
                     queue = waiting.queue,

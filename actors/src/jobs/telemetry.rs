@@ -13,7 +13,6 @@ use metrics::Histogram;
 use tracing::{Span, field::Empty};
 
 use super::completer::Finished;
-use super::outcome::OWN_KINDS;
 use super::queues::Queue;
 use crate::telemetry::catalog::{
     ATTEMPT_SECONDS, ATTEMPT_WAIT_SECONDS, ATTEMPTS, BATCHES, JOBS_RUNNING, WORKERS,
@@ -144,12 +143,10 @@ pub(super) fn count_results(results: &[Finished]) {
         let mut tallies = BTreeMap::new();
         for result in results {
             let job = &*result.hold.job;
-            if !job.kind.starts_with(OWN_KINDS) {
-                let tally = tallies.entry((&job.queue, &job.kind));
-                let tally = tally.or_insert_with(|| Tally::new(&job.queue, &job.kind));
-                let ran = result.ended - result.hold.since;
-                tally.add_job(job, &result.settlement.transition, ran);
-            }
+            let tally = tallies.entry((&job.queue, &job.kind));
+            let tally = tally.or_insert_with(|| Tally::new(&job.queue, &job.kind));
+            let ran = result.ended - result.hold.since;
+            tally.add_job(job, &result.settlement.transition, ran);
         }
         tallies.into_values().for_each(Tally::publish);
     });

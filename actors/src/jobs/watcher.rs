@@ -53,15 +53,11 @@ impl Routine for Watcher {
 
     async fn run(&self) {
         let cancels = self.repeat(&self.hints.cancels, async || self.read_cancels().await);
-        let queues = async {
-            if self.roster.lists_queues {
-                let read = self.repeat(&self.hints.queues, async || self.read_queues().await);
-                tokio::join!(read, self.roster.report_unserved(&self.database));
-            }
-        };
+        let queues = self.repeat(&self.hints.queues, async || self.read_queues().await);
+        let unserved = self.roster.report_unserved(&self.database);
         let refresh = self.roster.keep_fresh(&self.database, &self.hints);
         let limits = limiter::attend(&self.database, &self.wakes);
-        let all = async { tokio::join!(cancels, queues, refresh, limits) };
+        let all = async { tokio::join!(cancels, queues, unserved, refresh, limits) };
         self.drained.run_until_cancelled(all).await;
         limiter::take_leave(&self.database, &self.wakes).await;
     }

@@ -156,10 +156,7 @@ impl Wiring {
         let (database, closer) = gate.open("jobs", CONNECTIONS, DEADLINE)?;
         let (listener, listener_closer) = gate.open("listener", 1, DEADLINE)?;
 
-        let _watches = match roster.lists_queues {
-            true => vec![Watch::graph("braidway.jobs", &graph), watch_queues(&wakes)],
-            false => vec![Watch::graph("braidway.pipelines", &graph)],
-        };
+        let _watches = [Watch::graph("braidway.jobs", &graph), watch_queues(&wakes)];
 
         let hints = wakes.hints.clone();
         // Fires when no attempt is left to hear of a cancel.

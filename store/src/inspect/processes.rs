@@ -11,7 +11,7 @@ use crate::{Error, LockState, Locks, Process, Session};
 /// The most running jobs that are shared out among the processes.
 const RUNNING: i64 = 100_000;
 
-/// One start of an engine, or one call that runs or serves a pipeline.
+/// An engine, for as long as it works jobs or pipelines.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ProcessInfo {

@@ -68,6 +68,14 @@ impl Link<'_> {
         query.fetch_all(&mut *self.handle).await
     }
 
+    pub(crate) async fn owns_jobs(&mut self, process: &Process) -> sqlx::Result<bool> {
+        let sql = self.sql(&format!(
+            "SELECT FROM {{schema}}.river_job AS job WHERE state = 'running' AND {OWNER} = $1 LIMIT 1"
+        ));
+        let query = sqlx::query(sql).bind(&process.engine_id);
+        Ok(query.fetch_optional(&mut *self.handle).await?.is_some())
+    }
+
     pub(crate) async fn forget(&mut self, process: &Process) -> sqlx::Result<bool> {
         let sql = self.sql(&format!(
             "DELETE FROM {{schema}}.braidway_process

@@ -50,6 +50,14 @@ impl Link<'_> {
         .await
     }
 
+    pub(crate) async fn owns_jobs(&mut self, process: &Process) -> sqlx::Result<bool> {
+        let query = statement(format!(
+            "SELECT 1 FROM river_job WHERE state = 'running' AND {OWNER} = $1 LIMIT 1"
+        ));
+        let query = query.bind(&process.engine_id);
+        Ok(query.fetch_optional(&mut *self.handle).await?.is_some())
+    }
+
     pub(crate) async fn forget(&mut self, process: &Process) -> sqlx::Result<bool> {
         let query = statement(format!(
             "DELETE FROM braidway_process

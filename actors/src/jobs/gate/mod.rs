@@ -1,4 +1,4 @@
-//! What an execution holds in place of a store.
+//! What a presence and its executions hold in place of a store.
 //!
 //! The store is private to this module and [`Database`], so whatever an actor does with a
 //! connection has been admitted.

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::{
-    Cancellation, Candidacy, Cleaning, Duties, Execution, Handler, Outcome, QueueSettings, Report,
-    Settings,
+    Cancellation, Candidacy, Cleaning, Duties, Execution, Handler, Outcome, QueueSettings,
+    Registrar, Report, Settings,
 };
 
 on_both_databases!(
@@ -102,16 +102,15 @@ async fn start(store: &Store, leads: bool) -> (Execution, Arc<Application>) {
         duties: application.clone(),
     };
     let settings = Settings {
-        engine_id: "test".into(),
         queues: vec![queue("default")],
-        lists_queues: true,
         poll_only: false,
-        lease: Duration::from_secs(15),
         schedule_interval: OFTEN,
         candidacy: leads.then_some(candidacy),
         subscribers: Default::default(),
     };
-    let execution = Execution::start(store, settings, application.clone());
+    let registrar = Registrar::new(store, "test", Duration::from_secs(15));
+    let presence = registrar.presence().await.unwrap();
+    let execution = Execution::start(presence, settings, application.clone());
     (execution.await.unwrap(), application)
 }
 
