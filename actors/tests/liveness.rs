@@ -62,7 +62,6 @@ fn queue(name: &str) -> QueueSettings {
         workers: NonZeroUsize::MIN,
         poll_interval: FOREVER,
         transactional: Vec::new(),
-        claims_ahead: true,
         delete_completed: false,
         limits: Default::default(),
     }

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use braidway_actors::{Execution, Handler, Presence, Registrar, Settings, Subscribers, Wakes};
 use braidway_store::{Access, Notification, Store};
@@ -9,6 +9,8 @@ use sqlx::SqlSafeStr;
 use crate::builder::Config;
 use crate::event::QueueEvent;
 use crate::periodic::PeriodicJobs;
+use crate::pipeline;
+use crate::source::InboxWatch;
 use crate::{Builder, Database, Error, ExecutionError, Running, Subscription, Transaction};
 
 /// A database with Braidway's tables in it. Clones are cheap, and are the same engine.
@@ -22,6 +24,8 @@ struct Shared {
     config: Config,
     subscribers: Subscribers,
     registrar: Registrar,
+    pipelines: Mutex<Weak<pipeline::Execution>>,
+    inboxes: InboxWatch,
     /// Those of the latest start.
     wakes: Mutex<Option<Wakes>>,
 }
@@ -43,6 +47,8 @@ impl Engine {
             store,
             config,
             subscribers: Subscribers::default(),
+            pipelines: Mutex::default(),
+            inboxes: InboxWatch::default(),
             wakes: Mutex::default(),
         }))
     }
@@ -144,6 +150,19 @@ impl Engine {
     /// first to ask starts it, and so does the first to ask after it has failed. It is cancel safe.
     pub(crate) async fn presence(&self) -> Result<Presence, Error> {
         Ok(self.0.registrar.presence().await?)
+    }
+
+    /// What this engine's pipelines share. The first to ask starts it, on the current runtime.
+    pub(crate) fn pipelines(&self) -> Arc<pipeline::Execution> {
+        let mut shared = self.0.pipelines.lock();
+        let execution = shared.upgrade();
+        let execution = execution.unwrap_or_else(|| pipeline::Execution::start(self.store()));
+        *shared = Arc::downgrade(&execution);
+        execution
+    }
+
+    pub(crate) fn inboxes(&self) -> &InboxWatch {
+        &self.0.inboxes
     }
 
     /// Acts on a committed change of our own, without waiting for its notification to come back.

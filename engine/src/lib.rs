@@ -47,6 +47,7 @@
 
 pub mod batch;
 mod builder;
+mod checksum;
 mod engine;
 mod error;
 pub mod event;
@@ -64,6 +65,7 @@ mod running;
 pub mod source;
 pub mod telemetry;
 pub mod testing;
+mod threads;
 pub mod workflow;
 
 pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};

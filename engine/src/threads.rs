@@ -11,7 +11,9 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {
-    let pool = Builder::new_current_thread().thread_name("braidway-pool").build();
+    let pool = Builder::new_current_thread()
+        .thread_name("braidway-pool")
+        .build();
     pool.expect("a runtime without drivers needs nothing of the system")
 });
 

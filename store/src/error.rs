@@ -76,6 +76,20 @@ pub enum Error {
         /// The name.
         column: String,
     },
+    /// The column by which an upsert knows the newer row is one that the rows do not fill.
+    #[error("`if_newer` names `{column}`, which is not a field of the rows; add it, or name another")]
+    VersionNotInRow {
+        /// The name.
+        column: String,
+    },
+    /// A run's rows cannot take the place of a table's. It keeps those that it had.
+    #[error("table {table} cannot be replaced: {problem}")]
+    Irreplaceable {
+        /// The table, in quotes.
+        table: String,
+        /// Why not, and what to do.
+        problem: String,
+    },
     /// A deferred foreign key is broken, which SQLite itself reports only at the commit.
     #[error("a deferred FOREIGN KEY constraint failed")]
     DanglingReference,

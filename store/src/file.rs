@@ -2,6 +2,8 @@
 
 use crate::{Error, RunId, Session};
 
+const ENDED: &str = "state IN ('finished', 'cancelled')";
+
 /// The committed part of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extent {
@@ -9,11 +11,13 @@ pub struct Extent {
     pub length: u64,
     /// What tells the file from any other.
     pub proof: String,
+    /// Whether its run has finished since the file last grew.
+    pub complete: bool,
 }
 
 impl Session<'_> {
-    /// Gives the empty file at `path` to a sink, unless that has committed some of a file already.
-    /// Returns `false` if the path is that of another sink whose run is not finished.
+    /// Gives the empty file at `path` to a sink, unless that has committed part of a file that is
+    /// not complete. Returns `false` if the path is that of another sink whose run has not ended.
     pub async fn claim_file(
         &mut self,
         run: RunId,
@@ -22,14 +26,16 @@ impl Session<'_> {
         proof: &str,
     ) -> Result<bool, Error> {
         let mut tx = self.begin().await?;
-        let release = "DELETE FROM {schema}.braidway_file WHERE path = $2 AND run_id <> $1
-                       AND run_id IN (SELECT id FROM {schema}.braidway_run WHERE finished_at IS NOT NULL)";
-        tx.query(release).bind(run.0).bind(path).execute().await?;
+        let release = format!(
+            "DELETE FROM {{schema}}.braidway_file WHERE path = $2 AND run_id <> $1
+             AND run_id IN (SELECT id FROM {{schema}}.braidway_run WHERE {ENDED})"
+        );
+        tx.query(&release).bind(run.0).bind(path).execute().await?;
         for sql in [
             "INSERT INTO {schema}.braidway_file (run_id, sink, path, proof)
              VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-            "UPDATE {schema}.braidway_file SET path = $3, proof = $4
-             WHERE run_id = $1 AND sink = $2 AND length = 0 AND NOT EXISTS (
+            "UPDATE {schema}.braidway_file SET path = $3, proof = $4, length = 0, complete = false
+             WHERE run_id = $1 AND sink = $2 AND (length = 0 OR complete) AND NOT EXISTS (
                  SELECT 1 FROM {schema}.braidway_file
                  WHERE path = $3 AND (run_id <> $1 OR sink <> $2))",
         ] {
@@ -44,28 +50,39 @@ impl Session<'_> {
         Ok(others.is_empty())
     }
 
-    /// What a sink has committed of its file, if it has claimed one.
-    pub async fn file_extent(&mut self, run: RunId, sink: &str) -> Result<Option<Extent>, Error> {
-        let sql =
-            "SELECT length, proof FROM {schema}.braidway_file WHERE run_id = $1 AND sink = $2";
+    /// What a sink has committed of its file, if it has claimed one. It stays so, and the run cannot
+    /// finish, until the transaction ends.
+    pub async fn lock_extent(&mut self, run: RunId, sink: &str) -> Result<Option<Extent>, Error> {
+        let sql = "UPDATE {schema}.braidway_file SET length = length
+                   WHERE run_id = $1 AND sink = $2 RETURNING length, proof, complete";
         let mut rows = self.query(sql).bind(run.0).bind(sink).fetch().await?;
-        Ok(rows.pop().map(|(length, proof): (i64, _)| Extent {
-            length: length as u64,
-            proof,
-        }))
+        Ok(rows
+            .pop()
+            .map(|(length, proof, complete): (i64, _, _)| Extent {
+                length: length as u64,
+                proof,
+                complete,
+            }))
     }
 
-    /// Stores how far a sink's file now goes. Call it under the run's lock.
-    pub async fn extend_file(
+    /// Stores how far a sink's file now goes. Call it after [`Self::lock_extent`].
+    pub async fn save_extent(
         &mut self,
         run: RunId,
         sink: &str,
         extent: &Extent,
     ) -> Result<(), Error> {
-        let sql = "UPDATE {schema}.braidway_file SET length = $3, proof = $4
+        let sql = "UPDATE {schema}.braidway_file SET length = $3, proof = $4, complete = $5
                    WHERE run_id = $1 AND sink = $2";
         let query = self.query(sql).bind(run.0).bind(sink);
         let query = query.bind(extent.length as i64).bind(&*extent.proof);
-        query.execute().await.map(drop)
+        query.bind(extent.complete).execute().await.map(drop)
+    }
+
+    /// Whether a run is finished, cancelled or deleted, so that it has nothing to commit.
+    pub async fn has_ended(&mut self, run: RunId) -> Result<bool, Error> {
+        let sql = format!("SELECT id FROM {{schema}}.braidway_run WHERE id = $1 AND NOT {ENDED}");
+        let open: Vec<(i64,)> = self.query(&sql).bind(run.0).fetch().await?;
+        Ok(open.is_empty())
     }
 }

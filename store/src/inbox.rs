@@ -1,14 +1,11 @@
 //! The items that an application has sent to a pipeline, and its run has not yet taken.
 //!
 //! Senders commit in any order, so an item's id is no position. The reader gives each committed
-//! item the next *number* instead, and the commit that moves the run past a number removes it.
+//! item the next *number* instead, and removes it once the run has committed that number.
 
 use serde::Serialize;
 
-use crate::{Error, RunId, Session};
-
-/// The fingerprint of a run that reads its pipeline's inbox.
-pub const INBOX: &str = "inbox";
+use crate::{Error, Session};
 
 #[derive(Serialize)]
 struct Stored<'a> {
@@ -105,11 +102,33 @@ impl Session<'_> {
         query.bind(count as i64).bind(bytes as i64).fetch().await
     }
 
-    /// Removes the items that a run has taken, up to the number `last`.
-    pub(crate) async fn take(&mut self, run: RunId, last: u64) -> Result<(), Error> {
-        let sql = "DELETE FROM {schema}.braidway_inbox_item WHERE number <= $2
-                   AND pipeline = (SELECT pipeline FROM {schema}.braidway_run WHERE id = $1)";
-        let query = self.query(sql).bind(run.0);
-        query.bind(last as i64).execute().await.map(drop)
+    /// Removes an inbox's items up to the number `last`.
+    pub async fn remove_numbered(&mut self, pipeline: &str, last: i64) -> Result<(), Error> {
+        let sql = "DELETE FROM {schema}.braidway_inbox_item WHERE pipeline = $1 AND number <= $2";
+        let query = self.query(sql).bind(pipeline);
+        query.bind(last).execute().await.map(drop)
+    }
+
+    /// The pipelines whose inboxes have items, each with its highest number, or with `None` if some
+    /// are not yet numbered. It takes three look-ups for each, however many items they have.
+    pub async fn filled_inboxes(&mut self) -> Result<Vec<(String, Option<i64>)>, Error> {
+        let sql = "
+            WITH RECURSIVE filled (pipeline) AS (
+                SELECT (SELECT pipeline FROM {schema}.braidway_inbox_item ORDER BY pipeline LIMIT 1)
+                UNION ALL
+                SELECT (SELECT pipeline FROM {schema}.braidway_inbox_item
+                        WHERE pipeline > filled.pipeline ORDER BY pipeline LIMIT 1)
+                FROM filled WHERE filled.pipeline IS NOT NULL
+            )
+            SELECT pipeline, CASE WHEN (
+                SELECT id FROM {schema}.braidway_inbox_item
+                WHERE pipeline = filled.pipeline AND number IS NULL ORDER BY number, id LIMIT 1
+            ) IS NULL THEN (
+                SELECT number FROM {schema}.braidway_inbox_item
+                WHERE pipeline = filled.pipeline ORDER BY number DESC LIMIT 1
+            ) END
+            FROM filled WHERE pipeline IS NOT NULL";
+        // The table is mostly empty, and a plan made for that would read all of a backlog.
+        self.on_indexes().await?.query(sql).fetch().await
     }
 }

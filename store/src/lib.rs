@@ -52,7 +52,6 @@ mod account;
 mod aggregate;
 mod batch;
 mod child;
-mod chunk;
 mod claim;
 mod database;
 mod diagnostic;
@@ -79,7 +78,6 @@ mod query;
 mod queue;
 mod record;
 mod rehearsal;
-mod reject;
 mod run;
 mod savepoint;
 mod scratch;
@@ -98,13 +96,11 @@ pub use aggregate::States;
 pub use batch::{Pick, Rank, Supply, Taken, Taking};
 pub use braidway_migrations as migrations;
 pub use child::{Brood, ChildRow};
-pub use chunk::{Backlog, Orphan, Task};
 pub use claim::Bookmark;
 pub use database::Database;
 pub use diagnostic::explain;
 pub use error::Error;
 pub use file::Extent;
-pub use inbox::INBOX;
 pub use insert::{Due, Inserted, NewJob};
 pub use inspect::{
     Bucket, Count, Leader, Liveness, ProcessInfo, QueueStats, Snapshot, SnapshotHolder, Stuck,
@@ -123,15 +119,15 @@ pub use process::{Death, Process, ProcessRow, Recovery, new_engine_id};
 pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, MAX_DELAY, Removal, SCHEDULE_AHEAD, Settlement, Transition};
 pub use record::{Holder, Record, RecordKind};
-pub use reject::{Reject, RejectCursor, RejectPage, Retry};
 pub use run::{
-    Counts, InputFile, NewRun, Overlap, Part, PartCounts, PartKind, Place, RunId, RunRow, RunState,
-    Skipped, SourceStep, Terms,
+    Backlog, Cause, Change, Changes, Claim, ClaimedChunk, Counts, EdgeStanding, Lookup, Marking,
+    Move, NewRun, NewSplit, Part, PartCounts, PartKind, Reject, RejectCursor, RejectPage, RunId,
+    RunRow, RunState, SplitRow, Standing as RunStanding, StoredReject, Tally, Terms, WorkerId,
 };
 pub use scratch::Scratch;
 pub use session::Session;
 pub use store::{Access, Store};
-pub use table::{Rows, UnfitRow};
+pub use table::{RefusedRow, Replacing, Rows, Staging, UnfitRow, Upsert};
 pub use transaction::{Connection, Transaction};
 pub use wait::{Awaited, NewWait, Standing, Wait};
 pub use watch::Outlook;

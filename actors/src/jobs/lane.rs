@@ -39,7 +39,7 @@ impl Lane {
             pace,
             recalled,
         } = self;
-        if queue.settings.claims_ahead {
+        if queue.settings.limits.is_empty() {
             pace.measure(queue.ended.load(Relaxed), now);
         }
         if recalled.is_cancelled() {

@@ -32,8 +32,6 @@ pub struct QueueSettings {
     pub workers: NonZeroUsize,
     /// How often it is looked at without a wake.
     pub poll_interval: Duration,
-    /// Whether short jobs may be claimed shortly before a worker is free for them.
-    pub claims_ahead: bool,
     /// Whether the row of a job that is completed is deleted.
     pub delete_completed: bool,
     /// What all executions together keep to.

@@ -9,7 +9,6 @@ use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use braidway::JobState;
 use braidway::inspect::{Count, QueueStats, Throughput};
-use braidway::pipeline::RunId;
 use serde::Deserialize;
 
 use super::Ui;
@@ -67,11 +66,6 @@ impl Queues {
     /// Whether there may be more queues than these.
     pub(super) fn is_cut(&self) -> bool {
         self.stats.len() >= crate::queues::MOST
-    }
-
-    /// The run that a queue belongs to. It is the run that is paused, not its queues.
-    pub(super) fn run_of(&self, queue: &QueueStats) -> Option<RunId> {
-        RunId::of_queue(&queue.name)
     }
 }
 

@@ -1,5 +1,7 @@
 //! `braidway migrate`.
 
+use std::collections::BTreeMap;
+
 use braidway::migrate::{Migration, Migrator, Plan};
 use braidway_testbed::{TestDatabase, on_both_databases};
 
@@ -79,22 +81,34 @@ async fn every_table_that_a_step_drops_is_among_its_losses(database: &TestDataba
     };
     migrated(database).await.close().await;
     run(database, "jobs insert mail {}").await.success();
+    // With rows, a table that is dropped and made again can be told from one that stays.
+    let fill = "
+        INSERT INTO braidway_run (pipeline, key, input_name, edges, shape, reject_limit)
+        VALUES ('load', '', '', '[]', '[]', 1);
+        INSERT INTO braidway_chunk (run_id, segment, items, payload) VALUES (1, 1, 1, '');
+        INSERT INTO braidway_reject (run_id, stage, line, content, reason, edge, replay)
+        VALUES (1, '', 1, '', '', '', '');
+        INSERT INTO braidway_file (run_id, sink, path, proof) VALUES (1, '', '', '');
+        INSERT INTO braidway_aggregate (run_id, name, key) VALUES (1, '', '')";
+    database.sql(fill).await;
     let migrator = Migrator::open(database.url()).await.unwrap();
-    let jobs = async || {
-        database
-            .try_sql("SELECT id FROM river_job")
-            .await
-            .map_or(0, |ids| ids.len())
+    let counts = async || {
+        let count = |table| format!("SELECT '{table}', count(*) FROM {table};");
+        let counts = String::from_iter(database.sql(tables).await.into_iter().map(count));
+        let parse = |row: String| {
+            let (table, rows) = row.split_once('|').unwrap();
+            (table.to_owned(), rows.parse::<u64>().unwrap())
+        };
+        BTreeMap::from_iter(database.sql(&counts).await.into_iter().map(parse))
     };
     for step in Migration::all().iter().rev() {
-        let (mut gone, had_jobs) = (database.sql(tables).await, jobs().await);
+        let mut gone = counts().await;
         let losses = migrator.losses(Plan::down()).await.unwrap();
         migrator.run(Plan::down()).await.unwrap();
-        let left = database.sql(tables).await;
-        let emptied = had_jobs > jobs().await;
-        gone.retain(|table| !left.contains(table) || emptied && table == "river_job");
-        gone.retain(|table| !table.ends_with("_migration"));
-        gone.sort();
+        let left = counts().await;
+        gone.retain(|table, had| left.get(table).is_none_or(|has| has < had));
+        let mut gone = Vec::from_iter(gone.into_keys());
+        gone.retain(|table| !table.ends_with("_migration") && table != "sqlite_sequence");
         // SQLite's table of leaders is dropped and made again, empty.
         let named = losses.iter().map(|loss| loss.table);
         let named = named.filter(|&table| table != "river_leader" || gone.contains(&table.into()));

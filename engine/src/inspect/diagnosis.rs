@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::finding::{Fault, argument, jobs, roughly};
 use super::{Check, Finding, Leader, Liveness, ProcessInfo, QueueStats, Severity, Throughput};
 use crate::job::Unserved;
-use crate::pipeline::{JOB_KIND, RunId};
+use crate::pipeline::RunId;
 use crate::{DatabaseError, JobState};
 
 /// How long a process has to win an election, or to take up a run.
@@ -29,6 +29,8 @@ pub(super) struct Facts {
     long_running: Vec<Stuck>,
     parked: Vec<Stuck>,
     runs: Vec<RunRow>,
+    /// The ids of the engines that work on them.
+    run_engines: Vec<(RunId, String)>,
     snapshots: Vec<Snapshot>,
 }
 
@@ -39,9 +41,7 @@ impl Facts {
         patience: Duration,
     ) -> Result<Self, DatabaseError> {
         let locks = store.locks();
-        let mut unserved = session.unserved_without(|p| locks.is_released(p)).await?;
-        // The check of runs speaks for these.
-        unserved.retain(|waiting| waiting.kind != JOB_KIND);
+        let unserved = session.unserved_without(|p| locks.is_released(p)).await?;
         Ok(Self {
             patience,
             unserved,
@@ -54,6 +54,7 @@ impl Facts {
             long_running: session.running_jobs(patience).await?,
             parked: session.parked_jobs().await?,
             runs: session.runs_with_work().await?,
+            run_engines: session.run_engines().await?,
             snapshots: session.snapshots().await?,
         })
     }
@@ -125,10 +126,9 @@ impl Facts {
 
     fn leadership(&self) -> Vec<Finding> {
         let lost = |process: &ProcessInfo| process.leads && process.liveness != Liveness::Alive;
-        // A pipeline's process stands for no election.
+        // A process that only runs pipelines stands for no election.
         let is_candidate = |process: &ProcessInfo| {
-            process.kinds.iter().any(|kind| kind != JOB_KIND)
-                && self.has_settled(process.started_at)
+            !process.kinds.is_empty() && self.has_settled(process.started_at)
         };
         let (seen, remedy) = match &self.leader {
             Some(leader) if self.processes.iter().any(lost) => (
@@ -175,9 +175,7 @@ impl Facts {
     }
 
     fn attempts(&self) -> impl Iterator<Item = Fault> {
-        // Reading a source is one attempt, however long it takes.
-        let long = (self.long_running.iter()).filter(|stuck| stuck.kind != JOB_KIND);
-        long.map(|stuck| {
+        self.long_running.iter().map(|stuck| {
             let (id, age) = (stuck.first, roughly(stuck.age));
             let (owner, remedy) = match stuck.foreign {
                 true => (
@@ -202,8 +200,7 @@ impl Facts {
     }
 
     fn queues(&self) -> impl Iterator<Item = Fault> {
-        let own = |queue: &&QueueStats| RunId::of_queue(&queue.name).is_none();
-        self.queues.iter().filter(own).filter_map(|queue| {
+        self.queues.iter().filter_map(|queue| {
             let (name, waited) = (&queue.name, queue.oldest_due?);
             let available = queue.count(JobState::Available);
             let backlog = format!(
@@ -275,8 +272,9 @@ impl Facts {
                     ),
                 ));
             }
-            let mut served = self.alive().flat_map(|process| &process.queues);
-            (!served.any(|queue| RunId::of_queue(queue) == Some(id))).then(|| {
+            let mut engines = self.run_engines.iter().filter(|(run, _)| *run == id);
+            let is_alive = |engine: &String| self.alive().any(|process| process.engine_id == *engine);
+            (!engines.any(|(_, engine)| is_alive(engine))).then(|| {
                 (
                     Severity::problem_if(self.has_settled(run.opened_at.max(run.resumed_at))),
                     format!("run {id} of {pipeline:?} is unfinished, and no process works on it"),

@@ -58,7 +58,6 @@ impl Engine {
     }
 
     /// The first 1,000 queues, by name, that an engine has worked or that have unfinished jobs.
-    /// Those of pipelines are among them, as `braidway-run-RUN-SEGMENT`.
     ///
     /// A [`Count`] is exact up to 100,000. If more than ten counts are large the cap is lower, so
     /// that together they pass about a million jobs. [`Self::count_jobs`] has no cap.

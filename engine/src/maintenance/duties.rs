@@ -1,19 +1,15 @@
-//! The upkeep that an engine does with its settings, as leader or without one.
+//! The upkeep that an engine does with its settings as leader.
 
 use std::sync::Arc;
 
-use braidway_actors::{Candidacy, Cleaning, Duties};
-use braidway_store::Access;
+use braidway_actors::{Candidacy, Duties};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use crate::periodic::{PeriodicJobs, enqueue};
-use crate::{Engine, Error};
-
-/// The most jobs that one statement of [`Engine::clean_kind`] deletes.
-const BATCH: usize = 1000;
+use crate::Engine;
 
 impl Engine {
     /// How a start of this engine stands for leader, unless it is never to lead.
@@ -23,7 +19,7 @@ impl Engine {
             elect_interval: settings.elect_interval,
             rescue_interval: settings.rescue_interval,
             rescue_age: settings.rescue_after.expect("checking sets it"),
-            cleanings: settings.cleanings(None),
+            cleanings: settings.cleanings(),
             indexes: settings.indexes.clone(),
             reindex_timeout: settings.reindex_timeout,
             duties: Arc::new(Leader {
@@ -31,22 +27,6 @@ impl Engine {
                 periodic: periodic.clone(),
             }),
         })
-    }
-
-    /// Deletes the old jobs of one of our own kinds, for which there may never be a leader.
-    pub(crate) async fn clean_kind(&self, kind: &'static str) -> Result<(), Error> {
-        for Cleaning {
-            litter, retention, ..
-        } in self.config().maintenance.cleanings(Some(kind))
-        {
-            loop {
-                let mut session = self.store().session(Access::Write).await?;
-                if session.clean(litter, retention, BATCH).await? < BATCH {
-                    break;
-                }
-            }
-        }
-        Ok(())
     }
 }
 

@@ -243,7 +243,7 @@ impl Maintenance {
         within("rescue age", rescue_after, millisecond..=CENTURY)?;
         for Cleaning {
             litter, retention, ..
-        } in self.cleanings(None)
+        } in self.cleanings()
         {
             let (setting, range) = match litter {
                 Litter::Jobs { .. } => ("jobs' retention", Duration::ZERO..=CENTURY),
@@ -263,19 +263,17 @@ impl Maintenance {
         self.leads
     }
 
-    /// What to delete: everything that is old, or only the jobs of one kind.
-    fn cleanings(&self, kind: Option<&'static str>) -> Vec<Cleaning> {
-        let jobs = |state, age| (Litter::Jobs { state, kind }, age, self.clean_jobs_interval);
-        let mut all = vec![
+    /// What to delete once it is old.
+    fn cleanings(&self) -> Vec<Cleaning> {
+        let jobs = |state, age| (Litter::Jobs { state }, age, self.clean_jobs_interval);
+        let (age, interval) = (self.keep_notifications, self.clean_notifications_interval);
+        let all = [
             jobs(JobState::Cancelled, self.keep_cancelled),
             jobs(JobState::Completed, self.keep_completed),
             jobs(JobState::Discarded, self.keep_discarded),
+            (Litter::Notifications, Some(age), interval),
+            (Litter::Queues, self.keep_queues, self.clean_queues_interval),
         ];
-        if kind.is_none() {
-            let (age, interval) = (self.keep_notifications, self.clean_notifications_interval);
-            all.push((Litter::Notifications, Some(age), interval));
-            all.push((Litter::Queues, self.keep_queues, self.clean_queues_interval));
-        }
         let cleaning = |(litter, retention, interval): (_, Option<_>, _)| {
             Some(Cleaning {
                 litter,

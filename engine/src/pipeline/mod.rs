@@ -5,59 +5,44 @@
 //! counts and its progress. So whatever a sink writes in that transaction is written exactly once,
 //! however often the process is killed. Stages may run more than once on an item.
 //!
-//! A *run* is one pipeline, known by its name, over one input, known by its content. Running it
-//! again resumes it, or reports that it has finished.
+//! A *run* is one pipeline, known by its name, over one input. Running it again resumes it, reads
+//! what is new, or reports that it has finished.
 
-mod batch;
-mod branch;
-mod calls;
-mod chunk;
-mod commit;
-mod control;
-mod crew;
-mod declare;
-mod info;
-mod intake;
-mod opening;
-mod origin;
-mod payload;
-mod reading;
-mod reject_limit;
-mod rejects;
-mod replay;
-mod report;
-mod run;
-mod seal;
-mod segment;
-mod serve;
-mod service;
-mod shared;
-mod shift;
-mod sink;
-mod stages;
+// Each of these uses only those above it.
 mod stop;
+
+mod context;
+mod outage;
+mod report;
 mod telemetry;
+
+mod process;
+
+mod read;
+mod write;
+
+mod plan;
+
+mod commit;
+
 mod work;
-mod writing;
+
+mod declare;
+mod manage;
 
 pub use braidway_graph::concurrent::Calls;
-use braidway_store::Part;
-pub use braidway_store::{
-    Account, Backlog, PartKind, Reject, RejectPage, RunId, RunState, Skipped,
-};
+pub use braidway_store::{Account, Backlog, Cause, PartKind, Reject, RejectPage, RunId, RunState};
 
-pub(crate) use self::commit::KIND as JOB_KIND;
-pub use self::declare::{Complete, Open, Pipeline};
-pub use self::info::{PartInfo, RunInfo};
-pub use self::origin::IdempotencyKey;
-pub use self::rejects::ExportFormat;
+pub use self::declare::{Complete, FinishFn, Open, Pipeline, Run, Serve, Stateless};
+pub use self::manage::{ExportFormat, PartInfo, Retry, RunInfo};
+pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
-pub use self::run::Run;
-pub use self::serve::Serve;
-pub use self::shared::SharedCalls;
-pub use self::sink::{
-    CsvFile, DeliveryError, Destination, Jobs, JsonLinesFile, Sink, SinkFn, Table,
-};
-pub use self::stages::Stateless;
 pub use self::stop::CutOff;
+pub(crate) use self::work::Execution;
+pub use self::write::{
+    CsvFile, DeliveryError, Destination, Effect, Items, Jobs, JsonLinesFile, Sink, SinkContext,
+    SinkFn, Slice, Table,
+};
 pub use crate::error::Outage;
+#[doc(no_inline)]
+pub use crate::source::Skipped;

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use braidway_store::{RunRow, RunState};
 
-use super::{Account, CutOff, PartKind, RunId, Skipped};
+use super::{Account, CutOff, PartKind, RunId};
+use crate::source::Skipped;
 
 /// How a call to [`Pipeline::run`](super::Pipeline::run) ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// The run, for [`Engine::rejects`](crate::Engine::rejects). `None` if the call was stopped before it had identified
-    /// its input.
+    /// The run, for [`Engine::rejects`](crate::Engine::rejects). `None` if the call was stopped
+    /// before it had found that.
     pub run: Option<RunId>,
     /// Whether it has work left.
     pub status: Status,
@@ -31,7 +32,7 @@ pub enum Status {
     Finished,
     /// So it was before this call, which did nothing.
     AlreadyFinished,
-    /// It was told to stop. Running it again resumes it.
+    /// It was told to stop, or [was idle](super::Run::until_idle). Running it again resumes it.
     Stopped,
     /// It has been cancelled, during this call or before.
     Cancelled,
@@ -43,7 +44,8 @@ pub enum Status {
 pub struct Progress {
     /// What became of its items so far.
     pub account: Account,
-    /// The share of the work that is done, from 0 to 1, if the source knows its size.
+    /// The share of the work that is done, from 0 to 1, once the source has listed all its splits,
+    /// if it knows their sizes.
     pub fraction: Option<f64>,
     /// The items settled each second, by all processes, since the run was last started or resumed.
     /// It is 0 unless the run is running.
@@ -58,7 +60,8 @@ impl Progress {
         let account = run.account;
         let settled = share(account.settled(), account.read + account.added);
         let read = match run.input_size {
-            _ if run.source_ended => Some(1.0),
+            _ if run.state == RunState::Finished => Some(1.0),
+            _ if !run.listed => None,
             size => size.map(|size| share(run.progress, size).min(1.0)),
         };
         let fraction = read.map(|read| read * settled);

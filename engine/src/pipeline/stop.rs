@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 /// Items that were under way when a stop's time ran out.
 ///
@@ -37,20 +38,25 @@ impl Stop<'_> {
         }
     }
 
-    /// Waits for either signal. Once it has returned, it must not be called again.
-    pub(super) async fn requested(&mut self) {
+    /// Waits for either signal, cancels `stopping`, and waits out the grace, unless the stop is or
+    /// becomes a hard one. Returns what is then still under way.
+    pub(super) async fn cut_off(
+        &mut self,
+        stopping: &CancellationToken,
+        chunks: &Whereabouts,
+    ) -> Vec<CutOff> {
         tokio::select! {
             biased;
             () = &mut self.abort => {}
             () = &mut self.signal => {}
         }
-    }
-
-    /// Waits out the grace, unless the stop is or becomes a hard one.
-    pub(super) async fn deadline(&mut self) {
         if !self.grace.is_zero() && !self.abort.is_terminated() {
+            stopping.cancel();
             let _ = tokio::time::timeout(self.grace, &mut self.abort).await;
         }
+        let cut_off = chunks.snapshot();
+        stopping.cancel();
+        cut_off
     }
 }
 

@@ -12,8 +12,7 @@ use braidway_store::RunRow;
 use tracing::{Instrument, field::Empty};
 
 use super::Account;
-use super::commit::Commit;
-use super::segment::Output;
+use super::context::Context;
 use crate::Error;
 
 fn label(pipeline: &str) -> Label {
@@ -44,22 +43,25 @@ impl Active {
 }
 
 /// Runs all the `tries` of a commit in its span, and counts how it ended.
-pub(super) async fn observe(
-    pipeline: &str,
-    commit: &Commit<'_>,
-    tries: impl Future<Output = Result<bool, Error>>,
-) -> Result<bool, Error> {
+pub(super) async fn observe<T>(
+    context: &Context,
+    segment: u32,
+    chunks: usize,
+    tries: impl Future<Output = Result<T, Error>>,
+    is_committed: impl Fn(&T) -> bool,
+) -> Result<T, Error> {
+    let pipeline = &*context.pipeline;
     let span = tracing::info_span!(
         "commit",
         pipeline,
-        run = %commit.run,
-        segment = commit.segment,
-        chunks = commit.outputs.len(),
+        run = %context.run,
+        segment,
+        chunks,
         outcome = Empty,
     );
     let began = Instant::now();
     let result = tries.instrument(span.clone()).await;
-    let outcome = match result {
+    let outcome = match result.as_ref().map(is_committed) {
         Ok(true) => "committed",
         Ok(false) => "superseded",
         Err(_) => "failed",
@@ -73,15 +75,13 @@ pub(super) async fn observe(
     result
 }
 
-/// Counts the items of committed `outputs`, of which the sinks `refused` some.
-pub(super) fn count_items(pipeline: &str, outputs: &[Output], refused: usize) {
-    let mut account = Account::default();
-    outputs.iter().for_each(|output| account += output.account);
+/// Counts the items of a commit.
+pub(super) fn count_items(pipeline: &str, account: Account) {
     let fates = [
         ("read", account.read),
         ("added", account.added),
-        ("written", account.written - refused as u64),
-        ("rejected", account.rejected + refused as u64),
+        ("written", account.written),
+        ("rejected", account.rejected),
         ("filtered", account.filtered),
     ];
     shielded(|| {

@@ -101,7 +101,6 @@ impl QueueOptions {
             poll_interval,
             transactional: Vec::new(),
             // A job that waited for a worker would take up a place, and start off its rate.
-            claims_ahead: self.limits.is_empty(),
             delete_completed: self.delete_completed,
             limits: self.limits,
         })

@@ -1,8 +1,8 @@
 //! The source that pages through a query. No transaction stays open between two pages.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use braidway_store::{Access, Key, Keyed, Store};
 use parking_lot::Mutex;
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::lines::parse_json;
-use super::{ChunkLimits, Input, Reader, Records, Source, SourceError, wait_for};
-use crate::{Engine, Row};
+use super::{Batch, ChunkLimits, Record, Records, Source, Split, Splits};
+use crate::{BoxError, Engine, Row};
 
 /// The rows of a query on the engine's database, read a page at a time in the order of a key.
 ///
@@ -38,7 +38,7 @@ use crate::{Engine, Row};
 pub struct Keyset<T> {
     store: Store,
     name: String,
-    query: Arc<Keyed>,
+    query: Keyed,
     page_rows: usize,
     item: PhantomData<fn() -> T>,
 }
@@ -50,13 +50,13 @@ impl<T> Keyset<T> {
         Self {
             store: engine.store().clone(),
             name: name.to_owned(),
-            query: Arc::new(Keyed { sql, key }),
+            query: Keyed { sql, key },
             page_rows: 1024,
             item: PhantomData,
         }
     }
 
-    /// Sets the rows of a page, from 1 to a chunk's 4,096: 1,024 by default. Up to 17 pages are in
+    /// Sets the rows of a page, from 1 to a chunk's 4,096: 1,024 by default. Several pages are in
     /// memory at once, so lower it for very large rows.
     #[must_use]
     pub fn page_rows(mut self, rows: usize) -> Self {
@@ -64,54 +64,123 @@ impl<T> Keyset<T> {
         self
     }
 
-    fn identity(&self) -> String {
+    /// It is stored with the split, so it must stay the same from release to release.
+    fn fingerprint(&self) -> String {
         let identity = [&*self.name, &self.query.sql, &self.query.key].join("\0");
-        format!("{:032x}", xxh3_128(identity.as_bytes()))
+        format!("input:{:032x}", xxh3_128(identity.as_bytes()))
+    }
+
+    fn failed(&self, cause: BoxError) -> BoxError {
+        let name = self.name.clone();
+        QueryError { name, cause }.into()
+    }
+
+    async fn check_nulls(&self) -> Result<(), BoxError> {
+        let mut session = self.store.session(Access::Read).await?;
+        if session.count_key(&self.query, None).await? > 0 {
+            let key = &self.query.key;
+            return Err(
+                format!("its key `{key}` is null in some rows; leave them out of it").into(),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl<T: Row + Serialize + Send> Keyset<T> {
+    /// Up to `limit` rows, with `position` moved past them.
+    async fn page(&self, position: &mut KeysetPosition, limit: usize) -> Result<Page<T>, BoxError> {
+        let mut session = self.store.session(Access::Read).await?;
+        let page = session.page::<T>(&self.query, position.after.as_ref(), limit);
+        let (mut keys, rows): (Vec<_>, Vec<_>) = page.await?.into_iter().unzip();
+        let pair = keys.windows(2).find(|pair| pair[0] == pair[1]);
+        let repeated = match (pair, keys.last()) {
+            (Some(pair), _) => Some(&pair[0]),
+            // The next page starts above the last key, and would skip its equals.
+            (None, Some(last)) if session.count_key(&self.query, Some(last)).await? > 1 => {
+                Some(last)
+            }
+            _ => None,
+        };
+        drop(session);
+        if let Some(value) = repeated {
+            let key = &self.query.key;
+            let cause = format!("several rows have {value} as their `{key}`; use a unique key");
+            return Err(cause.into());
+        }
+        let contents = rows.iter().map(serde_json::to_string);
+        let page = Page {
+            first: position.rows + 1,
+            contents: contents.collect::<Result<_, _>>()?,
+            rows: Mutex::new(rows.into_iter().map(Some).collect()),
+        };
+        position.rows += keys.len() as u64;
+        position.after = keys.pop().or(position.after.take());
+        Ok(page)
     }
 }
 
 impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Source for Keyset<T> {
     type Item = T;
-    type Reader = KeysetReader<T>;
+    type Position = KeysetPosition;
+    type Reader = KeysetPosition;
 
-    fn describe(&self) -> Result<Input, SourceError> {
-        Ok(Input {
-            name: format!("the query {:?}", self.name),
-            stamp: self.identity(),
-            size: None,
-            grows: true,
-            skip: Vec::new(),
-        })
+    fn name(&self) -> String {
+        format!("the query {:?}", self.name)
     }
 
-    fn fingerprint(&self) -> Result<String, SourceError> {
-        Ok(self.identity())
-    }
-
-    fn reparse(&self, _: Option<&str>, content: &str) -> Result<T, String> {
-        parse_json(content)
-    }
-
-    fn open(&self, _: &Input, at: Option<KeysetPosition>) -> Result<Self::Reader, SourceError> {
-        let (store, query) = (self.store.clone(), self.query.clone());
-        let nulls = wait_for(async move {
-            let mut session = store.session(Access::Read).await?;
-            session.count_key(&query, None).await
-        });
-        if nulls.map_err(|cause| failed(&self.name, cause))? > 0 {
-            let key = &self.query.key;
-            let cause = format!("its key `{key}` is null in some rows; leave them out of it");
-            return Err(failed(&self.name, cause.into()));
+    async fn splits(&self, splits: &mut Splits<KeysetPosition>) -> Result<(), BoxError> {
+        let fingerprint = self.fingerprint();
+        let split = Split::new("", KeysetPosition::default()).fingerprint(&fingerprint);
+        match splits.with_ids(&[String::new()]).await?.pop() {
+            None => splits.add(split),
+            Some(known) if known.fingerprint == Some(fingerprint) => {}
+            Some(known) if known.read > 0 => {
+                let reason = format!(
+                    "{} has changed its statement or its key since run {} read {} of its rows, so \
+                     going on could load some twice; restore it, give it another name, or remove \
+                     what was loaded and delete that run",
+                    self.name(),
+                    known.run,
+                    known.read,
+                );
+                return Err(reason.into());
+            }
+            // That call would go on to read the split with its own query.
+            Some(known) if splits.is_shared().await? => {
+                let reason = format!(
+                    "{} has changed its statement or its key while another call works on run {}; \
+                     stop that call first",
+                    self.name(),
+                    known.run,
+                );
+                return Err(reason.into());
+            }
+            Some(known) => splits.update(&known, split),
         }
-        Ok(KeysetReader {
-            source: Self {
-                store: self.store.clone(),
-                name: self.name.clone(),
-                query: self.query.clone(),
-                ..*self
-            },
-            position: at.unwrap_or_default(),
-        })
+        Ok(())
+    }
+
+    async fn open(&self, _: &str, position: KeysetPosition) -> Result<KeysetPosition, BoxError> {
+        let checked = self.check_nulls().await;
+        checked.map_err(|cause| self.failed(cause))?;
+        Ok(position)
+    }
+
+    async fn read(
+        &self,
+        position: &mut KeysetPosition,
+        limits: ChunkLimits,
+    ) -> Result<Batch<T, KeysetPosition>, BoxError> {
+        let limit = self.page_rows.min(limits.records).max(1);
+        let page = self.page(position, limit).await;
+        let page = page.map_err(|cause| self.failed(cause))?;
+        let last = page.count() < limit;
+        Ok(Batch::of(page, position.clone()).last(last))
+    }
+
+    fn parse(&self, record: Record<'_>) -> Result<T, BoxError> {
+        Ok(parse_json(str::from_utf8(record.bytes)?)?)
     }
 }
 
@@ -120,12 +189,7 @@ impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Source for Keyset<T
 struct QueryError {
     name: String,
     #[source]
-    cause: SourceError,
-}
-
-fn failed(name: &str, cause: SourceError) -> SourceError {
-    let name = name.to_owned();
-    QueryError { name, cause }.into()
+    cause: BoxError,
 }
 
 /// A place between two rows of a [`Keyset`].
@@ -135,99 +199,35 @@ pub struct KeysetPosition {
     rows: u64,
 }
 
-/// One pass over a [`Keyset`].
-#[derive(Debug)]
-pub struct KeysetReader<T> {
-    source: Keyset<T>,
-    position: KeysetPosition,
-}
-
-impl<T: Row + Serialize + Send + 'static> KeysetReader<T> {
-    fn page(&mut self, limit: usize) -> Result<Option<KeysetRecords<T>>, SourceError> {
-        let (store, query) = (self.source.store.clone(), self.source.query.clone());
-        let after = self.position.after.clone();
-        let (page, equals) = wait_for(async move {
-            let mut session = store.session(Access::Read).await?;
-            let page = session.page::<T>(&query, after.as_ref(), limit).await?;
-            // The next page starts above the last key, and would skip its equals.
-            let equals = match page.last().map(|(key, _)| key.clone()) {
-                Some(last) => session.count_key(&query, Some(&last)).await?,
-                None => 0,
-            };
-            Ok((page, equals))
-        })?;
-        let (keys, rows): (Vec<_>, Vec<_>) = page.into_iter().unzip();
-        let Some(last) = keys.last() else {
-            return Ok(None);
-        };
-        let repeated = keys.windows(2).find(|pair| pair[0] == pair[1]);
-        if let Some(value) = repeated
-            .map(|pair| &pair[0])
-            .or((equals > 1).then_some(last))
-        {
-            let key = &self.source.query.key;
-            return Err(
-                format!("several rows have {value} as their `{key}`; use a unique key").into(),
-            );
-        }
-        let contents = rows.iter().map(serde_json::to_string);
-        let records = KeysetRecords {
-            first: self.position.rows + 1,
-            contents: contents.collect::<Result<_, _>>()?,
-            rows: Mutex::new(rows.into_iter().map(Some).collect()),
-        };
-        self.position.rows += keys.len() as u64;
-        self.position.after = Some(last.clone());
-        Ok(Some(records))
-    }
-}
-
-impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Reader for KeysetReader<T> {
-    type Item = T;
-    type Records = KeysetRecords<T>;
-    type Position = KeysetPosition;
-
-    fn read(&mut self, limits: ChunkLimits) -> Result<Option<KeysetRecords<T>>, SourceError> {
-        let page = self.page(self.source.page_rows.min(limits.records).max(1));
-        page.map_err(|cause| failed(&self.source.name, cause))
-    }
-
-    fn position(&self) -> KeysetPosition {
-        self.position.clone()
-    }
-
-    fn progress(&self) -> u64 {
-        self.position.rows
-    }
-}
-
-/// A page of a [`Keyset`].
-#[derive(Debug)]
-pub struct KeysetRecords<T> {
+struct Page<T> {
     first: u64,
     /// Each is handed over as it was decoded, since JSON would lose a NaN.
     rows: Mutex<Vec<Option<T>>>,
     contents: Vec<String>,
 }
 
-impl<T: DeserializeOwned + Send + 'static> Records for KeysetRecords<T> {
+impl<T: DeserializeOwned + Send + 'static> Records for Page<T> {
     type Item = T;
 
     fn count(&self) -> usize {
         self.contents.len()
     }
 
-    fn parse(&self, index: usize) -> Result<T, String> {
+    fn size(&self) -> usize {
+        self.contents.iter().map(String::len).sum()
+    }
+
+    fn parse(&self, index: usize) -> Result<T, BoxError> {
         let row = self.rows.lock()[index].take();
-        row.map_or_else(|| parse_json(&self.contents[index]), Ok)
+        Ok(row.map_or_else(|| parse_json(&self.contents[index]), Ok)?)
     }
 
     fn line(&self, index: usize) -> u64 {
         self.first + index as u64
     }
 
-    fn content(&self, index: usize) -> String {
-        self.contents[index].clone()
+    fn bytes(&self, index: usize) -> Cow<'_, [u8]> {
+        self.contents[index].as_bytes().into()
     }
 }
 

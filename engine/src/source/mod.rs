@@ -30,6 +30,7 @@ pub use self::batch::{Batch, ChunkLimits, Record, Records};
 pub use self::csv::Csv;
 pub(crate) use self::escape::{check_verbatim, escape_invalid};
 pub(crate) use self::files::split_records;
+pub use self::files::{FilePosition, FileReader};
 pub use self::inbox::Inbox;
 pub(crate) use self::inbox::InboxWatch;
 pub use self::keyset::Keyset;

@@ -4,18 +4,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use braidway_store::{Access, Change, Lookup, NewSplit, SplitRow};
+use braidway_store::{Change, Lookup, NewSplit, SplitRow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::listing::{Listing, damaged, encode_position};
+use super::listing::{Listing, PAGE, decode_position, encode_position};
 use super::{InputFile, Known, Skipped, Split};
 use crate::BoxError;
-use crate::checksum::unseal_text;
 use crate::pipeline::{Effect, RunId};
-
-/// The most splits that one statement looks up.
-const PAGE: usize = 1000;
 
 /// A listing of a source's splits, from [`Source::splits`](super::Source::splits).
 ///
@@ -61,7 +57,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
     /// Whether a sink needs order. If so, whatever would follow a split that has been
     /// [refused](Self::refuse) is to be left for a later call.
     pub fn needs_order(&self) -> bool {
-        self.listing.needs_order
+        self.listing.request.needs_order
     }
 
     /// Reports a file as left out, since another run has loaded it.
@@ -78,29 +74,31 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
     /// Stores the changes so far, so that their splits are read while the listing goes on. A source
     /// with thousands of splits calls this now and then.
     pub async fn save(&mut self) -> Result<(), BoxError> {
-        if self.listing.changes.splits.is_empty() {
-            return Ok(());
-        }
         self.listing.save(false).await
     }
 
     /// The run's splits that have one of these ids.
     pub async fn with_ids(&self, ids: &[String]) -> Result<Vec<Known<P>>, BoxError> {
         match self.run() {
-            Some(run) => self.find(Lookup::Name(run), ids).await,
+            Some(run) => self.of_run(run, ids).await,
             None => Ok(Vec::new()),
         }
     }
 
+    /// The splits of another run that have one of these ids.
+    pub async fn of_run(&self, run: RunId, ids: &[String]) -> Result<Vec<Known<P>>, BoxError> {
+        self.find(Lookup::Name(run), ids).await
+    }
+
     /// The pipeline's splits that have one of these [locations](Split::location).
     pub async fn at(&self, locations: &[String]) -> Result<Vec<Known<P>>, BoxError> {
-        let pipeline = &self.listing.new_run.pipeline;
+        let pipeline = &self.listing.request.new_run.pipeline;
         self.find(Lookup::Location(pipeline), locations).await
     }
 
     /// The pipeline's splits that have one of these [fingerprints](Split::fingerprint).
     pub async fn holding(&self, fingerprints: &[String]) -> Result<Vec<Known<P>>, BoxError> {
-        let pipeline = &self.listing.new_run.pipeline;
+        let pipeline = &self.listing.request.new_run.pipeline;
         self.find(Lookup::Fingerprint(pipeline), fingerprints).await
     }
 
@@ -110,7 +108,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
             return Ok(Vec::new());
         };
         let after = after.map_or(0, |known| known.row);
-        let mut session = self.listing.store.session(Access::Read).await?;
+        let mut session = self.listing.session().await?;
         let rows = session.open_splits(run, after, PAGE).await?;
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
@@ -120,8 +118,8 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         let Some(run) = self.run() else {
             return Ok(false);
         };
-        let mut session = self.listing.store.session(Access::Read).await?;
-        Ok(session.has_other_reader(run, self.listing.worker).await?)
+        let mut session = self.listing.session().await?;
+        Ok(session.has_other_reader(run, self.listing.request.worker).await?)
     }
 
     /// The run that is being listed, unless this listing is to begin it.
@@ -131,7 +129,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
 
     /// What the pipeline's sinks, together, make of a record that is read twice.
     pub fn effect(&self) -> Effect {
-        self.listing.effect
+        self.listing.request.effect
     }
 
     /// Says, before any change, that this name now stands for another input. That gets a new run if
@@ -145,28 +143,21 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
     /// on with that run, unless the user has named one.
     pub async fn resume(&mut self, run: RunId) -> Result<(), BoxError> {
         let listing = &mut self.listing;
-        if !listing.new_run.is_named && listing.run.as_ref().is_none_or(|own| own.id != run) {
-            listing.run = listing.store.session(Access::Read).await?.run(run).await?;
+        if !listing.request.new_run.is_named && listing.run.as_ref().is_none_or(|own| own.id != run) {
+            listing.run = listing.session().await?.run(run).await?;
             listing.changes.takes_key = true;
         }
         Ok(())
     }
 
     async fn find(&self, by: Lookup<'_>, keys: &[String]) -> Result<Vec<Known<P>>, BoxError> {
-        let mut rows = Vec::new();
-        for keys in keys.chunks(PAGE) {
-            let mut session = self.listing.store.session(Access::Read).await?;
-            rows.extend(session.find_splits(by, keys).await?);
-        }
-        rows.sort_unstable_by_key(|row| row.id);
+        let rows = self.listing.find(by, keys).await?;
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
 
     fn decode(&self, row: SplitRow) -> Result<Known<P>, BoxError> {
-        let stored = row.position.as_deref();
-        let text = stored.map(|sealed| unseal_text(sealed).ok_or_else(|| damaged(&row)));
         Ok(Known {
-            position: text.transpose()?.and_then(|text| serde_json::from_str(text).ok()),
+            position: decode_position(&row)?.ok(),
             id: row.name,
             run: row.run,
             file: row.file,

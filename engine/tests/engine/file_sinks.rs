@@ -4,13 +4,15 @@ use std::fs::{self, read_to_string};
 use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
-use braidway::pipeline::{Complete, CsvFile, JsonLinesFile};
-use braidway::{Csv, Engine, Pipeline, Transaction};
+use braidway::pipeline::{Complete, CsvFile, JsonLinesFile, Run};
+use braidway::{Csv, Engine, Pipeline, Table, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::Serialize;
 use tokio::process::{Child, Command};
+use tokio::sync::Notify;
 
 use crate::numbers::{Load, Number};
 
@@ -18,6 +20,8 @@ on_both_databases!(
     files_hold_each_item_once_however_often_their_writers_are_killed,
     a_file_that_is_not_the_runs_is_left_alone,
     a_resumed_run_cuts_off_only_what_it_did_not_commit,
+    a_finished_file_is_continued_or_once_moved_begun_again,
+    finishing_cuts_off_lines_that_no_commit_followed,
     csv_cells_are_quoted_and_formulas_disarmed,
 );
 
@@ -34,17 +38,16 @@ fn export(folder: &Path) -> Pipeline<Number, Complete> {
 }
 
 fn assert_exported(folder: &Path) {
-    let sorted = |mut numbers: Vec<i64>| {
-        numbers.sort_unstable();
-        numbers
-    };
-    let all = Vec::from_iter(1..=COUNT);
     let json = read_to_string(folder.join("out.jsonl")).unwrap();
     let parse = |line| serde_json::from_str::<Number>(line).unwrap().n;
-    assert!(sorted(json.lines().map(parse).collect()) == all);
+    assert!(json.lines().map(parse).eq(1..=COUNT));
     let csv = read_to_string(folder.join("out.csv")).unwrap();
     let records = csv.strip_prefix("n\n").unwrap().lines();
-    assert!(sorted(records.map(|line| line.parse().unwrap()).collect()) == all);
+    assert!(
+        records
+            .map(|line| line.parse::<i64>().unwrap())
+            .eq(1..=COUNT)
+    );
 }
 
 /// Starts this test again, as a process that exports until it is killed.
@@ -110,21 +113,25 @@ async fn a_file_that_is_not_the_runs_is_left_alone(database: &TestDatabase) {
             .write("out", CsvFile::create(&out))
             .run(&load.engine)
     };
-    let assert_refused = async |content: &str| {
-        let message = run().await.unwrap_err().to_string();
+    let assert_refused = async |run: Run<'_>, content: &str| {
+        let message = run.await.unwrap_err().to_string();
         assert!(message.contains("not this run's"), "{message}");
         assert_eq!(read_to_string(&out).unwrap(), content);
     };
 
     fs::write(&out, "precious").unwrap();
-    assert_refused("precious").await;
+    assert_refused(run(), "precious").await;
     fs::remove_file(&out).unwrap();
     run().await.unwrap();
 
+    let another = || {
+        let pipeline = load.read().write("out", CsvFile::create(&out));
+        pipeline.run(&load.engine).run_key("another")
+    };
     fs::write(&load.file, "n\n3\n").unwrap();
-    assert_refused("n\n1\n2\n").await;
+    assert_refused(another(), "n\n1\n2\n").await;
     fs::remove_file(&out).unwrap();
-    run().await.unwrap();
+    another().await.unwrap();
     assert_eq!(read_to_string(&out).unwrap(), "n\n3\n");
 }
 
@@ -159,6 +166,80 @@ async fn a_resumed_run_cuts_off_only_what_it_did_not_commit(database: &TestDatab
     export(folder).run(&load.engine).await.unwrap();
 
     assert_exported(folder);
+}
+
+async fn a_finished_file_is_continued_or_once_moved_begun_again(database: &TestDatabase) {
+    let (load, out) = (Load::new(database, 2).await, database.folder().join("out"));
+    let run_with = async |more: &str| {
+        let input = fs::File::options().append(true).open(&load.file);
+        input.unwrap().write_all(more.as_bytes()).unwrap();
+        let pipeline = load.read().filter("small", |it| it.n < 9);
+        pipeline
+            .write("out", CsvFile::create(&out))
+            .run(&load.engine)
+            .await
+            .unwrap();
+        read_to_string(&out).ok()
+    };
+
+    assert_eq!(run_with("").await.unwrap(), "n\n1\n2\n");
+    assert_eq!(run_with("3\n").await.unwrap(), "n\n1\n2\n3\n");
+    fs::remove_file(&out).unwrap();
+    assert_eq!(run_with("9\n").await, None);
+    assert_eq!(run_with("4\n").await.unwrap(), "n\n4\n");
+    assert_eq!(run_with("5\n").await.unwrap(), "n\n4\n5\n");
+}
+
+async fn finishing_cuts_off_lines_that_no_commit_followed(database: &TestDatabase) {
+    let (load, out) = (Load::new(database, 5).await, database.folder().join("out"));
+    database
+        .sql("CREATE TABLE small (n bigint CHECK (n < 4))")
+        .await;
+
+    // The file takes 4 and 5 before the table refuses them.
+    let pipeline = load.read().write("out", CsvFile::create(&out));
+    let pipeline = pipeline.write("store", Table::named("small"));
+    let report = pipeline.run(&load.engine).await.unwrap();
+
+    assert_eq!(report.account.rejected, 2);
+    assert_eq!(read_to_string(&out).unwrap(), "n\n1\n2\n3\n");
+}
+
+/// On SQLite a writer that stalls in its transaction keeps the run from finishing.
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_superseded_writer_adds_nothing_to_a_finished_file() {
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let (load, out) = (Load::new(&database, 3).await, database.folder().join("out"));
+        let other = Engine::open(database.url()).await.unwrap();
+        let [stalled, released, passed] = [(); 3].map(|()| Arc::new(Notify::new()));
+        let (stall, release, pass) = (stalled.clone(), released.clone(), passed.clone());
+        let wait = async move |_: &mut Transaction, _: &[Number]| {
+            stall.notify_one();
+            release.notified().await;
+            Ok(())
+        };
+        let tell = async move |_: &mut Transaction, _: &[Number]| {
+            pass.notify_one();
+            Ok(())
+        };
+        let slow = load.read().write_with("wait", wait);
+        let slow = slow
+            .write("out", CsvFile::create(&out))
+            .write_with("tell", tell);
+
+        let take_over = async {
+            stalled.notified().await;
+            let deployed = load.read().write("out", CsvFile::create(&out));
+            deployed.run(&other).await.unwrap();
+            released.notify_one();
+            passed.notified().await;
+        };
+        let (_, ()) = tokio::join!(slow.run(&load.engine).into_future(), take_over);
+
+        assert_eq!(read_to_string(&out).unwrap(), "n\n1\n2\n3\n");
+    });
 }
 
 async fn csv_cells_are_quoted_and_formulas_disarmed(database: &TestDatabase) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use braidway::pipeline::Status;
 use braidway::{Engine, Error, Inbox, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
+use futures_util::future::join_all;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
@@ -17,6 +18,9 @@ on_both_databases!(
     a_full_inbox_refuses_or_waits_for_room,
     another_engine_takes_over_the_inbox,
     the_inbox_of_a_killed_process_is_taken_over,
+    items_that_a_crash_left_behind_are_removed_and_not_read,
+    a_second_run_never_takes_the_items_of_the_first,
+    each_idle_inbox_wakes_for_a_send_from_elsewhere,
 );
 
 /// Set in a child process, to its database's URL.
@@ -178,4 +182,67 @@ async fn the_inbox_of_a_killed_process_is_taken_over(database: &TestDatabase) {
     load.assert_loaded(300).await;
     let left = "SELECT count(*) FROM braidway_inbox_item";
     assert_eq!(database.sql(left).await, ["0"]);
+}
+
+async fn items_that_a_crash_left_behind_are_removed_and_not_read(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let inbox = Inbox::new(&load.engine, "fed");
+    let run = || store(Pipeline::receive(&inbox)).run(&load.engine);
+    let left = "SELECT count(*) FROM braidway_inbox_item";
+    inbox.send_many(&numbers(1..=3)).await.unwrap();
+
+    run().crash_after_commit(1).await.unwrap();
+    assert_eq!(database.sql(left).await, ["3"]);
+    run().until_idle().await.unwrap();
+
+    assert_eq!(database.sql(left).await, ["0"]);
+    load.assert_loaded(3).await;
+}
+
+async fn a_second_run_never_takes_the_items_of_the_first(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let inbox = Inbox::new(&load.engine, "fed");
+    let run = |key| {
+        store(Pipeline::receive(&inbox))
+            .run(&load.engine)
+            .run_key(key)
+    };
+    inbox.send_many(&numbers(1..=3)).await.unwrap();
+    let first = run("first").crash_after_commit(1).await.unwrap();
+    inbox.send_many(&numbers(4..=6)).await.unwrap();
+
+    let error = run("second").until_idle().await.unwrap_err().to_string();
+    assert!(error.contains("would take the same items"), "{error}");
+    load.engine.cancel_run(first.run.unwrap()).await.unwrap();
+    run("second").until_idle().await.unwrap();
+
+    load.assert_loaded(6).await;
+}
+
+async fn each_idle_inbox_wakes_for_a_send_from_elsewhere(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let sender = Engine::open(database.url()).await.unwrap();
+    let name = |n: i64| format!("fed {}", n % 5);
+    // Nobody reads this one, and the poll must look past it.
+    let unread = Inbox::new(&sender, "fed 2 and more");
+    unread.send_many(&numbers(1..=100)).await.unwrap();
+
+    let runs = join_all((0..5).map(|n| {
+        let pipeline = store(Pipeline::receive(&Inbox::new(&load.engine, &name(n))));
+        let run = pipeline.run(&load.engine);
+        run.stop_on(arrival_of(database, 15)).into_future()
+    }));
+    let sends = async {
+        for n in 1..=15 {
+            let inbox = Inbox::new(&sender, &name(n));
+            inbox.send(&Number { n }).await.unwrap();
+            arrival_of(database, n).await;
+        }
+    };
+    let (reports, ()) = tokio::join!(runs, sends);
+
+    for report in reports {
+        assert_eq!(report.unwrap().account.written, 3);
+    }
+    load.assert_loaded(15).await;
 }

@@ -9,6 +9,7 @@ use crate::numbers::{Load, Number, store};
 on_both_databases!(
     a_query_resumes_after_its_last_key_and_finishes_once,
     a_key_that_would_skip_rows_fails_the_run,
+    a_query_that_has_given_no_row_can_be_put_right,
 );
 
 async fn seed(database: &TestDatabase) -> Load<'_> {
@@ -85,4 +86,11 @@ async fn a_key_that_would_skip_rows_fails_the_run(database: &TestDatabase) {
         assert!(error.contains(cause), "{error}");
     }
     assert_eq!(database.sql("SELECT count(*) FROM numbers").await, ["0"]);
+}
+
+async fn a_query_that_has_given_no_row_can_be_put_right(database: &TestDatabase) {
+    let load = seed(database).await;
+    copy(&load, "SELECT n FROM typo", "n").await.unwrap_err();
+    copy(&load, "SELECT n FROM old", "n").await.unwrap();
+    load.assert_loaded(50).await;
 }

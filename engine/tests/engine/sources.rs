@@ -1,98 +1,68 @@
 //! A source of the application's own.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-use braidway::Pipeline;
-use braidway::source::{ChunkLimits, Input, Reader, Records, Source, SourceError};
+use braidway::source::{Batch, ChunkLimits, Record, Source, Split, Splits};
+use braidway::{BoxError, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
 
 use crate::numbers::{Load, Number, store};
 
 on_both_databases!(
     a_source_is_opened_again_after_an_outage,
-    an_input_that_changes_while_it_is_identified_opens_no_run
+    a_listing_that_fails_opens_no_run
 );
 
 /// The numbers up to 5, from a database whose connection is lost at every third call.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Flaky {
-    last: i64,
-    calls: Arc<AtomicU32>,
-    /// If it has one, its stamp changes each time that it is identified.
-    version: Option<Arc<AtomicU32>>,
+    calls: AtomicU32,
+    changes_while_listed: bool,
+}
+
+impl Flaky {
+    fn call(&self) -> Result<(), braidway::sqlx::Error> {
+        match self.calls.fetch_add(1, SeqCst) % 3 {
+            0 => Err(io::Error::from(io::ErrorKind::ConnectionReset).into()),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Source for Flaky {
     type Item = Number;
-    type Reader = Self;
-
-    fn describe(&self) -> Result<Input, SourceError> {
-        Ok(Input {
-            name: "flaky".into(),
-            stamp: format!("{:?}", self.version),
-            size: Some(5),
-            grows: false,
-            skip: Vec::new(),
-        })
-    }
-
-    fn fingerprint(&self) -> Result<String, SourceError> {
-        if let Some(version) = &self.version {
-            version.fetch_add(1, SeqCst);
-        }
-        Ok("flaky".into())
-    }
-
-    fn open(&self, _: &Input, position: Option<i64>) -> Result<Self, SourceError> {
-        Ok(Self {
-            last: position.unwrap_or(0),
-            ..self.clone()
-        })
-    }
-}
-
-impl Reader for Flaky {
-    type Item = Number;
-    type Records = Self;
     type Position = i64;
+    type Reader = i64;
 
-    fn read(&mut self, _: ChunkLimits) -> Result<Option<Self>, SourceError> {
-        if self.calls.fetch_add(1, SeqCst).is_multiple_of(3) {
-            return Err(braidway::sqlx::Error::Io(io::ErrorKind::ConnectionReset.into()).into());
+    fn name(&self) -> String {
+        "flaky".into()
+    }
+
+    async fn splits(&self, splits: &mut Splits<i64>) -> Result<(), BoxError> {
+        splits.add(Split::new("all", 0));
+        self.call()?;
+        match self.changes_while_listed {
+            true => Err("flaky changed while it was being read".into()),
+            false => Ok(()),
         }
-        self.last += 1;
-        Ok((self.last <= 5).then(|| self.clone()))
     }
 
-    fn position(&self) -> i64 {
-        self.last
+    async fn open(&self, _: &str, last: i64) -> Result<i64, BoxError> {
+        Ok(last)
     }
 
-    fn progress(&self) -> u64 {
-        self.last.min(5) as u64
-    }
-}
-
-impl Records for Flaky {
-    type Item = Number;
-
-    fn count(&self) -> usize {
-        1
+    async fn read(&self, last: &mut i64, _: ChunkLimits) -> Result<Batch<Number, i64>, BoxError> {
+        // A reader that was used after its failure would skip a number.
+        *last += 1;
+        self.call()?;
+        Ok(Batch::new([(*last as u64, last.to_string())], *last).last(*last >= 5))
     }
 
-    fn parse(&self, _: usize) -> Result<Number, String> {
-        Ok(Number { n: self.last })
-    }
-
-    fn line(&self, _: usize) -> u64 {
-        self.last as u64
-    }
-
-    fn content(&self, _: usize) -> String {
-        self.last.to_string()
+    fn parse(&self, record: Record<'_>) -> Result<Number, BoxError> {
+        let n = str::from_utf8(record.bytes)?.parse()?;
+        Ok(Number { n })
     }
 }
 
@@ -103,10 +73,10 @@ async fn a_source_is_opened_again_after_an_outage(database: &TestDatabase) {
     load.assert_loaded(5).await;
 }
 
-async fn an_input_that_changes_while_it_is_identified_opens_no_run(database: &TestDatabase) {
+async fn a_listing_that_fails_opens_no_run(database: &TestDatabase) {
     let load = Load::new(database, 0).await;
     let source = Flaky {
-        version: Some(Arc::default()),
+        changes_while_listed: true,
         ..Flaky::default()
     };
 

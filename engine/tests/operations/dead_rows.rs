@@ -69,12 +69,12 @@ impl Meter {
     }
 
     async fn clean(&mut self, limit: usize) -> (usize, Cost) {
-        let (state, kind) = (JobState::Completed, None);
+        let state = JobState::Completed;
         let mut tx = self.connection.begin().await.unwrap();
         let before = Cost::so_far(&mut tx).await;
         let mut session = self.store.join(&mut *tx).unwrap();
         let deleted = session
-            .clean(Litter::Jobs { state, kind }, HOUR, limit)
+            .clean(Litter::Jobs { state }, HOUR, limit)
             .await;
         drop(session);
         let cost = Cost::so_far(&mut tx).await.since(before);

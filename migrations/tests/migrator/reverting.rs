@@ -9,6 +9,7 @@ use crate::session::{Session, cause};
 on_both_databases!(
     each_step_down_undoes_its_step_up,
     jobs_survive_down_and_up_again,
+    runs_go_with_their_splits_and_inboxes_keep_what_no_run_took,
     jobs_that_share_a_key_do_not_prevent_removal,
     other_lines_keep_version_5,
     rivers_later_version_keeps_rivers_line_only,
@@ -64,6 +65,31 @@ async fn jobs_survive_down_and_up_again(database: &TestDatabase) {
     assert_eq!(session.run(&job("args")).await, ["41 mail 25 [7]"]);
     session.up().await.unwrap();
     assert_eq!(session.run(&job(text)).await, ["41 mail 25 [7]"]);
+}
+
+async fn runs_go_with_their_splits_and_inboxes_keep_what_no_run_took(database: &TestDatabase) {
+    let mut session = Session::migrated(database).await;
+    let fill = "
+        INSERT INTO braidway_run (pipeline, key, input_name, edges, shape, reject_limit)
+        VALUES ('fed', 'input:inbox', 'inbox', '[]', '[]', 1);
+        INSERT INTO braidway_split (run_id, name, location, position)
+        VALUES (1, '', 'inbox', '12 0123456789abcdef');
+        INSERT INTO braidway_inbox_item (pipeline, number, size, item) VALUES
+            ('fed', 12, 1, 'taken'), ('fed', 13, 1, 'read'), ('fed', NULL, 1, 'sent'),
+            ('other', 1, 1, 'apart')";
+    session.run(fill).await;
+    let plan = Plan::down().to(Line::Braidway, 7);
+
+    let mut losses = session.migrator().losses(plan).await.unwrap();
+    session.migrator().run(plan).await.unwrap();
+
+    losses.retain(|loss| loss.rows > 0);
+    let losses = Vec::from_iter(losses.iter().map(|loss| (loss.table, loss.rows)));
+    assert_eq!(losses, [("braidway_run", 1), ("braidway_split", 1)]);
+    let runs = session.run("SELECT fingerprint FROM braidway_run").await;
+    assert_eq!(runs, [""; 0]);
+    let items = "SELECT item FROM braidway_inbox_item ORDER BY id";
+    assert_eq!(session.run(items).await, ["read", "sent", "apart"]);
 }
 
 async fn jobs_that_share_a_key_do_not_prevent_removal(database: &TestDatabase) {

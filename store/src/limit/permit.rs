@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Limit;
 use super::scope::Scope;
-use crate::{Error, Process, Session};
+use crate::{Error, Process, Session, WorkerId};
 
 /// How long, in nanoseconds, a process has a permit that cannot be shared out evenly.
 const SPELL: i64 = 1_000_000_000;
@@ -56,20 +56,21 @@ impl Grant {
     }
 }
 
-/// A process's row in a lane.
+/// A stage's row in a lane.
 #[derive(Clone, Copy)]
 struct Holder {
-    token: i64,
+    id: i64,
     taken: usize,
     wanted: usize,
 }
 
 impl Session<'_> {
-    /// Answers each of `asks` under the limits called `name`. A process that is not registered gets
-    /// nothing, since nobody would count it.
+    /// Answers each of `asks` under the limits called `name`, for the `holder` that is one of the
+    /// process's stages. A process that is not registered gets nothing, since nobody would count it.
     pub async fn exchange_permits(
         &mut self,
         process: &Process,
+        holder: WorkerId,
         name: &str,
         asks: &[Ask],
     ) -> Result<Vec<Grant>, Error> {
@@ -89,7 +90,9 @@ impl Session<'_> {
             None => scope.name.clone(),
         }));
         let asks = Vec::from_iter(lanes.iter().map(String::as_str).zip(asks));
-        scope.grant_permits(process, &asks, &mut grants).await?;
+        scope
+            .grant_permits(process, holder.0, &asks, &mut grants)
+            .await?;
         scope.grant_starts(&asks, &mut grants).await?;
         scope.tx.commit().await?;
         Ok(grants)
@@ -100,6 +103,7 @@ impl Scope<'_> {
     async fn grant_permits(
         &mut self,
         process: &Process,
+        holder: i64,
         asks: &[(&str, &Ask)],
         grants: &mut [Grant],
     ) -> Result<(), Error> {
@@ -117,11 +121,9 @@ impl Scope<'_> {
                 continue;
             };
             let mut others = holders.remove(lane).unwrap_or_default();
-            let before = others
-                .extract_if(.., |row| row.token == process.token)
-                .last();
+            let before = others.extract_if(.., |row| row.id == holder).last();
             let spell = (self.now / SPELL) as usize;
-            grant.permits = allot(limit as usize, process.token, ask.permits, &others, spell);
+            grant.permits = allot(limit as usize, holder, ask.permits, &others, spell);
             let row = (grant.permits.max(ask.keeps), ask.permits);
             if row == (0, 0) {
                 done.push(lane);
@@ -131,32 +133,32 @@ impl Scope<'_> {
         }
         if !changed.is_empty() {
             let sql = "
-                INSERT INTO {schema}.braidway_permit (lane, token, taken, wanted)
-                SELECT key, $5, CAST({json_value} ->> 0 AS bigint), CAST({json_value} ->> 1 AS bigint)
+                INSERT INTO {schema}.braidway_permit (lane, token, holder, taken, wanted)
+                SELECT key, $5, $6, CAST({json_value} ->> 0 AS bigint), CAST({json_value} ->> 1 AS bigint)
                 FROM {map} WHERE TRUE
-                ON CONFLICT (lane, token)
+                ON CONFLICT (lane, token, holder)
                 DO UPDATE SET taken = excluded.taken, wanted = excluded.wanted";
             let write = self.query(sql, &changed).bind(process.token);
-            write.execute().await?;
+            write.bind(holder).execute().await?;
         }
         if !done.is_empty() {
             let sql = "DELETE FROM {schema}.braidway_permit
-                       WHERE lane {among} SELECT value FROM {list} {end} AND token = $5";
-            self.query(sql, &done).bind(process.token).execute().await?;
+                       WHERE lane {among} SELECT value FROM {list} {end} AND holder = $5";
+            self.query(sql, &done).bind(holder).execute().await?;
         }
         Ok(())
     }
 
     /// The rows of registered processes, by lane.
     async fn holders(&mut self, lanes: &[&str]) -> Result<HashMap<String, Vec<Holder>>, Error> {
-        let sql = "SELECT lane, token, taken, wanted FROM {schema}.braidway_permit
+        let sql = "SELECT lane, holder, taken, wanted FROM {schema}.braidway_permit
                    WHERE lane {among} SELECT value FROM {list} {end}
                      AND token IN (SELECT token FROM {schema}.braidway_process)";
         let rows: Vec<(String, i64, i64, i64)> = self.query(sql, &lanes).fetch().await?;
         let mut holders = HashMap::<_, Vec<_>>::new();
-        for (lane, token, taken, wanted) in rows {
+        for (lane, id, taken, wanted) in rows {
             holders.entry(lane).or_default().push(Holder {
-                token,
+                id,
                 taken: taken as usize,
                 wanted: wanted as usize,
             });
@@ -190,16 +192,16 @@ impl Scope<'_> {
     }
 }
 
-/// How many of `limit` permits the process `token` may use: what the others neither have taken nor
+/// How many of `limit` permits the holder `id` may use: what the others neither have taken nor
 /// want of their even shares. The permits left over from those shares move on with each `spell`.
-fn allot(limit: usize, token: i64, wanted: usize, others: &[Holder], spell: usize) -> usize {
-    let mut tokens = Vec::from_iter(others.iter().map(|other| other.token).chain([token]));
-    tokens.sort_unstable();
-    let share = |token| {
-        let place = (tokens.partition_point(|&other| other < token) + spell) % tokens.len();
-        limit / tokens.len() + usize::from(place < limit % tokens.len())
+fn allot(limit: usize, id: i64, wanted: usize, others: &[Holder], spell: usize) -> usize {
+    let mut ids = Vec::from_iter(others.iter().map(|other| other.id).chain([id]));
+    ids.sort_unstable();
+    let share = |id| {
+        let place = (ids.partition_point(|&other| other < id) + spell) % ids.len();
+        limit / ids.len() + usize::from(place < limit % ids.len())
     };
-    let due = |other: &Holder| other.taken.max(other.wanted.min(share(other.token)));
+    let due = |other: &Holder| other.taken.max(other.wanted.min(share(other.id)));
     wanted.min(limit.saturating_sub(others.iter().map(due).sum()))
 }
 
@@ -211,7 +213,7 @@ mod tests {
     fn permits_are_shared_evenly_and_never_taken_twice() {
         let other = |taken, wanted| {
             [Holder {
-                token: 2,
+                id: 2,
                 taken,
                 wanted,
             }]

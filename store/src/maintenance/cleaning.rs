@@ -19,8 +19,6 @@ pub enum Litter {
     Jobs {
         /// The state.
         state: JobState,
-        /// Only those of this kind.
-        kind: Option<&'static str>,
     },
     /// Queues that are not paused, by when an engine last reported working them.
     Queues,
@@ -37,11 +35,11 @@ impl Session<'_> {
         limit: usize,
     ) -> Result<usize, Error> {
         let (table, key, condition) = match litter {
-            Litter::Jobs { state, kind } => {
-                let of_kind = if kind.is_some() { "AND kind = $3" } else { "" };
-                let old = format!("state = '{state}' {of_kind} AND finalized_at");
-                ("river_job", "id", old)
-            }
+            Litter::Jobs { state } => (
+                "river_job",
+                "id",
+                format!("state = '{state}' AND finalized_at"),
+            ),
             Litter::Queues => {
                 let old = "paused_at IS NULL AND updated_at";
                 ("river_queue", "name", old.to_owned())
@@ -65,15 +63,8 @@ impl Session<'_> {
         if steered {
             tx.query(BY_INDEX).execute().await?;
         }
-        let mut query = tx.phrased(&sql).bind(-age.as_secs_f64());
-        query = query.bind(limit as i64);
-        if let Litter::Jobs {
-            kind: Some(kind), ..
-        } = litter
-        {
-            query = query.bind(kind);
-        }
-        let deleted = query.execute().await?;
+        let query = tx.phrased(&sql).bind(-age.as_secs_f64());
+        let deleted = query.bind(limit as i64).execute().await?;
         tx.commit().await?;
         Ok(deleted as usize)
     }

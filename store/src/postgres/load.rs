@@ -8,7 +8,7 @@ use sqlx::postgres::types::Oid;
 use super::Link;
 use super::copy::{self, Binary, Format};
 use super::pooler::Route;
-use crate::table::{Cell, Load, Row};
+use crate::table::{Cell, Load, Row, quote};
 
 /// The server works on one piece of a `COPY` while the next is encoded.
 const PIECE_BYTES: usize = 128 * 1024;
@@ -26,6 +26,11 @@ const BASE_TYPES: &str = "
     )
     SELECT DISTINCT ON (position) type, format_type(type, -1)
     FROM layer WHERE type <> 0 ORDER BY position, depth DESC";
+
+/// The clause under which text compares as it does in a column, if that holds text.
+const COLLATE: &str = "
+    SELECT 'COLLATE ' || attcollation::regcollation FROM pg_attribute
+    WHERE attrelid = $1::text::regclass AND attname = $2::text::name AND attcollation <> 0";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cells;
@@ -58,6 +63,37 @@ impl Link<'_> {
             self.copy(load, &mut rows, Format::Text).await?;
         }
         Ok(())
+    }
+
+    /// The indexes of the rows for which `table` has one with the same values. Each pair is a column
+    /// of that table and the index of a field.
+    pub(crate) async fn find(
+        &mut self,
+        load: &Load<'_>,
+        table: &str,
+        pairs: &[(&str, usize)],
+    ) -> sqlx::Result<Vec<i64>> {
+        let types = self.base_types(load).await?;
+        let (mut arrays, mut texts, mut same) = (Vec::new(), Vec::new(), Vec::new());
+        for (n, &(column, field)) in pairs.iter().enumerate() {
+            let (column, (_, base_type)) = (quote(column), &types[field]);
+            arrays.push(format!("${}::text[]", n + 1));
+            texts.push(format!("c{n}"));
+            same.push(format!("held.{column} = given.c{n}::{base_type}"));
+        }
+        let sql = format!(
+            "SELECT position - 1 FROM unnest({}) WITH ORDINALITY AS given ({}, position)
+             WHERE EXISTS (SELECT FROM {table} AS held WHERE {})",
+            arrays.join(", "),
+            texts.join(", "),
+            same.join(" AND "),
+        );
+        let mut query = sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false);
+        for &(_, field) in pairs {
+            let text = |mut row: Row<'_>| copy::as_text(row.nth(field)?, str::to_owned);
+            query = query.bind(Vec::from_iter(load.rows().map(text)));
+        }
+        query.fetch_all(&mut *self.handle).await
     }
 
     /// The answer holds until the transaction ends.
@@ -104,8 +140,15 @@ impl Link<'_> {
                 column.push(copy::as_text(cell, str::to_owned));
             }
         }
+        let mut collate = None;
+        if let Some(version) = load.version {
+            let query = sqlx::query_scalar::<_, String>(COLLATE).bind(load.table);
+            let query = query.bind(load.columns[version]);
+            collate = query.fetch_optional(&mut *self.handle).await?;
+        }
+        let sql = insertion(load, types, &collate.unwrap_or_default());
         // Not kept prepared, since the table's types may change.
-        let mut query = sqlx::query(AssertSqlSafe(insertion(load, types))).persistent(false);
+        let mut query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
         for column in columns {
             query = query.bind(column);
         }
@@ -113,10 +156,12 @@ impl Link<'_> {
     }
 }
 
-/// Values are cast to base types, since a cast to `varchar(n)` would cut what assignment refuses.
-/// Keys are compared as those types, and one with a null in it equals no other.
 /// Inserts rows from an array of text for each column. With a key, it is an upsert.
-fn insertion(load: &Load<'_>, types: &[String]) -> String {
+///
+/// Values are cast to base types, since a cast to `varchar(n)` would cut what assignment refuses.
+/// Keys are compared as those types, and one with a null in it equals no other. Versions are
+/// compared under `collate`.
+fn insertion(load: &Load<'_>, types: &[String], collate: &str) -> String {
     let value = |index: usize| format!("c{index}::{}", types[index]);
     let each = |part: &dyn Fn(usize) -> String| {
         let parts: Vec<_> = (0..types.len()).map(part).collect();
@@ -134,21 +179,29 @@ fn insertion(load: &Load<'_>, types: &[String]) -> String {
         );
     }
     let key: Vec<_> = (0..types.len())
-        .filter(|&index| load.key.contains(&load.columns[index]))
+        .filter(|&index| load.is_key(load.columns[index]))
         .map(value)
         .collect();
     let key = key.join(", ");
     let identity = format!("{key}, CASE WHEN num_nulls({key}) > 0 THEN position END");
+    let newest = match load.version {
+        Some(index) => format!("{} {collate} DESC NULLS LAST,", value(index)),
+        None => String::new(),
+    };
+    // A row with one of these keys can only be one that has come since they were looked up.
+    let on_conflict = match load.keys_are_new {
+        true => String::new(),
+        false => load.on_conflict(),
+    };
     format!(
         "INSERT INTO {target}
          SELECT {names} FROM (
              SELECT DISTINCT ON ({identity}) {values}
              FROM unnest({arrays}) WITH ORDINALITY AS given ({texts}, position)
-             ORDER BY {identity}, position DESC
+             ORDER BY {identity}, {newest} position DESC
          ) AS latest {on_conflict}",
-        target = load.target(),
+        target = load.aliased_target(),
         names = each(&|index| format!("v{index}")),
         values = each(&|index| format!("{} AS v{index}", value(index))),
-        on_conflict = load.on_conflict(),
     )
 }

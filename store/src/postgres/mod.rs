@@ -18,6 +18,7 @@ mod rehearsal;
 mod scratch;
 pub(crate) mod sealed;
 mod settle;
+mod staging;
 mod time;
 mod watch;
 

@@ -3,17 +3,9 @@
 //! Each change is made under the run's lock, at which every commit checks the state and the shape.
 //! So once one has returned, no commit goes against it.
 
-use super::{Counts, Part, PartKind, RESTART_CLOCK, RunId, RunRow, Terms, row};
+use super::{Part, PartKind, RESTART_CLOCK, REVISE, RunId, RunRow, Terms, row};
 use crate::queue::to_json;
 use crate::{Error, Session};
-
-/// Removes a run's unfinished work, in the order in which a commit locks it.
-const DROP_WORK: [&str; 2] = [
-    "DELETE FROM {schema}.river_job WHERE id IN (
-         SELECT job_id FROM {schema}.braidway_chunk WHERE run_id = $1
-         UNION ALL SELECT source_job_id FROM {schema}.braidway_run WHERE id = $1)",
-    "DELETE FROM {schema}.braidway_chunk WHERE run_id = $1",
-];
 
 impl RunRow {
     /// The first source, stage, branch or sink that `shape` has on the other side of `edge`.
@@ -35,54 +27,104 @@ impl RunRow {
 }
 
 impl Session<'_> {
+    /// Takes a run's lock until the end of the transaction, and raises its revision.
+    pub async fn lock_run(&mut self, id: RunId) -> Result<Option<RunRow>, Error> {
+        let sql = format!(
+            "UPDATE {{schema}}.braidway_run SET {REVISE} WHERE id = $1 RETURNING {}",
+            self.run_columns()
+        );
+        row::one(self.query(&sql).bind(id.0)).await
+    }
+
+    /// Gives a run the limits of a call that is to work on it. A failed one is running again.
+    pub async fn open_run(
+        &mut self,
+        id: RunId,
+        reject_limit: f64,
+        max_rejects: Option<u64>,
+    ) -> Result<Option<RunRow>, Error> {
+        let sql = format!(
+            "UPDATE {{schema}}.braidway_run AS run SET reject_limit = $2, max_rejects = $3,
+                 state = CASE state WHEN 'failed' THEN 'running' ELSE state END,
+                 error = NULL, opened_at = {{now}}, {RESTART_CLOCK}, {REVISE}
+             WHERE id = $1 RETURNING {}",
+            self.run_columns()
+        );
+        let most = max_rejects.map(|most| i64::try_from(most).unwrap_or(i64::MAX));
+        row::one(self.query(&sql).bind(id.0).bind(reject_limit).bind(most)).await
+    }
+
     /// Pauses a run, if it is running.
     pub async fn pause_run(&mut self, id: RunId) -> Result<(), Error> {
-        let sql = "UPDATE {schema}.braidway_run SET state = 'paused'
-                   WHERE id = $1 AND state = 'running'";
-        self.on_run(id, [sql]).await.map(drop)
+        let sql = format!(
+            "UPDATE {{schema}}.braidway_run SET state = 'paused', {REVISE}
+             WHERE id = $1 AND state = 'running'"
+        );
+        self.on_run(id, [&*sql]).await.map(drop)
     }
 
     /// Lets a run go on, if it is paused or failed.
     pub async fn resume_run(&mut self, id: RunId) -> Result<(), Error> {
         let sql = format!(
             "UPDATE {{schema}}.braidway_run AS run
-             SET state = 'running', error = NULL, {RESTART_CLOCK}
+             SET state = 'running', error = NULL, {RESTART_CLOCK}, {REVISE}
              WHERE id = $1 AND state IN ('paused', 'failed')"
         );
         self.on_run(id, [&*sql]).await.map(drop)
     }
 
-    /// Ends a run that has work left, and removes its chunks and their jobs. Its counts stay.
+    /// Ends a run that has work left, and removes its chunks. Its counts and rejects stay.
     pub async fn cancel_run(&mut self, id: RunId) -> Result<(), Error> {
-        let cancel = "UPDATE {schema}.braidway_run
-                      SET state = 'cancelled', error = NULL, finished_at = {now}
-                      WHERE id = $1 AND state NOT IN ('finished', 'cancelled')";
-        let mut tx = self.begin().await?;
-        tx.on_run(id, DROP_WORK).await?;
-        if tx.on_run(id, [cancel]).await? == 1 {
-            // Commits that got to the run's lock first have stored more.
-            tx.on_run(id, DROP_WORK).await?;
-            tx.commit().await?;
-        }
-        Ok(())
-    }
-
-    /// Removes a run, with its chunks, its rejects and its unfinished jobs. Returns whether it existed.
-    pub async fn delete_run(&mut self, id: RunId) -> Result<bool, Error> {
-        let rest = [
-            "DELETE FROM {schema}.braidway_reject WHERE run_id = $1",
-            "DELETE FROM {schema}.braidway_file WHERE run_id = $1",
-            "DELETE FROM {schema}.braidway_run WHERE id = $1",
+        let cancel = format!(
+            "UPDATE {{schema}}.braidway_run
+             SET state = 'cancelled', error = NULL, finished_at = {{now}}, {REVISE}
+             WHERE id = $1 AND state NOT IN ('finished', 'cancelled')"
+        );
+        let drop_work = [
+            "DELETE FROM {schema}.braidway_chunk WHERE run_id = $1",
+            "UPDATE {schema}.braidway_reject SET retry = NULL WHERE run_id = $1 AND retry IS NOT NULL",
         ];
         let mut tx = self.begin().await?;
-        tx.on_run(id, DROP_WORK).await?;
-        let deleted = tx.on_run(id, rest).await?;
+        tx.lock_staging(id).await?;
+        if tx.on_run(id, [&*cancel]).await? == 1 {
+            tx.on_run(id, drop_work).await?;
+            tx.drop_staging(id).await?;
+        }
+        tx.commit().await
+    }
+
+    /// Removes a run, with all that is stored for it. Returns whether it existed.
+    pub async fn delete_run(&mut self, id: RunId) -> Result<bool, Error> {
+        let mut tx = self.begin().await?;
+        tx.lock_staging(id).await?;
+        // A listing that has seen its splits is void.
+        let void = "UPDATE {schema}.braidway_pipeline SET listings = listings + 1
+                    WHERE name = (SELECT pipeline FROM {schema}.braidway_run WHERE id = $1)";
+        tx.on_run(id, [void]).await?;
+        tx.lock_run(id).await?;
+        tx.drop_staging(id).await?;
+        // An application's own SQLite pool may have foreign keys switched off.
+        for table in [
+            "chunk",
+            "reject",
+            "split",
+            "staged",
+            "worker",
+            "file",
+            "aggregate",
+            "replacement",
+        ] {
+            let sql = format!("DELETE FROM {{schema}}.braidway_{table} WHERE run_id = $1");
+            tx.on_run(id, [&*sql]).await?;
+        }
+        let delete = "DELETE FROM {schema}.braidway_run WHERE id = $1";
+        let deleted = tx.on_run(id, [delete]).await?;
         tx.commit().await?;
         Ok(deleted == 1)
     }
 
     /// Gives a run other edges and another shape, and returns it as that leaves it. A chunk follows
-    /// its edge's name, and is left without a job if that moves it to another segment.
+    /// its edge's name.
     ///
     /// Changes nothing if an edge that holds items is not among `edges`, or if a part has
     /// [moved across](RunRow::moved_across) it.
@@ -93,11 +135,7 @@ impl Session<'_> {
         shape: &[Part],
     ) -> Result<Option<RunRow>, Error> {
         let mut tx = self.begin().await?;
-        let lock = format!(
-            "UPDATE {{schema}}.braidway_run SET state = state WHERE id = $1 RETURNING {}",
-            tx.run_columns()
-        );
-        let Some(run) = row::one(tx.query(&lock).bind(id.0)).await? else {
+        let Some(run) = tx.lock_run(id).await? else {
             return Ok(None);
         };
         let old = &run.terms;
@@ -115,9 +153,11 @@ impl Session<'_> {
                 Some(to) => tx.move_chunks(id, from, to).await?,
             }
         }
+        // Whoever has claimed something under the old shape can no longer commit it.
+        let dismiss = "DELETE FROM {schema}.braidway_worker WHERE run_id = $1";
         let land = "UPDATE {schema}.braidway_chunk SET segment = -segment
                     WHERE run_id = $1 AND segment < 0";
-        tx.on_run(id, [land]).await?;
+        tx.on_run(id, [dismiss, land]).await?;
 
         let renamed = old.edges.iter().zip(edges).filter(|(from, to)| {
             old.edges.len() == edges.len() && !edges.contains(from) && !old.edges.contains(to)
@@ -146,38 +186,10 @@ impl Session<'_> {
 
     /// The new segment is stored negated for now, so that no chunk is moved twice.
     async fn move_chunks(&mut self, id: RunId, from: u32, to: u32) -> Result<(), Error> {
-        let sql = "DELETE FROM {schema}.river_job WHERE id IN (
-                       SELECT job_id FROM {schema}.braidway_chunk WHERE run_id = $1 AND segment = $2)";
-        self.query(sql)
-            .bind(id.0)
-            .bind(from as i32)
-            .execute()
-            .await?;
         let sql =
             "UPDATE {schema}.braidway_chunk SET segment = $3 WHERE run_id = $1 AND segment = $2";
         let query = self.query(sql).bind(id.0).bind(from as i32);
         query.bind(-(to as i32)).execute().await.map(drop)
-    }
-
-    /// Counts as held again one rejected item for each of `stages`. Returns `false` if the run is
-    /// cancelled, or no longer has the edges of `run`.
-    pub(crate) async fn hold_again(
-        &mut self,
-        run: &RunRow,
-        stages: &[String],
-    ) -> Result<bool, Error> {
-        let mut rejected = Counts::default();
-        stages.iter().for_each(|stage| rejected.add(stage, -1));
-        let sql = format!(
-            "UPDATE {{schema}}.braidway_run SET rejected = rejected - $2, held = held + $2, {},
-                 state = CASE state WHEN 'finished' THEN 'running' ELSE state END,
-                 resumed_at = {{now}}, resumed_from = written + rejected + filtered - $2
-             WHERE id = $1 AND edges = $3 AND state <> 'cancelled'",
-            self.add_counts("rejected_by_part", "$4")
-        );
-        let query = self.query(&sql).bind(run.id.0).bind(stages.len() as i64);
-        let query = query.bind(to_json(&run.terms.edges));
-        Ok(query.bind(to_json(&rejected)).execute().await? == 1)
     }
 
     /// Runs statements that take only a run's id, and returns how many rows the last one changed.

@@ -1,43 +1,45 @@
 //! A run: one pipeline over one input.
 //!
-//! Every commit of a run ends by updating the run's row. That lock orders the commits, keeps the
-//! account balanced, and lets the last of them see that the run has finished.
+//! Whatever changes a run's work locks the run's row before the rows of that work, and raises its
+//! revision. That lock orders the commits and keeps the account balanced, and a worker that waits
+//! need only watch the revision.
 
+mod chunk;
+mod claim;
 mod control;
 mod counts;
-mod files;
+mod json;
+mod ledger;
 mod listing;
-mod opening;
 mod progress;
+mod reading;
+mod reject;
+mod retry;
 mod row;
+mod staged;
+mod standing;
+mod worker;
 
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::chunk::Backlog;
+pub use self::claim::{Claim, ClaimedChunk};
 pub use self::counts::{Counts, PartCounts};
-pub use self::files::{InputFile, Overlap, Skipped};
-pub use self::opening::NewRun;
-pub use self::progress::{Place, SourceStep};
+pub use self::ledger::{Lookup, SplitRow};
+pub use self::listing::{Change, Changes, NewRun, NewSplit};
+pub use self::progress::{Move, Tally};
+pub use self::reject::{Cause, Reject, RejectCursor, RejectPage};
+pub use self::retry::{Marking, StoredReject};
+pub use self::standing::{EdgeStanding, Standing};
+pub use self::worker::WorkerId;
 use crate::Account;
 
 /// The id of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub i64);
-
-impl RunId {
-    /// The queue of the jobs of one of its segments.
-    pub fn queue(self, segment: u32) -> String {
-        format!("braidway-run-{self}-{segment}")
-    }
-
-    /// The run whose jobs a queue holds, if it is a pipeline's.
-    pub fn of_queue(queue: &str) -> Option<Self> {
-        let (run, _) = queue.strip_prefix("braidway-run-")?.split_once('-')?;
-        run.parse().ok().map(Self)
-    }
-}
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,10 +56,17 @@ pub enum RunState {
     Paused,
     /// It was given up for good. The items that it held are gone, and still counted as held.
     Cancelled,
-    /// The source has ended and no item is held.
+    /// Every split has ended and no item is held.
     Finished,
     /// It stopped for this reason, and goes on when it is resumed or run again.
     Failed(String),
+}
+
+impl RunState {
+    /// Whether it is finished or cancelled.
+    pub fn is_over(&self) -> bool {
+        matches!(self, Self::Finished | Self::Cancelled)
+    }
 }
 
 impl fmt::Display for RunState {
@@ -109,22 +118,24 @@ pub struct RunRow {
     pub id: RunId,
     /// The pipeline's name.
     pub pipeline: String,
-    /// See [`NewRun::input_name`].
+    /// What its source calls the input.
     pub input_name: String,
-    /// See [`NewRun::input_size`].
+    /// What `progress` will be at the end of the splits that are known, if they have sizes.
     pub input_size: Option<u64>,
-    /// See [`NewRun::reject_limit`].
+    /// The share of its items that a part may reject before it stops.
     pub reject_limit: f64,
+    /// The most rejects that it may have.
+    pub max_rejects: Option<u64>,
+    /// Rises with every change that a worker may be waiting for.
+    pub revision: i64,
     /// Whether it has work left.
     pub state: RunState,
-    /// What it reads, and what it stores on the way.
+    /// What it stores on the way.
     pub terms: Terms,
-    /// Where its source resumes; `None` is the start.
-    pub position: Option<String>,
-    /// How much of the input lies before `position`.
+    /// How much of the input has been read.
     pub progress: u64,
-    /// Whether all of the input has been read.
-    pub source_ended: bool,
+    /// Whether all its splits are known.
+    pub listed: bool,
     /// What became of its items.
     pub account: Account,
     /// What its parts did with them.
@@ -137,7 +148,8 @@ pub struct RunRow {
     pub resumed_at: Timestamp,
     /// [`Account::settled`] at that time.
     pub resumed_from: u64,
-    /// When it last finished, or was cancelled. Retrying its rejects leaves this as it is.
+    /// When it last finished, or was cancelled. Reading more or retrying its rejects leaves
+    /// this as it is.
     pub finished_at: Option<Timestamp>,
     /// The database's clock when the row was read.
     pub seen_at: Timestamp,
@@ -147,8 +159,6 @@ pub struct RunRow {
 /// those who still have the old ones can then commit no more to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
-    /// What identifies the input's content.
-    pub fingerprint: String,
     /// The names of the pipeline's durable edges.
     pub edges: Vec<String>,
     /// The pipeline's parts, in the order of their declaration.
@@ -163,11 +173,21 @@ impl Terms {
             .map_or("", |edge| &self.edges[edge as usize])
     }
 
+    /// The parts that an item passes on its way to `part`, the nearest first.
+    pub fn feeders(&self, part: &str) -> impl Iterator<Item = &Part> {
+        let feeder = |part: &Part| part.fed_by.map(|index| &self.shape[index]);
+        let own = self.shape.iter().find(|own| own.name == part);
+        std::iter::successors(own.and_then(feeder), move |part| feeder(part))
+    }
+
     /// The reverse of [`Self::edge`].
     pub fn segment(&self, edge: &str) -> Option<u32> {
         (0..=self.edges.len() as u32).find(|&segment| self.edge(segment) == edge)
     }
 }
+
+/// The assignment with which every change to a run's work begins.
+const REVISE: &str = "revision = revision + 1";
 
 /// The assignments that start a run's rate afresh.
 const RESTART_CLOCK: &str =

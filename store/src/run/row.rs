@@ -20,8 +20,8 @@ impl Session<'_> {
         let times = ["created_at", "opened_at", "resumed_at", "finished_at"]
             .map(|column| format!("{} AS {column}", millis(column)));
         format!(
-            "id, pipeline, input_name, input_size, shape, reject_limit, state, error, fingerprint, \
-             edges, position, progress, source_ended, read, added, written, rejected, filtered, \
+            "id, pipeline, input_name, input_size, shape, reject_limit, state, error, max_rejects, \
+             edges, revision, progress, listed, read, added, written, rejected, filtered, \
              held, passed_by_part, rejected_by_part, resumed_from, {}, {} AS seen_at",
             times.join(", "),
             millis("{now}"),
@@ -38,7 +38,7 @@ pub(super) async fn one(query: Query<'_>) -> Result<Option<RunRow>, Error> {
     Ok(all(query).await?.pop())
 }
 
-struct Stored(RunRow);
+pub(super) struct Stored(pub(super) RunRow);
 
 impl<'r, R: sqlx::Row> FromRow<'r, R> for Stored
 where
@@ -68,13 +68,13 @@ where
                 _ => RunState::Running,
             },
             terms: Terms {
-                fingerprint: text("fingerprint")?,
                 edges: from_stored_json(Some(&text("edges")?)),
                 shape: from_stored_json(Some(&text("shape")?)),
             },
-            position: row.try_get("position")?,
+            max_rejects: number("max_rejects")?.map(|most| most as u64),
+            revision: row.try_get("revision")?,
             progress: count("progress")?,
-            source_ended: row.try_get("source_ended")?,
+            listed: row.try_get("listed")?,
             account: Account {
                 read: count("read")?,
                 added: count("added")?,

@@ -6,7 +6,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{Arguments, AssertSqlSafe, SqlSafeStr, SqlStr};
 
 use super::Link;
-use crate::table::{Cell, Load};
+use crate::table::{Cell, Load, quote};
 
 /// SQLite's limit on the parameters of one statement.
 const MAX_PARAMETERS: usize = 32_766;
@@ -43,6 +43,44 @@ impl Link<'_> {
         }
         Ok(())
     }
+
+    /// The indexes of the rows for which `table` has one with the same values. Each pair is a column
+    /// of that table and the index of a field.
+    pub(crate) async fn find(
+        &mut self,
+        load: &Load<'_>,
+        table: &str,
+        pairs: &[(&str, usize)],
+    ) -> sqlx::Result<Vec<i64>> {
+        // The `+` leaves it to the table's column how a value is converted.
+        let same = |(n, (column, _))| format!("held.{} = +given.column{}", quote(column), n + 2);
+        let same = Vec::from_iter(pairs.iter().copied().enumerate().map(same)).join(" AND ");
+        let row = format!("({})", vec!["?"; pairs.len() + 1].join(","));
+        let most = (MAX_PARAMETERS / (pairs.len() + 1)).clamp(1, MAX_ROWS);
+        let (mut rows, mut left, mut found) = (load.rows().zip(0..), load.len(), Vec::new());
+        while let Some(power) = left.min(most).checked_ilog2() {
+            let count = 1 << power;
+            left -= count;
+            let sql = format!(
+                "SELECT column1 FROM (VALUES {}) AS given
+                 WHERE EXISTS (SELECT 1 FROM {table} AS held WHERE {same})",
+                vec![&*row; count].join(","),
+            );
+            let mut cells = Vec::with_capacity(count * (pairs.len() + 1));
+            for (row, index) in rows.by_ref().take(count) {
+                cells.push(Cell::Integer(index));
+                cells.extend(
+                    pairs
+                        .iter()
+                        .filter_map(|&(_, field)| row.clone().nth(field)),
+                );
+            }
+            let arguments = bind(cells.iter().copied(), cells.len())?;
+            let query = sqlx::query_scalar_with::<_, i64, _>(AssertSqlSafe(sql), arguments);
+            found.extend(query.fetch_all(&mut *self.handle).await?);
+        }
+        Ok(found)
+    }
 }
 
 fn statements(
@@ -66,7 +104,7 @@ fn statements(
 /// SQLite applies the rows one by one, so the last of a key wins.
 fn insert(load: &Load<'_>, rows: usize) -> SqlStr {
     let row = format!("({})", vec!["?"; load.columns.len()].join(","));
-    let (target, on_conflict) = (load.target(), load.on_conflict());
+    let (target, on_conflict) = (load.aliased_target(), load.on_conflict());
     let values = vec![&*row; rows].join(",");
     let sql = format!("INSERT INTO {target} VALUES {values} {on_conflict}");
     AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str()

@@ -17,6 +17,7 @@ mod processes;
 mod rehearsal;
 mod scratch;
 mod settle;
+mod staging;
 mod time;
 mod watch;
 mod writer;

@@ -1,6 +1,8 @@
 //! Rows for an application's table, taken apart ahead of the transaction that loads them.
 
 mod cell;
+mod load;
+mod replace;
 mod row;
 mod values;
 
@@ -9,11 +11,15 @@ use std::fmt;
 use serde::Serialize;
 
 pub(crate) use self::cell::Cell;
+pub(crate) use self::load::Load;
+pub use self::load::{RefusedRow, Upsert};
+pub(crate) use self::replace::Reference;
+pub use self::replace::{Replacing, Staging};
 pub(crate) use self::values::Row;
 use self::values::Values;
 use crate::session::Link;
 use crate::store::Pools;
-use crate::{Error, Session, Store};
+use crate::{Session, Store};
 
 per_database!(
     /// Which cells a database can store faithfully.
@@ -22,6 +28,7 @@ per_database!(
 );
 
 /// Rows that their database can represent, from [`Store::rows`].
+#[derive(Clone)]
 pub struct Rows {
     /// The fields of the first row, which every other must share.
     columns: Vec<&'static str>,
@@ -139,117 +146,14 @@ impl fmt::Debug for Rows {
     }
 }
 
-/// At least one row on its way into a table. All have the same columns.
-pub(crate) struct Load<'a> {
-    /// As SQL.
-    pub(crate) table: &'a str,
-    pub(crate) columns: &'a [&'static str],
-    /// The columns that identify the row to replace. Without any, rows are only inserted.
-    pub(crate) key: &'a [&'a str],
-    batches: &'a [&'a Rows],
-}
-
-impl Load<'_> {
-    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> + Send {
-        let mut at = (0, 0);
-        std::iter::from_fn(move || {
-            let (batch, row) = at;
-            let rows = self.batches.get(batch)?;
-            let last = (row + 1) * self.columns.len() == rows.values.len();
-            at = if last {
-                (batch + 1, 0)
-            } else {
-                (batch, row + 1)
-            };
-            Some(rows.row(row))
-        })
-    }
-
-    #[cfg(feature = "sqlite")]
-    pub(crate) fn len(&self) -> usize {
-        self.batches.iter().map(|rows| rows.len()).sum()
-    }
-
-    /// The table and its columns, as `INSERT` and `COPY` name them.
-    pub(crate) fn target(&self) -> String {
-        format!("{} ({})", self.table, list(self.columns))
-    }
-
-    /// The clause that makes an `INSERT` replace by the key, if there is one.
-    pub(crate) fn on_conflict(&self) -> String {
-        if self.key.is_empty() {
-            return String::new();
-        }
-        let others = self.columns.iter().filter(|name| !self.key.contains(name));
-        let updates: Vec<_> = others
-            .map(|name| format!("{0} = excluded.{0}", quote(name)))
-            .collect();
-        let action = match updates.is_empty() {
-            true => "NOTHING".to_owned(),
-            false => format!("UPDATE SET {}", updates.join(", ")),
-        };
-        format!("ON CONFLICT ({}) DO {action}", list(self.key))
-    }
-}
-
-impl Session<'_> {
-    /// Inserts rows into the application's table of exactly this name. Call it in a transaction.
-    pub async fn load(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
-        self.load_into(&quote(table), batches).await
-    }
-
-    /// Like [`Self::load`], but a row whose `key` the table already holds updates that row's other
-    /// loaded columns. Of several rows with one key, the last wins. The key's columns must be
-    /// fields of the rows and have a unique index; an empty key only inserts.
-    ///
-    /// On PostgreSQL rows are written in key order, so that two calls cannot deadlock.
-    pub async fn upsert(
-        &mut self,
-        table: &str,
-        key: &[impl AsRef<str> + Sync],
-        batches: &[&Rows],
-    ) -> Result<(), Error> {
-        let key: Vec<_> = key.iter().map(AsRef::as_ref).collect();
-        self.write_rows(&quote(table), &key, batches).await
-    }
-
-    /// `table` is SQL.
-    pub(crate) async fn load_into(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
-        self.write_rows(table, &[], batches).await
-    }
-
-    async fn write_rows(
-        &mut self,
-        table: &str,
-        key: &[&str],
-        batches: &[&Rows],
-    ) -> Result<(), Error> {
-        let mut batches = batches.to_vec();
-        batches.retain(|rows| !rows.is_empty());
-        let alike: Vec<_> = batches.chunk_by(|a, b| a.columns == b.columns).collect();
-        for batches in alike {
-            let columns = &batches[0].columns;
-            if let Some(&column) = key.iter().find(|name| !columns.contains(name)) {
-                let column = column.to_owned();
-                return Err(Error::KeyNotInRow { column });
-            }
-            let load = Load {
-                table,
-                columns,
-                key,
-                batches,
-            };
-            on_database!(&mut self.link, Link(link) => link.load(&load).await)?;
-        }
-        Ok(())
-    }
-}
-
-fn list(identifiers: &[&str]) -> String {
-    let quoted: Vec<_> = identifiers.iter().map(|name| quote(name)).collect();
+pub(crate) fn list(identifiers: &[impl AsRef<str>]) -> String {
+    let quoted: Vec<_> = identifiers
+        .iter()
+        .map(|name| quote(name.as_ref()))
+        .collect();
     quoted.join(", ")
 }
 
-fn quote(identifier: &str) -> String {
+pub(crate) fn quote(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))
 }

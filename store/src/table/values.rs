@@ -5,6 +5,7 @@ use std::slice;
 
 use super::{Cell, Cells};
 
+#[derive(Clone)]
 pub(super) struct Values {
     pub(super) storable: Cells,
     values: Vec<Value>,

@@ -1,6 +1,6 @@
 //! Upserts, subsets, refusals, and the agreement of the ways in which PostgreSQL is loaded.
 
-use braidway_store::{Error, Rows};
+use braidway_store::{Error, Rows, Upsert};
 use braidway_testbed::on_both_databases;
 use serde::Serialize;
 use serde_json::json;
@@ -10,6 +10,9 @@ use crate::*;
 on_both_databases!(
     the_last_row_of_a_key_wins,
     a_row_of_nothing_but_its_key_is_stored_once,
+    the_highest_version_wins_however_the_rows_are_grouped,
+    versions_compare_by_their_columns_collation,
+    stale_rows_are_refused_exactly_where_the_table_has_their_key,
     only_bad_data_is_a_refusal,
     a_load_follows_a_table_that_has_changed,
 );
@@ -29,9 +32,26 @@ fn pairs<K: Serialize, V: Serialize>(store: &Store, of: impl IntoIterator<Item =
 }
 
 async fn write(store: &Store, table: &str, key: &[&str], rows: &[&Rows]) -> Result<(), Error> {
+    let key = &Vec::from_iter(key.iter().map(|&column| column.to_owned()));
+    let upsert = Upsert {
+        key,
+        ..Upsert::default()
+    };
+    assert_eq!(write_as(store, table, upsert, rows).await?, []);
+    Ok(())
+}
+
+/// Returns the batch and the row of each refusal.
+async fn write_as(
+    store: &Store,
+    table: &str,
+    upsert: Upsert<'_>,
+    rows: &[&Rows],
+) -> Result<Vec<(usize, usize)>, Error> {
     let mut tx = store.begin(Access::Write).await?;
-    store.join(&mut tx)?.upsert(table, key, rows).await?;
-    tx.commit().await
+    let refused = store.join(&mut tx)?.upsert(table, upsert, rows).await?;
+    tx.commit().await?;
+    Ok(refused.iter().map(|it| (it.batch, it.row)).collect())
 }
 
 async fn the_last_row_of_a_key_wins(database: &TestDatabase) {
@@ -59,6 +79,98 @@ async fn a_row_of_nothing_but_its_key_is_stored_once(database: &TestDatabase) {
     }
     let stored = database.sql("SELECT k, v FROM t ORDER BY v").await;
     assert_eq!(stored, ["1|a", "1|b"]);
+}
+
+async fn the_highest_version_wins_however_the_rows_are_grouped(database: &TestDatabase) {
+    #[derive(Clone, Copy, Serialize)]
+    struct Change {
+        k: u32,
+        version: Option<u32>,
+        n: u32,
+    }
+    let store = open(database).await;
+    let table = "CREATE TABLE t (k int PRIMARY KEY, version int, n int)";
+    database.sql(table).await;
+    let upsert = Upsert {
+        key: &["k".to_owned()],
+        if_newer: Some("version"),
+        may_be_stale: false,
+    };
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut latest = std::collections::BTreeMap::<_, Change>::new();
+    let mut numbers = 0..;
+
+    for _ in 0..30 {
+        let mut rows = store.rows();
+        for n in numbers.by_ref().take(random.usize(1..60)) {
+            // 9 sorts after 10 as text.
+            let (k, version) = (random.u32(..200), random.bool().then(|| random.u32(9..12)));
+            let change = Change { k, version, n };
+            rows.push(&change).unwrap();
+            if latest.get(&k).is_none_or(|held| version >= held.version) {
+                latest.insert(k, change);
+            }
+        }
+        write_as(&store, "t", upsert, &[&rows]).await.unwrap();
+    }
+
+    let expected = Vec::from_iter(latest.values().map(|it| format!("{}|{}", it.k, it.n)));
+    assert_eq!(
+        database.sql("SELECT k, n FROM t ORDER BY k").await,
+        expected
+    );
+}
+
+async fn versions_compare_by_their_columns_collation(database: &TestDatabase) {
+    let store = open(database).await;
+    let collations = match database.is_postgres() {
+        true => ["C", "und-x-icu"],
+        false => ["BINARY", "NOCASE"],
+    };
+    let upsert = Upsert {
+        key: &["k".to_owned()],
+        if_newer: Some("v"),
+        may_be_stale: false,
+    };
+    for (collation, highest) in collations.into_iter().zip(["a", "B"]) {
+        let table = format!(r#"CREATE TABLE t (k int UNIQUE, v text COLLATE "{collation}")"#);
+        database.sql(&table).await;
+        let rows = pairs(&store, [(1, "a"), (1, "B")]);
+        write_as(&store, "t", upsert, &[&rows]).await.unwrap();
+        assert_eq!(database.sql("SELECT v FROM t").await, [highest]);
+        database.sql("DROP TABLE t").await;
+    }
+}
+
+async fn stale_rows_are_refused_exactly_where_the_table_has_their_key(database: &TestDatabase) {
+    let store = open(database).await;
+    let table = "CREATE TABLE t (k text UNIQUE, v int);
+                 INSERT INTO t VALUES ('2', 0), ('700', 0), (NULL, 0)";
+    database.sql(table).await;
+    let upsert = Upsert {
+        key: &["k".to_owned()],
+        if_newer: None,
+        may_be_stale: true,
+    };
+    let few = pairs(
+        &store,
+        [(None, 1), (Some(2), 1), (Some(3), 1), (Some(3), 2)],
+    );
+    let many = pairs(&store, (100..1000).map(|k| (k, 1)));
+
+    let refused = write_as(&store, "t", upsert, &[&few, &store.rows(), &many]).await;
+
+    assert_eq!(refused.unwrap(), [(0, 1), (2, 600)]);
+    assert_eq!(
+        database.sql("SELECT count(*), sum(v) FROM t").await,
+        ["3|0"]
+    );
+    let refused = write_as(&store, "t", upsert, &[&few.select([0, 2, 3])]).await;
+    assert_eq!(refused.unwrap(), []);
+    assert_eq!(
+        database.sql("SELECT count(*), sum(v) FROM t").await,
+        ["5|3"]
+    );
 }
 
 async fn only_bad_data_is_a_refusal(database: &TestDatabase) {

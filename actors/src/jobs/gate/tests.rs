@@ -66,7 +66,6 @@ fn queue(name: &str) -> QueueSettings {
         workers: NonZeroUsize::MIN,
         poll_interval: OFTEN,
         transactional: Vec::new(),
-        claims_ahead: true,
         delete_completed: false,
         limits: Default::default(),
     }
@@ -92,7 +91,6 @@ async fn start(store: &Store, leads: bool) -> (Execution, Arc<Application>) {
         cleanings: vec![Cleaning {
             litter: Litter::Jobs {
                 state: JobState::Completed,
-                kind: None,
             },
             retention: Duration::ZERO,
             interval: OFTEN,

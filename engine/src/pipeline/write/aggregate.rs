@@ -4,20 +4,16 @@
 //! back. So commits side by side take turns at a key, and no process keeps any state.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Arc;
 
-use braidway_store::{Access, States, Store};
-use futures_util::future::BoxFuture;
+use braidway_store::Access;
 use futures_util::{Stream, TryStreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Sink;
-use crate::pipeline::batch::{Action, Unwritable, Write};
-use crate::pipeline::payload::{decode, encode};
-use crate::pipeline::seal::{seal_under, unseal_under};
-use crate::pipeline::{Complete, Pipeline, RunId};
+use super::{Items, Sink, SinkContext, Slice};
+use crate::checksum::{seal_under, unseal_under};
+use crate::pipeline::RunId;
+use crate::pipeline::process::{decode, encode};
 use crate::{BoxError, Engine, Error, Transaction};
 
 /// PostgreSQL cannot index much more than twice this.
@@ -30,130 +26,124 @@ const DAMAGED: &str = "is damaged; restore its row in `braidway_aggregate` from 
 /// The keys that one query reads.
 const PAGE: u32 = 1000;
 
-impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
-    /// Folds each item into the state of its key, exactly once. [`Engine::aggregate`] reads the states.
-    ///
-    /// This is a sink. A key's state begins as `A::default()`, commits with each chunk, and is kept
-    /// until the run is deleted. For windows, put the window in the key. Items come in no fixed
-    /// order after a durable edge, unless the pipeline is [`in_source_order`](Self::in_source_order).
-    ///
-    /// Both functions run inside the transaction, again if that is repeated, so keep them quick and
-    /// free of effects. An item is rejected if either panics, if its key is over 1 KiB as JSON, or
-    /// if it takes its state past 16 MiB.
-    ///
-    /// ```
-    /// # use braidway::{Engine, Pipeline};
-    /// # use futures_util::TryStreamExt;
-    /// # struct Order { country: String, cents: i64 }
-    /// # async fn sum(orders: Pipeline<Order>, engine: Engine) -> Result<(), braidway::Error> {
-    /// let add = |cents: &mut i64, order: &Order| *cents += order.cents;
-    /// let pipeline = orders.aggregate("revenue", |order| order.country.clone(), add);
-    /// if let Some(run) = pipeline.run(&engine).await?.run {
-    ///     let revenue: Vec<(String, i64)> = engine.aggregate(run, "revenue").try_collect().await?;
-    /// }
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub fn aggregate<K, A>(
-        self,
-        name: &str,
-        key: impl Fn(&T) -> K + Send + Sync + 'static,
-        fold: impl Fn(&mut A, &T) + Send + Sync + 'static,
-    ) -> Pipeline<T, Complete>
-    where
-        K: Serialize,
-        A: Default + Serialize + DeserializeOwned + 'static,
-    {
-        let aggregation = Arc::new(Aggregation {
-            name: name.to_owned(),
-            key: Box::new(move |item| serde_json::to_string(&key(item))),
-            fold: Box::new(fold),
-        });
-        let sink = Sink::new(move |offer| {
-            Ok(Action::Call(Box::new(Folding {
-                aggregation: aggregation.clone(),
-                store: offer.ledger.ticket.engine.store().clone(),
-                run: offer.ledger.ticket.run,
-                items: offer.items.clone(),
-            })))
-        });
-        self.write(name, sink)
-    }
-}
-
 type Key<T> = dyn Fn(&T) -> serde_json::Result<String> + Send + Sync;
 type Fold<T, A> = dyn Fn(&mut A, &T) + Send + Sync;
 
-struct Aggregation<T, A> {
-    name: String,
+pub(in crate::pipeline) struct Aggregation<T, A> {
     key: Box<Key<T>>,
     fold: Box<Fold<T, A>>,
 }
 
+/// Items, and the key of each as JSON.
+pub(in crate::pipeline) struct Keyed<T> {
+    items: Items<T>,
+    keys: Vec<String>,
+}
+
+/// An item, by its slice and its index.
+type Member<'a, T> = (&'a Slice<'a, Keyed<T>>, usize);
+
 impl<T, A: Default + Serialize + DeserializeOwned> Aggregation<T, A> {
-    fn group<'a>(&self, items: &'a [T]) -> Result<BTreeMap<String, Vec<&'a T>>, String> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for item in items {
-            let key = (self.key)(item).map_err(|error| format!("its key is not JSON: {error}"))?;
-            if key.len() > MAX_KEY {
-                return Err(format!("its key is over {MAX_KEY} bytes; use a hash of it"));
-            }
-            groups.entry(key).or_default().push(item);
+    pub(in crate::pipeline) fn new<K: Serialize>(
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+        fold: impl Fn(&mut A, &T) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            key: Box::new(move |item| serde_json::to_string(&key(item))),
+            fold: Box::new(fold),
         }
-        Ok(groups)
     }
 
-    fn fold(&self, mut state: A, items: &[&T]) -> Result<Vec<u8>, String> {
-        items.iter().for_each(|item| (self.fold)(&mut state, item));
-        let mut bytes = Vec::new();
-        encode(&state, &mut bytes)?;
-        if bytes.len() > MAX_STATE {
-            return Err(format!("it takes its key's state past {MAX_STATE} bytes"));
+    /// Folds `members` into the encoded `state`. If the result cannot be stored, it goes by halves,
+    /// and refuses the items at fault. It fails if a state cannot be read.
+    fn fold(&self, state: &mut Option<Vec<u8>>, members: &[Member<'_, T>]) -> Result<(), String> {
+        let decoded = state.as_deref().map(decode::<A>).transpose();
+        let mut folded = decoded
+            .map_err(|error| error.to_string())?
+            .unwrap_or_default();
+        for (slice, index) in members {
+            (self.fold)(&mut folded, &slice.prepared.items[*index]);
         }
-        Ok(bytes)
+        match (storable(folded), members) {
+            (Ok(bytes), _) => *state = Some(bytes),
+            (Err(reason), [(slice, index)]) => slice.refuse(*index, reason),
+            (Err(_), _) => {
+                let (first, second) = members.split_at(members.len() / 2);
+                self.fold(state, first)?;
+                self.fold(state, second)?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// An aggregation with one chunk's items.
-struct Folding<T, A> {
-    aggregation: Arc<Aggregation<T, A>>,
-    store: Store,
-    run: RunId,
-    items: Arc<Vec<T>>,
+fn storable(state: impl Serialize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    encode(&state, &mut bytes)?;
+    if bytes.len() > MAX_STATE {
+        return Err(format!("it takes its key's state past {MAX_STATE} bytes"));
+    }
+    Ok(bytes)
 }
 
-impl<T: Send + Sync, A: Default + Serialize + DeserializeOwned> Write for Folding<T, A> {
-    fn apply<'a>(
-        &'a self,
-        tx: &'a mut Transaction,
-        items: Range<usize>,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
-        Box::pin(async move {
-            let (aggregation, name) = (&*self.aggregation, &self.aggregation.name);
-            let groups = aggregation.group(&self.items[items]).map_err(Unwritable)?;
-            let mut session = self.store.join(tx)?;
-            let keys = Vec::from_iter(groups.keys().cloned());
-            let mut states: States = session.lock_states(self.run, name, keys).await?;
-            for (key, stored) in &mut states {
-                let damaged = || format!("key {key} of aggregation `{name}` {DAMAGED}");
-                let unseal = |sealed| unseal_under(key, sealed).ok_or_else(damaged);
-                let bytes = stored.as_deref().map(unseal).transpose()?;
-                let state = bytes.map(decode).transpose().map_err(|error| {
-                    format!(
-                        "the state of key {key} no longer fits its type ({error}); \
-                         restore the type, or give new fields a default"
-                    )
-                })?;
-                let folded = aggregation.fold(state.unwrap_or_default(), &groups[key]);
-                *stored = Some(seal_under(key, folded.map_err(Unwritable)?));
+impl<T, A> Sink<T> for Aggregation<T, A>
+where
+    T: Send + Sync + 'static,
+    A: Default + Serialize + DeserializeOwned + 'static,
+{
+    type Prepared = Keyed<T>;
+
+    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<Keyed<T>, BoxError> {
+        let mut keys = Vec::with_capacity(items.len());
+        for (index, item) in items.iter().enumerate() {
+            match (self.key)(item) {
+                Ok(key) if key.len() <= MAX_KEY => keys.push(key),
+                Ok(_) => {
+                    let reason = format!("its key is over {MAX_KEY} bytes; use a hash of it");
+                    items.refuse(index, reason);
+                }
+                Err(error) => items.refuse(index, format!("its key is not JSON: {error}")),
             }
-            Ok(session.save_states(self.run, name, &states).await?)
-        })
+        }
+        let items = items.clone();
+        Ok(Keyed { items, keys })
+    }
+
+    async fn write(
+        &self,
+        context: &SinkContext,
+        tx: &mut Transaction,
+        slices: &[Slice<'_, Keyed<T>>],
+    ) -> Result<(), BoxError> {
+        let mut groups = BTreeMap::<&str, Vec<Member<'_, T>>>::new();
+        for slice in slices {
+            for index in slice.range.clone() {
+                let group = groups.entry(&slice.prepared.keys[index]).or_default();
+                group.push((slice, index));
+            }
+        }
+        let (run, name) = (context.run(), context.name());
+        let mut session = context.engine().store().join(tx)?;
+        let keys = Vec::from_iter(groups.keys().map(|&key| key.to_owned()));
+        let mut states = session.lock_states(run, name, keys).await?;
+        for (key, stored) in &mut states {
+            let damaged = || format!("key {key} of aggregation `{name}` {DAMAGED}");
+            let unseal = |sealed| unseal_under(key, sealed).ok_or_else(damaged);
+            let mut state = stored.as_deref().map(unseal).transpose()?.map(Vec::from);
+            self.fold(&mut state, &groups[&**key]).map_err(|error| {
+                format!(
+                    "the state of key {key} no longer fits its type ({error}); \
+                     restore the type, or give new fields a default"
+                )
+            })?;
+            *stored = state.map(|state| seal_under(key, state));
+        }
+        Ok(session.save_states(run, name, &states).await?)
     }
 }
 
 impl Engine {
-    /// The keys and states of a run's [aggregation](Pipeline::aggregate), ordered by the keys' JSON.
+    /// The keys and states of a run's [aggregation](crate::Pipeline::aggregate), ordered by the keys' JSON.
     ///
     /// They are read 1,000 at a time, so while the run goes on, later keys may be more up to date.
     /// An aggregation that no item has reached is empty.

@@ -1,13 +1,6 @@
 //! A user's own statements, in the transaction that records the progress.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-
-use super::{Sink, Sinks};
-use crate::pipeline::batch::{Action, Write};
+use super::{Items, Sink, SinkContext, Slice};
 use crate::{BoxError, Transaction};
 
 /// An async function or closure that [`write_with`](crate::Pipeline::write_with) takes.
@@ -26,33 +19,29 @@ where
     type Future = Fut;
 }
 
-struct Call<F, T> {
-    write: F,
-    items: Arc<Vec<T>>,
-}
+pub(in crate::pipeline) struct Closure<F>(pub F);
 
-impl<F, T: Send + Sync> Write for Call<F, T>
+impl<T, F> Sink<T> for Closure<F>
 where
-    F: for<'a> SinkFn<'a, T> + Clone + Send + Sync,
+    T: Send + Sync + 'static,
+    F: for<'a> SinkFn<'a, T> + Clone + Send + Sync + 'static,
 {
-    fn apply<'a>(
-        &'a self,
-        tx: &'a mut Transaction,
-        items: Range<usize>,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
-        self.write.clone()(tx, &self.items[items]).boxed()
-    }
-}
+    type Prepared = Items<T>;
 
-impl<T: Send + Sync + 'static> Sinks<T> {
-    pub(in crate::pipeline) fn add_closure<F>(&mut self, name: &str, write: F)
-    where
-        F: for<'a> SinkFn<'a, T> + Clone + Send + Sync + 'static,
-    {
-        let sink = Sink::new(move |offer| {
-            let (write, items) = (write.clone(), offer.items.clone());
-            Ok(Action::Call(Box::new(Call { write, items })))
-        });
-        self.add(name, sink);
+    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<Items<T>, BoxError> {
+        Ok(items.clone())
+    }
+
+    async fn write(
+        &self,
+        _: &SinkContext,
+        tx: &mut Transaction,
+        slices: &[Slice<'_, Items<T>>],
+    ) -> Result<(), BoxError> {
+        for slice in slices {
+            let call = self.0.clone()(tx, slice.items());
+            call.await?;
+        }
+        Ok(())
     }
 }

@@ -8,9 +8,10 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::file::{Lines, to_json};
-use super::{Flaw, Sink};
-use crate::pipeline::batch::Action;
+use super::file::as_json;
+use super::file::output::{Lines, OutputFile};
+use super::{Items, Sink, SinkContext, Slice};
+use crate::{BoxError, Transaction};
 
 /// A CSV file in UTF-8, with a header, that holds each item once.
 ///
@@ -21,7 +22,7 @@ use crate::pipeline::batch::Action;
 /// a formula. Unless it is a number, such text gets a `'` before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CsvFile {
-    path: PathBuf,
+    file: OutputFile,
     verbatim: bool,
 }
 
@@ -29,7 +30,7 @@ impl CsvFile {
     /// A file that does not exist yet, is empty, or was begun by the run that is being resumed.
     pub fn create(path: impl Into<PathBuf>) -> Self {
         Self {
-            path: path.into(),
+            file: OutputFile(path.into()),
             verbatim: false,
         }
     }
@@ -55,52 +56,67 @@ impl CsvFile {
     }
 }
 
-impl<T: Serialize> From<CsvFile> for Sink<T> {
-    fn from(file: CsvFile) -> Self {
-        Self::new(move |offer| {
-            let mut writer = csv::Writer::from_writer(Vec::new());
-            let (mut columns, mut bounds) = (Vec::new(), Vec::new());
-            offer.each(|item| {
-                let json = to_json(item)?;
-                let fields = serde_json::Deserializer::from_str(&json).deserialize_map(Fields);
-                let (names, values) = fields.map_err(|_| shape("be a struct with named fields"))?;
-                if bounds.is_empty() {
-                    let quoted = names.iter().map(|name| file.cell(name));
-                    bounds.push(record(&mut writer, quoted)?);
-                    columns = names.iter().map(|name| name.get().to_owned()).collect();
-                } else if !names.iter().map(|name| name.get()).eq(&columns) {
-                    return Err(shape("have the same fields as every other; skip none"));
-                }
-                bounds.push(record(
-                    &mut writer,
-                    values.into_iter().map(|value| file.cell(value)),
-                )?);
-                Ok(())
-            })?;
-            let bytes = writer.into_inner().expect("a vector takes every write");
-            Ok(Action::Append(Lines {
-                path: file.path.clone(),
-                bytes,
-                bounds,
-            }))
-        })
+impl<T: Serialize> Sink<T> for CsvFile {
+    type Prepared = Lines;
+
+    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<Lines, BoxError> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let (mut columns, mut bounds) = (Vec::new(), Vec::new());
+        for json in as_json(items) {
+            let fields = serde_json::Deserializer::from_str(&json).deserialize_map(Fields);
+            let (names, values) = fields.map_err(|_| shape("be a struct with named fields"))?;
+            if bounds.is_empty() {
+                let quoted = names.iter().map(|name| self.cell(name));
+                bounds.push(record(&mut writer, quoted)?);
+                columns = names.iter().map(|name| name.get().to_owned()).collect();
+            } else if !names.iter().map(|name| name.get()).eq(&columns) {
+                return Err(shape("have the same fields as every other; skip none"));
+            }
+            let cells = values.into_iter().map(|value| self.cell(value));
+            bounds.push(record(&mut writer, cells)?);
+        }
+        let bytes = writer.into_inner().expect("a vector takes every write");
+        Ok(Lines { bytes, bounds })
+    }
+
+    async fn stage(
+        &self,
+        context: &SinkContext,
+        _: &[Slice<'_, Lines>],
+    ) -> Result<Option<Vec<u8>>, BoxError> {
+        self.file.claim(context).await.map(|()| None)
+    }
+
+    async fn write(
+        &self,
+        context: &SinkContext,
+        tx: &mut Transaction,
+        slices: &[Slice<'_, Lines>],
+    ) -> Result<(), BoxError> {
+        let header = slices[0].prepared.header();
+        if slices.iter().any(|slice| slice.prepared.header() != header) {
+            return Err(shape("have the same fields as every other; skip none"));
+        }
+        self.file.append(context, tx, slices).await
+    }
+
+    async fn finish(&self, context: &SinkContext, tx: &mut Transaction) -> Result<(), BoxError> {
+        self.file.finish(context, tx).await
     }
 }
 
-fn shape(rule: &str) -> Flaw {
-    Flaw::Shape(format!("an item of a CSV file must {rule}"))
+fn shape(rule: &str) -> BoxError {
+    format!("an item of a CSV file must {rule}").into()
 }
 
 /// Writes one record, and returns where it ends.
 fn record<'a>(
     writer: &mut csv::Writer<Vec<u8>>,
     mut cells: impl Iterator<Item = Cow<'a, str>>,
-) -> Result<usize, Flaw> {
-    cells
-        .try_for_each(|cell| writer.write_field(&*cell))
-        .and_then(|()| writer.write_record(None::<&str>))
-        .and_then(|()| Ok(writer.flush()?))
-        .map_err(|error| Flaw::Shape(error.to_string()))?;
+) -> Result<usize, BoxError> {
+    cells.try_for_each(|cell| writer.write_field(&*cell))?;
+    writer.write_record(None::<&str>)?;
+    writer.flush()?;
     Ok(writer.get_ref().len())
 }
 

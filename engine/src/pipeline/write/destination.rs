@@ -1,17 +1,15 @@
 //! Systems that cannot join the transaction, and so get each item at least once.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::Sink;
+use super::{Items, Sink, SinkContext, Slice};
 use crate::BoxError;
 use crate::error::Outage;
 use crate::pipeline::IdempotencyKey;
-use crate::pipeline::batch::Action;
 
 /// Another system, such as a search index or a message broker, that gets each item at least once.
 ///
@@ -20,7 +18,7 @@ use crate::pipeline::batch::Action;
 ///
 /// If the branch also writes to the database, those writes are first tried and rolled back, so that
 /// an item that the database refuses is not sent. Only a change by someone else in between can get
-/// an item both sent and rejected.
+/// an item both sent and rejected, or the refusal of a second destination, declared after this one.
 ///
 /// ```
 /// use braidway::pipeline::{DeliveryError, Destination, IdempotencyKey};
@@ -65,6 +63,9 @@ pub enum DeliveryError {
     Outage(BoxError),
     /// It will not pass by itself, as with a wrong password. The run stops, and can be resumed.
     Fatal(BoxError),
+    /// The system has every item of the call but these, each given by its index with the reason.
+    /// They are rejected, and the others are not sent again.
+    Refused(Vec<(usize, String)>),
 }
 
 impl<E: Into<BoxError>> From<E> for DeliveryError {
@@ -73,46 +74,80 @@ impl<E: Into<BoxError>> From<E> for DeliveryError {
     }
 }
 
-/// A call that sends any range of a batch's items.
-pub(in crate::pipeline) trait Delivery: Send + Sync {
-    fn send(&self, items: Range<usize>) -> BoxFuture<'_, Result<(), BoxError>>;
+/// Items, and which of them the system has. A commit that is tried again sends only the others.
+#[expect(missing_debug_implementations)]
+pub struct Delivery<T> {
+    items: Items<T>,
+    delivered: Mutex<Vec<bool>>,
 }
 
-struct Consignment<D: Destination> {
-    destination: Arc<D>,
-    items: Arc<Vec<D::Item>>,
-    keys: Vec<IdempotencyKey>,
-}
-
-impl<D: Destination> Delivery for Consignment<D> {
-    fn send(&self, items: Range<usize>) -> BoxFuture<'_, Result<(), BoxError>> {
-        Box::pin(async move {
-            let limit = self.destination.timeout();
-            let call = self
-                .destination
-                .send(&self.items[items.clone()], &self.keys[items]);
-            match timeout(limit, call).await {
-                Ok(Ok(())) => Ok(()),
-                Ok(Err(DeliveryError::Fatal(cause))) => {
-                    Err(braidway_store::explain(&*cause).into())
-                }
-                Ok(Err(DeliveryError::Outage(cause))) => Err(Outage(cause).into()),
-                Err(_) => Err(Outage(format!("it did not answer within {limit:?}").into()).into()),
-            }
-        })
+impl<T> Delivery<T> {
+    /// The first neighbours within `range` that are still to be sent.
+    fn undelivered(&self, range: Range<usize>) -> Option<Range<usize>> {
+        let delivered = self.delivered.lock();
+        let start = range.clone().find(|&index| !delivered[index])?;
+        let end = (start..range.end).find(|&index| delivered[index]);
+        Some(start..end.unwrap_or(range.end))
     }
 }
 
-impl<D: Destination> From<D> for Sink<D::Item> {
-    fn from(destination: D) -> Self {
-        let destination = Arc::new(destination);
-        Self::new(move |offer| {
-            let key = |&origin| offer.ledger.key(offer.sink, origin);
-            Ok(Action::Send(Box::new(Consignment {
-                destination: destination.clone(),
-                items: offer.items.clone(),
-                keys: offer.origins.iter().map(key).collect(),
-            })))
+impl<D: Destination> Sink<D::Item> for D {
+    type Prepared = Delivery<D::Item>;
+
+    const STAGE_IS_FINAL: bool = true;
+
+    fn prepare(&self, _: &SinkContext, items: &Items<D::Item>) -> Result<Self::Prepared, BoxError> {
+        Ok(Delivery {
+            items: items.clone(),
+            delivered: Mutex::new(vec![false; items.len()]),
         })
+    }
+
+    async fn stage(
+        &self,
+        context: &SinkContext,
+        slices: &[Slice<'_, Self::Prepared>],
+    ) -> Result<Option<Vec<u8>>, BoxError> {
+        for slice in slices {
+            let (delivery, mut rest) = (slice.prepared, slice.range.clone());
+            while let Some(range) = delivery.undelivered(rest.clone()) {
+                let items = &delivery.items;
+                let keys = Vec::from_iter(range.clone().map(|index| items.key(context, index)));
+                let refused = send(self, &items[range.clone()], &keys).await?;
+                let mut delivered = delivery.delivered.lock();
+                delivered[range.clone()].fill(true);
+                for (index, reason) in refused {
+                    if std::mem::take(&mut delivered[range.start + index]) {
+                        slice.refuse(range.start + index, reason);
+                    }
+                }
+                rest.start = range.end;
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Makes one call, and returns its refusals.
+async fn send<D: Destination>(
+    destination: &D,
+    items: &[D::Item],
+    keys: &[IdempotencyKey],
+) -> Result<Vec<(usize, String)>, BoxError> {
+    let (limit, count) = (destination.timeout(), items.len());
+    match timeout(limit, destination.send(items, keys)).await {
+        Ok(Ok(())) => Ok(Vec::new()),
+        Ok(Err(DeliveryError::Refused(refused))) => {
+            match refused.iter().find(|(index, _)| *index >= count) {
+                None => Ok(refused),
+                Some((index, _)) => Err(format!(
+                    "it refused item {index} of a call with {count} items; count them from 0"
+                )
+                .into()),
+            }
+        }
+        Ok(Err(DeliveryError::Fatal(cause))) => Err(braidway_store::explain(&*cause).into()),
+        Ok(Err(DeliveryError::Outage(cause))) => Err(Outage(cause).into()),
+        Err(_) => Err(Outage::new(format!("it did not answer within {limit:?}")).into()),
     }
 }

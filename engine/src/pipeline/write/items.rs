@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::Engine;
-use crate::pipeline::process::{IdempotencyKey, Provenance};
 use crate::pipeline::RunId;
+use crate::pipeline::process::{IdempotencyKey, Provenance};
 
 /// The run and the part for which a [`Sink`](super::Sink) is called.
 #[derive(Clone, Debug)]

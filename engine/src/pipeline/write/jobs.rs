@@ -1,16 +1,12 @@
 //! Items as jobs.
 
 use std::collections::HashSet;
-use std::ops::Range;
 
-use futures_util::future::BoxFuture;
-
-use super::{Flaw, Sink, Unfit};
+use super::{Effect, Items, Sink, SinkContext, Slice};
 use crate::job::{AnyJob, Prepared};
-use crate::pipeline::batch::{Action, Write};
-use crate::{BoxError, Engine, JobArgs, Transaction};
+use crate::{BoxError, JobArgs, Transaction};
 
-/// The bytes of arguments after which a chunk's jobs go on in another statement.
+/// The bytes of arguments after which a commit's jobs go on in another statement.
 const STATEMENT_BYTES: usize = 16 * 1024 * 1024;
 
 /// The engine's job queue, which takes each item as a job.
@@ -22,53 +18,57 @@ const STATEMENT_BYTES: usize = 16 * 1024 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Jobs;
 
-impl<T: JobArgs> From<Jobs> for Sink<T> {
-    fn from(_: Jobs) -> Self {
-        Self::new(|offer| {
-            let engine = offer.ledger.ticket.engine.clone();
-            let known = engine.check_kind(T::KIND);
-            known.map_err(|error| Unfit::All(error.to_string()))?;
-            let mut jobs = Vec::new();
-            offer.each(|args| {
-                let job = engine.prepare(AnyJob::of(args));
-                jobs.push(job.map_err(|error| Flaw::Value(error.to_string()))?);
-                Ok(())
-            })?;
-            Ok(Action::Call(Box::new(Inserts { engine, jobs })))
-        })
+/// A checked job for each item.
+#[expect(missing_debug_implementations)]
+pub struct CheckedJobs(Vec<Prepared>);
+
+impl<T: JobArgs> Sink<T> for Jobs {
+    type Prepared = CheckedJobs;
+
+    fn effect(&self) -> Effect {
+        Effect::Adds
     }
-}
 
-struct Inserts {
-    engine: Engine,
-    jobs: Vec<Prepared>,
-}
-
-impl Write for Inserts {
-    fn apply<'a>(
-        &'a self,
-        tx: &'a mut Transaction,
-        items: Range<usize>,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
-        Box::pin(async move {
-            let mut session = self.engine.store().join(tx)?;
-            let (mut keys, mut jobs, mut bytes) = (HashSet::new(), Vec::new(), 0);
-            for job in Prepared::date(self.jobs[items].to_vec(), &mut session).await? {
-                // One statement cannot hold a unique key twice.
-                if job.unique_key.clone().is_some_and(|key| !keys.insert(key)) {
-                    continue;
-                }
-                if bytes >= STATEMENT_BYTES {
-                    self.engine
-                        .insert_on(&mut session, std::mem::take(&mut jobs))
-                        .await?;
-                    bytes = 0;
-                }
-                bytes += job.args.len();
-                jobs.push(job);
+    fn prepare(&self, context: &SinkContext, items: &Items<T>) -> Result<CheckedJobs, BoxError> {
+        let engine = context.engine();
+        engine.check_kind(T::KIND)?;
+        let mut jobs = Vec::with_capacity(items.len());
+        for (index, args) in items.iter().enumerate() {
+            match engine.prepare(AnyJob::of(args)) {
+                Ok(job) => jobs.push(job),
+                Err(error) => items.refuse(index, error),
             }
-            self.engine.insert_on(&mut session, jobs).await?;
-            Ok(())
-        })
+        }
+        Ok(CheckedJobs(jobs))
+    }
+
+    async fn write(
+        &self,
+        context: &SinkContext,
+        tx: &mut Transaction,
+        slices: &[Slice<'_, CheckedJobs>],
+    ) -> Result<(), BoxError> {
+        let engine = context.engine();
+        let mut session = engine.store().join(tx)?;
+        let mut all = Vec::new();
+        for slice in slices {
+            all.extend_from_slice(&slice.prepared.0[slice.range.clone()]);
+        }
+        let (mut keys, mut jobs, mut bytes) = (HashSet::new(), Vec::new(), 0);
+        for job in Prepared::date(all, &mut session).await? {
+            // One statement cannot hold a unique key twice.
+            if job.unique_key.clone().is_some_and(|key| !keys.insert(key)) {
+                continue;
+            }
+            if bytes >= STATEMENT_BYTES {
+                let full = std::mem::take(&mut jobs);
+                engine.insert_on(&mut session, full).await?;
+                bytes = 0;
+            }
+            bytes += job.args.len();
+            jobs.push(job);
+        }
+        engine.insert_on(&mut session, jobs).await?;
+        Ok(())
     }
 }

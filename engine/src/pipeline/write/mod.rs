@@ -15,7 +15,7 @@ pub(super) use self::closure::Closure;
 pub use self::closure::SinkFn;
 pub use self::csv::CsvFile;
 pub use self::destination::{DeliveryError, Destination};
-pub(super) use self::erased::{AnySink, Piece, Refusals, Sinks};
+pub(super) use self::erased::{AnySink, Call, Piece, Refusals, Stretch, prepare};
 pub use self::file::JsonLinesFile;
 pub use self::items::{Items, SinkContext, Slice};
 pub use self::jobs::Jobs;

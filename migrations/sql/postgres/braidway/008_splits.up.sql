@@ -74,6 +74,8 @@ ALTER TABLE {schema}.braidway_run RENAME fingerprint TO key;
 UPDATE {schema}.braidway_run SET key = 'run:' || id;
 UPDATE {schema}.braidway_run SET key = 'input:' || input_name
 WHERE id IN (SELECT max(id) FROM {schema}.braidway_run GROUP BY pipeline, input_name);
+-- What is left of an input is added again as its splits are listed.
+UPDATE {schema}.braidway_run SET input_size = progress WHERE input_size IS NOT NULL;
 -- Whether all its splits are known.
 ALTER TABLE {schema}.braidway_run RENAME source_ended TO listed;
 ALTER TABLE {schema}.braidway_run
@@ -108,3 +110,31 @@ CREATE TABLE {schema}.braidway_staged (
     token bytea NOT NULL
 );
 CREATE INDEX braidway_staged_run_idx ON {schema}.braidway_staged (run_id, id);
+
+-- Whether the run has finished since the file last grew. Such a file may be moved away.
+ALTER TABLE {schema}.braidway_file ADD complete boolean NOT NULL DEFAULT false;
+UPDATE {schema}.braidway_file SET complete = true
+WHERE run_id IN (SELECT id FROM {schema}.braidway_run WHERE state = 'finished');
+
+-- A table whose rows a run replaces.
+CREATE TABLE {schema}.braidway_replacement (
+    run_id bigint NOT NULL REFERENCES {schema}.braidway_run ON DELETE CASCADE,
+    -- As SQL.
+    target text NOT NULL,
+    -- `staging`, then `done` and at last `superseded`; or `dropped`.
+    state text NOT NULL DEFAULT 'staging',
+    -- The name of the table in which the rows wait, once there are any.
+    staging text,
+    -- The fields of the rows, and those among them that are the key, as JSON arrays.
+    fields text NOT NULL DEFAULT '[]',
+    key text NOT NULL DEFAULT '[]',
+    -- No run's id while it waits for a related table, so that the run cannot finish without it.
+    waiting bigint CONSTRAINT a_table_that_this_run_began_to_replace_has_lost_its_sink
+        REFERENCES {schema}.braidway_run DEFERRABLE INITIALLY DEFERRED,
+    PRIMARY KEY (run_id, target)
+);
+CREATE INDEX braidway_replacement_done_idx ON {schema}.braidway_replacement (target) WHERE state = 'done';
+
+-- Each stage of a process has permits of its own.
+ALTER TABLE {schema}.braidway_permit ADD holder bigint NOT NULL DEFAULT 0,
+    DROP CONSTRAINT braidway_permit_pkey, ADD PRIMARY KEY (lane, token, holder);

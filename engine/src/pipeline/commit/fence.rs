@@ -1,0 +1,115 @@
+//! The input that a commit uses up. That write is its fence: a worker that has lost the input to
+//! another changes no row with it, and rolls back.
+
+use braidway_store::{Access, Move, Session, Tally, WorkerId};
+
+use crate::Error;
+use crate::pipeline::context::Context;
+
+pub(in crate::pipeline) enum Fence {
+    Splits {
+        moves: Vec<Move>,
+        /// What the splits that move then have.
+        version: i64,
+        exits: Vec<(i64, Exit)>,
+        /// How much of the input's size they move by.
+        progress: i64,
+    },
+    Chunks {
+        ids: Vec<i64>,
+        items: u64,
+    },
+    Rejects {
+        ids: Vec<i64>,
+        /// The part that had rejected each.
+        stages: Vec<String>,
+        /// The latest revision at which one of them was marked.
+        marked: i64,
+        overwrite: bool,
+    },
+}
+
+/// How a worker lets go of a split that has not ended.
+pub(in crate::pipeline) enum Exit {
+    Yield,
+    Decline(Option<String>),
+}
+
+impl Fence {
+    /// Returns whether the input was still the worker's. The run's lock must be held.
+    pub(super) async fn apply(
+        &self,
+        session: &mut Session<'_>,
+        worker: WorkerId,
+    ) -> Result<bool, Error> {
+        Ok(match self {
+            Self::Splits {
+                moves,
+                version,
+                exits,
+                ..
+            } => {
+                let moved =
+                    moves.is_empty() || session.move_splits(worker, moves, *version).await?;
+                for (split, exit) in exits {
+                    match exit {
+                        Exit::Yield => session.yield_split(*split, worker).await?,
+                        Exit::Decline(why) => {
+                            session
+                                .decline_split(*split, worker, why.as_deref())
+                                .await?
+                        }
+                    }
+                }
+                moved
+            }
+            Self::Chunks { ids, .. } => session.consume(worker, ids).await?,
+            Self::Rejects { ids, marked, .. } => session.remove_rejects(ids, *marked).await?,
+        })
+    }
+
+    /// Whether a try that seemed to fail has committed, as far as that matters for what comes next.
+    pub(super) async fn has_landed(&self, context: &Context) -> Result<bool, Error> {
+        let mut session = context.session(Access::Read).await?;
+        Ok(match self {
+            Self::Splits { moves, version, .. } => {
+                let splits = Vec::from_iter(moves.iter().map(|moved| moved.split));
+                let versions = session.split_versions(&splits).await?;
+                versions.iter().any(|(_, stored)| stored == version)
+            }
+            Self::Chunks { ids, .. } => session.count_chunks(ids).await? == 0,
+            Self::Rejects { .. } => false,
+        })
+    }
+
+    /// What using the input up takes out of the run's counts.
+    pub(super) fn tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        match self {
+            Self::Splits {
+                moves, progress, ..
+            } => {
+                tally.account.read = moves.iter().map(|moved| moved.read).sum();
+                tally.progress = *progress;
+            }
+            Self::Chunks { items, .. } => tally.consumed = *items,
+            Self::Rejects { stages, .. } => {
+                tally.retried = stages.len() as u64;
+                stages
+                    .iter()
+                    .for_each(|stage| tally.counts.rejected.add(stage, -1));
+            }
+        }
+        tally
+    }
+
+    pub(in crate::pipeline) fn may_be_stale(&self) -> bool {
+        matches!(
+            self,
+            Self::Rejects {
+                overwrite: false,
+                ..
+            }
+        )
+    }
+}

@@ -1,0 +1,267 @@
+//! The one transaction that ends a segment.
+//!
+//! Its statements come in a fixed order: the sinks as they were declared, the next edge's chunks and
+//! the rejects, the run's row, and last the fence. Nothing but those two decides whether it may commit.
+
+mod blame;
+mod fence;
+mod reject_limit;
+mod writing;
+
+use std::collections::BTreeSet;
+
+use braidway_store::{Access, Reject, RunRow, Tally, WorkerId};
+
+use self::blame::is_refusal;
+pub(super) use self::fence::{Exit, Fence};
+pub(super) use self::reject_limit::Streaks;
+use self::reject_limit::verdicts;
+pub(super) use self::writing::failed;
+use self::writing::{Refused, Scrutiny, Tokens, Writing};
+use super::context::Context;
+use super::outage::Patience;
+use super::plan::Plan;
+use super::process::Ledger;
+use super::telemetry::{count_items, observe};
+use super::write::Piece;
+use crate::{Error, Transaction};
+
+/// All that a segment made of one chunk. It can be committed again after a failure.
+pub(super) struct Output {
+    pub(super) ledger: Ledger,
+    /// For the sinks.
+    pub(super) pieces: Vec<Piece>,
+    /// For the next durable edge.
+    pub(super) payload: Option<Vec<u8>>,
+}
+
+pub(super) struct Commit<'a> {
+    pub(super) context: &'a Context,
+    pub(super) plan: &'a Plan,
+    pub(super) worker: WorkerId,
+    pub(super) streaks: &'a Streaks,
+    pub(super) segment: u32,
+    pub(super) outputs: &'a [Output],
+    pub(super) fence: &'a Fence,
+}
+
+/// How a commit ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Committed {
+        /// Whether a sink has something to publish.
+        has_staged: bool,
+    },
+    /// The work is no longer this worker's, and nothing was written.
+    Superseded,
+}
+
+impl Commit<'_> {
+    /// Commits, through any outage.
+    pub(super) async fn run(&self) -> Result<Verdict, Error> {
+        let tries = async {
+            let (mut writing, mut patience, mut is_first) =
+                (Writing::new(self), Patience::default(), true);
+            loop {
+                match self
+                    .try_once(&mut writing, std::mem::take(&mut is_first))
+                    .await
+                {
+                    Err(error) => patience.wait_out(error).await?,
+                    ended => return ended,
+                }
+            }
+        };
+        let committed = |verdict: &Verdict| *verdict != Verdict::Superseded;
+        observe(
+            self.context,
+            self.segment,
+            self.outputs.len(),
+            Box::pin(tries),
+            committed,
+        )
+        .await
+    }
+
+    async fn try_once(&self, writing: &mut Writing<'_>, is_first: bool) -> Result<Verdict, Error> {
+        // The reply to an earlier try may have been lost.
+        if !is_first && self.fence.has_landed(self.context).await? {
+            return Ok(Verdict::Committed { has_staged: true });
+        }
+        let (mut scrutiny, mut tokens) = (Scrutiny::None, None);
+        loop {
+            let staged = match &mut tokens {
+                Some(staged) => staged,
+                none => match self.stage(writing).await? {
+                    Some(staged) => none.insert(staged),
+                    None => return Ok(Verdict::Superseded),
+                },
+            };
+            let Some(mut tx) = self.begin(scrutiny).await? else {
+                return Ok(Verdict::Superseded);
+            };
+            let withheld = writing.withheld.len();
+            let error = match writing.write(&mut tx, scrutiny).await {
+                // What has been staged holds those items, so it must not be published.
+                Ok(Some(refused)) if refused.len() > withheld && !staged.is_empty() => {
+                    writing.withheld = refused;
+                    None
+                }
+                Ok(Some(refused)) => match self.conclude(tx, writing, &refused, staged).await {
+                    Err(error) if scrutiny != Scrutiny::Deferred && is_refusal(&error) => {
+                        scrutiny = Scrutiny::Deferred;
+                        continue;
+                    }
+                    concluded => return concluded,
+                },
+                Ok(None) => None,
+                Err(error) if scrutiny == Scrutiny::None && is_refusal(&error) => Some(error),
+                Err(error) => return Err(error),
+            };
+            scrutiny = match error {
+                None => scrutiny,
+                Some(_) => Scrutiny::Statements,
+            };
+            tokens.take_if(|staged| !staged.is_empty() && writing.withheld.len() > withheld);
+            // If this fails, the connection is closed, which rolls back too.
+            drop(tx.rollback().await);
+        }
+    }
+
+    /// Has the sinks stage their items, last those that cannot take it back. Returns `None` if the
+    /// work is found to be no longer this worker's.
+    async fn stage(&self, writing: &mut Writing<'_>) -> Result<Option<Tokens>, Error> {
+        loop {
+            let (withheld, mut tokens) = (writing.withheld.len(), Tokens::new());
+            writing.stage(false, &mut tokens).await?;
+            while writing.needs_rehearsal() && writing.withheld.len() == withheld {
+                let Some(mut tx) = self.begin(Scrutiny::Deferred).await? else {
+                    return Ok(None);
+                };
+                let refused = writing.write(&mut tx, Scrutiny::Deferred).await?;
+                tx.rollback().await?;
+                writing.rehearsed(refused);
+            }
+            if writing.withheld.len() == withheld {
+                writing.stage(true, &mut tokens).await?;
+            }
+            if writing.withheld.len() == withheld {
+                return Ok(Some(tokens));
+            }
+        }
+    }
+
+    /// Before a search for refused items, this asks the fence. If another worker has committed the
+    /// work, every row may be refused as a duplicate, and the search would be long and in vain.
+    async fn begin(&self, scrutiny: Scrutiny) -> Result<Option<Transaction>, Error> {
+        let store = self.context.store();
+        let mut tx = store.begin(Access::Write).await?;
+        if scrutiny != Scrutiny::None {
+            store.join(&mut tx)?.mark().await?;
+            if self.record(&mut tx, &Tally::default()).await?.is_none() {
+                tx.rollback().await?;
+                return Ok(None);
+            }
+            store.join(&mut tx)?.undo_marked().await?;
+        }
+        Ok(Some(tx))
+    }
+
+    /// Writes all but the sinks' output, and commits.
+    async fn conclude(
+        &self,
+        mut tx: Transaction,
+        writing: &Writing<'_>,
+        refused: &Refused,
+        tokens: &Tokens,
+    ) -> Result<Verdict, Error> {
+        let (store, run) = (self.context.store(), self.context.run);
+        let early = self
+            .outputs
+            .iter()
+            .flat_map(|output| &output.ledger.rejects);
+        let rejects = Vec::from_iter(early.chain(refused.values()));
+        let mut session = store.join(&mut tx)?;
+        for Output {
+            ledger, payload, ..
+        } in self.outputs
+        {
+            if let Some(payload) = payload {
+                session
+                    .enqueue(run, self.segment + 1, ledger.account.held, payload)
+                    .await?;
+            }
+        }
+        session.reject(run, &rejects).await?;
+        drop(session);
+
+        let tally = self.tally(writing, refused, &rejects);
+        let Some(row) = self.record(&mut tx, &tally).await? else {
+            tx.rollback().await?;
+            return Ok(Verdict::Superseded);
+        };
+        let verdicts = verdicts(self.outputs, refused);
+        self.streaks
+            .check(&row, &verdicts, tally.retried, &rejects)?;
+        let mut session = store.join(&mut tx)?;
+        session.prove_splits(&self.proven(writing, refused)).await?;
+        for (sink, token) in tokens {
+            session.stage(run, sink, token).await?;
+        }
+        drop(session);
+        tx.commit().await?;
+        count_items(&row.pipeline, tally.account);
+        self.streaks.add(&row, &verdicts);
+        let has_staged = !tokens.is_empty();
+        Ok(Verdict::Committed { has_staged })
+    }
+
+    /// Returns the run, unless the work is no longer this worker's.
+    async fn record(&self, tx: &mut Transaction, tally: &Tally) -> Result<Option<RunRow>, Error> {
+        let (context, mut session) = (self.context, self.context.store().join(tx)?);
+        let Some(run) = session.record(context.run, &context.terms, tally).await? else {
+            return Ok(None);
+        };
+        Ok(self
+            .fence
+            .apply(&mut session, self.worker)
+            .await?
+            .then_some(run))
+    }
+
+    fn tally(&self, writing: &Writing<'_>, refused: &Refused, rejects: &[&Reject]) -> Tally {
+        let mut tally = self.fence.tally();
+        for Output { ledger, .. } in self.outputs {
+            tally.account += ledger.account;
+            tally.counts.passed.merge(&ledger.passed);
+        }
+        tally.account.written -= refused.len() as u64;
+        tally.account.rejected += refused.len() as u64;
+        for (_, piece, items) in writing.stretches(refused) {
+            for sink in &self.plan.sinks[piece.sinks.clone()] {
+                tally.counts.passed.add(sink.name(), items.len() as i64);
+            }
+        }
+        rejects
+            .iter()
+            .for_each(|reject| tally.counts.rejected.add(&reject.stage, 1));
+        tally
+    }
+
+    /// The unproven splits of which this writes or filters an item.
+    fn proven(&self, writing: &Writing<'_>, refused: &Refused) -> Vec<i64> {
+        let filtered = self
+            .outputs
+            .iter()
+            .flat_map(|output| &output.ledger.filtered_from);
+        let mut proven = BTreeSet::from_iter(filtered.copied());
+        for (index, piece, items) in writing.stretches(refused) {
+            let (ledger, mut last) = (writing.ledger(index), None);
+            let splits = piece.origins[items]
+                .iter()
+                .filter_map(|&origin| ledger.unproven_split(origin));
+            proven.extend(splits.filter(|&split| last.replace(split) != Some(split)));
+        }
+        proven.into_iter().collect()
+    }
+}

@@ -1,0 +1,50 @@
+//! Branches: copies of the items go through stages and into sinks of their own.
+//!
+//! A chunk is never divided. Its items wait in it while their copies take the branch, so
+//! one ledger counts everything and one transaction commits it.
+
+use super::{Complete, Pipeline};
+use crate::pipeline::PartKind;
+use crate::pipeline::plan::Step;
+
+impl<T: Clone + Send + 'static> Pipeline<T> {
+    /// Sends a copy of each item down a branch, which `declare` gives its stages and sinks. The
+    /// items themselves go on, whatever becomes of their copies.
+    ///
+    /// The copies count as added. The branch's sinks write in the transaction that ends this
+    /// segment, so a branch may have branches, but no durable edge.
+    ///
+    /// ```
+    /// # use braidway::{Pipeline, Table, pipeline::Complete};
+    /// # #[derive(Clone, serde::Serialize)]
+    /// # struct Order { cents: i64 }
+    /// # fn store(orders: Pipeline<Order>) -> Pipeline<Order, Complete> {
+    /// orders
+    ///     .branch("review", |orders| {
+    ///         orders
+    ///             .filter("large", |order| order.cents > 1_000_000)
+    ///             .write("to review", Table::named("reviews"))
+    ///     })
+    ///     .write("store", Table::named("orders"))
+    /// # }
+    /// ```
+    pub fn branch<U: Send + Sync + 'static>(
+        mut self,
+        name: &str,
+        declare: impl FnOnce(Self) -> Pipeline<U, Complete>,
+    ) -> Self {
+        let tip = self.plan.tip;
+        self.plan.add(PartKind::Branch, name);
+        let (segments, fork) = (self.plan.segments.len(), name.to_owned());
+        self.plan.push(Step::Stage(Box::new(move |chunk| {
+            chunk.branch::<T>(&fork);
+            Ok(())
+        })));
+        let mut plan = declare(self).close();
+        plan.tip = tip;
+        if plan.segments.len() != segments {
+            plan.refuse(name, "has a durable edge; put that before the branch");
+        }
+        Self::at(plan)
+    }
+}

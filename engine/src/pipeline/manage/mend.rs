@@ -1,0 +1,224 @@
+//! Rejected records in their source's own form, out to be mended and back in their rejects' place.
+//!
+//! The export has nothing but the records, so a mended one is known by its place. Those that come
+//! back unchanged vouch for that: a file in which they have moved is refused.
+
+use std::collections::HashSet;
+use std::pin::pin;
+
+use braidway_store::{Access, RunRow, StoredReject};
+use futures_util::{Stream, TryStreamExt, stream};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
+
+use super::retry::{Retry, refusal};
+use crate::pipeline::RunId;
+use crate::pipeline::process::{Entries, Replay};
+use crate::source::{escape_invalid, split_records};
+use crate::{Engine, Error};
+
+/// The most bytes of a file of mended records.
+const MAX_BYTES: usize = 64 << 20;
+
+/// A reject that has its source's record.
+struct Rejected {
+    row: StoredReject,
+    replay: Replay,
+    record: Vec<u8>,
+    /// Whether the one before was made of the same record.
+    is_sibling: bool,
+}
+
+/// A file of mended records.
+pub(super) struct Mended<'a> {
+    file: Option<&'a str>,
+    text: &'a [u8],
+}
+
+impl Engine {
+    /// Writes the records of a run's rejects exactly as their source had them, each on a line and
+    /// below their header, and returns how many. [`Self::mend_rejects`] takes the file back.
+    ///
+    /// With `file`, they are those of the input file of that name. That is needed if the files have
+    /// different headers.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves `out` with a part of the export.
+    pub async fn export_records(
+        &self,
+        run: RunId,
+        file: Option<&str>,
+        out: impl AsyncWrite,
+    ) -> Result<u64, Error> {
+        self.run_row(run).await?;
+        let (mut out, mut rejects) = (pin!(BufWriter::new(out)), pin!(self.rejected(run, file)));
+        let mut count = 0;
+        while let Some(Rejected {
+            replay,
+            record,
+            is_sibling,
+            ..
+        }) = rejects.try_next().await?
+        {
+            let header = Some(&replay.header[..]).filter(|header| count == 0 && !header.is_empty());
+            for line in header
+                .into_iter()
+                .chain((!is_sibling).then_some(&record[..]))
+            {
+                out.write_all(line).await.map_err(Error::Export)?;
+                out.write_all(b"\n").await.map_err(Error::Export)?;
+            }
+            count += u64::from(!is_sibling);
+        }
+        out.flush().await.map_err(Error::Export)?;
+        Ok(count)
+    }
+
+    /// When awaited, puts mended records in the place of a run's rejects, and
+    /// [retries](Self::retry_rejects) those from the source on. It gives the number of rejects.
+    ///
+    /// `text` is what [`Self::export_records`] wrote for the same `file`, after any edits to its
+    /// records, and up to 64 MiB. It must have as many records, in the same order. It may have been
+    /// saved with other line endings, another delimiter or a byte-order mark.
+    pub fn mend_rejects<'a>(
+        &'a self,
+        run: RunId,
+        file: Option<&'a str>,
+        text: &'a [u8],
+    ) -> Retry<'a> {
+        let mut retry = self.retry_rejects(run);
+        retry.mended = Some(Mended { file, text });
+        retry
+    }
+
+    /// The rejects that an export has, in its order. All have one header.
+    fn rejected(
+        &self,
+        run: RunId,
+        file: Option<&str>,
+    ) -> impl Stream<Item = Result<Rejected, Error>> {
+        let start = (file.unwrap_or_default().to_owned(), 0, 0);
+        let pages = stream::try_unfold(start, move |after| async move {
+            let mut session = self.store().session(Access::Read).await?;
+            let mut page = Vec::new();
+            for row in session
+                .stored_rejects(run, (&after.0, after.1, after.2))
+                .await?
+            {
+                let damaged = || {
+                    refusal(
+                        run,
+                        "include one that is damaged; restore `braidway_reject` from a backup",
+                    )
+                };
+                let replay = Replay::decode(&row.replay, &row.edge).ok_or_else(damaged)?;
+                if file.is_none() || replay.file.as_deref() == file {
+                    page.push((row, replay));
+                }
+            }
+            let place = |(row, replay): &(StoredReject, Replay)| {
+                (replay.file.clone().unwrap_or_default(), replay.line, row.id)
+            };
+            let next = page.last().map(place);
+            Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
+        });
+        let (mut header, mut previous) = (None, None);
+        pages
+            .try_flatten()
+            .try_filter_map(move |(row, replay): (StoredReject, Replay)| {
+                let rejected = replay.record(0).map(Vec::from).map(|record| {
+                    if *header.get_or_insert_with(|| replay.header.clone()) != replay.header {
+                        return Err(refusal(
+                            run,
+                            "have different headers; take those of one file at a time",
+                        ));
+                    } else if replay.header.is_empty()
+                        && replay.is_exact()
+                        && record.contains(&b'\n')
+                    {
+                        return Err(refusal(
+                            run,
+                            "include a record of several lines, which no file can tell apart",
+                        ));
+                    }
+                    let place = Some((row.split, replay.file.clone(), replay.line));
+                    let is_sibling = std::mem::replace(&mut previous, place.clone()) == place;
+                    Ok(Rejected {
+                        row,
+                        replay,
+                        record,
+                        is_sibling,
+                    })
+                });
+                std::future::ready(rejected.transpose())
+            })
+    }
+}
+
+impl Mended<'_> {
+    /// The row, new content and new replay of each reject.
+    pub(super) async fn replace(
+        &self,
+        engine: &Engine,
+        run: &RunRow,
+    ) -> Result<Vec<(i64, String, Vec<u8>)>, Error> {
+        let unfit = |problem: String| {
+            refusal(
+                run.id,
+                format!("cannot be mended from this file: {problem}"),
+            )
+        };
+        if self.text.len() > MAX_BYTES {
+            return Err(unfit(format!(
+                "it is over {} MiB; mend one input file's at a time",
+                MAX_BYTES >> 20
+            )));
+        }
+        let (mut rejects, mut bytes) = (Vec::new(), 0);
+        let mut stored = pin!(engine.rejected(run.id, self.file));
+        while let Some(reject) = stored.try_next().await? {
+            bytes += reject.row.replay.len();
+            if bytes > 8 * MAX_BYTES {
+                return Err(unfit(
+                    "they are too many; mend one input file's at a time".to_owned(),
+                ));
+            }
+            rejects.push(reject);
+        }
+        let has_header = rejects
+            .first()
+            .is_some_and(|first| !first.replay.header.is_empty());
+        let (header, records) = split_records(self.text, has_header).map_err(unfit)?;
+        let groups = Vec::from_iter(rejects.chunk_by(|_, next| next.is_sibling));
+        if groups.len() != records.len() {
+            return Err(unfit(format!(
+                "it has {} records for their {}; export them again, and neither add nor remove one",
+                records.len(),
+                groups.len()
+            )));
+        }
+        let originals: HashSet<_> = rejects.iter().map(|reject| &reject.record).collect();
+        let kept: HashSet<_> = std::iter::zip(&groups, &records)
+            .filter_map(|(group, record)| (group[0].record == *record).then_some(record))
+            .collect();
+        if let Some(moved) = records
+            .iter()
+            .position(|it| originals.contains(it) && !kept.contains(it))
+        {
+            return Err(unfit(format!(
+                "its record {} has moved; keep their order",
+                moved + 1
+            )));
+        }
+
+        let mut mended = Vec::new();
+        for (group, record) in std::iter::zip(groups, &records) {
+            for Rejected { row, replay, .. } in group {
+                let replay = replay.mended(&run.terms, &row.stage, &header, record);
+                let replay = replay.ok_or_else(|| unfit("one of them is damaged".to_owned()))?;
+                mended.push((row.id, escape_invalid(record), replay.encode()));
+            }
+        }
+        Ok(mended)
+    }
+}

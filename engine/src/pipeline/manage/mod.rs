@@ -1,0 +1,12 @@
+//! Reading and steering runs. None of it needs the pipeline's code, so any process can do it.
+
+mod control;
+mod export;
+mod info;
+mod mend;
+mod rejects;
+mod retry;
+
+pub use self::export::ExportFormat;
+pub use self::info::{PartInfo, RunInfo};
+pub use self::retry::Retry;

@@ -1,0 +1,58 @@
+//! Waiting out what may pass by itself.
+
+use std::time::Duration;
+
+use braidway_actors::Backoff;
+use tokio::time::Instant;
+
+use crate::Error;
+
+/// How long one call is tried through an outage, before the run stops.
+pub(super) const OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// The failures of one call so far.
+#[derive(Default)]
+pub(super) struct Patience {
+    since: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Patience {
+    /// Pauses before the next try, or gives the error back if there is to be none.
+    pub(super) async fn wait_out(&mut self, error: Error) -> Result<(), Error> {
+        if !error.is_transient()
+            || self.since.get_or_insert_with(Instant::now).elapsed() >= OUTAGE_LIMIT
+        {
+            return Err(error);
+        }
+        tracing::warn!(%error, "a pipeline is waiting out an outage");
+        self.backoff.pause().await;
+        Ok(())
+    }
+}
+
+/// Makes a call again for as long as it fails for a reason that may pass, up to [`OUTAGE_LIMIT`].
+pub(super) async fn through_outage<T, F>(call: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let mut patience = Patience::default();
+    loop {
+        match call().await {
+            Ok(value) => return Ok(value),
+            Err(error) => patience.wait_out(error).await?,
+        }
+    }
+}
+
+/// Calls one of the store's verbs for a [`Context`](super::context::Context), through an outage.
+macro_rules! ask {
+    ($context:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
+        $crate::pipeline::outage::through_outage(|| async {
+            let mut session = $context.session(braidway_store::Access::$access).await?;
+            Ok(session.$verb($($argument),*).await?)
+        })
+        .await
+    };
+}
+pub(super) use ask;

@@ -1,0 +1,107 @@
+//! Taking a chunk through an async stage: a task for each item.
+//!
+//! The calls of all chunks queue for one [`Policy`], so those of the next chunk start while the
+//! last of this one are still out.
+
+use std::sync::Arc;
+
+use braidway_graph::concurrent::Policy;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+
+use super::service::{Failure, Service};
+use super::shared::{Broker, Member};
+use super::{Chunk, IdempotencyKey, Provenance, SharedCalls};
+use crate::BoxError;
+use crate::pipeline::outage::OUTAGE_LIMIT;
+
+pub(in crate::pipeline) struct Caller<T, F> {
+    name: String,
+    policy: Policy,
+    broker: Option<Arc<Broker>>,
+    service: Arc<Service<T, F>>,
+}
+
+impl<T, F, U, E, Fut> Caller<T, F>
+where
+    T: Clone + Send + 'static,
+    F: Fn(T, IdempotencyKey) -> Fut + Send + Sync + 'static,
+    U: Send + 'static,
+    E: Into<BoxError> + Send + 'static,
+    Fut: Future<Output = Result<U, E>> + Send + 'static,
+{
+    /// Fails with the setting that is out of range.
+    pub(in crate::pipeline) fn new(
+        name: &str,
+        calls: SharedCalls<T>,
+        call: F,
+    ) -> Result<Self, String> {
+        let policy = Policy::new(calls.calls.clone()).map_err(|invalid| invalid.to_string())?;
+        let sharing = calls.sharing(policy.concurrency())?;
+        Ok(Self {
+            name: name.to_owned(),
+            broker: sharing.as_ref().map(|sharing| sharing.broker.clone()),
+            service: Arc::new(Service::new(policy.clone(), sharing, call)),
+            policy,
+        })
+    }
+
+    pub(in crate::pipeline) fn concurrency(&self) -> usize {
+        self.policy.concurrency()
+    }
+
+    /// Replaces the items with their calls' results. Dropping the future cancels the calls. An error
+    /// is a reason to stop the run.
+    pub(in crate::pipeline) async fn call(&self, chunk: &mut Chunk) -> Result<(), String> {
+        let (name, context, own_runtime) =
+            (&self.name, chunk.ledger.context.clone(), Handle::current());
+        if let Some(broker) = &self.broker {
+            broker.join(|| Member {
+                store: context.store().clone(),
+                process: context.presence.process().clone(),
+                runtime: own_runtime.clone(),
+            });
+        }
+        let (items, origins) = chunk.take::<T>();
+        chunk.ledger.enter(name, items.len());
+        let provenance = Provenance {
+            input: chunk.ledger.input.clone(),
+            origins: origins.into(),
+        };
+        let mut tasks = JoinSet::new();
+        for (index, item) in items.into_iter().enumerate() {
+            let key = provenance.key((context.run, context.created_at), name, index);
+            let service = self.service.clone();
+            let called = async move { (index, service.call(item, key).await) };
+            tasks.spawn_on(called, self.policy.runtime().unwrap_or(&own_runtime));
+        }
+
+        let mut outcomes = Vec::with_capacity(tasks.len());
+        while let Some(joined) = tasks.join_next().await {
+            let lost = |lost| format!("`{name}` lost a call ({lost}); keep its runtime running");
+            outcomes.push(match joined.map_err(lost)? {
+                (index, Ok(item)) => (index, Ok(item)),
+                (index, Err(Failure::Item(reason))) => (index, Err(reason)),
+                (_, Err(Failure::Service(cause))) => {
+                    return Err(format!(
+                        "`{name}` met an outage that lasted {} minutes: {cause}; run again to resume",
+                        OUTAGE_LIMIT.as_secs() / 60
+                    ));
+                }
+            });
+        }
+        outcomes.sort_unstable_by_key(|&(index, _)| index);
+        let (mut items, mut origins) = (Vec::new(), Vec::new());
+        for ((_, outcome), &origin) in outcomes.into_iter().zip(&*provenance.origins) {
+            match outcome {
+                Ok(item) => {
+                    items.push(item);
+                    origins.push(origin);
+                }
+                Err(reason) => chunk.ledger.reject(name, origin, &reason),
+            }
+        }
+        chunk.put(name, items, origins);
+        Ok(())
+    }
+}

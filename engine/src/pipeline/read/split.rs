@@ -1,0 +1,144 @@
+//! Reading one split that has been claimed, from its stored position.
+
+use std::sync::Arc;
+
+use braidway_store::SplitRow;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::Position;
+use super::entries::entries;
+use crate::Error;
+use crate::pipeline::outage::Patience;
+use crate::pipeline::process::{Entries, SplitName, guarded_call};
+use crate::source::{ChunkLimits, Source, decode_position, encode_position};
+
+/// The workers that may die with a split or a chunk, and make no progress, before it stops the run.
+pub(in crate::pipeline) const DEATHS: u64 = 25;
+
+pub(in crate::pipeline) struct Reading {
+    pub(in crate::pipeline) row: SplitRow,
+    pub(in crate::pipeline) limits: ChunkLimits,
+    /// Whether to decline the split once it is idle.
+    pub(in crate::pipeline) until_idle: bool,
+    /// Asks it to give the split up.
+    pub(in crate::pipeline) give_up: CancellationToken,
+    pub(in crate::pipeline) reads: mpsc::Sender<Read>,
+}
+
+/// Some records of a split, and what their commit does to it.
+pub(in crate::pipeline) struct Read {
+    pub(in crate::pipeline) split: Arc<SplitName>,
+    pub(in crate::pipeline) entries: Option<Box<dyn Entries>>,
+    pub(in crate::pipeline) bytes: usize,
+    pub(in crate::pipeline) step: Step,
+}
+
+pub(in crate::pipeline) enum Step {
+    Move {
+        position: Box<Position>,
+        records: usize,
+        remaining: Option<u64>,
+        fingerprint: Option<String>,
+        last: bool,
+    },
+    /// Gives it back, for any worker.
+    Yield,
+    /// Leaves it to the other workers, because of an error or because it is idle.
+    Decline(Option<String>),
+}
+
+impl Reading {
+    pub(super) async fn read<S: Source>(self, source: &S) {
+        let SplitRow { id, name, file, .. } = &self.row;
+        let split = Arc::new(SplitName {
+            row: *id,
+            id: name.clone(),
+            file: file.clone(),
+            unproven: self.row.unproven,
+        });
+        let read = self
+            .give_up
+            .run_until_cancelled(self.batches(source, &split))
+            .await;
+        let step = match read {
+            Some(Ok(None)) => return,
+            Some(Ok(Some(step))) => step,
+            Some(Err(error)) => {
+                tracing::warn!(split = name, %error, "this process cannot read a split");
+                Step::Decline(Some(error.to_string()))
+            }
+            None => Step::Yield,
+        };
+        let read = Read {
+            split,
+            entries: None,
+            bytes: 0,
+            step,
+        };
+        drop(self.reads.send(read).await);
+    }
+
+    /// Returns what is to become of the split, unless it has ended or nobody listens.
+    async fn batches<S: Source>(
+        &self,
+        source: &S,
+        split: &Arc<SplitName>,
+    ) -> Result<Option<Step>, Error> {
+        let failed = |reason: String| Error::Source(reason.into());
+        if self.row.deaths >= DEATHS {
+            return Err(failed(format!(
+                "{DEATHS} processes in a row have died while reading {:?}; find out why, and run \
+                 again to resume",
+                split.file.as_ref().unwrap_or(&split.id)
+            )));
+        }
+        let stored = decode_position::<S::Position>(&self.row);
+        let mut position = stored.map_err(Error::Source)?.map_err(failed)?;
+        let (mut reader, mut patience) = (None, Patience::default());
+        loop {
+            let read = guarded_call(async {
+                let mut open = match reader.take() {
+                    Some(open) => open,
+                    None => source.open(&split.id, position.clone()).await?,
+                };
+                let batch = source.read(&mut open, self.limits).await?;
+                reader = Some(open);
+                Ok(batch)
+            });
+            let batch = match read.await {
+                Ok(batch) => batch,
+                Err(error) => {
+                    patience.wait_out(Error::Source(error)).await?;
+                    continue;
+                }
+            };
+            patience = Patience::default();
+            let (entries, bytes) = entries(batch.contents);
+            let (records, last) = (entries.count(), batch.last);
+            let text = |position| encode_position(position).map_err(Error::Source);
+            if records > 0 || last || text(&position)? != text(&batch.position)? {
+                position = batch.position;
+                let read = Read {
+                    split: split.clone(),
+                    entries: Some(entries).filter(|_| records > 0),
+                    bytes,
+                    step: Step::Move {
+                        position: Box::new(position.clone()),
+                        records,
+                        remaining: if last { Some(0) } else { batch.remaining },
+                        fingerprint: batch.fingerprint,
+                        last,
+                    },
+                };
+                if self.reads.send(read).await.is_err() || last {
+                    return Ok(None);
+                }
+            }
+            if batch.idle && self.until_idle {
+                return Ok(Some(Step::Decline(None)));
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+}

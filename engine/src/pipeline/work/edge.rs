@@ -1,0 +1,233 @@
+//! The task that takes chunks off one durable edge.
+//!
+//! Chunks go through their stages side by side. Where order is needed they then commit by their ids,
+//! each once no earlier one is left with any worker. The first that is free is always claimed, even
+//! beyond this worker's share, since all the others may be waiting for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use braidway_store::{Claim, ClaimedChunk, RunStanding};
+use tokio::task::JoinSet;
+
+use super::segment::Route;
+use super::{Ended, Worker};
+use crate::Error;
+use crate::checksum::unseal;
+use crate::pipeline::commit::{Fence, Output};
+use crate::pipeline::outage::ask;
+use crate::pipeline::process::{Input, Ledger};
+use crate::pipeline::read::DEATHS;
+
+/// The commits that go on at once where order does not matter.
+const COMMITS: usize = 4;
+
+enum Event {
+    Processed(i64, Option<Output>),
+    Committed(Vec<i64>, bool),
+}
+
+enum State {
+    Processing,
+    Ready(Box<Output>),
+    Committing,
+}
+
+struct Consumer {
+    worker: Arc<Worker>,
+    segment: u32,
+    is_ordered: bool,
+    held: BTreeMap<i64, State>,
+    /// The chunks up to this id may commit.
+    turn: i64,
+    commits: usize,
+    tasks: JoinSet<Result<Event, Error>>,
+}
+
+pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, Error> {
+    let is_ordered = worker.plan().is_ordered(segment);
+    let mut consumer = Consumer {
+        worker: worker.clone(),
+        segment,
+        is_ordered,
+        held: BTreeMap::new(),
+        turn: if is_ordered { 0 } else { i64::MAX },
+        commits: 0,
+        tasks: JoinSet::new(),
+    };
+    let stopping = &worker.call.stopping;
+    loop {
+        let (standing, is_stopping) = (
+            worker.monitor.until(|_| true).await,
+            stopping.is_cancelled(),
+        );
+        if !is_stopping {
+            consumer.claim(&standing).await?;
+        }
+        consumer.commit().await?;
+        if is_stopping && (consumer.held.is_empty() || consumer.follows_a_free_chunk(&standing)) {
+            return Ok(Ended::Drained);
+        }
+        let mut joined = tokio::select! {
+            Some(joined) = consumer.tasks.join_next() => Some(joined),
+            _ = worker.monitor.after(&standing) => None,
+            () = stopping.cancelled(), if !is_stopping => None,
+        };
+        while let Some(event) = joined {
+            match event.map_err(|error| worker.lost(error))?? {
+                Event::Processed(id, Some(output)) => {
+                    drop(consumer.held.insert(id, State::Ready(output.into())))
+                }
+                Event::Processed(id, None) => drop(consumer.held.remove(&id)),
+                Event::Committed(_, false) => return Ok(Ended::Superseded),
+                Event::Committed(ids, true) => {
+                    consumer.held.retain(|id, _| !ids.contains(id));
+                    consumer.commits -= 1;
+                }
+            }
+            joined = consumer.tasks.try_join_next();
+        }
+    }
+}
+
+impl Worker {
+    /// How many more chunks the edge after `segment` takes.
+    pub(super) fn room_after(&self, segment: u32, standing: &RunStanding) -> usize {
+        let held = standing
+            .edges
+            .get(&(segment + 1))
+            .map_or(0, |edge| edge.chunks);
+        let capacity = self
+            .plan()
+            .edge(segment + 1)
+            .map_or(usize::MAX, |edge| edge.capacity);
+        capacity.saturating_sub(held)
+    }
+
+    async fn process_chunk(
+        self: Arc<Self>,
+        segment: u32,
+        chunk: ClaimedChunk,
+    ) -> Result<Event, Error> {
+        let (context, id) = (self.context.clone(), chunk.id);
+        let edge = self.plan().start(segment).to_owned();
+        if chunk.deaths >= DEATHS {
+            ask!(context, Write, forget_deaths(id))?;
+            return Err(context.stopped(format!(
+                "{DEATHS} processes in a row have died with chunk {id}, after `{edge}`; find out \
+                 why, and run again to resume"
+            )));
+        }
+        let Some(payload) = ask!(context, Read, payload(id))? else {
+            return Ok(Event::Processed(id, None));
+        };
+        let marker = context.whereabouts.mark();
+        marker.enter(&edge, chunk.items as usize);
+        let ledger = move || {
+            drop(marker);
+            let input = unseal(&payload).and_then(Input::unpack).ok_or_else(|| {
+                format!(
+                    "chunk {id}, after `{edge}`, is damaged; restore its payload in \
+                     `braidway_chunk` from a backup and run again, or cancel run {}",
+                    context.run
+                )
+            })?;
+            Ok(Ledger::new(&context, &edge, input))
+        };
+        let output = self.process(segment, Route::ToNextEdge, ledger).await?;
+        Ok(Event::Processed(id, Some(output)))
+    }
+}
+
+impl Consumer {
+    fn follows_a_free_chunk(&self, standing: &RunStanding) -> bool {
+        let free = standing
+            .edges
+            .get(&self.segment)
+            .and_then(|edge| edge.first_free);
+        let first = self.held.keys().next();
+        self.is_ordered && free.zip(first).is_some_and(|(free, &first)| free < first)
+    }
+
+    async fn claim(&mut self, standing: &RunStanding) -> Result<(), Error> {
+        let (worker, context) = (&self.worker, &self.worker.context);
+        let is_free = standing
+            .edges
+            .get(&self.segment)
+            .is_some_and(|edge| edge.first_free.is_some());
+        let has_room = worker.room_after(self.segment, standing) > 0;
+        let share = worker.call.workers.saturating_sub(self.held.len());
+        let limit = match is_free && has_room {
+            true => share,
+            false => 0,
+        };
+        let claim = Claim {
+            run: context.run,
+            worker: worker.id,
+            held: &Vec::from_iter(self.held.keys().copied()),
+            limit: limit.max(self.follows_a_free_chunk(standing).into()),
+        };
+        if claim.limit > 0 {
+            for chunk in ask!(context, Write, claim_chunks(claim, self.segment))? {
+                // It is held already if this process was taken for dead meanwhile.
+                self.held.entry(chunk.id).or_insert_with(|| {
+                    self.tasks
+                        .spawn(worker.clone().process_chunk(self.segment, chunk));
+                    State::Processing
+                });
+            }
+            worker.monitor.touch();
+        }
+        Ok(())
+    }
+
+    /// Begins the commits that may. Each takes at most half of the worker's share, so that the other
+    /// half can go through its stages meanwhile.
+    async fn commit(&mut self) -> Result<(), Error> {
+        let (worker, context, segment) = (self.worker.clone(), &self.worker.context, self.segment);
+        let is_ready = |state: &State| matches!(state, State::Ready(_));
+        while self.commits < if self.is_ordered { 1 } else { COMMITS } {
+            let chunks = self
+                .held
+                .iter()
+                .take_while(|(_, state)| !self.is_ordered || is_ready(state));
+            let ready = chunks
+                .filter(|(_, state)| is_ready(state))
+                .map(|(&id, _)| id);
+            let mut ids = Vec::from_iter(ready.take(worker.group(worker.call.workers.div_ceil(2))));
+            if ids.last().is_some_and(|&last| last > self.turn) {
+                let held = Vec::from_iter(self.held.keys().copied());
+                let next = ask!(context, Read, next_chunk(context.run, segment, &held))?;
+                self.turn = held[held.len() - 1].min(next.map_or(i64::MAX, |next| next - 1));
+                ids.retain(|&id| id <= self.turn);
+            }
+            if ids.is_empty() {
+                break;
+            }
+            let take = |id: &i64| match self.held.insert(*id, State::Committing) {
+                Some(State::Ready(output)) => *output,
+                _ => unreachable!("it was ready"),
+            };
+            let outputs = Vec::from_iter(ids.iter().map(take));
+            let items = outputs
+                .iter()
+                .map(|output| output.ledger.input.count() as u64)
+                .sum();
+            let (worker, fence) = (
+                worker.clone(),
+                Fence::Chunks {
+                    ids: ids.clone(),
+                    items,
+                },
+            );
+            self.tasks.spawn(async move {
+                Ok(Event::Committed(
+                    ids,
+                    worker.commit(segment, &outputs, &fence).await?,
+                ))
+            });
+            self.commits += 1;
+        }
+        Ok(())
+    }
+}

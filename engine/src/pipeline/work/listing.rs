@@ -1,0 +1,171 @@
+//! The task that lists a call's input, once or for as long as it is watched.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidway_store::{Access, NewRun, RunId, RunState, WorkerId};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Call;
+use crate::Error;
+use crate::pipeline::outage::{Patience, through_outage};
+use crate::source::{Listing, Outcome, Request};
+
+/// How long another call's listing must have saved nothing before this one begins again.
+const QUIET: Duration = Duration::from_millis(100);
+
+/// How far the listing has come.
+#[derive(Clone)]
+pub(super) enum Progress {
+    Listing,
+    /// It will be made again, by itself.
+    Watching(Arc<Outcome>),
+    Done(Arc<Outcome>),
+}
+
+/// A handle on a call's listing.
+#[derive(Clone)]
+pub(super) struct Lister {
+    /// The run, once it is known.
+    pub(super) found: watch::Receiver<Option<RunId>>,
+    pub(super) progress: watch::Sender<Progress>,
+}
+
+impl Lister {
+    /// The task returns only with an error.
+    pub(super) fn start(
+        call: Arc<Call>,
+        worker: WorkerId,
+        run_key: Option<String>,
+    ) -> (Self, AbortOnDropHandle<Error>) {
+        let (plan, input_name) = (&call.plan, call.plan.source.name());
+        let (found, receiver) = watch::channel(None);
+        let request = Arc::new(Request {
+            store: call.engine.store().clone(),
+            new_run: NewRun {
+                pipeline: plan.name.clone(),
+                is_named: run_key.is_some(),
+                key: run_key
+                    .map_or_else(|| format!("input:{input_name}"), |key| format!("key:{key}")),
+                input_name,
+                terms: plan.terms(),
+            },
+            effect: plan.effect(),
+            needs_order: plan.is_ordered(0),
+            worker,
+            found,
+        });
+        let lister = Self {
+            found: receiver,
+            progress: watch::Sender::new(Progress::Listing),
+        };
+        let own = lister.clone();
+        let task = tokio::spawn(async move {
+            let Err(error) = own.list(&call, request).await;
+            error
+        });
+        (lister, AbortOnDropHandle::new(task))
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.progress.borrow().clone()
+    }
+
+    /// What the latest listing has left, if one has ended.
+    pub(super) fn outcome(&self) -> Option<Arc<Outcome>> {
+        match self.progress() {
+            Progress::Listing => None,
+            Progress::Watching(outcome) | Progress::Done(outcome) => Some(outcome),
+        }
+    }
+
+    /// Waits until no more splits will be listed.
+    pub(super) async fn done(&self) {
+        let mut progress = self.progress.subscribe();
+        drop(
+            progress
+                .wait_for(|now| matches!(now, Progress::Done(_)))
+                .await,
+        );
+    }
+
+    pub(super) fn again(&self) {
+        self.progress.send_replace(Progress::Listing);
+    }
+
+    async fn list(
+        &self,
+        call: &Call,
+        request: Arc<Request>,
+    ) -> Result<std::convert::Infallible, Error> {
+        let (mut kept, mut must_restart, mut patience) = (None, false, Patience::default());
+        let mut listings = None;
+        loop {
+            let listed = async {
+                let listing = match kept.take() {
+                    Some(listing) => listing,
+                    None => Listing::begin(request.clone(), must_restart).await?,
+                };
+                let (mut listing, listed) = call.plan.source.list(listing).await;
+                Ok((listing.end(listed).await?, listing))
+            };
+            let (outcome, listing) = match listed.await {
+                Ok(listed) => listed,
+                Err(error) => {
+                    patience.wait_out(Error::Source(error)).await?;
+                    continue;
+                }
+            };
+            (must_restart, patience) = (outcome.must_restart, Patience::default());
+            if outcome.is_void {
+                through_outage(|| let_the_other_list(&request)).await?;
+            } else if let Some(pause) = outcome.again.filter(|_| !call.until_idle) {
+                let known = self.outcome().unwrap_or_default();
+                for refusal in outcome
+                    .refusals
+                    .iter()
+                    .filter(|it| !known.refusals.contains(it))
+                {
+                    tracing::warn!(pipeline = call.plan.name, refusal, "an input is refused");
+                }
+                // Nobody waits for a round that is like the last.
+                self.progress.send_if_modified(|progress| {
+                    *progress = Progress::Watching(Arc::new(outcome));
+                    listings.replace(listing.listings()) != Some(listing.listings())
+                });
+                kept = Some(listing);
+                sleep(pause).await;
+            } else {
+                self.progress
+                    .send_replace(Progress::Done(Arc::new(outcome)));
+                let mut progress = self.progress.subscribe();
+                drop(
+                    progress
+                        .wait_for(|now| matches!(now, Progress::Listing))
+                        .await,
+                );
+            }
+        }
+    }
+}
+
+/// Waits while another call saves listings. Meanwhile this one helps with what that has found.
+async fn let_the_other_list(request: &Request) -> Result<(), Error> {
+    let NewRun { pipeline, key, .. } = &request.new_run;
+    let mut before = None;
+    loop {
+        let mut session = request.store.session(Access::Read).await?;
+        let listings = Some(session.listings(pipeline).await?);
+        if std::mem::replace(&mut before, listings) == listings {
+            return Ok(());
+        }
+        let run = session.run_with_key(pipeline, key).await?;
+        if let Some(run) = run.filter(|run| run.state == RunState::Running && !run.listed) {
+            request.announce(run.id);
+        }
+        drop(session);
+        sleep(QUIET).await;
+    }
+}

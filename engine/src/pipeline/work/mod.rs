@@ -1,0 +1,174 @@
+//! One call's work on one run.
+//!
+//! A worker has a task for the source, one for each durable edge, one for retries and one for the
+//! run's end. They share nothing but the run's [standing](monitor), and each waits for that to offer
+//! it something. The rows decide: a task that acts on a standing that has aged is only fenced.
+
+mod edge;
+mod execution;
+mod finish;
+mod listing;
+mod monitor;
+mod opening;
+mod retry;
+mod run;
+mod segment;
+mod serve;
+mod source;
+mod supervise;
+
+use std::sync::Arc;
+
+use braidway_store::{RunRow, WorkerId};
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::execution::Execution;
+use self::monitor::Monitor;
+pub(super) use self::run::{Options, run};
+pub(super) use self::serve::serve;
+use super::commit::{Commit, Fence, Output, Streaks, Verdict, failed};
+use super::context::Context;
+use super::outage::{ask, through_outage};
+use super::plan::Plan;
+use super::process::guarded_call;
+use super::stop::Whereabouts;
+use crate::{Engine, Error};
+
+/// What a call to `run` or `serve` has for all the runs that it works on.
+pub(super) struct Call {
+    pub(super) engine: Engine,
+    pub(super) plan: Plan,
+    /// How many chunks it takes off each edge at once.
+    pub(super) workers: usize,
+    pub(super) until_idle: bool,
+    /// How many commits it may yet make, if it is to crash after those. They then go one by one.
+    pub(super) commits_left: Option<Mutex<u64>>,
+    pub(super) whereabouts: Whereabouts,
+    /// Once this is cancelled, no task takes more input.
+    pub(super) stopping: CancellationToken,
+    /// Ends the call at once.
+    pub(super) crashed: CancellationToken,
+}
+
+struct Worker {
+    id: WorkerId,
+    call: Arc<Call>,
+    context: Arc<Context>,
+    execution: Arc<Execution>,
+    monitor: Arc<Monitor>,
+    /// For each segment, the threads that it may have at once.
+    threads: Vec<Arc<Semaphore>>,
+    streaks: Streaks,
+    publishing: Mutex<()>,
+}
+
+/// Why one of a worker's tasks has ended.
+enum Ended {
+    /// It has committed what it had under way at a stop.
+    Drained,
+    /// It has lost its work to another, so the worker starts over.
+    Superseded,
+    /// The call can do no more, though the run has not finished.
+    Exhausted,
+}
+
+impl Worker {
+    async fn new(call: Arc<Call>, id: WorkerId, run: &RunRow) -> Result<Arc<Self>, Error> {
+        let presence = through_outage(|| call.engine.presence()).await?;
+        let execution = call.engine.pipelines();
+        let threads = |_| Arc::new(Semaphore::new(execution::cores()));
+        Ok(Arc::new(Self {
+            id,
+            context: Arc::new(Context {
+                engine: call.engine.clone(),
+                presence,
+                pipeline: call.plan.name.as_str().into(),
+                run: run.id,
+                created_at: run.created_at,
+                terms: call.plan.terms(),
+                whereabouts: call.whereabouts.clone(),
+            }),
+            monitor: execution.monitor(run.id),
+            execution,
+            threads: call.plan.segments.iter().map(threads).collect(),
+            streaks: Streaks::default(),
+            publishing: Mutex::new(()),
+            call,
+        }))
+    }
+
+    fn plan(&self) -> &Plan {
+        &self.call.plan
+    }
+
+    /// The most chunks that go into one commit, where there is no other reason for fewer.
+    fn group(&self, most: usize) -> usize {
+        self.call.commits_left.as_ref().map_or(most, |_| 1)
+    }
+
+    /// Returns `false`, having written nothing, if the work is no longer this worker's.
+    async fn commit(&self, segment: u32, outputs: &[Output], fence: &Fence) -> Result<bool, Error> {
+        let commit = Commit {
+            context: &self.context,
+            plan: self.plan(),
+            worker: self.id,
+            streaks: &self.streaks,
+            segment,
+            outputs,
+            fence,
+        };
+        let verdict = match &self.call.commits_left {
+            Some(left) => {
+                self.commit_or_crash(&commit, &mut *left.lock().await)
+                    .await?
+            }
+            None => commit.run().await?,
+        };
+        self.monitor.touch();
+        if verdict == (Verdict::Committed { has_staged: true }) {
+            self.publish().await?;
+        }
+        Ok(verdict != Verdict::Superseded)
+    }
+
+    async fn commit_or_crash(&self, commit: &Commit<'_>, left: &mut u64) -> Result<Verdict, Error> {
+        if *left > 0 {
+            let verdict = commit.run().await?;
+            *left -= u64::from(verdict != Verdict::Superseded && !commit.outputs.is_empty());
+            if *left > 0 {
+                return Ok(verdict);
+            }
+        }
+        self.call.crashed.cancel();
+        std::future::pending().await
+    }
+
+    /// Has the sinks publish all that has committed, in order.
+    async fn publish(&self) -> Result<(), Error> {
+        let (_turn, context) = (self.publishing.lock().await, &self.context);
+        while let Some((id, name, token)) = ask!(context, Read, first_staged(context.run))? {
+            let mut sinks = self.plan().sinks.iter();
+            let sink = sinks.find(|sink| **sink.name() == name).ok_or_else(|| {
+                context.stopped(format!(
+                    "the sink `{name}` has output to publish; restore it until it has"
+                ))
+            })?;
+            let publish = || async {
+                let published =
+                    guarded_call(sink.publish(&sink.context(context, false), &token)).await;
+                published.map_err(|cause| failed(&name, cause))
+            };
+            through_outage(publish).await?;
+            ask!(context, Write, published(context.run, id))?;
+            self.monitor.touch();
+        }
+        Ok(())
+    }
+
+    /// The error for a task that has panicked.
+    fn lost(&self, error: tokio::task::JoinError) -> Error {
+        self.context
+            .stopped(format!("one of its tasks was lost ({error})"))
+    }
+}

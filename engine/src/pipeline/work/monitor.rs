@@ -1,0 +1,80 @@
+//! A run's standing, as a worker's tasks wait for it.
+//!
+//! Whoever knows of a change touches the monitor, and the worker's supervisor then reads the standing
+//! again. A task is only shown one that was read after the last touch before it asked, so it always
+//! sees its own writes.
+
+use std::sync::Arc;
+
+use braidway_store::{RunId, RunStanding};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub(super) struct Monitor {
+    pub(super) run: RunId,
+    touches: watch::Sender<u64>,
+    latest: watch::Sender<Option<Seen>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Seen {
+    /// How many touches came before it was read.
+    touches: u64,
+    pub(super) at: Instant,
+    pub(super) standing: Arc<RunStanding>,
+}
+
+impl Monitor {
+    pub(super) fn new(run: RunId) -> Self {
+        Self {
+            run,
+            touches: watch::Sender::new(0),
+            latest: watch::Sender::new(None),
+        }
+    }
+
+    pub(super) fn touch(&self) {
+        self.touches.send_modify(|touches| *touches += 1);
+    }
+
+    pub(super) fn touches(&self) -> watch::Receiver<u64> {
+        self.touches.subscribe()
+    }
+
+    /// Shows the tasks a standing that was read after that many `touches`.
+    pub(super) fn show(&self, touches: u64, standing: Arc<RunStanding>) {
+        self.latest.send_replace(Some(Seen {
+            touches,
+            at: Instant::now(),
+            standing,
+        }));
+    }
+
+    pub(super) fn latest(&self) -> Option<Seen> {
+        self.latest.borrow().clone()
+    }
+
+    /// Waits for a standing of which `holds` is true. It is cancel safe.
+    pub(super) async fn until(
+        &self,
+        mut holds: impl FnMut(&Arc<RunStanding>) -> bool,
+    ) -> Arc<RunStanding> {
+        let (touches, mut latest) = (*self.touches.borrow(), self.latest.subscribe());
+        loop {
+            let seen = latest.borrow_and_update().clone();
+            if let Some(seen) = seen.filter(|seen| seen.touches >= touches && holds(&seen.standing))
+            {
+                return seen.standing;
+            }
+            latest
+                .changed()
+                .await
+                .expect("the monitor keeps the sender");
+        }
+    }
+
+    /// Waits for a standing that was read after `seen`. It is cancel safe.
+    pub(super) async fn after(&self, seen: &Arc<RunStanding>) -> Arc<RunStanding> {
+        self.until(|standing| !Arc::ptr_eq(standing, seen)).await
+    }
+}

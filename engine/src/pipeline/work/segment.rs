@@ -1,0 +1,157 @@
+//! Taking one chunk through the steps of a segment.
+//!
+//! Neighbouring steps that block run in one turn on a thread, and chunks take their turns side by
+//! side. So stages never run inside a transaction, nor on tokio's workers.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
+
+use super::Worker;
+use crate::pipeline::commit::Output;
+use crate::pipeline::plan::{Plan, Step};
+use crate::pipeline::process::{Chunk, Ledger, guarded};
+use crate::pipeline::write::Piece;
+use crate::{Error, threads};
+
+/// How far a chunk goes.
+#[derive(Clone, Copy)]
+pub(super) enum Route {
+    ToNextEdge,
+    /// A retry is stored nowhere on its way, so that it stays a reject until it has another fate.
+    ToSinks {
+        may_be_stale: bool,
+    },
+}
+
+/// A chunk on its way.
+struct Flight {
+    chunk: Chunk,
+    route: Route,
+    segment: u32,
+    /// The index of the next step. Past the last comes the next edge.
+    step: usize,
+    pieces: Vec<Piece>,
+    payload: Option<Vec<u8>>,
+    has_landed: bool,
+}
+
+impl Worker {
+    /// `ledger` makes the segment's input, on a thread.
+    pub(super) async fn process(
+        self: Arc<Self>,
+        segment: u32,
+        route: Route,
+        ledger: impl FnOnce() -> Result<Ledger, String> + Send + 'static,
+    ) -> Result<Output, Error> {
+        let abandoned = CancellationToken::new();
+        let _on_drop = abandoned.clone().drop_guard();
+        let begin = move |plan: &Plan, abandoned: &_| {
+            let chunk = match plan.edge(segment) {
+                Some(edge) => (edge.codec.unpack)(&edge.name, ledger()?)?,
+                None => plan.source.parse(ledger()?),
+            };
+            let flight = Flight {
+                chunk,
+                route,
+                segment,
+                step: 0,
+                pieces: Vec::new(),
+                payload: None,
+                has_landed: false,
+            };
+            flight.advance(plan, abandoned)
+        };
+        let permits = self.permits(segment).await;
+        let mut flight = self.on_thread(permits, &abandoned, begin).await?;
+        while !flight.has_landed {
+            flight = match flight.next(self.plan()) {
+                Some(Step::Calls(call)) => {
+                    let called = call(&mut flight.chunk).await;
+                    called.map_err(|reason| self.context.stopped(reason))?;
+                    flight.step += 1;
+                    flight
+                }
+                Some(Step::Copies(copies, _)) => {
+                    let permit = copies.clone().acquire_owned().await.expect(OPEN);
+                    let step = move |plan: &Plan, _: &_| flight.take_step(plan).map(|()| flight);
+                    self.on_thread([permit], &abandoned, step).await?
+                }
+                _ => {
+                    let permits = self.permits(flight.segment).await;
+                    let advance = move |plan: &Plan, abandoned: &_| flight.advance(plan, abandoned);
+                    self.on_thread(permits, &abandoned, advance).await?
+                }
+            };
+        }
+        let ledger = flight.chunk.ledger;
+        match ledger.overflow() {
+            Some(reason) => Err(self.context.stopped(reason)),
+            None => Ok(Output {
+                ledger,
+                pieces: flight.pieces,
+                payload: flight.payload,
+            }),
+        }
+    }
+
+    async fn permits(&self, segment: u32) -> [OwnedSemaphorePermit; 2] {
+        let own = self.threads[segment as usize].clone().acquire_owned().await;
+        let shared = self.execution.threads.clone().acquire_owned().await;
+        [own.expect(OPEN), shared.expect(OPEN)]
+    }
+
+    async fn on_thread<const N: usize>(
+        &self,
+        permits: [OwnedSemaphorePermit; N],
+        abandoned: &CancellationToken,
+        work: impl FnOnce(&Plan, &CancellationToken) -> Result<Flight, String> + Send + 'static,
+    ) -> Result<Flight, Error> {
+        let (call, abandoned) = (self.call.clone(), abandoned.clone());
+        let worked = threads::run(move || (guarded(|| work(&call.plan, &abandoned)), permits).0);
+        worked.await.map_err(|reason| self.context.stopped(reason))
+    }
+}
+
+const OPEN: &str = "no semaphore is closed";
+
+impl Flight {
+    fn next<'a>(&self, plan: &'a Plan) -> Option<&'a Step> {
+        plan.segments[self.segment as usize].steps.get(self.step)
+    }
+
+    /// Takes the steps up to one that needs another place to run.
+    fn advance(mut self, plan: &Plan, abandoned: &CancellationToken) -> Result<Self, String> {
+        while !self.has_landed
+            && !abandoned.is_cancelled()
+            && !matches!(self.next(plan), Some(Step::Copies(..) | Step::Calls(_)))
+        {
+            self.take_step(plan)?;
+        }
+        Ok(self)
+    }
+
+    fn take_step(&mut self, plan: &Plan) -> Result<(), String> {
+        match (self.next(plan), plan.edge(self.segment + 1), self.route) {
+            (Some(Step::Stage(stage) | Step::Copies(_, stage)), ..) => stage(&mut self.chunk)?,
+            (Some(Step::Sinks(own, prepare)), _, route) => {
+                let may_be_stale = matches!(route, Route::ToSinks { may_be_stale: true });
+                let pieces = prepare(&mut self.chunk, &plan.sinks, own.clone(), may_be_stale)?;
+                self.pieces.extend(pieces);
+            }
+            (Some(Step::Calls(_)), ..) => unreachable!("calls are not made on a thread"),
+            (None, None, _) => self.has_landed = true,
+            (None, Some(edge), Route::ToNextEdge) => {
+                self.payload = (edge.codec.pack)(&edge.name, &mut self.chunk)?;
+                self.has_landed = true;
+            }
+            (None, Some(edge), Route::ToSinks { .. }) => {
+                (self.segment, self.step) = (self.segment + 1, 0);
+                return (edge.codec.cross)(&edge.name, &mut self.chunk);
+            }
+        }
+        self.step += 1;
+        Ok(())
+    }
+}

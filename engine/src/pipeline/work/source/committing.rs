@@ -1,0 +1,220 @@
+//! Committing the source's chunks in the order in which they were read, as many at once as are ready.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidway_store::Move;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::packing::Packed;
+use super::{READ_AHEAD, Reader};
+use crate::Error;
+use crate::pipeline::commit::{Exit, Fence, Output};
+use crate::pipeline::outage::ask;
+use crate::pipeline::process::SplitName;
+use crate::pipeline::read::{Position, Step};
+use crate::pipeline::work::Ended;
+
+/// How long a source may take to hear of a commit.
+const ACKNOWLEDGE: Duration = Duration::from_secs(30);
+
+type Positions = BTreeMap<i64, (Arc<SplitName>, Box<Position>)>;
+
+impl Reader {
+    pub(super) async fn commit(
+        self: Arc<Self>,
+        mut chunks: mpsc::Receiver<Packed>,
+    ) -> Result<Ended, Error> {
+        let (worker, mut next) = (&self.worker, None);
+        // The splits in sequence up to this rank may commit.
+        let mut turn = if self.is_ordered { i64::MIN } else { i64::MAX };
+        loop {
+            let first = match next.take() {
+                None => chunks.recv().await,
+                next => next,
+            };
+            let Some(mut first) = first else {
+                return Ok(Ended::Drained);
+            };
+            let mut outputs = Vec::from_iter(self.output(&mut first).await?);
+            if let Some(rank) = first.rank.filter(|&rank| rank > turn) {
+                match self.wait_for_turn(rank).await? {
+                    Some(reach) => turn = reach,
+                    None => return Ok(Ended::Superseded),
+                }
+            }
+            let Some(room) = self.wait_for_room().await else {
+                return Ok(Ended::Drained);
+            };
+            let (mut steps, most) = (first.steps, worker.group(READ_AHEAD.min(room)));
+            for _ in 1..most {
+                let Ok(mut chunk) = chunks.try_recv() else {
+                    break;
+                };
+                if chunk.rank.is_some_and(|rank| rank > turn) {
+                    turn = self.reach().await?;
+                }
+                let is_ready = chunk
+                    .output
+                    .as_ref()
+                    .is_none_or(|output| output.is_finished());
+                if !is_ready || chunk.rank.is_some_and(|rank| rank > turn) {
+                    next = Some(chunk);
+                    break;
+                }
+                outputs.extend(self.output(&mut chunk).await?);
+                steps.extend(chunk.steps);
+            }
+
+            let (fence, positions) = self.fence(steps)?;
+            if !worker.commit(0, &outputs, &fence).await? {
+                return Ok(Ended::Superseded);
+            }
+            drop(outputs);
+            let keeps_its_place = self.note(&fence);
+            self.acknowledge(positions).await;
+            if !keeps_its_place {
+                return Ok(Ended::Superseded);
+            }
+        }
+    }
+
+    async fn output(&self, chunk: &mut Packed) -> Result<Option<Output>, Error> {
+        match chunk.output.take() {
+            Some(task) => task
+                .await
+                .map_err(|error| self.worker.lost(error))?
+                .map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// The highest rank up to which every split in sequence has ended or is held here.
+    async fn reach(&self) -> Result<i64, Error> {
+        let context = &self.worker.context;
+        let ranks = |(&id, held): (&i64, &super::Held)| Some((id, held.place?.0));
+        let (held, ranks): (Vec<_>, Vec<_>) = self.held.lock().iter().filter_map(ranks).unzip();
+        let next = ask!(context, Read, next_split(context.run, &held))?;
+        let last = ranks.into_iter().max().unwrap_or(i64::MIN);
+        Ok(last.min(next.map_or(i64::MAX, |next| next - 1)))
+    }
+
+    /// Returns `None` if an earlier split is free, which this worker must then read first.
+    async fn wait_for_turn(&self, rank: i64) -> Result<Option<i64>, Error> {
+        let mut standing = self.worker.monitor.until(|_| true).await;
+        loop {
+            let reach = self.reach().await?;
+            if reach >= rank {
+                return Ok(Some(reach));
+            } else if standing.next_in_sequence.is_some_and(|free| free < rank) {
+                return Ok(None);
+            }
+            standing = self.worker.monitor.after(&standing).await;
+        }
+    }
+
+    /// How many chunks the next edge takes. A stop does not wait for room.
+    async fn wait_for_room(&self) -> Option<usize> {
+        let worker = &self.worker;
+        if worker.plan().edge(1).is_none() {
+            return Some(usize::MAX);
+        }
+        let mut standing = worker.monitor.until(|_| true).await;
+        while worker.room_after(0, &standing) == 0 {
+            let next = worker.monitor.after(&standing);
+            standing = worker.call.stopping.run_until_cancelled(next).await?;
+        }
+        Some(worker.room_after(0, &standing))
+    }
+
+    /// One move for each split, to the last of its positions.
+    fn fence(&self, steps: Vec<(Arc<SplitName>, Step)>) -> Result<(Fence, Positions), Error> {
+        let (mut moves, mut positions, mut exits) = (BTreeMap::new(), Positions::new(), Vec::new());
+        let held = self.held.lock().clone();
+        for (split, step) in steps {
+            match step {
+                Step::Yield => exits.push((split.row, Exit::Yield)),
+                Step::Decline(reason) => exits.push((split.row, Exit::Decline(reason))),
+                Step::Move {
+                    position,
+                    records,
+                    remaining,
+                    fingerprint,
+                    last,
+                } => {
+                    let moved = moves.entry(split.row).or_insert_with(|| Move {
+                        split: split.row,
+                        version: held[&split.row].version,
+                        position: String::new(),
+                        fingerprint: None,
+                        remaining: held[&split.row].remaining,
+                        read: 0,
+                        ended: false,
+                    });
+                    moved.read += records as u64;
+                    moved.fingerprint = fingerprint.or(moved.fingerprint.take());
+                    moved.remaining = moved.remaining.map(|before| remaining.unwrap_or(before));
+                    moved.ended = last;
+                    positions.insert(split.row, (split, position));
+                }
+            }
+        }
+        let (mut progress, source) = (0, &self.worker.plan().source);
+        for (id, moved) in &mut moves {
+            moved.position = source.encode(&*positions[id].1).map_err(Error::Source)?;
+            progress +=
+                held[id].remaining.unwrap_or(0) as i64 - moved.remaining.unwrap_or(0) as i64;
+        }
+        let fence = Fence::Splits {
+            moves: moves.into_values().collect(),
+            version: Move::new_version(),
+            exits,
+            progress,
+        };
+        Ok((fence, positions))
+    }
+
+    /// Notes a commit. Returns `false` if it has left a split that later ones must follow.
+    fn note(&self, fence: &Fence) -> bool {
+        let Fence::Splits {
+            moves,
+            version,
+            exits,
+            ..
+        } = fence
+        else {
+            return true;
+        };
+        let mut held = self.held.lock();
+        for moved in moves {
+            match held.get_mut(&moved.split) {
+                Some(split) if !moved.ended => {
+                    (split.version, split.remaining) = (*version, moved.remaining)
+                }
+                _ => drop(held.remove(&moved.split)),
+            }
+        }
+        let left = exits
+            .iter()
+            .filter_map(|(split, _)| held.remove(split)?.place)
+            .count();
+        !self.is_ordered || left == 0
+    }
+
+    async fn acknowledge(&self, positions: Positions) {
+        let plan = self.worker.plan();
+        for (split, position) in positions.into_values() {
+            let heard = timeout(ACKNOWLEDGE, plan.source.committed(&split.id, &*position)).await;
+            if let Err(error) = heard.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                tracing::warn!(
+                    pipeline = plan.name,
+                    split = split.id,
+                    error,
+                    "a commit was not acknowledged"
+                );
+            }
+        }
+    }
+}

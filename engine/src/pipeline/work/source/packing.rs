@@ -1,0 +1,126 @@
+//! Packing reads into chunks, and sending those through the first segment.
+//!
+//! A chunk never waits for more records. It takes whatever has been read by the time that there is
+//! room for it, so small splits share chunks exactly when there is a queue.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Reader;
+use crate::Error;
+use crate::pipeline::commit::Output;
+use crate::pipeline::process::{Input, Ledger, Span, SplitName};
+use crate::pipeline::read::{Read, Step};
+use crate::pipeline::work::Ended;
+use crate::pipeline::work::segment::Route;
+
+/// The most reads in one chunk.
+const READS: usize = 256;
+
+/// A chunk that is going through its stages, and what its commit does to its splits.
+pub(super) struct Packed {
+    pub(super) steps: Vec<(Arc<SplitName>, Step)>,
+    /// The highest rank among those in sequence.
+    pub(super) rank: Option<i64>,
+    /// `None` if it has no records.
+    pub(super) output: Option<AbortOnDropHandle<Result<Output, Error>>>,
+}
+
+#[derive(Default)]
+struct Packing {
+    reads: Vec<Read>,
+    records: usize,
+    bytes: usize,
+    /// That of its last split in sequence.
+    place: Option<(i64, u64)>,
+}
+
+impl Reader {
+    pub(super) async fn pack(
+        self: Arc<Self>,
+        mut reads: mpsc::Receiver<Read>,
+        chunks: mpsc::Sender<Packed>,
+    ) -> Result<Ended, Error> {
+        let reader = self.clone();
+        let pack = async move {
+            let (mut packing, mut next) = (Packing::default(), None);
+            loop {
+                next = next.and_then(|read| reader.add(&mut packing, read));
+                tokio::select! {
+                    biased;
+                    Some(read) = reads.recv(), if next.is_none() => next = Some(read),
+                    Ok(slot) = chunks.reserve(), if !packing.reads.is_empty() => {
+                        slot.send(reader.send_off(std::mem::take(&mut packing)));
+                    }
+                    else => std::future::pending().await,
+                }
+            }
+        };
+        self.until_stopping(pack).await
+    }
+
+    /// Gives the read back if it belongs in the next chunk.
+    fn add(&self, packing: &mut Packing, read: Read) -> Option<Read> {
+        let (limits, records) = (
+            self.worker.plan().chunk(),
+            read.entries.as_ref().map_or(0, |it| it.count()),
+        );
+        let place = self
+            .held
+            .lock()
+            .get(&read.split.row)
+            .and_then(|held| held.place);
+        // Another worker's split may lie between two claims, and has to commit between them.
+        let follows = packing
+            .place
+            .zip(place)
+            .is_none_or(|((_, last), (_, claim))| last == claim);
+        let fits = packing.records + records <= limits.records
+            && packing.bytes < limits.bytes
+            && packing.reads.len() < self.worker.group(READS);
+        if !(packing.reads.is_empty() || (fits && follows)) {
+            return Some(read);
+        }
+        packing.records += records;
+        packing.bytes += read.bytes;
+        packing.place = place.or(packing.place);
+        packing.reads.push(read);
+        None
+    }
+
+    fn send_off(&self, packing: Packing) -> Packed {
+        let (mut spans, mut steps) = (Vec::new(), Vec::new());
+        for Read {
+            split,
+            entries,
+            step,
+            ..
+        } in packing.reads
+        {
+            spans.extend(entries.map(|entries| Span {
+                split: split.clone(),
+                entries,
+            }));
+            steps.push((split, step));
+        }
+        let output = (!spans.is_empty()).then(|| {
+            let ledger = Ledger::new(
+                &self.worker.context,
+                &self.worker.plan().name,
+                Input::new(spans),
+            );
+            let processed = self
+                .worker
+                .clone()
+                .process(0, Route::ToNextEdge, || Ok(ledger));
+            AbortOnDropHandle::new(tokio::spawn(processed))
+        });
+        Packed {
+            steps,
+            rank: packing.place.map(|(rank, _)| rank),
+            output,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Starting and stopping a worker's tasks as its run is resumed, paused and finished.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidway_store::{Access, RunRow, RunState, WorkerId};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::listing::{Lister, Progress};
+use super::opening::fail;
+use super::{Call, Ended, Worker, edge, finish, retry, source};
+use crate::Error;
+use crate::pipeline::outage::ask;
+use crate::pipeline::telemetry::Active;
+
+/// How long a call that is ending waits for a database that is busy or down.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+/// How long a worker whose process was taken for dead waits before it joins again.
+const REJOIN: Duration = Duration::from_millis(100);
+
+/// Dropping it stops the tasks, and gives their work back without waiting for that.
+pub(super) struct Supervisor {
+    worker: Arc<Worker>,
+    lister: Option<Lister>,
+    tasks: JoinSet<Result<Ended, Error>>,
+    /// There while the worker may have a row.
+    membership: Option<Membership>,
+}
+
+struct Membership {
+    worker: Option<Arc<Worker>>,
+    active: Active,
+}
+
+impl Supervisor {
+    /// Without a `lister`, the call reads no input.
+    pub(super) async fn new(
+        call: Arc<Call>,
+        id: WorkerId,
+        run: &RunRow,
+        lister: Option<Lister>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            worker: Worker::new(call, id, run).await?,
+            lister,
+            tasks: JoinSet::new(),
+            membership: None,
+        })
+    }
+
+    /// Works until the run is over, or the call can do no more for it or has drained. `show` sees the
+    /// run after each change. A call that reads sits out a pause.
+    pub(super) async fn work(&mut self, mut show: impl FnMut(&RunRow)) -> Result<(), Error> {
+        let worker = self.worker.clone();
+        let (context, monitor, stopping) =
+            (&worker.context, &worker.monitor, &worker.call.stopping);
+        let mut touches = monitor.touches();
+        let mut listed = self
+            .lister
+            .as_ref()
+            .map(|lister| lister.progress.subscribe());
+        loop {
+            let seen = *touches.borrow_and_update();
+            let is_listed = |lister: &Lister| matches!(lister.progress(), Progress::Done(_));
+            let was_listed = self.lister.as_ref().is_none_or(is_listed);
+            let standing = ask!(context, Read, run_standing(context.run, worker.id))?;
+            let standing =
+                Arc::new(standing.ok_or_else(|| context.stopped("its run was deleted"))?);
+            let run = &standing.run;
+            show(run);
+            match &run.state {
+                RunState::Cancelled => return Ok(()),
+                RunState::Finished if was_listed => return Ok(()),
+                RunState::Failed(reason) => {
+                    return Err(self.own_failure().await.unwrap_or(context.stopped(reason)));
+                }
+                _ if run.terms != context.terms => {
+                    return Err(context.stopped(
+                        "another process has opened its run with other stages, edges or sinks, and carries it on",
+                    ));
+                }
+                RunState::Running if standing.is_living && self.membership.is_some() => {}
+                _ if stopping.is_cancelled() => return Ok(()),
+                RunState::Running => {
+                    self.start(run).await?;
+                    continue;
+                }
+                _ if self.lister.is_none() => return Ok(()),
+                _ => self.stop().await?,
+            }
+            if let Some(membership) = &self.membership {
+                membership.active.update(run);
+            }
+            if standing.workers > 1 {
+                worker.execution.nudge();
+            }
+            monitor.show(seen, standing);
+
+            loop {
+                let relisted = async { listed.as_mut()?.changed().await.ok() };
+                tokio::select! {
+                    biased;
+                    error = context.presence.failed() => return Err(error.into()),
+                    Some(ended) = self.tasks.join_next() => match ended.map_err(|error| worker.lost(error))?? {
+                        Ended::Drained if !self.tasks.is_empty() => continue,
+                        Ended::Drained | Ended::Exhausted => return Ok(()),
+                        Ended::Superseded => self.stop().await?,
+                    },
+                    () = stopping.cancelled(), if self.tasks.is_empty() => return Ok(()),
+                    Some(()) = relisted => monitor.touch(),
+                    _ = touches.changed() => {}
+                }
+                break;
+            }
+        }
+    }
+
+    /// The error with which a task of this worker has failed the run, which says more than its row.
+    async fn own_failure(&mut self) -> Option<Error> {
+        let next = async {
+            while let Ok(ended) = self.tasks.join_next().await? {
+                if let Err(error) = ended {
+                    return Some(error);
+                }
+            }
+            None
+        };
+        timeout(REJOIN, next).await.ok()?
+    }
+
+    async fn start(&mut self, run: &RunRow) -> Result<(), Error> {
+        if self.membership.is_some() {
+            self.stop().await?;
+            sleep(REJOIN).await;
+        }
+        let (worker, context, reads) = (&self.worker, &self.worker.context, self.lister.is_some());
+        self.membership = Some(Membership {
+            worker: Some(worker.clone()),
+            active: Active::new(run),
+        });
+        ask!(
+            context,
+            Write,
+            join_run(run.id, worker.id, context.presence.process(), reads)
+        )?;
+        worker.monitor.touch();
+        if reads {
+            self.tasks.spawn(source::read(worker.clone()));
+        }
+        for segment in 1..worker.plan().segments.len() as u32 {
+            self.tasks.spawn(edge::consume(worker.clone(), segment));
+        }
+        self.tasks.spawn(retry::retry(worker.clone()));
+        self.tasks
+            .spawn(finish::conclude(worker.clone(), self.lister.clone()));
+        Ok(())
+    }
+
+    /// Ends the tasks, and gives back what they had.
+    async fn stop(&mut self) -> Result<(), Error> {
+        self.tasks.shutdown().await;
+        if let Some(membership) = &mut self.membership {
+            self.worker.leave().await?;
+            membership.worker = None;
+        }
+        self.membership = None;
+        Ok(())
+    }
+
+    /// Records the call's `failure`, gives back its work, and returns the run as that leaves it.
+    ///
+    /// If the database does not answer, nothing is lost: the work is given back when it does.
+    pub(super) async fn end(mut self, failure: Option<&Error>) -> Option<RunRow> {
+        let words = async move {
+            self.tasks.shutdown().await;
+            let context = self.worker.context.clone();
+            if let Some(error) = failure {
+                fail(context.store(), context.run, &context.terms, error).await;
+            }
+            self.stop().await.ok()?;
+            let run = context
+                .session(Access::Read)
+                .await
+                .ok()?
+                .run(context.run)
+                .await
+                .ok()?;
+            let presence = context.presence.clone();
+            drop((self, context));
+            presence.leave().await;
+            run
+        };
+        timeout(LAST_WORDS, words).await.ok().flatten()
+    }
+}
+
+impl Worker {
+    async fn leave(&self) -> Result<(), Error> {
+        ask!(self.context, Write, leave_run(self.context.run, self.id))
+    }
+}
+
+impl Drop for Membership {
+    /// The process may live on for other runs, so its end cannot be relied on to free this work.
+    fn drop(&mut self) {
+        if let (Some(worker), Ok(runtime)) =
+            (self.worker.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(async move { drop(worker.leave().await) });
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Sinks without their types, and what they have made ready of a chunk.
+//!
+//! Whatever is prepared can be written in part, any number of times. So a commit can be tried again,
+//! or halved to find an item that is refused, without running a stage again.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use braidway_store::explain;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::{Effect, Items, Sink, SinkContext, Slice};
+use crate::pipeline::context::Context;
+use crate::pipeline::process::{Chunk, Origin, Provenance, guarded};
+use crate::{BoxError, Transaction};
+
+type Prepared = dyn Any + Send + Sync;
+
+/// What sinks have refused by name: the index of a piece, that of its item, and the reason.
+pub(in crate::pipeline) type Refusals = Mutex<Vec<(usize, usize, String)>>;
+
+/// Neighbouring items that reached the end of one branch. Each goes to all its sinks, or to none.
+pub(in crate::pipeline) struct Piece {
+    /// One for each item.
+    pub(in crate::pipeline) origins: Vec<Origin>,
+    /// The indexes of its sinks among the pipeline's.
+    pub(in crate::pipeline) sinks: Range<usize>,
+    prepared: Vec<Box<Prepared>>,
+}
+
+/// Some items of the piece with this index.
+pub(in crate::pipeline) type Stretch<'a> = (usize, &'a Piece, Range<usize>);
+
+/// One call of a sink.
+#[derive(Clone, Copy)]
+pub(in crate::pipeline) struct Call<'a> {
+    pub(in crate::pipeline) context: &'a SinkContext,
+    pub(in crate::pipeline) stretches: &'a [Stretch<'a>],
+    pub(in crate::pipeline) refused: &'a Refusals,
+}
+
+type Done<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
+
+/// A [`Sink`] with its name, and its place among the pipeline's.
+pub(in crate::pipeline) trait AnySink: Send + Sync {
+    fn name(&self) -> &Arc<str>;
+    fn effect(&self) -> Effect;
+    fn stage_is_final(&self) -> bool;
+    /// `items` are its [`Items`].
+    fn prepare(&self, context: &SinkContext, items: &dyn Any) -> Result<Box<Prepared>, BoxError>;
+    fn stage<'a>(&'a self, call: Call<'a>) -> Done<'a, Option<Vec<u8>>>;
+    fn write<'a>(&'a self, call: Call<'a>, tx: &'a mut Transaction) -> Done<'a>;
+    fn publish<'a>(&'a self, context: &'a SinkContext, token: &'a [u8]) -> Done<'a>;
+    fn finish<'a>(&'a self, context: &'a SinkContext, tx: &'a mut Transaction) -> Done<'a>;
+}
+
+impl dyn AnySink {
+    pub(in crate::pipeline) fn new<T: 'static>(
+        name: &str,
+        index: usize,
+        sink: impl Sink<T>,
+    ) -> Arc<Self> {
+        Arc::new(Typed {
+            name: name.into(),
+            index,
+            sink,
+            item: PhantomData,
+        })
+    }
+
+    pub(in crate::pipeline) fn context(&self, run: &Context, may_be_stale: bool) -> SinkContext {
+        SinkContext {
+            engine: run.engine.clone(),
+            pipeline: run.pipeline.clone(),
+            name: self.name().clone(),
+            run: run.run,
+            created_at: run.created_at,
+            may_be_stale,
+        }
+    }
+}
+
+struct Typed<S, T> {
+    name: Arc<str>,
+    index: usize,
+    sink: S,
+    item: PhantomData<fn(T)>,
+}
+
+impl<S: Sink<T>, T> Typed<S, T> {
+    fn slices<'a>(&self, call: Call<'a>) -> Vec<Slice<'a, S::Prepared>> {
+        let slice = |(index, piece, range): &Stretch<'a>| {
+            let prepared = piece.prepared[self.index - piece.sinks.start].downcast_ref();
+            Slice {
+                prepared: prepared.expect("a sink is given what it prepared"),
+                range: range.clone(),
+                piece: *index,
+                refused: call.refused,
+            }
+        };
+        call.stretches.iter().map(slice).collect()
+    }
+}
+
+impl<S: Sink<T>, T: 'static> AnySink for Typed<S, T> {
+    fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    fn effect(&self) -> Effect {
+        self.sink.effect()
+    }
+
+    fn stage_is_final(&self) -> bool {
+        S::STAGE_IS_FINAL
+    }
+
+    fn prepare(&self, context: &SinkContext, items: &dyn Any) -> Result<Box<Prepared>, BoxError> {
+        let items = items
+            .downcast_ref()
+            .expect("a sink is given its branch's items");
+        Ok(Box::new(self.sink.prepare(context, items)?))
+    }
+
+    fn stage<'a>(&'a self, call: Call<'a>) -> Done<'a, Option<Vec<u8>>> {
+        async move { self.sink.stage(call.context, &self.slices(call)).await }.boxed()
+    }
+
+    fn write<'a>(&'a self, call: Call<'a>, tx: &'a mut Transaction) -> Done<'a> {
+        async move { self.sink.write(call.context, tx, &self.slices(call)).await }.boxed()
+    }
+
+    fn publish<'a>(&'a self, context: &'a SinkContext, token: &'a [u8]) -> Done<'a> {
+        async move { self.sink.publish(context, token).await }.boxed()
+    }
+
+    fn finish<'a>(&'a self, context: &'a SinkContext, tx: &'a mut Transaction) -> Done<'a> {
+        async move { self.sink.finish(context, tx).await }.boxed()
+    }
+}
+
+/// Takes a chunk's items, and has the sinks at the end of their branch prepare them. Those are `own`
+/// among `all`. An error is a reason to stop the run.
+///
+/// An item that one sink refuses or panics on must reach none, so all start over on either side of it.
+pub(in crate::pipeline) fn prepare<T: 'static>(
+    chunk: &mut Chunk,
+    all: &[Arc<dyn AnySink>],
+    own: Range<usize>,
+    may_be_stale: bool,
+) -> Result<Vec<Piece>, String> {
+    let (items, origins) = chunk.finish::<T>();
+    let (ledger, sinks, count) = (&mut chunk.ledger, &all[own.clone()], items.len());
+    sinks
+        .iter()
+        .for_each(|sink| ledger.enter(sink.name(), count));
+    let origins: Arc<[Origin]> = origins.into();
+    let provenance = Provenance {
+        input: ledger.input.clone(),
+        origins: origins.clone(),
+    };
+    let mut items = Items {
+        all: Arc::new((items, provenance)),
+        range: 0..count,
+        refused: Arc::default(),
+    };
+    let contexts = Vec::from_iter(
+        sinks
+            .iter()
+            .map(|sink| sink.context(&ledger.context, may_be_stale)),
+    );
+    let (mut pieces, mut left) = (Vec::new(), vec![items.range.clone()]);
+    'ranges: while let Some(range) = left.pop() {
+        if range.is_empty() {
+            continue;
+        }
+        items.range = range.clone();
+        let mut prepared = Vec::new();
+        for (sink, context) in sinks.iter().zip(&contexts) {
+            let outcome = guarded(|| Ok(sink.prepare(context, &items)));
+            let mut refused = std::mem::take(&mut *items.refused.lock());
+            match outcome {
+                Ok(Ok(ready)) if refused.is_empty() => {
+                    prepared.push(ready);
+                    continue;
+                }
+                Ok(Err(error)) if refused.is_empty() => {
+                    let (name, why) = (sink.name(), explain(&*error));
+                    return Err(format!("sink `{name}` cannot take its items: {why}"));
+                }
+                Err(panic) if range.len() == 1 => refused.push((range.start, panic)),
+                Err(_) if refused.is_empty() => {
+                    let middle = range.start.midpoint(range.end);
+                    left.extend([middle..range.end, range.start..middle]);
+                    continue 'ranges;
+                }
+                _ => {}
+            }
+            refused.sort_by_key(|&(index, _)| index);
+            refused.dedup_by_key(|&mut (index, _)| index);
+            for (index, reason) in &refused {
+                ledger.reject(sink.name(), origins[*index], reason);
+            }
+            let mut end = range.end;
+            for &(index, _) in refused.iter().rev() {
+                left.push(index + 1..std::mem::replace(&mut end, index));
+            }
+            left.push(range.start..end);
+            continue 'ranges;
+        }
+        ledger.account.written += range.len() as u64;
+        pieces.push(Piece {
+            origins: origins[range].to_vec(),
+            sinks: own.clone(),
+            prepared,
+        });
+    }
+    Ok(pieces)
+}

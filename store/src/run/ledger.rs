@@ -1,0 +1,124 @@
+//! The ledger: the splits of all the runs of a pipeline.
+
+use sqlx::{ColumnIndex, Decode, FromRow, Type};
+
+use super::RunId;
+use crate::queue::to_json;
+use crate::{Error, Session};
+
+pub(super) const SPLIT_COLUMNS: &str = "id, run_id, name, file, location, fingerprint, position, \
+    version, remaining, ended, rank, read, unproven, all_rejected, deaths";
+
+/// A split as it is stored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the columns are described in their migration")]
+pub struct SplitRow {
+    pub id: i64,
+    pub run: RunId,
+    pub name: String,
+    pub file: Option<String>,
+    pub location: Option<String>,
+    pub fingerprint: Option<String>,
+    pub position: Option<String>,
+    pub version: i64,
+    pub remaining: Option<u64>,
+    pub ended: bool,
+    pub rank: i64,
+    pub read: u64,
+    pub unproven: bool,
+    pub all_rejected: bool,
+    pub deaths: u64,
+    /// Whether its run is cancelled.
+    pub cancelled: bool,
+}
+
+/// Which splits to look among, and by what.
+#[derive(Clone, Copy, Debug)]
+pub enum Lookup<'a> {
+    /// Those of a run, by name.
+    Name(RunId),
+    /// Those of a pipeline, by location.
+    Location(&'a str),
+    /// Those of a pipeline, by fingerprint.
+    Fingerprint(&'a str),
+}
+
+/// The table `split`, with whether its run is cancelled.
+fn select_splits() -> String {
+    format!(
+        "SELECT {SPLIT_COLUMNS}, (SELECT state = 'cancelled' FROM {{schema}}.braidway_run
+                                  WHERE id = split.run_id) AS cancelled
+         FROM {{schema}}.braidway_split AS split"
+    )
+}
+
+impl Session<'_> {
+    /// The splits that have one of `keys`.
+    pub async fn find_splits(
+        &mut self,
+        by: Lookup<'_>,
+        keys: &[String],
+    ) -> Result<Vec<SplitRow>, Error> {
+        let of_pipeline = "(SELECT pipeline FROM {schema}.braidway_run WHERE id = split.run_id)";
+        let (column, scope) = match by {
+            Lookup::Name(_) => ("name", "run_id"),
+            Lookup::Location(_) => ("location", of_pipeline),
+            Lookup::Fingerprint(_) => ("fingerprint", of_pipeline),
+        };
+        let among = self.among_texts(column, "$1");
+        let sql = format!("{} WHERE {among} AND {scope} = $2", select_splits());
+        let query = self.query(&sql).bind(to_json(&keys));
+        let query = match by {
+            Lookup::Name(run) => query.bind(run.0),
+            Lookup::Location(pipeline) | Lookup::Fingerprint(pipeline) => query.bind(pipeline),
+        };
+        query.fetch().await
+    }
+
+    /// The first `limit` of a run's splits that have not ended, after the row `after`.
+    pub async fn open_splits(
+        &mut self,
+        run: RunId,
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<SplitRow>, Error> {
+        let sql = format!(
+            "{} WHERE run_id = $1 AND NOT ended AND id > $2 ORDER BY id LIMIT $3",
+            select_splits()
+        );
+        let query = self.query(&sql).bind(run.0).bind(after);
+        query.bind(limit as i64).fetch().await
+    }
+}
+
+impl<'r, R: sqlx::Row> FromRow<'r, R> for SplitRow
+where
+    &'static str: ColumnIndex<R>,
+    i64: Decode<'r, R::Database> + Type<R::Database>,
+    bool: Decode<'r, R::Database> + Type<R::Database>,
+    String: Decode<'r, R::Database> + Type<R::Database>,
+{
+    fn from_row(row: &'r R) -> sqlx::Result<Self> {
+        let count = |column: &'static str| row.try_get::<i64, _>(column).map(|count| count as u64);
+        let remaining: Option<i64> = row.try_get("remaining")?;
+        Ok(Self {
+            id: row.try_get("id")?,
+            run: RunId(row.try_get("run_id")?),
+            name: row.try_get("name")?,
+            file: row.try_get("file")?,
+            location: row.try_get("location")?,
+            fingerprint: row.try_get("fingerprint")?,
+            position: row.try_get("position")?,
+            version: row.try_get("version")?,
+            remaining: remaining.map(|size| size as u64),
+            ended: row.try_get("ended")?,
+            rank: row.try_get("rank")?,
+            read: count("read")?,
+            unproven: row.try_get("unproven")?,
+            all_rejected: row.try_get("all_rejected")?,
+            deaths: count("deaths")?,
+            cancelled: row.try_get("cancelled")?,
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! What a run has for one worker to do.
+
+use std::collections::BTreeMap;
+
+use sqlx::{ColumnIndex, Decode, FromRow, Type};
+
+use super::row::Stored;
+use super::worker::{LIVING, open_to, unclaimed};
+use super::{RunId, RunRow, WorkerId};
+use crate::{Error, Session};
+
+/// A run and its work, as one worker sees them.
+///
+/// A split is *stuck* when every living worker that reads has declined it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The run.
+    pub run: RunRow,
+    /// Whether this worker lives.
+    pub is_living: bool,
+    /// Whether it has the least id among those that do.
+    pub is_first: bool,
+    /// The workers that live.
+    pub workers: u64,
+    /// Those of them that read.
+    pub readers: u64,
+    /// Whether any split has not ended.
+    pub has_splits: bool,
+    /// The rank of the first split in sequence that this worker could claim.
+    pub next_in_sequence: Option<i64>,
+    /// Whether the first split in sequence is there, and not stuck.
+    pub sequence_moves: bool,
+    /// Whether any split in sequence is.
+    pub sequence_has_work: bool,
+    /// The other splits that this worker has not declined.
+    pub side_splits: u64,
+    /// Those of them that it could claim.
+    pub side_free: u64,
+    /// Whether any of the other splits is not stuck.
+    pub side_has_work: bool,
+    /// Whether one of them is stuck for an error.
+    pub side_failed: bool,
+    /// Whether rejects are marked for a retry.
+    pub has_retries: bool,
+    /// Whether a sink has output to publish.
+    pub has_staged: bool,
+    /// The chunks before each segment that has any. They are read just after the rest.
+    pub edges: BTreeMap<u32, EdgeStanding>,
+}
+
+/// The chunks before one segment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EdgeStanding {
+    /// How many there are.
+    pub chunks: usize,
+    /// The id of the first.
+    pub first: i64,
+    /// The id of the last.
+    pub last: i64,
+    /// The id of the first that no worker has.
+    pub first_free: Option<i64>,
+}
+
+/// The condition that some living reader of the run `$1` has not declined a split.
+fn not_stuck() -> String {
+    format!(
+        "EXISTS (SELECT 1 FROM {LIVING} AND w.reads AND {})",
+        open_to("w.id")
+    )
+}
+
+impl Session<'_> {
+    /// Reads a run's standing, unless it has been deleted.
+    pub async fn run_standing(
+        &mut self,
+        run: RunId,
+        worker: WorkerId,
+    ) -> Result<Option<Standing>, Error> {
+        let splits = "FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended";
+        let sequence = format!("{splits} AND in_sequence = true");
+        let side = format!("{splits} AND in_sequence = false");
+        let (unclaimed, mine, not_stuck) = (unclaimed(), open_to("$2"), not_stuck());
+        let sql = format!(
+            "SELECT {columns},
+                 EXISTS (SELECT 1 FROM {LIVING} AND w.id = $2) AS is_living,
+                 NOT EXISTS (SELECT 1 FROM {LIVING} AND w.id < $2) AS is_first,
+                 (SELECT count(*) FROM {LIVING}) AS workers,
+                 (SELECT count(*) FROM {LIVING} AND w.reads) AS readers,
+                 (SELECT rank {sequence} ORDER BY rank LIMIT 1) AS first_in_sequence,
+                 (SELECT rank {sequence} AND {not_stuck} ORDER BY rank LIMIT 1) AS first_not_stuck,
+                 (SELECT rank {sequence} AND {mine} AND {unclaimed} ORDER BY rank LIMIT 1) AS next_in_sequence,
+                 EXISTS (SELECT 1 {side}) AS has_side,
+                 (SELECT count(*) {side} AND {mine}) AS side_splits,
+                 (SELECT count(*) {side} AND {mine} AND {unclaimed}) AS side_free,
+                 EXISTS (SELECT 1 {side} AND {not_stuck}) AS side_has_work,
+                 EXISTS (SELECT 1 {side} AND error IS NOT NULL AND NOT {not_stuck}) AS side_failed,
+                 EXISTS (SELECT 1 FROM {{schema}}.braidway_reject
+                         WHERE run_id = $1 AND retry IS NOT NULL) AS has_retries,
+                 EXISTS (SELECT 1 FROM {{schema}}.braidway_staged WHERE run_id = $1) AS has_staged
+             FROM {{schema}}.braidway_run WHERE id = $1",
+            columns = self.run_columns(),
+        );
+        let query = self.query(&sql).bind(run.0).bind(worker.0);
+        let Some(mut standing) = query.fetch::<Standing>().await?.pop() else {
+            return Ok(None);
+        };
+        if standing.run.account.held > 0 {
+            let sql = format!(
+                "SELECT segment, count(*), min(id), max(id), min(CASE WHEN {unclaimed} THEN id END)
+                 FROM {{schema}}.braidway_chunk WHERE run_id = $1 GROUP BY segment"
+            );
+            let rows: Vec<(i32, i64, _, _, _)> = self.query(&sql).bind(run.0).fetch().await?;
+            for (segment, chunks, first, last, first_free) in rows {
+                let edge = EdgeStanding {
+                    chunks: chunks as usize,
+                    first,
+                    last,
+                    first_free,
+                };
+                standing.edges.insert(segment as u32, edge);
+            }
+        }
+        Ok(Some(standing))
+    }
+
+    /// Why the first `limit` of a run's stuck splits were declined, where that was for an error.
+    pub async fn split_errors(&mut self, run: RunId, limit: usize) -> Result<Vec<String>, Error> {
+        let sql = format!(
+            "SELECT error FROM {{schema}}.braidway_split
+             WHERE run_id = $1 AND NOT ended AND error IS NOT NULL AND NOT {}
+             GROUP BY error ORDER BY min(rank) LIMIT $2",
+            not_stuck()
+        );
+        let rows = self
+            .query(&sql)
+            .bind(run.0)
+            .bind(limit as i64)
+            .fetch()
+            .await?;
+        Ok(rows.into_iter().map(|(error,)| error).collect())
+    }
+}
+
+impl<'r, R: sqlx::Row> FromRow<'r, R> for Standing
+where
+    Stored: FromRow<'r, R>,
+    &'static str: ColumnIndex<R>,
+    i64: Decode<'r, R::Database> + Type<R::Database>,
+    bool: Decode<'r, R::Database> + Type<R::Database>,
+{
+    fn from_row(row: &'r R) -> sqlx::Result<Self> {
+        let flag = |column: &'static str| row.try_get::<bool, _>(column);
+        let rank = |column: &'static str| row.try_get::<Option<i64>, _>(column);
+        let count = |column| rank(column).map(|count| count.unwrap_or(0) as u64);
+        let (first, not_stuck) = (rank("first_in_sequence")?, rank("first_not_stuck")?);
+        Ok(Self {
+            run: Stored::from_row(row)?.0,
+            is_living: flag("is_living")?,
+            is_first: flag("is_first")?,
+            workers: count("workers")?,
+            readers: count("readers")?,
+            has_splits: first.is_some() || flag("has_side")?,
+            next_in_sequence: rank("next_in_sequence")?,
+            sequence_moves: first.is_some() && first == not_stuck,
+            sequence_has_work: not_stuck.is_some(),
+            side_splits: count("side_splits")?,
+            side_free: count("side_free")?,
+            side_has_work: flag("side_has_work")?,
+            side_failed: flag("side_failed")?,
+            has_retries: flag("has_retries")?,
+            has_staged: flag("has_staged")?,
+            edges: BTreeMap::new(),
+        })
+    }
+}

@@ -1,0 +1,218 @@
+//! Loading rows: inserting them, or upserting them by a key.
+
+use std::borrow::Cow;
+
+use super::{Row, Rows, list, quote};
+use crate::session::Link;
+use crate::{Error, Session};
+
+/// What becomes of a row whose key the table holds. By default there is no key.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Upsert<'a> {
+    /// Fields that have a unique index. Without any, rows are only inserted.
+    pub key: &'a [String],
+    /// The field whose highest value wins, with null as the lowest. Among equals, the last does.
+    pub if_newer: Option<&'a str>,
+    /// Whether the table's rows may be the newer ones. Unless `if_newer` decides, none is updated.
+    pub may_be_stale: bool,
+}
+
+/// A row that is known to be at fault.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RefusedRow {
+    /// The index of its [`Rows`].
+    pub batch: usize,
+    /// Its index among them.
+    pub row: usize,
+    /// Why, and what to do.
+    pub reason: Cow<'static, str>,
+}
+
+const STALE: &str = "the table has a row with its key, and it may overwrite a newer row; \
+                     let a column decide with `if_newer`, or use `engine.retry_rejects(run).overwrite()`";
+
+/// At least one row on its way into a table. All have the same columns.
+pub(crate) struct Load<'a> {
+    /// As SQL.
+    pub(crate) table: &'a str,
+    pub(crate) columns: &'a [&'static str],
+    /// The columns that identify the row to replace. Without any, rows are only inserted.
+    pub(crate) key: &'a [String],
+    /// The index of the column that says which row of a key is newer.
+    pub(crate) version: Option<usize>,
+    /// Whether the table must hold none of the keys.
+    pub(crate) keys_are_new: bool,
+    /// Each with its index among those of the call. None is empty.
+    batches: Vec<(usize, &'a Rows)>,
+}
+
+impl<'a> Load<'a> {
+    /// One for each run of batches that have the same columns.
+    pub(super) fn all(
+        table: &'a str,
+        upsert: Upsert<'a>,
+        batches: &[&'a Rows],
+    ) -> Result<Vec<Self>, Error> {
+        let mut batches = Vec::from_iter(batches.iter().copied().enumerate());
+        batches.retain(|(_, rows)| !rows.is_empty());
+        let alike = batches.chunk_by(|(_, a), (_, b)| a.columns == b.columns);
+        let load = |batches: &[(usize, &'a Rows)]| {
+            let (columns, key) = (&batches[0].1.columns, upsert.key);
+            let index = |name: &str| columns.iter().position(|&column| column == name);
+            if let Some(column) = key.iter().find(|name| index(name).is_none()).cloned() {
+                return Err(Error::KeyNotInRow { column });
+            }
+            let version = upsert.if_newer.map(|name| {
+                let column = name.to_owned();
+                index(name).ok_or(Error::VersionNotInRow { column })
+            });
+            let updates = !key.is_empty() && columns.len() > key.len();
+            Ok(Self {
+                table,
+                columns,
+                key,
+                keys_are_new: upsert.may_be_stale && version.is_none() && updates,
+                version: version.transpose()?,
+                batches: batches.to_vec(),
+            })
+        };
+        alike.map(load).collect()
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> + Send {
+        let mut at = (0, 0);
+        std::iter::from_fn(move || {
+            let (batch, row) = at;
+            let (_, rows) = self.batches.get(batch)?;
+            let last = (row + 1) * self.columns.len() == rows.values.len();
+            at = if last {
+                (batch + 1, 0)
+            } else {
+                (batch, row + 1)
+            };
+            Some(rows.row(row))
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.batches.iter().map(|(_, rows)| rows.len()).sum()
+    }
+
+    /// Refuses each row for which `at_fault` gives true.
+    pub(super) fn refuse(
+        &self,
+        at_fault: impl Iterator<Item = bool>,
+        reason: Cow<'static, str>,
+    ) -> Vec<RefusedRow> {
+        let places = (self.batches.iter())
+            .flat_map(|&(batch, rows)| (0..rows.len()).map(move |row| (batch, row)));
+        let refusal = |((batch, row), at_fault): (_, bool)| {
+            at_fault.then(|| RefusedRow {
+                batch,
+                row,
+                reason: reason.clone(),
+            })
+        };
+        places.zip(at_fault).filter_map(refusal).collect()
+    }
+
+    pub(crate) fn is_key(&self, column: &str) -> bool {
+        self.key.iter().any(|name| name == column)
+    }
+
+    /// The table and its columns, as `INSERT` and `COPY` name them.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn target(&self) -> String {
+        format!("{} ({})", self.table, list(self.columns))
+    }
+
+    /// The table and its columns, for an `INSERT` that ends in [`Self::on_conflict`].
+    pub(crate) fn aliased_target(&self) -> String {
+        format!("{} AS held ({})", self.table, list(self.columns))
+    }
+
+    /// The clause that makes an `INSERT` replace by the key, if there is one.
+    pub(crate) fn on_conflict(&self) -> String {
+        if self.key.is_empty() {
+            return String::new();
+        }
+        let others = self.columns.iter().filter(|name| !self.is_key(name));
+        let updates: Vec<_> = others
+            .map(|name| format!("{0} = excluded.{0}", quote(name)))
+            .collect();
+        let mut action = match updates.is_empty() {
+            true => "NOTHING".to_owned(),
+            false => format!("UPDATE SET {}", updates.join(", ")),
+        };
+        if let Some(version) = self.version.map(|index| quote(self.columns[index])) {
+            action +=
+                &format!(" WHERE held.{version} IS NULL OR excluded.{version} >= held.{version}");
+        }
+        format!("ON CONFLICT ({}) DO {action}", list(self.key))
+    }
+}
+
+impl Session<'_> {
+    /// Inserts rows into the application's table of exactly this name. Call it in a transaction.
+    pub async fn load(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
+        self.load_into(&quote(table), batches).await
+    }
+
+    /// Like [`Self::load`], but a row whose key the table already holds updates that row's other
+    /// loaded columns. If it returns any refusal, it has written nothing.
+    ///
+    /// On PostgreSQL rows are written in key order, so that two calls cannot deadlock.
+    pub async fn upsert(
+        &mut self,
+        table: &str,
+        upsert: Upsert<'_>,
+        batches: &[&Rows],
+    ) -> Result<Vec<RefusedRow>, Error> {
+        let table = quote(table);
+        self.write_rows(&Load::all(&table, upsert, batches)?).await
+    }
+
+    /// `table` is SQL.
+    pub(crate) async fn load_into(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
+        let loads = Load::all(table, Upsert::default(), batches)?;
+        self.write_rows(&loads).await.map(drop)
+    }
+
+    pub(super) async fn write_rows(
+        &mut self,
+        loads: &[Load<'_>],
+    ) -> Result<Vec<RefusedRow>, Error> {
+        let mut refused = Vec::new();
+        for load in loads {
+            if load.keys_are_new {
+                let mut key = Vec::from_iter(load.columns.iter().copied().zip(0..));
+                key.retain(|(column, _)| load.is_key(column));
+                let held = self.held(load, load.table, &key).await?;
+                refused.extend(load.refuse(held.into_iter(), STALE.into()));
+            }
+        }
+        if refused.is_empty() {
+            for load in loads {
+                on_database!(&mut self.link, Link(link) => link.load(load).await)?;
+            }
+        }
+        Ok(refused)
+    }
+
+    /// Whether `table` has a row with the same values, for each row. Each pair is a column of that
+    /// table and the index of a field.
+    pub(super) async fn held(
+        &mut self,
+        load: &Load<'_>,
+        table: &str,
+        pairs: &[(&str, usize)],
+    ) -> Result<Vec<bool>, Error> {
+        let mut held = vec![false; load.len()];
+        for index in
+            on_database!(&mut self.link, Link(link) => link.find(load, table, pairs).await)?
+        {
+            held[index as usize] = true;
+        }
+        Ok(held)
+    }
+}

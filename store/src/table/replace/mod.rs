@@ -1,0 +1,263 @@
+//! Replacing a table's rows with a run's.
+//!
+//! The rows wait in a staging table, and the transaction that finishes the run moves them. That
+//! table is made in a commit and recorded in `braidway_replacement`, so it exists exactly when the
+//! record says so. Whoever touches either has the run's [turn](Session::lock_staging).
+
+mod references;
+mod renamed;
+mod swap;
+
+pub(crate) use self::references::Reference;
+use super::{Load, RefusedRow, Rows, Upsert, quote};
+use crate::queue::to_json;
+use crate::session::Link;
+use crate::{Error, RunId, Session};
+
+/// Where the rows go of a run that replaces a table.
+#[derive(Debug)]
+pub enum Replacing {
+    /// The run has not finished, so they are [staged](Session::stage_rows).
+    Staging(Staging),
+    /// The table holds the run's rows, and takes more of them itself.
+    Done,
+    /// Nowhere: the table holds the rows of a later run.
+    Superseded,
+}
+
+/// The right to stage rows for a table, until the transaction ends.
+#[derive(Debug)]
+pub struct Staging {
+    /// The table's name, as it was given.
+    name: String,
+    own: Replacement,
+    /// Those of the run whose rows are still waiting.
+    pending: Vec<Replacement>,
+}
+
+/// A row of `braidway_replacement`.
+#[derive(Clone, Debug)]
+struct Replacement {
+    /// As SQL.
+    target: String,
+    state: String,
+    staging: Option<String>,
+    fields: Vec<String>,
+    key: Vec<String>,
+    /// Whether its sink has finished, in this transaction.
+    ready: bool,
+}
+
+impl Replacement {
+    fn impossible(&self, problem: impl Into<String>) -> Error {
+        let (table, problem) = (self.target.clone(), problem.into());
+        Error::Irreplaceable { table, problem }
+    }
+}
+
+impl Session<'_> {
+    /// Says where these rows go, and makes the staging table if they are the first. Call it in the
+    /// transaction that writes them.
+    pub async fn replacing(
+        &mut self,
+        run: RunId,
+        table: &str,
+        batches: &[&Rows],
+    ) -> Result<Replacing, Error> {
+        let mut staging = match self.open_replacement(run, table).await? {
+            Replacing::Staging(staging) => staging,
+            other => return Ok(other),
+        };
+        let own = &mut staging.own;
+        for rows in batches {
+            if !rows.is_empty() && own.staging.is_none() {
+                self.create_staging(run, own, &rows.columns).await?;
+            }
+            let known = |column| own.fields.iter().any(|field| field == column);
+            let same = rows.columns.len() == own.fields.len() && rows.columns.iter().all(known);
+            if !rows.is_empty() && !same {
+                return Err(own.impossible(format!(
+                    "the run's earlier rows had the fields {}; give all rows those, or cancel the run",
+                    own.fields.join(", ")
+                )));
+            }
+        }
+        Ok(Replacing::Staging(staging))
+    }
+
+    /// Like [`Self::upsert`], for the rows that `staging` was given for.
+    pub async fn stage_rows(
+        &mut self,
+        staging: &Staging,
+        upsert: Upsert<'_>,
+        batches: &[&Rows],
+    ) -> Result<Vec<RefusedRow>, Error> {
+        let Some(name) = &staging.own.staging else {
+            return Ok(Vec::new());
+        };
+        let table = self.qualified(name);
+        let loads = Load::all(&table, upsert, batches)?;
+        let dangling = self.dangling_rows(staging, &loads).await?;
+        if !dangling.is_empty() {
+            return Ok(dangling);
+        }
+        let written = self.write_rows(&loads).await;
+        written.map_err(|error| renamed::rename(error, name, &staging.name))
+    }
+
+    /// Makes a table hold exactly the rows that the run has staged for it, unless the run has
+    /// finished before. Call it in the transaction that finishes the run.
+    ///
+    /// Tables that refer to each other are replaced together, by the call for the last of them. One
+    /// that no call of [`Self::replacing`] has named must come before those that it refers to.
+    pub async fn replace(&mut self, run: RunId, table: &str, key: &[String]) -> Result<(), Error> {
+        let Replacing::Staging(mut staging) = self.open_replacement(run, table).await? else {
+            return Ok(());
+        };
+        (staging.own.key, staging.own.ready) = (key.to_vec(), true);
+        let sql = "UPDATE {schema}.braidway_replacement SET key = $3, waiting = 0
+                   WHERE run_id = $1 AND target = $2";
+        let query = self.query(sql).bind(run.0).bind(&*staging.own.target);
+        query.bind(to_json(&key)).execute().await?;
+
+        let family = self.family(staging).await?;
+        if family.iter().all(|member| member.replacement.ready) {
+            self.swap(&family).await?;
+            for member in &family {
+                self.close_replacement(run, &member.replacement, "done")
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the commits that are staging rows of a run, and keeps others out until the
+    /// transaction ends. A commit takes this lock before the run's.
+    pub async fn lock_staging(&mut self, run: RunId) -> Result<(), Error> {
+        let task = format!("staging {run}");
+        Ok(on_database!(&mut self.link, Link(link) => link.take_turn(&task).await)?)
+    }
+
+    /// Drops the rows that a run has staged. Call it in the transaction that cancels or deletes it.
+    pub async fn drop_staging(&mut self, run: RunId) -> Result<(), Error> {
+        self.lock_staging(run).await?;
+        for replacement in self.replacements(run).await? {
+            if replacement.state == "staging" {
+                self.close_replacement(run, &replacement, "dropped").await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn open_replacement(&mut self, run: RunId, table: &str) -> Result<Replacing, Error> {
+        self.lock_staging(run).await?;
+        let target = self.folded(&quote(table));
+        let mut all = self.replacements(run).await?;
+        if all.iter().all(|known| known.target != target) {
+            let sql = "INSERT INTO {schema}.braidway_replacement (run_id, target)
+                       SELECT id, $2 FROM {schema}.braidway_run WHERE id = $1 AND finished_at IS NULL";
+            self.query(sql).bind(run.0).bind(&*target).execute().await?;
+            all = self.replacements(run).await?;
+        }
+        let Some(own) = all.iter().find(|known| known.target == target).cloned() else {
+            return Ok(Replacing::Done);
+        };
+        if own.state == "staging" {
+            all.retain(|other| other.state == "staging");
+            let (name, pending) = (table.to_owned(), all);
+            return Ok(Replacing::Staging(Staging { name, own, pending }));
+        }
+        // A run that replaces the table again marks this row first, and so waits for our rows.
+        let sql = "UPDATE {schema}.braidway_replacement SET state = state
+                   WHERE run_id = $1 AND target = $2 AND state = 'done'";
+        let locked = self.query(sql).bind(run.0).bind(&*target).execute().await?;
+        Ok(match locked {
+            0 => Replacing::Superseded,
+            _ => Replacing::Done,
+        })
+    }
+
+    async fn replacements(&mut self, run: RunId) -> Result<Vec<Replacement>, Error> {
+        let sql = "SELECT target, state, staging, fields, key, waiting
+                   FROM {schema}.braidway_replacement WHERE run_id = $1";
+        type Stored = (String, String, Option<String>, String, String, Option<i64>);
+        let rows: Vec<Stored> = self.query(sql).bind(run.0).fetch().await?;
+        let names = |json: &str| {
+            serde_json::from_str(json).map_err(|error| sqlx::Error::Decode(error.into()))
+        };
+        let decode = |(target, state, staging, fields, key, waiting): Stored| {
+            Ok(Replacement {
+                target,
+                state,
+                staging,
+                fields: names(&fields)?,
+                key: names(&key)?,
+                ready: waiting.is_some(),
+            })
+        };
+        rows.into_iter().map(decode).collect()
+    }
+
+    async fn create_staging(
+        &mut self,
+        run: RunId,
+        replacement: &mut Replacement,
+        fields: &[&'static str],
+    ) -> Result<(), Error> {
+        let all = self.replacements(run).await?;
+        let made = all.iter().filter(|other| other.staging.is_some()).count();
+        let (name, target) = (
+            format!("braidway_staging_{run}_{made}"),
+            &*replacement.target,
+        );
+        // Reverting the migration leaves these tables, and gives out the runs' ids again.
+        self.drop_table(&name).await?;
+        on_database!(&mut self.link, Link(link) => link.copy_table(target, &name, fields).await)?;
+        let sql = "UPDATE {schema}.braidway_replacement SET staging = $3, fields = $4
+                   WHERE run_id = $1 AND target = $2";
+        let query = self.query(sql).bind(run.0).bind(target).bind(&*name);
+        query.bind(to_json(&fields)).execute().await?;
+        replacement.staging = Some(name);
+        replacement.fields = fields.iter().map(|&field| field.to_owned()).collect();
+        Ok(())
+    }
+
+    async fn close_replacement(
+        &mut self,
+        run: RunId,
+        replacement: &Replacement,
+        state: &str,
+    ) -> Result<(), Error> {
+        if let Some(name) = &replacement.staging {
+            self.drop_table(name).await?;
+        }
+        let sql = "UPDATE {schema}.braidway_replacement SET state = $3, waiting = NULL
+                   WHERE run_id = $1 AND target = $2";
+        let query = self.query(sql).bind(run.0).bind(&*replacement.target);
+        query.bind(state).execute().await.map(drop)
+    }
+
+    async fn drop_table(&mut self, name: &str) -> Result<(), Error> {
+        let sql = format!("DROP TABLE IF EXISTS {}", self.qualified(name));
+        self.run_once(sql).await
+    }
+
+    /// Runs a statement as it is, since the application's names may look like placeholders.
+    async fn run_once(&mut self, sql: String) -> Result<(), Error> {
+        let sql = sqlx::raw_sql(sqlx::AssertSqlSafe(sql));
+        Ok(
+            on_database!(&mut self.link, Link(link) => sql.execute(&mut *link.handle).await.map(drop))?,
+        )
+    }
+
+    /// A table of ours, as SQL.
+    fn qualified(&self, name: &str) -> String {
+        let schema = on_database!(&self.link, Link(link) => link.fill("{schema}"));
+        format!("{schema}.{}", quote(name))
+    }
+
+    /// The one spelling of all that the database takes for the same name.
+    fn folded(&self, name: &str) -> String {
+        on_database!(&self.link, Link(link) => link.folded(name))
+    }
+}
