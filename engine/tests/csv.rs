@@ -1,14 +1,17 @@
 //! The CSV source, on files as people save them.
 
+#[path = "engine/files/rows.rs"]
+mod rows;
+
 use std::collections::HashMap;
 use std::fmt::Debug;
-use std::fs;
-use std::io::Write;
 
-use braidway::source::{ChunkLimits, Csv, Reader, Records, Source};
+use braidway::source::Csv;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
+
+use self::rows::{Row, gzip, write_old};
 
 #[derive(Debug, PartialEq, Deserialize)]
 struct Order {
@@ -31,19 +34,10 @@ const CLEAN: &str = "order_id,name,price\n1,Zoë,2.5\n2,Al B,\n";
 trait Item: DeserializeOwned + Debug + Send + 'static {}
 impl<T: DeserializeOwned + Debug + Send + 'static> Item for T {}
 
-/// A record's line, content and outcome.
-type Row<T> = (u64, String, Result<T, String>);
-
 fn file(bytes: impl AsRef<[u8]>) -> NamedTempFile {
-    let mut file = NamedTempFile::new().unwrap();
-    file.write_all(bytes.as_ref()).unwrap();
+    let file = NamedTempFile::new().unwrap();
+    write_old(&file, bytes);
     file
-}
-
-fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes.as_ref()).unwrap();
-    encoder.finish().unwrap()
 }
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -53,30 +47,20 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
         .collect()
 }
 
-fn limit(records: usize) -> ChunkLimits {
-    ChunkLimits {
-        records,
-        bytes: usize::MAX,
-    }
-}
-
-fn drain<R: Reader>(reader: &mut R) -> Result<Vec<Row<R::Item>>, String> {
-    let mut rows = Vec::new();
-    while let Some(batch) = reader.read(limit(500)).map_err(|error| error.to_string())? {
-        rows.extend((0..batch.count()).map(|i| (batch.line(i), batch.content(i), batch.parse(i))));
-    }
-    Ok(rows)
-}
-
-fn open<T: Item>(csv: &Csv<T>) -> Result<impl Reader<Item = T> + use<T>, String> {
-    let reader = csv.describe().and_then(|input| csv.open(&input, None));
-    reader.map_err(|error| error.to_string())
+fn read<T: Item>(csv: Csv<T>, crashes: bool) -> Result<Vec<Row<T>>, String> {
+    let rows = rows::read(csv, crashes)?;
+    Ok(rows.into_iter().map(|(_, row)| row).collect())
 }
 
 fn rows<T: Item>(bytes: impl AsRef<[u8]>) -> Result<Vec<Row<T>>, String> {
-    drain(&mut open(
-        &Csv::open(file(bytes).path()).null("NA").null("-"),
-    )?)
+    read(Csv::open(file(bytes).path()).null("NA").null("-"), false)
+}
+
+/// Why a file cannot be opened, which `check` and a pipeline must agree on.
+fn refusal<T: Item>(csv: Csv<T>) -> String {
+    let message = csv.check().unwrap_err().to_string();
+    assert_says(&read(csv, false).unwrap_err(), &message);
+    message
 }
 
 fn items<T: Item>(bytes: impl AsRef<[u8]>) -> Vec<T> {
@@ -98,7 +82,7 @@ fn assert_says(message: &str, words: &str) {
 #[track_caller]
 fn assert_refused<T: Item>(bytes: impl AsRef<[u8]>, words: &str) {
     let file = file(bytes);
-    let message = open(&Csv::<T>::open(file.path())).err().expect("opened");
+    let message = refusal(Csv::<T>::open(file.path()));
     assert_says(&message, file.path().to_str().unwrap());
     assert_says(&message, words);
 }
@@ -110,8 +94,7 @@ fn januarys_flights_add_up() {
         arr_delay: Option<i64>,
     }
     let path = "../examples/data/flights-2013-01.csv.gz";
-    let mut reader = open(&Csv::<Flight>::open(path).null("NA")).unwrap();
-    let rows = drain(&mut reader).unwrap();
+    let rows = read(Csv::<Flight>::open(path).null("NA"), false).unwrap();
     let delays: Vec<_> = rows
         .iter()
         .filter_map(|row| row.2.as_ref().unwrap().arr_delay)
@@ -119,7 +102,6 @@ fn januarys_flights_add_up() {
 
     assert_eq!((rows.len(), rows.last().unwrap().0), (27_004, 27_005));
     assert_eq!((delays.len(), delays.iter().sum()), (26_398, 161_819));
-    assert_eq!(reader.progress(), fs::metadata(path).unwrap().len());
 }
 
 #[test]
@@ -157,19 +139,19 @@ fn a_resaved_file_gives_the_clean_result() {
 fn a_chosen_delimiter_is_used_or_refused() {
     let file = file(CLEAN.replace(',', "~"));
     let csv = Csv::<Order>::open(file.path());
-    assert_says(&open(&csv).err().unwrap(), "set the delimiter");
+    assert_says(&refusal(csv.clone()), "set the delimiter");
     assert_says(
-        &open(&csv.clone().delimiter(b'"')).err().unwrap(),
+        &refusal(csv.clone().delimiter(b'"')),
         "cannot be the delimiter",
     );
-    let rows = drain(&mut open(&csv.delimiter(b'~')).unwrap()).unwrap();
+    let rows = read(csv.delimiter(b'~'), false).unwrap();
     assert_eq!(rows[1].2, Ok(order(2, "Al B", None)));
 }
 
 #[test]
 fn an_unusable_file_is_refused_with_its_cause() {
     let folder = tempfile::tempdir().unwrap();
-    let refusal = |path| open(&Csv::<Order>::open(path)).err().unwrap();
+    let refusal = |path| refusal(Csv::<Order>::open(path));
     assert_says(
         &refusal(folder.path().join("a.csv")),
         "a.csv: there is no such file",
@@ -347,14 +329,10 @@ fn a_record_may_reach_the_limit_but_not_pass_it() {
     const LIMIT: usize = 200_000;
     let read = |record: String| {
         let file = file(format!("{CLEAN}{record}\r\n"));
-        let mut reader = open(&Csv::<Order>::open(file.path()).max_record_bytes(LIMIT)).unwrap();
-        let start = serde_json::to_string(&reader.position()).unwrap();
-        let rows = drain(&mut reader);
-        if let Err(error) = &rows {
-            assert_eq!(drain(&mut reader).as_ref(), Err(error));
-            assert_eq!(serde_json::to_string(&reader.position()).unwrap(), start);
-        }
-        rows
+        read(
+            Csv::<Order>::open(file.path()).max_record_bytes(LIMIT),
+            false,
+        )
     };
     assert_eq!(
         read(format!("3,{},", "a".repeat(LIMIT - 3))).unwrap().len(),
@@ -381,56 +359,14 @@ fn damaged_gzip_is_never_a_short_file() {
             "truncated or corrupt",
         );
     }
-    // The damage lies beyond what `open` reads.
+    // The damage lies beyond the first range.
     let mut long = gzip(format!(
         "{CLEAN}{}",
-        format!("3,{},\n", "c".repeat(999)).repeat(1500)
+        format!("3,{},\n", "c".repeat(999)).repeat(5000)
     ));
     let checksum = long.len() - 8;
     long[checksum] ^= 1;
-    let file = file(long);
-    let mut reader = open(&Csv::<Order>::open(file.path())).unwrap();
-    assert_says(&drain(&mut reader).unwrap_err(), "truncated or corrupt");
-}
-
-#[test]
-fn a_changed_file_is_an_error_and_a_new_input() {
-    let (mut original, copy) = (file(CLEAN), file(CLEAN));
-    let (csv, copy_csv) = (
-        Csv::<Order>::open(original.path()),
-        Csv::<Order>::open(copy.path()),
-    );
-    let input = csv.describe().unwrap();
-    assert_eq!(csv.describe().unwrap(), input);
-    assert_ne!(copy_csv.describe().unwrap().stamp, input.stamp);
-    let hash = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(CLEAN.as_bytes()));
-    assert_eq!(csv.fingerprint().unwrap(), hash);
-
-    let mut reader = csv.open(&input, None).unwrap();
-    reader.read(limit(1)).unwrap();
-    original.write_all(b"3,c,\n").unwrap();
-    assert_says(&drain(&mut reader).unwrap_err(), "changed");
-    assert_says(&csv.open(&input, None).unwrap_err().to_string(), "changed");
-    assert_ne!(csv.fingerprint().unwrap(), hash);
-
-    let mut reader = open(&copy_csv).unwrap();
-    file(CLEAN).persist(copy.path()).unwrap();
-    assert_says(&drain(&mut reader).unwrap_err(), "changed");
-}
-
-#[test]
-fn a_batch_ends_at_either_limit() {
-    let file = file(format!("order_id,name,price\n{}", "1,abcdef,\n".repeat(9)));
-    let mut reader = open(&Csv::<Order>::open(file.path())).unwrap();
-    let mut count = |records, bytes| {
-        reader
-            .read(ChunkLimits { records, bytes })
-            .unwrap()
-            .unwrap()
-            .count()
-    };
-    assert_eq!([count(2, 99), count(9, 25), count(0, 0)], [2, 3, 1]);
-    assert_eq!(reader.progress(), 80);
+    assert_says(&rows::<Order>(long).unwrap_err(), "truncated or corrupt");
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -483,22 +419,7 @@ fn resuming_at_any_position_gives_exactly_the_rest() {
             _ => gzip(utf16(&text, u16::to_be_bytes)),
         });
         let csv = Csv::<Pair>::open(file.path());
-        let input = csv.describe().unwrap();
-        let mut reader = csv.open(&input, None).unwrap();
-        for done in 0..=expected.len() + 1 {
-            let stored = serde_json::to_string(&reader.position()).unwrap();
-            let mut resumed = csv
-                .open(&input, serde_json::from_str(&stored).unwrap())
-                .unwrap();
-            let rest = &expected[done.min(expected.len())..];
-            assert_eq!(
-                drain(&mut resumed).unwrap(),
-                rest,
-                "seed {seed}, after {done}"
-            );
-            assert_eq!(Some(resumed.progress()), input.size);
-            reader.read(limit(1)).unwrap();
-        }
+        assert_eq!(read(csv, true).unwrap(), expected, "seed {seed}");
     }
 }
 
@@ -506,7 +427,8 @@ fn resuming_at_any_position_gives_exactly_the_rest() {
 fn a_record_may_be_cut_anywhere_by_the_end_of_a_block() {
     let record = "\"a\"\"\r\n\" ,é\r\n";
     for cut in 0..=record.len() {
-        let filler = "x".repeat((64 << 10) - cut - 3);
+        // The first block is the MiB in which the header is sought.
+        let filler = "x".repeat((1 << 20) - cut - "left,right\n,y\n".len());
         let rows = rows::<Pair>(format!("left,right\n{filler},y\n{record}b,c")).unwrap();
         let pair = Pair {
             left: "a\"\r\n".into(),

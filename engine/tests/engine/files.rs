@@ -1,64 +1,59 @@
-//! Globs, and the sources whose records are lines.
+//! Globs, the sources whose records are lines, and files that change.
+
+mod changing;
+pub(crate) mod folder;
+mod large;
+pub(crate) mod rows;
+mod writing;
 
 use std::fmt::Debug;
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
-use braidway::pipeline::{Report, Status};
-use braidway::source::{ChunkLimits, Reader, Records, Source};
-use braidway::{Csv, Error, JsonLines, Lines, Pipeline};
+use braidway::pipeline::Status;
+use braidway::source::Source;
+use braidway::{JsonLines, Lines, Table};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use tempfile::TempDir;
 
-use crate::numbers::{Load, Number, store};
+use self::folder::{Folder, assert_says};
+use self::rows::{gzip, write_old};
+use crate::numbers::Number;
 
 on_both_databases!(
     a_glob_loads_only_what_was_added,
-    a_change_behind_a_globs_position_is_refused,
-    truncated_gzip_fails_the_run_and_loads_nothing,
+    files_load_in_the_order_of_their_numbers,
+    truncated_gzip_loads_nothing,
+    a_reject_is_parsed_again_under_its_own_header,
+    a_refused_file_holds_up_no_other,
+    a_refused_file_holds_up_those_after_it_if_order_matters,
+    a_file_whose_records_were_all_rejected_loads_once_they_can,
 );
 
-const ONE: ChunkLimits = ChunkLimits {
-    records: 1,
-    bytes: usize::MAX,
-};
-
-fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes.as_ref()).unwrap();
-    encoder.finish().unwrap()
-}
-
-fn pattern(folder: &Path) -> String {
-    format!("{}/part-*", folder.display())
-}
+#[cfg(target_os = "linux")]
+on_both_databases!(only_names_and_folders_that_a_glob_needs_must_be_usable);
 
 /// Each record as `file:line item`.
-fn drain<R: Reader<Item: Debug>>(mut reader: R) -> Result<Vec<String>, String> {
-    let mut seen = Vec::new();
-    while let Some(batch) = reader.read(ONE).map_err(|error| error.to_string())? {
-        let item = batch
-            .parse(0)
-            .map_or_else(|reason| reason, |item| format!("{item:?}"));
-        seen.push(format!(
-            "{}:{} {item}",
-            batch.file().unwrap(),
-            batch.line(0)
-        ));
-    }
-    Ok(seen)
+fn describe<S: Source<Item: Debug> + Clone>(
+    source: S,
+    crashes: bool,
+) -> Result<Vec<String>, String> {
+    let rows = rows::read(source, crashes)?
+        .into_iter()
+        .map(|(file, (line, _, item))| {
+            let item = item.map_or_else(|reason| reason, |item| format!("{item:?}"));
+            format!("{file}:{line} {item}")
+        });
+    Ok(rows.collect())
 }
 
-fn read<S: Source<Item: Debug>>(
+fn read<S: Source<Item: Debug> + Clone>(
     source: impl Fn(&Path) -> S,
     bytes: impl AsRef<[u8]>,
 ) -> Result<Vec<String>, String> {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("f"), bytes).unwrap();
-    let source = source(&folder.path().join("f"));
-    let reader = source.open(&source.describe().unwrap(), None);
-    drain(reader.map_err(|error| error.to_string())?)
+    write_old(folder.path().join("f"), bytes);
+    describe(source(&folder.path().join("f")), false)
 }
 
 fn json(bytes: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
@@ -133,14 +128,15 @@ fn a_line_may_end_anywhere_in_a_block_and_reach_the_limit() {
 }
 
 #[test]
-fn a_glob_resumes_at_any_position_in_name_order() {
+fn a_glob_resumes_at_any_position() {
     let folder = TempDir::new().unwrap();
+    let pattern = format!("{}/part-*", folder.path().display());
     fs::write(folder.path().join("part-c"), "d\ne").unwrap();
     fs::write(folder.path().join("part-b"), "").unwrap();
     fs::write(folder.path().join("part-a"), gzip("a\nb\n")).unwrap();
     fs::create_dir(folder.path().join("part-d")).unwrap();
     #[cfg(unix)]
-    std::os::unix::fs::symlink("part-c", folder.path().join("part-latest")).unwrap();
+    std::os::unix::fs::symlink("part-c", folder.path().join("part-0-latest")).unwrap();
     let all = [
         "part-a:1 \"a\"",
         "part-a:2 \"b\"",
@@ -148,109 +144,216 @@ fn a_glob_resumes_at_any_position_in_name_order() {
         "part-c:2 \"e\"",
     ];
 
-    let source = Lines::glob(pattern(folder.path()));
-    let input = source.describe().unwrap();
-    let mut reader = source.open(&input, None).unwrap();
-    for done in 0..=all.len() {
-        let stored = serde_json::to_string(&reader.position()).unwrap();
-        assert!(stored.contains(if done <= 2 { "part-a" } else { "part-c" }));
-        assert!(source.leads_to(reader.position()).unwrap());
-        let resumed = source.open(&input, serde_json::from_str(&stored).unwrap());
-        assert_eq!(drain(resumed.unwrap()).unwrap(), all[done..]);
-        reader.read(ONE).unwrap();
-    }
-    assert_eq!(Some(reader.progress()), input.size);
-
-    fs::write(folder.path().join("part-z"), "late").unwrap();
-    assert!(drain(reader).unwrap_err().contains("the files changed"));
-    let nothing = Lines::glob(format!("{}.log", pattern(folder.path()))).describe();
-    assert!(nothing.unwrap_err().to_string().contains("no file matches"));
+    assert_eq!(describe(Lines::glob(&pattern), true).unwrap(), all);
+    let nothing = Lines::glob(format!("{pattern}.log"));
+    assert!(
+        nothing
+            .check()
+            .unwrap_err()
+            .to_string()
+            .contains("no file matches")
+    );
+    assert!(
+        describe(nothing, false)
+            .unwrap_err()
+            .contains("no file matches")
+    );
 }
 
 #[test]
-fn a_reject_is_parsed_again_under_its_own_header() {
+fn a_pattern_reaches_any_depth_and_leaves_out_hidden_names() {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("part-a"), "n,x\n").unwrap();
-    fs::write(folder.path().join("part-b"), "x;n\n").unwrap();
-    let source = Csv::<Number>::glob(pattern(folder.path()));
-    assert_eq!(source.reparse(Some("part-a"), "1,2").unwrap().n, 1);
-    assert_eq!(source.reparse(Some("part-b"), "1;2").unwrap().n, 2);
-    let escaped = source.reparse(Some("part-b"), "caf\\xE9;2");
-    assert!(escaped.unwrap_err().contains("escapes"));
-}
+    for name in [
+        "a.log",
+        "x/b.log",
+        "x/y/c.log",
+        "x/.d.log",
+        ".z/e.log",
+        "x/f.txt",
+    ] {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "line\n").unwrap();
+    }
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("..", folder.path().join("x/loop")).unwrap();
+    let files = |pattern: &str| {
+        let source = Lines::glob(format!("{}/{pattern}", folder.path().display()));
+        Vec::from_iter(
+            rows::read(source, false)
+                .unwrap()
+                .into_iter()
+                .map(|(file, _)| file),
+        )
+    };
 
-async fn load_parts(load: &Load<'_>) -> Result<Report, Error> {
-    let parts = Csv::glob(pattern(load.database.folder()));
-    store(Pipeline::read("parts", parts).durable("edge"))
-        .run(&load.engine)
-        .await
+    assert_eq!(files("**/*.log"), ["a.log", "x/b.log", "x/y/c.log"]);
+    assert_eq!(files("*/?.[lt]??"), ["x/b.log", "x/f.txt"]);
+    assert_eq!(files("x/y/**"), ["c.log"]);
 }
 
 async fn a_glob_loads_only_what_was_added(database: &TestDatabase) {
-    let load = Load::new(database, 0).await;
-    let write = |name, bytes: &[u8]| fs::write(database.folder().join(name), bytes).unwrap();
-    write("part-1", b"n\n1\n2\n");
-    write("part-2", b"x;N\n;3\n;bad\n");
-    let first = load_parts(&load).await.unwrap();
-    let reject = load.rejects(&first).await.remove(0);
+    let folder = Folder::new(database).await;
+    folder.write("part-1", "n\n1\n2\n");
+    folder.write("part-2", "x;N\n;3\n;bad\n");
+    let first = folder.load("*").await.unwrap();
+    let reject = folder.load.rejects(&first).await.remove(0);
     assert_eq!((reject.file.as_deref(), reject.line), (Some("part-2"), 3));
 
-    write("part-2", b"x;N\n;3\n;bad\n;4\n");
-    write("part-3", &gzip("n\n5\n"));
-    let second = load_parts(&load).await.unwrap();
+    folder.write("part-2", "x;N\n;3\n;bad\n;4\n");
+    folder.write("part-3", gzip("n\n5\n"));
+    let second = folder.load("*").await.unwrap();
 
     assert_eq!((second.run, second.status), (first.run, Status::Finished));
     assert_eq!(
-        load_parts(&load).await.unwrap().status,
+        folder.load("*").await.unwrap().status,
         Status::AlreadyFinished
     );
-    load.assert_loaded(5).await;
+    folder.assert_holds(1..=5).await;
 }
 
-async fn a_change_behind_a_globs_position_is_refused(database: &TestDatabase) {
-    let load = Load::new(database, 0).await;
-    let set = |name, text: Option<&str>| match text {
-        Some(text) => fs::write(database.folder().join(name), text).unwrap(),
-        None => fs::remove_file(database.folder().join(name)).unwrap(),
-    };
-    let (first, last) = (Some("n\n1\n"), Some("n\n2"));
-    set("part-1", first);
-    set("part-3", last);
-    load_parts(&load).await.unwrap();
-
-    for (name, changed, was) in [
-        ("part-2", Some("n\n9\n"), None),
-        ("part-1", Some("n\n1\n9\n"), first),
-        ("part-1", None, first),
-        ("part-3", Some("n\n29\n"), last),
-        ("part-3", None, last),
-    ] {
-        set(name, changed);
-        let error = load_parts(&load).await.unwrap_err().to_string();
-        assert!(
-            error.contains("has changed within the 2 records"),
-            "{error}"
-        );
-        set(name, was);
+async fn files_load_in_the_order_of_their_numbers(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    let names = [
+        "a/2",
+        "a/10",
+        "a-9.csv",
+        "a-010.csv",
+        "a-11.csv",
+        "a-x.csv",
+        "b",
+    ];
+    for (n, name) in (1..).zip(names) {
+        folder.write(name, format!("n\n{n}\n"));
     }
+
     assert_eq!(
-        load_parts(&load).await.unwrap().status,
-        Status::AlreadyFinished
+        folder.load_in_order("**/*").await.unwrap(),
+        [1, 2, 3, 4, 5, 6, 7]
     );
-    load.assert_loaded(2).await;
 }
 
-async fn truncated_gzip_fails_the_run_and_loads_nothing(database: &TestDatabase) {
-    let load = Load::new(database, 0).await;
+async fn truncated_gzip_loads_nothing(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
     let whole = gzip("n\n2\n");
-    fs::write(database.folder().join("part-1"), "n\n1\n").unwrap();
-    fs::write(database.folder().join("part-2"), &whole[..whole.len() - 4]).unwrap();
+    folder.write("part-1", "n\n1\n");
+    folder.write("part-2", &whole[..whole.len() - 4]);
 
-    let error = load_parts(&load).await.unwrap_err().to_string();
-
-    assert!(
-        error.contains("part-2: the gzip data is truncated"),
-        "{error}"
+    assert_says(
+        folder.load("*").await,
+        &["part-2: the gzip data is truncated"],
     );
-    assert_eq!(database.sql("SELECT count(*) FROM numbers").await, ["0"]);
+    folder.assert_holds([1]).await;
+}
+
+async fn a_reject_is_parsed_again_under_its_own_header(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a", "n,x\n1,9\n-1,9\n");
+    folder.write("b", "sep=:\nx:n\n9:2\n9:-2\n");
+    let positive = |number: Number| Some(number).filter(|number| number.n > 0).ok_or("negative");
+    let strict = folder.read("*").try_map("check", positive);
+    let strict = strict.write("store", Table::named("numbers"));
+    let run = strict.run(folder.engine()).await.unwrap().run.unwrap();
+
+    folder.remove("a");
+    folder.remove("b");
+    folder.engine().retry_rejects(run).await.unwrap();
+    let lenient = folder.read("*").try_map("check", Ok::<_, &str>);
+    let lenient = lenient.write("store", Table::named("numbers"));
+    lenient.run(folder.engine()).await.unwrap();
+
+    folder.assert_holds([-2, -1, 1, 2]).await;
+}
+
+fn write_good_and_bad(folder: &Folder<'_>) {
+    folder.write("1", "n\n1\n");
+    folder.write("2", "m\n2\n");
+    folder.write("3", "n\n3\n");
+    folder.write("4", "n\n\"4\n");
+    folder.write("5", "n\n5\n");
+}
+
+async fn a_refused_file_holds_up_no_other(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    write_good_and_bad(&folder);
+
+    let causes = [
+        "/2: none of the first 100 lines",
+        "/4: a quote on line 2 is never closed",
+    ];
+    assert_says(folder.load("*").await, &causes);
+    folder.assert_holds([1, 3, 5]).await;
+
+    folder.write("2", "n\n2\n");
+    folder.write("4", "n\n4\n");
+    assert_eq!(folder.load("*").await.unwrap().status, Status::Finished);
+    folder.assert_holds(1..=5).await;
+}
+
+async fn a_refused_file_holds_up_those_after_it_if_order_matters(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    write_good_and_bad(&folder);
+
+    assert_says(
+        folder.load_in_order("*").await,
+        &["/2: none of the first 100 lines"],
+    );
+    folder.assert_holds([1]).await;
+
+    folder.write("2", "n\n2\n");
+    folder.remove("4");
+    assert_eq!(folder.load_in_order("*").await.unwrap(), [2, 3, 5]);
+}
+
+async fn a_file_whose_records_were_all_rejected_loads_once_they_can(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a", "n\n1\n");
+    folder.write("b", "n\n2\n3\n");
+    let below = async |limit| {
+        let check = move |number: Number| {
+            Some(number)
+                .filter(|number| number.n < limit)
+                .ok_or("large")
+        };
+        let checked = folder.read("*").try_map("check", check);
+        let checked = checked.write("store", Table::named("numbers"));
+        checked.run(folder.engine()).await
+    };
+    below(2).await.unwrap_err();
+
+    let account = below(4).await.unwrap().account;
+
+    assert_eq!((account.read, account.written, account.rejected), (3, 3, 0));
+    folder.assert_holds(1..=3).await;
+}
+
+#[cfg(target_os = "linux")]
+async fn only_names_and_folders_that_a_glob_needs_must_be_usable(database: &TestDatabase) {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = Folder::new(database).await;
+    folder.write("a/1.csv", "n\n1\n");
+    let latin = |name| folder.path("a").join(OsStr::from_bytes(name));
+    fs::write(latin(b"caf\xe9.txt"), "").unwrap();
+    folder.load("*/*.csv").await.unwrap();
+
+    fs::write(latin(b"caf\xe9.csv"), "n\n9\n").unwrap();
+    symlink("nowhere", folder.path("a/0.csv")).unwrap();
+    folder.write("b/2.csv", "n\n2\n");
+    let causes = ["0.csv: this is a link to nothing", "its name is not UTF-8"];
+    assert_says(folder.load("*/*.csv").await, &causes);
+    folder.assert_holds(1..=2).await;
+
+    let set_mode = |mode| fs::set_permissions(folder.path("b"), fs::Permissions::from_mode(mode));
+    set_mode(0).unwrap();
+    // The superuser reads any folder, but nobody lists one through a loop of links.
+    let pattern = match fs::read_dir(folder.path("b")) {
+        Ok(_) => symlink("c", folder.path("c")).map(|()| "c/*.csv").unwrap(),
+        Err(_) => "*/*.csv",
+    };
+    let outcome = folder.load(pattern).await;
+    set_mode(0o700).unwrap();
+    assert_says(outcome, &["the folder cannot be read"]);
 }

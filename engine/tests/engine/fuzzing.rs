@@ -3,17 +3,18 @@
 use braidway::job::{Cursor, Filter, Order};
 use braidway::periodic::Schedule;
 use braidway::queue::QueueOptions;
-use braidway::source::{ChunkLimits, Reader, Source};
+use braidway::source::{ChunkLimits, FilePosition, Source};
 use braidway::{Csv, Engine, Job, JobError, Limit};
 use braidway_testbed::{TestDatabase, fuzz, on_both_databases};
 use jiff::Timestamp;
 
-use crate::numbers::Number;
+use crate::numbers::{Load, Number, store};
 use crate::script::*;
 
 on_both_databases!(
     fuzzed_cursors_round_trip_and_list,
     fuzzed_key_paths_are_refused_or_work,
+    fuzzed_positions_lead_only_to_their_own_offset,
 );
 
 async fn fuzzed_cursors_round_trip_and_list(database: &TestDatabase) {
@@ -104,33 +105,34 @@ fn fuzzed_schedules_are_refused_or_move_forward() {
     });
 }
 
-#[test]
-fn fuzzed_positions_lead_only_to_their_own_offset() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("numbers.csv");
-    std::fs::write(&file, "n\n1\n22\n333\n").unwrap();
-    let source = Csv::<Number>::open(&file);
-    let input = source.describe().unwrap();
-    let one = ChunkLimits {
-        records: 1,
-        bytes: 100,
-    };
-    let mut reader = source.open(&input, None).unwrap();
-    reader.read(one).unwrap();
-    let valid = serde_json::to_value(reader.position()).unwrap();
-
+async fn fuzzed_positions_lead_only_to_their_own_offset(database: &TestDatabase) {
+    let load = Load::new(database, 333).await;
+    let first = store(load.read().chunk_size(100)).run(&load.engine);
+    first.crash_after_commit(1).await.unwrap();
+    let stored = "SELECT position FROM braidway_split WHERE NOT ended";
+    let stored = database.sql(stored).await.remove(0);
+    // A checksum follows the JSON.
+    let mut values = serde_json::Deserializer::from_str(&stored).into_iter::<serde_json::Value>();
+    let valid = values.next().unwrap().unwrap();
+    let mut positions = Vec::new();
     fuzz::texts(&[valid.to_string()], |text| {
-        let Ok(position) = serde_json::from_str::<braidway::source::FilePosition>(text) else {
-            return;
-        };
-        if source.leads_to(position.clone()).unwrap() {
-            assert_eq!(
-                serde_json::to_value(&position).unwrap()["offset"],
-                valid["offset"]
-            );
-        }
-        if let Ok(mut reader) = source.open(&input, Some(position)) {
-            assert!((0..20).any(|_| !matches!(reader.read(one), Ok(Some(_)))));
-        }
+        positions.extend(serde_json::from_str::<FilePosition>(text));
     });
+
+    let (source, mut opened) = (Csv::<Number>::open(&load.file), 0);
+    let all = ChunkLimits {
+        records: 1000,
+        bytes: usize::MAX,
+    };
+    let offset = |position: &serde_json::Value| position["entry"]["range"]["at"]["offset"].clone();
+    for position in positions {
+        let mutant = serde_json::to_value(&position).unwrap();
+        if let Ok(mut reader) = Source::open(&source, "", position).await {
+            assert_eq!(offset(&mutant), offset(&valid));
+            let batch = source.read(&mut reader, all).await.unwrap();
+            assert!(format!("{batch:?}").contains("last: true"));
+            opened += 1;
+        }
+    }
+    assert!(opened > 1);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use braidway::pipeline::{Report, RunId, Status};
-use braidway::{Csv, Error, Pipeline, Table};
+use braidway::{Csv, Error, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::future::join_all;
 
@@ -14,6 +14,7 @@ on_both_databases!(
     copies_of_a_folder_that_diverge_load_each_file_once,
     lines_added_to_a_shared_file_load_once,
     a_file_of_an_unfinished_or_cancelled_run_is_refused,
+    the_same_files_under_another_name_are_the_same_run,
     a_file_taken_out_before_it_was_read_is_not_skipped,
     runs_opened_at_once_load_each_file_once,
     identical_files_load_within_one_glob_and_in_another_pipeline,
@@ -40,12 +41,12 @@ async fn run(load: &Load<'_>, pattern: &str) -> Result<Report, Error> {
     store(read(load, "parts", pattern)).run(&load.engine).await
 }
 
-/// Opens a run that fails before it has loaded anything.
+/// Leaves a run that has loaded its first record, and no other.
 async fn leave_unfinished(load: &Load<'_>, pattern: &str) -> RunId {
-    let pipeline = read(load, "parts", pattern).write("store", Table::named("missing"));
-    pipeline.run(&load.engine).await.unwrap_err();
-    let id = load.database.sql("SELECT max(id) FROM braidway_run").await;
-    RunId(id[0].parse().unwrap())
+    let call = store(read(load, "parts", pattern).chunk_size(1)).run(&load.engine);
+    let report = call.crash_after_commit(1).await.unwrap();
+    assert_eq!(report.account.written, 1);
+    report.run.unwrap()
 }
 
 fn skipped(report: &Report) -> Vec<(&str, Option<RunId>)> {
@@ -112,13 +113,19 @@ async fn lines_added_to_a_shared_file_load_once(database: &TestDatabase) {
 
 async fn a_file_of_an_unfinished_or_cancelled_run_is_refused(database: &TestDatabase) {
     let load = Load::new(database, 0).await;
-    for (name, rows) in [("a1", "1\n"), ("a2", ""), ("b1", "2\n"), ("b2", "")] {
+    for (name, rows) in [
+        ("a1", "1\n"),
+        ("a2", ""),
+        ("b1", "2\n3\n"),
+        ("b2", ""),
+        ("b3", "4\n"),
+    ] {
         write(&load, name, rows);
     }
     let other = leave_unfinished(&load, "b*").await;
     let refused = async |remedy| {
         let error = run(&load, "*").await.unwrap_err().to_string();
-        for part in ["`b1`", &format!("run {other} "), remedy] {
+        for part in ["/b1: ", &format!("run {other} "), remedy] {
             assert!(error.contains(part), "{error}");
         }
     };
@@ -127,11 +134,37 @@ async fn a_file_of_an_unfinished_or_cancelled_run_is_refused(database: &TestData
     load.engine.cancel_run(other).await.unwrap();
     refused("was cancelled").await;
 
-    // The refused run has taken nothing, and a file without records is nobody's.
-    assert_eq!(skipped(&run(&load, "a*").await.unwrap()), []);
+    // A file without records is nobody's, and nor is one that a cancelled run had not begun.
+    assert_eq!(skipped(&run(&load, "b[23]*").await.unwrap()), []);
+    database
+        .sql("DELETE FROM numbers WHERE n = 2; UPDATE total SET sum = sum - 2")
+        .await;
     load.engine.delete_run(other).await.unwrap();
     run(&load, "*").await.unwrap();
-    load.assert_loaded(2).await;
+    load.assert_loaded(4).await;
+}
+
+async fn the_same_files_under_another_name_are_the_same_run(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    write(&load, "old/a", "1\n2\n");
+    write(&load, "old/b", "3\n");
+    write(&load, "one", "4\n5\n");
+    let runs = [
+        leave_unfinished(&load, "old/*").await,
+        leave_unfinished(&load, "one").await,
+    ];
+    let folder = database.folder().join("in");
+    fs::rename(folder.join("old"), folder.join("new")).unwrap();
+    fs::rename(folder.join("one"), folder.join("other")).unwrap();
+
+    for (pattern, before) in ["ne*/*", "other"].into_iter().zip(runs) {
+        let report = run(&load, pattern).await.unwrap();
+        assert_eq!(
+            (report.run, report.status),
+            (Some(before), Status::Finished)
+        );
+    }
+    load.assert_loaded(5).await;
 }
 
 async fn a_file_taken_out_before_it_was_read_is_not_skipped(database: &TestDatabase) {
@@ -170,7 +203,7 @@ async fn runs_opened_at_once_load_each_file_once(database: &TestDatabase) {
     assert!(outcomes.iter().any(Result::is_ok));
     for (outcome, (_, pattern)) in outcomes.into_iter().zip(&rivals) {
         if let Err(error) = outcome {
-            assert!(error.to_string().contains("has not finished"), "{error}");
+            assert!(error.to_string().contains("has not finished it"), "{error}");
             run(&load, pattern).await.unwrap();
         }
     }

@@ -11,8 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::disk::{DiskFile, in_steps};
 use super::folder::{Folder, Walk};
 use super::format1::Format1;
-use super::ledger::{Listed, forget, park};
-use super::position::{Entry, Rest, Row, Stored, Summary, location};
+use super::position::{Entry, Rest, Stored, Summary, location};
 use super::scan::Scanner;
 use super::summary::text_at;
 use super::{FileError, FilePosition, Files};
@@ -38,8 +37,8 @@ pub(super) struct Listing<'a> {
     /// The ids of the run's unfinished entries whose files have not been met.
     pub(super) unmet: HashSet<String>,
     /// The locations whose files could not be judged, so that their entries stay as they are.
-    spared: HashSet<String>,
-    /// The locations whose new content takes the place of the old.
+    pub(super) spared: HashSet<String>,
+    /// The locations where a corrected copy takes the place of a half-read file.
     pub(super) replaced: HashSet<String>,
     /// Fingerprints whose entries all have their files, and so need not be looked up again.
     pub(super) crowded: HashSet<String>,
@@ -53,13 +52,13 @@ pub(super) struct Listing<'a> {
     pub(super) is_settled: bool,
     /// Whether the files after one that cannot be loaded must wait for it.
     pub(super) is_halted: bool,
-    outcome: Outcome,
+    pub(super) outcome: Outcome,
 }
 
 #[derive(Clone, Default)]
-struct Outcome {
+pub(super) struct Outcome {
     skipped: Vec<(InputFile, RunId)>,
-    refusals: Vec<String>,
+    pub(super) refusals: Vec<String>,
 }
 
 /// A listing that need not be repeated while the stamps stay the same.
@@ -204,29 +203,6 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    async fn note_unfinished(&mut self) -> Result<(), BoxError> {
-        let (mut after, mut old) = (None, None);
-        loop {
-            let mut page = self.splits.unfinished(after.as_ref()).await?;
-            for known in &page {
-                match known.position.as_ref().map(|position| &position.0) {
-                    Some(Row::Entry(_)) => drop(self.unmet.insert(known.id.clone())),
-                    Some(Row::Part(part)) => drop(self.unmet.insert(part.of.clone())),
-                    Some(Row::Format1(position)) => old = Some((known.clone(), position.clone())),
-                    _ => {}
-                }
-            }
-            after = page.pop().filter(|_| page.len() + 1 >= PAGE);
-            if after.is_none() {
-                break;
-            }
-        }
-        match old.filter(|(known, _)| !known.cancelled) {
-            Some((known, position)) => self.convert_format1(&known, &position).await,
-            None => Ok(()),
-        }
-    }
-
     /// The indexes of those files of a page that must be read to be known.
     async fn changed(&mut self, first: usize) -> Result<VecDeque<usize>, BoxError> {
         let page = first..self.folder.files.len().min(first + PAGE);
@@ -309,43 +285,6 @@ impl<'a> Listing<'a> {
     pub(super) fn spare(&mut self, index: usize) {
         self.spared.insert(self.location(index));
         self.texts = None;
-    }
-
-    /// Deals with the unfinished entries whose files have gone, lest they hold up every later call.
-    async fn sweep(&mut self) -> Result<(), BoxError> {
-        if self.unmet.is_empty() {
-            return Ok(());
-        } else if self.splits.is_shared().await? {
-            self.is_settled = false;
-            return Ok(());
-        }
-        let mut ids = Vec::from_iter(self.unmet.drain());
-        ids.sort_unstable();
-        for ids in ids.chunks(PAGE) {
-            self.splits.save().await?;
-            let entries = Stored::all(self.splits.with_ids(ids).await?).collect();
-            let mut unread = Vec::new();
-            for listed in Listed::complete(self.splits, entries).await? {
-                let location = listed.entry.known.location.as_deref().unwrap_or_default();
-                let Some(left) = listed
-                    .first_left()
-                    .filter(|_| !self.spared.contains(location))
-                else {
-                    continue;
-                };
-                if listed.is_unread() {
-                    unread.push(listed.entry);
-                    continue;
-                }
-                park(self.splits, &listed);
-                if !self.replaced.contains(location) {
-                    let reason = FileError::Vanished(left.line).at(location.as_ref());
-                    self.outcome.refusals.push(reason);
-                }
-            }
-            forget(self.splits, &unread).await?;
-        }
-        Ok(())
     }
 
     pub(super) fn is_own<T>(&self, row: &Stored<T>) -> bool {

@@ -8,7 +8,7 @@
 //! | `folder`, `disk` | All that touches a local disk |
 //! | `text`, `format`, `scan`, `prefix`, `sample` | Pass over a file's text |
 //! | `position`, `ledger` | Say what is stored, and which stored text a file goes on with |
-//! | `listing`, `placing`, `carving`, `summary`, `format1` | List an input |
+//! | `listing`, `lookups`, `placing`, `carving`, `unfinished`, `summary`, `format1` | List an input |
 //! | `reader`, `mended` | Give records |
 
 mod carving;
@@ -19,6 +19,7 @@ mod format;
 mod format1;
 mod ledger;
 mod listing;
+mod lookups;
 mod mended;
 mod placing;
 mod position;
@@ -28,6 +29,7 @@ mod sample;
 mod scan;
 mod summary;
 mod text;
+mod unfinished;
 
 use std::fmt;
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 //! A file goes on with the longest text that it begins with. An entry of the same run whose own file
 //! is still there is not one of those, since two files side by side are two files.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::path::PathBuf;
 
 use memchr::memchr2;
@@ -11,30 +11,19 @@ use memchr::memchr2;
 use super::FileError;
 use super::carving::{Carving, Origin};
 use super::disk::DiskFile;
-use super::ledger::{Listed, Shared, distinct, forget, was_replaced};
+use super::ledger::{Listed, Shared, forget, was_replaced};
 use super::listing::{Listing, Trouble};
+use super::lookups::Lookups;
 use super::position::{Entry, Held, Stored, held_location};
 use super::prefix::Prefixes;
 use super::sample::Sample;
 use super::scan::{RANGE, Scan, Scanner};
 use crate::BoxError;
-use crate::pipeline::{Effect, RunId};
+use crate::pipeline::Effect;
 use crate::source::blocking;
 
 /// A file, scanned up to the end of its first range. None if it is watched and has no line yet.
-type Begun = Result<Option<Scan>, FileError>;
-
-/// What the ledger has for a group of files.
-#[derive(Default)]
-struct Lookups {
-    /// Entries, by their location and by their fingerprint.
-    entries: HashMap<String, Vec<Stored<Entry>>>,
-    held: HashMap<String, Vec<Stored<Held>>>,
-    /// The names that are ids in the run.
-    ids: HashSet<String>,
-    /// The entries that have been changed since.
-    claimed: HashSet<(RunId, String)>,
-}
+pub(super) type Begun = Result<Option<Scan>, FileError>;
 
 /// The entries that a file has to do with.
 #[derive(Default)]
@@ -120,75 +109,6 @@ impl Listing<'_> {
         Ok(())
     }
 
-    async fn look_up(&mut self, group: &[(usize, Begun)]) -> Result<Lookups, BoxError> {
-        let (mut locations, mut names, mut fingerprints) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, begun) in group {
-            if let Ok(Some(scan)) = begun {
-                let location = self.location(*index);
-                locations.extend([held_location(&location), location]);
-                names.push(self.folder.files[*index].name.to_string());
-                let open = scan
-                    .fingerprints
-                    .iter()
-                    .filter(|&key| !self.crowded.contains(key));
-                fingerprints.extend(open.cloned());
-            }
-        }
-        let mut lookups = Lookups::default();
-        let ids = self.splits.with_ids(&names).await?;
-        lookups.ids.extend(ids.into_iter().map(|known| known.id));
-        let rows = self.splits.at(&locations).await?.into_iter();
-        let (held, here) = rows.partition(|row| {
-            row.position
-                .as_ref()
-                .is_some_and(|row| row.entry_id().is_some())
-        });
-        for held in Stored::<Held>::all(held) {
-            let location = held.known.location.clone().unwrap_or_default();
-            lookups.held.entry(location).or_default().push(held);
-        }
-        for entry in Stored::<Entry>::all(here).filter(|entry| self.counts(entry)) {
-            let location = entry.known.location.clone().unwrap_or_default();
-            lookups.entries.entry(location).or_default().push(entry);
-        }
-
-        let mut alike = Vec::new();
-        let mut texts = HashSet::new();
-        for entry in Stored::<Entry>::all(self.splits.holding(&distinct(fingerprints)).await?) {
-            let (run, Entry { listed, hash, .. }) = (entry.known.run, &entry.value);
-            if self.is_own(&entry) {
-                alike.push((self.path_at(&entry), entry));
-            } else if self.counts(&entry) && texts.insert((run, listed.offset, *hash)) {
-                alike.push((None, entry));
-            }
-        }
-        // Stamps are taken anew, since a file that has just been compressed is removed just after.
-        let is_there = |(path, entry): &(Option<PathBuf>, Stored<Entry>)| {
-            let file = path.clone().and_then(|path| DiskFile::find(path).ok());
-            file.is_some_and(|file| file.stamp == entry.value.range.stamp)
-        };
-        let (there, free): (Vec<_>, Vec<_>) = match alike.is_empty() {
-            true => Default::default(),
-            false => blocking(move || alike.into_iter().partition(is_there)).await,
-        };
-        for (_, entry) in free {
-            let fingerprint = entry.known.fingerprint.clone().unwrap_or_default();
-            lookups.entries.entry(fingerprint).or_default().push(entry);
-        }
-        let crowded = there
-            .into_iter()
-            .filter_map(|(_, entry)| entry.known.fingerprint);
-        self.crowded
-            .extend(crowded.filter(|key| !lookups.entries.contains_key(key)));
-        Ok(lookups)
-    }
-
-    /// Whether an entry can keep a file of this run from loading.
-    fn counts(&self, entry: &Stored<Entry>) -> bool {
-        let stands_for_text = entry.value.loaded_by.is_none() && !entry.is_blank();
-        self.is_own(entry) || (stands_for_text && self.splits.effect() != Effect::Replaces)
-    }
-
     async fn place(
         &mut self,
         index: usize,
@@ -230,21 +150,7 @@ impl Listing<'_> {
             }
             None => self.origin_in_format1(index, &scan, &mut is_own).await?,
         };
-        if matches!(effect, Effect::Upserts | Effect::Replaces) {
-            self.replaced.extend(held.first().map(|_| location.clone()));
-        } else {
-            let others = held
-                .iter()
-                .filter(|held| Some(held.value.lineage) != origin.lineage());
-            let hashes: HashSet<_> = others
-                .flat_map(|held| Sample::decode(&held.value.sample))
-                .collect();
-            let from = origin.next().map_or(0, |mark| mark.offset);
-            let has_more = !scan.text.ended() || from < scan.text.fetched();
-            if !hashes.is_empty() && has_more {
-                self.scanner.rule_out(&scan.file, hashes, from).await?;
-            }
-        }
+        self.check_overlap(&scan, &location, &origin, &held).await?;
 
         let is_another_input =
             !self.files.input.is_glob() && !self.files.watch && !is_own && blank.is_empty();
@@ -268,6 +174,35 @@ impl Listing<'_> {
         let carved = self.carve(&mut carving, scan).await;
         *has_changes = carving.is_stored;
         carved
+    }
+
+    /// Fails if a file's new text has records that its name has held, unless they may load again.
+    async fn check_overlap(
+        &mut self,
+        scan: &Scan,
+        location: &str,
+        origin: &Origin,
+        held: &[Stored<Held>],
+    ) -> Result<(), FileError> {
+        let may_repeat = matches!(self.splits.effect(), Effect::Upserts | Effect::Replaces);
+        // If they may, it matters only whether the rest of a half-read file is lost or corrected.
+        let matters = |held: &&Stored<Held>| {
+            let is_half_read = self.is_own(held) && self.unmet.contains(&held.value.of);
+            Some(held.value.lineage) != origin.lineage() && (is_half_read || !may_repeat)
+        };
+        let samples = held.iter().filter(matters).map(|held| &held.value.sample);
+        let hashes: HashSet<_> = samples.flat_map(|sample| Sample::decode(sample)).collect();
+        let from = origin.next().map_or(0, |mark| mark.offset);
+        if hashes.is_empty() || (scan.text.ended() && from >= scan.text.fetched()) {
+            return Ok(());
+        }
+        match self.scanner.rule_out(&scan.file, hashes, from).await {
+            Err(FileError::Overlaps(_)) if may_repeat => {
+                self.replaced.insert(location.to_owned());
+                Ok(())
+            }
+            other => other,
+        }
     }
 
     async fn recognise(

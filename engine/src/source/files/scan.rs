@@ -13,6 +13,7 @@ use super::format::{Extent, Grammar, Unsplit};
 use super::sample::Sample;
 use super::text::STEP;
 use super::{FileError, Mark, Text};
+use crate::source::blocking;
 
 /// The text of one range of a large file.
 pub(super) const RANGE: u64 = 4 << 20;
@@ -96,24 +97,17 @@ impl Scanner {
         from: u64,
     ) -> Result<(), FileError> {
         hashes.remove(&0);
-        let sought = Some(Sought { hashes, from });
-        let state = (self.clone(), file.clone(), sought, None::<Scan>);
-        let step =
-            |(scanner, file, sought, scan): &mut (Self, DiskFile, Option<Sought>, Option<Scan>)| {
-                let scan = match scan {
-                    Some(scan) => scan,
-                    None => scan.insert(Scan {
-                        sought: sought.take(),
-                        ..scanner.open(file.clone())?
-                    }),
-                };
-                scan.advance(STEP)?;
-                if scan.ahead == Ahead::Line {
-                    scan.take_rest()?;
-                }
-                Ok(scan.ahead != Ahead::Records)
-            };
-        in_steps(state, step).await.map(drop)
+        let (scanner, file) = (self.clone(), file.clone());
+        let mut scan = blocking(move || scanner.open(file)).await?;
+        scan.sought = Some(Sought { hashes, from });
+        let step = |scan: &mut Scan| {
+            scan.advance(STEP)?;
+            if scan.ahead == Ahead::Line {
+                scan.take_rest()?;
+            }
+            Ok(scan.ahead != Ahead::Records)
+        };
+        in_steps(scan, step).await.map(drop)
     }
 }
 

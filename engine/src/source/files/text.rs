@@ -223,7 +223,8 @@ impl Text {
         let (line, limit) = (self.line, self.max_record);
         while !self.is_spent() {
             let held = self.window().len();
-            match split(self.window(), self.ended()) {
+            // A record is too long whether or not the window happens to reach the end of the text.
+            match split(self.window(), self.ended() && held <= limit + 1) {
                 Ok(extent) if extent.len <= limit => return Ok(Some(extent)),
                 // The window may end in half of a CRLF. Doubling it keeps the rescans linear.
                 Err(Unsplit::Partial) if held <= limit + 1 => {

@@ -1,0 +1,96 @@
+//! The rows of the ledger that a group of new or changed files may have to do with, in three queries.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use super::disk::DiskFile;
+use super::ledger::distinct;
+use super::listing::Listing;
+use super::placing::Begun;
+use super::position::{Entry, Held, Stored, held_location};
+use crate::BoxError;
+use crate::pipeline::{Effect, RunId};
+use crate::source::blocking;
+
+/// What the ledger has for a group of files.
+#[derive(Default)]
+pub(super) struct Lookups {
+    /// Entries, by their location and by their fingerprint.
+    pub(super) entries: HashMap<String, Vec<Stored<Entry>>>,
+    pub(super) held: HashMap<String, Vec<Stored<Held>>>,
+    /// The names that are ids in the run.
+    pub(super) ids: HashSet<String>,
+    /// The entries that have been changed since.
+    pub(super) claimed: HashSet<(RunId, String)>,
+}
+
+impl Listing<'_> {
+    pub(super) async fn look_up(&mut self, group: &[(usize, Begun)]) -> Result<Lookups, BoxError> {
+        let (mut locations, mut names, mut fingerprints) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, begun) in group {
+            if let Ok(Some(scan)) = begun {
+                let location = self.location(*index);
+                locations.extend([held_location(&location), location]);
+                names.push(self.folder.files[*index].name.to_string());
+                let open = scan
+                    .fingerprints
+                    .iter()
+                    .filter(|&key| !self.crowded.contains(key));
+                fingerprints.extend(open.cloned());
+            }
+        }
+        let mut lookups = Lookups::default();
+        let ids = self.splits.with_ids(&names).await?;
+        lookups.ids.extend(ids.into_iter().map(|known| known.id));
+        let rows = self.splits.at(&locations).await?.into_iter();
+        let (held, here) = rows.partition(|row| {
+            row.position
+                .as_ref()
+                .is_some_and(|row| row.entry_id().is_some())
+        });
+        for held in Stored::<Held>::all(held) {
+            let location = held.known.location.clone().unwrap_or_default();
+            lookups.held.entry(location).or_default().push(held);
+        }
+        for entry in Stored::<Entry>::all(here).filter(|entry| self.counts(entry)) {
+            let location = entry.known.location.clone().unwrap_or_default();
+            lookups.entries.entry(location).or_default().push(entry);
+        }
+
+        let mut alike = Vec::new();
+        let mut texts = HashSet::new();
+        for entry in Stored::<Entry>::all(self.splits.holding(&distinct(fingerprints)).await?) {
+            let (run, Entry { listed, hash, .. }) = (entry.known.run, &entry.value);
+            if self.is_own(&entry) {
+                alike.push((self.path_at(&entry), entry));
+            } else if self.counts(&entry) && texts.insert((run, listed.offset, *hash)) {
+                alike.push((None, entry));
+            }
+        }
+        // Stamps are taken anew, since a file that has just been compressed is removed just after.
+        let is_there = |(path, entry): &(Option<PathBuf>, Stored<Entry>)| {
+            let file = path.clone().and_then(|path| DiskFile::find(path).ok());
+            file.is_some_and(|file| file.stamp == entry.value.range.stamp)
+        };
+        let (there, free): (Vec<_>, Vec<_>) = match alike.is_empty() {
+            true => Default::default(),
+            false => blocking(move || alike.into_iter().partition(is_there)).await,
+        };
+        for (_, entry) in free {
+            let fingerprint = entry.known.fingerprint.clone().unwrap_or_default();
+            lookups.entries.entry(fingerprint).or_default().push(entry);
+        }
+        let crowded = there
+            .into_iter()
+            .filter_map(|(_, entry)| entry.known.fingerprint);
+        self.crowded
+            .extend(crowded.filter(|key| !lookups.entries.contains_key(key)));
+        Ok(lookups)
+    }
+
+    /// Whether an entry can keep a file of this run from loading.
+    fn counts(&self, entry: &Stored<Entry>) -> bool {
+        let stands_for_text = entry.value.loaded_by.is_none() && !entry.is_blank();
+        self.is_own(entry) || (stands_for_text && self.splits.effect() != Effect::Replaces)
+    }
+}
