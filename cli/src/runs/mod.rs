@@ -1,6 +1,7 @@
 //! `braidway runs`.
 
 mod rejects;
+mod retry;
 mod view;
 
 use braidway::pipeline::{RunId, RunInfo, RunState};
@@ -37,10 +38,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         confirm: Confirm,
     },
-    /// List or export the items that a run has set aside
+    /// List, count or export the items that a run has set aside
     Rejects(rejects::Rejects),
     /// Put a run's rejects through the pipeline again. Deploy the fix first
-    RetryRejects(Run),
+    RetryRejects(retry::Retry),
+    /// Put mended records in the place of a run's rejects, and retry them
+    MendRejects(retry::Mend),
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -100,19 +103,8 @@ impl Command {
                 output.show(&json!({ "id": id.0 }), || format!("Run {id} is deleted."))
             }
             Self::Rejects(rejects) => rejects.run(engine, output).await,
-            Self::RetryRejects(Run { id }) => {
-                let retried = engine.retry_rejects(id).await?;
-                output.show(
-                    &json!({ "id": id.0, "retried": retried }),
-                    || match retried {
-                        0 => format!("Run {id} has no rejects."),
-                        _ => format!(
-                            "Put back {}, for a process that runs or serves the pipeline to take.",
-                            human::counted(retried, "reject")
-                        ),
-                    },
-                )
-            }
+            Self::RetryRejects(retry) => retry.run(engine, output).await,
+            Self::MendRejects(mend) => mend.run(engine, output).await,
         }
     }
 }

@@ -312,9 +312,14 @@ async fn a_run_that_failed_or_has_no_process_is_a_problem(database: &TestDatabas
     let waiting = load().map_async("wait", 1, |_| pending::<Row>());
     let waiting = waiting.write("store", Table::named("missing")).run(&engine);
     let worked = async {
-        let running = "SELECT count(*) FROM river_job WHERE state = 'running'";
-        database.until(running, &["1"]).await;
-        while !findings(database, "runs", &[]).await.starts_with("ok:") {}
+        let workers = "SELECT count(*) FROM braidway_worker";
+        database.until(workers, &["1"]).await;
+        // A process that only runs pipelines is no candidate, however long it has lived.
+        age(database, "braidway_process", "started_at").await;
+        let report = braidway(database, &["doctor"]).await;
+        let mut lines = report.success().lines();
+        assert!(lines.all(|line| line.starts_with("ok")), "{report:?}");
+        assert_has(report.success(), &["1 alive", "no engine is waiting to"]);
     };
     tokio::select! {
         ended = waiting.into_future() => panic!("{ended:?}"),

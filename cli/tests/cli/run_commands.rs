@@ -21,6 +21,11 @@ struct Order {
     cents: i64,
 }
 
+fn orders(database: &TestDatabase, name: &str) -> Pipeline<Order> {
+    let file = database.folder().join("orders.jsonl");
+    Pipeline::read(name, JsonLines::open(file)).durable("read")
+}
+
 /// Finishes a run that writes one order and rejects two.
 async fn load(database: &TestDatabase, name: &str) -> Engine {
     let engine = migrated(database).await;
@@ -34,8 +39,7 @@ async fn load(database: &TestDatabase, name: &str) -> Engine {
         0.. => Ok(order),
         _ => Err(format!("=negative {UNRULY}")),
     };
-    let pipeline = Pipeline::read(name, JsonLines::<Order>::open(file))
-        .durable("read")
+    let pipeline = orders(database, name)
         .try_map("check", check)
         .write("store", Table::named("orders"));
     pipeline.run(&engine).reject_limit(1.0).await.unwrap();
@@ -69,6 +73,8 @@ async fn runs_are_listed_and_shown(database: &TestDatabase) {
         "rejects",
         "retry-rejects",
         "rejects --format csv",
+        "rejects --format source",
+        "rejects --by-cause",
     ] {
         let outcome = run(database, &format!("runs {verb} 9")).await;
         assert_has(outcome.failure(), &["run 9 does not exist"]);
@@ -120,18 +126,25 @@ async fn rejects_are_listed_exported_and_retried(database: &TestDatabase) {
         run(database, "runs retry-rejects 1 --json").await.json()["retried"],
         2
     );
-    assert_eq!(
-        run(database, "runs rejects 1").await.success(),
-        "Run 1 has no rejects.\n"
-    );
+    let marked = run(database, "runs rejects 1 --json").await.json();
+    assert_eq!(marked["rejects"], exported);
+
+    let fixed = orders(database, "north").try_map("check", Ok::<_, String>);
+    let fixed = fixed.write("store", Table::named("orders"));
+    assert_eq!(fixed.run(&engine).await.unwrap().account.written, 3);
+    for line in ["runs rejects 1", "runs rejects 1 --by-cause"] {
+        let listed = run(database, line).await;
+        assert_eq!(listed.success(), "Run 1 has no rejects.\n");
+    }
 }
 
 async fn a_run_is_paused_resumed_and_cancelled_with_consent(database: &TestDatabase) {
-    load(database, "north")
-        .await
-        .retry_rejects(RunId(1))
-        .await
-        .unwrap();
+    let engine = migrated(database).await;
+    let file = database.folder().join("orders.jsonl");
+    std::fs::write(file, "{\"cents\":5}\n{\"cents\":6}\n").unwrap();
+    let broken = orders(database, "north").write_with("store", async |_, _| Err("no ink".into()));
+    broken.run(&engine).await.unwrap_err();
+    run(database, "runs resume 1").await.success();
     let state = "SELECT state, (SELECT count(*) FROM braidway_chunk) FROM braidway_run";
     run(database, "runs pause 1").await.success();
     assert_has(

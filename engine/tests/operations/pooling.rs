@@ -18,7 +18,7 @@ on_postgres!(
     two_workers_insert_work_pause_cancel_and_change_leader,
     a_workflow_sleeps_and_takes_a_signal,
     a_limit_holds_across_workers,
-    a_pipeline_inserts_upserts_and_rejects,
+    a_pipeline_inserts_upserts_and_rejects_without_poll_only,
     migrators_take_turns,
     listening_is_refused_at_start,
     a_pooler_without_prepared_statements_is_refused_at_open,
@@ -159,9 +159,9 @@ async fn numbers(database: &TestDatabase) -> Pipeline<Number> {
     Pipeline::read("numbers", Csv::open(&file))
 }
 
-async fn a_pipeline_inserts_upserts_and_rejects(database: &TestDatabase) {
+async fn a_pipeline_inserts_upserts_and_rejects_without_poll_only(database: &TestDatabase) {
     let pooler = Pooler::start(database, ROTATING).await;
-    let engine = node("one").poll_only().open(pooler.url()).await.unwrap();
+    let engine = Engine::open(pooler.url()).await.unwrap();
     let pipeline = numbers(database).await.durable("read");
     let pipeline = pipeline.write("copy", Table::named("copied"));
     let pipeline = pipeline.write("merge", Table::named("merged").upsert(["n"]));
@@ -195,15 +195,10 @@ async fn listening_is_refused_at_start(database: &TestDatabase) {
     for settings in ["", ROTATING, "default_pool_size = 1"] {
         let pooler = Pooler::start(database, settings).await;
         let engine = node("one").open(pooler.url()).await.unwrap();
-        let pipeline = numbers(database)
-            .await
-            .write("copy", Table::named("copied"));
 
         let jobs = engine.start().await.unwrap_err().to_string();
-        let run = pipeline.run(&engine).await.unwrap_err().to_string();
 
         assert!(jobs.contains("with `poll_only`"), "{jobs}");
-        assert!(run.contains("with `poll_only`"), "{run}");
     }
 }
 

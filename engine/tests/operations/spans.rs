@@ -111,8 +111,8 @@ async fn all_work_is_in_a_span_that_says_how_it_ended_and_holds_no_payload() {
         "batch{job.kind=Gathered job.queue=default jobs=1 outcome=returned}",
         "batch{job.kind=Transacted job.queue=default jobs=1}:operations::spans",
         "batch{job.kind=Transacted job.queue=default jobs=1 outcome=committed}",
-        "job.attempt=1}:commit{pipeline=notes run=1 segment=0 chunks=1 outcome=committed}",
-        "job.attempt=1}:commit{pipeline=notes run=1 segment=1 chunks=1 outcome=committed}",
+        "\ncommit{pipeline=notes run=1 segment=0 chunks=1 outcome=committed}",
+        "\ncommit{pipeline=notes run=1 segment=1 chunks=1 outcome=committed}",
     ] {
         assert!(log.contains(expected), "{expected} in {log}");
     }

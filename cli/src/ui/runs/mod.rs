@@ -160,7 +160,7 @@ async fn resume(State(ui): State<Ui>, Id(id): Id) -> Reply {
 }
 
 async fn retry_rejects(State(ui): State<Ui>, Id(id): Id) -> Reply {
-    // Millions of rejects take longer to move than a request may last.
+    // Millions of rejects take longer to mark than a request may last.
     let retry = tokio::spawn(async move { ui.engine.retry_rejects(id).await });
     retry.await.map_err(Problem::internal)??;
     back_to(id)

@@ -1,4 +1,6 @@
-//! A run's rejects: in pages, and all of them as a file.
+//! A run's rejects: by cause, in pages, and all of them as a file.
+
+use std::time::Duration;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
@@ -6,11 +8,12 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use braidway::BoxError;
-use braidway::pipeline::{ExportFormat, Reject, RunInfo};
+use braidway::pipeline::{Cause, ExportFormat, Reject, RunId, RunInfo};
+use braidway::{BoxError, Engine};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use super::{Id, SECTION, file_name};
@@ -21,6 +24,12 @@ use crate::ui::text::{Excerpt, brief};
 
 /// The most bytes of a reason or a record that a page shows.
 const EXCERPT: usize = 2000;
+
+/// The most causes that a page shows.
+const CAUSES: usize = 5;
+
+/// Counting reads every reject, so the page goes without causes if that takes longer than this.
+const COUNTING: Duration = Duration::from_secs(2);
 
 /// A download outlasts its request's turn at the database, so it has a limit of its own.
 static DOWNLOADS: Semaphore = Semaphore::const_new(4);
@@ -46,6 +55,8 @@ struct RejectsPage {
     frame: Frame,
     run: RunInfo,
     choice: Choice,
+    /// `None` if they could not be counted.
+    causes: Option<Vec<Cause>>,
     rejects: RejectTable,
     older: Option<i64>,
 }
@@ -54,13 +65,26 @@ pub(super) async fn list(State(ui): State<Ui>, Id(id): Id, Query(choice): Query<
     let run = ui.engine.run_info(id).await?;
     let stage = choice.stage.as_deref();
     let page = ui.engine.reject_page(run.id, stage, choice.before).await?;
+    let causes = match choice.before {
+        None => commonest_causes(&ui.engine, id, stage).await,
+        Some(_) => Some(Vec::new()),
+    };
     render(RejectsPage {
         frame: ui.frame(SECTION),
         run,
         choice,
+        causes,
         rejects: RejectTable(page.rejects),
         older: page.older,
     })
+}
+
+async fn commonest_causes(engine: &Engine, run: RunId, stage: Option<&str>) -> Option<Vec<Cause>> {
+    let counted = timeout(COUNTING, engine.reject_causes(run)).await;
+    let mut causes = counted.ok()?.ok()?;
+    causes.retain(|cause| stage.is_none_or(|stage| cause.stage == stage));
+    causes.truncate(CAUSES);
+    Some(causes)
 }
 
 pub(super) async fn download(State(ui): State<Ui>, Id(id): Id) -> Reply {

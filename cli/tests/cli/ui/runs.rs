@@ -17,6 +17,7 @@ on_both_databases!(
     runs_and_rejects_come_in_pages_and_as_a_file,
     a_failed_run_shows_its_cause_and_read_only_changes_nothing,
     the_time_left_is_that_of_the_slowest_edge_wherever_it_is_shown,
+    a_process_that_only_runs_pipelines_is_listed_while_it_does,
 );
 
 /// A part's name that would end an attribute, the graph or a query, if it were not kept as text.
@@ -82,6 +83,10 @@ async fn runs_and_rejects_come_in_pages_and_as_a_file(database: &TestDatabase) {
         query = page.next_page();
     }
     assert_eq!(sizes, [50, 50, 1]);
+    assert_has(
+        dashboard.get("/runs/1/rejects").await.with_status(200),
+        &[r#"number">100<"#, r#"fault">=&#60;b&#62;round"#],
+    );
 
     let file = dashboard.get("/runs/1/rejects.csv").await;
     assert_eq!(file.with_status(200).lines().count(), 102);
@@ -94,8 +99,8 @@ async fn runs_and_rejects_come_in_pages_and_as_a_file(database: &TestDatabase) {
     }
 
     let copy = "INSERT INTO braidway_run
-            (pipeline, fingerprint, input_name, input_stamp, edges, shape, reject_limit)
-        SELECT pipeline, CAST(n AS text), input_name, '', edges, shape, reject_limit
+            (pipeline, key, input_name, edges, shape, reject_limit)
+        SELECT pipeline, CAST(n AS text), input_name, edges, shape, reject_limit
         FROM braidway_run, numbers WHERE n < 30";
     database.sql(copy).await;
     let first = dashboard.get("/runs").await;
@@ -146,7 +151,8 @@ async fn the_time_left_is_that_of_the_slowest_edge_wherever_it_is_shown(database
     let (limit, limited) = watch::channel(0);
     let dashboard = Dashboard::start(database, &[]).await;
     let look = async {
-        let held = "SELECT held FROM braidway_run WHERE source_ended";
+        let held = "SELECT held FROM braidway_run WHERE listed
+                    AND NOT EXISTS (SELECT 1 FROM braidway_split WHERE NOT ended)";
         database.until(held, &["900"]).await;
         // The branch has all its items, but nothing says yet how fast the edge is.
         let progress = engine.run_info(RunId(1)).await.unwrap().progress;
@@ -154,6 +160,8 @@ async fn the_time_left_is_that_of_the_slowest_edge_wherever_it_is_shown(database
 
         limit.send_replace(200);
         database.until(held, &["720"]).await;
+        let question = dashboard.get("/runs/1/cancel").await;
+        assert_has(question.with_status(200), &["removes the 720 items"]);
         let started = match database.is_postgres() {
             true => "now() - interval '1 day'",
             false => "datetime('now', '-1 day')",
@@ -169,6 +177,28 @@ async fn the_time_left_is_that_of_the_slowest_edge_wherever_it_is_shown(database
     };
     let work = numbers(database, limited).run(&engine).into_future();
     tokio::join!(work, look).0.unwrap();
+}
+
+async fn a_process_that_only_runs_pipelines_is_listed_while_it_does(database: &TestDatabase) {
+    prepare(database).await;
+    let builder = Engine::builder().id("loader");
+    let engine = builder.open(database.url()).await.unwrap();
+    let (limit, limited) = watch::channel(0);
+    let dashboard = Dashboard::start(database, &[]).await;
+    let look = async {
+        let workers = "SELECT count(*) FROM braidway_worker";
+        database.until(workers, &["1"]).await;
+        assert_has(
+            dashboard.get("/processes").await.with_status(200),
+            &["1 alive", ">loader<", ">alive<", "works only on"],
+        );
+        assert_eq!(database.sql("SELECT count(*) FROM river_job").await, ["0"]);
+        limit.send_replace(i64::MAX);
+    };
+    let work = numbers(database, limited).run(&engine).into_future();
+    tokio::join!(work, look).0.unwrap();
+    let processes = "SELECT count(*) FROM braidway_process";
+    database.until(processes, &["0"]).await;
 }
 
 async fn texts(browser: &Browser, css: &str) -> Value {
@@ -213,8 +243,16 @@ pub(crate) fn a_run_is_watched_and_steered_in_a_browser() {
         };
         assert_eq!(tokio::join!(run, watch).0.status, Status::Finished);
 
+        browser.visit(&dashboard.url("/runs/1/rejects")).await;
+        assert_eq!(
+            texts(&browser, "#causes td.number").await,
+            json!(["100", "1"])
+        );
+        browser.visit(&dashboard.url("/runs/1")).await;
         browser.click(".stage a").await;
         browser.until_text(".stages [aria-current]", CHECK).await;
+        let causes = texts(&browser, "#causes td").await;
+        assert_eq!(causes, json!(["100", CHECK, REASON]));
         browser.click("a[rel=next]").await;
         browser.until_text("#rejects footer", "Latest").await;
         let reasons = texts(&browser, ".reason summary").await;
@@ -224,13 +262,15 @@ pub(crate) fn a_run_is_watched_and_steered_in_a_browser() {
         browser.visit(&dashboard.url("/runs/1")).await;
         browser.click("#retry-rejects button").await;
         browser.accept_alert().await.unwrap();
-        browser.until_text(".source .backlog", "101 held").await;
+        browser.until_text("#state", "running").await;
+        browser.until_text("#rejects header", "See all 101").await;
         browser.click("#cancel").await;
-        browser.until_text("#loss", "removes the 101 items").await;
+        browser.until_text("#loss", "removes the 0 items").await;
         let state = engine.run_info(RunId(1)).await.unwrap().state;
         assert_eq!(state, RunState::Running);
         browser.click("#confirm button").await;
         browser.until_text("#state", "cancelled").await;
+        browser.until_text("#rejects header", "See all 101").await;
         browser.assert_console_is_empty().await;
     });
 }
