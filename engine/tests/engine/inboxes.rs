@@ -66,16 +66,12 @@ async fn only_committed_items_arrive_and_a_lone_one_does(database: &TestDatabase
         }
         slow.commit().await.unwrap();
         arrival_of(database, 3).await;
+        let left = "SELECT pipeline FROM braidway_inbox_item";
+        database.until(left, &["other"]).await;
     })
     .await;
 
     load.assert_loaded(3).await;
-    assert_eq!(
-        database
-            .sql("SELECT pipeline FROM braidway_inbox_item")
-            .await,
-        ["other"]
-    );
 }
 
 async fn a_full_inbox_refuses_or_waits_for_room(database: &TestDatabase) {
@@ -174,14 +170,14 @@ async fn the_inbox_of_a_killed_process_is_taken_over(database: &TestDatabase) {
         child.kill().await.unwrap();
         inbox.send_many(&numbers(201..=300)).await.unwrap();
         arrival_of(database, 300).await;
+        let left = "SELECT count(*) FROM braidway_inbox_item";
+        database.until(left, &["0"]).await;
     };
     let pipeline = store(Pipeline::receive(&inbox).map("hold", |number| number));
     let run = pipeline.run(&load.engine).stop_on(kill);
     run.on_progress(|_| tell.send_replace(())).await.unwrap();
 
     load.assert_loaded(300).await;
-    let left = "SELECT count(*) FROM braidway_inbox_item";
-    assert_eq!(database.sql(left).await, ["0"]);
 }
 
 async fn items_that_a_crash_left_behind_are_removed_and_not_read(database: &TestDatabase) {

@@ -122,7 +122,7 @@ async fn a_push_wakes_an_endless_source(database: &TestDatabase) {
         }
     };
     let pipeline = Pipeline::read("pushed", input.clone()).write("collect", output.clone());
-    let run = pipeline.run(&engine).stop_on(pushes);
+    let run = pipeline.run(&engine).stop_on(pushes).grace(HOUR);
     let run = run.on_progress(|progress| _ = tell.send_replace(progress.account.written));
     run.await.unwrap();
     assert_eq!(output.items(), [1, 2, 3]);

@@ -252,7 +252,8 @@ async fn a_thousand_partitions_share_threads_and_commits(database: &TestDatabase
         tx.query("UPDATE commits SET n = n + 1").execute().await?;
         Ok(())
     });
-    counted.run(&engine).until_idle().await.unwrap();
+    let run = counted.run(&engine).stop_on(log.acknowledged());
+    run.await.unwrap();
 
     log.assert_delivered(&output);
     // All were open at once, which is ten times the connections that either database allows.

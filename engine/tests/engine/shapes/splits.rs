@@ -12,6 +12,7 @@ use braidway::testing::Collector;
 use braidway::{BoxError, Engine, Pipeline, serde_json};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::TryStreamExt;
+use tokio::sync::RwLock;
 
 use super::crash_at_every_commit;
 
@@ -93,6 +94,8 @@ struct Columnar {
     encoded: Arc<AtomicUsize>,
     /// A row group to which this process has no access.
     forbidden: Option<&'static str>,
+    /// No row group opens while this is locked for writing.
+    gate: Arc<RwLock<()>>,
 }
 
 struct Columns {
@@ -145,6 +148,7 @@ impl Source for Columnar {
     }
 
     async fn open(&self, split: &str, rows: Range<u64>) -> Result<Range<u64>, BoxError> {
+        drop(self.gate.read().await);
         if self.forbidden == Some(split) {
             return Err(format!("{split} is forbidden here").into());
         }
@@ -204,9 +208,10 @@ async fn row_groups_are_parsed_from_columns_and_only_rejects_are_encoded(databas
 async fn a_split_that_one_engine_cannot_open_is_left_to_another(database: &TestDatabase) {
     let first = Engine::open(database.url()).await.unwrap();
     let second = Engine::open(database.url()).await.unwrap();
+    let file = Columnar::default();
     let without = |group| Columnar {
         forbidden: Some(group),
-        ..Columnar::default()
+        ..file.clone()
     };
     let output = Collector::new();
 
@@ -215,19 +220,18 @@ async fn a_split_that_one_engine_cannot_open_is_left_to_another(database: &TestD
     assert!(error.contains("group 1 is forbidden here"), "{error}");
     assert_eq!(output.items(), squares(0..50));
 
-    // Neither could finish alone, so the run is paused until both have joined it.
-    let run = first.runs(None).try_collect::<Vec<_>>().await.unwrap()[0].id;
-    first.resume_run(run).await.unwrap();
-    first.pause_run(run).await.unwrap();
-    let resume = async {
+    // Neither could finish alone, so nothing opens until both have joined.
+    let closed = file.gate.write().await;
+    let open = async {
         let workers = "SELECT count(*) FROM braidway_worker";
         database.until(workers, &["2"]).await;
-        first.resume_run(run).await
+        drop(closed);
+        Ok(())
     };
-    let (one, other, _) = tokio::try_join!(
+    let (one, other, ()) = tokio::try_join!(
         (without("group 1").run(&first, &output, u64::MAX)).into_future(),
         (without("group 2").run(&second, &output, u64::MAX)).into_future(),
-        resume,
+        open,
     )
     .unwrap();
     assert_eq!([one.status, other.status], [Status::Finished; 2]);
