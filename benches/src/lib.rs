@@ -15,6 +15,7 @@ pub mod pause;
 pub mod postgres;
 mod report;
 mod row;
+pub mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -13,7 +13,8 @@ use tokio::task::spawn_blocking;
 
 use crate::backlog::Backlog;
 use crate::queue::Setup;
-use crate::{latency, usage};
+use crate::latency;
+use braidway_benches::usage;
 
 /// Holds a child's task as JSON.
 pub(crate) const VARIABLE: &str = "BRAIDWAY_BENCH_CHILD";

@@ -11,7 +11,6 @@ mod latency;
 mod overhead;
 mod processes;
 mod queue;
-mod usage;
 mod working;
 
 use std::process::ExitCode;

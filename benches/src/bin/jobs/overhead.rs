@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use crate::backlog::Backlog;
 use crate::database::Database;
 use crate::queue::{NoOp, Setup};
-use crate::usage::cpu_time;
+use braidway_benches::usage::cpu_time;
 
 const SETUP: Setup = Setup::Ours(100);
 const IDLE: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use braidway::Engine;
 use serde::{Deserialize, Serialize};
 
-use crate::{flat_memory, three_processes};
+use crate::{flat_memory, idle_pipelines, many_files, three_processes};
 
 /// Holds a child's [`Task`] as JSON.
 pub(crate) const VARIABLE: &str = "BRAIDWAY_BENCH_CHILD";
@@ -15,6 +15,8 @@ pub(crate) const VARIABLE: &str = "BRAIDWAY_BENCH_CHILD";
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Role {
     FlatMemory,
+    IdlePipelines,
+    ManyFiles,
     ThreeProcesses,
 }
 
@@ -47,6 +49,8 @@ pub(crate) async fn work(task: &str) -> Result<()> {
     let engine = Engine::open(url).await?;
     let figure = match role {
         Role::FlatMemory => flat_memory::work(&file, &engine).await?,
+        Role::IdlePipelines => idle_pipelines::work(&engine).await?,
+        Role::ManyFiles => many_files::work(&file, &engine).await?,
         Role::ThreeProcesses => three_processes::work(&file, &engine).await?,
     };
     engine.close().await;

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use braidway::{Csv, Engine, Pipeline, Table};
 use braidway_benches::postgres::Postgres;
+use braidway_benches::usage::peak_bytes;
 use braidway_benches::{Row, Unit};
 use sqlx::Executor;
 
@@ -34,8 +35,5 @@ pub(crate) async fn work(file: &Path, engine: &Engine) -> Result<f64> {
         .write("store", Table::named("flights"))
         .run(engine)
         .await?;
-    let status = std::fs::read_to_string("/proc/self/status").context("this row needs Linux")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kibibytes = line.and_then(|line| line.split_whitespace().next());
-    Ok(kibibytes.context("no VmHWM")?.parse::<f64>()? / 1024.0)
+    Ok(peak_bytes()? as f64 / f64::from(1 << 20))
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Item {
     pub(crate) id: u64,
-    text: String,
+    pub(crate) text: String,
 }
 
 impl Item {

@@ -4,9 +4,11 @@ mod child;
 mod durable_edge;
 mod flat_memory;
 mod flights;
+mod idle_pipelines;
 mod items;
 mod load_pg;
 mod load_sqlite;
+mod many_files;
 mod three_processes;
 
 use std::process::ExitCode;
@@ -21,6 +23,8 @@ fn main() -> anyhow::Result<ExitCode> {
         load_sqlite::row(),
         flat_memory::row(),
         three_processes::row(),
+        many_files::row(),
+        idle_pipelines::row(),
     ];
     Ok(braidway_benches::main("loads", &rows))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 /// The most memory that was resident at once.
-pub(crate) fn peak_bytes() -> Result<u64> {
+pub fn peak_bytes() -> Result<u64> {
     let status = fs::read_to_string("/proc/self/status").context("this row needs Linux")?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
     let kibibytes = line.and_then(|line| line.split_whitespace().next());
@@ -14,7 +14,7 @@ pub(crate) fn peak_bytes() -> Result<u64> {
 }
 
 /// The CPU time, the kernel's included, of the living threads whose names begin with `prefix`.
-pub(crate) fn cpu_time(prefix: &str) -> Result<Duration> {
+pub fn cpu_time(prefix: &str) -> Result<Duration> {
     let mut total = Duration::ZERO;
     for thread in fs::read_dir("/proc/self/task").context("this row needs Linux")? {
         let thread = thread?.path();
