@@ -7,12 +7,14 @@ pub(crate) mod ledger;
 mod orders;
 pub(crate) mod periodic;
 mod pipelines;
+pub(crate) mod streams;
 mod verdict;
 
 use std::ops::Range;
 use std::time::Duration;
 
 pub(crate) use self::pipelines::audit;
+use self::streams::Fed;
 pub(crate) use self::verdict::Verdict;
 use crate::Result;
 use crate::journal::Entry;
@@ -35,10 +37,11 @@ pub(crate) const ENOUGH: &str = "enough work is done to prove something";
 const LIMITED: &str = "no limit is exceeded";
 
 /// A run proves nothing unless it has some of each.
-const REQUIRED: [&str; 17] = [
+const REQUIRED: [&str; 22] = [
     "actors restarted",
     "calls under a shared limit",
     "drilled jobs recovered",
+    "folder: written",
     "items: written",
     "jobs: credit",
     "jobs: flow",
@@ -52,7 +55,11 @@ const REQUIRED: [&str; 17] = [
     "ledger: seen partly loaded during faults",
     "orders: abandoned",
     "pipelines: audits during faults",
+    "pipelines: audits of order during faults",
     "starts under a limit",
+    "topic: written",
+    "waived: keys found stale",
+    "waived: updates found out of order",
 ];
 
 struct Job {
@@ -103,12 +110,13 @@ pub(crate) async fn latest_event(database: &Database) -> Result<i64> {
 }
 
 /// Faults that stop all work test nothing, so they go on until ten jobs have been completed since
-/// the event `since`.
+/// the event `since`, and several processes have read the topic and the folder.
 pub(crate) async fn has_progressed(database: &Database, since: i64) -> bool {
     let sql = format!(
         "SELECT 1 FROM chaos_history WHERE id > {since} AND event = 'completed' LIMIT 1 OFFSET 9"
     );
     (database.rows(&sql).await).is_ok_and(|rows| !rows.is_empty())
+        && (streams::unshared(database).await).is_ok_and(|inputs| inputs.is_empty())
 }
 
 /// The kinds of order that nobody has placed yet.
@@ -120,19 +128,23 @@ pub(crate) async fn unordered(database: &Database) -> Result<Vec<String>> {
 }
 
 /// What is left to do, or to clear away. Periodic jobs never cease, so the latest do not count.
-pub(crate) async fn unfinished(database: &Database, calm_since: i64) -> Result<Vec<String>> {
+pub(crate) async fn unfinished(
+    database: &Database,
+    calm_since: i64,
+    fed: Fed,
+) -> Result<Vec<String>> {
     let sql = "
         SELECT 'job ' || id || ', ' || kind || ' in ' || queue || ', is ' || state, error
         FROM chaos_job
         WHERE state NOT IN ('completed', 'discarded', 'cancelled')
-          AND id NOT IN (SELECT coalesce(source_job_id, 0) FROM braidway_run)
           AND NOT (kind IN ('tick', 'minute') AND key > (
               SELECT max(key) - 1000 FROM chaos_job WHERE kind = 'tick'))
         UNION ALL SELECT 'an item is in the inbox', item FROM braidway_inbox_item
         UNION ALL SELECT 'a chunk is on the edge', '' FROM braidway_chunk
         UNION ALL SELECT 'the run of ' || pipeline || ' is ' || state, error FROM braidway_run
-        WHERE state <> CASE pipeline WHEN 'items' THEN 'running' ELSE 'finished' END";
+        WHERE state <> CASE WHEN pipeline IN ('folder', 'items') THEN 'running' ELSE 'finished' END";
     let mut unfinished = lines(database, sql).await?;
+    unfinished.extend(streams::behind(database, fed).await?);
     // The workers' clock may be two seconds behind.
     let due = calm_since.max(periodic::now() - 4000);
     unfinished.extend(periodic::behind(database, due).await?);
@@ -169,8 +181,11 @@ pub(crate) async fn orphans(database: &Database) -> Result<Vec<String>> {
         "braidway_process",
         "braidway_record WHERE job_id NOT IN (SELECT id FROM river_job)",
         "braidway_signal",
+        "braidway_split WHERE NOT ended AND worker IS NOT NULL",
+        "braidway_staged",
         "braidway_veto",
         "braidway_wait",
+        "braidway_worker",
     ];
     let count = |rows: &str| {
         let name = rows.replace('\'', "");
@@ -185,6 +200,7 @@ pub(crate) async fn check(
     journal: &[Entry],
     faults: &Range<i64>,
     rows: usize,
+    fed: Fed,
     verdict: &mut Verdict,
 ) -> Result {
     let sql = "SELECT id, kind, queue, state, key, tenant FROM chaos_job WHERE key IS NOT NULL";
@@ -207,6 +223,7 @@ pub(crate) async fn check(
     periodic::check(&jobs, faults, verdict);
     pipelines::check(database, journal, verdict).await?;
     ledger::check(database, rows, verdict).await?;
+    streams::check(database, fed, verdict).await?;
     check_workers(journal, verdict);
 
     let missing = Vec::from_iter(REQUIRED.iter().filter(|work| verdict.counted(work) == 0));
@@ -227,8 +244,8 @@ fn check_workers(journal: &[Entry], verdict: &mut Verdict) {
         })
     };
     let ends_a_run = |failure: &Entry| {
-        let mut ends = ["`items` stopped", "`ledger` stopped"].iter();
-        ends.any(|end| failure.detail.contains(end))
+        let mut ends = ["folder", "items", "ledger", "topic"].iter();
+        ends.any(|name| failure.detail.contains(&format!("`{name}` stopped")))
     };
     for entry in journal {
         let breach = || [format!("{}: {}", entry.worker, entry.detail)];

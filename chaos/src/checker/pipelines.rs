@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{CALLS, LIMITED, Verdict, lines};
+use super::{CALLS, LIMITED, Verdict, lines, streams};
 use crate::Result;
 use crate::journal::Entry;
 use crate::sql::Database;
@@ -10,24 +10,31 @@ use crate::sql::Database;
 pub(super) const BALANCES: &str = "every pipeline account balances";
 pub(super) const ONCE: &str = "each item is written or rejected once";
 
-/// The runs whose counts differ from each other, or from the rows that they count.
+/// The runs whose counts differ from each other, or from the rows that they count. An inbox's items
+/// are numbered from 1, and removed some time after they have been read.
 const UNBALANCED: &str = "
     SELECT pipeline, 'read', read, 'written', written, 'rejected', rejected, 'filtered', filtered,
            'held', held
     FROM braidway_run AS run
     WHERE read + added <> written + rejected + filtered + held
        OR written <> CASE pipeline WHEN 'items' THEN (SELECT count(*) FROM chaos_item)
-                                   ELSE (SELECT count(*) FROM chaos_posting) END
+                                   WHEN 'ledger' THEN (SELECT count(*) FROM chaos_posting)
+                     ELSE (SELECT count(*) FROM chaos_applied WHERE pipeline = run.pipeline) END
        OR rejected <> (SELECT count(*) FROM braidway_reject WHERE run_id = run.id)
        OR held <> (SELECT coalesce(sum(items), 0) FROM braidway_chunk WHERE run_id = run.id)
-       OR pipeline = 'items' AND read + (SELECT count(*) FROM braidway_inbox_item)
+       OR read <> (SELECT coalesce(sum(read), 0) FROM braidway_split WHERE run_id = run.id)
+       OR pipeline = 'items' AND read + (SELECT count(*) FROM braidway_inbox_item
+                                         WHERE number IS NULL OR number > run.read)
           <> (SELECT coalesce(sum(amount), 0) FROM chaos_order WHERE kind = 'items')";
 
-/// Checks the accounts in one snapshot, if the database can be read just now.
+/// Checks the accounts and the order so far, each in one snapshot, if the database can be read just now.
 pub(crate) async fn audit(database: &Database, verdict: &mut Verdict) {
     if let Ok(unbalanced) = lines(database, UNBALANCED).await {
         verdict.count("pipelines: audits during faults", 1);
         verdict.expect_none(BALANCES, unbalanced);
+    }
+    if streams::audit(database, verdict).await.is_ok() {
+        verdict.count("pipelines: audits of order during faults", 1);
     }
     let loading = "SELECT id FROM braidway_run WHERE pipeline = 'ledger' AND state = 'running'";
     if let Ok(loading) = lines(database, loading).await {

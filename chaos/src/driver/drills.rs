@@ -1,5 +1,6 @@
 //! Before the random faults, one process is killed while it holds a job, one completes a job too
-//! late, and one has an actor panic. Each step waits for the one before, so no run lacks them.
+//! late, and one has an actor panic. Then one waives a pipeline's order, which the checker must
+//! notice. Each step waits for the one before, so no run lacks them.
 
 use std::slice;
 
@@ -27,6 +28,7 @@ pub(super) async fn perform(run: &Run, seats: &mut [Seat<'_>]) -> Result<Vec<Str
         recovery,
         drill(third, "overtake", "refused"),
     )?;
+    let disorder = drill(third, "waive", "waived").await?;
     let rest = until_none(async || checker::undrilled(&run.database).await).await?;
-    Ok([restart, recovery, refusal, rest].concat())
+    Ok([restart, recovery, refusal, disorder, rest].concat())
 }

@@ -6,6 +6,7 @@
 
 mod database;
 mod drills;
+mod feed;
 mod network;
 mod process;
 
@@ -23,6 +24,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use self::process::Seat;
+use crate::checker::streams::Fed;
 use crate::checker::{self, Verdict, ledger, periodic};
 use crate::sql::Database;
 use crate::{Result, journal};
@@ -45,7 +47,7 @@ pub(crate) struct Options {
     faults: Option<usize>,
     #[arg(long)]
     url: String,
-    /// For the journal and the workers' other files.
+    /// For the journal, the pipelines' inputs and the workers' other files.
     #[arg(long)]
     folder: PathBuf,
     /// A tmpfs that holds the database and nothing else.
@@ -109,16 +111,13 @@ impl Run {
         self.seconds() >= 120
     }
 
-    fn ledger(&self) -> PathBuf {
-        self.options.folder.join("ledger.csv")
-    }
-
     /// Writes about what its slow stage can load during the faults, and is quick to load after.
     fn write_ledger(&self) -> Result<usize> {
         let rows = (self.seconds().min(500) + 5) * 10;
-        let draft = self.ledger().with_extension("draft");
+        let ledger = self.options.folder.join("ledger.csv");
+        let draft = ledger.with_extension("draft");
         std::fs::write(&draft, ledger::text(rows))?;
-        std::fs::rename(draft, self.ledger())?;
+        std::fs::rename(draft, ledger)?;
         Ok(rows)
     }
 
@@ -209,23 +208,24 @@ pub(crate) async fn run(options: Options) -> Result {
             sleep(Duration::from_millis(250)).await;
         }
     };
-    let (processes, storage, ..) = tokio::join!(
+    let (processes, storage, fed, ..) = tokio::join!(
         try_join_all(seats.iter_mut().map(Seat::harm)),
         database::harm(&run, rng.fork()),
+        feed::feed(&run, rng.fork()),
         networks,
         audits,
     );
-    processes.and(storage)?;
+    let fed = processes.and(storage).and(fed)?;
     let (stormy, faults) = (started.elapsed(), first_fault..periodic::now());
     if !run.progressed.load(Relaxed) {
-        let breach = "fewer than ten jobs were completed during the faults";
+        let breach = "the faults saw fewer than ten jobs completed, or an input with one reader";
         verdict.expect_none(checker::ENOUGH, [breach.to_owned()]);
     }
 
-    wind_down(&run, &mut seats, faults.end, &mut verdict).await?;
+    wind_down(&run, &mut seats, faults.end, fed, &mut verdict).await?;
     let calm = started.elapsed() - stormy;
     let journal = journal::read(&run.journal())?;
-    checker::check(database, &journal, &faults, rows, &mut verdict).await?;
+    checker::check(database, &journal, &faults, rows, fed, &mut verdict).await?;
 
     let name = ["SQLite", "PostgreSQL"][usize::from(database.is_postgres())];
     let (seed, total) = (run.options.seed, run.total());
@@ -250,6 +250,7 @@ async fn wind_down(
     run: &Run,
     seats: &mut [Seat<'_>],
     calm_since: i64,
+    fed: Fed,
     verdict: &mut Verdict,
 ) -> Result {
     const FINISHES: &str = "everything finishes once the faults stop";
@@ -262,7 +263,7 @@ async fn wind_down(
     let unfinished = until_none(async || {
         seats.iter_mut().try_for_each(Seat::revive)?;
         let mut unfinished = run.silent(seats, "quiet")?;
-        unfinished.extend(checker::unfinished(database, calm_since).await?);
+        unfinished.extend(checker::unfinished(database, calm_since, fed).await?);
         Ok(unfinished)
     });
     let unfinished = unfinished.await?;

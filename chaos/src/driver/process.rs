@@ -63,7 +63,7 @@ impl<'a> Seat<'a> {
         let seed = options.seed.wrapping_mul(1 << 20) ^ self.number as u64;
         let mut child = Command::new(std::env::current_exe()?)
             .args(["worker", &self.url])
-            .args([self.run.journal(), self.run.ledger()])
+            .args([self.run.journal(), options.folder.clone()])
             .arg(format!("seat-{}", self.index))
             .args([self.number.to_string(), seed.to_string()])
             .envs(clock.environment())

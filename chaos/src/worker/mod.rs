@@ -7,6 +7,8 @@ mod inserter;
 mod jobs;
 mod panics;
 mod pipeline;
+mod streams;
+mod topic;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -41,8 +43,8 @@ fn is_quiet() -> bool {
 pub(crate) struct Options {
     url: String,
     journal: PathBuf,
-    /// The CSV file to load, once it is there.
-    ledger: PathBuf,
+    /// The folder in which the pipelines' inputs appear.
+    inputs: PathBuf,
     /// The queue that only this process and its successors serve.
     queue: String,
     /// Unlike that of any other process in the run.
@@ -83,7 +85,8 @@ async fn serve(
     let (stop, stopped) = oneshot::channel();
     let pipelines = tokio::spawn(pipeline::run(
         engine.clone(),
-        options.ledger.clone(),
+        options.inputs.clone(),
+        options.number,
         stopped,
     ));
     let inserter = tokio::spawn(inserter::Inserter::new(&engine, options).run());
@@ -109,6 +112,10 @@ async fn serve(
                 "overtake" => {
                     let insert = engine.insert(jobs::Overtaken { key: 0 });
                     insert.queue(&options.queue).await?;
+                }
+                "waive" => {
+                    streams::waive(&engine, options.number).await?;
+                    journal::note("waived", 0, "");
                 }
                 _ => break,
             }

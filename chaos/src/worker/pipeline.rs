@@ -1,4 +1,5 @@
-//! Two pipelines, each with a durable edge, and calls under a limit that the processes share.
+//! Keeps every pipeline running. The two here only insert, and each has a durable edge and calls under
+//! a limit that the processes share.
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::{PAUSE, is_quiet};
+use super::{PAUSE, is_quiet, streams};
 use crate::checker::{CALLS, ledger};
 use crate::journal::note;
 
@@ -92,8 +93,13 @@ fn postings(file: &Path) -> Pipeline<Called, Complete> {
         .write("store", Table::named("chaos_posting"))
 }
 
-pub(super) async fn run(engine: Engine, file: PathBuf, stop: oneshot::Receiver<()>) {
-    let stop = stop.shared();
+pub(super) async fn run(
+    engine: Engine,
+    inputs: PathBuf,
+    process: i64,
+    stop: oneshot::Receiver<()>,
+) {
+    let (stop, file) = (stop.shared(), inputs.join("ledger.csv"));
     let ledger = async {
         // The driver writes it just before the faults begin.
         while !file.exists() {
@@ -104,12 +110,24 @@ pub(super) async fn run(engine: Engine, file: PathBuf, stop: oneshot::Receiver<(
         keep_running(&engine, || postings(&file), 1, stop.clone()).await;
     };
     let items = keep_running(&engine, || items(&engine), 4, stop.clone());
-    tokio::join!(items, ledger);
+    let topic = keep_running(
+        &engine,
+        || streams::topic(&inputs, process),
+        4,
+        stop.clone(),
+    );
+    let folder = keep_running(
+        &engine,
+        || streams::folder(&inputs, process),
+        4,
+        stop.clone(),
+    );
+    tokio::join!(items, ledger, topic, folder);
 }
 
-async fn keep_running(
+async fn keep_running<T: Send + Sync + 'static>(
     engine: &Engine,
-    pipeline: impl Fn() -> Pipeline<Called, Complete>,
+    pipeline: impl Fn() -> Pipeline<T, Complete>,
     workers: usize,
     stop: impl Future + Clone + Send,
 ) {
