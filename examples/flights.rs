@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use braidway::pipeline::Status;
-use braidway::source::Source;
 use braidway::{BoxError, Csv, Engine, Pipeline, Table, Transaction};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -23,9 +22,9 @@ struct Args {
     /// sqlite://FILE or postgres://… [default: an SQLite file named after the input]
     #[arg(long, value_name = "URL")]
     database_url: Option<String>,
-    /// Chunks to write at once
-    #[arg(long, value_name = "N", default_value_t = 4)]
-    workers: usize,
+    /// Chunks to take off the durable edge at once [default: the library's]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,16 +59,18 @@ async fn load(args: Args) -> Result<(), BoxError> {
     let bar = ProgressBar::new(1000)
         .with_style(style)
         .with_finish(ProgressFinish::AndClear);
-    let report = Pipeline::read("flights", flights)
+    let mut run = Pipeline::read("flights", flights)
         .try_map("validate", validate)
         .durable("arrived")
         .write("store", Table::named("flights"))
         .write_with("totals", add_to_totals)
         .run(&engine)
-        .workers(args.workers)
         .on_progress(move |now| bar.set_position((now.fraction.unwrap_or(0.0) * 1000.0) as u64))
-        .stop_on(tokio::signal::ctrl_c())
-        .await?;
+        .stop_on(tokio::signal::ctrl_c());
+    if let Some(workers) = args.workers {
+        run = run.workers(workers);
+    }
+    let report = run.await?;
 
     match report.status {
         Status::Stopped => writeln!(stdout(), "Stopped. Run it again to resume.")?,
@@ -94,7 +95,6 @@ fn validate(flight: Flight) -> Result<Flight, &'static str> {
 
 /// Runs in the transaction that stores these flights, so each is counted once.
 async fn add_to_totals(tx: &mut Transaction, flights: &[Flight]) -> Result<(), BoxError> {
-    // In key order, so that two chunks cannot deadlock.
     let mut totals = BTreeMap::<&str, (i64, i64, i64)>::new();
     for flight in flights {
         let (count, delay, distance) = totals.entry(&flight.carrier).or_default();

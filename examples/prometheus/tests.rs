@@ -151,7 +151,6 @@ async fn runs_and_jobs_add_counts_and_no_labels(
             ("run_items_total orders read", 100),
             ("run_items_total orders written", 99),
             ("run_items_total orders rejected", 1),
-            ("edge_items_total orders (input) valid", 1),
             ("jobs_inserted_total default send_receipt", 20),
             ("attempts_total send_receipt completed", 20),
             ("attempts_total send_receipt failed", 2),

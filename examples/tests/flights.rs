@@ -3,11 +3,13 @@
 //! `cargo test` builds the example beside this test; `cargo test --test flights` alone does not.
 #![cfg(unix)]
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use braidway_testbed::{TestDatabase, on_both_databases};
+use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
@@ -15,7 +17,11 @@ const JANUARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/flights-2013-01
 const JANUARY_ACCOUNT: &str = "27004 read = 26398 written + 606 rejected";
 const TOTALS: &str = "SELECT * FROM carrier_totals ORDER BY carrier";
 
-on_both_databases!(january_survives_twenty_kills, ctrl_c_stops_cleanly);
+on_both_databases!(
+    january_survives_twenty_kills,
+    three_processes_share_the_reading_of_one_file,
+    ctrl_c_stops_cleanly
+);
 
 fn flights(folder: &Path) -> Command {
     let test = std::env::current_exe().unwrap();
@@ -174,14 +180,80 @@ fn shared_data_on_postgres() {
     });
 }
 
-async fn ctrl_c_stops_cleanly(database: &TestDatabase) {
-    // With 40 Januaries, the load is far from done at its first commit.
+/// Writes a plain file with January's rows, this many times over. Each is about 2.4 MB.
+fn januaries(database: &TestDatabase, times: usize) -> PathBuf {
     let mut january = String::new();
     let mut gzip = flate2::read::GzDecoder::new(std::fs::File::open(JANUARY).unwrap());
     std::io::Read::read_to_string(&mut gzip, &mut january).unwrap();
     let (header, rows) = january.split_once('\n').unwrap();
     let file = database.folder().join("long.csv");
-    std::fs::write(&file, format!("{header}\n{}", rows.repeat(40))).unwrap();
+    std::fs::write(&file, format!("{header}\n{}", rows.repeat(times))).unwrap();
+    file
+}
+
+/// The totals that a plain file must come to, reckoned without the engine.
+fn totals_of(file: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(file).unwrap();
+    let mut rows = text.lines().map(|line| Vec::from_iter(line.split(',')));
+    let header = rows.next().unwrap();
+    let [carrier, delay, distance] = ["carrier", "arr_delay", "distance"]
+        .map(|name| header.iter().position(|column| *column == name).unwrap());
+    let mut totals = BTreeMap::<&str, [i64; 3]>::new();
+    for row in rows.filter(|row| row[delay] != "NA") {
+        let total = totals.entry(row[carrier]).or_default();
+        total[0] += 1;
+        total[1] += row[delay].parse::<i64>().unwrap();
+        total[2] += row[distance].parse::<i64>().unwrap();
+    }
+    let line = |(carrier, [count, delay, distance]): (_, [i64; 3])| {
+        format!("{carrier}|{count}|{delay}|{distance}")
+    };
+    totals.into_iter().map(line).collect()
+}
+
+/// Has the database note in `readers` which process commits the records of each range.
+async fn note_readers(database: &TestDatabase) {
+    let engine = braidway::Engine::open(database.url()).await.unwrap();
+    engine.close().await;
+    let note = "INSERT INTO readers SELECT process, new.read - old.read FROM braidway_worker
+                WHERE id = old.worker;";
+    let on = "CREATE TRIGGER note AFTER UPDATE ON braidway_split FOR EACH ROW WHEN (new.read > old.read)";
+    let trigger = match database.url().starts_with("postgres") {
+        true => format!(
+            "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {note} RETURN NULL; END $$;
+             {on} EXECUTE FUNCTION note()"
+        ),
+        false => format!("{on} BEGIN {note} END"),
+    };
+    let table = "CREATE TABLE readers (process bigint, records bigint)";
+    database.sql(&format!("{table}; {trigger}")).await;
+}
+
+async fn three_processes_share_the_reading_of_one_file(database: &TestDatabase) {
+    // Six ranges. A process claims no more than it can read ahead, which is about two.
+    let file = januaries(database, 10);
+    note_readers(database).await;
+
+    let children = [(); 3].map(|()| start(database, &file).wait_with_output());
+
+    for output in join_all(children).await {
+        assert_eq!(
+            printed(output.unwrap()).lines().last(),
+            Some("270040 read = 263980 written + 6060 rejected")
+        );
+    }
+    assert_eq!(database.sql(TOTALS).await, totals_of(&file));
+    assert_consistent(database, 6060).await;
+    let shares = "SELECT sum(records) FROM readers GROUP BY process";
+    let shares = database.sql(shares).await;
+    let read: u64 = shares.iter().map(|it| it.parse::<u64>().unwrap()).sum();
+    assert_eq!(read, 270_040);
+    assert!(shares.len() > 1, "one process read it all: {shares:?}");
+}
+
+async fn ctrl_c_stops_cleanly(database: &TestDatabase) {
+    // With 40 Januaries, the load is far from done at its first commit.
+    let file = januaries(database, 40);
 
     let mut read = 0;
     for _ in 0..2 {
@@ -200,7 +272,7 @@ async fn ctrl_c_stops_cleanly(database: &TestDatabase) {
             output.starts_with("Stopped. Run it again to resume."),
             "{output}"
         );
-        let left = "SELECT (SELECT count(*) FROM braidway_process), count(*) FROM river_job WHERE state = 'running'";
+        let left = "SELECT (SELECT count(*) FROM braidway_process), count(*) FROM braidway_worker";
         assert_eq!(database.sql(left).await, ["0|0"]);
         let now: u64 = output
             .lines()
