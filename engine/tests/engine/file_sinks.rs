@@ -4,7 +4,6 @@ use std::fs::{self, read_to_string};
 use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 use braidway::pipeline::{Complete, CsvFile, JsonLinesFile, Run};
@@ -12,7 +11,6 @@ use braidway::{Csv, Engine, Pipeline, Table, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::Serialize;
 use tokio::process::{Child, Command};
-use tokio::sync::Notify;
 
 use crate::numbers::{Load, Number};
 
@@ -22,6 +20,7 @@ on_both_databases!(
     a_resumed_run_cuts_off_only_what_it_did_not_commit,
     a_finished_file_is_continued_or_once_moved_begun_again,
     finishing_cuts_off_lines_that_no_commit_followed,
+    a_writer_that_finds_its_run_finished_adds_nothing,
     csv_cells_are_quoted_and_formulas_disarmed,
 );
 
@@ -205,41 +204,28 @@ async fn finishing_cuts_off_lines_that_no_commit_followed(database: &TestDatabas
     assert_eq!(read_to_string(&out).unwrap(), "n\n1\n2\n3\n");
 }
 
-/// On SQLite a writer that stalls in its transaction keeps the run from finishing.
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_superseded_writer_adds_nothing_to_a_finished_file() {
-    braidway_testbed::run(async {
-        let database = TestDatabase::postgres().await;
-        let (load, out) = (Load::new(&database, 3).await, database.folder().join("out"));
-        let other = Engine::open(database.url()).await.unwrap();
-        let [stalled, released, passed] = [(); 3].map(|()| Arc::new(Notify::new()));
-        let (stall, release, pass) = (stalled.clone(), released.clone(), passed.clone());
-        let wait = async move |_: &mut Transaction, _: &[Number]| {
-            stall.notify_one();
-            release.notified().await;
+async fn a_writer_that_finds_its_run_finished_adds_nothing(database: &TestDatabase) {
+    let (load, out) = (Load::new(database, 2).await, database.folder().join("out"));
+    let export = load.read().write("out", CsvFile::create(&out));
+    export.run(&load.engine).await.unwrap();
+    fs::write(&load.file, "n\n1\n2\n3\n").unwrap();
+
+    // The file's turn comes in a commit that will not be made, with the run in this state.
+    for (state, content) in [("finished", "n\n1\n2\n"), ("running", "n\n1\n2\n3\n")] {
+        let overtake = async move |tx: &mut Transaction, _: &[Number]| {
+            let query = tx.query("UPDATE braidway_run SET state = $1");
+            query.bind(state).execute().await?;
             Ok(())
         };
-        let tell = async move |_: &mut Transaction, _: &[Number]| {
-            pass.notify_one();
-            Ok(())
-        };
-        let slow = load.read().write_with("wait", wait);
-        let slow = slow
-            .write("out", CsvFile::create(&out))
-            .write_with("tell", tell);
+        let late = load.read().write_with("overtake", overtake);
+        let late = late.write("out", CsvFile::create(&out));
+        let late = late.write_with("fence", async |_, _| Err("superseded".into()));
 
-        let take_over = async {
-            stalled.notified().await;
-            let deployed = load.read().write("out", CsvFile::create(&out));
-            deployed.run(&other).await.unwrap();
-            released.notify_one();
-            passed.notified().await;
-        };
-        let (_, ()) = tokio::join!(slow.run(&load.engine).into_future(), take_over);
+        let error = late.run(&load.engine).await.unwrap_err().to_string();
 
-        assert_eq!(read_to_string(&out).unwrap(), "n\n1\n2\n3\n");
-    });
+        assert!(error.contains("superseded"), "{error}");
+        assert_eq!(read_to_string(&out).unwrap(), content);
+    }
 }
 
 async fn csv_cells_are_quoted_and_formulas_disarmed(database: &TestDatabase) {

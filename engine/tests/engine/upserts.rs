@@ -23,11 +23,12 @@ struct Price {
 const STORED: &str = "SELECT id, label FROM prices ORDER BY id";
 
 async fn open(database: &TestDatabase, records: &str) -> Engine {
+    let engine = Engine::open(database.url()).await.unwrap();
     let table = "CREATE TABLE prices (id bigint PRIMARY KEY, version bigint, label text)";
     database.sql(table).await;
     let file = database.folder().join("prices.csv");
     std::fs::write(file, format!("id,version,label\n{records}")).unwrap();
-    Engine::open(database.url()).await.unwrap()
+    engine
 }
 
 /// If `strict`, labels that end in `!` are rejected.

@@ -45,7 +45,7 @@ impl Link<'_> {
             "SELECT {}, {}, {}, {} FROM pg_constraint
              WHERE contype = 'f' AND conparentid = 0 AND (confrelid = $1::text::regclass
                 OR conrelid = $1::text::regclass AND has_table_privilege(confrelid, 'SELECT'))
-             ORDER BY oid",
+             ORDER BY conname",
             name("conrelid"),
             name("confrelid"),
             columns("conrelid", "conkey"),

@@ -115,8 +115,9 @@ impl<F> Table<F> {
     ///
     /// Replacing never cascades. If other tables refer to this one, a row that is still in the
     /// input is updated in place. It is known by the key of `upsert`, or else by the columns that
-    /// are referred to. The run fails if a row that has left the input is still referred to. One
-    /// pipeline can replace those tables too: declare them after this one.
+    /// are referred to. The run fails if a row that has left the input is still referred to, and
+    /// may fail if a unique value passes from one updated row to another. One pipeline can replace
+    /// those tables too: declare them after this one.
     ///
     /// # Rejects
     ///
@@ -208,7 +209,9 @@ impl<T, F: ToRows<T>> Sink<T> for Table<F> {
         self.target.check()?;
         if self.target.replace {
             let mut session = context.engine().store().join(tx)?;
-            session.replace(context.run(), name, key).await?;
+            session
+                .replace(context.run(), context.name(), name, key)
+                .await?;
         }
         Ok(())
     }
@@ -243,7 +246,7 @@ impl Target {
         };
         let (run, name) = (context.run(), &self.name);
         let replacing = match self.replace {
-            true => session.replacing(run, name, &rows).await?,
+            true => session.replacing(run, context.name(), name, &rows).await?,
             false => Replacing::Done,
         };
         let refused = match replacing {

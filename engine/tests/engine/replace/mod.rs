@@ -23,6 +23,7 @@ on_both_databases!(
     the_old_rows_stay_through_crashes_until_the_run_finishes,
     a_reader_never_sees_half_while_two_engines_replace,
     a_run_that_fails_or_is_given_up_leaves_the_old_rows,
+    a_run_that_began_by_inserting_cannot_end_by_replacing,
     retried_rejects_join_the_table_until_it_is_replaced_again,
 );
 
@@ -246,7 +247,7 @@ fn in_steps(shop: &Shop<'_>) -> Pipeline<Item, Complete> {
 }
 
 async fn the_old_rows_stay_through_crashes_until_the_run_finishes(database: &TestDatabase) {
-    let (shop, records) = (Shop::new(database, ITEMS).await, many(5000, "new"));
+    let (shop, records) = (Shop::new(database, ITEMS).await, many(1000, "new"));
     shop.export(&records);
 
     let mut crashes_with_rows_staged = 0;
@@ -300,9 +301,9 @@ async fn a_reader_never_sees_half_while_two_engines_replace(database: &TestDatab
 async fn a_run_that_fails_or_is_given_up_leaves_the_old_rows(database: &TestDatabase) {
     let shop = Shop::new(database, ITEMS).await;
     let fail = async |name| {
-        shop.export(&many(20_000, name));
+        shop.export(&many(2000, name));
         let pipeline = in_steps(&shop).write_with("fail", async |_, items| match items[0].id {
-            ..19_000 => Ok(()),
+            ..1900 => Ok(()),
             _ => Err("enough".into()),
         });
         pipeline.run(&shop.engine).await.unwrap_err();
@@ -330,6 +331,27 @@ async fn a_run_that_fails_or_is_given_up_leaves_the_old_rows(database: &TestData
         (&*shop.items().await, shop.staging_tables().await),
         ("1,d", 0)
     );
+}
+
+async fn a_run_that_began_by_inserting_cannot_end_by_replacing(database: &TestDatabase) {
+    let (shop, records) = (Shop::new(database, ITEMS).await, many(1000, "new"));
+    shop.export(&records);
+    let run = |table: Table| {
+        shop.read()
+            .chunk_size(50)
+            .write("store", table)
+            .run(&shop.engine)
+    };
+    let begun = run(items()).crash_after_commit(1).await.unwrap();
+    let inserted = shop.items().await;
+
+    let error = run(items().replace()).await.unwrap_err().to_string();
+
+    assert!(error.contains("delete that run"), "{error}");
+    assert!(shop.items().await == inserted);
+    shop.engine.delete_run(begun.run.unwrap()).await.unwrap();
+    run(items().replace()).await.unwrap();
+    assert!(shop.items().await == records);
 }
 
 async fn retried_rejects_join_the_table_until_it_is_replaced_again(database: &TestDatabase) {

@@ -12,7 +12,7 @@ pub(crate) use self::references::Reference;
 use super::{Load, RefusedRow, Rows, Upsert, quote};
 use crate::queue::to_json;
 use crate::session::Link;
-use crate::{Error, RunId, Session};
+use crate::{Error, PartKind, RunId, RunRow, Session};
 
 /// Where the rows go of a run that replaces a table.
 #[derive(Debug)]
@@ -55,16 +55,32 @@ impl Replacement {
     }
 }
 
+/// Whether items have reached the end of the branch of a sink that has staged none.
+fn has_missed_items(run: &RunRow, sink: &str) -> bool {
+    let sinks = run
+        .terms
+        .shape
+        .iter()
+        .filter(|part| part.kind == PartKind::Sink);
+    let branch = sinks
+        .clone()
+        .find(|part| part.name == sink)
+        .map(|part| part.fed_by);
+    let mut siblings = sinks.filter(|part| Some(part.fed_by) == branch);
+    siblings.any(|part| run.counts.passed.of(&part.name) > 0)
+}
+
 impl Session<'_> {
     /// Says where these rows go, and makes the staging table if they are the first. Call it in the
     /// transaction that writes them.
     pub async fn replacing(
         &mut self,
         run: RunId,
+        sink: &str,
         table: &str,
         batches: &[&Rows],
     ) -> Result<Replacing, Error> {
-        let mut staging = match self.open_replacement(run, table).await? {
+        let mut staging = match self.open_replacement(run, sink, table).await? {
             Replacing::Staging(staging) => staging,
             other => return Ok(other),
         };
@@ -77,7 +93,7 @@ impl Session<'_> {
             let same = rows.columns.len() == own.fields.len() && rows.columns.iter().all(known);
             if !rows.is_empty() && !same {
                 return Err(own.impossible(format!(
-                    "the run's earlier rows had the fields {}; give all rows those, or cancel the run",
+                    "the run's earlier rows had the fields {}; give all rows those, or delete the run",
                     own.fields.join(", ")
                 )));
             }
@@ -110,8 +126,14 @@ impl Session<'_> {
     ///
     /// Tables that refer to each other are replaced together, by the call for the last of them. One
     /// that no call of [`Self::replacing`] has named must come before those that it refers to.
-    pub async fn replace(&mut self, run: RunId, table: &str, key: &[String]) -> Result<(), Error> {
-        let Replacing::Staging(mut staging) = self.open_replacement(run, table).await? else {
+    pub async fn replace(
+        &mut self,
+        run: RunId,
+        sink: &str,
+        table: &str,
+        key: &[String],
+    ) -> Result<(), Error> {
+        let Replacing::Staging(mut staging) = self.open_replacement(run, sink, table).await? else {
             return Ok(());
         };
         (staging.own.key, staging.own.ready) = (key.to_vec(), true);
@@ -149,14 +171,32 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn open_replacement(&mut self, run: RunId, table: &str) -> Result<Replacing, Error> {
+    async fn open_replacement(
+        &mut self,
+        run: RunId,
+        sink: &str,
+        table: &str,
+    ) -> Result<Replacing, Error> {
         self.lock_staging(run).await?;
         let target = self.folded(&quote(table));
         let mut all = self.replacements(run).await?;
         if all.iter().all(|known| known.target != target) {
             let sql = "INSERT INTO {schema}.braidway_replacement (run_id, target)
                        SELECT id, $2 FROM {schema}.braidway_run WHERE id = $1 AND finished_at IS NULL";
-            self.query(sql).bind(run.0).bind(&*target).execute().await?;
+            let begun = self.query(sql).bind(run.0).bind(&*target).execute().await? == 1;
+            if begun
+                && self
+                    .run(run)
+                    .await?
+                    .is_some_and(|row| has_missed_items(&row, sink))
+            {
+                let problem = format!(
+                    "run {run} wrote part of its input before it was told to replace it; \
+                     delete that run, so that the whole input is read"
+                );
+                let table = target;
+                return Err(Error::Irreplaceable { table, problem });
+            }
             all = self.replacements(run).await?;
         }
         let Some(own) = all.iter().find(|known| known.target == target).cloned() else {
