@@ -13,6 +13,8 @@ use tokio::sync::Semaphore;
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {
     let pool = Builder::new_current_thread()
         .thread_name("braidway-pool")
+        // The permits are the limit. Under a lower one here, one stage could starve all others.
+        .max_blocking_threads(1 << 16)
         .build();
     pool.expect("a runtime without drivers needs nothing of the system")
 });

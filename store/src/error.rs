@@ -77,7 +77,9 @@ pub enum Error {
         column: String,
     },
     /// The column by which an upsert knows the newer row is one that the rows do not fill.
-    #[error("`if_newer` names `{column}`, which is not a field of the rows; add it, or name another")]
+    #[error(
+        "`if_newer` names `{column}`, which is not a field of the rows; add it, or name another"
+    )]
     VersionNotInRow {
         /// The name.
         column: String,

@@ -120,9 +120,9 @@ pub use query::{Parameter, Query, Row};
 pub use queue::{Fence, MAX_DELAY, Removal, SCHEDULE_AHEAD, Settlement, Transition};
 pub use record::{Holder, Record, RecordKind};
 pub use run::{
-    Backlog, Cause, Change, Changes, Claim, ClaimedChunk, Counts, EdgeStanding, Lookup, Marking,
-    Move, NewRun, NewSplit, Part, PartCounts, PartKind, Reject, RejectCursor, RejectPage, RunId,
-    RunRow, RunState, SplitRow, Standing as RunStanding, StoredReject, Tally, Terms, WorkerId,
+    Backlog, Change, Changes, Claim, ClaimedChunk, Counts, EdgeStanding, Lookup, Marking, Move,
+    NewRun, NewSplit, Part, PartCounts, PartKind, Reject, RejectCursor, RejectPage, RunId, RunRow,
+    RunState, SplitRow, Standing as RunStanding, StoredReject, Tally, Terms, WorkerId,
 };
 pub use scratch::Scratch;
 pub use session::Session;

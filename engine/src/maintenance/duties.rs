@@ -8,8 +8,8 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::periodic::{PeriodicJobs, enqueue};
 use crate::Engine;
+use crate::periodic::{PeriodicJobs, enqueue};
 
 impl Engine {
     /// How a start of this engine stands for leader, unless it is never to lead.

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use braidway_actors::Presence;
-use braidway_store::{Access, RunId, Session, Store, Terms};
+use braidway_store::{Access, Process, RunId, Session, Store, Terms};
 use jiff::Timestamp;
 
 use super::stop::Whereabouts;
@@ -12,7 +11,7 @@ use crate::{Engine, Error};
 pub(super) struct Context {
     pub(super) engine: Engine,
     /// The process in whose name work is claimed.
-    pub(super) presence: Presence,
+    pub(super) process: Process,
     pub(super) pipeline: Arc<str>,
     pub(super) run: RunId,
     pub(super) created_at: Timestamp,

@@ -31,10 +31,10 @@ mod declare;
 mod manage;
 
 pub use braidway_graph::concurrent::Calls;
-pub use braidway_store::{Account, Backlog, Cause, PartKind, Reject, RejectPage, RunId, RunState};
+pub use braidway_store::{Account, Backlog, PartKind, Reject, RejectPage, RunId, RunState};
 
 pub use self::declare::{Complete, FinishFn, Open, Pipeline, Run, Serve, Stateless};
-pub use self::manage::{ExportFormat, PartInfo, Retry, RunInfo};
+pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo};
 pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;

@@ -44,8 +44,7 @@ pub enum Status {
 pub struct Progress {
     /// What became of its items so far.
     pub account: Account,
-    /// The share of the work that is done, from 0 to 1, once the source has listed all its splits,
-    /// if it knows their sizes.
+    /// The share of the work that is done, from 0 to 1, if the source knows the sizes of its splits.
     pub fraction: Option<f64>,
     /// The items settled each second, by all processes, since the run was last started or resumed.
     /// It is 0 unless the run is running.
@@ -61,7 +60,6 @@ impl Progress {
         let settled = share(account.settled(), account.read + account.added);
         let read = match run.input_size {
             _ if run.state == RunState::Finished => Some(1.0),
-            _ if !run.listed => None,
             size => size.map(|size| share(run.progress, size).min(1.0)),
         };
         let fraction = read.map(|read| read * settled);

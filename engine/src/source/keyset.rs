@@ -147,7 +147,7 @@ impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Source for Keyset<T
                 return Err(reason.into());
             }
             // That call would go on to read the split with its own query.
-            Some(known) if splits.is_shared().await? => {
+            Some(known) if splits.is_shared(&[]).await? => {
                 let reason = format!(
                     "{} has changed its statement or its key while another call works on run {}; \
                      stop that call first",

@@ -51,7 +51,7 @@ pub(crate) struct Listing {
     /// Whether anything was decided from the database. It orders nothing, so it is relaxed.
     has_looked: AtomicBool,
     pub(super) changes: Changes,
-    /// Why a position could not be encoded.
+    /// Why a change cannot be made.
     pub(super) unfit: Option<BoxError>,
     pub(super) outcome: Outcome,
 }
@@ -242,9 +242,9 @@ pub(crate) fn decode_position<P: DeserializeOwned>(
     let what = || {
         let name = split.file.as_ref().or(split.location.as_ref());
         format!(
-            "the stored position of run {} in {:?}",
+            "the stored position of run {} in {}",
             split.run,
-            name.unwrap_or(&split.name)
+            name.map_or_else(|| format!("split {:?}", split.name), String::clone)
         )
     };
     let Some(sealed) = &split.position else {

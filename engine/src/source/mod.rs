@@ -35,8 +35,8 @@ pub use self::inbox::Inbox;
 pub(crate) use self::inbox::InboxWatch;
 pub use self::keyset::Keyset;
 pub use self::lines::{JsonLines, Lines};
-pub use self::split::{InputFile, Known, Skipped, Split};
 pub(crate) use self::listing::{Listing, Outcome, Request, decode_position, encode_position};
+pub use self::split::{InputFile, Known, Skipped, Split};
 pub use self::splits::Splits;
 use crate::BoxError;
 pub use crate::threads::blocking;
@@ -97,7 +97,9 @@ pub use crate::threads::blocking;
 /// An [`Outage`](crate::pipeline::Outage), or a transient failure of a database, is waited out for up
 /// to 15 minutes, and a split is then opened again after its last batch. After any other error in
 /// `open` or `read`, this process leaves the split to the others. If none can read it, the call
-/// fails with that error, and the next call tries again.
+/// fails with that error, and the next call tries again. While the source is [listed again and
+/// again](Splits::again_after), a split in sequence is first tried for a minute, and for ever if no sink
+/// needs order.
 ///
 /// The async methods run on tokio's workers, so they pass blocking work to [`blocking`]. Any of their
 /// futures may be dropped, and a reader is dropped with its `read`.
@@ -145,8 +147,9 @@ pub trait Source: Send + Sync + 'static {
     /// Hears that a split's position has committed, so that whatever came before can be
     /// acknowledged upstream.
     ///
-    /// A crash may skip a call, so `open` should take its position as such news too. An error is
-    /// logged, as is a call that takes over 30 s and is dropped.
+    /// A crash or a stop may skip a call, so `open` should take its position as such news too. The
+    /// splits of one commit hear of it side by side. An error is logged, as is a call that takes over
+    /// 30 s and is dropped.
     fn committed(
         &self,
         split: &str,

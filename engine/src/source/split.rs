@@ -11,6 +11,7 @@ use crate::pipeline::RunId;
 pub struct Split<P> {
     pub(super) id: String,
     pub(super) position: P,
+    pub(super) part_of: Option<String>,
     pub(super) file: Option<String>,
     pub(super) location: Option<String>,
     pub(super) fingerprint: Option<String>,
@@ -27,6 +28,7 @@ impl<P> Split<P> {
         Self {
             id: id.into(),
             position,
+            part_of: None,
             file: None,
             location: None,
             fingerprint: None,
@@ -44,6 +46,13 @@ impl<P> Split<P> {
             in_sequence: true,
             ..self
         }
+    }
+
+    /// Gives its items the idempotency keys that they would have in the split `id`, as the ranges of
+    /// one file need. No two records of that split and its parts may have one line.
+    pub fn part_of(self, id: impl Into<String>) -> Self {
+        let part_of = Some(id.into());
+        Self { part_of, ..self }
     }
 
     /// Says how many bytes are left to read. Progress is reckoned from that, and small splits in

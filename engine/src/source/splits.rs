@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use braidway_store::{Change, Lookup, NewSplit, SplitRow};
+use braidway_store::{Change, Lookup, NewSplit, RunState, SplitRow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::listing::{Listing, PAGE, decode_position, encode_position};
+use super::listing::{Listing, PAGE, Request, decode_position, encode_position};
 use super::{InputFile, Known, Skipped, Split};
 use crate::BoxError;
 use crate::pipeline::{Effect, RunId};
@@ -36,7 +36,13 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
     ///
     /// A reader that works on it starts over, and the listing does if that reader has moved it.
     pub fn update(&mut self, known: &Known<P>, split: Split<P>) {
-        if let Some(split) = self.encode(split) {
+        if self.run() != Some(known.run) {
+            let problem = format!(
+                "split {:?} is of run {}, and only this run's can be updated",
+                known.id, known.run
+            );
+            self.listing.unfit = Some(problem.into());
+        } else if let Some(split) = self.encode(split) {
             let change = Change::Update(known.row, known.version, split);
             self.listing.changes.splits.push(change);
         }
@@ -113,13 +119,24 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
 
-    /// Whether another call reads this run now. It may be able to open splits that this one cannot.
-    pub async fn is_shared(&self) -> Result<bool, BoxError> {
+    /// Whether another call reads this run now, and has not failed to open any of these splits. It
+    /// may be able to read them where this one cannot.
+    pub async fn is_shared(&self, splits: &[&Known<P>]) -> Result<bool, BoxError> {
         let Some(run) = self.run() else {
             return Ok(false);
         };
+        let Request { store, worker, .. } = &*self.listing.request;
+        let rows = Vec::from_iter(splits.iter().map(|known| known.row));
         let mut session = self.listing.session().await?;
-        Ok(session.has_other_reader(run, self.listing.request.worker).await?)
+        let readers = session.other_readers(run, *worker, &rows).await?;
+        Ok(readers.iter().any(|it| !store.locks().is_released(it)))
+    }
+
+    /// Whether the run's last call failed with this reason, among any others. A refusal that is to be
+    /// made once is repeated until then, since a call may be killed before it fails.
+    pub fn has_reported(&self, reason: &str) -> bool {
+        let state = self.listing.run.as_ref().map(|run| &run.state);
+        matches!(state, Some(RunState::Failed(reasons)) if reasons.contains(reason))
     }
 
     /// The run that is being listed, unless this listing is to begin it.
@@ -143,7 +160,8 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
     /// on with that run, unless the user has named one.
     pub async fn resume(&mut self, run: RunId) -> Result<(), BoxError> {
         let listing = &mut self.listing;
-        if !listing.request.new_run.is_named && listing.run.as_ref().is_none_or(|own| own.id != run) {
+        if !listing.request.new_run.is_named && listing.run.as_ref().is_none_or(|own| own.id != run)
+        {
             listing.run = listing.session().await?.run(run).await?;
             listing.changes.takes_key = true;
         }
@@ -178,6 +196,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         let position = position.map_err(|error| listing.unfit = Some(error)).ok()?;
         Some(NewSplit {
             name: split.id,
+            part_of: split.part_of,
             file: split.file,
             location: split.location,
             fingerprint: split.fingerprint,

@@ -214,7 +214,7 @@ async fn fail_and_resume(load: &Load<'_>, table: &str, column: &str, damaged: &s
     let database = load.database;
     database
         .sql(&format!(
-            "CREATE TABLE backup AS SELECT {column} AS sound FROM {table};
+            "CREATE TABLE backup AS SELECT id AS row_id, {column} AS sound FROM {table};
          UPDATE {table} SET {column} = {damaged}"
         ))
         .await;
@@ -226,10 +226,9 @@ async fn fail_and_resume(load: &Load<'_>, table: &str, column: &str, damaged: &s
     let other = other.durable("edge").write_with("ignore", ignore);
     assert_eq!(other.run(&load.engine).await.unwrap().account.written, 100);
 
-    let first = format!("id = (SELECT min(id) FROM {table})");
     database
         .sql(&format!(
-            "UPDATE {table} SET {column} = (SELECT sound FROM backup) WHERE {first}"
+            "UPDATE {table} SET {column} = sound FROM backup WHERE id = row_id"
         ))
         .await;
     run().await.unwrap();
@@ -240,11 +239,11 @@ async fn fail_and_resume(load: &Load<'_>, table: &str, column: &str, damaged: &s
 async fn a_damaged_chunk_fails_its_run_until_it_is_restored(database: &TestDatabase) {
     let load = Load::new(database, 100).await;
     interrupt(&load).await;
-    let job = database
-        .sql("SELECT job_id FROM braidway_chunk")
+    let chunk = database
+        .sql("SELECT id FROM braidway_chunk")
         .await
         .remove(0);
-    // The last item, 10, becomes 11, which decodes as well.
+    // The last byte of the last record changes, which inflates as well.
     let damaged = match database.is_postgres() {
         true => "set_byte(payload, length(payload) - 9, 11)",
         false => {
@@ -254,7 +253,7 @@ async fn a_damaged_chunk_fails_its_run_until_it_is_restored(database: &TestDatab
 
     let failure = fail_and_resume(&load, "braidway_chunk", "payload", damaged).await;
 
-    let named = format!("the chunk of job {job}, after `edge`, is damaged");
+    let named = format!("chunk {chunk}, after `edge`, is damaged");
     assert!(failure.contains(&named), "{failure}");
 }
 
@@ -263,7 +262,7 @@ async fn a_damaged_position_fails_its_run_until_it_is_restored(database: &TestDa
     interrupt(&load).await;
     let damaged = r#"replace(position, '"offset":', '"offset":1')"#;
 
-    let failure = fail_and_resume(&load, "braidway_run", "position", damaged).await;
+    let failure = fail_and_resume(&load, "braidway_split", "position", damaged).await;
 
     assert!(failure.contains("numbers.csv is damaged"), "{failure}");
 }
@@ -276,13 +275,13 @@ async fn a_damaged_position_is_not_taken_for_a_changed_input(database: &TestData
     let run = || store(load.read().durable("edge")).run(&load.engine);
 
     database
-        .sql("UPDATE braidway_run SET position = ' ' || position")
+        .sql("UPDATE braidway_split SET position = ' ' || position WHERE file IS NOT NULL")
         .await;
     let failure = run().await.unwrap_err().to_string();
     assert!(failure.contains("numbers.csv is damaged"), "{failure}");
 
     database
-        .sql("UPDATE braidway_run SET position = ltrim(position)")
+        .sql("UPDATE braidway_split SET position = ltrim(position)")
         .await;
     run().await.unwrap();
     load.assert_loaded(101).await;

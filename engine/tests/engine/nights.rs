@@ -181,7 +181,8 @@ impl Nights<'_> {
         } else {
             table
         };
-        let sales = Pipeline::<Sale>::read(&self.seed.to_string(), self.folder.csv(&self.path("*")));
+        let sales =
+            Pipeline::<Sale>::read(&self.seed.to_string(), self.folder.csv(&self.path("*")));
         let call = sales
             .chunk_size(2)
             .write("store", table)

@@ -69,8 +69,7 @@ async fn parts_count_each_item_once_through_refusals_and_retries(database: &Test
     assert_eq!(run(1, 2).await, expected);
 
     load.engine.retry_rejects(RUN).await.unwrap();
-    let held = load.engine.run_info(RUN).await.unwrap();
-    assert!(graph(&held).iter().all(|part| part.ends_with("/0")));
+    assert_eq!(graph(&load.engine.run_info(RUN).await.unwrap()), expected);
     assert_eq!(run(1, 2).await, expected);
 
     load.engine.retry_rejects(RUN).await.unwrap();

@@ -9,6 +9,7 @@ use braidway::pipeline::Status;
 use braidway_testbed::{TestDatabase, on_both_databases};
 use tokio::sync::watch;
 
+use crate::latch::latch;
 use crate::numbers::{Load, Number, store};
 
 on_both_databases!(
@@ -63,10 +64,9 @@ async fn every_item_arrives_once_across_durable_edges(database: &TestDatabase) {
         "30000 read = 20000 written + 0 rejected + 10000 filtered"
     );
     load.assert_loaded(20_000).await;
-    assert_eq!(
-        database.sql("SELECT DISTINCT state FROM river_job").await,
-        ["completed"]
-    );
+    let left = "SELECT (SELECT count(*) FROM river_job), (SELECT count(*) FROM braidway_worker),
+                       (SELECT count(*) FROM braidway_process)";
+    assert_eq!(database.sql(left).await, ["0|0|0"]);
 }
 
 async fn an_empty_input_finishes(database: &TestDatabase) {
@@ -202,20 +202,14 @@ async fn an_input_is_known_by_its_content(database: &TestDatabase) {
 
 async fn two_engines_share_one_run(database: &TestDatabase) {
     let load = Load::new(database, 40_000).await;
-    // Without polling, only a notification tells the one that does not read of a new chunk.
-    let open = || {
-        let never = std::time::Duration::from_secs(3600);
-        braidway::Engine::builder()
-            .poll_interval(never)
-            .open(database.url())
-    };
+    let open = || braidway::Engine::open(database.url());
     let (one, other) = tokio::try_join!(open(), open()).unwrap();
     // Neither gets past its first item until the other has one too.
     let both_working = Arc::new(std::sync::Barrier::new(2));
     let take_part = |engine| {
-        let mut meet = Some(both_working.clone());
+        let (barrier, once) = (both_working.clone(), std::sync::Once::new());
         let meet = move |number| {
-            meet.take().map(|barrier| barrier.wait());
+            once.call_once(|| drop(barrier.wait()));
             number
         };
         store(load.read().durable("edge").map("meet", meet))
@@ -234,7 +228,7 @@ async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase)
     const CAPACITY: u64 = 64 * 4096;
     const READ_AHEAD: u64 = 16;
     let load = Load::new(database, 400_000).await;
-    let (open_gate, gate) = std::sync::mpsc::channel::<()>();
+    let (open_gate, gate) = latch();
     let seen = Arc::new(AtomicU64::new(0));
     let (held, mut now_held) = watch::channel(0);
     let counter = seen.clone();
@@ -242,7 +236,7 @@ async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase)
         .read()
         .filter("count", move |_| counter.fetch_add(1, SeqCst) < u64::MAX)
         .durable("edge")
-        .filter("gate", move |_| gate.recv().is_ok())
+        .filter("gate", move |_| !gate.wait())
         .write("store", Table::named("numbers"))
         .run(&load.engine)
         .on_progress(|now| {
@@ -250,8 +244,12 @@ async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase)
             held.send_replace(now.account.held);
         });
     let release = async {
-        // The second report of a full edge comes from the timer, after the source had time to go on.
+        // The second report of a full edge comes from a look at the run, after the source had time
+        // to go on.
         now_held.wait_for(|&held| held == CAPACITY).await.unwrap();
+        database
+            .sql("UPDATE braidway_run SET revision = revision + 1")
+            .await;
         now_held.changed().await.unwrap();
         assert!(seen.load(SeqCst) <= CAPACITY + (READ_AHEAD + 2) * 4096);
         drop(open_gate);

@@ -1,4 +1,4 @@
-//! What a run does when it is stopped, fails, or has its jobs taken away.
+//! What a run does when it is stopped, fails, or has its work taken away.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -9,6 +9,7 @@ use braidway::{BoxError, Error, Table, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use tokio_util::sync::CancellationToken;
 
+use crate::latch::latch;
 use crate::numbers::{Load, Number, add, store};
 
 const COUNT: i64 = 20_000;
@@ -18,10 +19,10 @@ on_both_databases!(
     a_failed_sink_rolls_back_the_other_and_the_run_resumes,
     a_missing_table_is_named_and_nothing_is_lost,
     a_commit_is_tried_again_without_repeating_the_stages,
-    work_whose_job_is_deleted_is_done_once,
-    a_job_out_of_attempts_fails_the_run_until_it_is_run_again,
+    work_that_a_worker_has_lost_is_done_once,
+    work_that_keeps_killing_its_workers_fails_the_run_until_it_is_run_again,
     stored_chunks_that_no_longer_fit_stop_the_run_and_are_kept,
-    a_truncated_file_loads_nothing_and_its_whole_copy_loads_once,
+    a_truncated_file_fails_the_call_and_its_whole_copy_loads_once,
     a_file_repaired_beyond_what_was_read_continues_its_run,
     a_file_changed_within_what_was_read_is_refused,
     a_type_that_is_no_row_stops_the_run,
@@ -30,17 +31,17 @@ on_both_databases!(
 /// Stops a run once all its items are on the durable edge `edge`.
 async fn stop_with_items_held(load: &Load<'_>) -> Report {
     let all_held = CancellationToken::new();
-    let (keep_shut, gate) = std::sync::mpsc::channel::<()>();
+    let (keep_shut, gate) = latch();
     let pipeline = load
         .read()
         .durable("edge")
-        .filter("gate", move |_| gate.recv().is_ok());
+        .filter("gate", move |_| !gate.wait());
     let run = store(pipeline).run(&load.engine).on_progress(|now| {
         if now.account.held == COUNT as u64 {
             all_held.cancel();
         }
     });
-    // The gate opens only once the run has given its jobs back.
+    // The gate opens only once the run has given its work back.
     let open_gate = async {
         all_held.cancelled().await;
         load.database
@@ -75,8 +76,8 @@ async fn a_stopped_run_resumes(database: &TestDatabase) {
         report.account.to_string(),
         "20000 read = 0 written + 0 rejected + 20000 held"
     );
-    let unfinished = "SELECT DISTINCT state, attempt FROM river_job WHERE finalized_at IS NULL";
-    assert_eq!(database.sql(unfinished).await, ["available|0"]);
+    let unfinished = "SELECT DISTINCT worker, deaths FROM braidway_chunk";
+    assert_eq!(database.sql(unfinished).await, ["NULL|0"]);
     finish(&load).await;
 }
 
@@ -160,12 +161,12 @@ async fn run_with_interference(load: &Load<'_>, sql: &'static str) -> Result<Rep
     let (reached, mut has_reached) = tokio::sync::mpsc::channel(2);
     let mut gates = Vec::new();
     let mut gate = || {
-        let (open, opened) = std::sync::mpsc::channel::<()>();
+        let (open, opened) = latch();
         gates.push(open);
-        let mut reached = Some(reached.clone());
+        let (reached, once) = (reached.clone(), std::sync::Once::new());
         move |number| {
-            reached.take().map(|reached| reached.try_send(()));
-            let _ = opened.recv();
+            once.call_once(|| reached.try_send(()).unwrap());
+            opened.wait();
             number
         }
     };
@@ -187,25 +188,33 @@ async fn run_with_interference(load: &Load<'_>, sql: &'static str) -> Result<Rep
     }
 }
 
-async fn work_whose_job_is_deleted_is_done_once(database: &TestDatabase) {
+async fn work_that_a_worker_has_lost_is_done_once(database: &TestDatabase) {
     let load = Load::new(database, COUNT).await;
-    run_with_interference(&load, "DELETE FROM river_job")
-        .await
-        .unwrap();
+    run_with_interference(
+        &load,
+        "UPDATE braidway_split SET worker = 1; UPDATE braidway_chunk SET worker = 1",
+    )
+    .await
+    .unwrap();
     load.assert_loaded(COUNT).await;
 }
 
-async fn a_job_out_of_attempts_fails_the_run_until_it_is_run_again(database: &TestDatabase) {
+async fn work_that_keeps_killing_its_workers_fails_the_run_until_it_is_run_again(
+    database: &TestDatabase,
+) {
     let load = Load::new(database, COUNT).await;
-    let exhaust = "UPDATE river_job SET state = 'discarded', attempt = max_attempts,
-                   finalized_at = CURRENT_TIMESTAMP WHERE state = 'running'";
-
-    let message = run_with_interference(&load, exhaust)
-        .await
-        .unwrap_err()
-        .to_string();
-
-    assert!(message.contains("died on every attempt"), "{message}");
+    let run = || store(load.read().durable("edge")).run(&load.engine);
+    for table in ["braidway_split", "braidway_chunk"] {
+        run().crash_after_commit(1).await.unwrap();
+        database
+            .sql(&format!("UPDATE {table} SET worker = 1, deaths = 24"))
+            .await;
+        let message = run().await.unwrap_err().to_string();
+        assert!(
+            message.contains("25 processes in a row have died"),
+            "{message}"
+        );
+    }
     finish(&load).await;
 }
 
@@ -238,7 +247,7 @@ async fn stored_chunks_that_no_longer_fit_stop_the_run_and_are_kept(database: &T
     finish(&load).await;
 }
 
-async fn a_truncated_file_loads_nothing_and_its_whole_copy_loads_once(database: &TestDatabase) {
+async fn a_truncated_file_fails_the_call_and_its_whole_copy_loads_once(database: &TestDatabase) {
     use std::io::Read;
     let load = Load::new(database, COUNT).await;
     let mut gzip = Vec::new();
@@ -251,10 +260,8 @@ async fn a_truncated_file_loads_nothing_and_its_whole_copy_loads_once(database: 
     let error = store(load.read()).run(&load.engine).await.unwrap_err();
 
     assert!(matches!(error, Error::Source(_)), "{error}");
-    assert_eq!(
-        database.sql("SELECT count(*) FROM braidway_run").await,
-        ["0"]
-    );
+    let loaded = "SELECT count(*) - count(DISTINCT n), count(*) - coalesce(max(n), 0) FROM numbers";
+    assert_eq!(database.sql(loaded).await, ["0|0"]);
 
     std::fs::write(&load.file, &gzip).unwrap();
     finish(&load).await;
@@ -269,17 +276,15 @@ async fn a_truncated_file_loads_nothing_and_its_whole_copy_loads_once(database: 
 /// Fails a run after it has committed part of the file, and returns the file's text.
 async fn fail_part_way(load: &Load<'_>) -> String {
     let text = std::fs::read_to_string(&load.file).unwrap();
+    let run = || store(load.read()).run(&load.engine);
+    run().crash_after_commit(1).await.unwrap();
     std::fs::write(&load.file, text.replace("\n19999\n", "\n\"19999\n")).unwrap();
-    let (open_gate, gate) = std::sync::mpsc::channel::<()>();
-    let mut open_gate = Some(open_gate);
-    let pipeline = load.read().filter("gate", move |number| {
-        number.n != 5000 || gate.recv().is_err()
-    });
-    let run = store(pipeline).run(&load.engine).on_progress(move |now| {
-        open_gate.take_if(|_| now.account.written > 0);
-    });
-    let message = run.await.unwrap_err().to_string();
+    let message = run().await.unwrap_err().to_string();
     assert!(message.contains("never closed"), "{message}");
+    assert_ne!(
+        load.database.sql("SELECT count(*) FROM numbers").await,
+        ["0"]
+    );
     text
 }
 
@@ -301,7 +306,7 @@ async fn a_file_changed_within_what_was_read_is_refused(database: &TestDatabase)
         .to_string();
 
     assert!(
-        message.contains("has changed within") && message.contains("run 1 "),
+        message.contains("numbers.csv: the file has changed other than by growing"),
         "{message}"
     );
     database

@@ -9,6 +9,7 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use crate::latch::latch;
 use crate::numbers::{Load, Number, store};
 
 on_both_databases!(
@@ -18,20 +19,18 @@ on_both_databases!(
     stored_chunks_follow_their_edge_through_a_deploy,
     a_run_without_its_edge_fails_and_resumes_with_it,
     a_process_stops_once_a_deploy_has_moved_a_stage,
-    chunks_outlive_their_jobs,
 );
 
 pub(crate) const COUNT: i64 = 2000;
 
 /// Leaves a run with all its items on the last edge of `pipeline`, in chunks of 100.
 pub(crate) async fn hold_all(load: &Load<'_>, pipeline: Pipeline<Number>) -> RunId {
-    let (_keep_shut, gate) = std::sync::mpsc::channel::<()>();
-    let gated = pipeline.filter("gate", move |_| gate.recv().is_ok());
+    let (_keep_shut, gate) = latch();
+    let gated = pipeline.filter("gate", move |_| !gate.wait());
     let opened = CancellationToken::new();
     let all_held = async {
         opened.cancelled().await;
-        let ended =
-            "SELECT count(*) FROM braidway_run WHERE source_ended AND held = read AND held > 0";
+        let ended = "SELECT count(*) FROM braidway_run WHERE listed AND progress = input_size AND held = read AND held > 0";
         load.database.until(ended, &["1"]).await;
     };
     let run = store(gated.chunk_size(100)).run(&load.engine);
@@ -74,12 +73,9 @@ async fn a_run_tells_its_shape_backlog_and_pace(database: &TestDatabase) {
     );
     assert!(info.input.ends_with("numbers.csv") && info.finished_at.is_none());
 
-    let (_keep_shut, gate) = std::sync::mpsc::channel::<()>();
+    let (_keep_shut, gate) = latch();
     let pipeline = load.read().durable("edge");
-    let mut passed = 0..1000;
-    let half = pipeline.filter("gate", move |_| {
-        passed.next().is_some() || gate.recv().is_ok()
-    });
+    let half = pipeline.filter("gate", move |number| number.n <= 1000 || !gate.wait());
     let halfway = until(&load.engine, run, |info| {
         info.progress.account.written == 1000
     });
@@ -106,11 +102,11 @@ async fn a_run_tells_its_shape_backlog_and_pace(database: &TestDatabase) {
 async fn a_paused_run_commits_nothing_until_it_is_resumed(database: &TestDatabase) {
     let load = Load::new(database, COUNT).await;
     let operator = Engine::open(database.url()).await.unwrap();
-    let (open, gate) = std::sync::mpsc::channel::<()>();
+    let (open, gate) = latch();
     let pipeline = load
         .read()
         .durable("edge")
-        .filter("gate", move |_| gate.recv().is_err());
+        .filter("gate", move |_| gate.wait());
     let (tell, mut shown) = tokio::sync::watch::channel(());
     let run = store(pipeline)
         .run(&load.engine)
@@ -122,6 +118,9 @@ async fn a_paused_run_commits_nothing_until_it_is_resumed(database: &TestDatabas
         drop(open);
         shown.mark_unchanged();
         for _ in 0..3 {
+            database
+                .sql("UPDATE braidway_run SET revision = revision + 1")
+                .await;
             shown.changed().await.unwrap();
         }
         assert_eq!(database.sql("SELECT count(*) FROM numbers").await, ["0"]);
@@ -136,11 +135,11 @@ async fn a_paused_run_commits_nothing_until_it_is_resumed(database: &TestDatabas
 
 async fn a_cancelled_run_keeps_its_account_and_drops_its_payloads(database: &TestDatabase) {
     let load = Load::new(database, COUNT).await;
-    let (open, gate) = std::sync::mpsc::channel::<()>();
+    let (open, gate) = latch();
     let pipeline = load
         .read()
         .durable("edge")
-        .filter("gate", move |_| gate.recv().is_err());
+        .filter("gate", move |_| gate.wait());
     let cancel = async {
         until(&load.engine, RunId(1), |info| {
             info.progress.account.held == 2000
@@ -164,7 +163,7 @@ async fn a_cancelled_run_keeps_its_account_and_drops_its_payloads(database: &Tes
     );
     assert_eq!(again().await.unwrap(), report);
     let left = "SELECT (SELECT count(*) FROM numbers), (SELECT count(*) FROM braidway_chunk),
-                       (SELECT count(*) FROM river_job WHERE finalized_at IS NULL)";
+                       (SELECT count(*) FROM braidway_worker)";
     assert_eq!(database.sql(left).await, ["0|0|0"]);
 
     assert!(load.engine.delete_run(RunId(1)).await.unwrap());
@@ -258,15 +257,6 @@ async fn a_process_stops_once_a_deploy_has_moved_a_stage(database: &TestDatabase
     assert!(message.contains("with other stages"), "{message}");
     assert_eq!(new.unwrap().status, Status::Finished);
     load.assert_loaded(COUNT).await;
-}
-
-async fn chunks_outlive_their_jobs(database: &TestDatabase) {
-    let load = Load::new(database, COUNT).await;
-    let run = hold_all(&load, load.read().durable("edge")).await;
-    let retention = "UPDATE river_job SET state = 'discarded', finalized_at = CURRENT_TIMESTAMP;
-                     DELETE FROM river_job WHERE id % 2 = 0";
-    database.sql(retention).await;
-    serve_to_the_end(&load, run).await;
 }
 
 async fn serve_to_the_end(load: &Load<'_>, run: RunId) {

@@ -8,6 +8,7 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
+use crate::latch::latch;
 use crate::numbers::{Load, Number, store};
 use crate::runs::{COUNT, hold_all, until};
 
@@ -29,12 +30,12 @@ fn runs_are_served_as_they_appear_and_a_failed_one_holds_up_no_other() {
             return serve_two_runs(&TestDatabase::sqlite().await).await;
         };
         let engine = Engine::open(&url).await.unwrap();
-        let mut first = true;
+        let first = std::sync::Once::new();
         let pipeline = without_input().map("wait", move |number| {
-            if std::mem::take(&mut first) {
+            first.call_once(|| {
                 println!("{WORKING}");
                 std::io::stdin().lines().for_each(drop);
-            }
+            });
             number
         });
         let ended = until(&engine, RunId(1), |info| info.state != RunState::Running);
@@ -53,9 +54,9 @@ async fn serve_two_runs(database: &TestDatabase) {
         .read()
         .map("text", |_| "text".to_owned())
         .durable("edge");
-    let (_keep_shut, gate) = std::sync::mpsc::channel::<()>();
+    let (_keep_shut, gate) = latch();
     let unfit = unfit.map("gate", move |_| Number {
-        n: gate.recv().map_or(0, |()| 0),
+        n: gate.wait().into(),
     });
     let held = until(&load.engine, RunId(1), |info| {
         info.progress.account.held > 0
@@ -69,13 +70,13 @@ async fn serve_two_runs(database: &TestDatabase) {
         .await;
         let other = database.folder().join("other.csv");
         let text = std::fs::read_to_string(&load.file).unwrap();
-        std::fs::write(&other, text + "2001\n").unwrap();
+        std::fs::write(&other, text.replacen("n\n", "n\n2001\n", 1)).unwrap();
         // This call gives back the one chunk that it may take, so the server does all the writing.
-        let (_keep_shut, gate) = std::sync::mpsc::channel::<()>();
+        let (_keep_shut, gate) = latch();
         let pipeline = Pipeline::read("numbers", Csv::open(other)).durable("edge");
-        let pipeline = pipeline.filter("gate", move |_| gate.recv().is_ok());
+        let pipeline = pipeline.filter("gate", move |_| !gate.wait());
         let read = database.until(
-            "SELECT count(*) FROM braidway_run WHERE source_ended AND read = 2001",
+            "SELECT count(*) FROM braidway_run WHERE listed AND progress = input_size AND read = 2001",
             &["1"],
         );
         let report = store(pipeline)
@@ -118,6 +119,9 @@ async fn three_processes_share_a_run_and_one_is_killed(database: &TestDatabase) 
         while !lines.next_line().await.unwrap().unwrap().contains(WORKING) {}
     }
 
+    let claimed =
+        "SELECT count(*), count(DISTINCT worker) FROM braidway_chunk WHERE worker IS NOT NULL";
+    assert_eq!(database.sql(claimed).await, ["3|3"]);
     let [mut killed, one, other] = processes;
     let _keep_waiting = killed.stdin.take();
     killed.kill().await.unwrap();
@@ -133,6 +137,4 @@ async fn three_processes_share_a_run_and_one_is_killed(database: &TestDatabase) 
         info.progress.account.to_string(),
         "2000 read = 2000 written + 0 rejected"
     );
-    let recovered = "SELECT count(*) FROM river_job WHERE attempt > 1";
-    assert_eq!(database.sql(recovered).await, ["1"]);
 }

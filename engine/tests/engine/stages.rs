@@ -164,7 +164,10 @@ async fn calls_go_on_past_a_chunk_that_waits_for_its_last(database: &TestDatabas
     pipeline.run(&load.engine).await.unwrap();
 
     assert_eq!(*highest.borrow(), 2);
-    let chunks = "SELECT count(*) FROM river_job WHERE queue LIKE '%-1'";
+    let chunks = match database.is_postgres() {
+        true => "SELECT last_value FROM braidway_chunk_id_seq",
+        false => "SELECT seq FROM sqlite_sequence WHERE name = 'braidway_chunk'",
+    };
     assert_eq!(database.sql(chunks).await, ["7"]);
     load.assert_loaded(200).await;
 }

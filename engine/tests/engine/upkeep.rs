@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use braidway::maintenance::Maintenance;
 use braidway::periodic::Schedule;
-use braidway::{Csv, Engine, Error, Pipeline, Table};
+use braidway::{Engine, Error};
 use braidway_testbed::{TestDatabase, on_both_databases};
-use serde::{Deserialize, Serialize};
 
 use crate::leading::{HOUR, OFTEN, Tick, ago, candidate, eager};
 
@@ -14,7 +13,6 @@ on_both_databases!(
     the_scheduler_discards_a_job_whose_unique_key_was_taken,
     finished_jobs_are_kept_for_their_retention,
     idle_queues_are_deleted_unless_they_are_paused,
-    a_pipeline_deletes_the_old_jobs_of_pipelines_without_a_leader,
 );
 
 async fn the_scheduler_discards_a_job_whose_unique_key_was_taken(database: &TestDatabase) {
@@ -114,42 +112,6 @@ async fn idle_queues_are_deleted_unless_they_are_paused(database: &TestDatabase)
 
     let queues = "SELECT name FROM river_queue WHERE name <> 'default' ORDER BY name";
     database.until(queues, &["paused", "recent"]).await;
-}
-
-async fn a_pipeline_deletes_the_old_jobs_of_pipelines_without_a_leader(database: &TestDatabase) {
-    #[derive(Serialize, Deserialize)]
-    struct Row {
-        n: i64,
-    }
-    let engine = Engine::open(database.url()).await.unwrap();
-    engine
-        .define("CREATE TABLE numbers (n bigint)")
-        .await
-        .unwrap();
-    let load = async |content: &str| {
-        let file = database.folder().join(format!("{}.csv", content.len()));
-        std::fs::write(&file, content).unwrap();
-        let pipeline = Pipeline::read("load", Csv::<Row>::open(file));
-        pipeline
-            .write("store", Table::named("numbers"))
-            .run(&engine)
-            .await
-            .unwrap();
-    };
-    load("n\n1\n").await;
-    let old = ago(database, 25 * 60);
-    let age =
-        format!("UPDATE river_job SET finalized_at = {old} WHERE state = 'completed' RETURNING id");
-    assert!(!database.sql(&age).await.is_empty());
-    finish(database, "other", "completed", 25, 1).await;
-
-    load("n\n22\n").await;
-
-    let left = format!(
-        "SELECT kind FROM river_job WHERE finalized_at < {}",
-        ago(database, 60)
-    );
-    assert_eq!(database.sql(&left).await, ["other"]);
 }
 
 #[test]

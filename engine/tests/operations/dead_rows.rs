@@ -73,9 +73,7 @@ impl Meter {
         let mut tx = self.connection.begin().await.unwrap();
         let before = Cost::so_far(&mut tx).await;
         let mut session = self.store.join(&mut *tx).unwrap();
-        let deleted = session
-            .clean(Litter::Jobs { state }, HOUR, limit)
-            .await;
+        let deleted = session.clean(Litter::Jobs { state }, HOUR, limit).await;
         drop(session);
         let cost = Cost::so_far(&mut tx).await.since(before);
         tx.commit().await.unwrap();

@@ -1,7 +1,7 @@
 //! Claiming splits and chunks, and whose turn it is.
 //!
-//! Claims are made under the run's lock, so each takes the first that are free. A claim whose reply
-//! was lost is made good by the next, which also takes what its worker owns and does not hold.
+//! Claims are made under the run's lock, so each takes the first that are free. One that is repeated
+//! first gives back what an earlier try may have taken, whose reply was lost.
 
 use super::ledger::{SPLIT_COLUMNS, SplitRow};
 use super::worker::{open_to, unclaimed};
@@ -11,7 +11,7 @@ use crate::{Error, Session, diagnostic};
 
 /// The assignments of a claim by the worker `$2`. A worker that leaves gives back what it has, so
 /// another that is still named has died.
-const CLAIM: &str = "deaths = deaths + CASE WHEN worker <> $2 THEN 1 ELSE 0 END, worker = $2";
+const CLAIM: &str = "deaths = deaths + CASE WHEN worker IS NULL THEN 0 ELSE 1 END, worker = $2";
 
 /// What a worker asks for.
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +20,8 @@ pub struct Claim<'a> {
     pub run: RunId,
     /// The worker.
     pub worker: WorkerId,
-    /// The rows that it knows that it has.
-    pub held: &'a [i64],
+    /// If it has tried this claim before, the rows that it knows that it has.
+    pub held: Option<&'a [i64]>,
     /// The most rows to take.
     pub limit: usize,
 }
@@ -44,20 +44,18 @@ impl Session<'_> {
         claim: Claim<'_>,
         segment: u32,
     ) -> Result<Vec<ClaimedChunk>, Error> {
-        let mut tx = self.begin().await?;
-        tx.lock_run(claim.run).await?;
+        let mut tx = self
+            .begin_claim(claim, "chunk", &format!("segment = {segment}"))
+            .await?;
         let sql = format!(
             "UPDATE {{schema}}.braidway_chunk SET {CLAIM} WHERE id IN (
-                 SELECT id FROM {{schema}}.braidway_chunk WHERE run_id = $1 AND segment = $5 AND {}
-                 ORDER BY id LIMIT $4)
+                 SELECT id FROM {{schema}}.braidway_chunk WHERE run_id = $1 AND segment = $4 AND {}
+                 ORDER BY id LIMIT $3)
              RETURNING id, items, deaths",
-            tx.claimable()
+            unclaimed()
         );
-        let rows = tx
-            .claiming(&sql, claim)
-            .bind(segment as i32)
-            .fetch()
-            .await?;
+        let query = tx.claiming(&sql, claim).bind(segment as i32);
+        let rows = query.fetch().await?;
         tx.commit().await?;
         let chunk = |(id, items, deaths): (i64, i64, i64)| ClaimedChunk {
             id,
@@ -78,9 +76,9 @@ impl Session<'_> {
         claim: Claim<'_>,
         bytes: Option<u64>,
     ) -> Result<Vec<SplitRow>, Error> {
-        let mut tx = self.begin().await?;
-        tx.lock_run(claim.run).await?;
-        let free = format!("{} AND {}", open_to("$2"), tx.claimable());
+        let kind = format!("NOT ended AND in_sequence = {}", bytes.is_some());
+        let mut tx = self.begin_claim(claim, "split", &kind).await?;
+        let free = format!("{} AND {}", open_to("$2"), unclaimed());
         let open = "FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended";
         let which = match bytes {
             Some(_) => format!(
@@ -89,7 +87,7 @@ impl Session<'_> {
             ),
             None => format!("in_sequence = false AND {free}"),
         };
-        let sql = format!("SELECT id, remaining, {free} {open} AND {which} ORDER BY rank LIMIT $4");
+        let sql = format!("SELECT id, remaining, {free} {open} AND {which} ORDER BY rank LIMIT $3");
         let next: Vec<(i64, Option<i64>, bool)> = tx.claiming(&sql, claim).fetch().await?;
         let (mut ids, mut before) = (Vec::new(), 0_u64);
         for (id, size, is_free) in next {
@@ -151,6 +149,16 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Lets every worker try again the splits that were declined for an error.
+    pub async fn forget_declines(&mut self, run: RunId) -> Result<(), Error> {
+        let mut tx = self.begin().await?;
+        tx.lock_run(run).await?;
+        let sql = "UPDATE {schema}.braidway_split SET declined = ','
+                   WHERE run_id = $1 AND NOT ended AND error IS NOT NULL";
+        tx.on_run(run, [sql]).await?;
+        tx.commit().await
+    }
+
     /// Lets a chunk that has outlived too many workers have as many again.
     pub async fn forget_deaths(&mut self, chunk: i64) -> Result<(), Error> {
         let sql = "UPDATE {schema}.braidway_chunk SET deaths = 0 WHERE id = $1";
@@ -186,13 +194,29 @@ impl Session<'_> {
         Ok(query.fetch().await?.pop().map(|(rank,)| rank))
     }
 
-    fn claimable(&self) -> String {
-        let held = self.among_numbers("id", "$3");
-        format!("({} OR (worker = $2 AND NOT {held}))", unclaimed())
+    /// Takes the run's lock, and frees the rows of this `kind` that the worker has and does not hold.
+    async fn begin_claim(
+        &mut self,
+        claim: Claim<'_>,
+        table: &str,
+        kind: &str,
+    ) -> Result<Session<'_>, Error> {
+        let mut tx = self.begin().await?;
+        tx.lock_run(claim.run).await?;
+        if let Some(held) = claim.held {
+            let sql = format!(
+                "UPDATE {{schema}}.braidway_{table} SET worker = NULL
+                 WHERE run_id = $1 AND {kind} AND worker = $2 AND NOT {}",
+                tx.among_numbers("id", "$3")
+            );
+            let query = tx.query(&sql).bind(claim.run.0).bind(claim.worker.0);
+            query.bind(to_json(&held)).execute().await?;
+        }
+        Ok(tx)
     }
 
     fn claiming(&mut self, sql: &str, claim: Claim<'_>) -> crate::Query<'_> {
         let query = self.query(sql).bind(claim.run.0).bind(claim.worker.0);
-        query.bind(to_json(&claim.held)).bind(claim.limit as i64)
+        query.bind(claim.limit as i64)
     }
 }

@@ -6,7 +6,7 @@ use super::RunId;
 use crate::queue::to_json;
 use crate::{Error, Session};
 
-pub(super) const SPLIT_COLUMNS: &str = "id, run_id, name, file, location, fingerprint, position, \
+pub(super) const SPLIT_COLUMNS: &str = "id, run_id, name, part_of, file, location, fingerprint, position, \
     version, remaining, ended, rank, read, unproven, all_rejected, deaths";
 
 /// A split as it is stored.
@@ -17,6 +17,7 @@ pub struct SplitRow {
     pub id: i64,
     pub run: RunId,
     pub name: String,
+    pub part_of: Option<String>,
     pub file: Option<String>,
     pub location: Option<String>,
     pub fingerprint: Option<String>,
@@ -106,6 +107,7 @@ where
             id: row.try_get("id")?,
             run: RunId(row.try_get("run_id")?),
             name: row.try_get("name")?,
+            part_of: row.try_get("part_of")?,
             file: row.try_get("file")?,
             location: row.try_get("location")?,
             fingerprint: row.try_get("fingerprint")?,

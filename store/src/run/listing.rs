@@ -27,6 +27,7 @@ pub struct NewRun {
 #[expect(missing_docs, reason = "the columns are described in their migration")]
 pub struct NewSplit {
     pub name: String,
+    pub part_of: Option<String>,
     pub file: Option<String>,
     pub location: Option<String>,
     pub fingerprint: Option<String>,
@@ -169,11 +170,12 @@ impl Session<'_> {
             let before: Vec<(Option<i64>,)> = self.query(&sql).bind(&*ids).fetch().await?;
             grow(before[0].0.map(|size| -size));
             let sql = format!(
-                "UPDATE {{schema}}.braidway_split AS split SET file = given.value ->> 1,
+                "UPDATE {{schema}}.braidway_split AS split SET file = given.value ->> 1, part_of = given.value ->> 12,
                      location = given.value ->> 2, fingerprint = given.value ->> 3,
                      position = given.value ->> 4, remaining = CAST(given.value ->> 5 AS bigint),
                      in_sequence = {in_sequence}, ended = {ended},
-                     unproven = split.unproven AND {whole_file}, all_rejected = split.all_rejected AND {ended},
+                     unproven = (split.unproven OR split.read = 0) AND {whole_file},
+                     all_rejected = split.all_rejected AND {ended},
                      rank = CASE WHEN split.ended THEN {rank} ELSE split.rank END,
                      version = split.version + 1, worker = NULL, declined = ',', error = NULL
                  FROM {given} AS given
@@ -190,9 +192,10 @@ impl Session<'_> {
         if !added.is_empty() {
             let sql = format!(
                 "INSERT INTO {{schema}}.braidway_split (run_id, name, file, location, fingerprint,
-                     position, remaining, in_sequence, unproven, ended, rank)
+                     position, remaining, in_sequence, unproven, ended, rank, part_of)
                  SELECT $1, given.value ->> 0, given.value ->> 1, given.value ->> 2, given.value ->> 3,
-                     given.value ->> 4, CAST(given.value ->> 5 AS bigint), {in_sequence}, {whole_file}, {ended}, {rank}
+                     given.value ->> 4, CAST(given.value ->> 5 AS bigint), {in_sequence}, {whole_file}, {ended},
+                     {rank}, given.value ->> 12
                  FROM {given} AS given WHERE true ON CONFLICT (run_id, name) DO NOTHING {returning}"
             );
             let query = self.query(&sql).bind(run.id.0).bind(to_json(&added));
@@ -228,17 +231,20 @@ impl Session<'_> {
         version: i64,
     ) -> Result<Option<(RunId, Option<i64>)>, Error> {
         let sql = "DELETE FROM {schema}.braidway_split WHERE id = $1 AND version = $2
-                   RETURNING run_id, CASE WHEN NOT ended THEN remaining END, read, all_rejected";
+                   RETURNING run_id, CASE WHEN NOT ended THEN remaining END, read, all_rejected, file";
         let query = self.query(sql).bind(id).bind(version);
-        let Some((run, remaining, read, all_rejected)) =
-            query.fetch::<(_, _, i64, bool)>().await?.pop()
+        let Some((run, remaining, read, all_rejected, file)) = query
+            .fetch::<(_, _, i64, bool, Option<String>)>()
+            .await?
+            .pop()
         else {
             return Ok(None);
         };
         if all_rejected && let Some(run) = self.lock_run(RunId(run)).await? {
             let sql = "DELETE FROM {schema}.braidway_reject WHERE run_id = $1 AND split_id = $2
-                       RETURNING stage";
-            let stages: Vec<(String,)> = self.query(sql).bind(run.id.0).bind(id).fetch().await?;
+                       AND coalesce(file, '') = $3 RETURNING stage";
+            let query = self.query(sql).bind(run.id.0).bind(id);
+            let stages: Vec<(String,)> = query.bind(file.unwrap_or_default()).fetch().await?;
             let (mut passed, mut rejected) = (Counts::default(), Counts::default());
             for (stage,) in &stages {
                 rejected.add(stage, -1);
@@ -269,7 +275,8 @@ impl Session<'_> {
 
 type Text<'a> = Option<&'a str>;
 
-/// A split's columns, its place in the listing, and the row and version that it replaces.
+/// A split's columns, its place in the listing, the row and version that it replaces, and what it
+/// is part of.
 type Values<'a> = (
     &'a str,
     Text<'a>,
@@ -283,6 +290,7 @@ type Values<'a> = (
     i64,
     i64,
     i64,
+    Text<'a>,
 );
 
 impl NewSplit {
@@ -304,6 +312,7 @@ impl NewSplit {
             place,
             id,
             version,
+            self.part_of.as_deref(),
         )
     }
 }

@@ -31,7 +31,7 @@ pub use self::counts::{Counts, PartCounts};
 pub use self::ledger::{Lookup, SplitRow};
 pub use self::listing::{Change, Changes, NewRun, NewSplit};
 pub use self::progress::{Move, Tally};
-pub use self::reject::{Cause, Reject, RejectCursor, RejectPage};
+pub use self::reject::{Reject, RejectCursor, RejectPage};
 pub use self::retry::{Marking, StoredReject};
 pub use self::standing::{EdgeStanding, Standing};
 pub use self::worker::WorkerId;

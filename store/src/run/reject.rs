@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use crate::queue::to_json;
 use crate::{Error, RunId, RunRow, Session, diagnostic};
 
 /// An item that was set aside, and why.
@@ -33,20 +32,6 @@ struct Stored {
     edge: String,
     cause: String,
     replay: Vec<u8>,
-}
-
-/// Rejects that have the same cause.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Cause {
-    /// The source, stage or sink that refused them.
-    pub stage: String,
-    /// The column or field at fault, if their reasons name one.
-    pub column: Option<String>,
-    /// Their reason, with `…` in place of each value.
-    pub fault: String,
-    /// How many there are.
-    pub rejects: u64,
 }
 
 impl Reject {
@@ -244,50 +229,30 @@ impl Session<'_> {
         })
     }
 
-    /// The stage, cause and number of the `limit` commonest causes of a run's rejects.
+    /// The stage, cause and number of the `limit` commonest causes of a run's rejects. Those that have
+    /// none come first.
     pub async fn causes(
         &mut self,
         run: RunId,
         limit: u32,
-        column_of: impl Fn(&str) -> Option<String>,
-    ) -> Result<Vec<Cause>, Error> {
-        let sql = "SELECT stage, cause, count(*) FROM {schema}.braidway_reject
-                   WHERE run_id = $1 AND cause IS NOT NULL
-                   GROUP BY stage, cause ORDER BY count(*) DESC, min(id) LIMIT $2";
-        let rows = self
-            .query(sql)
-            .bind(run.0)
-            .bind(i64::from(limit))
-            .fetch()
-            .await?;
-        let cause = |(stage, fault, rejects): (String, String, i64)| Cause {
-            stage,
-            column: column_of(&fault),
-            fault,
-            rejects: rejects as u64,
-        };
-        Ok(rows.into_iter().map(cause).collect())
+    ) -> Result<Vec<(String, Option<String>, u64)>, Error> {
+        let sql = "SELECT stage, cause, count(*) FROM {schema}.braidway_reject WHERE run_id = $1
+                   GROUP BY stage, cause ORDER BY cause IS NOT NULL, count(*) DESC LIMIT $2";
+        let query = self.query(sql).bind(run.0).bind(i64::from(limit));
+        let rows = query.fetch::<(_, _, i64)>().await?.into_iter();
+        Ok(rows
+            .map(|(stage, cause, rejects)| (stage, cause, rejects as u64))
+            .collect())
     }
 
-    /// The id, reason and the start of the content of the next 1,000 rejects that have no cause.
+    /// The id, stage, reason and the start of the content of the next 1,000 rejects with no cause.
     pub async fn rejects_without_cause(
         &mut self,
         run: RunId,
         after: i64,
-    ) -> Result<Vec<(i64, String, String)>, Error> {
-        let sql = "SELECT id, reason, substr(content, 1, 4096) FROM {schema}.braidway_reject
+    ) -> Result<Vec<(i64, String, String, String)>, Error> {
+        let sql = "SELECT id, stage, reason, substr(content, 1, 4096) FROM {schema}.braidway_reject
                    WHERE run_id = $1 AND id > $2 AND cause IS NULL ORDER BY id LIMIT 1000";
         self.query(sql).bind(run.0).bind(after).fetch().await
-    }
-
-    /// Gives each of these rejects its cause.
-    pub async fn set_causes(&mut self, causes: &[(i64, String)]) -> Result<(), Error> {
-        let sql = format!(
-            "UPDATE {{schema}}.braidway_reject AS reject SET cause = given.value ->> 1
-             FROM {} AS given WHERE reject.id = CAST(given.value ->> 0 AS bigint)",
-            self.json_rows("$1")
-        );
-        self.query(&sql).bind(to_json(&causes)).execute().await?;
-        Ok(())
     }
 }

@@ -33,10 +33,16 @@ pub struct Standing {
     pub sequence_moves: bool,
     /// Whether any split in sequence is.
     pub sequence_has_work: bool,
-    /// The other splits that this worker has not declined.
+    /// Whether any split was last declined for an error.
+    pub has_errors: bool,
+    /// Whether one of those is stuck.
+    pub has_failed: bool,
+    /// The other splits that this worker has not declined. This and the next count up to 8,192.
     pub side_splits: u64,
     /// Those of them that it could claim.
     pub side_free: u64,
+    /// Whether it has claimed any of them.
+    pub side_claimed: bool,
     /// Whether any of the other splits is not stuck.
     pub side_has_work: bool,
     /// Whether one of them is stuck for an error.
@@ -81,6 +87,8 @@ impl Session<'_> {
         let splits = "FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended";
         let sequence = format!("{splits} AND in_sequence = true");
         let side = format!("{splits} AND in_sequence = false");
+        let errors = format!("{splits} AND error IS NOT NULL");
+        let has_reader = format!("EXISTS (SELECT 1 FROM {LIVING} AND w.reads)");
         let (unclaimed, mine, not_stuck) = (unclaimed(), open_to("$2"), not_stuck());
         let sql = format!(
             "SELECT {columns},
@@ -89,13 +97,17 @@ impl Session<'_> {
                  (SELECT count(*) FROM {LIVING}) AS workers,
                  (SELECT count(*) FROM {LIVING} AND w.reads) AS readers,
                  (SELECT rank {sequence} ORDER BY rank LIMIT 1) AS first_in_sequence,
-                 (SELECT rank {sequence} AND {not_stuck} ORDER BY rank LIMIT 1) AS first_not_stuck,
+                 CASE WHEN {has_reader} THEN (SELECT rank {sequence} AND {not_stuck} ORDER BY rank LIMIT 1) END
+                     AS first_not_stuck,
                  (SELECT rank {sequence} AND {mine} AND {unclaimed} ORDER BY rank LIMIT 1) AS next_in_sequence,
                  EXISTS (SELECT 1 {side}) AS has_side,
-                 (SELECT count(*) {side} AND {mine}) AS side_splits,
-                 (SELECT count(*) {side} AND {mine} AND {unclaimed}) AS side_free,
-                 EXISTS (SELECT 1 {side} AND {not_stuck}) AS side_has_work,
-                 EXISTS (SELECT 1 {side} AND error IS NOT NULL AND NOT {not_stuck}) AS side_failed,
+                 (SELECT count(*) FROM (SELECT 1 {side} AND {mine} LIMIT 8192) AS own) AS side_splits,
+                 (SELECT count(*) FROM (SELECT 1 {side} AND {mine} AND {unclaimed} LIMIT 8192) AS free) AS side_free,
+                 EXISTS (SELECT 1 {side} AND worker = $2) AS side_claimed,
+                 {has_reader} AND EXISTS (SELECT 1 {side} AND {not_stuck}) AS side_has_work,
+                 EXISTS (SELECT 1 {errors}) AS has_errors,
+                 EXISTS (SELECT 1 {errors} AND NOT {not_stuck}) AS has_failed,
+                 EXISTS (SELECT 1 {errors} AND NOT in_sequence AND NOT {not_stuck}) AS side_failed,
                  EXISTS (SELECT 1 FROM {{schema}}.braidway_reject
                          WHERE run_id = $1 AND retry IS NOT NULL) AS has_retries,
                  EXISTS (SELECT 1 FROM {{schema}}.braidway_staged WHERE run_id = $1) AS has_staged
@@ -167,6 +179,9 @@ where
             sequence_has_work: not_stuck.is_some(),
             side_splits: count("side_splits")?,
             side_free: count("side_free")?,
+            has_errors: flag("has_errors")?,
+            has_failed: flag("has_failed")?,
+            side_claimed: flag("side_claimed")?,
             side_has_work: flag("side_has_work")?,
             side_failed: flag("side_failed")?,
             has_retries: flag("has_retries")?,

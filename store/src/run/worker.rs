@@ -5,6 +5,7 @@
 
 use super::RunId;
 use crate::process::new_token;
+use crate::queue::to_json;
 use crate::{Error, Process, Session};
 
 /// The living workers of the run `$1`, as the table `w`.
@@ -61,7 +62,10 @@ impl Session<'_> {
         let mut tx = self.begin().await?;
         tx.lock_run(run).await?;
         for sql in [
-            "UPDATE {schema}.braidway_split SET worker = NULL WHERE run_id = $1 AND NOT ended AND worker = $2",
+            "UPDATE {schema}.braidway_split SET worker = NULL, deaths = 0
+             WHERE run_id = $1 AND NOT ended AND worker = $2",
+            "UPDATE {schema}.braidway_split SET declined = replace(declined, ',' || CAST($2 AS bigint) || ',', ',')
+             WHERE run_id = $1 AND NOT ended AND declined <> ','",
             "UPDATE {schema}.braidway_chunk SET worker = NULL WHERE run_id = $1 AND worker = $2",
             "DELETE FROM {schema}.braidway_worker WHERE run_id = $1 AND id = $2",
         ] {
@@ -70,11 +74,24 @@ impl Session<'_> {
         tx.commit().await
     }
 
-    /// Whether a living worker other than this one reads the run's input.
-    pub async fn has_other_reader(&mut self, run: RunId, worker: WorkerId) -> Result<bool, Error> {
-        let sql = format!("SELECT 1 FROM {LIVING} AND w.reads AND w.id <> $2 LIMIT 1");
+    /// The processes of the other living workers that read the run's input, and have declined none
+    /// of the splits with these rows.
+    pub async fn other_readers(
+        &mut self,
+        run: RunId,
+        worker: WorkerId,
+        splits: &[i64],
+    ) -> Result<Vec<Process>, Error> {
+        let sql = format!(
+            "SELECT p.engine_id, p.token FROM {LIVING} AND w.reads AND w.id <> $2
+             AND NOT EXISTS (SELECT 1 FROM {{schema}}.braidway_split WHERE {} AND NOT {})",
+            self.among_numbers("id", "$3"),
+            open_to("w.id"),
+        );
         let query = self.query(&sql).bind(run.0).bind(worker.0);
-        Ok(!query.fetch::<(i32,)>().await?.is_empty())
+        let rows = query.bind(to_json(&splits)).fetch().await?;
+        let process = |(engine_id, token)| Process { engine_id, token };
+        Ok(rows.into_iter().map(process).collect())
     }
 
     /// Each run that has a worker, with the id of each registered engine that works on it.

@@ -29,7 +29,7 @@ pub struct RefusedRow {
 }
 
 const STALE: &str = "the table has a row with its key, and it may overwrite a newer row; \
-                     let a column decide with `if_newer`, or use `engine.retry_rejects(run).overwrite()`";
+                     let a column decide with `if_newer`, or retry with `.overwrite()` or `--overwrite`";
 
 /// At least one row on its way into a table. All have the same columns.
 pub(crate) struct Load<'a> {

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use crate::backlog::Backlog;
-use crate::queue::Setup;
 use crate::latency;
+use crate::queue::Setup;
 use braidway_benches::usage;
 
 /// Holds a child's task as JSON.

@@ -19,30 +19,41 @@ const SETTLING: Duration = Duration::from_secs(15);
 const MEASURED: Duration = Duration::from_secs(10);
 
 pub(crate) fn row() -> Row {
-    let measure = async |database: &mut Postgres| Ok(child::run(Role::IdlePipelines, 1, &database.url, Path::new(""))?[0]);
-    Row::new("idle_pipelines", Unit::Cost("% of a core"), move || Postgres::run(measure))
-        .bound(2.0)
-        .once()
-        .needs_postgres()
+    let measure = async |database: &mut Postgres| {
+        Ok(child::run(Role::IdlePipelines, 1, &database.url, Path::new(""))?[0])
+    };
+    Row::new("idle_pipelines", Unit::Cost("% of a core"), move || {
+        Postgres::run(measure)
+    })
+    .bound(2.0)
+    .once()
+    .needs_postgres()
 }
 
 /// An item for each before and after shows that they were all running.
 pub(crate) async fn work(engine: &Engine) -> Result<f64> {
-    let inboxes = Vec::from_iter((0..PIPELINES).map(|n| Inbox::<u8>::new(engine, &format!("inbox {n}"))));
+    let inboxes =
+        Vec::from_iter((0..PIPELINES).map(|n| Inbox::<u8>::new(engine, &format!("inbox {n}"))));
     let (taken, mut runs) = (watch::Sender::new(0), JoinSet::new());
     for inbox in &inboxes {
         let (engine, taken) = (engine.clone(), taken.clone());
-        let pipeline = Pipeline::receive(inbox).durable("edge").write_with("take", async move |_, items| {
-            taken.send_modify(|taken| *taken += items.len());
-            Ok(())
-        });
+        let pipeline =
+            Pipeline::receive(inbox)
+                .durable("edge")
+                .write_with("take", async move |_, items| {
+                    taken.send_modify(|taken| *taken += items.len());
+                    Ok(())
+                });
         runs.spawn(async move { pipeline.run(&engine).await });
     }
     let round = async |rounds: usize| {
         for inbox in &inboxes {
             inbox.send(&1).await?;
         }
-        taken.subscribe().wait_for(|&taken| taken >= rounds * PIPELINES).await?;
+        taken
+            .subscribe()
+            .wait_for(|&taken| taken >= rounds * PIPELINES)
+            .await?;
         anyhow::Ok(())
     };
     round(1).await?;

@@ -29,7 +29,10 @@ async fn peak(database: &mut Postgres, files: u64) -> Result<f64> {
     std::fs::create_dir_all(&input)?;
     for file in 0..files {
         let mut text = "id,text\n".to_owned();
-        for item in (file * ITEMS_EACH..).take(ITEMS_EACH as usize).map(Item::new) {
+        for item in (file * ITEMS_EACH..)
+            .take(ITEMS_EACH as usize)
+            .map(Item::new)
+        {
             writeln!(text, "{},{}", item.id, item.text)?;
         }
         std::fs::write(input.join(format!("{file}.csv")), text)?;
@@ -43,7 +46,10 @@ async fn peak(database: &mut Postgres, files: u64) -> Result<f64> {
     let count = sqlx::query_as("SELECT count(*), count(DISTINCT id) FROM items");
     let stored: (i64, i64) = count.fetch_one(&mut database.connection).await?;
     let (peak, items) = (peaks?[0], (files * ITEMS_EACH) as i64);
-    ensure!(stored == (items, items), "of {items} items, {stored:?} are stored");
+    ensure!(
+        stored == (items, items),
+        "of {items} items, {stored:?} are stored"
+    );
     Ok(peak)
 }
 

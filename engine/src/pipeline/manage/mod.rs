@@ -9,4 +9,5 @@ mod retry;
 
 pub use self::export::ExportFormat;
 pub use self::info::{PartInfo, RunInfo};
+pub use self::rejects::Cause;
 pub use self::retry::Retry;

@@ -58,7 +58,7 @@ where
         if let Some(broker) = &self.broker {
             broker.join(|| Member {
                 store: context.store().clone(),
-                process: context.presence.process().clone(),
+                process: context.process.clone(),
                 runtime: own_runtime.clone(),
             });
         }

@@ -18,6 +18,8 @@ pub(in crate::pipeline) struct SplitName {
     pub(in crate::pipeline) file: Option<String>,
     /// Whether it is a whole file of which no item is known to have been written or filtered.
     pub(in crate::pipeline) unproven: bool,
+    /// See [`Split::part_of`](crate::source::Split::part_of).
+    pub(in crate::pipeline) part_of: Option<String>,
 }
 
 /// Neighbouring inputs of one split. Each is a record, or an item that was made of one.

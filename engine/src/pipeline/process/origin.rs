@@ -72,7 +72,8 @@ impl Provenance {
     ) -> IdempotencyKey {
         let Origin { index, ordinal, .. } = self.origins[item];
         let (span, index) = self.input.entry(index);
-        let (split, line) = (&span.split.id, span.entries.line(index));
+        let split = span.split.part_of.as_ref().unwrap_or(&span.split.id);
+        let line = span.entries.line(index);
         let created = created_at.as_microsecond();
         // A name has no control character, so no two keys have the same text.
         let text = format!("{run}\0{created}\0{part}\0{line}\0{ordinal}\0{split}");

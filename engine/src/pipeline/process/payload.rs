@@ -1,20 +1,19 @@
 //! A chunk as a durable edge stores it.
 //!
-//! Numbers are little-endian, a *field* is bytes after their length (4 bytes), and a *block* is LZ4
-//! after its length when inflated (4 bytes). A payload is the byte 3, a field with a block of items,
-//! a block of their sources, and a checksum.
+//! A payload is the byte 3, the size of the rest when inflated (4 bytes), LZ4, and a checksum. Numbers
+//! are little-endian, and a *field* is bytes after their length (4 bytes).
 //!
-//! The items begin with a field that has each span's split, header and number of items, as
-//! MessagePack. Then each item is its line and its ordinal (8 bytes each), and a field with the item
-//! as MessagePack, with names so that a type can gain fields between deploys. The sources are only
-//! inflated for a reject or the next edge. For each item they have a field with its path, and one
-//! with its record, for which a length of [`SAME`] or [`NONE`] may stand.
+//! Inflated, it begins with a field that has each span's split, header and number of items, as
+//! MessagePack. Then each item is its line and its ordinal (8 bytes each) and three fields: the item as
+//! MessagePack, with names so that a type can gain fields between deploys; its path; and its record,
+//! for which a length of [`SAME`] or [`NONE`] may stand. A record is next to its item, so that LZ4
+//! stores once what they share.
 //!
-//! Format 1 is the byte 1, a block of items whose first field is a file's name, and a checksum.
+//! Format 1 has the byte 1, a file's name in the first field, and neither paths nor records.
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use braidway_graph::stage::TryMap;
 use serde::Serialize;
@@ -31,7 +30,7 @@ const SAME: u32 = u32::MAX;
 /// The record is not known.
 const NONE: u32 = u32::MAX - 1;
 
-/// The most bytes of one block, when inflated.
+/// The most bytes of one chunk, when inflated.
 const MAX_BYTES: usize = 512 * 1024 * 1024;
 
 /// Appends `value` as MessagePack with field names.
@@ -95,10 +94,10 @@ fn put_field<T>(bytes: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> T) -> T 
 fn pack<T: Serialize + 'static>(edge: &str, chunk: &mut Chunk) -> Result<Option<Vec<u8>>, String> {
     let (items, origins) = chunk.take::<T>();
     let (ledger, mut last) = (&mut chunk.ledger, None);
-    ledger.enter(edge, items.len());
+    // It is not on the edge until it commits, so its marker stays.
+    ledger.entered.push((edge.to_owned(), items.len() as u64));
     let input = ledger.input.clone();
-    let (mut bytes, mut sources, mut counts) =
-        (Vec::new(), Vec::new(), vec![0; input.spans().len()]);
+    let (mut bytes, mut counts) = (Vec::new(), vec![0; input.spans().len()]);
     for (item, origin) in items.iter().zip(origins) {
         let (start, (span, index)) = (bytes.len(), input.locate(origin.index));
         let entries = &input.spans()[span].entries;
@@ -109,18 +108,18 @@ fn pack<T: Serialize + 'static>(edge: &str, chunk: &mut Chunk) -> Result<Option<
             ledger.reject(edge, origin, &reason);
             continue;
         }
-        put_field(&mut sources, |path| {
+        put_field(&mut bytes, |path| {
             path.extend_from_slice(entries.earlier_path(index));
             ledger.lineage.encode_path(origin.fork, path);
         });
         if last.replace(origin.index) == Some(origin.index) {
-            sources.extend(SAME.to_le_bytes());
+            bytes.extend(SAME.to_le_bytes());
         } else if let Some(record) = entries.record(index) {
-            put_field(&mut sources, |bytes| bytes.extend_from_slice(&record));
+            put_field(&mut bytes, |bytes| bytes.extend_from_slice(&record));
         } else {
-            sources.extend(NONE.to_le_bytes());
+            bytes.extend(NONE.to_le_bytes());
         }
-        if bytes.len().max(sources.len()) > MAX_BYTES - (MAX_BYTES >> 4) {
+        if bytes.len() > MAX_BYTES - (MAX_BYTES >> 4) {
             return Err(format!(
                 "one chunk grew to {} MiB before the durable edge `{edge}`; pass smaller items over it",
                 MAX_BYTES >> 20
@@ -147,10 +146,8 @@ fn pack<T: Serialize + 'static>(edge: &str, chunk: &mut Chunk) -> Result<Option<
             .expect("it is plain data");
     });
     block.extend(bytes);
-    let (mut payload, compress) = (vec![FORMAT], lz4_flex::block::compress_prepend_size);
-    put_field(&mut payload, |bytes| bytes.extend(compress(&block)));
-    payload.extend(compress(&sources));
-    Ok(Some(seal(payload)))
+    let compressed = lz4_flex::block::compress_prepend_size(&block);
+    Ok(Some(seal([&[FORMAT], &*compressed].concat())))
 }
 
 /// A stored item that no longer fits its type is a fault of the program, not of the data. So it
@@ -184,19 +181,19 @@ where
     }
 }
 
-/// A payload, with its items inflated.
+/// A payload, inflated.
 struct Stored {
     bytes: Vec<u8>,
-    /// Each item's line, its ordinal, and its place in `bytes`.
-    items: Vec<(u64, u64, Range<usize>)>,
-    block_of_sources: Vec<u8>,
-    sources: OnceLock<Option<Sources>>,
+    items: Vec<Item>,
 }
 
-struct Sources {
-    bytes: Vec<u8>,
-    /// The places in `bytes` of each item's path and record.
-    items: Vec<(Range<usize>, Option<Range<usize>>)>,
+/// One item's numbers, and the places of its fields.
+struct Item {
+    line: u64,
+    ordinal: u64,
+    item: Range<usize>,
+    path: Range<usize>,
+    record: Option<Range<usize>>,
 }
 
 /// The items of one span.
@@ -243,20 +240,31 @@ fn inflate(block: &[u8]) -> Option<Vec<u8>> {
 impl Input {
     /// Reads a payload that has been unsealed, unless it is corrupt or of a newer format.
     pub(in crate::pipeline) fn unpack(payload: &[u8]) -> Option<Self> {
-        let (&format, rest) = payload.split_first()?;
-        let (block, block_of_sources) = match format {
-            1 => (rest, &[][..]),
-            FORMAT => Cursor(rest, 0)
-                .field()
-                .map(|at| (&rest[at.clone()], &rest[at.end..]))?,
-            _ => return None,
-        };
+        let (&format, block) = payload
+            .split_first()
+            .filter(|(format, _)| [1, FORMAT].contains(format))?;
         let bytes = inflate(block)?;
-        let (mut cursor, mut items) = (Cursor(&bytes, 0), Vec::new());
+        let (mut cursor, mut items, mut record) = (Cursor(&bytes, 0), Vec::new(), None);
         let head = &bytes[cursor.field()?];
         while cursor.has_more() {
             let [line, ordinal] = [cursor.number()?, cursor.number()?].map(u64::from_le_bytes);
-            items.push((line, ordinal, cursor.field()?));
+            let (item, mut path) = (cursor.field()?, 0..0);
+            if format == FORMAT {
+                path = cursor.field()?;
+                match u32::from_le_bytes(cursor.number()?) {
+                    SAME => {}
+                    NONE => record = None,
+                    length => record = Some(cursor.take(length)?),
+                }
+            }
+            let record = record.clone();
+            items.push(Item {
+                line,
+                ordinal,
+                item,
+                path,
+                record,
+            });
         }
         let heads: Vec<(SplitName, ByteBuf, usize)> = match format {
             FORMAT => rmp_serde::from_slice(head).ok()?,
@@ -270,12 +278,7 @@ impl Input {
                 vec![(split, ByteBuf::new(), items.len())]
             }
         };
-        let stored = Arc::new(Stored {
-            bytes,
-            items,
-            block_of_sources: block_of_sources.to_vec(),
-            sources: OnceLock::new(),
-        });
+        let stored = Arc::new(Stored { bytes, items });
         let (mut spans, mut end) = (Vec::new(), 0_usize);
         for (split, header, count) in heads {
             let items = end..end.checked_add(count)?;
@@ -294,30 +297,9 @@ impl Input {
     }
 }
 
-impl Sources {
-    fn inflate(block: &[u8]) -> Option<Self> {
-        let bytes = inflate(block)?;
-        let (mut cursor, mut items, mut record) = (Cursor(&bytes, 0), Vec::new(), None);
-        while cursor.has_more() {
-            let path = cursor.field()?;
-            match u32::from_le_bytes(cursor.number()?) {
-                SAME => {}
-                NONE => record = None,
-                length => record = Some(cursor.take(length)?),
-            }
-            items.push((path, record.clone()));
-        }
-        Some(Self { bytes, items })
-    }
-}
-
 impl StoredSpan {
-    /// An item's path, and its record.
-    fn source(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
-        let inflate = || Sources::inflate(&self.stored.block_of_sources);
-        let Sources { bytes, items } = self.stored.sources.get_or_init(inflate).as_ref()?;
-        let (path, record) = items.get(self.items.start + index)?.clone();
-        Some((&bytes[path], record.map(|record| &bytes[record])))
+    fn at(&self, index: usize) -> &Item {
+        &self.stored.items[self.items.start + index]
     }
 }
 
@@ -327,11 +309,13 @@ impl Entries for StoredSpan {
     }
 
     fn line(&self, index: usize) -> u64 {
-        self.stored.items[self.items.start + index].0
+        self.at(index).line
     }
 
     fn record(&self, index: usize) -> Option<Cow<'_, [u8]>> {
-        self.source(index)?.1.map(Cow::Borrowed)
+        Some(Cow::Borrowed(
+            &self.stored.bytes[self.at(index).record.clone()?],
+        ))
     }
 
     fn header(&self) -> &[u8] {
@@ -339,16 +323,15 @@ impl Entries for StoredSpan {
     }
 
     fn item(&self, index: usize) -> Option<&[u8]> {
-        let (.., place) = &self.stored.items[self.items.start + index];
-        Some(&self.stored.bytes[place.clone()])
+        Some(&self.stored.bytes[self.at(index).item.clone()])
     }
 
     fn ordinal(&self, index: usize) -> u64 {
-        self.stored.items[self.items.start + index].1
+        self.at(index).ordinal
     }
 
     fn earlier_path(&self, index: usize) -> &[u8] {
-        self.source(index).map_or(&[], |(path, _)| path)
+        &self.stored.bytes[self.at(index).path.clone()]
     }
 }
 
@@ -363,8 +346,8 @@ mod tests {
         [&(bytes.len() as u32).to_le_bytes(), bytes].concat()
     }
 
-    fn payload(items: &[u8], sources: &[u8]) -> Vec<u8> {
-        [vec![FORMAT], field(&compress(items)), compress(sources)].concat()
+    fn payload(inflated: &[u8]) -> Vec<u8> {
+        [vec![FORMAT], compress(inflated)].concat()
     }
 
     /// Each item, with its path and its record.
@@ -387,22 +370,16 @@ mod tests {
     fn fuzzed_payloads_are_refused_or_readable() {
         let head = rmp_serde::to_vec(&[(SplitName::default(), ByteBuf::new(), 2)]).unwrap();
         let item = [vec![7; 16], field(b"item ")].concat();
-        let items = [field(&head), item.clone(), item.clone()].concat();
-        let sources = [
-            field(b"a "),
-            field(b"record"),
-            field(b"b "),
-            SAME.to_le_bytes().into(),
-        ]
-        .concat();
-        let valid = payload(&items, &sources);
+        let first = [item.clone(), field(b"a "), field(b"record")].concat();
+        let second = [item.clone(), field(b"b "), SAME.to_le_bytes().into()].concat();
+        let items = [field(&head), first, second].concat();
+        let valid = payload(&items);
         assert_eq!(read(&valid).unwrap(), [b"item a record", b"item b record"]);
         let format_1 = [vec![1], compress(&[field(b"f"), item].concat())].concat();
         assert_eq!(read(&format_1).unwrap(), [b"item "]);
 
         fuzz::bytes(&[valid, format_1], |payload| drop(read(payload)));
-        fuzz::bytes(&[&items], |items| drop(read(&payload(items, &sources))));
-        fuzz::bytes(&[&sources], |sources| drop(read(&payload(&items, sources))));
+        fuzz::bytes(&[items], |items| drop(read(&payload(items))));
     }
 
     #[test]

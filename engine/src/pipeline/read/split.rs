@@ -56,6 +56,7 @@ impl Reading {
             id: name.clone(),
             file: file.clone(),
             unproven: self.row.unproven,
+            part_of: self.row.part_of.clone(),
         });
         let read = self
             .give_up
@@ -95,7 +96,7 @@ impl Reading {
         }
         let stored = decode_position::<S::Position>(&self.row);
         let mut position = stored.map_err(Error::Source)?.map_err(failed)?;
-        let (mut reader, mut patience) = (None, Patience::default());
+        let (mut reader, mut patience, mut deaths) = (None, Patience::default(), self.row.deaths);
         loop {
             let read = guarded_call(async {
                 let mut open = match reader.take() {
@@ -117,7 +118,9 @@ impl Reading {
             let (entries, bytes) = entries(batch.contents);
             let (records, last) = (entries.count(), batch.last);
             let text = |position| encode_position(position).map_err(Error::Source);
-            if records > 0 || last || text(&position)? != text(&batch.position)? {
+            // A split that has been read to its end has not killed anybody, and a move says so.
+            let is_cleared = batch.idle && std::mem::take(&mut deaths) > 0;
+            if records > 0 || last || is_cleared || text(&position)? != text(&batch.position)? {
                 position = batch.position;
                 let read = Read {
                     split: split.clone(),

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use braidway_store::{Claim, ClaimedChunk, RunStanding};
+use braidway_store::{ClaimedChunk, RunStanding};
 use tokio::task::JoinSet;
 
 use super::segment::Route;
@@ -161,14 +161,15 @@ impl Consumer {
             true => share,
             false => 0,
         };
-        let claim = Claim {
-            run: context.run,
-            worker: worker.id,
-            held: &Vec::from_iter(self.held.keys().copied()),
-            limit: limit.max(self.follows_a_free_chunk(standing).into()),
-        };
-        if claim.limit > 0 {
-            for chunk in ask!(context, Write, claim_chunks(claim, self.segment))? {
+        let limit = limit.max(self.follows_a_free_chunk(standing).into());
+        if limit > 0 {
+            let held = Vec::from_iter(self.held.keys().copied());
+            let claim = worker.claims(&held, limit);
+            for chunk in ask!(context, Write, claim_chunks(claim(), self.segment))? {
+                // An id is drawn before its commit, so a chunk can appear behind the turn.
+                if self.is_ordered {
+                    self.turn = self.turn.min(chunk.id - 1);
+                }
                 // It is held already if this process was taken for dead meanwhile.
                 self.held.entry(chunk.id).or_insert_with(|| {
                     self.tasks

@@ -1,8 +1,10 @@
 //! The task that ends a run, or finds that its call can do no more for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use braidway_store::{Access, RunStanding, RunState};
+use tokio::time::sleep;
 
 use super::listing::{Lister, Progress};
 use super::{Ended, Worker};
@@ -13,6 +15,11 @@ use crate::pipeline::process::guarded_call;
 
 /// The most files that an error names.
 const NAMED: usize = 100;
+
+/// A watched split that cannot be read is tried again after this long, and then twice as long each
+/// time, this many times over. That takes about a minute.
+const PAUSE: Duration = Duration::from_millis(250);
+const TRIES: u32 = 8;
 
 /// Whether all that has been read has met its fate.
 fn is_settled(standing: &RunStanding) -> bool {
@@ -28,26 +35,46 @@ fn is_complete(standing: &RunStanding) -> bool {
 
 /// Without a `lister`, the call reads no input.
 pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Result<Ended, Error> {
-    let mut standing = worker.monitor.until(|_| true).await;
-    while !worker.call.stopping.is_cancelled() {
-        let listed = lister.as_ref().map(Lister::progress);
-        let outcome = match &listed {
-            Some(Progress::Done(outcome)) => Some(outcome),
-            _ => None,
-        };
+    let (monitor, stopping, context) = (&worker.monitor, &worker.call.stopping, &worker.context);
+    let done = || match lister.as_ref()?.progress() {
+        Progress::Done(outcome) => Some(outcome),
+        _ => None,
+    };
+    let (mut outcome, mut failures) = (None, 0);
+    while !stopping.is_cancelled() {
+        let standing = monitor.until(|_| true).await;
+        // The standing must show all that the listing has saved.
+        if outcome.is_none()
+            && let Some(listed) = done()
+        {
+            outcome = Some(listed);
+            monitor.touch();
+            continue;
+        }
         let sequence_has_work = match worker.plan().is_ordered(0) {
             true => standing.sequence_moves,
             false => standing.sequence_has_work,
         };
-        let is_stuck = is_settled(&standing) && !sequence_has_work && !standing.side_has_work;
-        let is_clean = outcome.is_some_and(|it| it.refusals.is_empty() && it.again.is_none());
+        // A worker that waits for more never lets go of an idle split.
+        let side_has_work = match worker.call.until_idle {
+            true => standing.side_claimed || standing.side_free > 0,
+            false => standing.side_has_work,
+        };
+        let is_stuck = is_settled(&standing) && !sequence_has_work && !side_has_work;
+        let is_watching = outcome.is_none() && lister.as_ref().is_some_and(Lister::is_watching);
+        failures = if standing.has_errors { failures } else { 0 };
+        // What cannot be read holds up all that a watch will find, or only itself.
+        let is_lost = standing.side_failed
+            || (failures >= TRIES && standing.has_failed && worker.plan().is_ordered(0));
+        let is_clean = outcome
+            .as_ref()
+            .is_some_and(|it| it.refusals.is_empty() && it.again.is_none());
 
         if standing.has_staged && standing.is_first {
             worker.publish().await?;
         } else if is_complete(&standing) && (is_clean || lister.is_none()) {
-            let problems = through_outage(|| worker.finish()).await?;
-            worker.monitor.touch();
-            report(problems)?;
+            through_outage(|| worker.finish()).await?;
+            monitor.touch();
         } else if let Some(lister) = &lister
             && is_clean
             && is_stuck
@@ -55,48 +82,53 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
         {
             // Another call has begun a listing since this one's, and may never end it.
             lister.again();
-        } else if lister.is_some() && (standing.side_failed || (is_stuck && outcome.is_some())) {
-            let (context, mut problems) = (&worker.context, Vec::new());
-            problems.extend(
-                outcome
-                    .into_iter()
-                    .flat_map(|outcome| outcome.refusals.clone()),
-            );
+            outcome = None;
+        } else if lister.is_some() && (is_lost || (is_stuck && outcome.is_some())) {
+            let mut problems = outcome
+                .as_ref()
+                .map_or_else(Vec::new, |it| it.refusals.clone());
             problems.extend(ask!(context, Read, split_errors(context.run, NAMED + 1))?);
             if !problems.is_empty() && is_stuck {
-                problems.extend(through_outage(|| worker.all_rejected()).await?);
+                through_outage(|| worker.check_files(&problems)).await?;
             }
-            return report(problems).map(|()| Ended::Exhausted);
+            // Otherwise a reader has just joined, and has yet to try.
+            if !problems.is_empty() || !standing.has_failed {
+                return report(problems).map(|()| Ended::Exhausted);
+            }
+        } else if is_watching && standing.has_failed {
+            stopping
+                .run_until_cancelled(sleep(PAUSE * (1 << failures.min(TRIES))))
+                .await;
+            ask!(context, Write, forget_declines(context.run))?;
+            failures += 1;
+            monitor.touch();
         }
-        let next = worker
-            .call
-            .stopping
-            .run_until_cancelled(worker.monitor.after(&standing));
-        standing = next.await.unwrap_or(standing);
+        stopping.run_until_cancelled(monitor.after(&standing)).await;
     }
     Ok(Ended::Drained)
 }
 
 /// Fails with all these problems of the input, if there are any.
-pub(super) fn report(mut problems: Vec<String>) -> Result<(), Error> {
+pub(super) fn report(problems: Vec<String>) -> Result<(), Error> {
+    match problems.is_empty() {
+        true => Ok(()),
+        false => Err(Error::Source(join(problems).into())),
+    }
+}
+
+fn join(mut problems: Vec<String>) -> String {
     if problems.len() > NAMED {
         problems.truncate(NAMED);
         problems.push("and more".to_owned());
     }
-    match problems.is_empty() {
-        true => Ok(()),
-        false => Err(Error::Source(problems.join(". ").into())),
-    }
+    problems.join(". ")
 }
 
 impl Worker {
-    /// Finishes the run if it is still complete, unless it has these problems.
-    async fn finish(&self) -> Result<Vec<String>, Error> {
+    /// Finishes the run if it is still complete.
+    async fn finish(&self) -> Result<(), Error> {
         let (context, store) = (&self.context, self.context.store());
-        let problems = self.all_rejected().await?;
-        if !problems.is_empty() {
-            return Ok(problems);
-        }
+        self.check_files(&[]).await?;
         let mut tx = store.begin(Access::Write).await?;
         let mut session = store.join(&mut tx)?;
         session.lock_run(context.run).await?;
@@ -105,9 +137,10 @@ impl Worker {
         let Some(standing) = standing.filter(|it| is_complete(it) && it.run.terms == context.terms)
         else {
             tx.rollback().await?;
-            return Ok(Vec::new());
+            return Ok(());
         };
-        for sink in &self.plan().sinks {
+        // A table that is emptied must lose its rows before one that they refer to does.
+        for sink in self.plan().sinks.iter().rev() {
             let finished = guarded_call(sink.finish(&sink.context(context, false), &mut tx)).await;
             finished.map_err(|cause| failed(sink.name(), cause))?;
         }
@@ -118,39 +151,40 @@ impl Worker {
         }
         store.join(&mut tx)?.finish_run(context.run).await?;
         tx.commit().await?;
-        Ok(Vec::new())
+        Ok(())
     }
 
-    /// Marks the files whose records have all been rejected, and says so of each.
-    ///
-    /// That fails the run in the same transaction, so that no other worker finishes it.
-    async fn all_rejected(&self) -> Result<Vec<String>, Error> {
+    /// Fails if the records of a file have all been rejected, naming each such file after the other
+    /// `problems`. It marks them and fails the run in one transaction, so no other worker finishes it.
+    async fn check_files(&self, problems: &[String]) -> Result<(), Error> {
         let context = &self.context;
         let might = |it: &RunStanding| {
             is_settled(it) && it.run.account.rejected > 0 && it.run.reject_limit < 1.0
         };
         if !might(&*self.monitor.until(|_| true).await) {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let mut tx = context.store().atomic(None, Access::Write).await?;
         tx.lock_run(context.run).await?;
-        let mut problems = Vec::new();
+        let mut files = Vec::new();
         if tx
             .run_standing(context.run, self.id)
             .await?
             .is_some_and(|now| might(&now))
         {
             for (file, records, stage, reason) in tx.mark_all_rejected(context.run).await? {
-                problems.push(format!(
+                files.push(format!(
                     "{file}: all its {records} records were rejected, the first at `{stage}`: \
                      {reason}; put that right and run again, which reads it anew"
                 ));
             }
         }
-        if let Some(first) = problems.first() {
-            tx.fail_run(context.run, &context.terms, first).await?;
+        if files.is_empty() {
+            return Ok(tx.commit().await?);
         }
+        let reason = join([problems, &files].concat());
+        tx.fail_run(context.run, &context.terms, &reason).await?;
         tx.commit().await?;
-        Ok(problems)
+        Err(context.stopped(reason))
     }
 }

@@ -81,6 +81,11 @@ impl Lister {
         }
     }
 
+    pub(super) fn is_watching(&self) -> bool {
+        self.outcome()
+            .is_some_and(|outcome| outcome.again.is_some())
+    }
+
     /// Waits until no more splits will be listed.
     pub(super) async fn done(&self) {
         let mut progress = self.progress.subscribe();
@@ -101,7 +106,7 @@ impl Lister {
         request: Arc<Request>,
     ) -> Result<std::convert::Infallible, Error> {
         let (mut kept, mut must_restart, mut patience) = (None, false, Patience::default());
-        let mut listings = None;
+        let (mut listings, mut voids) = (None, 0);
         loop {
             let listed = async {
                 let listing = match kept.take() {
@@ -119,6 +124,14 @@ impl Lister {
                 }
             };
             (must_restart, patience) = (outcome.must_restart, Patience::default());
+            voids = if outcome.is_void { voids + 1 } else { 0_u32 };
+            if voids >= 16 && voids.is_power_of_two() {
+                tracing::warn!(
+                    pipeline = call.plan.name,
+                    voids,
+                    "other calls keep changing the ledger during this one's listing"
+                );
+            }
             if outcome.is_void {
                 through_outage(|| let_the_other_list(&request)).await?;
             } else if let Some(pause) = outcome.again.filter(|_| !call.until_idle) {

@@ -18,8 +18,10 @@ mod source;
 mod supervise;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use braidway_store::{RunRow, WorkerId};
+use braidway_store::{Access, Claim, Process, RunId, RunRow, WorkerId};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -51,6 +53,21 @@ pub(super) struct Call {
     pub(super) crashed: CancellationToken,
 }
 
+impl Call {
+    async fn run(&self, id: RunId) -> Result<Option<RunRow>, Error> {
+        let read = || async {
+            Ok(self
+                .engine
+                .store()
+                .session(Access::Read)
+                .await?
+                .run(id)
+                .await?)
+        };
+        through_outage(read).await
+    }
+}
+
 struct Worker {
     id: WorkerId,
     call: Arc<Call>,
@@ -74,15 +91,14 @@ enum Ended {
 }
 
 impl Worker {
-    async fn new(call: Arc<Call>, id: WorkerId, run: &RunRow) -> Result<Arc<Self>, Error> {
-        let presence = through_outage(|| call.engine.presence()).await?;
+    fn new(call: Arc<Call>, id: WorkerId, process: Process, run: &RunRow) -> Arc<Self> {
         let execution = call.engine.pipelines();
         let threads = |_| Arc::new(Semaphore::new(execution::cores()));
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             id,
             context: Arc::new(Context {
                 engine: call.engine.clone(),
-                presence,
+                process,
                 pipeline: call.plan.name.as_str().into(),
                 run: run.id,
                 created_at: run.created_at,
@@ -95,7 +111,7 @@ impl Worker {
             streaks: Streaks::default(),
             publishing: Mutex::new(()),
             call,
-        }))
+        })
     }
 
     fn plan(&self) -> &Plan {
@@ -105,6 +121,18 @@ impl Worker {
     /// The most chunks that go into one commit, where there is no other reason for fewer.
     fn group(&self, most: usize) -> usize {
         self.call.commits_left.as_ref().map_or(most, |_| 1)
+    }
+
+    /// Makes the claim for each try of one call, of a worker that has these rows.
+    fn claims<'a>(&self, held: &'a [i64], limit: usize) -> impl Fn() -> Claim<'a> {
+        // It orders nothing, so it is relaxed.
+        let (run, worker, is_repeated) = (self.context.run, self.id, AtomicBool::new(false));
+        move || Claim {
+            run,
+            worker,
+            held: is_repeated.swap(true, Relaxed).then_some(held),
+            limit,
+        }
     }
 
     /// Returns `false`, having written nothing, if the work is no longer this worker's.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use braidway_store::{Access, RunRow, RunState, WorkerId};
+use braidway_store::{RunRow, RunState, WorkerId};
 use futures_util::FutureExt;
 
 use super::Call;
@@ -11,7 +11,6 @@ use super::listing::Lister;
 use super::opening::open;
 use super::supervise::Supervisor;
 use crate::Error;
-use crate::pipeline::outage::through_outage;
 use crate::pipeline::stop::Stop;
 use crate::pipeline::{Progress, Report, RunId, Status};
 
@@ -36,6 +35,7 @@ pub(in crate::pipeline) async fn run(
         supervisor: None,
         view: View {
             options,
+            lister: lister.clone(),
             seen: None,
             has_worked: false,
             shown: 0.0,
@@ -97,6 +97,7 @@ struct Following<'a> {
 /// What the call has seen of that run.
 struct View<'a> {
     options: Options<'a>,
+    lister: Lister,
     seen: Option<RunRow>,
     /// Whether it has seen the run unfinished.
     has_worked: bool,
@@ -134,29 +135,23 @@ impl Following<'_> {
 
     async fn attend(&mut self, id: RunId) -> Result<(), Error> {
         let (call, lister) = (self.call.clone(), self.lister.clone());
-        let read = || async {
-            Ok(call
-                .engine
-                .store()
-                .session(Access::Read)
-                .await?
-                .run(id)
-                .await?)
-        };
         let is_listed = lister.done().now_or_never().is_some();
-        let run = through_outage(read).await?.ok_or(Error::RunNotFound(id))?;
+        let run = call.run(id).await?.ok_or(Error::RunNotFound(id))?;
         (self.view.has_worked, self.view.shown) = (false, 0.0);
+        let Options {
+            reject_limit,
+            max_rejects,
+            ..
+        } = self.view.options;
+        let run = match run.state {
+            RunState::Finished if is_listed => {
+                self.view.show(&run);
+                return Ok(());
+            }
+            RunState::Cancelled => run,
+            _ => open(&call, id, reject_limit, max_rejects).await?,
+        };
         self.view.show(&run);
-        if run.state == RunState::Cancelled || (run.state == RunState::Finished && is_listed) {
-            return Ok(());
-        }
-        let run = open(
-            &call,
-            id,
-            self.view.options.reject_limit,
-            self.view.options.max_rejects,
-        )
-        .await?;
         let supervisor = Supervisor::new(call, self.id, &run, Some(lister)).await?;
         self.supervisor
             .insert(supervisor)
@@ -170,8 +165,11 @@ impl View<'_> {
         let mut progress = Progress::of(run);
         // It is an estimate, which a burst of reading can lower.
         if let Some(fraction) = progress.fraction.as_mut().filter(|_| !run.state.is_over()) {
-            self.shown = fraction.max(self.shown);
-            *fraction = self.shown;
+            // Until all is listed, it is not known what it is a fraction of.
+            self.shown = fraction.min(run.listed.into()).max(self.shown);
+            if run.listed || !self.lister.is_watching() {
+                *fraction = self.shown;
+            }
         }
         (self.options.on_progress)(progress);
         self.has_worked |= !run.state.is_over();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use braidway_store::{Access, RunId, RunRow, WorkerId};
+use braidway_store::{RunId, RunRow, WorkerId};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
@@ -14,7 +14,6 @@ use super::opening::reshape;
 use super::supervise::Supervisor;
 use crate::Error;
 use crate::pipeline::CutOff;
-use crate::pipeline::outage::through_outage;
 use crate::pipeline::stop::Stop;
 
 pub(in crate::pipeline) async fn serve(
@@ -65,16 +64,8 @@ async fn help(
 ) -> Result<(), Error> {
     let mut supervisor = None;
     let work = async {
-        let read = || async {
-            Ok(call
-                .engine
-                .store()
-                .session(Access::Read)
-                .await?
-                .run(id)
-                .await?)
-        };
-        let Some(run) = through_outage(read)
+        let Some(run) = call
+            .run(id)
             .await?
             .filter(|run| is_ours(call, run, started))
         else {

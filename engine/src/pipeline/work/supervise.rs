@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use braidway_actors::Presence;
 use braidway_store::{Access, RunRow, RunState, WorkerId};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -11,7 +12,7 @@ use super::listing::{Lister, Progress};
 use super::opening::fail;
 use super::{Call, Ended, Worker, edge, finish, retry, source};
 use crate::Error;
-use crate::pipeline::outage::ask;
+use crate::pipeline::outage::{ask, through_outage};
 use crate::pipeline::telemetry::Active;
 
 /// How long a call that is ending waits for a database that is busy or down.
@@ -23,10 +24,14 @@ const REJOIN: Duration = Duration::from_millis(100);
 /// Dropping it stops the tasks, and gives their work back without waiting for that.
 pub(super) struct Supervisor {
     worker: Arc<Worker>,
+    /// Only this holds it, so that a stage which is stuck does not keep the process registered.
+    presence: Presence,
     lister: Option<Lister>,
     tasks: JoinSet<Result<Ended, Error>>,
     /// There while the worker may have a row.
     membership: Option<Membership>,
+    /// Whether the run had failed already. By the end of the call, it may have been resumed.
+    has_seen_failure: bool,
 }
 
 struct Membership {
@@ -42,11 +47,14 @@ impl Supervisor {
         run: &RunRow,
         lister: Option<Lister>,
     ) -> Result<Self, Error> {
+        let presence = through_outage(|| call.engine.presence()).await?;
         Ok(Self {
-            worker: Worker::new(call, id, run).await?,
+            worker: Worker::new(call, id, presence.process().clone(), run),
+            presence,
             lister,
             tasks: JoinSet::new(),
             membership: None,
+            has_seen_failure: false,
         })
     }
 
@@ -71,10 +79,12 @@ impl Supervisor {
             let run = &standing.run;
             show(run);
             match &run.state {
-                RunState::Cancelled => return Ok(()),
+                // What had committed before the cancel stands.
+                RunState::Cancelled => return worker.publish().await,
                 RunState::Finished if was_listed => return Ok(()),
                 RunState::Failed(reason) => {
-                    return Err(self.own_failure().await.unwrap_or(context.stopped(reason)));
+                    self.has_seen_failure = true;
+                    return Err(context.stopped(reason));
                 }
                 _ if run.terms != context.terms => {
                     return Err(context.stopped(
@@ -102,7 +112,7 @@ impl Supervisor {
                 let relisted = async { listed.as_mut()?.changed().await.ok() };
                 tokio::select! {
                     biased;
-                    error = context.presence.failed() => return Err(error.into()),
+                    error = self.presence.failed() => return Err(error.into()),
                     Some(ended) = self.tasks.join_next() => match ended.map_err(|error| worker.lost(error))?? {
                         Ended::Drained if !self.tasks.is_empty() => continue,
                         Ended::Drained | Ended::Exhausted => return Ok(()),
@@ -115,19 +125,6 @@ impl Supervisor {
                 break;
             }
         }
-    }
-
-    /// The error with which a task of this worker has failed the run, which says more than its row.
-    async fn own_failure(&mut self) -> Option<Error> {
-        let next = async {
-            while let Ok(ended) = self.tasks.join_next().await? {
-                if let Err(error) = ended {
-                    return Some(error);
-                }
-            }
-            None
-        };
-        timeout(REJOIN, next).await.ok()?
     }
 
     async fn start(&mut self, run: &RunRow) -> Result<(), Error> {
@@ -143,7 +140,7 @@ impl Supervisor {
         ask!(
             context,
             Write,
-            join_run(run.id, worker.id, context.presence.process(), reads)
+            join_run(run.id, worker.id, &context.process, reads)
         )?;
         worker.monitor.touch();
         if reads {
@@ -176,7 +173,7 @@ impl Supervisor {
         let words = async move {
             self.tasks.shutdown().await;
             let context = self.worker.context.clone();
-            if let Some(error) = failure {
+            if let Some(error) = failure.filter(|_| !self.has_seen_failure) {
                 fail(context.store(), context.run, &context.terms, error).await;
             }
             self.stop().await.ok()?;
@@ -187,9 +184,7 @@ impl Supervisor {
                 .run(context.run)
                 .await
                 .ok()?;
-            let presence = context.presence.clone();
-            drop((self, context));
-            presence.leave().await;
+            self.presence.leave().await;
             run
         };
         timeout(LAST_WORDS, words).await.ok().flatten()

@@ -148,7 +148,7 @@ pub trait Sink<T>: Send + Sync + 'static {
     }
 
     /// Has the last word, in the transaction that finishes the run. Every token has been published,
-    /// so whatever is still staged can be removed.
+    /// so whatever is still staged can be removed. The sink declared last finishes first.
     ///
     /// A run finishes again after it has read more, or has retried its rejects.
     fn finish(

@@ -60,6 +60,7 @@ pub(super) struct Carving {
     index: usize,
     id: String,
     location: String,
+    name_location: String,
     entry: Entry,
     /// The rows of the entry and of its sample, if they exist.
     rows: [Option<Known<FilePosition>>; 2],
@@ -147,6 +148,7 @@ impl Carving {
             index,
             id,
             location,
+            name_location: listing.name_location(index),
             entry,
             rows: [row, sample.map(|held| held.known)],
             next,
@@ -192,6 +194,7 @@ impl Carving {
         let Self {
             id,
             location,
+            name_location,
             entry,
             ..
         } = self;
@@ -215,8 +218,9 @@ impl Carving {
             put(row, split);
         }
         for range in self.new_parts.drain(..) {
-            // A part that was cut short stays in the ledger, so the offset alone may not be unique.
-            let part = format!("{id}#{}-{:08x}", range.at.offset, range.end.checksum);
+            // A part that was cut short stays in the ledger, and may have had the same text.
+            let (offset, random) = (range.at.offset, RandomState::new().hash_one(&id));
+            let part = format!("{id}#{offset}-{random:016x}");
             let of = id.clone();
             put(None, Part { of, range }.split(&part, entry.lineage, false));
         }
@@ -229,7 +233,7 @@ impl Carving {
                     lineage,
                     sample,
                 }
-                .split(location),
+                .split(name_location),
             );
         }
         self.is_stored = true;
@@ -257,7 +261,10 @@ impl Listing<'_> {
                     carving.store(self.splits, &mut scan, Rest::Unknown);
                     self.unmet.remove(&carving.id);
                     self.splits.save().await?;
-                    let ids = [carving.id.clone(), held_id(&carving.id, &carving.location)];
+                    let ids = [
+                        carving.id.clone(),
+                        held_id(&carving.id, &carving.name_location),
+                    ];
                     let rows = self.splits.with_ids(&ids).await?;
                     carving.rows = ids.map(|id| rows.iter().find(|row| row.id == id).cloned());
                     saved = end.offset;
@@ -291,8 +298,11 @@ impl Listing<'_> {
     /// Takes a last record that has no line ending, unless more of it may be on its way.
     async fn end(&mut self, carving: &Carving, scan: &mut Scan) -> Result<Rest, FileError> {
         let is_listed = carving.next.offset > scan.text.offset();
-        let ahead = scan.ahead;
+        let (ahead, replaces) = (scan.ahead, self.splits.effect() == Effect::Replaces);
         let rest = match ahead {
+            Ahead::Nothing if replaces && self.is_being_written(carving.index, scan).await => {
+                return Err(FileError::Changed);
+            }
             Ahead::Nothing => return Ok(Rest::Nothing),
             _ if is_listed || scan.text.is_gzip => Rest::Nothing,
             Ahead::Line if self.files.watch => Rest::Line,
@@ -301,7 +311,7 @@ impl Listing<'_> {
                 Rest::Unknown
             }
             _ if !self.is_being_written(carving.index, scan).await => Rest::Nothing,
-            _ if self.splits.effect() == Effect::Replaces => return Err(FileError::Changed),
+            _ if replaces => return Err(FileError::Changed),
             _ => {
                 let (file, line) = (scan.file.path.display(), scan.text.line());
                 tracing::info!(%file, line, "a line that is still being written is left for later");

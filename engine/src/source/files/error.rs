@@ -60,7 +60,7 @@ pub(in crate::source) enum FileError {
     InCancelledRun(RunId),
     #[error(
         "the file was removed or replaced before it had been loaded from line {0} on; to load the \
-         rest, restore it under any name that this input covers"
+         rest, restore it under any name that this input covers; later files do not wait for it"
     )]
     Vanished(u64),
 }

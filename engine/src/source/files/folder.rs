@@ -41,8 +41,13 @@ impl Folder {
     pub(super) fn real_path(&self, file: &Found) -> PathBuf {
         match &file.real_path {
             Some(path) => path.to_path_buf(),
-            None => self.real_path.join(&*file.name),
+            None => self.real_name(file),
         }
+    }
+
+    /// The folder's path without links, and the file's name as it is.
+    pub(super) fn real_name(&self, file: &Found) -> PathBuf {
+        self.real_path.join(&*file.name)
     }
 }
 
@@ -120,7 +125,10 @@ impl Walk {
     /// Goes on for a while, and says whether it has finished.
     pub(super) fn step(&mut self) -> Result<bool, String> {
         match self.input.clone() {
-            Input::Path(path) => self.find(&path),
+            Input::Path(path) => {
+                self.find(&path);
+                return Ok(true);
+            }
             Input::Glob(pattern) if self.parts.is_empty() => self.begin(&pattern)?,
             Input::Glob(_) => {}
         }
@@ -148,6 +156,7 @@ impl Walk {
             other => other.map(|file| (file.stamp, file.size)),
         };
         let name = path.file_name().unwrap_or(path.as_os_str());
+        self.folder.real_path = real_path(path.parent().unwrap_or(path));
         self.folder.files.push(Found {
             name: name.to_string_lossy().into(),
             real_path: Some(real_path(path).into()),

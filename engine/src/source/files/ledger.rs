@@ -10,7 +10,7 @@ use super::prefix::{Fit, Prefixes};
 use super::{FilePosition, Mark};
 use crate::BoxError;
 use crate::pipeline::RunId;
-use crate::source::Splits;
+use crate::source::{Known, Splits};
 
 /// An entry, with those of its parts that have text left.
 pub(super) struct Listed {
@@ -39,6 +39,11 @@ impl Listed {
             Self { entry, parts }
         };
         Ok(entries.into_iter().map(complete).collect())
+    }
+
+    pub(super) fn rows(&self) -> impl Iterator<Item = &Known<FilePosition>> {
+        let parts = self.parts.iter().map(|part| &part.known);
+        parts.chain([&self.entry.known])
     }
 
     /// The start and end of each range that has text left, in the order of the file.

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::disk::{DiskFile, in_steps};
 use super::folder::{Folder, Walk};
 use super::format1::Format1;
-use super::position::{Entry, Rest, Stored, Summary, location};
+use super::position::{Entry, Rest, Stored, Summary, Unreported, location};
 use super::scan::Scanner;
 use super::summary::text_at;
 use super::{FileError, FilePosition, Files};
@@ -24,7 +24,7 @@ pub(super) const PAGE: usize = 1000;
 /// A watched input is listed this often, unless that would take over a quarter of the time.
 const PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-/// A watched file's fault may be that it is half written, until it has been left alone this long.
+/// A watched file's fault may be that it is half written, until the fault or the file is this old.
 pub(super) const QUIET: Duration = Duration::from_secs(10);
 
 pub(super) struct Listing<'a> {
@@ -36,6 +36,11 @@ pub(super) struct Listing<'a> {
     pub(super) found_at: Instant,
     /// The ids of the run's unfinished entries whose files have not been met.
     pub(super) unmet: HashSet<String>,
+    /// The refusals of vanished files that this call is to make, and the row that keeps them.
+    pub(super) unreported: Unreported,
+    pub(super) stored_unreported: Option<Stored<Unreported>>,
+    /// What a watch found last time. None unless it will look again, and has looked before.
+    pub(super) last: Option<Outcome>,
     /// The locations whose files could not be judged, so that their entries stay as they are.
     pub(super) spared: HashSet<String>,
     /// The locations where a corrected copy takes the place of a half-read file.
@@ -59,6 +64,8 @@ pub(super) struct Listing<'a> {
 pub(super) struct Outcome {
     skipped: Vec<(InputFile, RunId)>,
     pub(super) refusals: Vec<String>,
+    /// Since when the file at each of these locations has had a fault.
+    faults: HashMap<String, Instant>,
 }
 
 /// A listing that need not be repeated while the stamps stay the same.
@@ -104,11 +111,11 @@ pub(super) async fn list(
     let summary = Summary::of(&folder);
     let remembered = files.remembered.lock().clone();
     let is_first = remembered.is_none();
-    let outcome = match remembered.filter(|last| last.input == Some((splits.run(), summary.stamps)))
-    {
-        Some(last) => last.outcome,
-        None => {
+    let outcome = match remembered {
+        Some(last) if last.input == Some((splits.run(), summary.stamps)) => last.outcome,
+        last => {
             let mut listing = Listing::new(files, scanner, splits, &folder);
+            listing.last = last.map(|last| last.outcome);
             listing.run(summary).await?;
             if files.watch {
                 listing.splits.save().await?;
@@ -155,6 +162,9 @@ impl<'a> Listing<'a> {
             folder,
             found_at: Instant::now(),
             unmet: HashSet::new(),
+            unreported: Unreported::default(),
+            stored_unreported: None,
+            last: None,
             spared: HashSet::new(),
             replaced: HashSet::new(),
             crowded: HashSet::new(),
@@ -239,6 +249,7 @@ impl<'a> Listing<'a> {
     /// Notes that a file is that of an entry of the run.
     pub(super) fn meet(&mut self, index: usize, id: &str, entry: &Entry) {
         self.unmet.remove(id);
+        self.unreported.0.remove(id);
         let text = entry.hash.map(|hash| text_at(index, hash));
         self.texts = self
             .texts
@@ -269,7 +280,14 @@ impl<'a> Listing<'a> {
         let is_young = move || DiskFile::find(path).is_ok_and(|file| file.age() < QUIET);
         let is_gone =
             matches!(error, FileError::NotFound) && self.splits.effect() != Effect::Replaces;
-        let waits = is_gone || (watch && blocking(is_young).await);
+        let location = self.location(index);
+        let since = self
+            .last
+            .as_ref()
+            .and_then(|last| last.faults.get(&location));
+        let since = since.copied().unwrap_or(self.found_at);
+        self.outcome.faults.insert(location, since);
+        let waits = is_gone || (watch && since.elapsed() < QUIET && blocking(is_young).await);
         if waits || !matches!(error, FileError::Overlaps(_) | FileError::Extended(_)) {
             self.spare(index);
         }
@@ -297,6 +315,11 @@ impl<'a> Listing<'a> {
 
     pub(super) fn location(&self, index: usize) -> String {
         location(&self.folder.real_path(&self.folder.files[index]))
+    }
+
+    /// Where the file's name is, which differs from [`Self::location`] if that is a link.
+    pub(super) fn name_location(&self, index: usize) -> String {
+        location(&self.folder.real_name(&self.folder.files[index]))
     }
 
     /// The path of the input's file that is where an entry was last met, if there is one.

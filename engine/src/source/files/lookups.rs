@@ -29,8 +29,8 @@ impl Listing<'_> {
         let (mut locations, mut names, mut fingerprints) = (Vec::new(), Vec::new(), Vec::new());
         for (index, begun) in group {
             if let Ok(Some(scan)) = begun {
-                let location = self.location(*index);
-                locations.extend([held_location(&location), location]);
+                let held = held_location(&self.name_location(*index));
+                locations.extend([held, self.location(*index)]);
                 names.push(self.folder.files[*index].name.to_string());
                 let open = scan
                     .fingerprints

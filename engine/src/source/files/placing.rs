@@ -12,7 +12,7 @@ use super::FileError;
 use super::carving::{Carving, Origin};
 use super::disk::DiskFile;
 use super::ledger::{Listed, Shared, forget, was_replaced};
-use super::listing::{Listing, Trouble};
+use super::listing::{Listing, QUIET, Trouble};
 use super::lookups::Lookups;
 use super::position::{Entry, Held, Stored, held_location};
 use super::prefix::Prefixes;
@@ -21,6 +21,9 @@ use super::scan::{RANGE, Scan, Scanner};
 use crate::BoxError;
 use crate::pipeline::Effect;
 use crate::source::blocking;
+
+/// How many lines of a watched file are compared with what its name has held, if it gets them one by one.
+const NEW_LINES: u64 = 1024;
 
 /// A file, scanned up to the end of its first range. None if it is watched and has no line yet.
 pub(super) type Begun = Result<Option<Scan>, FileError>;
@@ -33,6 +36,8 @@ struct Recognised {
     void: Vec<Stored<Entry>>,
     /// Whether any of these is the run's.
     is_own: bool,
+    /// Whether it begins with the text of a file that is still there.
+    has_twin: bool,
 }
 
 /// Begins to scan files, until that has read about a range of text. Only the last may be left open.
@@ -119,7 +124,7 @@ impl Listing<'_> {
         let (location, effect) = (self.location(index), self.splits.effect());
         let mut held = lookups
             .held
-            .remove(&held_location(&location))
+            .remove(&held_location(&self.name_location(index)))
             .unwrap_or_default();
         let keys = scan.fingerprints.iter().chain([&location]);
         let entries = keys.filter_map(|key| lookups.entries.get(key)).flatten();
@@ -135,6 +140,7 @@ impl Listing<'_> {
             best,
             void,
             mut is_own,
+            has_twin,
         } = self.recognise(&mut scan, &location, entries).await?;
         held.retain(|held| {
             !void
@@ -150,6 +156,11 @@ impl Listing<'_> {
             }
             None => self.origin_in_format1(index, &scan, &mut is_own).await?,
         };
+        if self.last.is_some() && self.puts_off(index, &scan, &origin, has_twin) {
+            self.spare(index);
+            self.is_settled = false;
+            return Ok(());
+        }
         self.check_overlap(&scan, &location, &origin, &held).await?;
 
         let is_another_input =
@@ -176,6 +187,24 @@ impl Listing<'_> {
         carved
     }
 
+    /// Whether a watch does better to place a file when it next looks.
+    fn puts_off(&self, index: usize, scan: &Scan, origin: &Origin, has_twin: bool) -> bool {
+        match origin {
+            // It may be the copy of a log that is about to be emptied.
+            Origin::New => {
+                let is_crowded = |key| self.crowded.contains(key);
+                (has_twin || scan.fingerprints.iter().any(is_crowded)) && scan.file.age() < QUIET
+            }
+            // It has only grown, and a change to its split would make its reader start over.
+            Origin::Own { listed, to, .. } => {
+                let Entry { range, parked, .. } = &listed.entry.value;
+                let is_in_place = range.name == *self.folder.files[index].name && !parked;
+                is_in_place && range.left() > 0 && *to == listed.entry.value.listed
+            }
+            Origin::Loaded { .. } => false,
+        }
+    }
+
     /// Fails if a file's new text has records that its name has held, unless they may load again.
     async fn check_overlap(
         &mut self,
@@ -193,7 +222,9 @@ impl Listing<'_> {
         let samples = held.iter().filter(matters).map(|held| &held.value.sample);
         let hashes: HashSet<_> = samples.flat_map(|sample| Sample::decode(sample)).collect();
         let from = origin.next().map_or(0, |mark| mark.offset);
-        if hashes.is_empty() || (scan.text.ended() && from >= scan.text.fetched()) {
+        // A watched file that has begun with so many new lines is no copy of what its name held.
+        let is_proven = self.files.watch && origin.next().is_some_and(|it| it.line > NEW_LINES);
+        if hashes.is_empty() || is_proven || (scan.text.ended() && from >= scan.text.fetched()) {
             return Ok(());
         }
         match self.scanner.rule_out(&scan.file, hashes, from).await {
@@ -243,7 +274,7 @@ impl Listing<'_> {
         for (listed, shared) in alike {
             let (is_own, known) = (self.is_own(&listed.entry), &listed.entry.known);
             if is_own && !listed.is_at(location) && self.is_still_there(&listed).await {
-                continue;
+                found.has_twin = true;
             } else if known.all_rejected || (!is_own && known.cancelled && listed.is_unread()) {
                 found.void.push(listed.entry);
             } else {

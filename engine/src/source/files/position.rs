@@ -3,12 +3,14 @@
 //! | Row | Id | Location | Fingerprint |
 //! | --- | --- | --- | --- |
 //! | [`Entry`] | The file's name, and its lineage if that is taken | Its real path | Of its first records |
-//! | [`Part`] | Its entry's, its offset and its checksum | | [`family`] |
+//! | [`Part`] | Its entry's, its offset and a random number | | [`family`] |
 //! | [`Held`] | [`held_id`] | [`held_location`] | [`family`] |
 //! | [`Summary`] | [`SUMMARY`] | | Of all the input's text |
+//! | [`Unreported`] | [`UNREPORTED`] | | |
 //!
 //! No name of a file starts with a slash, so the ids that do are free.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,7 @@ use crate::pipeline::RunId;
 use crate::source::{Known, Split};
 
 pub(super) const SUMMARY: &str = "/input";
+pub(super) const UNREPORTED: &str = "/unreported";
 
 /// What a file source stores of a file, or of a range of one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +46,7 @@ pub(super) enum Row {
     Part(Part),
     Held(Held),
     Summary(Summary),
+    Unreported(Unreported),
     #[serde(untagged)]
     Format1(OldPosition),
 }
@@ -144,7 +148,7 @@ pub(super) struct Part {
 impl Part {
     pub(super) fn split(&self, id: &str, lineage: u64, parked: bool) -> Split<FilePosition> {
         let split = self.range.split(id, Row::Part(self.clone()), parked);
-        split.fingerprint(family(lineage))
+        split.part_of(&self.of).fingerprint(family(lineage))
     }
 }
 
@@ -180,6 +184,10 @@ pub(super) struct Summary {
     /// A hash of their texts, in order, once all have been listed.
     pub(super) texts: Option<u64>,
 }
+
+/// The refusals of vanished files, by the ids of their entries, until a call has failed with them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Unreported(pub(super) BTreeMap<String, String>);
 
 /// Where the ledger has the file with this real path.
 pub(super) fn location(path: &Path) -> String {
@@ -254,4 +262,4 @@ macro_rules! kinds {
         }
     )*};
 }
-kinds!(Entry: Entry, Part: Part, Held: Held, Summary: Summary, Format1: OldPosition);
+kinds!(Entry: Entry, Part: Part, Held: Held, Summary: Summary, Unreported: Unreported, Format1: OldPosition);

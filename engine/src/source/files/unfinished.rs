@@ -2,14 +2,22 @@
 //!
 //! An entry whose file has gone would otherwise fail every later call.
 
-use super::FileError;
 use super::ledger::{Listed, forget, park};
 use super::listing::{Listing, PAGE};
-use super::position::{Row, Stored};
+use super::position::{Row, Stored, UNREPORTED, Unreported};
+use super::{FileError, FilePosition};
 use crate::BoxError;
+use crate::source::Split;
 
 impl Listing<'_> {
     pub(super) async fn note_unfinished(&mut self) -> Result<(), BoxError> {
+        let rows = self.splits.with_ids(&[UNREPORTED.to_owned()]).await?;
+        self.stored_unreported = Stored::<Unreported>::all(rows).next();
+        if let Some(Stored { value, .. }) = &self.stored_unreported {
+            let Unreported(mut reasons) = value.clone();
+            reasons.retain(|_, reason| !self.splits.has_reported(reason));
+            self.unreported = Unreported(reasons);
+        }
         let (mut after, mut old) = (None, None);
         loop {
             let mut page = self.splits.unfinished(after.as_ref()).await?;
@@ -34,19 +42,19 @@ impl Listing<'_> {
 
     /// Forgets the unread entries whose files have not been met, and parks the half-read ones.
     pub(super) async fn sweep(&mut self) -> Result<(), BoxError> {
-        if self.unmet.is_empty() {
-            return Ok(());
-        } else if self.splits.is_shared().await? {
-            self.is_settled = false;
-            return Ok(());
-        }
         let mut ids = Vec::from_iter(self.unmet.drain());
         ids.sort_unstable();
         for ids in ids.chunks(PAGE) {
             self.splits.save().await?;
             let entries = Stored::all(self.splits.with_ids(ids).await?).collect();
+            let entries = Listed::complete(self.splits, entries).await?;
+            let rows = Vec::from_iter(entries.iter().flat_map(Listed::rows));
+            if self.splits.is_shared(&rows).await? {
+                self.is_settled = false;
+                continue;
+            }
             let mut unread = Vec::new();
-            for listed in Listed::complete(self.splits, entries).await? {
+            for listed in entries {
                 let location = listed.entry.known.location.as_deref().unwrap_or_default();
                 let Some(left) = listed
                     .first_left()
@@ -61,11 +69,36 @@ impl Listing<'_> {
                 park(self.splits, &listed);
                 if !self.replaced.contains(location) {
                     let reason = FileError::Vanished(left.line).at(location.as_ref());
-                    self.outcome.refusals.push(reason);
+                    let id = listed.entry.known.id.clone();
+                    self.unreported.0.insert(id, reason);
                 }
             }
             forget(self.splits, &unread).await?;
+            self.store_unreported().await?;
         }
+        self.store_unreported().await?;
+        let reasons = self.unreported.0.values().cloned();
+        self.outcome.refusals.extend(reasons);
+        Ok(())
+    }
+
+    /// Saves the refusals of parked entries together with their parking. A watch does not fail, and
+    /// so keeps none.
+    async fn store_unreported(&mut self) -> Result<(), BoxError> {
+        let kept = match self.files.watch {
+            true => Unreported::default(),
+            false => self.unreported.clone(),
+        };
+        let row = FilePosition(Row::Unreported(kept.clone()));
+        let split = Split::new(UNREPORTED, row).ended(true);
+        match self.stored_unreported.as_ref().filter(|it| self.is_own(it)) {
+            Some(Stored { known, value }) if *value != kept => self.splits.update(known, split),
+            None if !kept.0.is_empty() => self.splits.add(split),
+            _ => return Ok(()),
+        }
+        self.splits.save().await?;
+        let rows = self.splits.with_ids(&[UNREPORTED.to_owned()]).await?;
+        self.stored_unreported = Stored::all(rows).next();
         Ok(())
     }
 }

@@ -22,8 +22,12 @@ on_both_databases!(
     an_extended_last_line_is_refused_by_its_number,
     a_half_read_file_goes_on_if_only_its_unread_part_has_changed,
     a_half_read_file_that_has_gone_is_refused_once_and_goes_on_if_it_returns,
+    a_crash_does_not_hide_that_a_half_read_file_has_gone,
     a_file_that_has_finished_is_not_opened_again,
 );
+
+#[cfg(unix)]
+on_both_databases!(a_corrected_copy_behind_a_link_is_refused);
 
 async fn files_added_anywhere_load_and_those_moved_away_do_not_matter(database: &TestDatabase) {
     let folder = Folder::new(database).await;
@@ -328,6 +332,34 @@ async fn a_half_read_file_that_has_gone_is_refused_once_and_goes_on_if_it_return
     folder.compress("away", "z.csv");
     folder.load("*.csv").await.unwrap();
     folder.assert_holds(1..=3).await;
+}
+
+async fn a_crash_does_not_hide_that_a_half_read_file_has_gone(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a.csv", "n\n1\n2\n");
+    folder.write("b.csv", "n\n3\n4\n");
+    folder.load_only("*.csv", 1).await;
+    folder.remove("a.csv");
+    folder.load_only("*.csv", 1).await;
+
+    assert_says(folder.load("*.csv").await, &["a.csv: the file was removed"]);
+    folder.load("*.csv").await.unwrap();
+    folder.assert_holds([1, 3, 4]).await;
+}
+
+#[cfg(unix)]
+async fn a_corrected_copy_behind_a_link_is_refused(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    let link = |to| std::os::unix::fs::symlink(folder.path(to), folder.path("latest")).unwrap();
+    folder.write("first", "n\n1\n2\n");
+    folder.write("second", "n\n7\n2\n");
+    link("first");
+    folder.load("latest").await.unwrap();
+    folder.remove("latest");
+    link("second");
+
+    assert_says(folder.load("latest").await, &["would repeat records"]);
+    folder.assert_holds([1, 2]).await;
 }
 
 async fn a_file_that_has_finished_is_not_opened_again(database: &TestDatabase) {

@@ -19,6 +19,7 @@ on_both_databases!(
     two_engines_read_one_file_at_once,
     ranges_load_before_the_end_of_their_file_has_been_seen,
     a_half_read_file_goes_on_when_it_is_compressed_or_mended,
+    unread_ranges_that_a_change_has_left_alone_load_with_their_keys,
     a_file_that_changes_under_its_readers_is_never_mixed,
     a_file_may_grow_under_its_readers,
     a_batch_ends_at_about_a_mebibyte,
@@ -150,6 +151,33 @@ async fn a_half_read_file_goes_on_when_it_is_compressed_or_mended(database: &Tes
         .unwrap();
 
     folder.load.assert_loaded(COUNT).await;
+}
+
+async fn unread_ranges_that_a_change_has_left_alone_load_with_their_keys(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    let keys = Arc::new(Mutex::new(HashSet::new()));
+    let pipeline = || {
+        let keys = keys.clone();
+        let note = move |number: Number, key: braidway::pipeline::IdempotencyKey| {
+            keys.lock().unwrap().insert((number.n, key.to_string()));
+            async move { Ok::<_, String>(number) }
+        };
+        let numbers = folder.read("a").chunk_size(50);
+        crate::numbers::store(numbers.try_map_async_with_key("note", Calls::new(8), note))
+    };
+    folder.write("a", file((1..2 * COUNT).chain([0])));
+    let crashed = pipeline().run(folder.engine()).crash_after_commit(7).await;
+    assert!(crashed.unwrap().account.read < COUNT as u64);
+
+    folder.write("a", file(1..=2 * COUNT));
+    pipeline().run(folder.engine()).await.unwrap();
+
+    folder.load.assert_loaded(2 * COUNT).await;
+    let keys = keys.lock().unwrap();
+    assert_eq!(
+        keys.iter().filter(|(n, _)| *n > 0).count() as i64,
+        2 * COUNT
+    );
 }
 
 /// A load that calls `change` when it meets its first record.

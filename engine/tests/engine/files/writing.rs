@@ -13,12 +13,16 @@ use super::rows::gzip;
 on_both_databases!(
     a_watch_reads_files_as_they_appear_and_grow_but_no_half_line,
     a_watch_leaves_a_last_line_to_a_later_call,
+    a_watch_loads_a_log_once_that_is_copied_and_then_emptied,
     a_file_that_was_just_written_loads_whole,
     a_file_that_is_written_in_scraps_loads_no_half_line,
 );
 
 #[cfg(target_os = "linux")]
-on_both_databases!(a_half_line_waits_while_its_file_is_open_for_writing);
+on_both_databases!(
+    a_half_line_waits_while_its_file_is_open_for_writing,
+    a_file_that_is_open_for_writing_replaces_no_table,
+);
 
 async fn a_watch_reads_files_as_they_appear_and_grow_but_no_half_line(database: &TestDatabase) {
     let folder = Folder::new(database).await;
@@ -64,6 +68,27 @@ async fn a_watch_leaves_a_last_line_to_a_later_call(database: &TestDatabase) {
 
     assert_eq!(folder.load("a").await.unwrap().run, watched.run);
     folder.assert_holds([1, 2]).await;
+}
+
+async fn a_watch_loads_a_log_once_that_is_copied_and_then_emptied(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    let rows = "SELECT n FROM numbers ORDER BY n";
+    folder.write("log", "n\n1\n");
+    let writer = async {
+        database.until(rows, &["1"]).await;
+        fs::write(folder.path("log.1"), "n\n1\n").unwrap();
+        // Once this has loaded, the watch has seen the log and its copy side by side.
+        folder.write("other", "n\n2\n");
+        database.until(rows, &["1", "2"]).await;
+        folder.write("log", "n\n3\n");
+        database.until(rows, &["1", "2", "3"]).await;
+    };
+
+    let watch = insert(Pipeline::read("numbers", folder.csv("*").watch()));
+    watch.run(folder.engine()).stop_on(writer).await.unwrap();
+
+    folder.load("*").await.unwrap();
+    folder.assert_holds(1..=3).await;
 }
 
 async fn a_file_that_was_just_written_loads_whole(database: &TestDatabase) {
@@ -125,4 +150,20 @@ async fn a_half_line_waits_while_its_file_is_open_for_writing(database: &TestDat
     drop(file);
     folder.load("a").await.unwrap();
     folder.assert_holds([1, 3, 20]).await;
+}
+
+#[cfg(target_os = "linux")]
+async fn a_file_that_is_open_for_writing_replaces_no_table(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a", "n\n1\n");
+    let replace = || {
+        let table = braidway::Table::named("numbers").replace();
+        folder.read("a").write("store", table).run(folder.engine())
+    };
+    let file = fs::File::options().append(true).open(folder.path("a"));
+
+    super::folder::assert_says(replace().await, &["nothing is writing"]);
+    drop(file);
+    replace().await.unwrap();
+    folder.assert_holds([1]).await;
 }

@@ -20,6 +20,7 @@ on_both_databases!(
     a_position_is_acknowledged_only_after_its_commit,
     an_empty_read_moves_the_position,
     a_later_call_continues_a_bounded_read,
+    a_call_until_idle_returns_beside_one_that_waits,
     a_thousand_partitions_share_threads_and_commits,
     partitions_beyond_the_limit_take_turns,
     partitions_move_in_order_as_engines_join_and_leave,
@@ -239,6 +240,17 @@ async fn a_later_call_continues_a_bounded_read(database: &TestDatabase) {
         log.assert_delivered(&output);
     }
     assert_eq!(runs.len(), 1);
+}
+
+async fn a_call_until_idle_returns_beside_one_that_waits(database: &TestDatabase) {
+    let (engine, log, output) = setup(database, 2).await;
+    log.append(&[true; 3]);
+    let beside = async {
+        log.acknowledged().await;
+        log.run(&engine, &output).until_idle().await.unwrap();
+    };
+    log.run(&engine, &output).stop_on(beside).await.unwrap();
+    log.assert_delivered(&output);
 }
 
 async fn a_thousand_partitions_share_threads_and_commits(database: &TestDatabase) {

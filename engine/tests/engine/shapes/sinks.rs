@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use braidway::pipeline::{Items, Sink, SinkContext, Slice};
+use braidway::pipeline::{Items, Sink, SinkContext, Slice, Status};
 use braidway::testing::{self, Collector};
 use braidway::{BoxError, Engine, Pipeline, Table, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
@@ -14,6 +14,7 @@ use crate::numbers::{Load, Number, add};
 
 on_both_databases!(
     staged_objects_appear_once_and_in_order_through_crashes,
+    what_a_cancelled_run_had_committed_is_published,
     keyed_state_commits_with_the_position,
     an_item_that_is_refused_in_any_phase_is_rejected_alone,
 );
@@ -85,6 +86,20 @@ async fn staged_objects_appear_once_and_in_order_through_crashes(database: &Test
     assert_eq!(crashes.await, 10);
     let objects = bucket.0.lock();
     assert_eq!((&objects.completed, objects.uploads.len()), (&text(100), 0));
+}
+
+async fn what_a_cancelled_run_had_committed_is_published(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    let bucket = Bucket::default();
+    let run = || {
+        let numbers = Pipeline::read("export", testing::source((0..100).collect())).chunk_size(2);
+        numbers.write("upload", bucket.clone()).run(&engine)
+    };
+    let crashed = run().crash_after_commit(1).await.unwrap();
+    engine.cancel_run(crashed.run.unwrap()).await.unwrap();
+
+    assert_eq!(run().await.unwrap().status, Status::Cancelled);
+    assert_eq!(bucket.0.lock().completed, "0\n1\n");
 }
 
 /// Keeps for each last digit a hash of its numbers, which depends on their order.

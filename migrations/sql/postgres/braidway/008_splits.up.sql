@@ -1,5 +1,5 @@
 -- Inputs are made of splits, and a run's work is claimed from its own rows and no longer as jobs.
--- Every statement with which format 1 changed a run's work names a column that is gone after this.
+-- Every statement with which format 1 committed to a run or removed its work names a column that is gone after this.
 
 DELETE FROM {schema}.river_job WHERE kind = 'braidway.pipeline';
 
@@ -26,6 +26,8 @@ CREATE TABLE {schema}.braidway_split (
     run_id bigint NOT NULL REFERENCES {schema}.braidway_run ON DELETE CASCADE,
     -- The source's id for it.
     name text NOT NULL,
+    -- The id that its items' idempotency keys are made from, if that is another.
+    part_of text,
     -- What its rejects call its file.
     file text,
     -- Where it is and what it holds, as the source looks it up among the pipeline's.
@@ -54,6 +56,7 @@ CREATE TABLE {schema}.braidway_split (
     UNIQUE (run_id, name)
 );
 CREATE INDEX braidway_split_open_idx ON {schema}.braidway_split (run_id, in_sequence, rank) WHERE NOT ended;
+CREATE INDEX braidway_split_error_idx ON {schema}.braidway_split (run_id) WHERE NOT ended AND error IS NOT NULL;
 CREATE INDEX braidway_split_location_idx ON {schema}.braidway_split (location);
 CREATE INDEX braidway_split_fingerprint_idx ON {schema}.braidway_split (fingerprint);
 
@@ -94,7 +97,7 @@ CREATE INDEX braidway_chunk_segment_idx ON {schema}.braidway_chunk (run_id, segm
 
 ALTER TABLE {schema}.braidway_reject
     ADD split_id bigint NOT NULL DEFAULT 0,
-    -- Its reason without the values. Those of format 1 get theirs when they are first counted.
+    -- Its reason without the values. Those of format 1 have none.
     ADD cause text,
     -- The run's revision when it was marked for a retry, and whether that may overwrite rows.
     ADD retry bigint,

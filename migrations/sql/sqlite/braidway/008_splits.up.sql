@@ -1,5 +1,5 @@
 -- Inputs are made of splits, and a run's work is claimed from its own rows and no longer as jobs.
--- Every statement with which format 1 changed a run's work names a column that is gone after this.
+-- Every statement with which format 1 committed to a run or removed its work names a column that is gone after this.
 
 DELETE FROM river_job WHERE kind = 'braidway.pipeline';
 
@@ -26,6 +26,8 @@ CREATE TABLE braidway_split (
     run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
     -- The source's id for it.
     name text NOT NULL,
+    -- The id that its items' idempotency keys are made from, if that is another.
+    part_of text,
     -- What its rejects call its file.
     file text,
     -- Where it is and what it holds, as the source looks it up among the pipeline's.
@@ -54,6 +56,7 @@ CREATE TABLE braidway_split (
     UNIQUE (run_id, name)
 );
 CREATE INDEX braidway_split_open_idx ON braidway_split (run_id, in_sequence, rank) WHERE NOT ended;
+CREATE INDEX braidway_split_error_idx ON braidway_split (run_id) WHERE NOT ended AND error IS NOT NULL;
 CREATE INDEX braidway_split_location_idx ON braidway_split (location);
 CREATE INDEX braidway_split_fingerprint_idx ON braidway_split (fingerprint);
 
@@ -96,7 +99,7 @@ ALTER TABLE braidway_chunk ADD deaths bigint NOT NULL DEFAULT 0;
 CREATE INDEX braidway_chunk_segment_idx ON braidway_chunk (run_id, segment, id);
 
 ALTER TABLE braidway_reject ADD split_id bigint NOT NULL DEFAULT 0;
--- Its reason without the values. Those of format 1 get theirs when they are first counted.
+-- Its reason without the values. Those of format 1 have none.
 ALTER TABLE braidway_reject ADD cause text;
 -- The run's revision when it was marked for a retry, and whether that may overwrite rows.
 ALTER TABLE braidway_reject ADD retry bigint;

@@ -1,11 +1,11 @@
 //! Claiming splits, and opening a reader for each.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Claim, RunStanding, SplitRow};
+use braidway_store::{RunStanding, SplitRow};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -112,14 +112,16 @@ impl Reader {
                 let has_joined = now.readers > std::mem::replace(&mut readers, now.readers);
                 let (keep, most) = match (has_joined, is_overdue) {
                     (true, _) => (share, share),
-                    (_, true) if open.len() == OPEN_SIDE_BY_SIDE => (OPEN_SIDE_BY_SIDE * 7 / 8, OPEN_SIDE_BY_SIDE),
+                    (_, true) if open.len() > OPEN_SIDE_BY_SIDE * 7 / 8 => (OPEN_SIDE_BY_SIDE * 7 / 8, OPEN_SIDE_BY_SIDE),
                     (_, true) => (OPEN_SIDE_BY_SIDE, OPEN_SIDE_BY_SIDE),
                     _ => (OPEN_SIDE_BY_SIDE, share),
                 };
                 let excess = open.len().saturating_sub(keep);
                 open.drain(..excess).for_each(|(_, give_up)| give_up.cancel());
-                if now.side_free > 0 && open.len() < most {
-                    let Some(splits) = self.claim(most - open.len(), None).await? else {
+                // While many are free, they are claimed many at once.
+                let room = most.saturating_sub(open.len());
+                if now.side_free > 0 && room >= (now.side_free as usize).min(most.div_ceil(8)).max(1) {
+                    let Some(splits) = self.claim(room, None).await? else {
                         return Ok(Ended::Superseded);
                     };
                     let limits = divide(self.worker.plan().chunk(), open.len() + splits.len());
@@ -133,8 +135,10 @@ impl Reader {
                 }
                 tokio::select! {
                     Some(ended) = tasks.join_next() => {
+                        let ended = std::iter::successors(Some(ended), |_| tasks.try_join_next());
+                        let ended: Result<HashSet<_>, _> = ended.collect();
                         let ended = ended.map_err(|error| self.worker.lost(error))?;
-                        open.retain(|&(id, _)| id != ended);
+                        open.retain(|(id, _)| !ended.contains(id));
                     }
                     _ = monitor.after(&now) => {}
                     () = sleep_until(free_since.unwrap_or_else(Instant::now) + PATIENCE), if now.side_free > 0 => {}
@@ -164,16 +168,11 @@ impl Reader {
     ) -> Result<Option<Vec<SplitRow>>, Error> {
         let (worker, context) = (&self.worker, &self.worker.context);
         let before = Vec::from_iter(self.held.lock().keys().copied());
-        let claim = Claim {
-            run: context.run,
-            worker: worker.id,
-            held: &before,
-            limit,
-        };
+        let claim = worker.claims(&before, limit);
         let splits = ask!(
             context,
             Write,
-            claim_splits(claim, number.map(|_| CLAIM_BYTES))
+            claim_splits(claim(), number.map(|_| CLAIM_BYTES))
         )?;
         worker.monitor.touch();
         let mut held = self.held.lock();

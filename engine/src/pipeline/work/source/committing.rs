@@ -205,7 +205,7 @@ impl Reader {
 
     async fn acknowledge(&self, positions: Positions) {
         let plan = self.worker.plan();
-        for (split, position) in positions.into_values() {
+        let calls = positions.into_values().map(|(split, position)| async move {
             let heard = timeout(ACKNOWLEDGE, plan.source.committed(&split.id, &*position)).await;
             if let Err(error) = heard.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 tracing::warn!(
@@ -215,6 +215,7 @@ impl Reader {
                     "a commit was not acknowledged"
                 );
             }
-        }
+        });
+        futures_util::future::join_all(calls).await;
     }
 }
