@@ -209,7 +209,7 @@ async fn two_engines_share_one_run(database: &TestDatabase) {
     let take_part = |engine| {
         let (barrier, once) = (both_working.clone(), std::sync::Once::new());
         let meet = move |number| {
-            once.call_once(|| drop(barrier.wait()));
+            once.call_once(|| _ = barrier.wait());
             number
         };
         store(load.read().durable("edge").map("meet", meet))

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use braidway::Error;
 use braidway::maintenance::Maintenance;
 use braidway::periodic::Schedule;
-use braidway::{Engine, Error};
 use braidway_testbed::{TestDatabase, on_both_databases};
 
 use crate::leading::{HOUR, OFTEN, Tick, ago, candidate, eager};

@@ -110,22 +110,28 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// Stops, with [`Status::Stopped`](crate::pipeline::Status::Stopped), once an endless input has nothing more for now, and all that
+    /// Stops, with [`Status::Stopped`], once an endless input has nothing more for now, and all that
     /// it gave has been written, rejected or filtered.
+    ///
+    /// [`Status::Stopped`]: crate::pipeline::Status::Stopped
     pub fn until_idle(mut self) -> Self {
         self.until_idle = true;
         self
     }
 
     /// For a test: ends the call as a crash would, just after this many of its chunks have committed,
-    /// one by one. The last is neither published nor acknowledged. It gives [`Status::Stopped`](crate::pipeline::Status::Stopped).
+    /// one by one. The last is neither published nor acknowledged. It gives [`Status::Stopped`].
+    ///
+    /// [`Status::Stopped`]: crate::pipeline::Status::Stopped
     pub fn crash_after_commit(mut self, commits: u64) -> Self {
         self.crash_after = Some(commits);
         self
     }
 
-    /// Stops, with [`Status::Stopped`](crate::pipeline::Status::Stopped), once `signal` is ready: `tokio::signal::ctrl_c()`, for one.
+    /// Stops, with [`Status::Stopped`], once `signal` is ready: `tokio::signal::ctrl_c()`, for one.
     /// What is not committed within the [grace](Self::grace) is left for the next call.
+    ///
+    /// [`Status::Stopped`]: crate::pipeline::Status::Stopped
     pub fn stop_on(mut self, signal: impl Future + Send + 'a) -> Self {
         self.stop.signal = signal.map(drop).boxed();
         self

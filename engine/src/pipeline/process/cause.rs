@@ -91,12 +91,11 @@ fn is_value_in(record: &str, word: &str) -> bool {
     let ends_cell = |after: &str| after.is_empty() || after.starts_with([',', ';', '\t', '|', '"']);
     record.match_indices(word).any(|(at, _)| {
         let (before, after) = (&record[..at], &record[at + word.len()..]);
-        match is_plain {
+        let stands_alone = match is_plain {
             true => word.len() > 3 && starts_cell(before) && ends_cell(after),
             false => !before.ends_with(is_in_word) && !after.starts_with(is_in_word),
-        }
-        .then(|| !after.starts_with("\":"))
-        .unwrap_or(false)
+        };
+        stands_alone && !after.starts_with("\":")
     })
 }
 

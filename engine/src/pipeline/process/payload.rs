@@ -50,15 +50,18 @@ pub(in crate::pipeline) fn decode<T: DeserializeOwned>(
     T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())
 }
 
-/// How one durable edge stores its items. Each error is a reason to stop the run.
+/// Its error is a reason to stop the run.
+type Coded<T> = Result<T, String>;
+
+/// How one durable edge stores its items.
 #[derive(Clone, Copy)]
 pub(in crate::pipeline) struct Codec {
     /// Takes a chunk's items, and gives their payload if there are any.
-    pub(in crate::pipeline) pack: fn(&str, &mut Chunk) -> Result<Option<Vec<u8>>, String>,
+    pub(in crate::pipeline) pack: fn(&str, &mut Chunk) -> Coded<Option<Vec<u8>>>,
     /// Makes items of an input that has crossed the edge.
-    pub(in crate::pipeline) unpack: fn(&str, Ledger) -> Result<Chunk, String>,
+    pub(in crate::pipeline) unpack: fn(&str, Ledger) -> Coded<Chunk>,
     /// Does to a chunk what storing it would, for a retry, which is not stored.
-    pub(in crate::pipeline) cross: fn(&str, &mut Chunk) -> Result<(), String>,
+    pub(in crate::pipeline) cross: fn(&str, &mut Chunk) -> Coded<()>,
 }
 
 impl Codec {

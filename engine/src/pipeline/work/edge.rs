@@ -23,7 +23,7 @@ use crate::pipeline::read::DEATHS;
 const COMMITS: usize = 4;
 
 enum Event {
-    Processed(i64, Option<Output>),
+    Processed(i64, Option<Box<Output>>),
     Committed(Vec<i64>, bool),
 }
 
@@ -76,7 +76,7 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
         while let Some(event) = joined {
             match event.map_err(|error| worker.lost(error))?? {
                 Event::Processed(id, Some(output)) => {
-                    drop(consumer.held.insert(id, State::Ready(output.into())))
+                    drop(consumer.held.insert(id, State::Ready(output)))
                 }
                 Event::Processed(id, None) => drop(consumer.held.remove(&id)),
                 Event::Committed(_, false) => return Ok(Ended::Superseded),
@@ -135,7 +135,7 @@ impl Worker {
             Ok(Ledger::new(&context, &edge, input))
         };
         let output = self.process(segment, Route::ToNextEdge, ledger).await?;
-        Ok(Event::Processed(id, Some(output)))
+        Ok(Event::Processed(id, Some(Box::new(output))))
     }
 }
 

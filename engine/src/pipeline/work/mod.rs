@@ -176,6 +176,10 @@ impl Worker {
     async fn publish(&self) -> Result<(), Error> {
         let (_turn, context) = (self.publishing.lock().await, &self.context);
         while let Some((id, name, token)) = ask!(context, Read, first_staged(context.run))? {
+            if let Some(left) = &self.call.commits_left {
+                // The commit at which a test crashes keeps this lock.
+                drop(left.lock().await);
+            }
             let mut sinks = self.plan().sinks.iter();
             let sink = sinks.find(|sink| **sink.name() == name).ok_or_else(|| {
                 context.stopped(format!(

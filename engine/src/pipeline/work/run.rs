@@ -114,10 +114,10 @@ impl Following<'_> {
             let attend = async {
                 match run {
                     Some(run) => self.attend(run).await,
-                    None => Ok(stopping
-                        .run_until_cancelled(lister.done())
-                        .await
-                        .unwrap_or(())),
+                    None => {
+                        stopping.run_until_cancelled(lister.done()).await;
+                        Ok(())
+                    }
                 }
             };
             tokio::select! {

@@ -30,10 +30,12 @@ thread_local! {
     };
 }
 
+type Rows<T> = Vec<(String, Row<T>)>;
+
 /// Every record of a source, with its file, or else the error of the call.
 ///
 /// If `crashes`, each record is read by a call of its own, from the position of the one before.
-pub(crate) fn read<S>(source: S, crashes: bool) -> Result<Vec<(String, Row<S::Item>)>, String>
+pub(crate) fn read<S>(source: S, crashes: bool) -> Result<Rows<S::Item>, String>
 where
     S: Source + Clone,
 {
