@@ -128,6 +128,10 @@ fn pack<T: Serialize + 'static>(edge: &str, chunk: &mut Chunk) -> Result<Option<
                 MAX_BYTES >> 20
             ));
         }
+        if start == 0 {
+            // Growing by steps would leave the allocator with several buffers of a chunk's size.
+            bytes.reserve((bytes.len() * items.len() * 9 / 8).min(MAX_BYTES >> 6));
+        }
         counts[span] += 1;
         ledger.account.held += 1;
     }
@@ -143,13 +147,14 @@ fn pack<T: Serialize + 'static>(edge: &str, chunk: &mut Chunk) -> Result<Option<
         let header = ByteBuf::from(span.entries.header());
         (SplitName::clone(&span.split), header, count)
     };
-    let mut block = Vec::with_capacity(bytes.len() + 1024);
-    put_field(&mut block, |bytes| {
+    let mut heads = Vec::new();
+    put_field(&mut heads, |bytes| {
         rmp_serde::encode::write(bytes, &Vec::from_iter(spans.map(head)))
             .expect("it is plain data");
     });
-    block.extend(bytes);
-    let compressed = lz4_flex::block::compress_prepend_size(&block);
+    drop(items);
+    bytes.splice(..0, heads);
+    let compressed = lz4_flex::block::compress_prepend_size(&bytes);
     Ok(Some(seal([&[FORMAT], &*compressed].concat())))
 }
 

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::monitor::Monitor;
 
-/// How often every run is looked at.
+/// How often every run is looked at. With over 500 runs, each takes a millisecond more, up to 2 s.
 const LOOK: Duration = Duration::from_millis(500);
 
 /// How often a run is looked at while several workers are busy with it, and so wait for their turns.
@@ -125,7 +125,8 @@ async fn watch(execution: Weak<Execution>, store: Store, nudge: Arc<Notify>) {
         // A failure is made up for by the next look, and a worker reports one of its own.
         if Instant::now() >= due {
             drop(timeout(DEADLINE, execution.look(&store, &mut processes)).await);
-            due = Instant::now() + LOOK;
+            let runs = execution.monitors.lock().len() as u64;
+            due = Instant::now() + Duration::from_millis(runs).clamp(LOOK, 4 * LOOK);
         } else {
             drop(timeout(DEADLINE, compare(&store, &busy)).await);
         }

@@ -109,8 +109,12 @@ impl Worker {
         work: impl FnOnce(&Plan, &CancellationToken) -> Result<Flight, String> + Send + 'static,
     ) -> Result<Flight, Error> {
         let (call, abandoned) = (self.call.clone(), abandoned.clone());
-        let worked = threads::run(move || (guarded(|| work(&call.plan, &abandoned)), permits).0);
-        worked.await.map_err(|reason| self.context.stopped(reason))
+        // The permits come back with the result, so that their next holder finds the thread idle.
+        let worked = threads::run(move || (guarded(|| work(&call.plan, &abandoned)), permits));
+        worked
+            .await
+            .0
+            .map_err(|reason| self.context.stopped(reason))
     }
 }
 

@@ -24,7 +24,10 @@ use crate::source::ChunkLimits;
 const CLAIM_BYTES: u64 = 3 << 20;
 const CLAIM_SPLITS: usize = 256;
 
-/// The splits in sequence that are open at once.
+/// Each claim is a commit. So once a worker has made a few alone, it takes up to this many times more.
+const ALONE: u64 = 8;
+
+/// The splits in sequence that are open at once, unless fewer have [`CLAIM_BYTES`] between them.
 const OPEN_IN_SEQUENCE: usize = 3;
 
 /// The other splits that are open at once.
@@ -41,13 +44,16 @@ impl Reader {
     ) -> Result<Ended, Error> {
         let (claimed, mut claims) = mpsc::channel(1);
         let claim = async {
+            let mut made_alone = 0_u64;
             for number in 0.. {
                 let slot = claimed.reserve().await.expect("both ends are here");
                 let is_offered = |now: &Arc<RunStanding>| {
                     now.next_in_sequence.is_some() && (now.sequence_moves || !self.is_ordered)
                 };
-                self.worker.monitor.until(is_offered).await;
-                match self.claim(CLAIM_SPLITS, Some(number)).await? {
+                let is_alone = self.worker.monitor.until(is_offered).await.readers <= 1;
+                made_alone = if is_alone { made_alone + 1 } else { 0 };
+                let bytes = CLAIM_BYTES * made_alone.saturating_sub(2).clamp(1, ALONE);
+                match self.claim(CLAIM_SPLITS, Some((number, bytes))).await? {
                     Some(splits) => slot.send(splits),
                     None => break,
                 }
@@ -61,18 +67,19 @@ impl Reader {
                     waiting = VecDeque::from(claims.recv().await.unwrap_or_default());
                 }
                 while open.len() < OPEN_IN_SEQUENCE
+                    && open.iter().map(|(_, _, size)| size).sum::<u64>() < CLAIM_BYTES
                     && let Some(row) = waiting.pop_front()
                 {
-                    let (read, reads) = mpsc::channel(1);
+                    let ((read, reads), size) = (mpsc::channel(1), row.remaining.unwrap_or(0));
                     let task = self.open(
                         row,
                         self.worker.plan().chunk(),
                         read,
                         CancellationToken::new(),
                     );
-                    open.push_back((reads, AbortOnDropHandle::new(tokio::spawn(task))));
+                    open.push_back((reads, AbortOnDropHandle::new(tokio::spawn(task)), size));
                 }
-                let Some((mut reads, task)) = open.pop_front() else {
+                let Some((mut reads, task, _)) = open.pop_front() else {
                     continue;
                 };
                 while let Some(read) = reads.recv().await {
@@ -159,21 +166,20 @@ impl Reader {
         }
     }
 
-    /// With a `number`, claims splits in sequence. Returns `None` if one of them was held already, and
-    /// so has been listed anew or was taken for a dead process's, or if it has to go before those held.
+    /// `sequence` is the number and the bytes of a claim of splits in sequence.
+    ///
+    /// Returns `None` if one of them was held already, and so has been listed anew or was taken for a
+    /// dead process's, or if it has to go before those held.
     async fn claim(
         &self,
         limit: usize,
-        number: Option<u64>,
+        sequence: Option<(u64, u64)>,
     ) -> Result<Option<Vec<SplitRow>>, Error> {
         let (worker, context) = (&self.worker, &self.worker.context);
+        let (number, bytes) = sequence.unzip();
         let before = Vec::from_iter(self.held.lock().keys().copied());
         let claim = worker.claims(&before, limit);
-        let splits = ask!(
-            context,
-            Write,
-            claim_splits(claim(), number.map(|_| CLAIM_BYTES))
-        )?;
+        let splits = ask!(context, Write, claim_splits(claim(), bytes))?;
         worker.monitor.touch();
         let mut held = self.held.lock();
         let last = held.values().filter_map(|held| held.place).max();

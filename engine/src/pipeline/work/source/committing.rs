@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::packing::Packed;
-use super::{READ_AHEAD, Reader};
+use super::{ONTO_EDGE, READ_AHEAD, Reader};
 use crate::Error;
 use crate::pipeline::commit::{Exit, Fence, Output};
 use crate::pipeline::outage::ask;
@@ -48,7 +48,7 @@ impl Reader {
             let Some(room) = self.wait_for_room().await else {
                 return Ok(Ended::Drained);
             };
-            let (mut steps, most) = (first.steps, worker.group(READ_AHEAD.min(room)));
+            let (mut steps, most) = (first.steps, worker.group(room));
             for _ in 1..most {
                 let Ok(mut chunk) = chunks.try_recv() else {
                     break;
@@ -115,18 +115,18 @@ impl Reader {
         }
     }
 
-    /// How many chunks the next edge takes. A stop does not wait for room.
+    /// How many chunks the next commit may take. A stop does not wait for room on an edge.
     async fn wait_for_room(&self) -> Option<usize> {
         let worker = &self.worker;
         if worker.plan().edge(1).is_none() {
-            return Some(usize::MAX);
+            return Some(READ_AHEAD);
         }
         let mut standing = worker.monitor.until(|_| true).await;
         while worker.room_after(0, &standing) == 0 {
             let next = worker.monitor.after(&standing);
             standing = worker.call.stopping.run_until_cancelled(next).await?;
         }
-        Some(worker.room_after(0, &standing))
+        Some(worker.room_after(0, &standing).min(ONTO_EDGE))
     }
 
     /// One move for each split, to the last of its positions.

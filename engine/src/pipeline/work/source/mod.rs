@@ -21,12 +21,16 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::execution::cores;
 use super::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::outage::ask;
 
 /// The chunks that are read ahead of the commits, and the most that one commit takes.
 const READ_AHEAD: usize = 16;
+
+/// The most chunks that one commit puts on an edge, where larger commits gain nothing.
+const ONTO_EDGE: usize = 4;
 
 struct Reader {
     worker: Arc<Worker>,
@@ -45,14 +49,18 @@ struct Held {
 }
 
 pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
-    let context = &worker.context;
+    let (context, plan) = (&worker.context, worker.plan());
+    let ahead = match plan.edge(1) {
+        Some(_) => plan.workers().max(cores()).min(READ_AHEAD),
+        None => READ_AHEAD,
+    };
     loop {
         let reader = Arc::new(Reader {
             worker: worker.clone(),
             is_ordered: worker.plan().is_ordered(0),
             held: Mutex::default(),
         });
-        let ((read, reads), (chunk, chunks)) = (mpsc::channel(1), mpsc::channel(READ_AHEAD - 1));
+        let ((read, reads), (chunk, chunks)) = (mpsc::channel(1), mpsc::channel(ahead - 1));
         let mut tasks = JoinSet::new();
         tasks.spawn(reader.clone().read_in_sequence(read.clone()));
         tasks.spawn(reader.clone().read_side_by_side(read));
