@@ -1,44 +1,63 @@
 //! The threads on which stages and sources block.
 //!
-//! The process has a pool for each, which starts a thread when none is idle and ends it after ten
-//! idle seconds. Each user takes a permit first, so its own limit bounds its share. Unlike the
-//! application's blocking pool, these do not hold up the exit of a program whose stage is stuck.
+//! They are one pool for the process. Each user takes a permit first, so its own limit bounds its
+//! share. Work goes to the thread that was last busy, where tokio's pool would take them all in turn,
+//! and the allocator keep a chunk's worth of memory for each. Unlike that pool, this one also does not
+//! hold up the exit of a program whose stage is stuck.
 
-use std::panic::resume_unwind;
-use std::sync::LazyLock;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
-use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, oneshot};
+
+/// How long a thread waits for work before it ends.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// It calls its argument once it is done, and before it says so to whoever may have more.
+type Work = Box<dyn FnOnce(&dyn Fn()) + Send>;
+
+static IDLE: Mutex<Vec<(ThreadId, mpsc::Sender<Work>)>> = Mutex::new(Vec::new());
 
 /// The blocking calls of all sources and sinks that run at once.
-const CALLS: usize = 8;
+static BLOCKING: Semaphore = Semaphore::const_new(8);
 
-// The permits are the limit. Under a lower one here, one stage could starve all others.
-static STAGES: LazyLock<Runtime> = LazyLock::new(|| pool(1 << 16));
-static BLOCKING: LazyLock<Runtime> = LazyLock::new(|| pool(CALLS));
-static PERMITS: Semaphore = Semaphore::const_new(CALLS);
-
-fn pool(threads: usize) -> Runtime {
-    let pool = Builder::new_current_thread()
-        .thread_name("braidway-pool")
-        .max_blocking_threads(threads)
-        .build();
-    pool.expect("a runtime without drivers needs nothing of the system")
-}
-
-/// Runs a stage's `work`, within the caller's tokio runtime. A panic is passed on.
+/// Runs `work` on the pool, within the caller's tokio runtime. A panic is passed on.
 pub(crate) async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    run_on(&STAGES, work).await
+    let (runtime, (reply, result)) = (Handle::current(), oneshot::channel());
+    let work: Work = Box::new(move |offer_thread| {
+        let _entered = runtime.enter();
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        offer_thread();
+        // If nobody waits, the result is dropped here, and that may panic too.
+        drop(catch_unwind(AssertUnwindSafe(|| drop(reply.send(outcome)))));
+    });
+    let idle = IDLE.lock().pop();
+    if let Some((_, thread)) = idle {
+        thread.send(work).expect("an idle thread waits for work");
+    } else {
+        let thread = thread::Builder::new().name("braidway-pool".to_owned());
+        let started = thread.spawn(move || serve(work));
+        started.expect("the system has no room for another thread");
+    }
+    let outcome = result.await.expect("all work replies");
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-async fn run_on<T: Send + 'static>(pool: &Runtime, work: impl FnOnce() -> T + Send + 'static) -> T {
-    let runtime = Handle::current();
-    let task = pool.spawn_blocking(move || {
-        let _entered = runtime.enter();
-        work()
-    });
-    task.await
-        .unwrap_or_else(|error| resume_unwind(error.into_panic()))
+fn serve(first: Work) {
+    let (id, (own, given)) = (thread::current().id(), mpsc::channel());
+    let mut next = Some(first);
+    while let Some(work) = next {
+        work(&|| IDLE.lock().push((id, own.clone())));
+        next = given.recv_timeout(KEEP_ALIVE).ok().or_else(|| {
+            let retired = IDLE.lock().extract_if(.., |(it, _)| *it == id).count();
+            // Otherwise it has just been taken, and its work is on the way.
+            (retired == 0).then(|| given.recv().ok()).flatten()
+        });
+    }
 }
 
 /// Runs blocking `work`, such as reading a file, off tokio's workers.
@@ -50,6 +69,6 @@ async fn run_on<T: Send + 'static>(pool: &Runtime, work: impl FnOnce() -> T + Se
 ///
 /// Work that has begun runs to its end, even if the future is dropped.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let permit = PERMITS.acquire().await;
-    run_on(&BLOCKING, move || (work(), permit).0).await
+    let permit = BLOCKING.acquire().await;
+    run(move || (work(), permit)).await.0
 }
