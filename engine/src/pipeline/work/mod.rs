@@ -148,6 +148,8 @@ impl Worker {
         };
         let verdict = match &self.call.commits_left {
             Some(left) => {
+                // So a crash leaves the output of one commit unpublished, and never of two.
+                self.publish().await?;
                 self.commit_or_crash(&commit, &mut *left.lock().await)
                     .await?
             }
