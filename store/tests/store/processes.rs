@@ -154,7 +154,7 @@ async fn permits_go_with_their_process(database: &TestDatabase) {
     let living = Process::new("two");
     session.register(&living, LEASE).await.unwrap();
     for Process { token, .. } in [&dead, &living] {
-        let permit = format!("INSERT INTO braidway_permit VALUES ('calls:bank', {token}, 1, 1)");
+        let permit = format!("INSERT INTO braidway_permit VALUES ('calls:bank', {token}, 1, 1, 0)");
         database.sql(&permit).await;
     }
 
