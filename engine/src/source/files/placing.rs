@@ -158,7 +158,7 @@ impl Listing<'_> {
         };
         if self.last.is_some() && self.puts_off(index, &scan, &origin, has_twin) {
             self.spare(index);
-            self.is_settled = false;
+            (self.is_settled, self.is_halted) = (false, self.splits.needs_order());
             return Ok(());
         }
         self.check_overlap(&scan, &location, &origin, &held).await?;
