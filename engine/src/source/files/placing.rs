@@ -195,13 +195,14 @@ impl Listing<'_> {
                 let is_crowded = |key| self.crowded.contains(key);
                 (has_twin || scan.fingerprints.iter().any(is_crowded)) && scan.file.age() < QUIET
             }
-            // It has only grown, and a change to its split would make its reader start over.
-            Origin::Own { listed, to, .. } => {
+            // It has only grown, and a change to its split would make its reader start over. Where
+            // order counts, that is better than holding up the files after it.
+            Origin::Own { listed, to, .. } if !self.splits.needs_order() => {
                 let Entry { range, parked, .. } = &listed.entry.value;
                 let is_in_place = range.name == *self.folder.files[index].name && !parked;
                 is_in_place && range.left() > 0 && *to == listed.entry.value.listed
             }
-            Origin::Loaded { .. } => false,
+            Origin::Own { .. } | Origin::Loaded { .. } => false,
         }
     }
 
