@@ -25,6 +25,7 @@ pub(crate) fn unseal_under<'a>(key: &str, sealed: &'a [u8]) -> Option<&'a [u8]> 
 }
 
 fn seal_seeded(seed: u64, mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.reserve_exact(8);
     bytes.extend(xxh3_64_with_seed(&bytes, seed).to_le_bytes());
     bytes
 }

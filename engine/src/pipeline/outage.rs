@@ -45,11 +45,11 @@ where
     }
 }
 
-/// Calls one of the store's verbs for a [`Context`](super::context::Context), through an outage.
+/// Calls one of the store's verbs for whatever has a `store`, through an outage.
 macro_rules! ask {
     ($context:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
         $crate::pipeline::outage::through_outage(|| async {
-            let mut session = $context.session(braidway_store::Access::$access).await?;
+            let mut session = $context.store().session(braidway_store::Access::$access).await?;
             Ok(session.$verb($($argument),*).await?)
         })
         .await

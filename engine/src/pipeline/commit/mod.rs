@@ -28,6 +28,8 @@ use crate::{Error, Transaction};
 
 /// All that a segment made of one chunk. It can be committed again after a failure.
 pub(super) struct Output {
+    /// How many records or items the chunk had.
+    pub(super) inputs: u64,
     pub(super) ledger: Ledger,
     /// For the sinks.
     pub(super) pieces: Vec<Piece>,

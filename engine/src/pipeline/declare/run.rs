@@ -12,7 +12,7 @@ use super::{Complete, Pipeline};
 use crate::job::limits;
 use crate::pipeline::plan::Plan;
 use crate::pipeline::stop::Stop;
-use crate::pipeline::work::{Call, Options, run};
+use crate::pipeline::work::{Call, CrashGate, Options, run};
 use crate::pipeline::{Progress, Report};
 use crate::{Engine, Error};
 
@@ -160,10 +160,9 @@ impl<'a> Run<'a> {
             plan: self.plan,
             workers: limits::workers(self.workers)?.get(),
             until_idle: self.until_idle,
-            commits_left: self.crash_after.map(Into::into),
+            gate: CrashGate::new(self.crash_after),
             whereabouts: Default::default(),
             stopping: CancellationToken::new(),
-            crashed: CancellationToken::new(),
         };
         Ok((Arc::new(call), self.stop, self.options))
     }

@@ -93,8 +93,7 @@ impl Ledger {
     /// The row of an item's split, if that is unproven.
     #[inline]
     pub(in crate::pipeline) fn unproven_split(&self, origin: Origin) -> Option<i64> {
-        let (Span { split, .. }, _) = self.input.entry(origin.index);
-        split.unproven.then_some(split.row)
+        self.input.unproven_split(origin.index)
     }
 
     /// Why the chunk must not commit, if its rejects were too large to keep them all.

@@ -20,7 +20,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 
-use super::{Chunk, Entries, Input, Ledger, Span, SplitName, guarded};
+use super::{Chunk, Entries, Ledger, Span, SplitName, guarded};
 use crate::checksum::seal;
 
 const FORMAT: u8 = 3;
@@ -245,64 +245,62 @@ fn inflate(block: &[u8]) -> Option<Vec<u8>> {
     lz4_flex::block::decompress(rest, is_possible.then_some(size)?).ok()
 }
 
-impl Input {
-    /// Reads a payload that has been unsealed, unless it is corrupt or of a newer format.
-    pub(in crate::pipeline) fn unpack(payload: &[u8]) -> Option<Self> {
-        let (&format, block) = payload
-            .split_first()
-            .filter(|(format, _)| [1, FORMAT].contains(format))?;
-        let bytes = inflate(block)?;
-        let (mut cursor, mut items, mut record) = (Cursor(&bytes, 0), Vec::new(), None);
-        let head = &bytes[cursor.field()?];
-        while cursor.has_more() {
-            let [line, ordinal] = [cursor.number()?, cursor.number()?].map(u64::from_le_bytes);
-            let (item, mut path) = (cursor.field()?, 0..0);
-            if format == FORMAT {
-                path = cursor.field()?;
-                match u32::from_le_bytes(cursor.number()?) {
-                    SAME => {}
-                    NONE => record = None,
-                    length => record = Some(cursor.take(length)?),
-                }
+/// Reads a payload that has been unsealed, unless it is corrupt or of a newer format.
+pub(super) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
+    let (&format, block) = payload
+        .split_first()
+        .filter(|(format, _)| [1, FORMAT].contains(format))?;
+    let bytes = inflate(block)?;
+    let (mut cursor, mut items, mut record) = (Cursor(&bytes, 0), Vec::new(), None);
+    let head = &bytes[cursor.field()?];
+    while cursor.has_more() {
+        let [line, ordinal] = [cursor.number()?, cursor.number()?].map(u64::from_le_bytes);
+        let (item, mut path) = (cursor.field()?, 0..0);
+        if format == FORMAT {
+            path = cursor.field()?;
+            match u32::from_le_bytes(cursor.number()?) {
+                SAME => {}
+                NONE => record = None,
+                length => record = Some(cursor.take(length)?),
             }
-            let record = record.clone();
-            items.push(Item {
-                line,
-                ordinal,
-                item,
-                path,
-                record,
-            });
         }
-        let heads: Vec<(SplitName, ByteBuf, usize)> = match format {
-            FORMAT => rmp_serde::from_slice(head).ok()?,
-            _ => {
-                let id = str::from_utf8(head).ok()?.to_owned();
-                let split = SplitName {
-                    file: Some(id.clone()).filter(|file| !file.is_empty()),
-                    id,
-                    ..SplitName::default()
-                };
-                vec![(split, ByteBuf::new(), items.len())]
-            }
-        };
-        let stored = Arc::new(Stored { bytes, items });
-        let (mut spans, mut end) = (Vec::new(), 0_usize);
-        for (split, header, count) in heads {
-            let items = end..end.checked_add(count)?;
-            end = items.end;
-            let stored = stored.clone();
-            spans.push(Span {
-                split: Arc::new(split),
-                entries: Box::new(StoredSpan {
-                    stored,
-                    header,
-                    items,
-                }),
-            });
-        }
-        (end == stored.items.len()).then(|| Self::new(spans))
+        let record = record.clone();
+        items.push(Item {
+            line,
+            ordinal,
+            item,
+            path,
+            record,
+        });
     }
+    let heads: Vec<(SplitName, ByteBuf, usize)> = match format {
+        FORMAT => rmp_serde::from_slice(head).ok()?,
+        _ => {
+            let id = str::from_utf8(head).ok()?.to_owned();
+            let split = SplitName {
+                file: Some(id.clone()).filter(|file| !file.is_empty()),
+                id,
+                ..SplitName::default()
+            };
+            vec![(split, ByteBuf::new(), items.len())]
+        }
+    };
+    let stored = Arc::new(Stored { bytes, items });
+    let (mut spans, mut end) = (Vec::new(), 0_usize);
+    for (split, header, count) in heads {
+        let items = end..end.checked_add(count)?;
+        end = items.end;
+        let stored = stored.clone();
+        spans.push(Span {
+            split: Arc::new(split),
+            entries: Box::new(StoredSpan {
+                stored,
+                header,
+                items,
+            }),
+        });
+    }
+    (end == stored.items.len()).then_some(spans)
 }
 
 impl StoredSpan {
@@ -349,6 +347,7 @@ mod tests {
     use lz4_flex::block::compress_prepend_size as compress;
 
     use super::*;
+    use crate::pipeline::process::Input;
 
     fn field(bytes: &[u8]) -> Vec<u8> {
         [&(bytes.len() as u32).to_le_bytes(), bytes].concat()
@@ -360,7 +359,7 @@ mod tests {
 
     /// Each item, with its path and its record.
     fn read(payload: &[u8]) -> Option<Vec<Vec<u8>>> {
-        let input = Input::unpack(payload)?;
+        let input = Input::new(unpack_spans(payload)?);
         let entry = |entry| {
             let (Span { entries, .. }, index) = input.entry(entry);
             let record = entries.record(index).unwrap_or_default();

@@ -13,7 +13,6 @@ use tokio::task::JoinSet;
 use super::segment::Route;
 use super::{Ended, Worker};
 use crate::Error;
-use crate::checksum::unseal;
 use crate::pipeline::commit::{Fence, Output};
 use crate::pipeline::outage::ask;
 use crate::pipeline::process::{Input, Ledger};
@@ -125,7 +124,7 @@ impl Worker {
         marker.enter(&edge, chunk.items as usize);
         let ledger = move || {
             drop(marker);
-            let input = unseal(&payload).and_then(Input::unpack).ok_or_else(|| {
+            let input = Input::unpack(payload).ok_or_else(|| {
                 format!(
                     "chunk {id}, after `{edge}`, is damaged; restore its payload in \
                      `braidway_chunk` from a backup and run again, or cancel run {}",
@@ -210,10 +209,7 @@ impl Consumer {
                 _ => unreachable!("it was ready"),
             };
             let outputs = Vec::from_iter(ids.iter().map(take));
-            let items = outputs
-                .iter()
-                .map(|output| output.ledger.input.count() as u64)
-                .sum();
+            let items = outputs.iter().map(|output| output.inputs).sum();
             let (worker, fence) = (
                 worker.clone(),
                 Fence::Chunks {

@@ -4,6 +4,7 @@
 //! run's end. They share nothing but the run's [standing](monitor), and each waits for that to offer
 //! it something. The rows decide: a task that acts on a standing that has aged is only fenced.
 
+mod crash;
 mod edge;
 mod execution;
 mod finish;
@@ -21,10 +22,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use braidway_store::{Access, Claim, Process, RunId, RunRow, WorkerId};
+use braidway_store::{Claim, Process, RunRow, WorkerId};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::crash::CrashGate;
+use self::crash::Turn;
 pub(crate) use self::execution::Execution;
 use self::monitor::Monitor;
 pub(super) use self::run::{Options, run};
@@ -44,28 +47,10 @@ pub(super) struct Call {
     /// How many chunks it takes off each edge at once.
     pub(super) workers: usize,
     pub(super) until_idle: bool,
-    /// How many commits it may yet make, if it is to crash after those. They then go one by one.
-    pub(super) commits_left: Option<Mutex<u64>>,
+    pub(super) gate: CrashGate,
     pub(super) whereabouts: Whereabouts,
     /// Once this is cancelled, no task takes more input.
     pub(super) stopping: CancellationToken,
-    /// Ends the call at once.
-    pub(super) crashed: CancellationToken,
-}
-
-impl Call {
-    async fn run(&self, id: RunId) -> Result<Option<RunRow>, Error> {
-        let read = || async {
-            Ok(self
-                .engine
-                .store()
-                .session(Access::Read)
-                .await?
-                .run(id)
-                .await?)
-        };
-        through_outage(read).await
-    }
 }
 
 struct Worker {
@@ -120,7 +105,7 @@ impl Worker {
 
     /// The most chunks that go into one commit, where there is no other reason for fewer.
     fn group(&self, most: usize) -> usize {
-        self.call.commits_left.as_ref().map_or(most, |_| 1)
+        if self.call.gate.is_armed() { 1 } else { most }
     }
 
     /// Makes the claim for each try of one call, of a worker that has these rows.
@@ -146,42 +131,31 @@ impl Worker {
             outputs,
             fence,
         };
-        let verdict = match &self.call.commits_left {
-            Some(left) => {
-                // So a crash leaves the output of one commit unpublished, and never of two.
-                self.publish().await?;
-                self.commit_or_crash(&commit, &mut *left.lock().await)
-                    .await?
-            }
-            None => commit.run().await?,
-        };
+        let mut turn = self.call.gate.pass().await;
+        if self.call.gate.is_armed() {
+            // So a crash leaves the output of one commit unpublished, and never of two.
+            self.publish_in(&turn).await?;
+            turn.count(0).await;
+        }
+        let verdict = commit.run().await?;
+        let has_committed = verdict != Verdict::Superseded;
+        turn.count((has_committed && !outputs.is_empty()).into())
+            .await;
         self.monitor.touch();
         if verdict == (Verdict::Committed { has_staged: true }) {
-            self.publish().await?;
+            self.publish_in(&turn).await?;
         }
-        Ok(verdict != Verdict::Superseded)
-    }
-
-    async fn commit_or_crash(&self, commit: &Commit<'_>, left: &mut u64) -> Result<Verdict, Error> {
-        if *left > 0 {
-            let verdict = commit.run().await?;
-            *left -= u64::from(verdict != Verdict::Superseded && !commit.outputs.is_empty());
-            if *left > 0 {
-                return Ok(verdict);
-            }
-        }
-        self.call.crashed.cancel();
-        std::future::pending().await
+        Ok(has_committed)
     }
 
     /// Has the sinks publish all that has committed, in order.
     async fn publish(&self) -> Result<(), Error> {
-        let (_turn, context) = (self.publishing.lock().await, &self.context);
+        self.publish_in(&self.call.gate.pass().await).await
+    }
+
+    async fn publish_in(&self, _: &Turn<'_>) -> Result<(), Error> {
+        let (_alone, context) = (self.publishing.lock().await, &self.context);
         while let Some((id, name, token)) = ask!(context, Read, first_staged(context.run))? {
-            if let Some(left) = &self.call.commits_left {
-                // The commit at which a test crashes keeps this lock.
-                drop(left.lock().await);
-            }
             let mut sinks = self.plan().sinks.iter();
             let sink = sinks.find(|sink| **sink.name() == name).ok_or_else(|| {
                 context.stopped(format!(

@@ -11,6 +11,7 @@ use super::listing::Lister;
 use super::opening::open;
 use super::supervise::Supervisor;
 use crate::Error;
+use crate::pipeline::outage::ask;
 use crate::pipeline::stop::Stop;
 use crate::pipeline::{Progress, Report, RunId, Status};
 
@@ -44,7 +45,7 @@ pub(in crate::pipeline) async fn run(
     let (ended, is_its_fault) = tokio::select! {
         biased;
         cut_off = stop.cut_off(&call.stopping, &call.whereabouts) => (Ok(cut_off), false),
-        () = call.crashed.cancelled() => (Ok(Vec::new()), false),
+        () = call.gate.crashed.cancelled() => (Ok(Vec::new()), false),
         // Others may have the input that this process lacks.
         error = &mut listing => (Err(error.unwrap_or_else(|lost| Error::Source(lost.into()))), false),
         worked = following.work() => (worked.map(|()| Vec::new()), true),
@@ -73,7 +74,7 @@ pub(in crate::pipeline) async fn run(
         }
         _ => Status::Stopped,
     };
-    if status != Status::Cancelled && !call.crashed.is_cancelled() {
+    if status != Status::Cancelled && !call.gate.crashed.is_cancelled() {
         report(outcome.refusals.clone())?;
     }
     Ok(Report {
@@ -136,7 +137,7 @@ impl Following<'_> {
     async fn attend(&mut self, id: RunId) -> Result<(), Error> {
         let (call, lister) = (self.call.clone(), self.lister.clone());
         let is_listed = lister.done().now_or_never().is_some();
-        let run = call.run(id).await?.ok_or(Error::RunNotFound(id))?;
+        let run = ask!(call.engine, Read, run(id))?.ok_or(Error::RunNotFound(id))?;
         (self.view.has_worked, self.view.shown) = (false, 0.0);
         let Options {
             reject_limit,

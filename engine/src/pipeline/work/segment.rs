@@ -85,10 +85,18 @@ impl Worker {
                 }
             };
         }
-        let ledger = flight.chunk.ledger;
+        let mut ledger = flight.chunk.ledger;
+        let inputs = ledger.input.count() as u64;
+        if flight.pieces.is_empty() {
+            // No sink is left to refuse an item, so no record will be asked for.
+            ledger.input = Arc::default();
+        } else if let Some(packed) = ledger.input.packed() {
+            ledger.input = Arc::new(packed);
+        }
         match ledger.overflow() {
             Some(reason) => Err(self.context.stopped(reason)),
             None => Ok(Output {
+                inputs,
                 ledger,
                 pieces: flight.pieces,
                 payload: flight.payload,

@@ -14,6 +14,7 @@ use super::opening::reshape;
 use super::supervise::Supervisor;
 use crate::Error;
 use crate::pipeline::CutOff;
+use crate::pipeline::outage::ask;
 use crate::pipeline::stop::Stop;
 
 pub(in crate::pipeline) async fn serve(
@@ -64,11 +65,8 @@ async fn help(
 ) -> Result<(), Error> {
     let mut supervisor = None;
     let work = async {
-        let Some(run) = call
-            .run(id)
-            .await?
-            .filter(|run| is_ours(call, run, started))
-        else {
+        let run = ask!(call.engine, Read, run(id))?;
+        let Some(run) = run.filter(|run| is_ours(call, run, started)) else {
             return Ok(());
         };
         let run = reshape(call, run).await?;

@@ -11,8 +11,7 @@ use crate::source::Split;
 
 impl Listing<'_> {
     pub(super) async fn note_unfinished(&mut self) -> Result<(), BoxError> {
-        let rows = self.splits.with_ids(&[UNREPORTED.to_owned()]).await?;
-        self.stored_unreported = Stored::<Unreported>::all(rows).next();
+        self.load_unreported().await?;
         if let Some(Stored { value, .. }) = &self.stored_unreported {
             let Unreported(mut reasons) = value.clone();
             reasons.retain(|_, reason| !self.splits.has_reported(reason));
@@ -97,6 +96,10 @@ impl Listing<'_> {
             _ => return Ok(()),
         }
         self.splits.save().await?;
+        self.load_unreported().await
+    }
+
+    async fn load_unreported(&mut self) -> Result<(), BoxError> {
         let rows = self.splits.with_ids(&[UNREPORTED.to_owned()]).await?;
         self.stored_unreported = Stored::all(rows).next();
         Ok(())

@@ -13,6 +13,7 @@
 mod claiming;
 mod committing;
 mod packing;
+mod sharing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
