@@ -1,9 +1,9 @@
 //! The threads on which stages and sources block.
 //!
-//! They are one pool for the process. Each user takes a permit first, so its own limit bounds its
-//! share. Work goes to the thread that was last busy, where tokio's pool would take them all in turn,
-//! and the allocator keep a chunk's worth of memory for each. Unlike that pool, this one also does not
-//! hold up the exit of a program whose stage is stuck.
+//! Each kind has one pool for the process. Each user takes a permit first, so its own limit bounds its
+//! share. An allocator keeps for each thread the most memory that it has needed. So the kinds are apart,
+//! and work goes to the thread that was last busy, where tokio's pool would take them all in turn.
+//! Unlike that pool, these also do not hold up the exit of a program whose stage is stuck.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
@@ -20,43 +20,60 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// It calls its argument once it is done, and before it says so to whoever may have more.
 type Work = Box<dyn FnOnce(&dyn Fn()) + Send>;
 
-static IDLE: Mutex<Vec<(ThreadId, mpsc::Sender<Work>)>> = Mutex::new(Vec::new());
+/// Threads that do one kind of work.
+pub(crate) struct Pool {
+    name: &'static str,
+    idle: Mutex<Vec<(ThreadId, mpsc::Sender<Work>)>>,
+}
+
+pub(crate) static STAGES: Pool = Pool::new("braidway-stage");
+static IO: Pool = Pool::new("braidway-io");
 
 /// The blocking calls of all sources and sinks that run at once.
 static BLOCKING: Semaphore = Semaphore::const_new(8);
 
-/// Runs `work` on the pool, within the caller's tokio runtime. A panic is passed on.
-pub(crate) async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let (runtime, (reply, result)) = (Handle::current(), oneshot::channel());
-    let work: Work = Box::new(move |offer_thread| {
-        let _entered = runtime.enter();
-        let outcome = catch_unwind(AssertUnwindSafe(work));
-        offer_thread();
-        // If nobody waits, the result is dropped here, and that may panic too.
-        drop(catch_unwind(AssertUnwindSafe(|| drop(reply.send(outcome)))));
-    });
-    let idle = IDLE.lock().pop();
-    if let Some((_, thread)) = idle {
-        thread.send(work).expect("an idle thread waits for work");
-    } else {
-        let thread = thread::Builder::new().name("braidway-pool".to_owned());
-        let started = thread.spawn(move || serve(work));
-        started.expect("the system has no room for another thread");
+impl Pool {
+    const fn new(name: &'static str) -> Self {
+        let idle = Mutex::new(Vec::new());
+        Self { name, idle }
     }
-    let outcome = result.await.expect("all work replies");
-    outcome.unwrap_or_else(|panic| resume_unwind(panic))
-}
 
-fn serve(first: Work) {
-    let (id, (own, given)) = (thread::current().id(), mpsc::channel());
-    let mut next = Some(first);
-    while let Some(work) = next {
-        work(&|| IDLE.lock().push((id, own.clone())));
-        next = given.recv_timeout(KEEP_ALIVE).ok().or_else(|| {
-            let retired = IDLE.lock().extract_if(.., |(it, _)| *it == id).count();
-            // Otherwise it has just been taken, and its work is on the way.
-            (retired == 0).then(|| given.recv().ok()).flatten()
+    /// Runs `work` within the caller's tokio runtime. A panic is passed on.
+    pub(crate) async fn run<T: Send + 'static>(
+        &'static self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let (runtime, (reply, result)) = (Handle::current(), oneshot::channel());
+        let work: Work = Box::new(move |offer_thread| {
+            let _entered = runtime.enter();
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            offer_thread();
+            // If nobody waits, the result is dropped here, and that may panic too.
+            drop(catch_unwind(AssertUnwindSafe(|| drop(reply.send(outcome)))));
         });
+        let idle = self.idle.lock().pop();
+        if let Some((_, thread)) = idle {
+            thread.send(work).expect("an idle thread waits for work");
+        } else {
+            let thread = thread::Builder::new().name(self.name.to_owned());
+            let started = thread.spawn(move || self.serve(work));
+            started.expect("the system has no room for another thread");
+        }
+        let outcome = result.await.expect("all work replies");
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    fn serve(&self, first: Work) {
+        let (id, (own, given)) = (thread::current().id(), mpsc::channel());
+        let mut next = Some(first);
+        while let Some(work) = next {
+            work(&|| self.idle.lock().push((id, own.clone())));
+            next = given.recv_timeout(KEEP_ALIVE).ok().or_else(|| {
+                let retired = self.idle.lock().extract_if(.., |(it, _)| *it == id).count();
+                // Otherwise it has just been taken, and its work is on the way.
+                (retired == 0).then(|| given.recv().ok()).flatten()
+            });
+        }
     }
 }
 
@@ -70,5 +87,5 @@ fn serve(first: Work) {
 /// Work that has begun runs to its end, even if the future is dropped.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let permit = BLOCKING.acquire().await;
-    run(move || (work(), permit)).await.0
+    IO.run(move || (work(), permit)).await.0
 }

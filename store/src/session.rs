@@ -94,6 +94,11 @@ impl<'a> Session<'a> {
         on_database!(&mut self.link, Link(link) => (&mut *link.handle).into())
     }
 
+    /// A connection's buffers otherwise stay as large as the largest message that it has carried.
+    pub(crate) fn shrink_buffers(&mut self) {
+        on_database!(&mut self.link, Link(link) => link.handle.shrink_buffers());
+    }
+
     /// A statement that both databases understand, once `{schema}` and `{now}` are filled in.
     pub(crate) fn query(&mut self, template: &str) -> Query<'_> {
         let sql = on_database!(&self.link, Link(link) => link.fill(template));

@@ -9,6 +9,7 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, U
 use parking_lot::Mutex;
 use sqlx::{Connection, PgConnection};
 
+use crate::cost::Cost;
 use crate::{HOUR, OFTEN, UNFINISHED, eager, insert, node, start, until};
 
 on_postgres!(
@@ -28,12 +29,6 @@ struct Meter {
     store: Store,
     connection: PgConnection,
     process: Process,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Cost {
-    rows: i64,
-    pages: i64,
 }
 
 impl Meter {
@@ -57,12 +52,15 @@ impl Meter {
 
     async fn claim(&mut self, bookmark: &mut Bookmark, limit: usize) -> (usize, Cost) {
         let mut tx = self.connection.begin().await.unwrap();
-        let (before, kinds) = (Cost::so_far(&mut tx).await, ["task".to_owned()]);
+        let (before, kinds) = (
+            Cost::so_far(&mut tx, "river_job").await,
+            ["task".to_owned()],
+        );
         let mut session = self.store.join(&mut *tx).unwrap();
         let claim = session.claim(bookmark, &self.process, "default", &kinds, limit);
         let jobs = claim.await.unwrap();
         drop(session);
-        let cost = Cost::so_far(&mut tx).await.since(before);
+        let cost = Cost::so_far(&mut tx, "river_job").await.since(before);
         tx.commit().await.unwrap();
         jobs.iter().for_each(|job| bookmark.pass(job));
         (jobs.len(), cost)
@@ -71,30 +69,13 @@ impl Meter {
     async fn clean(&mut self, limit: usize) -> (usize, Cost) {
         let state = JobState::Completed;
         let mut tx = self.connection.begin().await.unwrap();
-        let before = Cost::so_far(&mut tx).await;
+        let before = Cost::so_far(&mut tx, "river_job").await;
         let mut session = self.store.join(&mut *tx).unwrap();
         let deleted = session.clean(Litter::Jobs { state }, HOUR, limit).await;
         drop(session);
-        let cost = Cost::so_far(&mut tx).await.since(before);
+        let cost = Cost::so_far(&mut tx, "river_job").await.since(before);
         tx.commit().await.unwrap();
         (deleted.unwrap(), cost)
-    }
-}
-
-impl Cost {
-    /// The server's counts, for the table and its indexes. They only grow within a transaction.
-    async fn so_far(connection: &mut PgConnection) -> Self {
-        let sql = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint,
-                          sum(pg_stat_get_xact_blocks_fetched(oid))::bigint
-                   FROM (SELECT 'river_job'::regclass::oid UNION SELECT indexrelid FROM pg_index
-                         WHERE indrelid = 'river_job'::regclass) AS relations (oid)";
-        let (rows, pages) = sqlx::query_as(sql).fetch_one(connection).await.unwrap();
-        Self { rows, pages }
-    }
-
-    fn since(self, before: Self) -> Self {
-        let (rows, pages) = (self.rows - before.rows, self.pages - before.pages);
-        Self { rows, pages }
     }
 }
 

@@ -17,9 +17,11 @@ macro_rules! on_postgres {
     )+};
 }
 
+mod cost;
 mod dead_rows;
 mod elections;
 mod health;
+mod many_splits;
 mod pooling;
 mod spans;
 

@@ -30,6 +30,7 @@ impl Session<'_> {
                    VALUES ($1, $2, $3, $4)";
         let query = self.query(sql).bind(run.0).bind(segment as i32);
         query.bind(items as i64).bind(payload).execute().await?;
+        self.shrink_buffers();
         Ok(())
     }
 
@@ -37,6 +38,7 @@ impl Session<'_> {
     pub async fn payload(&mut self, chunk: i64) -> Result<Option<Vec<u8>>, Error> {
         let sql = "SELECT payload FROM {schema}.braidway_chunk WHERE id = $1";
         let mut rows = self.query(sql).bind(chunk).fetch().await?;
+        self.shrink_buffers();
         Ok(rows.pop().map(|(payload,)| payload))
     }
 

@@ -88,7 +88,9 @@ impl Session<'_> {
             None => format!("in_sequence = false AND {free}"),
         };
         let sql = format!("SELECT id, remaining, {free} {open} AND {which} ORDER BY rank LIMIT $3");
-        let next: Vec<(i64, Option<i64>, bool)> = tx.claiming(&sql, claim).fetch().await?;
+        let mut ordered = tx.on_indexes().await?;
+        let next: Vec<(i64, Option<i64>, bool)> = ordered.claiming(&sql, claim).fetch().await?;
+        drop(ordered);
         let (mut ids, mut before) = (Vec::new(), 0_u64);
         for (id, size, is_free) in next {
             if !is_free || bytes.is_some_and(|bytes| before >= bytes) {

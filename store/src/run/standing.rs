@@ -88,6 +88,9 @@ impl Session<'_> {
         let sequence = format!("{splits} AND in_sequence = true");
         let side = format!("{splits} AND in_sequence = false");
         let errors = format!("{splits} AND error IS NOT NULL");
+        // Statistics that were taken in mid-run promise such splits at every turn of the table. Only
+        // the order keeps the planner from reading all of it to find none.
+        let has_side = format!("(SELECT rank {side} ORDER BY rank LIMIT 1) IS NOT NULL");
         let has_reader = format!("EXISTS (SELECT 1 FROM {LIVING} AND w.reads)");
         let (unclaimed, mine, not_stuck) = (unclaimed(), open_to("$2"), not_stuck());
         let sql = format!(
@@ -100,11 +103,14 @@ impl Session<'_> {
                  CASE WHEN {has_reader} THEN (SELECT rank {sequence} AND {not_stuck} ORDER BY rank LIMIT 1) END
                      AS first_not_stuck,
                  (SELECT rank {sequence} AND {mine} AND {unclaimed} ORDER BY rank LIMIT 1) AS next_in_sequence,
-                 EXISTS (SELECT 1 {side}) AS has_side,
-                 (SELECT count(*) FROM (SELECT 1 {side} AND {mine} LIMIT 8192) AS own) AS side_splits,
-                 (SELECT count(*) FROM (SELECT 1 {side} AND {mine} AND {unclaimed} LIMIT 8192) AS free) AS side_free,
-                 EXISTS (SELECT 1 {side} AND worker = $2) AS side_claimed,
-                 {has_reader} AND EXISTS (SELECT 1 {side} AND {not_stuck}) AS side_has_work,
+                 {has_side} AS has_side,
+                 CASE WHEN {has_side} THEN (SELECT count(*) FROM (
+                     SELECT 1 {side} AND {mine} ORDER BY rank LIMIT 8192) AS own) END AS side_splits,
+                 CASE WHEN {has_side} THEN (SELECT count(*) FROM (
+                     SELECT 1 {side} AND {mine} AND {unclaimed} ORDER BY rank LIMIT 8192) AS free) END AS side_free,
+                 (SELECT rank {side} AND worker = $2 ORDER BY rank LIMIT 1) IS NOT NULL AS side_claimed,
+                 {has_reader} AND (SELECT rank {side} AND {not_stuck} ORDER BY rank LIMIT 1) IS NOT NULL
+                     AS side_has_work,
                  EXISTS (SELECT 1 {errors}) AS has_errors,
                  EXISTS (SELECT 1 {errors} AND NOT {not_stuck}) AS has_failed,
                  EXISTS (SELECT 1 {errors} AND NOT in_sequence AND NOT {not_stuck}) AS side_failed,

@@ -155,6 +155,7 @@ fn pack<T: Serialize + 'static>(edge: &str, chunk: &mut Chunk) -> Result<Option<
     drop(items);
     bytes.splice(..0, heads);
     let compressed = lz4_flex::block::compress_prepend_size(&bytes);
+    drop(bytes);
     Ok(Some(seal([&[FORMAT], &*compressed].concat())))
 }
 

@@ -4,7 +4,7 @@
 //! and touches the monitors of those for which something may have changed.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use braidway_store::{Access, Error, RunId, Store};
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
+use super::cores::cores;
 use super::monitor::Monitor;
 
 /// How often every run is looked at. With over 500 runs, each takes a millisecond more, up to 2 s.
@@ -25,13 +26,6 @@ const BUSY: Duration = Duration::from_secs(2);
 
 /// How long a look may take.
 const DEADLINE: Duration = Duration::from_secs(30);
-
-/// The threads that one segment may have at once.
-pub(super) fn cores() -> usize {
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(2, usize::from));
-    CORES.max(2)
-}
 
 /// It lasts for as long as some call of the engine works on a run or waits for one.
 pub(crate) struct Execution {

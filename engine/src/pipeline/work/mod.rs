@@ -4,6 +4,7 @@
 //! run's end. They share nothing but the run's [standing](monitor), and each waits for that to offer
 //! it something. The rows decide: a task that acts on a standing that has aged is only fenced.
 
+mod cores;
 mod crash;
 mod edge;
 mod execution;
@@ -23,9 +24,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use braidway_store::{Claim, Process, RunRow, WorkerId};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use self::cores::Cores;
 pub(super) use self::crash::CrashGate;
 use self::crash::Turn;
 pub(crate) use self::execution::Execution;
@@ -59,8 +61,7 @@ struct Worker {
     context: Arc<Context>,
     execution: Arc<Execution>,
     monitor: Arc<Monitor>,
-    /// For each segment, the threads that it may have at once.
-    threads: Vec<Arc<Semaphore>>,
+    cores: Cores,
     streaks: Streaks,
     publishing: Mutex<()>,
 }
@@ -78,7 +79,6 @@ enum Ended {
 impl Worker {
     fn new(call: Arc<Call>, id: WorkerId, process: Process, run: &RunRow) -> Arc<Self> {
         let execution = call.engine.pipelines();
-        let threads = |_| Arc::new(Semaphore::new(execution::cores()));
         Arc::new(Self {
             id,
             context: Arc::new(Context {
@@ -92,7 +92,7 @@ impl Worker {
             }),
             monitor: execution.monitor(run.id),
             execution,
-            threads: call.plan.segments.iter().map(threads).collect(),
+            cores: Cores::new(call.plan.segments.len()),
             streaks: Streaks::default(),
             publishing: Mutex::new(()),
             call,

@@ -105,9 +105,9 @@ impl Worker {
     }
 
     async fn permits(&self, segment: u32) -> [OwnedSemaphorePermit; 2] {
-        let own = self.threads[segment as usize].clone().acquire_owned().await;
+        let own = self.cores.acquire(segment).await;
         let shared = self.execution.threads.clone().acquire_owned().await;
-        [own.expect(OPEN), shared.expect(OPEN)]
+        [own, shared.expect(OPEN)]
     }
 
     async fn on_thread<const N: usize>(
@@ -118,7 +118,8 @@ impl Worker {
     ) -> Result<Flight, Error> {
         let (call, abandoned) = (self.call.clone(), abandoned.clone());
         // The permits come back with the result, so that their next holder finds the thread idle.
-        let worked = threads::run(move || (guarded(|| work(&call.plan, &abandoned)), permits));
+        let worked =
+            threads::STAGES.run(move || (guarded(|| work(&call.plan, &abandoned)), permits));
         worked
             .await
             .0

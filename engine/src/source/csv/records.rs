@@ -85,7 +85,10 @@ impl Batch {
         self.text.len()
     }
 
-    pub(super) fn finish(self) -> Batch<Checked> {
+    pub(super) fn finish(mut self) -> Batch<Checked> {
+        // Many may wait for the stages, and growing has left up to half of each buffer empty.
+        self.text.shrink_to_fit();
+        self.ends.shrink_to_fit();
         Batch {
             text: String::from_utf8(self.text),
             ends: self.ends,

@@ -20,7 +20,7 @@ use crate::pipeline::{Effect, RunId};
 use crate::source::{InputFile, Splits, blocking};
 
 /// The most files that are looked up, or saved, at once.
-pub(super) const PAGE: usize = 1000;
+pub(super) const PAGE: usize = 256;
 /// A watched input is listed this often, unless that would take over a quarter of the time.
 const PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);

@@ -19,7 +19,7 @@ use crate::source::{Batch, ChunkLimits, blocking};
 /// The most text that is read whole.
 pub(super) const MAX_HELD: u64 = 2 * RANGE;
 /// Splitting this much text takes less time than a change of thread.
-const MAX_INLINE: usize = 16 << 10;
+const MAX_INLINE: u64 = 16 << 10;
 /// How much of a long range is read between two checks of all its text, while its file grows.
 const GROWING_BLOCK: usize = 32 << 20;
 
@@ -83,7 +83,7 @@ impl<T: 'static> FileReader<T> {
             return Err(format!("{path}: an earlier read failed; open the file again").into());
         };
         let (batch, is_vouched);
-        if pass.vouched.is_none() && pass.text.window().len() <= MAX_INLINE {
+        if pass.vouched.is_none() && pass.range.end.offset - pass.text.offset() <= MAX_INLINE {
             (batch, is_vouched) = pass.read(limits);
         } else {
             ((batch, is_vouched), pass) = blocking(move || (pass.read(limits), pass)).await;
@@ -141,10 +141,7 @@ impl<T> Pass<T> {
         }
         if self.range.left() <= MAX_HELD {
             self.text.end_at(end.offset);
-            self.text.fill(self.range.left() as usize)?;
-            let mut checksum = crc32fast::Hasher::new_with_initial(at.checksum);
-            checksum.update(self.text.window());
-            if (self.text.fetched(), checksum.finalize()) != (end.offset, end.checksum) {
+            if self.text.hold()? != (end.offset, end.checksum) {
                 return Err(FileError::Changed);
             }
             self.vouched = None;

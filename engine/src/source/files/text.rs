@@ -4,6 +4,7 @@
 //! UTF-16 into UTF-8. Offsets count bytes of that text. Any other bytes pass through unchanged, so
 //! the text need not be valid UTF-8.
 
+use std::collections::VecDeque;
 use std::io::{Cursor, Read, Seek, SeekFrom};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -37,6 +38,8 @@ enum Stream {
     /// The bytes, and how many of them come before the text.
     Plain(Box<dyn Bytes>, u64),
     Decoded(Box<dyn Read + Send + Sync>),
+    /// The rest of the text, in blocks that are freed as they are read.
+    Held(VecDeque<Vec<u8>>),
     /// Nothing is kept open once the window reaches the end.
     Ended,
 }
@@ -64,6 +67,26 @@ pub(in crate::source) struct Text {
     checksum: crc32fast::Hasher,
     /// None once text has been skipped.
     hash: Option<Box<Xxh3Default>>,
+}
+
+impl Stream {
+    /// Appends `wanted` bytes, or fewer at the end. A block that is held comes whole.
+    fn read(&mut self, wanted: u64, into: &mut Vec<u8>) -> std::io::Result<usize> {
+        match self {
+            Self::Plain(bytes, _) => bytes.take(wanted).read_to_end(into),
+            Self::Decoded(text) => text.take(wanted).read_to_end(into),
+            Self::Held(blocks) => {
+                let before = into.len();
+                while ((into.len() - before) as u64) < wanted
+                    && let Some(block) = blocks.pop_front()
+                {
+                    into.extend_from_slice(&block);
+                }
+                Ok(into.len() - before)
+            }
+            Self::Ended => Ok(0),
+        }
+    }
 }
 
 impl Text {
@@ -203,15 +226,34 @@ impl Text {
         // The length of decoded text is unknown, and most files are small.
         let likely = if self.end == u64::MAX { 0 } else { wanted };
         self.buffer.reserve(likely as usize);
-        let read = match &mut self.stream {
-            Stream::Plain(bytes, _) => bytes.take(wanted).read_to_end(&mut self.buffer)?,
-            Stream::Decoded(text) => text.take(wanted).read_to_end(&mut self.buffer)?,
-            Stream::Ended => 0,
-        };
+        let read = self.stream.read(wanted, &mut self.buffer)?;
         if (read as u64) < wanted || self.fetched() == self.end {
             self.stream = Stream::Ended;
         }
         Ok(())
+    }
+
+    /// Reads all the rest into memory, and gives the offset and checksum at its end.
+    pub(super) fn hold(&mut self) -> Result<(u64, u32), FileError> {
+        self.sum();
+        let (mut offset, mut checksum) = (self.fetched(), self.checksum.clone());
+        checksum.update(self.window());
+        let mut blocks = VecDeque::new();
+        while offset < self.end {
+            let wanted = (self.end - offset).min(BLOCK as u64);
+            let mut block = Vec::with_capacity(wanted as usize);
+            if self.stream.read(wanted, &mut block)? == 0 {
+                break;
+            }
+            offset += block.len() as u64;
+            checksum.update(&block);
+            blocks.push_back(block);
+        }
+        self.stream = match blocks.is_empty() {
+            true => Stream::Ended,
+            false => Stream::Held(blocks),
+        };
+        Ok((offset, checksum.finalize()))
     }
 
     /// Widens the window until `split` finds a record at its start. `None` is the end of the text.

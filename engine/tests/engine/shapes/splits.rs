@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use braidway::pipeline::{Reject, Run, Status};
 use braidway::source::{Batch, ChunkLimits, Record, Records, Source, Split, Splits};
@@ -20,6 +21,7 @@ on_both_databases!(
     a_feed_follows_its_snapshot_through_crashes,
     row_groups_are_parsed_from_columns_and_only_rejects_are_encoded,
     a_split_that_one_engine_cannot_open_is_left_to_another,
+    a_watch_tries_a_split_again_and_keeps_the_later_ones_behind_it,
 );
 
 /// The rows 0 to 89 in three ranges, and then the changes 90 to 119 of a feed that never ends.
@@ -94,6 +96,9 @@ struct Columnar {
     encoded: Arc<AtomicUsize>,
     /// A row group to which this process has no access.
     forbidden: Option<&'static str>,
+    /// How many more times the second row group fails to open.
+    faults: Arc<AtomicUsize>,
+    is_watched: bool,
     /// No row group opens while this is locked for writing.
     gate: Arc<RwLock<()>>,
 }
@@ -144,6 +149,9 @@ impl Source for Columnar {
             let split = Split::new(format!("group {group}"), 50 * group..50 * (group + 1));
             splits.add(split.file(self.name()).size(800).in_sequence());
         }
+        if self.is_watched {
+            splits.again_after(Duration::from_secs(3600));
+        }
         Ok(())
     }
 
@@ -151,6 +159,10 @@ impl Source for Columnar {
         drop(self.gate.read().await);
         if self.forbidden == Some(split) {
             return Err(format!("{split} is forbidden here").into());
+        }
+        let spend = |left: usize| left.checked_sub(1);
+        if split == "group 1" && self.faults.fetch_update(SeqCst, SeqCst, spend).is_ok() {
+            return Err("the share is not mounted".into());
         }
         Ok(rows)
     }
@@ -235,5 +247,22 @@ async fn a_split_that_one_engine_cannot_open_is_left_to_another(database: &TestD
     )
     .unwrap();
     assert_eq!([one.status, other.status], [Status::Finished; 2]);
+    assert_eq!(output.items(), squares(0..200));
+}
+
+async fn a_watch_tries_a_split_again_and_keeps_the_later_ones_behind_it(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    let file = Columnar {
+        faults: Arc::new(AtomicUsize::new(2)),
+        is_watched: true,
+        ..Columnar::default()
+    };
+    let output = Collector::new();
+
+    let all_ended = database.until("SELECT count(*) FROM braidway_split WHERE ended", &["4"]);
+    let run = file.run(&engine, &output, u64::MAX).stop_on(all_ended);
+
+    assert_eq!(run.await.unwrap().status, Status::Stopped);
+    assert_eq!(file.faults.load(SeqCst), 0);
     assert_eq!(output.items(), squares(0..200));
 }

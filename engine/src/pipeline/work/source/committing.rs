@@ -48,8 +48,7 @@ impl Reader {
             let Some(room) = self.wait_for_room().await else {
                 return Ok(Ended::Drained);
             };
-            // A free permit shows that the stages are ahead, so they can leave a core to the commit.
-            let _core = worker.threads[0].try_acquire();
+            let _for_the_commit = worker.cores.set_aside();
             let (mut steps, most) = (first.steps, worker.group(room));
             for _ in 1..most {
                 let Ok(mut chunk) = chunks.try_recv() else {

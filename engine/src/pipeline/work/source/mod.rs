@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::execution::cores;
+use super::cores::cores;
 use super::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::outage::ask;

@@ -1,21 +1,15 @@
-//! Databases that release 300f470 left at work migrate, and finish exactly.
-//!
-//! `fixtures/format-1/README.md` says what they hold. What is expected comes from the input files.
+//! Work that the release had begun.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use braidway::pipeline::{Complete, JsonLinesFile, RunId, RunState, Status};
-use braidway::{
-    Csv, Engine, Inbox, Job, JobArgs, JobError, JobId, Keyset, Pipeline, Table, serde_json,
-};
+use braidway::{Inbox, JobId, Keyset, Pipeline, Table, serde_json};
 use braidway_testbed::{TestDatabase, on_both_databases};
-use flate2::read::GzDecoder;
 use futures_util::TryStreamExt;
-use serde::{Deserialize, Serialize};
+
+use super::{CHUNK, Sale, Upgraded};
 
 on_both_databases!(
     a_half_read_file_finishes_once_and_in_order,
@@ -31,33 +25,9 @@ on_both_databases!(
     a_paused_run_stays_paused_until_it_is_resumed,
     a_cancelled_run_stays_cancelled,
     a_workflow_takes_its_signal_and_repeats_no_step,
-    finished_files_do_not_load_again,
-    finished_files_do_not_load_again_under_other_names,
-    finished_files_do_not_load_again_when_a_glob_covers_them,
-    a_finished_glob_loads_only_its_new_files,
-    a_finished_file_that_has_grown_loads_only_its_new_records,
-    grown_files_of_a_finished_glob_load_only_their_new_records,
 );
 
-const CHUNK: usize = 8;
-const HEADER: &str = "id,shop,cents\n";
-const MONTHS: [&str; 3] = ["months/1.csv", "months/2.csv", "months/10.csv.gz"];
-const NIGHTS: [&str; 2] = ["archive/nightly.csv", "nightly.csv"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Sale {
-    id: i64,
-    shop: i64,
-    cents: i64,
-}
-
 impl Sale {
-    fn parse(line: &str) -> Option<Self> {
-        let mut cells = line.split([',', '|']).map(|cell| cell.parse().ok());
-        let (id, shop, cents) = (cells.next()??, cells.next()??, cells.next()??);
-        Some(Self { id, shop, cents })
-    }
-
     fn with_refund(self) -> [Self; 2] {
         let (id, cents) = (-self.id, -self.cents);
         [self, Self { id, cents, ..self }]
@@ -69,88 +39,7 @@ impl Sale {
     }
 }
 
-/// The fixture, in a test's own database and folder.
-struct Upgraded<'a> {
-    database: &'a TestDatabase,
-    folder: PathBuf,
-    engine: Engine,
-}
-
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
-        if from.is_dir() {
-            copy(&from, &to);
-        } else {
-            fs::write(to, fs::read(from).unwrap()).unwrap();
-        }
-    }
-}
-
-impl<'a> Upgraded<'a> {
-    async fn restore(database: &'a TestDatabase) -> Self {
-        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
-        let folder = database.folder().canonicalize().unwrap().join("files");
-        copy(&fixture.join("files"), &folder);
-        let dump = match database.url().strip_prefix("sqlite://") {
-            Some(file) => fs::write(file, "").map(|()| "sqlite.sql").unwrap(),
-            None => "postgres.sql",
-        };
-        let dump = fs::read_to_string(fixture.join(dump)).unwrap();
-        let dump = dump.replace("{folder}", folder.to_str().unwrap());
-        if let Err(error) = database.try_sql(&dump).await {
-            panic!("the dump does not load: {error}");
-        }
-        // On PostgreSQL, the killed process's lock file is not here, so its jobs wait out a lease.
-        let builder = Engine::builder().lease(Duration::from_secs(3));
-        let engine = builder.worker(fulfil).open(database.url());
-        Self {
-            database,
-            folder,
-            engine: engine.await.unwrap(),
-        }
-    }
-
-    /// The records of these files that are sales, in order.
-    fn sales_in(&self, files: &[&str]) -> Vec<Sale> {
-        let mut text = String::new();
-        for name in files {
-            let mut file = fs::File::open(self.folder.join(name)).unwrap();
-            match name.ends_with(".gz") {
-                true => GzDecoder::new(file).read_to_string(&mut text).unwrap(),
-                false => file.read_to_string(&mut text).unwrap(),
-            };
-        }
-        text.lines().filter_map(Sale::parse).collect()
-    }
-
-    fn append(&self, name: &str, text: &str) {
-        let path = self.folder.join(name);
-        let file = fs::File::options().create(true).append(true).open(path);
-        file.unwrap().write_all(text.as_bytes()).unwrap();
-    }
-
-    fn rename(&self, from: &str, to: &str) {
-        fs::rename(self.folder.join(from), self.folder.join(to)).unwrap();
-    }
-
-    /// The pipeline `name` over a file or, if `input` has a `*`, a glob.
-    fn read(&self, name: &str, input: &str) -> Pipeline<Sale> {
-        let path = self.folder.join(input);
-        let source = match input.contains('*') {
-            true => Csv::<Sale>::glob(path.to_str().unwrap()),
-            false => Csv::<Sale>::open(path),
-        };
-        Pipeline::read(name, source).chunk_size(CHUNK)
-    }
-
-    /// Loads `input` into the table of the pipeline's name.
-    async fn load(&self, name: &str, input: &str) -> Status {
-        let pipeline = self.read(name, input).write("store", Table::named(name));
-        pipeline.run(&self.engine).await.unwrap().status
-    }
-
+impl Upgraded<'_> {
     /// Runs a pipeline to its end, and checks the account of the whole run.
     async fn finish(&self, pipeline: Pipeline<Sale, Complete>, read: usize, written: usize) {
         let report = pipeline.run(&self.engine).await.unwrap();
@@ -167,15 +56,6 @@ impl<'a> Upgraded<'a> {
         let runs: Vec<_> = self.engine.runs(Some(name)).try_collect().await.unwrap();
         assert_eq!(runs.len(), 1);
         (runs[0].id, runs[0].state.clone())
-    }
-
-    async fn assert_rows(&self, table: &str, expected: &[Sale]) {
-        let sql = format!("SELECT id, shop, cents FROM {table} ORDER BY id");
-        let rows = self.database.sql(&sql).await;
-        let rows = Vec::from_iter(rows.iter().map(|row| Sale::parse(row).unwrap()));
-        let mut expected = expected.to_vec();
-        expected.sort();
-        assert_eq!(rows, expected, "in table `{table}`");
     }
 
     async fn assert_journal(&self, name: &str, expected: &[Sale]) {
@@ -256,33 +136,6 @@ fn insert(pipeline: Pipeline<Sale>, name: &'static str) -> Pipeline<Sale, Comple
 fn upsert(pipeline: Pipeline<Sale>, name: &'static str) -> Pipeline<Sale, Complete> {
     let after = pipeline.durable("edge").map("after", |sale| sale);
     store(after, name, Table::named(name).upsert(["shop"]))
-}
-
-#[derive(Serialize, Deserialize)]
-struct Order {
-    id: i64,
-}
-
-impl JobArgs for Order {
-    const KIND: &'static str = "order";
-}
-
-async fn fulfil(job: Job<Order>) -> Result<(), JobError> {
-    let reserve = job.transactional_step("reserve", async |mut tx| {
-        let reserve = tx.query("INSERT INTO effects VALUES ('reserved')");
-        reserve.execute().await?;
-        Ok("another shelf".to_owned())
-    });
-    let shelf: String = reserve.await?;
-    let year = Duration::from_secs(365 * 24 * 60 * 60);
-    let approver = job.wait_for_signal::<String>("approval", year).await?;
-    let shipped = format!("shipped from {shelf} for {}", approver.unwrap_or_default());
-    job.transactional_step("ship", async |mut tx| {
-        let ship = tx.query("INSERT INTO effects VALUES ($1)");
-        ship.bind(shipped).execute().await?;
-        Ok(())
-    })
-    .await
 }
 
 async fn a_half_read_file_finishes_once_and_in_order(database: &TestDatabase) {
@@ -453,77 +306,4 @@ async fn a_workflow_takes_its_signal_and_repeats_no_step(database: &TestDatabase
         database.sql("SELECT what FROM effects ORDER BY what").await,
         ["reserved", "shipped from shelf 7 for Ada"]
     );
-}
-
-async fn finished_files_do_not_load_again(database: &TestDatabase) {
-    let old = Upgraded::restore(database).await;
-    for (name, input, files) in [
-        ("once", "once.csv", &["once.csv"][..]),
-        ("nightly", "nightly.csv", &NIGHTS),
-        ("months", "months/*", &MONTHS),
-        ("overlap", "months/*", &MONTHS),
-        ("overlap", "months/2.csv", &MONTHS),
-    ] {
-        let status = old.load(name, input).await;
-        assert_eq!(status, Status::AlreadyFinished, "`{name}` over {input}");
-        old.assert_rows(name, &old.sales_in(files)).await;
-    }
-}
-
-async fn finished_files_do_not_load_again_under_other_names(database: &TestDatabase) {
-    let old = Upgraded::restore(database).await;
-    let [once, nights, months] = [&["once.csv"][..], &NIGHTS, &MONTHS].map(|it| old.sales_in(it));
-    old.rename("once.csv", "renamed.csv");
-    old.load("once", "renamed.csv").await;
-    old.assert_rows("once", &once).await;
-
-    old.load("nightly", "archive/nightly.csv").await;
-    old.assert_rows("nightly", &nights).await;
-
-    old.rename("months/1.csv", "january.csv");
-    old.load("months", "january.csv").await;
-    old.rename("months", "year");
-    old.load("months", "year/*").await;
-    old.assert_rows("months", &months).await;
-}
-
-async fn finished_files_do_not_load_again_when_a_glob_covers_them(database: &TestDatabase) {
-    let old = Upgraded::restore(database).await;
-    old.append("once more.csv", &format!("{HEADER}901,1,5\n"));
-    old.load("once", "once*.csv").await;
-    let sales = old.sales_in(&["once.csv", "once more.csv"]);
-    old.assert_rows("once", &sales).await;
-
-    old.load("nightly", "**/nightly.csv").await;
-    old.assert_rows("nightly", &old.sales_in(&NIGHTS)).await;
-}
-
-async fn a_finished_glob_loads_only_its_new_files(database: &TestDatabase) {
-    let old = Upgraded::restore(database).await;
-    old.append("months/3.csv", &format!("{HEADER}901,1,5\n"));
-    old.load("months", "months/*").await;
-    let sales = [old.sales_in(&MONTHS), old.sales_in(&["months/3.csv"])].concat();
-    old.assert_rows("months", &sales).await;
-}
-
-async fn a_finished_file_that_has_grown_loads_only_its_new_records(database: &TestDatabase) {
-    let old = Upgraded::restore(database).await;
-    for (name, input, files) in [
-        ("once", "once.csv", &["once.csv"][..]),
-        ("nightly", "nightly.csv", &NIGHTS),
-    ] {
-        old.append(input, "901,1,5\n902,2,6\n");
-        assert_eq!(old.load(name, input).await, Status::Finished);
-        old.assert_rows(name, &old.sales_in(files)).await;
-    }
-}
-
-async fn grown_files_of_a_finished_glob_load_only_their_new_records(database: &TestDatabase) {
-    let old = Upgraded::restore(database).await;
-    // The release kept a position in the last file that it read, and only a hash of each other.
-    for (file, record) in [("months/2.csv", "901,1,5\n"), ("months/1.csv", "902,2,6\n")] {
-        old.append(file, record);
-        assert_eq!(old.load("months", "months/*").await, Status::Finished);
-        old.assert_rows("months", &old.sales_in(&MONTHS)).await;
-    }
 }

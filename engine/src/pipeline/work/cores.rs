@@ -1,0 +1,45 @@
+//! How the segments of one worker share the machine's cores.
+//!
+//! Each has one thread to itself, so that none can starve another, and they share as many more as let
+//! any one of them use every core. More would only take more memory.
+
+use std::sync::{Arc, LazyLock};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+
+/// The threads that one segment may have at once.
+pub(super) fn cores() -> usize {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(2, usize::from));
+    CORES.max(2)
+}
+
+pub(super) struct Cores {
+    own: Vec<Arc<Semaphore>>,
+    spare: Arc<Semaphore>,
+}
+
+impl Cores {
+    pub(super) fn new(segments: usize) -> Self {
+        let semaphore = |permits| Arc::new(Semaphore::new(permits));
+        Self {
+            own: (0..segments).map(|_| semaphore(1)).collect(),
+            spare: semaphore(cores() - 1),
+        }
+    }
+
+    /// Waits until `segment` may have one more thread.
+    pub(super) async fn acquire(&self, segment: u32) -> OwnedSemaphorePermit {
+        let permit = tokio::select! {
+            biased;
+            own = self.own[segment as usize].clone().acquire_owned() => own,
+            spare = self.spare.clone().acquire_owned() => spare,
+        };
+        permit.expect("no semaphore is closed")
+    }
+
+    /// Keeps a core from the stages, if they have left one free and so are ahead.
+    pub(super) fn set_aside(&self) -> Option<SemaphorePermit<'_>> {
+        self.spare.try_acquire().ok()
+    }
+}
