@@ -21,6 +21,9 @@ use crate::source::ChunkLimits;
 const CLAIM_BYTES: u64 = 3 << 20;
 const CLAIM_SPLITS: usize = 256;
 
+/// Each claim is a commit. So once a worker has made a few alone, it takes up to this many times more.
+const ALONE: u64 = 8;
+
 /// The splits in sequence that are open at once, unless fewer have [`CLAIM_BYTES`] between them.
 const OPEN_IN_SEQUENCE: usize = 3;
 
@@ -32,13 +35,16 @@ impl Reader {
     ) -> Result<Ended, Error> {
         let (claimed, mut claims) = mpsc::channel(1);
         let claim = async {
+            let mut made_alone = 0_u64;
             for number in 0.. {
                 let slot = claimed.reserve().await.expect("both ends are here");
                 let is_offered = |now: &Arc<RunStanding>| {
                     now.next_in_sequence.is_some() && (now.sequence_moves || !self.is_ordered)
                 };
-                self.worker.monitor.until(is_offered).await;
-                match self.claim(CLAIM_SPLITS, Some(number)).await? {
+                let is_alone = self.worker.monitor.until(is_offered).await.readers <= 1;
+                made_alone = if is_alone { made_alone + 1 } else { 0 };
+                let bytes = CLAIM_BYTES * made_alone.saturating_sub(2).clamp(1, ALONE);
+                match self.claim(CLAIM_SPLITS, Some((number, bytes))).await? {
                     Some(splits) => slot.send(splits),
                     None => break,
                 }
@@ -97,17 +103,17 @@ impl Reader {
         }
     }
 
-    /// A claim of splits in sequence has a `number`.
+    /// A claim of splits in sequence has a number, and the bytes at which it ends.
     ///
     /// Returns `None` if one of them was held already, and so has been listed anew or was taken for a
     /// dead process's, or if it has to go before those held.
     pub(super) async fn claim(
         &self,
         limit: usize,
-        number: Option<u64>,
+        in_sequence: Option<(u64, u64)>,
     ) -> Result<Option<Vec<SplitRow>>, Error> {
         let (worker, context) = (&self.worker, &self.worker.context);
-        let bytes = number.map(|_| CLAIM_BYTES);
+        let (number, bytes) = in_sequence.unzip();
         let before = Vec::from_iter(self.held.lock().keys().copied());
         let claim = worker.claims(&before, limit);
         let splits = ask!(context, Write, claim_splits(claim(), bytes))?;
