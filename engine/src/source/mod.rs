@@ -124,6 +124,9 @@ pub trait Source: Send + Sync + 'static {
     ) -> impl Future<Output = Result<(), BoxError>> + Send;
 
     /// Opens the split with this id, to give exactly the records that follow `position`.
+    ///
+    /// After an outage that is where the last batch ended, which may not have committed. So
+    /// acknowledge nothing here.
     fn open(
         &self,
         split: &str,
@@ -147,9 +150,9 @@ pub trait Source: Send + Sync + 'static {
     /// Hears that a split's position has committed, so that whatever came before can be
     /// acknowledged upstream.
     ///
-    /// A crash or a stop may skip a call, so `open` should take its position as such news too. The
-    /// splits of one commit hear of it side by side. An error is logged, as is a call that takes over
-    /// 30 s and is dropped.
+    /// A crash or a stop may skip a call, so it hears the stored position again whenever a process takes
+    /// the split up. The splits of one commit hear of it side by side. An error is logged, as is a call
+    /// that takes over 30 s and is dropped.
     fn committed(
         &self,
         split: &str,

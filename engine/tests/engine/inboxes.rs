@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use braidway::pipeline::Status;
 use braidway::{Engine, Error, Inbox, Pipeline};
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases};
 use futures_util::future::join_all;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
+use tokio::sync::mpsc;
 
 use crate::numbers::{Load, Number, store};
 
@@ -241,4 +242,36 @@ async fn each_idle_inbox_wakes_for_a_send_from_elsewhere(database: &TestDatabase
         assert_eq!(report.unwrap().account.written, 3);
     }
     load.assert_loaded(15).await;
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn items_that_were_read_before_an_outage_stay_until_they_commit() {
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let load = Load::new(&database, 0).await;
+        let proxy = Proxy::start(database.url());
+        let engine = Engine::open(proxy.url()).await.unwrap();
+        let inbox = Inbox::new(&engine, "fed");
+        let (arrive, mut arrived) = mpsc::unbounded_channel();
+        let stuck = Pipeline::receive(&inbox).map_async("hang", 8, move |number: Number| {
+            arrive.send(number.n).unwrap();
+            std::future::pending::<Number>()
+        });
+
+        let outage_in_a_read = async {
+            inbox.send(&Number { n: 1 }).await.unwrap();
+            assert_eq!(arrived.recv().await, Some(1));
+            let cut = proxy.trap(Moment::Answer(r#"{"n":2}"#), Fault::Cut);
+            inbox.send(&Number { n: 2 }).await.unwrap();
+            cut.await.unwrap();
+            assert_eq!(arrived.recv().await, Some(2));
+        };
+        let run = store(stuck).run(&engine).stop_on(outage_in_a_read);
+        run.await.unwrap();
+
+        let resumed = store(Pipeline::receive(&inbox)).run(&engine).until_idle();
+        resumed.await.unwrap();
+        load.assert_loaded(2).await;
+    });
 }

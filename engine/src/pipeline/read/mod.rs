@@ -6,10 +6,12 @@ mod split;
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use braidway_store::explain;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::timeout;
 
 use self::entries::Parsing;
 pub(super) use self::split::{DEATHS, Read, Reading, Step};
@@ -19,6 +21,9 @@ use crate::source::{Listing, Record, Source, Splits, check_verbatim, encode_posi
 
 /// A source's position.
 pub(super) type Position = dyn Any + Send + Sync;
+
+/// How long a source may take to hear of a commit.
+const ACKNOWLEDGE: Duration = Duration::from_secs(30);
 
 const OWN: &str = "a source is given its own positions";
 
@@ -35,11 +40,7 @@ pub(super) trait AnySource: Send + Sync {
 
     fn encode(&self, position: &Position) -> Result<String, BoxError>;
 
-    fn committed<'a>(
-        &'a self,
-        split: &'a str,
-        position: &'a Position,
-    ) -> BoxFuture<'a, Result<(), BoxError>>;
+    fn committed<'a>(&'a self, split: &'a str, position: &'a Position) -> BoxFuture<'a, ()>;
 }
 
 impl<S: Source> AnySource for S {
@@ -86,12 +87,17 @@ impl<S: Source> AnySource for S {
         encode_position(position.downcast_ref::<S::Position>().expect(OWN))
     }
 
-    fn committed<'a>(
-        &'a self,
-        split: &'a str,
-        position: &'a Position,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
-        let position = position.downcast_ref().expect(OWN);
-        guarded_call(async move { Source::committed(self, split, position).await }).boxed()
+    fn committed<'a>(&'a self, split: &'a str, position: &'a Position) -> BoxFuture<'a, ()> {
+        acknowledge(self, split, position.downcast_ref().expect(OWN)).boxed()
+    }
+}
+
+/// Tells a source that a position has committed. If that fails, the next one makes up for it.
+async fn acknowledge<S: Source>(source: &S, split: &str, position: &S::Position) {
+    let call = guarded_call(async { source.committed(split, position).await });
+    let heard = timeout(ACKNOWLEDGE, call).await;
+    if let Err(error) = heard.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        let source = source.name();
+        tracing::warn!(source, split, error, "a commit was not acknowledged");
     }
 }

@@ -6,8 +6,8 @@ use braidway_store::SplitRow;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Position;
 use super::entries::entries;
+use super::{Position, acknowledge};
 use crate::Error;
 use crate::pipeline::outage::Patience;
 use crate::pipeline::process::{Entries, SplitName, guarded_call};
@@ -96,6 +96,7 @@ impl Reading {
         }
         let stored = decode_position::<S::Position>(&self.row);
         let mut position = stored.map_err(Error::Source)?.map_err(failed)?;
+        acknowledge(source, &split.id, &position).await;
         let (mut reader, mut patience, mut deaths) = (None, Patience::default(), self.row.deaths);
         loop {
             let read = guarded_call(async {

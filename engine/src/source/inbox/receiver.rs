@@ -96,7 +96,6 @@ impl<T: DeserializeOwned + Send + 'static> Source for Receiver<T> {
     }
 
     async fn open(&self, _: &str, last: i64) -> Result<Reader, BoxError> {
-        self.remove_through(last).await?;
         Ok(Reader { last, waiter: None })
     }
 

@@ -91,7 +91,6 @@ impl Source for Log {
     }
 
     async fn open(&self, split: &str, (next, end): (usize, usize)) -> Result<Reader, BoxError> {
-        self.committed(split, &(next, end)).await?;
         let _counted = self.readers.subscribe();
         self.most_readers
             .fetch_max(self.readers.receiver_count(), SeqCst);

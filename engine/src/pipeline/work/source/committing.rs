@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use braidway_store::Move;
+use futures_util::future::join_all;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 
 use super::packing::Packed;
 use super::{ONTO_EDGE, READ_AHEAD, Reader};
@@ -16,9 +15,6 @@ use crate::pipeline::outage::ask;
 use crate::pipeline::process::SplitName;
 use crate::pipeline::read::{Position, Step};
 use crate::pipeline::work::Ended;
-
-/// How long a source may take to hear of a commit.
-const ACKNOWLEDGE: Duration = Duration::from_secs(30);
 
 type Positions = BTreeMap<i64, (Arc<SplitName>, Box<Position>)>;
 
@@ -205,18 +201,8 @@ impl Reader {
     }
 
     async fn acknowledge(&self, positions: Positions) {
-        let plan = self.worker.plan();
-        let calls = positions.into_values().map(|(split, position)| async move {
-            let heard = timeout(ACKNOWLEDGE, plan.source.committed(&split.id, &*position)).await;
-            if let Err(error) = heard.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                tracing::warn!(
-                    pipeline = plan.name,
-                    split = split.id,
-                    error,
-                    "a commit was not acknowledged"
-                );
-            }
-        });
-        futures_util::future::join_all(calls).await;
+        let source = &self.worker.plan().source;
+        let calls = (positions.values()).map(|(split, at)| source.committed(&split.id, &**at));
+        join_all(Vec::from_iter(calls)).await;
     }
 }
