@@ -61,6 +61,7 @@ pub mod periodic;
 pub mod pipeline;
 pub mod queue;
 pub mod replay;
+mod round_trip;
 mod running;
 pub mod source;
 pub mod telemetry;

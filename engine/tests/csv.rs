@@ -93,7 +93,7 @@ fn januarys_flights_add_up() {
     struct Flight {
         arr_delay: Option<i64>,
     }
-    let path = "../examples/data/flights-2013-01.csv.gz";
+    let path = "../examples/flights/data/flights-2013-01.csv.gz";
     let rows = read(Csv::<Flight>::open(path).null("NA"), false).unwrap();
     let delays: Vec<_> = rows
         .iter()

@@ -3,6 +3,8 @@ use std::path::PathBuf;
 
 use braidway_migrations::MigrateError;
 
+use crate::class::Class;
+
 /// Why a database call failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -57,6 +59,12 @@ pub enum Error {
     TimedOut {
         /// The time that it had.
         limit: std::time::Duration,
+    },
+    /// A [watched](crate::Store::watched) call was given up.
+    #[error("a call of the database made no progress for 30 s, so its connection was closed")]
+    Stalled {
+        /// Whether the server could be reached, and had no statement of the call's.
+        was_idle: bool,
     },
     /// The calling task holds SQLite's one writer, so waiting for it would never end.
     #[error(
@@ -155,12 +163,20 @@ impl Error {
         refusal.is_some_and(|refusal| refusal.code().as_deref() == Some("55P03"))
     }
 
+    pub(crate) fn is_read_only(&self) -> bool {
+        let refusal = self.driver_error().and_then(sqlx::Error::as_database_error);
+        refusal.is_some_and(|refusal| refusal.code().as_deref() == Some("25006"))
+    }
+
     /// Whether `error`, or a cause of it, is a database failure that may pass by itself: an outage,
-    /// a deadlock, a serialisation failure, a busy database, a full disk, a refused login or an
+    /// a deadlock, a serialisation failure, a busy or read-only database, a full disk, a refused login or an
     /// [overload](Self::is_overload). Such a failure says nothing about the data,
     /// and the whole transaction can be tried again.
     pub fn is_transient(error: &(dyn std::error::Error + 'static)) -> bool {
-        driver_errors(error).any(passes) || Self::is_overload(error)
+        let mut chain = std::iter::successors(Some(error), |error| error.source());
+        chain.any(|error| matches!(error.downcast_ref(), Some(Self::Stalled { .. })))
+            || driver_errors(error).any(passes)
+            || Self::is_overload(error)
     }
 
     /// Whether `error`, or a cause of it, is an admission runtime refusing work for lack of room.
@@ -180,21 +196,11 @@ impl Error {
     }
 
     /// Whether `error`, or a cause of it, is the database refusing the data it was given: a broken
-    /// constraint, a value that does not fit its column, or a trigger's objection. Other rows may
+    /// constraint, a value that does not fit its column, or the objection of a trigger or a policy. Other rows may
     /// succeed. An outage, a missing table or column and a lack of privilege are not refusals.
     pub fn is_refusal(error: &(dyn std::error::Error + 'static)) -> bool {
         let mut answers = driver_errors(error).filter_map(sqlx::Error::as_database_error);
-        answers.any(|answer| {
-            #[cfg(feature = "postgres")]
-            if crate::postgres::is_refusal(answer) {
-                return true;
-            }
-            #[cfg(feature = "sqlite")]
-            if crate::sqlite::is_refusal(answer) {
-                return true;
-            }
-            false
-        })
+        answers.any(|answer| Class::of(answer) == Class::Refusal)
     }
 }
 
@@ -211,18 +217,13 @@ fn driver_errors<'a>(
 
 fn passes(error: &sqlx::Error) -> bool {
     match error {
-        sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::WorkerCrashed => true,
-        sqlx::Error::Database(error) => {
-            #[cfg(feature = "postgres")]
-            if crate::postgres::is_transient(&**error) {
-                return true;
-            }
-            #[cfg(feature = "sqlite")]
-            if crate::sqlite::is_transient(&**error) {
-                return true;
-            }
-            false
-        }
+        // A connection that breaks during a handshake, or in mid-message, gives one of the last two.
+        sqlx::Error::Io(_)
+        | sqlx::Error::PoolTimedOut
+        | sqlx::Error::WorkerCrashed
+        | sqlx::Error::Tls(_)
+        | sqlx::Error::Protocol(_) => true,
+        sqlx::Error::Database(answer) => Class::of(&**answer) == Class::Outage,
         _ => false,
     }
 }

@@ -64,6 +64,8 @@ pub(crate) struct Loan {
     dedicated: Option<Arc<Pools>>,
     lease: Lease<Generation>,
     pub(crate) guard: Option<Guard>,
+    #[cfg(feature = "postgres")]
+    _open: Option<crate::postgres::Open>,
 }
 
 impl Generations {
@@ -103,6 +105,8 @@ impl Generations {
             dedicated,
             lease,
             guard: None,
+            #[cfg(feature = "postgres")]
+            _open: crate::postgres::Open::new(),
         })
     }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
+use crate::parameter::Untyped;
 use crate::{Error, Query, Row, Session};
 
 /// A row's value in the column by which a query is paged.
@@ -68,11 +69,12 @@ impl Session<'_> {
         Ok(self.keyed(sql, value).fetch::<(i32,)>().await?.len())
     }
 
+    /// The key is compared in its column's own type, which need not order as text does.
     fn keyed(&mut self, sql: String, key: Option<&Key>) -> Query<'_> {
         let query = Query::new(self.connection(), AssertSqlSafe(sql));
         match key {
             Some(Key::Integer(key)) => query.bind(*key),
-            Some(Key::Text(key)) => query.bind(key.as_str()),
+            Some(Key::Text(key)) => query.bind(Untyped(key)),
             None => query,
         }
     }

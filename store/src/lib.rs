@@ -53,6 +53,7 @@ mod aggregate;
 mod batch;
 mod child;
 mod claim;
+mod class;
 mod database;
 mod diagnostic;
 mod error;
@@ -71,6 +72,7 @@ mod maintenance;
 mod manage;
 mod notification;
 mod outstanding;
+mod parameter;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod process;
@@ -115,8 +117,9 @@ pub use maintenance::{IndexChange, Litter, MAX_NOTIFICATION_AGE, PeriodicCursor,
 pub use manage::{Cursor, CursorError, JobCount, Order, QueueRow, Selection, Unserved};
 pub use notification::Notification;
 pub use outstanding::{Outstanding, OutstandingWork};
+pub use parameter::Parameter;
 pub use process::{Death, Process, ProcessRow, Recovery, new_engine_id};
-pub use query::{Parameter, Query, Row};
+pub use query::{Query, Row};
 pub use queue::{Fence, MAX_DELAY, Removal, SCHEDULE_AHEAD, Settlement, Transition};
 pub use record::{Holder, Record, RecordKind};
 pub use run::{
@@ -127,7 +130,7 @@ pub use run::{
 pub use scratch::Scratch;
 pub use session::Session;
 pub use store::{Access, Store};
-pub use table::{RefusedRow, Replacing, Rows, Staging, UnfitRow, Upsert};
+pub use table::{Blame, RefusedRow, Replacing, Rows, Staging, UnfitRow, Upsert};
 pub use transaction::{Connection, Transaction};
 pub use wait::{Awaited, NewWait, Standing, Wait};
 pub use watch::Outlook;

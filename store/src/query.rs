@@ -2,33 +2,21 @@
 
 use std::fmt;
 
-use sqlx::{Database, Encode, FromRow, Row as _, SqlSafeStr, Type};
+use sqlx::{Database, FromRow, Row as _, SqlSafeStr};
 
 use crate::transaction::Raw;
-use crate::{Connection, Error, Key};
+use crate::{Connection, Error, Key, Parameter};
 
 // With one feature off, both names stand for the remaining database, so that each bound below is
 // written once.
 #[cfg(feature = "postgres")]
-type Postgres = sqlx::Postgres;
+pub(crate) type Postgres = sqlx::Postgres;
 #[cfg(not(feature = "postgres"))]
-type Postgres = sqlx::Sqlite;
+pub(crate) type Postgres = sqlx::Sqlite;
 #[cfg(feature = "sqlite")]
-type Sqlite = sqlx::Sqlite;
+pub(crate) type Sqlite = sqlx::Sqlite;
 #[cfg(not(feature = "sqlite"))]
-type Sqlite = sqlx::Postgres;
-
-/// A value that sqlx can bind on every enabled database: `i16`, `i32`, `i64`, `f64`, `bool`, text,
-/// bytes, or an `Option` of one.
-pub trait Parameter:
-    for<'q> Encode<'q, Postgres> + Type<Postgres> + for<'q> Encode<'q, Sqlite> + Type<Sqlite>
-{
-}
-
-impl<T> Parameter for T where
-    T: for<'q> Encode<'q, Postgres> + Type<Postgres> + for<'q> Encode<'q, Sqlite> + Type<Sqlite>
-{
-}
+pub(crate) type Sqlite = sqlx::Postgres;
 
 /// A row that sqlx can read from every enabled database, such as a tuple of `i64` and `String`.
 pub trait Row:
@@ -66,7 +54,8 @@ impl<'a> Query<'a> {
     }
 
     /// Binds the next parameter.
-    pub fn bind(self, value: impl Parameter) -> Self {
+    pub fn bind<As>(self, value: impl Parameter<As>) -> Self {
+        let value = value.encodable();
         Self(match self.0 {
             #[cfg(feature = "postgres")]
             Bound::Postgres(query, connection) => Bound::Postgres(query.bind(value), connection),

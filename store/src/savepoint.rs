@@ -24,9 +24,15 @@ impl Session<'_> {
     }
 
     /// Undoes what was written since [`Self::mark`], and any error in it.
-    pub async fn undo_marked(&mut self) -> Result<(), Error> {
-        self.query("ROLLBACK TO braidway_mark").execute().await?;
-        self.keep_marked().await
+    ///
+    /// Returns `false` if SQLite has undone the whole transaction, as it does for `RAISE(ROLLBACK)`.
+    /// Nothing more may then be written in it.
+    pub async fn undo_marked(&mut self) -> Result<bool, Error> {
+        match self.query("ROLLBACK TO braidway_mark").execute().await {
+            Err(error) if error.to_string().starts_with("no such savepoint") => Ok(false),
+            Err(error) => Err(error),
+            Ok(_) => self.keep_marked().await.map(|()| true),
+        }
     }
 
     /// The rows that break a foreign key, in tables that have a deferred one. On SQLite this reads

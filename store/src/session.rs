@@ -8,7 +8,7 @@ use sqlx::{AssertSqlSafe, Connection as _, Database};
 
 use crate::generation::Loan;
 #[cfg(feature = "postgres")]
-use crate::postgres::sealed::{OPEN, Sealed};
+use crate::postgres::sealed::{OPEN, Sealed, Watched};
 use crate::{Access, Connection, Error, Query, Store};
 
 /// One connection, on which the store's verbs run. Outside a transaction, each verb commits by
@@ -84,6 +84,15 @@ impl<'a> Session<'a> {
         on_database!(self.link, Link(link) => link.handle.abandon());
     }
 
+    /// Ends the session after a call with this outcome. A connection to a server that is read-only is
+    /// not used again, since after a failover a new one leads to the new primary.
+    pub fn end<T>(self, outcome: Result<T, Error>) -> Result<T, Error> {
+        if outcome.as_ref().is_err_and(Error::is_read_only) {
+            self.abandon();
+        }
+        outcome
+    }
+
     /// A migrator on this session, which must not be in a transaction.
     pub fn migrator(&mut self) -> braidway_migrations::Migrator<'_> {
         on_database!(&mut self.link, Link(link) => link.migrator())
@@ -119,6 +128,8 @@ pub(crate) enum Handle<'a, DB: Database> {
     Transaction(sqlx::Transaction<'a, DB>),
     #[cfg(feature = "postgres")]
     Sealed(Sealed<DB>),
+    #[cfg(feature = "postgres")]
+    Watched(Watched<DB>),
 }
 
 impl<DB: Database> Handle<'_, DB> {
@@ -138,20 +149,26 @@ impl<DB: Database> Handle<'_, DB> {
             Self::Transaction(transaction) => transaction.commit().await,
             #[cfg(feature = "postgres")]
             Self::Sealed(transaction) => transaction.commit().await,
-            Self::Pooled(_) | Self::Borrowed(_) => Ok(()),
+            _ => Ok(()),
         }
     }
 
     /// Keeps a pooled connection that is in no transaction from going back to its pool.
     pub(crate) fn close_on_drop(&mut self) {
-        if let Self::Pooled(connection) = self {
-            connection.close_on_drop();
+        match self {
+            Self::Pooled(connection) => connection.close_on_drop(),
+            #[cfg(feature = "postgres")]
+            Self::Watched(watched) => watched.0.as_mut().expect(OPEN).close_on_drop(),
+            _ => {}
         }
     }
 
     fn abandon(self) {
-        if let Self::Pooled(connection) = self {
-            drop(connection.detach());
+        match self {
+            Self::Pooled(connection) => drop(connection.detach()),
+            #[cfg(feature = "postgres")]
+            Self::Watched(mut watched) => drop(watched.0.take().map(PoolConnection::detach)),
+            _ => {}
         }
     }
 }
@@ -163,6 +180,8 @@ impl<DB: Database> Deref for Handle<'_, DB> {
         match self {
             #[cfg(feature = "postgres")]
             Self::Sealed(transaction) => transaction.0.as_deref().expect(OPEN),
+            #[cfg(feature = "postgres")]
+            Self::Watched(watched) => watched.0.as_deref().expect(OPEN),
             Self::Pooled(connection) => connection,
             Self::Borrowed(connection) => connection,
             Self::Transaction(transaction) => transaction,
@@ -175,6 +194,8 @@ impl<DB: Database> DerefMut for Handle<'_, DB> {
         match self {
             #[cfg(feature = "postgres")]
             Self::Sealed(transaction) => transaction.0.as_deref_mut().expect(OPEN),
+            #[cfg(feature = "postgres")]
+            Self::Watched(watched) => watched.0.as_deref_mut().expect(OPEN),
             Self::Pooled(connection) => connection,
             Self::Borrowed(connection) => connection,
             Self::Transaction(transaction) => transaction,

@@ -42,6 +42,8 @@ pub(crate) struct Shared {
     pub(crate) generations: Generations,
     pub(crate) guards: Guards,
     requests: AtomicU64,
+    #[cfg(feature = "postgres")]
+    watchdog: crate::postgres::Watchdog,
 }
 
 per_database! {
@@ -72,6 +74,8 @@ impl Store {
             generations: Generations::new(pools).await?,
             guards: Guards::new()?,
             requests: AtomicU64::new(0),
+            #[cfg(feature = "postgres")]
+            watchdog: crate::postgres::Watchdog::new(),
         };
         Ok(Self {
             shared: Arc::new(shared),
@@ -129,6 +133,25 @@ impl Store {
         let loan = self.borrow()?;
         let link = loan.pools().acquire(access).await?;
         self.lend("statement", link, loan).await
+    }
+
+    /// Runs `call`, and drops it if it has a connection on which it makes no progress for 30 s. A
+    /// statement in a transaction makes progress for as long as the server works on it or waits for a
+    /// lock. Any other has to end in that time.
+    ///
+    /// After [`Error::Stalled`], what the call wrote may or may not have committed.
+    pub async fn watched<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
+        #[cfg(feature = "postgres")]
+        if matches!(self.shared.model, Pools::Postgres(_)) {
+            let pools = || match self.shared.generations.borrow(None).ok()?.pools() {
+                Pools::Postgres(pools) => Some(pools.clone()),
+                #[cfg(feature = "sqlite")]
+                Pools::Sqlite(_) => None,
+            };
+            return Box::pin(self.shared.watchdog.watch(call, pools)).await;
+        }
+        // A file does not fall silent.
+        Ok(Box::pin(call).await)
     }
 
     /// Runs statements that define the application's tables, in one transaction, in turn with

@@ -168,3 +168,17 @@ macro_rules! on_both_databases {
         }
     )+};
 }
+
+/// Turns each `async fn name(database: &TestDatabase)` into the test `name::postgres`.
+#[macro_export]
+macro_rules! on_postgres {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            #[ignore = "needs PostgreSQL; run scripts/test"]
+            fn postgres() {
+                $crate::run(async { super::$name(&$crate::TestDatabase::postgres().await).await });
+            }
+        }
+    )+};
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use braidway_actors::Backoff;
+use braidway_store::Store;
 use tokio::time::Instant;
 
 use crate::Error;
@@ -32,13 +33,18 @@ impl Patience {
 }
 
 /// Makes a call again for as long as it fails for a reason that may pass, up to [`OUTAGE_LIMIT`].
-pub(super) async fn through_outage<T, F>(call: impl Fn() -> F) -> Result<T, Error>
+/// One reason is that it [makes no progress](Store::watched).
+pub(super) async fn through_outage<T, F>(store: &Store, call: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
     let mut patience = Patience::default();
     loop {
-        match call().await {
+        match store
+            .watched(call())
+            .await
+            .unwrap_or_else(|stalled| Err(stalled.into()))
+        {
             Ok(value) => return Ok(value),
             Err(error) => patience.wait_out(error).await?,
         }
@@ -48,9 +54,10 @@ where
 /// Calls one of the store's verbs for whatever has a `store`, through an outage.
 macro_rules! ask {
     ($context:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
-        $crate::pipeline::outage::through_outage(|| async {
+        $crate::pipeline::outage::through_outage($context.store(), || async {
             let mut session = $context.store().session(braidway_store::Access::$access).await?;
-            Ok(session.$verb($($argument),*).await?)
+            let outcome = session.$verb($($argument),*).await;
+            Ok(session.end(outcome)?)
         })
         .await
     };

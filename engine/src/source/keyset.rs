@@ -76,8 +76,14 @@ impl<T> Keyset<T> {
     }
 
     async fn check_nulls(&self) -> Result<(), BoxError> {
-        let mut session = self.store.session(Access::Read).await?;
-        if session.count_key(&self.query, None).await? > 0 {
+        let mut tx = self.store.begin(Access::Read).await?;
+        let nulls = self
+            .store
+            .join(&mut tx)?
+            .count_key(&self.query, None)
+            .await?;
+        tx.commit().await?;
+        if nulls > 0 {
             let key = &self.query.key;
             return Err(
                 format!("its key `{key}` is null in some rows; leave them out of it").into(),
@@ -90,7 +96,9 @@ impl<T> Keyset<T> {
 impl<T: Row + Serialize + Send> Keyset<T> {
     /// Up to `limit` rows, with `position` moved past them.
     async fn page(&self, position: &mut KeysetPosition, limit: usize) -> Result<Page<T>, BoxError> {
-        let mut session = self.store.session(Access::Read).await?;
+        // In a transaction, a slow query is told from a dead connection.
+        let mut tx = self.store.begin(Access::Read).await?;
+        let mut session = self.store.join(&mut tx)?;
         let page = session.page::<T>(&self.query, position.after.as_ref(), limit);
         let (mut keys, rows): (Vec<_>, Vec<_>) = page.await?.into_iter().unzip();
         let pair = keys.windows(2).find(|pair| pair[0] == pair[1]);
@@ -103,6 +111,7 @@ impl<T: Row + Serialize + Send> Keyset<T> {
             _ => None,
         };
         drop(session);
+        tx.commit().await?;
         if let Some(value) = repeated {
             let key = &self.query.key;
             let cause = format!("several rows have {value} as their `{key}`; use a unique key");

@@ -14,6 +14,7 @@ on_both_databases!(
     a_long_outage_stops_the_run_and_rejects_nothing,
     a_broken_stage_is_seen_beside_a_branch_and_late_in_a_run,
     sinks_write_in_their_declared_order,
+    a_row_is_not_refused_for_a_clash_with_one_that_is_rejected,
 );
 
 async fn an_outage_of_a_service_is_waited_out(database: &TestDatabase) {
@@ -100,4 +101,44 @@ async fn sinks_write_in_their_declared_order(database: &TestDatabase) {
 
     assert_eq!(report.account.rejected, 0);
     assert_eq!(database.sql("SELECT count(*) FROM children").await, ["20"]);
+}
+
+async fn a_row_is_not_refused_for_a_clash_with_one_that_is_rejected(database: &TestDatabase) {
+    #[derive(serde::Serialize)]
+    struct Pair {
+        pair: i64,
+    }
+    let load = Load::new(database, 40).await;
+    let tables =
+        "CREATE TABLE pairs (pair bigint UNIQUE); CREATE TABLE picky (n bigint CHECK (n <> 4))";
+    database.sql(tables).await;
+    let pairs = Table::named("pairs").rows(|number: &Number| [Pair { pair: number.n / 2 }]);
+
+    let pipeline = load
+        .read()
+        .write("pairs", pairs)
+        .write("picky", Table::named("picky"));
+    let report = pipeline.run(&load.engine).await.unwrap();
+
+    // Of each pair, 4 and 5 among them, the first that both tables take is stored.
+    let expected = (1..=40).filter(|n| (n % 2 == 0 && *n != 4) || [1, 5].contains(n));
+    let stored = database.sql("SELECT n FROM picky ORDER BY n").await;
+    assert_eq!(stored, Vec::from_iter(expected.map(|n| n.to_string())));
+    assert_eq!(report.account.rejected, 19);
+}
+
+#[tokio::test]
+async fn a_trigger_that_rolls_back_rejects_only_its_row() {
+    let database = TestDatabase::sqlite().await;
+    let load = Load::new(&database, 100).await;
+    let trigger = "CREATE TRIGGER veto BEFORE INSERT ON numbers WHEN new.n > 97
+                   BEGIN SELECT RAISE(ROLLBACK, 'too high'); END";
+    database.sql(trigger).await;
+
+    let report = store(load.read()).run(&load.engine).await.unwrap();
+
+    let rejects = load.rejects(&report).await.into_iter();
+    let rejects = Vec::from_iter(rejects.map(|it| format!("{}: {}", it.content, it.reason)));
+    assert_eq!(rejects, ["98: too high", "99: too high", "100: too high"]);
+    load.assert_loaded(97).await;
 }

@@ -1,5 +1,6 @@
 //! Calls and closures that take too long, on clocks on which that takes no time.
 
+use std::collections::HashSet;
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -19,7 +20,7 @@ use crate::numbers::{Load, Number, store};
 on_both_databases!(
     a_service_that_hangs_for_a_while_rejects_nothing,
     a_service_that_hangs_for_good_stops_the_run,
-    items_that_time_out_together_share_one_repeated_call,
+    a_silent_service_is_probed_only_with_calls_that_are_owed,
     items_that_always_hang_are_rejected_even_at_the_end,
     a_closure_that_always_idles_too_long_stops_the_run_on_postgres,
 );
@@ -49,8 +50,13 @@ async fn call(
         paused.block_on(over.cancelled());
     });
 
+    let (answered, repeated) = (Mutex::new(HashSet::new()), Arc::new(AtomicUsize::new(0)));
+    let repeats = repeated.clone();
     let pipeline = load.read().map_async("call", calls, move |number: Number| {
         let hangs = hangs(number.n);
+        if !hangs && !answered.lock().insert(number.n) {
+            repeats.fetch_add(1, SeqCst);
+        }
         async move {
             if hangs {
                 pending::<()>().await;
@@ -58,7 +64,9 @@ async fn call(
             number
         }
     });
-    store(pipeline).run(&load.engine).await
+    let ended = store(pipeline).run(&load.engine).await;
+    assert_eq!(repeated.load(SeqCst), 0, "a success was repeated");
+    ended
 }
 
 async fn a_service_that_hangs_for_a_while_rejects_nothing(database: &TestDatabase) {
@@ -101,26 +109,26 @@ async fn a_service_that_hangs_for_good_stops_the_run(database: &TestDatabase) {
     load.assert_loaded(100).await;
 }
 
-async fn items_that_time_out_together_share_one_repeated_call(database: &TestDatabase) {
+async fn a_silent_service_is_probed_only_with_calls_that_are_owed(database: &TestDatabase) {
     let load = Load::new(database, 30).await;
-    let (onset, repeats) = (Mutex::new(None), Arc::new(AtomicUsize::new(0)));
-    let count = repeats.clone();
+    let (onset, hung) = (Mutex::new(None), Arc::new(AtomicUsize::new(0)));
+    let count = hung.clone();
     // It answers the first call, and then none for ten timeouts.
-    let hangs = move |n| {
+    let hangs = move |_| {
         let mut onset = onset.lock();
-        let Some((first, since)) = *onset else {
-            *onset = Some((n, Instant::now()));
+        let Some(since) = *onset else {
+            *onset = Some(Instant::now());
             return false;
         };
         let hangs = since.elapsed() < 100 * SECOND;
-        count.fetch_add((hangs && n == first).into(), SeqCst);
+        count.fetch_add(hangs.into(), SeqCst);
         hangs
     };
 
     call(&load, 32, hangs).await.unwrap();
 
-    let repeats = repeats.load(SeqCst);
-    assert!((1..=10).contains(&repeats), "{repeats} repeats");
+    let probes = hung.load(SeqCst) - 29;
+    assert!((1..=10).contains(&probes), "{probes} probes");
     load.assert_loaded(30).await;
 }
 

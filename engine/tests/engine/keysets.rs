@@ -2,7 +2,7 @@
 
 use braidway::pipeline::{Report, Status};
 use braidway::{Error, Keyset, Pipeline};
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 
 use crate::numbers::{Load, Number, store};
 
@@ -11,6 +11,8 @@ on_both_databases!(
     a_key_that_would_skip_rows_fails_the_run,
     a_query_that_has_given_no_row_can_be_put_right,
 );
+
+on_postgres!(keys_are_compared_in_their_own_type);
 
 async fn seed(database: &TestDatabase) -> Load<'_> {
     let load = Load::new(database, 0).await;
@@ -93,4 +95,20 @@ async fn a_query_that_has_given_no_row_can_be_put_right(database: &TestDatabase)
     copy(&load, "SELECT n FROM typo", "n").await.unwrap_err();
     copy(&load, "SELECT n FROM old", "n").await.unwrap();
     load.assert_loaded(50).await;
+}
+
+async fn keys_are_compared_in_their_own_type(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    // As text under the C collation, every capital would come before every small letter.
+    let sql = "CREATE EXTENSION citext;
+               CREATE TABLE old AS SELECT n::bigint, (chr(65 + n % 26 + n % 3 / 2 * 32) || n)::citext AS name,
+                   least(n, 7)::text::char(4) AS padded FROM generate_series(1, 50) AS n";
+    database.sql(sql).await;
+    let sql = "SELECT n, name, padded FROM old";
+
+    copy(&load, sql, "name").await.unwrap();
+    load.assert_loaded(50).await;
+
+    let error = copy(&load, sql, "padded").await.unwrap_err().to_string();
+    assert!(error.contains("several rows have \"7   \""), "{error}");
 }

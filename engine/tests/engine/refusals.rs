@@ -155,9 +155,14 @@ async fn of_two_rows_with_one_key_the_later_is_rejected(database: &TestDatabase)
 
 async fn an_outage_during_the_search_rejects_nothing_more(database: &TestDatabase) {
     let load = Load::new(database, 1000).await;
+    // Unlike a table, a closure does not say which row it refuses.
     database
-        .sql("DROP TABLE numbers; CREATE TABLE numbers (n bigint CHECK (n <> 400))")
+        .sql("CREATE TABLE picky (n bigint CHECK (n <> 400))")
         .await;
+    let picky = async |tx: &mut Transaction, _: &[Number]| {
+        let copy = tx.query("INSERT INTO picky SELECT n FROM numbers WHERE n = 400");
+        Ok(copy.execute().await.map(drop)?)
+    };
     let struck = Arc::new(AtomicBool::new(false));
     let once = struck.clone();
     let flaky = async move |tx: &mut Transaction, numbers: &[Number]| {
@@ -174,11 +179,13 @@ async fn an_outage_during_the_search_rejects_nothing_more(database: &TestDatabas
         Err(sqlx::Error::Io(std::io::ErrorKind::ConnectionReset.into()).into())
     };
 
-    let pipeline = store(load.read()).write_with("flaky", flaky);
+    let pipeline = store(load.read())
+        .write_with("picky", picky)
+        .write_with("flaky", flaky);
     let report = pipeline.run(&load.engine).await.unwrap();
 
     assert!(struck.load(SeqCst));
-    assert_rejected(&load, &report, "store", &[400]).await;
+    assert_rejected(&load, &report, "picky", &[400]).await;
 }
 
 async fn a_missing_column_stops_the_run_and_rejects_nothing(database: &TestDatabase) {

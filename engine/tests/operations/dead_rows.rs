@@ -12,7 +12,7 @@ use sqlx::{Connection, PgConnection};
 use crate::cost::Cost;
 use crate::{HOUR, OFTEN, UNFINISHED, eager, insert, node, start, until};
 
-on_postgres!(
+braidway_testbed::on_postgres!(
     a_claim_reads_no_finished_job,
     a_batch_of_cleaning_reads_only_what_it_deletes,
     the_leader_cleans_a_backlog_in_bounded_batches,

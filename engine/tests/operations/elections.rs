@@ -16,7 +16,7 @@ on_both_databases!(
 );
 
 // On SQLite, nothing can cut one process off from the file and spare the others.
-on_postgres!(
+braidway_testbed::on_postgres!(
     a_leader_that_is_cut_off_steps_down_before_another_leads,
     renewal_does_not_queue_behind_job_traffic,
 );

@@ -15,7 +15,7 @@ on_both_databases!(
     polling_by_choice_is_not_degraded,
     a_fresh_start_is_not_degraded
 );
-on_postgres!(
+braidway_testbed::on_postgres!(
     an_outage_shows_until_it_ends,
     a_lost_listener_only_degrades,
     a_lease_that_cannot_be_renewed_shows_until_it_is,

@@ -2,21 +2,6 @@
 //!
 //! These tests have a process of their own, since one of them installs a recorder of metrics.
 
-/// Turns each `async fn name(database: &TestDatabase)` into the test `name::postgres`.
-macro_rules! on_postgres {
-    ($($name:ident),+ $(,)?) => {$(
-        mod $name {
-            use braidway_testbed::{TestDatabase, run};
-
-            #[test]
-            #[ignore = "needs PostgreSQL; run scripts/test"]
-            fn postgres() {
-                run(async { super::$name(&TestDatabase::postgres().await).await });
-            }
-        }
-    )+};
-}
-
 mod cost;
 mod dead_rows;
 mod elections;

@@ -7,7 +7,7 @@ use sqlx::{Connection, PgConnection};
 use crate::HOUR;
 use crate::cost::Cost;
 
-on_postgres!(a_step_reads_only_the_splits_at_the_front);
+braidway_testbed::on_postgres!(a_step_reads_only_the_splits_at_the_front);
 
 async fn a_step_reads_only_the_splits_at_the_front(database: &TestDatabase) {
     let store = Store::open(database.url()).await.unwrap();

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use crate::{OFTEN, Task, UNFINISHED, insert, node, start, until};
 
-on_postgres!(
+braidway_testbed::on_postgres!(
     two_workers_insert_work_pause_cancel_and_change_leader,
     a_workflow_sleeps_and_takes_a_signal,
     a_limit_holds_across_workers,

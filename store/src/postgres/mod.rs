@@ -4,7 +4,6 @@ mod batch;
 mod bounds;
 mod claim;
 mod codes;
-mod copy;
 mod identity;
 mod insert;
 mod jobs;
@@ -14,6 +13,7 @@ mod manage;
 mod notifications;
 mod pooler;
 mod processes;
+mod progress;
 mod rehearsal;
 mod scratch;
 pub(crate) mod sealed;
@@ -29,17 +29,24 @@ use braidway_migrations::{Migrator, Schema};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
-pub(crate) use self::codes::{is_refusal, is_transient};
+pub(crate) use self::codes::class;
 use self::identity::Identity;
 pub(crate) use self::load::Cells;
 pub(crate) use self::notifications::Feed;
 use self::pooler::Route;
+use self::progress::Call;
+pub(crate) use self::progress::{Open, Watchdog};
 pub(crate) use self::scratch::Room;
+use self::sealed::{Sealed, Watched};
+pub(crate) use self::time::Time;
 use crate::lock_file::Locks;
 use crate::session::Handle;
 use crate::{Access, Error, LockState, Transaction};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a pooled connection has to show that it still works.
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Our writes rely on read-committed, whatever the database's default is, and a reader gets one
 /// snapshot, as on SQLite. The timeout frees the locks of a process that froze in a transaction.
@@ -49,9 +56,21 @@ fn begin(access: Access) -> AssertSqlSafe<String> {
         Access::Write => "READ COMMITTED",
     };
     let millis = Transaction::IDLE_LIMIT.as_millis();
+    let mark = Call::current().map_or_else(String::new, |call| format!("; {}", call.mark()));
     AssertSqlSafe(format!(
-        "BEGIN ISOLATION LEVEL {mode}; SET LOCAL idle_in_transaction_session_timeout = {millis}"
+        "BEGIN ISOLATION LEVEL {mode}; SET LOCAL idle_in_transaction_session_timeout = {millis}{mark}"
     ))
+}
+
+/// sqlx's own ping would let each connection that has died in silence take a caller's whole wait.
+fn pool_options() -> PgPoolOptions {
+    let options = PgPoolOptions::new().test_before_acquire(false);
+    options.before_acquire(|connection, _| {
+        Box::pin(async {
+            let pinged = tokio::time::timeout(PING_TIMEOUT, connection.ping()).await;
+            pinged.map_err(io::Error::from)?.map(|()| true)
+        })
+    })
 }
 
 /// Makes the server end a statement whose caller has given up. It would otherwise run on beside the
@@ -82,12 +101,7 @@ impl Pools {
         options: PgConnectOptions,
         schema: Option<String>,
     ) -> Result<Self, Error> {
-        let open = |options| {
-            Self::adopt(
-                PgPoolOptions::new().connect_lazy_with(options),
-                schema.clone(),
-            )
-        };
+        let open = |options| Self::adopt(pool_options().connect_lazy_with(options), schema.clone());
         let pools = match open(options.clone()).await {
             Err(error) if pooler::refused_float_digits(&error) => {
                 open(options.extra_float_digits(None)).await?
@@ -175,14 +189,20 @@ impl Pools {
     }
 
     pub(crate) async fn acquire(&self, _: Access) -> Result<Link<'static>, Error> {
-        Ok(self.link(Handle::Pooled(self.pool.acquire().await?)))
+        let connection = self.pool.acquire().await?;
+        Ok(self.link(match Call::current() {
+            Some(call) => Handle::Watched(Watched(Some(connection), call)),
+            None => Handle::Pooled(connection),
+        }))
     }
 
     pub(crate) async fn begin(&self, access: Access) -> Result<Link<'static>, Error> {
         let statement = sqlx::SqlSafeStr::into_sql_str(begin(access));
         Ok(self.link(match access {
-            Access::Read => Handle::Transaction(self.pool.begin_with(statement).await?),
-            Access::Write => Handle::Sealed(sealed::Sealed::begin(&self.pool, statement).await?),
+            Access::Read if Call::current().is_none() => {
+                Handle::Transaction(self.pool.begin_with(statement).await?)
+            }
+            _ => Handle::Sealed(Sealed::begin(&self.pool, statement).await?),
         }))
     }
 

@@ -13,7 +13,7 @@ const EPOCH_MICROS: i64 = 946_684_800_000_000;
 /// Its first time, in 4714 BC.
 const EARLIEST: i64 = -211_813_488_000_000_000;
 
-pub(super) struct Time(pub(super) Timestamp);
+pub(crate) struct Time(pub(crate) Timestamp);
 
 impl Type<Postgres> for Time {
     fn type_info() -> PgTypeInfo {

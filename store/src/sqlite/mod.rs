@@ -6,6 +6,7 @@
 mod batch;
 mod bounds;
 mod codes;
+mod definition;
 mod insert;
 mod jobs;
 mod json;
@@ -31,7 +32,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
 use sqlx::{Connection, SqlStr, Sqlite, SqliteConnection, SqlitePool};
 use tokio::time::Instant;
 
-pub(crate) use self::codes::{is_busy, is_refusal, is_transient};
+pub(crate) use self::codes::{class, is_busy};
 pub(crate) use self::insert::HOLDS_KEY;
 pub(crate) use self::json::{amended, list, sound};
 pub(crate) use self::load::Cells;

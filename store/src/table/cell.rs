@@ -1,9 +1,12 @@
 //! One field's value as a cell: a scalar as itself, anything else as JSON.
 
+use std::any::type_name;
 use std::fmt;
+use std::ops::BitOr;
 
 use serde::ser::{Impossible, Serialize, Serializer};
 
+use super::finite::Finite;
 use super::values::Values;
 
 /// A value for one column.
@@ -15,20 +18,95 @@ pub(crate) enum Cell<'a> {
     /// The digits of an integer outside the range of `i64`.
     WideInteger(&'a str),
     Real(f64),
-    Text(&'a str),
+    Text(&'a str, Form),
     Bytes(&'a [u8]),
 }
 
+/// What a cell's text was made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// A string, which its column reads as its own type. For a JSON column it is JSON text.
+    Plain,
+    /// A string that is itself a JSON value: one of `serde_json`'s, or the name of a variant.
+    JsonString,
+    /// Any other JSON value, as JSON.
+    Json,
+    /// A sequence of `u8`, as JSON.
+    JsonBytes,
+}
+
+/// A set of kinds of cell.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Kinds(u8);
+
+impl Kinds {
+    pub(crate) const NULL: Self = Self(1);
+    pub(crate) const BOOL: Self = Self(2);
+    pub(crate) const REAL: Self = Self(4);
+    /// Plain text.
+    pub(crate) const TEXT: Self = Self(8);
+    /// Text of any other form.
+    pub(crate) const JSON: Self = Self(16);
+
+    #[inline(always)]
+    pub(super) fn of(cell: Cell<'_>) -> Self {
+        match cell {
+            Cell::Null => Self::NULL,
+            Cell::Bool(_) => Self::BOOL,
+            Cell::Real(_) => Self::REAL,
+            Cell::Text(_, Form::Plain) => Self::TEXT,
+            Cell::Text(..) => Self::JSON,
+            Cell::Integer(_) | Cell::WideInteger(_) | Cell::Bytes(_) => Self(0),
+        }
+    }
+
+    pub(super) fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl BitOr for Kinds {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Adds a value's cell, and returns its kind.
 #[inline]
-pub(super) fn write<T: ?Sized + Serialize>(value: &T, values: &mut Values) -> Result<(), String> {
-    match value.serialize(Scalar(values)) {
-        Ok(()) => Ok(()),
+pub(super) fn write<T: ?Sized + Serialize>(
+    value: &T,
+    values: &mut Values,
+) -> Result<Kinds, String> {
+    let is_json = is_json::<T>();
+    match value.serialize(Scalar { values, is_json }) {
+        Ok(kind) => Ok(kind),
         Err(NoScalar::Unfit(why)) => Err(why),
         Err(NoScalar::Compound) => {
             let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
-            values.push(Cell::Text(&json))
+            if json.contains("null") {
+                value.serialize(Finite).map_err(|error| error.to_string())?;
+            }
+            let name = type_name::<T>().trim_end_matches('>');
+            let is_bytes = name.ends_with("Vec<u8") || name.contains("[u8");
+            let form = if is_bytes {
+                Form::JsonBytes
+            } else {
+                Form::Json
+            };
+            values.push(Cell::Text(&json, form)).map(|()| Kinds::JSON)
         }
     }
+}
+
+/// Whether `T` is a `serde_json::Value`, or points to one. A serializer is told nothing of that.
+#[inline(always)]
+fn is_json<T: ?Sized>() -> bool {
+    let name = type_name::<T>();
+    let pointee = name.strip_suffix(">").unwrap_or(name);
+    pointee.ends_with(type_name::<serde_json::Value>())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,16 +123,26 @@ impl serde::ser::Error for NoScalar {
     }
 }
 
-struct Scalar<'a>(&'a mut Values);
+struct Scalar<'a> {
+    values: &'a mut Values,
+    is_json: bool,
+}
 
 impl Scalar<'_> {
     #[inline(always)]
-    fn push(self, cell: Cell<'_>) -> Result<(), NoScalar> {
-        self.0.push(cell).map_err(NoScalar::Unfit)
+    fn push(self, cell: Cell<'_>) -> Result<Kinds, NoScalar> {
+        self.values.push(cell).map_err(NoScalar::Unfit)?;
+        Ok(Kinds::of(cell))
+    }
+
+    #[inline(always)]
+    fn inner<T: ?Sized + Serialize>(self, value: &T) -> Result<Kinds, NoScalar> {
+        let is_json = is_json::<T>();
+        value.serialize(Self { is_json, ..self })
     }
 
     #[inline]
-    fn integer(self, value: impl TryInto<i64> + itoa::Integer) -> Result<(), NoScalar> {
+    fn integer(self, value: impl TryInto<i64> + itoa::Integer) -> Result<Kinds, NoScalar> {
         match value.try_into() {
             Ok(narrow) => self.push(Cell::Integer(narrow)),
             Err(_) => self.push(Cell::WideInteger(itoa::Buffer::new().format(value))),
@@ -65,7 +153,7 @@ impl Scalar<'_> {
 macro_rules! integers {
     ($($method:ident($type:ty))+) => {$(
         #[inline]
-        fn $method(self, value: $type) -> Result<(), NoScalar> {
+        fn $method(self, value: $type) -> Result<Kinds, NoScalar> {
             self.integer(value)
         }
     )+};
@@ -79,10 +167,10 @@ macro_rules! compounds {
     )+};
 }
 
-type Never = Impossible<(), NoScalar>;
+type Never = Impossible<Kinds, NoScalar>;
 
 impl Serializer for Scalar<'_> {
-    type Ok = ();
+    type Ok = Kinds;
     type Error = NoScalar;
     type SerializeSeq = Never;
     type SerializeTuple = Never;
@@ -108,62 +196,79 @@ impl Serializer for Scalar<'_> {
         serialize_struct_variant(&'static str, u32, &'static str, usize)
     }
 
-    fn serialize_bool(self, value: bool) -> Result<(), NoScalar> {
-        self.push(Cell::Bool(value))
+    fn serialize_bool(self, value: bool) -> Result<Kinds, NoScalar> {
+        match self.is_json {
+            true => self.push(Cell::Text(if value { "true" } else { "false" }, Form::Json)),
+            false => self.push(Cell::Bool(value)),
+        }
     }
 
-    fn serialize_f32(self, value: f32) -> Result<(), NoScalar> {
+    fn serialize_f32(self, value: f32) -> Result<Kinds, NoScalar> {
         // Through its shortest decimal form, so that 0.1 is not stored as 0.10000000149011612.
         let wide = zmij::Buffer::new().format(value).parse();
         self.push(Cell::Real(wide.unwrap_or(value.into())))
     }
 
-    fn serialize_f64(self, value: f64) -> Result<(), NoScalar> {
+    fn serialize_f64(self, value: f64) -> Result<Kinds, NoScalar> {
         self.push(Cell::Real(value))
     }
 
-    fn serialize_char(self, value: char) -> Result<(), NoScalar> {
-        self.push(Cell::Text(value.encode_utf8(&mut [0; 4])))
+    fn serialize_char(self, value: char) -> Result<Kinds, NoScalar> {
+        self.push(Cell::Text(value.encode_utf8(&mut [0; 4]), Form::JsonString))
     }
 
     #[inline]
-    fn serialize_str(self, value: &str) -> Result<(), NoScalar> {
-        self.push(Cell::Text(value))
+    fn serialize_str(self, value: &str) -> Result<Kinds, NoScalar> {
+        let form = if self.is_json {
+            Form::JsonString
+        } else {
+            Form::Plain
+        };
+        self.push(Cell::Text(value, form))
     }
 
-    fn serialize_bytes(self, value: &[u8]) -> Result<(), NoScalar> {
+    fn serialize_bytes(self, value: &[u8]) -> Result<Kinds, NoScalar> {
         self.push(Cell::Bytes(value))
     }
 
-    fn serialize_none(self) -> Result<(), NoScalar> {
+    fn serialize_none(self) -> Result<Kinds, NoScalar> {
         self.push(Cell::Null)
     }
 
     #[inline]
-    fn serialize_some<T: ?Sized + Serialize>(self, value: &T) -> Result<(), NoScalar> {
-        value.serialize(self)
+    fn serialize_some<T: ?Sized + Serialize>(self, value: &T) -> Result<Kinds, NoScalar> {
+        self.inner(value)
     }
 
-    fn serialize_unit(self) -> Result<(), NoScalar> {
+    fn serialize_unit(self) -> Result<Kinds, NoScalar> {
+        match self.is_json {
+            true => self.push(Cell::Text("null", Form::Json)),
+            false => self.push(Cell::Null),
+        }
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Result<Kinds, NoScalar> {
         self.push(Cell::Null)
     }
 
-    fn serialize_unit_struct(self, _: &'static str) -> Result<(), NoScalar> {
-        self.push(Cell::Null)
+    fn serialize_unit_variant(self, _: &str, _: u32, name: &str) -> Result<Kinds, NoScalar> {
+        self.push(Cell::Text(name, Form::JsonString))
     }
 
-    fn serialize_unit_variant(self, _: &str, _: u32, name: &str) -> Result<(), NoScalar> {
-        self.push(Cell::Text(name))
-    }
-
-    fn serialize_newtype_struct<T>(self, _: &'static str, value: &T) -> Result<(), NoScalar>
+    fn serialize_newtype_struct<T>(self, _: &'static str, value: &T) -> Result<Kinds, NoScalar>
     where
         T: ?Sized + Serialize,
     {
-        value.serialize(self)
+        self.inner(value)
     }
 
-    fn serialize_newtype_variant<T>(self, _: &str, _: u32, _: &str, _: &T) -> Result<(), NoScalar>
+    fn serialize_newtype_variant<T>(
+        self,
+        _: &str,
+        _: u32,
+        _: &str,
+        _: &T,
+    ) -> Result<Kinds, NoScalar>
     where
         T: ?Sized + Serialize,
     {

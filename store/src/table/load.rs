@@ -1,7 +1,10 @@
 //! Loading rows: inserting them, or upserting them by a key.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
+#[cfg(feature = "postgres")]
+use super::Kinds;
 use super::{Row, Rows, list, quote};
 use crate::session::Link;
 use crate::{Error, Session};
@@ -15,6 +18,18 @@ pub struct Upsert<'a> {
     pub if_newer: Option<&'a str>,
     /// Whether the table's rows may be the newer ones. Unless `if_newer` decides, none is updated.
     pub may_be_stale: bool,
+    /// Which refused rows are named. Any other refusal is an error.
+    pub blame: Blame,
+}
+
+/// For what a row may be held to be at fault.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Blame {
+    /// Only for what it would be refused for alone, since the other rows may yet be withdrawn.
+    #[default]
+    Alone,
+    /// Also for a clash with the rows before it, such as a repeated unique key.
+    InOrder,
 }
 
 /// A row that is known to be at fault.
@@ -35,6 +50,9 @@ const STALE: &str = "the table has a row with its key, and it may overwrite a ne
 pub(crate) struct Load<'a> {
     /// As SQL.
     pub(crate) table: &'a str,
+    /// The name of the application's table that this is, or is a copy of. Our own have none.
+    pub(crate) name: Option<&'a str>,
+    pub(crate) blame: Blame,
     pub(crate) columns: &'a [&'static str],
     /// The columns that identify the row to replace. Without any, rows are only inserted.
     pub(crate) key: &'a [String],
@@ -43,13 +61,14 @@ pub(crate) struct Load<'a> {
     /// Whether the table must hold none of the keys.
     pub(crate) keys_are_new: bool,
     /// Each with its index among those of the call. None is empty.
-    batches: Vec<(usize, &'a Rows)>,
+    pub(super) batches: Vec<(usize, Cow<'a, Rows>)>,
 }
 
 impl<'a> Load<'a> {
     /// One for each run of batches that have the same columns.
     pub(super) fn all(
         table: &'a str,
+        name: Option<&'a str>,
         upsert: Upsert<'a>,
         batches: &[&'a Rows],
     ) -> Result<Vec<Self>, Error> {
@@ -69,11 +88,15 @@ impl<'a> Load<'a> {
             let updates = !key.is_empty() && columns.len() > key.len();
             Ok(Self {
                 table,
+                name,
+                blame: upsert.blame,
                 columns,
                 key,
                 keys_are_new: upsert.may_be_stale && version.is_none() && updates,
                 version: version.transpose()?,
-                batches: batches.to_vec(),
+                batches: Vec::from_iter(
+                    batches.iter().map(|&(at, rows)| (at, Cow::Borrowed(rows))),
+                ),
             })
         };
         alike.map(load).collect()
@@ -98,22 +121,38 @@ impl<'a> Load<'a> {
         self.batches.iter().map(|(_, rows)| rows.len()).sum()
     }
 
+    /// Whether a field may have a cell of one of these kinds.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn has(&self, field: usize, kinds: Kinds) -> bool {
+        (self.batches.iter()).any(|(_, rows)| rows.kinds[field].meets(kinds))
+    }
+
     /// Refuses each row for which `at_fault` gives true.
     pub(super) fn refuse(
         &self,
         at_fault: impl Iterator<Item = bool>,
         reason: Cow<'static, str>,
     ) -> Vec<RefusedRow> {
+        self.refusals(at_fault.map(|at_fault| at_fault.then(|| reason.clone())))
+    }
+
+    /// Refuses the rows with these indexes, each for its reason.
+    pub(crate) fn refuse_each(&self, rows: Vec<(usize, String)>) -> Vec<RefusedRow> {
+        let end = rows.iter().map(|(row, _)| row + 1).max().unwrap_or(0);
+        let mut reasons = HashMap::<_, _>::from_iter(rows);
+        self.refusals((0..end).map(|row| reasons.remove(&row).map(Cow::Owned)))
+    }
+
+    fn refusals(
+        &self,
+        reasons: impl Iterator<Item = Option<Cow<'static, str>>>,
+    ) -> Vec<RefusedRow> {
         let places = (self.batches.iter())
-            .flat_map(|&(batch, rows)| (0..rows.len()).map(move |row| (batch, row)));
-        let refusal = |((batch, row), at_fault): (_, bool)| {
-            at_fault.then(|| RefusedRow {
-                batch,
-                row,
-                reason: reason.clone(),
-            })
+            .flat_map(|(batch, rows)| (0..rows.len()).map(move |row| (*batch, row)));
+        let refusal = |((batch, row), reason): (_, Option<_>)| {
+            reason.map(|reason| RefusedRow { batch, row, reason })
         };
-        places.zip(at_fault).filter_map(refusal).collect()
+        places.zip(reasons).filter_map(refusal).collect()
     }
 
     pub(crate) fn is_key(&self, column: &str) -> bool {
@@ -131,35 +170,41 @@ impl<'a> Load<'a> {
         format!("{} AS held ({})", self.table, list(self.columns))
     }
 
-    /// The clause that makes an `INSERT` replace by the key, if there is one.
-    pub(crate) fn on_conflict(&self) -> String {
+    /// The clause that makes an `INSERT` replace by the key, if there is one. `condition` is that of
+    /// the key's index, and `may_change` says whether the column of a field can be updated.
+    pub(crate) fn on_conflict(
+        &self,
+        condition: Option<&str>,
+        may_change: impl Fn(usize) -> bool,
+    ) -> String {
         if self.key.is_empty() {
             return String::new();
         }
-        let others = self.columns.iter().filter(|name| !self.is_key(name));
+        let others = self.columns.iter().enumerate();
         let updates: Vec<_> = others
-            .map(|name| format!("{0} = excluded.{0}", quote(name)))
+            .filter(|&(field, name)| !self.is_key(name) && may_change(field))
+            .map(|(_, name)| format!("{0} = excluded.{0}", quote(name)))
             .collect();
         let mut action = match updates.is_empty() {
             true => "NOTHING".to_owned(),
             false => format!("UPDATE SET {}", updates.join(", ")),
         };
-        if let Some(version) = self.version.map(|index| quote(self.columns[index])) {
+        if let Some(version) = self.version.map(|index| quote(self.columns[index]))
+            && !updates.is_empty()
+        {
             action +=
                 &format!(" WHERE held.{version} IS NULL OR excluded.{version} >= held.{version}");
         }
-        format!("ON CONFLICT ({}) DO {action}", list(self.key))
+        let condition = condition.map_or_else(String::new, |it| format!("WHERE {it}"));
+        format!("ON CONFLICT ({}) {condition} DO {action}", list(self.key))
     }
 }
 
 impl Session<'_> {
-    /// Inserts rows into the application's table of exactly this name. Call it in a transaction.
-    pub async fn load(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
-        self.load_into(&quote(table), batches).await
-    }
-
-    /// Like [`Self::load`], but a row whose key the table already holds updates that row's other
-    /// loaded columns. If it returns any refusal, it has written nothing.
+    /// Inserts rows into the application's table of exactly this name. With a key, a row whose key the
+    /// table already holds updates that row's other loaded columns.
+    ///
+    /// Call it in a transaction, and roll that back if it returns any refusal.
     ///
     /// On PostgreSQL rows are written in key order, so that two calls cannot deadlock.
     pub async fn upsert(
@@ -168,13 +213,14 @@ impl Session<'_> {
         upsert: Upsert<'_>,
         batches: &[&Rows],
     ) -> Result<Vec<RefusedRow>, Error> {
-        let table = quote(table);
-        self.write_rows(&Load::all(&table, upsert, batches)?).await
+        let quoted = quote(table);
+        self.write_rows(&Load::all(&quoted, Some(table), upsert, batches)?)
+            .await
     }
 
-    /// `table` is SQL.
+    /// `table` is one of ours, as SQL.
     pub(crate) async fn load_into(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
-        let loads = Load::all(table, Upsert::default(), batches)?;
+        let loads = Load::all(table, None, Upsert::default(), batches)?;
         self.write_rows(&loads).await.map(drop)
     }
 
@@ -191,9 +237,9 @@ impl Session<'_> {
                 refused.extend(load.refuse(held.into_iter(), STALE.into()));
             }
         }
-        if refused.is_empty() {
-            for load in loads {
-                on_database!(&mut self.link, Link(link) => link.load(load).await)?;
+        for load in loads {
+            if refused.is_empty() {
+                refused = on_database!(&mut self.link, Link(link) => link.load(load).await)?;
             }
         }
         Ok(refused)

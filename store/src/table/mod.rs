@@ -1,6 +1,8 @@
 //! Rows for an application's table, taken apart ahead of the transaction that loads them.
 
 mod cell;
+mod finite;
+mod fit;
 mod load;
 mod replace;
 mod row;
@@ -10,9 +12,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub(crate) use self::cell::Cell;
+pub(crate) use self::cell::{Cell, Form, Kinds};
+pub(crate) use self::fit::{Column, Content, Fitted};
 pub(crate) use self::load::Load;
-pub use self::load::{RefusedRow, Upsert};
+pub use self::load::{Blame, RefusedRow, Upsert};
 pub(crate) use self::replace::Reference;
 pub use self::replace::{Replacing, Staging};
 pub(crate) use self::values::Row;
@@ -32,6 +35,8 @@ per_database!(
 pub struct Rows {
     /// The fields of the first row, which every other must share.
     columns: Vec<&'static str>,
+    /// The kinds of cell that each may have.
+    kinds: Vec<Kinds>,
     values: Values,
 }
 
@@ -82,6 +87,7 @@ impl Rows {
     fn new(storable: Cells) -> Self {
         Self {
             columns: Vec::new(),
+            kinds: Vec::new(),
             values: Values::new(storable),
         }
     }
@@ -90,10 +96,11 @@ impl Rows {
     /// as they were.
     pub fn push<T: Serialize>(&mut self, row: &T) -> Result<(), UnfitRow> {
         let (known_columns, known_values) = (self.columns.len(), self.values.len());
-        let written = row::write(row, &mut self.columns, &mut self.values);
+        let written = row::write(row, self);
         if written.is_err() {
             self.values.truncate(known_values);
             self.columns.truncate(known_columns);
+            self.kinds.truncate(known_columns);
         }
         written
     }
@@ -128,8 +135,15 @@ impl Rows {
         }
         Self {
             columns: self.columns.clone(),
+            kinds: self.kinds.clone(),
             values,
         }
+    }
+
+    fn set(&mut self, index: usize, cell: Cell<'_>) -> Result<(), String> {
+        let kinds = &mut self.kinds[index % self.columns.len()];
+        *kinds = *kinds | Kinds::of(cell);
+        self.values.set(index, cell)
     }
 
     #[inline]

@@ -2,29 +2,21 @@
 
 use serde::ser::{Impossible, Serialize, SerializeStruct, Serializer};
 
-use super::values::Values;
-use super::{UnfitRow, cell};
+use super::{Kinds, Rows, UnfitRow, cell};
 
-/// Adds each field of `row` to `values`. If `columns` is empty, it takes the fields' names;
-/// otherwise they must match it.
-pub(super) fn write<T: Serialize>(
-    row: &T,
-    columns: &mut Vec<&'static str>,
-    values: &mut Values,
-) -> Result<(), UnfitRow> {
+/// Adds each field of `row`. The first row names the columns, and the others must match it.
+pub(super) fn write<T: Serialize>(row: &T, rows: &mut Rows) -> Result<(), UnfitRow> {
     row.serialize(Fields {
-        first_row: columns.is_empty(),
-        columns,
+        first_row: rows.columns.is_empty(),
         written: 0,
-        values,
+        rows,
     })
 }
 
 struct Fields<'a> {
     first_row: bool,
-    columns: &'a mut Vec<&'static str>,
     written: usize,
-    values: &'a mut Values,
+    rows: &'a mut Rows,
 }
 
 fn not_a_struct() -> UnfitRow {
@@ -46,15 +38,20 @@ impl SerializeStruct for Fields<'_> {
         T: ?Sized + Serialize,
     {
         if self.first_row {
-            self.columns.push(name);
+            self.rows.columns.push(name);
+            self.rows.kinds.push(Kinds::default());
         }
         // Rows of one type name their fields with the same strings, so the addresses match.
-        match self.columns.get(self.written) {
-            Some(&column) if std::ptr::eq(column, name) || column == name => self.written += 1,
+        match self.rows.columns.get(self.written) {
+            Some(&column) if std::ptr::eq(column, name) || column == name => {}
             _ => return Err(other_fields()),
         }
-        cell::write(value, self.values)
-            .map_err(|why| UnfitRow::Value(format!("field `{name}`: {why}")))
+        let kind = cell::write(value, &mut self.rows.values)
+            .map_err(|why| UnfitRow::Value(format!("field `{name}`: {why}")))?;
+        let kinds = &mut self.rows.kinds[self.written];
+        *kinds = *kinds | kind;
+        self.written += 1;
+        Ok(())
     }
 
     fn skip_field(&mut self, name: &'static str) -> Result<(), UnfitRow> {
@@ -64,7 +61,7 @@ impl SerializeStruct for Fields<'_> {
     fn end(self) -> Result<(), UnfitRow> {
         match self.written {
             0 => Err(not_a_struct()),
-            written if written < self.columns.len() => Err(other_fields()),
+            written if written < self.rows.columns.len() => Err(other_fields()),
             _ => Ok(()),
         }
     }

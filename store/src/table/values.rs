@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::slice;
 
-use super::{Cell, Cells};
+use super::{Cell, Cells, Form};
 
 #[derive(Clone)]
 pub(super) struct Values {
@@ -21,7 +21,7 @@ enum Value {
     Integer(i64),
     WideInteger(u32, usize),
     Real(f64),
-    Text(u32, usize),
+    Text(Form, u32, usize),
     Bytes(u32, usize),
 }
 
@@ -48,7 +48,7 @@ impl Values {
                 Value::WideInteger(length(text.as_bytes())?, self.keep(text))
             }
             Cell::Real(value) => Value::Real(value),
-            Cell::Text(text) => Value::Text(length(text.as_bytes())?, self.keep(text)),
+            Cell::Text(text, form) => Value::Text(form, length(text.as_bytes())?, self.keep(text)),
             Cell::Bytes(bytes) => {
                 let value = Value::Bytes(length(bytes)?, self.bytes.len());
                 self.bytes.extend_from_slice(bytes);
@@ -56,6 +56,18 @@ impl Values {
             }
         };
         self.values.push(value);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn get(&self, index: usize) -> Cell<'_> {
+        let cell = self.row(index..index + 1).next();
+        cell.expect("the range has one cell")
+    }
+
+    pub(super) fn set(&mut self, index: usize, cell: Cell<'_>) -> Result<(), String> {
+        self.push(cell)?;
+        self.values.swap_remove(index);
         Ok(())
     }
 
@@ -109,8 +121,14 @@ impl<'a> Iterator for Row<'a> {
             Value::Integer(value) => Cell::Integer(value),
             Value::WideInteger(length, start) => Cell::WideInteger(&text[at(length, start)]),
             Value::Real(value) => Cell::Real(value),
-            Value::Text(length, start) => Cell::Text(&text[at(length, start)]),
+            Value::Text(form, length, start) => Cell::Text(&text[at(length, start)], form),
             Value::Bytes(length, start) => Cell::Bytes(&bytes[at(length, start)]),
         })
+    }
+
+    #[inline]
+    fn nth(&mut self, skipped: usize) -> Option<Cell<'a>> {
+        self.rest = self.rest.as_slice().get(skipped..)?.iter();
+        self.next()
     }
 }

@@ -1,6 +1,6 @@
 //! Upserts, subsets, refusals, and the agreement of the ways in which PostgreSQL is loaded.
 
-use braidway_store::{Error, Rows, Upsert};
+use braidway_store::{Blame, Error, Rows, Upsert};
 use braidway_testbed::on_both_databases;
 use serde::Serialize;
 use serde_json::json;
@@ -23,7 +23,10 @@ struct Pair<K, V> {
     v: V,
 }
 
-fn pairs<K: Serialize, V: Serialize>(store: &Store, of: impl IntoIterator<Item = (K, V)>) -> Rows {
+pub(crate) fn pairs<K: Serialize, V: Serialize>(
+    store: &Store,
+    of: impl IntoIterator<Item = (K, V)>,
+) -> Rows {
     let mut rows = store.rows();
     for (k, v) in of {
         rows.push(&Pair { k, v }).unwrap();
@@ -31,7 +34,12 @@ fn pairs<K: Serialize, V: Serialize>(store: &Store, of: impl IntoIterator<Item =
     rows
 }
 
-async fn write(store: &Store, table: &str, key: &[&str], rows: &[&Rows]) -> Result<(), Error> {
+pub(crate) async fn write(
+    store: &Store,
+    table: &str,
+    key: &[&str],
+    rows: &[&Rows],
+) -> Result<(), Error> {
     let key = &Vec::from_iter(key.iter().map(|&column| column.to_owned()));
     let upsert = Upsert {
         key,
@@ -39,6 +47,34 @@ async fn write(store: &Store, table: &str, key: &[&str], rows: &[&Rows]) -> Resu
     };
     assert_eq!(write_as(store, table, upsert, rows).await?, []);
     Ok(())
+}
+
+/// Commits the rows, or else returns each that is refused, with the reason.
+pub(crate) async fn refusals(
+    store: &Store,
+    table: &str,
+    key: &[&str],
+    rows: &Rows,
+) -> Vec<(usize, String)> {
+    let upsert = Upsert {
+        key: &Vec::from_iter(key.iter().map(|&column| column.to_owned())),
+        blame: Blame::InOrder,
+        ..Upsert::default()
+    };
+    let mut tx = store.begin(Access::Write).await.unwrap();
+    let refused = store
+        .join(&mut tx)
+        .unwrap()
+        .upsert(table, upsert, &[rows])
+        .await
+        .unwrap();
+    if refused.is_empty() {
+        tx.commit().await.unwrap();
+    }
+    refused
+        .into_iter()
+        .map(|it| (it.row, it.reason.into()))
+        .collect()
 }
 
 /// Returns the batch and the row of each refusal.
@@ -50,7 +86,9 @@ async fn write_as(
 ) -> Result<Vec<(usize, usize)>, Error> {
     let mut tx = store.begin(Access::Write).await?;
     let refused = store.join(&mut tx)?.upsert(table, upsert, rows).await?;
-    tx.commit().await?;
+    if refused.is_empty() {
+        tx.commit().await?;
+    }
     Ok(refused.iter().map(|it| (it.batch, it.row)).collect())
 }
 
@@ -95,6 +133,7 @@ async fn the_highest_version_wins_however_the_rows_are_grouped(database: &TestDa
         key: &["k".to_owned()],
         if_newer: Some("version"),
         may_be_stale: false,
+        blame: Blame::Alone,
     };
     let mut random = fastrand::Rng::with_seed(7);
     let mut latest = std::collections::BTreeMap::<_, Change>::new();
@@ -131,6 +170,7 @@ async fn versions_compare_by_their_columns_collation(database: &TestDatabase) {
         key: &["k".to_owned()],
         if_newer: Some("v"),
         may_be_stale: false,
+        blame: Blame::Alone,
     };
     for (collation, highest) in collations.into_iter().zip(["a", "B"]) {
         let table = format!(r#"CREATE TABLE t (k int UNIQUE, v text COLLATE "{collation}")"#);
@@ -151,6 +191,7 @@ async fn stale_rows_are_refused_exactly_where_the_table_has_their_key(database: 
         key: &["k".to_owned()],
         if_newer: None,
         may_be_stale: true,
+        blame: Blame::Alone,
     };
     let few = pairs(
         &store,
@@ -179,20 +220,28 @@ async fn only_bad_data_is_a_refusal(database: &TestDatabase) {
     database.sql(table).await;
     database.sql("CREATE TABLE narrow (k int)").await;
     let refuses = async |table, key: &[&str], rows: &Rows| {
-        Error::is_refusal(&write(&store, table, key, &[rows]).await.unwrap_err())
+        let upsert = Upsert {
+            key: &Vec::from_iter(key.iter().map(|&column| column.to_owned())),
+            ..Upsert::default()
+        };
+        match write_as(&store, table, upsert, &[rows]).await {
+            Ok(refused) => !refused.is_empty(),
+            Err(error) => Error::is_refusal(&error),
+        }
     };
     let good = pairs(&store, [(1, 1)]);
+    let is_fault = async |table, key: &[&str]| {
+        !Error::is_refusal(&write(&store, table, key, &[&good]).await.unwrap_err())
+    };
 
     for key in [&[][..], &["k"]] {
         assert!(refuses("t", key, &pairs(&store, [(1, 0)])).await);
         assert!(refuses("t", key, &pairs(&store, [(1, ())])).await);
         assert!(refuses("t", key, &pairs(&store, [("one", 1)])).await);
-        assert!(!refuses("missing", key, &good).await);
-        assert!(!refuses("narrow", key, &good).await);
+        assert!(is_fault("missing", key).await && is_fault("narrow", key).await);
     }
     assert!(refuses("t", &[], &good.select([0, 0])).await);
-    assert!(!refuses("t", &["v"], &good).await);
-    assert!(!refuses("t", &["other"], &good).await);
+    assert!(is_fault("t", &["v"]).await && is_fault("t", &["other"]).await);
 }
 
 async fn a_load_follows_a_table_that_has_changed(database: &TestDatabase) {

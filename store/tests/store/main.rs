@@ -6,6 +6,8 @@ mod loading;
 mod processes;
 mod queue;
 mod tables;
+mod targets;
+mod values;
 
 use std::time::Duration;
 

@@ -15,14 +15,9 @@ async fn load<T: Serialize>(store: &Store, table: &str, items: &[T]) -> Vec<Stri
         .iter()
         .filter_map(|item| rows.push(item).err().map(|why| why.to_string()));
     let refusals = refusals.collect();
-    let mut tx = store.begin(Access::Write).await.unwrap();
-    store
-        .join(&mut tx)
-        .unwrap()
-        .load(table, &[&rows])
+    crate::loading::write(store, table, &[], &[&rows])
         .await
         .unwrap();
-    tx.commit().await.unwrap();
     refusals
 }
 

@@ -205,11 +205,13 @@ async fn perform<T>(
         Ok(session) => session,
         Err(error) => return Some(Err(error)),
     };
-    let result = timeout_at(deadline, verb(&mut session)).await.ok();
-    if result.is_none() {
-        session.abandon();
+    match timeout_at(deadline, verb(&mut session)).await {
+        Ok(result) => Some(session.end(result)),
+        Err(_) => {
+            session.abandon();
+            None
+        }
     }
-    result
 }
 
 async fn receive(inbox: Inbox<Elapsed>) {

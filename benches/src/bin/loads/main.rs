@@ -7,6 +7,7 @@ mod flights;
 mod idle_pipelines;
 mod items;
 mod load_pg;
+mod load_refused;
 mod load_sqlite;
 mod many_files;
 mod three_processes;
@@ -21,6 +22,7 @@ fn main() -> anyhow::Result<ExitCode> {
         durable_edge::row(),
         load_pg::row(),
         load_sqlite::row(),
+        load_refused::row(),
         flat_memory::row(),
         three_processes::row(),
         many_files::row(),

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use braidway_store::explain;
+use braidway_store::{Blame, explain};
 
 use super::writing::{Refused, Scrutiny, Writing, check_size, failed};
 use crate::pipeline::process::Panicked;
@@ -22,7 +22,16 @@ enum Trial {
         reason: String,
         /// Whether writing other items first could help.
         may_be_early: bool,
+        /// Whether the database has undone the whole transaction for it.
+        is_fatal: bool,
     },
+}
+
+/// What was learnt from a refusal that has undone the whole transaction.
+pub(super) enum Undone {
+    /// The stretch is to be cut before this item.
+    Within((usize, usize)),
+    By(Refused),
 }
 
 impl<'a> Writing<'a> {
@@ -33,7 +42,7 @@ impl<'a> Writing<'a> {
         mut stretches: Vec<Stretch<'a>>,
         scrutiny: Scrutiny,
         refused: &mut Refused,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<Undone>, Error> {
         let store = self.commit.context.store();
         let dangling = match scrutiny {
             Scrutiny::Deferred => Some(store.join(&mut *tx)?.dangling_references().await?),
@@ -65,8 +74,11 @@ impl<'a> Writing<'a> {
                         stretches.extend((start < end).then_some((index, piece, start..end)));
                         named
                     }
-                    Trial::Refused { .. } if end - start > 1 => {
+                    Trial::Refused { is_fatal, .. } if end - start > 1 => {
                         let middle = start.midpoint(end);
+                        if is_fatal {
+                            return Ok(Some(Undone::Within((index, middle))));
+                        }
                         stretches
                             .extend([middle..end, start..middle].map(|half| (index, piece, half)));
                         continue;
@@ -75,12 +87,15 @@ impl<'a> Writing<'a> {
                         sink,
                         reason,
                         may_be_early,
+                        is_fatal,
                     } => {
+                        let reject = self.rejection(&sink, index, start, &reason);
+                        let blamed = Refused::from([((index, start), reject)]);
+                        if is_fatal {
+                            return Ok(Some(Undone::By(blamed)));
+                        }
                         early.extend(may_be_early.then_some(stretch));
-                        Refused::from([(
-                            (index, start),
-                            self.rejection(&sink, index, start, &reason),
-                        )])
+                        blamed
                     }
                 };
                 for (item, reject) in blamed {
@@ -93,7 +108,7 @@ impl<'a> Writing<'a> {
                 }
             }
             if !advanced {
-                return Ok(());
+                return Ok(None);
             }
             stretches = early;
         }
@@ -108,7 +123,9 @@ impl<'a> Writing<'a> {
     ) -> Result<Trial, Error> {
         let store = self.commit.context.store();
         store.join(&mut *tx)?.mark().await?;
-        let mut written = self.apply(tx, std::slice::from_ref(stretch)).await;
+        let mut written = self
+            .apply(tx, std::slice::from_ref(stretch), Blame::Alone)
+            .await;
         let (mut session, mut deferred) = (store.join(tx)?, false);
         if let (Ok(true), Some(dangling)) = (written.as_ref().map(Refused::is_empty), dangling) {
             deferred = true;
@@ -119,7 +136,7 @@ impl<'a> Writing<'a> {
                 written = Err(failed(first.unwrap_or(&sinks[0]).name(), cause.into()));
             }
         }
-        let trial = match written {
+        let mut trial = match written {
             Ok(named) if named.is_empty() => {
                 session.keep_marked().await?;
                 return Ok(Trial::Written);
@@ -136,13 +153,21 @@ impl<'a> Writing<'a> {
                         sink,
                         reason: explain(&*cause),
                         may_be_early,
+                        is_fatal: false,
                     },
                     (_, error) => return Err(error),
                 }
             }
         };
         // This fails if the sink panicked over a lost connection, which is then an outage.
-        session.undo_marked().await?;
+        match (session.undo_marked().await?, &mut trial) {
+            (true, _) => {}
+            (false, Trial::Refused { is_fatal, .. }) => *is_fatal = true,
+            (false, _) => {
+                let reason = "a sink has gone on after an error that undid its transaction; return that error";
+                return Err(self.commit.context.stopped(reason));
+            }
+        }
         Ok(trial)
     }
 }

@@ -65,13 +65,13 @@ impl Commit<'_> {
             let (mut writing, mut patience, mut is_first) =
                 (Writing::new(self), Patience::default(), true);
             loop {
-                match self
-                    .try_once(&mut writing, std::mem::take(&mut is_first))
-                    .await
-                {
-                    Err(error) => patience.wait_out(error).await?,
-                    ended => return ended,
-                }
+                let once = self.try_once(&mut writing, std::mem::take(&mut is_first));
+                let error = match self.context.store().watched(once).await {
+                    Ok(Err(error)) => error,
+                    Ok(ended) => return ended,
+                    Err(stalled) => writing.stalled(stalled),
+                };
+                patience.wait_out(error).await?;
             }
         };
         let committed = |verdict: &Verdict| *verdict != Verdict::Superseded;
@@ -92,6 +92,9 @@ impl Commit<'_> {
         }
         let (mut scrutiny, mut tokens) = (Scrutiny::None, None);
         loop {
+            if writing.reconsider(scrutiny) {
+                tokens = None;
+            }
             let staged = match &mut tokens {
                 Some(staged) => staged,
                 none => match self.stage(writing).await? {

@@ -1,17 +1,19 @@
 //! Giving a commit's items to their sinks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use braidway_store::Reject;
+use braidway_store::{Blame, Reject};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::blame::Undone;
 use super::{Commit, Output};
 use crate::pipeline::process::{Ledger, REJECT_BYTES, guarded_call};
 use crate::pipeline::stop::Marker;
-use crate::pipeline::write::{AnySink, Call, Piece, Refusals, Stretch};
+use crate::pipeline::write::{AnySink, Call, Piece, Refusals, SinkContext, Stretch};
 use crate::{BoxError, DatabaseError, Error, Transaction};
 
 /// A sink that is slow this often is slow by nature, and not a process that was frozen.
@@ -42,7 +44,15 @@ pub(super) struct Writing<'a> {
     marker: Marker,
     /// The items that some sink has not had, and so must be kept from every other.
     pub(super) withheld: Refused,
+    /// Those of them that one sink has named, perhaps for a clash with an earlier item. That stands
+    /// only for as long as nothing else is refused.
+    provisional: Vec<(usize, usize)>,
+    blame: Blame,
+    /// The items at which a search must cut its stretches, since it had to start over.
+    cuts: BTreeSet<(usize, usize)>,
     is_rehearsed: bool,
+    /// The sink whose `write` is under way.
+    writer: Mutex<Option<Arc<str>>>,
     /// The calls that took longer than a transaction may sit idle. It orders nothing.
     slow_calls: AtomicU32,
 }
@@ -66,7 +76,11 @@ impl<'a> Writing<'a> {
             pieces: outputs.iter().flat_map(of).collect(),
             marker,
             withheld: Refused::new(),
+            provisional: Vec::new(),
+            blame: Blame::InOrder,
+            cuts: BTreeSet::new(),
             is_rehearsed: false,
+            writer: Mutex::default(),
             slow_calls: AtomicU32::new(0),
         }
     }
@@ -88,6 +102,38 @@ impl<'a> Writing<'a> {
     pub(super) fn rehearsed(&mut self, refused: Option<Refused>) {
         if let Some(refused) = refused {
             (self.withheld, self.is_rehearsed) = (refused, true);
+        }
+    }
+
+    /// Takes back the provisional refusals if others have followed, and says whether it did.
+    pub(super) fn reconsider(&mut self, scrutiny: Scrutiny) -> bool {
+        if scrutiny == Scrutiny::None && self.blame == Blame::InOrder {
+            return false;
+        }
+        self.blame = Blame::Alone;
+        let provisional = std::mem::take(&mut self.provisional);
+        for item in &provisional {
+            self.withheld.remove(item);
+        }
+        !provisional.is_empty()
+    }
+
+    /// The error for a try that was given up for making no progress.
+    pub(super) fn stalled(&self, cause: DatabaseError) -> Error {
+        match (self.writer.lock().take(), &cause) {
+            (Some(sink), DatabaseError::Stalled { was_idle: true }) => {
+                failed(&sink, self.idled(cause))
+            }
+            _ => cause.into(),
+        }
+    }
+
+    /// Counts a call that outlasted its transaction, which ended with `cause`.
+    fn idled(&self, cause: DatabaseError) -> BoxError {
+        let limit = Transaction::IDLE_LIMIT;
+        match self.slow_calls.fetch_add(1, Relaxed) + 1 {
+            SLOW_CALLS => format!("it idled for over {limit:?}; move slow work to a stage").into(),
+            _ => cause.into(),
         }
     }
 
@@ -137,7 +183,7 @@ impl<'a> Writing<'a> {
             if sink.stage_is_final() != are_final {
                 continue;
             }
-            let (context, refused) = (self.context_of(sink), Refusals::default());
+            let (context, refused) = (self.context_of(sink, Blame::Alone), Refusals::default());
             let call = Call {
                 context: &context,
                 stretches: &stretches,
@@ -161,7 +207,7 @@ impl<'a> Writing<'a> {
     }
 
     /// Writes all but the withheld items, and returns those and any that are refused. `None` means
-    /// that more are now withheld, and that `tx` must be rolled back.
+    /// that it has learnt more of what is refused, and that `tx` must be rolled back.
     pub(super) async fn write(
         &mut self,
         tx: &mut Transaction,
@@ -169,13 +215,39 @@ impl<'a> Writing<'a> {
     ) -> Result<Option<Refused>, Error> {
         let (stretches, mut refused) = (self.stretches(&self.withheld), self.withheld.clone());
         if scrutiny != Scrutiny::None {
-            self.bisect(tx, stretches, scrutiny, &mut refused).await?;
-            return Ok(Some(refused));
+            let stretches = stretches.into_iter().flat_map(|it| self.cut(it)).collect();
+            match self.bisect(tx, stretches, scrutiny, &mut refused).await? {
+                None => return Ok(Some(refused)),
+                Some(Undone::Within(cut)) => drop(self.cuts.insert(cut)),
+                Some(Undone::By(named)) => extend(&mut self.withheld, named)?,
+            }
+            return Ok(None);
         }
-        let named = self.apply(tx, &stretches).await?;
-        let is_written = named.is_empty();
-        extend(&mut self.withheld, named)?;
-        Ok(is_written.then_some(refused))
+        let named = self.apply(tx, &stretches, self.blame).await?;
+        let Some(Reject { stage: sink, .. }) = named.values().next() else {
+            return Ok(Some(refused));
+        };
+        if self.blame == Blame::InOrder {
+            let earlier = self
+                .provisional
+                .first()
+                .and_then(|it| self.withheld.get(it));
+            if earlier.is_some_and(|earlier| earlier.stage != *sink) {
+                self.blame = Blame::Alone;
+            }
+            self.provisional.extend(named.keys());
+        }
+        extend(&mut self.withheld, named).map(|()| None)
+    }
+
+    fn cut(&self, (index, piece, items): Stretch<'a>) -> Vec<Stretch<'a>> {
+        let cuts = self
+            .cuts
+            .range((index, items.start + 1)..(index, items.end));
+        let mut start = items.start;
+        let ends = cuts.map(|&(_, item)| item).chain([items.end]);
+        ends.map(|end| (index, piece, std::mem::replace(&mut start, end)..end))
+            .collect()
     }
 
     /// Calls the sinks until one names items that it refuses, and returns those.
@@ -183,26 +255,24 @@ impl<'a> Writing<'a> {
         &self,
         tx: &mut Transaction,
         stretches: &[Stretch<'a>],
+        blame: Blame,
     ) -> Result<Refused, Error> {
         for (sink, stretches) in self.sinks(stretches) {
-            let (context, refused) = (self.context_of(sink), Refusals::default());
+            let (context, refused) = (self.context_of(sink, blame), Refusals::default());
             let call = Call {
                 context: &context,
                 stretches: &stretches,
                 refused: &refused,
             };
-            let (started, limit) = (Instant::now(), Transaction::IDLE_LIMIT);
+            let started = Instant::now();
+            *self.writer.lock() = Some(sink.name().clone());
             let mut written = guarded_call(sink.write(call, tx)).await;
-            if started.elapsed() >= limit
+            *self.writer.lock() = None;
+            if started.elapsed() >= Transaction::IDLE_LIMIT
                 && let Err(ended) = tx.check().await
                 && DatabaseError::is_transient(&ended)
             {
-                written = Err(match self.slow_calls.fetch_add(1, Relaxed) + 1 {
-                    SLOW_CALLS => {
-                        format!("it idled for over {limit:?}; move slow work to a stage").into()
-                    }
-                    _ => ended.into(),
-                });
+                written = Err(self.idled(ended));
             }
             let named = self.named(sink, refused);
             if !named.is_empty() {
@@ -213,9 +283,10 @@ impl<'a> Writing<'a> {
         Ok(Refused::new())
     }
 
-    fn context_of(&self, sink: &(dyn AnySink + 'static)) -> crate::pipeline::write::SinkContext {
+    fn context_of(&self, sink: &(dyn AnySink + 'static), blame: Blame) -> SinkContext {
         self.marker.pass(sink.name());
-        sink.context(self.commit.context, self.commit.fence.may_be_stale())
+        let context = sink.context(self.commit.context, self.commit.fence.may_be_stale());
+        SinkContext { blame, ..context }
     }
 
     fn named(&self, sink: &dyn AnySink, refused: Refusals) -> Refused {

@@ -120,8 +120,11 @@ impl<T: Send + 'static> Pipeline<T> {
     /// take them on, several chunks at a time.
     ///
     /// The edge holds 64 chunks; while it is full, the segment before it waits. Items are stored as
-    /// MessagePack, in which `Some(None)` reads back as `None`. Their records are stored with them, for
-    /// their rejects.
+    /// MessagePack, with their records for their rejects.
+    ///
+    /// The run stops, before anything is stored, if an item would not read back as it was written. Two
+    /// changes cannot be seen: a field with `#[serde(skip)]` comes back as its default, and `Some(None)`
+    /// as `None`.
     pub fn durable(self, name: &str) -> Self
     where
         T: Serialize + DeserializeOwned,

@@ -1,5 +1,6 @@
 //! Taking a chunk through stages, while keeping account of every item and of where it came from.
 
+mod breaker;
 mod calls;
 mod cause;
 mod chunk;
@@ -19,6 +20,6 @@ pub(super) use self::input::{Entries, Input, Span, SplitName};
 pub use self::origin::IdempotencyKey;
 pub(super) use self::origin::{Origin, Provenance};
 pub(super) use self::panic::{Panicked, guarded, guarded_call};
-pub(super) use self::payload::{Codec, decode, encode};
+pub(super) use self::payload::{Codec, MessagePack, decode, encode};
 pub(super) use self::replay::{HELD_RETRIES, Replay};
 pub use self::shared::SharedCalls;

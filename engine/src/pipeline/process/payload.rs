@@ -22,6 +22,7 @@ use serde_bytes::ByteBuf;
 
 use super::{Chunk, Entries, Ledger, Span, SplitName, guarded};
 use crate::checksum::seal;
+use crate::round_trip::{self, Format};
 
 const FORMAT: u8 = 3;
 
@@ -50,6 +51,18 @@ pub(in crate::pipeline) fn decode<T: DeserializeOwned>(
     T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())
 }
 
+pub(in crate::pipeline) struct MessagePack;
+
+impl Format for MessagePack {
+    fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
+        encode(value, bytes)
+    }
+
+    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+        decode(bytes).map_err(|error| error.to_string())
+    }
+}
+
 /// Its error is a reason to stop the run.
 type Coded<T> = Result<T, String>;
 
@@ -70,7 +83,8 @@ impl Codec {
             let copy = |item: T| {
                 let mut bytes = Vec::new();
                 encode(&item, &mut bytes)?;
-                decode::<T>(&bytes).map_err(|error| error.to_string())
+                round_trip::check::<T, MessagePack>(&bytes, &mut Vec::new())?;
+                MessagePack::read::<T>(&bytes)
             };
             chunk.through(edge, &mut TryMap::new(copy))
         };
@@ -93,23 +107,40 @@ fn put_field<T>(bytes: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> T) -> T 
     filled
 }
 
-/// An item that cannot be serialised is rejected.
-fn pack<T: Serialize + 'static>(edge: &str, chunk: &mut Chunk) -> Result<Option<Vec<u8>>, String> {
+/// An item that cannot be serialised is rejected. One that would come off the edge as another is a fault
+/// of its type, and stops the run.
+fn pack<T>(edge: &str, chunk: &mut Chunk) -> Result<Option<Vec<u8>>, String>
+where
+    T: Serialize + DeserializeOwned + 'static,
+{
     let (items, origins) = chunk.take::<T>();
     let (ledger, mut last) = (&mut chunk.ledger, None);
     // It is not on the edge until it commits, so its marker stays.
     ledger.entered.push((edge.to_owned(), items.len() as u64));
     let input = ledger.input.clone();
     let (mut bytes, mut counts) = (Vec::new(), vec![0; input.spans().len()]);
+    let mut again = Vec::new();
     for (item, origin) in items.iter().zip(origins) {
         let (start, (span, index)) = (bytes.len(), input.locate(origin.index));
         let entries = &input.spans()[span].entries;
         bytes.extend(entries.line(index).to_le_bytes());
         bytes.extend(origin.ordinal.to_le_bytes());
-        if let Err(reason) = guarded(|| put_field(&mut bytes, |bytes| encode(item, bytes))) {
-            bytes.truncate(start);
-            ledger.reject(edge, origin, &reason);
-            continue;
+        let put = |bytes: &mut Vec<u8>| {
+            let start = bytes.len();
+            encode(item, bytes)?;
+            Ok(round_trip::check::<T, MessagePack>(
+                &bytes[start..],
+                &mut again,
+            ))
+        };
+        match guarded(|| put_field(&mut bytes, put)) {
+            Ok(Ok(())) => {}
+            Ok(Err(unfit)) => return Err(format!("before the durable edge `{edge}`, {unfit}")),
+            Err(reason) => {
+                bytes.truncate(start);
+                ledger.reject(edge, origin, &reason);
+                continue;
+            }
         }
         put_field(&mut bytes, |path| {
             path.extend_from_slice(entries.earlier_path(index));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use braidway_store::SplitRow;
+use braidway_store::{SplitRow, Store};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +17,7 @@ use crate::source::{ChunkLimits, Source, decode_position, encode_position};
 pub(in crate::pipeline) const DEATHS: u64 = 25;
 
 pub(in crate::pipeline) struct Reading {
+    pub(in crate::pipeline) store: Store,
     pub(in crate::pipeline) row: SplitRow,
     pub(in crate::pipeline) limits: ChunkLimits,
     /// Whether to decline the split once it is idle.
@@ -108,7 +109,8 @@ impl Reading {
                 reader = Some(open);
                 Ok(batch)
             });
-            let batch = match read.await {
+            let read = self.store.watched(read).await;
+            let batch = match read.unwrap_or_else(|stalled| Err(stalled.into())) {
                 Ok(batch) => batch,
                 Err(error) => {
                     patience.wait_out(Error::Source(error)).await?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use braidway_store::{Access, Error, RunId, Store};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::cores::cores;
 use super::monitor::Monitor;
@@ -23,9 +23,6 @@ const GLANCE: Duration = Duration::from_millis(10);
 
 /// How long after a change a run counts as busy.
 const BUSY: Duration = Duration::from_secs(2);
-
-/// How long a look may take.
-const DEADLINE: Duration = Duration::from_secs(30);
 
 /// It lasts for as long as some call of the engine works on a run or waits for one.
 pub(crate) struct Execution {
@@ -118,11 +115,11 @@ async fn watch(execution: Weak<Execution>, store: Store, nudge: Arc<Notify>) {
         });
         // A failure is made up for by the next look, and a worker reports one of its own.
         if Instant::now() >= due {
-            drop(timeout(DEADLINE, execution.look(&store, &mut processes)).await);
+            drop(store.watched(execution.look(&store, &mut processes)).await);
             let runs = execution.monitors.lock().len() as u64;
             due = Instant::now() + Duration::from_millis(runs).clamp(LOOK, 4 * LOOK);
         } else {
-            drop(timeout(DEADLINE, compare(&store, &busy)).await);
+            drop(store.watched(compare(&store, &busy)).await);
         }
         let is_busy = !busy.is_empty();
         drop((execution, busy));

@@ -73,7 +73,7 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
         if standing.has_staged && standing.is_first {
             worker.publish().await?;
         } else if is_complete(&standing) && (is_clean || lister.is_none()) {
-            through_outage(|| worker.finish()).await?;
+            through_outage(context.store(), || worker.finish()).await?;
             monitor.touch();
         } else if let Some(lister) = &lister
             && is_clean
@@ -89,7 +89,7 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
                 .map_or_else(Vec::new, |it| it.refusals.clone());
             problems.extend(ask!(context, Read, split_errors(context.run, NAMED + 1))?);
             if !problems.is_empty() && is_stuck {
-                through_outage(|| worker.check_files(&problems)).await?;
+                through_outage(context.store(), || worker.check_files(&problems)).await?;
             }
             // Otherwise a reader has just joined, and has yet to try.
             if !problems.is_empty() || !standing.has_failed {

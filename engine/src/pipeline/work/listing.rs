@@ -116,7 +116,8 @@ impl Lister {
                 let (mut listing, listed) = call.plan.source.list(listing).await;
                 Ok((listing.end(listed).await?, listing))
             };
-            let (outcome, listing) = match listed.await {
+            let listed = request.store.watched(listed).await;
+            let (outcome, listing) = match listed.unwrap_or_else(|stalled| Err(stalled.into())) {
                 Ok(listed) => listed,
                 Err(error) => {
                     patience.wait_out(Error::Source(error)).await?;
@@ -133,7 +134,7 @@ impl Lister {
                 );
             }
             if outcome.is_void {
-                through_outage(|| let_the_other_list(&request)).await?;
+                through_outage(&request.store, || let_the_other_list(&request)).await?;
             } else if let Some(pause) = outcome.again.filter(|_| !call.until_idle) {
                 let known = self.outcome().unwrap_or_default();
                 for refusal in outcome

@@ -167,7 +167,7 @@ impl Worker {
                     guarded_call(sink.publish(&sink.context(context, false), &token)).await;
                 published.map_err(|cause| failed(&name, cause))
             };
-            through_outage(publish).await?;
+            through_outage(context.store(), publish).await?;
             ask!(context, Write, published(context.run, id))?;
             self.monitor.touch();
         }

@@ -4,7 +4,7 @@ use braidway_store::{Access, RunId, RunRow, Store};
 
 use super::Call;
 use crate::Error;
-use crate::pipeline::outage::through_outage;
+use crate::pipeline::outage::{ask, through_outage};
 use crate::pipeline::process::{HELD_RETRIES, Replay};
 
 /// Gives a run the call's limits and its shape. A failed one is running again.
@@ -14,15 +14,8 @@ pub(super) async fn open(
     reject_limit: f64,
     max_rejects: Option<u64>,
 ) -> Result<RunRow, Error> {
-    let open = || async {
-        let mut session = call.engine.store().session(Access::Write).await?;
-        Ok(session.open_run(id, reject_limit, max_rejects).await?)
-    };
-    reshape(
-        call,
-        through_outage(open).await?.ok_or(Error::RunNotFound(id))?,
-    )
-    .await
+    let run = ask!(call.engine, Write, open_run(id, reject_limit, max_rejects))?;
+    reshape(call, run.ok_or(Error::RunNotFound(id))?).await
 }
 
 /// Gives a run the call's edges and shape. If it holds items that they have no place for, or that
@@ -30,16 +23,11 @@ pub(super) async fn open(
 pub(super) async fn reshape(call: &Call, mut run: RunRow) -> Result<RunRow, Error> {
     let (store, terms, id) = (call.engine.store(), call.plan.terms(), run.id);
     if run.account.held > 0 {
-        through_outage(|| unpack_held_retries(store, &run)).await?;
+        through_outage(store, || unpack_held_retries(store, &run)).await?;
     }
     if run.terms != terms {
-        let change = || async {
-            let mut session = store.session(Access::Write).await?;
-            Ok(session.reshape(id, &terms.edges, &terms.shape).await?)
-        };
-        run = through_outage(change)
-            .await?
-            .ok_or(Error::RunNotFound(id))?;
+        let changed = ask!(call.engine, Write, reshape(id, &terms.edges, &terms.shape))?;
+        run = changed.ok_or(Error::RunNotFound(id))?;
     }
     let reason = if run.terms.edges != terms.edges {
         format!(

@@ -47,7 +47,7 @@ impl Supervisor {
         run: &RunRow,
         lister: Option<Lister>,
     ) -> Result<Self, Error> {
-        let presence = through_outage(|| call.engine.presence()).await?;
+        let presence = through_outage(call.engine.store(), || call.engine.presence()).await?;
         Ok(Self {
             worker: Worker::new(call, id, presence.process().clone(), run),
             presence,

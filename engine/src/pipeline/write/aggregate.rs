@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use super::{Items, Sink, SinkContext, Slice};
 use crate::checksum::{seal_under, unseal_under};
 use crate::pipeline::RunId;
-use crate::pipeline::process::{decode, encode};
+use crate::pipeline::process::{MessagePack, decode, encode};
+use crate::round_trip;
 use crate::{BoxError, Engine, Error, Transaction};
 
 /// PostgreSQL cannot index much more than twice this.
@@ -55,17 +56,23 @@ impl<T, A: Default + Serialize + DeserializeOwned> Aggregation<T, A> {
     }
 
     /// Folds `members` into the encoded `state`. If the result cannot be stored, it goes by halves,
-    /// and refuses the items at fault. It fails if a state cannot be read.
+    /// and refuses the items at fault. It fails if a state cannot be read, or would read back as another.
     fn fold(&self, state: &mut Option<Vec<u8>>, members: &[Member<'_, T>]) -> Result<(), String> {
         let decoded = state.as_deref().map(decode::<A>).transpose();
-        let mut folded = decoded
-            .map_err(|error| error.to_string())?
-            .unwrap_or_default();
+        let outdated = |error| {
+            format!(
+                "it no longer fits its type ({error}); restore the type, or give new fields a default"
+            )
+        };
+        let mut folded = decoded.map_err(outdated)?.unwrap_or_default();
         for (slice, index) in members {
             (self.fold)(&mut folded, &slice.prepared.items[*index]);
         }
         match (storable(folded), members) {
-            (Ok(bytes), _) => *state = Some(bytes),
+            (Ok(bytes), _) => {
+                round_trip::check::<A, MessagePack>(&bytes, &mut Vec::new())?;
+                *state = Some(bytes);
+            }
             (Err(reason), [(slice, index)]) => slice.refuse(*index, reason),
             (Err(_), _) => {
                 let (first, second) = members.split_at(members.len() / 2);
@@ -130,12 +137,9 @@ where
             let damaged = || format!("key {key} of aggregation `{name}` {DAMAGED}");
             let unseal = |sealed| unseal_under(key, sealed).ok_or_else(damaged);
             let mut state = stored.as_deref().map(unseal).transpose()?.map(Vec::from);
-            self.fold(&mut state, &groups[&**key]).map_err(|error| {
-                format!(
-                    "the state of key {key} no longer fits its type ({error}); \
-                     restore the type, or give new fields a default"
-                )
-            })?;
+            let folded = self.fold(&mut state, &groups[&**key]);
+            folded
+                .map_err(|problem| format!("the state of key {key} cannot be kept: {problem}"))?;
             *stored = state.map(|state| seal_under(key, state));
         }
         Ok(session.save_states(run, name, &states).await?)

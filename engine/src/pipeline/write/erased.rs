@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use braidway_store::explain;
+use braidway_store::{Blame, explain};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -80,6 +80,7 @@ impl dyn AnySink {
             run: run.run,
             created_at: run.created_at,
             may_be_stale,
+            blame: Blame::Alone,
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct SinkContext {
     pub(in crate::pipeline) run: RunId,
     pub(in crate::pipeline) created_at: Timestamp,
     pub(in crate::pipeline) may_be_stale: bool,
+    pub(in crate::pipeline) blame: braidway_store::Blame,
 }
 
 impl SinkContext {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use braidway_store::{Replacing, Rows, Session, UnfitRow, Upsert};
+use braidway_store::{Blame, Replacing, Rows, Session, UnfitRow, Upsert};
 use serde::Serialize;
 
 use super::{Effect, Items, Sink, SinkContext, Slice};
@@ -12,12 +12,25 @@ use crate::{BoxError, Transaction};
 
 /// A table in the engine's database, which takes each item as a row, or as [several](Self::rows).
 ///
-/// The item is a struct, and each field goes into the column of its serde name. `None` and skipped
-/// fields are null; sequences, maps and nested structs are JSON text; use `serde_bytes` for a blob.
-/// Rows are loaded with `COPY` on PostgreSQL, and with multi-row inserts on SQLite.
+/// The item is a struct, and each field goes into the column of its serde name. It may be any table or
+/// view that `INSERT` can write to.
 ///
-/// An item is rejected if the database [refuses it](Sink#refused-items), or could not store one of
-/// its values faithfully: text with a NUL on PostgreSQL; NaN, or an integer beyond `i64`, on SQLite.
+/// | Field | Is stored as |
+/// | --- | --- |
+/// | `None`, or one that `skip_serializing_if` leaves out | Null |
+/// | A string | Whatever its column's type reads in it, such as a date, a UUID or JSON |
+/// | A sequence | An array or bytes, if the column holds those, and otherwise JSON |
+/// | A map or a struct | JSON |
+/// | A `serde_json::Value` | Itself in a JSON column. In any other, a scalar is what it stands for |
+///
+/// An item is rejected if the database [refuses it](Sink#refused-items), or could not store one of its
+/// values as it was given:
+///
+/// - A NaN or an infinity within JSON.
+/// - On PostgreSQL, text with a NUL. Also a time that has no zone, or a date such as `03/04/2024`, if
+///   the role cannot see the `TimeZone` or `DateStyle` under which `psql` would read it.
+/// - On SQLite, a NaN, an integer beyond `i64`, text that the column would turn into another number,
+///   and text that is no number in a column declared for numbers.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Table<F = ()> {
     target: Target,
@@ -239,7 +252,16 @@ impl Target {
     ) -> Result<(), BoxError> {
         let selected = Vec::from_iter(slices.iter().map(rows_of));
         let rows = Vec::from_iter(selected.iter().map(|rows| &**rows));
+        // A row that another of its item takes with it must not be held against a later one.
+        let is_plain = |slice: &Slice<'_, ItemRows>| {
+            let bounds = &slice.prepared.bounds[slice.range.start..=slice.range.end];
+            bounds.windows(2).all(|pair| pair[1] - pair[0] <= 1)
+        };
         let upsert = Upsert {
+            blame: match slices.iter().all(is_plain) {
+                true => context.blame,
+                false => Blame::Alone,
+            },
             key: &self.key,
             if_newer: self.if_newer.as_deref(),
             may_be_stale: context.may_be_stale(),

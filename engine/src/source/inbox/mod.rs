@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use self::receiver::Receiver;
 pub(crate) use self::watch::InboxWatch;
 use crate::job::encode::encode;
+use crate::round_trip::{self, Format};
 use crate::{Connection, Engine, Error, Operation, Pipeline};
 
 /// How often an engine looks for items for its idle readers, and a sender for room.
@@ -90,7 +91,20 @@ impl<T> Inbox<T> {
     }
 }
 
-impl<T: Serialize> Inbox<T> {
+struct Json;
+
+impl Format for Json {
+    fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
+        bytes.extend(encode(value).map_err(|error| error.to_string())?.as_bytes());
+        Ok(())
+    }
+
+    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+        serde_json::from_slice(bytes).map_err(|error| error.to_string())
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Inbox<T> {
     /// Sends one item. See [`Self::send_many`].
     pub fn send(&self, item: &T) -> Operation<'_, ()> {
         self.send_many(std::slice::from_ref(item))
@@ -127,7 +141,12 @@ impl<T: Serialize> Inbox<T> {
             return Err(invalid("a batch", problem));
         }
         let one = |item| match encode(item) {
-            Ok(json) if json.len() <= MAX_ITEM_BYTES => Ok(json),
+            Ok(json) if json.len() <= MAX_ITEM_BYTES => {
+                let checked = round_trip::check::<T, Json>(json.as_bytes(), &mut Vec::new());
+                checked
+                    .map(|()| json)
+                    .map_err(|unfit| format!("cannot be stored: {unfit}"))
+            }
             Ok(_) => Err(format!(
                 "is over {MAX_ITEM_BYTES} bytes as JSON; send a reference to it"
             )),

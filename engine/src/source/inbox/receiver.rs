@@ -61,8 +61,13 @@ impl<T> Receiver<T> {
 
     async fn remove_through(&self, last: i64) -> Result<(), DatabaseError> {
         if last > self.removed.load(Relaxed) {
-            let mut session = self.engine.store().session(Access::Write).await?;
-            session.remove_numbered(&self.pipeline, last).await?;
+            let store = self.engine.store();
+            let remove = async {
+                let mut session = store.session(Access::Write).await?;
+                let removed = session.remove_numbered(&self.pipeline, last).await;
+                session.end(removed)
+            };
+            store.watched(remove).await??;
             self.removed.fetch_max(last, Relaxed);
         }
         Ok(())

@@ -91,8 +91,8 @@ impl Poll {
             if watch.0.lock().waiters.is_empty() {
                 return Ok(());
             }
-            let filled = store.session(Access::Read).await?.filled_inboxes().await?;
-            for (pipeline, highest) in filled {
+            let filled = async { store.session(Access::Read).await?.filled_inboxes().await };
+            for (pipeline, highest) in store.watched(filled).await?? {
                 watch.wake(&pipeline, highest);
             }
         }

@@ -1,10 +1,8 @@
 //! Staging tables: what they take from the schema, and how their rows are moved.
 
-mod definition;
-
 use sqlx::AssertSqlSafe;
 
-use super::Link;
+use super::{Link, definition};
 use crate::table::{Reference, list, quote};
 
 /// Each column of each foreign key that is enforced. One that names no columns means the primary key.

@@ -112,13 +112,17 @@ impl Session<'_> {
             return Ok(Vec::new());
         };
         let table = self.qualified(name);
-        let loads = Load::all(&table, upsert, batches)?;
+        let loads = Load::all(&table, Some(&staging.name), upsert, batches)?;
         let dangling = self.dangling_rows(staging, &loads).await?;
         if !dangling.is_empty() {
             return Ok(dangling);
         }
         let written = self.write_rows(&loads).await;
-        written.map_err(|error| renamed::rename(error, name, &staging.name))
+        let mut refused = written.map_err(|error| renamed::rename(error, name, &staging.name))?;
+        for row in refused.iter_mut().filter(|row| row.reason.contains(name)) {
+            row.reason = row.reason.replace(name, &staging.name).into();
+        }
+        Ok(refused)
     }
 
     /// Makes a table hold exactly the rows that the run has staged for it, unless the run has

@@ -157,9 +157,13 @@ impl Broker {
 
     async fn exchange(&self, asks: &[Ask]) -> Result<Vec<Grant>, Error> {
         let Member { store, process, .. } = self.member();
-        let mut session = store.session(Access::Write).await?;
-        session
-            .exchange_permits(process, self.id, &self.name, asks)
-            .await
+        let exchange = async {
+            let mut session = store.session(Access::Write).await?;
+            let grants = session
+                .exchange_permits(process, self.id, &self.name, asks)
+                .await;
+            session.end(grants)
+        };
+        store.watched(exchange).await?
     }
 }

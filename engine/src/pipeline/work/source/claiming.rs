@@ -147,6 +147,7 @@ impl Reader {
         give_up: CancellationToken,
     ) -> impl Future<Output = ()> + use<> {
         self.worker.plan().source.clone().read(Reading {
+            store: self.worker.context.store().clone(),
             row,
             limits,
             until_idle: self.worker.call.until_idle,

@@ -1,6 +1,4 @@
 //! The flights example, on its input as people save it again.
-//!
-//! `cargo test` builds the example beside this test; `cargo test --test resaved` alone does not.
 
 use std::process::Command;
 
@@ -16,9 +14,7 @@ year,month,day,arr_delay,carrier,flight,tailnum,origin,dest,distance
 fn load(bytes: impl AsRef<[u8]>) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("flights.csv"), bytes).unwrap();
-    let test = std::env::current_exe().unwrap();
-    let examples = test.parent().unwrap().with_file_name("examples");
-    let mut command = Command::new(examples.join("flights"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_flights"));
     let output = command
         .current_dir(&folder)
         .arg("flights.csv")

@@ -48,11 +48,10 @@ impl Format<'_> {
 pub(super) fn as_text<R>(cell: Cell<'_>, take: impl FnOnce(&str) -> R) -> Option<R> {
     Some(match cell {
         Cell::Null => return None,
-        // Digits suit boolean and integer columns alike.
         Cell::Bool(value) => take(if value { "1" } else { "0" }),
         Cell::Integer(value) => take(itoa::Buffer::new().format(value)),
         Cell::Real(value) => take(zmij::Buffer::new().format(value)),
-        Cell::WideInteger(text) | Cell::Text(text) => take(text),
+        Cell::WideInteger(text) | Cell::Text(text, _) => take(text),
         Cell::Bytes(bytes) => take(&format!("\\x{}", hex::encode(bytes))),
     })
 }
@@ -144,14 +143,16 @@ impl Binary {
             (Self::Float8, Cell::Integer(n)) => field(&[], &(n as f64).to_be_bytes(), out)?,
             (Self::Float8, Cell::Real(x)) => field(&[], &x.to_be_bytes(), out)?,
             (Self::Bytea, Cell::Bytes(bytes)) => field(&[], bytes, out)?,
-            (Self::Date, Cell::Text(text)) => {
+            (Self::Date, Cell::Text(text, _)) => {
                 field(&[], &days(text.as_bytes())?.to_be_bytes(), out)?
             }
-            (Self::Timestamp, Cell::Text(text)) => field(&[], &micros(text)?.to_be_bytes(), out)?,
-            (Self::TimestampTz, Cell::Text(text)) => {
+            (Self::Timestamp, Cell::Text(text, _)) => {
+                field(&[], &micros(text)?.to_be_bytes(), out)?
+            }
+            (Self::TimestampTz, Cell::Text(text, _)) => {
                 field(&[], &micros(text.strip_suffix('Z')?)?.to_be_bytes(), out)?
             }
-            (Self::Text, Cell::Text(text)) => field(&[], text.as_bytes(), out)?,
+            (Self::Text, Cell::Text(text, _)) => field(&[], text.as_bytes(), out)?,
             (Self::Text, _) => as_text(cell, |text| field(&[], text.as_bytes(), out))??,
             (Self::Jsonb, _) => as_text(cell, |text| field(&[1], text.as_bytes(), out))??,
             _ => return None,

@@ -1,4 +1,4 @@
-//! Copying a definition. SQLite has no `LIKE`, and keeps checks only in a table's text.
+//! Reading a definition. SQLite has no `LIKE`, and keeps checks and conditions only as text.
 
 /// What a `CREATE TABLE` or `CREATE INDEX` of `table` says from its first parenthesis on, for the
 /// table `copy` and without foreign keys. SQLite has accepted `sql`.
@@ -20,6 +20,17 @@ pub(super) fn body(sql: &str, table: &str, copy: &str) -> String {
         };
     }
     body
+}
+
+/// The condition of a partial index of `table`, for that table under the name `alias`.
+pub(super) fn condition(sql: &str, table: &str, alias: &str) -> Option<String> {
+    let body = body(sql, table, alias);
+    let tokens = tokens(&body);
+    let start = (0..tokens.len()).find(|&at| is(&tokens[at..], &["WHERE"]))?;
+    let text = tokens[start + 1..]
+        .iter()
+        .flat_map(|&(space, token)| [space, token]);
+    Some(text.collect())
 }
 
 /// A token, after the spaces and comments before it.

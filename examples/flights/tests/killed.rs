@@ -1,6 +1,4 @@
 //! The flights example, as a real process.
-//!
-//! `cargo test` builds the example beside this test; `cargo test --test flights` alone does not.
 #![cfg(unix)]
 
 use std::collections::BTreeMap;
@@ -24,13 +22,7 @@ on_both_databases!(
 );
 
 fn flights(folder: &Path) -> Command {
-    let test = std::env::current_exe().unwrap();
-    let mut command = Command::new(
-        test.parent()
-            .unwrap()
-            .with_file_name("examples")
-            .join("flights"),
-    );
+    let mut command = Command::new(env!("CARGO_BIN_EXE_flights"));
     command
         .current_dir(folder)
         .stdout(Stdio::piped())
@@ -145,7 +137,7 @@ async fn january_survives_twenty_kills(database: &TestDatabase) {
 async fn the_whole_year_survives_twenty_kills(database: &TestDatabase) {
     let data = PathBuf::from(concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/../../shared/data/flights"
+        "/../../../shared/data/flights"
     ));
     let totals = std::fs::read_to_string(data.join("carrier_totals.csv")).unwrap();
     let totals: Vec<_> = totals

@@ -1,0 +1,190 @@
+//! A circuit breaker, which tells a service that hangs from items that hang it.
+//!
+//! A timeout is *explained* once a call that began later has been answered: the service was there, so
+//! the item is a suspect. Any other opens the breaker. Calls then go one at a time, as probes, until
+//! one is answered. Only calls that are still owed are ever made.
+
+use std::collections::HashSet;
+
+use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::time::Instant;
+
+use crate::pipeline::outage::OUTAGE_LIMIT;
+
+/// More items than this whose timeouts are unexplained show an outage. Fewer may be the last of a run.
+const FEW: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Breaker {
+    state: watch::Sender<State>,
+    probe: Mutex<()>,
+}
+
+/// Calls are numbered from 1 as they begin.
+#[derive(Default)]
+struct State {
+    begun: u64,
+    /// The latest call that has been answered.
+    answered: u64,
+    /// The items that are owed a call, and have not timed out.
+    untried: usize,
+    open: Option<Open>,
+    /// What `begun` was when the last outage ended.
+    recovered: u64,
+}
+
+struct Open {
+    since: Instant,
+    /// The latest call whose timeout is unexplained.
+    latest: u64,
+    /// The items that have such a timeout, each by the first of its calls that timed out.
+    items: HashSet<u64>,
+}
+
+/// One item that is owed a call.
+pub(super) struct Owed<'a> {
+    breaker: &'a Breaker,
+    queued: Instant,
+    first_timeout: Option<u64>,
+}
+
+/// One attempt at a call.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Call {
+    number: u64,
+    /// Whether an earlier timeout of its item had been explained when it began.
+    is_suspect: bool,
+}
+
+/// What a timeout comes to.
+pub(super) enum Verdict {
+    TryAgain,
+    Reject,
+    /// The outage has outlasted [`OUTAGE_LIMIT`].
+    GiveUp,
+}
+
+impl Open {
+    fn new() -> Self {
+        tracing::warn!(
+            "an async stage's calls are timing out, and go one at a time until one is answered"
+        );
+        Self {
+            since: Instant::now(),
+            latest: 0,
+            items: HashSet::new(),
+        }
+    }
+}
+
+impl State {
+    fn is_in_outage(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.items.len() > FEW)
+    }
+}
+
+impl Breaker {
+    pub(super) fn owe(&self) -> Owed<'_> {
+        self.state.send_if_modified(|state| {
+            state.untried += 1;
+            false
+        });
+        Owed {
+            breaker: self,
+            queued: Instant::now(),
+            first_timeout: None,
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.state.borrow().open.is_some()
+    }
+
+    /// Waits until the breaker is closed, or gives the turn to probe.
+    pub(super) async fn pass(&self) -> Option<MutexGuard<'_, ()>> {
+        let mut state = self.state.subscribe();
+        tokio::select! {
+            biased;
+            () = async { drop(state.wait_for(|it| it.open.is_none()).await) } => None,
+            turn = self.probe.lock() => Some(turn),
+        }
+    }
+}
+
+impl Owed<'_> {
+    pub(super) fn begin(&self) -> Call {
+        let mut call = Call::default();
+        self.breaker.state.send_if_modified(|state| {
+            state.begun += 1;
+            call.number = state.begun;
+            call.is_suspect = self.first_timeout.is_some_and(|it| it < state.answered);
+            false
+        });
+        call
+    }
+
+    /// An error that is about the item is an answer too.
+    pub(super) fn answered(&self, call: Call) {
+        self.breaker.state.send_if_modified(|state| {
+            state.answered = state.answered.max(call.number);
+            let closed = state.open.take_if(|open| open.latest < call.number);
+            if closed.as_ref().is_some_and(|open| open.items.len() > FEW) {
+                state.recovered = state.begun;
+            }
+            // While it stays open, only suspects could care, and they hear of the next change.
+            closed.is_some() || state.open.is_none()
+        });
+    }
+
+    pub(super) async fn timed_out(&mut self, call: Call) -> Verdict {
+        if call.is_suspect {
+            return self.judge(call).await;
+        }
+        let is_first = self.first_timeout.is_none();
+        let item = *self.first_timeout.get_or_insert(call.number);
+        let mut verdict = Verdict::TryAgain;
+        self.breaker.state.send_if_modified(|state| {
+            state.untried -= usize::from(is_first);
+            let was_in_outage = state.is_in_outage();
+            if state.answered < call.number {
+                let open = state.open.get_or_insert_with(Open::new);
+                open.latest = open.latest.max(call.number);
+                open.items.insert(item);
+                if open.since.max(self.queued).elapsed() >= OUTAGE_LIMIT {
+                    let are_the_last = open.items.len() <= FEW && state.untried == 0;
+                    verdict = match are_the_last && state.answered > 0 {
+                        true => Verdict::Reject,
+                        false => Verdict::GiveUp,
+                    };
+                }
+            }
+            state.is_in_outage() != was_in_outage || (is_first && state.untried == 0)
+        });
+        verdict
+    }
+
+    /// A suspect that times out again is at fault, unless the calls around it show an outage.
+    async fn judge(&self, call: Call) -> Verdict {
+        let mut state = self.breaker.state.subscribe();
+        let is_known =
+            |it: &State| it.answered > call.number || it.untried == 0 || it.is_in_outage();
+        let state = state.wait_for(is_known).await;
+        match state.expect("the breaker outlives its calls") {
+            state if state.is_in_outage() || state.recovered >= call.number => Verdict::TryAgain,
+            _ => Verdict::Reject,
+        }
+    }
+}
+
+impl Drop for Owed<'_> {
+    fn drop(&mut self) {
+        if self.first_timeout.is_none() {
+            self.breaker.state.send_if_modified(|state| {
+                state.untried -= 1;
+                state.untried == 0
+            });
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Checking that a value reads back as it was written, before it is stored.
+//!
+//! A type made for parsing an input often does not: its `deserialize_with` turns dollars into cents,
+//! and would do so again. Values need not be comparable, so the one that is read back is written once
+//! more, and the two encodings are compared.
+
+use std::any::type_name;
+use std::fmt::{self, Display};
+
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// A way of storing values.
+pub(crate) trait Format {
+    fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String>;
+    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String>;
+}
+
+/// Fails, with the remedy, unless `bytes` give the `T` that they were made from. `again` is only room
+/// to work in.
+pub(crate) fn check<T: Serialize + DeserializeOwned, F: Format>(
+    bytes: &[u8],
+    again: &mut Vec<u8>,
+) -> Result<(), String> {
+    again.clear();
+    let copied = F::read::<T>(bytes).and_then(|copy| F::append(&copy, again));
+    copied.map_err(|error| unfit::<T>(format_args!("cannot read what it writes ({error})")))?;
+    let is_alike = || F::read::<Digest>(bytes).is_ok_and(|first| F::read(again) == Ok(first));
+    match bytes == again.as_slice() || is_alike() {
+        true => Ok(()),
+        false => Err(unfit::<T>("reads back another value than it writes")),
+    }
+}
+
+#[cold]
+fn unfit<T>(problem: impl Display) -> String {
+    format!(
+        "`{}` {problem}; make its `Deserialize` undo its `Serialize`, or map it to a type that \
+         only derives both",
+        type_name::<T>()
+    )
+}
+
+/// A hash of any value that leaves out the order within its maps and sequences, since that of a hash
+/// map or set differs from copy to copy.
+#[derive(PartialEq)]
+struct Digest(u64);
+
+impl Digest {
+    fn of<E>(kind: u64, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(xxh3_64_with_seed(bytes, kind)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        value.deserialize_any(Self(0))
+    }
+}
+
+impl<'de> Visitor<'de> for Digest {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Self::of(0, &[])
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Self, E> {
+        Self::of(1, &[value.into()])
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Self, E> {
+        Self::of(2, &value.to_le_bytes())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Self, E> {
+        Self::of(3, &value.to_le_bytes())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
+        Self::of(4, &value.to_le_bytes())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Self, E> {
+        Self::of(5, value.as_bytes())
+    }
+
+    fn visit_bytes<E>(self, value: &[u8]) -> Result<Self, E> {
+        Self::of(6, value)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut elements: A) -> Result<Self, A::Error> {
+        while let Some(Self(element)) = elements.next_element()? {
+            self.0 = self.0.wrapping_add(element);
+        }
+        Self::of(7, &self.0.to_le_bytes())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((Self(key), Self(value))) = entries.next_entry()? {
+            self.0 = (self.0).wrapping_add(xxh3_64_with_seed(&value.to_le_bytes(), key));
+        }
+        Self::of(8, &self.0.to_le_bytes())
+    }
+}

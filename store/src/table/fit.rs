@@ -1,0 +1,101 @@
+//! The one mapping from values to columns.
+//!
+//! Rows are made before their table is known, so each cell keeps what its value was. Every way of
+//! loading then takes rows that have been fitted to the columns, and passes their cells on as they are.
+
+use std::borrow::Cow;
+
+use super::{Cell, Form, Kinds, Load, RefusedRow};
+
+/// What a column holds, as far as both databases treat that alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Content {
+    Json,
+    Text,
+    Bytes,
+    Other,
+}
+
+/// A cell as a column needs it.
+pub(crate) enum Fitted<'a> {
+    Same,
+    Cell(Cell<'a>),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+/// A column of one database.
+pub(crate) trait Column {
+    /// The kinds of cell that it may have to change or refuse.
+    fn concerns(&self) -> Kinds;
+
+    /// Its error says why the column cannot hold the value, and what to do.
+    fn fit<'a>(&self, cell: Cell<'a>) -> Result<Fitted<'a>, String>;
+}
+
+impl Content {
+    /// JSON values go into a JSON column as they are, and into any other as what they stand for.
+    pub(crate) fn fit(self, cell: Cell<'_>) -> Fitted<'_> {
+        let text = |text| Fitted::Cell(Cell::Text(text, Form::Plain));
+        match (self, cell) {
+            (Self::Json, Cell::Bool(value)) => text(if value { "true" } else { "false" }),
+            (Self::Json, Cell::Text(string, Form::JsonString)) => {
+                Fitted::Text(serde_json::Value::from(string).to_string())
+            }
+            (Self::Json, _) => Fitted::Same,
+            (_, Cell::Text("null", Form::Json)) => Fitted::Cell(Cell::Null),
+            (Self::Other, Cell::Text(word @ ("true" | "false"), Form::Json)) => {
+                Fitted::Cell(Cell::Bool(word == "true"))
+            }
+            (Self::Bytes, Cell::Text(json, Form::JsonBytes)) => {
+                serde_json::from_str(json).map_or(Fitted::Same, Fitted::Bytes)
+            }
+            _ => Fitted::Same,
+        }
+    }
+}
+
+impl Fitted<'_> {
+    /// What has become of `cell`.
+    pub(crate) fn or<'a>(&'a self, cell: Cell<'a>) -> Cell<'a> {
+        match self {
+            Self::Same => cell,
+            Self::Cell(cell) => *cell,
+            Self::Text(text) => Cell::Text(text, Form::Plain),
+            Self::Bytes(bytes) => Cell::Bytes(bytes),
+        }
+    }
+}
+
+impl Load<'_> {
+    /// The same rows as `columns` need them, or else those that cannot be stored as they were given.
+    pub(crate) fn fit(&self, columns: &[impl Column]) -> Result<Load<'_>, Vec<RefusedRow>> {
+        let (mut batches, mut refused) = (Vec::new(), Vec::new());
+        for (batch, given) in &self.batches {
+            let mut rows = Cow::Borrowed(&**given);
+            for (field, column) in columns.iter().enumerate() {
+                if !column.concerns().meets(given.kinds[field]) {
+                    continue;
+                }
+                for row in 0..given.len() {
+                    let index = row * columns.len() + field;
+                    let cell = given.values.get(index);
+                    let fitted = column.fit(cell).and_then(|fitted| match fitted {
+                        Fitted::Same => Ok(()),
+                        other => rows.to_mut().set(index, other.or(cell)),
+                    });
+                    refused.extend(fitted.err().map(|why| RefusedRow {
+                        batch: *batch,
+                        row,
+                        reason: format!("field `{}`: {why}", self.columns[field]).into(),
+                    }));
+                }
+            }
+            batches.push((*batch, rows));
+        }
+        match refused.is_empty() {
+            true => Ok(Load { batches, ..*self }),
+            false => Err(refused),
+        }
+    }
+}
