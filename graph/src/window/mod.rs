@@ -37,6 +37,13 @@
 //! lies in no open session of its key.
 //!
 //! In the node's account, an event is held until its last window has been emitted.
+//!
+//! # Untimely events
+//!
+//! In event time, an event can be too late or too far ahead for any window. It fails a
+//! [`Flow::window`], whose results would otherwise lack it unnoticed. Where such events are
+//! expected, take them from the second output of [`Flow::try_window`], or have them dropped with
+//! [`Windows::shed_untimely`].
 
 mod clock;
 mod fixed;
@@ -77,7 +84,8 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     /// Adds a stage that folds each key's events into [windows](crate::window), each beginning
     /// from `A::default()`.
     ///
-    /// [`Untimely`] events are counted and shed. [`Self::try_window`] keeps them.
+    /// An [`Untimely`] event fails the node, unless [`Windows::shed_untimely`] is set.
+    /// [`Self::try_window`] keeps such events.
     pub fn window<K: Send + 'static, A: Send + 'static>(
         self,
         name: impl Into<String>,
@@ -96,10 +104,11 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     pub fn try_window<K: Send + 'static, A: Send + 'static>(
         self,
         name: impl Into<String>,
-        windows: Windows<impl Shape<K, A>, impl Clock<T>>,
+        mut windows: Windows<impl Shape<K, A>, impl Clock<T>>,
         key: impl FnMut(&T) -> K + Send + 'static,
         fold: impl FnMut(&mut A, &T) + Send + 'static,
     ) -> (Flow<Window<K, A>>, Flow<Untimely<T>>) {
+        windows.settings.allows_untimely = true;
         let (draft, input) = self.window_node(name.into(), &windows);
         let stage = Windower::new(windows, key, fold);
         draft.fork(input.node, "untimely", Then::new(input, stage))

@@ -26,6 +26,8 @@ pub(super) struct Settings {
     pub(super) lateness: Duration,
     pub(super) max_jump: Option<(Duration, usize)>,
     pub(super) max_open: usize,
+    /// An untimely event is passed on as such, and does not fail the node.
+    pub(super) allows_untimely: bool,
 }
 
 impl Windows<Fixed> {
@@ -65,6 +67,7 @@ impl<S> Windows<S> {
                 lateness: Duration::ZERO,
                 max_jump: None,
                 max_open: 1_000_000,
+                allows_untimely: false,
             },
         }
     }
@@ -88,9 +91,18 @@ impl<S> Windows<S> {
 
 impl<S, F> Windows<S, EventTime<F>> {
     /// Keeps the watermark this far behind the newest event, so that windows wait for stragglers.
-    /// The default is zero.
+    /// The default is zero. An event that comes later still is [untimely](super#untimely-events).
     pub fn lateness(mut self, lateness: Duration) -> Self {
         self.settings.lateness = lateness;
+        self
+    }
+
+    /// Has [`Flow::window`](crate::Flow::window) drop [untimely](super#untimely-events) events,
+    /// which otherwise fail it. They are counted, and the account shows them as shed.
+    ///
+    /// [`Flow::try_window`](crate::Flow::try_window) passes them on with or without this.
+    pub fn shed_untimely(mut self) -> Self {
+        self.settings.allows_untimely = true;
         self
     }
 

@@ -1,6 +1,10 @@
 //! The stage that moves time, and decides where each event goes.
 
-use std::{collections::VecDeque, marker::PhantomData, time::Instant};
+use std::{
+    collections::VecDeque,
+    marker::PhantomData,
+    time::{Duration, Instant},
+};
 
 use super::{
     Clock, Shape, Untimely, Window, Windows,
@@ -23,6 +27,7 @@ pub(super) struct Windower<T, K, A, S, C, KeyOf, Fold> {
     max_jump: Option<Nanos>,
     quorum: usize,
     max_open: usize,
+    allows_untimely: bool,
     /// The latest time that has been believed.
     newest: Nanos,
     /// Events too far ahead of `newest`, since it last moved. They are fewer than the quorum.
@@ -51,6 +56,7 @@ where
             max_jump: settings.max_jump.map(|(limit, _)| nanos(limit)),
             quorum: settings.max_jump.map_or(0, |(_, quorum)| quorum),
             max_open: settings.max_open,
+            allows_untimely: settings.allows_untimely,
             newest: NEVER,
             suspects: VecDeque::new(),
             window: PhantomData,
@@ -80,15 +86,43 @@ where
     }
 
     #[inline(always)]
-    fn admit(&mut self, time: Nanos, event: T, out: &mut impl Output<Verdict<T, K, A>>) {
+    fn admit(
+        &mut self,
+        time: Nanos,
+        event: T,
+        out: &mut impl Output<Verdict<T, K, A>>,
+    ) -> Result<(), StageError> {
         let watermark = self.advance(time, out);
         let key = (self.key_of)(&event);
         let fold = |value: &mut A| (self.fold)(value, &event);
         if !self.store.add(key, time, watermark, fold) {
-            set_aside(Untimely::Late(event), out);
+            self.set_aside(duration(time), Untimely::Late(event), out)?;
         } else if self.store.open() > self.max_open {
             self.evict(out);
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn set_aside(
+        &self,
+        time: Duration,
+        event: Untimely<T>,
+        out: &mut impl Output<Verdict<T, K, A>>,
+    ) -> Result<(), StageError> {
+        let (counter, error) = match event {
+            Untimely::Late(_) => {
+                let behind = duration(self.newest).saturating_sub(time);
+                (Counter::Late, NoWindow::Late { time, behind })
+            }
+            Untimely::Ahead(_) => (Counter::Rejects, NoWindow::Ahead { time }),
+        };
+        out.context().count(counter, 1);
+        if !self.allows_untimely {
+            return Err(error.into());
+        }
+        out.push(Err(event));
+        Ok(())
     }
 
     #[cold]
@@ -104,33 +138,40 @@ where
 
     /// Takes an event that is a suspect, or that follows one.
     #[cold]
-    fn judge(&mut self, time: Nanos, event: T, out: &mut impl Output<Verdict<T, K, A>>) {
+    fn judge(
+        &mut self,
+        time: Nanos,
+        event: T,
+        out: &mut impl Output<Verdict<T, K, A>>,
+    ) -> Result<(), StageError> {
         if self.is_too_far(time) {
             self.suspects.push_back((time, event));
             if self.suspects.len() == self.quorum {
-                self.jump(out);
+                self.jump(out)?;
             }
+            Ok(())
         } else {
             // Only an event that moves time shows that the stream goes on without the suspects.
             if time > self.newest {
-                for (_, suspect) in self.suspects.drain(..) {
-                    set_aside(Untimely::Ahead(suspect), out);
+                while let Some((dated, suspect)) = self.suspects.pop_front() {
+                    self.set_aside(duration(dated), Untimely::Ahead(suspect), out)?;
                 }
             }
-            self.admit(time, event, out);
+            self.admit(time, event, out)
         }
     }
 
     /// Admits the earliest suspect, and in order of time those that are then near enough.
-    fn jump(&mut self, out: &mut impl Output<Verdict<T, K, A>>) {
+    fn jump(&mut self, out: &mut impl Output<Verdict<T, K, A>>) -> Result<(), StageError> {
         let suspects = self.suspects.make_contiguous();
         suspects.sort_by_key(|(time, _)| *time);
         while let Some((time, event)) = self.suspects.pop_front() {
-            self.admit(time, event, out);
+            self.admit(time, event, out)?;
             if (self.suspects.front()).is_some_and(|(next, _)| self.is_too_far(*next)) {
                 break;
             }
         }
+        Ok(())
     }
 
     #[inline]
@@ -143,14 +184,19 @@ where
     }
 }
 
-#[cold]
-fn set_aside<T, K, A>(event: Untimely<T>, out: &mut impl Output<Verdict<T, K, A>>) {
-    let counter = match event {
-        Untimely::Late(_) => Counter::Late,
-        Untimely::Ahead(_) => Counter::Rejects,
-    };
-    out.context().count(counter, 1);
-    out.push(Err(event));
+#[derive(Debug, thiserror::Error)]
+enum NoWindow {
+    #[error(
+        "the event at {time:?} came {behind:?} behind the newest, too late for its window; \
+         wait longer with `Windows::lateness`, keep such events with `try_window`, \
+         or drop them with `Windows::shed_untimely`"
+    )]
+    Late { time: Duration, behind: Duration },
+    #[error(
+        "the event at {time:?} is too far ahead of the others; \
+         keep such events with `try_window`, or drop them with `Windows::shed_untimely`"
+    )]
+    Ahead { time: Duration },
 }
 
 impl<T, K, A, S, C, KeyOf, Fold> Stage<T> for Windower<T, K, A, S, C, KeyOf, Fold>
@@ -169,11 +215,11 @@ where
     fn process(&mut self, event: T, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
         let time = self.clock.time_of(&event);
         if time > MAX_TIME {
-            set_aside(Untimely::Ahead(event), out);
+            self.set_aside(time, Untimely::Ahead(event), out)?;
         } else if self.is_too_far(nanos(time)) || !self.suspects.is_empty() {
-            self.judge(nanos(time), event, out);
+            self.judge(nanos(time), event, out)?;
         } else {
-            self.admit(nanos(time), event, out);
+            self.admit(nanos(time), event, out)?;
         }
         self.declare_held(out);
         Ok(())
@@ -181,7 +227,7 @@ where
 
     fn finish(&mut self, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
         while !self.suspects.is_empty() {
-            self.jump(out);
+            self.jump(out)?;
         }
         self.close(Nanos::MAX, out);
         self.declare_held(out);

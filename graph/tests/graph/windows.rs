@@ -8,7 +8,7 @@ use braidway_graph::{
     window::{Clock, Shape, Untimely, Window, Windows},
 };
 
-use crate::fixtures::{drain, start};
+use crate::fixtures::{drain, failure, start};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -116,7 +116,10 @@ fn processing_time_closes_windows_with_no_further_input() {
 
 #[test]
 fn the_account_shows_what_is_held_and_what_was_set_aside() {
-    let windows = Windows::tumbling(MINUTE).event_time(time).max_open(2);
+    let windows = Windows::tumbling(MINUTE)
+        .event_time(time)
+        .max_open(2)
+        .shed_untimely();
     let mut graph = Graph::builder("account");
     let (mut outlet, flow) = graph.single_source("in");
     flow.window("count", windows.max_jump(MINUTE, 2), |e| *e, |(), _| ())
@@ -135,6 +138,37 @@ fn the_account_shows_what_is_held_and_what_was_set_aside() {
     let account = &node.account;
     assert_eq!([account.delivered, account.shed, account.held], [3, 2, 3]);
     assert_eq!(account.emitted, Some(3));
+}
+
+#[test]
+fn an_untimely_event_fails_a_window_that_was_not_told_what_to_do_with_it() {
+    let minutes = Windows::tumbling(MINUTE).event_time(time);
+    for (windows, events, cause) in [
+        (minutes, [1, 60, 59], "at 59s came 1s behind"),
+        (
+            minutes.lateness(SECOND * 5),
+            [1, 65, 59],
+            "at 59s came 6s behind",
+        ),
+        (minutes, [1, 2, u64::MAX], "too far ahead"),
+        (
+            minutes.max_jump(MINUTE, 2),
+            [1, DAY, 2],
+            "at 86400s is too far ahead",
+        ),
+    ] {
+        let mut graph = Graph::builder("strict");
+        let (mut outlet, flow) = graph.single_source("in");
+        flow.window("count", windows, |_| (), |(), _| ())
+            .sink("out", drop);
+        let running = start(graph);
+        outlet.blocking_send_all(&mut events.to_vec()).unwrap();
+        let message = failure(&running).to_string();
+        for part in ["`count`", cause, "`try_window`", "`Windows::shed_untimely`"] {
+            assert!(message.contains(part), "{message}");
+        }
+        assert_eq!(running.account().node("count").unwrap().shed, 1);
+    }
 }
 
 #[test]
