@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crossbeam_utils::CachePadded;
 
 use super::{
-    Bell,
+    Bell, barrier,
     sync::{AtomicBool, AtomicU8, AtomicU64, Mutex},
 };
 
@@ -56,6 +56,7 @@ pub(super) struct Tail {
 impl Core {
     pub(crate) fn new(capacity: usize, producers: Producers) -> Self {
         assert!(capacity.is_power_of_two());
+        barrier::register();
         Self {
             tail: CachePadded::new(Tail {
                 position: AtomicU64::new(0),

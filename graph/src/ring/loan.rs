@@ -24,7 +24,8 @@ struct Shared<V> {
     value: UnsafeCell<Option<V>>,
     lent: AtomicBool,
     in_use: AtomicBool,
-    has_barrier: bool,
+    /// Written only while both sides are borrowed exclusively, so they agree on it.
+    has_barrier: AtomicBool,
 }
 
 // SAFETY: one thread at a time reaches the value, as the module explains, so it is only ever sent.
@@ -38,11 +39,12 @@ pub(crate) struct Borrower<V>(Arc<Shared<V>>);
 
 /// The two sides of a loan, with nothing lent yet.
 pub(crate) fn loan<V>() -> (Lender<V>, Borrower<V>) {
+    barrier::register();
     let shared = Arc::new(Shared {
         value: UnsafeCell::new(None),
         lent: AtomicBool::new(false),
         in_use: AtomicBool::new(false),
-        has_barrier: barrier::is_available(),
+        has_barrier: AtomicBool::new(barrier::is_available()),
     });
     (Lender(Arc::clone(&shared)), Borrower(shared))
 }
@@ -52,6 +54,7 @@ impl<V> Lender<V> {
         assert!(Arc::ptr_eq(&self.0, &to.0), "the sides of two loans");
         // SAFETY: both sides are borrowed exclusively, so nobody else can reach the value.
         self.0.value.with_mut(|slot| unsafe { *slot = Some(value) });
+        self.0.has_barrier.store(barrier::is_available(), Relaxed);
         self.0.lent.store(true, Relaxed);
     }
 
@@ -61,7 +64,7 @@ impl<V> Lender<V> {
         let shared = &*self.0;
         if shared.lent.load(Relaxed) {
             shared.lent.store(false, Relaxed);
-            if shared.has_barrier {
+            if shared.has_barrier.load(Relaxed) {
                 barrier::heavy();
             } else {
                 fence(SeqCst);
@@ -100,7 +103,7 @@ impl<V> Shared<V> {
     /// The borrower's half of the handshake.
     #[inline]
     fn is_lent(&self) -> bool {
-        if self.has_barrier {
+        if self.has_barrier.load(Relaxed) {
             barrier::light();
         } else {
             fence(SeqCst);
