@@ -38,7 +38,7 @@
 //! | use more cores | [`Flow::parallel`], [`Flow::partition`] |
 //! | split a flow | [`route`] |
 //! | sum them up over time | [`Flow::window`] |
-//! | make async calls | `Flow::map_async`, with the default feature `tokio` |
+//! | make async calls | `Flow::map_async`, `Flow::sink_async`, with the default feature `tokio` |
 //! | bound or shed them | [`Flow::edge`], [`Overflow`] |
 //! | bound and reuse payloads | [`slab`] |
 //! | bring flows together | [`GraphBuilder::merge`], [`join`] |

@@ -49,6 +49,13 @@ impl<T, C> Flow<T, C> {
         self
     }
 
+    /// Keeps the ring into the next node, which reads it in a loop of its own.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn unfused(mut self) -> Self {
+        self.options = Some(self.options.unwrap_or_default().unfused());
+        self
+    }
+
     pub(super) fn map_chain<D>(self, wrap: impl FnOnce(C) -> D) -> Flow<T, D> {
         Flow {
             options: self.options,

@@ -22,8 +22,7 @@
 //!
 //! ids.send(7).await?;
 //! ids.send(0).await?;
-//! running.close();
-//! running.finished().await?;
+//! running.shutdown(Duration::from_secs(30)).await?;
 //! # Ok(())
 //! # }
 //! ```
@@ -35,12 +34,13 @@
 //! failure cancels the calls, and the runtime then drops them. A panic in a call fails the node.
 //!
 //! The calls need their runtime to run. In async code, end the graph with
-//! [`close`](crate::Running::close) and [`finished`](crate::Monitor::finished), as above, because
-//! [`stop`](crate::Running::stop) blocks its thread.
+//! [`shutdown`](crate::Running::shutdown), as above, because [`stop`](crate::Running::stop) blocks
+//! its thread.
 
 mod node;
 mod options;
 mod policy;
+mod sink;
 
 pub use self::{
     options::{Calls, InvalidCalls},
@@ -54,7 +54,7 @@ use tokio::runtime::Handle;
 use self::node::AsyncNode;
 use crate::{
     Flow, Upstream,
-    build::{Draft, Input, NodeKind, Topology},
+    build::{Draft, Input, NodeId, NodeKind, Topology},
     metrics::Counter,
     ring::Producers,
     run::NodeContext,
@@ -86,12 +86,32 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         U: Send + 'static,
         Fut: Future<Output = U> + Send + 'static,
     {
-        let calls = calls.into();
+        let (draft, node, chain) =
+            self.call_once(name.into(), NodeKind::TaskStage, calls.into(), call);
+        draft.output(node, Topology::ONLY_PORT, Producers::One, chain)
+    }
+
+    /// Declares a node that makes one attempt for each item.
+    fn call_once<U, Fut>(
+        self,
+        name: String,
+        kind: NodeKind,
+        calls: Calls,
+        call: impl Fn(T) -> Fut + Send + Sync + 'static,
+    ) -> (Draft, NodeId, impl Upstream<Item = U>)
+    where
+        U: Send + 'static,
+        Fut: Future<Output = U> + Send + 'static,
+    {
         let retries = calls.retries;
-        let (draft, input, setup) = self.async_node(name.into(), calls);
+        let (draft, input, setup) = self.async_node(name, kind, calls);
         let node = input.node;
         if retries > 0 {
-            let problem = format!("is {retries}; use `try_map_async`, which keeps the item");
+            let method = match kind {
+                NodeKind::Sink => "try_sink_async",
+                _ => "try_map_async",
+            };
+            let problem = format!("is {retries}; use `{method}`, which keeps the item");
             draft.invalid(node, "retry count", problem);
         }
         let call = Arc::new(call);
@@ -107,8 +127,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
                     .await?)
             }
         };
-        let chain = AsyncNode { input, setup, run };
-        draft.output(node, Topology::ONLY_PORT, Producers::One, chain)
+        (draft, node, AsyncNode { input, setup, run })
     }
 
     /// [`Self::map_async`] for a `call` that can fail. Each attempt gets a clone of the item.
@@ -127,7 +146,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         E: Send + 'static,
         Fut: Future<Output = Result<U, E>> + Send + 'static,
     {
-        let (draft, input, setup) = self.async_node(name.into(), calls.into());
+        let (draft, input, setup) = self.async_node(name.into(), NodeKind::TaskStage, calls.into());
         let call = Arc::new(call);
         let run = move |mut item: T, policy: Policy, node: NodeContext| {
             let call = Arc::clone(&call);
@@ -146,9 +165,14 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     }
 
     /// Declares the node. Without its policy and runtime, the build will fail.
-    fn async_node(self, name: String, calls: Calls) -> (Draft, Input<C>, Option<(Policy, Handle)>) {
+    fn async_node(
+        self,
+        name: String,
+        kind: NodeKind,
+        calls: Calls,
+    ) -> (Draft, Input<C>, Option<(Policy, Handle)>) {
         let draft = self.draft.clone();
-        let node = draft.node(name, NodeKind::TaskStage);
+        let node = draft.node(name, kind);
         let setup = Policy::new(calls).and_then(|policy| {
             let runtime = policy.runtime().cloned().or(Handle::try_current().ok());
             let runtime = runtime.ok_or_else(|| InvalidCalls {

@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     Branch,
-    groups::{Blank, Groups, Ready},
+    groups::{Blank, Groups, Ready, Share},
 };
 use crate::{
     StageError,
@@ -25,6 +25,7 @@ use crate::{
 /// | a tuple of 2 to 6, of any types | a tuple such as `(Option<A>, Option<B>)` |
 /// | an array | `[Option<T>; N]` |
 /// | a `Vec` | `Vec<Option<T>>`, which is allocated for each group |
+/// | [`one_to_many`] | `(Option<One>, Option<Many>)` |
 pub trait Branches {
     /// What the items are grouped by.
     type Key: Hash + Eq + Clone + Send + 'static;
@@ -33,6 +34,47 @@ pub trait Branches {
 
     #[doc(hidden)]
     fn connect(self, inputs: &mut Inputs<'_, Self::Key, Self::Values>) -> Blank<Self::Values>;
+
+    #[doc(hidden)]
+    fn share() -> Option<Share<Self::Values>> {
+        None
+    }
+}
+
+/// Two branches of which the first is shared, from [`one_to_many`].
+#[derive(Debug)]
+#[must_use = "a flow that leads nowhere fails the build"]
+pub struct OneToMany<A, B>(A, B);
+
+/// Pairs each value of `many` with a clone of the value of `one` that has its key, as soon as both
+/// have come. A key's pairs keep the order of `many`.
+///
+/// Nothing tells that a key has had its last value, so it stays open until the join's
+/// [timeout](super::Join::timeout) or [capacity](super::Join::capacity) ends it, or the inputs end.
+/// Towards the capacity, each value that waits for its one counts as a group. A value of either
+/// branch that ends in no pair follows [`Join::missing`](super::Join::missing), and a second value
+/// of `one` follows [`Join::duplicates`](super::Join::duplicates).
+///
+/// The build fails if the join is [`any_of`](super::Join::any_of).
+pub fn one_to_many<A, B>(one: A, many: B) -> OneToMany<A, B>
+where
+    A: Branch<Value: Clone>,
+    B: Branch<Key = A::Key>,
+{
+    OneToMany(one, many)
+}
+
+impl<A: Branch<Value: Clone>, B: Branch<Key = A::Key>> Branches for OneToMany<A, B> {
+    type Key = A::Key;
+    type Values = (Option<A::Value>, Option<B::Value>);
+
+    fn connect(self, inputs: &mut Inputs<'_, Self::Key, Self::Values>) -> Blank<Self::Values> {
+        (self.0, self.1).connect(inputs)
+    }
+
+    fn share() -> Option<Share<Self::Values>> {
+        Some(|kept, pair| pair.0.clone_from(&kept.0))
+    }
 }
 
 macro_rules! tuple {

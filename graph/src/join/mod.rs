@@ -14,7 +14,7 @@
 //! graph
 //!     .join("label", Join::all_of(), branches, |group| {
 //!         let (Some((_, name)), Some((_, price))) = group.values else {
-//!             unreachable!("incomplete groups are discarded");
+//!             unreachable!("an incomplete group fails the join");
 //!         };
 //!         format!("{name} costs {price}")
 //!     })
@@ -28,16 +28,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A tuple, an array or a `Vec` of branches takes one value from each. To pair an order with each
+//! of its payments, use [`one_to_many`].
+//!
+//! # Values without a partner
+//!
+//! [`Join::all_of`] drops nothing unless it is told to. A second value for an open group fails it,
+//! and so does a group that ends without every branch. [`Duplicates`] and [`Missing`] give the
+//! other choices.
+//!
 //! # A full join
 //!
 //! A join reads its inputs in turn until [`Join::DEFAULT_CAPACITY`] groups are open. Then
 //! [`Join::all_of`] holds back the inputs that have supplied the oldest group, so a branch that is
-//! only slow loses nothing. That group is evicted, and counted, only if a branch that it lacks has
-//! ended, or has passed it over by supplying a group that opened 32,768 or more groups later.
+//! only slow loses nothing. That group is evicted, and follows [`Missing`], only if a branch that it
+//! lacks has ended, or has supplied a group that opened 32,768 or more groups later.
 //!
 //! A branch that sends nothing looks like a slow one. If it is starved by the input that is held
 //! back, the graph fails as [stalled](crate::Cause::Stalled); if it has a source of its own, the
-//! join waits for it. Give such a join a [`Join::timeout`] or a [`Join::capacity`].
+//! join waits for it. Give such a join a [`Join::timeout`] or a [`Join::capacity`], and say with
+//! [`Join::missing`] what becomes of the groups that these end.
 //!
 //! With a capacity, and in [`Join::any_of`], no input is held back: a new group evicts the oldest.
 
@@ -49,7 +59,7 @@ mod task;
 
 pub use self::{
     branch::{Branch, On, on},
-    branches::Branches,
+    branches::{Branches, OneToMany, one_to_many},
     options::{Duplicates, Join, Missing},
 };
 
@@ -128,8 +138,8 @@ impl GraphBuilder {
         let node = draft.node(name, NodeKind::Join);
         let mut inputs = branches::Inputs::new(draft, node);
         let blank = branches.connect(&mut inputs);
-        let inputs = inputs.into_vec();
-        if let Some((setting, problem)) = options.problem(inputs.len()) {
+        let (inputs, share) = (inputs.into_vec(), B::share());
+        if let Some((setting, problem)) = options.problem(inputs.len(), share.is_some()) {
             draft.invalid(node, setting, problem);
         }
         draft.holds(node, options.most_held(inputs.len()));
@@ -138,6 +148,7 @@ impl GraphBuilder {
             options,
             inputs,
             blank,
+            share,
             combiner,
         };
         draft.output(node, Topology::ONLY_PORT, Producers::One, chain.boxed())

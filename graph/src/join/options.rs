@@ -8,6 +8,9 @@ use crate::metrics::Counter;
 /// The options of [`GraphBuilder::join`](crate::GraphBuilder::join).
 ///
 /// Once a group is no longer open its key is forgotten, and another value for it opens a new group.
+///
+/// A value that a join cannot pass on fails it, unless [`Self::duplicates`] or [`Self::missing`]
+/// says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Join {
@@ -31,16 +34,17 @@ impl Join {
             on_first: false,
             capacity: None,
             timeout: None,
-            duplicates: Duplicates::Count,
-            missing: Missing::Discard,
+            duplicates: Duplicates::Fail,
+            missing: Missing::Fail,
         }
     }
 
-    /// Passes a group on at its first value, and never again. It stays open so that the values of
-    /// the other branches are dropped, which the account shows as shed.
+    /// Passes a group on at its first value, and never again. It stays open so that later values
+    /// are dropped, which the account shows as shed. Its duplicates are [`Duplicates::Count`].
     pub const fn any_of() -> Self {
         Self {
             on_first: true,
+            duplicates: Duplicates::Count,
             ..Self::all_of()
         }
     }
@@ -96,10 +100,17 @@ impl Join {
     }
 
     /// The first setting that is out of range, and what is wrong with it.
-    pub(super) fn problem(&self, branches: usize) -> Option<(&'static str, String)> {
+    pub(super) fn problem(
+        &self,
+        branches: usize,
+        is_one_to_many: bool,
+    ) -> Option<(&'static str, String)> {
         if !(2..=Self::MAX_BRANCHES).contains(&branches) {
             let problem = format!("is {branches}; use 2 to {}", Self::MAX_BRANCHES);
             Some(("branch count", problem))
+        } else if is_one_to_many && self.on_first {
+            let problem = "is `any_of`, which pairs nothing; use `all_of` with `one_to_many`";
+            Some(("kind", problem.to_owned()))
         } else if self.capacity == Some(0) {
             Some(("capacity", "is 0; use at least 1".to_owned()))
         } else if self.timeout == Some(Duration::ZERO) {
@@ -118,17 +129,20 @@ pub enum Duplicates {
     /// It is dropped.
     Ignore,
     /// It is dropped and counted in [`Counter::Duplicates`].
-    #[default]
     Count,
     /// It is counted, and fails the node.
+    #[default]
     Fail,
 }
 
 /// What becomes of groups that end without every branch, oldest first. An abort passes none on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Missing {
-    /// Their values are dropped, and the account shows them as shed.
+    /// They fail the node. If it is because the inputs have ended, the graph first delivers the
+    /// groups that were complete.
     #[default]
+    Fail,
+    /// Their values are dropped, and the account shows them as shed.
     Discard,
     /// They go to the combiner as they are.
     EmitPartial,

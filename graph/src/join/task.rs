@@ -9,7 +9,7 @@ use std::{
 use super::{
     Group, Join, Reason,
     branches::{Opener, Read, Reader},
-    groups::{Blank, Groups, Ready},
+    groups::{Blank, Groups, Ready, Share, Unmatched},
 };
 use crate::{
     Stage, Upstream,
@@ -29,6 +29,7 @@ pub(super) struct Joined<K, V, S> {
     pub(super) options: Join,
     pub(super) inputs: Vec<Opener<K, V>>,
     pub(super) blank: Blank<V>,
+    pub(super) share: Option<Share<V>>,
     pub(super) combiner: S,
 }
 
@@ -46,7 +47,7 @@ where
         let task = Joiner {
             inputs: self.inputs.into_iter().map(|open| open(compiler)).collect(),
             ended: 0,
-            groups: Groups::new(self.options, branches, self.blank, node.clone()),
+            groups: Groups::new(self.options, branches, self.blank, self.share, node.clone()),
             combiner: Grouped::new(self.combiner, down, node.clone()),
             node,
         };
@@ -97,7 +98,19 @@ impl<K: Hash + Eq + Clone, V, L: Push<Ready<K, V>>> Joiner<K, V, L> {
             return Ok(false);
         };
         ready.map_or(Ok(()), |group| self.combiner.push(group))?;
+        self.pass_ready()?;
+        if self.groups.is_overfull() {
+            self.give_up_oldest(Reason::Evicted, Counter::Evictions)?;
+        }
         Ok(true)
+    }
+
+    #[inline]
+    fn pass_ready(&mut self) -> Result<(), Halt> {
+        while let Some(group) = self.groups.next_ready() {
+            self.combiner.push(group)?;
+        }
+        Ok(())
     }
 
     /// Takes an item from each input that has one, and returns whether any had.
@@ -131,17 +144,30 @@ impl<K: Hash + Eq + Clone, V, L: Push<Ready<K, V>>> Joiner<K, V, L> {
                 return Err(Halt);
             }
             if !any {
-                self.end_oldest(Reason::TimedOut, Counter::Timeouts)?;
+                self.give_up_oldest(Reason::TimedOut, Counter::Timeouts)?;
             }
         }
         Ok(())
     }
 
-    fn end_oldest(&mut self, reason: Reason, counter: Counter) -> Result<(), Halt> {
-        let partial = self
-            .node
-            .guard(|| Ok(self.groups.end_oldest(reason, counter)))?;
-        partial.map_or(Ok(()), |group| self.combiner.push(group))
+    fn give_up_oldest(&mut self, reason: Reason, counter: Counter) -> Result<(), Halt> {
+        self.node
+            .guard(|| Ok(self.groups.end_oldest(reason, counter)?))?;
+        self.pass_ready()
+    }
+
+    /// Ends the groups that are open when the inputs have ended.
+    fn end_all(&mut self) -> Result<(), Halt> {
+        let mut unmatched: Option<Unmatched> = None;
+        while !self.groups.is_empty() {
+            let end = || Ok(self.groups.end_oldest(Reason::Ended, Counter::Incomplete));
+            unmatched = unmatched.or(self.node.guard(end)?.err());
+            self.pass_ready()?;
+        }
+        if let Some(error) = unmatched {
+            self.node.fail_at_end(error.into());
+        }
+        Ok(())
     }
 }
 
@@ -166,9 +192,7 @@ where
             }
             self.expire()?;
         }
-        while !self.groups.is_empty() {
-            self.end_oldest(Reason::Ended, Counter::Incomplete)?;
-        }
+        self.end_all()?;
         self.combiner.finish()
     }
 }

@@ -16,4 +16,6 @@ mod zip;
 
 pub use self::batch::{Batch, Batches};
 pub(crate) use self::logic::{Grouped, StageLogic};
+#[cfg(feature = "tokio")]
+pub(crate) use self::sink::Nowhere;
 pub use self::{hosted::Hosted, stage::Then};

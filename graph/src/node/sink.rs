@@ -59,7 +59,7 @@ where
     }
 }
 
-pub(super) struct Nowhere;
+pub(crate) struct Nowhere;
 
 impl Push<()> for Nowhere {
     #[inline]

@@ -13,7 +13,7 @@ use crate::{
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     /// Adds a node that pairs the first item of this flow with the first of `other`, and so on.
-    /// Once one flow has ended, the rest of the other is shed.
+    /// If one flow is longer, the graph delivers the pairs and ends as failed.
     ///
     /// If the two were split from one flow, neither may fall further behind than the other's edges
     /// can hold. The graph then fails as [stalled](crate::Cause::Stalled). To pair flows that lose
@@ -23,15 +23,39 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         name: impl Into<String>,
         other: Flow<U, impl Upstream<Item = U>>,
     ) -> Flow<(T, U)> {
+        self.zip_node(name.into(), other.boxed(), Rest::Fail)
+    }
+
+    /// [`Self::zip`] for flows of unlike lengths. Once one has ended, the rest of the other is shed.
+    pub fn zip_shortest<U: Send + 'static>(
+        self,
+        name: impl Into<String>,
+        other: Flow<U, impl Upstream<Item = U>>,
+    ) -> Flow<(T, U)> {
+        self.zip_node(name.into(), other.boxed(), Rest::Shed)
+    }
+
+    fn zip_node<U: Send + 'static>(self, name: String, right: Flow<U>, rest: Rest) -> Flow<(T, U)> {
         let draft = self.draft.clone();
         let node = draft.node(name, NodeKind::Join);
-        let (left, right) = (self.boxed(), other.boxed());
-        let chain = Zipped(draft.input(node, left), draft.input(node, right));
+        let left = self.boxed();
+        let chain = Zipped(draft.input(node, left), draft.input(node, right), rest);
         draft.output(node, Topology::ONLY_PORT, Producers::One, chain.boxed())
     }
 }
 
-struct Zipped<T, U>(Input<Boxed<T>>, Input<Boxed<U>>);
+/// What the rest of the longer flow does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rest {
+    Fail,
+    Shed,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("one flow ended before the other; to drop the rest of the longer, use `zip_shortest`")]
+struct Uneven;
+
+struct Zipped<T, U>(Input<Boxed<T>>, Input<Boxed<U>>, Rest);
 
 impl<T: Send + 'static, U: Send + 'static> Upstream for Zipped<T, U> {
     type Item = (T, U);
@@ -41,6 +65,7 @@ impl<T: Send + 'static, U: Send + 'static> Upstream for Zipped<T, U> {
         let task = Zip {
             left: self.0.receiver(compiler),
             right: self.1.receiver(compiler),
+            rest: self.2,
             feeds_edge: down.is_edge(),
             down: node.counted(down),
             node,
@@ -52,6 +77,7 @@ impl<T: Send + 'static, U: Send + 'static> Upstream for Zipped<T, U> {
 struct Zip<T, U, D> {
     left: Receiver<T>,
     right: Receiver<U>,
+    rest: Rest,
     feeds_edge: bool,
     down: D,
     node: NodeContext,
@@ -82,6 +108,10 @@ impl<T: Send + 'static, U: Send + 'static, D: Push<(T, U)>> Task for Zip<T, U, D
                     _ => {
                         self.node.count(Counter::Incomplete, 1);
                         self.node.shed(1);
+                        if self.rest == Rest::Fail {
+                            self.node.fail_at_end(Uneven.into());
+                            return self.down.finish();
+                        }
                     }
                 },
             }

@@ -111,7 +111,13 @@ impl NodeContext {
 
     #[cold]
     fn failed(&self, error: StageError) -> Halt {
-        self.report(Cause::Error(error.into()))
+        self.report(Cause::Error(error.into()), Control::fail)
+    }
+
+    /// Reports that the node had items left over when its inputs ended. Its outputs are sound, so
+    /// the graph delivers them before it ends as failed. The caller still finishes its output.
+    pub(crate) fn fail_at_end(&self, error: StageError) {
+        let Halt = self.report(Cause::Error(error.into()), Control::fail_and_drain);
     }
 
     #[cold]
@@ -120,10 +126,10 @@ impl NodeContext {
             Some(message) => message,
             None => *payload.downcast_ref::<&str>().unwrap_or(&"no message"),
         };
-        self.report(Cause::Panic(message.to_owned()))
+        self.report(Cause::Panic(message.to_owned()), Control::fail)
     }
 
-    fn report(&self, cause: Cause) -> Halt {
+    fn report(&self, cause: Cause, fail: fn(&Control, &Failure)) -> Halt {
         let control = &*self.control;
         let node = control.wiring.nodes[self.blamed].name.clone();
         let failure = Failure { node, cause };
@@ -134,7 +140,7 @@ impl NodeContext {
         // A source fails inside its caller's send, and has no worker to stop.
         let is_source = control.wiring.nodes[self.index].kind == crate::build::NodeKind::Source;
         if is_source || !matches!(reaction, Some(Ok(Reaction::PoisonStage))) {
-            control.fail(&failure);
+            fail(control, &failure);
         } else if !self.tally().is_poisoned.swap(true, Relaxed) {
             control.progress.lock().poisoned.push(failure);
         }

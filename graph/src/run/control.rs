@@ -50,6 +50,8 @@ pub(super) struct Progress {
     pub(super) sources: Vec<Arc<Claim>>,
     inline: Vec<Weak<dyn InlineControl>>,
     pub(super) failure: Option<Failure>,
+    /// The failure has not aborted the graph, which is `Failed` only once it has ended.
+    drains: bool,
     pub(super) poisoned: Vec<Failure>,
     /// The nodes that were at work when the graph was aborted.
     pub(super) cut_off: Vec<Unfinished>,
@@ -76,9 +78,9 @@ impl Progress {
 
     fn state(&self) -> State {
         match self.failure {
-            Some(_) => State::Failed,
+            Some(_) if !self.drains || self.has_ended() => State::Failed,
             None if self.has_ended() => State::Stopped,
-            None => self.phase,
+            _ => self.phase,
         }
     }
 }
@@ -192,8 +194,22 @@ impl Control {
 
     /// Keeps the first failure, and aborts. Whoever sees an edge end because of it can see it.
     pub(super) fn fail(&self, failure: &Failure) {
-        (self.progress.lock().failure).get_or_insert_with(|| failure.clone());
+        let mut progress = self.progress.lock();
+        progress.failure.get_or_insert_with(|| failure.clone());
+        progress.drains = false;
+        drop(progress);
         self.abort();
+    }
+
+    /// Keeps the first failure, and closes the sources. The items inside go on.
+    pub(super) fn fail_and_drain(&self, failure: &Failure) {
+        let mut progress = self.progress.lock();
+        if progress.failure.is_none() {
+            progress.failure = Some(failure.clone());
+            progress.drains = true;
+        }
+        drop(progress);
+        self.close();
     }
 
     pub(super) fn abort(&self) {

@@ -70,7 +70,8 @@ impl fmt::Display for Waiting {
 /// What follows a node's failure. See [`GraphBuilder::on_failure`](crate::GraphBuilder::on_failure).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reaction {
-    /// Abort the whole graph, and keep the failure as its result.
+    /// Abort the whole graph, and keep the failure as its result. If a join or a zip fails for what
+    /// is left over when its inputs end, the graph is closed instead, and drains.
     FailGraph,
     /// End this node alone, and close its edges. The nodes after it drain and end, sends to it are
     /// refused, and unrelated paths go on. Its queued items are dropped at once, and the
@@ -108,7 +109,8 @@ pub enum StartError {
 pub enum StopError {
     /// These nodes were still at work at the deadline. They go on until the graph is aborted.
     #[error("the graph did not end in time: {}; \
-         wait longer, or abort it (an `Inlet` must be read to its end or dropped)", list(.0))]
+         wait longer, or abort it (an `Inlet` must be read to its end or dropped, \
+         and async code must stop a graph with `shutdown`)", list(.0))]
     TimedOut(Vec<Unfinished>),
     /// An abort cut these nodes off.
     #[error("the graph was aborted: {}", list(.0))]

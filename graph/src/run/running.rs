@@ -1,13 +1,18 @@
 //! The handle of a started graph.
 
 use std::{
+    future::poll_fn,
     ops::Deref,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    task::Poll,
+    time::{Duration, Instant},
 };
+
+use futures_timer::Delay;
 
 use super::{Account, Control, Monitor, ResumeError, State, StopError, Unfinished, quiesce};
 
@@ -59,7 +64,8 @@ impl Running {
     /// Closes the sources and blocks until the graph has drained and ended.
     ///
     /// This waits until every [`Inlet`](crate::Inlet) has been read to its end or dropped. A thread
-    /// that reads one must call [`Self::close`] and finish that work first.
+    /// that reads one must call [`Self::close`] and finish that work first. In async code use
+    /// [`Self::shutdown`]: async stages cannot go on while this blocks the thread of their runtime.
     ///
     /// # Errors
     ///
@@ -90,6 +96,39 @@ impl Running {
     pub fn stop_within(&self, limit: Duration) -> Result<Account, StopError> {
         self.close();
         self.ends_within(limit);
+        self.outcome()
+    }
+
+    /// [`Self::stop_within`] for async code. It leaves the thread free, so that async stages, and
+    /// tasks that read an [`Inlet`](crate::Inlet), go on while the graph drains.
+    ///
+    /// It works on any executor. `limit` is in real time, and [`Duration::MAX`] is no limit.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::stop_within`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Once the future has been polled the sources stay closed, and the graph goes on draining.
+    pub async fn shutdown(&self, limit: Duration) -> Result<Account, StopError> {
+        self.close();
+        // The timer adds the limit to its own reading of the clock, which must not overflow.
+        let has_limit = Instant::now()
+            .checked_add(limit.saturating_mul(2))
+            .is_some();
+        let mut timer = has_limit.then(|| Delay::new(limit));
+        let mut end = self.control().watch();
+        poll_fn(|cx| match (end.poll(Some(cx.waker())), &mut timer) {
+            (Poll::Pending, Some(timer)) => Pin::new(timer).poll(cx),
+            (ended, _) => ended,
+        })
+        .await;
+        self.outcome()
+    }
+
+    /// How a stop has gone so far.
+    fn outcome(&self) -> Result<Account, StopError> {
         // In this order, so that an abort which ends the graph meanwhile cannot pass for a drain.
         let unfinished = Unfinished::of(self.control());
         let has_ended = self.control().has_ended();

@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use braidway_graph::{
     Graph, Outlet, Running,
-    join::{self, Join},
+    join::{self, Join, Missing},
     metrics::Counter,
 };
 
@@ -20,7 +20,12 @@ fn pair() -> ([Outlet<u64>; 2], Running) {
     let [(left, a), (right, b)] = ["a", "b"].map(|name| graph.single_source::<u64>(name));
     let branches = [a, b].map(|flow| join::on(flow, |n| *n));
     graph
-        .join("join", Join::all_of(), branches, drop)
+        .join(
+            "join",
+            Join::all_of().missing(Missing::Discard),
+            branches,
+            drop,
+        )
         .sink("out", drop);
     ([left, right], start(graph))
 }

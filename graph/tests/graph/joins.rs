@@ -7,13 +7,16 @@ use std::{
 };
 
 use braidway_graph::{
-    Edge, Graph, Inlet, Outlet, Running,
+    Edge, Graph, Inlet, Outlet, Running, State,
     join::{self, Duplicates, Group, Join, Missing, Reason},
     metrics::Counter,
     stage::TryMap,
 };
 
-use crate::fixtures::{count, drain, start};
+use crate::{
+    fixtures::{count, drain, failure, start},
+    probes::eventually,
+};
 
 type Values = [Option<char>; 3];
 
@@ -137,7 +140,8 @@ fn any_of_emits_the_first_value_and_remembers_until_every_branch_has_sent() {
 #[test]
 fn a_duplicate_leaves_the_first_value_and_is_counted_unless_ignored() {
     let ignoring = Join::all_of().duplicates(Duplicates::Ignore);
-    for (options, counted) in [(Join::all_of(), 1), (ignoring, 0)] {
+    let counting = Join::all_of().duplicates(Duplicates::Count);
+    for (options, counted) in [(counting, 1), (ignoring, 0)] {
         let mut rig = Rig::new(options);
         rig.send(&[(0, 1, 'a'), (0, 1, 'x'), (1, 1, 'b'), (2, 1, 'c')]);
         assert_eq!(rig.finish(), [(1, values("abc"), Reason::Complete(2))]);
@@ -149,8 +153,8 @@ fn a_duplicate_leaves_the_first_value_and_is_counted_unless_ignored() {
 }
 
 #[test]
-fn a_duplicate_can_fail_the_join() {
-    let mut rig = Rig::new(Join::all_of().duplicates(Duplicates::Fail));
+fn by_default_a_duplicate_fails_the_join() {
+    let mut rig = Rig::new(Join::all_of());
     rig.send(&[(1, 1, 'a'), (1, 1, 'x')]);
     assert_eq!(rig.groups.blocking_recv(), None);
     assert_eq!(rig.count(Counter::Duplicates), 1);
@@ -189,9 +193,59 @@ fn a_timeout_fires_without_traffic_and_a_later_value_opens_a_new_group() {
 }
 
 #[test]
-fn a_timeout_discards_by_default_and_never_repeats_an_any_of_group() {
+fn by_default_a_group_that_times_out_or_is_evicted_fails_the_join() {
+    for (options, keys, when) in [
+        (
+            Join::all_of().timeout(Duration::from_millis(1)),
+            0..1,
+            "it timed out",
+        ),
+        (Join::all_of().capacity(1), 0..2, "the join was full"),
+    ] {
+        let mut rig = Rig::new(options);
+        let sent = u64::from(keys.end);
+        rig.send(&Vec::from_iter(keys.map(|key| (0, key, 'a'))));
+        assert_eq!(rig.groups.blocking_recv(), None);
+        let message = failure(&rig.running).to_string();
+        let cause = format!("no value from branch 1 when {when}");
+        assert!(message.contains(&cause), "{message}");
+        assert!(message.contains("`Missing::Discard`"), "{message}");
+        assert_eq!(rig.account(), (sent, 1, sent - 1));
+    }
+}
+
+#[test]
+fn by_default_a_group_left_at_the_end_fails_the_graph_but_the_others_are_delivered() {
+    let mut rig = Rig::new(Join::all_of());
+    rig.send(&[
+        (0, 1, 'a'),
+        (1, 1, 'b'),
+        (2, 1, 'c'),
+        (0, 2, 'x'),
+        (1, 2, 'y'),
+        (0, 3, 'p'),
+    ]);
+    rig.running.close();
+    eventually(|| rig.running.failure().is_some());
+    assert_eq!(rig.running.state(), State::Draining);
+    assert_eq!(rig.finish(), [(1, values("abc"), Reason::Complete(2))]);
+    let message = failure(&rig.running).to_string();
+    assert!(
+        message.contains("branch 2 when the inputs ended"),
+        "{message}"
+    );
+    assert_eq!(rig.running.state(), State::Failed);
+    assert_eq!(
+        (rig.count(Counter::Incomplete), rig.account()),
+        (2, (6, 3, 0))
+    );
+}
+
+#[test]
+fn a_timeout_can_discard_and_never_repeats_an_any_of_group() {
+    let all = Join::all_of().missing(Missing::Discard);
     let any = Join::any_of().missing(Missing::EmitPartial);
-    for (options, emitted, shed) in [(Join::all_of(), 0, 1), (any, 1, 0)] {
+    for (options, emitted, shed) in [(all, 0, 1), (any, 1, 0)] {
         let mut rig = Rig::new(options.timeout(Duration::from_millis(1)));
         rig.send(&[(0, 1, 'a')]);
         while rig.count(Counter::Timeouts) == 0 {
@@ -317,9 +371,8 @@ fn a_branch_that_drops_more_than_the_other_can_store_does_not_hang_the_join() {
     let [all, few] = flow.broadcast("copy");
     let few = few.edge(Edge::new(2)).filter("few", |n| *n == 999).boxed();
     let branches = Vec::from([all, few].map(|flow| join::on(flow.edge(Edge::new(2)), |n| *n)));
-    let flow = graph.join("join", Join::all_of().capacity(8), branches, |group| {
-        group.values
-    });
+    let options = Join::all_of().capacity(8).missing(Missing::Discard);
+    let flow = graph.join("join", options, branches, |group| group.values);
     let mut out = graph.hosted("out").input(flow);
     let running = start(graph);
     numbers.blocking_send_all(&mut (0..1000).collect()).unwrap();

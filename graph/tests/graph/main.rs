@@ -2,6 +2,8 @@
 
 #![cfg(not(loom))]
 
+#[cfg(feature = "tokio")]
+mod async_ending;
 mod batches;
 #[cfg(feature = "tokio")]
 mod concurrent;
@@ -11,6 +13,7 @@ mod edges;
 mod failing;
 mod fixtures;
 mod inline;
+mod join_many;
 mod join_pressure;
 mod joins;
 mod lifecycle;

@@ -5,7 +5,7 @@ use std::{sync::mpsc::channel, thread, time::Duration};
 use braidway_graph::{Cause, Edge, Flow, Graph, Running, join, metrics::WorkerState};
 
 use crate::{
-    fixtures::start,
+    fixtures::{failure, start},
     probes::{GENEROUS, Gate, eventually},
 };
 
@@ -76,7 +76,8 @@ fn a_join_finishes_however_much_one_branch_discards() {
         |flow| flow.filter("rare", |&n| n >= 90).boxed(),
         |graph, left, right| {
             let branches = (join::on(left, |&n| n), join::on(right, |&n| n));
-            let pairs = graph.join("pair", join::Join::all_of(), branches, drop);
+            let options = join::Join::all_of().missing(join::Missing::Discard);
+            let pairs = graph.join("pair", options, branches, drop);
             pairs.sink("out", drop);
         },
     );
@@ -87,11 +88,23 @@ fn a_join_finishes_however_much_one_branch_discards() {
 }
 
 #[test]
-fn a_zip_sheds_what_is_left_of_the_longer_flow() {
+fn a_zip_of_unlike_lengths_delivers_its_pairs_and_fails() {
     let running = split(
         true,
         |flow| flow.filter("most", |&n| n < 98).boxed(),
-        |_, left, right| left.zip("pair", right).sink("out", drop),
+        |_, left, right| left.zip("pair", right).map("pass", drop).sink("out", drop),
+    );
+    let message = failure(&running).to_string();
+    assert!(message.contains("`zip_shortest`"), "{message}");
+    assert_eq!(running.account().node("out").unwrap().delivered, 98);
+}
+
+#[test]
+fn zip_shortest_sheds_what_is_left_of_the_longer_flow() {
+    let running = split(
+        true,
+        |flow| flow.filter("most", |&n| n < 98).boxed(),
+        |_, left, right| left.zip_shortest("pair", right).sink("out", drop),
     );
     let account = running.stop().unwrap();
     let pair = account.node("pair").unwrap();

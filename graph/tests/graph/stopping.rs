@@ -65,7 +65,8 @@ fn a_stop_that_runs_out_of_time_does_not_abort() {
     assert_eq!(
         running.stop_within(BRIEF).unwrap_err().to_string(),
         "the graph did not end in time: `pass` holds 1 with 2 queued, `out` holds 0 with 0 queued; \
-         wait longer, or abort it (an `Inlet` must be read to its end or dropped)"
+         wait longer, or abort it (an `Inlet` must be read to its end or dropped, \
+         and async code must stop a graph with `shutdown`)"
     );
     drop(gate);
     let account = running.stop_within(GENEROUS).unwrap();

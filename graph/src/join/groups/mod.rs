@@ -2,7 +2,9 @@
 //!
 //! Each value that is added is passed on in a group, shed, or held in an open group.
 
-use std::{hash::Hash, time::Instant};
+mod many;
+
+use std::{collections::VecDeque, hash::Hash, iter, time::Instant};
 
 use hashlink::{LinkedHashMap, linked_hash_map::Entry};
 
@@ -12,7 +14,10 @@ use crate::{StageError, metrics::Counter, run::NodeContext};
 /// Makes the values of a new group, given the number of branches.
 pub(super) type Blank<V> = fn(usize) -> V;
 
-/// A group for the combiner, and how many values it has.
+/// Copies the value of branch 0 from the first group into the second.
+pub(super) type Share<V> = fn(&V, &mut V);
+
+/// A group for the combiner, and how many values it stands for in the account.
 pub(super) type Ready<K, V> = (Group<K, V>, u64);
 
 /// A branch that has supplied a group this much newer than one it lacks is taken to have skipped it.
@@ -23,18 +28,28 @@ pub(super) struct Groups<K, V> {
     open: LinkedHashMap<K, Open<V>>,
     held: u64,
     options: Join,
-    /// How many groups have been opened.
+    /// How many groups have been opened. Each of [`Open::extra`] counts as one.
     opened: u64,
     /// For each branch, the number of the newest group that it has supplied.
     reached: Vec<u64>,
     branches: usize,
     blank: Blank<V>,
+    /// Set if the join is one to many.
+    share: Option<Share<V>>,
+    /// The length of every [`Open::extra`] together.
+    extras: usize,
+    /// Groups that are yet to be taken by [`Self::next_ready`]. They count as held.
+    ready: VecDeque<Ready<K, V>>,
     node: NodeContext,
 }
 
 struct Open<V> {
     /// `None` if the group has been passed on already.
     values: Option<V>,
+    /// One to many: the second and later values that wait for the one.
+    extra: Vec<V>,
+    /// One to many: `values` holds the one, which has been passed on and is kept for more.
+    is_matched: bool,
     /// A bit for each branch that has supplied it.
     seen: u64,
     /// How many groups were opened before it.
@@ -45,12 +60,36 @@ struct Open<V> {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "branch {0} sent a second value for a key whose group is still open; \
-     make its keys unique, or allow this with `Duplicates::Count`"
+     make its keys unique, pair every value with `join::one_to_many`, \
+     or drop such values with `Duplicates::Count`"
 )]
 struct Duplicate(usize);
 
+/// A group has ended without a branch, under [`Missing::Fail`]. Its values have been shed.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a group had no value from branch {branch} when {}; pass such groups on with \
+     `Missing::EmitPartial`, or drop them with `Missing::Discard` \
+     (if a branch repeats its keys, use `join::one_to_many`)",
+    match .reason {
+        Reason::TimedOut => "it timed out",
+        Reason::Evicted => "the join was full",
+        _ => "the inputs ended",
+    }
+)]
+pub(super) struct Unmatched {
+    branch: u32,
+    reason: Reason,
+}
+
 impl<K: Hash + Eq + Clone, V> Groups<K, V> {
-    pub(super) fn new(options: Join, branches: usize, blank: Blank<V>, node: NodeContext) -> Self {
+    pub(super) fn new(
+        options: Join,
+        branches: usize,
+        blank: Blank<V>,
+        share: Option<Share<V>>,
+        node: NodeContext,
+    ) -> Self {
         Self {
             open: LinkedHashMap::new(),
             held: 0,
@@ -59,17 +98,32 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
             reached: vec![0; branches],
             branches,
             blank,
+            share,
+            extras: 0,
+            ready: VecDeque::new(),
             node,
         }
     }
 
     /// Adds the value that `put` stores, and returns the group that this makes ready, if any.
     ///
-    /// After an error the caller accounts for the value. There is never a second group:
-    /// a value that opens a group is passed on only in `any_of`, and there
-    /// the group that it evicts has been passed on before.
+    /// After an error the caller accounts for the value. Otherwise it must go on to
+    /// [`Self::next_ready`] and [`Self::is_overfull`].
     #[inline]
     pub(super) fn add(
+        &mut self,
+        key: K,
+        branch: usize,
+        put: impl FnOnce(&mut V),
+    ) -> Result<Option<Ready<K, V>>, StageError> {
+        match self.share {
+            Some(share) => self.add_shared(key, branch, put, share),
+            None => self.add_single(key, branch, put),
+        }
+    }
+
+    #[inline]
+    fn add_single(
         &mut self,
         key: K,
         branch: usize,
@@ -96,6 +150,8 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
                 let timeout = self.options.timeout;
                 entry.insert(Open {
                     values,
+                    extra: Vec::new(),
+                    is_matched: false,
                     seen: bit,
                     number: self.opened,
                     deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
@@ -103,12 +159,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
                 self.reached[branch] = self.opened;
                 self.opened += 1;
                 self.set_held(self.held + u64::from(first.is_none()));
-                if self.open.len() <= self.options.most_open() {
-                    return Ok(first);
-                }
-                Ok(self
-                    .end_oldest(Reason::Evicted, Counter::Evictions)
-                    .or(first))
+                Ok(first)
             }
             Entry::Occupied(entry) if entry.get().seen & bit != 0 => {
                 self.duplicate(branch).map(|()| None)
@@ -130,7 +181,18 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
                 }
                 let (key, open) = entry.remove_entry();
                 self.node.count(Counter::Joined, 1);
-                Ok(self.release(key, open, Reason::Complete(branch)))
+                let (reason, count) = (Reason::Complete(branch), self.branches as u64);
+                Ok(open.values.map(|values| {
+                    self.set_held(self.held - count);
+                    (
+                        Group {
+                            key,
+                            values,
+                            reason,
+                        },
+                        count,
+                    )
+                }))
             }
         }
     }
@@ -151,7 +213,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
     /// `ended` has a bit for each branch that has ended.
     #[inline]
     pub(super) fn holds_back(&self, branch: usize, ended: u64) -> bool {
-        self.open.len() >= Join::DEFAULT_CAPACITY
+        self.len() >= Join::DEFAULT_CAPACITY
             && self.options.waits_when_full()
             && self.open.front().is_some_and(|(_, oldest)| {
                 let has = |branch: usize| oldest.seen & (1 << branch) != 0;
@@ -160,6 +222,16 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
                 };
                 has(branch) && (0..self.branches).all(|other| has(other) || may_come(other))
             })
+    }
+
+    fn len(&self) -> usize {
+        self.open.len() + self.extras
+    }
+
+    /// Whether the oldest group must make room.
+    #[inline]
+    pub(super) fn is_overfull(&self) -> bool {
+        self.len() > self.options.most_open()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -171,30 +243,48 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
         self.open.front().and_then(|(_, open)| open.deadline)
     }
 
-    /// Ends the oldest group though it lacks a branch, and returns it if it is to be passed on.
-    pub(super) fn end_oldest(&mut self, reason: Reason, counter: Counter) -> Option<Ready<K, V>> {
-        let (key, open) = self.open.pop_front()?;
-        self.node.count(counter, 1);
-        let (group, count) = self.release(key, open, reason)?;
-        match self.options.missing {
-            Missing::EmitPartial => Some((group, count)),
-            Missing::Discard => {
-                self.node.shed(count);
-                None
+    /// Ends the oldest group though it lacks a branch. What is to be passed on then comes from
+    /// [`Self::next_ready`].
+    pub(super) fn end_oldest(&mut self, reason: Reason, counter: Counter) -> Result<(), Unmatched> {
+        let oldest = self.open.pop_front();
+        let Some((key, open)) = oldest.filter(|(_, open)| !open.is_matched) else {
+            return Ok(());
+        };
+        self.extras -= open.extra.len();
+        self.node.count(counter, 1 + open.extra.len() as u64);
+        let Some(values) = open.values else {
+            return Ok(());
+        };
+        let count = u64::from(open.seen.count_ones());
+        if self.options.missing == Missing::EmitPartial {
+            for values in iter::once(values).chain(open.extra) {
+                let key = key.clone();
+                self.ready.push_back((
+                    Group {
+                        key,
+                        values,
+                        reason,
+                    },
+                    count,
+                ));
             }
+            return Ok(());
         }
+        let lost = count + open.extra.len() as u64;
+        self.set_held(self.held - lost);
+        self.node.shed(lost);
+        if self.options.missing == Missing::Fail {
+            let branch = open.seen.trailing_ones();
+            return Err(Unmatched { branch, reason });
+        }
+        Ok(())
     }
 
-    /// Takes the values out of a group that is no longer open, unless they have gone already.
-    fn release(&mut self, key: K, open: Open<V>, reason: Reason) -> Option<Ready<K, V>> {
-        let values = open.values?;
-        let count = u64::from(open.seen.count_ones());
+    /// Takes the next of the groups that wait for the combiner.
+    #[inline]
+    pub(super) fn next_ready(&mut self) -> Option<Ready<K, V>> {
+        let (group, count) = self.ready.pop_front()?;
         self.set_held(self.held - count);
-        let group = Group {
-            key,
-            values,
-            reason,
-        };
         Some((group, count))
     }
 

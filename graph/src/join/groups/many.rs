@@ -1,0 +1,72 @@
+//! The groups of a one-to-many join. An open key has either its one value, which stays for as long
+//! as the key does, or the many that wait for it. So it never has both branches, and never completes.
+
+use std::{hash::Hash, mem};
+
+use super::{Group, Groups, Ready, Reason, Share};
+use crate::{StageError, metrics::Counter};
+
+const ONE: usize = 0;
+const MANY: usize = 1;
+
+impl<K: Hash + Eq + Clone, V> Groups<K, V> {
+    /// [`Self::add`] for a one-to-many join. In the account, the one goes with its first pair.
+    pub(super) fn add_shared(
+        &mut self,
+        key: K,
+        branch: usize,
+        put: impl FnOnce(&mut V),
+        share: Share<V>,
+    ) -> Result<Option<Ready<K, V>>, StageError> {
+        let Some(open) = self.open.get_mut(&key) else {
+            return self.add_single(key, branch, put);
+        };
+        let one = open.values.as_ref().filter(|_| open.seen == 1 << ONE);
+        let mut values = (self.blank)(self.branches);
+        put(&mut values);
+        let reason = Reason::Complete(branch);
+        self.reached[branch] = self.reached[branch].max(open.number);
+        match (one, branch) {
+            (Some(_), ONE) => return self.duplicate(branch).map(|()| None),
+            (Some(one), _) => {
+                share(one, &mut values);
+                let first = u64::from(!mem::replace(&mut open.is_matched, true));
+                self.set_held(self.held - first);
+                self.node.count(Counter::Joined, 1);
+                return Ok(Some((
+                    Group {
+                        key,
+                        values,
+                        reason,
+                    },
+                    1 + first,
+                )));
+            }
+            (None, ONE) => {
+                self.extras -= open.extra.len();
+                let waiting = (open.values.take().into_iter()).chain(mem::take(&mut open.extra));
+                for mut pair in waiting {
+                    share(&values, &mut pair);
+                    let first = u64::from(!mem::replace(&mut open.is_matched, true));
+                    let group = Group {
+                        key: key.clone(),
+                        values: pair,
+                        reason,
+                    };
+                    self.ready.push_back((group, 1 + first));
+                    self.node.count(Counter::Joined, 1);
+                }
+                open.values = Some(values);
+                open.seen = 1 << ONE;
+            }
+            (None, _) => {
+                open.extra.push(values);
+                self.extras += 1;
+                self.reached[MANY] = self.opened;
+                self.opened += 1;
+            }
+        }
+        self.set_held(self.held + 1);
+        Ok(None)
+    }
+}
