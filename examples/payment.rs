@@ -1,19 +1,22 @@
-//! A payment flow that is killed between two steps, is upgraded while its jobs are in flight, and
-//! charges each order once.
+//! A payment flow that is killed between two steps and again while it is being undone, and is
+//! upgraded while its jobs are in flight. Each order is charged once, and is shipped or refunded.
 //!
 //! Run it with `cargo run -p braidway-examples --example payment`, and a database's URL if you want
-//! to keep the tables. It starts itself twice as a worker: release 1, which it kills with SIGKILL,
-//! and then release 2, which adds a step behind a version gate.
+//! to keep the tables. It starts itself as a worker three times. Release 2 adds a step behind a
+//! version gate, and releases 1 and 2 are killed with SIGKILL.
 
 use std::process::Stdio;
 use std::time::Duration;
 
-use braidway::{BoxError, Engine, EventKind, Job, JobArgs, JobError, JobId, JobState};
+use braidway::job::{Filter, Unique};
+use braidway::replay::{Retry, Step};
+use braidway::{BoxError, Engine, InsertOptions, Job, JobArgs, JobError, JobId, JobState};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const MOMENT: Duration = Duration::from_millis(10);
 
 #[derive(Serialize, Deserialize)]
 struct Pay {
@@ -22,43 +25,100 @@ struct Pay {
 
 impl JobArgs for Pay {
     const KIND: &'static str = "pay";
+
+    /// One for each order, so a signal can find it by the order's number.
+    fn insert_options(&self) -> InsertOptions {
+        InsertOptions::new().unique(Unique::new().by_field("order"))
+    }
+}
+
+/// A call that undoes a step of [`Pay`].
+#[derive(Serialize, Deserialize)]
+struct Undo {
+    order: i64,
+    what: String,
+}
+
+impl JobArgs for Undo {
+    const KIND: &'static str = "undo";
 }
 
 /// `release` stands for the build: the first knows only version 1 of the flow.
 async fn pay(job: Job<Pay>, release: i32) -> Result<(), JobError> {
+    let (engine, order) = (job.engine(), job.args.order);
     // A job keeps the version that it began with, so none is screened after it has been charged.
-    if job.gate("screening", 1, release).require().await?.version >= 2 {
-        job.step("screen", || call(&job, "screen")).await?;
+    if job
+        .gate("screening", 1, release.min(2))
+        .require()
+        .await?
+        .version
+        >= 2
+    {
+        job.step("screen", || call(engine, order, "screen")).await?;
     }
-    job.step("charge", || call(&job, "charge")).await?;
-    if release == 1 && job.args.order == 2 {
-        println!("order 2 is charged, and its worker hangs");
-        std::future::pending::<()>().await;
+    // If the job is cancelled or given up from here on, these are undone, the later one first.
+    for (step, undo) in [("charge", "refund"), ("reserve", "release")] {
+        let undone = Step::new(step).compensate(Undo {
+            order,
+            what: undo.to_owned(),
+        });
+        job.step(undone, || call(engine, order, step)).await?;
+        if (release, order) == (1, 2) {
+            hang("order 2 is charged").await;
+        }
     }
-    match job.wait_for_signal("approval", WEEK).await? {
-        Some(true) => job.step("ship", || call(&job, "ship")).await,
-        Some(false) | None => job.step("refund", || call(&job, "refund")).await,
+    let review = job.race("review").signal("approval", |()| true);
+    let review = review.signal("withdrawal", |()| false);
+    if review.timeout(WEEK).await? != Some(true) {
+        return Err(JobError::cancel("not approved"));
     }
+    let ship = Step::new("ship").retry(Retry::times(2).backoff(MOMENT, WEEK));
+    job.step(ship, async || {
+        if order == 4 {
+            call(engine, order, "no carrier").await?;
+            return Err(JobError::from("no carrier came"));
+        }
+        Ok(call(engine, order, "ship").await?)
+    })
+    .await
+}
+
+async fn undo(job: Job<Undo>, release: i32) -> Result<(), JobError> {
+    let Undo { order, what } = &job.args;
+    job.step("call", || call(job.engine(), *order, what))
+        .await?;
+    if release == 2 {
+        hang(&format!("order {order} is half undone")).await;
+    }
+    Ok(())
+}
+
+async fn hang(when: &str) {
+    println!("{when}, and its worker hangs");
+    std::future::pending().await
 }
 
 /// Stands for an outside service, which notes every call and would not notice a repeat. Give a real
 /// one the idempotency key of `step_with`, for a crash that falls inside the step.
-async fn call(job: &Job<Pay>, what: &str) -> Result<(), braidway::Error> {
-    let mut tx = job.engine().begin().await?;
+async fn call(engine: &Engine, order: i64, what: &str) -> Result<(), braidway::Error> {
+    let mut tx = engine.begin().await?;
     let note = tx.query("INSERT INTO calls SELECT $1, count(*), $2 FROM calls WHERE purchase = $1");
-    note.bind(job.args.order).bind(what).execute().await?;
+    note.bind(order).bind(what).execute().await?;
     Ok(tx.commit().await?)
 }
 
-/// Works until `orders` have completed.
-async fn work(url: &str, release: i32, mut orders: usize) -> Result<(), BoxError> {
+/// Works until every job has ended.
+async fn work(url: &str, release: i32) -> Result<(), BoxError> {
     let engine = Engine::builder().worker(move |job| pay(job, release));
-    let engine = engine.open(url).await?;
-    let mut events = engine.subscribe();
+    let engine = engine
+        .worker(move |job| undo(job, release))
+        .open(url)
+        .await?;
     let running = engine.start().await?;
-    while orders > 0 {
-        let event = events.recv().await.ok_or("the engine is gone")?;
-        orders -= usize::from(event.kind == EventKind::Completed);
+    // Four payments, and two calls to undo each of two.
+    let ended = || Filter::new().states(JobState::ALL.into_iter().filter(|state| state.is_final()));
+    while engine.jobs(ended()).await?.jobs.len() < 8 {
+        tokio::time::sleep(MOMENT).await;
     }
     Ok(running.stop().await?)
 }
@@ -69,10 +129,16 @@ fn start(url: &str, release: &str) -> std::io::Result<Child> {
     worker.kill_on_drop(true).spawn()
 }
 
-async fn until_suspended(engine: &Engine, id: JobId) -> Result<(), BoxError> {
-    while engine.job(id).await?.ok_or("the job is gone")?.state != JobState::Scheduled {
-        tokio::time::sleep(Duration::from_millis(10)).await;
+/// Runs a release until it hangs and `idle` is suspended, and kills it.
+async fn kill(url: &str, release: &str, engine: &Engine, idle: JobId) -> Result<(), BoxError> {
+    let mut worker = start(url, release)?;
+    let mut said = BufReader::new(worker.stdout.take().ok_or("no output")?).lines();
+    println!("{}", said.next_line().await?.ok_or("the worker failed")?);
+    while engine.job(idle).await?.ok_or("the job is gone")?.state != JobState::Scheduled {
+        tokio::time::sleep(MOMENT).await;
     }
+    worker.kill().await?;
+    println!("release {release} ended with {}", worker.wait().await?);
     Ok(())
 }
 
@@ -81,25 +147,26 @@ async fn tell_the_story(url: &str) -> Result<(), BoxError> {
     let calls = "CREATE TABLE calls (purchase bigint, place bigint, what text)";
     engine.define(calls).await?;
     let first = engine.insert(Pay { order: 1 }).await?.id;
-    let second = engine.insert(Pay { order: 2 }).await?.id;
-
-    let mut old = start(url, "1")?;
-    let mut said = BufReader::new(old.stdout.take().ok_or("no output")?).lines();
-    println!("{}", said.next_line().await?.ok_or("release 1 failed")?);
-    until_suspended(&engine, first).await?;
+    engine.insert(Pay { order: 2 }).await?;
+    kill(url, "1", &engine, first).await?;
     println!("order 1 waits for {}", engine.waits(first).await?[0].step);
-    old.kill().await?;
-    println!("release 1 ended with {}", old.wait().await?);
 
-    // No worker is running, and order 3 has not begun. The signals are kept.
-    let third = engine.insert(Pay { order: 3 }).await?.id;
-    for (job, approved) in [(first, true), (second, false), (third, true)] {
-        engine.signal(job, "approval", &approved).await?;
+    // No worker is running. Both signals are kept, and the first wins.
+    for signal in ["withdrawal", "approval"] {
+        engine.signal_unique(Pay { order: 2 }, signal, &()).await?;
     }
-    println!("release 2 ended with {}", start(url, "2")?.wait().await?);
+    kill(url, "2", &engine, first).await?;
+
+    engine
+        .insert_many([Pay { order: 3 }, Pay { order: 4 }])
+        .await?;
+    for order in [1, 3, 4] {
+        engine.signal_unique(Pay { order }, "approval", &()).await?;
+    }
+    println!("release 3 ended with {}", start(url, "3")?.wait().await?);
 
     let mut snapshot = engine.snapshot().await?;
-    for order in 1..=3_i64 {
+    for order in 1..=4_i64 {
         let calls = snapshot.query("SELECT what FROM calls WHERE purchase = $1 ORDER BY place");
         let calls = calls.bind(order).fetch::<(String,)>().await?;
         let calls = Vec::from_iter(calls.into_iter().map(|(what,)| what));
@@ -111,7 +178,7 @@ async fn tell_the_story(url: &str) -> Result<(), BoxError> {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     match &Vec::from_iter(std::env::args().skip(1))[..] {
-        [url, release] => work(url, release.parse()?, 3).await,
+        [url, release] => work(url, release.parse()?).await,
         [url] => tell_the_story(url).await,
         [] => {
             let folder = tempfile::tempdir()?;

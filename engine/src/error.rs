@@ -36,6 +36,12 @@ pub enum Error {
         /// The state that it is in.
         state: JobState,
     },
+    /// No job holds the unique key by which a signal was addressed.
+    #[error("no `{kind}` job holds this unique key; it may have ended, or not be inserted yet")]
+    NoKeyHolder {
+        /// The kind of the job that gave the key.
+        kind: String,
+    },
     /// A job in a final state cannot be sent a signal.
     #[error("job {id} is {state}, and would never receive the signal")]
     JobFinished {

@@ -49,10 +49,12 @@ macro_rules! on_database {
 }
 
 mod account;
+mod aftermath;
 mod aggregate;
 mod batch;
 mod child;
 mod claim;
+mod compensation;
 mod database;
 mod diagnostic;
 mod error;
@@ -97,6 +99,7 @@ pub use batch::{Pick, Rank, Supply, Taken, Taking};
 pub use braidway_migrations as migrations;
 pub use child::{Brood, ChildRow};
 pub use claim::Bookmark;
+pub use compensation::COMPENSATED;
 pub use database::Database;
 pub use diagnostic::explain;
 pub use error::Error;
@@ -129,5 +132,5 @@ pub use session::Session;
 pub use store::{Access, Store};
 pub use table::{RefusedRow, Replacing, Rows, Staging, UnfitRow, Upsert};
 pub use transaction::{Connection, Transaction};
-pub use wait::{Awaited, NewWait, Standing, Wait};
+pub use wait::{Awaited, NewWait, Prospect, Standing, Wait};
 pub use watch::Outlook;

@@ -1,5 +1,6 @@
 //! Signals that have been sent to a job and not yet received. Every verb needs that job locked.
 
+use crate::queue::to_json;
 use crate::{Error, JobId, Session};
 
 impl Session<'_> {
@@ -15,6 +16,18 @@ impl Session<'_> {
                    WHERE (SELECT count(*) FROM {schema}.braidway_signal WHERE job_id = $1) < $4";
         let add = self.query(sql).bind(job.0).bind(name).bind(payload);
         Ok(add.bind(i64::from(limit)).execute().await? == 1)
+    }
+
+    /// Which of these names a job's oldest signal among them has.
+    pub async fn first_signal(
+        &mut self,
+        job: JobId,
+        names: &[&str],
+    ) -> Result<Option<String>, Error> {
+        let sql = "SELECT name FROM {schema}.braidway_signal
+                   WHERE job_id = $2 AND name IN (SELECT value FROM {texts $1}) ORDER BY id LIMIT 1";
+        let first = self.phrased(sql).bind(to_json(&names)).bind(job.0);
+        Ok(first.fetch::<(String,)>().await?.pop().map(|(name,)| name))
     }
 
     /// Removes a job's oldest signal of this name, and returns its payload.

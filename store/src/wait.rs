@@ -8,7 +8,7 @@
 //!
 //! Waking a job too early is harmless: it replays its steps, and is suspended again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use crate::queue::to_json;
 use crate::{Error, JobId, MAX_DELAY, Notification, SCHEDULE_AHEAD, Session};
 
 /// The most parents that one look wakes. The next look takes the rest.
-const BATCH: i64 = 10_000;
+pub(crate) const BATCH: i64 = 10_000;
 
 /// A wait of a job that has begun and not ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub enum Awaited {
 pub struct NewWait<'a> {
     /// The name of its step.
     pub step: &'a str,
-    /// `sleep`, `signal` or `children`.
+    /// `sleep`, `signal`, `race` or `children`.
     pub kind: &'static str,
     /// The name of the signal that ends it.
     pub signal: Option<&'a str>,
@@ -75,6 +75,33 @@ pub struct Standing {
     /// Whether its time is up.
     pub expired: bool,
 }
+
+/// How near a wait is to its end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prospect {
+    /// The kind that it began as.
+    pub kind: String,
+    /// How long it has until its time is up.
+    pub left: Duration,
+    /// Whether its signal has been sent.
+    pub signalled: bool,
+}
+
+const REACH_MANY: &str = "
+    INSERT INTO {schema}.braidway_wait (job_id, step, kind, signal, deadline, attempted_at)
+    SELECT $2, step, kind, signal, {now + seconds},
+           (SELECT attempted_at FROM {schema}.river_job WHERE id = $2)
+    FROM (SELECT value ->> 0 AS step, value ->> 1 AS kind, value ->> 2 AS signal,
+                 CAST(value ->> 3 AS double precision) AS seconds FROM {values $1}) AS list
+    WHERE (SELECT id FROM {schema}.braidway_record WHERE job_id = $2 AND key = list.step) IS NULL
+    ON CONFLICT (job_id, step)
+    DO UPDATE SET signal = excluded.signal, attempted_at = excluded.attempted_at";
+
+const PROSPECTS: &str = "
+    SELECT step, kind, {rfc3339}, EXISTS (
+        SELECT 1 FROM {schema}.braidway_signal WHERE job_id = $2 AND name = wait.signal)
+    FROM (SELECT *, deadline AS moment FROM {schema}.braidway_wait) AS wait
+    WHERE job_id = $2 AND step IN (SELECT value FROM {texts $1})";
 
 const ROUSE: &str = "
     UPDATE {schema}.river_job AS job SET
@@ -146,13 +173,65 @@ impl Session<'_> {
         })
     }
 
-    /// Forgets a wait, whose outcome the caller records in the same transaction.
-    pub async fn end_wait(&mut self, job: JobId, step: &str) -> Result<(), Error> {
+    /// [Reaches](Self::reach_wait) any number of waits at the cost of one, and gives the prospect of
+    /// each by its step. One whose step has a record is not begun, and has none.
+    pub async fn reach_waits(
+        &mut self,
+        job: JobId,
+        waits: &[NewWait<'_>],
+    ) -> Result<HashMap<String, Prospect>, Error> {
+        let rows = BTreeMap::from_iter(waits.iter().map(|wait| {
+            let seconds = wait.limit.min(MAX_DELAY).as_secs_f64();
+            (wait.step, (wait.step, wait.kind, wait.signal, seconds))
+        }));
+        let (steps, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        let reach = self.phrased(REACH_MANY).bind(to_json(&rows)).bind(job.0);
+        reach.execute().await?;
+        let read = self.phrased(PROSPECTS).bind(to_json(&steps)).bind(job.0);
+        let rows: Vec<(String, String, String, bool)> = read.fetch().await?;
+        let now = self.clock().await?;
+        let prospect = |(step, kind, deadline, signalled): (_, _, String, _)| {
+            let left = read_time(&deadline)?.duration_since(now);
+            let left = left.try_into().unwrap_or_default();
+            Ok((
+                step,
+                Prospect {
+                    kind,
+                    left,
+                    signalled,
+                },
+            ))
+        };
+        rows.into_iter().map(prospect).collect()
+    }
+
+    /// Forgets waits, whose outcomes the caller records in the same transaction.
+    pub async fn end_waits(&mut self, job: JobId, steps: &[&str]) -> Result<(), Error> {
         for table in ["braidway_wait", "braidway_child"] {
-            let sql = format!("DELETE FROM {{schema}}.{table} WHERE job_id = $1 AND step = $2");
-            self.query(&sql).bind(job.0).bind(step).execute().await?;
+            let sql = format!(
+                "DELETE FROM {{schema}}.{table}
+                 WHERE job_id = $2 AND step IN (SELECT value FROM {{texts $1}})"
+            );
+            let end = self.phrased(&sql).bind(to_json(&steps)).bind(job.0);
+            end.execute().await?;
         }
         Ok(())
+    }
+
+    /// Forgets a locked job's records, waits and compensations, and leaves it a wait that is over,
+    /// so that it runs again as soon as it is suspended. Its unreceived signals stay.
+    pub async fn start_afresh(&mut self, job: JobId) -> Result<(), Error> {
+        for table in ["record", "wait", "child", "compensation"] {
+            let sql = format!("DELETE FROM {{schema}}.braidway_{table} WHERE job_id = $1");
+            self.query(&sql).bind(job.0).execute().await?;
+        }
+        let over = NewWait {
+            step: "braidway:continued",
+            kind: "sleep",
+            signal: None,
+            limit: Duration::ZERO,
+        };
+        self.reach_wait(job, over).await.map(drop)
     }
 
     /// Forgets the waits that a locked job's earlier attempts left. Those that its current attempt
@@ -219,24 +298,33 @@ impl Session<'_> {
         Ok(Vec::from_iter(queues))
     }
 
-    /// [Rouses](Self::rouse) parents of which a child has just ended. It is only a hint, and fails
-    /// rather than wait long for a locked one.
+    /// [Rouses](Self::rouse) parents of which a child has just ended, and winds up
+    /// those that have ended themselves. It is only a hint, and fails rather than wait long for a
+    /// locked one.
     pub async fn rouse_parents(&mut self, parents: &[JobId]) -> Result<Vec<String>, Error> {
         let mut tx = self.begin_impatiently().await?;
         let lock = "SELECT id FROM {schema}.river_job WHERE id {among $1} ORDER BY id {lock}";
         tx.phrased(lock).bind(list(parents)).execute().await?;
-        let queues = tx.rouse(parents).await?;
+        let mut queues = tx.rouse(parents).await?;
+        queues.extend(tx.wind_up(parents).await?);
         tx.commit().await.map(|()| queues)
     }
 
     /// Looks for parents whose children have ended in any way at all, and [rouses](Self::rouse)
-    /// those that are not locked.
+    /// those that are not locked. It winds up what nobody else has, too.
     pub async fn rouse_stirred(&mut self) -> Result<Vec<String>, Error> {
         let mut tx = self.begin().await?;
         let parents: Vec<(i64,)> = tx.phrased(STIRRED).bind(BATCH).fetch().await?;
         let parents = Vec::from_iter(parents.into_iter().map(|(id,)| JobId(id)));
-        let queues = tx.rouse(&parents).await?;
-        tx.commit().await.map(|()| queues)
+        let mut queues = tx.rouse(&parents).await?;
+        let unsettled = tx.unsettled(None).await?;
+        tx.commit().await?;
+        if !unsettled.is_empty() {
+            let mut tx = self.begin().await?;
+            queues.extend(tx.wind_up(&unsettled).await?);
+            tx.commit().await?;
+        }
+        Ok(queues)
     }
 
     /// Moves the deadline of every wait earlier.

@@ -233,10 +233,17 @@ impl Writer {
         batch.iter().filter_map(event).collect()
     }
 
-    /// Wakes the parents whose last children these were. If that fails, the scheduler does it.
+    /// Wakes the parents whose last children these were, and winds up the jobs that were given up or
+    /// called off. If that fails, the scheduler does it.
     async fn rouse_parents(&self, batch: &[Finished]) {
         let parents = batch.iter().filter_map(|result| parent(&result.hold.job));
-        let parents = Vec::from_iter(BTreeSet::from_iter(parents));
+        let failed = batch
+            .iter()
+            .filter_map(|result| match result.settlement.transition {
+                Transition::Discard { .. } | Transition::Cancel { .. } => Some(result.hold.job.id),
+                _ => None,
+            });
+        let parents = Vec::from_iter(BTreeSet::from_iter(parents.chain(failed)));
         if !parents.is_empty() {
             let rouse =
                 async move |session: &mut Session<'_>| session.rouse_parents(&parents).await;

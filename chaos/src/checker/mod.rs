@@ -174,6 +174,7 @@ pub(crate) async fn orphans(database: &Database) -> Result<Vec<String>> {
         "river_job WHERE state = 'running'",
         "braidway_child",
         "braidway_chunk",
+        "braidway_compensation",
         "braidway_held",
         "braidway_inbox_item",
         "braidway_lane",

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use braidway_actors::Cancellation;
 use braidway_store::{Access, Session, Settlement, Transition};
@@ -53,6 +54,8 @@ pub(crate) struct State {
     pub(super) steps: Option<Box<Steps>>,
     /// Where it may wait for a batch, if the engine has a batch worker.
     pub(crate) room: Option<Arc<Room>>,
+    /// How long the worker may run.
+    pub(crate) timeout: Option<Duration>,
     /// Made by the first step or gate.
     pub(crate) workflow: Option<Box<Workflow>>,
     /// Whether [`Attempt::complete`] has run. Its transaction may not have committed.

@@ -126,6 +126,11 @@ impl JobError {
         Self::new(JobErrorKind::Suspend, message)
     }
 
+    /// The delay that it asks for.
+    pub(crate) fn delay(&self) -> Option<Duration> {
+        self.delay
+    }
+
     /// What this does to the job.
     pub fn kind(&self) -> JobErrorKind {
         self.kind

@@ -153,6 +153,9 @@ impl Engine {
     ///
     /// A running job stays so until its attempt ends, which it is asked to do, in whichever process
     /// it is. It is then cancelled, unless the attempt succeeded.
+    ///
+    /// Once it is cancelled, so are the [children](super::Attempt::children) that no other job
+    /// awaits, and its [compensations](crate::replay::Step::compensate) run.
     pub fn cancel_job(&self, id: JobId) -> Operation<'_, JobRow> {
         self.change(Ok(id), |session, id| {
             Box::pin(async move {

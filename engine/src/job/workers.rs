@@ -42,6 +42,7 @@ impl<A: JobArgs, W: Worker<A>> AnyWorker for Typed<A, W> {
                 );
             }
             let limit = self.0.timeout(&args, attempt.row()).on(attempt.engine());
+            attempt.state().timeout = limit;
             let work = catch(async move {
                 let attempt = attempt.clone();
                 self.0.work(Job { args, attempt }).await

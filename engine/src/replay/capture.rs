@@ -2,6 +2,8 @@
 //!
 //! The first record of a step stands, and every caller is answered from it.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::field::{Empty, display};
@@ -12,13 +14,15 @@ use super::scope::check_id;
 use super::turn::Turn;
 use super::{Decision, Effect, Error, Failures, Record, RecordKind, Scope, Step};
 use crate::JobError;
-use crate::job::catch;
+use crate::job::{AnyJob, catch};
 
 /// A step that has its turn, and has no record.
 pub(crate) struct Capture<'a> {
     scope: &'a Scope,
-    step: Step,
+    step: Arc<Step>,
     turn: Turn,
+    /// How often it has failed under its own retries.
+    failures: u32,
     span: Span,
     /// That of the gate, if this is the effect of one.
     outer: Span,
@@ -52,14 +56,20 @@ impl Scope {
             recorded_at = Empty,
             error.code = Empty,
         );
-        let id = step.id.clone();
+        let (id, step) = (step.id.clone(), Arc::new(step));
         let work = async {
             check_id("a step's id", &step.id)?;
             self.check_usable()?;
-            let capture = Capture {
+            if self.job.is_none() && (step.retry.is_some() || step.compensation.is_some()) {
+                let problem =
+                    "only a job's step can have retries or a compensation; run it in a job";
+                return Err(Error::invalid(problem));
+            }
+            let mut capture = Capture {
                 scope: self,
                 turn: Turn::take(self, &step.id).await?,
-                step,
+                step: step.clone(),
+                failures: 0,
                 span: span.clone(),
                 outer,
             };
@@ -70,10 +80,23 @@ impl Scope {
                 return capture.replay(&record);
             }
             capture.check_may_begin()?;
+            if let Some(job) = &self.job {
+                // To call a failed step again is not to act on its failure.
+                job.unsettled.forget(&id);
+                self.settle_failures(job).await?;
+                capture.failures = self.await_retry(job, &step).await?;
+            }
             // Boxed, so that nested steps do not multiply the size of their caller's future.
             Box::pin(perform(capture)).await
         };
-        self.track(work)
+        let work = Box::pin(work);
+        let noted = async {
+            let outcome = work.await;
+            let error = outcome.as_ref().err().cloned();
+            self.note_end(&step, error.as_ref()).await;
+            outcome
+        };
+        self.track(noted)
             .instrument(span.clone())
             .await
             .map_err(|error| {
@@ -88,6 +111,10 @@ impl Scope {
 impl Capture<'_> {
     pub(crate) fn id(&self) -> &str {
         &self.step.id
+    }
+
+    pub(crate) fn compensation(&self) -> Option<AnyJob> {
+        self.step.compensation.as_deref().cloned()
     }
 
     pub(super) fn effect(&self) -> Effect {
@@ -132,6 +159,18 @@ impl Capture<'_> {
         &self,
         outcome: Outcome<T>,
     ) -> Outcome<T> {
+        let (scope, step) = (self.scope, &self.step);
+        let pause = step.retry.and_then(|retry| retry.pause(self.failures));
+        let outcome = match (outcome, &scope.job, pause) {
+            (Err(error), Some(job), Some(pause))
+                if !error.is_permanent() && !error.is_never_recorded() =>
+            {
+                return Err(scope
+                    .retry_later(job, step, self.failures + 1, error, pause)
+                    .await);
+            }
+            (outcome, ..) => outcome,
+        };
         let (record, outcome) = self.prepare(outcome)?;
         let added = self.scope.try_add(self.id(), &record).await?;
         self.conclude(added, &record, outcome).await
@@ -196,7 +235,7 @@ impl Capture<'_> {
 
     fn is_final(&self, error: &Error) -> bool {
         let chosen = match self.step.failures.unwrap_or_default() {
-            Failures::Permanent => error.is_permanent(),
+            Failures::Permanent => error.is_permanent() || self.step.retry.is_some(),
             Failures::All => true,
             Failures::None => false,
         };

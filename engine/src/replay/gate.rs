@@ -137,11 +137,10 @@ impl<'a> Gate<'a> {
             let decision = self.decide(true).await?;
             describe(&span, &decision);
             let step = Step {
-                id: format!("{}::v{}", decision.change, decision.version),
                 tag: self.tag,
-                wait: None,
                 failures: Some(self.failures),
                 decision: Some(decision.clone()),
+                ..Step::new(format!("{}::v{}", decision.change, decision.version))
             };
             span.record("effect_id", &step.id);
             let context = Branch {
@@ -199,7 +198,12 @@ impl<'a> Gate<'a> {
             error.code = Empty,
         );
         let scope = self.scope.clone();
-        let marker = scope.track(self.marker(follow_winner));
+        let marker = scope.track(async {
+            let step = Step::new(format!("{}::version", self.change)).failures(Failures::None);
+            let marker = self.marker(follow_winner).await;
+            scope.note_end(&step, marker.as_ref().err()).await;
+            marker
+        });
         let marker = marker.instrument(span.clone()).await;
         let (record, is_new) = marker.map_err(|error| {
             span.record("error.code", error.code());

@@ -157,7 +157,7 @@ impl Scope {
     }
 
     /// Refuses what would wait for its own caller, and whatever follows a job's misfit.
-    pub(super) fn check_usable(&self) -> Result<(), Error> {
+    pub(crate) fn check_usable(&self) -> Result<(), Error> {
         if turn::in_transaction(self) {
             return Err(Error::invalid(
                 "a transactional step cannot contain steps or gates; move them before or after it",

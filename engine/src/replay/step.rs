@@ -5,8 +5,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::{Decision, Error, Scope};
+use super::{Decision, Error, Retry, Scope};
 use crate::JobError;
+use crate::job::AnyJob;
 
 /// A step's id and options. Where one is asked for, a string will do.
 #[derive(Clone, Debug)]
@@ -16,6 +17,8 @@ pub struct Step {
     /// The kind of wait that it is, if it is one.
     pub(super) wait: Option<&'static str>,
     pub(super) failures: Option<Failures>,
+    pub(super) retry: Option<Retry>,
+    pub(super) compensation: Option<Box<AnyJob>>,
     /// That of the gate in which it runs.
     pub(super) decision: Option<Decision>,
 }
@@ -24,7 +27,8 @@ pub struct Step {
 /// error of the store, a gate or a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Failures {
-    /// Those from [`Error::permanent`] and [`JobError::discard`].
+    /// Those from [`Error::permanent`] and [`JobError::discard`]. In a job, also the last that a
+    /// [`Retry`] allows, and any after which the worker begins another step or a wait.
     #[default]
     Permanent,
     /// Panics and transient errors too.
@@ -41,6 +45,8 @@ impl Step {
             tag: None,
             wait: None,
             failures: None,
+            retry: None,
+            compensation: None,
             decision: None,
         }
     }
@@ -64,6 +70,30 @@ impl Step {
     #[must_use]
     pub fn failures(mut self, failures: Failures) -> Self {
         self.failures = Some(failures);
+        self
+    }
+
+    /// Gives a job's step retries of its own, which cost the job no attempt. The job is suspended
+    /// for each pause, so the worker must return the step's error with `?` as it would a wait's, or
+    /// go on to a step, which then gives that error. The last failure is recorded, as is a
+    /// permanent one at once.
+    #[must_use]
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.retry = Some(retry);
+        self
+    }
+
+    /// Names the job that undoes a job's step. If the step's job is cancelled or discarded, its
+    /// compensations are inserted one at a time, in the reverse of the order in which their steps
+    /// began. Each keeps its options, but is due at once.
+    ///
+    /// It is stored before the effect begins, since an effect that fails or is killed may still have
+    /// happened. So it must do no harm if there is nothing to undo. That of a
+    /// [transactional step](crate::job::Attempt::transactional_step) is stored exactly if the step
+    /// commits.
+    #[must_use]
+    pub fn compensate(mut self, job: impl Into<AnyJob>) -> Self {
+        self.compensation = Some(Box::new(job.into()));
         self
     }
 }
@@ -137,6 +167,9 @@ impl Scope {
     {
         // Its type is erased, or steps three deep would pass the compiler's recursion limit.
         self.capture(step.into(), |capture| async move {
+            if let (Some(job), Some(compensation)) = (&self.job, capture.compensation()) {
+                job.plan_alone(capture.id(), compensation).await?;
+            }
             let outcome = capture.run(false, async { effect(capture.effect()).await });
             capture.keep(outcome.await).await
         })

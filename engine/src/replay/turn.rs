@@ -49,7 +49,7 @@ tokio::task_local! {
 }
 
 /// Whether the caller is inside an effect of `scope` that passes `test`.
-fn inside(scope: &Scope, test: impl Fn(&Frame) -> bool) -> bool {
+fn inside(scope: &Scope, mut test: impl FnMut(&Frame) -> bool) -> bool {
     let search = |innermost: &Arc<Frame>| {
         successors(Some(&**innermost), |frame| frame.outer.as_deref()).any(|frame| {
             let same = Arc::ptr_eq(&frame.turns.0, &scope.replay.turns.0);
@@ -61,6 +61,16 @@ fn inside(scope: &Scope, test: impl Fn(&Frame) -> bool) -> bool {
 
 pub(super) fn in_transaction(scope: &Scope) -> bool {
     inside(scope, |frame| frame.transactional)
+}
+
+/// The ids of the effects of `scope` that the caller is inside.
+pub(super) fn enclosing(scope: &Scope) -> Vec<String> {
+    let mut ids = Vec::new();
+    inside(scope, |frame| {
+        ids.push(frame.key.1.to_string());
+        false
+    });
+    ids
 }
 
 /// Fails the effects of `scope` that the caller is inside, whatever they go on to return.
@@ -99,7 +109,12 @@ impl Turn {
             stalled,
             held: None,
         };
-        turn.held = turn.stalled.run_until_cancelled(mutex.lock_owned()).await;
+        turn.held = mutex.clone().try_lock_owned().ok();
+        if turn.held.is_none() {
+            // Whoever has the turn may be waiting for all else to settle.
+            let _aside = scope.job.as_ref().map(|job| job.activity.step_aside());
+            turn.held = turn.stalled.run_until_cancelled(mutex.lock_owned()).await;
+        }
         match turn.held {
             Some(_) => Ok(turn),
             None => Err(scope.suspend().await),

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::wait::Json;
+use super::wait::{Json, Terms};
 use crate::job::{AnyJob, Attempt, Prepared};
 use crate::{Error, InsertOptions, JobError, JobId, JobState};
 
@@ -63,7 +63,7 @@ impl Attempt {
     ///
     /// They are inserted like any others, with their options and the insert hooks. If one is a
     /// unique duplicate, the job that holds its key is waited for in its place. Cancelling this job
-    /// does not cancel them. An output that is not a `T` parks this job.
+    /// cancels those that no other job awaits. An output that is not a `T` parks this job.
     ///
     /// Return its error with `?`, since that is how the job is suspended.
     ///
@@ -82,7 +82,12 @@ impl Attempt {
             signal: None,
             limit: MAX_DELAY,
         };
-        let endings = self.wait(wait, move |session, standing| {
+        let terms = Terms {
+            wait,
+            rivals: &[],
+            lapse: None,
+        };
+        let endings = self.wait(terms, move |session, standing| {
             Box::pin(async move {
                 if standing.is_new {
                     self.start_children(session, step, jobs).await?;
@@ -144,7 +149,7 @@ impl Attempt {
 }
 
 /// Tells whichever engine ends the child whom to wake.
-fn name_parent(child: &mut NewJob, parent: JobId) {
+pub(super) fn name_parent(child: &mut NewJob, parent: JobId) {
     const OBJECT: &str = "a prepared job's metadata is a JSON object";
     let mut keys: BTreeMap<String, Json> = serde_json::from_str(&child.metadata).expect(OBJECT);
     keys.insert(PARENT.to_owned(), to_raw_value(&parent.0).expect(OBJECT));

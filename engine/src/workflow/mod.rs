@@ -4,8 +4,12 @@
 //! wait for a [signal](crate::job::Attempt::wait_for_signal) or for
 //! [children](crate::job::Attempt::children), without holding a worker.
 
+mod arrivals;
 mod children;
+mod compensation;
+mod continuation;
 mod limits;
+mod race;
 mod records;
 mod signal;
 mod sleep;
@@ -17,5 +21,6 @@ pub use braidway_store::{Awaited, Wait};
 
 pub use self::children::ChildError;
 pub(crate) use self::limits::Limits;
+pub use self::race::Race;
 pub(crate) use self::records::JobStore;
 pub(crate) use self::step::Workflow;

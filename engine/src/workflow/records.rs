@@ -4,27 +4,31 @@
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use braidway_actors::Cancellation;
-use braidway_store::{Access, Fence, Holder, Session};
+use braidway_store::{Access, COMPENSATED, Fence, Holder, Session};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::arrivals::Arrivals;
 use super::suspension::Activity;
 use crate::job::Attempt;
-use crate::replay::{Call, Error, Record, Store};
+use crate::replay::{Call, Error, Record, Store, Unsettled};
 use crate::{BoxError, DatabaseError, Engine, JobError, JobId};
 
 pub(crate) struct JobStore {
-    engine: Engine,
-    job: JobId,
+    pub(super) engine: Engine,
+    pub(super) job: JobId,
     fence: Fence,
-    cancel: Cancellation,
+    pub(super) cancel: Cancellation,
     known: OnceCell<Mutex<Known>>,
     /// Held around each transaction. They would queue for the job's row anyway, and here they hold
     /// no connection meanwhile. On SQLite, a task also never waits for a writer that it has itself.
     pub(super) writing: tokio::sync::Mutex<()>,
     pub(crate) activity: Activity,
+    pub(crate) unsettled: Unsettled,
+    pub(super) arrivals: Arrivals,
     /// Why no more steps may run in this attempt.
     stopped: OnceLock<Error>,
 }
@@ -46,7 +50,7 @@ impl Known {
 }
 
 impl JobStore {
-    pub(super) fn new(attempt: &Attempt) -> Self {
+    pub(super) fn new(attempt: &Attempt, timeout: Option<Duration>) -> Self {
         Self {
             engine: attempt.engine().clone(),
             job: attempt.row().id,
@@ -55,6 +59,8 @@ impl JobStore {
             known: OnceCell::new(),
             writing: tokio::sync::Mutex::default(),
             activity: Activity::default(),
+            unsettled: Unsettled::default(),
+            arrivals: Arrivals::new(timeout),
             stopped: OnceLock::new(),
         }
     }
@@ -74,15 +80,27 @@ impl JobStore {
 
     /// Refuses an effect whose outcome could not be recorded.
     pub(crate) fn check_may_run(&self) -> Result<(), Error> {
-        self.check_room(0)
+        self.check_room(1, 0)
     }
 
-    fn check_room(&self, bytes: usize) -> Result<(), Error> {
+    /// Whether `key` is known to have a record.
+    pub(crate) fn knows(&self, key: &str) -> bool {
+        (self.known.get()).is_some_and(|known| known.lock().records.contains_key(key))
+    }
+
+    /// Notes a record that has been committed.
+    pub(super) fn remember(&self, key: String, record: Record) {
+        if let Some(known) = self.known.get() {
+            known.lock().insert(key, record);
+        }
+    }
+
+    pub(super) fn check_room(&self, records: usize, bytes: usize) -> Result<(), Error> {
         let Some(known) = self.known.get() else {
             return Ok(());
         };
         let (known, limits) = (known.lock(), &self.engine.config().workers.steps);
-        limits.check_history(known.records.len() + 1, known.bytes + bytes)
+        limits.check_history(known.records.len() + records, known.bytes + bytes)
     }
 
     async fn known(&self) -> Result<&Mutex<Known>, BoxError> {
@@ -90,6 +108,13 @@ impl JobStore {
             let mut known = Known::default();
             for (key, record) in self.list("").await? {
                 known.insert(key, record);
+            }
+            if known.records.contains_key(COMPENSATED) {
+                let problem = "the job's steps have been compensated, so it cannot go on from \
+                               them; insert a new job";
+                let error = Error::invalid(problem).permanent();
+                self.stop(&error);
+                return Err(error.into());
             }
             Ok(Mutex::new(known))
         };
@@ -115,7 +140,7 @@ impl JobStore {
         record: &Record,
     ) -> Result<bool, BoxError> {
         let known = self.known().await?;
-        self.check_room(key.len() + record.payload.len())?;
+        self.check_room(1, key.len() + record.payload.len())?;
         self.hold(&mut session).await?;
         let added = session
             .add_record(Holder::Job(self.job), key, record)
@@ -141,6 +166,13 @@ impl JobStore {
         };
         self.known().await?.lock().insert(key.to_owned(), record);
         Ok(true)
+    }
+
+    /// Opens a transaction that [holds](Self::hold) the job.
+    pub(super) async fn begin_held(&self) -> Result<Session<'static>, BoxError> {
+        let mut session = self.begin().await?;
+        self.hold(&mut session).await?;
+        Ok(session)
     }
 
     pub(super) async fn begin(&self) -> Result<Session<'static>, BoxError> {

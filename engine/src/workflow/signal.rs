@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use braidway_store::{NewWait, Notification};
+use braidway_store::{NewWait, Notification, Session};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::wait::Json;
-use crate::job::{Attempt, encode, limits};
+use super::wait::{Json, Terms};
+use crate::job::{AnyJob, Attempt, Prepared, encode, limits};
 use crate::{Engine, Error, JobError, JobId, Operation};
 
 const MAX_NAME: usize = 255;
@@ -17,7 +17,7 @@ const MAX_PAYLOAD: usize = 1024 * 1024;
 /// The most signals that a job may have been sent and not have received.
 const MAX_UNRECEIVED: u32 = 1000;
 
-fn check_name(name: &str) -> Result<&str, Error> {
+pub(super) fn check_name(name: &str) -> Result<&str, Error> {
     let fits = (1..=MAX_NAME).contains(&name.len()) && !name.contains('\0');
     let what = || {
         format!(
@@ -42,6 +42,33 @@ fn check_payload(name: &str, payload: &(impl Serialize + ?Sized)) -> Result<Stri
     Ok(json)
 }
 
+/// Keeps a signal, and gives the news of the job that it has woken.
+async fn send(
+    session: &mut Session<'_>,
+    job: JobId,
+    name: &str,
+    payload: &str,
+) -> Result<Option<Notification>, Error> {
+    let row = session.lock_job(job).await?;
+    let row = row.ok_or(Error::JobNotFound(job))?;
+    if row.finalized_at.is_some() {
+        let state = row.state;
+        return Err(Error::JobFinished { id: job, state });
+    }
+    if !session
+        .add_signal(job, name, payload, MAX_UNRECEIVED)
+        .await?
+    {
+        let problem = format!(
+            "has {MAX_UNRECEIVED} signals that it has not received, which is the \
+             limit; send this one when it has caught up"
+        );
+        return Err(Error::invalid(format!("job {job}"), problem));
+    }
+    let woken = session.rouse(&[job]).await?.pop();
+    Ok(woken.map(|queue| Notification::Insert { queue }))
+}
+
 impl Engine {
     /// Sends a signal to a job, and wakes the job if it [waits](Attempt::wait_for_signal) for one of
     /// that name. Otherwise the signal is kept until it does. Signals of one name are received in
@@ -61,27 +88,60 @@ impl Engine {
         let signal =
             check_name(name).and_then(|name| Ok((name.to_owned(), check_payload(name, payload)?)));
         self.change(signal, move |session, (name, payload)| {
+            Box::pin(async move { Ok(((), send(session, job, &name, &payload).await?)) })
+        })
+    }
+
+    /// Like [`Self::signal`], for the job that `job` would be a [duplicate](crate::job::Unique) of
+    /// if it were inserted now. It returns that job's id.
+    ///
+    /// Fails with [`Error::NoKeyHolder`] if there is none.
+    ///
+    /// ```
+    /// # use braidway::{Engine, Error, InsertOptions, JobArgs, job::Unique};
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Pay {
+    ///     order: i64,
+    /// }
+    ///
+    /// impl JobArgs for Pay {
+    ///     const KIND: &'static str = "pay";
+    ///
+    ///     fn insert_options(&self) -> InsertOptions {
+    ///         InsertOptions::new().unique(Unique::new().by_field("order"))
+    ///     }
+    /// }
+    ///
+    /// async fn approve(engine: &Engine, order: i64) -> Result<(), Error> {
+    ///     engine.signal_unique(Pay { order }, "approval", &true).await.map(drop)
+    /// }
+    /// ```
+    pub fn signal_unique(
+        &self,
+        job: impl Into<AnyJob>,
+        name: &str,
+        payload: &(impl Serialize + ?Sized),
+    ) -> Operation<'_, JobId> {
+        let signal = check_name(name).and_then(|name| {
+            Ok((
+                self.prepare(job.into())?,
+                name.to_owned(),
+                check_payload(name, payload)?,
+            ))
+        });
+        self.change(signal, move |session, (job, name, payload)| {
             Box::pin(async move {
-                let row = session
-                    .lock_job(job)
-                    .await?
-                    .ok_or(Error::JobNotFound(job))?;
-                if row.finalized_at.is_some() {
-                    let state = row.state;
-                    return Err(Error::JobFinished { id: job, state });
-                }
-                if !session
-                    .add_signal(job, &name, &payload, MAX_UNRECEIVED)
-                    .await?
-                {
-                    let problem = format!(
-                        "has {MAX_UNRECEIVED} signals that it has not received, which is the \
-                         limit; send this one when it has caught up"
-                    );
-                    return Err(Error::invalid(format!("job {job}"), problem));
-                }
-                let woken = session.rouse(&[job]).await?.pop();
-                Ok(((), woken.map(|queue| Notification::Insert { queue })))
+                let job = Prepared::date(vec![job], session).await?.swap_remove(0);
+                let Some(key) = job.unique_key else {
+                    let problem = "is not unique, so it names no job; give it the `unique` option";
+                    return Err(Error::invalid(
+                        format!("the `{}` job to signal", job.kind),
+                        problem,
+                    ));
+                };
+                let id = session.key_holder(&key).await?;
+                let id = id.ok_or(Error::NoKeyHolder { kind: job.kind })?;
+                Ok((id, send(session, id, &name, &payload).await?))
             })
         })
     }
@@ -137,7 +197,12 @@ impl Attempt {
         };
         let job = self.row().id;
         // A list of one or none, since a payload may itself be null.
-        let received = self.wait(wait, move |session, standing| {
+        let terms = Terms {
+            wait,
+            rivals: &[],
+            lapse: Some(Vec::new()),
+        };
+        let received = self.wait(terms, move |session, standing| {
             Box::pin(async move {
                 let Some(payload) = session.take_signal(job, name).await? else {
                     return Ok(standing.expired.then(Vec::<Json>::new));

@@ -1,12 +1,14 @@
 //! An attempt's steps and gates, and a job's history.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use braidway_store::Holder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::JobStore;
+use super::continuation::round;
 use crate::job::Attempt;
 use crate::replay::{Capture, Context, Effect, Entry, Error, Gate, Measure, Replay, Scope, Step};
 use crate::{Connection, Engine, JobError, JobId, Operation};
@@ -19,10 +21,14 @@ pub(crate) struct Workflow {
 }
 
 impl Workflow {
-    fn new(attempt: &Attempt) -> Self {
-        let (row, store) = (attempt.row(), Arc::new(JobStore::new(attempt)));
+    fn new(attempt: &Attempt, timeout: Option<Duration>) -> Self {
+        let (row, store) = (attempt.row(), Arc::new(JobStore::new(attempt, timeout)));
         // Another database has the same ids, and may send its idempotency keys to the same service.
         let name = format!("job-{}-{}", row.id, row.created_at.as_millisecond());
+        let name = match round(row) {
+            0 => name,
+            round => format!("{name}-{round}"),
+        };
         let run = row.attempted_at.unwrap_or_default().to_string();
         let context = Context::new(&row.kind, &name, &run, &row.queue);
         let limit = attempt.engine().config().workers.steps.step_bytes;
@@ -41,9 +47,13 @@ impl Attempt {
     /// Runs `effect` unless an attempt at this job has recorded its outcome, and gives that outcome.
     /// See [`Scope::step`].
     ///
-    /// An error is not recorded, and does to the job what it would outside a step. The exception is
-    /// [`JobError::discard`], which is recorded, so the step gives it from then on. If a record does
-    /// not fit the code, the job is parked until it is retried, whatever the worker returns.
+    /// An error that the worker returns does to the job what it would outside a step, so the next
+    /// attempt runs the effect again. If the worker goes on to another step or a wait instead, the
+    /// failure is recorded first, and the step gives it from then on. So it does after a
+    /// [`JobError::discard`], and after the last of [its own retries](Step::retry).
+    ///
+    /// If a record does not fit the code, the job is parked until it is retried, whatever the worker
+    /// returns.
     ///
     /// ```
     /// # use braidway::{Job, JobError};
@@ -140,8 +150,10 @@ impl Attempt {
     }
 
     fn workflow<T>(&self, read: impl FnOnce(&Workflow) -> T) -> T {
-        let new = || Box::new(Workflow::new(self));
-        read(self.state().workflow.get_or_insert_with(new))
+        let mut state = self.state();
+        let timeout = state.timeout;
+        let new = || Box::new(Workflow::new(self, timeout));
+        read(state.workflow.get_or_insert_with(new))
     }
 
     /// Puts the error that parks the job, if a step has met one, in place of `result`, and a
@@ -178,6 +190,9 @@ async fn transact<T: Serialize + DeserializeOwned>(
         return capture.keep(outcome).await;
     }
     let (record, outcome) = capture.prepare(outcome)?;
+    if let Some(compensation) = capture.compensation() {
+        store.plan(&mut session, capture.id(), compensation).await?;
+    }
     let added = store.commit(session, capture.id(), &record).await;
     drop(writing);
     (capture.conclude(added.map_err(Error::store)?, &record, outcome)).await

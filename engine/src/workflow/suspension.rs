@@ -4,8 +4,11 @@
 //! sees one. So a wait holds that error back until no step or wait of the attempt is under way,
 //! other than the steps that enclose it. Once it has been returned, nothing more begins, and the
 //! attempt cannot succeed.
+//!
+//! A step holds an unrecorded failure back in the same way. Failures go first, so that none has to
+//! wait for the job to wake.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -22,7 +25,12 @@ pub(crate) struct Activity(Arc<watch::Sender<Tally>>);
 #[derive(Debug, Default)]
 struct Tally {
     begun: u64,
-    under_way: HashSet<u64>,
+    /// Each step and wait, with how many callers within it have [stepped aside](Aside).
+    under_way: HashMap<u64, usize>,
+    /// How many of them have none.
+    active: usize,
+    /// How many failures are being held back.
+    failing: usize,
     suspended: bool,
 }
 
@@ -30,7 +38,30 @@ struct UnderWay<'a>(&'a Activity, u64);
 
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        self.0.set_aside(&[self.1]);
+        self.0.change(|tally| {
+            tally.active -= usize::from(tally.under_way.remove(&self.1) == Some(0));
+        });
+    }
+}
+
+/// While it lives, nobody waits for its maker's step, nor for the steps around that.
+pub(crate) struct Aside<'a> {
+    activity: &'a Activity,
+    steps: Vec<u64>,
+    failing: bool,
+}
+
+impl Drop for Aside<'_> {
+    fn drop(&mut self) {
+        self.activity.change(|tally| {
+            tally.failing -= usize::from(self.failing);
+            for step in &self.steps {
+                if let Some(aside) = tally.under_way.get_mut(step) {
+                    *aside -= 1;
+                    tally.active += usize::from(*aside == 0);
+                }
+            }
+        });
     }
 }
 
@@ -43,13 +74,13 @@ impl Activity {
     /// Runs a step or a wait. Gives `None`, and runs nothing, if the attempt is suspended.
     pub(crate) async fn track<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut number = None;
-        self.0.send_if_modified(|tally| {
+        self.change(|tally| {
             if !tally.suspended {
                 tally.begun += 1;
-                tally.under_way.insert(tally.begun);
+                tally.active += 1;
+                tally.under_way.insert(tally.begun, 0);
                 number = Some(tally.begun);
             }
-            false
         });
         let under_way = UnderWay(self, number?);
         let mut enclosing = ENCLOSING.try_get().unwrap_or_default();
@@ -60,24 +91,69 @@ impl Activity {
     /// Suspends the attempt for a [tracked](Self::track) wait that cannot end yet, once all else has
     /// settled or the attempt is `cancelled`.
     pub(crate) async fn suspend(&self, cancelled: impl Future) {
-        // The steps around this wait cannot end before it does.
-        self.set_aside(&ENCLOSING.try_get().unwrap_or_default());
-        // The branches beside it may not have been polled yet.
-        tokio::task::yield_now().await;
-        let mut tally = self.0.subscribe();
-        tokio::select! {
-            _ = async { tally.wait_for(|tally| tally.under_way.is_empty()).await.is_ok() } => {}
-            _ = cancelled => {}
-        }
-        self.0.send_modify(|tally| tally.suspended = true);
+        let _aside = self.step_aside();
+        let quiet = |tally: &Tally| tally.active == 0 && tally.failing == 0;
+        self.settle(quiet, cancelled).await;
+        self.0
+            .send_if_modified(|tally| !std::mem::replace(&mut tally.suspended, true));
     }
 
-    fn set_aside(&self, numbers: &[u64]) {
-        self.0.send_if_modified(|tally| {
-            for number in numbers {
-                tally.under_way.remove(number);
+    /// Waits in a [tracked](Self::track) step that has failed, until all else has settled or the
+    /// attempt is `cancelled`.
+    pub(crate) async fn hold_failure(&self, cancelled: impl Future) {
+        let _aside = self.aside(true);
+        self.settle(|tally| tally.active == 0, cancelled).await;
+    }
+
+    /// For a [tracked](Self::track) caller that can do nothing until another has.
+    pub(crate) fn step_aside(&self) -> Aside<'_> {
+        self.aside(false)
+    }
+
+    fn aside(&self, failing: bool) -> Aside<'_> {
+        let steps = ENCLOSING.try_get().unwrap_or_default();
+        self.change(|tally| {
+            tally.failing += usize::from(failing);
+            for step in &steps {
+                if let Some(aside) = tally.under_way.get_mut(step) {
+                    tally.active -= usize::from(*aside == 0);
+                    *aside += 1;
+                }
             }
-            tally.under_way.is_empty()
+        });
+        Aside {
+            activity: self,
+            steps,
+            failing,
+        }
+    }
+
+    async fn settle(&self, quiet: fn(&Tally) -> bool, cancelled: impl Future) {
+        let mut news = self.0.subscribe();
+        let settled = async {
+            loop {
+                let seen = news.wait_for(|tally| tally.suspended || quiet(tally));
+                let begun = seen.await.map_or(0, |tally| tally.begun);
+                // A branch may not have been polled yet, or be between two steps.
+                tokio::task::yield_now().await;
+                let tally = self.0.borrow();
+                if tally.suspended || quiet(&tally) && tally.begun == begun {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            () = settled => {}
+            _ = cancelled => {}
+        }
+    }
+
+    /// Those who wait hear of a change only if it leaves nothing active, and did not find it so.
+    fn change(&self, change: impl FnOnce(&mut Tally)) {
+        self.0.send_if_modified(|tally| {
+            let before = (tally.active, tally.failing);
+            change(tally);
+            tally.active == 0 && !tally.suspended && before != (0, tally.failing)
         });
     }
 }

@@ -12,8 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::JobStore;
+use super::arrivals::{Answer, Arrival};
 use crate::job::Attempt;
-use crate::replay::{Capture, Error, Step};
+use crate::replay::{Capture, Error, Scope, Step};
 use crate::{Engine, JobError, JobId, Operation};
 
 /// A value that is recorded as it came, and given its type afterwards.
@@ -22,20 +23,29 @@ pub(super) type Json = Box<RawValue>;
 /// Gives a wait's outcome, or `None` if it has none yet.
 type Look<'s, T> = BoxFuture<'s, Result<Option<T>, JobError>>;
 
-impl Attempt {
-    /// Gives the recorded outcome of `wait`, or records the one that `look` finds, or suspends.
+/// A wait, and the ways in which it can end.
+pub(super) struct Terms<'a, T> {
+    pub(super) wait: NewWait<'a>,
+    /// The signals that end it, if it is a race.
+    pub(super) rivals: &'a [&'a str],
+    /// Its outcome when its time is up, if it has a time.
+    pub(super) lapse: Option<T>,
+}
+
+impl JobStore {
+    /// Gives the recorded outcome of a wait, or records the one that `look` finds, or suspends.
     pub(super) async fn wait<'a, T: Serialize + DeserializeOwned>(
-        &'a self,
-        mut wait: NewWait<'a>,
+        &self,
+        scope: &Scope,
+        mut terms: Terms<'a, T>,
         look: impl for<'s> FnOnce(&'s mut Session<'a>, Standing) -> Look<'s, T>,
-    ) -> Result<T, JobError> {
-        let (scope, store) = self.scope_and_store();
-        wait.step = wait.step.trim();
-        let step = Step::wait(wait.step, wait.kind);
+    ) -> Result<T, Error> {
+        terms.wait.step = terms.wait.step.trim();
+        let step = Step::wait(terms.wait.step, terms.wait.kind);
         let mut open = false;
         let work = async {
             let perform = |capture| async {
-                let outcome = Box::pin(reach(capture, &store, self.row().id, wait, look)).await?;
+                let outcome = Box::pin(reach(capture, self, terms, look)).await?;
                 open = outcome.is_none();
                 outcome.ok_or_else(|| Error::returned(JobError::suspend()))
             };
@@ -46,7 +56,19 @@ impl Attempt {
             }
             outcome
         };
-        Ok(scope.track(work).await?)
+        scope.track(work).await
+    }
+}
+
+impl Attempt {
+    /// [`JobStore::wait`], in this job's scope.
+    pub(super) async fn wait<'a, T: Serialize + DeserializeOwned>(
+        &'a self,
+        terms: Terms<'a, T>,
+        look: impl for<'s> FnOnce(&'s mut Session<'a>, Standing) -> Look<'s, T>,
+    ) -> Result<T, JobError> {
+        let (scope, store) = self.scope_and_store();
+        Ok(store.wait(&scope, terms, look).await?)
     }
 
     /// Reads `json`, which `step` was given from outside. If it is not a `T`, the job is parked.
@@ -70,17 +92,49 @@ impl Attempt {
 async fn reach<'a, T: Serialize + DeserializeOwned>(
     capture: Capture<'_>,
     store: &JobStore,
-    job: JobId,
-    wait: NewWait<'_>,
+    Terms {
+        wait,
+        rivals,
+        lapse,
+    }: Terms<'_, T>,
     look: impl for<'s> FnOnce(&'s mut Session<'a>, Standing) -> Look<'s, T>,
 ) -> Result<Option<T>, Error> {
     if wait.limit > MAX_DELAY {
         let problem = format!("cannot wait for {:?}; the limit is 292 years", wait.limit);
         return Err(Error::invalid(problem));
     }
-    let writing = store.writing.lock().await;
-    let mut session: Session<'a> = store.begin().await.map_err(Error::store)?;
-    store.hold(&mut session).await.map_err(Error::store)?;
+    let mut rows = vec![(wait.step.to_owned(), wait.signal.map(str::to_owned))];
+    for name in rivals {
+        rows.push((
+            format!("{}::signal {name}", wait.step),
+            Some((*name).to_owned()),
+        ));
+    }
+    if let Some(lapse) = lapse {
+        let lapse = capture
+            .run(true, async { Ok::<_, JobError>(lapse) })
+            .await?;
+        let (lapse, outcome) = capture.prepare(Ok(lapse))?;
+        let (kind, limit, rows) = (wait.kind, wait.limit, rows.clone());
+        let arrival = Arrival {
+            kind,
+            limit,
+            rows,
+            lapse,
+        };
+        match store.arrive(&arrival).await? {
+            Answer::Open(_) => return Ok(None),
+            Answer::Lapsed => {
+                return capture
+                    .conclude(true, &arrival.lapse, outcome)
+                    .await
+                    .map(Some);
+            }
+            Answer::Stirred => {}
+        }
+    }
+    let (job, writing) = (store.job, store.writing.lock().await);
+    let mut session: Session<'a> = store.begin_held().await.map_err(Error::store)?;
     let standing = session.reach_wait(job, wait).await.map_err(Error::store)?;
     if standing.is_new
         && store
@@ -104,7 +158,8 @@ async fn reach<'a, T: Serialize + DeserializeOwned>(
         return session.commit().await.map(|()| None).map_err(Error::store);
     };
     let (record, outcome) = capture.prepare(Ok(value))?;
-    let ended = session.end_wait(job, wait.step).await;
+    let steps = Vec::from_iter(rows.iter().map(|(step, _)| step.as_str()));
+    let ended = session.end_waits(job, &steps).await;
     ended.map_err(Error::store)?;
     let added = store.commit(session, capture.id(), &record).await;
     drop(writing);

@@ -36,6 +36,9 @@ const POSTGRES: Phrases = &[
         "to_json(queues)::text, to_json(kinds)::text",
     ),
     ("{lease expired}", "expires_at < {now}"),
+    ("{values $1}", "json_array_elements(CAST($1 AS json))"),
+    ("{now + seconds}", "({now} + seconds * interval '1 second')"),
+    ("{is a child}", "metadata ? 'braidway:parent'"),
     ("{output}", "(metadata -> 'output')::text"),
     ("{last error}", "errors[cardinality(errors)] ->> 'error'"),
     ("{owner}", "attempted_by[cardinality(attempted_by)]"),
@@ -76,6 +79,18 @@ const SQLITE: Phrases = &[
     ("{texts $1}", "json_each($1) AS list"),
     ("{served as json}", "queues, kinds"),
     ("{lease expired}", "FALSE"),
+    ("{values $1}", "json_each($1)"),
+    (
+        "{now + seconds}",
+        "datetime('now', printf('%.3f seconds', seconds), 'subsec')",
+    ),
+    (
+        "{is a child}",
+        concat!(
+            sound!("metadata"),
+            " -> '$.\"braidway:parent\"' IS NOT NULL"
+        ),
+    ),
     ("{output}", concat!(sound!("metadata"), " -> '$.output'")),
     (
         "{last error}",

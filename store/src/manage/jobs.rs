@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use sqlx::FromRow;
 
 use super::{Argument, Arguments, Dialect, Selection, StoredRow};
@@ -14,7 +14,8 @@ use crate::job::from_stored_json;
 use crate::limit::HELD_MARK;
 use crate::queue::to_json;
 use crate::session::Link;
-use crate::{Error, JobId, JobRow, JobState, Row, Session};
+use crate::wait::list;
+use crate::{Error, JobId, JobRow, JobState, Notification, Row, Session};
 
 const CANCEL_MARK: &str = "cancel_attempted_at";
 
@@ -109,8 +110,8 @@ impl Session<'_> {
         Ok(self.job_rows(&sql, arguments).await?.pop())
     }
 
-    /// Cancels a locked job that is not final. One that is running is only marked, for its owner
-    /// to end.
+    /// Cancels a locked job that is not final, with its children, and starts its compensations. One
+    /// that is running is only marked, for its owner to end.
     pub async fn cancel_job(&mut self, job: JobRow) -> Result<JobRow, Error> {
         let mut metadata = Metadata::of(&job);
         metadata.0.remove(HELD_MARK);
@@ -119,7 +120,51 @@ impl Session<'_> {
             JobState::Running => "",
             _ => "state = 'cancelled', finalized_at = {now},",
         };
-        self.change(job, changes, metadata, "TRUE").await
+        let job = self.change(job, changes, metadata, "TRUE").await?;
+        self.wind_up(&[job.id]).await?;
+        Ok(job)
+    }
+
+    /// Does to each of these locked jobs, which are not final, what [`Self::cancel_job`] does to
+    /// its row, and tells the owners of those that are running.
+    pub(crate) async fn cancel_rows(&mut self, jobs: &[JobId]) -> Result<(), Error> {
+        let marks = json!({CANCEL_MARK: self.clock().await?.to_string(), HELD_MARK: null});
+        // SQLite removes a key that is set to null.
+        let unheld = match self.is_postgres() {
+            true => format!("- '{HELD_MARK}'"),
+            false => String::new(),
+        };
+        let sql = format!(
+            "UPDATE {{schema}}.river_job SET
+                 state = CASE WHEN state = 'running' THEN state ELSE 'cancelled' END,
+                 finalized_at = CASE WHEN state <> 'running' THEN {{now}} END,
+                 metadata = {{metadata + $2}} {unheld}
+             WHERE id {{among $1}} RETURNING id, queue, state = 'running'"
+        );
+        let cancel = self.phrased(&sql).bind(list(jobs)).bind(marks.to_string());
+        let rows: Vec<(i64, String, bool)> = cancel.fetch().await?;
+        let news = rows.into_iter().filter_map(|(id, queue, running)| {
+            running.then_some(Notification::Cancel {
+                job: JobId(id),
+                queue,
+            })
+        });
+        self.notify(&Vec::from_iter(news)).await
+    }
+
+    /// The job that holds a unique key.
+    pub async fn key_holder(&mut self, key: &[u8]) -> Result<Option<JobId>, Error> {
+        let sql = "SELECT id FROM {schema}.river_job WHERE unique_key = $1 AND {holds key}";
+        let mut holders: Vec<(i64,)> = self.phrased(sql).bind(key).fetch().await?;
+        Ok(holders.pop().map(|(id,)| JobId(id)))
+    }
+
+    /// Replaces the arguments of a locked job with this JSON.
+    pub async fn replace_args(&mut self, job: JobId, args: String) -> Result<(), Error> {
+        let json = self.dialect().json.replace("{}", "$1");
+        let sql = format!("UPDATE {{schema}}.river_job SET args = {json} WHERE id = $2");
+        let replace = self.query(&sql).bind(args).bind(job.0);
+        replace.execute().await.map(drop)
     }
 
     /// Makes a locked job available now, unless it is running, or available and due already.

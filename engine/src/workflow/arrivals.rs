@@ -1,0 +1,178 @@
+//! Coming to sleeps and to waits for signals, many in one transaction.
+//!
+//! Each caller joins a list, and whoever gets to write next serves all that are on it. Waits whose
+//! time is up end there and then. If that writer is dropped, the others join the list again.
+
+use std::collections::HashMap;
+use std::mem::take;
+use std::time::Duration;
+
+use braidway_store::{Holder, NewWait, Prospect, Session};
+use parking_lot::Mutex;
+use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::time::{Instant, sleep};
+
+use super::JobStore;
+use crate::BoxError;
+use crate::replay::{Error, Record};
+
+/// The longest wait that keeps its worker. It is about what a suspension and a wake take.
+const SHORT: Duration = Duration::from_millis(100);
+
+/// How long after its first step an attempt may still stay in memory for a wait.
+const LINGERING: Duration = Duration::from_secs(5);
+
+pub(super) struct Arrivals {
+    list: Mutex<Vec<(Arrival, Reply)>>,
+    linger_until: Instant,
+}
+
+type Reply = oneshot::Sender<Result<Answer, Error>>;
+
+/// A wait that its timeout can end.
+#[derive(Clone)]
+pub(super) struct Arrival {
+    pub(super) kind: &'static str,
+    pub(super) limit: Duration,
+    /// The step and signal of each of its rows. The first is the wait's own.
+    pub(super) rows: Vec<(String, Option<String>)>,
+    /// What to record if its time is up.
+    pub(super) lapse: Record,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Answer {
+    /// Nothing has happened, and it has this long left.
+    Open(Duration),
+    /// Its time was up, and that is recorded.
+    Lapsed,
+    /// It needs a look of its own, since it has a signal or something is amiss.
+    Stirred,
+}
+
+impl Arrivals {
+    /// Waits in memory may take a tenth of the attempt's `timeout`, so that they cause none.
+    pub(super) fn new(timeout: Option<Duration>) -> Self {
+        let allowance = timeout.map_or(LINGERING, |timeout| LINGERING.min(timeout / 10));
+        Self {
+            list: Mutex::default(),
+            linger_until: Instant::now() + allowance,
+        }
+    }
+}
+
+impl Arrival {
+    fn step(&self) -> &str {
+        &self.rows[0].0
+    }
+
+    fn waits(&self) -> impl Iterator<Item = NewWait<'_>> {
+        self.rows.iter().map(|(step, signal)| NewWait {
+            step,
+            kind: self.kind,
+            signal: signal.as_deref(),
+            limit: self.limit,
+        })
+    }
+
+    fn answer(&self, prospects: &HashMap<String, Prospect>) -> Answer {
+        let calm = |prospect: &Prospect| prospect.kind == self.kind && !prospect.signalled;
+        if !self
+            .rows
+            .iter()
+            .all(|(step, _)| prospects.get(step).is_some_and(calm))
+        {
+            return Answer::Stirred;
+        }
+        match prospects[self.step()].left {
+            Duration::ZERO => Answer::Lapsed,
+            left => Answer::Open(left),
+        }
+    }
+}
+
+impl JobStore {
+    /// Begins a wait or finds it begun, and sits it out if it has little time left.
+    pub(super) async fn arrive(&self, arrival: &Arrival) -> Result<Answer, Error> {
+        loop {
+            match self.ask(arrival).await? {
+                Answer::Open(left) if self.may_linger(left) => sleep(left).await,
+                answer => return Ok(answer),
+            }
+        }
+    }
+
+    fn may_linger(&self, time: Duration) -> bool {
+        time <= SHORT
+            && Instant::now() + time <= self.arrivals.linger_until
+            && self.cancel.reason().is_none()
+    }
+
+    async fn ask(&self, arrival: &Arrival) -> Result<Answer, Error> {
+        loop {
+            let (reply, mut answer) = oneshot::channel();
+            self.arrivals.list.lock().push((arrival.clone(), reply));
+            let _writing = self.writing.lock().await;
+            match answer.try_recv() {
+                Ok(answer) => return answer,
+                Err(TryRecvError::Closed) => continue,
+                Err(TryRecvError::Empty) => self.serve().await,
+            }
+            if let Ok(answer) = answer.try_recv() {
+                return answer;
+            }
+        }
+    }
+
+    async fn serve(&self) {
+        // The list grows while the transaction opens.
+        let session = self.begin_held().await;
+        let list = take(&mut *self.arrivals.list.lock());
+        let wanted = list.into_iter().filter(|(_, reply)| !reply.is_closed());
+        let (arrivals, replies): (Vec<_>, Vec<_>) = wanted.unzip();
+        let answers = async { self.answer_all(session?, &arrivals).await };
+        let answers = answers.await.map_err(Error::store);
+        for (place, reply) in replies.into_iter().enumerate() {
+            let answer = answers.as_ref().map(|answers| answers[place]);
+            let _ = reply.send(answer.map_err(Error::clone));
+        }
+    }
+
+    async fn answer_all(
+        &self,
+        mut session: Session<'static>,
+        arrivals: &[Arrival],
+    ) -> Result<Vec<Answer>, BoxError> {
+        let mut waits = Vec::new();
+        for arrival in arrivals {
+            waits.extend(arrival.waits());
+        }
+        let prospects = session.reach_waits(self.job, &waits).await?;
+        let (mut answers, mut lapsed, mut ended, mut bytes) =
+            (Vec::new(), Vec::new(), Vec::new(), 0);
+        for arrival in arrivals {
+            let (step, mut answer) = (arrival.step(), arrival.answer(&prospects));
+            if answer == Answer::Lapsed {
+                bytes += step.len() + arrival.lapse.payload.len();
+                let holder = Holder::Job(self.job);
+                if self.check_room(lapsed.len() + 1, bytes).is_ok()
+                    && session.add_record(holder, step, &arrival.lapse).await?
+                {
+                    lapsed.push(arrival);
+                    ended.extend(arrival.waits().map(|wait| wait.step));
+                } else {
+                    answer = Answer::Stirred;
+                }
+            }
+            answers.push(answer);
+        }
+        if !ended.is_empty() {
+            session.end_waits(self.job, &ended).await?;
+        }
+        session.commit().await?;
+        for arrival in lapsed {
+            self.remember(arrival.step().to_owned(), arrival.lapse.clone());
+        }
+        Ok(answers)
+    }
+}

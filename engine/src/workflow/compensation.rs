@@ -1,0 +1,54 @@
+//! Planning the job that undoes a step. The store starts it, if it comes to that.
+
+use braidway_store::{NewJob, Session};
+
+use super::JobStore;
+use super::children::name_parent;
+use crate::job::{AnyJob, Prepared};
+use crate::replay::Error;
+
+impl JobStore {
+    /// Plans the compensation of `step`, in a transaction of its own.
+    pub(crate) async fn plan_alone(&self, step: &str, job: AnyJob) -> Result<(), Error> {
+        let _writing = self.writing.lock().await;
+        let mut session = self.begin_held().await.map_err(Error::store)?;
+        self.plan(&mut session, step, job).await?;
+        session.commit().await.map_err(Error::store)
+    }
+
+    /// Plans the compensation of `step`, in a transaction that commits only if it holds the job.
+    pub(super) async fn plan(
+        &self,
+        session: &mut Session<'_>,
+        step: &str,
+        job: AnyJob,
+    ) -> Result<(), Error> {
+        let mut job = self.rehearse(session, job).await?;
+        name_parent(&mut job, self.job);
+        let planned = session.plan_compensation(self.job, step, job).await;
+        planned.map_err(Error::store)
+    }
+
+    /// What inserting `job` would write, once the insert extensions have had their say. The insert
+    /// is made and undone, so a job that cannot be stored is refused now, and not when it is needed.
+    pub(super) async fn rehearse(
+        &self,
+        session: &mut Session<'_>,
+        job: AnyJob,
+    ) -> Result<NewJob, Error> {
+        let job = self.engine.prepare(job);
+        let job = job.map_err(|error| Error::invalid(error.to_string()).parking())?;
+        let jobs = Prepared::date(vec![job], session)
+            .await
+            .map_err(Error::store)?;
+        let mut written = None;
+        let kept = &mut written;
+        let insert = self.engine.extend_insert(jobs, |mut jobs| async move {
+            let rows = session.begin().await?.insert(&jobs).await?;
+            *kept = jobs.pop();
+            Ok(rows)
+        });
+        insert.await.map_err(Error::store)?;
+        written.ok_or_else(|| Error::store("insert middleware did not pass the job on"))
+    }
+}

@@ -1,0 +1,90 @@
+//! Beginning a job again, with new arguments and no history.
+
+use braidway_store::JobRow;
+use serde_json::{Map, Value};
+
+use super::JobStore;
+use crate::job::AnyJob;
+use crate::replay::Error;
+use crate::{Job, JobArgs, JobError};
+
+/// The key of a job's metadata that says how often it has continued as new.
+const CONTINUED: &str = "braidway:continued";
+
+/// How often `job` has continued as new. Other jobs are spared the parsing.
+pub(super) fn round(job: &JobRow) -> u64 {
+    let read = || serde_json::from_str::<Value>(&job.metadata).ok()?[CONTINUED].as_u64();
+    job.metadata
+        .contains(CONTINUED)
+        .then(read)
+        .flatten()
+        .unwrap_or(0)
+}
+
+impl<A: JobArgs> Job<A> {
+    /// Begins this job again with `args` and an empty history, so that an endless loop stays cheap.
+    /// Return the error that this gives.
+    ///
+    /// The job keeps its id, options, unique key, parents and unreceived signals. Its steps get new
+    /// idempotency keys, and the compensations of those so far are forgotten. Steps that are under
+    /// way beside this finish first.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use braidway::{Job, JobArgs, JobError};
+    /// # #[derive(serde::Serialize, serde::Deserialize)]
+    /// # struct Bill { month: u32 }
+    /// # impl JobArgs for Bill { const KIND: &'static str = "bill"; }
+    /// # async fn charge(month: u32) -> std::io::Result<()> { Ok(()) }
+    /// async fn bill(job: Job<Bill>) -> Result<(), JobError> {
+    ///     let month = job.args.month;
+    ///     job.step("charge", || charge(month)).await?;
+    ///     job.sleep("rest", Duration::from_secs(30 * 24 * 60 * 60)).await?;
+    ///     Err(job.continue_as_new(Bill { month: month + 1 }).await)
+    /// }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the arguments and the history have both changed, or neither has.
+    pub fn continue_as_new(&self, args: A) -> impl Future<Output = JobError> + Send + use<A> {
+        let (scope, store) = self.scope_and_store();
+        let (next, round) = (AnyJob::new(args), round(self.row()) + 1);
+        async move {
+            let work = scope.track(async {
+                scope.check_usable()?;
+                scope.settle_failures(&store).await?;
+                let suspension = scope.suspend().await;
+                if let Some(ended) = store.ended() {
+                    // Steps may still be under way, and would record into the new history.
+                    return Ok(Error::returned(ended));
+                }
+                store.start_afresh(next, round).await.map(|()| suspension)
+            });
+            let (Ok(error) | Err(error)) = work.await;
+            store.stop(&error);
+            error.into()
+        }
+    }
+}
+
+impl JobStore {
+    async fn start_afresh(&self, next: AnyJob, round: u64) -> Result<(), Error> {
+        let _writing = self.writing.lock().await;
+        let mut session = self.begin_held().await.map_err(Error::store)?;
+        let next = self.rehearse(&mut session, next).await?;
+        // An insert extension may have noted there how to read the arguments.
+        let mut keys: Map<String, Value> =
+            serde_json::from_str(&next.metadata).map_err(Error::store)?;
+        keys.insert(CONTINUED.to_owned(), round.into());
+        let write = async move {
+            if let Some(row) = session.lock_job(self.job).await? {
+                session.update_job(row, &keys).await?;
+            }
+            session.replace_args(self.job, next.args).await?;
+            session.start_afresh(self.job).await?;
+            session.commit().await
+        };
+        write.await.map_err(Error::store)
+    }
+}

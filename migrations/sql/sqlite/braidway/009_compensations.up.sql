@@ -1,0 +1,15 @@
+-- The job that undoes a step. It is kept until the step's job completes, or it has run itself.
+CREATE TABLE braidway_compensation (
+    -- The order in which the steps began.
+    id integer PRIMARY KEY,
+    job_id bigint NOT NULL,
+    step text NOT NULL,
+    -- What to insert, as JSON.
+    plan text NOT NULL,
+    -- Whether the step's job was cancelled or discarded. The row then outlives that job.
+    owed boolean NOT NULL DEFAULT FALSE,
+    -- The job that was inserted.
+    started_id bigint
+);
+CREATE UNIQUE INDEX braidway_compensation_step_idx ON braidway_compensation (job_id, step);
+CREATE INDEX braidway_compensation_order_idx ON braidway_compensation (job_id, id);

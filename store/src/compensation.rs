@@ -1,0 +1,147 @@
+//! The jobs that undo a workflow's steps.
+//!
+//! Each is planned when its step begins, and owed once the workflow is cancelled or discarded. Only
+//! a workflow's last row is ever started, and that row goes when the job that it started has ended.
+//! So they run one at a time, in reverse, and each is inserted exactly once.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::queue::to_json;
+use crate::wait::list;
+use crate::{Error, Holder, JobId, JobStates, NewJob, Record, RecordKind, Session};
+
+/// The key of the record that says that a job's steps are being undone, and lists them in order.
+pub const COMPENSATED: &str = "braidway:compensated";
+
+/// A [`NewJob`] that is due as soon as it is inserted.
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    kind: String,
+    queue: String,
+    args: String,
+    metadata: String,
+    tags: Vec<String>,
+    priority: u8,
+    max_attempts: u16,
+    unique_key: Option<Vec<u8>>,
+    unique_states: u8,
+}
+
+impl From<NewJob> for Plan {
+    fn from(job: NewJob) -> Self {
+        Self {
+            kind: job.kind,
+            queue: job.queue,
+            args: job.args,
+            metadata: job.metadata,
+            tags: job.tags,
+            priority: job.priority,
+            max_attempts: job.max_attempts,
+            unique_key: job.unique_key,
+            unique_states: job.unique_states.bits(),
+        }
+    }
+}
+
+impl From<Plan> for NewJob {
+    fn from(plan: Plan) -> Self {
+        Self {
+            metadata: plan.metadata,
+            tags: plan.tags,
+            priority: plan.priority,
+            max_attempts: plan.max_attempts,
+            unique_key: plan.unique_key,
+            unique_states: JobStates(plan.unique_states),
+            ..Self::new(plan.kind, plan.queue, plan.args)
+        }
+    }
+}
+
+/// Those that have run, and those of a job that has completed or was deleted unfinished.
+const FORGET: &str = "
+    DELETE FROM {schema}.braidway_compensation WHERE id IN (
+        SELECT id FROM {schema}.braidway_compensation WHERE job_id {among $1} AND CASE
+            WHEN owed THEN started_id IS NOT NULL AND (
+                SELECT finalized_at IS NULL FROM {schema}.river_job WHERE id = started_id) IS NOT TRUE
+            ELSE (SELECT state <> 'completed' FROM {schema}.river_job WHERE id = job_id) IS NOT TRUE
+        END {skip locked})";
+
+/// A child that is still running may be about to do what a compensation is to undo.
+const NEXT: &str = "
+    SELECT id, plan FROM {schema}.braidway_compensation AS own
+    WHERE job_id {among $1} AND owed AND started_id IS NULL
+      AND NOT EXISTS (SELECT 1 FROM {schema}.braidway_compensation AS later
+                      WHERE later.job_id = own.job_id AND later.id > own.id)
+      AND NOT EXISTS (
+          SELECT 1 FROM {schema}.braidway_child AS child WHERE child.job_id = own.job_id
+          AND (SELECT state = 'running' FROM {schema}.river_job WHERE id = child_id))
+    {skip locked}";
+
+impl Session<'_> {
+    /// Plans the compensation of a locked job's step. One that is planned again keeps its place.
+    pub async fn plan_compensation(
+        &mut self,
+        job: JobId,
+        step: &str,
+        compensation: NewJob,
+    ) -> Result<(), Error> {
+        let sql =
+            "INSERT INTO {schema}.braidway_compensation (job_id, step, plan) VALUES ($1, $2, $3)
+                   ON CONFLICT (job_id, step) DO UPDATE SET plan = excluded.plan";
+        let plan = to_json(&Plan::from(compensation));
+        let plan = self.query(sql).bind(job.0).bind(step).bind(plan);
+        plan.execute().await.map(drop)
+    }
+
+    /// Makes the compensations of these locked jobs owed, and says so in their histories.
+    pub(crate) async fn owe_compensations(&mut self, jobs: &[JobId]) -> Result<(), Error> {
+        let sql = "UPDATE {schema}.braidway_compensation SET owed = TRUE
+                   WHERE job_id {among $1} AND NOT owed RETURNING id, job_id, step";
+        let owe = self.phrased(sql).bind(list(jobs));
+        let mut owed: Vec<(i64, i64, String)> = owe.fetch().await?;
+        owed.sort_unstable();
+        let mut steps = BTreeMap::<_, Vec<_>>::new();
+        for (_, job, step) in owed.into_iter().rev() {
+            steps.entry(JobId(job)).or_default().push(step);
+        }
+        for (job, steps) in steps {
+            let record = Record {
+                kind: RecordKind::Effect,
+                version: 0,
+                payload: json!({"value": steps}).to_string().as_bytes().into(),
+                recorded_at: self.clock().await?,
+            };
+            self.add_record(Holder::Job(job), COMPENSATED, &record)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Starts the next compensation of each job whose previous one has ended, and returns its queue.
+    pub(crate) async fn advance_compensations(
+        &mut self,
+        jobs: &[JobId],
+    ) -> Result<Vec<String>, Error> {
+        self.phrased(FORGET).bind(list(jobs)).execute().await?;
+        let next: Vec<(i64, String)> = self.phrased(NEXT).bind(list(jobs)).fetch().await?;
+        let mut queues = Vec::new();
+        for (id, plan) in next {
+            // A damaged row stays for repair, and holds up only its own job's.
+            let Ok(plan) = serde_json::from_str::<Plan>(&plan) else {
+                continue;
+            };
+            let started = self.insert_and_notify(&[plan.into()]).await?.swap_remove(0);
+            let sql = "UPDATE {schema}.braidway_compensation SET started_id = $1 WHERE id = $2";
+            self.query(sql)
+                .bind(started.id.0)
+                .bind(id)
+                .execute()
+                .await?;
+            queues.push(started.job.queue);
+        }
+        Ok(queues)
+    }
+}
