@@ -39,7 +39,7 @@ pub(crate) struct Names {
     /// The queues
     #[arg(value_name = "QUEUE")]
     names: Vec<String>,
-    /// Every queue that an engine has worked
+    /// Every queue that is recorded or has unfinished jobs
     #[arg(long)]
     all: bool,
 }
@@ -111,7 +111,11 @@ async fn set_paused(
         names.push(queue::ALL.to_owned());
     }
     let mut tx = engine.begin().await?;
+    let mut new = Vec::new();
     for name in &names {
+        if engine.queue(name).tx(&mut tx).await?.is_none() {
+            new.push(name);
+        }
         let change = match paused {
             true => engine.pause_queue(name),
             false => engine.resume_queue(name),
@@ -121,7 +125,11 @@ async fn set_paused(
     tx.commit().await?;
     let verb = if paused { "Paused" } else { "Resumed" };
     let sentence = |name: &String| match &**name {
-        queue::ALL => format!("{verb} every queue that an engine has worked.\n"),
+        queue::ALL => format!("{verb} every queue.\n"),
+        // The name may be mistyped.
+        _ if new.contains(&name) => {
+            format!("{verb} queue {name}, which no engine has worked yet.\n")
+        }
         name => format!("{verb} queue {}.\n", output::visible(name)),
     };
     let json = json!({ "queues": names, "paused": paused });

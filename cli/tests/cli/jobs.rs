@@ -356,8 +356,8 @@ async fn queues_are_counted_paused_and_resumed(database: &TestDatabase) {
     let paused = "SELECT name FROM river_queue WHERE paused_at IS NOT NULL";
 
     assert_has(
-        run(database, "queues pause default typo").await.failure(),
-        &["\"typo\" does not exist"],
+        run(database, "queues pause default Typo").await.failure(),
+        &["\"Typo\" does not exist"],
     );
     assert!(database.sql(paused).await.is_empty());
     run(database, "queues pause default").await.success();
@@ -370,6 +370,10 @@ async fn queues_are_counted_paused_and_resumed(database: &TestDatabase) {
     assert_eq!(
         [&jobs["available"], &jobs["pending"], &jobs["running"]],
         [1, 1, 0]
+    );
+    assert_has(
+        run(database, "queues pause money").await.success(),
+        &["money, which no engine has worked yet"],
     );
     run(database, "queues resume --all").await.success();
     assert!(database.sql(paused).await.is_empty());

@@ -1,6 +1,7 @@
 //! Queues: reading, pausing and describing them.
 //!
-//! A queue is recorded when an engine first works it. Jobs can be inserted into one that is not.
+//! A queue is recorded when an engine first works it, or when it is paused. Jobs can be inserted
+//! into one that is not.
 
 mod options;
 
@@ -9,16 +10,16 @@ pub use braidway_store::QueueRow;
 use serde_json::Value;
 
 pub use self::options::QueueOptions;
-use crate::job::{check_limit, object};
+use crate::job::{check_limit, limits, object};
 use crate::{Engine, Error, Operation};
 
-/// The name that pauses or resumes every recorded queue.
+/// The name that pauses or resumes every queue that is recorded or has unfinished jobs.
 pub const ALL: &str = "*";
 
 /// PostgreSQL's limit. It applies on every database, so that moving between them is safe.
 const MAX_NOTIFICATION: usize = 7_999;
 
-/// Queues. A change to one that is not recorded is [`Error::QueueNotFound`].
+/// Queues. Resuming or updating one that is not recorded is [`Error::QueueNotFound`].
 impl Engine {
     /// Reads a queue, if it is recorded.
     pub fn queue(&self, name: impl Into<String>) -> Operation<'_, Option<QueueRow>> {
@@ -35,13 +36,19 @@ impl Engine {
     }
 
     /// Stops every engine from claiming jobs in a queue, or in [`ALL`], until it is resumed.
-    /// Inserts, and the attempts under way, go on.
+    /// Inserts, and the attempts under way, go on. A queue can be paused before any engine has
+    /// worked it.
     ///
     /// A pause does not expire, even if nobody works the queue. Where a River client leads, that
     /// needs some Braidway engine to have run within the last day.
     pub fn pause_queue(&self, name: impl Into<String>) -> Operation<'_, ()> {
         self.change(check_name(name), |session, queue| {
             Box::pin(async move {
+                if queue == ALL {
+                    session.record_queues_in_use().await?;
+                } else if limits::queue(&queue).is_ok() {
+                    session.record_queue(&queue).await?;
+                }
                 let queue = found(session.pause_queue(&queue).await?, queue)?;
                 Ok(((), Some(Notification::Pause { queue })))
             })

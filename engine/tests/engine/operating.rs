@@ -12,6 +12,7 @@ use crate::managing::{LONG_AGO, Task, open, parsed, task_in};
 
 on_both_databases!(
     queues_are_paused_resumed_and_described,
+    a_queue_is_paused_before_any_engine_has_worked_it,
     changes_are_announced_only_when_they_commit,
     our_own_changes_need_no_poll,
     a_running_engine_keeps_the_pause_of_a_queue_that_nobody_works,
@@ -29,7 +30,7 @@ async fn queues_are_paused_resumed_and_described(database: &TestDatabase) {
     let engine = open(database).await;
     engine.pause_queue(queue::ALL).await.unwrap();
     assert!(matches!(
-        engine.pause_queue("a").await,
+        engine.pause_queue("No such name").await,
         Err(Error::QueueNotFound(_))
     ));
     assert!(matches!(
@@ -84,6 +85,29 @@ async fn queues_are_paused_resumed_and_described(database: &TestDatabase) {
         "{error}"
     );
     assert_eq!(a().await, updated);
+}
+
+async fn a_queue_is_paused_before_any_engine_has_worked_it(database: &TestDatabase) {
+    let builder = Engine::builder().worker(succeed);
+    let builder = builder.queue("named", 1).queue("in_use", 1).queue("open", 1);
+    let engine = builder.open(database.url()).await.unwrap();
+    let insert = async |queue| engine.insert(Task::default()).queue(queue).await.unwrap();
+    insert("in_use").await;
+
+    engine.pause_queue(queue::ALL).await.unwrap();
+    engine.pause_queue("named").await.unwrap();
+
+    insert("named").await;
+    insert("open").await;
+    let running = engine.start().await.unwrap();
+    let states = "SELECT state FROM river_job ORDER BY id";
+    let held = ["available", "available", "completed"];
+    database.until(states, &held).await;
+    let paused = "SELECT name FROM river_queue WHERE paused_at IS NOT NULL ORDER BY name";
+    assert_eq!(database.sql(paused).await, ["in_use", "named"]);
+    engine.resume_queue(queue::ALL).await.unwrap();
+    database.until(states, &["completed"; 3]).await;
+    running.stop().await.unwrap();
 }
 
 async fn changes_are_announced_only_when_they_commit(database: &TestDatabase) {

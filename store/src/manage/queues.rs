@@ -1,10 +1,20 @@
 //! Reading, pausing and describing the rows of `river_queue`.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{Argument, Arguments, StoredRow};
 use crate::session::Link;
-use crate::{Error, Session};
+use crate::{Error, JobState, Session};
+
+const UNFINISHED: [JobState; 5] = [
+    JobState::Available,
+    JobState::Pending,
+    JobState::Retryable,
+    JobState::Running,
+    JobState::Scheduled,
+];
 
 /// A queue as it was stored when it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +26,7 @@ pub struct QueueRow {
     pub metadata: String,
     /// When it was paused, if it is.
     pub paused_at: Option<Timestamp>,
-    /// When an engine first worked it.
+    /// When it was first worked or paused.
     pub created_at: Timestamp,
     /// When it was last changed, or found to be in use.
     pub updated_at: Timestamp,
@@ -37,6 +47,26 @@ impl Session<'_> {
         let sql = "SELECT {queue} FROM {schema}.river_queue ORDER BY name LIMIT $1";
         self.queue_rows(sql, [Argument::Integer(limit.into())])
             .await
+    }
+
+    /// Gives a queue a row, unless it has one.
+    pub async fn record_queue(&mut self, name: &str) -> Result<(), Error> {
+        let sql = "INSERT INTO {schema}.river_queue (name, created_at, updated_at)
+                   VALUES ($1, {now}, {now}) ON CONFLICT (name) DO NOTHING";
+        self.query(sql).bind(name).execute().await.map(drop)
+    }
+
+    /// Gives a row to the queues that have unfinished jobs: the first 1,000 for each state.
+    pub async fn record_queues_in_use(&mut self) -> Result<(), Error> {
+        let (mut names, mut reader) = (BTreeSet::new(), self.on_indexes().await?);
+        for state in UNFINISHED {
+            names.extend(reader.queues_with(state).await?);
+        }
+        drop(reader);
+        for name in names {
+            self.record_queue(&name).await?;
+        }
+        Ok(())
     }
 
     /// Pauses a queue, or every queue for `*`, and returns how many have that name.

@@ -46,7 +46,7 @@ async fn an_empty_database_and_a_wrong_address_are_explained(database: &TestData
         assert_has(ui.get(path).await.with_status(status), &[text]);
     }
     ui.post("/jobs/7/retry", "").await.with_status(404);
-    ui.post("/queues/pause", "queue=x").await.with_status(404);
+    ui.post("/queues/resume", "queue=x").await.with_status(404);
     ui.post("/queues/pause", "queue=*").await.with_status(400);
 }
 
