@@ -83,7 +83,9 @@ impl Builder {
     }
 
     /// Sets the id that the engine's attempts record: 1 to 100 bytes, and not that of another
-    /// engine that runs at the same time. By default each engine makes up its own.
+    /// engine that runs at the same time. By default each engine makes up its own, which ends with
+    /// `@braidway`. That ending lets other engines recover its jobs even if its row in
+    /// `braidway_process` has been removed.
     pub fn id(mut self, id: impl Into<String>) -> Self {
         self.id = Some(id.into());
         self

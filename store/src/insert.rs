@@ -171,11 +171,42 @@ impl Store {
 
 impl Session<'_> {
     /// Inserts all of `jobs` or none, in one statement, and returns their rows in the same order.
-    /// The caller has checked their values, and that no two share a unique key.
+    /// The caller has checked their values. Of jobs that share a unique key, only the first is tried,
+    /// and the others are duplicates of the row that it gives.
     ///
     /// A row that holds one of the keys is unchanged, and locked until the transaction ends.
     pub async fn insert(&mut self, jobs: &[NewJob]) -> Result<Vec<Inserted>, Error> {
-        let keys = jobs.iter().filter(|job| job.unique_key.is_some()).count();
+        let mut firsts = HashMap::new();
+        // For each job, the place among `distinct` of the first with its key.
+        let (mut distinct, mut places) = (Vec::new(), Vec::new());
+        for job in jobs {
+            let next = distinct.len();
+            let key = job.unique_key.as_deref();
+            let place = key.map_or(next, |key| *firsts.entry(key).or_insert(next));
+            if place == next {
+                distinct.push(job);
+            }
+            places.push(place);
+        }
+        if distinct.len() == jobs.len() {
+            return self.insert_distinct(jobs, firsts.len()).await;
+        }
+        let distinct = Vec::from_iter(distinct.into_iter().cloned());
+        let mut rows = self.insert_distinct(&distinct, firsts.len()).await?;
+        let row = |place: usize| {
+            let row = rows[place].clone();
+            rows[place].duplicate = true;
+            row
+        };
+        Ok(places.into_iter().map(row).collect())
+    }
+
+    /// `keys` of the jobs have a unique key, and no two the same.
+    async fn insert_distinct(
+        &mut self,
+        jobs: &[NewJob],
+        keys: usize,
+    ) -> Result<Vec<Inserted>, Error> {
         if keys == 0 {
             return self.insert_plain(jobs, &[]).await;
         }

@@ -2,6 +2,7 @@
 //!
 //! An engine id has at most one row, and a claim needs that row. So a running job whose last
 //! claimant has a row belongs to that start, and the row outlives every job that the start held.
+//! If somebody removes the row all the same, only the id tells its jobs from those of River's clients.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -11,6 +12,12 @@ use crate::{Error, JobId, JobRow, Session, Settlement, Transition};
 
 /// The most jobs that one call gives back.
 const BATCH: i64 = 10_000;
+
+/// The most ids that one look for unregistered owners gives.
+const OWNERS: i64 = 1000;
+
+/// Ends each id that an engine makes up, and none that a River client does.
+const SIGNATURE: &str = "@braidway";
 
 /// One start of an engine.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,14 +43,15 @@ pub(crate) fn new_token() -> i64 {
     (random() >> 1) as i64
 }
 
-/// The host, the time and a random number, so that people can tell where an attempt ran.
+/// The host, the time and a random number, so that people can tell where an attempt ran. It
+/// ends with `@braidway`, which promises that it is registered for as long as it owns jobs.
 pub fn new_engine_id() -> String {
     let host = gethostname::gethostname()
         .to_string_lossy()
         .replace('.', "_");
-    let host = &host[..host.floor_char_boundary(60)];
+    let host = &host[..host.floor_char_boundary(50)];
     let time = jiff::Timestamp::now().strftime("%Y_%m_%dT%H_%M_%S_%6f");
-    format!("{host}_{time}_{:08x}", random() as u32)
+    format!("{host}_{time}_{:08x}{SIGNATURE}", random() as u32)
 }
 
 /// `fastrand` may be seeded by the application; this hasher's keys come from the system.
@@ -112,6 +120,38 @@ impl Session<'_> {
         }
         if recovery.finished {
             tx.delete_stray_permits().await?;
+        }
+        tx.commit().await?;
+        Ok(recovery)
+    }
+
+    /// The engine ids that own running jobs and have no row: `own`, and those that end as
+    /// [`new_engine_id`]'s do. Any other may be a River client's.
+    pub async fn unregistered_owners(&mut self, own: &str) -> Result<Vec<String>, Error> {
+        let sql = "
+            SELECT owner FROM (
+                SELECT DISTINCT {owner} AS owner FROM {schema}.river_job WHERE state = 'running'
+            ) AS owners
+            WHERE (owner = $1 OR owner LIKE '%' || $2) AND NOT EXISTS (
+                SELECT 1 FROM {schema}.braidway_process WHERE engine_id = owner)
+            LIMIT $3";
+        let mut reader = self.on_indexes().await?;
+        let query = reader.phrased(sql).bind(own).bind(SIGNATURE).bind(OWNERS);
+        let owners: Vec<(String,)> = query.fetch().await?;
+        Ok(owners.into_iter().map(|(owner,)| owner).collect())
+    }
+
+    /// Like [`Self::recover`], for an engine id that has no row. It does nothing if the id has one by
+    /// now. If some jobs remain, so does a row that is dead, and they are recovered as any others.
+    pub async fn recover_unregistered(
+        &mut self,
+        engine_id: &str,
+        decide: impl Fn(&JobRow) -> Settlement,
+    ) -> Result<Recovery, Error> {
+        let (stand_in, mut tx) = (Process::new(engine_id), self.begin().await?);
+        let mut recovery = Recovery::default();
+        if tx.register(&stand_in, Duration::ZERO).await? {
+            recovery = tx.recover(&stand_in, Death::Certain, decide).await?;
         }
         tx.commit().await?;
         Ok(recovery)

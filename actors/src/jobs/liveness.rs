@@ -4,12 +4,13 @@
 //! nor a blocked handler can make a living process look dead. Every process does this; it needs no
 //! leader.
 
+use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_store::{
-    Access, Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Settlement, Transition,
+    Access, Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Recovery, Settlement, Transition,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -25,6 +26,9 @@ const RENEWALS: u32 = 5;
 
 /// Looks at the other processes between two renewals.
 const CHECKS: u32 = 3;
+
+/// Looks in one lease for jobs whose owner has no row.
+const SEARCHES: u32 = 3;
 
 /// How soon to go on with a recovery that locked rows held up.
 const RECHECK: Duration = Duration::from_millis(100);
@@ -45,6 +49,9 @@ pub(crate) struct Liveness {
     contact: Option<Contact>,
     vitals: Vitals,
     next_round: Instant,
+    /// The owners of running jobs that had no row at the latest search, and since when.
+    unregistered: HashMap<String, Instant>,
+    next_search: Instant,
 }
 
 /// Whether the process works jobs.
@@ -92,6 +99,8 @@ impl Liveness {
             lease,
             jobs: Jobs::Never,
             next_round: Instant::now() + RECHECK,
+            unregistered: HashMap::new(),
+            next_search: Instant::now(),
             locks,
             database,
             closer,
@@ -108,6 +117,12 @@ impl Liveness {
     /// An earlier start under our id may have died where we cannot see its lock. Then its lease has
     /// to run out first.
     async fn take_id(&mut self, unwanted: &CancellationToken) -> Result<(), Error> {
+        // Once we have a row, whatever an earlier start left without one would pass for ours.
+        self.search().await?;
+        if self.unregistered.remove(&self.process.engine_id).is_some() {
+            self.recover_unregistered(self.process.engine_id.clone())
+                .await?;
+        }
         let give_up = Instant::now() + 2 * self.lease;
         loop {
             let (others, _) = self.check().await?;
@@ -156,6 +171,9 @@ impl Liveness {
         }
         if matches!(self.jobs, Jobs::Withdrawn { again } if again <= Instant::now()) {
             let _ = self.withdraw().await;
+        }
+        if matches!(self.jobs, Jobs::Worked(_)) && self.next_search <= Instant::now() {
+            let _ = self.check_unregistered().await;
         }
         Ok(match self.check().await {
             Ok((rows, _)) if !self.is_among(&rows) => {
@@ -260,12 +278,59 @@ impl Liveness {
         Ok((rows, recovered))
     }
 
+    /// Recovers the owners that have had no row for a whole lease, in which a living one would have
+    /// registered again. As with an expired lease, that needs a witness who was connected throughout.
+    async fn check_unregistered(&mut self) -> Result<(), Error> {
+        self.search().await?;
+        let Some(contact) = self.unbroken_contact(Instant::now()) else {
+            return Ok(());
+        };
+        for (owner, &since) in &self.unregistered {
+            if since.max(contact.since).elapsed() >= self.lease && *owner != self.process.engine_id
+            {
+                self.recover_unregistered(owner.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn search(&mut self) -> Result<(), Error> {
+        let process = self.process.clone();
+        let search = self
+            .database
+            .call("process.search", Access::Read, async move |session| {
+                session.unregistered_owners(&process.engine_id).await
+            });
+        let (owners, now) = (search.await, Instant::now());
+        self.next_search = now + self.lease / SEARCHES;
+        let dated = |owner| {
+            let since = self.unregistered.get(&owner).copied();
+            (owner, since.unwrap_or(now))
+        };
+        self.unregistered = owners?.into_iter().map(dated).collect();
+        Ok(())
+    }
+
+    async fn recover_unregistered(&self, engine_id: String) -> Result<(), Error> {
+        let dead = engine_id.clone();
+        let recover = self
+            .database
+            .call("process.recover", Access::Write, async move |session| {
+                session.recover_unregistered(&dead, rescue).await
+            });
+        self.announce(&engine_id, recover.await?);
+        Ok(())
+    }
+
+    fn unbroken_contact(&self, now: Instant) -> Option<Contact> {
+        self.contact
+            .filter(|contact| now - contact.last < self.lease / 2)
+    }
+
     /// Returns for how long the database has answered without a gap.
     fn note_contact(&mut self, answered: bool) -> Duration {
         let now = Instant::now();
-        let unbroken = self
-            .contact
-            .filter(|contact| now - contact.last < self.lease / 2);
+        let unbroken = self.unbroken_contact(now);
         let since = unbroken.map_or(now, |contact| contact.since);
         self.contact = answered.then_some(Contact { since, last: now });
         now - since
@@ -285,20 +350,24 @@ impl Liveness {
                 session.recover(&dead, death, decide).await
             });
         let recovery = recover.await?;
-        if recovery.jobs > 0 {
-            tracing::info!(
-                engine = process.engine_id,
-                jobs = recovery.jobs,
-                "recovered jobs"
-            );
-            if let Jobs::Worked(wakes) = &self.jobs {
-                wakes.wake_all();
-            }
-        }
+        self.announce(&process.engine_id, recovery);
         if recovery.finished {
             self.locks.remove_lock(process);
         }
         Ok(recovery.finished)
+    }
+
+    fn announce(&self, engine: &str, Recovery { jobs, .. }: Recovery) {
+        if jobs > 0 {
+            tracing::info!(engine, jobs, "recovered jobs");
+            self.wake_all();
+        }
+    }
+
+    fn wake_all(&self) {
+        if let Jobs::Worked(wakes) = &self.jobs {
+            wakes.wake_all();
+        }
     }
 }
 

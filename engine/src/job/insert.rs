@@ -7,7 +7,7 @@ use braidway_store::{Access, Inserted, NewJob, Session};
 use futures_util::future::BoxFuture;
 
 use super::options::option_setters;
-use super::{AnyJob, InsertOptions, Prepared, unique};
+use super::{AnyJob, InsertOptions, Prepared};
 use crate::telemetry::count_inserted;
 use crate::{Connection, Engine, Error};
 
@@ -32,7 +32,8 @@ impl Engine {
     }
 
     /// Inserts all the jobs or none, in one statement, and returns their rows in order. An empty
-    /// batch is an error.
+    /// batch is an error. Of jobs that share a unique key, all but the first are
+    /// [duplicates](Inserted::duplicate).
     ///
     /// To mix kinds, or to give each job its own options, pass [`AnyJob`]s.
     pub fn insert_many(
@@ -52,7 +53,6 @@ impl Engine {
         jobs: Vec<NewJob>,
     ) -> Result<Vec<Inserted>, Error> {
         self.extend_insert(jobs, |jobs| async move {
-            unique::check_distinct(&jobs)?;
             let rows = session.insert_and_notify(&jobs).await?;
             count_inserted(&rows);
             Ok(rows)
@@ -70,7 +70,6 @@ impl Engine {
             }
         };
         self.extend_insert(jobs, |jobs| async move {
-            unique::check_distinct(&jobs)?;
             if let ([job], Some(wakes)) = (&*jobs, self.wakes())
                 && self.store().inserts_claimed()
                 && let Some(started) = wakes.offer(job).await?

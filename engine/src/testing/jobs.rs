@@ -110,7 +110,8 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
         return Err(refuse(problem.to_owned()));
     }
     // Not the engine's id: if it has been started, it would take the job for one that it had lost.
-    let owner = new_engine_id();
+    // Nor one that ends as an engine's does, since this owner is not registered.
+    let owner = format!("{}_test", new_engine_id());
     let claimed = engine
         .store()
         .session(Access::Write)

@@ -3,6 +3,7 @@
 
 use std::future::pending;
 use std::process::Stdio;
+use std::time::Duration;
 
 use braidway::{Builder, Engine, Job, JobArgs, JobId};
 use braidway_testbed::{TestDatabase, on_both_databases};
@@ -13,6 +14,8 @@ use crate::leading::{HOUR, OFTEN, Tick, ago, candidate, eager, start};
 
 on_both_databases!(
     a_killed_process_loses_its_job_and_a_living_one_keeps_it,
+    a_dead_process_whose_row_is_gone_loses_its_job_and_a_river_client_keeps_its_own,
+    a_named_engine_recovers_what_it_left_without_a_row,
     a_job_that_ends_every_process_uses_up_its_attempts,
     jobs_of_river_clients_are_rescued_by_age,
     a_job_timeout_adds_to_the_rescue_age,
@@ -118,6 +121,37 @@ async fn a_killed_process_loses_its_job_and_a_living_one_keeps_it(database: &Tes
     database
         .until(JOBS, &["completed|2", "completed|2", "discarded|25"])
         .await;
+    running.stop().await.unwrap();
+}
+
+async fn a_dead_process_whose_row_is_gone_loses_its_job_and_a_river_client_keeps_its_own(
+    database: &TestDatabase,
+) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    engine.insert(Endless { crashes: false }).await.unwrap();
+    claim(database, "unknown", 1, 1, "{}").await;
+    let mut doomed = spawn(database);
+    database.until(JOBS, &["running|1"; 2]).await;
+    doomed.kill().await.unwrap();
+    database.sql("DELETE FROM braidway_process").await;
+
+    let builder = rescuer().worker(|_: Job<Endless>| async { Ok(()) });
+    let running = start(database, builder.lease(Duration::from_secs(3))).await;
+
+    database.until(JOBS, &["completed|2", "running|1"]).await;
+    running.stop().await.unwrap();
+    let rows = "SELECT count(*) FROM braidway_process";
+    assert_eq!(database.sql(rows).await, ["0"]);
+}
+
+async fn a_named_engine_recovers_what_it_left_without_a_row(database: &TestDatabase) {
+    let builder = candidate("river", eager());
+    let engine = builder.open(database.url()).await.unwrap();
+    claim(database, "unknown", 1, 1, "{}").await;
+
+    let running = engine.start().await.unwrap();
+
+    assert_eq!(database.sql(JOBS).await, ["available|1"]);
     running.stop().await.unwrap();
 }
 

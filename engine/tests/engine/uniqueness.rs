@@ -15,6 +15,7 @@ on_both_databases!(
     a_duplicate_returns_the_holder_unchanged_whatever_its_kind,
     a_key_is_held_in_the_chosen_states,
     a_types_uniqueness_ignores_map_order_and_can_be_turned_off,
+    a_key_that_is_repeated_in_a_batch_is_a_duplicate_of_the_first,
     concurrent_batches_insert_each_key_once,
     bad_uniqueness_names_its_cause_and_writes_nothing,
 );
@@ -206,6 +207,23 @@ async fn a_batch_outlives_a_deadlock_with_a_writer_of_its_holders() {
     assert!(rows.unwrap().iter().all(|row| row.duplicate));
 }
 
+async fn a_key_that_is_repeated_in_a_batch_is_a_duplicate_of_the_first(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    let held = engine.insert(sync(2, 0)).await.unwrap();
+    let plain = || AnyJob::raw("plain", json!({}));
+    let (new, again) = (sync(1, 0).priority(2), sync(1, 0).priority(3));
+    let batch = [new, plain(), sync(2, 0), again, plain(), sync(2, 0)];
+
+    let rows = engine.insert_many(batch).await.unwrap();
+
+    let duplicates = Vec::from_iter(rows.iter().map(|row| row.duplicate));
+    assert_eq!(duplicates, [false, false, true, true, false, true]);
+    assert_eq!((&rows[3].job, rows[3].priority), (&rows[0].job, 2));
+    assert_eq!([rows[2].id, rows[5].id], [held.id; 2]);
+    assert_ne!(rows[1].id, rows[4].id);
+    assert_eq!(database.sql(COUNT).await, ["4"]);
+}
+
 async fn bad_uniqueness_names_its_cause_and_writes_nothing(database: &TestDatabase) {
     let engine = Engine::open(database.url()).await.unwrap();
     let by = Unique::new;
@@ -230,10 +248,5 @@ async fn bad_uniqueness_names_its_cause_and_writes_nothing(database: &TestDataba
         .insert(AnyJob::raw("list", [1]))
         .unique(by().by_args());
     assert_invalid(list.await, "must be a JSON object");
-    let repeated = engine.insert_many([sync(1, 0), sync(2, 0), sync(1, 0)]);
-    assert_invalid(
-        repeated.await,
-        "index 2 of the batch is a duplicate of the one at index 0",
-    );
     assert_eq!(database.sql(COUNT).await, ["0"]);
 }

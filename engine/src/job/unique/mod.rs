@@ -4,7 +4,6 @@ mod args;
 #[cfg(test)]
 mod vectors;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use braidway_store::{Due, JobStates, NewJob};
@@ -213,21 +212,4 @@ fn period_start(due: Due, now: Timestamp, period: Duration) -> String {
     let start = time - (time + YEAR_ONE_NANOS).rem_euclid(period.as_nanos() as i128);
     let start = Timestamp::from_nanosecond(start).unwrap_or(Timestamp::MAX);
     start.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
-}
-
-/// Refuses a batch in which two jobs have one key.
-pub(super) fn check_distinct(jobs: &[NewJob]) -> Result<(), Error> {
-    let mut places = HashMap::new();
-    for (place, job) in jobs.iter().enumerate() {
-        if let Some(first) = job
-            .unique_key
-            .as_ref()
-            .and_then(|key| places.insert(key, place))
-        {
-            let what = format!("the `{}` job at index {place} of the batch", job.kind);
-            let problem = format!("is a duplicate of the one at index {first}; leave one out");
-            return Err(Error::invalid(what, problem));
-        }
-    }
-    Ok(())
 }
