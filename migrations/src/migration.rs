@@ -125,6 +125,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         006 "claim",
         007 "limits",
         008 "splits",
+        009 "claim_ahead",
     }
 };
 

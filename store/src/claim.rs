@@ -50,8 +50,35 @@ impl Session<'_> {
         kinds: &[String],
         limit: usize,
     ) -> Result<Vec<JobRow>, Error> {
+        self.take_due(bookmark, process, queue, kinds, limit, false)
+            .await
+    }
+
+    /// Like [`Self::claim`], for jobs that may have to wait for a worker. A crash would spend an
+    /// attempt of each, so it ends before the first that has only one left.
+    pub async fn claim_ahead(
+        &mut self,
+        bookmark: &Bookmark,
+        process: &Process,
+        queue: &str,
+        kinds: &[String],
+        limit: usize,
+    ) -> Result<Vec<JobRow>, Error> {
+        self.take_due(bookmark, process, queue, kinds, limit, true)
+            .await
+    }
+
+    async fn take_due(
+        &mut self,
+        bookmark: &Bookmark,
+        process: &Process,
+        queue: &str,
+        kinds: &[String],
+        limit: usize,
+        ahead: bool,
+    ) -> Result<Vec<JobRow>, Error> {
         let mut rows = on_database!(&mut self.link, Link(link) => {
-            link.claim(bookmark, process, queue, kinds, limit as i64).await
+            link.claim(bookmark, process, queue, kinds, limit as i64, ahead).await
         })?;
         rows.sort_unstable_by_key(|row| (row.priority, row.scheduled_at, row.id));
         Ok(rows)

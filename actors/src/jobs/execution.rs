@@ -114,6 +114,7 @@ impl Execution {
             },
             gate: gate.clone(),
             holds: execution.holds.clone(),
+            vitals: execution.vitals.clone(),
             process,
             handler,
             runtime: Handle::current(),

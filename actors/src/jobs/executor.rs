@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::completer::Finished;
+use super::health::{Tenure, Vitals};
 use super::holds::{CancelReason, Hold};
 use super::node::Node;
 use super::queues::{Queue, Slots};
@@ -40,6 +41,8 @@ pub(crate) struct Claimed {
     pub(crate) slots: Slots,
     /// Only jobs that were claimed ahead of the workers can be recalled.
     pub(crate) recalled: Option<CancellationToken>,
+    /// The one in which they were asked for.
+    pub(crate) tenure: Tenure,
 }
 
 pub(crate) struct Executor {
@@ -52,6 +55,7 @@ pub(crate) struct Executor {
 pub(crate) struct Runner {
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) results: Emitter<Finished>,
+    pub(crate) vitals: Vitals,
 }
 
 impl Actor for Executor {
@@ -91,23 +95,38 @@ impl Runner {
             holds,
             mut slots,
             recalled,
+            tenure,
         }: Claimed,
     ) {
         let queue = slots.queue().clone();
         for hold in holds {
             let slot = slots.split(1);
             match worker(&queue, &hold, recalled.as_ref()).await {
-                Some(worker) => drop(tokio::spawn(self.clone().run(hold, worker, slot))),
-                // The slot is kept until this is stored, so that the next claim finds the job.
-                None => {
-                    let settlement = Settlement::new(&hold.job, Transition::Unclaim);
-                    self.finish(settlement, hold, Some(slot)).await;
-                }
+                Some(worker) => drop(tokio::spawn(self.clone().run(hold, worker, slot, tenure))),
+                None => self.give_back(hold, slot).await,
             }
         }
     }
 
-    async fn run(self: Arc<Self>, mut hold: Hold, worker: OwnedSemaphorePermit, slot: Slots) {
+    /// The slot is kept until this is stored, so that the next claim finds the job.
+    async fn give_back(&self, hold: Hold, slot: Slots) {
+        let settlement = Settlement::new(&hold.job, Transition::Unclaim);
+        self.finish(settlement, hold, Some(slot)).await;
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        mut hold: Hold,
+        worker: OwnedSemaphorePermit,
+        slot: Slots,
+        tenure: Tenure,
+    ) {
+        // The job may be another process's by now, and then the fence makes this do nothing.
+        if self.vitals.tenure() != Some(tenure) {
+            drop(worker);
+            slot.queue().recall();
+            return self.give_back(hold, slot).await;
+        }
         hold.since = Instant::now();
         let span = attempt_span(&hold.job);
         let mut report = self.work(&hold, &span).await;

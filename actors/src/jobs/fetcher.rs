@@ -1,4 +1,5 @@
-//! Claims jobs for every queue, at the queue's own pace. No queue waits for another.
+//! Claims jobs for every queue, at the queue's own pace. No queue waits for another, and nothing is
+//! claimed while the lease has lapsed.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::database::Database;
 use super::executor::Claimed;
+use super::health::{Tenure, Vitals};
 use super::holds::Holds;
 use super::lane::{Claim, Lane};
 use super::limiter::{self, Place};
@@ -39,6 +41,7 @@ pub(crate) struct Fetcher {
     process: Arc<Process>,
     wakes: Wakes,
     holds: Holds,
+    vitals: Vitals,
     /// Claimed, and not yet on the edge.
     ready: Vec<Claimed>,
     calls: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
@@ -49,8 +52,8 @@ pub(crate) struct Fetcher {
 }
 
 enum Reply {
-    Claim(Claim, Result<Vec<JobRow>, Error>),
-    Insert(Slots, Result<Option<JobRow>, Error>),
+    Claim(Claim, Tenure, Result<Vec<JobRow>, Error>),
+    Insert(Slots, Tenure, Result<Option<JobRow>, Error>),
     Sweep(Result<u64, Error>),
 }
 
@@ -73,6 +76,7 @@ impl Fetcher {
         process: Arc<Process>,
         wakes: Wakes,
         holds: Holds,
+        vitals: Vitals,
     ) -> Self {
         Self {
             tokens,
@@ -82,6 +86,7 @@ impl Fetcher {
             process,
             wakes,
             holds,
+            vitals,
             ready: Vec::new(),
             calls: FuturesUnordered::new(),
             lanes: HashMap::new(),
@@ -121,6 +126,9 @@ impl Fetcher {
             Sweep::Due if self.calls.is_empty() => self.start_sweep(),
             Sweep::Due | Sweep::InFlight => {}
             Sweep::Idle | Sweep::Soon => {
+                let Some(tenure) = self.vitals.tenure() else {
+                    return;
+                };
                 let (table, now) = (self.wakes.table(), Instant::now());
                 self.lanes
                     .retain(|_, lane| !lane.queue.removed.is_cancelled());
@@ -133,14 +141,14 @@ impl Fetcher {
                     }
                     while let Some(claim) = self.lanes.get_mut(name).and_then(|lane| lane.next(now))
                     {
-                        self.start_claim(claim);
+                        self.start_claim(claim, tenure);
                     }
                 }
             }
         }
     }
 
-    fn start_claim(&mut self, claim: Claim) {
+    fn start_claim(&mut self, claim: Claim, tenure: Tenure) {
         let (database, process) = (self.database.clone(), self.process.clone());
         let (queue, order) = (claim.slots.queue().clone(), claim.order);
         let call = async move {
@@ -149,11 +157,13 @@ impl Fetcher {
                     return limiter::claim(session, &process, &queue, order.jobs).await;
                 }
                 let QueueSettings { name, kinds, .. } = &queue.settings;
-                session
-                    .claim(&order.bookmark, &process, name, kinds, order.jobs)
-                    .await
+                let (from, most) = (&order.bookmark, order.jobs);
+                match order.ahead {
+                    true => session.claim_ahead(from, &process, name, kinds, most).await,
+                    false => session.claim(from, &process, name, kinds, most).await,
+                }
             });
-            Reply::Claim(claim, jobs.await)
+            Reply::Claim(claim, tenure, jobs.await)
         };
         self.calls.push(call.boxed_local());
     }
@@ -164,6 +174,7 @@ impl Fetcher {
         for offer in offers {
             if open
                 && self.sweep == Sweep::Idle
+                && let Some(tenure) = self.vitals.tenure()
                 && let Some(queue) = self
                     .wakes
                     .get(&offer.job.queue)
@@ -178,7 +189,7 @@ impl Fetcher {
                     });
                     let rows = rows.await.map(Option::unzip);
                     let _ = answer.send(rows.clone().map(|(inserted, _)| inserted));
-                    Reply::Insert(slot, rows.map(|(_, claimed)| claimed))
+                    Reply::Insert(slot, tenure, rows.map(|(_, claimed)| claimed))
                 };
                 self.calls.push(call.boxed_local());
             }
@@ -202,13 +213,13 @@ impl Fetcher {
     }
 
     fn receive(&mut self, reply: Reply) {
-        if let Reply::Claim(_, Err(_)) | Reply::Insert(_, Err(_)) = reply {
+        if let Reply::Claim(.., Err(_)) | Reply::Insert(.., Err(_)) = reply {
             self.sweep = Sweep::Soon;
         }
         match reply {
-            Reply::Claim(claim, jobs) => self.receive_jobs(claim, jobs.ok()),
-            Reply::Insert(slot, job) => {
-                self.pass_on(job.into_iter().flatten().collect(), slot, None)
+            Reply::Claim(claim, tenure, jobs) => self.receive_jobs(claim, tenure, jobs.ok()),
+            Reply::Insert(slot, tenure, job) => {
+                self.pass_on(job.into_iter().flatten().collect(), slot, None, tenure)
             }
             Reply::Sweep(Ok(0)) => self.sweep = Sweep::Idle,
             Reply::Sweep(Ok(jobs)) => {
@@ -220,7 +231,7 @@ impl Fetcher {
         }
     }
 
-    fn receive_jobs(&mut self, claim: Claim, jobs: Option<Vec<JobRow>>) {
+    fn receive_jobs(&mut self, claim: Claim, tenure: Tenure, jobs: Option<Vec<JobRow>>) {
         let (queue, answered) = (claim.slots.queue(), jobs.is_some());
         let jobs = jobs.unwrap_or_default();
         if let Some(lane) = self.lanes.get_mut(&queue.settings.name)
@@ -230,14 +241,11 @@ impl Fetcher {
         {
             queue.mark();
         }
-        // A crash spends the attempt of a job that was only waiting, and this one has no other.
-        if claim.order.ahead && jobs.iter().any(JobRow::is_last_attempt) {
-            queue.recall();
-        }
         self.pass_on(
             jobs,
             claim.slots,
             claim.order.ahead.then_some(claim.recalled),
+            tenure,
         );
     }
 
@@ -246,6 +254,7 @@ impl Fetcher {
         jobs: Vec<JobRow>,
         mut slots: Slots,
         recalled: Option<CancellationToken>,
+        tenure: Tenure,
     ) {
         if !jobs.is_empty() {
             let slots = slots.split(jobs.len());
@@ -255,6 +264,7 @@ impl Fetcher {
                 holds,
                 slots,
                 recalled,
+                tenure,
             });
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -28,6 +29,7 @@ pub enum Unready {
     #[error("the database is unreachable: {0}")]
     Unreachable(Error),
     /// It has not renewed its lease in time, or was taken for dead, so others may take its jobs.
+    /// It starts none until it has a lease again.
     #[error("the engine has lost its lease")]
     LeaseLost,
     /// It claims no more jobs, and is waiting for those under way.
@@ -83,7 +85,33 @@ struct Signs {
     /// How many calls in a row have failed, and the latest error.
     failing: Option<(u32, Error)>,
     /// `None` if the registration lasts as long as the process.
-    lease_ends: Option<Instant>,
+    lease_ends: Option<Deadline>,
+    tenure: Tenure,
+}
+
+impl Signs {
+    fn has_lapsed(&self) -> bool {
+        self.lease_ends.is_some_and(Deadline::has_passed)
+    }
+}
+
+/// A stretch of time in which the lease never lapsed. Jobs that were claimed in an earlier one may
+/// have passed to another process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tenure(u64);
+
+/// A moment by two clocks, since the steady one stands still while the machine is suspended.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Deadline(Instant, SystemTime);
+
+impl Deadline {
+    pub(super) fn after(wait: Duration) -> Self {
+        Self(Instant::now() + wait, SystemTime::now() + wait)
+    }
+
+    fn has_passed(self) -> bool {
+        self.0 <= Instant::now() || self.1 <= SystemTime::now()
+    }
 }
 
 impl Vitals {
@@ -94,17 +122,27 @@ impl Vitals {
         *failing = error.map(|error| (before.saturating_add(1), error.clone()));
     }
 
-    pub(super) fn note_lease(&self, ends: Option<Instant>) {
-        self.0.lock().lease_ends = ends;
+    /// Returns whether the lease before had lapsed.
+    pub(super) fn note_lease(&self, ends: Option<Deadline>) -> bool {
+        let mut signs = self.0.lock();
+        let lapsed = signs.has_lapsed();
+        signs.tenure.0 += u64::from(lapsed);
+        signs.lease_ends = ends;
+        lapsed
+    }
+
+    /// The present one, unless the lease has lapsed.
+    pub(super) fn tenure(&self) -> Option<Tenure> {
+        let signs = self.0.lock();
+        (!signs.has_lapsed()).then_some(signs.tenure)
     }
 
     /// The lease is compared with the clock here, so it lapses even if liveness is stuck.
     pub(super) fn trouble(&self) -> Option<Unready> {
         let signs = self.0.lock();
-        match (&signs.failing, signs.lease_ends) {
-            (Some((FAILURES.., error)), _) => Some(Unready::Unreachable(error.clone())),
-            (_, Some(ends)) if ends <= Instant::now() => Some(Unready::LeaseLost),
-            _ => None,
+        match &signs.failing {
+            Some((FAILURES.., error)) => Some(Unready::Unreachable(error.clone())),
+            _ => signs.has_lapsed().then_some(Unready::LeaseLost),
         }
     }
 }

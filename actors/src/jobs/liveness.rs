@@ -10,14 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_store::{
-    Access, Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Recovery, Settlement, Transition,
+    Access, Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Recovery, Settlement,
+    Transition,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::database::{Closer, DEADLINE, Database};
 use super::gate::Gate;
-use super::health::Vitals;
+use super::health::{Deadline, Vitals};
 use super::outcome::rescue;
 use crate::{Error, Wakes};
 
@@ -156,9 +157,10 @@ impl Liveness {
 
     /// Returns how soon the next is due. A failed call is in its evidence, and is made again then.
     async fn round(&mut self) -> Result<Duration, Error> {
-        let due = self.renewed.is_none_or(|renewed| {
-            self.locks.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
-        });
+        let due = self.vitals.tenure().is_none()
+            || self.renewed.is_none_or(|renewed| {
+                self.locks.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
+            });
         // Somebody who tidies up stale files may have removed ours.
         if self.lock.is_some()
             && self.locks.lock_state(&self.process) != LockState::Held
@@ -179,7 +181,8 @@ impl Liveness {
             Ok((rows, _)) if !self.is_among(&rows) => {
                 // Taken for dead. Without a row this process could claim nothing.
                 self.renewed = None;
-                self.vitals.note_lease(Some(Instant::now()));
+                self.vitals
+                    .note_lease(Some(Deadline::after(Duration::ZERO)));
                 self.check_interval().min(RECHECK)
             }
             Ok((_, Recovered::NotAll)) => self.check_interval().min(RECHECK),
@@ -244,6 +247,7 @@ impl Liveness {
 
     async fn renew(&mut self) -> Result<bool, Error> {
         let (process, lease, asked) = (self.process.clone(), self.lease, Instant::now());
+        let ends = self.locks.has_leases().then(|| Deadline::after(lease));
         let renew = self
             .database
             .call("process.renew", Access::Write, async move |session| {
@@ -253,8 +257,9 @@ impl Liveness {
         self.vitals.note_call(&renewed);
         let renewed = renewed?;
         self.renewed = Some(asked);
-        let ends = self.locks.has_leases().then_some(asked + lease);
-        self.vitals.note_lease(ends);
+        if renewed && self.vitals.note_lease(ends) {
+            self.wake_all();
+        }
         Ok(renewed)
     }
 

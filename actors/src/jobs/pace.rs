@@ -2,7 +2,8 @@
 //!
 //! A claim asks for as many jobs as there are free workers. Only while a queue has a backlog of jobs
 //! so short that every worker turns over within [`HORIZON`] does it ask for more: as many as have
-//! lately ended in that time.
+//! lately ended in that time. Such a claim takes no job on its last attempt, and any other finds a
+//! worker free for each of its jobs.
 
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,8 @@ pub(crate) struct Pace {
     /// Whether the latest claim got all that it asked for.
     backlog: bool,
     in_flight: usize,
+    /// Whether the latest order was ahead. No other may overtake one that counts on free workers.
+    went_ahead: bool,
     /// When throughput was last measured, and how many jobs had ended by then.
     sample: (Instant, usize),
     ahead: usize,
@@ -70,6 +73,7 @@ impl Pace {
             workers,
             backlog: false,
             in_flight: 0,
+            went_ahead: false,
             sample: (now, 0),
             ahead: 0,
             job_bytes: 0,
@@ -104,7 +108,7 @@ impl Pace {
         };
         // One worker takes its jobs strictly in order, which overlapping claims would not keep.
         let overlap = ahead >= OVERLAP_FROM && self.workers > 1;
-        if !(marked || self.backlog) || self.in_flight > usize::from(overlap) {
+        if !(marked || self.backlog) || self.in_flight > usize::from(overlap && self.went_ahead) {
             return Step::Rest;
         }
         // While enough wait to keep the workers fed, let the room grow: large claims cost less.
@@ -120,9 +124,10 @@ impl Pace {
             self.rewind_at = now + MAX_REWIND_PAUSE;
         }
         self.in_flight += 1;
+        self.went_ahead = overlap || taken + jobs > self.workers;
         Step::Claim(Order {
             jobs,
-            ahead: taken + jobs > self.workers,
+            ahead: self.went_ahead,
             bookmark,
             placed: now,
         })
@@ -140,10 +145,16 @@ impl Pace {
         jobs.iter().for_each(|job| self.bookmark.pass(job));
         let bytes = jobs.iter().map(|job| job.args.len() + job.metadata.len());
         self.job_bytes = bytes.sum::<usize>() / jobs.len().max(1);
+        // More such jobs are likely, and each would cut a claim short.
         if jobs.iter().any(JobRow::is_last_attempt) {
             self.cautious_until = now + CAUTION;
         }
-        self.backlog || !rewound
+        // It may have ended before a job on its last attempt, which the claim beside it has passed.
+        let cut_short = order.ahead && !self.backlog;
+        if cut_short {
+            self.rewind_at = now;
+        }
+        self.backlog || !rewound || cut_short
     }
 }
 
@@ -180,6 +191,24 @@ mod tests {
         let (mut pace, now) = busy(200);
         assert_eq!(pace.next(false, 161, now), Step::AwaitRoom(160));
         assert_eq!(asked(pace.next(false, 10, now)), (200, true));
+    }
+
+    #[test]
+    fn a_claim_ahead_that_ends_early_is_followed_by_one_for_free_workers() {
+        let (mut pace, now) = busy(200);
+        let Step::Claim(order) = pace.next(false, 0, now) else {
+            panic!("nothing is claimed");
+        };
+        assert!(order.ahead && pace.filled(&order, &[], now));
+        assert_eq!(asked(pace.next(true, 4, now)), (6, false));
+    }
+
+    #[test]
+    fn no_claim_overtakes_one_that_counts_on_free_workers() {
+        let (mut pace, now) = busy(9);
+        assert_eq!(asked(pace.next(false, 0, now)), (10, false));
+        pace.measure(5000, now + HORIZON);
+        assert_eq!(pace.next(true, 10, now + HORIZON), Step::Rest);
     }
 
     #[test]

@@ -18,6 +18,7 @@ use super::error::contain;
 use super::executor::{Claimed, Executor, Runner};
 use super::fetcher::Fetcher;
 use super::gate::Gate;
+use super::health::Vitals;
 use super::holds::Holds;
 use super::node::{Node, supervise};
 use super::notifier::Notifier;
@@ -57,6 +58,7 @@ pub(crate) struct Wiring {
 pub(crate) struct Surroundings {
     pub(crate) gate: Gate,
     pub(crate) holds: Holds,
+    pub(crate) vitals: Vitals,
     pub(crate) process: Arc<Process>,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) transactor: Transactor,
@@ -140,6 +142,7 @@ impl Wiring {
         let Surroundings {
             gate,
             holds,
+            vitals,
             process,
             handler,
             transactor,
@@ -202,11 +205,13 @@ impl Wiring {
             process,
             wakes.clone(),
             holds,
+            vitals.clone(),
         );
         let transacting = transactor.run_on(runtime.clone()).boxed_local();
         let runner = Arc::new(Runner {
             handler,
             results: results.0,
+            vitals,
         });
         let executor = Executor {
             attempts: attempts.1,

@@ -1,15 +1,19 @@
 //! Claiming ahead of the workers, and deleting on completion.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use braidway::job::AnyJob;
 use braidway::queue::QueueOptions;
 use braidway::{
     Builder, DEFAULT_QUEUE, Engine, EventKind, Job, JobArgs, JobError, JobId, JobState, Running,
 };
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{Fault, Proxy, Target, TestDatabase, on_both_databases, run};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::leading::until;
 
 on_both_databases!(
     jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places,
@@ -118,29 +122,93 @@ async fn a_job_on_its_last_attempt_waits_unclaimed_where_a_crash_costs_it_nothin
     database: &TestDatabase,
 ) {
     const LAST: u32 = 500;
-    let (record, mut seen) = tokio::sync::mpsc::unbounded_channel();
+    let (record, mut seen) = mpsc::unbounded_channel();
     let work = move |job: Job<Numbered>| {
         let record = record.clone();
-        async move { Ok(record.send((job.args.0, next_is_claimed(&job).await?))?) }
+        async move {
+            let claims = job.row().attempted_by.len();
+            Ok(record.send((job.args.0, claims, next_is_claimed(&job).await?))?)
+        }
     };
     let builder = Engine::builder().worker(work).queue(DEFAULT_QUEUE, 1);
     let engine = builder.open(database.url()).await.unwrap();
-    engine
-        .insert_many((1..=LAST + 20).map(Numbered))
-        .await
-        .unwrap();
-    let limit = format!("UPDATE river_job SET max_attempts = 1 WHERE id >= {LAST}");
-    database.sql(&limit).await;
+    let job = |number| AnyJob::new(Numbered(number)).max_attempts(1 + u16::from(number < LAST));
 
-    let _running = engine.start().await.unwrap();
+    // Until a claim ahead has come right up to the first such job, as the one before it shows.
+    let mut reached = false;
+    while !reached {
+        engine.insert_many((1..=LAST + 20).map(job)).await.unwrap();
+        let running = engine.start().await.unwrap();
+        database.until(UNFINISHED, &["0"]).await;
+        running.stop().await.unwrap();
 
-    database.until(UNFINISHED, &["0"]).await;
-    let seen = Vec::from_iter(std::iter::from_fn(|| seen.try_recv().ok()));
-    let ahead = Vec::from_iter(seen.iter().filter(|seen| seen.1).map(|seen| seen.0 + 1));
-    assert!(!ahead.is_empty(), "nothing was claimed ahead");
-    // The first of them may be met by a claim, which then gives it back.
-    assert!(ahead.iter().all(|&number| number <= LAST), "{ahead:?}");
-    assert_eq!(database.sql(ATTEMPTS).await, [(LAST + 20).to_string()]);
+        let seen = Vec::from_iter(std::iter::from_fn(|| seen.try_recv().ok()));
+        assert!(seen.iter().map(|seen| seen.0).eq(1..=LAST + 20));
+        for (number, claims, next_is_claimed) in seen {
+            assert!(number < LAST || claims == 1, "{number} was given back");
+            assert!(number + 1 < LAST || !next_is_claimed, "after {number}");
+            reached |= number + 2 == LAST && next_is_claimed;
+        }
+    }
+}
+
+/// A worker that blocks its runtime stands for a frozen process, and the cut lets its lease run out.
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_process_that_lost_its_lease_starts_no_job_that_it_had_claimed() {
+    const LEASE: Duration = Duration::from_secs(3);
+    run(async {
+        let database = TestDatabase::postgres().await;
+        let proxy = Proxy::start(database.url());
+        let builder = Engine::builder().worker(|_: Job<Numbered>| async { Ok(()) });
+        let other = builder.lease(LEASE).open(database.url()).await.unwrap();
+        other.insert_many((1..=JOBS).map(Numbered)).await.unwrap();
+
+        let (record, mut started) = mpsc::unbounded_channel();
+        let ((freeze, frozen), (thaw, thawed)) = (oneshot::channel(), std::sync::mpsc::channel());
+        let once = Arc::new(Mutex::new(Some((freeze, thawed))));
+        let work = move |job: Job<Numbered>| {
+            let (record, once) = (record.clone(), once.clone());
+            async move {
+                record.send(job.args.0)?;
+                if next_is_claimed(&job).await? {
+                    let first = once.lock().take();
+                    if let Some((freeze, thawed)) = first {
+                        freeze.send(job.args.0).unwrap();
+                        thawed.recv()?;
+                    }
+                }
+                Ok(())
+            }
+        };
+        let builder = Engine::builder().worker(work).queue(DEFAULT_QUEUE, 1);
+        let (url, (share, shared)) = (proxy.url().to_owned(), oneshot::channel());
+        let (_end, ended) = oneshot::channel::<()>();
+        std::thread::spawn(move || {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime.enable_all().build().unwrap().block_on(async {
+                let engine = builder.lease(LEASE).open(url).await.unwrap();
+                share.send(engine.start().await.unwrap()).unwrap();
+                let _ = ended.await;
+            });
+        });
+        let (thawing, last) = (shared.await.unwrap(), frozen.await.unwrap());
+        proxy.outage(Target::All, Fault::Cut);
+        let running = other.start().await.unwrap();
+        database.until(UNFINISHED, &["0"]).await;
+        // With a new lease, it must still know that those jobs were claimed under the old one.
+        proxy.heal();
+        until(|| thawing.health().is_ready()).await;
+        running.stop().await.unwrap();
+
+        thaw.send(()).unwrap();
+
+        other.insert(Numbered(0)).await.unwrap();
+        database.until(UNFINISHED, &["0"]).await;
+        thawing.stop().await.unwrap();
+        let started = Vec::from_iter(std::iter::from_fn(|| started.try_recv().ok()));
+        assert_eq!(started, Vec::from_iter((1..=last).chain([0])));
+    });
 }
 
 async fn a_job_that_commits_behind_the_claims_is_still_worked(database: &TestDatabase) {
@@ -228,7 +296,7 @@ async fn a_kind_can_be_deleted_on_completion_and_its_parent_gets_its_output(
 async fn a_job_inserted_into_an_idle_queue_waits_for_a_pause_and_for_earlier_jobs(
     database: &TestDatabase,
 ) {
-    let (record, mut worked) = tokio::sync::mpsc::unbounded_channel();
+    let (record, mut worked) = mpsc::unbounded_channel();
     let work = move |job: Job<Numbered>| {
         std::future::ready(record.send(job.args.0).map_err(JobError::from))
     };

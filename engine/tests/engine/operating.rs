@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use braidway::job::AnyJob;
 use braidway::maintenance::Maintenance;
 use braidway::{Engine, Error, Job, JobError, queue, sqlx};
 use braidway_testbed::{TestDatabase, on_both_databases};
@@ -89,9 +90,13 @@ async fn queues_are_paused_resumed_and_described(database: &TestDatabase) {
 
 async fn a_queue_is_paused_before_any_engine_has_worked_it(database: &TestDatabase) {
     let builder = Engine::builder().worker(succeed);
-    let builder = builder.queue("named", 1).queue("in_use", 1).queue("open", 1);
+    let builder = builder
+        .queue("named", 1)
+        .queue("in_use", 1)
+        .queue("open", 1);
     let engine = builder.open(database.url()).await.unwrap();
-    let insert = async |queue| engine.insert(Task::default()).queue(queue).await.unwrap();
+    let task = || AnyJob::raw("task", json!({ "n": 1 }));
+    let insert = async |queue: &str| engine.insert(task()).queue(queue).await.unwrap();
     insert("in_use").await;
 
     engine.pause_queue(queue::ALL).await.unwrap();

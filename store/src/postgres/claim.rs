@@ -22,10 +22,11 @@ impl Link<'_> {
         queue: &str,
         kinds: &[String],
         limit: i64,
+        ahead: bool,
     ) -> sqlx::Result<Vec<JobRow>> {
         let sql = self.sql(
             "SELECT * FROM {schema}.braidway_claim($1, $2, $3, $4, $5, ARRAY (
-                 SELECT coalesce(past, '-infinity') FROM unnest($6::timestamptz[]) AS past), $7)",
+                 SELECT coalesce(past, '-infinity') FROM unnest($6::timestamptz[]) AS past), $7, $8)",
         );
         sqlx::query(sql)
             .bind(&process.engine_id)
@@ -37,6 +38,7 @@ impl Link<'_> {
             .bind(column(&bookmark.0, |last| {
                 last.map_or(i64::MIN, |(_, id)| id.0)
             }))
+            .bind(ahead)
             .try_map(|row| claimed(&row, process, queue))
             .fetch_all(&mut *self.handle)
             .await

@@ -9,6 +9,7 @@ use crate::*;
 on_both_databases!(
     a_batch_is_stored_in_order_with_its_values,
     a_claim_takes_due_jobs_of_known_kinds_most_urgent_first,
+    a_claim_ahead_ends_before_a_job_on_its_last_attempt,
     a_paused_queue_gives_nothing,
     rival_claims_never_share_a_job,
     each_transition_leaves_its_own_marks,
@@ -98,6 +99,31 @@ async fn a_claim_takes_due_jobs_of_known_kinds_most_urgent_first(database: &Test
     assert!(rest.iter().map(|job| job.id).eq([rows[0].id]));
     assert_eq!((first[0].state, first[0].attempt), (JobState::Running, 1));
     assert_eq!(first[0].attempted_by, ["one"]);
+}
+
+async fn a_claim_ahead_ends_before_a_job_on_its_last_attempt(database: &TestDatabase) {
+    let (mut session, process) = registered(database).await;
+    let jobs = [(2, 25), (1, 2), (1, 25), (1, 3), (1, 25), (1, 1)];
+    let jobs = jobs.map(|(priority, max_attempts)| NewJob {
+        priority,
+        max_attempts,
+        ..job()
+    });
+    session.insert(&jobs).await.unwrap();
+    let spend = "UPDATE river_job SET attempt = 2 WHERE id = 4";
+    database.sql(spend).await;
+    let (start, kinds) = (Bookmark::default(), ["known".to_owned()]);
+
+    for (ahead, last) in [(&[2, 3][..], 4), (&[5], 6)] {
+        for expected in [ahead, &[]] {
+            let jobs = session.claim_ahead(&start, &process, "default", &kinds, 10);
+            let ids = Vec::from_iter(jobs.await.unwrap().iter().map(|job| job.id.0));
+            assert_eq!(ids, expected);
+        }
+        assert_eq!(claim(&mut session, &process, 1).await[0].id.0, last);
+    }
+    let rest = session.claim_ahead(&start, &process, "default", &kinds, 10);
+    assert_eq!(rest.await.unwrap().len(), 1);
 }
 
 async fn a_paused_queue_gives_nothing(database: &TestDatabase) {

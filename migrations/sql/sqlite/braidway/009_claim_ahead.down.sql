@@ -1,0 +1,1 @@
+-- Nothing: SQLite's claim is a plain statement.
