@@ -39,11 +39,11 @@
 //!
 //! # Features
 //!
-//! `sqlite` and `postgres` are both on by default, and each builds alone.
+//! `sqlite`, `postgres` and `rustls` are on by default, and each database builds alone.
 //!
-//! `rustls` or `native-tls` lets PostgreSQL connections use TLS, with the system's root
-//! certificates. Ask for it with `?sslmode=verify-full`: by default a connection falls back to plain
-//! text, and checks no certificate.
+//! `rustls`, or `native-tls` in its place, lets PostgreSQL connections use TLS, with the system's root
+//! certificates. Demand it with `?sslmode=verify-full`: by default, as with libpq, a connection is
+//! encrypted if the server offers that, and checks no certificate.
 
 pub mod batch;
 mod builder;

@@ -16,6 +16,9 @@ use crate::store::Pools;
 ///
 /// An SQLite file is created if it is missing, and put in WAL mode. On PostgreSQL, the tables are
 /// in the connection's current schema unless [another](Self::schema) is named. A pool is never closed.
+///
+/// A PostgreSQL URL is refused if it, or a `PG*` variable, asks for security that its connections
+/// would not have. A pool connects as the application has set it up.
 #[derive(Clone)]
 pub struct Database {
     given: Given,
@@ -118,11 +121,13 @@ impl Pools {
             Given::Url(url) => match url.split_once(':').map(|(scheme, _)| scheme) {
                 #[cfg(feature = "postgres")]
                 Some("postgres" | "postgresql") => {
-                    Pools::Postgres(postgres::Pools::open(parse(&url)?, schema).await?)
+                    let options = postgres::url::options(&url)?;
+                    Pools::Postgres(postgres::Pools::open(options, schema).await?)
                 }
                 #[cfg(feature = "sqlite")]
                 Some("sqlite") => {
-                    let options = parse::<SqliteConnectOptions>(&url)?.create_if_missing(true);
+                    let options: SqliteConnectOptions = url.parse().map_err(malformed)?;
+                    let options = options.create_if_missing(true);
                     Pools::Sqlite(sqlite::Pools::open(&options, schema, purpose).await?)
                 }
                 _ => {
@@ -134,12 +139,11 @@ impl Pools {
     }
 }
 
-fn parse<Options: std::str::FromStr<Err = sqlx::Error>>(url: &str) -> Result<Options, Error> {
-    url.parse().map_err(|error| {
-        let problem = match error {
-            sqlx::Error::Configuration(cause) => format!("is malformed ({cause})"),
-            other => format!("is malformed ({other})"),
-        };
-        Error::Url { problem }
-    })
+/// The error for a URL that the driver cannot read.
+pub(crate) fn malformed(error: sqlx::Error) -> Error {
+    let problem = match error {
+        sqlx::Error::Configuration(cause) => format!("is malformed ({cause})"),
+        other => format!("is malformed ({other})"),
+    };
+    Error::Url { problem }
 }

@@ -71,6 +71,8 @@ mod stopping;
 mod storing;
 mod test_kit;
 mod timeouts;
+#[cfg(any(feature = "rustls", feature = "native-tls"))]
+mod tls;
 mod transacting;
 mod uniqueness;
 mod upgrading;

@@ -20,6 +20,7 @@ pub(crate) mod sealed;
 mod settle;
 mod staging;
 mod time;
+pub(crate) mod url;
 mod watch;
 
 use std::io;
