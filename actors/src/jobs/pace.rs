@@ -142,7 +142,10 @@ impl Pace {
         }
         self.in_flight -= 1;
         self.backlog = jobs.len() == order.jobs;
-        jobs.iter().for_each(|job| self.bookmark.pass(job));
+        // Those of a claim that was recalled on its way go back to their places.
+        if !order.ahead || now >= self.cautious_until {
+            jobs.iter().for_each(|job| self.bookmark.pass(job));
+        }
         let bytes = jobs.iter().map(|job| job.args.len() + job.metadata.len());
         self.job_bytes = bytes.sum::<usize>() / jobs.len().max(1);
         // More such jobs are likely, and each would cut a claim short.

@@ -143,7 +143,8 @@ async fn a_job_on_its_last_attempt_waits_unclaimed_where_a_crash_costs_it_nothin
         running.stop().await.unwrap();
 
         let seen = Vec::from_iter(std::iter::from_fn(|| seen.try_recv().ok()));
-        assert!(seen.iter().map(|seen| seen.0).eq(1..=LAST + 20));
+        let numbers = Vec::from_iter(seen.iter().map(|seen| seen.0));
+        assert_eq!(numbers, Vec::from_iter(1..=LAST + 20));
         for (number, claims, next_is_claimed) in seen {
             assert!(number < LAST || claims == 1, "{number} was given back");
             assert!(number + 1 < LAST || !next_is_claimed, "after {number}");
