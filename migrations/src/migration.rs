@@ -126,6 +126,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         007 "limits",
         008 "splits",
         009 "compensations",
+        010 "claim_ahead",
     }
 };
 
