@@ -12,6 +12,8 @@ use crate::postgres;
 use crate::sqlite;
 use crate::store::Pools;
 
+const FORMS: &str = "write `sqlite://FILE` or `postgres://USER@HOST/DATABASE`";
+
 /// A database to open: a URL, the `&Path` of an SQLite file, or the application's own sqlx pool.
 ///
 /// An SQLite file is created if it is missing, and put in WAL mode. On PostgreSQL, the tables are
@@ -131,7 +133,7 @@ impl Pools {
                     Pools::Sqlite(sqlite::Pools::open(&options, schema, purpose).await?)
                 }
                 _ => {
-                    let problem = "names no database that this build supports".to_owned();
+                    let problem = format!("names no database that this build supports; {FORMS}");
                     return Err(Error::Url { problem });
                 }
             },
@@ -142,8 +144,8 @@ impl Pools {
 /// The error for a URL that the driver cannot read.
 pub(crate) fn malformed(error: sqlx::Error) -> Error {
     let problem = match error {
-        sqlx::Error::Configuration(cause) => format!("is malformed ({cause})"),
-        other => format!("is malformed ({other})"),
+        sqlx::Error::Configuration(cause) => format!("is malformed ({cause}); {FORMS}"),
+        other => format!("is malformed ({other}); {FORMS}"),
     };
     Error::Url { problem }
 }

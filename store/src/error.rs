@@ -11,9 +11,9 @@ use crate::class::Class;
 pub enum Error {
     /// The URL names no database that this build can open. The URL is not repeated, since it may
     /// hold a password.
-    #[error("the database URL {problem}; write `sqlite://FILE` or `postgres://USER@HOST/DATABASE`")]
+    #[error("the database URL {problem}")]
     Url {
-        /// What is wrong with it.
+        /// What is wrong with it, and what to do.
         problem: String,
     },
     /// The first connection failed.
