@@ -102,8 +102,12 @@ impl<'de> Visitor<'de> for Digest {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some((Self(key), Self(value))) = entries.next_entry()? {
-            self.0 = (self.0).wrapping_add(xxh3_64_with_seed(&value.to_le_bytes(), key));
+        let null = Self(0).visit_unit()?;
+        while let Some((Self(key), value)) = entries.next_entry::<_, Self>()? {
+            // A field that is written as null may well be left out the next time.
+            if value != null {
+                self.0 = (self.0).wrapping_add(xxh3_64_with_seed(&value.0.to_le_bytes(), key));
+            }
         }
         Self::of(8, &self.0.to_le_bytes())
     }

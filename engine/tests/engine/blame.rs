@@ -15,6 +15,7 @@ on_both_databases!(
     a_broken_stage_is_seen_beside_a_branch_and_late_in_a_run,
     sinks_write_in_their_declared_order,
     a_row_is_not_refused_for_a_clash_with_one_that_is_rejected,
+    a_row_may_lack_a_parent_that_a_later_branch_writes,
 );
 
 async fn an_outage_of_a_service_is_waited_out(database: &TestDatabase) {
@@ -125,6 +126,23 @@ async fn a_row_is_not_refused_for_a_clash_with_one_that_is_rejected(database: &T
     let stored = database.sql("SELECT n FROM picky ORDER BY n").await;
     assert_eq!(stored, Vec::from_iter(expected.map(|n| n.to_string())));
     assert_eq!(report.account.rejected, 19);
+}
+
+async fn a_row_may_lack_a_parent_that_a_later_branch_writes(database: &TestDatabase) {
+    let load = Load::new(database, 5).await;
+    let tables = "CREATE TABLE parents (n bigint PRIMARY KEY); CREATE TABLE children (n bigint REFERENCES parents)";
+    database.sql(tables).await;
+
+    let children = load
+        .read()
+        .branch("early", |it| it.write("children", Table::named("children")));
+    let report = children
+        .write("parents", Table::named("parents"))
+        .run(&load.engine)
+        .await;
+
+    assert_eq!(report.unwrap().account.rejected, 0);
+    assert_eq!(database.sql("SELECT count(*) FROM children").await, ["5"]);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use braidway::serde_json::Value;
 use braidway::testing::{self, Collector};
 use braidway::{Inbox, Pipeline};
 use serde::de::DeserializeOwned;
@@ -72,6 +73,19 @@ async fn an_edge_passes_maps_and_sets_in_any_order() {
         cross(make).await.unwrap(),
         Vec::from_iter((0..100).map(make))
     );
+}
+
+#[tokio::test]
+async fn an_edge_passes_a_null_that_is_left_out_the_next_time() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Sparse {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        extra: Option<Value>,
+    }
+    let make = |_| Sparse {
+        extra: Some(Value::Null),
+    };
+    assert_eq!(cross(make).await.unwrap().len(), 100);
 }
 
 #[tokio::test]

@@ -23,6 +23,9 @@ const LOOK: Duration = Duration::from_secs(5);
 /// The looks in a row that may find no progress.
 const SILENT_LOOKS: u32 = 6;
 
+/// The looks in a row, 15 minutes of them, in which the server may be there and yet not say.
+const BLIND_LOOKS: u32 = 180;
+
 /// The first key of the advisory locks.
 const LOCKS: i32 = 0x6272_6169;
 
@@ -65,6 +68,13 @@ pub(crate) struct Watchdog {
     abandoned: Mutex<Vec<i32>>,
     /// Each look takes a connection of its own.
     looks: Semaphore,
+}
+
+enum Look {
+    Seen(Sight),
+    /// The server or its pooler is there, but has refused the look or has no connection to spare.
+    Blind,
+    Unreachable,
 }
 
 /// What the server says of a call.
@@ -151,61 +161,66 @@ impl Watchdog {
             while call.open.load(Relaxed) == 0 {
                 call.opened.notified().await;
             }
-            let (asked, mut last, mut silent) = (call.asked.load(Relaxed), Sight::default(), 0);
+            let (asked, mut last) = (call.asked.load(Relaxed), Sight::default());
+            let (mut silent, mut blind) = (0, 0);
             sleep(LOOK).await;
             while call.open.load(Relaxed) > 0 && call.asked.load(Relaxed) == asked {
-                let (sight, ()) = tokio::join!(self.look(call, pools()), sleep(LOOK));
-                let was_idle = sight.as_ref().is_some_and(|it| !it.is_in_statement);
-                silent = match sight.filter(|it| !it.mark.0.is_empty() || it.is_working) {
-                    Some(sight) if sight.is_working || sight.mark != last.mark => {
-                        last = sight;
-                        0
+                let (look, ()) = tokio::join!(self.look(call, pools()), sleep(LOOK));
+                let was_idle = matches!(&look, Look::Seen(sight) if !sight.is_in_statement);
+                match look {
+                    Look::Seen(sight) if sight.shows_progress_since(&last) => {
+                        (last, silent, blind) = (sight, 0, 0);
                     }
-                    _ => silent + 1,
-                };
-                call.is_silent.store(silent > 0, Relaxed);
-                if silent == SILENT_LOOKS {
+                    Look::Blind => blind += 1,
+                    _ => silent += 1,
+                }
+                call.is_silent.store(silent + blind > 0, Relaxed);
+                if silent == SILENT_LOOKS || blind == BLIND_LOOKS {
                     return was_idle;
                 }
             }
         }
     }
 
-    /// Also ends the server processes of calls that were given up.
-    async fn look(&self, call: &Call, pools: Option<Pools>) -> Option<Sight> {
-        let options = pools?.pool.connect_options();
+    async fn look(&self, call: &Call, pools: Option<Pools>) -> Look {
+        let mut failed = Look::Unreachable;
         let look = async {
-            let _turn = self.looks.acquire().await;
-            let mut connection = PgConnection::connect_with(&options).await?;
-            let abandoned = self.abandoned.lock().clone();
-            if !abandoned.is_empty() {
-                let terminate = sqlx::query(TERMINATE).bind(LOCKS).bind(&abandoned);
-                terminate.execute(&mut connection).await?;
-                self.abandoned.lock().retain(|it| !abandoned.contains(it));
+            let (options, _turn) = (pools?.pool.connect_options(), self.looks.acquire().await);
+            let connected = PgConnection::connect_with(&options).await;
+            if matches!(connected, Ok(_) | Err(sqlx::Error::Database(_))) {
+                failed = Look::Blind;
             }
-            let activity = sqlx::query_as(ACTIVITY).bind(LOCKS).bind(call.lock);
-            let (is_working, is_in_statement, changed, pids): (_, _, _, Option<Vec<i32>>) =
-                activity.fetch_one(&mut connection).await?;
-            // Servers before version 14 do not count them.
-            let copied = sqlx::query_scalar(COPIED).bind(pids);
-            let copied = copied.fetch_one(&mut connection).await.unwrap_or(0);
-            connection.close().await?;
-            Ok::<_, sqlx::Error>(Sight {
-                is_working,
-                is_in_statement,
-                mark: (changed, copied),
-            })
+            self.ask(call, connected.ok()?).await.ok()
         };
-        match timeout(LOOK, Box::pin(look)).await.ok()? {
-            // A server that has no connection to spare is there, and may well be at work.
-            Err(sqlx::Error::Database(full)) if full.code().as_deref() == Some("53300") => {
-                let is_working = true;
-                Some(Sight {
-                    is_working,
-                    ..Sight::default()
-                })
-            }
-            sight => sight.ok(),
+        let sight = timeout(LOOK, Box::pin(look)).await;
+        sight.ok().flatten().map_or(failed, Look::Seen)
+    }
+
+    /// Also ends the server processes of calls that were given up.
+    async fn ask(&self, call: &Call, mut connection: PgConnection) -> sqlx::Result<Sight> {
+        let abandoned = self.abandoned.lock().clone();
+        if !abandoned.is_empty() {
+            let terminate = sqlx::query(TERMINATE).bind(LOCKS).bind(&abandoned);
+            terminate.execute(&mut connection).await?;
+            self.abandoned.lock().retain(|it| !abandoned.contains(it));
         }
+        let activity = sqlx::query_as(ACTIVITY).bind(LOCKS).bind(call.lock);
+        let (is_working, is_in_statement, changed, pids): (_, _, _, Option<Vec<i32>>) =
+            activity.fetch_one(&mut connection).await?;
+        // Servers before version 14 do not count them.
+        let copied = sqlx::query_scalar(COPIED).bind(pids);
+        let copied = copied.fetch_one(&mut connection).await.unwrap_or(0);
+        connection.close().await?;
+        Ok(Sight {
+            is_working,
+            is_in_statement,
+            mark: (changed, copied),
+        })
+    }
+}
+
+impl Sight {
+    fn shows_progress_since(&self, earlier: &Self) -> bool {
+        self.is_working || (!self.mark.0.is_empty() && self.mark != earlier.mark)
     }
 }

@@ -68,8 +68,8 @@ impl Fitted<'_> {
 }
 
 impl Load<'_> {
-    /// The same rows as `columns` need them, or else those that cannot be stored as they were given.
-    pub(crate) fn fit(&self, columns: &[impl Column]) -> Result<Load<'_>, Vec<RefusedRow>> {
+    /// The same rows as `columns` need them, and those that cannot be stored as they were given.
+    pub(crate) fn fit(&self, columns: &[impl Column]) -> (Load<'_>, Vec<RefusedRow>) {
         let (mut batches, mut refused) = (Vec::new(), Vec::new());
         for (batch, given) in &self.batches {
             let mut rows = Cow::Borrowed(&**given);
@@ -93,9 +93,6 @@ impl Load<'_> {
             }
             batches.push((*batch, rows));
         }
-        match refused.is_empty() {
-            true => Ok(Load { batches, ..*self }),
-            false => Err(refused),
-        }
+        (Load { batches, ..*self }, refused)
     }
 }

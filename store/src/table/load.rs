@@ -206,7 +206,8 @@ impl Session<'_> {
     ///
     /// Call it in a transaction, and roll that back if it returns any refusal.
     ///
-    /// On PostgreSQL rows are written in key order, so that two calls cannot deadlock.
+    /// On PostgreSQL an upsert goes in key order, so that two calls seldom deadlock. Where keys repeat
+    /// and a trigger or another constraint must see each row, it goes in the order given.
     pub async fn upsert(
         &mut self,
         table: &str,

@@ -13,6 +13,7 @@ on_both_databases!(
     the_highest_version_wins_however_the_rows_are_grouped,
     versions_compare_by_their_columns_collation,
     stale_rows_are_refused_exactly_where_the_table_has_their_key,
+    stale_rows_are_looked_up_as_they_are_stored_and_the_last_wins,
     only_bad_data_is_a_refusal,
     a_load_follows_a_table_that_has_changed,
 );
@@ -212,6 +213,25 @@ async fn stale_rows_are_refused_exactly_where_the_table_has_their_key(database: 
         database.sql("SELECT count(*), sum(v) FROM t").await,
         ["5|3"]
     );
+}
+
+async fn stale_rows_are_looked_up_as_they_are_stored_and_the_last_wins(database: &TestDatabase) {
+    let store = open(database).await;
+    let tables = "CREATE TABLE parent (v int PRIMARY KEY); INSERT INTO parent VALUES (1), (2);
+                  CREATE TABLE t (k bytea UNIQUE, v int REFERENCES parent)";
+    database.sql(tables).await;
+    let upsert = Upsert {
+        key: &["k".to_owned()],
+        may_be_stale: true,
+        ..Upsert::default()
+    };
+    let rows = pairs(&store, [([7_u8, 8], 1), ([7, 8], 2)]);
+
+    assert_eq!(write_as(&store, "t", upsert, &[&rows]).await.unwrap(), []);
+    let again = write_as(&store, "t", upsert, &[&rows.select([0])]).await;
+
+    assert_eq!(again.unwrap(), [(0, 0)]);
+    assert_eq!(database.sql("SELECT v FROM t").await, ["2"]);
 }
 
 async fn only_bad_data_is_a_refusal(database: &TestDatabase) {

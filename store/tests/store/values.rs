@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use braidway_store::{Parameter, Transaction};
+use braidway_store::{Parameter, Transaction, Upsert};
 use braidway_testbed::{on_both_databases, on_postgres};
 use fastrand::Rng;
 use serde::Serialize;
@@ -326,7 +326,35 @@ async fn a_time_is_read_as_psql_would_or_refused(database: &TestDatabase) {
     );
     database.sql(&berlin).await;
     for key in [&[][..], &["k"]] {
-        assert_eq!(refusals(&store, "t", key, &rows).await, []);
+        let batches = [&rows.select([1]), &rows.select([0, 2, 3])];
+        let (mut tx, key) = (
+            store.begin(Access::Write).await.unwrap(),
+            Vec::from_iter(key.iter().map(|it: &&str| it.to_string())),
+        );
+        for rows in batches {
+            let upsert = Upsert {
+                key: &key,
+                ..Upsert::default()
+            };
+            assert_eq!(
+                store
+                    .join(&mut tx)
+                    .unwrap()
+                    .upsert("t", upsert, &[rows])
+                    .await
+                    .unwrap(),
+                []
+            );
+        }
+        assert_eq!(
+            tx.query("SHOW TimeZone")
+                .fetch::<(String,)>()
+                .await
+                .unwrap()[0]
+                .0,
+            "UTC"
+        );
+        tx.commit().await.unwrap();
         let stored = database
             .sql("SELECT v FROM t ORDER BY k; DELETE FROM t")
             .await;

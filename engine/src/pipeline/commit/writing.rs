@@ -258,6 +258,9 @@ impl<'a> Writing<'a> {
         blame: Blame,
     ) -> Result<Refused, Error> {
         for (sink, stretches) in self.sinks(stretches) {
+            // A later branch may yet write what a row lacks.
+            let is_last = stretches[0].1.sinks.end == self.commit.plan.sinks.len();
+            let blame = if is_last { blame } else { Blame::Alone };
             let (context, refused) = (self.context_of(sink, blame), Refusals::default());
             let call = Call {
                 context: &context,

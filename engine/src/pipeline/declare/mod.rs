@@ -122,9 +122,10 @@ impl<T: Send + 'static> Pipeline<T> {
     /// The edge holds 64 chunks; while it is full, the segment before it waits. Items are stored as
     /// MessagePack, with their records for their rejects.
     ///
-    /// The run stops, before anything is stored, if an item would not read back as it was written. Two
-    /// changes cannot be seen: a field with `#[serde(skip)]` comes back as its default, and `Some(None)`
-    /// as `None`.
+    /// The run stops, before anything is stored, if an item would not read back as it was written. The
+    /// check cannot see a field that is never written: one with `#[serde(skip)]` or `skip_serializing`
+    /// comes back as its default. `Some(None)` comes back as `None`, and the order within a sequence is not
+    /// compared.
     pub fn durable(self, name: &str) -> Self
     where
         T: Serialize + DeserializeOwned,

@@ -5,14 +5,18 @@
 //! one is answered. Only calls that are still owed are ever made.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, MutexGuard, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::pipeline::outage::OUTAGE_LIMIT;
 
 /// More items than this whose timeouts are unexplained show an outage. Fewer may be the last of a run.
 const FEW: usize = 3;
+
+/// While it is open, an item's pauses between probes double from the first to the second.
+const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(120));
 
 #[derive(Default)]
 pub(super) struct Breaker {
@@ -46,6 +50,7 @@ pub(super) struct Owed<'a> {
     breaker: &'a Breaker,
     queued: Instant,
     first_timeout: Option<u64>,
+    pause: Duration,
 }
 
 /// One attempt at a call.
@@ -95,6 +100,7 @@ impl Breaker {
             breaker: self,
             queued: Instant::now(),
             first_timeout: None,
+            pause: PAUSES.0,
         }
     }
 
@@ -104,12 +110,20 @@ impl Breaker {
 
     /// Waits until the breaker is closed, or gives the turn to probe.
     pub(super) async fn pass(&self) -> Option<MutexGuard<'_, ()>> {
-        let mut state = self.state.subscribe();
         tokio::select! {
             biased;
-            () = async { drop(state.wait_for(|it| it.open.is_none()).await) } => None,
+            () = self.closed() => None,
             turn = self.probe.lock() => Some(turn),
         }
+    }
+
+    async fn closed(&self) {
+        drop(
+            self.state
+                .subscribe()
+                .wait_for(|it| it.open.is_none())
+                .await,
+        );
     }
 }
 
@@ -139,9 +153,20 @@ impl Owed<'_> {
     }
 
     pub(super) async fn timed_out(&mut self, call: Call) -> Verdict {
-        if call.is_suspect {
-            return self.judge(call).await;
+        let verdict = match call.is_suspect {
+            true => self.judge(call).await,
+            false => self.note(call),
+        };
+        if matches!(verdict, Verdict::TryAgain)
+            && timeout(self.pause, self.breaker.closed()).await.is_err()
+        {
+            self.pause = PAUSES.1.min(2 * self.pause);
         }
+        verdict
+    }
+
+    /// Counts a timeout that is not held against its item.
+    fn note(&mut self, call: Call) -> Verdict {
         let is_first = self.first_timeout.is_none();
         let item = *self.first_timeout.get_or_insert(call.number);
         let mut verdict = Verdict::TryAgain;

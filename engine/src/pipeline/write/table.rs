@@ -23,10 +23,13 @@ use crate::{BoxError, Transaction};
 /// | A map or a struct | JSON |
 /// | A `serde_json::Value` | Itself in a JSON column. In any other, a scalar is what it stands for |
 ///
+/// A type that serialises as a bare string, such as a `#[serde(transparent)]` wrapper of a `Value`, counts
+/// as a string. In an array of JSON, `None` is JSON's `null`.
+///
 /// An item is rejected if the database [refuses it](Sink#refused-items), or could not store one of its
 /// values as it was given:
 ///
-/// - A NaN or an infinity within JSON.
+/// - A NaN or an infinity within a sequence, a map or a struct.
 /// - On PostgreSQL, text with a NUL. Also a time that has no zone, or a date such as `03/04/2024`, if
 ///   the role cannot see the `TimeZone` or `DateStyle` under which `psql` would read it.
 /// - On SQLite, a NaN, an integer beyond `i64`, text that the column would turn into another number,

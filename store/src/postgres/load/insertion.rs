@@ -101,7 +101,10 @@ impl Link<'_> {
     pub(super) async fn insert_arrays(&mut self, insertion: &Insertion<'_>) -> sqlx::Result<()> {
         let (load, fields) = (insertion.load, insertion.fields());
         let arrays = arrays(load, &fields)?;
-        if load.key.is_empty() || !insertion.traits.keeps_only_the_newest() {
+        let traits = insertion.traits;
+        // Without `ON CONFLICT`, a later row could not replace an earlier one.
+        let must_rank = load.keys_are_new && traits.key_condition.is_none();
+        if load.key.is_empty() || !(must_rank || traits.keeps_only_the_newest()) {
             return self
                 .run_unprepared(insertion.of_all(&given(&fields)), arrays)
                 .await;

@@ -3,11 +3,13 @@
 //! sqlx opens every connection with UTC and month-day-year, whatever the database has been set to. So
 //! such a time is read under the settings that `psql` would have, or refused if those are hidden.
 
-use super::Link;
+use super::{Link, Route};
 
-/// For each of the two settings: its value now, and that of the session, the role or the database.
+/// The value of the setting `$1` if the session has set it; that of the session, the role or the database;
+/// and whether the server's files can be read. Unless `$2`, a pooler may have set sqlx's own value.
 const SETTINGS: &str = "
-    SELECT setting, CASE WHEN source = 'session' THEN setting ELSE (
+    SELECT CASE WHEN source = 'session' THEN setting END,
+           CASE WHEN source = 'session' AND ($2 OR setting NOT IN ('UTC', 'ISO, MDY')) THEN setting ELSE (
                SELECT substr(line, length(name) + 2) FROM pg_db_role_setting, unnest(setconfig) AS line
                WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
                  AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user))
@@ -27,8 +29,9 @@ pub(super) struct Locale {
     has_zone: bool,
 }
 
-/// The values that the settings had, to be restored.
-pub(super) struct Earlier(Vec<(&'static str, String)>);
+/// The settings to restore, each with its value unless that was the connection's default.
+#[derive(Default)]
+pub(super) struct Earlier(Vec<(&'static str, Option<String>)>);
 
 impl Locale {
     /// Fails if the meaning of `text`, which is one time or several, depends on what is not known.
@@ -87,15 +90,17 @@ impl Link<'_> {
     pub(super) async fn adopt_locale(&mut self) -> sqlx::Result<(Locale, Earlier)> {
         let (mut earlier, mut known) = (Vec::new(), [false; 2]);
         for (name, is_known) in ["DateStyle", "TimeZone"].into_iter().zip(&mut known) {
-            let query = sqlx::query_as(SETTINGS).bind(name);
-            let (now, mut own, sees_files): (String, Option<String>, bool) =
+            let query = sqlx::query_as(SETTINGS)
+                .bind(name)
+                .bind(self.route == Route::Direct);
+            let (now, mut own, sees_files): (Option<String>, Option<String>, bool) =
                 query.fetch_one(&mut *self.handle).await?;
             if own.is_none() && sees_files {
                 let query = sqlx::query_scalar(IN_FILES).bind(name);
                 own = query.fetch_optional(&mut *self.handle).await?;
             }
             if let Some(own) = own {
-                self.set_local(name, &own).await?;
+                self.set_local(name, Some(own)).await?;
                 earlier.push((name, now));
                 *is_known = true;
             }
@@ -112,12 +117,12 @@ impl Link<'_> {
 
     pub(super) async fn restore_locale(&mut self, earlier: Earlier) -> sqlx::Result<()> {
         for (name, value) in earlier.0 {
-            self.set_local(name, &value).await?;
+            self.set_local(name, value).await?;
         }
         Ok(())
     }
 
-    async fn set_local(&mut self, name: &str, value: &str) -> sqlx::Result<()> {
+    async fn set_local(&mut self, name: &str, value: Option<String>) -> sqlx::Result<()> {
         let query = sqlx::query("SELECT set_config($1, $2, true)").bind(name);
         query.bind(value).execute(&mut *self.handle).await.map(drop)
     }

@@ -15,6 +15,7 @@ use self::catalog::Traits;
 use self::column::{Column, Type};
 use self::copy::{Binary, Format};
 use self::insertion::{Insertion, arrays, given};
+use self::locale::Earlier;
 use super::pooler::Route;
 use super::{Link, codes};
 use crate::class::Class;
@@ -49,20 +50,32 @@ impl Cells {
 impl Link<'_> {
     pub(crate) async fn load(&mut self, load: &Load<'_>) -> sqlx::Result<Vec<RefusedRow>> {
         let mut columns = self.columns(load).await?;
-        let is_time = |column: &Column| matches!(column.kind, Type::Time { .. });
-        match load.fit(&columns) {
-            Ok(load) => return self.load_fitted(&load, &columns).await,
-            Err(refused) if !columns.iter().any(is_time) => return Ok(refused),
-            Err(_) => {}
+        let (load, mut refused, earlier) = self.fit(load, &mut columns).await?;
+        if refused.is_empty() {
+            refused = self.load_fitted(&load, &columns).await?;
+        }
+        self.restore_locale(earlier).await?;
+        Ok(refused)
+    }
+
+    /// [`Load::fit`], under the database's locale if a time needs that.
+    async fn fit<'a>(
+        &mut self,
+        load: &'a Load<'_>,
+        columns: &mut [Column],
+    ) -> sqlx::Result<(Load<'a>, Vec<RefusedRow>, Earlier)> {
+        let (fitted, unfit) = load.fit(columns);
+        if unfit.is_empty()
+            || !columns
+                .iter()
+                .any(|it| matches!(it.kind, Type::Time { .. }))
+        {
+            return Ok((fitted, unfit, Earlier::default()));
         }
         let (locale, earlier) = self.adopt_locale().await?;
         columns.iter_mut().for_each(|column| column.locale = locale);
-        let refused = match load.fit(&columns) {
-            Ok(load) => self.load_fitted(&load, &columns).await?,
-            Err(refused) => refused,
-        };
-        self.restore_locale(earlier).await?;
-        Ok(refused)
+        let (fitted, unfit) = load.fit(columns);
+        Ok((fitted, unfit, earlier))
     }
 
     async fn load_fitted(
@@ -163,7 +176,8 @@ impl Link<'_> {
         table: &str,
         pairs: &[(&str, usize)],
     ) -> sqlx::Result<Vec<i64>> {
-        let columns = self.columns(load).await?;
+        let mut columns = self.columns(load).await?;
+        let (load, _, earlier) = self.fit(load, &mut columns).await?;
         let same = |&(column, field): &(&str, usize)| {
             let value = columns[field].value(&format!("given.c{field}"));
             format!("held.{} = {value}", quote(column))
@@ -176,8 +190,9 @@ impl Link<'_> {
             given(&fields),
             Vec::from_iter(pairs.iter().map(same)).join(" AND "),
         );
-        let query = sqlx::query_scalar_with(AssertSqlSafe(sql), arrays(load, &fields)?);
-        query.persistent(false).fetch_all(&mut *self.handle).await
+        let query = sqlx::query_scalar_with(AssertSqlSafe(sql), arrays(&load, &fields)?);
+        let found = query.persistent(false).fetch_all(&mut *self.handle).await?;
+        self.restore_locale(earlier).await.map(|()| found)
     }
 
     /// Copies `rows` up to the first that cannot be written in `format`.

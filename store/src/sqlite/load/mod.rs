@@ -1,6 +1,7 @@
 //! Bulk loading through multi-row inserts.
 
 mod column;
+mod recent;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{Arguments, AssertSqlSafe, Executor, SqlSafeStr, SqlStr};
 
 use self::column::Column;
+use self::recent::RecentTexts;
 use super::{Link, definition};
 use crate::class::Class;
 use crate::table::{Blame, Cell, Load, RefusedRow, quote};
@@ -60,10 +62,10 @@ impl Link<'_> {
             return self.write(load, "").await.map(|()| Vec::new());
         };
         let columns = self.columns(name, load).await?;
-        let load = match load.fit(&columns) {
-            Ok(load) => load,
-            Err(refused) => return Ok(refused),
-        };
+        let (load, unfit) = load.fit(&columns);
+        if !unfit.is_empty() {
+            return Ok(unfit);
+        }
         let condition = self.key_condition(name, &load).await?;
         let on_conflict = load.on_conflict(condition.as_deref(), |_| true);
         self.handle.execute("SAVEPOINT braidway_load").await?;
@@ -187,6 +189,8 @@ impl Link<'_> {
         table: &str,
         pairs: &[(&str, usize)],
     ) -> sqlx::Result<Vec<i64>> {
+        let columns = self.columns(load.name.unwrap_or_default(), load).await?;
+        let (load, _) = load.fit(&columns);
         // The `+` leaves it to the table's column how a value is converted.
         let same = |(n, (column, _))| format!("held.{} = +given.column{}", quote(column), n + 2);
         let same = Vec::from_iter(pairs.iter().copied().enumerate().map(same)).join(" AND ");
@@ -256,13 +260,13 @@ fn bind<'a>(
 ) -> sqlx::Result<SqliteArguments> {
     let mut arguments = SqliteArguments::default();
     arguments.reserve(count, 0);
+    let mut recent = RecentTexts::default();
     let bound = cells.try_for_each(|cell| match cell {
         Cell::Null => arguments.add(None::<i64>),
         Cell::Bool(value) => arguments.add(value),
         Cell::Integer(value) => arguments.add(value),
         Cell::Real(value) => arguments.add(value),
-        // One allocation, where sqlx would make two of a `&str`.
-        Cell::Text(text, _) | Cell::WideInteger(text) => arguments.add(Arc::<str>::from(text)),
+        Cell::Text(text, _) | Cell::WideInteger(text) => arguments.add(recent.share(text)),
         Cell::Bytes(bytes) => arguments.add(bytes),
     });
     bound.map(|()| arguments).map_err(sqlx::Error::Encode)

@@ -5,7 +5,7 @@
 
 use super::{Replacement, Staging};
 use crate::session::Link;
-use crate::table::{Cell, Load, RefusedRow, list};
+use crate::table::{Cell, Form, Load, RefusedRow, list};
 use crate::{Error, Session};
 
 /// A foreign key. Tables are SQL, and all names are folded.
@@ -59,8 +59,12 @@ impl Session<'_> {
                     None => vec![false; load.len()],
                 };
                 let dangling = load.rows().zip(held).map(|(row, held)| {
-                    let is_null =
-                        |&(_, field): &_| matches!(row.clone().nth(field), Some(Cell::Null));
+                    let is_null = |&(_, field): &_| {
+                        matches!(
+                            row.clone().nth(field),
+                            Some(Cell::Null | Cell::Text("null", Form::Json))
+                        )
+                    };
                     !held && !pairs.iter().any(is_null)
                 });
                 let reason = format!(
