@@ -125,7 +125,7 @@ async fn set_paused(
     tx.commit().await?;
     let verb = if paused { "Paused" } else { "Resumed" };
     let sentence = |name: &String| match &**name {
-        queue::ALL => format!("{verb} every queue.\n"),
+        queue::ALL => format!("{verb} every queue that is recorded or has unfinished jobs.\n"),
         // The name may be mistyped.
         _ if new.contains(&name) => {
             format!("{verb} queue {name}, which no engine has worked yet.\n")

@@ -135,7 +135,6 @@ impl Engine {
     /// has a worker for their kind, by queue and then by kind. They wait until one does.
     ///
     /// River's clients do not record what they serve, so the kinds that only they work are listed.
-    /// So are those of an unfinished pipeline that nobody is running.
     ///
     /// It reads up to 10,000 jobs at the front of each queue and of each kind. So a count may be
     /// [capped](Unserved::capped), and a common kind far back in a long queue is found only as the

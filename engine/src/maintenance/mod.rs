@@ -20,8 +20,8 @@
 //! let builder = Engine::builder().maintenance(maintenance);
 //! ```
 //!
-//! Some upkeep happens even if no engine is ever started. A running pipeline deletes the old jobs
-//! of pipelines. On SQLite, sending notifications deletes those that are over an hour old.
+//! Some upkeep happens even if no engine is ever started. On SQLite, sending notifications deletes those
+//! that are over an hour old.
 
 mod duties;
 

@@ -28,6 +28,7 @@ const SERVER: &str = r#"
         -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE
     chmod 600 "$data/server.key"
     echo 'ssl = on' >>"$data/postgresql.conf"
+    sed -i '1i hostssl template1 all all reject' "$data/pg_hba.conf"
     postgres_run "$postgres_bin/pg_ctl" restart --pgdata "$data" --wait </dev/null >/dev/null 2>&1
     echo "$data"
     echo "$BRAIDWAY_TEST_POSTGRES"
@@ -113,6 +114,8 @@ fn the_server_is_verified_as_libpq_would_verify_it() {
             (met, ENCRYPTED),
             (named, ENCRYPTED),
             ("sslmode=disable", PLAIN),
+            ("dbname=template1", PLAIN),
+            ("dbname=template1&sslmode=require", "pg_hba.conf"),
             ("sslmode=require", ENCRYPTED),
             ("sslmode=require&sslrootcert=OURS", ENCRYPTED),
             ("sslmode=require&sslrootcert=THEIRS", UNTRUSTED),

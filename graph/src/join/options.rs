@@ -39,8 +39,9 @@ impl Join {
         }
     }
 
-    /// Passes a group on at its first value, and never again. It stays open so that later values
-    /// are dropped, which the account shows as shed. Its duplicates are [`Duplicates::Count`].
+    /// Passes a group on at its first value. It stays open until every branch has supplied it, or it
+    /// is evicted or times out. Meanwhile later values are dropped, which the account shows as shed.
+    /// Its duplicates are [`Duplicates::Count`].
     pub const fn any_of() -> Self {
         Self {
             on_first: true,

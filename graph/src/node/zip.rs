@@ -110,7 +110,8 @@ impl<T: Send + 'static, U: Send + 'static, D: Push<(T, U)>> Task for Zip<T, U, D
                         self.node.shed(1);
                         if self.rest == Rest::Fail {
                             self.node.fail_at_end(Uneven.into());
-                            return self.down.finish();
+                            // Closing the input would halt whatever else its feeder feeds.
+                            self.rest = Rest::Shed;
                         }
                     }
                 },

@@ -51,7 +51,7 @@ pub(super) struct Progress {
     inline: Vec<Weak<dyn InlineControl>>,
     pub(super) failure: Option<Failure>,
     /// The failure has not aborted the graph, which is `Failed` only once it has ended.
-    drains: bool,
+    pub(super) drains: bool,
     pub(super) poisoned: Vec<Failure>,
     /// The nodes that were at work when the graph was aborted.
     pub(super) cut_off: Vec<Unfinished>,

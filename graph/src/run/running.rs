@@ -134,6 +134,9 @@ impl Running {
         let has_ended = self.control().has_ended();
         let progress = self.control().progress.lock();
         match &progress.failure {
+            Some(_) if progress.drains && !has_ended && progress.cut_off.is_empty() => {
+                Err(StopError::TimedOut(unfinished))
+            }
             Some(failure) => Err(failure.clone().into()),
             None if !progress.cut_off.is_empty() => {
                 Err(StopError::Aborted(progress.cut_off.clone()))

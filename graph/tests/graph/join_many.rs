@@ -152,3 +152,19 @@ fn any_of_fails_the_build() {
     let error = graph.build().unwrap_err().to_string();
     assert!(error.contains("`paid` is `any_of`"), "{error}");
 }
+
+#[test]
+fn orders_that_are_paid_hold_no_later_ones_back() {
+    const ROUND: u32 = 40_000;
+    let (mut outlets, pairs, running) = shop(Join::all_of());
+    for round in 0..3 {
+        for branch in [ORDERS, PAYMENTS] {
+            for key in round * ROUND..(round + 1) * ROUND {
+                outlets[branch].blocking_send((key, 0)).unwrap();
+            }
+        }
+    }
+    running.stop().unwrap();
+    let paid = pairs.into_iter().filter(|pair| pair.0 == pair.1);
+    assert_eq!(paid.count(), 3 * ROUND as usize);
+}

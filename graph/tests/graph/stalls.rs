@@ -100,6 +100,30 @@ fn a_zip_of_unlike_lengths_delivers_its_pairs_and_fails() {
 }
 
 #[test]
+fn a_zip_of_unlike_lengths_lets_the_rest_of_the_graph_drain() {
+    let mut graph = Graph::builder("uneven");
+    let (short, left) = graph.source::<u32>("short");
+    let (long, flow) = graph.source::<u32>("long");
+    let [right, kept] = flow.edge(Edge::new(4096)).broadcast("both");
+    left.zip("pair", right.edge(Edge::new(4))).sink("out", drop);
+    kept.sink("archive", drop);
+    let running = start(graph);
+
+    // The zip takes nothing until the short flow has ended, so most of these wait before the broadcast.
+    long.blocking_send_iter(0..1000).unwrap();
+    drop(short);
+
+    assert!(
+        running
+            .stop()
+            .unwrap_err()
+            .to_string()
+            .contains("`zip_shortest`")
+    );
+    assert_eq!(running.account().node("archive").unwrap().delivered, 1000);
+}
+
+#[test]
 fn zip_shortest_sheds_what_is_left_of_the_longer_flow() {
     let running = split(
         true,

@@ -27,7 +27,7 @@ use std::io;
 use std::time::Duration;
 
 use braidway_migrations::{Migrator, Schema};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, SqlStr};
 
 pub(crate) use self::codes::class;
@@ -103,9 +103,16 @@ impl Pools {
         schema: Option<String>,
     ) -> Result<Self, Error> {
         let open = |options| Self::adopt(pool_options().connect_lazy_with(options), schema.clone());
-        let pools = match open(options.clone()).await {
+        let open = async |options: PgConnectOptions| match open(options.clone()).await {
             Err(error) if pooler::refused_float_digits(&error) => {
-                open(options.extra_float_digits(None)).await?
+                open(options.extra_float_digits(None)).await
+            }
+            pools => pools,
+        };
+        let pools = match open(options.clone()).await {
+            Err(error) if url::may_go_plain(&options, &error) => {
+                let plain = options.ssl_mode(PgSslMode::Disable);
+                open(plain).await.map_err(|_| error)?
             }
             pools => pools?,
         };

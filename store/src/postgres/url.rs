@@ -89,6 +89,18 @@ pub(crate) fn options(url: &str) -> Result<PgConnectOptions, Error> {
     })
 }
 
+/// Whether libpq would now try without TLS: that was only preferred, and the handshake has failed or the
+/// server has no rule that admits an encrypted connection.
+pub(super) fn may_go_plain(options: &PgConnectOptions, error: &Error) -> bool {
+    let is_about_tls = match error.driver_error() {
+        Some(sqlx::Error::Tls(_)) => true,
+        Some(sqlx::Error::Io(cause)) => cause.kind() == std::io::ErrorKind::InvalidData,
+        Some(sqlx::Error::Database(refusal)) => refusal.code().as_deref() == Some("28000"),
+        _ => false,
+    };
+    is_about_tls && matches!(options.get_ssl_mode(), PgSslMode::Prefer)
+}
+
 const ROOT_VARIABLE: &str = "PGSSLROOTCERT";
 
 /// Where the certificates of the trusted authorities are.

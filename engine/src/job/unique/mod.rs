@@ -29,7 +29,8 @@ const REQUIRED_STATES: [JobState; 4] = [
 ///
 /// Inserting a duplicate writes nothing, and returns the other job with
 /// [`duplicate`](super::Inserted::duplicate) set. That holds for concurrent inserts too: the later
-/// waits for the earlier's transaction. Two jobs of one batch may not be duplicates of each other.
+/// waits for the earlier's transaction. Of jobs in one batch that share a key, all but the first are
+/// duplicates.
 ///
 /// ```
 /// use std::time::Duration;

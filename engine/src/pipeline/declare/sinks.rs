@@ -84,6 +84,9 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
     /// # Ok(())
     /// # }
     /// ```
+    ///
+    /// A state must read back as it was written, like an item on a [durable edge](Self::durable). A field
+    /// with `#[serde(skip)]` is lost at each commit.
     pub fn aggregate<K, A>(
         self,
         name: &str,

@@ -29,6 +29,9 @@ const MAX_ITEM_BYTES: usize = 1 << 20;
 
 /// The endless source of one pipeline: a bounded queue in the database, which any process can feed.
 ///
+/// Items are stored as JSON, and one that would not read back as it was sent is refused. A field with
+/// `#[serde(skip)]` arrives as its default.
+///
 /// ```
 /// # use braidway::{Engine, Inbox, Pipeline, Table};
 /// # #[derive(serde::Serialize, serde::Deserialize)]

@@ -31,6 +31,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
             (Some(one), _) => {
                 share(one, &mut values);
                 let first = u64::from(!mem::replace(&mut open.is_matched, true));
+                self.matched += first as usize;
                 self.set_held(self.held - first);
                 self.node.count(Counter::Joined, 1);
                 return Ok(Some((
@@ -48,6 +49,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
                 for mut pair in waiting {
                     share(&values, &mut pair);
                     let first = u64::from(!mem::replace(&mut open.is_matched, true));
+                    self.matched += first as usize;
                     let group = Group {
                         key: key.clone(),
                         values: pair,

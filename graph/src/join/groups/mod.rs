@@ -38,6 +38,8 @@ pub(super) struct Groups<K, V> {
     share: Option<Share<V>>,
     /// The length of every [`Open::extra`] together.
     extras: usize,
+    /// How many open groups [have been matched](Open::is_matched).
+    matched: usize,
     /// Groups that are yet to be taken by [`Self::next_ready`]. They count as held.
     ready: VecDeque<Ready<K, V>>,
     node: NodeContext,
@@ -100,6 +102,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
             blank,
             share,
             extras: 0,
+            matched: 0,
             ready: VecDeque::new(),
             node,
         }
@@ -213,7 +216,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
     /// `ended` has a bit for each branch that has ended.
     #[inline]
     pub(super) fn holds_back(&self, branch: usize, ended: u64) -> bool {
-        self.len() >= Join::DEFAULT_CAPACITY
+        self.len() - self.matched >= Join::DEFAULT_CAPACITY
             && self.options.waits_when_full()
             && self.open.front().is_some_and(|(_, oldest)| {
                 let has = |branch: usize| oldest.seen & (1 << branch) != 0;
@@ -231,7 +234,13 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
     /// Whether the oldest group must make room.
     #[inline]
     pub(super) fn is_overfull(&self) -> bool {
-        self.len() > self.options.most_open()
+        // A join that waits must not do so for keys that it only remembers, so those count apart.
+        let apart = if self.options.waits_when_full() {
+            self.matched
+        } else {
+            0
+        };
+        apart.max(self.len() - apart) > self.options.most_open()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -247,6 +256,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
     /// [`Self::next_ready`].
     pub(super) fn end_oldest(&mut self, reason: Reason, counter: Counter) -> Result<(), Unmatched> {
         let oldest = self.open.pop_front();
+        self.matched -= usize::from(oldest.as_ref().is_some_and(|(_, open)| open.is_matched));
         let Some((key, open)) = oldest.filter(|(_, open)| !open.is_matched) else {
             return Ok(());
         };
