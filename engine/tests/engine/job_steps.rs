@@ -212,9 +212,9 @@ async fn an_attempt_reads_its_records_once_and_only_if_it_has_steps(database: &T
         for n in 0..job.args.part.parse()? {
             assert!(job.step(format!("s{n}"), gives(first)).await?);
             if n == 0 && !first {
-                // From here on, any read would fail.
+                // From here on, any read of an outcome would fail.
                 job.engine()
-                    .define("ALTER TABLE braidway_record RENAME TO away")
+                    .define("ALTER TABLE braidway_record RENAME payload TO away")
                     .await?;
             }
         }
