@@ -139,6 +139,10 @@ impl Session<'_> {
             return Ok(None);
         };
         let old = &run.terms;
+        // Another process of the same deploy has been first, and may be at work already.
+        if old.edges == edges && old.shape == shape {
+            return Ok(Some(run));
+        }
         let new = Terms {
             edges: edges.to_vec(),
             ..old.clone()

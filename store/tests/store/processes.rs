@@ -4,6 +4,7 @@ use braidway_testbed::on_both_databases;
 use crate::*;
 
 on_both_databases!(
+    a_shape_that_a_run_has_already_dismisses_no_worker,
     an_id_belongs_to_one_start_at_a_time,
     recovery_takes_the_jobs_of_the_dead_alone,
     a_process_with_a_fresh_lease_is_not_presumed_dead,
@@ -163,4 +164,21 @@ async fn permits_go_with_their_process(database: &TestDatabase) {
 
     let left = database.sql("SELECT token FROM braidway_permit").await;
     assert_eq!(left, [living.token.to_string()]);
+}
+
+async fn a_shape_that_a_run_has_already_dismisses_no_worker(database: &TestDatabase) {
+    let (mut session, process) = registered(database).await;
+    let run = "INSERT INTO braidway_run (pipeline, key, input_name, edges, shape, reject_limit)
+               VALUES ('load', 'input:file', 'file', '[]', '[]', 1)";
+    database.sql(run).await;
+    let (run, worker) = (braidway_store::RunId(1), braidway_store::WorkerId::random());
+    session.join_run(run, worker, &process, true).await.unwrap();
+
+    for (edges, workers) in [(Vec::new(), "1"), (vec!["edge".to_owned()], "0")] {
+        session.reshape(run, &edges, &[]).await.unwrap();
+        assert_eq!(
+            database.sql("SELECT count(*) FROM braidway_worker").await,
+            [workers]
+        );
+    }
 }

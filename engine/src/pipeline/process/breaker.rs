@@ -15,8 +15,11 @@ use crate::pipeline::outage::OUTAGE_LIMIT;
 /// More items than this whose timeouts are unexplained show an outage. Fewer may be the last of a run.
 const FEW: usize = 3;
 
-/// While it is open, an item's pauses between probes double from the first to the second.
-const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(120));
+/// How often one of those few times out, with the breaker open throughout, before it is rejected.
+const PROBES: u32 = 10;
+
+/// While it is open, an item's pauses between probes double from the calls' timeout up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub(super) struct Breaker {
@@ -50,7 +53,8 @@ pub(super) struct Owed<'a> {
     breaker: &'a Breaker,
     queued: Instant,
     first_timeout: Option<u64>,
-    pause: Duration,
+    /// Its pauses since the breaker was last closed.
+    pauses: u32,
 }
 
 /// One attempt at a call.
@@ -100,7 +104,7 @@ impl Breaker {
             breaker: self,
             queued: Instant::now(),
             first_timeout: None,
-            pause: PAUSES.0,
+            pauses: 0,
         }
     }
 
@@ -152,15 +156,15 @@ impl Owed<'_> {
         });
     }
 
-    pub(super) async fn timed_out(&mut self, call: Call) -> Verdict {
+    pub(super) async fn timed_out(&mut self, call: Call, after: Duration) -> Verdict {
         let verdict = match call.is_suspect {
             true => self.judge(call).await,
             false => self.note(call),
         };
-        if matches!(verdict, Verdict::TryAgain)
-            && timeout(self.pause, self.breaker.closed()).await.is_err()
-        {
-            self.pause = PAUSES.1.min(2 * self.pause);
+        if matches!(verdict, Verdict::TryAgain) {
+            let pause = after.saturating_mul(1 << self.pauses.min(PROBES));
+            let closed = timeout(pause.min(LONGEST_PAUSE), self.breaker.closed()).await;
+            self.pauses = closed.map_or(self.pauses + 1, |()| 0);
         }
         verdict
     }
@@ -177,12 +181,13 @@ impl Owed<'_> {
                 let open = state.open.get_or_insert_with(Open::new);
                 open.latest = open.latest.max(call.number);
                 open.items.insert(item);
-                if open.since.max(self.queued).elapsed() >= OUTAGE_LIMIT {
-                    let are_the_last = open.items.len() <= FEW && state.untried == 0;
-                    verdict = match are_the_last && state.answered > 0 {
-                        true => Verdict::Reject,
-                        false => Verdict::GiveUp,
-                    };
+                let is_over = open.since.max(self.queued).elapsed() >= OUTAGE_LIMIT;
+                let are_the_last =
+                    open.items.len() <= FEW && state.untried == 0 && state.answered > 0;
+                if are_the_last && (is_over || self.pauses + 1 >= PROBES) {
+                    verdict = Verdict::Reject;
+                } else if is_over {
+                    verdict = Verdict::GiveUp;
                 }
             }
             state.is_in_outage() != was_in_outage || (is_first && state.untried == 0)

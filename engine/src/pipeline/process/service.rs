@@ -92,9 +92,9 @@ where
                 Ok(Ok(Err(outage))) => explain(&*outage),
                 Ok(Err(CallError::Failed(error))) => return Err(Failure::Item(explain(&*error))),
                 Err(panic) => return Err(Failure::Item(panicked(&*panic))),
-                Ok(Err(timeout)) => {
+                Ok(Err(timeout @ CallError::TimedOut(after))) => {
                     let cause = timeout.to_string();
-                    match owed.timed_out(call).await {
+                    match owed.timed_out(call, after).await {
                         Verdict::TryAgain => continue,
                         Verdict::Reject => return Err(Failure::Item(cause)),
                         Verdict::GiveUp => {

@@ -37,6 +37,10 @@ impl CrashGate {
             None => None,
         };
         let crashed = &self.crashed;
+        // The last commit lets go of its turn when the call's tasks are dropped.
+        if crashed.is_cancelled() {
+            return pending().await;
+        }
         Turn {
             commits_left,
             crashed,
