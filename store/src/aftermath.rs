@@ -1,8 +1,8 @@
 //! What is left to do when a workflow ends: cancelling its children, and starting its compensations.
 //!
 //! Both follow from rows alone, so it does not matter who ended the job, nor who dies meanwhile.
-//! Whoever ends one winds it up at once if it can, and every scheduler looks for the rest. A job
-//! that is locked is left for the next look.
+//! Whoever ends one winds it up at once if it can, and every scheduler sweeps for the rest, a batch
+//! at each look. A job that is locked is left for a later look.
 
 use std::collections::BTreeSet;
 
@@ -11,15 +11,27 @@ use crate::{COMPENSATED, Error, JobId, Session};
 
 const UNSETTLED: &str = "
     SELECT job_id FROM {schema}.braidway_wait
-    WHERE {chosen} AND unfinished IS NOT NULL
+    WHERE job_id {among $1} AND unfinished IS NOT NULL
       AND (SELECT {abandoned} FROM {schema}.river_job AS job WHERE id = job_id)
     UNION
     SELECT job_id FROM {schema}.braidway_compensation AS own
-    WHERE {chosen} AND (
+    WHERE job_id {among $1} AND (
         SELECT finalized_at IS NULL FROM {schema}.river_job
         WHERE id = CASE WHEN owed THEN started_id ELSE job_id END) IS NOT TRUE
       AND NOT EXISTS (SELECT 1 FROM {schema}.braidway_compensation AS later
                       WHERE later.job_id = own.job_id AND later.id > own.id)";
+
+const FOLLOWING: &str = "
+    SELECT job_id FROM (
+        SELECT DISTINCT job_id FROM {schema}.braidway_compensation
+        WHERE job_id > $1 ORDER BY job_id LIMIT $2) AS sagas
+    UNION
+    SELECT job_id FROM (
+        SELECT DISTINCT job_id FROM {schema}.braidway_wait
+        WHERE job_id > $1 AND unfinished IS NOT NULL ORDER BY job_id LIMIT $2) AS parents
+    ORDER BY job_id LIMIT $2";
+
+const OWING: &str = "SELECT DISTINCT job_id FROM {schema}.braidway_compensation WHERE owed ORDER BY job_id LIMIT $1";
 
 /// A job that is only discarded may be retried, and will then want its children.
 const ABANDONED: &str = "(job.state = 'cancelled' OR job.state = 'discarded' AND EXISTS (
@@ -42,10 +54,14 @@ const LOCK_CHILDREN: &str = "
     SELECT id FROM {schema}.river_job
     WHERE id {among $1} AND (finalized_at IS NULL) IS TRUE {skip locked}";
 
+/// A unique child may be another workflow's compensation as well.
 const AWAITED: &str = "
     SELECT child_id FROM {schema}.braidway_child
     WHERE child_id {among $1}
-      AND (SELECT finalized_at IS NULL FROM {schema}.river_job WHERE id = job_id)";
+      AND (SELECT finalized_at IS NULL FROM {schema}.river_job WHERE id = job_id)
+    UNION
+    SELECT started_id FROM {schema}.braidway_compensation
+    WHERE started_id {among $1} AND started_id IS NOT NULL";
 
 /// Fills in `{abandoned}`, the condition that `job` will never hear from its children.
 fn abandoned(sql: &str) -> String {
@@ -59,31 +75,40 @@ impl Session<'_> {
     /// Does what is due for those of `jobs` that have ended, and for their descendants, in the open
     /// transaction. Returns the queues in which it has started compensations.
     pub(crate) async fn wind_up(&mut self, jobs: &[JobId]) -> Result<Vec<String>, Error> {
-        let (mut queues, mut jobs) = (Vec::new(), self.unsettled(Some(jobs)).await?);
+        let (mut reached, mut jobs) = (Vec::new(), self.unsettled(jobs).await?);
         while !jobs.is_empty() {
             let failed = self.ids(LOCK_FAILED, &jobs).await?;
             self.owe_compensations(&failed).await?;
             let parents = self.ids(&abandoned(ABANDONED_AMONG), &failed).await?;
             let children = self.cancel_children(&parents).await?;
-            queues.extend(self.advance_compensations(&jobs).await?);
-            jobs = self.unsettled(Some(&children)).await?;
+            reached.append(&mut jobs);
+            jobs = self.unsettled(&children).await?;
         }
-        Ok(queues)
+        match reached.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.advance_compensations(&reached).await,
+        }
     }
 
-    /// The jobs for which something is due: among these, or else the first batch of all.
-    pub(crate) async fn unsettled(&mut self, among: Option<&[JobId]>) -> Result<Vec<JobId>, Error> {
-        match among {
-            Some(jobs) => {
-                let sql = abandoned(UNSETTLED).replace("{chosen}", "job_id {among $1}");
-                self.ids(&sql, jobs).await
-            }
-            None => {
-                let sql = abandoned(UNSETTLED).replace("{chosen}", "TRUE") + " LIMIT $1";
-                let rows: Vec<(i64,)> = self.query(&sql).bind(BATCH).fetch().await?;
-                Ok(rows.into_iter().map(|(id,)| JobId(id)).collect())
-            }
-        }
+    /// Those of `jobs` for which something is due.
+    async fn unsettled(&mut self, jobs: &[JobId]) -> Result<Vec<JobId>, Error> {
+        self.ids(&abandoned(UNSETTLED), jobs).await
+    }
+
+    /// The jobs for which something is due, among a batch of those being compensated and the batch
+    /// of workflows that follows `after`. If more follow, it also gives the last of that batch.
+    pub(crate) async fn sweep(
+        &mut self,
+        after: Option<JobId>,
+    ) -> Result<(Vec<JobId>, Option<JobId>), Error> {
+        let read = self
+            .query(FOLLOWING)
+            .bind(after.map_or(i64::MIN, |job| job.0));
+        let following: Vec<(i64,)> = read.bind(BATCH).fetch().await?;
+        let last = following.get(BATCH as usize - 1).map(|(id,)| JobId(*id));
+        let owing: Vec<(i64,)> = self.query(OWING).bind(BATCH).fetch().await?;
+        let jobs = Vec::from_iter(following.into_iter().chain(owing).map(|(id,)| JobId(id)));
+        Ok((self.unsettled(&jobs).await?, last))
     }
 
     /// Cancels the children of these locked parents that no unfinished job awaits, and returns them.

@@ -69,15 +69,23 @@ const FORGET: &str = "
             ELSE (SELECT state <> 'completed' FROM {schema}.river_job WHERE id = job_id) IS NOT TRUE
         END {skip locked})";
 
-/// A child that is still running may be about to do what a compensation is to undo.
+/// An unfinished descendant may yet do what a compensation is to undo, and a descendant's own
+/// compensations undo later work. Only a younger job's count, so that no two wait for each other.
 const NEXT: &str = "
+    WITH RECURSIVE family (root, member) AS (
+        SELECT job_id, job_id FROM {schema}.braidway_compensation WHERE job_id {among $1} AND owed
+        UNION
+        SELECT root, child_id FROM family JOIN {schema}.braidway_child ON job_id = member)
     SELECT id, plan FROM {schema}.braidway_compensation AS own
     WHERE job_id {among $1} AND owed AND started_id IS NULL
       AND NOT EXISTS (SELECT 1 FROM {schema}.braidway_compensation AS later
                       WHERE later.job_id = own.job_id AND later.id > own.id)
-      AND NOT EXISTS (
-          SELECT 1 FROM {schema}.braidway_child AS child WHERE child.job_id = own.job_id
-          AND (SELECT state = 'running' FROM {schema}.river_job WHERE id = child_id))
+      AND job_id NOT IN (
+          SELECT root FROM family WHERE member <> root AND (
+              (SELECT finalized_at IS NULL FROM {schema}.river_job WHERE id = member)
+              OR member > root AND (
+                  SELECT id FROM {schema}.braidway_compensation WHERE job_id = member LIMIT 1
+              ) IS NOT NULL))
     {skip locked}";
 
 impl Session<'_> {
@@ -94,6 +102,13 @@ impl Session<'_> {
         let plan = to_json(&Plan::from(compensation));
         let plan = self.query(sql).bind(job.0).bind(step).bind(plan);
         plan.execute().await.map(drop)
+    }
+
+    /// The steps of a job that have compensations.
+    pub async fn compensated_steps(&mut self, job: JobId) -> Result<Vec<String>, Error> {
+        let sql = "SELECT step FROM {schema}.braidway_compensation WHERE job_id = $1";
+        let rows: Vec<(String,)> = self.query(sql).bind(job.0).fetch().await?;
+        Ok(rows.into_iter().map(|(step,)| step).collect())
     }
 
     /// Makes the compensations of these locked jobs owed, and says so in their histories.

@@ -311,20 +311,24 @@ impl Session<'_> {
     }
 
     /// Looks for parents whose children have ended in any way at all, and [rouses](Self::rouse)
-    /// those that are not locked. It winds up what nobody else has, too.
-    pub async fn rouse_stirred(&mut self) -> Result<Vec<String>, Error> {
+    /// those that are not locked. It winds up what nobody else has, too, among the 10,000 workflows
+    /// that follow `after`. Returns the queues, and the `after` of the next look.
+    pub async fn rouse_stirred(
+        &mut self,
+        after: Option<JobId>,
+    ) -> Result<(Vec<String>, Option<JobId>), Error> {
         let mut tx = self.begin().await?;
         let parents: Vec<(i64,)> = tx.phrased(STIRRED).bind(BATCH).fetch().await?;
         let parents = Vec::from_iter(parents.into_iter().map(|(id,)| JobId(id)));
         let mut queues = tx.rouse(&parents).await?;
-        let unsettled = tx.unsettled(None).await?;
+        let (unsettled, last) = tx.sweep(after).await?;
         tx.commit().await?;
         if !unsettled.is_empty() {
             let mut tx = self.begin().await?;
             queues.extend(tx.wind_up(&unsettled).await?);
             tx.commit().await?;
         }
-        Ok(queues)
+        Ok((queues, last))
     }
 
     /// Moves the deadline of every wait earlier.

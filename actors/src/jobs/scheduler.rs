@@ -4,12 +4,14 @@
 //! Every execution runs it, so that jobs stay on time while there is no leader. That is safe: each
 //! skips the rows that another has locked.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use actix::{Actor, ActorContext, Context, Handler, Message, Supervised};
 use braidway_graph::Outlet;
-use braidway_store::{Access, SCHEDULE_AHEAD};
+use braidway_store::{Access, JobId, SCHEDULE_AHEAD};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::time::Interval;
@@ -29,6 +31,8 @@ pub(crate) struct Scheduler {
     timer: Interval,
     /// Past the next round, so that no job's time passes between two.
     ahead: Duration,
+    /// How far the sweep of workflows has come.
+    swept: Rc<Cell<Option<JobId>>>,
     call: Option<LocalBoxFuture<'static, Result<Vec<String>, Error>>>,
 }
 
@@ -54,23 +58,29 @@ impl Scheduler {
             wakes,
             timer,
             ahead: SCHEDULE_AHEAD.max(interval.mul_f64(1.25)),
+            swept: Rc::default(),
             call: None,
         }
     }
 
     fn start_call(&self) -> LocalBoxFuture<'static, Result<Vec<String>, Error>> {
         let (database, ahead) = (self.database.clone(), self.ahead);
+        let swept = self.swept.clone();
         let call = async move {
             let schedule = async move |session: &mut braidway_store::Session<'_>| {
                 session.schedule(ahead, BATCH).await
             };
-            let rouse =
-                async |session: &mut braidway_store::Session<'_>| session.rouse_stirred().await;
+            let after = swept.get();
+            let rouse = async move |session: &mut braidway_store::Session<'_>| {
+                session.rouse_stirred(after).await
+            };
             let roused = database.call("jobs.rouse", Access::Write, rouse).await;
+            let (roused, last) = roused.unwrap_or((Vec::new(), after));
+            swept.set(last);
             let mut queues = database
                 .call("jobs.schedule", Access::Write, schedule)
                 .await?;
-            queues.extend(roused.unwrap_or_default());
+            queues.extend(roused);
             Ok(queues)
         };
         call.boxed_local()

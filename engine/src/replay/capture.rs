@@ -9,12 +9,14 @@ use serde::de::DeserializeOwned;
 use tracing::field::{Empty, display};
 use tracing::{Instrument, Span};
 
+use super::abandon::Watch;
 use super::payload::{self, Outcome};
 use super::scope::check_id;
 use super::turn::Turn;
 use super::{Decision, Effect, Error, Failures, Record, RecordKind, Scope, Step};
 use crate::JobError;
 use crate::job::{AnyJob, catch};
+use crate::workflow::JobStore;
 
 /// A step that has its turn, and has no record.
 pub(crate) struct Capture<'a> {
@@ -57,43 +59,55 @@ impl Scope {
             error.code = Empty,
         );
         let (id, step) = (step.id.clone(), Arc::new(step));
-        let work = async {
-            check_id("a step's id", &step.id)?;
-            self.check_usable()?;
-            if self.job.is_none() && (step.retry.is_some() || step.compensation.is_some()) {
-                let problem =
-                    "only a job's step can have retries or a compensation; run it in a job";
-                return Err(Error::invalid(problem));
-            }
-            let mut capture = Capture {
-                scope: self,
-                turn: Turn::take(self, &step.id).await?,
-                step: step.clone(),
-                failures: 0,
-                span: span.clone(),
-                outer,
-            };
-            if let Some(context) = &self.context {
-                context.tick();
-            }
-            if let Some(record) = self.get(&id, RecordKind::Effect).await? {
-                return capture.replay(&record);
-            }
-            capture.check_may_begin()?;
-            if let Some(job) = &self.job {
-                // To call a failed step again is not to act on its failure.
-                job.unsettled.forget(&id);
-                self.settle_failures(job).await?;
-                capture.failures = self.await_retry(job, &step).await?;
-            }
-            // Boxed, so that nested steps do not multiply the size of their caller's future.
-            Box::pin(perform(capture)).await
-        };
-        let work = Box::pin(work);
         let noted = async {
-            let outcome = work.await;
+            let mut watch = Watch::new(self, &step);
+            let work = async {
+                check_id("a step's id", &step.id)?;
+                self.check_usable()?;
+                if self.job.is_none() && (step.retry.is_some() || step.compensation.is_some()) {
+                    let problem =
+                        "only a job's step can have retries or a compensation; run it in a job";
+                    return Err(Error::invalid(problem));
+                }
+                let is_late =
+                    (self.job.as_ref()).is_some_and(|job| job.unsettled.ahead(self).is_some());
+                let mut capture = Capture {
+                    scope: self,
+                    turn: Turn::take(self, &step.id).await?,
+                    step: step.clone(),
+                    failures: 0,
+                    span: span.clone(),
+                    outer,
+                };
+                if let Some(context) = &self.context {
+                    context.tick();
+                }
+                if let Some(record) = self.get(&id, RecordKind::Effect).await? {
+                    if let Some(job) = &self.job {
+                        capture.revisit(job, &record, &mut watch).await?;
+                    }
+                    return capture.replay(&record);
+                }
+                capture.check_may_begin()?;
+                if let Some(job) = &self.job {
+                    // To call a failed step again is not to act on its failure.
+                    let again = job.unsettled.forget(&id);
+                    watch.arm(job);
+                    self.settle_failures(job, again).await?;
+                    if is_late {
+                        self.await_failures(job).await?;
+                        capture.check_may_begin()?;
+                    }
+                    capture.failures = self.await_retry(job, &step).await?;
+                }
+                // Boxed, so that nested steps do not multiply the size of their caller's future.
+                Box::pin(perform(capture)).await
+            };
+            let outcome = Box::pin(work).await;
+            watch.end();
             let error = outcome.as_ref().err().cloned();
             self.note_end(&step, error.as_ref()).await;
+            watch.finish();
             outcome
         };
         self.track(noted)
@@ -122,6 +136,26 @@ impl Capture<'_> {
             scope: self.scope.name().to_owned(),
             id: self.step.id.clone(),
             token: self.scope.token.child_token(),
+        }
+    }
+
+    /// Does what a job's recorded step needs before it is replayed.
+    async fn revisit(
+        &self,
+        job: &JobStore,
+        record: &Record,
+        watch: &mut Watch<'_>,
+    ) -> Result<(), Error> {
+        let failure = payload::failure(&record.payload);
+        // The code that ran the step may have named none.
+        if let Some(compensation) = self.compensation()
+            && !(self.step.transactional && failure.is_some())
+        {
+            Box::pin(job.plan_if_missing(self.id(), compensation)).await?;
+        }
+        match failure {
+            Some(failure) => watch.replay(job, &failure).await,
+            None => Ok(()),
         }
     }
 
@@ -203,6 +237,8 @@ impl Capture<'_> {
             let reason = error.message().rsplit_once(';').unwrap_or_default().0;
             unfit(format!("cannot be read back, since {reason}"))
         })?;
+        payload::check::<T>(&bytes)
+            .map_err(|problem| Error::new(Error::REPLAY, problem).parking())?;
         let version = self.step.decision.as_ref().map_or(0, |gate| gate.version);
         let record = self.scope.record(RecordKind::Effect, version, &bytes);
         Ok((record, outcome))

@@ -59,6 +59,8 @@ impl Error {
     pub const CANCELED: &str = "error.canceled";
     /// An effect, a branch or a predicate panicked.
     pub const EXCEPTION: &str = "error.exception";
+    /// A job's worker dropped the step, and went on to another.
+    pub const ABANDONED: &str = "error.abandoned";
     /// An effect returned an error that has no code of its own.
     pub const FAILED: &str = "error.failed";
 

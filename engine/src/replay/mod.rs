@@ -17,6 +17,7 @@
 //! # }
 //! ```
 
+mod abandon;
 mod branch;
 mod branches;
 mod capture;

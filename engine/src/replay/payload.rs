@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::scope::misfit;
 use super::{Cause, Error, Metadata, Step};
 use crate::job::encode;
+use crate::round_trip::{self, Format};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Payload<'a> {
@@ -97,6 +98,32 @@ pub(super) fn open(bytes: &[u8]) -> Option<Opened<'_>> {
         wait: payload.wait,
         outcome,
     })
+}
+
+/// The failure that a payload holds, if it holds one.
+pub(super) fn failure(bytes: &[u8]) -> Option<Error> {
+    open(bytes)?.outcome.err()
+}
+
+struct Json;
+
+impl Format for Json {
+    fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
+        bytes.extend(encode(value).map_err(|error| error.to_string())?.as_bytes());
+        Ok(())
+    }
+
+    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+        serde_json::from_slice(bytes).map_err(|error| error.to_string())
+    }
+}
+
+/// Fails, with the remedy, if a payload's value reads back as another than was written.
+pub(super) fn check<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<(), String> {
+    match open(bytes).map(|opened| opened.outcome) {
+        Some(Ok(json)) => round_trip::check::<T, Json>(json.as_bytes(), &mut Vec::new()),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], step: &Step) -> Result<Outcome<T>, Error> {

@@ -19,6 +19,8 @@ pub struct Step {
     pub(super) failures: Option<Failures>,
     pub(super) retry: Option<Retry>,
     pub(super) compensation: Option<Box<AnyJob>>,
+    /// Whether its effect is rolled back if it fails.
+    pub(crate) transactional: bool,
     /// That of the gate in which it runs.
     pub(super) decision: Option<Decision>,
 }
@@ -47,6 +49,7 @@ impl Step {
             failures: None,
             retry: None,
             compensation: None,
+            transactional: false,
             decision: None,
         }
     }
@@ -90,7 +93,7 @@ impl Step {
     /// It is stored before the effect begins, since an effect that fails or is killed may still have
     /// happened. So it must do no harm if there is nothing to undo. That of a
     /// [transactional step](crate::job::Attempt::transactional_step) is stored exactly if the step
-    /// commits.
+    /// commits. One that the step lacked when it ran is stored when it is replayed.
     #[must_use]
     pub fn compensate(mut self, job: impl Into<AnyJob>) -> Self {
         self.compensation = Some(Box::new(job.into()));
@@ -140,7 +143,9 @@ impl Scope {
     ///
     /// # Cancel safety
     ///
-    /// Dropped before the effect ends, it records nothing. Dropped later, it may have.
+    /// Dropped before the effect ends, it records nothing. Dropped later, it may have. If a job's
+    /// worker drops it and goes on to another step, it is [abandoned](Error::ABANDONED): it never
+    /// runs again, and its replay waits to be dropped likewise.
     pub async fn step<T, E, Fut>(
         &self,
         step: impl Into<Step>,

@@ -132,8 +132,19 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
     let mut tx = session.begin().await?;
     let mut rows = tx.settle_returning(&[report.settlement(&job)]).await?;
     tx.commit().await?;
-    session.rouse_stirred().await?;
+    rouse_all(&mut session).await?;
     rows.pop().ok_or(Error::Superseded(id))
+}
+
+/// Takes a scheduler's looks until they have covered every workflow, and gives the queues to wake.
+async fn rouse_all(session: &mut braidway_store::Session<'_>) -> Result<Vec<String>, Error> {
+    let (mut queues, mut after) = session.rouse_stirred(None).await?;
+    while after.is_some() {
+        let (more, last) = session.rouse_stirred(after).await?;
+        queues.extend(more);
+        after = last;
+    }
+    Ok(queues)
 }
 
 /// Acts as if `time` had passed for every scheduled, snoozed and retried job in the database, and
@@ -145,7 +156,7 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
 pub async fn advance(engine: &Engine, time: Duration) -> Result<(), Error> {
     let mut session = engine.store().session(Access::Write).await?;
     let mut queues = BTreeSet::from_iter(session.bring_forward(time).await?);
-    queues.extend(session.rouse_stirred().await?);
+    queues.extend(rouse_all(&mut session).await?);
     while session.schedule(SCHEDULE_AHEAD, BATCH).await?.len() == BATCH {}
     for queue in queues {
         engine.wake(&queue);

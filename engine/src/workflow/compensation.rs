@@ -1,6 +1,8 @@
 //! Planning the job that undoes a step. The store starts it, if it comes to that.
 
-use braidway_store::{NewJob, Session};
+use std::collections::HashSet;
+
+use braidway_store::{Access, NewJob, Session};
 
 use super::JobStore;
 use super::children::name_parent;
@@ -8,6 +10,20 @@ use crate::job::{AnyJob, Prepared};
 use crate::replay::Error;
 
 impl JobStore {
+    /// Plans the compensation of a recorded `step`, unless an earlier attempt has.
+    pub(crate) async fn plan_if_missing(&self, step: &str, job: AnyJob) -> Result<(), Error> {
+        let read = || async {
+            let mut session = self.engine.store().session(Access::Read).await?;
+            let steps = session.compensated_steps(self.job).await;
+            steps.map(HashSet::from_iter)
+        };
+        let planned = self.planned.get_or_try_init(read).await;
+        match planned.map_err(Error::store)?.contains(step) {
+            true => Ok(()),
+            false => self.plan_alone(step, job).await,
+        }
+    }
+
     /// Plans the compensation of `step`, in a transaction of its own.
     pub(crate) async fn plan_alone(&self, step: &str, job: AnyJob) -> Result<(), Error> {
         let _writing = self.writing.lock().await;

@@ -53,7 +53,7 @@ impl<A: JobArgs> Job<A> {
         async move {
             let work = scope.track(async {
                 scope.check_usable()?;
-                scope.settle_failures(&store).await?;
+                scope.settle_failures(&store, false).await?;
                 let suspension = scope.suspend().await;
                 if let Some(ended) = store.ended() {
                     // Steps may still be under way, and would record into the new history.

@@ -2,7 +2,7 @@
 //!
 //! They are read once, when first needed. That stays true, since only the current attempt can write.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -22,7 +22,10 @@ pub(crate) struct JobStore {
     pub(super) job: JobId,
     fence: Fence,
     pub(super) cancel: Cancellation,
+    pub(crate) has_attempts_left: bool,
     known: OnceCell<Mutex<Known>>,
+    /// The steps that had compensations when one was first replayed.
+    pub(super) planned: OnceCell<HashSet<String>>,
     /// Held around each transaction. They would queue for the job's row anyway, and here they hold
     /// no connection meanwhile. On SQLite, a task also never waits for a writer that it has itself.
     pub(super) writing: tokio::sync::Mutex<()>,
@@ -56,9 +59,11 @@ impl JobStore {
             job: attempt.row().id,
             fence: Fence::of(attempt.row()),
             cancel: attempt.cancellation().clone(),
+            has_attempts_left: attempt.row().attempt < attempt.row().max_attempts,
             known: OnceCell::new(),
+            planned: OnceCell::new(),
             writing: tokio::sync::Mutex::default(),
-            activity: Activity::default(),
+            activity: Activity::new(timeout),
             unsettled: Unsettled::default(),
             arrivals: Arrivals::new(timeout),
             stopped: OnceLock::new(),

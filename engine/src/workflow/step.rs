@@ -119,7 +119,9 @@ impl Attempt {
     ) -> Result<T, JobError> {
         let (scope, store) = self.scope_and_store();
         let perform = |capture| transact(capture, &store, effect);
-        Ok(scope.capture(step.into(), perform).await?)
+        let mut step = step.into();
+        step.transactional = true;
+        Ok(scope.capture(step, perform).await?)
     }
 
     /// The [gate](Scope::gate) of one change to this job's code.

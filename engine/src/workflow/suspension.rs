@@ -10,8 +10,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+/// How long a failure is held back while no step begins. The steps beside it may be waiting for it,
+/// or have nobody to poll them.
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
 
 tokio::task_local! {
     /// The steps within which the current future is being polled, outermost first.
@@ -19,8 +25,12 @@ tokio::task_local! {
 }
 
 /// What one attempt has under way. Clones are the same.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Activity(Arc<watch::Sender<Tally>>);
+#[derive(Clone, Debug)]
+pub(crate) struct Activity {
+    tally: Arc<watch::Sender<Tally>>,
+    longest_hold: Duration,
+    since: Instant,
+}
 
 #[derive(Debug, Default)]
 struct Tally {
@@ -66,9 +76,23 @@ impl Drop for Aside<'_> {
 }
 
 impl Activity {
+    /// A hold may take half of the attempt's `timeout`, so that the failure is not lost to it.
+    pub(crate) fn new(timeout: Option<Duration>) -> Self {
+        Self {
+            tally: Arc::default(),
+            since: Instant::now(),
+            longest_hold: timeout.map_or(LONGEST_HOLD, |timeout| LONGEST_HOLD.min(timeout / 2)),
+        }
+    }
+
+    /// How long ago the attempt came to its first step.
+    pub(crate) fn age(&self) -> Duration {
+        self.since.elapsed()
+    }
+
     /// Whether a wait has returned its suspension.
     pub(crate) fn is_suspended(&self) -> bool {
-        self.0.borrow().suspended
+        self.tally.borrow().suspended
     }
 
     /// Runs a step or a wait. Gives `None`, and runs nothing, if the attempt is suspended.
@@ -94,15 +118,35 @@ impl Activity {
         let _aside = self.step_aside();
         let quiet = |tally: &Tally| tally.active == 0 && tally.failing == 0;
         self.settle(quiet, cancelled).await;
-        self.0
+        self.tally
             .send_if_modified(|tally| !std::mem::replace(&mut tally.suspended, true));
     }
 
-    /// Waits in a [tracked](Self::track) step that has failed, until all else has settled or the
-    /// attempt is `cancelled`.
+    /// Waits in a [tracked](Self::track) step that has failed, until all else has settled, the
+    /// attempt is `cancelled`, or no step has begun for the longest hold.
     pub(crate) async fn hold_failure(&self, cancelled: impl Future) {
         let _aside = self.aside(true);
-        self.settle(|tally| tally.active == 0, cancelled).await;
+        let stuck = async {
+            loop {
+                let begun = self.tally.borrow().begun;
+                sleep(self.longest_hold).await;
+                if self.tally.borrow().begun == begun {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            () = self.settle(|tally| tally.active == 0, cancelled) => {}
+            () = stuck => {}
+        }
+    }
+
+    /// Waits in a [tracked](Self::track) step that expects to be dropped, until the attempt is
+    /// suspended or `cancelled`, or for `time` and the longest hold.
+    pub(crate) async fn stand_by(&self, time: Duration, cancelled: impl Future) {
+        let _aside = self.step_aside();
+        let limit = time.saturating_add(self.longest_hold);
+        let _ = timeout(limit, self.settle(|_| false, cancelled)).await;
     }
 
     /// For a [tracked](Self::track) caller that can do nothing until another has.
@@ -129,14 +173,14 @@ impl Activity {
     }
 
     async fn settle(&self, quiet: fn(&Tally) -> bool, cancelled: impl Future) {
-        let mut news = self.0.subscribe();
+        let mut news = self.tally.subscribe();
         let settled = async {
             loop {
                 let seen = news.wait_for(|tally| tally.suspended || quiet(tally));
                 let begun = seen.await.map_or(0, |tally| tally.begun);
                 // A branch may not have been polled yet, or be between two steps.
                 tokio::task::yield_now().await;
-                let tally = self.0.borrow();
+                let tally = self.tally.borrow();
                 if tally.suspended || quiet(&tally) && tally.begun == begun {
                     return;
                 }
@@ -150,7 +194,7 @@ impl Activity {
 
     /// Those who wait hear of a change only if it leaves nothing active, and did not find it so.
     fn change(&self, change: impl FnOnce(&mut Tally)) {
-        self.0.send_if_modified(|tally| {
+        self.tally.send_if_modified(|tally| {
             let before = (tally.active, tally.failing);
             change(tally);
             tally.active == 0 && !tally.suspended && before != (0, tally.failing)

@@ -12,10 +12,14 @@ const BY_INDEX: &str = "
     SELECT set_config(name, 'off', true) FROM unnest(
         ARRAY ['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']) AS name";
 
+/// A compensation may read the steps of its workflow.
+const NO_COMPENSATIONS: &str = "(
+    SELECT 1 FROM {schema}.braidway_compensation WHERE job_id = river_job.id LIMIT 1) IS NULL";
+
 /// A sort of row that is deleted once it is old.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Litter {
-    /// Jobs in a final state, by when they reached it.
+    /// Jobs in a final state, by when they reached it, unless they have compensations left.
     Jobs {
         /// The state.
         state: JobState,
@@ -38,7 +42,7 @@ impl Session<'_> {
             Litter::Jobs { state } => (
                 "river_job",
                 "id",
-                format!("state = '{state}' AND finalized_at"),
+                format!("state = '{state}' AND {NO_COMPENSATIONS} AND finalized_at"),
             ),
             Litter::Queues => {
                 let old = "paused_at IS NULL AND updated_at";

@@ -9,4 +9,6 @@ BEGIN
 END
 $$;
 
+DROP FUNCTION {schema}.braidway_failed_jobs_deleted() CASCADE;
+DROP INDEX {schema}.braidway_wait_parent_idx;
 DROP TABLE {schema}.braidway_compensation;

@@ -13,6 +13,28 @@ CREATE TABLE {schema}.braidway_compensation (
 );
 CREATE UNIQUE INDEX braidway_compensation_step_idx ON {schema}.braidway_compensation (job_id, step);
 CREATE INDEX braidway_compensation_order_idx ON {schema}.braidway_compensation (job_id, id);
+CREATE INDEX braidway_compensation_started_idx ON {schema}.braidway_compensation (started_id)
+WHERE started_id IS NOT NULL;
+CREATE INDEX braidway_compensation_owed_idx ON {schema}.braidway_compensation (job_id) WHERE owed;
+
+CREATE INDEX braidway_wait_parent_idx ON {schema}.braidway_wait (job_id) WHERE unfinished IS NOT NULL;
+
+-- A job may be deleted after it has failed, and before any engine has seen that.
+-- The plan is cached, perhaps while the table is empty, so it is kept to the index.
+CREATE FUNCTION {schema}.braidway_failed_jobs_deleted() RETURNS trigger LANGUAGE plpgsql
+SET search_path = {schema} SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    ids bigint[] := ARRAY (SELECT id FROM deleted WHERE state IN ('cancelled', 'discarded'));
+BEGIN
+    IF cardinality(ids) > 0 THEN
+        UPDATE braidway_compensation SET owed = TRUE WHERE job_id = ANY (ids) AND NOT owed;
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER braidway_failed_jobs_deleted AFTER DELETE ON {schema}.river_job
+REFERENCING OLD TABLE AS deleted
+FOR EACH STATEMENT EXECUTE FUNCTION {schema}.braidway_failed_jobs_deleted();
 
 CREATE OR REPLACE FUNCTION {schema}.braidway_jobs_truncated() RETURNS trigger LANGUAGE plpgsql
 SET search_path = {schema} AS $$

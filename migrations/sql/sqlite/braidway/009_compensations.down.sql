@@ -1,1 +1,3 @@
+DROP TRIGGER IF EXISTS braidway_failed_jobs_deleted;
+DROP INDEX braidway_wait_parent_idx;
 DROP TABLE braidway_compensation;

@@ -13,3 +13,14 @@ CREATE TABLE braidway_compensation (
 );
 CREATE UNIQUE INDEX braidway_compensation_step_idx ON braidway_compensation (job_id, step);
 CREATE INDEX braidway_compensation_order_idx ON braidway_compensation (job_id, id);
+CREATE INDEX braidway_compensation_started_idx ON braidway_compensation (started_id)
+WHERE started_id IS NOT NULL;
+CREATE INDEX braidway_compensation_owed_idx ON braidway_compensation (job_id) WHERE owed;
+
+CREATE INDEX braidway_wait_parent_idx ON braidway_wait (job_id) WHERE unfinished IS NOT NULL;
+
+-- A job may be deleted after it has failed, and before any engine has seen that.
+CREATE TRIGGER braidway_failed_jobs_deleted AFTER DELETE ON river_job
+WHEN old.state IN ('cancelled', 'discarded') BEGIN
+    UPDATE braidway_compensation SET owed = TRUE WHERE job_id = old.id;
+END;
