@@ -120,6 +120,7 @@ impl Session<'_> {
         }
         if recovery.finished {
             tx.delete_stray_permits().await?;
+            tx.dismiss_workers(process).await?;
         }
         tx.commit().await?;
         Ok(recovery)

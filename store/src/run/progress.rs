@@ -1,5 +1,6 @@
 //! What a commit writes beside its output: the run's counts, and then its fence.
 
+use super::worker::UNDISMISSED;
 use super::{PartCounts, REVISE, RunId, RunRow, Terms, WorkerId, row};
 use crate::queue::to_json;
 use crate::{Account, Error, Session, diagnostic};
@@ -122,7 +123,8 @@ impl Session<'_> {
                  worker = CASE CAST(given.value ->> 6 AS bigint) WHEN 0 THEN split.worker END
              FROM {} AS given
              WHERE split.id = CAST(given.value ->> 0 AS bigint) AND {}
-               AND split.version = CAST(given.value ->> 1 AS bigint) AND split.worker = $2",
+               AND split.version = CAST(given.value ->> 1 AS bigint) AND split.worker = $2
+               AND {UNDISMISSED}",
             self.json_rows("$1"),
             self.among_numbers("split.id", "$4"),
         );
@@ -157,7 +159,9 @@ impl Session<'_> {
     /// Removes chunks. Returns `false` unless the worker had them all.
     pub async fn consume(&mut self, worker: WorkerId, chunks: &[i64]) -> Result<bool, Error> {
         let among = self.among_numbers("id", "$1");
-        let sql = format!("DELETE FROM {{schema}}.braidway_chunk WHERE {among} AND worker = $2");
+        let sql = format!(
+            "DELETE FROM {{schema}}.braidway_chunk WHERE {among} AND worker = $2 AND {UNDISMISSED}"
+        );
         let query = self.query(&sql).bind(to_json(&chunks)).bind(worker.0);
         Ok(query.execute().await? == chunks.len() as u64)
     }

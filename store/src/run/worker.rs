@@ -1,7 +1,8 @@
 //! The calls that work on a run.
 //!
 //! A worker lives while it has a row and its process is registered. So the death of a process frees
-//! all that its workers had claimed, without a write.
+//! all that its workers had claimed. Whoever finds it dead also removes their rows, so that a process
+//! which was only frozen commits nothing of what it had begun.
 
 use super::RunId;
 use crate::process::new_token;
@@ -11,6 +12,10 @@ use crate::{Error, Process, Session};
 /// The living workers of the run `$1`, as the table `w`.
 pub(super) const LIVING: &str = "{schema}.braidway_worker AS w
     JOIN {schema}.braidway_process AS p ON p.token = w.process WHERE w.run_id = $1";
+
+/// The condition that the worker `$2` has not been dismissed.
+pub(super) const UNDISMISSED: &str =
+    "EXISTS (SELECT 1 FROM {schema}.braidway_worker AS w WHERE w.id = $2)";
 
 /// The condition that no living worker has a split or chunk of the run `$1`.
 pub(super) fn unclaimed() -> String {
@@ -55,6 +60,15 @@ impl Session<'_> {
             query.bind(process.token).bind(reads).execute().await?;
         }
         tx.commit().await
+    }
+
+    pub(crate) async fn dismiss_workers(&mut self, process: &Process) -> Result<(), Error> {
+        let sql = "DELETE FROM {schema}.braidway_worker WHERE process = $1";
+        self.query(sql)
+            .bind(process.token)
+            .execute()
+            .await
+            .map(drop)
     }
 
     /// Gives back all that a worker has claimed, and forgets it.

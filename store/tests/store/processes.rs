@@ -1,9 +1,12 @@
-use braidway_store::{Death, JobState, LockState, Recovery, Settlement, Transition};
+use braidway_store::{
+    Claim, Death, JobState, LockState, Recovery, RunId, Settlement, Transition, WorkerId,
+};
 use braidway_testbed::on_both_databases;
 
 use crate::*;
 
 on_both_databases!(
+    a_process_that_was_taken_for_dead_commits_no_chunk_that_it_had,
     a_shape_that_a_run_has_already_dismisses_no_worker,
     an_id_belongs_to_one_start_at_a_time,
     recovery_takes_the_jobs_of_the_dead_alone,
@@ -166,13 +169,23 @@ async fn permits_go_with_their_process(database: &TestDatabase) {
     assert_eq!(left, [living.token.to_string()]);
 }
 
-async fn a_shape_that_a_run_has_already_dismisses_no_worker(database: &TestDatabase) {
-    let (mut session, process) = registered(database).await;
+/// A new run, and a worker of `process` that has joined it.
+async fn joined(
+    database: &TestDatabase,
+    session: &mut Session<'_>,
+    process: &Process,
+) -> (RunId, WorkerId) {
     let run = "INSERT INTO braidway_run (pipeline, key, input_name, edges, shape, reject_limit)
                VALUES ('load', 'input:file', 'file', '[]', '[]', 1)";
     database.sql(run).await;
-    let (run, worker) = (braidway_store::RunId(1), braidway_store::WorkerId::random());
-    session.join_run(run, worker, &process, true).await.unwrap();
+    let (run, worker) = (RunId(1), WorkerId::random());
+    session.join_run(run, worker, process, true).await.unwrap();
+    (run, worker)
+}
+
+async fn a_shape_that_a_run_has_already_dismisses_no_worker(database: &TestDatabase) {
+    let (mut session, process) = registered(database).await;
+    let (run, _) = joined(database, &mut session, &process).await;
 
     for (edges, workers) in [(Vec::new(), "1"), (vec!["edge".to_owned()], "0")] {
         session.reshape(run, &edges, &[]).await.unwrap();
@@ -181,4 +194,28 @@ async fn a_shape_that_a_run_has_already_dismisses_no_worker(database: &TestDatab
             [workers]
         );
     }
+}
+
+async fn a_process_that_was_taken_for_dead_commits_no_chunk_that_it_had(database: &TestDatabase) {
+    let (mut session, process) = registered(database).await;
+    let (run, worker) = joined(database, &mut session, &process).await;
+    for _ in 0..2 {
+        session.enqueue(run, 1, 1, b"items").await.unwrap();
+    }
+    let claim = Claim {
+        run,
+        worker,
+        held: None,
+        limit: 2,
+    };
+    let chunks = session.claim_chunks(claim, 1).await.unwrap();
+    assert!(session.consume(worker, &[chunks[0].id]).await.unwrap());
+
+    session
+        .recover(&process, Death::Certain, release)
+        .await
+        .unwrap();
+    assert!(session.register(&process, LEASE).await.unwrap());
+
+    assert!(!session.consume(worker, &[chunks[1].id]).await.unwrap());
 }
