@@ -1,4 +1,4 @@
-//! Faults of a process: kills, freezes, panics and a wrong clock.
+//! Faults of a process: kills, freezes, stops, panics and a wrong clock.
 
 use std::fs::{self, File};
 use std::process::Stdio;
@@ -106,12 +106,19 @@ impl<'a> Seat<'a> {
 
     pub(super) async fn harm(&mut self) -> Result {
         while !self.run.is_over() {
-            linger(&mut self.rng, 500).await;
+            // Faults go on past their time if they have kept the work from being done, as they may
+            // on a slow machine. So they are then rarer, and the first worker leaves its inputs.
+            let is_overtime = self.run.has_spent(1.0);
+            linger(&mut self.rng, if is_overtime { 1500 } else { 500 }).await;
             self.revive()?;
+            if is_overtime && self.index == 0 {
+                self.rest().await;
+                continue;
+            }
             // Some panics can stop an engine, and a slot that it had leaked would go with it. So the
             // first worker has those in the first half only, and its last engine a long life.
             let fatal = self.index > 0 || !self.run.is_half_over();
-            match self.rng.u8(..20) {
+            match self.rng.u8(..21) {
                 // The first worker is never killed, so whatever it leaks or wedges is still there
                 // at the end.
                 0..2 if self.index > 0 => {
@@ -129,10 +136,16 @@ impl<'a> Seat<'a> {
                 9..12 if fatal => self.say("panic log line").await,
                 14 if fatal => self.say("panic statement").await,
                 15 if fatal => self.say("panic waker").await,
+                20 => self.rest().await,
                 _ => self.say("panic handler").await,
             }
         }
         Ok(())
+    }
+
+    async fn rest(&mut self) {
+        self.say("rest").await;
+        self.run.count("stop the pipelines for a while");
     }
 
     async fn freeze(&mut self, fault: &str, least: u64, more: u64) -> Result {

@@ -103,6 +103,7 @@ async fn serve(
                     panics::disarm();
                     journal::note("quiet", 0, "");
                 }
+                "rest" => pipeline::REST.notify_waiters(),
                 "probe" => inserter::probe(&engine, &options.queue).await?,
                 "hold" => {
                     let captor = options.number;

@@ -5,18 +5,22 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
-use braidway::pipeline::{Calls, Complete, SharedCalls};
+use braidway::pipeline::{Calls, Complete, SharedCalls, Status};
 use braidway::{Csv, Engine, Inbox, Limit, Pipeline, Table};
 use futures_util::FutureExt;
+use futures_util::future::select;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::{PAUSE, is_quiet, streams};
+use super::{PAUSE, SECOND, is_quiet, streams};
 use crate::checker::{CALLS, ledger};
 use crate::journal::note;
 
 pub(super) const NAME: &str = "items";
+
+/// Stops the pipelines for long enough that other processes take their work, as a deploy does.
+pub(super) static REST: Notify = Notify::const_new();
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Item {
@@ -135,13 +139,16 @@ async fn keep_running<T: Send + Sync + 'static>(
     loop {
         let mut opened = false;
         let run = pipeline().run(engine).workers(workers);
-        let run = run.on_progress(|_| opened = true).stop_on(stop.clone());
+        let stop_or_rest = select(Box::pin(stop.clone()), Box::pin(REST.notified()));
+        let run = run.on_progress(|_| opened = true).stop_on(stop_or_rest);
+        let mut pause = PAUSE;
         match run.await {
+            Ok(report) if report.status == Status::Stopped => pause = SECOND,
             Ok(_) => return,
             Err(error) if opened => note("failed", 0, &format!("a pipeline: {error:?}")),
             Err(error) => eprintln!("a pipeline cannot start yet: {error}"),
         }
-        if timeout(PAUSE, &mut stopped).await.is_ok() {
+        if timeout(pause, &mut stopped).await.is_ok() {
             return;
         }
     }
