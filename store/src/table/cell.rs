@@ -43,8 +43,10 @@ impl Kinds {
     pub(crate) const NULL: Self = Self(1);
     pub(crate) const BOOL: Self = Self(2);
     pub(crate) const REAL: Self = Self(4);
-    /// Plain text.
+    /// Plain text, other than the next.
     pub(crate) const TEXT: Self = Self(8);
+    /// Plain text in the shape of `2013-01-31T05:00:00Z`, which is no number and needs no locale.
+    pub(crate) const INSTANT: Self = Self(32);
     /// Text of any other form.
     pub(crate) const JSON: Self = Self(16);
 
@@ -54,6 +56,7 @@ impl Kinds {
             Cell::Null => Self::NULL,
             Cell::Bool(_) => Self::BOOL,
             Cell::Real(_) => Self::REAL,
+            Cell::Text(text, Form::Plain) if is_instant(text) => Self::INSTANT,
             Cell::Text(_, Form::Plain) => Self::TEXT,
             Cell::Text(..) => Self::JSON,
             Cell::Integer(_) | Cell::WideInteger(_) | Cell::Bytes(_) => Self(0),
@@ -63,6 +66,12 @@ impl Kinds {
     pub(super) fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
+}
+
+#[inline(always)]
+fn is_instant(text: &str) -> bool {
+    let (year, rest) = text.as_bytes().split_at_checked(4).unwrap_or_default();
+    matches!(rest, [b'-', _, _, b'-', _, _, b'T', .., b'Z']) && year.iter().all(u8::is_ascii_digit)
 }
 
 impl BitOr for Kinds {

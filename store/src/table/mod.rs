@@ -24,6 +24,10 @@ use crate::session::Link;
 use crate::store::Pools;
 use crate::{Session, Store};
 
+/// Rows with more text than this take no further one. That leaves room for the largest value that a
+/// database stores, and to fit cells to their columns.
+const MAX_CONTENTS: usize = 2 << 30;
+
 per_database!(
     /// Which cells a database can store faithfully.
     #[derive(Clone, Copy)]
@@ -46,7 +50,7 @@ pub enum UnfitRow {
     /// This value cannot be stored, though others of its type can.
     #[error("{0}")]
     Value(String),
-    /// Its type has not the shape of a row.
+    /// No value of its type can be: that has not the shape of a row, or the rows are full.
     #[error("{0}")]
     Shape(&'static str),
 }
@@ -95,6 +99,11 @@ impl Rows {
     /// Adds a struct as a row, each field in the column of its name. After an error, the rows are
     /// as they were.
     pub fn push<T: Serialize>(&mut self, row: &T) -> Result<(), UnfitRow> {
+        if self.values.contents() > MAX_CONTENTS {
+            return Err(UnfitRow::Shape(
+                "the rows of one chunk take over 2 GiB; lower `chunk_size`",
+            ));
+        }
         let (known_columns, known_values) = (self.columns.len(), self.values.len());
         let written = row::write(row, self);
         if written.is_err() {

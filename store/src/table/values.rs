@@ -13,16 +13,40 @@ pub(super) struct Values {
     bytes: Vec<u8>,
 }
 
-/// A [`Cell`] in 16 bytes. Contents are a length and a start in `text` or `bytes`.
+/// A [`Cell`] in 9 bytes, since many chunks' rows wait in memory for their commit.
 #[derive(Clone, Copy)]
 enum Value {
     Null,
     Bool(bool),
-    Integer(i64),
-    WideInteger(u32, usize),
-    Real(f64),
-    Text(Form, u32, usize),
-    Bytes(u32, usize),
+    Integer([u8; 8]),
+    WideInteger(Span),
+    Real([u8; 8]),
+    Text(Form, Span),
+    Bytes(Span),
+}
+
+const _: () = assert!(size_of::<Value>() == 9);
+
+/// Where some contents lie in `text` or `bytes`.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    #[inline(always)]
+    fn new(start: usize, length: usize) -> Result<Self, &'static str> {
+        let end = u32::try_from(start + length).or(Err("it brings the rows to over 4 GiB"))?;
+        let start = start as u32;
+        Ok(Self { start, end })
+    }
+
+    #[inline(always)]
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
 }
 
 impl Values {
@@ -39,20 +63,17 @@ impl Values {
     #[inline(always)]
     pub(super) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
         on_database!(self.storable, Cells(storable) => storable.check(cell))?;
-        let length = |of: &[u8]| u32::try_from(of.len()).or(Err("no database stores 4 GiB"));
         let value = match cell {
             Cell::Null => Value::Null,
             Cell::Bool(value) => Value::Bool(value),
-            Cell::Integer(value) => Value::Integer(value),
-            Cell::WideInteger(text) => {
-                Value::WideInteger(length(text.as_bytes())?, self.keep(text))
-            }
-            Cell::Real(value) => Value::Real(value),
-            Cell::Text(text, form) => Value::Text(form, length(text.as_bytes())?, self.keep(text)),
+            Cell::Integer(value) => Value::Integer(value.to_ne_bytes()),
+            Cell::WideInteger(text) => Value::WideInteger(self.keep(text)?),
+            Cell::Real(value) => Value::Real(value.to_ne_bytes()),
+            Cell::Text(text, form) => Value::Text(form, self.keep(text)?),
             Cell::Bytes(bytes) => {
-                let value = Value::Bytes(length(bytes)?, self.bytes.len());
+                let span = Span::new(self.bytes.len(), bytes.len())?;
                 self.bytes.extend_from_slice(bytes);
-                value
+                Value::Bytes(span)
             }
         };
         self.values.push(value);
@@ -72,13 +93,22 @@ impl Values {
     }
 
     #[inline]
-    fn keep(&mut self, text: &str) -> usize {
-        let start = self.text.len();
+    fn keep(&mut self, text: &str) -> Result<Span, &'static str> {
+        let span = Span::new(self.text.len(), text.len())?;
         self.text.push_str(text);
-        start
+        Ok(span)
     }
 
+    /// The bytes of text, or of binary contents if those are more.
+    #[inline]
+    pub(super) fn contents(&self) -> usize {
+        self.text.len().max(self.bytes.len())
+    }
+
+    /// Makes room for this many more cells, and for as much text as those so far suggest.
     pub(super) fn reserve(&mut self, cells: usize) {
+        let likely = self.text.len().saturating_mul(cells) / self.values.len().max(1);
+        self.text.reserve_exact((likely + likely / 8).min(1 << 20));
         self.values.reserve_exact(cells);
     }
 
@@ -114,15 +144,14 @@ impl<'a> Iterator for Row<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Cell<'a>> {
         let Values { text, bytes, .. } = self.of;
-        let at = |length: u32, start: usize| start..start + length as usize;
         Some(match *self.rest.next()? {
             Value::Null => Cell::Null,
             Value::Bool(value) => Cell::Bool(value),
-            Value::Integer(value) => Cell::Integer(value),
-            Value::WideInteger(length, start) => Cell::WideInteger(&text[at(length, start)]),
-            Value::Real(value) => Cell::Real(value),
-            Value::Text(form, length, start) => Cell::Text(&text[at(length, start)], form),
-            Value::Bytes(length, start) => Cell::Bytes(&bytes[at(length, start)]),
+            Value::Integer(value) => Cell::Integer(i64::from_ne_bytes(value)),
+            Value::WideInteger(span) => Cell::WideInteger(&text[span.range()]),
+            Value::Real(value) => Cell::Real(f64::from_ne_bytes(value)),
+            Value::Text(form, span) => Cell::Text(&text[span.range()], form),
+            Value::Bytes(span) => Cell::Bytes(&bytes[span.range()]),
         })
     }
 

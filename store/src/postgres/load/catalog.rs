@@ -30,16 +30,19 @@ const COLUMNS: &str = "
            coalesce(required, false), coalesce(generated, false)
     FROM layer WHERE type <> 0 ORDER BY position, depth DESC";
 
-/// The fields of [`Traits`], for the table `$1`, the fields `$2` and the key `$3`.
+/// The fields of [`Traits`], for the table `$1`, the fields `$2` and the key `$3`. Those are hidden from
+/// the planner, which would otherwise plan it anew for each call.
 const TRAITS: &str = "
-    WITH target AS MATERIALIZED (
+    WITH given AS MATERIALIZED (
+        SELECT $1::text::regclass AS name, $2::text[]::name[] AS fields, $3::text[]::name[] AS keys
+    ), target AS MATERIALIZED (
         SELECT oid AS id, relkind, relhasrules,
                ARRAY (SELECT relid::oid FROM pg_partition_tree(oid)) || oid AS tree,
                ARRAY (SELECT attnum FROM pg_attribute WHERE attrelid = pg_class.oid
-                      AND attname = ANY ($3::text[]::name[])) AS key,
+                      AND attname = ANY (keys)) AS key,
                ARRAY (SELECT attnum FROM pg_attribute WHERE attrelid = pg_class.oid
-                      AND attname = ANY ($2::text[]::name[]) AND attname <> ALL ($3::text[]::name[])) AS others
-        FROM pg_class WHERE oid = $1::text::regclass
+                      AND attname = ANY (fields) AND attname <> ALL (keys)) AS others
+        FROM given, pg_class WHERE oid = (SELECT name FROM given)
     )
     SELECT relkind IN ('r', 'p', 'f') AND NOT relhasrules
                -- The bits of a trigger that runs for each row, before it is written.

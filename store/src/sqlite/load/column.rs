@@ -103,7 +103,8 @@ impl table::Column for Column {
                 (_, Content::Json) => Kinds::BOOL | Kinds::TEXT | Kinds::REAL,
                 (Affinity::None, _) => Kinds::JSON,
                 (Affinity::Text, _) => Kinds::REAL,
-                _ => Kinds::TEXT,
+                (Affinity::Accidental, _) => Kinds::TEXT,
+                _ => Kinds::TEXT | Kinds::INSTANT,
             }
     }
 
