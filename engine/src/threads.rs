@@ -2,12 +2,14 @@
 //!
 //! Each kind has one pool for the process. Each user takes a permit first, so its own limit bounds its
 //! share. An allocator keeps for each thread the most memory that it has needed. So the kinds are apart,
-//! and work goes to the thread that was last busy, where tokio's pool would take them all in turn.
+//! and work goes to the oldest thread that is idle, where tokio's pool would take them all in turn.
 //! Unlike that pool, these also do not hold up the exit of a program whose stage is stuck.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc;
-use std::thread::{self, ThreadId};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,7 +25,10 @@ type Work = Box<dyn FnOnce(&dyn Fn()) + Send>;
 /// Threads that do one kind of work.
 pub(crate) struct Pool {
     name: &'static str,
-    idle: Mutex<Vec<(ThreadId, mpsc::Sender<Work>)>>,
+    /// How many it has started. It orders nothing.
+    started: AtomicU64,
+    /// By the number that each had among those.
+    idle: Mutex<BTreeMap<u64, mpsc::Sender<Work>>>,
 }
 
 pub(crate) static STAGES: Pool = Pool::new("braidway-stage");
@@ -34,8 +39,11 @@ static BLOCKING: Semaphore = Semaphore::const_new(8);
 
 impl Pool {
     const fn new(name: &'static str) -> Self {
-        let idle = Mutex::new(Vec::new());
-        Self { name, idle }
+        Self {
+            name,
+            started: AtomicU64::new(0),
+            idle: Mutex::new(BTreeMap::new()),
+        }
     }
 
     /// Runs `work` within the caller's tokio runtime. A panic is passed on.
@@ -51,7 +59,7 @@ impl Pool {
             // If nobody waits, the result is dropped here, and that may panic too.
             drop(catch_unwind(AssertUnwindSafe(|| drop(reply.send(outcome)))));
         });
-        let idle = self.idle.lock().pop();
+        let idle = self.idle.lock().pop_first();
         if let Some((_, thread)) = idle {
             thread.send(work).expect("an idle thread waits for work");
         } else {
@@ -64,14 +72,14 @@ impl Pool {
     }
 
     fn serve(&self, first: Work) {
-        let (id, (own, given)) = (thread::current().id(), mpsc::channel());
+        let (id, (own, given)) = (self.started.fetch_add(1, Relaxed), mpsc::channel());
         let mut next = Some(first);
         while let Some(work) = next {
-            work(&|| self.idle.lock().push((id, own.clone())));
+            work(&|| drop(self.idle.lock().insert(id, own.clone())));
             next = given.recv_timeout(KEEP_ALIVE).ok().or_else(|| {
-                let retired = self.idle.lock().extract_if(.., |(it, _)| *it == id).count();
-                // Otherwise it has just been taken, and its work is on the way.
-                (retired == 0).then(|| given.recv().ok()).flatten()
+                // Unless it is still listed, it has just been taken, and its work is on the way.
+                let is_taken = self.idle.lock().remove(&id).is_none();
+                is_taken.then(|| given.recv().ok()).flatten()
             });
         }
     }

@@ -17,6 +17,8 @@ pub(super) fn cores() -> usize {
 pub(super) struct Cores {
     own: Vec<Arc<Semaphore>>,
     spare: Arc<Semaphore>,
+    /// The inputs of each segment that may wait in memory for their first thread.
+    lines: Vec<Arc<Semaphore>>,
 }
 
 impl Cores {
@@ -25,7 +27,14 @@ impl Cores {
         Self {
             own: (0..segments).map(|_| semaphore(1)).collect(),
             spare: semaphore(cores() - 1),
+            lines: (0..segments).map(|_| semaphore(cores())).collect(),
         }
+    }
+
+    /// Waits until one more input of `segment` is worth having. Drop this once that has a thread.
+    pub(super) async fn line_up(&self, segment: u32) -> OwnedSemaphorePermit {
+        let place = self.lines[segment as usize].clone().acquire_owned().await;
+        place.expect("no semaphore is closed")
     }
 
     /// Waits until `segment` may have one more thread.

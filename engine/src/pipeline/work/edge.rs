@@ -117,13 +117,14 @@ impl Worker {
                  why, and run again to resume"
             )));
         }
+        let place = self.cores.line_up(segment).await;
         let Some(payload) = ask!(context, Read, payload(id))? else {
             return Ok(Event::Processed(id, None));
         };
         let marker = context.whereabouts.mark();
         marker.enter(&edge, chunk.items as usize);
         let ledger = move || {
-            drop(marker);
+            drop((marker, place));
             let input = Input::unpack(payload).ok_or_else(|| {
                 format!(
                     "chunk {id}, after `{edge}`, is damaged; restore its payload in \

@@ -62,11 +62,10 @@ impl Cell<'_> {
         de::Error::custom(format_args!("expected {what}{hint}"))
     }
 
-    /// Reads an integer that is padded inside its quotes, or that passed through a float (`7.0`).
+    /// Reads any integer, also one that is padded inside its quotes, or passed through a float (`7.0`).
     ///
     /// `7.000` is refused, because in much of the world it is seven thousand.
-    #[cold]
-    fn untidy_integer<N: FromStr + Display>(&self, min: N, max: N) -> Result<N, ParseError> {
+    fn integer<N: FromStr + Display>(&self, min: N, max: N) -> Result<N, ParseError> {
         let text = self.text.trim();
         let whole = text.strip_suffix(".0").or(text.strip_suffix(".00"));
         let number = whole.unwrap_or(text).parse();
@@ -74,13 +73,28 @@ impl Cell<'_> {
     }
 }
 
+/// Reads up to 18 digits, perhaps after a minus. Unlike `parse`, this is inlined.
+#[inline(always)]
+fn short_integer(text: &str) -> Option<i64> {
+    let (sign, digits) = match text.as_bytes() {
+        [b'-', digits @ ..] => (-1, digits),
+        digits => (1, digits),
+    };
+    let add = |number: i64, byte: &u8| {
+        let digit = byte.wrapping_sub(b'0');
+        (digit < 10).then(|| number * 10 + i64::from(digit))
+    };
+    let digits = Some(digits).filter(|digits| (1..=18).contains(&digits.len()))?;
+    Some(sign * digits.iter().try_fold(0, add)?)
+}
+
 macro_rules! integers {
     ($($method:ident $visit:ident $type:ty,)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
-            visitor.$visit(match self.text.parse() {
-                Ok(number) => number,
-                Err(_) => self.untidy_integer(<$type>::MIN, <$type>::MAX)?,
+            visitor.$visit(match short_integer(self.text).map(<$type>::try_from) {
+                Some(Ok(number)) => number,
+                _ => self.integer(<$type>::MIN, <$type>::MAX)?,
             })
         }
     )*};

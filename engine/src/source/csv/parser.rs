@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::header::{DELIMITERS, HEAD_BYTES};
 use super::names::fold;
 use super::records::{Batch, CsvRecords, Layout};
-use super::split::{is_blank, measure, span, split, unquote};
+use super::split::{is_blank, is_content, measure, span, split, unquote};
 use crate::source::files::{Extent, FileError, FilePosition, Grammar, Mark, Parser, Text, Unsplit};
 use crate::source::{self, ChunkLimits};
 
@@ -44,8 +44,8 @@ impl Grammar for Rows {
     }
 
     fn is_blank(&mut self, record: &[u8]) -> bool {
-        let is_content = |&byte: &u8| byte > b'"' && byte != self.layout.delimiter;
-        if record.iter().any(is_content) {
+        let delimiter = self.layout.delimiter;
+        if record.iter().any(|&byte| is_content(byte, delimiter)) {
             return false;
         }
         self.find_cells(record);

@@ -4,16 +4,16 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::slice;
 use std::string::FromUtf8Error;
 use std::sync::Arc;
+use std::{cell, slice};
 
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::cell::{Cell, ParseError, excerpt};
 use super::fields::Key;
-use super::split::{is_blank, span, split, unquote};
+use super::split::{is_blank, is_content, span, split, split_unquoted, unquote, unquoted_line};
 use crate::BoxError;
 use crate::source::Records;
 use crate::source::escape::escape_invalid;
@@ -36,7 +36,8 @@ pub(super) struct Layout {
 pub(super) struct Batch<S = Vec<u8>> {
     /// Line endings are kept, so that two records' stray bytes never join into valid UTF-8.
     text: S,
-    /// Where each cell ends, counted from the start of its record.
+    /// Where each cell ends, counted from the start of its record. Most records have none here: their
+    /// cells are found as they are parsed, which spares memory and the reader's one thread.
     ends: Vec<u32>,
     rows: Vec<Row>,
 }
@@ -66,9 +67,10 @@ impl Batch {
         line: u64,
     ) -> Result<Extent, Unsplit> {
         let (start, first) = (self.text.len(), self.ends.len());
-        let outcome = split(text, delimiter, ended, &mut self.ends);
+        let plain = unquoted_line(text).filter(|_| is_content(text[0], delimiter));
+        let outcome = plain.map_or_else(|| split(text, delimiter, ended, &mut self.ends), Ok);
         match outcome {
-            Ok(extent) if !is_blank(text, &self.ends[first..]) => {
+            Ok(extent) if plain.is_some() || !is_blank(text, &self.ends[first..]) => {
                 self.text.extend_from_slice(&text[..extent.next]);
                 self.rows.push(Row {
                     line,
@@ -110,12 +112,35 @@ impl Batch<Checked> {
         index: usize,
         layout: &Layout,
     ) -> Result<T, ParseError> {
-        let row = &self.rows[index];
+        thread_local!(static ENDS: cell::Cell<Vec<u32>> = const { cell::Cell::new(Vec::new()) });
+        let (row, mut found) = (&self.rows[index], ENDS.take());
+        let mut ends = &self.ends[row.ends.clone()];
+        if ends.is_empty() {
+            found.clear();
+            split_unquoted(
+                &self.bytes()[row.text.clone()],
+                layout.delimiter,
+                &mut found,
+            );
+            ends = &found;
+        }
+        let item = self.parse_cells(row, ends, layout);
+        ENDS.set(found);
+        item
+    }
+
+    #[inline]
+    fn parse_cells<T: DeserializeOwned>(
+        &self,
+        row: &Row,
+        ends: &[u32],
+        layout: &Layout,
+    ) -> Result<T, ParseError> {
         let cells = Cells {
             batch: self,
             layout,
             start: row.text.start,
-            ends: &self.ends[row.ends.clone()],
+            ends,
             fields: layout.fields.iter(),
             column: 0,
         };

@@ -70,29 +70,55 @@ pub(super) fn measure(
     ended: bool,
     ends: &mut Vec<u32>,
 ) -> Result<Extent, Unsplit> {
-    let (len, next) = match memchr3(b'"', b'\n', b'\r', text).map(|at| (at, &text[at..])) {
-        Some((len, [b'\n', ..])) => (len, len + 1),
-        Some((len, [b'\r', b'\n', ..])) => (len, len + 2),
-        _ => {
+    unquoted_line(text).map_or_else(
+        || {
             ends.clear();
-            return split(text, delimiter, ended, ends);
-        }
+            split(text, delimiter, ended, ends)
+        },
+        Ok,
+    )
+}
+
+/// The record at the start of `text`, if it has no quote, and ends in LF or CRLF.
+#[inline]
+pub(super) fn unquoted_line(text: &[u8]) -> Option<Extent> {
+    let len = memchr3(b'"', b'\n', b'\r', text)?;
+    let next = match text[len..] {
+        [b'\n', ..] => len + 1,
+        [b'\r', b'\n', ..] => len + 2,
+        _ => return None,
     };
-    Ok(Extent {
+    Some(Extent {
         len,
         next,
         lines: 1,
     })
 }
 
+/// Appends the end of each cell of an [`unquoted_line`].
+#[inline]
+pub(super) fn split_unquoted(record: &[u8], delimiter: u8, ends: &mut Vec<u32>) {
+    let (words, rest) = record.as_chunks();
+    find_delimiters(words, delimiter, ends);
+    let rest = rest.iter().zip(8 * words.len() as u32..);
+    ends.extend(rest.filter_map(|(&byte, at)| (byte == delimiter).then_some(at)));
+    ends.push(record.len() as u32);
+}
+
 /// Takes the cells that end before the first quote or line ending, and returns where the next one
-/// starts. Cells are of every length, so a branch on each byte would often be mispredicted.
+/// starts.
 #[inline]
 fn split_plain(text: &[u8], delimiter: u8, ends: &mut Vec<u32>) -> usize {
-    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
     let plain = memchr3(b'"', b'\n', b'\r', text).unwrap_or(text.len());
-    let (words, _) = text[..plain].as_chunks::<8>();
     let first = ends.len();
+    find_delimiters(text[..plain].as_chunks().0, delimiter, ends);
+    ends[first..].last().map_or(0, |&end| end as usize + 1)
+}
+
+/// Cells are of every length, so a branch on each byte would often be mispredicted.
+#[inline]
+fn find_delimiters(words: &[[u8; 8]], delimiter: u8, ends: &mut Vec<u32>) {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
     for (word, start) in words.iter().zip((0_u32..).step_by(8)) {
         let differs = u64::from_le_bytes(*word) ^ u64::from_le_bytes([delimiter; 8]);
         // The high bit of each byte that does not differ.
@@ -102,7 +128,6 @@ fn split_plain(text: &[u8], delimiter: u8, ends: &mut Vec<u32>) -> usize {
             found &= found - 1;
         }
     }
-    ends[first..].last().map_or(0, |&end| end as usize + 1)
 }
 
 /// The first quote after the one at `open` that is not doubled.
@@ -141,6 +166,12 @@ pub(super) fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
 pub(super) fn span(ends: &[u32], column: usize) -> Range<usize> {
     let start = column.checked_sub(1).map_or(0, |left| ends[left] + 1);
     start as usize..ends[column] as usize
+}
+
+/// Whether a record that has this byte is surely not blank.
+#[inline]
+pub(super) fn is_content(byte: u8, delimiter: u8) -> bool {
+    byte > b'"' && byte != delimiter
 }
 
 /// Whether a record has nothing in any cell.

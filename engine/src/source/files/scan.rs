@@ -16,7 +16,7 @@ use super::{FileError, Mark, Text};
 use crate::source::blocking;
 
 /// The text of one range of a large file.
-pub(super) const RANGE: u64 = 4 << 20;
+pub(super) const RANGE: u64 = 2 << 20;
 /// Fingerprints are of the records that start within this much text, up to the number below.
 pub(super) const FINGERPRINT_BYTES: u64 = 64 << 10;
 const FINGERPRINT_RECORDS: u64 = 256;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Reader;
@@ -46,13 +46,16 @@ impl Reader {
         let reader = self.clone();
         let pack = async move {
             let (mut packing, mut next) = (Packing::default(), None);
+            let most = reader.worker.plan().chunk().records;
             loop {
                 next = next.and_then(|read| reader.add(&mut packing, read));
+                let is_full = next.is_some() || packing.records >= most;
+                let room = async { (chunks.reserve().await, reader.worker.cores.line_up(0).await) };
                 tokio::select! {
                     biased;
-                    Some(read) = reads.recv(), if next.is_none() => next = Some(read),
-                    Ok(slot) = chunks.reserve(), if !packing.reads.is_empty() => {
-                        slot.send(reader.send_off(std::mem::take(&mut packing)));
+                    Some(read) = reads.recv(), if !is_full => next = Some(read),
+                    (Ok(slot), place) = room, if !packing.reads.is_empty() => {
+                        slot.send(reader.send_off(std::mem::take(&mut packing), place));
                     }
                     else => std::future::pending().await,
                 }
@@ -90,7 +93,7 @@ impl Reader {
         None
     }
 
-    fn send_off(&self, packing: Packing) -> Packed {
+    fn send_off(&self, packing: Packing, place: OwnedSemaphorePermit) -> Packed {
         let (mut spans, mut steps) = (Vec::new(), Vec::new());
         for Read {
             split,
@@ -111,10 +114,11 @@ impl Reader {
                 &self.worker.plan().name,
                 Input::new(spans),
             );
-            let processed = self
-                .worker
-                .clone()
-                .process(0, Route::ToNextEdge, || Ok(ledger));
+            let begin = move || {
+                drop(place);
+                Ok(ledger)
+            };
+            let processed = self.worker.clone().process(0, Route::ToNextEdge, begin);
             AbortOnDropHandle::new(tokio::spawn(processed))
         });
         Packed {
