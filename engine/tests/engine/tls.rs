@@ -1,13 +1,18 @@
-//! What a URL and its variables promise about a PostgreSQL connection is honoured or refused.
+//! What a URL and its variables promise about a PostgreSQL connection is honoured or refused, and
+//! the loss of an encrypted one is an outage.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use braidway::Engine;
+use braidway::{DatabaseError, Engine, Pipeline, testing};
 use braidway_testbed::run;
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
+use tokio::sync::watch;
 
 const URL: &str = "BRAIDWAY_TEST_TLS_URL";
 
@@ -95,58 +100,141 @@ impl Server {
     }
 }
 
+/// Its parts share a server, which is slow to make.
 #[test]
 #[ignore = "needs PostgreSQL; run scripts/test"]
-fn the_server_is_verified_as_libpq_would_verify_it() {
+fn a_server_with_tls_is_verified_and_its_loss_is_an_outage() {
     run(async {
-        let (mut server, home) = (Server::start().await, TempDir::new().unwrap());
-        let (ours, theirs) = (server.certificate("ours"), server.certificate("theirs"));
-        let check = async |query: &str, variables: &[(&str, &str)], expected: &str| {
-            let query = query.replace("OURS", &ours).replace("THEIRS", &theirs);
-            let url = format!("{}?{query}", server.url);
-            assert_outcome(&url, variables, home.path(), expected).await;
-        };
-
-        let met = "channel_binding=prefer&target_session_attrs=any&gssencmode=disable";
-        let named = "host=localhost&hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert=OURS";
-        for (query, expected) in [
-            ("", ENCRYPTED),
-            (met, ENCRYPTED),
-            (named, ENCRYPTED),
-            ("sslmode=disable", PLAIN),
-            ("dbname=template1", PLAIN),
-            ("dbname=template1&sslmode=require", "pg_hba.conf"),
-            ("sslmode=require", ENCRYPTED),
-            ("sslmode=require&sslrootcert=OURS", ENCRYPTED),
-            ("sslmode=require&sslrootcert=THEIRS", UNTRUSTED),
-            ("ssl=true&sslrootcert=THEIRS", UNTRUSTED),
-            ("sslmode=verify-ca&sslrootcert=OURS", ENCRYPTED),
-            ("sslmode=verify-full&sslrootcert=OURS", UNTRUSTED),
-            ("sslrootcert=system", UNTRUSTED),
-        ] {
-            check(query, &[], expected).await;
+        let mut server = Server::start().await;
+        the_server_is_verified_as_libpq_would_verify_it(&server).await;
+        for resets in [false, true] {
+            a_connection_that_breaks_is_an_outage(&server, resets).await;
         }
-
-        let (require, root) = (("PGSSLMODE", "require"), "PGSSLROOTCERT");
-        check("", &[require, (root, &ours)], ENCRYPTED).await;
-        check("", &[require, (root, &theirs)], UNTRUSTED).await;
-        check("", &[("PGREQUIRESSL", "1"), (root, &theirs)], UNTRUSTED).await;
-        check("", &[(root, "system")], UNTRUSTED).await;
-        check("sslrootcert=OURS", &[require, (root, &theirs)], ENCRYPTED).await;
-        let binding = [("PGCHANNELBINDING", "require")];
-        check("channel_binding=disable", &binding, ENCRYPTED).await;
-
-        let folder = home.path().join(".postgresql");
-        std::fs::create_dir(&folder).unwrap();
-        for (root, expected) in [(&theirs, UNTRUSTED), (&ours, ENCRYPTED)] {
-            std::fs::copy(root, folder.join("root.crt")).unwrap();
-            check("sslmode=require", &[], expected).await;
-        }
-        std::fs::write(folder.join("root.crl"), "").unwrap();
-        check("sslmode=require", &[], "root.crl").await;
-
         assert!(server.script.wait().await.unwrap().success());
     });
+}
+
+/// Relays connections to `server`. Each change of `breaks` ends those that are open, with a reset or a
+/// bare close, and the next one in its handshake.
+async fn relay(
+    listener: TcpListener,
+    server: String,
+    resets: bool,
+    mut breaks: watch::Receiver<()>,
+) {
+    loop {
+        let (mut client, _) = listener.accept().await.unwrap();
+        client.set_nodelay(true).unwrap();
+        if resets {
+            client.set_zero_linger().unwrap();
+        }
+        if breaks.borrow_and_update().has_changed() {
+            // The request for TLS is granted, and the client's hello is the last that is heard.
+            client.read_u64().await.unwrap();
+            client.write_all(b"S").await.unwrap();
+            assert!(client.read(&mut [0; 4096]).await.unwrap() > 0);
+            continue;
+        }
+        let mut server = TcpStream::connect(&server).await.unwrap();
+        server.set_nodelay(true).unwrap();
+        let mut breaks = breaks.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = breaks.changed() => {}
+                _ = copy_bidirectional(&mut client, &mut server) => {}
+            }
+        });
+    }
+}
+
+async fn a_connection_that_breaks_is_an_outage(server: &Server, resets: bool) {
+    let options: sqlx::postgres::PgConnectOptions = server.url.parse().unwrap();
+    let address = format!("{}:{}", options.get_host(), options.get_port());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let relayed = listener.local_addr().unwrap().to_string();
+    let (url, root) = (
+        server.url.replace(&address, &relayed),
+        server.certificate("ours"),
+    );
+    let (strike, breaks) = watch::channel(());
+    let relaying = tokio::spawn(relay(listener, address, resets, breaks));
+    let url = format!("{url}?sslmode=require&sslrootcert={root}");
+    let engine = Engine::open(&url).await.unwrap();
+
+    let struck = Arc::new(AtomicBool::new(false));
+    let (once, breaking) = (struck.clone(), strike.clone());
+    let numbers = Pipeline::read(&format!("resets: {resets}"), testing::source(vec![1, 2, 3]));
+    let pipeline = numbers.write_with("break", async move |tx, _| {
+        if !once.swap(true, SeqCst) {
+            breaking.send_replace(());
+            let error = loop {
+                if let Err(error) = tx.query("SELECT 1").execute().await {
+                    break error;
+                }
+            };
+            return Err(error.into());
+        }
+        Ok(())
+    });
+    let report = pipeline.run(&engine).await.unwrap();
+
+    assert!(struck.load(SeqCst));
+    assert_eq!((report.account.written, report.account.rejected), (3, 0));
+    engine.close().await;
+    strike.send_replace(());
+    let in_handshake = <sqlx::PgConnection as sqlx::Connection>::connect(&url).await;
+    let error = in_handshake.unwrap_err();
+    assert!(DatabaseError::is_transient(&error), "{error}");
+    relaying.abort();
+}
+
+async fn the_server_is_verified_as_libpq_would_verify_it(server: &Server) {
+    let home = TempDir::new().unwrap();
+    let (ours, theirs) = (server.certificate("ours"), server.certificate("theirs"));
+    let check = async |query: &str, variables: &[(&str, &str)], expected: &str| {
+        let query = query.replace("OURS", &ours).replace("THEIRS", &theirs);
+        let url = format!("{}?{query}", server.url);
+        assert_outcome(&url, variables, home.path(), expected).await;
+    };
+
+    let met = "channel_binding=prefer&target_session_attrs=any&gssencmode=disable";
+    let named = "host=localhost&hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert=OURS";
+    for (query, expected) in [
+        ("", ENCRYPTED),
+        (met, ENCRYPTED),
+        (named, ENCRYPTED),
+        ("sslmode=disable", PLAIN),
+        ("dbname=template1", PLAIN),
+        ("dbname=template1&sslmode=require", "pg_hba.conf"),
+        ("sslmode=require", ENCRYPTED),
+        ("sslmode=require&sslrootcert=OURS", ENCRYPTED),
+        ("sslmode=require&sslrootcert=THEIRS", UNTRUSTED),
+        ("ssl=true&sslrootcert=THEIRS", UNTRUSTED),
+        ("sslmode=verify-ca&sslrootcert=OURS", ENCRYPTED),
+        ("sslmode=verify-full&sslrootcert=OURS", UNTRUSTED),
+        ("sslrootcert=system", UNTRUSTED),
+    ] {
+        check(query, &[], expected).await;
+    }
+
+    let (require, root) = (("PGSSLMODE", "require"), "PGSSLROOTCERT");
+    check("", &[require, (root, &ours)], ENCRYPTED).await;
+    check("", &[require, (root, &theirs)], UNTRUSTED).await;
+    check("", &[("PGREQUIRESSL", "1"), (root, &theirs)], UNTRUSTED).await;
+    check("", &[(root, "system")], UNTRUSTED).await;
+    check("sslrootcert=OURS", &[require, (root, &theirs)], ENCRYPTED).await;
+    let binding = [("PGCHANNELBINDING", "require")];
+    check("channel_binding=disable", &binding, ENCRYPTED).await;
+
+    let folder = home.path().join(".postgresql");
+    std::fs::create_dir(&folder).unwrap();
+    for (root, expected) in [(&theirs, UNTRUSTED), (&ours, ENCRYPTED)] {
+        std::fs::copy(root, folder.join("root.crt")).unwrap();
+        check("sslmode=require", &[], expected).await;
+    }
+    std::fs::write(folder.join("root.crl"), "").unwrap();
+    check("sslmode=require", &[], "root.crl").await;
 }
 
 #[test]
