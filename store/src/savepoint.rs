@@ -6,21 +6,18 @@
 use crate::session::Link;
 use crate::{Error, Session};
 
+pub(crate) const MARK: &str = "SAVEPOINT braidway_mark";
+pub(crate) const KEEP: &str = "RELEASE braidway_mark";
+
 impl Session<'_> {
     /// Opens a savepoint, which [`Self::keep_marked`] or [`Self::undo_marked`] must end.
     pub async fn mark(&mut self) -> Result<(), Error> {
-        self.query("SAVEPOINT braidway_mark")
-            .execute()
-            .await
-            .map(drop)
+        self.query(MARK).execute().await.map(drop)
     }
 
     /// Keeps what was written since [`Self::mark`].
     pub async fn keep_marked(&mut self) -> Result<(), Error> {
-        self.query("RELEASE braidway_mark")
-            .execute()
-            .await
-            .map(drop)
+        self.query(KEEP).execute().await.map(drop)
     }
 
     /// Undoes what was written since [`Self::mark`], and any error in it.

@@ -240,7 +240,7 @@ impl Session<'_> {
         }
         for load in loads {
             if refused.is_empty() {
-                refused = on_database!(&mut self.link, Link(link) => link.load(load).await)?;
+                refused = on_database!(&mut self.link, Link(link) => link.load(load).await?);
             }
         }
         Ok(refused)

@@ -8,6 +8,7 @@ use crate::*;
 
 on_both_databases!(
     a_load_refuses_exactly_the_rows_that_inserts_would,
+    a_later_row_of_its_key_does_not_excuse_a_row_without_a_parent,
     an_upsert_follows_a_partial_index,
 );
 
@@ -24,13 +25,12 @@ async fn a_load_refuses_exactly_the_rows_that_inserts_would(database: &TestDatab
     let store = open(database).await;
     let parents = "CREATE TABLE parent (v int PRIMARY KEY); INSERT INTO parent VALUES (1), (2), (3), (4), (5)";
     database.sql(parents).await;
-    let mut columns = vec![
+    let columns = [
         "NOT NULL CHECK (v % 5 <> 0)",
         "UNIQUE",
         "CHECK (v < 7) UNIQUE",
+        "REFERENCES parent",
     ];
-    // Within one statement, SQLite forgives a missing parent that a later row of the key makes good.
-    columns.extend(database.is_postgres().then_some("REFERENCES parent"));
     let mut random = fastrand::Rng::with_seed(10);
     for (column, key) in columns.iter().flat_map(|it| [(it, &[][..]), (it, &["k"])]) {
         let table = |name| format!("CREATE TABLE {name} (k int PRIMARY KEY, v int {column});");
@@ -78,6 +78,29 @@ async fn a_load_refuses_exactly_the_rows_that_inserts_would(database: &TestDatab
             database.sql(&rows_of("oracle")).await
         );
         database.sql("DROP TABLE t; DROP TABLE oracle").await;
+    }
+}
+
+async fn a_later_row_of_its_key_does_not_excuse_a_row_without_a_parent(database: &TestDatabase) {
+    let store = open(database).await;
+    let parents = "CREATE TABLE parent (v int PRIMARY KEY); INSERT INTO parent VALUES (1), (2)";
+    database.sql(parents).await;
+    let mut keys = vec![("text", "a", "a"), ("int", "07", "7")];
+    if !database.is_postgres() {
+        keys.push(("text COLLATE NOCASE", "a", "A"));
+        keys.push(("text COLLATE RTRIM", "a", "a "));
+    }
+    for (key, one, same) in keys {
+        let table = format!("CREATE TABLE t (k {key} PRIMARY KEY, v int REFERENCES parent)");
+        database.sql(&table).await;
+
+        let refused = refusals(&store, "t", &["k"], &pairs(&store, [(one, 9), (same, 1)])).await;
+        let sound = pairs(&store, [(one, 1), (same, 2)]);
+        write(&store, "t", &["k"], &[&sound]).await.unwrap();
+
+        assert!(matches!(refused[..], [(0, _)]), "{key}: {refused:?}");
+        assert_eq!(database.sql("SELECT v FROM t").await, ["2"]);
+        database.sql("DROP TABLE t").await;
     }
 }
 
