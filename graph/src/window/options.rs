@@ -26,6 +26,8 @@ pub(super) struct Settings {
     pub(super) lateness: Duration,
     pub(super) max_jump: Option<(Duration, usize)>,
     pub(super) max_open: usize,
+    /// One window too many has others emitted early, and does not fail the node.
+    pub(super) evicts: bool,
     /// An untimely event is passed on as such, and does not fail the node.
     pub(super) allows_untimely: bool,
 }
@@ -67,6 +69,7 @@ impl<S> Windows<S> {
                 lateness: Duration::ZERO,
                 max_jump: None,
                 max_open: 1_000_000,
+                evicts: false,
                 allows_untimely: false,
             },
         }
@@ -123,10 +126,18 @@ impl<S, F> Windows<S, EventTime<F>> {
 impl<S, C> Windows<S, C> {
     /// Bounds the open windows, over all keys. The default is a million.
     ///
-    /// When an event opens one too many, those that would close next are emitted at once, marked
-    /// [`evicted`](super::Window::evicted) and counted. No event is lost.
+    /// An event that opens one too many fails the node, unless [`Self::evict_when_full`] is set.
     pub fn max_open(mut self, windows: usize) -> Self {
         self.settings.max_open = windows;
+        self
+    }
+
+    /// Makes room beyond [`Self::max_open`] by emitting the windows that would close next at once,
+    /// marked [`evicted`](super::Window::evicted) and counted.
+    ///
+    /// No event is lost, but the events of one key and span may then be split over several windows.
+    pub fn evict_when_full(mut self) -> Self {
+        self.settings.evicts = true;
         self
     }
 }

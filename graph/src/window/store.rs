@@ -36,8 +36,8 @@ pub struct Window<K, A> {
     pub end: Duration,
     /// What the fold made of its events.
     pub value: A,
-    /// It was emitted early because of [`Windows::max_open`](super::Windows::max_open), so the
-    /// rest of its events may follow in another window.
+    /// It was emitted early under [`Windows::evict_when_full`](super::Windows::evict_when_full), so
+    /// the rest of its events may follow in another window.
     pub evicted: bool,
 }
 

@@ -27,6 +27,7 @@ pub(super) struct Windower<T, K, A, S, C, KeyOf, Fold> {
     max_jump: Option<Nanos>,
     quorum: usize,
     max_open: usize,
+    evicts: bool,
     allows_untimely: bool,
     /// The latest time that has been believed.
     newest: Nanos,
@@ -56,6 +57,7 @@ where
             max_jump: settings.max_jump.map(|(limit, _)| nanos(limit)),
             quorum: settings.max_jump.map_or(0, |(_, quorum)| quorum),
             max_open: settings.max_open,
+            evicts: settings.evicts,
             allows_untimely: settings.allows_untimely,
             newest: NEVER,
             suspects: VecDeque::new(),
@@ -98,7 +100,7 @@ where
         if !self.store.add(key, time, watermark, fold) {
             self.set_aside(duration(time), Untimely::Late(event), out)?;
         } else if self.store.open() > self.max_open {
-            self.evict(out);
+            self.make_room(out)?;
         }
         Ok(())
     }
@@ -126,7 +128,10 @@ where
     }
 
     #[cold]
-    fn evict(&mut self, out: &mut impl Output<Verdict<T, K, A>>) {
+    fn make_room(&mut self, out: &mut impl Output<Verdict<T, K, A>>) -> Result<(), StageError> {
+        if !self.evicts {
+            return Err(TooManyWindows(self.max_open).into());
+        }
         while self.store.open() > self.max_open {
             self.store.close_next(Nanos::MAX, |mut window| {
                 window.evicted = true;
@@ -134,6 +139,7 @@ where
                 out.push(Ok(window));
             });
         }
+        Ok(())
     }
 
     /// Takes an event that is a suspect, or that follows one.
@@ -183,6 +189,13 @@ where
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "more than {0} windows are open; allow more with `Windows::max_open`, \
+     or have some emitted early, in parts, with `Windows::evict_when_full`"
+)]
+struct TooManyWindows(usize);
 
 #[derive(Debug, thiserror::Error)]
 enum NoWindow {

@@ -175,7 +175,8 @@ fn run(shape: Windows<impl Shape<u8, Vec<usize>>>, rules: Rules, events: &[Event
     let mut windows = shape
         .event_time(|event: &Event| ticks(event.time))
         .lateness(ticks(rules.lateness))
-        .max_open(rules.max_open);
+        .max_open(rules.max_open)
+        .evict_when_full();
     if let Some((limit, quorum)) = rules.max_jump {
         windows = windows.max_jump(ticks(limit), quorum);
     }

@@ -119,6 +119,7 @@ fn the_account_shows_what_is_held_and_what_was_set_aside() {
     let windows = Windows::tumbling(MINUTE)
         .event_time(time)
         .max_open(2)
+        .evict_when_full()
         .shed_untimely();
     let mut graph = Graph::builder("account");
     let (mut outlet, flow) = graph.single_source("in");
@@ -169,6 +170,26 @@ fn an_untimely_event_fails_a_window_that_was_not_told_what_to_do_with_it() {
         }
         assert_eq!(running.account().node("count").unwrap().shed, 1);
     }
+}
+
+#[test]
+fn one_window_too_many_fails_a_node_that_was_not_told_to_evict() {
+    let windows = Windows::tumbling(MINUTE).event_time(time).max_open(2);
+    let mut graph = Graph::builder("full");
+    let (mut outlet, flow) = graph.single_source("in");
+    flow.window("count", windows, |e| *e, |(), _| ())
+        .sink("out", drop);
+    let running = start(graph);
+    outlet.blocking_send_all(&mut vec![1, 2, 1, 3]).unwrap();
+
+    let message = failure(&running).to_string();
+
+    for part in ["`count`", "more than 2 windows", "evict_when_full"] {
+        assert!(message.contains(part), "{message}");
+    }
+    let account = running.account();
+    let node = account.node("count").unwrap();
+    assert_eq!([node.delivered, node.shed, node.held], [0, 1, 3]);
 }
 
 #[test]
