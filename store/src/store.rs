@@ -140,7 +140,10 @@ impl Store {
     /// lock. Any other has to end in that time.
     ///
     /// After [`Error::Stalled`], what the call wrote may or may not have committed.
-    pub async fn watched<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
+    pub async fn watched<T, E: From<Error>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         #[cfg(feature = "postgres")]
         if matches!(self.shared.model, Pools::Postgres(_)) {
             let pools = || match self.shared.generations.borrow(None).ok()?.pools() {
@@ -148,10 +151,10 @@ impl Store {
                 #[cfg(feature = "sqlite")]
                 Pools::Sqlite(_) => None,
             };
-            return Box::pin(self.shared.watchdog.watch(call, pools)).await;
+            return Box::pin(self.shared.watchdog.watch(call, pools)).await?;
         }
         // A file does not fall silent.
-        Ok(Box::pin(call).await)
+        Box::pin(call).await
     }
 
     /// Runs statements that define the application's tables, in one transaction, in turn with

@@ -35,6 +35,7 @@ pub use braidway_store::{Account, Backlog, PartKind, Reject, RejectPage, RunId, 
 
 pub use self::declare::{Complete, FinishFn, Open, Pipeline, Run, Serve, Stateless};
 pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo};
+pub(crate) use self::outage::in_session;
 pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;

@@ -40,24 +40,32 @@ where
 {
     let mut patience = Patience::default();
     loop {
-        match store
-            .watched(call())
-            .await
-            .unwrap_or_else(|stalled| Err(stalled.into()))
-        {
+        match store.watched(call()).await {
             Ok(value) => return Ok(value),
             Err(error) => patience.wait_out(error).await?,
         }
     }
 }
 
+/// The future of one of the store's verbs, on a session of its own that it then ends.
+///
+/// A function would take an async closure, whose future the compiler cannot prove to be `Send`.
+macro_rules! in_session {
+    ($store:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
+        async {
+            let mut session = $store.session(braidway_store::Access::$access).await?;
+            let outcome = session.$verb($($argument),*).await;
+            session.end(outcome)
+        }
+    };
+}
+pub(crate) use in_session;
+
 /// Calls one of the store's verbs for whatever has a `store`, through an outage.
 macro_rules! ask {
     ($context:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
         $crate::pipeline::outage::through_outage($context.store(), || async {
-            let mut session = $context.store().session(braidway_store::Access::$access).await?;
-            let outcome = session.$verb($($argument),*).await;
-            Ok(session.end(outcome)?)
+            Ok($crate::pipeline::in_session!($context.store(), $access, $verb($($argument),*)).await?)
         })
         .await
     };

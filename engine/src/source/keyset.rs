@@ -75,14 +75,6 @@ impl<T> Keyset<T> {
         QueryError { name, cause }.into()
     }
 
-    /// The query's database need not be the pipeline's.
-    async fn watched<R>(
-        &self,
-        call: impl Future<Output = Result<R, BoxError>>,
-    ) -> Result<R, BoxError> {
-        self.store.watched(call).await?
-    }
-
     async fn check_nulls(&self) -> Result<(), BoxError> {
         let mut tx = self.store.begin(Access::Read).await?;
         let nulls = self
@@ -179,7 +171,7 @@ impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Source for Keyset<T
     }
 
     async fn open(&self, _: &str, position: KeysetPosition) -> Result<KeysetPosition, BoxError> {
-        let checked = self.watched(self.check_nulls()).await;
+        let checked = self.store.watched(self.check_nulls()).await;
         checked.map_err(|cause| self.failed(cause))?;
         Ok(position)
     }
@@ -190,7 +182,7 @@ impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Source for Keyset<T
         limits: ChunkLimits,
     ) -> Result<Batch<T, KeysetPosition>, BoxError> {
         let limit = self.page_rows.min(limits.records).max(1);
-        let page = self.watched(self.page(position, limit)).await;
+        let page = self.store.watched(self.page(position, limit)).await;
         let page = page.map_err(|cause| self.failed(cause))?;
         let last = page.count() < limit;
         Ok(Batch::of(page, position.clone()).last(last))

@@ -16,6 +16,7 @@ on_both_databases!(
     a_closure_sinks_refusals_and_panics_reject_one_item_each,
     a_deferred_constraint_rejects_only_the_row_that_breaks_it,
     of_two_rows_with_one_key_the_later_is_rejected,
+    a_search_keeps_what_has_passed_and_halves_for_each_clash,
     an_outage_during_the_search_rejects_nothing_more,
     a_missing_column_stops_the_run_and_rejects_nothing,
     too_many_bytes_refused_in_one_commit_stop_the_run,
@@ -151,6 +152,45 @@ async fn of_two_rows_with_one_key_the_later_is_rejected(database: &TestDatabase)
     let rejects = load.rejects(&report).await;
     let rejects = Vec::from_iter(rejects.iter().map(|reject| (reject.line, &*reject.content)));
     assert_eq!(rejects, [(9000, r#"{"n":8999}"#), (9001, r#"{"n":9000}"#)]);
+}
+
+async fn a_search_keeps_what_has_passed_and_halves_for_each_clash(database: &TestDatabase) {
+    #[derive(Serialize)]
+    struct Line {
+        id: i64,
+        parent: i64,
+    }
+    const ITEMS: usize = 512;
+    const CLASHES: usize = 8;
+    let load = Load::new(database, ITEMS as i64).await;
+    let tables = "CREATE TABLE parents (id bigint PRIMARY KEY); INSERT INTO parents VALUES (1);
+                  CREATE TABLE lines (id bigint UNIQUE, parent bigint REFERENCES parents)";
+    database.sql(tables).await;
+    // With two rows to an item, the table names none. Keys repeat and parents are missing in turn.
+    let lines = Table::named("lines").rows(|&Number { n }: &Number| {
+        let (id, parent) = match n % 128 {
+            40 => (1, 1),
+            104 => (n, 2),
+            _ => (n, 1),
+        };
+        [Line { id: -n, parent: 1 }, Line { id, parent }]
+    });
+    let trials = Arc::new([0, 0].map(AtomicUsize::new));
+    let counts = trials.clone();
+    let counted = load.read().write_with("count", async move |_, numbers| {
+        counts[0].fetch_add(1, SeqCst);
+        counts[1].fetch_add(numbers.len(), SeqCst);
+        Ok(())
+    });
+
+    let report = counted.write("lines", lines).run(&load.engine).await;
+
+    assert_eq!(report.unwrap().account.rejected, CLASHES as u64);
+    let [calls, items] = [0, 1].map(|count| trials[count].load(SeqCst));
+    let halvings = (ITEMS / CLASHES).ilog2() as usize;
+    assert!(calls <= CLASHES * (2 * halvings + 3), "{calls} calls");
+    let passes = CLASHES.ilog2() as usize + 5;
+    assert!(items <= ITEMS * passes, "{items} items");
 }
 
 async fn an_outage_during_the_search_rejects_nothing_more(database: &TestDatabase) {

@@ -2,15 +2,62 @@
 //!
 //! An item is blamed only if the database refuses it, or a sink panics on it, when it is written
 //! alone. No other failure says anything about the data.
+//!
+//! What has been written stays, so each refused item costs two trials for each halving of its chunk.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use braidway_store::{Blame, explain};
 
-use super::writing::{Refused, Scrutiny, Writing, check_size, failed};
+use super::writing::{Refused, Writing, check_size, extend, failed};
 use crate::pipeline::process::Panicked;
 use crate::pipeline::write::Stretch;
 use crate::{DatabaseError, Error, Transaction};
+
+/// How closely a try looks for refused items. Each costs more than the one before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scrutiny {
+    None,
+    Statements,
+    /// Also the constraints that would otherwise wait for the commit.
+    Deferred,
+}
+
+/// What the tries of one commit have found out, besides the items to withhold.
+pub(super) struct Findings {
+    /// The withheld items that one sink has named, perhaps for a clash with an earlier item. That
+    /// stands only for as long as nothing else is refused.
+    provisional: Vec<(usize, usize)>,
+    blame: Blame,
+    /// The items at which a search must cut its stretches, since it had to start over.
+    cuts: BTreeSet<(usize, usize)>,
+}
+
+impl Findings {
+    pub(super) fn new() -> Self {
+        Self {
+            provisional: Vec::new(),
+            blame: Blame::InOrder,
+            cuts: BTreeSet::new(),
+        }
+    }
+
+    /// For what a sink may name an item.
+    pub(super) fn blame(&self) -> Blame {
+        self.blame
+    }
+
+    fn cut<'a>(&self, (index, piece, items): Stretch<'a>) -> Vec<Stretch<'a>> {
+        let cuts = self
+            .cuts
+            .range((index, items.start + 1)..(index, items.end));
+        let mut start = items.start;
+        let ends = cuts.map(|&(_, item)| item).chain([items.end]);
+        ends.map(|end| (index, piece, std::mem::replace(&mut start, end)..end))
+            .collect()
+    }
+}
 
 enum Trial {
     Written,
@@ -28,15 +75,60 @@ enum Trial {
 }
 
 /// What was learnt from a refusal that has undone the whole transaction.
-pub(super) enum Undone {
+enum Undone {
     /// The stretch is to be cut before this item.
     Within((usize, usize)),
     By(Refused),
 }
 
 impl<'a> Writing<'a> {
+    /// Withholds the items that one sink has named outside a search.
+    pub(super) fn withhold_named(&mut self, named: Refused) -> Result<(), Error> {
+        let findings = &mut self.findings;
+        if findings.blame == Blame::InOrder {
+            let earlier = findings.provisional.first();
+            let earlier = earlier.and_then(|item| self.withheld.get(item));
+            let both = earlier.zip(named.values().next());
+            if both.is_some_and(|(earlier, later)| earlier.stage != later.stage) {
+                findings.blame = Blame::Alone;
+            }
+            findings.provisional.extend(named.keys());
+        }
+        extend(&mut self.withheld, named)
+    }
+
+    /// Takes back the provisional refusals if others have followed, and says whether it did.
+    pub(super) fn reconsider(&mut self, scrutiny: Scrutiny) -> bool {
+        if scrutiny == Scrutiny::None && self.findings.blame == Blame::InOrder {
+            return false;
+        }
+        self.findings.blame = Blame::Alone;
+        let provisional = std::mem::take(&mut self.findings.provisional);
+        for item in &provisional {
+            self.withheld.remove(item);
+        }
+        !provisional.is_empty()
+    }
+
+    /// [`Self::write`] for a try that looks for refused items.
+    pub(super) async fn search(
+        &mut self,
+        tx: &mut Transaction,
+        stretches: Vec<Stretch<'a>>,
+        scrutiny: Scrutiny,
+    ) -> Result<Option<Refused>, Error> {
+        let stretches = stretches.into_iter().flat_map(|it| self.findings.cut(it));
+        let (stretches, mut refused) = (stretches.collect(), self.withheld.clone());
+        match self.bisect(tx, stretches, scrutiny, &mut refused).await? {
+            None => return Ok(Some(refused)),
+            Some(Undone::Within(cut)) => drop(self.findings.cuts.insert(cut)),
+            Some(Undone::By(named)) => extend(&mut self.withheld, named)?,
+        }
+        Ok(None)
+    }
+
     /// Writes what can be written of `stretches`, in order, halving each that is refused.
-    pub(super) async fn bisect(
+    async fn bisect(
         &self,
         tx: &mut Transaction,
         mut stretches: Vec<Stretch<'a>>,

@@ -11,20 +11,21 @@ mod writing;
 use std::collections::BTreeSet;
 
 use braidway_store::{Access, Reject, RunRow, Tally, WorkerId};
+use futures_util::FutureExt;
 
-use self::blame::is_refusal;
+use self::blame::{Scrutiny, is_refusal};
 pub(super) use self::fence::{Exit, Fence};
 pub(super) use self::reject_limit::Streaks;
 use self::reject_limit::verdicts;
 pub(super) use self::writing::failed;
-use self::writing::{Refused, Scrutiny, Tokens, Writing};
+use self::writing::{Refused, Tokens, Writing};
 use super::context::Context;
 use super::outage::Patience;
 use super::plan::Plan;
 use super::process::Ledger;
 use super::telemetry::{count_items, observe};
 use super::write::Piece;
-use crate::{Error, Transaction};
+use crate::{DatabaseError, Error, Transaction};
 
 /// All that a segment made of one chunk. It can be committed again after a failure.
 pub(super) struct Output {
@@ -66,6 +67,7 @@ impl Commit<'_> {
                 (Writing::new(self), Patience::default(), true);
             loop {
                 let once = self.try_once(&mut writing, std::mem::take(&mut is_first));
+                let once = once.map(Ok::<_, DatabaseError>);
                 let error = match self.context.store().watched(once).await {
                     Ok(Err(error)) => error,
                     Ok(ended) => return ended,

@@ -1,6 +1,6 @@
 //! Giving a commit's items to their sinks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +9,7 @@ use braidway_store::{Blame, Reject};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::blame::Undone;
+use super::blame::{Findings, Scrutiny};
 use super::{Commit, Output};
 use crate::pipeline::process::{Ledger, REJECT_BYTES, guarded_call};
 use crate::pipeline::stop::Marker;
@@ -27,15 +27,6 @@ pub(super) type Refused = BTreeMap<(usize, usize), Reject>;
 /// Each sink that has staged something, with its token.
 pub(super) type Tokens = Vec<(Arc<str>, Vec<u8>)>;
 
-/// How closely a try looks for refused items. Each costs more than the one before.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scrutiny {
-    None,
-    Statements,
-    /// Also the constraints that would otherwise wait for the commit.
-    Deferred,
-}
-
 /// The writing of one commit, over all its tries.
 pub(super) struct Writing<'a> {
     pub(super) commit: &'a Commit<'a>,
@@ -44,12 +35,7 @@ pub(super) struct Writing<'a> {
     marker: Marker,
     /// The items that some sink has not had, and so must be kept from every other.
     pub(super) withheld: Refused,
-    /// Those of them that one sink has named, perhaps for a clash with an earlier item. That stands
-    /// only for as long as nothing else is refused.
-    provisional: Vec<(usize, usize)>,
-    blame: Blame,
-    /// The items at which a search must cut its stretches, since it had to start over.
-    cuts: BTreeSet<(usize, usize)>,
+    pub(super) findings: Findings,
     is_rehearsed: bool,
     /// The sink whose `write` is under way.
     writer: Mutex<Option<Arc<str>>>,
@@ -76,9 +62,7 @@ impl<'a> Writing<'a> {
             pieces: outputs.iter().flat_map(of).collect(),
             marker,
             withheld: Refused::new(),
-            provisional: Vec::new(),
-            blame: Blame::InOrder,
-            cuts: BTreeSet::new(),
+            findings: Findings::new(),
             is_rehearsed: false,
             writer: Mutex::default(),
             slow_calls: AtomicU32::new(0),
@@ -103,19 +87,6 @@ impl<'a> Writing<'a> {
         if let Some(refused) = refused {
             (self.withheld, self.is_rehearsed) = (refused, true);
         }
-    }
-
-    /// Takes back the provisional refusals if others have followed, and says whether it did.
-    pub(super) fn reconsider(&mut self, scrutiny: Scrutiny) -> bool {
-        if scrutiny == Scrutiny::None && self.blame == Blame::InOrder {
-            return false;
-        }
-        self.blame = Blame::Alone;
-        let provisional = std::mem::take(&mut self.provisional);
-        for item in &provisional {
-            self.withheld.remove(item);
-        }
-        !provisional.is_empty()
     }
 
     /// The error for a try that was given up for making no progress.
@@ -213,41 +184,15 @@ impl<'a> Writing<'a> {
         tx: &mut Transaction,
         scrutiny: Scrutiny,
     ) -> Result<Option<Refused>, Error> {
-        let (stretches, mut refused) = (self.stretches(&self.withheld), self.withheld.clone());
+        let stretches = self.stretches(&self.withheld);
         if scrutiny != Scrutiny::None {
-            let stretches = stretches.into_iter().flat_map(|it| self.cut(it)).collect();
-            match self.bisect(tx, stretches, scrutiny, &mut refused).await? {
-                None => return Ok(Some(refused)),
-                Some(Undone::Within(cut)) => drop(self.cuts.insert(cut)),
-                Some(Undone::By(named)) => extend(&mut self.withheld, named)?,
-            }
-            return Ok(None);
+            return self.search(tx, stretches, scrutiny).await;
         }
-        let named = self.apply(tx, &stretches, self.blame).await?;
-        let Some(Reject { stage: sink, .. }) = named.values().next() else {
-            return Ok(Some(refused));
-        };
-        if self.blame == Blame::InOrder {
-            let earlier = self
-                .provisional
-                .first()
-                .and_then(|it| self.withheld.get(it));
-            if earlier.is_some_and(|earlier| earlier.stage != *sink) {
-                self.blame = Blame::Alone;
-            }
-            self.provisional.extend(named.keys());
+        let named = self.apply(tx, &stretches, self.findings.blame()).await?;
+        if named.is_empty() {
+            return Ok(Some(self.withheld.clone()));
         }
-        extend(&mut self.withheld, named).map(|()| None)
-    }
-
-    fn cut(&self, (index, piece, items): Stretch<'a>) -> Vec<Stretch<'a>> {
-        let cuts = self
-            .cuts
-            .range((index, items.start + 1)..(index, items.end));
-        let mut start = items.start;
-        let ends = cuts.map(|&(_, item)| item).chain([items.end]);
-        ends.map(|end| (index, piece, std::mem::replace(&mut start, end)..end))
-            .collect()
+        self.withhold_named(named).map(|()| None)
     }
 
     /// Calls the sinks until one names items that it refuses, and returns those.
@@ -308,7 +253,7 @@ impl<'a> Writing<'a> {
     }
 }
 
-fn extend(refused: &mut Refused, more: Refused) -> Result<(), Error> {
+pub(super) fn extend(refused: &mut Refused, more: Refused) -> Result<(), Error> {
     refused.extend(more);
     check_size(
         refused.values().map(Reject::size).sum(),

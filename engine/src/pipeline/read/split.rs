@@ -109,8 +109,7 @@ impl Reading {
                 reader = Some(open);
                 Ok(batch)
             });
-            let read = self.store.watched(read).await;
-            let batch = match read.unwrap_or_else(|stalled| Err(stalled.into())) {
+            let batch = match self.store.watched(read).await {
                 Ok(batch) => batch,
                 Err(error) => {
                     patience.wait_out(Error::Source(error)).await?;

@@ -116,8 +116,7 @@ impl Lister {
                 let (mut listing, listed) = call.plan.source.list(listing).await;
                 Ok((listing.end(listed).await?, listing))
             };
-            let listed = request.store.watched(listed).await;
-            let (outcome, listing) = match listed.unwrap_or_else(|stalled| Err(stalled.into())) {
+            let (outcome, listing) = match request.store.watched(listed).await {
                 Ok(listed) => listed,
                 Err(error) => {
                     patience.wait_out(Error::Source(error)).await?;

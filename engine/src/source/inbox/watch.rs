@@ -92,7 +92,7 @@ impl Poll {
                 return Ok(());
             }
             let filled = async { store.session(Access::Read).await?.filled_inboxes().await };
-            for (pipeline, highest) in store.watched(filled).await?? {
+            for (pipeline, highest) in store.watched(filled).await? {
                 watch.wake(&pipeline, highest);
             }
         }

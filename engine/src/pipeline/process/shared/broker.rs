@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use braidway_actors::Backoff;
-use braidway_store::{Access, Ask, Error, Grant, Limit, Process, Store, WorkerId};
+use braidway_store::{Ask, Error, Grant, Limit, Process, Store, WorkerId};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::lanes::Lanes;
-use crate::pipeline::outage::OUTAGE_LIMIT;
+use crate::pipeline::outage::{OUTAGE_LIMIT, in_session};
 
 /// The least time between two exchanges.
 const SPACING: Duration = Duration::from_millis(20);
@@ -157,13 +157,8 @@ impl Broker {
 
     async fn exchange(&self, asks: &[Ask]) -> Result<Vec<Grant>, Error> {
         let Member { store, process, .. } = self.member();
-        let exchange = async {
-            let mut session = store.session(Access::Write).await?;
-            let grants = session
-                .exchange_permits(process, self.id, &self.name, asks)
-                .await;
-            session.end(grants)
-        };
-        store.watched(exchange).await?
+        let (id, name) = (self.id, &self.name);
+        let exchange = in_session!(store, Write, exchange_permits(process, id, name, asks));
+        store.watched(exchange).await
     }
 }
