@@ -22,6 +22,7 @@ on_both_databases!(
     finishing_cuts_off_lines_that_no_commit_followed,
     a_writer_that_finds_its_run_finished_adds_nothing,
     csv_cells_are_quoted_and_formulas_disarmed,
+    csv_text_that_cannot_run_reads_back_as_it_was,
 );
 
 const COUNT: i64 = 40_000;
@@ -264,4 +265,39 @@ async fn csv_cells_are_quoted_and_formulas_disarmed(database: &TestDatabase) {
     let expected = format!("text,n,list\n{}", rows.concat());
     assert_eq!(read_to_string(safe).unwrap(), expected);
     assert_eq!(read_to_string(exact).unwrap(), expected.replace('\'', ""));
+}
+
+async fn csv_text_that_cannot_run_reads_back_as_it_was(database: &TestDatabase) {
+    #[derive(Clone, Serialize, serde::Deserialize)]
+    struct Row {
+        text: String,
+    }
+    let harmless = [
+        "+44 (0)20 7946-0958",
+        "-1,200.50",
+        "-1e-3",
+        "-5%",
+        "-",
+        " padded ",
+        "'=1",
+    ];
+    let formulas = ["=1", "+A1", "-1+SUM(1)", "-2+3+cmd|' /C calc'!A0", "\t=1"];
+    let (load, path) = (Load::new(database, 0).await, database.folder().join("out"));
+    let row = |text: &&str| Row {
+        text: (*text).to_owned(),
+    };
+    let rows = braidway::testing::source(harmless.iter().chain(&formulas).map(row).collect());
+    let export = Pipeline::read("export", rows).write("file", CsvFile::create(&path));
+    export.run(&load.engine).await.unwrap();
+
+    let seen = braidway::testing::Collector::new();
+    let import = Pipeline::read("import", braidway::Csv::<Row>::open(&path));
+    let import = import
+        .map("text", |row| row.text)
+        .write("seen", seen.clone());
+    import.run(&load.engine).await.unwrap();
+
+    let texts: Vec<String> = seen.items();
+    assert_eq!(texts[..harmless.len()], harmless);
+    assert_eq!(texts[harmless.len()..], formulas.map(|it| format!("'{it}")));
 }

@@ -100,6 +100,33 @@ fn a_bad_line_is_rejected_alone() {
 }
 
 #[test]
+fn a_line_with_an_unpaired_surrogate_is_rejected_alone() {
+    let text = "\u{feff}a\u{fffd}\n<\n>\n\u{1f600}\n".encode_utf16();
+    let units = Vec::from_iter(text.map(|unit| match unit {
+        0x3c => 0xd83d,
+        0x3e => 0xde00,
+        _ => unit,
+    }));
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes = Vec::from_iter(units.iter().copied().flat_map(order));
+        for bytes in [gzip(&bytes), bytes] {
+            let folder = TempDir::new().unwrap();
+            write_old(folder.path().join("f"), bytes);
+            let rejected = "the line is not UTF-8; save the file as UTF-8";
+            assert_eq!(
+                describe(Lines::open(folder.path().join("f")), true).unwrap(),
+                [
+                    "f:1 \"a\u{fffd}\"",
+                    &format!("f:2 {rejected}"),
+                    &format!("f:3 {rejected}"),
+                    "f:4 \"\u{1f600}\""
+                ]
+            );
+        }
+    }
+}
+
+#[test]
 fn what_is_not_json_lines_is_refused_with_its_cause() {
     let whole = gzip("{\"n\":1}\n");
     for (bytes, cause) in [

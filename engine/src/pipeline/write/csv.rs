@@ -18,8 +18,14 @@ use crate::{BoxError, Transaction};
 /// The item is a struct, and each field is a column. `None` is an empty cell, and sequences, maps
 /// and nested structs are JSON text. The file is kept as a [`JsonLinesFile`](super::JsonLinesFile) is.
 ///
-/// A spreadsheet would run text that begins with `=`, `+`, `-`, `@`, a tab or a carriage return as
-/// a formula. Unless it is a number, such text gets a `'` before it.
+/// # Formulas
+///
+/// Text that a spreadsheet could run gets a `'` before it, unless the file is
+/// [verbatim](Self::verbatim). That is text which begins with `=`, `@`, a tab or a carriage return,
+/// or with `+` or `-` and is more than digits, spaces and the punctuation of numbers. So `-2.5` and
+/// `+44 (0)20 7946-0958` are written as they are.
+///
+/// No reader can tell that `'` from one that the text had, so [`Csv`](crate::Csv) keeps it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CsvFile {
     file: OutputFile,
@@ -47,9 +53,7 @@ impl CsvFile {
         let Ok(mut text) = serde_json::from_str::<String>(json) else {
             return if json == "null" { "" } else { json }.into();
         };
-        let formula = text.starts_with(['=', '+', '-', '@', '\t', '\r'])
-            && !text.parse().is_ok_and(f64::is_finite);
-        if formula && !self.verbatim {
+        if !self.verbatim && could_run(&text) {
             text.insert(0, '\'');
         }
         text.into()
@@ -60,22 +64,21 @@ impl<T: Serialize> Sink<T> for CsvFile {
     type Prepared = Lines;
 
     fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<Lines, BoxError> {
-        let mut writer = csv::Writer::from_writer(Vec::new());
+        let mut bytes = Vec::new();
         let (mut columns, mut bounds) = (Vec::new(), Vec::new());
         for json in as_json(items) {
             let fields = serde_json::Deserializer::from_str(&json).deserialize_map(Fields);
             let (names, values) = fields.map_err(|_| shape("be a struct with named fields"))?;
             if bounds.is_empty() {
                 let quoted = names.iter().map(|name| self.cell(name));
-                bounds.push(record(&mut writer, quoted)?);
+                bounds.push(record(&mut bytes, quoted));
                 columns = names.iter().map(|name| name.get().to_owned()).collect();
             } else if !names.iter().map(|name| name.get()).eq(&columns) {
                 return Err(shape("have the same fields as every other; skip none"));
             }
             let cells = values.into_iter().map(|value| self.cell(value));
-            bounds.push(record(&mut writer, cells)?);
+            bounds.push(record(&mut bytes, cells));
         }
-        let bytes = writer.into_inner().expect("a vector takes every write");
         Ok(Lines { bytes, bounds })
     }
 
@@ -109,15 +112,38 @@ fn shape(rule: &str) -> BoxError {
     format!("an item of a CSV file must {rule}").into()
 }
 
+/// Whether a spreadsheet would take `text` for a formula that can name a function, a cell or a program.
+fn could_run(text: &str) -> bool {
+    let is_of_numbers = |byte: u8| byte.is_ascii_digit() || b" +-.,()/%".contains(&byte);
+    match text.as_bytes().first() {
+        Some(b'=' | b'@' | b'\t' | b'\r') => true,
+        Some(b'+' | b'-') => {
+            !text.bytes().all(is_of_numbers) && !text.parse().is_ok_and(f64::is_finite)
+        }
+        _ => false,
+    }
+}
+
 /// Writes one record, and returns where it ends.
-fn record<'a>(
-    writer: &mut csv::Writer<Vec<u8>>,
-    mut cells: impl Iterator<Item = Cow<'a, str>>,
-) -> Result<usize, BoxError> {
-    cells.try_for_each(|cell| writer.write_field(&*cell))?;
-    writer.write_record(None::<&str>)?;
-    writer.flush()?;
-    Ok(writer.get_ref().len())
+fn record<'a>(bytes: &mut Vec<u8>, cells: impl Iterator<Item = Cow<'a, str>>) -> usize {
+    let start = bytes.len();
+    for (index, cell) in cells.enumerate() {
+        bytes.extend((index > 0).then_some(b','));
+        // Many readers, and ours, drop the spaces around a cell that has no quotes.
+        if cell.contains([',', '"', '\r', '\n']) || cell.trim_ascii().len() < cell.len() {
+            bytes.push(b'"');
+            bytes.extend_from_slice(cell.replace('"', "\"\"").as_bytes());
+            bytes.push(b'"');
+        } else {
+            bytes.extend_from_slice(cell.as_bytes());
+        }
+    }
+    // An empty line would be no record.
+    if bytes.len() == start {
+        bytes.extend_from_slice(b"\"\"");
+    }
+    bytes.push(b'\n');
+    bytes.len()
 }
 
 /// Reads an object's names and values, in their order.

@@ -41,13 +41,18 @@ impl Folder {
     pub(super) fn real_path(&self, file: &Found) -> PathBuf {
         match &file.real_path {
             Some(path) => path.to_path_buf(),
-            None => self.real_name(file),
+            None => self.real_name(&file.name),
         }
     }
 
-    /// The folder's path without links, and the file's name as it is.
-    pub(super) fn real_name(&self, file: &Found) -> PathBuf {
-        self.real_path.join(&*file.name)
+    pub(super) fn index_of(&self, name: &str) -> Option<usize> {
+        let order = |file: &Found| natural_order(&file.name, name);
+        self.files.binary_search_by(order).ok()
+    }
+
+    /// The folder's path without links, and a file's name as it is.
+    pub(super) fn real_name(&self, name: &str) -> PathBuf {
+        self.real_path.join(name)
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::copies::without_copies;
 use super::disk::{DiskFile, in_steps};
 use super::folder::{Folder, Walk};
 use super::format1::Format1;
@@ -108,21 +109,20 @@ pub(super) async fn list(
     if folder.files.is_empty() && !files.watch && !may_be_empty {
         return Err(files.input.nothing_there().into());
     }
-    let summary = Summary::of(&folder);
+    let stamps = Summary::of(&folder).stamps;
     let remembered = files.remembered.lock().clone();
     let is_first = remembered.is_none();
     let outcome = match remembered {
-        Some(last) if last.input == Some((splits.run(), summary.stamps)) => last.outcome,
+        Some(last) if last.input == Some((splits.run(), stamps)) => last.outcome,
         last => {
+            let folder = without_copies(&files.input, folder).await;
             let mut listing = Listing::new(files, scanner, splits, &folder);
             listing.last = last.map(|last| last.outcome);
-            listing.run(summary).await?;
+            listing.run(Summary::of(&folder)).await?;
             if files.watch {
                 listing.splits.save().await?;
                 *files.remembered.lock() = Some(Remembered {
-                    input: listing
-                        .is_settled
-                        .then(|| (listing.splits.run(), summary.stamps)),
+                    input: listing.is_settled.then(|| (listing.splits.run(), stamps)),
                     outcome: listing.outcome.clone(),
                 });
             }
@@ -319,7 +319,19 @@ impl<'a> Listing<'a> {
 
     /// Where the file's name is, which differs from [`Self::location`] if that is a link.
     pub(super) fn name_location(&self, index: usize) -> String {
-        location(&self.folder.real_name(&self.folder.files[index]))
+        location(&self.folder.real_name(&self.folder.files[index].name))
+    }
+
+    /// Where the file's name would be with `.gz` added or taken off, if a glob has no such file. A
+    /// file may be an earlier copy of what that name has held.
+    pub(super) fn namesake_location(&self, index: usize) -> Option<String> {
+        let file = &self.folder.files[index];
+        let name = match file.name.strip_suffix(".gz") {
+            Some(name) => name.to_owned(),
+            None => format!("{}.gz", file.name),
+        };
+        let is_absent = self.files.input.is_glob() && self.folder.index_of(&name).is_none();
+        is_absent.then(|| location(&self.folder.real_name(&name)))
     }
 
     /// The path of the input's file that is where an entry was last met, if there is one.

@@ -31,6 +31,8 @@ impl Listing<'_> {
             if let Ok(Some(scan)) = begun {
                 let held = held_location(&self.name_location(*index));
                 locations.extend([held, self.location(*index)]);
+                let namesake = self.namesake_location(*index);
+                locations.extend(namesake.as_deref().map(held_location));
                 names.push(self.folder.files[*index].name.to_string());
                 let open = scan
                     .fingerprints

@@ -5,13 +5,14 @@
 //!
 //! | Modules | Do |
 //! | --- | --- |
-//! | `folder`, `disk` | All that touches a local disk |
-//! | `text`, `format`, `scan`, `prefix`, `sample` | Pass over a file's text |
+//! | `folder`, `copies`, `disk` | All that touches a local disk |
+//! | `text`, `utf16`, `format`, `scan`, `prefix`, `sample` | Pass over a file's text |
 //! | `position`, `ledger` | Say what is stored, and which stored text a file goes on with |
 //! | `listing`, `lookups`, `placing`, `carving`, `unfinished`, `summary`, `format1` | List an input |
 //! | `reader`, `mended` | Give records |
 
 mod carving;
+mod copies;
 mod disk;
 mod error;
 mod folder;
@@ -30,6 +31,7 @@ mod scan;
 mod summary;
 mod text;
 mod unfinished;
+mod utf16;
 
 use std::fmt;
 use std::sync::Arc;

@@ -142,11 +142,16 @@ impl Listing<'_> {
             mut is_own,
             has_twin,
         } = self.recognise(&mut scan, &location, entries).await?;
-        held.retain(|held| {
+        let is_loaded = |held: &Stored<Held>| {
             !void
                 .iter()
                 .any(|entry| entry.key() == (held.known.run, held.value.of.clone()))
-        });
+        };
+        held.retain(is_loaded);
+        let namesake = self.namesake_location(index);
+        let namesake = namesake.and_then(|name| lookups.held.remove(&held_location(&name)));
+        let mut namesake = namesake.unwrap_or_default();
+        namesake.retain(is_loaded);
         let origin = match best {
             Some((listed, shared)) => self.origin(listed, shared)?,
             None if effect == Effect::Replaces
@@ -161,7 +166,8 @@ impl Listing<'_> {
             (self.is_settled, self.is_halted) = (false, self.splits.needs_order());
             return Ok(());
         }
-        self.check_overlap(&scan, &location, &origin, &held).await?;
+        self.check_overlap(&scan, &location, &origin, [&held, &namesake])
+            .await?;
 
         let is_another_input =
             !self.files.input.is_glob() && !self.files.watch && !is_own && blank.is_empty();
@@ -206,13 +212,14 @@ impl Listing<'_> {
         }
     }
 
-    /// Fails if a file's new text has records that its name has held, unless they may load again.
+    /// Fails if a file's new text has records that its name or its namesake has held, unless they may
+    /// load again.
     async fn check_overlap(
         &mut self,
         scan: &Scan,
         location: &str,
         origin: &Origin,
-        held: &[Stored<Held>],
+        held: [&[Stored<Held>]; 2],
     ) -> Result<(), FileError> {
         let may_repeat = matches!(self.splits.effect(), Effect::Upserts | Effect::Replaces);
         // If they may, it matters only whether the rest of a half-read file is lost or corrected.
@@ -220,7 +227,11 @@ impl Listing<'_> {
             let is_half_read = self.is_own(held) && self.unmet.contains(&held.value.of);
             Some(held.value.lineage) != origin.lineage() && (is_half_read || !may_repeat)
         };
-        let samples = held.iter().filter(matters).map(|held| &held.value.sample);
+        let samples = held
+            .into_iter()
+            .flatten()
+            .filter(matters)
+            .map(|held| &held.value.sample);
         let hashes: HashSet<_> = samples.flat_map(|sample| Sample::decode(sample)).collect();
         let from = origin.next().map_or(0, |mark| mark.offset);
         // A watched file that has begun with so many new lines is no copy of what its name held.

@@ -118,7 +118,7 @@ impl<T> Pass<T> {
         let mut text = file.text(max_record)?;
         let header = range.body.offset.min(MAX_HELD) as usize;
         text.fill(header)?;
-        if text.window().get(..header).map(crc32fast::hash) != Some(range.body.checksum) {
+        if text.checksum_ahead(header) != Some(range.body.checksum) {
             return Err(FileError::Changed);
         }
         let parser = text.with_end_at(header as u64, |text| format.begin(text))?;

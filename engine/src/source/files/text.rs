@@ -1,19 +1,20 @@
 //! A window that slides over a file's text, wherever its bytes come from.
 //!
 //! A file's *text* is what remains after inflating gzip, dropping a byte-order mark and turning
-//! UTF-16 into UTF-8. Offsets count bytes of that text. Any other bytes pass through unchanged, so
-//! the text need not be valid UTF-8.
+//! UTF-16 into UTF-8. Offsets count bytes of that text. Any other bytes pass through unchanged, and
+//! broken UTF-16 stays broken, so the text need not be valid UTF-8.
 
 use std::collections::VecDeque;
-use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::FileError;
 use super::format::{Extent, Unsplit};
+use super::utf16::{self, Utf16};
 
 /// The least that is read at a time.
 const BLOCK: usize = 64 << 10;
@@ -50,6 +51,7 @@ pub(in crate::source) struct Text {
     pub(super) is_plain: bool,
     /// Whether it is gzipped, and so has a trailer to prove it complete.
     pub(super) is_gzip: bool,
+    is_utf16: bool,
     /// The least by which the window widens.
     pub(super) block: usize,
     /// The size of the longest record.
@@ -71,7 +73,7 @@ pub(in crate::source) struct Text {
 
 impl Stream {
     /// Appends `wanted` bytes, or fewer at the end. A block that is held comes whole.
-    fn read(&mut self, wanted: u64, into: &mut Vec<u8>) -> std::io::Result<usize> {
+    fn read(&mut self, wanted: u64, into: &mut Vec<u8>) -> io::Result<usize> {
         match self {
             Self::Plain(bytes, _) => bytes.take(wanted).read_to_end(into),
             Self::Decoded(text) => text.take(wanted).read_to_end(into),
@@ -102,7 +104,7 @@ impl Text {
 
         let is_gzip = buffer.starts_with(&[0x1f, 0x8b]);
         let is_plain = !is_gzip && !matches!(buffer[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        let (stream, end) = if is_plain {
+        let ((stream, is_utf16), end) = if is_plain {
             let mark = "\u{feff}".as_bytes();
             let before = if buffer.starts_with(mark) {
                 mark.len()
@@ -114,18 +116,19 @@ impl Text {
                 true => Stream::Plain(Box::new(bytes), before as u64),
                 false => Stream::Ended,
             };
-            (stream, size - before as u64)
+            ((stream, false), size - before as u64)
         } else {
             let bytes = Cursor::new(std::mem::take(&mut buffer)).chain(bytes.take(size - first));
             match is_gzip {
-                true => (decode(MultiGzDecoder::new(bytes)), u64::MAX),
-                false => (decode(bytes), u64::MAX),
+                true => (decode(MultiGzDecoder::new(bytes))?, u64::MAX),
+                false => (decode(bytes)?, u64::MAX),
             }
         };
         Ok(Self {
             stream,
             is_plain,
             is_gzip,
+            is_utf16,
             block: BLOCK,
             max_record,
             buffer,
@@ -197,11 +200,20 @@ impl Text {
 
     fn sum(&mut self) {
         let text = &self.buffer[self.summed..self.consumed];
-        self.checksum.update(text);
-        if let Some(hash) = &mut self.hash {
-            hash.update(text);
-        }
+        as_summed(text, self.is_utf16, |text| {
+            self.checksum.update(text);
+            if let Some(hash) = &mut self.hash {
+                hash.update(text);
+            }
+        });
         self.summed = self.consumed;
+    }
+
+    /// The CRC-32 of the window's first `bytes`, if it has that many.
+    pub(super) fn checksum_ahead(&self, bytes: usize) -> Option<u32> {
+        let (text, mut checksum) = (self.window().get(..bytes)?, crc32fast::Hasher::new());
+        as_summed(text, self.is_utf16, |text| checksum.update(text));
+        Some(checksum.finalize())
     }
 
     /// Widens the window to at least `bytes`, or to the end of the text.
@@ -237,7 +249,7 @@ impl Text {
     pub(super) fn hold(&mut self) -> Result<(u64, u32), FileError> {
         self.sum();
         let (mut offset, mut checksum) = (self.fetched(), self.checksum.clone());
-        checksum.update(self.window());
+        as_summed(self.window(), self.is_utf16, |text| checksum.update(text));
         let mut blocks = VecDeque::new();
         while offset < self.end {
             let wanted = (self.end - offset).min(BLOCK as u64);
@@ -246,7 +258,7 @@ impl Text {
                 break;
             }
             offset += block.len() as u64;
-            checksum.update(&block);
+            as_summed(&block, self.is_utf16, |text| checksum.update(text));
             blocks.push_back(block);
         }
         self.stream = match blocks.is_empty() {
@@ -329,10 +341,57 @@ impl Text {
     }
 }
 
-fn decode(bytes: impl Read + Send + Sync + 'static) -> Stream {
-    let text = DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(bytes);
-    Stream::Decoded(Box::new(text))
+/// Gives `sum` the bytes that stand for `text` in checksums and hashes.
+fn as_summed(text: &[u8], is_utf16: bool, mut sum: impl FnMut(&[u8])) {
+    match is_utf16 {
+        true => utf16::lossily(text, sum),
+        false => sum(text),
+    }
+}
+
+/// The text of `bytes`, and whether they are UTF-16.
+fn decode(mut bytes: impl Read + Send + Sync + 'static) -> io::Result<(Stream, bool)> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(3).read_to_end(&mut start)?;
+    let (encoding, mark) = Encoding::for_bom(&start).unwrap_or((UTF_8, 0));
+    let bytes = Cursor::new(start.split_off(mark)).chain(bytes);
+    Ok(match encoding == UTF_8 {
+        true => (Stream::Decoded(Box::new(bytes)), false),
+        false => (Stream::Decoded(Box::new(Utf16::new(encoding, bytes))), true),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use xxhash_rust::xxh3::xxh3_128;
+
+    use super::*;
+
+    /// Stored positions have these.
+    #[test]
+    fn broken_utf16_has_the_offsets_and_checksums_of_its_lossy_decoding() {
+        let mut random = fastrand::Rng::with_seed(16);
+        for length in (0..200).chain([40_000]) {
+            let some = [0x61, 0x0a, 0xe9, 0xfffd, 0xd83d, 0xde00];
+            let units = Vec::from_iter((0..length).map(|_| random.choice(some).unwrap()));
+            let marked = [0xfeff].iter().chain(&units);
+            let mut bytes = Vec::from_iter(marked.flat_map(|&unit| u16::to_le_bytes(unit)));
+            let mut lossy = String::from_utf16_lossy(&units);
+            let is_cut = length % 5 == 4 && units.last() != Some(&0xd83d);
+            bytes.extend(is_cut.then_some(b'a'));
+            lossy.extend(is_cut.then_some('\u{fffd}'));
+            let open = || Text::new(Cursor::new(bytes.clone()), bytes.len() as u64, 0).unwrap();
+            let end = (lossy.len() as u64, crc32fast::hash(lossy.as_bytes()));
+
+            let mut text = open();
+            text.fill(lossy.len() + 1).unwrap();
+            let is_sound = !is_cut && String::from_utf16(&units).is_ok();
+            assert_eq!(str::from_utf8(text.window()).is_ok(), is_sound);
+            assert_eq!(text.checksum_ahead(lossy.len()), Some(end.1));
+            text.pass(u64::MAX).unwrap();
+            assert_eq!((text.mark().offset, text.mark().checksum), end);
+            assert_eq!(text.hash().unwrap().digest128(), xxh3_128(lossy.as_bytes()));
+            assert_eq!(open().hold().unwrap(), end);
+        }
+    }
 }

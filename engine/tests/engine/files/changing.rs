@@ -11,6 +11,9 @@ use super::rows::gzip;
 on_both_databases!(
     files_added_anywhere_load_and_those_moved_away_do_not_matter,
     a_file_that_grows_loads_its_new_records_whatever_it_is_called,
+    a_file_beside_its_compressed_copy_loads_once,
+    a_copy_that_is_half_made_loads_nothing_twice,
+    a_compressed_namesake_with_other_text_loads_too,
     a_rotated_log_loads_each_line_once,
     a_file_that_had_no_record_loads_when_it_gets_some,
     a_name_with_wholly_other_records_loads_them,
@@ -87,6 +90,68 @@ async fn a_file_that_grows_loads_its_new_records_whatever_it_is_called(database:
         n += 6;
         folder.assert_holds(1..=n).await;
     }
+}
+
+async fn a_file_beside_its_compressed_copy_loads_once(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    let holds = async |last| {
+        folder.load("*").await.unwrap();
+        folder.assert_holds(1..=last).await;
+    };
+    folder.write("a", "n\n1\n");
+    folder.write("a.gz", gzip("n\n1\n"));
+    folder.write("b", "n\n2\n");
+    folder.write("c.gz", gzip("n\n3\n"));
+    holds(3).await;
+
+    folder.write("b.gz", gzip("n\n2\n"));
+    folder.share_time("b", "b.gz");
+    folder.write("c", "n\n3\n");
+    holds(3).await;
+
+    folder.append("a", "4\n");
+    folder.append("c.gz", gzip("5\n"));
+    holds(5).await;
+
+    folder.remove("b");
+    folder.remove("c");
+    holds(5).await;
+
+    // What is left has only the first of its records.
+    folder.remove("a");
+    assert_says(folder.load("*").await, &["a.gz", "would repeat records"]);
+    folder.assert_holds(1..=5).await;
+}
+
+async fn a_copy_that_is_half_made_loads_nothing_twice(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    // It spans several blocks.
+    let pad = "x".repeat(50_000);
+    let text = format!("n,pad\n1,{pad}\n2,{pad}\n3,{pad}\n4,{pad}\n");
+    let packed = gzip(&text);
+    folder.write("a", &text);
+    folder.write("a.gz", &packed[..packed.len() - 20]);
+    folder.load_only("*", 2).await;
+    folder.write("a.gz", &packed);
+    folder.write("a", &text[..140_000]);
+
+    folder.load("*").await.unwrap();
+
+    folder.assert_holds(1..=4).await;
+}
+
+async fn a_compressed_namesake_with_other_text_loads_too(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a", "n\n1\n");
+    folder.write("a.gz", gzip("n\n22\n"));
+    folder.share_time("a", "a.gz");
+    folder.write("b", "n\n3\n");
+    folder.write("b.gz", gzip("n\n4\n"));
+    folder.share_time("b", "b.gz");
+
+    folder.load("*").await.unwrap();
+
+    folder.assert_holds([1, 3, 4, 22]).await;
 }
 
 async fn a_rotated_log_loads_each_line_once(database: &TestDatabase) {

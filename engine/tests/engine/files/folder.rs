@@ -50,6 +50,13 @@ impl<'a> Folder<'a> {
         self.remove(from);
     }
 
+    /// Gives `to` the time of `from`, as `gzip` does.
+    pub(crate) fn share_time(&self, from: &str, to: &str) {
+        let time = fs::metadata(self.path(from)).unwrap().modified().unwrap();
+        let file = fs::File::options().append(true).open(self.path(to));
+        file.unwrap().set_modified(time).unwrap();
+    }
+
     pub(crate) fn remove(&self, name: &str) {
         fs::remove_file(self.path(name)).unwrap();
     }

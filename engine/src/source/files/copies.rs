@@ -1,0 +1,113 @@
+//! Leaving out the copy where a file lies beside its compressed form, as after `gzip -k`.
+//!
+//! Of `x` and `x.gz`, one is a copy if the other has all of its text. The ledger sees only the other, so
+//! to it the pair is one file, which at times changes its name.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+
+use super::disk::in_steps;
+use super::folder::{Folder, Input};
+use super::text::STEP;
+use super::{FileError, Text};
+use crate::source::blocking;
+
+#[derive(Clone, Copy)]
+enum Form {
+    Plain,
+    Packed,
+}
+
+pub(super) async fn without_copies(input: &Input, mut folder: Folder) -> Folder {
+    let mut is_copy = vec![false; folder.files.len()];
+    for (packed, file) in folder.files.iter().enumerate() {
+        let name = file.name.strip_suffix(".gz");
+        let Some(plain) = name.and_then(|name| folder.index_of(name)) else {
+            continue;
+        };
+        let pair = [plain, packed].map(|index| &folder.files[index]);
+        if pair.iter().all(|file| file.state.is_ok()) {
+            // What is wrong with a file is reported when it is placed.
+            match find_copy(pair.map(|file| input.path(&file.name))).await {
+                Ok(Some(Form::Plain)) => is_copy[plain] = true,
+                Ok(Some(Form::Packed)) => is_copy[packed] = true,
+                Ok(None) | Err(_) => {}
+            }
+        }
+    }
+    let mut is_copy = is_copy.into_iter();
+    folder.files.retain(|_| is_copy.next() == Some(false));
+    folder
+}
+
+async fn find_copy([plain, packed]: [PathBuf; 2]) -> Result<Option<Form>, FileError> {
+    let begin = move || {
+        let (plain, mut packed) = (File::open(plain)?, File::open(packed)?);
+        let is_kept = is_as_gzip_left_it(&plain, &mut packed)?;
+        let text = |file: File| {
+            let size = file.metadata()?.len();
+            Text::new(file, size, 0)
+        };
+        Ok::<_, FileError>(Comparison {
+            plain: text(plain)?,
+            packed: text(packed)?,
+            is_kept,
+            copy: None,
+        })
+    };
+    let comparison = in_steps(blocking(begin).await?, Comparison::step);
+    Ok(comparison.await?.copy)
+}
+
+/// Whether `packed` has the time of `plain`, and ends in its size. That spares reading all of a kept
+/// pair at every listing.
+fn is_as_gzip_left_it(plain: &File, packed: &mut File) -> io::Result<bool> {
+    let (original, own, mut size) = (plain.metadata()?, packed.metadata()?, [0; 4]);
+    if own.modified()? != original.modified()? || own.len() < size.len() as u64 {
+        return Ok(false);
+    }
+    packed.seek(SeekFrom::End(-4))?;
+    packed.read_exact(&mut size)?;
+    packed.rewind()?;
+    Ok(u32::from_le_bytes(size) == original.len() as u32)
+}
+
+struct Comparison {
+    plain: Text,
+    packed: Text,
+    /// Whether the pair is as `gzip` leaves one, so that its first block decides.
+    is_kept: bool,
+    copy: Option<Form>,
+}
+
+impl Comparison {
+    fn step(&mut self) -> Result<bool, FileError> {
+        let Self {
+            plain,
+            packed,
+            is_kept,
+            copy,
+        } = self;
+        let stop = plain.offset() + STEP;
+        while plain.offset() < stop {
+            // A compression that is under way, or was interrupted, has its text up to there.
+            let is_last = match packed.fill(1) {
+                Err(FileError::Gzip(_)) => true,
+                filled => filled.map(|()| packed.ended())?,
+            };
+            let length = packed.window().len();
+            plain.fill(length)?;
+            if !plain.window().starts_with(packed.window()) {
+                *copy = (packed.window().starts_with(plain.window())).then_some(Form::Plain);
+                return Ok(true);
+            } else if is_last || *is_kept {
+                *copy = Some(Form::Packed);
+                return Ok(true);
+            }
+            plain.consume(length, 0);
+            packed.consume(length, 0);
+        }
+        Ok(false)
+    }
+}
