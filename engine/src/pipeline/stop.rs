@@ -10,6 +10,9 @@ use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+/// With the time that a call takes to end, this is within the 30 s that Kubernetes allows by default.
+const GRACE: Duration = Duration::from_secs(25);
+
 /// Items that were under way when a stop's time ran out.
 ///
 /// None of them was committed or acknowledged. They come again when the run goes on.
@@ -33,7 +36,7 @@ impl Stop<'_> {
     pub(super) fn never() -> Self {
         Self {
             signal: pending().boxed(),
-            grace: Duration::ZERO,
+            grace: GRACE,
             abort: pending().boxed().fuse(),
         }
     }

@@ -136,7 +136,9 @@ async fn a_pipeline_that_is_stuck_or_busy_starves_no_other(database: &TestDataba
         });
     let beside = |pipeline: Pipeline<Number>| {
         let run = pipeline.write("store", Table::named("numbers")).run(engine);
-        run.stop_on(done.cancelled()).into_future()
+        run.stop_on(done.cancelled())
+            .grace(Duration::ZERO)
+            .into_future()
     };
     let other = async {
         fed.cancelled().await;

@@ -267,7 +267,10 @@ fn items_that_were_read_before_an_outage_stay_until_they_commit() {
             cut.await.unwrap();
             assert_eq!(arrived.recv().await, Some(2));
         };
-        let run = store(stuck).run(&engine).stop_on(outage_in_a_read);
+        let run = store(stuck)
+            .run(&engine)
+            .stop_on(outage_in_a_read)
+            .grace(Duration::ZERO);
         run.await.unwrap();
 
         let resumed = store(Pipeline::receive(&inbox)).run(&engine).until_idle();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use braidway::pipeline::{Report, Status};
 use braidway::{BoxError, Error, Table, Transaction};
@@ -49,9 +50,8 @@ async fn stop_with_items_held(load: &Load<'_>) -> Report {
             .await;
         drop(keep_shut);
     };
-    tokio::join!(run.stop_on(all_held.cancelled()).into_future(), open_gate)
-        .0
-        .unwrap()
+    let run = run.stop_on(all_held.cancelled()).grace(Duration::ZERO);
+    tokio::join!(run.into_future(), open_gate).0.unwrap()
 }
 
 async fn finish(load: &Load<'_>) {

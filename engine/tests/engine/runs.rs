@@ -35,7 +35,12 @@ pub(crate) async fn hold_all(load: &Load<'_>, pipeline: Pipeline<Number>) -> Run
     };
     let run = store(gated.chunk_size(100)).run(&load.engine);
     let run = run.on_progress(|_| opened.cancel());
-    run.stop_on(all_held).await.unwrap().run.unwrap()
+    run.stop_on(all_held)
+        .grace(Duration::ZERO)
+        .await
+        .unwrap()
+        .run
+        .unwrap()
 }
 
 /// A run has no event that another process could wait on, so this polls.
@@ -83,6 +88,7 @@ async fn a_run_tells_its_shape_backlog_and_pace(database: &TestDatabase) {
         .run(&load.engine)
         .workers(1)
         .stop_on(halfway)
+        .grace(Duration::ZERO)
         .await
         .unwrap();
     let progress = load.engine.run_info(run).await.unwrap().progress;

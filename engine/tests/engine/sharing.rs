@@ -1,6 +1,7 @@
 //! Processes that serve a pipeline without having its input.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use braidway::pipeline::{RunId, RunState};
 use braidway::{Csv, Engine, Pipeline};
@@ -61,7 +62,12 @@ async fn serve_two_runs(database: &TestDatabase) {
     let held = until(&load.engine, RunId(1), |info| {
         info.progress.account.held > 0
     });
-    store(unfit).run(&load.engine).stop_on(held).await.unwrap();
+    store(unfit)
+        .run(&load.engine)
+        .stop_on(held)
+        .grace(Duration::ZERO)
+        .await
+        .unwrap();
 
     let operate = async {
         until(&load.engine, RunId(1), |info| {
@@ -82,6 +88,7 @@ async fn serve_two_runs(database: &TestDatabase) {
         let report = store(pipeline)
             .run(&load.engine)
             .stop_on(read)
+            .grace(Duration::ZERO)
             .await
             .unwrap();
         until(&load.engine, report.run.unwrap(), |info| {

@@ -198,7 +198,11 @@ async fn a_stop_cancels_calls_and_their_keys_survive_it(database: &TestDatabase)
             before.insert(sent.recv().await.unwrap());
         }
     };
-    let report = pipeline(2, true, keys).stop_on(all_called).await.unwrap();
+    let report = pipeline(2, true, keys)
+        .stop_on(all_called)
+        .grace(Duration::ZERO)
+        .await
+        .unwrap();
     assert_eq!(report.status, Status::Stopped);
     assert_eq!(sent.recv().await, None, "every call has been dropped");
 

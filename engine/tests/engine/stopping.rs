@@ -2,6 +2,7 @@
 
 use std::future::{pending, ready};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use braidway::pipeline::{
@@ -18,6 +19,7 @@ on_both_databases!(
     a_stop_cuts_off_what_is_stuck_at_its_deadline,
     a_hard_stop_ends_a_graceful_one,
     a_graceful_stop_commits_what_is_under_way,
+    an_ordinary_stop_repeats_no_call,
     a_sink_that_is_stuck_in_its_transaction_is_rolled_back,
 );
 
@@ -126,6 +128,42 @@ async fn a_graceful_stop_commits_what_is_under_way(database: &TestDatabase) {
 
     assert_eq!(cut_off(&report), []);
     assert!(report.account.written >= 100, "{report:?}");
+}
+
+async fn an_ordinary_stop_repeats_no_call(database: &TestDatabase) {
+    let load = Load::new(database, 300).await;
+    let (calls, stop, stopping) = (
+        Arc::new(AtomicUsize::new(0)),
+        CancellationToken::new(),
+        CancellationToken::new(),
+    );
+    let run = || {
+        let (calls, stop, stopping) = (calls.clone(), stop.clone(), stopping.clone());
+        // The stop comes in the middle of a chunk.
+        let call = move |number: Number| {
+            let is_late = calls.fetch_add(1, Relaxed) >= 5;
+            let (stop, stopping) = (stop.clone(), stopping.clone());
+            async move {
+                if is_late {
+                    stop.cancel();
+                    stopping.cancelled().await;
+                }
+                number
+            }
+        };
+        store(load.read().chunk_size(10).map_async("mail", 2, call)).run(&load.engine)
+    };
+    let signal = async {
+        stop.cancelled().await;
+        stopping.cancel();
+    };
+
+    let report = run().stop_on(signal).await.unwrap();
+
+    assert_eq!((report.status, cut_off(&report)), (Status::Stopped, vec![]));
+    run().await.unwrap();
+    assert_eq!(calls.load(Relaxed), 300);
+    load.assert_loaded(300).await;
 }
 
 async fn a_sink_that_is_stuck_in_its_transaction_is_rolled_back(database: &TestDatabase) {

@@ -31,8 +31,8 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     /// [`SharedCalls`] with limits across processes too.
     ///
     /// Each attempt gets a clone of the item. If the last one fails, or any panics, that item is
-    /// rejected. A stop cancels the calls, and those of a chunk that had not committed are made
-    /// again when the run resumes; see [`Self::chunk_size`].
+    /// rejected. A stop cancels the calls once its [grace](super::Run::grace) is over. Those of a chunk
+    /// that had not committed are made again when the run resumes; see [`Self::chunk_size`].
     ///
     /// An outage rejects nothing and uses up no retry. The call is made again, with growing pauses;
     /// after 15 minutes the run stops, and can be resumed. An error is an outage if it, or one of

@@ -129,7 +129,7 @@ impl<'a> Run<'a> {
     }
 
     /// Stops, with [`Status::Stopped`], once `signal` is ready: `tokio::signal::ctrl_c()`, for one.
-    /// What is not committed within the [grace](Self::grace) is left for the next call.
+    /// It takes up nothing new, and the chunks under way have the [grace](Self::grace) to commit.
     ///
     /// [`Status::Stopped`]: crate::pipeline::Status::Stopped
     pub fn stop_on(mut self, signal: impl Future + Send + 'a) -> Self {
@@ -137,8 +137,8 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// Sets how long a stop waits for the chunks under way to commit: by default, not at all. With
-    /// none under way, it ends at once.
+    /// Sets how long a stop waits for the chunks under way to commit: 25 seconds by default. It
+    /// ends as soon as they have. The next call repeats those that have not, with their async calls.
     ///
     /// The call returns at most 3 seconds after that, whatever its stages, its sinks and the
     /// database do. [`Report::cut_off`] says what had not committed.
