@@ -136,7 +136,7 @@ async fn keep_running<T: Send + Sync + 'static>(
         let mut opened = false;
         let run = pipeline().run(engine).workers(workers);
         let run = run.on_progress(|_| opened = true).stop_on(stop.clone());
-        match run.await {
+        match run.grace(Duration::ZERO).await {
             Ok(_) => return,
             Err(error) if opened => note("failed", 0, &format!("a pipeline: {error:?}")),
             Err(error) => eprintln!("a pipeline cannot start yet: {error}"),

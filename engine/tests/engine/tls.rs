@@ -130,9 +130,9 @@ async fn relay(
         }
         if breaks.borrow_and_update().has_changed() {
             // The request for TLS is granted, and the client's hello is the last that is heard.
-            client.read_u64().await.unwrap();
-            client.write_all(b"S").await.unwrap();
-            assert!(client.read(&mut [0; 4096]).await.unwrap() > 0);
+            if client.read_u64().await.is_ok() && client.write_all(b"S").await.is_ok() {
+                drop(client.read_buf(&mut Vec::with_capacity(4096)).await);
+            }
             continue;
         }
         let mut server = TcpStream::connect(&server).await.unwrap();
@@ -182,9 +182,13 @@ async fn a_connection_that_breaks_is_an_outage(server: &Server, resets: bool) {
     assert!(struck.load(SeqCst));
     assert_eq!((report.account.written, report.account.rejected), (3, 0));
     engine.close().await;
-    strike.send_replace(());
-    let in_handshake = <sqlx::PgConnection as sqlx::Connection>::connect(&url).await;
-    let error = in_handshake.unwrap_err();
+    // A last connection of the engine's may take the first strike.
+    let error = loop {
+        strike.send_replace(());
+        if let Err(error) = <sqlx::PgConnection as sqlx::Connection>::connect(&url).await {
+            break error;
+        }
+    };
     assert!(DatabaseError::is_transient(&error), "{error}");
     relaying.abort();
 }
