@@ -4,6 +4,8 @@
 //! and would do so again. Values need not be comparable, so the one that is read back is written once
 //! more, and the two encodings are compared.
 
+mod options;
+
 use std::any::type_name;
 use std::fmt::{self, Display};
 
@@ -11,24 +13,70 @@ use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::options::count_some_none;
+use crate::job::encode;
+
 /// A way of storing values.
-pub(crate) trait Format {
+pub(crate) trait Encoding {
     fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String>;
     fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String>;
 }
 
-/// Fails, with the remedy, unless `bytes` give the `T` that they were made from. `again` is only room
+/// As [`encode()`] writes it.
+pub(crate) struct Json;
+
+impl Encoding for Json {
+    fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
+        let json = encode(value).map_err(|error| error.to_string())?;
+        match bytes.is_empty() {
+            true => *bytes = json.into_bytes(),
+            false => bytes.extend(json.as_bytes()),
+        }
+        Ok(())
+    }
+
+    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+        serde_json::from_slice(bytes).map_err(|error| error.to_string())
+    }
+}
+
+/// Fails, with the remedy, unless `bytes` give `value`, from which they were made. `again` is only room
 /// to work in.
-pub(crate) fn check<T: Serialize + DeserializeOwned, F: Format>(
+pub(crate) fn check_value<T: Serialize + DeserializeOwned, E: Encoding>(
+    value: &T,
     bytes: &[u8],
     again: &mut Vec<u8>,
 ) -> Result<(), String> {
-    again.clear();
-    let copied = F::read::<T>(bytes).and_then(|copy| F::append(&copy, again));
-    copied.map_err(|error| unfit::<T>(format_args!("cannot read what it writes ({error})")))?;
-    let is_alike = || F::read::<Digest>(bytes).is_ok_and(|first| F::read(again) == Ok(first));
-    match bytes == again.as_slice() || is_alike() {
+    match count_some_none(&check_copy::<T, E>(bytes, again)?) == count_some_none(value) {
         true => Ok(()),
+        false => Err(format!(
+            "`{}` has an `Option` in an `Option`, and `Some(None)` is written as `None` is; use an \
+             enum with a variant for each case",
+            type_name::<T>()
+        )),
+    }
+}
+
+/// As much of [`check_value`] as the bytes alone show.
+pub(crate) fn check<T: Serialize + DeserializeOwned, E: Encoding>(
+    bytes: &[u8],
+    again: &mut Vec<u8>,
+) -> Result<(), String> {
+    check_copy::<T, E>(bytes, again).map(drop)
+}
+
+/// Reads `bytes`, and fails unless that copy is written as they were.
+fn check_copy<T: Serialize + DeserializeOwned, E: Encoding>(
+    bytes: &[u8],
+    again: &mut Vec<u8>,
+) -> Result<T, String> {
+    again.clear();
+    let copy = E::read::<T>(bytes).and_then(|copy| E::append(&copy, again).map(|()| copy));
+    let copy =
+        copy.map_err(|error| unfit::<T>(format_args!("cannot read what it writes ({error})")))?;
+    let is_alike = || E::read::<Digest>(bytes).is_ok_and(|first| E::read(again) == Ok(first));
+    match bytes == again.as_slice() || is_alike() {
+        true => Ok(copy),
         false => Err(unfit::<T>("reads back another value than it writes")),
     }
 }

@@ -19,7 +19,7 @@ const UNSETTLED: &str = "
         SELECT finalized_at IS NULL FROM {schema}.river_job
         WHERE id = CASE WHEN owed THEN started_id ELSE job_id END) IS NOT TRUE
       AND NOT EXISTS (SELECT 1 FROM {schema}.braidway_compensation AS later
-                      WHERE later.job_id = own.job_id AND later.id > own.id)";
+                      WHERE later.job_id = own.job_id AND (later.place, later.id) > (own.place, own.id))";
 
 const FOLLOWING: &str = "
     SELECT job_id FROM (

@@ -16,6 +16,15 @@ use crate::{Error, Holder, JobId, JobStates, NewJob, Record, RecordKind, Session
 /// The key of the record that says that a job's steps are being undone, and lists them in order.
 pub const COMPENSATED: &str = "braidway:compensated";
 
+/// Where a step began, by how many records its job had then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// It begins now, after every step that has a compensation.
+    Last(usize),
+    /// It has run already, and began before the others that began with as many records.
+    Among(usize),
+}
+
 /// A [`NewJob`] that is due as soon as it is inserted.
 #[derive(Serialize, Deserialize)]
 struct Plan {
@@ -79,7 +88,7 @@ const NEXT: &str = "
     SELECT id, plan FROM {schema}.braidway_compensation AS own
     WHERE job_id {among $1} AND owed AND started_id IS NULL
       AND NOT EXISTS (SELECT 1 FROM {schema}.braidway_compensation AS later
-                      WHERE later.job_id = own.job_id AND later.id > own.id)
+                      WHERE later.job_id = own.job_id AND (later.place, later.id) > (own.place, own.id))
       AND job_id NOT IN (
           SELECT root FROM family WHERE member <> root AND (
               (SELECT finalized_at IS NULL FROM {schema}.river_job WHERE id = member)
@@ -94,14 +103,24 @@ impl Session<'_> {
         &mut self,
         job: JobId,
         step: &str,
+        place: Place,
         compensation: NewJob,
     ) -> Result<(), Error> {
-        let sql =
-            "INSERT INTO {schema}.braidway_compensation (job_id, step, plan) VALUES ($1, $2, $3)
-                   ON CONFLICT (job_id, step) DO UPDATE SET plan = excluded.plan";
+        // Its records may have been deleted, and the steps that then begin are still the latest.
+        const LAST: &str = "coalesce((SELECT max(place) FROM {schema}.braidway_compensation
+                                      WHERE job_id = $1 AND place > $4), $4)";
+        let (place, number) = match place {
+            Place::Among(records) => ("$4", 2 * records),
+            Place::Last(records) => (LAST, 2 * records + 1),
+        };
+        let sql = format!(
+            "INSERT INTO {{schema}}.braidway_compensation (job_id, step, plan, place)
+             VALUES ($1, $2, $3, {place})
+             ON CONFLICT (job_id, step) DO UPDATE SET plan = excluded.plan"
+        );
         let plan = to_json(&Plan::from(compensation));
-        let plan = self.query(sql).bind(job.0).bind(step).bind(plan);
-        plan.execute().await.map(drop)
+        let plan = self.query(&sql).bind(job.0).bind(step).bind(plan);
+        plan.bind(number as i64).execute().await.map(drop)
     }
 
     /// The steps of a job that have compensations.
@@ -114,12 +133,12 @@ impl Session<'_> {
     /// Makes the compensations of these locked jobs owed, and says so in their histories.
     pub(crate) async fn owe_compensations(&mut self, jobs: &[JobId]) -> Result<(), Error> {
         let sql = "UPDATE {schema}.braidway_compensation SET owed = TRUE
-                   WHERE job_id {among $1} AND NOT owed RETURNING id, job_id, step";
+                   WHERE job_id {among $1} AND NOT owed RETURNING place, id, job_id, step";
         let owe = self.phrased(sql).bind(list(jobs));
-        let mut owed: Vec<(i64, i64, String)> = owe.fetch().await?;
+        let mut owed: Vec<(i64, i64, i64, String)> = owe.fetch().await?;
         owed.sort_unstable();
         let mut steps = BTreeMap::<_, Vec<_>>::new();
-        for (_, job, step) in owed.into_iter().rev() {
+        for (_, _, job, step) in owed.into_iter().rev() {
             steps.entry(JobId(job)).or_default().push(step);
         }
         for (job, steps) in steps {

@@ -92,6 +92,7 @@ mod sqlite;
 mod store;
 mod table;
 mod transaction;
+mod unbegun;
 mod wait;
 mod watch;
 
@@ -101,7 +102,7 @@ pub use batch::{Pick, Rank, Supply, Taken, Taking};
 pub use braidway_migrations as migrations;
 pub use child::{Brood, ChildRow};
 pub use claim::Bookmark;
-pub use compensation::COMPENSATED;
+pub use compensation::{COMPENSATED, Place};
 pub use database::Database;
 pub use diagnostic::explain;
 pub use error::Error;
@@ -116,7 +117,9 @@ pub use keyset::{Key, Keyed};
 pub use limit::{Ask, Grant, Limit, LimitedClaim, QueueLimits};
 pub use listener::Listener;
 pub use lock_file::{LockFile, LockState, Locks};
-pub use maintenance::{IndexChange, Litter, MAX_NOTIFICATION_AGE, PeriodicCursor, Rescue, Term};
+pub use maintenance::{
+    IndexChange, Litter, MAX_NOTIFICATION_AGE, PeriodicCursor, Rescue, Term, UNIQUE_UNTIL,
+};
 pub use manage::{Cursor, CursorError, JobCount, Order, QueueRow, Selection, Unserved};
 pub use notification::Notification;
 pub use outstanding::{Outstanding, OutstandingWork};
@@ -135,5 +138,6 @@ pub use session::Session;
 pub use store::{Access, Store};
 pub use table::{Blame, RefusedRow, Replacing, Rows, Staging, UnfitRow, Upsert};
 pub use transaction::{Connection, Transaction};
+pub use unbegun::UNBEGUN;
 pub use wait::{Awaited, NewWait, Prospect, Standing, Wait};
 pub use watch::Outlook;

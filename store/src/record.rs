@@ -2,10 +2,13 @@
 //!
 //! A job's record is written in a transaction that [holds](Session::hold_attempt) the job, so a
 //! superseded attempt records nothing, and no record outlives its job.
+//!
+//! A row that fails its checksum reads as a step's record with an empty payload, which no step has.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Error, Fence, JobId, Query, Session};
 
@@ -59,30 +62,48 @@ pub enum Holder<'a> {
     Job(JobId),
 }
 
-const SELECT: &str = "SELECT key, kind, version, payload, recorded_at
+const SELECT: &str = "SELECT key, kind, version, payload, recorded_at, checksum
                       FROM {schema}.braidway_record WHERE {holder} = $1";
 
 const INSERT: &str = "
-    INSERT INTO {schema}.braidway_record ({holder}, key, kind, version, payload, recorded_at)
-    VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT ({holder}, key) WHERE {holder} IS NOT NULL";
+    INSERT INTO {schema}.braidway_record
+        ({holder}, key, kind, version, payload, recorded_at, checksum)
+    VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT ({holder}, key) WHERE {holder} IS NOT NULL";
 
-type Columns = (String, String, i32, Vec<u8>, i64);
+type Columns = (String, String, i32, Vec<u8>, i64, Option<i64>);
 
-fn read((key, kind, version, payload, time): Columns) -> Result<(String, Record), Error> {
+/// Of all that decides what a replay does.
+fn checksum(key: &str, record: &Record) -> i64 {
+    let version = record.version.to_le_bytes();
+    let parts = [
+        key.as_bytes(),
+        record.kind.as_str().as_bytes(),
+        &version,
+        &record.payload,
+    ];
+    let chain = |seed, part| xxh3_64_with_seed(part, seed);
+    parts.into_iter().fold(0, chain) as i64
+}
+
+fn read((key, kind, version, payload, time, sum): Columns) -> Result<(String, Record), Error> {
     let malformed = |what| sqlx::Error::Decode(format!("the record {key:?} has {what}").into());
-    let record = Record {
+    let mut record = Record {
         kind: RecordKind::named(&kind).ok_or_else(|| malformed("an unknown kind"))?,
         version,
         payload: payload.into(),
         recorded_at: Timestamp::from_millisecond(time).map_err(|_| malformed("no valid time"))?,
     };
+    if sum.is_some_and(|sum| sum != checksum(&key, &record)) {
+        (record.kind, record.payload) = (RecordKind::Effect, Arc::default());
+    }
     Ok((key, record))
 }
 
 fn bind<'a>(query: Query<'a>, key: &str, record: &Record) -> Query<'a> {
     let query = query.bind(key).bind(record.kind.as_str());
     let query = query.bind(record.version).bind(&*record.payload);
-    query.bind(record.recorded_at.as_millisecond())
+    let query = query.bind(record.recorded_at.as_millisecond());
+    query.bind(checksum(key, record))
 }
 
 impl Session<'_> {
@@ -140,7 +161,8 @@ impl Session<'_> {
         record: &Record,
     ) -> Result<(), Error> {
         let sql = format!(
-            "{INSERT} DO UPDATE SET kind = $3, version = $4, payload = $5, recorded_at = $6"
+            "{INSERT} DO UPDATE
+             SET kind = $3, version = $4, payload = $5, recorded_at = $6, checksum = $7"
         );
         let query = self.of_holder(holder, &sql);
         bind(query, key, record).execute().await.map(drop)

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use braidway_store::{AttemptError, JobId, JobRow, MAX_DELAY, Removal, Settlement, Transition};
+use braidway_store::{
+    AttemptError, JobId, JobRow, MAX_DELAY, Removal, Settlement, Transition, UNBEGUN,
+};
 use serde_json::{Map, Value};
 
 const SNOOZES: &str = "snoozes";
@@ -177,9 +179,16 @@ fn retry_delay(failures: usize, chance: f64) -> Duration {
 }
 
 /// Ends an attempt whose process died. It counts, since the job may be what killed the process,
-/// but the job runs again at once the first time, and within three seconds after that.
+/// but the job runs again at once the first time, and within three seconds after that. One that is
+/// known not to have begun is given back.
 pub(crate) fn rescue(job: &JobRow) -> Settlement {
     let metadata: Value = serde_json::from_str(&job.metadata).unwrap_or_default();
+    let unbegun = metadata[UNBEGUN]
+        .as_str()
+        .and_then(|time| time.parse().ok());
+    if unbegun.is_some() && unbegun == job.attempted_at {
+        return Settlement::new(job, Transition::Unclaim);
+    }
     let rescues = metadata[RESCUE_COUNT].as_u64().unwrap_or(0);
     let outcome = Outcome::Failure {
         error: RESCUED.to_owned(),

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tracing::{Instrument, Span};
 
 use super::room::{Member, Room, Ticket};
-use super::{SIZES, check_count};
+use super::{SIZES, check_count, unbegun};
 use crate::builder::within;
 use crate::job::{Attempt, JobErrorKind, Work, catch};
 use crate::{Builder, Error, Job, JobArgs, JobError, Worker, replay};
@@ -136,13 +136,15 @@ where
                 span: Span::current(),
                 args: Box::new(args),
                 reply,
+                marked: false,
             };
             if let Some(ticket) = room.join(A::KIND, self.options.size, member) {
                 // A task of its own, since any of the attempts may end before the others.
                 let (room, queue) = (room.clone(), attempt.row().queue.clone());
                 let (linger, work) = (self.options.linger, self.work.clone());
                 tokio::spawn(async move {
-                    call(gather(&room, &queue, ticket, linger).await, &*work).await;
+                    let members = gather(&room, &queue, ticket, linger).await;
+                    call(unbegun::clear(members).await, &*work).await;
                 });
             }
             let replied = tokio::select! {
@@ -163,6 +165,7 @@ async fn gather(room: &Room, queue: &str, mut ticket: Ticket, linger: Duration) 
         biased;
         members = &mut ticket.members => return members.unwrap_or_default(),
         _ = timeout(linger, room.closed(queue)) => room.flush(queue, ticket.number),
+        never = unbegun::mark(room, queue, ticket.number, &ticket.last_attempt_joined) => match never {},
     }
     ticket.members.await.unwrap_or_default()
 }

@@ -9,6 +9,7 @@
 mod gather;
 mod room;
 mod transactional;
+mod unbegun;
 
 use std::ops::RangeInclusive;
 

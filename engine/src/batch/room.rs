@@ -5,11 +5,11 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use braidway_actors::Intake;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tracing::Span;
 
 use crate::JobError;
@@ -22,18 +22,22 @@ pub(super) struct Member {
     /// Of the type that its kind's worker takes.
     pub(super) args: Box<dyn Any + Send>,
     pub(super) reply: oneshot::Sender<Result<(), JobError>>,
+    /// Whether its row may say that it has [not begun](super::unbegun).
+    pub(super) marked: bool,
 }
 
 struct Open {
     number: u64,
     members: Vec<Member>,
     go: oneshot::Sender<Vec<Member>>,
+    last_attempt_joined: Arc<Notify>,
 }
 
 /// The right to run a batch, which its first member is given.
 pub(super) struct Ticket {
     pub(super) number: u64,
     pub(super) members: oneshot::Receiver<Vec<Member>>,
+    pub(super) last_attempt_joined: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -65,14 +69,23 @@ impl Room {
         let open = batches.entry(kind).or_insert_with(|| {
             *opened += 1;
             let ((go, members), number) = (oneshot::channel(), *opened);
-            ticket = Some(Ticket { number, members });
+            let last_attempt_joined = Arc::<Notify>::default();
+            ticket = Some(Ticket {
+                number,
+                members,
+                last_attempt_joined: last_attempt_joined.clone(),
+            });
             let members = Vec::new();
             Open {
                 number,
                 members,
                 go,
+                last_attempt_joined,
             }
         });
+        if member.attempt.row().is_last_attempt() {
+            open.last_attempt_joined.notify_one();
+        }
         open.members.push(member);
         let full = open.members.len() >= size;
         let waiting: usize = batches.values().map(|open| open.members.len()).sum();
@@ -94,6 +107,20 @@ impl Room {
         let is_it = |member: &Member| member.attempt.identity() == attempt.identity();
         let place = open.members.iter().position(is_it);
         place.map(|place| open.members.remove(place)).is_some()
+    }
+
+    /// The last attempts in an open batch that are not marked. They count as marked from now on.
+    pub(super) fn choose_to_mark(&self, queue: &str, number: u64) -> Vec<Attempt> {
+        let (mut batches, mut chosen) = (self.batches.lock(), Vec::new());
+        let batches = batches.by_queue.get_mut(queue);
+        let open = batches.and_then(|all| all.values_mut().find(|open| open.number == number));
+        for member in open.into_iter().flat_map(|open| &mut open.members) {
+            if !member.marked && member.attempt.row().is_last_attempt() {
+                member.marked = true;
+                chosen.push(member.attempt.clone());
+            }
+        }
+        chosen
     }
 
     /// Sends a batch as it is, unless it has gone.

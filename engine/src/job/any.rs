@@ -8,6 +8,7 @@ use super::encode::encode;
 use super::options::option_setters;
 use super::unique::declared_fields;
 use super::{InsertOptions, JobArgs};
+use crate::round_trip::{Json, check_value};
 
 /// A job of any kind with options of its own, so that one batch can mix them.
 ///
@@ -40,24 +41,32 @@ pub struct AnyJob {
 }
 
 impl AnyJob {
-    /// Encodes a typed job. If that fails, so does its insert.
+    /// Encodes a typed job. If that fails, or its worker would read other arguments than these, so
+    /// does its insert.
     pub fn new<A: JobArgs>(args: A) -> Self {
         Self::of(&args)
     }
 
     pub(crate) fn of<A: JobArgs>(args: &A) -> Self {
+        let job = Self::raw(A::KIND, args);
+        let check = |json: String| {
+            let checked = check_value::<A, Json>(args, json.as_bytes(), &mut Vec::new());
+            checked.map_err(|unfit| format!("cannot be stored: {unfit}"))?;
+            Ok(json)
+        };
         Self {
+            args: job.args.and_then(check),
             defaults: args.insert_options(),
             fields: declared_fields::<A>,
-            ..Self::raw(A::KIND, args)
+            ..job
         }
     }
 
-    /// A job of a kind for which this program has no type.
+    /// A job of a kind for which this program has no type, or whose worker reads another type.
     pub fn raw(kind: impl Into<Cow<'static, str>>, args: impl Serialize) -> Self {
         Self {
             kind: kind.into(),
-            args: encode(&args).map_err(|error| error.to_string()),
+            args: encode(&args).map_err(|error| format!("cannot be written as JSON: {error}")),
             options: InsertOptions::new(),
             defaults: InsertOptions::new(),
             fields: || None,

@@ -75,7 +75,10 @@ impl Workers {
 impl Attempt {
     pub(crate) async fn report(&self, result: Result<(), JobError>) -> Report {
         let (outcome, trace) = match &result {
-            Ok(()) => (Outcome::Success, None),
+            Ok(()) => {
+                self.clear_progress();
+                (Outcome::Success, None)
+            }
             // Boxed, so that the future of an attempt that succeeds stays small.
             Err(error) => (Box::pin(self.review(error)).await, error.trace()),
         };

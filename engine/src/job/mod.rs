@@ -38,7 +38,7 @@ pub(crate) use self::manage::object;
 pub use self::manage::{TypedJob, Update};
 pub use self::options::InsertOptions;
 pub(crate) use self::panic::catch;
-pub(crate) use self::prepare::{InsertSettings, Prepared};
+pub(crate) use self::prepare::{InsertSettings, Prepared, annotate};
 pub use self::resumable::StepCursor;
 pub use self::unique::Unique;
 pub use self::worker::{Timeout, Work, Worker};
@@ -48,6 +48,9 @@ pub(crate) use self::workers::{Workers, decode};
 pub const DEFAULT_QUEUE: &str = "default";
 
 /// The arguments of one kind of job, stored as JSON.
+///
+/// Arguments that would not read back as they were written are refused by their insert. A field with
+/// `#[serde(skip)]` arrives as its default.
 ///
 /// A job runs at least once. It runs again after an error, a panic, a timeout or the death of its
 /// process, until it succeeds or is out of attempts.

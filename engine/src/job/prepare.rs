@@ -1,9 +1,12 @@
 //! From a job and its options to the checked row, before the database is touched.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use braidway_store::{Due, NewJob, SCHEDULE_AHEAD, Session};
 use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{AnyJob, InsertOptions, Unique, limits};
 use crate::{Builder, DEFAULT_QUEUE, Engine, Error, JobState};
@@ -139,9 +142,9 @@ impl Engine {
         let options = job.options.or(&job.defaults).or(&settings.defaults);
         options.check()?;
         let what = || format!("the arguments of a `{kind}` job");
-        let args = job.args.map_err(|error| {
-            Error::invalid(what(), format!("cannot be written as JSON: {error}"))
-        })?;
+        let args = job
+            .args
+            .map_err(|problem| Error::invalid(what(), problem))?;
 
         let queue = options.queue.unwrap_or_else(|| DEFAULT_QUEUE.to_owned());
         let mut row = NewJob::new(kind, queue, args);
@@ -194,6 +197,15 @@ impl Engine {
         )?;
         Ok(rows)
     }
+}
+
+/// Sets a key of the engine's own in a prepared job's metadata, and leaves the others as they are.
+pub(crate) fn annotate(job: &mut NewJob, key: &str, value: impl Serialize) {
+    const OBJECT: &str = "a prepared job's metadata is a JSON object";
+    let mut keys: BTreeMap<String, Box<RawValue>> =
+        serde_json::from_str(&job.metadata).expect(OBJECT);
+    keys.insert(key.to_owned(), to_raw_value(&value).expect(OBJECT));
+    job.metadata = serde_json::to_string(&keys).expect(OBJECT);
 }
 
 /// A short delay does not wait for the scheduler, whose next round could come after it.

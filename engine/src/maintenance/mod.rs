@@ -147,7 +147,8 @@ impl Maintenance {
         self
     }
 
-    /// Sets how long completed jobs are kept: a day by default, and for ever with `None`.
+    /// Sets how long completed jobs are kept: a day by default, and for ever with `None`. One that is
+    /// [unique by period](crate::job::Unique::by_period) is also kept until that period ends.
     pub fn keep_completed(mut self, age: impl Into<Option<Duration>>) -> Self {
         self.keep_completed = age.into();
         self

@@ -4,7 +4,7 @@
 //! with a connection of its own. What it remembers of a cursor is only a guess at when to wake: the
 //! transaction that inserts an occurrence checks it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +13,12 @@ use braidway_actors::panic_message;
 use braidway_store::{Access, Due, NewJob, PeriodicCursor, Store};
 use futures_util::FutureExt;
 use jiff::Timestamp;
-use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{PeriodicJob, PeriodicJobs};
 use crate::extension::contain;
+use crate::job::annotate;
 use crate::{Engine, Error};
 
 /// How soon to try again after a failure.
@@ -70,9 +70,19 @@ struct Enqueuer<'a> {
     engine: &'a Engine,
     jobs: &'a PeriodicJobs,
     store: Store,
-    /// The cursors of the jobs that have started in this term.
-    known: HashMap<String, PeriodicCursor>,
+    /// The jobs that have taken a step in this term.
+    known: HashMap<String, Known>,
     pruned: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Known {
+    /// When it needs its next step, if ever.
+    wake: Option<Timestamp>,
+    /// Whether `run_on_start` has been served.
+    started: bool,
+    /// How often in a row its job has been refused.
+    refusals: u32,
 }
 
 impl Enqueuer<'_> {
@@ -144,17 +154,19 @@ impl Enqueuer<'_> {
     fn wait(&self, job: &PeriodicJob, now: Timestamp) -> Duration {
         let until = |next: Timestamp| next.duration_since(now).try_into().unwrap_or_default();
         let known = self.known.get(&job.id);
-        known.map_or(Duration::ZERO, |cursor| cursor.next_at.map_or(NAP, until))
+        known.map_or(Duration::ZERO, |known| known.wake.map_or(NAP, until))
     }
 
     /// Moves the job's cursor, and inserts the occurrence that it passes, if any. If another leader
-    /// has moved it first, this does nothing, and the job is still in need of a step.
+    /// has moved it first, this does nothing, and the job is still in need of a step. An occurrence
+    /// that is refused stays owed, for as long as it is to be tried [`again`].
     async fn step(&mut self, job: &PeriodicJob, now: Timestamp) -> Result<(), Error> {
         let mut session = self.store.session(Access::Read).await?;
         let stored = session.cursor(&job.id).await?;
         drop(session);
         let (due, cursor) = advance(job, stored.as_ref(), now);
-        let starts = job.run_on_start && !self.known.contains_key(&job.id);
+        let known = self.known.get(&job.id).copied().unwrap_or_default();
+        let starts = job.run_on_start && !known.started;
 
         let mut session = self.store.session(Access::Write).await?;
         let mut tx = session.begin().await?;
@@ -162,6 +174,11 @@ impl Enqueuer<'_> {
             return Ok(());
         }
         let mut queue = None;
+        let mut next = Known {
+            wake: cursor.next_at,
+            started: true,
+            refusals: 0,
+        };
         if let Some(time) = due.or(starts.then_some(now)) {
             let insert = async {
                 let Some(row) = self.row(job, time)? else {
@@ -172,19 +189,46 @@ impl Enqueuer<'_> {
                 savepoint.commit().await?;
                 Ok(inserted.pop().map(|inserted| inserted.job.queue))
             };
-            let skip = |error: &str| {
-                tracing::error!(id = job.id, %time, error, "skipped an occurrence of a periodic job");
-            };
-            match AssertUnwindSafe(insert).catch_unwind().await {
-                Ok(Ok(inserted)) => queue = inserted,
+            let refusal = match AssertUnwindSafe(insert).catch_unwind().await {
+                Ok(Ok(inserted)) => {
+                    queue = inserted;
+                    None
+                }
                 Ok(Err(error @ Error::Database(_))) => return Err(error),
                 Ok(Err(error)) if error.is_transient() => return Err(error),
-                Ok(Err(error)) => skip(&error.to_string()),
-                Err(panic) => skip(panic_message(&*panic)),
+                Ok(Err(error)) => Some(error.to_string()),
+                Err(panic) => Some(panic_message(&*panic).to_owned()),
+            };
+            if let Some(error) = refusal {
+                let again = again(job, time, known.refusals, now);
+                let message = match again {
+                    Some(_) => {
+                        "an occurrence of a periodic job was refused, and will be tried again"
+                    }
+                    None => "gave up an occurrence of a periodic job; the next stands for it",
+                };
+                tracing::error!(id = job.id, %time, error, "{message}");
+                let next_at = match (due, again) {
+                    (Some(due), Some(_)) => Some(due),
+                    (Some(due), None) => job.schedule.next(due),
+                    (None, _) => cursor.next_at,
+                };
+                let owed = PeriodicCursor {
+                    next_at,
+                    ..cursor.clone()
+                };
+                tx.move_cursor(&job.id, Some(&cursor), &owed).await?;
+                // A refused start must not delay the schedule.
+                let scheduled = next_at.filter(|_| due.is_none() || again.is_none());
+                next = Known {
+                    wake: again.into_iter().chain(scheduled).min(),
+                    started: known.started,
+                    refusals: known.refusals.saturating_add(1),
+                };
             }
         }
         tx.commit().await?;
-        self.known.insert(job.id.clone(), cursor);
+        self.known.insert(job.id.clone(), next);
         queue.inspect(|queue| self.engine.wake(queue));
         Ok(())
     }
@@ -198,7 +242,9 @@ impl Enqueuer<'_> {
         if row.due == Due::Now {
             row.due = Due::At(time);
         }
-        row.metadata = mark(&row.metadata, &job.id).expect("metadata is an object");
+        // River knows a periodic job by these.
+        annotate(&mut row, "periodic", true);
+        annotate(&mut row, "river:periodic_job_id", &job.id);
         Ok(Some(row))
     }
 
@@ -237,10 +283,13 @@ fn advance(
     (due, cursor)
 }
 
-/// Adds to a job's metadata the keys by which River knows a periodic job.
-fn mark(metadata: &str, id: &str) -> serde_json::Result<String> {
-    let mut keys: BTreeMap<String, Box<RawValue>> = serde_json::from_str(metadata)?;
-    keys.insert("periodic".to_owned(), to_raw_value(&true)?);
-    keys.insert("river:periodic_job_id".to_owned(), to_raw_value(id)?);
-    serde_json::to_string(&keys)
+/// When to try the occurrence at `time` again, which is refused `now` after `earlier` refusals. It is
+/// given up once it is past its catch-up window and the next is due, so that it cannot block them all.
+fn again(job: &PeriodicJob, time: Timestamp, earlier: u32, now: Timestamp) -> Option<Timestamp> {
+    let after =
+        |time: Timestamp, delay: Duration| time.checked_add(delay).unwrap_or(Timestamp::MAX);
+    let next = job.schedule.next(time).unwrap_or(Timestamp::MAX);
+    let lapse = next.max(after(time, job.catch_up));
+    let pause = RETRY.saturating_mul(2_u32.saturating_pow(earlier)).min(NAP);
+    (now < lapse).then(|| lapse.min(after(now, pause)))
 }

@@ -36,8 +36,10 @@
 //!   inserted. All the older ones count as one, which has the time of the first of them.
 //! - **A changed schedule** applies from when a leader first sees it or, if the old schedule had an
 //!   occurrence overdue, from the time of that one.
-//! - **If the database fails**, the occurrence is tried again every second. If its job is invalid,
-//!   a hook refuses it or the code that builds it panics, that is logged, and it is skipped.
+//! - **If the database fails**, the occurrence is tried again every second.
+//! - **If its job is invalid**, a hook refuses it or the code that builds it panics, that is logged, and
+//!   it is tried again after a pause that doubles from a second to a minute. Later occurrences wait.
+//!   Once it is late by [`PeriodicJob::catch_up`] and the next is due, that one stands for it.
 //! - **A job that is no longer defined** loses its place when the leader removes it, or else once
 //!   it is 30 days overdue and an engine with other periodic jobs becomes the leader.
 

@@ -11,7 +11,7 @@ use tracing::{Instrument, Span};
 
 use super::abandon::Watch;
 use super::payload::{self, Outcome};
-use super::scope::check_id;
+use super::scope::{HIGHEST_RESULT_BYTES, check_id};
 use super::turn::Turn;
 use super::{Decision, Effect, Error, Failures, Record, RecordKind, Scope, Step};
 use crate::JobError;
@@ -99,6 +99,8 @@ impl Scope {
                         capture.check_may_begin()?;
                     }
                     capture.failures = self.await_retry(job, &step).await?;
+                } else {
+                    self.settle_handled(&id).await?;
                 }
                 // Boxed, so that nested steps do not multiply the size of their caller's future.
                 Box::pin(perform(capture)).await
@@ -147,11 +149,12 @@ impl Capture<'_> {
         watch: &mut Watch<'_>,
     ) -> Result<(), Error> {
         let failure = payload::failure(&record.payload);
+        let place = job.note_replay(self.id());
         // The code that ran the step may have named none.
         if let Some(compensation) = self.compensation()
             && !(self.step.transactional && failure.is_some())
         {
-            Box::pin(job.plan_if_missing(self.id(), compensation)).await?;
+            Box::pin(job.plan_if_missing(self.id(), place, compensation)).await?;
         }
         match failure {
             Some(failure) => watch.replay(job, &failure).await,
@@ -205,14 +208,25 @@ impl Capture<'_> {
             }
             (outcome, ..) => outcome,
         };
-        let (record, outcome) = self.prepare(outcome)?;
-        let added = self.scope.try_add(self.id(), &record).await?;
-        self.conclude(added, &record, outcome).await
+        // The effect has happened, so even an outcome that is over the limit is recorded.
+        let (record, outcome) = self.record_within(HIGHEST_RESULT_BYTES, outcome)?;
+        let added = scope.try_add(self.id(), &record).await;
+        check_size(&record.payload, scope.replay.max_result_bytes)?;
+        self.conclude(added?, &record, outcome).await
     }
 
-    /// The record of `outcome`, and what replaying it gives. Fails with an error that is not final.
+    /// The record of `outcome`, and what replaying it gives, for an effect that is rolled back if this
+    /// fails. It does so with an error that is not final.
     pub(crate) fn prepare<T: Serialize + DeserializeOwned>(
         &self,
+        outcome: Outcome<T>,
+    ) -> Result<(Record, Outcome<T>), Error> {
+        self.record_within(self.scope.replay.max_result_bytes, outcome)
+    }
+
+    fn record_within<T: Serialize + DeserializeOwned>(
+        &self,
+        limit: usize,
         outcome: Outcome<T>,
     ) -> Result<(Record, Outcome<T>), Error> {
         let outcome = match outcome {
@@ -223,25 +237,20 @@ impl Capture<'_> {
             let remedy = "return a type that comes back from JSON as it went in";
             Error::new(Error::REPLAY, format!("its value {problem}; {remedy}")).parking()
         };
-        let bytes = payload::write(outcome, &self.step)
+        let bytes = payload::write(&outcome, &self.step)
             .map_err(|error| unfit(format!("cannot be written as JSON: {error}")))?;
-        let (size, limit) = (bytes.len(), self.scope.replay.max_result_bytes);
-        if size > limit {
-            let problem = format!(
-                "its outcome is {size} bytes, over the limit of {limit}; \
-                 return a reference, or raise `max_step_bytes`"
-            );
-            return Err(Error::invalid(problem).parking());
-        }
-        let outcome = payload::read(&bytes, &self.step).map_err(|error| {
+        check_size(&bytes, limit)?;
+        let replayed = payload::read(&bytes, &self.step).map_err(|error| {
             let reason = error.message().rsplit_once(';').unwrap_or_default().0;
             unfit(format!("cannot be read back, since {reason}"))
         })?;
-        payload::check::<T>(&bytes)
-            .map_err(|problem| Error::new(Error::REPLAY, problem).parking())?;
+        if let Ok(value) = &outcome {
+            payload::check(value, &bytes)
+                .map_err(|problem| Error::new(Error::REPLAY, problem).parking())?;
+        }
         let version = self.step.decision.as_ref().map_or(0, |gate| gate.version);
         let record = self.scope.record(RecordKind::Effect, version, &bytes);
-        Ok((record, outcome))
+        Ok((record, replayed))
     }
 
     /// Gives our outcome if its record was added, and otherwise that of whoever was first.
@@ -261,6 +270,7 @@ impl Capture<'_> {
 
     fn replay<T: DeserializeOwned>(&self, record: &Record) -> Outcome<T> {
         self.span.record("recorded_at", display(record.recorded_at));
+        check_size(&record.payload, self.scope.replay.max_result_bytes)?;
         let outcome = payload::read(&record.payload, &self.step)?;
         self.note("replayed", true);
         if let Some(context) = &self.scope.context {
@@ -282,4 +292,15 @@ impl Capture<'_> {
         self.span.record(field, value);
         self.outer.record(field, value);
     }
+}
+
+fn check_size(payload: &[u8], limit: usize) -> Result<(), Error> {
+    let size = payload.len();
+    let remedy = match size {
+        _ if size <= limit => return Ok(()),
+        ..=HIGHEST_RESULT_BYTES => "raise `max_step_bytes`, or return a reference under a new id",
+        _ => "return a reference",
+    };
+    let problem = format!("its outcome is {size} bytes, over the limit of {limit}; {remedy}");
+    Err(Error::invalid(problem).parking())
 }

@@ -25,6 +25,7 @@ pub mod conformance;
 mod context;
 mod error;
 mod gate;
+mod handled;
 mod history;
 mod payload;
 mod retry;

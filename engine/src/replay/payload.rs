@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::scope::misfit;
 use super::{Cause, Error, Metadata, Step};
 use crate::job::encode;
-use crate::round_trip::{self, Format};
+use crate::round_trip::{Json, check_value};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Payload<'a> {
@@ -56,7 +56,10 @@ impl From<Failure> for Error {
 /// What a step came to: its value, or the failure that is final.
 pub(crate) type Outcome<T> = Result<T, Error>;
 
-pub(super) fn write<T: Serialize>(outcome: Outcome<T>, step: &Step) -> serde_json::Result<Vec<u8>> {
+pub(super) fn write<T: Serialize>(
+    outcome: &Outcome<T>,
+    step: &Step,
+) -> serde_json::Result<Vec<u8>> {
     let mut payload = Payload {
         wait: step.wait.map(str::to_owned),
         ..Payload::default()
@@ -65,7 +68,7 @@ pub(super) fn write<T: Serialize>(outcome: Outcome<T>, step: &Step) -> serde_jso
     match outcome {
         Ok(value) => {
             // Unlike `to_string`, this refuses a NaN instead of making it null.
-            json = encode(&value)?;
+            json = encode(value)?;
             payload.value = Some(serde_json::from_str(&json)?);
             payload.tag.clone_from(&step.tag);
         }
@@ -105,23 +108,13 @@ pub(super) fn failure(bytes: &[u8]) -> Option<Error> {
     open(bytes)?.outcome.err()
 }
 
-struct Json;
-
-impl Format for Json {
-    fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
-        bytes.extend(encode(value).map_err(|error| error.to_string())?.as_bytes());
-        Ok(())
-    }
-
-    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-        serde_json::from_slice(bytes).map_err(|error| error.to_string())
-    }
-}
-
-/// Fails, with the remedy, if a payload's value reads back as another than was written.
-pub(super) fn check<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<(), String> {
+/// Fails, with the remedy, if the payload that was written for `value` reads back as another.
+pub(super) fn check<T: Serialize + DeserializeOwned>(
+    value: &T,
+    bytes: &[u8],
+) -> Result<(), String> {
     match open(bytes).map(|opened| opened.outcome) {
-        Some(Ok(json)) => round_trip::check::<T, Json>(json.as_bytes(), &mut Vec::new()),
+        Some(Ok(json)) => check_value::<T, Json>(value, json.as_bytes(), &mut Vec::new()),
         _ => Ok(()),
     }
 }
@@ -167,12 +160,12 @@ mod tests {
             Ok(json!({"cents": [990, null]})),
             Err(Error::new("declined", "no funds")),
         ];
-        let valid = outcomes.map(|outcome| write(outcome, &step).unwrap());
+        let valid = outcomes.map(|outcome| write(&outcome, &step).unwrap());
         fuzz::bytes(&valid, |bytes| match read::<Value>(bytes, &step) {
             Ok(outcome) => {
-                let written = write(outcome, &step).unwrap();
+                let written = write(&outcome, &step).unwrap();
                 let again = read::<Value>(&written, &step).unwrap();
-                assert_eq!(write(again, &step).unwrap(), written);
+                assert_eq!(write(&again, &step).unwrap(), written);
             }
             Err(error) => {
                 assert!(error.code() == Error::REPLAY && !valid.contains(&bytes.to_vec()))

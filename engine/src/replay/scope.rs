@@ -6,12 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use super::handled::Handled;
 use super::turn::{self, Turns};
 use super::{Context, Entry, Error, Record, RecordKind, Store};
 use crate::workflow::JobStore;
 
 pub(crate) const DEFAULT_RESULT_BYTES: usize = 4 * 1024 * 1024;
-const HIGHEST_RESULT_BYTES: usize = 256 * 1024 * 1024;
+pub(super) const HIGHEST_RESULT_BYTES: usize = 256 * 1024 * 1024;
 
 /// A scope and a key of this length fit together in an entry of a PostgreSQL index.
 pub(super) const MAX_ID_BYTES: usize = 1024;
@@ -49,6 +50,7 @@ impl Replay {
     }
 
     /// Sets how large one step's outcome may be, as JSON: 4 MiB by default, and at most 256 MiB.
+    /// The step of a larger one gives an error until the limit is raised, and does not run again.
     #[must_use]
     pub fn max_step_bytes(mut self, bytes: usize) -> Self {
         self.max_result_bytes = bytes;
@@ -95,6 +97,8 @@ pub struct Scope {
     pub(super) context: Option<Context>,
     /// The store again, if the work is a job.
     pub(super) job: Option<Arc<JobStore>>,
+    /// Unused if the work is a job.
+    pub(super) handled: Arc<Handled>,
 }
 
 impl Scope {
@@ -105,6 +109,7 @@ impl Scope {
             token: CancellationToken::new(),
             context: None,
             job,
+            handled: Arc::default(),
         }
     }
 
@@ -143,6 +148,7 @@ impl Scope {
     /// signals are kept.
     pub async fn delete(&self) -> Result<(), Error> {
         self.check_usable()?;
+        self.handled.clear();
         (self.replay.store.delete(&self.name).await).map_err(Error::store)
     }
 
@@ -199,6 +205,7 @@ impl Scope {
         let work = Box::pin(work);
         async move {
             let Some(job) = &self.job else {
+                let _under_way = self.handled.enter();
                 return work.await;
             };
             let outcome = job.activity.track(work).await;

@@ -29,8 +29,8 @@ pub struct Step {
 /// error of the store, a gate or a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Failures {
-    /// Those from [`Error::permanent`] and [`JobError::discard`]. In a job, also the last that a
-    /// [`Retry`] allows, and any after which the worker begins another step or a wait.
+    /// Those from [`Error::permanent`] and [`JobError::discard`], the last that a [`Retry`] allows,
+    /// and any after which the code begins another step or a wait.
     #[default]
     Permanent,
     /// Panics and transient errors too.
@@ -93,7 +93,8 @@ impl Step {
     /// It is stored before the effect begins, since an effect that fails or is killed may still have
     /// happened. So it must do no harm if there is nothing to undo. That of a
     /// [transactional step](crate::job::Attempt::transactional_step) is stored exactly if the step
-    /// commits. One that the step lacked when it ran is stored when it is replayed.
+    /// commits. One that the step lacked when it ran is stored when it is replayed, and takes its
+    /// step's place in the order.
     #[must_use]
     pub fn compensate(mut self, job: impl Into<AnyJob>) -> Self {
         self.compensation = Some(Box::new(job.into()));
@@ -141,6 +142,10 @@ impl Scope {
     /// # }
     /// ```
     ///
+    /// A failure is recorded if another step then begins on this scope or a clone of it, so code that
+    /// has handled it takes the same path next time. Outside a job, that covers only a step with no
+    /// other under way beside it; give concurrent ones [`Failures::All`].
+    ///
     /// # Cancel safety
     ///
     /// Dropped before the effect ends, it records nothing. Dropped later, it may have. If a job's
@@ -173,7 +178,8 @@ impl Scope {
         // Its type is erased, or steps three deep would pass the compiler's recursion limit.
         self.capture(step.into(), |capture| async move {
             if let (Some(job), Some(compensation)) = (&self.job, capture.compensation()) {
-                job.plan_alone(capture.id(), compensation).await?;
+                job.plan_alone(capture.id(), job.place_now(), compensation)
+                    .await?;
             }
             let outcome = capture.run(false, async { effect(capture.effect()).await });
             capture.keep(outcome.await).await

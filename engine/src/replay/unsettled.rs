@@ -128,7 +128,7 @@ impl Scope {
     /// Notes that `step` has ended, and how it has failed, just before the worker learns of it.
     pub(super) async fn note_end(&self, step: &Step, error: Option<&Error>) {
         let Some(job) = &self.job else {
-            return;
+            return self.note_end_outside_job(step, error).await;
         };
         job.unsettled.forget(&step.id);
         let Some(error) = error else {
@@ -228,7 +228,7 @@ impl Scope {
     }
 
     pub(super) fn failure_record(&self, step: &Step, error: Error) -> Record {
-        let bytes = payload::write::<()>(Err(error), step).expect("a failure is plain data");
+        let bytes = payload::write::<()>(&Err(error), step).expect("a failure is plain data");
         let version = step.decision.as_ref().map_or(0, |gate| gate.version);
         self.record(RecordKind::Effect, version, &bytes)
     }

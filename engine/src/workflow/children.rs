@@ -1,15 +1,13 @@
 //! Starting jobs and waiting for their outputs.
 
-use std::collections::BTreeMap;
-
 use braidway_actors::PARENT;
 use braidway_store::{Brood, ChildRow, MAX_DELAY, NewJob, NewWait, Session};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 use super::wait::{Json, Terms};
-use crate::job::{AnyJob, Attempt, Prepared};
+use crate::job::{AnyJob, Attempt, Prepared, annotate};
 use crate::{Error, InsertOptions, JobError, JobId, JobState};
 
 /// The most children of one step.
@@ -63,7 +61,10 @@ impl Attempt {
     ///
     /// They are inserted like any others, with their options and the insert hooks. If one is a
     /// unique duplicate, the job that holds its key is waited for in its place. Cancelling this job
-    /// cancels those that no other job awaits. An output that is not a `T` parks this job.
+    /// cancels those that no other job awaits.
+    ///
+    /// `T` parses each output's JSON, whatever wrote it, so a `Deserialize` that converts does so
+    /// here. An output that is not a `T` parks this job.
     ///
     /// Return its error with `?`, since that is how the job is suspended.
     ///
@@ -150,8 +151,5 @@ impl Attempt {
 
 /// Tells whichever engine ends the child whom to wake.
 pub(super) fn name_parent(child: &mut NewJob, parent: JobId) {
-    const OBJECT: &str = "a prepared job's metadata is a JSON object";
-    let mut keys: BTreeMap<String, Json> = serde_json::from_str(&child.metadata).expect(OBJECT);
-    keys.insert(PARENT.to_owned(), to_raw_value(&parent.0).expect(OBJECT));
-    child.metadata = serde_json::to_string(&keys).expect(OBJECT);
+    annotate(child, PARENT, parent.0);
 }

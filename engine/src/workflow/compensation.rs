@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use braidway_store::{Access, NewJob, Session};
+use braidway_store::{Access, NewJob, Place, Session};
 
 use super::JobStore;
 use super::children::name_parent;
@@ -11,7 +11,12 @@ use crate::replay::Error;
 
 impl JobStore {
     /// Plans the compensation of a recorded `step`, unless an earlier attempt has.
-    pub(crate) async fn plan_if_missing(&self, step: &str, job: AnyJob) -> Result<(), Error> {
+    pub(crate) async fn plan_if_missing(
+        &self,
+        step: &str,
+        place: Place,
+        job: AnyJob,
+    ) -> Result<(), Error> {
         let read = || async {
             let mut session = self.engine.store().session(Access::Read).await?;
             let steps = session.compensated_steps(self.job).await;
@@ -20,15 +25,20 @@ impl JobStore {
         let planned = self.planned.get_or_try_init(read).await;
         match planned.map_err(Error::store)?.contains(step) {
             true => Ok(()),
-            false => self.plan_alone(step, job).await,
+            false => self.plan_alone(step, place, job).await,
         }
     }
 
     /// Plans the compensation of `step`, in a transaction of its own.
-    pub(crate) async fn plan_alone(&self, step: &str, job: AnyJob) -> Result<(), Error> {
+    pub(crate) async fn plan_alone(
+        &self,
+        step: &str,
+        place: Place,
+        job: AnyJob,
+    ) -> Result<(), Error> {
         let _writing = self.writing.lock().await;
         let mut session = self.begin_held().await.map_err(Error::store)?;
-        self.plan(&mut session, step, job).await?;
+        self.plan(&mut session, step, place, job).await?;
         session.commit().await.map_err(Error::store)
     }
 
@@ -37,11 +47,12 @@ impl JobStore {
         &self,
         session: &mut Session<'_>,
         step: &str,
+        place: Place,
         job: AnyJob,
     ) -> Result<(), Error> {
         let mut job = self.rehearse(session, job).await?;
         name_parent(&mut job, self.job);
-        let planned = session.plan_compensation(self.job, step, job).await;
+        let planned = session.plan_compensation(self.job, step, place, job).await;
         planned.map_err(Error::store)
     }
 

@@ -1,6 +1,6 @@
 //! Beginning a job again, with new arguments and no history.
 
-use braidway_store::JobRow;
+use braidway_store::{JobRow, UNIQUE_UNTIL};
 use serde_json::{Map, Value};
 
 use super::JobStore;
@@ -26,8 +26,8 @@ impl<A: JobArgs> Job<A> {
     /// Return the error that this gives.
     ///
     /// The job keeps its id, options, unique key, parents and unreceived signals. Its steps get new
-    /// idempotency keys, and the compensations of those so far are forgotten. Steps that are under
-    /// way beside this finish first.
+    /// idempotency keys, and the compensations of those so far are forgotten. Its resumable steps
+    /// begin again too. Steps that are under way beside this finish first.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -50,6 +50,7 @@ impl<A: JobArgs> Job<A> {
     pub fn continue_as_new(&self, args: A) -> impl Future<Output = JobError> + Send + use<A> {
         let (scope, store) = self.scope_and_store();
         let (next, round) = (AnyJob::new(args), round(self.row()) + 1);
+        let attempt = self.attempt.clone();
         async move {
             let work = scope.track(async {
                 scope.check_usable()?;
@@ -59,7 +60,11 @@ impl<A: JobArgs> Job<A> {
                     // Steps may still be under way, and would record into the new history.
                     return Ok(Error::returned(ended));
                 }
-                store.start_afresh(next, round).await.map(|()| suspension)
+                let mut keys = attempt.erasure_of_progress();
+                keys.insert(CONTINUED.to_owned(), round.into());
+                store.start_afresh(next, keys).await?;
+                attempt.forget_progress();
+                Ok(suspension)
             });
             let (Ok(error) | Err(error)) = work.await;
             store.stop(&error);
@@ -69,14 +74,17 @@ impl<A: JobArgs> Job<A> {
 }
 
 impl JobStore {
-    async fn start_afresh(&self, next: AnyJob, round: u64) -> Result<(), Error> {
+    /// Gives the job the arguments of `next`, and sets `own` keys in its metadata.
+    async fn start_afresh(&self, next: AnyJob, own: Map<String, Value>) -> Result<(), Error> {
         let _writing = self.writing.lock().await;
         let mut session = self.begin_held().await.map_err(Error::store)?;
         let next = self.rehearse(&mut session, next).await?;
         // An insert extension may have noted there how to read the arguments.
         let mut keys: Map<String, Value> =
             serde_json::from_str(&next.metadata).map_err(Error::store)?;
-        keys.insert(CONTINUED.to_owned(), round.into());
+        // The job keeps its unique key, and so that key's period.
+        keys.remove(UNIQUE_UNTIL);
+        keys.extend(own);
         let write = async move {
             if let Some(row) = session.lock_job(self.job).await? {
                 session.update_job(row, &keys).await?;

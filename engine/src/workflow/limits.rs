@@ -22,7 +22,8 @@ impl Default for Limits {
 
 impl Builder {
     /// Sets how large one [step](crate::job::Attempt::step)'s outcome may be, as JSON: 4 MiB by
-    /// default, and at most 256 MiB. A larger one is not recorded, and parks its job.
+    /// default, and at most 256 MiB. A larger one parks its job until the limit is raised. It is recorded
+    /// all the same, up to 256 MiB, so that its effect does not run again.
     pub fn max_step_bytes(mut self, bytes: usize) -> Self {
         self.workers.steps.step_bytes = bytes;
         self
@@ -30,7 +31,7 @@ impl Builder {
 
     /// Sets how many records one job's steps and gates may have, and their bytes with their ids:
     /// 100,000 and 64 MiB by default. An attempt holds them all in memory. A job that would pass
-    /// either limit is parked.
+    /// either limit is parked, once the steps that have run are recorded.
     pub fn max_step_history(mut self, records: usize, bytes: usize) -> Self {
         (self.workers.steps.records, self.workers.steps.bytes) = (records, bytes);
         self

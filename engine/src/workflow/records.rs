@@ -3,18 +3,19 @@
 //! They are read once, when first needed. That stays true, since only the current attempt can write.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use braidway_actors::Cancellation;
-use braidway_store::{Access, COMPENSATED, Fence, Holder, Session};
+use braidway_store::{Access, COMPENSATED, Fence, Holder, Place, Session};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::arrivals::Arrivals;
 use super::suspension::Activity;
 use crate::job::Attempt;
-use crate::replay::{Call, Error, Record, Store, Unsettled};
+use crate::replay::{Call, Error, Record, RecordKind, Store, Unsettled};
 use crate::{BoxError, DatabaseError, Engine, JobError, JobId};
 
 pub(crate) struct JobStore {
@@ -38,15 +39,19 @@ pub(crate) struct JobStore {
 
 #[derive(Default)]
 struct Known {
-    records: HashMap<String, Record>,
+    /// Each record, after the number of those written before it.
+    records: HashMap<String, (usize, Record)>,
     bytes: usize,
+    /// How many records there are up to the newest that this attempt has replayed.
+    replayed: usize,
 }
 
 impl Known {
     fn insert(&mut self, key: String, record: Record) {
         let key_bytes = key.len();
         self.bytes += key_bytes + record.payload.len();
-        if let Some(old) = self.records.insert(key, record) {
+        let earlier = (self.records.get(&key)).map_or(self.records.len(), |(earlier, _)| *earlier);
+        if let Some((_, old)) = self.records.insert(key, (earlier, record)) {
             self.bytes -= key_bytes + old.payload.len();
         }
     }
@@ -93,6 +98,22 @@ impl JobStore {
         (self.known.get()).is_some_and(|known| known.lock().records.contains_key(key))
     }
 
+    /// The place of a step that begins now.
+    pub(crate) fn place_now(&self) -> Place {
+        let known = self.known.get();
+        Place::Last(known.map_or(0, |known| known.lock().records.len()))
+    }
+
+    /// Notes that the recorded step `key` is being replayed, and gives the place at which it began:
+    /// after the steps that were replayed before it, unless those ended later than it did.
+    pub(crate) fn note_replay(&self, key: &str) -> Place {
+        let mut known = self.known.get().expect("its record has been read").lock();
+        let earlier = known.records.get(key).map_or(0, |(earlier, _)| *earlier);
+        let place = Place::Among(earlier.min(known.replayed));
+        known.replayed = known.replayed.max(earlier + 1);
+        place
+    }
+
     /// Notes a record that has been committed.
     pub(super) fn remember(&self, key: String, record: Record) {
         if let Some(known) = self.known.get() {
@@ -112,6 +133,11 @@ impl JobStore {
         let read = async || {
             let mut known = Known::default();
             for (key, record) in self.list("").await? {
+                if record.kind == RecordKind::Effect && record.payload.is_empty() {
+                    return Err(self
+                        .park_damaged(format_args!("the record {key:?} is damaged"))
+                        .into());
+                }
                 known.insert(key, record);
             }
             if known.records.contains_key(COMPENSATED) {
@@ -124,6 +150,13 @@ impl JobStore {
             Ok(Mutex::new(known))
         };
         self.known.get_or_try_init(read).await
+    }
+
+    fn park_damaged(&self, damage: impl Display) -> Error {
+        let problem = format!("{damage}; restore it in `braidway_record`, and retry the job");
+        let error = Error::new(Error::REPLAY, problem).parking();
+        self.stop(&error);
+        error
     }
 
     /// Locks the job until the transaction ends. Fails if it has passed to another attempt.
@@ -140,12 +173,22 @@ impl JobStore {
     /// and gives `false`. The caller holds [`Self::writing`].
     pub(super) async fn commit(
         &self,
+        session: Session<'_>,
+        key: &str,
+        record: &Record,
+    ) -> Result<bool, BoxError> {
+        self.known().await?;
+        self.check_room(1, key.len() + record.payload.len())?;
+        self.commit_beyond_limits(session, key, record).await
+    }
+
+    async fn commit_beyond_limits(
+        &self,
         mut session: Session<'_>,
         key: &str,
         record: &Record,
     ) -> Result<bool, BoxError> {
         let known = self.known().await?;
-        self.check_room(1, key.len() + record.payload.len())?;
         self.hold(&mut session).await?;
         let added = session
             .add_record(Holder::Job(self.job), key, record)
@@ -187,7 +230,10 @@ impl JobStore {
 
 impl Store for JobStore {
     fn get<'a>(&'a self, _: &'a str, key: &'a str) -> Call<'a, Option<Record>> {
-        Box::pin(async move { Ok(self.known().await?.lock().records.get(key).cloned()) })
+        Box::pin(async move {
+            let known = self.known().await?.lock();
+            Ok(known.records.get(key).map(|(_, record)| record.clone()))
+        })
     }
 
     fn set<'a>(&'a self, _: &'a str, _: &'a str, _: &'a Record) -> Call<'a, ()> {
@@ -197,7 +243,12 @@ impl Store for JobStore {
     fn try_add<'a>(&'a self, _: &'a str, key: &'a str, record: &'a Record) -> Call<'a, bool> {
         Box::pin(async move {
             let _writing = self.writing.lock().await;
-            self.commit(self.begin().await?, key, record).await
+            // No rollback undoes what it records, so it is kept even if it parks the job.
+            let added = self
+                .commit_beyond_limits(self.begin().await?, key, record)
+                .await?;
+            self.check_room(0, 0)?;
+            Ok(added)
         })
     }
 
@@ -209,8 +260,7 @@ impl Store for JobStore {
                 cause @ (sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. }),
             )) = &records
             {
-                let problem = format!("{cause}; repair it in `braidway_record`, and retry the job");
-                self.stop(&Error::new(Error::REPLAY, problem).parking());
+                self.park_damaged(cause);
             }
             Ok(records?)
         })

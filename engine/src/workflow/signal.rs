@@ -166,8 +166,10 @@ impl Attempt {
     /// `None` if there is none when `timeout` has passed since the job first came here.
     ///
     /// This is a step named after the signal, so calling it again gives the same answer. To
-    /// receive several of one name, use [`Self::wait_for_signal_as`]. A payload that is not a `T`
-    /// parks the job, and stays unreceived.
+    /// receive several of one name, use [`Self::wait_for_signal_as`].
+    ///
+    /// `T` parses the payload's JSON, whatever wrote it, so a `Deserialize` that converts does so
+    /// here. A payload that is not a `T` parks the job, and stays unreceived.
     ///
     /// Return its error with `?`, since that is how the job is suspended.
     ///

@@ -193,7 +193,9 @@ async fn transact<T: Serialize + DeserializeOwned>(
     }
     let (record, outcome) = capture.prepare(outcome)?;
     if let Some(compensation) = capture.compensation() {
-        store.plan(&mut session, capture.id(), compensation).await?;
+        store
+            .plan(&mut session, capture.id(), store.place_now(), compensation)
+            .await?;
     }
     let added = store.commit(session, capture.id(), &record).await;
     drop(writing);

@@ -1,5 +1,6 @@
 //! Batch workers, whose jobs each keep an attempt of their own.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use braidway::batch::{BatchOptions, Outcome};
@@ -7,6 +8,7 @@ use braidway::queue::QueueOptions;
 use braidway::{Builder, Engine, InsertOptions, Job, JobArgs, JobError, Limit};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
+use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
 on_both_databases!(
@@ -17,6 +19,7 @@ on_both_databases!(
     a_cancelled_job_leaves_its_batch_and_a_stop_flushes_the_rest,
     a_batch_goes_once_it_has_all_that_a_limit_allows,
     what_ends_one_job_of_a_call_ends_no_other,
+    a_crash_spends_a_last_attempt_only_once_its_call_has_begun,
     bad_options_are_refused,
 );
 
@@ -186,6 +189,57 @@ async fn what_ends_one_job_of_a_call_ends_no_other(database: &TestDatabase) {
     engine.insert_many([Other(3), Other(0)]).await.unwrap();
     database.until(STATES, &["retryable"; 2]).await;
     running.stop().await.unwrap();
+}
+
+const CHILD_DATABASE: &str = "BRAIDWAY_TEST_BATCH_DATABASE";
+
+/// The `main` of a process that dies in its first call. By itself it does nothing.
+#[test]
+#[ignore = "another test runs it as a process"]
+fn child_process() {
+    let Ok(url) = std::env::var(CHILD_DATABASE) else {
+        return;
+    };
+    braidway_testbed::run(async {
+        let work = async |_: Vec<Job<Page>>| std::process::exit(9);
+        let engine = builder().batch_worker(patient(2), work);
+        let engine = engine.open(url).await.unwrap();
+        engine.start().await.unwrap().stopped().await.unwrap();
+    });
+}
+
+/// Starts that process, and waits until it has a job on its last attempt in an open batch.
+async fn gathering(database: &TestDatabase, engine: &Engine) -> Child {
+    engine.insert(Page(0)).await.unwrap();
+    let child = Command::new(std::env::current_exe().unwrap())
+        .args(["--ignored", "--exact", "batches::child_process"])
+        .env(CHILD_DATABASE, database.url())
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn();
+    let waiting = "SELECT state FROM river_job WHERE metadata ->> 'braidway:unbegun' IS NOT NULL";
+    database.until(waiting, &["running"]).await;
+    child.unwrap()
+}
+
+async fn a_crash_spends_a_last_attempt_only_once_its_call_has_begun(database: &TestDatabase) {
+    let engine = builder().batch_worker(1, succeed::<Page>);
+    let engine = engine.open(database.url()).await.unwrap();
+    let recover = async |expected: &[&str]| {
+        let running = engine.start().await.unwrap();
+        database
+            .until("SELECT state, attempt FROM river_job", expected)
+            .await;
+        running.stop().await.unwrap();
+        database.sql("DELETE FROM river_job").await;
+    };
+    gathering(database, &engine).await.kill().await.unwrap();
+    recover(&["completed|1"]).await;
+
+    let mut child = gathering(database, &engine).await;
+    engine.insert(Page(1)).await.unwrap();
+    assert_eq!(child.wait().await.unwrap().code(), Some(9));
+    recover(&["discarded|1"; 2]).await;
 }
 
 async fn bad_options_are_refused(database: &TestDatabase) {

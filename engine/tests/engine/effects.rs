@@ -267,3 +267,72 @@ async fn of_two_processes_that_run_an_effect_the_first_record_stands() {
     let overtaken = async || process().step("a", gives(1)).await.map(|_| 2);
     assert_eq!(process().step("a", overtaken).await.unwrap(), 1);
 }
+
+#[tokio::test]
+async fn a_failure_that_the_code_has_handled_stands() {
+    let replay = Replay::new(MemoryStore::new());
+    let order = async |works: bool| {
+        let scope = replay.scope("order")?;
+        let flaky = async || works.then_some(()).ok_or("busy");
+        if scope.step("ship", flaky).await.is_err() {
+            scope.step("refund", gives(())).await?;
+            scope.step("release", flaky).await?;
+        }
+        Ok::<_, Error>(ids(&scope).await)
+    };
+    order(false).await.unwrap_err();
+    assert_eq!(order(true).await.unwrap(), ["ship", "refund", "release"]);
+}
+
+#[tokio::test]
+async fn a_failure_that_is_tried_again_or_has_steps_beside_it_does_not_stand() {
+    for shape in ["plain", "nested", "joined", "both fail", "opted out"] {
+        let scope = scope();
+        let flaky = async |step: Step, works: bool| {
+            scope
+                .step(step, async || works.then_some(()).ok_or("busy"))
+                .await
+        };
+        let order = async |works| {
+            flaky("first".into(), true).await?;
+            let a = || flaky("a".into(), works);
+            let others = async |works| {
+                flaky("b".into(), true).await?;
+                yield_now().await;
+                yield_now().await;
+                flaky("c".into(), works).await
+            };
+            match shape {
+                "plain" => a().await,
+                "nested" => {
+                    let inner = scope.step("a", async || works.then_some(()).ok_or("busy"));
+                    scope.step("outer", || inner).await
+                }
+                "opted out" => {
+                    let first = flaky(Step::new("a").failures(Failures::None), works).await;
+                    others(true).await.and(first)
+                }
+                _ => {
+                    let (a, others) = tokio::join!(biased; a(), others(works || shape == "joined"));
+                    a.and(others)
+                }
+            }
+        };
+        order(false).await.unwrap_err();
+        order(false).await.unwrap_err();
+        assert!(order(true).await.is_ok(), "{shape}");
+    }
+}
+
+#[tokio::test]
+async fn a_failure_is_not_acted_on_if_another_process_has_succeeded() {
+    let store = MemoryStore::new();
+    let [one, other] = [(); 2].map(|()| Replay::new(store.clone()).scope("order").unwrap());
+    one.step("ship", fails("busy")).await.unwrap_err();
+    other.step("ship", gives(1)).await.unwrap();
+    assert_eq!(
+        one.step("refund", never).await.unwrap_err().code(),
+        Error::STORE
+    );
+    assert_eq!(one.step("ship", never).await.unwrap(), 1);
+}

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use braidway::extension::periodic_start;
+use braidway::extension::{insert_begin, periodic_start};
 use braidway::job::AnyJob;
 use braidway::periodic::{PeriodicJob, Schedule};
 use braidway::{Builder, JobId};
@@ -20,7 +20,9 @@ on_both_databases!(
     a_changed_schedule_takes_over_what_the_old_one_owed,
     a_job_runs_on_start_once_in_each_term_after_the_hook,
     jobs_are_added_and_removed_while_the_engine_runs,
-    an_occurrence_that_cannot_be_built_is_skipped_alone,
+    a_refused_occurrence_is_given_up_only_when_it_is_late_and_the_next_is_due,
+    an_optional_occurrence_is_skipped_alone,
+    a_refused_occurrence_stays_owed_until_it_is_accepted,
     an_occurrence_that_the_database_refuses_is_tried_again,
 );
 
@@ -196,21 +198,59 @@ async fn jobs_are_added_and_removed_while_the_engine_runs(database: &TestDatabas
     assert!(jobs.ids().is_empty());
 }
 
-async fn an_occurrence_that_cannot_be_built_is_skipped_alone(database: &TestDatabase) {
+async fn a_refused_occurrence_is_given_up_only_when_it_is_late_and_the_next_is_due(
+    database: &TestDatabase,
+) {
     let build = |time: Timestamp| match time.as_second() {
-        1 => None,
-        2 => panic!("no arguments today"),
-        3 => Some(AnyJob::new(tick(time)).priority(9)),
-        _ => Some(tick(time).into()),
+        0 => panic!("no arguments today"),
+        1 => AnyJob::new(tick(time)).priority(9),
+        _ => tick(time).into(),
     };
-    let job = PeriodicJob::optional("ticks", first_seconds(5), build).catch_up(Duration::MAX);
+    let job = PeriodicJob::new("ticks", first_seconds(3), build);
     let engine = || candidate("a", eager()).periodic(job.clone());
     down_since(database, engine(), 0).await;
 
     let _running = start(database, engine()).await;
 
     until_exhausted(database).await;
-    assert_eq!(database.sql(TICKS).await, ["0", "4"]);
+    assert_eq!(database.sql(TICKS).await, ["2"]);
+}
+
+async fn an_optional_occurrence_is_skipped_alone(database: &TestDatabase) {
+    let build = |time: Timestamp| (time.as_second() != 1).then(|| tick(time));
+    let job = PeriodicJob::optional("ticks", first_seconds(3), build).catch_up(Duration::MAX);
+    let engine = || candidate("a", eager()).periodic(job.clone());
+    down_since(database, engine(), 0).await;
+
+    let _running = start(database, engine()).await;
+
+    until_exhausted(database).await;
+    assert_eq!(database.sql(TICKS).await, ["0", "2"]);
+}
+
+async fn a_refused_occurrence_stays_owed_until_it_is_accepted(database: &TestDatabase) {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let engine = || {
+        let calls = calls.clone();
+        let hook = insert_begin(move |job| {
+            let refuses = calls.fetch_add(1, SeqCst) == 1;
+            async move {
+                if refuses {
+                    Err("not now".into())
+                } else {
+                    Ok(job)
+                }
+            }
+        });
+        let job = ticking(first_seconds(3)).catch_up(Duration::MAX);
+        candidate("a", eager()).extension(hook).periodic(job)
+    };
+    down_since(database, engine(), 0).await;
+
+    let _running = start(database, engine()).await;
+
+    until_exhausted(database).await;
+    assert_eq!(database.sql(TICKS).await, ["0", "1", "2"]);
 }
 
 async fn an_occurrence_that_the_database_refuses_is_tried_again(database: &TestDatabase) {

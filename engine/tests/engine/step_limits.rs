@@ -16,6 +16,7 @@ on_both_databases!(
     a_rescue_decided_before_the_job_completed_changes_nothing,
     a_superseded_attempt_records_no_step_and_commits_no_write,
     huge_inputs_and_results_are_refused_and_small_ones_go_on,
+    an_outcome_over_the_limit_is_replayed_once_the_limit_is_raised,
     a_job_that_outgrows_its_history_is_parked_until_the_limit_is_raised,
 );
 
@@ -125,7 +126,7 @@ async fn huge_inputs_and_results_are_refused_and_small_ones_go_on(database: &Tes
         refusal.contains("1000000") && refusal.contains("limit"),
         "{refusal}"
     );
-    for size in [1, HUGE, 2] {
+    for size in [1, 5_000_000, 2] {
         insert(&engine, &size.to_string()).await;
     }
     let running = engine.start().await.unwrap();
@@ -136,16 +137,42 @@ async fn huge_inputs_and_results_are_refused_and_small_ones_go_on(database: &Tes
     running.stop().await.unwrap();
 
     let parked = engine.job(JobId(2)).await.unwrap().unwrap();
-    let reason = "step `render`: its outcome is 100000012 bytes, over the limit of 4194304";
+    let reason = "step `render`: its outcome is 5000012 bytes, over the limit of 4194304";
     assert!(
         matches!(errors(&parked)[..], [only] if only.contains(reason)),
         "{parked:?}"
     );
-    assert_eq!(history(&engine, parked.id).await, [""; 0]);
 
     let strict = open(database, Engine::builder().max_step_bytes(20), work).await;
     assert_eq!(play(&strict, "8").await.state, JobState::Completed);
     assert_eq!(play(&strict, "9").await.state, JobState::Pending);
+}
+
+async fn an_outcome_over_the_limit_is_replayed_once_the_limit_is_raised(database: &TestDatabase) {
+    let diary = Diary::default();
+    let limited = |bytes| {
+        let diary = diary.clone();
+        let work = move |job: Job<Script>| {
+            let diary = diary.clone();
+            async move {
+                let render = job.step("render", || {
+                    diary.note("render");
+                    gives("x".repeat(100))()
+                });
+                Ok(job.set_output(&render.await?.len())?)
+            }
+        };
+        open(database, Engine::builder().max_step_bytes(bytes), work)
+    };
+    let (strict, roomy) = (limited(50).await, limited(200).await);
+    let id = play(&strict, "").await.id;
+    strict.retry_job(id).await.unwrap();
+    assert_eq!(replay(&strict, id).await.state, JobState::Pending);
+
+    roomy.retry_job(id).await.unwrap();
+
+    assert_eq!(metadata(&replay(&roomy, id).await)["output"], 100);
+    assert_eq!(diary.take(), ["render"]);
 }
 
 async fn a_job_that_outgrows_its_history_is_parked_until_the_limit_is_raised(
@@ -165,14 +192,18 @@ async fn a_job_that_outgrows_its_history_is_parked_until_the_limit_is_raised(
         )
     };
     let roomy = limited(3, 36).await;
-    for (records, bytes, reason) in [
-        (2, 36, "3 records, over the limit of 2"),
-        (3, 35, "36 bytes, over the limit of 35"),
+    // The last step does not begin, or else has run and is recorded.
+    for (records, bytes, reason, recorded) in [
+        (2, 36, "3 records, over the limit of 2", 2),
+        (3, 35, "36 bytes, over the limit of 35", 3),
     ] {
         let job = play(&limited(records, bytes).await, "").await;
         assert_eq!(job.state, JobState::Pending);
         assert!(errors(&job)[0].contains(reason), "{job:?}");
-        assert_eq!(history(&roomy, job.id).await, ["a=1", "b=1"]);
+        assert_eq!(
+            history(&roomy, job.id).await,
+            ["a=1", "b=1", "c=1"][..recorded]
+        );
         roomy.retry_job(job.id).await.unwrap();
         assert_eq!(
             testing::work(&roomy, job.id).await.unwrap().state,

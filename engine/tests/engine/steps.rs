@@ -1,17 +1,24 @@
 //! Resumable steps, their cursors and their checkpoints.
 
+use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use braidway::job::StepCursor;
-use braidway::{Engine, Job, JobError, JobState};
+use braidway::{Engine, Job, JobError, JobState, testing};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde_json::json;
+use tokio::sync::Notify;
 
 use crate::script::*;
 
 on_both_databases!(
     a_later_attempt_resumes_at_its_step_and_cursor,
     a_checkpoint_holds_exactly_if_its_transaction_commits,
+    a_finished_step_outlives_an_attempt_that_never_ends,
+    steps_do_not_wait_for_a_transaction_that_the_worker_has_open,
+    a_superseded_attempt_begins_no_further_step,
+    a_job_that_continues_as_new_runs_its_steps_again,
     misused_steps_fail_the_attempt,
 );
 
@@ -49,11 +56,11 @@ async fn a_later_attempt_resumes_at_its_step_and_cursor(database: &TestDatabase)
     let id = insert(&engine, "").await;
 
     for (ran, step, cursors) in [
-        (&["first", "0"][..], "first", json!({"pages": 1})),
-        (&["1"], "first", json!({"pages": 2})),
-        (&["2"], "pages", json!(null)),
-        // A success saves nothing.
-        (&["last"], "pages", json!(null)),
+        (&["first", "0"][..], Some("first"), json!({"pages": 1})),
+        (&["1"], Some("first"), json!({"pages": 2})),
+        (&["2"], Some("pages"), json!(null)),
+        // A success clears it.
+        (&["last"], None, json!(null)),
     ] {
         let stored = metadata(&replay(&engine, id).await);
         assert_eq!(diary.take(), ran);
@@ -124,6 +131,100 @@ async fn a_checkpoint_holds_exactly_if_its_transaction_commits(database: &TestDa
     assert_eq!(replay(&engine, id).await.state, JobState::Completed);
     let effects = database.sql("SELECT effect FROM effects ORDER BY 1").await;
     assert_eq!(effects, ["once", "page 0", "page 1"]);
+}
+
+async fn a_finished_step_outlives_an_attempt_that_never_ends(database: &TestDatabase) {
+    let (diary, stuck) = (Diary::default(), Arc::new(Notify::new()));
+    let shared = (diary.clone(), stuck.clone());
+    let work = move |job: Job<Script>| {
+        let (diary, stuck) = shared.clone();
+        async move {
+            job.resumable_step_with_cursor("first", async |_: u32, cursor| {
+                diary.note("first");
+                Ok(cursor.checkpoint(&1).await?)
+            })
+            .await?;
+            job.resumable_step("second", async || {
+                diary.note("second");
+                Ok(job.engine().begin().await?.commit().await?)
+            })
+            .await?;
+            if job.row().attempt == 1 {
+                stuck.notify_one();
+                pending::<()>().await;
+            }
+            Ok(())
+        }
+    };
+    let engine = open(database, Engine::builder(), work).await;
+    let id = insert(&engine, "").await;
+    tokio::select! {
+        row = testing::work(&engine, id) => panic!("{row:?}"),
+        () = stuck.notified() => {}
+    }
+    database
+        .sql("UPDATE river_job SET state = 'available'")
+        .await;
+
+    assert_eq!(replay(&engine, id).await.state, JobState::Completed);
+    assert_eq!(diary.take(), ["first", "second"]);
+
+    engine.retry_job(id).await.unwrap();
+    assert_eq!(replay(&engine, id).await.state, JobState::Completed);
+    assert_eq!(diary.take(), ["first", "second"]);
+}
+
+async fn steps_do_not_wait_for_a_transaction_that_the_worker_has_open(database: &TestDatabase) {
+    let work = async |job: Job<Script>| {
+        let tx = job.engine().begin().await?;
+        job.resumable_step("a", async || Ok(())).await?;
+        let row = job.engine().job(job.row().id).await?.unwrap();
+        assert_eq!(metadata(&row), json!({}));
+        tx.commit().await?;
+        job.resumable_step("b", async || Ok(job.complete().await.map(drop)?))
+            .await?;
+        Ok(job.set_output("went on")?)
+    };
+    let engine = open(database, Engine::builder(), work).await;
+    let row = play(&engine, "").await;
+    assert_eq!(metadata(&row)["output"], "went on", "{row:?}");
+}
+
+async fn a_superseded_attempt_begins_no_further_step(database: &TestDatabase) {
+    let diary = Diary::default();
+    let notes = diary.clone();
+    let work = move |job: Job<Script>| {
+        let diary = notes.clone();
+        async move {
+            let claim = "UPDATE river_job SET attempt = 2";
+            let _ = job
+                .resumable_step("a", async || Ok(job.engine().define(claim).await?))
+                .await;
+            job.resumable_step("b", async || {
+                diary.note("b");
+                Ok(())
+            })
+            .await
+        }
+    };
+    let engine = open(database, Engine::builder(), work).await;
+    let stale = testing::work(&engine, insert(&engine, "").await).await;
+    assert!(matches!(stale, Err(braidway::Error::Superseded(_))));
+    assert_eq!(diary.take(), [""; 0]);
+}
+
+async fn a_job_that_continues_as_new_runs_its_steps_again(database: &TestDatabase) {
+    let work = async |job: Job<Script>| {
+        job.resumable_step("a", async || Ok(job.set_output(&job.args.part)?))
+            .await?;
+        match &*job.args.part {
+            "first" => Err(job.continue_as_new(script("second")).await),
+            _ => Ok(()),
+        }
+    };
+    let engine = open(database, Engine::builder(), work).await;
+    let row = replay(&engine, play(&engine, "first").await.id).await;
+    assert_eq!(metadata(&row)["output"], "second");
 }
 
 async fn misused_steps_fail_the_attempt(database: &TestDatabase) {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::inserting::assert_invalid;
+use crate::leading::{candidate, eager, start};
 
 on_both_databases!(
     only_what_is_chosen_tells_jobs_apart,
@@ -16,6 +17,7 @@ on_both_databases!(
     a_key_is_held_in_the_chosen_states,
     a_types_uniqueness_ignores_map_order_and_can_be_turned_off,
     a_key_that_is_repeated_in_a_batch_is_a_duplicate_of_the_first,
+    a_finished_job_is_not_cleaned_away_while_its_period_lasts,
     concurrent_batches_insert_each_key_once,
     bad_uniqueness_names_its_cause_and_writes_nothing,
 );
@@ -153,6 +155,31 @@ async fn a_types_uniqueness_ignores_map_order_and_can_be_turned_off(database: &T
     );
     let omitted = tally().unique(Unique::new().by_field("label"));
     assert!(!omitted.await.unwrap().duplicate);
+}
+
+async fn a_finished_job_is_not_cleaned_away_while_its_period_lasts(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    let century = Unique::new()
+        .by_args()
+        .by_period(Duration::from_hours(876_000));
+    let second = Unique::new().by_period(Duration::from_secs(1));
+    let lasting = || sync(1, 0).unique(century.clone());
+    let keyless = sync(2, 0).unique(century.clone().by_state(UNFINISHED));
+    let over = sync(3, 0)
+        .unique(second)
+        .scheduled_at(jiff::Timestamp::UNIX_EPOCH);
+    let jobs = engine
+        .insert_many([lasting(), keyless, over, sync(4, 0)])
+        .await;
+    let kept = jobs.unwrap()[0].id.to_string();
+    let finish = "UPDATE river_job SET state = 'completed', finalized_at = '2001-01-01 00:00:00'";
+    database.sql(finish).await;
+
+    let running = start(database, candidate("cleaner", eager())).await;
+
+    database.until("SELECT id FROM river_job", &[&kept]).await;
+    running.stop().await.unwrap();
+    assert!(engine.insert(lasting()).await.unwrap().duplicate);
 }
 
 async fn concurrent_batches_insert_each_key_once(database: &TestDatabase) {

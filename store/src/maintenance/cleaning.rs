@@ -7,6 +7,12 @@ use crate::{Error, JobState, Session};
 /// The age past which senders on SQLite delete notifications, since there may never be a leader.
 pub const MAX_NOTIFICATION_AGE: Duration = Duration::from_hours(1);
 
+/// The key of a job's metadata that says when its unique period ends, in seconds since 1970.
+pub const UNIQUE_UNTIL: &str = "braidway:unique_until";
+
+/// Without its row, a duplicate could be inserted.
+const NO_UNIQUE_PERIOD: &str = "({holds key} AND {in unique period}) IS NOT TRUE";
+
 /// Left to itself, PostgreSQL may read the whole table for each batch.
 const BY_INDEX: &str = "
     SELECT set_config(name, 'off', true) FROM unnest(
@@ -19,7 +25,8 @@ const NO_COMPENSATIONS: &str = "(
 /// A sort of row that is deleted once it is old.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Litter {
-    /// Jobs in a final state, by when they reached it, unless they have compensations left.
+    /// Jobs in a final state, by when they reached it, unless they have compensations left or
+    /// hold a unique key whose period has not ended.
     Jobs {
         /// The state.
         state: JobState,
@@ -42,7 +49,9 @@ impl Session<'_> {
             Litter::Jobs { state } => (
                 "river_job",
                 "id",
-                format!("state = '{state}' AND {NO_COMPENSATIONS} AND finalized_at"),
+                format!(
+                    "state = '{state}' AND {NO_UNIQUE_PERIOD} AND {NO_COMPENSATIONS} AND finalized_at"
+                ),
             ),
             Litter::Queues => {
                 let old = "paused_at IS NULL AND updated_at";

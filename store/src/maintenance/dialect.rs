@@ -16,6 +16,7 @@ const POSTGRES: Phrases = &[
     ("{now + $5}", "({now} + $5 * interval '1 second')"),
     ("{time $1}", "CAST($1 AS timestamptz)"),
     ("{time $2}", "CAST($2 AS timestamptz)"),
+    ("{time $4}", "CAST($4 AS timestamptz)"),
     ("{rfc3339}", "to_json(moment) #>> '{}'"),
     ("{skip locked}", "FOR UPDATE SKIP LOCKED"),
     ("{lock}", "FOR UPDATE"),
@@ -39,6 +40,10 @@ const POSTGRES: Phrases = &[
     ("{values $1}", "json_array_elements(CAST($1 AS json))"),
     ("{now + seconds}", "({now} + seconds * interval '1 second')"),
     ("{is a child}", "metadata ? 'braidway:parent'"),
+    (
+        "{in unique period}",
+        "metadata -> 'braidway:unique_until' > to_jsonb(extract(epoch FROM {now}))",
+    ),
     ("{output}", "(metadata -> 'output')::text"),
     ("{last error}", "errors[cardinality(errors)] ->> 'error'"),
     ("{owner}", "attempted_by[cardinality(attempted_by)]"),
@@ -63,6 +68,7 @@ const SQLITE: Phrases = &[
     ("{now + $5}", "datetime('now', $5 || ' seconds', 'subsec')"),
     ("{time $1}", "datetime($1, 'subsec')"),
     ("{time $2}", "datetime($2, 'subsec')"),
+    ("{time $4}", "datetime($4, 'subsec')"),
     ("{rfc3339}", "strftime('%Y-%m-%dT%H:%M:%fZ', moment)"),
     ("{skip locked}", ""),
     ("{lock}", ""),
@@ -89,6 +95,13 @@ const SQLITE: Phrases = &[
         concat!(
             sound!("metadata"),
             " -> '$.\"braidway:parent\"' IS NOT NULL"
+        ),
+    ),
+    (
+        "{in unique period}",
+        concat!(
+            sound!("metadata"),
+            " ->> '$.\"braidway:unique_until\"' > unixepoch()"
         ),
     ),
     ("{output}", concat!(sound!("metadata"), " -> '$.output'")),

@@ -11,7 +11,7 @@ mod rescuing;
 mod scheduling;
 
 pub(crate) use self::dialect::read_time;
-pub use cleaning::{Litter, MAX_NOTIFICATION_AGE};
+pub use cleaning::{Litter, MAX_NOTIFICATION_AGE, UNIQUE_UNTIL};
 pub use election::Term;
 pub use periodic::PeriodicCursor;
 pub use reindexing::IndexChange;

@@ -23,12 +23,13 @@ const MAX_DEPTH: usize = 127;
 const VERBATIM: &str = "$serde_json::private::";
 
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<String> {
-    let mut encoder = Encoder::default();
+    // Most arguments fit, and growing to this by steps would take three more allocations.
+    let json = String::with_capacity(64);
+    let mut encoder = Encoder { json, depth: 0 };
     value.serialize(&mut encoder)?;
     Ok(encoder.json)
 }
 
-#[derive(Default)]
 struct Encoder {
     json: String,
     depth: usize,

@@ -5,18 +5,24 @@
 
 mod progress;
 
-use std::marker::PhantomData;
+use std::time::Duration;
 
-use braidway_store::Fence;
+use braidway_store::{Access, Fence};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use tokio::time::timeout;
 
 use self::progress::Progress;
 pub(super) use self::progress::Steps;
-use super::Attempt;
+use super::{Attempt, encode};
+use crate::round_trip::{Json, check_value};
 use crate::{Error, JobError, Operation};
+
+/// How long a finished step waits for its progress to be stored. The worker itself may hold the lock,
+/// in a transaction on a pool of its own.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Attempt {
     /// Runs `step`, unless an earlier attempt finished it.
@@ -26,9 +32,11 @@ impl Attempt {
     /// each step's value as it ends.
     ///
     /// Steps have distinct names, run one after another, and come in the same order in every
-    /// attempt. Once one fails, no later step runs and the attempt fails. Progress is saved when an
-    /// attempt fails, snoozes or is interrupted, so a crash loses what no
-    /// [checkpoint](Self::checkpoint) has saved.
+    /// attempt. Once one fails, no later step runs and the attempt fails.
+    ///
+    /// Progress is stored as each step ends, so a step must commit its writes before then. If the
+    /// worker has a transaction open, or the database does not answer within 5 s, it is stored later:
+    /// when the attempt ends, at the latest. A success clears it.
     ///
     /// ```
     /// # use braidway::{Job, JobError};
@@ -59,7 +67,7 @@ impl Attempt {
             return Ok(());
         }
         let result = step().await;
-        self.steps().leave(name, result)
+        self.leave_step(name, result).await
     }
 
     /// Like [`Self::resumable_step`], for a step that can resume partway. It is given the position
@@ -85,12 +93,47 @@ impl Attempt {
             let cursor = StepCursor {
                 attempt: self.clone(),
                 step: name.to_owned(),
-                position: PhantomData,
+                check: check_position::<C>,
             };
             step(start, cursor).await
         };
         let result = run.await;
-        self.steps().leave(name, result)
+        self.leave_step(name, result).await
+    }
+
+    /// Ends the step under way, and stores the progress if it has succeeded.
+    async fn leave_step(&self, name: &str, result: Result<(), JobError>) -> Result<(), JobError> {
+        let keys = {
+            let mut steps = self.steps();
+            steps.leave(name, result)?;
+            (!steps.is_held_up).then(|| steps.progress.clone().into_keys())
+        };
+        // The write could wait for the caller's own transaction, or get ahead of its commit.
+        let Some(keys) = keys.filter(|_| !self.engine().store().is_used_by_caller()) else {
+            return Ok(());
+        };
+        let job = self.row().id;
+        match timeout(PATIENCE, Box::pin(self.store_progress(&keys))).await {
+            Ok(Ok(true)) => {}
+            Ok(Ok(false)) => return Err(self.steps().fail(Error::Superseded(job).into())),
+            Ok(Err(error)) => tracing::warn!(%job, %error, "a step's progress is not stored yet"),
+            Err(_) => {
+                self.steps().is_held_up = true;
+                tracing::warn!(%job, "storing a step's progress took too long, and is put off");
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `false` if the attempt has been superseded. One that has completed its job has not.
+    async fn store_progress(&self, keys: &Map<String, Value>) -> Result<bool, Error> {
+        let fence = Fence::of(self.row());
+        // In a transaction, so that a write which is given up cannot land after a later one.
+        let mut session = self.engine().store().atomic(None, Access::Write).await?;
+        let is_current =
+            session.checkpoint(&fence, keys).await? || session.hold_attempt(&fence).await?;
+        session.commit().await?;
+        Ok(is_current)
     }
 
     /// Records now that the [step](Self::resumable_step) under way is finished. With
@@ -157,6 +200,24 @@ impl Attempt {
         self.state().staged.keys.extend(steps.progress.into_keys());
     }
 
+    /// Stages the end of a successful attempt's progress, so that `retry_job` runs its steps again.
+    pub(super) fn clear_progress(&self) {
+        let mut state = self.state();
+        if let Some(steps) = state.steps.take() {
+            state.staged.keys.extend(steps.progress.erasure());
+        }
+    }
+
+    /// The keys that clear the job's progress from its metadata, so that every step would run again.
+    pub(crate) fn erasure_of_progress(&self) -> Map<String, Value> {
+        self.steps().progress.erasure()
+    }
+
+    /// Notes that the [erasure](Self::erasure_of_progress) has been stored.
+    pub(crate) fn forget_progress(&self) {
+        self.steps().progress = Progress::default();
+    }
+
     fn steps(&self) -> MappedMutexGuard<'_, Steps> {
         MutexGuard::map(self.state(), |state| {
             &mut **state
@@ -168,12 +229,19 @@ impl Attempt {
 
 /// Saves how far a [step](Attempt::resumable_step_with_cursor) has come.
 ///
-/// A position is checked and limited like [staged metadata](Attempt::set_metadata).
+/// A position is checked and limited like [staged metadata](Attempt::set_metadata). One that would not
+/// read back as it was written is refused.
 #[derive(Debug)]
 pub struct StepCursor<C> {
     attempt: Attempt,
     step: String,
-    position: PhantomData<fn(&C)>,
+    check: fn(&C) -> Result<(), String>,
+}
+
+fn check_position<C: Serialize + DeserializeOwned>(position: &C) -> Result<(), String> {
+    let json = encode(position).map_err(|error| format!("cannot be written as JSON: {error}"))?;
+    let checked = check_value::<C, Json>(position, json.as_bytes(), &mut Vec::new());
+    checked.map_err(|unfit| format!("cannot be stored: {unfit}"))
 }
 
 impl<C: Serialize> StepCursor<C> {
@@ -201,6 +269,8 @@ impl<C: Serialize> StepCursor<C> {
 
     fn admit(&self, position: &C) -> Result<Value, Error> {
         let what = format!("the cursor of step {:?}", self.step);
-        self.attempt.admit(&what, &self.step, position)
+        let value = self.attempt.admit(&what, &self.step, position)?;
+        (self.check)(position).map_err(|problem| Error::invalid(what, problem))?;
+        Ok(value)
     }
 }

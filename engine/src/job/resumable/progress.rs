@@ -48,6 +48,12 @@ impl Progress {
         });
         step.into_iter().chain(cursors).collect()
     }
+
+    /// Its keys, each with a null.
+    pub(super) fn erasure(&self) -> Map<String, Value> {
+        let keys = self.clone().into_keys().into_iter();
+        keys.map(|(key, _)| (key, Value::Null)).collect()
+    }
 }
 
 /// The steps of one attempt.
@@ -60,6 +66,8 @@ pub(crate) struct Steps {
     failure: Option<JobError>,
     /// The step of a checkpoint that is newer than `progress`, and may or may not have committed.
     pub(super) checkpointed: Option<String>,
+    /// Whether storing the progress has taken too long, so that later steps do not wait for that.
+    pub(super) is_held_up: bool,
 }
 
 struct Running {
@@ -77,6 +85,7 @@ impl Steps {
             running: None,
             failure: None,
             checkpointed: None,
+            is_held_up: false,
         }
     }
 
@@ -116,7 +125,7 @@ impl Steps {
     ) -> Result<(), JobError> {
         self.running = None;
         if let Some(failure) = result.err().or(self.failure.take()) {
-            return Err(self.failure.insert(failure).clone());
+            return Err(self.fail(failure));
         }
         self.progress.step = Some(name.to_owned());
         if let Some(cursors) = &mut self.progress.cursors {
@@ -124,6 +133,11 @@ impl Steps {
         }
         self.checkpointed = None;
         Ok(())
+    }
+
+    /// Keeps every later step from running.
+    pub(super) fn fail(&mut self, failure: JobError) -> JobError {
+        self.failure.insert(failure).clone()
     }
 
     /// The name of the step under way, if it is the one with this cursor, or has none for `None`.

@@ -6,11 +6,12 @@ mod vectors;
 
 use std::time::Duration;
 
-use braidway_store::{Due, JobStates, NewJob};
+use braidway_store::{Due, JobStates, NewJob, UNIQUE_UNTIL};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 pub(super) use self::args::declared_fields;
+use super::annotate;
 use super::limits::{MAX_DURATION, require};
 use crate::{Error, JobState};
 
@@ -84,8 +85,8 @@ impl Unique {
     /// Compares the period, of at least a second, in which the job is due.
     ///
     /// Periods are fixed in UTC, and do not slide: an hourly one begins on the hour. Without a
-    /// scheduled time, the database's clock says which it is. A job that has been cleaned away is
-    /// no longer compared, so keep completed jobs for at least a period.
+    /// scheduled time, the database's clock says which it is. A finished job that holds its key is
+    /// not cleaned away before its period ends, which is `braidway:unique_until` in its metadata.
     pub fn by_period(mut self, period: Duration) -> Self {
         self.period = Some(period);
         self
@@ -193,7 +194,14 @@ impl Unique {
             add("&args=", &args);
         }
         if let Some(period) = self.period {
-            add("&period=", &period_start(job.due, now, period));
+            let start = period_start(job.due, now, period);
+            add(
+                "&period=",
+                &start.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+            );
+            let end = start.checked_add(period).unwrap_or(Timestamp::MAX);
+            let second = end.as_second() + i64::from(end.subsec_nanosecond() > 0);
+            annotate(job, UNIQUE_UNTIL, second);
         }
         if self.by_queue {
             add("&queue=", &job.queue);
@@ -204,13 +212,12 @@ impl Unique {
     }
 }
 
-fn period_start(due: Due, now: Timestamp, period: Duration) -> String {
+fn period_start(due: Due, now: Timestamp, period: Duration) -> Timestamp {
     let time = match due {
         Due::Now => now.as_nanosecond(),
         Due::At(time) => time.as_nanosecond(),
         Due::After(delay) => now.as_nanosecond() + delay.as_nanos() as i128,
     };
     let start = time - (time + YEAR_ONE_NANOS).rem_euclid(period.as_nanos() as i128);
-    let start = Timestamp::from_nanosecond(start).unwrap_or(Timestamp::MAX);
-    start.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+    Timestamp::from_nanosecond(start).unwrap_or(Timestamp::MAX)
 }

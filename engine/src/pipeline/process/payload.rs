@@ -22,7 +22,7 @@ use serde_bytes::ByteBuf;
 
 use super::{Chunk, Entries, Ledger, Span, SplitName, guarded};
 use crate::checksum::seal;
-use crate::round_trip::{self, Format};
+use crate::round_trip::{self, Encoding};
 
 const FORMAT: u8 = 3;
 
@@ -53,7 +53,7 @@ pub(in crate::pipeline) fn decode<T: DeserializeOwned>(
 
 pub(in crate::pipeline) struct MessagePack;
 
-impl Format for MessagePack {
+impl Encoding for MessagePack {
     fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
         encode(value, bytes)
     }

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use self::receiver::Receiver;
 pub(crate) use self::watch::InboxWatch;
 use crate::job::encode::encode;
-use crate::round_trip::{self, Format};
+use crate::round_trip::{self, Json};
 use crate::{Connection, Engine, Error, Operation, Pipeline};
 
 /// How often an engine looks for items for its idle readers, and a sender for room.
@@ -91,19 +91,6 @@ impl<T> Inbox<T> {
     pub fn wait_for_room(mut self, limit: Duration) -> Self {
         self.patience = limit;
         self
-    }
-}
-
-struct Json;
-
-impl Format for Json {
-    fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
-        bytes.extend(encode(value).map_err(|error| error.to_string())?.as_bytes());
-        Ok(())
-    }
-
-    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-        serde_json::from_slice(bytes).map_err(|error| error.to_string())
     }
 }
 

@@ -10,5 +10,6 @@ END
 $$;
 
 DROP FUNCTION {schema}.braidway_failed_jobs_deleted() CASCADE;
+ALTER TABLE {schema}.braidway_record DROP COLUMN checksum;
 DROP INDEX {schema}.braidway_wait_parent_idx;
 DROP TABLE {schema}.braidway_compensation;

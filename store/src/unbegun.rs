@@ -1,0 +1,44 @@
+//! Attempts that have been claimed, and are waiting for their worker to begin.
+//!
+//! The mark is the time of the claim, so one that is left behind says nothing of a later attempt.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use crate::wait::list;
+use crate::{Error, Fence, JobId, Session};
+
+/// The key of a job's metadata that holds its `attempted_at`, for as long as that attempt has not begun.
+pub const UNBEGUN: &str = "braidway:unbegun";
+
+const MARK: &str = "
+    UPDATE {schema}.river_job SET metadata = {metadata + $2}
+    WHERE id {among $1}
+      AND (state = 'running' AND {owner} = $3 AND attempted_at = {time $4}) IS TRUE
+    RETURNING id";
+
+impl Session<'_> {
+    /// Sets or clears [`UNBEGUN`], with one statement for each claim. Returns the jobs whose attempts
+    /// have not been superseded.
+    pub async fn mark_unbegun(
+        &mut self,
+        attempts: &[Fence],
+        unbegun: bool,
+    ) -> Result<Vec<JobId>, Error> {
+        let mut claims = BTreeMap::<_, Vec<_>>::new();
+        for fence in attempts {
+            let claim = (&*fence.owner, fence.attempted_at);
+            claims.entry(claim).or_default().push(fence.job);
+        }
+        let mut current = Vec::new();
+        for ((owner, time), jobs) in claims {
+            let time = time.to_string();
+            let keys = json!({UNBEGUN: unbegun.then_some(&time)}).to_string();
+            let mark = self.phrased(MARK).bind(list(&jobs)).bind(keys);
+            let rows: Vec<(i64,)> = mark.bind(owner).bind(time).fetch().await?;
+            current.extend(rows.into_iter().map(|(id,)| JobId(id)));
+        }
+        Ok(current)
+    }
+}
