@@ -138,9 +138,12 @@ fn periods_are_counted_from_the_year_one() {
     // That began on a Monday, and 1970 on a Thursday.
     let friday = "2026-01-02T03:04:05Z".parse().unwrap();
     let week = Duration::from_secs(7 * 24 * 3600);
-    assert_eq!(period_start(Due::Now, friday, week), "2025-12-29T00:00:00Z");
     assert_eq!(
-        period_start(Due::After(week), friday, week),
+        period_start(Due::Now, friday, week).to_string(),
+        "2025-12-29T00:00:00Z"
+    );
+    assert_eq!(
+        period_start(Due::After(week), friday, week).to_string(),
         "2026-01-05T00:00:00Z"
     );
 }
