@@ -140,7 +140,10 @@ async fn keep_running<T: Send + Sync + 'static>(
         let mut opened = false;
         let run = pipeline().run(engine).workers(workers);
         let stop_or_rest = select(Box::pin(stop.clone()), Box::pin(REST.notified()));
-        let run = run.on_progress(|_| opened = true).stop_on(stop_or_rest).grace(PAUSE);
+        let run = run
+            .on_progress(|_| opened = true)
+            .stop_on(stop_or_rest)
+            .grace(PAUSE);
         let mut pause = PAUSE;
         match run.await {
             Ok(report) if report.status == Status::Stopped => pause = SECOND,

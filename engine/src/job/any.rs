@@ -8,7 +8,7 @@ use super::encode::encode;
 use super::options::option_setters;
 use super::unique::declared_fields;
 use super::{InsertOptions, JobArgs};
-use crate::round_trip::{Json, check_value};
+use crate::round_trip::{self, Json};
 
 /// A job of any kind with options of its own, so that one batch can mix them.
 ///
@@ -50,7 +50,7 @@ impl AnyJob {
     pub(crate) fn of<A: JobArgs>(args: &A) -> Self {
         let job = Self::raw(A::KIND, args);
         let check = |json: String| {
-            let checked = check_value::<A, Json>(args, json.as_bytes(), &mut Vec::new());
+            let checked = round_trip::check::<A, Json>(args, json.as_bytes(), &mut Vec::new());
             checked.map_err(|unfit| format!("cannot be stored: {unfit}"))?;
             Ok(json)
         };

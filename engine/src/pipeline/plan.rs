@@ -14,8 +14,9 @@ use super::write::{AnySink, Effect, Piece};
 use crate::source::ChunkLimits;
 use crate::{BoxError, Error, Transaction};
 
-/// Records enough that a commit's fixed cost is small beside them, few enough to redo in a moment.
-const CHUNK: usize = 4096;
+/// Each thread keeps the memory of a few chunks, so they are small, and a commit takes many.
+const CHUNK: usize = 2048;
+const CHUNK_BYTES: usize = 512 << 10;
 
 /// An error is a reason to stop the run.
 pub(super) type Blocking = dyn Fn(&mut Chunk) -> Result<(), String> + Send + Sync;
@@ -142,13 +143,19 @@ impl Plan {
         let for_calls = self.concurrency.map(|calls| (4 * calls).clamp(32, CHUNK));
         ChunkLimits {
             records: self.chunk_size.or(for_calls).unwrap_or(CHUNK),
-            bytes: 1024 * 1024,
+            bytes: CHUNK_BYTES,
         }
     }
 
     /// How many chunks a process takes off each edge by default. Slow calls leave more to others.
     pub(super) fn workers(&self) -> usize {
-        self.copies.max(self.concurrency.map_or(8, |_| 4))
+        self.copies.max(self.concurrency.map_or(16, |_| 4))
+    }
+
+    /// Whether a segment has an async stage.
+    pub(super) fn makes_calls(&self, segment: u32) -> bool {
+        let mut steps = self.segments[segment as usize].steps.iter();
+        steps.any(|step| matches!(step, Step::Calls(_)))
     }
 
     /// Whether the commits of a segment take turns, for its own sinks or for later ones.

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::scope::misfit;
 use super::{Cause, Error, Metadata, Step};
 use crate::job::encode;
-use crate::round_trip::{Json, check_value};
+use crate::round_trip::{self, Json};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Payload<'a> {
@@ -114,7 +114,7 @@ pub(super) fn check<T: Serialize + DeserializeOwned>(
     bytes: &[u8],
 ) -> Result<(), String> {
     match open(bytes).map(|opened| opened.outcome) {
-        Some(Ok(json)) => check_value::<T, Json>(value, json.as_bytes(), &mut Vec::new()),
+        Some(Ok(json)) => round_trip::check::<T, Json>(value, json.as_bytes(), &mut Vec::new()),
         _ => Ok(()),
     }
 }

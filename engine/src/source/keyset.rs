@@ -56,7 +56,7 @@ impl<T> Keyset<T> {
         }
     }
 
-    /// Sets the rows of a page, from 1 to a chunk's 4,096: 1,024 by default. Several pages are in
+    /// Sets the rows of a page, from 1 to those of a chunk: 1,024 by default. Several pages are in
     /// memory at once, so lower it for very large rows.
     #[must_use]
     pub fn page_rows(mut self, rows: usize) -> Self {

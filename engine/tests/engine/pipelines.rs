@@ -225,7 +225,7 @@ async fn two_engines_share_one_run(database: &TestDatabase) {
 }
 
 async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase) {
-    const CAPACITY: u64 = 64 * 4096;
+    const CAPACITY: u64 = 128 * 2048;
     const READ_AHEAD: u64 = 16;
     let load = Load::new(database, 400_000).await;
     let (open_gate, gate) = latch();
@@ -251,7 +251,7 @@ async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase)
             .sql("UPDATE braidway_run SET revision = revision + 1")
             .await;
         now_held.changed().await.unwrap();
-        assert!(seen.load(SeqCst) <= CAPACITY + (READ_AHEAD + 2) * 4096);
+        assert!(seen.load(SeqCst) <= CAPACITY + (READ_AHEAD + 2) * 2048);
         drop(open_gate);
     };
 

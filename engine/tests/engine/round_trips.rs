@@ -65,6 +65,9 @@ async fn an_edge_refuses_a_type_that_would_change() {
     let error = cross(|n| Price { cents: n / 99 }).await.unwrap_err();
     assert!(error.contains("Price` reads back another value"), "{error}");
 
+    let error = cross(|_| Some(None::<u8>)).await.unwrap_err();
+    assert!(error.contains("`Some(None)`"), "{error}");
+
     let error = cross(|_| Answer { yes: true }).await.unwrap_err();
     assert!(
         error.contains("Answer` cannot read what it writes"),

@@ -12,6 +12,7 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::latch::latch;
 use crate::numbers::{Load, Number, store};
 use crate::runs::{COUNT, hold_all};
 
@@ -20,6 +21,7 @@ on_both_databases!(
     a_hard_stop_ends_a_graceful_one,
     a_graceful_stop_commits_what_is_under_way,
     an_ordinary_stop_repeats_no_call,
+    nor_does_a_stop_before_a_full_edge,
     a_sink_that_is_stuck_in_its_transaction_is_rolled_back,
 );
 
@@ -161,6 +163,40 @@ async fn an_ordinary_stop_repeats_no_call(database: &TestDatabase) {
     let report = run().stop_on(signal).await.unwrap();
 
     assert_eq!((report.status, cut_off(&report)), (Status::Stopped, vec![]));
+    run().await.unwrap();
+    assert_eq!(calls.load(Relaxed), 300);
+    load.assert_loaded(300).await;
+}
+
+async fn nor_does_a_stop_before_a_full_edge(database: &TestDatabase) {
+    let load = Load::new(database, 300).await;
+    let (calls, stop) = (Arc::new(AtomicUsize::new(0)), CancellationToken::new());
+    let (open_gate, gate) = latch();
+    let (mut open_gate, gate) = (Some(open_gate), Arc::new(gate));
+    let run = || {
+        let (calls, stop, gate) = (calls.clone(), stop.clone(), gate.clone());
+        let call = move |number: Number| {
+            if calls.fetch_add(1, Relaxed) == 25 {
+                stop.cancel();
+            }
+            ready(number)
+        };
+        let mailed = load.read().chunk_size(10).map_async("mail", 2, call);
+        let stored = mailed.durable_with_capacity("mailed", 1);
+        store(stored.filter("gate", move |_| gate.wait())).run(&load.engine)
+    };
+
+    let mut stopped = Box::pin(run().stop_on(stop.cancelled()).into_future());
+    let overfull = "SELECT 1 FROM braidway_run WHERE held > 10";
+    tokio::select! {
+        report = &mut stopped => drop(report.unwrap()),
+        () = database.until(overfull, &["1"]) => {
+            open_gate.take();
+            stopped.await.unwrap();
+        }
+    }
+
+    drop(open_gate);
     run().await.unwrap();
     assert_eq!(calls.load(Relaxed), 300);
     load.assert_loaded(300).await;

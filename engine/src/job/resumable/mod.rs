@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use self::progress::Progress;
 pub(super) use self::progress::Steps;
 use super::{Attempt, encode};
-use crate::round_trip::{Json, check_value};
+use crate::round_trip::{self, Json};
 use crate::{Error, JobError, Operation};
 
 /// How long a finished step waits for its progress to be stored. The worker itself may hold the lock,
@@ -240,7 +240,7 @@ pub struct StepCursor<C> {
 
 fn check_position<C: Serialize + DeserializeOwned>(position: &C) -> Result<(), String> {
     let json = encode(position).map_err(|error| format!("cannot be written as JSON: {error}"))?;
-    let checked = check_value::<C, Json>(position, json.as_bytes(), &mut Vec::new());
+    let checked = round_trip::check::<C, Json>(position, json.as_bytes(), &mut Vec::new());
     checked.map_err(|unfit| format!("cannot be stored: {unfit}"))
 }
 

@@ -27,7 +27,7 @@ use crate::source::Source;
 const MAX_CHUNK: usize = 65_536;
 
 /// The chunks that a durable edge holds by default.
-const EDGE_CAPACITY: usize = 64;
+const EDGE_CAPACITY: usize = 128;
 
 /// A pipeline whose items are now of type `T`.
 ///
@@ -86,10 +86,10 @@ impl<T: Send + 'static> Pipeline<T> {
     }
 
     /// Sets the most records that are read into one chunk, from 1 to 65,536. A chunk also ends at
-    /// about 1 MiB.
+    /// about 512 KiB.
     ///
-    /// A chunk is what commits, what a crash repeats and what processes share. The default is 4,096
-    /// or, with an async stage, four times its concurrency, from 32 to 4,096. Chunks that are
+    /// A chunk is what commits, what a crash repeats and what processes share. The default is 2,048
+    /// or, with an async stage, four times its concurrency, from 32 to 2,048. Chunks that are
     /// already stored keep their size.
     pub fn chunk_size(mut self, records: usize) -> Self {
         if !(1..=MAX_CHUNK).contains(&records) {
@@ -119,13 +119,12 @@ impl<T: Send + 'static> Pipeline<T> {
     /// Stores the items in the database. From here, any process that runs or serves this pipeline can
     /// take them on, several chunks at a time.
     ///
-    /// The edge holds 64 chunks; while it is full, the segment before it waits. Items are stored as
+    /// The edge holds 128 chunks; while it is full, the segment before it waits. Items are stored as
     /// MessagePack, with their records for their rejects.
     ///
     /// The run stops, before anything is stored, if an item would not read back as it was written. The
     /// check cannot see a field that is never written: one with `#[serde(skip)]` or `skip_serializing`
-    /// comes back as its default. `Some(None)` comes back as `None`, and the order within a sequence is not
-    /// compared.
+    /// comes back as its default. The order within a sequence is not compared.
     pub fn durable(self, name: &str) -> Self
     where
         T: Serialize + DeserializeOwned,

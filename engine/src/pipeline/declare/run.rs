@@ -59,7 +59,7 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Sets how many chunks this process takes off each durable edge at once: by default 8, or
+    /// Sets how many chunks this process takes off each durable edge at once: by default 16, or
     /// 4 with an async stage, or one for each copy of a parallel stage if that is more.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers;

@@ -83,7 +83,7 @@ impl Codec {
             let copy = |item: T| {
                 let mut bytes = Vec::new();
                 encode(&item, &mut bytes)?;
-                round_trip::check::<T, MessagePack>(&bytes, &mut Vec::new())?;
+                round_trip::check::<T, MessagePack>(&item, &bytes, &mut Vec::new())?;
                 MessagePack::read::<T>(&bytes)
             };
             chunk.through(edge, &mut TryMap::new(copy))
@@ -129,6 +129,7 @@ where
             let start = bytes.len();
             encode(item, bytes)?;
             Ok(round_trip::check::<T, MessagePack>(
+                item,
                 &bytes[start..],
                 &mut again,
             ))

@@ -68,9 +68,9 @@ impl<T, A: Default + Serialize + DeserializeOwned> Aggregation<T, A> {
         for (slice, index) in members {
             (self.fold)(&mut folded, &slice.prepared.items[*index]);
         }
-        match (storable(folded), members) {
+        match (storable(&folded), members) {
             (Ok(bytes), _) => {
-                round_trip::check::<A, MessagePack>(&bytes, &mut Vec::new())?;
+                round_trip::check::<A, MessagePack>(&folded, &bytes, &mut Vec::new())?;
                 *state = Some(bytes);
             }
             (Err(reason), [(slice, index)]) => slice.refuse(*index, reason),

@@ -49,9 +49,8 @@ use crate::BoxError;
 ///
 /// # Cells
 ///
-/// The text is UTF-8, or UTF-16 with a byte-order mark, in which an unpaired surrogate reads as
-/// U+FFFD. Lines end in LF, CRLF or CR. Spaces around a cell are dropped, and those inside its quotes
-/// are kept. Rows with nothing in any cell are skipped.
+/// The text is UTF-8, or UTF-16 with a byte-order mark. Lines end in LF, CRLF or CR. Spaces around
+/// a cell are dropped, and those inside its quotes are kept. Rows with nothing in any cell are skipped.
 ///
 /// Numbers have a decimal point and no grouping, whatever the delimiter, and a float may be `NaN` or
 /// `inf`. A `bool` is `true`, `t`, `yes`, `y` or `1`, or an opposite, in any case. An enum is the

@@ -132,7 +132,7 @@ impl<T: Serialize + DeserializeOwned> Inbox<T> {
         }
         let one = |item| match encode(item) {
             Ok(json) if json.len() <= MAX_ITEM_BYTES => {
-                let checked = round_trip::check::<T, Json>(json.as_bytes(), &mut Vec::new());
+                let checked = round_trip::check::<T, Json>(item, json.as_bytes(), &mut Vec::new());
                 checked
                     .map(|()| json)
                     .map_err(|unfit| format!("cannot be stored: {unfit}"))

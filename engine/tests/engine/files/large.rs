@@ -22,15 +22,15 @@ on_both_databases!(
     unread_ranges_that_a_change_has_left_alone_load_with_their_keys,
     a_file_that_changes_under_its_readers_is_never_mixed,
     a_file_may_grow_under_its_readers,
-    a_batch_ends_at_about_a_mebibyte,
+    a_batch_ends_at_about_half_a_mebibyte,
 );
 
-/// With records of 16 KiB, these are four ranges.
+/// With records of 8 KiB, these are four ranges.
 const COUNT: i64 = 800;
 
 /// Record `n` takes three lines, of which the second looks like a record.
 fn records(numbers: impl IntoIterator<Item = i64>) -> String {
-    let (mut text, filler) = (String::new(), "x".repeat(16 << 10));
+    let (mut text, filler) = (String::new(), "x".repeat(8 << 10));
     for n in numbers {
         write!(text, "{n},\"{filler}\"\"\r\n0,a\n\"\r\n").unwrap();
     }
@@ -245,7 +245,7 @@ async fn a_file_may_grow_under_its_readers(database: &TestDatabase) {
     }
 }
 
-async fn a_batch_ends_at_about_a_mebibyte(database: &TestDatabase) {
+async fn a_batch_ends_at_about_half_a_mebibyte(database: &TestDatabase) {
     let folder = Folder::new(database).await;
     folder.write("a", file(1..=200));
     let report = insert(folder.read("a"))

@@ -14,7 +14,7 @@ use crate::table::{Cell, Load, Row};
 const MAX_PARAMETERS: usize = 32_766;
 
 /// Enough rows that a statement's trip to its connection's thread no longer counts.
-const MAX_ROWS: usize = 512;
+const MAX_ROWS: usize = 1024;
 
 /// Rows that have been fitted to their table.
 pub(super) struct Insertion<'a> {

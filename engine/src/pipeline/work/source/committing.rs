@@ -112,7 +112,8 @@ impl Reader {
         }
     }
 
-    /// How many chunks the next commit may take. A stop does not wait for room on an edge.
+    /// How many chunks the next commit may take. A stop does not wait for room on an edge, and
+    /// overfills it if calls would otherwise be made again.
     async fn wait_for_room(&self) -> Option<usize> {
         let worker = &self.worker;
         if worker.plan().edge(1).is_none() {
@@ -121,7 +122,10 @@ impl Reader {
         let mut standing = worker.monitor.until(|_| true).await;
         while worker.room_after(0, &standing) == 0 {
             let next = worker.monitor.after(&standing);
-            standing = worker.call.stopping.run_until_cancelled(next).await?;
+            match worker.call.stopping.run_until_cancelled(next).await {
+                Some(next) => standing = next,
+                None => return worker.plan().makes_calls(0).then_some(ONTO_EDGE),
+            }
         }
         Some(worker.room_after(0, &standing).min(ONTO_EDGE))
     }

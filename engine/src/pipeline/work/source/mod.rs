@@ -28,10 +28,10 @@ use crate::Error;
 use crate::pipeline::outage::ask;
 
 /// The chunks that are read ahead of the commits, and the most that one commit takes.
-const READ_AHEAD: usize = 16;
+const READ_AHEAD: usize = 64;
 
 /// The most chunks that one commit puts on an edge, where larger commits gain nothing.
-const ONTO_EDGE: usize = 4;
+const ONTO_EDGE: usize = 8;
 
 struct Reader {
     worker: Arc<Worker>,
@@ -51,9 +51,10 @@ struct Held {
 
 pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
     let (context, plan) = (&worker.context, worker.plan());
-    let ahead = match plan.edge(1) {
-        Some(_) => plan.workers().max(cores()).min(READ_AHEAD),
-        None => READ_AHEAD,
+    // A stop waits for the calls of all these chunks.
+    let ahead = match plan.edge(1).is_some() || plan.makes_calls(0) {
+        true => plan.workers().max(cores()).min(READ_AHEAD),
+        false => READ_AHEAD,
     };
     loop {
         let reader = Arc::new(Reader {

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{READ_AHEAD, Reader};
+use super::Reader;
 use crate::Error;
 use crate::pipeline::read::Read;
 use crate::pipeline::work::Ended;
@@ -21,6 +21,9 @@ const MOST_OPEN: usize = 1024;
 
 /// How many of those stay open when others are waiting for a turn.
 const KEPT_IN_TURN: usize = MOST_OPEN * 7 / 8;
+
+/// Up to this many open splits each read whole chunks.
+const WHOLE_BATCHES: usize = 32;
 
 /// How long a split stays free before a worker takes it beyond its share, or makes room for it.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -113,7 +116,7 @@ impl Reader {
 
 /// Each open split may have a batch waiting, so those of many together take no more than those of few.
 fn divide(limits: ChunkLimits, open: usize) -> ChunkLimits {
-    let parts = open.div_ceil(READ_AHEAD).max(1);
+    let parts = open.div_ceil(WHOLE_BATCHES).max(1);
     ChunkLimits {
         records: limits.records.div_ceil(parts),
         bytes: limits.bytes.div_ceil(parts),

@@ -42,42 +42,26 @@ impl Encoding for Json {
 
 /// Fails, with the remedy, unless `bytes` give `value`, from which they were made. `again` is only room
 /// to work in.
-pub(crate) fn check_value<T: Serialize + DeserializeOwned, E: Encoding>(
+pub(crate) fn check<T: Serialize + DeserializeOwned, E: Encoding>(
     value: &T,
     bytes: &[u8],
     again: &mut Vec<u8>,
 ) -> Result<(), String> {
-    match count_some_none(&check_copy::<T, E>(bytes, again)?) == count_some_none(value) {
-        true => Ok(()),
-        false => Err(format!(
-            "`{}` has an `Option` in an `Option`, and `Some(None)` is written as `None` is; use an \
-             enum with a variant for each case",
-            type_name::<T>()
-        )),
-    }
-}
-
-/// As much of [`check_value`] as the bytes alone show.
-pub(crate) fn check<T: Serialize + DeserializeOwned, E: Encoding>(
-    bytes: &[u8],
-    again: &mut Vec<u8>,
-) -> Result<(), String> {
-    check_copy::<T, E>(bytes, again).map(drop)
-}
-
-/// Reads `bytes`, and fails unless that copy is written as they were.
-fn check_copy<T: Serialize + DeserializeOwned, E: Encoding>(
-    bytes: &[u8],
-    again: &mut Vec<u8>,
-) -> Result<T, String> {
     again.clear();
     let copy = E::read::<T>(bytes).and_then(|copy| E::append(&copy, again).map(|()| copy));
     let copy =
         copy.map_err(|error| unfit::<T>(format_args!("cannot read what it writes ({error})")))?;
     let is_alike = || E::read::<Digest>(bytes).is_ok_and(|first| E::read(again) == Ok(first));
-    match bytes == again.as_slice() || is_alike() {
-        true => Ok(copy),
-        false => Err(unfit::<T>("reads back another value than it writes")),
+    if bytes != again.as_slice() && !is_alike() {
+        return Err(unfit::<T>("reads back another value than it writes"));
+    }
+    match count_some_none(value) {
+        written if written > 0 && count_some_none(&copy) < written => Err(format!(
+            "`{}` has an `Option` in an `Option`, and `Some(None)` is written as `None` is; use an \
+             enum with a variant for each case",
+            type_name::<T>()
+        )),
+        _ => Ok(()),
     }
 }
 
