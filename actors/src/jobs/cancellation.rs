@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 /// How long an attempt has to end once it has been asked to.
@@ -31,6 +31,27 @@ struct Request {
     /// Set before the token fires.
     reason: Mutex<Option<Reason>>,
     token: CancellationToken,
+    excused: Mutex<Excused>,
+}
+
+/// The time that does not count towards the attempt's limit.
+#[derive(Debug, Default)]
+struct Excused {
+    past: Duration,
+    /// How many [`Excuse`]s there are, and since when there has been any.
+    current: Option<(usize, Instant)>,
+}
+
+struct Excuse<'a>(&'a Mutex<Excused>);
+
+impl Drop for Excuse<'_> {
+    fn drop(&mut self) {
+        let mut excused = self.0.lock();
+        match excused.current.take() {
+            Some((1, since)) => excused.past += since.elapsed(),
+            more => excused.current = more.map(|(count, since)| (count - 1, since)),
+        }
+    }
 }
 
 impl Cancellation {
@@ -60,6 +81,23 @@ impl Cancellation {
         self.reason().unwrap_or(Reason::Shutdown)
     }
 
+    /// Stops the clock of the attempt's [limit](Self::limit), until what this returns is dropped.
+    pub fn excuse(&self) -> impl Send {
+        let mut excused = self.0.excused.lock();
+        excused.current.get_or_insert((0, Instant::now())).0 += 1;
+        Excuse(&self.0.excused)
+    }
+
+    async fn use_up(&self, limit: Duration) {
+        let (began, mut left) = (Instant::now(), limit);
+        while !left.is_zero() {
+            sleep(left).await;
+            let Excused { past, current } = *self.0.excused.lock();
+            let excused = past + current.map_or(Duration::ZERO, |(_, since)| since.elapsed());
+            left = limit.saturating_sub(began.elapsed().saturating_sub(excused));
+        }
+    }
+
     /// Runs `work` to its end, and asks the attempt to end if that takes longer than `limit`.
     pub async fn limit<T>(&self, limit: Option<Duration>, work: impl Future<Output = T>) -> T {
         let Some(limit) = limit else {
@@ -69,7 +107,7 @@ impl Cancellation {
         tokio::select! {
             biased;
             value = &mut work => return value,
-            () = async { sleep(limit).await } => self.request(Reason::Timeout(limit)),
+            () = self.use_up(limit) => self.request(Reason::Timeout(limit)),
         }
         work.await
     }
@@ -90,5 +128,25 @@ impl Cancellation {
                 format!("did not end within {GRACE:?} of being asked to")
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn excused_time_does_not_count_towards_the_limit() {
+        let (cancel, began, minute) = (Cancellation::default(), Instant::now(), 6 * GRACE);
+        let work = async {
+            for _ in 0..3 {
+                let _both = [cancel.excuse(), cancel.excuse()];
+                sleep(minute).await;
+            }
+            cancel.requested().await
+        };
+        let reason = cancel.limit(Some(minute), work).await;
+        assert_eq!(reason, Reason::Timeout(minute));
+        assert_eq!(began.elapsed(), 4 * minute);
     }
 }

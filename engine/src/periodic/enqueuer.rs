@@ -30,6 +30,9 @@ const NAP: Duration = Duration::from_secs(60);
 /// How overdue the cursor of a job that is not defined must be before it is deleted.
 const ABANDONED: Duration = Duration::from_hours(30 * 24);
 
+/// The most missed occurrences that one step passes over.
+const PASSED_AT_ONCE: usize = 10_000;
+
 /// How long the end of a term waits for the connection to close.
 const GOODBYE: Duration = Duration::from_secs(1);
 
@@ -210,7 +213,7 @@ impl Enqueuer<'_> {
                 tracing::error!(id = job.id, %time, error, "{message}");
                 let next_at = match (due, again) {
                     (Some(due), Some(_)) => Some(due),
-                    (Some(due), None) => job.schedule.next(due),
+                    (Some(due), None) => stand_in(job, due, now),
                     (None, _) => cursor.next_at,
                 };
                 let owed = PeriodicCursor {
@@ -281,6 +284,16 @@ fn advance(
         next_at: due.map_or(next_at, |due| schedule.resume(due, horizon)),
     };
     (due, cursor)
+}
+
+/// The occurrence that stands for one that is given up: the last that is past its catch-up window, or
+/// else the next.
+fn stand_in(job: &PeriodicJob, time: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let horizon = now.checked_sub(job.catch_up).unwrap_or(Timestamp::MIN);
+    let next = job.schedule.next(time);
+    let later = std::iter::successors(next, |&time| job.schedule.next(time));
+    let missed = later.take(PASSED_AT_ONCE).take_while(|&it| it <= horizon);
+    missed.last().or(next)
 }
 
 /// When to try the occurrence at `time` again, which is refused `now` after `earlier` refusals. It is

@@ -20,8 +20,10 @@ const SECONDS: &str = "seconds";
 pub(super) struct Watch<'a> {
     scope: &'a Scope,
     step: &'a Step,
-    /// The steps around it, from when it is armed.
+    /// The steps around it, from when it has its turn.
     within: Option<Vec<String>>,
+    /// Whether its record has been found, and the worker has yet to learn of it.
+    has_record: bool,
 }
 
 impl<'a> Watch<'a> {
@@ -30,17 +32,25 @@ impl<'a> Watch<'a> {
             scope,
             step,
             within: None,
+            has_record: false,
         }
     }
 
-    /// Begins to watch a step that has its turn and no record.
-    pub(super) fn arm(&mut self, job: &JobStore) {
-        job.unsettled.begin(&self.step.id);
-        self.within = Some(turn::enclosing(self.scope));
+    /// Begins to watch a step that has its turn, since even the reading of its record may take long.
+    pub(super) fn look_up(&mut self) {
+        self.within = (self.scope.job.as_ref()).map(|_| turn::enclosing(self.scope));
+    }
+
+    /// Notes that the step has a record. If it is dropped now, the worker must not go on.
+    pub(super) fn found(&mut self) {
+        self.has_record = true;
     }
 
     /// Notes that the step has its outcome, though the worker may yet drop it unseen.
-    pub(super) fn end(&self) {
+    pub(super) fn end(&mut self) {
+        if self.has_record {
+            self.within = None;
+        }
         if let (Some(job), Some(_)) = (&self.scope.job, &self.within) {
             job.unsettled.end(&self.step.id);
         }
@@ -60,7 +70,8 @@ impl<'a> Watch<'a> {
         if !is_own || job.unsettled.drops(&self.step.id) >= number(DROPS) {
             return Ok(());
         }
-        self.within = Some(Vec::new());
+        self.has_record = false;
+        let _excused = job.cancel.excuse();
         let (token, patience) = (&self.scope.token, Duration::from_secs(number(SECONDS)));
         job.activity
             .stand_by(patience.saturating_mul(2), token.cancelled())
@@ -83,7 +94,7 @@ impl Drop for Watch<'_> {
         let drops = job.unsettled.count_drop(&step.id);
         let is_exempt = step.wait.is_some() || step.failures == Some(Failures::None);
         let is_ending = scope.token.is_cancelled() || job.activity.is_suspended();
-        if is_exempt || is_ending || job.knows(&step.id) {
+        if is_exempt || is_ending || (job.knows(&step.id) && !self.has_record) {
             return;
         }
         let error = Error::new(Error::ABANDONED, "dropped before it ended")

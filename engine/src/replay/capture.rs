@@ -82,7 +82,9 @@ impl Scope {
                 if let Some(context) = &self.context {
                     context.tick();
                 }
+                watch.look_up();
                 if let Some(record) = self.get(&id, RecordKind::Effect).await? {
+                    watch.found();
                     if let Some(job) = &self.job {
                         capture.revisit(job, &record, &mut watch).await?;
                     }
@@ -92,7 +94,7 @@ impl Scope {
                 if let Some(job) = &self.job {
                     // To call a failed step again is not to act on its failure.
                     let again = job.unsettled.forget(&id);
-                    watch.arm(job);
+                    job.unsettled.begin(&id);
                     self.settle_failures(job, again).await?;
                     if is_late {
                         self.await_failures(job).await?;

@@ -29,7 +29,7 @@ struct Failure {
     step: String,
     /// The steps around it. The outcome of any of them takes its place.
     within: Vec<String>,
-    /// `None` if it did not fail alone.
+    /// `None` if it did not fail alone, or is never to stand.
     record: Option<Record>,
 }
 
@@ -83,11 +83,9 @@ impl Scope {
     /// Notes that `step` has ended, and how it has failed, just before its caller learns of it.
     pub(super) async fn note_end_outside_job(&self, step: &Step, error: Option<&Error>) {
         self.handled.forget(&step.id);
-        let is_open = |error: &&Error| {
-            !error.is_permanent()
-                && !error.is_never_recorded()
-                && step.failures != Some(Failures::None)
-        };
+        let may_stand = step.failures != Some(Failures::None);
+        let is_open =
+            |error: &&Error| !may_stand || !(error.is_permanent() || error.is_never_recorded());
         let Some(error) = error.filter(is_open) else {
             return;
         };
@@ -104,7 +102,7 @@ impl Scope {
         state.failures.push(Failure {
             step: step.id.clone(),
             within,
-            record: is_alone.then_some(record),
+            record: (is_alone && may_stand).then_some(record),
         });
     }
 

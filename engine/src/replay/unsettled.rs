@@ -136,10 +136,12 @@ impl Scope {
         };
         let suspends =
             (error.origin()).is_some_and(|origin| origin.kind() == JobErrorKind::Suspend);
-        if suspends || self.token.is_cancelled() || job.knows(&step.id) {
+        if suspends || self.token.is_cancelled() {
             return;
         }
+        let stands = job.knows(&step.id);
         let record = match error.code() {
+            _ if stands => None,
             Error::STORE | Error::CANCELED => None,
             _ if error.is_never_recorded() || step.failures == Some(Failures::None) => return,
             _ => Some(self.failure_record(step, error.clone())),
@@ -148,11 +150,14 @@ impl Scope {
         let _delivery = delivered.clone().drop_guard();
         let held = Held {
             within: within.clone(),
-            joined: job.knows(&joined_id(&step.id)),
+            joined: !stands && job.knows(&joined_id(&step.id)),
             delivered,
         };
         job.unsettled.0.lock().held.push(held);
         job.activity.hold_failure(self.token.cancelled()).await;
+        if stands {
+            return;
+        }
         // A second caller of the step may have recorded another outcome meanwhile.
         let record = record.filter(|_| !job.knows(&step.id));
         let mut state = job.unsettled.0.lock();
@@ -219,10 +224,11 @@ impl Scope {
             return Ok(());
         }
         let standing = self.winner(step, RecordKind::Effect).await?;
-        match standing.payload == record.payload {
+        let standing = payload::failure(&standing.payload);
+        match standing.is_some_and(|error| error.code() == Error::ABANDONED) {
             true => Ok(()),
             false => Err(Error::store(format!(
-                "`{step}` was dropped as its outcome was being recorded; the next attempt is given it"
+                "`{step}` was dropped as its outcome was being recorded or read; the next attempt is given it"
             ))),
         }
     }

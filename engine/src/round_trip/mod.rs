@@ -57,8 +57,8 @@ pub(crate) fn check<T: Serialize + DeserializeOwned, E: Encoding>(
     }
     match count_some_none(value) {
         written if written > 0 && count_some_none(&copy) < written => Err(format!(
-            "`{}` has an `Option` in an `Option`, and `Some(None)` is written as `None` is; use an \
-             enum with a variant for each case",
+            "`{}` has a `Some(None)` or a `Some(())`, which is written as `None` is; use an enum \
+             with a variant for each case",
             type_name::<T>()
         )),
         _ => Ok(()),

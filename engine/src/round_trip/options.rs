@@ -1,8 +1,8 @@
 //! Finding `Some(None)`, which is written as the same null as `None`, so that no encoding shows its loss.
 //!
-//! `Some(())` and `Some(Value::Null)` are not counted. The first never survives, so no working program
-//! relies on it, and to the second a null and no value are the same thing.
+//! `Some(())` counts too. `Some(Value::Null)` does not, since to JSON a null and no value are alike.
 
+use std::any::type_name;
 use std::cell::Cell;
 use std::fmt::{Display, Error, Result};
 
@@ -66,7 +66,7 @@ impl ser::Serializer for Walk<'_> {
         serialize_u8(u8), serialize_u16(u16), serialize_u32(u32), serialize_u64(u64),
         serialize_i128(i128), serialize_u128(u128), serialize_f32(f32), serialize_f64(f64),
         serialize_bool(bool), serialize_char(char), serialize_str(&str), serialize_bytes(&[u8]),
-        serialize_unit(), serialize_unit_struct(&str), serialize_unit_variant(&str, u32, &str)
+        serialize_unit_variant(&str, u32, &str)
     }
 
     openings! {
@@ -81,8 +81,17 @@ impl ser::Serializer for Walk<'_> {
         Ok(())
     }
 
+    fn serialize_unit(self) -> Result {
+        self.serialize_none()
+    }
+
+    fn serialize_unit_struct(self, _: &str) -> Result {
+        self.serialize_none()
+    }
+
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
-        value.serialize(self.with(true))
+        let pointee = type_name::<T>().trim_end_matches('>');
+        value.serialize(self.with(!pointee.ends_with(type_name::<serde_json::Value>())))
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Result {

@@ -62,8 +62,9 @@ impl<A: JobArgs> Job<A> {
                 }
                 let mut keys = attempt.erasure_of_progress();
                 keys.insert(CONTINUED.to_owned(), round.into());
-                store.start_afresh(next, keys).await?;
+                // The commit may land unheard, and the row then knows best.
                 attempt.forget_progress();
+                store.start_afresh(next, keys).await?;
                 Ok(suspension)
             });
             let (Ok(error) | Err(error)) = work.await;

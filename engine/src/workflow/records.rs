@@ -22,7 +22,7 @@ pub(crate) struct JobStore {
     pub(super) engine: Engine,
     pub(super) job: JobId,
     fence: Fence,
-    pub(super) cancel: Cancellation,
+    pub(crate) cancel: Cancellation,
     pub(crate) has_attempts_left: bool,
     known: OnceCell<Mutex<Known>>,
     /// The steps that had compensations when one was first replayed.

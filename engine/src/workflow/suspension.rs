@@ -5,7 +5,7 @@
 //! other than the steps that enclose it. Once it has been returned, nothing more begins, and the
 //! attempt cannot succeed.
 //!
-//! A step holds an unrecorded failure back in the same way. Failures go first, so that none has to
+//! A step holds a failure back in the same way. Failures go first, so that none has to
 //! wait for the job to wake.
 
 use std::collections::HashMap;

@@ -269,6 +269,17 @@ async fn of_two_processes_that_run_an_effect_the_first_record_stands() {
 }
 
 #[tokio::test]
+async fn a_new_try_that_begins_with_an_unrecorded_step_makes_no_failure_stand() {
+    let scope = scope();
+    for works in [false, true] {
+        let flaky = async || works.then_some(()).ok_or("busy");
+        let notify = Step::new("notify").failures(Failures::None);
+        assert_eq!(scope.step(notify, flaky).await.is_ok(), works);
+        assert_eq!(scope.step("charge", flaky).await.is_ok(), works);
+    }
+}
+
+#[tokio::test]
 async fn a_failure_that_the_code_has_handled_stands() {
     let replay = Replay::new(MemoryStore::new());
     let order = async |works: bool| {

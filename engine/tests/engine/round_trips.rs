@@ -162,12 +162,7 @@ async fn arguments_that_would_change_are_refused_and_others_inserted(database: &
         [0.1_f32, -0.0, 1e30],
         serde_json::json!({"a": [1.0, 1e19, 1e-9, null], "<": "\u{2028}"}),
         serde_json::value::RawValue::from_string("{ \"b\": 1.0, \"a\": 2 }".into()).unwrap(),
-        (
-            Some(Value::Null),
-            Some(()),
-            None::<Option<u8>>,
-            Some(Some(1)),
-        ),
+        (Some(Value::Null), None::<Option<u8>>, Some(Some(1))),
         jiff::Timestamp::now(),
     );
     engine.insert(Carrying(harmless)).await.unwrap();
@@ -205,6 +200,8 @@ async fn some_none_is_refused_unless_its_type_keeps_it() {
     let scope = scope();
     let lost = scope.step("lost", gives(Some(None::<u8>))).await;
     assert!(lost.unwrap_err().message().contains("use an enum"));
+    let unit = scope.step("unit", gives(Some(()))).await;
+    assert!(unit.unwrap_err().message().contains("use an enum"));
     let listed = scope.step("listed", gives(Some([None::<u8>]))).await;
     assert_eq!(listed.unwrap(), Some([None]));
     for name in [None, Some(None), Some(Some(1))] {

@@ -213,7 +213,7 @@ impl Attempt {
         self.steps().progress.erasure()
     }
 
-    /// Notes that the [erasure](Self::erasure_of_progress) has been stored.
+    /// Keeps this attempt from undoing the [erasure](Self::erasure_of_progress).
     pub(crate) fn forget_progress(&self) {
         self.steps().progress = Progress::default();
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use braidway::testing::work;
 use braidway::{Engine, Job, JobError, JobState};
 use braidway_testbed::{TestDatabase, on_both_databases};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 
@@ -21,6 +21,8 @@ on_both_databases!(
     a_failure_is_delivered_though_the_steps_beside_it_never_end,
     a_dropped_step_that_the_worker_went_on_from_never_runs_again,
     an_abandoned_step_that_nothing_drops_again_gives_its_error,
+    a_step_that_is_dropped_while_its_record_is_read_is_not_taken_for_failed,
+    a_final_failure_lets_the_steps_beside_it_finish,
 );
 
 async fn a_branch_begins_no_step_after_the_failure_that_drops_it(database: &TestDatabase) {
@@ -184,4 +186,50 @@ async fn an_abandoned_step_that_nothing_drops_again_gives_its_error(database: &T
     let row = replay(&engine, play(&engine, "").await.id).await;
     assert_eq!(row.state, JobState::Discarded);
     assert_eq!(errors(&row)[1], "step `ship`: dropped before it ended");
+}
+
+async fn a_step_that_is_dropped_while_its_record_is_read_is_not_taken_for_failed(
+    database: &TestDatabase,
+) {
+    let order = async |job: Job<Script>| {
+        let ship = job.step("ship", gives(()));
+        // No history is read in one poll.
+        let shipped = match job.row().attempt {
+            2 => ship.now_or_never(),
+            _ => Some(ship.await),
+        };
+        if shipped.is_none() {
+            job.step("refund", gives(())).await?;
+        }
+        flaky(&job, "thank", 1).await
+    };
+    let engine = open(database, Engine::builder(), order).await;
+    let id = play(&engine, "").await.id;
+    assert!(errors(&replay(&engine, id).await)[1].contains("`ship` was dropped"));
+    assert_eq!(replay(&engine, id).await.state, JobState::Completed);
+    assert_eq!(history(&engine, id).await, ["ship=null", "thank=null"]);
+}
+
+async fn a_final_failure_lets_the_steps_beside_it_finish(database: &TestDatabase) {
+    let order = async |job: Job<Script>| {
+        let charging = Notify::new();
+        let charge = job.step("charge", || async {
+            charging.notify_one();
+            while job.engine().steps(job.row().id).await?.is_empty() {}
+            job.engine().steps(job.row().id).await?;
+            Ok::<_, JobError>(())
+        });
+        let verify = job.step("verify", || async {
+            charging.notified().await;
+            Err::<(), _>(JobError::discard("fraud"))
+        });
+        tokio::try_join!(charge, verify).map(drop)
+    };
+    let engine = open(database, Engine::builder(), order).await;
+    let row = play(&engine, "").await;
+    assert_eq!(row.state, JobState::Discarded);
+    assert_eq!(
+        history(&engine, row.id).await,
+        ["verify!fraud", "charge=null"]
+    );
 }
