@@ -46,7 +46,7 @@ pub(super) struct Scope<'a> {
 }
 
 impl Session<'_> {
-    pub(super) fn limit_dialect(&self) -> &'static Dialect {
+    pub(crate) fn limit_dialect(&self) -> &'static Dialect {
         on_database!(&self.link, Link(link) => link.limit_dialect())
     }
 

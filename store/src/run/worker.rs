@@ -63,8 +63,11 @@ impl Session<'_> {
     }
 
     pub(crate) async fn dismiss_workers(&mut self, process: &Process) -> Result<(), Error> {
-        let sql = "DELETE FROM {schema}.braidway_worker WHERE process = $1";
-        self.query(sql)
+        // It may have frozen while it was changing one.
+        let sql = "DELETE FROM {schema}.braidway_worker WHERE (run_id, id) IN (
+                       SELECT run_id, id FROM {schema}.braidway_worker WHERE process = $1 {skip_locked})";
+        let sql = self.limit_dialect().fill(sql);
+        self.query(&sql)
             .bind(process.token)
             .execute()
             .await

@@ -42,9 +42,10 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     /// broken pipe. To reject the item for such an error, return its text.
     ///
     /// A service that hangs is an outage too. So a call that times out is made again, even without
-    /// retries, and its item is rejected only if it times out once more although the service has answered
-    /// later calls. While it answers none, the calls go one at a time. One that has succeeded is never
-    /// made again, unless its chunk does not commit.
+    /// retries, and its item is rejected if it times out once more although the service has answered
+    /// later calls. While it answers none, the calls go one at a time; if three items at most are left,
+    /// each is rejected at its tenth timeout. A call that has succeeded is never made again, unless
+    /// its chunk does not commit.
     ///
     /// ```
     /// # use std::time::Duration;

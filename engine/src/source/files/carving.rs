@@ -232,6 +232,7 @@ impl Carving {
                     of,
                     lineage,
                     sample,
+                    modified: scan.file.modified(),
                 }
                 .split(name_location),
             );

@@ -41,6 +41,12 @@ impl DiskFile {
         Self::find(self.path.clone()).is_ok_and(|now| now.stamp == self.stamp)
     }
 
+    /// When it was last written, from 1970.
+    pub(super) fn modified(&self) -> Duration {
+        let since_epoch = self.modified.duration_since(SystemTime::UNIX_EPOCH);
+        since_epoch.unwrap_or_default()
+    }
+
     /// How long ago it was last written. A file server's clock may be up to a minute ahead.
     pub(super) fn age(&self) -> Duration {
         let ahead =

@@ -49,6 +49,11 @@ pub(in crate::source) enum FileError {
     )]
     Overlaps(u64),
     #[error(
+        "the file is an earlier copy of one that has been loaded, with or without `.gz`, as line {0} \
+         shows, so loading it would bring old values back; remove it, or give it another name"
+    )]
+    Outdated(u64),
+    #[error(
         "run {0} has the same text among its files and has not finished it, so its records could \
          load twice; finish that run first, or remove what was loaded and delete that run"
     )]

@@ -322,16 +322,15 @@ impl<'a> Listing<'a> {
         location(&self.folder.real_name(&self.folder.files[index].name))
     }
 
-    /// Where the file's name would be with `.gz` added or taken off, if a glob has no such file. A
-    /// file may be an earlier copy of what that name has held.
+    /// Where the file's name would be with `.gz` added or taken off, if the input is a glob. A file
+    /// may be a copy of what that name has held.
     pub(super) fn namesake_location(&self, index: usize) -> Option<String> {
         let file = &self.folder.files[index];
         let name = match file.name.strip_suffix(".gz") {
             Some(name) => name.to_owned(),
             None => format!("{}.gz", file.name),
         };
-        let is_absent = self.files.input.is_glob() && self.folder.index_of(&name).is_none();
-        is_absent.then(|| location(&self.folder.real_name(&name)))
+        (self.files.input.is_glob()).then(|| location(&self.folder.real_name(&name)))
     }
 
     /// The path of the input's file that is where an entry was last met, if there is one.

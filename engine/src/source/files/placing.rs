@@ -122,10 +122,9 @@ impl Listing<'_> {
         has_changes: &mut bool,
     ) -> Result<(), Trouble> {
         let (location, effect) = (self.location(index), self.splits.effect());
-        let mut held = lookups
-            .held
-            .remove(&held_location(&self.name_location(index)))
-            .unwrap_or_default();
+        let held_under = |name: String| lookups.held.get(&held_location(&name)).cloned();
+        let mut held = held_under(self.name_location(index)).unwrap_or_default();
+        let namesake = self.namesake_location(index).and_then(held_under);
         let keys = scan.fingerprints.iter().chain([&location]);
         let entries = keys.filter_map(|key| lookups.entries.get(key)).flatten();
         let mut seen = HashSet::new();
@@ -148,8 +147,6 @@ impl Listing<'_> {
                 .any(|entry| entry.key() == (held.known.run, held.value.of.clone()))
         };
         held.retain(is_loaded);
-        let namesake = self.namesake_location(index);
-        let namesake = namesake.and_then(|name| lookups.held.remove(&held_location(&name)));
         let mut namesake = namesake.unwrap_or_default();
         namesake.retain(is_loaded);
         let origin = match best {
@@ -219,27 +216,33 @@ impl Listing<'_> {
         scan: &Scan,
         location: &str,
         origin: &Origin,
-        held: [&[Stored<Held>]; 2],
+        [own, namesake]: [&[Stored<Held>]; 2],
     ) -> Result<(), FileError> {
-        let may_repeat = matches!(self.splits.effect(), Effect::Upserts | Effect::Replaces);
-        // If they may, it matters only whether the rest of a half-read file is lost or corrected.
-        let matters = |held: &&Stored<Held>| {
-            let is_half_read = self.is_own(held) && self.unmet.contains(&held.value.of);
-            Some(held.value.lineage) != origin.lineage() && (is_half_read || !may_repeat)
-        };
-        let samples = held
-            .into_iter()
-            .flatten()
-            .filter(matters)
-            .map(|held| &held.value.sample);
-        let hashes: HashSet<_> = samples.flat_map(|sample| Sample::decode(sample)).collect();
         let from = origin.next().map_or(0, |mark| mark.offset);
         // A watched file that has begun with so many new lines is no copy of what its name held.
         let is_proven = self.files.watch && origin.next().is_some_and(|it| it.line > NEW_LINES);
-        if hashes.is_empty() || is_proven || (scan.text.ended() && from >= scan.text.fetched()) {
+        if is_proven || (scan.text.ended() && from >= scan.text.fetched()) {
             return Ok(());
         }
-        match self.scanner.rule_out(&scan.file, hashes, from).await {
+        let hashes = |held: &[&[Stored<Held>]], matters: &dyn Fn(&Stored<Held>) -> bool| {
+            let held = held.iter().copied().flatten();
+            let held = held.filter(|it| Some(it.value.lineage) != origin.lineage() && matters(it));
+            HashSet::from_iter(held.flat_map(|held| Sample::decode(&held.value.sample)))
+        };
+        let effect = self.splits.effect();
+        let may_repeat = matches!(effect, Effect::Upserts | Effect::Replaces);
+        let newer = hashes(&[namesake], &|held| {
+            effect == Effect::Upserts && held.value.modified > scan.file.modified()
+        });
+        // If they may, it matters only whether the rest of a half-read file is lost or corrected.
+        let loaded = hashes(&[own, namesake], &|held| {
+            !may_repeat || (self.is_own(held) && self.unmet.contains(&held.value.of))
+        });
+        match self.scanner.rule_out(&scan.file, newer, from).await {
+            Err(FileError::Overlaps(line)) => return Err(FileError::Outdated(line)),
+            other => other?,
+        }
+        match self.scanner.rule_out(&scan.file, loaded, from).await {
             Err(FileError::Overlaps(_)) if may_repeat => {
                 self.replaced.insert(location.to_owned());
                 Ok(())

@@ -12,6 +12,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -162,6 +163,8 @@ pub(super) struct Held {
     pub(super) lineage: u64,
     /// From [`Sample::encode`](super::sample::Sample::encode).
     pub(super) sample: String,
+    /// When its file had last been written.
+    pub(super) modified: Duration,
 }
 
 impl Held {

@@ -97,6 +97,9 @@ impl Scanner {
         from: u64,
     ) -> Result<(), FileError> {
         hashes.remove(&0);
+        if hashes.is_empty() {
+            return Ok(());
+        }
         let (scanner, file) = (self.clone(), file.clone());
         let mut scan = blocking(move || scanner.open(file)).await?;
         scan.sought = Some(Sought { hashes, from });

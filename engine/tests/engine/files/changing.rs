@@ -13,6 +13,8 @@ on_both_databases!(
     a_file_that_grows_loads_its_new_records_whatever_it_is_called,
     a_file_beside_its_compressed_copy_loads_once,
     a_copy_that_is_half_made_loads_nothing_twice,
+    a_corrected_copy_beside_its_compressed_original_is_refused,
+    an_outdated_compressed_copy_brings_no_old_value_back,
     a_compressed_namesake_with_other_text_loads_too,
     a_rotated_log_loads_each_line_once,
     a_file_that_had_no_record_loads_when_it_gets_some,
@@ -121,6 +123,46 @@ async fn a_file_beside_its_compressed_copy_loads_once(database: &TestDatabase) {
     folder.remove("a");
     assert_says(folder.load("*").await, &["a.gz", "would repeat records"]);
     folder.assert_holds(1..=5).await;
+}
+
+async fn a_corrected_copy_beside_its_compressed_original_is_refused(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a.gz", gzip("n\n1\n2\n"));
+    folder.load("*").await.unwrap();
+    folder.write("a", "n\n7\n2\n");
+
+    assert_says(folder.load("*").await, &["would repeat records"]);
+
+    folder.assert_holds(1..=2).await;
+}
+
+async fn an_outdated_compressed_copy_brings_no_old_value_back(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    database
+        .sql("CREATE TABLE prices (id bigint PRIMARY KEY, cents bigint)")
+        .await;
+    let load = || {
+        let prices = Pipeline::<Price>::read("prices", folder.csv("*"));
+        let table = Table::named("prices").upsert(["id"]);
+        prices.write("store", table).run(folder.engine())
+    };
+    let date = |name, time| {
+        let file = std::fs::File::options().write(true).open(folder.path(name));
+        file.unwrap().set_modified(time).unwrap();
+    };
+    folder.write("a.gz", gzip("id,cents\n1,10\n"));
+    date("a.gz", std::time::SystemTime::UNIX_EPOCH);
+    folder.write("a", "id,cents\n1,10\n1,11\n");
+    load().await.unwrap();
+    folder.remove("a");
+
+    assert_says(load().await, &["a.gz", "would bring old values back"]);
+    assert_eq!(database.sql("SELECT * FROM prices").await, ["1|11"]);
+
+    folder.write("a.gz", gzip("id,cents\n1,10\n1,12\n"));
+    date("a.gz", std::time::SystemTime::now());
+    load().await.unwrap();
+    assert_eq!(database.sql("SELECT * FROM prices").await, ["1|12"]);
 }
 
 async fn a_copy_that_is_half_made_loads_nothing_twice(database: &TestDatabase) {

@@ -51,10 +51,11 @@ struct Held {
 
 pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
     let (context, plan) = (&worker.context, worker.plan());
-    // A stop waits for the calls of all these chunks.
-    let ahead = match plan.edge(1).is_some() || plan.makes_calls(0) {
-        true => plan.workers().max(cores()).min(READ_AHEAD),
-        false => READ_AHEAD,
+    let ahead = match (plan.makes_calls(0), plan.edge(1)) {
+        // A stop waits for the calls of all these chunks.
+        (true, _) => plan.workers().min(READ_AHEAD),
+        (false, Some(_)) => plan.workers().max(cores()).min(READ_AHEAD),
+        (false, None) => READ_AHEAD,
     };
     loop {
         let reader = Arc::new(Reader {

@@ -19,6 +19,9 @@ use crate::pipeline::work::segment::Route;
 /// The most reads in one chunk.
 const READS: usize = 256;
 
+/// The most chunks that are read ahead, if a large record has brought the last to twice the limit.
+const LARGE_AHEAD: usize = 16;
+
 /// A chunk that is going through its stages, and what its commit does to its splits.
 pub(super) struct Packed {
     pub(super) steps: Vec<(Arc<SplitName>, Step)>,
@@ -46,15 +49,22 @@ impl Reader {
         let reader = self.clone();
         let pack = async move {
             let (mut packing, mut next) = (Packing::default(), None);
-            let most = reader.worker.plan().chunk().records;
+            let limits = reader.worker.plan().chunk();
             loop {
                 next = next.and_then(|read| reader.add(&mut packing, read));
-                let is_full = next.is_some() || packing.records >= most;
-                let room = async { (chunks.reserve().await, reader.worker.cores.line_up(0).await) };
+                let is_full = next.is_some() || packing.records >= limits.records;
+                let free = match packing.bytes >= 2 * limits.bytes {
+                    true => chunks.max_capacity().saturating_sub(LARGE_AHEAD - 2).max(1),
+                    false => 1,
+                };
+                let room = async {
+                    let slot = chunks.reserve_many(free).await.ok()?.next()?;
+                    Some((slot, reader.worker.cores.line_up(0).await))
+                };
                 tokio::select! {
                     biased;
                     Some(read) = reads.recv(), if !is_full => next = Some(read),
-                    (Ok(slot), place) = room, if !packing.reads.is_empty() => {
+                    Some((slot, place)) = room, if !packing.reads.is_empty() => {
                         slot.send(reader.send_off(std::mem::take(&mut packing), place));
                     }
                     else => std::future::pending().await,
