@@ -8,7 +8,7 @@ use braidway::{Engine, Job, JobError, JobState};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::Notify;
-use tokio::task::yield_now;
+use tokio::task::{coop, yield_now};
 
 use super::flaky;
 use crate::effects::{fails, gives};
@@ -193,9 +193,14 @@ async fn a_step_that_is_dropped_while_its_record_is_read_is_not_taken_for_failed
 ) {
     let order = async |job: Job<Script>| {
         let ship = job.step("ship", gives(()));
-        // No history is read in one poll.
         let shipped = match job.row().attempt {
-            2 => ship.now_or_never(),
+            2 => {
+                // So the reading of the history cannot end in its first poll.
+                while coop::has_budget_remaining() {
+                    coop::consume_budget().await;
+                }
+                ship.now_or_never()
+            }
             _ => Some(ship.await),
         };
         if shipped.is_none() {
@@ -205,7 +210,10 @@ async fn a_step_that_is_dropped_while_its_record_is_read_is_not_taken_for_failed
     };
     let engine = open(database, Engine::builder(), order).await;
     let id = play(&engine, "").await.id;
-    assert!(errors(&replay(&engine, id).await)[1].contains("`ship` was dropped"));
+    let row = replay(&engine, id).await;
+    assert_eq!(history(&engine, id).await, ["ship=null"], "{row:?}");
+    let error = errors(&row).pop().unwrap();
+    assert!(error.contains("`ship` was dropped"), "{row:?}");
     assert_eq!(replay(&engine, id).await.state, JobState::Completed);
     assert_eq!(history(&engine, id).await, ["ship=null", "thank=null"]);
 }
