@@ -15,7 +15,7 @@ use crate::flights::{BorrowedFlight, Input, TABLE, load};
 
 const COPIES: usize = 3;
 const COLUMNS: usize = 19;
-const ROWS_PER_INSERT: usize = 1024;
+const ROWS_PER_INSERT: usize = 512;
 
 pub(crate) fn row() -> Row {
     Row::new("load_sqlite", Unit::Rate("k rows/s"), || in_new_file(ours))
