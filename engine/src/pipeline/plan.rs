@@ -8,7 +8,7 @@ use braidway_store::{Account, Part, PartKind, Terms};
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
-use super::process::{Chunk, Codec};
+use super::process::{Chunk, Codec, Ticket};
 use super::read::AnySource;
 use super::write::{AnySink, Effect, Piece};
 use crate::source::ChunkLimits;
@@ -20,7 +20,8 @@ const CHUNK_BYTES: usize = 512 << 10;
 
 /// An error is a reason to stop the run.
 pub(super) type Blocking = dyn Fn(&mut Chunk) -> Result<(), String> + Send + Sync;
-pub(super) type Async = dyn Fn(&mut Chunk) -> BoxFuture<'_, Result<(), String>> + Send + Sync;
+pub(super) type Async =
+    dyn Fn(&mut Chunk, Ticket) -> BoxFuture<'_, Result<(), String>> + Send + Sync;
 type Prepare =
     fn(&mut Chunk, &[Arc<dyn AnySink>], Range<usize>, bool) -> Result<Vec<Piece>, String>;
 type Finisher =

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use braidway::pipeline::{Calls, Report};
-use braidway::{Engine, Error, Transaction};
+use braidway::{Engine, Error, Inbox, Pipeline, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use parking_lot::Mutex;
 use tokio::runtime::Builder;
@@ -22,6 +22,7 @@ on_both_databases!(
     a_service_that_hangs_for_good_stops_the_run,
     a_silent_service_is_probed_only_with_calls_that_are_owed,
     items_that_always_hang_are_rejected_even_at_the_end,
+    the_latest_item_of_a_stream_outlasts_a_long_hang,
     a_closure_that_always_idles_too_long_stops_the_run_on_postgres,
 );
 
@@ -33,6 +34,15 @@ const FIRST_CALLS: usize = 30;
 /// Loads through a service that never answers a call for which `hangs` holds.
 async fn call(
     load: &Load<'_>,
+    concurrency: usize,
+    hangs: impl Fn(i64) -> bool + Send + Sync + 'static,
+) -> Result<Report, Error> {
+    call_after(load, load.read(), concurrency, hangs).await
+}
+
+async fn call_after(
+    load: &Load<'_>,
+    read: Pipeline<Number>,
     concurrency: usize,
     hangs: impl Fn(i64) -> bool + Send + Sync + 'static,
 ) -> Result<Report, Error> {
@@ -52,7 +62,7 @@ async fn call(
 
     let (answered, repeated) = (Mutex::new(HashSet::new()), Arc::new(AtomicUsize::new(0)));
     let repeats = repeated.clone();
-    let pipeline = load.read().map_async("call", calls, move |number: Number| {
+    let pipeline = read.map_async("call", calls, move |number: Number| {
         let hangs = hangs(number.n);
         if !hangs && !answered.lock().insert(number.n) {
             repeats.fetch_add(1, SeqCst);
@@ -146,6 +156,22 @@ async fn items_that_always_hang_are_rejected_even_at_the_end(database: &TestData
         assert_eq!(rejects, expected);
         assert_eq!(report.account.written, 96);
         load.engine.delete_run(report.run.unwrap()).await.unwrap();
+    }
+}
+
+async fn the_latest_item_of_a_stream_outlasts_a_long_hang(database: &TestDatabase) {
+    let load = Load::new(database, 30).await;
+    let inbox = Inbox::new(&load.engine, "numbers");
+    let numbers = Vec::from_iter((1..=30).map(|n| Number { n }));
+    inbox.send_many(&numbers).await.unwrap();
+    let timeouts = AtomicUsize::new(0);
+    let hangs = move |n| n == 30 && timeouts.fetch_add(1, SeqCst) < 10;
+    let read = Pipeline::receive(&inbox).durable("edge");
+
+    let settled = "SELECT written + rejected FROM braidway_run";
+    tokio::select! {
+        ended = call_after(&load, read, 1, hangs) => panic!("{ended:?}"),
+        () = database.until(settled, &["30"]) => load.assert_loaded(30).await,
     }
 }
 

@@ -8,7 +8,10 @@ use std::time::Duration;
 use braidway::pipeline::{
     Calls, DeliveryError, Destination, IdempotencyKey, Report, RunId, Status,
 };
+use braidway::{Csv, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -21,6 +24,7 @@ on_both_databases!(
     a_hard_stop_ends_a_graceful_one,
     a_graceful_stop_commits_what_is_under_way,
     an_ordinary_stop_repeats_no_call,
+    a_stop_abandons_the_chunks_that_have_made_no_call,
     nor_does_a_stop_before_a_full_edge,
     a_sink_that_is_stuck_in_its_transaction_is_rolled_back,
 );
@@ -166,6 +170,47 @@ async fn an_ordinary_stop_repeats_no_call(database: &TestDatabase) {
     run().await.unwrap();
     assert_eq!(calls.load(Relaxed), 300);
     load.assert_loaded(300).await;
+}
+
+async fn a_stop_abandons_the_chunks_that_have_made_no_call(database: &TestDatabase) {
+    let load = Load::new(database, 300).await;
+    for name in ["from the source", "from an edge"] {
+        let (calls, stop, stopping) =
+            <(Arc<Mutex<Vec<i64>>>, CancellationToken, CancellationToken)>::default();
+        let run = |workers| {
+            let (calls, stop, stopping) = (calls.clone(), stop.clone(), stopping.clone());
+            let call = move |number: Number| {
+                calls.lock().push(number.n);
+                stop.cancel();
+                stopping.clone().cancelled_owned().map(|()| number)
+            };
+            let read = Pipeline::read(name, Csv::open(&load.file)).chunk_size(10);
+            let read = match name {
+                "from an edge" => read.durable("edge"),
+                _ => read,
+            };
+            let pipeline = store(read.map_async("mail", 1, call));
+            pipeline.run(&load.engine).workers(workers)
+        };
+        // The calls go on only after the run has heard of the stop.
+        let mut stopped = Box::pin(run(16).stop_on(stop.cancelled()).into_future());
+        tokio::select! {
+            biased;
+            report = &mut stopped => panic!("{report:?}"),
+            () = stop.cancelled() => assert!((&mut stopped).now_or_never().is_none()),
+        }
+        stopping.cancel();
+        let report = stopped.await.unwrap();
+
+        // Only the chunk of the first call had begun. Any before it has to commit first.
+        let begun = (calls.lock()[0] as u64).next_multiple_of(10);
+        assert_eq!((report.account.written, cut_off(&report)), (begun, vec![]));
+        assert_eq!(calls.lock().len() as u64, begun);
+        run(4).await.unwrap();
+        assert_eq!(calls.lock().len(), 300);
+        load.assert_loaded(300).await;
+        (database.sql("DELETE FROM numbers; UPDATE total SET sum = 0")).await;
+    }
 }
 
 async fn nor_does_a_stop_before_a_full_edge(database: &TestDatabase) {

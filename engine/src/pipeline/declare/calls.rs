@@ -31,8 +31,9 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     /// [`SharedCalls`] with limits across processes too.
     ///
     /// Each attempt gets a clone of the item. If the last one fails, or any panics, that item is
-    /// rejected. A stop cancels the calls once its [grace](super::Run::grace) is over. Those of a chunk
-    /// that had not committed are made again when the run resumes; see [`Self::chunk_size`].
+    /// rejected. A stop begins no further chunk, and cancels the calls once its [grace](super::Run::grace)
+    /// is over. Those of a chunk that had not committed are made again when the run resumes; see
+    /// [`Self::chunk_size`].
     ///
     /// An outage rejects nothing and uses up no retry. The call is made again, with growing pauses;
     /// after 15 minutes the run stops, and can be resumed. An error is an outage if it, or one of
@@ -43,9 +44,9 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     ///
     /// A service that hangs is an outage too. So a call that times out is made again, even without
     /// retries, and its item is rejected if it times out once more although the service has answered
-    /// later calls. While it answers none, the calls go one at a time; if three items at most are left,
-    /// each is rejected at its tenth timeout. A call that has succeeded is never made again, unless
-    /// its chunk does not commit.
+    /// later calls. While it answers none, the calls go one at a time; if three items at most are left
+    /// and no more input is awaited, each is rejected at its tenth timeout. A call that has succeeded is
+    /// never made again, unless its chunk does not commit.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -87,9 +88,9 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
         match Caller::new(name, calls.into(), call).map(Arc::new) {
             Ok(caller) => {
                 self.plan.concurrency = self.plan.concurrency.max(Some(caller.concurrency()));
-                self.plan.push(Step::Calls(Box::new(move |chunk| {
+                self.plan.push(Step::Calls(Box::new(move |chunk, ticket| {
                     let caller = caller.clone();
-                    Box::pin(async move { caller.call(chunk).await })
+                    Box::pin(async move { caller.call(chunk, ticket).await })
                 })));
             }
             Err(invalid) => self.plan.refuse(name, format!("cannot call: {invalid}")),

@@ -156,10 +156,16 @@ impl Owed<'_> {
         });
     }
 
-    pub(super) async fn timed_out(&mut self, call: Call, after: Duration) -> Verdict {
+    /// While the stage `awaits_input`, no item is the last.
+    pub(super) async fn timed_out(
+        &mut self,
+        call: Call,
+        after: Duration,
+        awaits_input: bool,
+    ) -> Verdict {
         let verdict = match call.is_suspect {
             true => self.judge(call).await,
-            false => self.note(call),
+            false => self.note(call, awaits_input),
         };
         if matches!(verdict, Verdict::TryAgain) {
             let pause = after.saturating_mul(1 << self.pauses.min(PROBES));
@@ -170,7 +176,7 @@ impl Owed<'_> {
     }
 
     /// Counts a timeout that is not held against its item.
-    fn note(&mut self, call: Call) -> Verdict {
+    fn note(&mut self, call: Call, awaits_input: bool) -> Verdict {
         let is_first = self.first_timeout.is_none();
         let item = *self.first_timeout.get_or_insert(call.number);
         let mut verdict = Verdict::TryAgain;
@@ -182,8 +188,10 @@ impl Owed<'_> {
                 open.latest = open.latest.max(call.number);
                 open.items.insert(item);
                 let is_over = open.since.max(self.queued).elapsed() >= OUTAGE_LIMIT;
-                let are_the_last =
-                    open.items.len() <= FEW && state.untried == 0 && state.answered > 0;
+                let are_the_last = !awaits_input
+                    && open.items.len() <= FEW
+                    && state.untried == 0
+                    && state.answered > 0;
                 if are_the_last && (is_over || self.pauses + 1 >= PROBES) {
                     verdict = Verdict::Reject;
                 } else if is_over {

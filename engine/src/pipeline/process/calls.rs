@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::service::{Failure, Service};
 use super::shared::{Broker, Member};
-use super::{Chunk, IdempotencyKey, Provenance, SharedCalls};
+use super::{Chunk, IdempotencyKey, Provenance, SharedCalls, Ticket};
 use crate::BoxError;
 use crate::pipeline::outage::OUTAGE_LIMIT;
 
@@ -52,7 +52,11 @@ where
 
     /// Replaces the items with their calls' results. Dropping the future cancels the calls. An error
     /// is a reason to stop the run.
-    pub(in crate::pipeline) async fn call(&self, chunk: &mut Chunk) -> Result<(), String> {
+    pub(in crate::pipeline) async fn call(
+        &self,
+        chunk: &mut Chunk,
+        ticket: Ticket,
+    ) -> Result<(), String> {
         let (name, context, own_runtime) =
             (&self.name, chunk.ledger.context.clone(), Handle::current());
         if let Some(broker) = &self.broker {
@@ -71,8 +75,8 @@ where
         let mut tasks = JoinSet::new();
         for (index, item) in items.into_iter().enumerate() {
             let key = provenance.key((context.run, context.created_at), name, index);
-            let service = self.service.clone();
-            let called = async move { (index, service.call(item, key).await) };
+            let (service, ticket) = (self.service.clone(), ticket.clone());
+            let called = async move { (index, service.call(item, key, &ticket).await) };
             tasks.spawn_on(called, self.policy.runtime().unwrap_or(&own_runtime));
         }
 

@@ -1,6 +1,7 @@
 //! What an async stage calls, and whether a failed call is its fault or the item's.
 
 use std::error::Error;
+use std::future::pending;
 use std::io::{self, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -11,10 +12,10 @@ use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::IdempotencyKey;
 use super::breaker::{Breaker, Call, Verdict};
 use super::panic::panicked;
 use super::shared::Sharing;
+use super::{IdempotencyKey, Ticket};
 use crate::error::Outage;
 use crate::pipeline::outage::OUTAGE_LIMIT;
 use crate::{BoxError, DatabaseError};
@@ -54,7 +55,12 @@ where
     }
 
     /// Makes one item's call under the policy, and again for as long as it meets an outage.
-    pub(super) async fn call(&self, mut item: T, key: IdempotencyKey) -> Result<U, Failure> {
+    pub(super) async fn call(
+        &self,
+        mut item: T,
+        key: IdempotencyKey,
+        ticket: &Ticket,
+    ) -> Result<U, Failure> {
         let (mut owed, mut since, mut backoff) = (self.breaker.owe(), None, Backoff::default());
         let lane = || self.sharing.as_ref().map(|sharing| sharing.key(&item));
         let lane = catch_unwind(AssertUnwindSafe(lane));
@@ -65,18 +71,24 @@ where
             let (latest, owing) = (&mut call, &owed);
             // To the policy an outage is an answer, so it spends no retry on one.
             let attempt = move || {
+                if !ticket.begin() {
+                    // This task is about to be dropped with its chunk.
+                    return pending().left_future();
+                }
                 let call = owing.begin();
                 *latest = call;
                 let called = (self.call)(T::clone(lent), key);
-                called.map(
-                    move |outcome| match outcome.map_err(Into::<BoxError>::into) {
-                        Err(error) if is_outage(&*error) => Ok(Err(error)),
-                        answer => {
-                            owing.answered(call);
-                            answer.map(Ok)
-                        }
-                    },
-                )
+                called
+                    .map(
+                        move |outcome| match outcome.map_err(Into::<BoxError>::into) {
+                            Err(error) if is_outage(&*error) => Ok(Err(error)),
+                            answer => {
+                                owing.answered(call);
+                                answer.map(Ok)
+                            }
+                        },
+                    )
+                    .right_future()
             };
             let permit = match self.sharing {
                 Some(_) => None,
@@ -94,7 +106,7 @@ where
                 Err(panic) => return Err(Failure::Item(panicked(&*panic))),
                 Ok(Err(timeout @ CallError::TimedOut(after))) => {
                     let cause = timeout.to_string();
-                    match owed.timed_out(call, after).await {
+                    match owed.timed_out(call, after, ticket.awaits_input()).await {
                         Verdict::TryAgain => continue,
                         Verdict::Reject => return Err(Failure::Item(cause)),
                         Verdict::GiveUp => {

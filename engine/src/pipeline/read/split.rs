@@ -1,6 +1,8 @@
 //! Reading one split that has been claimed, from its stored position.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use braidway_store::{SplitRow, Store};
 use tokio::sync::mpsc;
@@ -22,6 +24,8 @@ pub(in crate::pipeline) struct Reading {
     pub(in crate::pipeline) limits: ChunkLimits,
     /// Whether to decline the split once it is idle.
     pub(in crate::pipeline) until_idle: bool,
+    /// Set once the split is idle. It orders nothing, so it is relaxed.
+    pub(in crate::pipeline) has_idled: Arc<AtomicBool>,
     /// Asks it to give the split up.
     pub(in crate::pipeline) give_up: CancellationToken,
     pub(in crate::pipeline) reads: mpsc::Sender<Read>,
@@ -117,6 +121,7 @@ impl Reading {
                 }
             };
             patience = Patience::default();
+            self.has_idled.fetch_or(batch.idle, Relaxed);
             let (entries, bytes) = entries(batch.contents);
             let (records, last) = (entries.count(), batch.last);
             let text = |position| encode_position(position).map_err(Error::Source);

@@ -15,14 +15,15 @@ use super::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::commit::{Fence, Output};
 use crate::pipeline::outage::ask;
-use crate::pipeline::process::{Input, Ledger};
+use crate::pipeline::process::{Feed, Input, Ledger, Ticket};
 use crate::pipeline::read::DEATHS;
 
 /// The commits that go on at once where order does not matter.
 const COMMITS: usize = 4;
 
 enum Event {
-    Processed(i64, Option<Box<Output>>),
+    /// Without a state, another worker has committed the chunk.
+    Processed(i64, Option<State>),
     Committed(Vec<i64>, bool),
 }
 
@@ -30,12 +31,15 @@ enum State {
     Processing,
     Ready(Box<Output>),
     Committing,
+    /// A stop came before its first call.
+    Abandoned,
 }
 
 struct Consumer {
     worker: Arc<Worker>,
     segment: u32,
     is_ordered: bool,
+    feed: Arc<Feed>,
     held: BTreeMap<i64, State>,
     /// The chunks up to this id may commit.
     turn: i64,
@@ -49,6 +53,7 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
         worker: worker.clone(),
         segment,
         is_ordered,
+        feed: worker.feed(segment, Arc::default()),
         held: BTreeMap::new(),
         turn: if is_ordered { 0 } else { i64::MAX },
         commits: 0,
@@ -64,7 +69,7 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
             consumer.claim(&standing).await?;
         }
         consumer.commit().await?;
-        if is_stopping && (consumer.held.is_empty() || consumer.follows_a_free_chunk(&standing)) {
+        if is_stopping && (consumer.is_drained() || consumer.follows_a_free_chunk(&standing)) {
             return Ok(Ended::Drained);
         }
         let mut joined = tokio::select! {
@@ -74,9 +79,7 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
         };
         while let Some(event) = joined {
             match event.map_err(|error| worker.lost(error))?? {
-                Event::Processed(id, Some(output)) => {
-                    drop(consumer.held.insert(id, State::Ready(output)))
-                }
+                Event::Processed(id, Some(state)) => drop(consumer.held.insert(id, state)),
                 Event::Processed(id, None) => drop(consumer.held.remove(&id)),
                 Event::Committed(_, false) => return Ok(Ended::Superseded),
                 Event::Committed(ids, true) => {
@@ -107,6 +110,7 @@ impl Worker {
         self: Arc<Self>,
         segment: u32,
         chunk: ClaimedChunk,
+        ticket: Ticket,
     ) -> Result<Event, Error> {
         let (context, id) = (self.context.clone(), chunk.id);
         let edge = self.plan().start(segment).to_owned();
@@ -134,12 +138,21 @@ impl Worker {
             })?;
             Ok(Ledger::new(&context, &edge, input))
         };
-        let output = self.process(segment, Route::ToNextEdge, ledger).await?;
-        Ok(Event::Processed(id, Some(Box::new(output))))
+        let output = self
+            .process(segment, Route::ToNextEdge, ticket, ledger)
+            .await?;
+        let state = output.map_or(State::Abandoned, |output| State::Ready(Box::new(output)));
+        Ok(Event::Processed(id, Some(state)))
     }
 }
 
 impl Consumer {
+    /// Whether none of its chunks will commit.
+    fn is_drained(&self) -> bool {
+        let heads = if self.is_ordered { 1 } else { usize::MAX };
+        (self.held.values().take(heads)).all(|state| matches!(state, State::Abandoned))
+    }
+
     fn follows_a_free_chunk(&self, standing: &RunStanding) -> bool {
         let free = standing
             .edges
@@ -172,8 +185,9 @@ impl Consumer {
                 }
                 // It is held already if this process was taken for dead meanwhile.
                 self.held.entry(chunk.id).or_insert_with(|| {
+                    let ticket = self.feed.ticket(chunk.id);
                     self.tasks
-                        .spawn(worker.clone().process_chunk(self.segment, chunk));
+                        .spawn(worker.clone().process_chunk(self.segment, chunk, ticket));
                     State::Processing
                 });
             }

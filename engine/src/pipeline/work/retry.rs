@@ -12,7 +12,7 @@ use super::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::commit::Fence;
 use crate::pipeline::outage::ask;
-use crate::pipeline::process::{Ledger, Replay};
+use crate::pipeline::process::{Feed, Ledger, Replay};
 
 pub(super) async fn retry(worker: Arc<Worker>) -> Result<Ended, Error> {
     let context = &worker.context;
@@ -63,19 +63,24 @@ impl Worker {
             overwrite: rejects[0].overwrite,
         };
         let (mut chunks, may_be_stale) = (Vec::new(), fence.may_be_stale());
+        // They commit together. Waiting for input would hold up all later retries.
+        let ticket = Feed::new(self.call.stopping.clone(), || false).ticket(0);
         for rejects in rejects.chunk_by(|a, b| a.edge == b.edge) {
             let (segment, replays) = self.replays(rejects).await?;
             let (context, start) = (self.context.clone(), self.plan().start(segment).to_owned());
             let ledger = move || Ok(Ledger::retrying(&context, &start, replays));
-            chunks.push(
-                self.clone()
-                    .process(segment, Route::ToSinks { may_be_stale }, ledger),
-            );
+            chunks.push(self.clone().process(
+                segment,
+                Route::ToSinks { may_be_stale },
+                ticket.clone(),
+                ledger,
+            ));
         }
         let last = self.plan().segments.len() as u32 - 1;
-        self.commit(last, &try_join_all(chunks).await?, &fence)
-            .await
-            .map(drop)
+        match Option::<Vec<_>>::from_iter(try_join_all(chunks).await?) {
+            Some(outputs) => self.commit(last, &outputs, &fence).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     /// The segment and the replays of rejects from one edge. Those that cannot be retried fail the

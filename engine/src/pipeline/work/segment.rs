@@ -4,14 +4,17 @@
 //! side. So stages never run inside a transaction, nor on tokio's workers.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::Worker;
+use super::monitor::Seen;
 use crate::pipeline::commit::Output;
 use crate::pipeline::plan::{Plan, Step};
-use crate::pipeline::process::{Chunk, Ledger, guarded};
+use crate::pipeline::process::{Chunk, Feed, Ledger, Ticket, guarded};
 use crate::pipeline::write::Piece;
 use crate::{Error, threads};
 
@@ -38,13 +41,29 @@ struct Flight {
 }
 
 impl Worker {
-    /// `ledger` makes the segment's input, on a thread.
+    /// `has_idled` says whether a split of this worker has begun to wait for more records.
+    pub(super) fn feed(&self, segment: u32, has_idled: Arc<AtomicBool>) -> Arc<Feed> {
+        let (call, monitor) = (self.call.clone(), self.monitor.clone());
+        let awaits_input = move || {
+            let Some(Seen { standing, .. }) = monitor.latest().filter(|_| !call.until_idle) else {
+                return false;
+            };
+            let waiting = standing.edges.get(&segment).map_or(0, |edge| edge.chunks);
+            !standing.run.listed
+                || has_idled.load(Relaxed)
+                || (segment > 0 && standing.has_splits && waiting <= call.workers)
+        };
+        Feed::new(self.call.stopping.clone(), awaits_input)
+    }
+
+    /// `ledger` makes the segment's input, on a thread. Gives `None` if a stop abandons the chunk.
     pub(super) async fn process(
         self: Arc<Self>,
         segment: u32,
         route: Route,
+        ticket: Ticket,
         ledger: impl FnOnce() -> Result<Ledger, String> + Send + 'static,
-    ) -> Result<Output, Error> {
+    ) -> Result<Option<Output>, Error> {
         let abandoned = CancellationToken::new();
         let _on_drop = abandoned.clone().drop_guard();
         let begin = move |plan: &Plan, abandoned: &_| {
@@ -68,7 +87,11 @@ impl Worker {
         while !flight.has_landed {
             flight = match flight.next(self.plan()) {
                 Some(Step::Calls(call)) => {
-                    let called = call(&mut flight.chunk).await;
+                    let called = tokio::select! {
+                        biased;
+                        () = ticket.abandoned() => return Ok(None),
+                        called = call(&mut flight.chunk, ticket.clone()) => called,
+                    };
                     called.map_err(|reason| self.context.stopped(reason))?;
                     flight.step += 1;
                     flight
@@ -95,12 +118,12 @@ impl Worker {
         }
         match ledger.overflow() {
             Some(reason) => Err(self.context.stopped(reason)),
-            None => Ok(Output {
+            None => Ok(Some(Output {
                 inputs,
                 ledger,
                 pieces: flight.pieces,
                 payload: flight.payload,
-            }),
+            })),
         }
     }
 

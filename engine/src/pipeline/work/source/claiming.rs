@@ -151,6 +151,7 @@ impl Reader {
             row,
             limits,
             until_idle: self.worker.call.until_idle,
+            has_idled: self.has_idled.clone(),
             give_up,
             reads,
         })

@@ -34,7 +34,10 @@ impl Reader {
             let Some(mut first) = first else {
                 return Ok(Ended::Drained);
             };
-            let mut outputs = Vec::from_iter(self.output(&mut first).await?);
+            let mut outputs = Vec::new();
+            if !self.take_output(&mut first, &mut outputs).await? {
+                return Ok(Ended::Drained);
+            }
             if let Some(rank) = first.rank.filter(|&rank| rank > turn) {
                 match self.wait_for_turn(rank).await? {
                     Some(reach) => turn = reach,
@@ -45,7 +48,7 @@ impl Reader {
                 return Ok(Ended::Drained);
             };
             let _for_the_commit = worker.cores.set_aside();
-            let (mut steps, most) = (first.steps, worker.group(room));
+            let (mut steps, most, mut goes_on) = (first.steps, worker.group(room), true);
             for _ in 1..most {
                 let Ok(mut chunk) = chunks.try_recv() else {
                     break;
@@ -61,7 +64,10 @@ impl Reader {
                     next = Some(chunk);
                     break;
                 }
-                outputs.extend(self.output(&mut chunk).await?);
+                goes_on = self.take_output(&mut chunk, &mut outputs).await?;
+                if !goes_on {
+                    break;
+                }
                 steps.extend(chunk.steps);
             }
 
@@ -74,18 +80,23 @@ impl Reader {
             self.acknowledge(positions).await;
             if !keeps_its_place {
                 return Ok(Ended::Superseded);
+            } else if !goes_on {
+                return Ok(Ended::Drained);
             }
         }
     }
 
-    async fn output(&self, chunk: &mut Packed) -> Result<Option<Output>, Error> {
-        match chunk.output.take() {
-            Some(task) => task
-                .await
-                .map_err(|error| self.worker.lost(error))?
-                .map(Some),
-            None => Ok(None),
-        }
+    /// Returns `false` if a stop has abandoned the chunk, which none may then follow.
+    async fn take_output(
+        &self,
+        chunk: &mut Packed,
+        outputs: &mut Vec<Output>,
+    ) -> Result<bool, Error> {
+        let Some(task) = chunk.output.take() else {
+            return Ok(true);
+        };
+        let output = task.await.map_err(|error| self.worker.lost(error))??;
+        Ok(output.map(|output| outputs.push(output)).is_some())
     }
 
     /// The highest rank up to which every split in sequence has ended or is held here.

@@ -17,6 +17,7 @@ mod sharing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -39,6 +40,8 @@ struct Reader {
     is_ordered: bool,
     /// The splits that it has claimed, by their rows, until it has committed their end or release.
     held: Mutex<BTreeMap<i64, Held>>,
+    /// Whether one of them has begun to wait for more records.
+    has_idled: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,7 +55,6 @@ struct Held {
 pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
     let (context, plan) = (&worker.context, worker.plan());
     let ahead = match (plan.makes_calls(0), plan.edge(1)) {
-        // A stop waits for the calls of all these chunks.
         (true, _) => plan.workers().min(READ_AHEAD),
         (false, Some(_)) => plan.workers().max(cores()).min(READ_AHEAD),
         (false, None) => READ_AHEAD,
@@ -62,6 +64,7 @@ pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
             worker: worker.clone(),
             is_ordered: worker.plan().is_ordered(0),
             held: Mutex::default(),
+            has_idled: Arc::default(),
         });
         let ((read, reads), (chunk, chunks)) = (mpsc::channel(1), mpsc::channel(ahead - 1));
         let mut tasks = JoinSet::new();

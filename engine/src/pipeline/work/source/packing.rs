@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Reader;
 use crate::Error;
 use crate::pipeline::commit::Output;
-use crate::pipeline::process::{Input, Ledger, Span, SplitName};
+use crate::pipeline::process::{Input, Ledger, Span, SplitName, Ticket};
 use crate::pipeline::read::{Read, Step};
 use crate::pipeline::work::Ended;
 use crate::pipeline::work::segment::Route;
@@ -28,7 +28,7 @@ pub(super) struct Packed {
     /// The highest rank among those in sequence.
     pub(super) rank: Option<i64>,
     /// `None` if it has no records.
-    pub(super) output: Option<AbortOnDropHandle<Result<Output, Error>>>,
+    pub(super) output: Option<AbortOnDropHandle<Result<Option<Output>, Error>>>,
 }
 
 #[derive(Default)]
@@ -50,6 +50,7 @@ impl Reader {
         let pack = async move {
             let (mut packing, mut next) = (Packing::default(), None);
             let limits = reader.worker.plan().chunk();
+            let (feed, mut sent) = (reader.worker.feed(0, reader.has_idled.clone()), 0);
             loop {
                 next = next.and_then(|read| reader.add(&mut packing, read));
                 let is_full = next.is_some() || packing.records >= limits.records;
@@ -65,7 +66,8 @@ impl Reader {
                     biased;
                     Some(read) = reads.recv(), if !is_full => next = Some(read),
                     Some((slot, place)) = room, if !packing.reads.is_empty() => {
-                        slot.send(reader.send_off(std::mem::take(&mut packing), place));
+                        sent += 1;
+                        slot.send(reader.send_off(std::mem::take(&mut packing), feed.ticket(sent), place));
                     }
                     else => std::future::pending().await,
                 }
@@ -103,7 +105,7 @@ impl Reader {
         None
     }
 
-    fn send_off(&self, packing: Packing, place: OwnedSemaphorePermit) -> Packed {
+    fn send_off(&self, packing: Packing, ticket: Ticket, place: OwnedSemaphorePermit) -> Packed {
         let (mut spans, mut steps) = (Vec::new(), Vec::new());
         for Read {
             split,
@@ -128,7 +130,10 @@ impl Reader {
                 drop(place);
                 Ok(ledger)
             };
-            let processed = self.worker.clone().process(0, Route::ToNextEdge, begin);
+            let processed = self
+                .worker
+                .clone()
+                .process(0, Route::ToNextEdge, ticket, begin);
             AbortOnDropHandle::new(tokio::spawn(processed))
         });
         Packed {
