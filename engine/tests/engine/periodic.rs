@@ -13,6 +13,7 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 use jiff::Timestamp;
 
 use crate::leading::{HOUR, OFTEN, Tick, candidate, eager, patient, start, until};
+use crate::script::Diary;
 
 on_both_databases!(
     no_occurrence_is_skipped_or_repeated_by_overlapping_leaders_or_a_restart,
@@ -21,6 +22,7 @@ on_both_databases!(
     a_job_runs_on_start_once_in_each_term_after_the_hook,
     jobs_are_added_and_removed_while_the_engine_runs,
     a_refused_occurrence_is_given_up_only_when_it_is_late_and_the_next_is_due,
+    the_last_of_a_backlog_stands_for_an_occurrence_that_is_given_up,
     an_optional_occurrence_is_skipped_alone,
     a_refused_occurrence_stays_owed_until_it_is_accepted,
     an_occurrence_that_the_database_refuses_is_tried_again,
@@ -214,6 +216,30 @@ async fn a_refused_occurrence_is_given_up_only_when_it_is_late_and_the_next_is_d
 
     until_exhausted(database).await;
     assert_eq!(database.sql(TICKS).await, ["2"]);
+}
+
+async fn the_last_of_a_backlog_stands_for_an_occurrence_that_is_given_up(database: &TestDatabase) {
+    let tried = Diary::default();
+    let notes = tried.clone();
+    let build = move |time: Timestamp| {
+        notes.note(time.as_second());
+        match time.as_second() {
+            99 => tick(time).into(),
+            _ => AnyJob::new(tick(time)).priority(9),
+        }
+    };
+    let job = PeriodicJob::new("ticks", first_seconds(100), build);
+    let engine = || candidate("a", eager()).periodic(job.clone());
+    down_since(database, engine(), 0).await;
+
+    let _running = start(database, engine()).await;
+
+    until_exhausted(database).await;
+    let mut tried = tried.take();
+    // A step that loses its transaction is made again.
+    tried.dedup();
+    assert_eq!(tried, ["0", "99"]);
+    assert_eq!(database.sql(TICKS).await, ["99"]);
 }
 
 async fn an_optional_occurrence_is_skipped_alone(database: &TestDatabase) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use braidway::job::StepCursor;
 use braidway::{Engine, Job, JobError, JobState, testing};
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases, run};
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -225,6 +225,40 @@ async fn a_job_that_continues_as_new_runs_its_steps_again(database: &TestDatabas
     let engine = open(database, Engine::builder(), work).await;
     let row = replay(&engine, play(&engine, "first").await.id).await;
     assert_eq!(metadata(&row)["output"], "second");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn a_job_that_continues_as_new_runs_its_steps_again_though_the_commit_went_unheard() {
+    run(async {
+        let database = TestDatabase::postgres().await;
+        let proxy = Arc::new(Proxy::start(database.url()));
+        let (url, diary) = (proxy.url().to_owned(), Diary::default());
+        let notes = diary.clone();
+        let work = move |job: Job<Script>| {
+            let (proxy, diary) = (proxy.clone(), notes.clone());
+            async move {
+                job.resumable_step("a", async || {
+                    diary.note(&job.args.part);
+                    Ok(())
+                })
+                .await?;
+                if job.args.part == "second" {
+                    return Ok(());
+                }
+                let cut = proxy.trap(Moment::AFTER_COMMIT, Fault::Cut);
+                let error = job.continue_as_new(script("second")).await;
+                cut.await?;
+                Err(error)
+            }
+        };
+        let engine = Engine::builder().worker(work).open(&*url).await.unwrap();
+
+        let row = replay(&engine, play(&engine, "first").await.id).await;
+
+        assert_eq!(row.state, JobState::Completed);
+        assert_eq!(diary.take(), ["first", "second"]);
+    });
 }
 
 async fn misused_steps_fail_the_attempt(database: &TestDatabase) {

@@ -219,3 +219,26 @@ async fn a_process_that_was_taken_for_dead_commits_no_chunk_that_it_had(database
 
     assert!(!session.consume(worker, &[chunks[1].id]).await.unwrap());
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn recovery_dismisses_workers_without_waiting_for_a_locked_one() {
+    braidway_testbed::run(async {
+        let database = TestDatabase::postgres().await;
+        let (mut session, frozen) = registered(&database).await;
+        let (run, _) = joined(&database, &mut session, &frozen).await;
+        let other = session.join_run(run, WorkerId::random(), &frozen, false);
+        other.await.unwrap();
+        let mut tx = open(&database).await.begin(Access::Write).await.unwrap();
+        let lock = tx.query("SELECT FROM braidway_worker WHERE reads FOR UPDATE");
+        lock.execute().await.unwrap();
+
+        let recovery = session.recover(&frozen, Death::Certain, release);
+
+        assert!(recovery.await.unwrap().finished);
+        // This fails if the server has ended the transaction, and so let a waiting recovery through.
+        tx.commit().await.unwrap();
+        let left = "SELECT count(*), count(*) FILTER (WHERE reads) FROM braidway_worker";
+        assert_eq!(database.sql(left).await, ["1|1"]);
+    });
+}
