@@ -96,5 +96,5 @@ pub use backoff::Backoff;
 pub use host::{ActorNode, ItemHandler, Port};
 #[cfg(feature = "jobs")]
 pub use jobs::*;
-pub use panic::{Panic, catch_panic, panic_message};
+pub use panic::{Panic, catch_panic, catch_panic_in, panic_message, record_panic};
 pub use supervisor::Panicked;

@@ -1,29 +1,29 @@
-//! Catching a panic together with where it happened.
+//! Catching a panic in a user's code.
 //!
-//! The stack is gone by the time a panic is caught, so only a panic hook can record it. Ours acts
-//! only on a thread that is inside [`catch_panic`], and always calls the hook that it replaced.
+//! The stack is gone by the time a panic is caught, so only a panic hook can record it. The hook is
+//! the application's, which may call [`record_panic`] from it.
 
 use std::any::Any;
 use std::backtrace::Backtrace;
 use std::cell::Cell;
 use std::fmt;
 use std::future::poll_fn;
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
 use std::pin::pin;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::task::Poll;
 
 /// A panic that was caught.
 #[derive(Clone, Debug)]
 pub struct Panic {
     message: String,
-    /// `None` if the application has since replaced the hook.
+    /// `None` unless the application's hook has recorded it.
     origin: Option<Arc<Origin>>,
 }
 
 #[derive(Debug)]
 struct Origin {
-    place: String,
+    location: String,
     stack: Backtrace,
 }
 
@@ -35,15 +35,15 @@ impl Panic {
 
     /// Its place in the source, and then its stack.
     pub fn trace(&self) -> Option<String> {
-        let Origin { place, stack } = self.origin.as_deref()?;
-        Some(format!("at {place}\n{stack}"))
+        let Origin { location, stack } = self.origin.as_deref()?;
+        Some(format!("at {location}\n{stack}"))
     }
 }
 
 impl fmt::Display for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.origin {
-            Some(origin) => write!(f, "panicked at {}: {}", origin.place, self.message),
+            Some(origin) => write!(f, "panicked at {}: {}", origin.location, self.message),
             None => write!(f, "panicked: {}", self.message),
         }
     }
@@ -54,35 +54,49 @@ thread_local! {
     static ORIGIN: Cell<Option<Arc<Origin>>> = const { Cell::new(None) };
 }
 
-fn install_hook() {
-    let previous = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| {
-        if CATCHING.get()
-            && let Some(place) = panic.location()
-        {
-            let (place, stack) = (place.to_string(), Backtrace::force_capture());
-            ORIGIN.set(Some(Arc::new(Origin { place, stack })));
-        }
-        previous(panic);
-    }));
+/// Keeps a panic's location and stack for the error of the job or call that it ends.
+///
+/// Braidway installs no panic hook. Call this from yours:
+///
+/// ```
+/// # use braidway_actors as braidway;
+/// let print = std::panic::take_hook();
+/// std::panic::set_hook(Box::new(move |panic| {
+///     braidway::record_panic(panic);
+///     print(panic);
+/// }));
+/// ```
+///
+/// It does nothing for a panic that Braidway will not catch.
+pub fn record_panic(panic: &PanicHookInfo<'_>) {
+    if CATCHING.get()
+        && let Some(location) = panic.location()
+    {
+        let (location, stack) = (location.to_string(), Backtrace::force_capture());
+        ORIGIN.set(Some(Arc::new(Origin { location, stack })));
+    }
+}
+
+/// Calls `code`, and makes a panic in it an error. It costs nothing otherwise, and keeps no stack.
+#[inline]
+pub fn catch_panic_in<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| Panic {
+        message: panic_message(&*payload).to_owned(),
+        origin: None,
+    })
 }
 
 /// Runs `work`, and makes a panic in it an error.
 pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, Panic> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(install_hook);
     let mut work = pin!(work);
     poll_fn(|cx| {
         let outer = CATCHING.replace(true);
-        let polled = panic::catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(cx)));
+        let polled = catch_panic_in(|| work.as_mut().poll(cx));
         CATCHING.set(outer);
         let origin = ORIGIN.take();
         match polled {
             Ok(poll) => poll.map(Ok),
-            Err(payload) => {
-                let message = panic_message(&*payload).to_owned();
-                Poll::Ready(Err(Panic { message, origin }))
-            }
+            Err(panic) => Poll::Ready(Err(Panic { origin, ..panic })),
         }
     })
     .await

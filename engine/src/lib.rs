@@ -69,6 +69,8 @@ pub mod testing;
 mod threads;
 pub mod workflow;
 
+#[doc(inline)]
+pub use braidway_actors::record_panic;
 pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
 pub use braidway_admission as admission;
 pub use braidway_graph as graph;
@@ -84,6 +86,5 @@ pub use operation::Operation;
 #[doc(inline)]
 pub use pipeline::{Pipeline, Table};
 pub use running::Running;
-#[doc(inline)]
 pub use source::{Csv, Inbox, JsonLines, Keyset, Lines};
 pub use {jiff, serde_json, sqlx};
