@@ -71,6 +71,7 @@ pub mod workflow;
 
 #[doc(inline)]
 pub use braidway_actors::record_panic;
+#[doc(inline)]
 pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
 pub use braidway_admission as admission;
 pub use braidway_graph as graph;
