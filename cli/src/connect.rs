@@ -4,8 +4,7 @@ use braidway::sqlx::sqlite::SqliteConnectOptions;
 use braidway::{Database, Engine, Migrations};
 
 use crate::failure::Failure;
-
-pub(crate) const URL_VARIABLE: &str = "DATABASE_URL";
+use crate::password::URL_VARIABLE;
 
 /// The options that name a database. It has no `Debug`, since a URL may hold a password.
 #[derive(Clone, clap::Args)]

@@ -6,7 +6,7 @@ use std::fmt;
 use braidway::migrate::MigrateError;
 use braidway::{DatabaseError, Error};
 
-use crate::{output, password};
+use crate::{escape, password};
 
 /// A cause and its remedy, on one line. The command exits with 1.
 #[derive(Debug)]
@@ -16,17 +16,12 @@ impl Failure {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
-
-    /// Writes it to standard error.
-    pub(crate) fn report(&self) {
-        output::note(format_args!("error: {self}"));
-    }
 }
 
 impl fmt::Display for Failure {
     /// Without passwords or control characters.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&output::visible(&password::scrub(&self.0)))
+        f.write_str(&escape::visible(&password::scrub(&self.0)))
     }
 }
 

@@ -7,6 +7,7 @@ mod bench;
 mod confirm;
 mod connect;
 mod doctor;
+mod escape;
 mod failure;
 mod human;
 mod jobs;
@@ -98,7 +99,7 @@ fn parse() -> Arguments {
         let harmless = std::env::args_os().map(|argument| {
             // As blanks, these leave JSON of several lines valid.
             let masked = password::mask(&argument.to_string_lossy());
-            output::visible(&masked.replace(['\n', '\r', '\t'], " ")).into_owned()
+            escape::visible(&masked.replace(['\n', '\r', '\t'], " ")).into_owned()
         });
         if let Err(complaint) = Arguments::try_parse_from(harmless) {
             complaint.exit();
@@ -116,7 +117,7 @@ async fn main() -> ExitCode {
     match run.await {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            failure.report();
+            output::report(&failure);
             ExitCode::FAILURE
         }
     }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::confirm::Confirm;
 use crate::connect::Connect;
+use crate::escape;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{self, Output, Table};
@@ -208,7 +209,7 @@ fn consequences(steps: &[Migration], losses: &[Loss]) -> String {
     let text = format!(
         "This reverts {}, with any columns that they added:\n{}",
         human::counted(steps.len() as u64, "migration"),
-        output::indented(&names)
+        escape::indented(&names)
     );
     if losses.is_empty() {
         return text + "It removes no rows.";
@@ -218,7 +219,7 @@ fn consequences(steps: &[Migration], losses: &[Loss]) -> String {
         table.row([loss.table, &human::count(loss.rows)]);
     }
     let rows = human::counted(losses.iter().map(|loss| loss.rows).sum(), "row");
-    let table = output::indented(&table.to_string());
+    let table = escape::indented(&table.to_string());
     format!("{text}It removes {rows} for good:\n{table}")
 }
 

@@ -1,6 +1,6 @@
 //! Keeping passwords out of messages, even when a URL is malformed or in the wrong place.
 
-use crate::connect::URL_VARIABLE;
+pub(crate) const URL_VARIABLE: &str = "DATABASE_URL";
 
 /// The parts of `given` that may hold a password, each with what to show in its place.
 fn secrets(given: &str) -> Vec<(&str, &'static str)> {

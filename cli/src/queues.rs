@@ -4,6 +4,7 @@ use braidway::inspect::QueueStats;
 use braidway::{Engine, JobState, queue};
 use serde_json::{Value, json};
 
+use crate::escape;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{self, Output, Table};
@@ -130,7 +131,7 @@ async fn set_paused(
         _ if new.contains(&name) => {
             format!("{verb} queue {name}, which no engine has worked yet.\n")
         }
-        name => format!("{verb} queue {}.\n", output::visible(name)),
+        name => format!("{verb} queue {}.\n", escape::visible(name)),
     };
     let json = json!({ "queues": names, "paused": paused });
     output.show(&json, || String::from_iter(names.iter().map(sentence)))

@@ -38,13 +38,15 @@ mod plan;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod schema;
+mod script;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod transaction;
 
 pub use error::MigrateError;
 pub use loss::Loss;
-pub use migration::{Dialect, Line, Migration};
+pub use migration::{Direction, Line, Migration};
 pub use migrator::Migrator;
-pub use plan::{Direction, Plan};
+pub use plan::Plan;
 pub use schema::Schema;
+pub use script::Dialect;

@@ -8,9 +8,23 @@
 
 use std::fmt;
 
-use crate::Direction;
-#[cfg(feature = "postgres")]
-use crate::Schema;
+/// Whether migrations are applied or reverted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Applied, oldest first.
+    Up,
+    /// Reverted, newest first.
+    Down,
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Up => "up",
+            Self::Down => "down",
+        })
+    }
+}
 
 /// A sequence of migrations with a numbering and a history of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,46 +52,23 @@ impl fmt::Display for Line {
     }
 }
 
-/// The database that SQL is written for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dialect {
-    /// PostgreSQL, with the tables in this schema.
-    #[cfg(feature = "postgres")]
-    Postgres(Schema),
-    /// SQLite.
-    #[cfg(feature = "sqlite")]
-    Sqlite,
-}
-
 /// One step in the making of the schema.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Migration {
     line: Line,
     version: i64,
     name: &'static str,
-    up: &'static Templates,
-    down: &'static Templates,
+    pub(crate) up: &'static Templates,
+    pub(crate) down: &'static Templates,
 }
 
 /// The same change, written for each database.
 #[derive(PartialEq, Eq)]
-struct Templates {
+pub(crate) struct Templates {
     #[cfg(feature = "postgres")]
-    postgres: &'static str,
+    pub(crate) postgres: &'static str,
     #[cfg(feature = "sqlite")]
-    sqlite: &'static str,
-}
-
-impl Templates {
-    fn of(&self, dialect: &Dialect) -> &'static str {
-        match dialect {
-            #[cfg(feature = "postgres")]
-            Dialect::Postgres(_) => self.postgres,
-            #[cfg(feature = "sqlite")]
-            Dialect::Sqlite => self.sqlite,
-        }
-    }
+    pub(crate) sqlite: &'static str,
 }
 
 /// Embeds the file at one path under each database's folder.
@@ -131,10 +122,7 @@ static MIGRATIONS: &[Migration] = migrations! {
 };
 
 /// Creates `braidway_migration`, if it is absent.
-const BRAIDWAY_HISTORY: Templates = templates!("braidway_migration.sql");
-
-/// The version of River's line that gives `river_migration` its `line` column.
-const FIRST_WITH_LINE_COLUMN: i64 = 5;
+pub(crate) const BRAIDWAY_HISTORY: Templates = templates!("braidway_migration.sql");
 
 impl Migration {
     /// Every migration of this release, in the order of application: River's, then Braidway's.
@@ -155,65 +143,6 @@ impl Migration {
     /// What it does, in a few words joined by underscores.
     pub fn name(&self) -> &'static str {
         self.name
-    }
-
-    /// The statements that apply or revert this migration, and record that, for those who migrate
-    /// with a tool of their own. Run each migration in a transaction of its own. A PostgreSQL
-    /// schema must exist already.
-    pub fn sql(&self, direction: Direction, dialect: &Dialect) -> String {
-        match dialect {
-            #[cfg(feature = "postgres")]
-            Dialect::Postgres(schema) => self
-                .statements(direction, dialect, "{schema}.")
-                .replace("{schema}", schema.quoted()),
-            #[cfg(feature = "sqlite")]
-            Dialect::Sqlite => self.statements(direction, dialect, ""),
-        }
-    }
-
-    /// The [SQL](Self::sql) of several migrations as one script, with a transaction for each.
-    pub fn script(migrations: &[Self], direction: Direction, dialect: &Dialect) -> String {
-        let step =
-            |migration: &Self| format!("BEGIN;\n{}COMMIT;\n\n", migration.sql(direction, dialect));
-        migrations.iter().map(step).collect()
-    }
-
-    /// The text of its file, in which `{schema}` is still to be filled in.
-    pub(crate) fn template(&self, direction: Direction, dialect: &Dialect) -> &'static str {
-        match direction {
-            Direction::Up => self.up.of(dialect),
-            Direction::Down => self.down.of(dialect),
-        }
-    }
-
-    /// `prefix` qualifies a table's name.
-    fn statements(&self, direction: Direction, dialect: &Dialect, prefix: &str) -> String {
-        use {Direction::*, Line::*};
-
-        let version = self.version;
-        let change = self.template(direction, dialect);
-        let history = match self.line {
-            River => format!("{prefix}river_migration"),
-            Braidway => format!("{prefix}braidway_migration"),
-        };
-        let record = match (direction, self.line, version) {
-            (Up, River, FIRST_WITH_LINE_COLUMN..) => {
-                format!("INSERT INTO {history} (line, version) VALUES ('main', {version});\n")
-            }
-            (Up, Braidway, 1) => {
-                let create = BRAIDWAY_HISTORY.of(dialect);
-                format!("{create}INSERT INTO {history} (version) VALUES (1);\n")
-            }
-            (Up, ..) => format!("INSERT INTO {history} (version) VALUES ({version});\n"),
-            // The change itself drops the history.
-            (Down, River, 1) => String::new(),
-            (Down, Braidway, 1) => format!("DROP TABLE {history};\n"),
-            (Down, River, _) if version > FIRST_WITH_LINE_COLUMN => {
-                format!("DELETE FROM {history} WHERE line = 'main' AND version = {version};\n")
-            }
-            (Down, ..) => format!("DELETE FROM {history} WHERE version = {version};\n"),
-        };
-        format!("-- {self}, {direction}\n{change}\n{record}")
     }
 }
 

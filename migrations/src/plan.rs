@@ -1,27 +1,7 @@
 //! Which way to migrate and how far, and so which migrations come next.
 
-use std::fmt;
-
 use crate::history::History;
-use crate::{Line, MigrateError, Migration};
-
-/// Whether migrations are applied or reverted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// Applied, oldest first.
-    Up,
-    /// Reverted, newest first.
-    Down,
-}
-
-impl fmt::Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Up => "up",
-            Self::Down => "down",
-        })
-    }
-}
+use crate::{Direction, Line, MigrateError, Migration};
 
 /// Which way to migrate, and how far.
 ///

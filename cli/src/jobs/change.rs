@@ -5,7 +5,9 @@ use braidway::{Engine, Error, JobId, JobRow, JobState};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::arguments;
 use super::json::{Given, Job};
+use crate::escape;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{self, Output};
@@ -42,7 +44,7 @@ impl Change {
                 Err(error) => {
                     outage = error.as_ref().is_none_or(Error::is_transient);
                     let failure = explain(id, error);
-                    failure.report();
+                    output::report(&failure);
                     failed.push(json!({ "id": id.0, "error": failure.to_string() }));
                 }
             }
@@ -92,7 +94,7 @@ fn explain(id: JobId, error: Option<Error>) -> Failure {
 #[derive(clap::Args)]
 pub(crate) struct Signal {
     /// The job
-    #[arg(value_parser = super::id)]
+    #[arg(value_parser = arguments::id)]
     id: JobId,
     /// The signal's name
     name: String,
@@ -112,10 +114,10 @@ impl Signal {
         }));
         engine.signal(id, &name, &payload.text).await?;
         let text = || {
-            let mut text = format!("Sent the signal {} to job {id}.", output::visible(&name));
+            let mut text = format!("Sent the signal {} to job {id}.", escape::visible(&name));
             if !awaited.is_empty() && !awaited.contains(&name) {
                 let others = awaited.join(" and ");
-                let others = output::visible(&others);
+                let others = escape::visible(&others);
                 text += &format!(" It is kept for later, since the job waits for {others}.");
             }
             text
@@ -127,7 +129,7 @@ impl Signal {
 #[derive(clap::Args)]
 pub(crate) struct Withdraw {
     /// The job
-    #[arg(value_parser = super::id)]
+    #[arg(value_parser = arguments::id)]
     id: JobId,
     /// The signal's name
     name: String,
@@ -136,7 +138,7 @@ pub(crate) struct Withdraw {
 impl Withdraw {
     pub(super) async fn run(self, engine: &Engine, output: Output) -> Result<(), Failure> {
         let Self { id, name } = self;
-        let shown = output::visible(&name);
+        let shown = escape::visible(&name);
         if engine.withdraw_signal(id, &name).await?.is_none() {
             let problem = format!("job {id} has no unreceived signal {name:?}; check the name");
             return Err(Failure::new(problem));

@@ -9,8 +9,10 @@ use braidway::job::Filter;
 use braidway::{Engine, Error, JobId, JobState};
 use serde_json::json;
 
+use super::arguments;
 use super::list::Conditions;
 use crate::confirm::Confirm;
+use crate::escape;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{self, Output, Table};
@@ -24,7 +26,7 @@ const GROUPS: usize = 30;
 #[derive(clap::Args)]
 pub(crate) struct Delete {
     /// The jobs
-    #[arg(value_name = "ID", value_parser = super::id, conflicts_with_all = ["Conditions", "all"])]
+    #[arg(value_name = "ID", value_parser = arguments::id, conflicts_with_all = ["Conditions", "all"])]
     ids: Vec<JobId>,
     #[command(flatten)]
     conditions: Conditions,
@@ -133,7 +135,7 @@ impl Chosen {
         format!(
             "This deletes {} for good, with any errors, logs, steps and signals:\n{}",
             human::counted(self.total(), "job"),
-            output::indented(&table.to_string())
+            escape::indented(&table.to_string())
         )
     }
 

@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 
 use super::json::{Job, hex, stored};
 use super::view::{self, Metadata};
+use crate::escape::{indented, visible};
 use crate::failure::Failure;
 use crate::human;
-use crate::output::{Output, Table, indented, visible};
+use crate::output::{Output, Table};
 
 /// All that is stored about a job.
 struct Details {

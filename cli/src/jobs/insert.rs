@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::json::{Given, Job};
 use super::lines::{Record, Spool, refusal};
 use super::options::Options;
+use crate::escape;
 use crate::failure::{Failure, refusal_code};
 use crate::human;
 use crate::output::{self, Output};
@@ -62,7 +63,7 @@ impl Insert {
         let insert = engine.insert(self.job(&args.text));
         let row = insert.options(self.options.for_library()).await?;
         let (job, duplicate) = (Job::from(&row.job), row.duplicate);
-        let (id, state, queue) = (row.id, row.state, output::visible(&row.queue));
+        let (id, state, queue) = (row.id, row.state, escape::visible(&row.queue));
         output.show(&Json { job, duplicate }, || match duplicate {
             true => format!("Inserted nothing: this is a duplicate of job {id}, which is {state}."),
             false => format!("Inserted job {id}, which is {state} in queue {queue}."),

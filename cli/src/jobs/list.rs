@@ -6,9 +6,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::arguments;
 use super::json::{Given, Job, rounded_number};
 use super::options::{given, set};
 use super::view;
+use crate::escape;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{self, Output, Table};
@@ -18,7 +20,7 @@ use crate::output::{self, Output, Table};
 #[command(about = None, long_about = None)]
 pub(super) struct Conditions {
     /// Only jobs in one of these states
-    #[arg(long, value_delimiter = ',', value_parser = super::state())]
+    #[arg(long, value_delimiter = ',', value_parser = arguments::state())]
     state: Vec<JobState>,
     /// Only jobs of one of these kinds
     #[arg(long, value_delimiter = ',')]
@@ -71,7 +73,7 @@ pub(crate) struct List {
     #[command(flatten)]
     conditions: Conditions,
     /// Only jobs with one of these ids
-    #[arg(long, value_delimiter = ',', value_parser = super::id)]
+    #[arg(long, value_delimiter = ',', value_parser = arguments::id)]
     id: Vec<JobId>,
     /// What to sort by [default: finalized-at for one final state, and otherwise id]
     #[arg(long)]
@@ -178,12 +180,12 @@ fn table(jobs: &[JobRow]) -> Table {
         let (event, time) = view::moment(job);
         table.row([
             &job.id.to_string(),
-            &output::abridged(&job.kind, 127),
-            &output::abridged(&job.queue, 64),
+            &escape::abridged(&job.kind, 127),
+            &escape::abridged(&job.queue, 64),
             job.state.as_str(),
             &format!("{}/{}", job.attempt, job.max_attempts),
             &format!("{event} {}", human::age(time, now)),
-            &output::abridged(&job.args, 50),
+            &escape::abridged(&job.args, 50),
         ]);
     }
     table

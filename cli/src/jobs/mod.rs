@@ -1,5 +1,6 @@
 //! `braidway jobs`.
 
+mod arguments;
 mod change;
 mod delete;
 mod get;
@@ -10,9 +11,9 @@ mod list;
 mod options;
 pub(crate) mod view;
 
-use braidway::{Engine, JobId, JobState};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use braidway::{Engine, JobId};
 
+use self::arguments::id;
 use self::change::Change;
 use crate::failure::Failure;
 use crate::output::Output;
@@ -61,14 +62,4 @@ impl Command {
             Self::WithdrawSignal(withdraw) => withdraw.run(engine, output).await,
         }
     }
-}
-
-fn id(text: &str) -> Result<JobId, &'static str> {
-    let problem = "a job's id is a number, as `braidway jobs list` shows";
-    text.parse().map(JobId).map_err(|_| problem)
-}
-
-fn state() -> impl TypedValueParser<Value = JobState> {
-    let names = PossibleValuesParser::new(JobState::ALL.map(JobState::as_str));
-    names.try_map(|name| view::state_named(&name).ok_or("no such state"))
 }

@@ -7,6 +7,7 @@ use braidway::{InsertOptions, JobState};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::arguments;
 use super::json::Given;
 use crate::failure::Failure;
 
@@ -51,7 +52,7 @@ pub(super) struct Options {
     #[arg(long, help_heading = UNIQUE)]
     unique_by_queue: bool,
     /// The other being in one of these states [default: all but cancelled and discarded]
-    #[arg(long, value_name = "STATE", value_delimiter = ',', value_parser = super::state())]
+    #[arg(long, value_name = "STATE", value_delimiter = ',', value_parser = arguments::state())]
     #[arg(help_heading = UNIQUE)]
     unique_by_state: Vec<JobState>,
     /// Compare jobs of other kinds too

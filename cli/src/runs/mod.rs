@@ -1,5 +1,6 @@
 //! `braidway runs`.
 
+mod arguments;
 mod rejects;
 mod retry;
 mod view;
@@ -9,7 +10,9 @@ use braidway::{Engine, Error};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
+use self::arguments::{Run, id};
 use crate::confirm::Confirm;
+use crate::escape;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::{self, Output};
@@ -46,13 +49,6 @@ pub(crate) enum Command {
     MendRejects(retry::Mend),
 }
 
-#[derive(Clone, Copy, clap::Args)]
-pub(crate) struct Run {
-    /// The run
-    #[arg(value_parser = id)]
-    id: RunId,
-}
-
 #[derive(clap::Args)]
 pub(crate) struct List {
     /// Only the runs of this pipeline
@@ -64,11 +60,6 @@ pub(crate) struct List {
     /// Go on from the run at which a listing was cut off
     #[arg(long, value_name = "ID", value_parser = id)]
     after: Option<RunId>,
-}
-
-fn id(text: &str) -> Result<RunId, &'static str> {
-    let problem = "a run's id is a number, as `braidway runs list` shows";
-    text.parse().map(RunId).map_err(|_| problem)
 }
 
 impl Command {
@@ -153,8 +144,8 @@ fn cancelling(run: &RunInfo) -> String {
         "This ends run {} of pipeline {}, over {}, for good.\n\
          It removes {held}.\nIts {} and what its sinks wrote stay.",
         run.id,
-        output::visible(&run.pipeline),
-        output::visible(&run.input),
+        escape::visible(&run.pipeline),
+        escape::visible(&run.input),
         human::counted(run.progress.account.rejected, "reject"),
     )
 }
@@ -166,8 +157,8 @@ fn deleting(run: &RunInfo) -> String {
          Its {}, its aggregations and the {} on its durable edges go with it.\n\
          What its sinks wrote stays, and running the pipeline on that input would write it again.",
         run.id,
-        output::visible(&run.pipeline),
-        output::visible(&run.input),
+        escape::visible(&run.pipeline),
+        escape::visible(&run.input),
         run.state,
         human::counted(account.rejected, "reject"),
         human::counted(if is_over(run) { 0 } else { account.held }, "item"),

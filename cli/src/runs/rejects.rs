@@ -8,10 +8,11 @@ use futures_util::{TryStreamExt, future};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader, DuplexStream};
 
-use super::Run;
+use super::arguments::Run;
+use crate::escape::{self, abridged};
 use crate::failure::Failure;
 use crate::human;
-use crate::output::{self, Output, Table, abridged};
+use crate::output::{self, Output, Table};
 
 /// How far an export may be ahead of its reader.
 const BUFFER: usize = 64 * 1024;
@@ -169,8 +170,8 @@ async fn print(export: DuplexStream, format: Format) -> io::Result<()> {
             .trim_start_matches('\u{feff}')
             .trim_end_matches(['\r', '\n']);
         match format {
-            Format::Jsonl => writeln!(stdout, "{}", output::visible_json(text))?,
-            _ if terminal => writeln!(stdout, "{}", output::visible(text))?,
+            Format::Jsonl => writeln!(stdout, "{}", escape::visible_json(text))?,
+            _ if terminal => writeln!(stdout, "{}", escape::visible(text))?,
             _ => stdout.write_all(&line)?,
         }
         line.clear();

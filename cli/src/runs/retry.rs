@@ -8,7 +8,7 @@ use braidway::Engine;
 use braidway::pipeline;
 use serde_json::json;
 
-use super::Run;
+use super::arguments::Run;
 use crate::failure::Failure;
 use crate::human;
 use crate::output::Output;

@@ -4,8 +4,9 @@ use braidway::pipeline::{PartInfo, RunInfo, RunState};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::escape::{abridged, indented};
 use crate::human;
-use crate::output::{Table, abridged, indented};
+use crate::output::Table;
 
 fn error(run: &RunInfo) -> Option<&str> {
     match &run.state {

@@ -13,9 +13,9 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::Ui;
 use super::page::{Frame, Problem, Reply};
 use super::server::PATIENCE;
+use super::state::Ui;
 
 const MAX_BODY_BYTES: usize = 16 * 1024;
 
@@ -51,7 +51,7 @@ pub(super) async fn screen(State(ui): State<Ui>, request: Request, next: Next) -
 pub(super) async fn admit(State(ui): State<Ui>, request: Request, next: Next) -> Response {
     let token = ui.token.as_ref();
     if token.is_some_and(|token| !token.is_in(request.headers(), ui.port)) {
-        return super::token::ask(&request);
+        return super::sign_in::ask(&request);
     }
     let response = if ui.read_only && !request.method().is_safe() {
         let detail = "This dashboard was started with --read-only, and changes nothing.";

@@ -10,8 +10,8 @@ use braidway::replay::{Entry, Recorded};
 use braidway::workflow::{Awaited, Wait};
 use braidway::{Error, JobId, JobRow, JobState};
 
-use super::Ui;
 use super::page::{Frame, Problem, Reply, render};
+use super::state::Ui;
 use super::text::{Excerpt, brief, when};
 use crate::human;
 use crate::jobs::view::{self, Metadata};

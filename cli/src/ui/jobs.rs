@@ -10,8 +10,8 @@ use braidway::job::{Cursor, Filter};
 use braidway::{DatabaseError, Error, JobId, JobRow, JobState};
 use serde::Deserialize;
 
-use super::Ui;
 use super::page::{Frame, Problem, Reply, render};
+use super::state::Ui;
 use super::text::{brief, when};
 use crate::jobs::view;
 

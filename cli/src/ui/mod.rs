@@ -13,74 +13,29 @@ mod overview;
 mod page;
 mod processes;
 mod queues;
+mod rates;
 mod runs;
 mod server;
+mod sign_in;
+mod state;
 mod text;
 mod token;
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodRouter, get};
-use braidway::Engine;
-use braidway::inspect::{Finding, ProcessInfo, QueueStats, Throughput};
 use tokio::net::TcpListener;
 
-use self::limits::Reading;
 pub(crate) use self::options::Options;
-use self::page::{Frame, Problem};
-use self::token::Token;
+use self::page::Problem;
+use self::rates::Rates;
+use self::state::{Readings, Shared, Ui};
 use crate::connect::Connect;
 use crate::failure::Failure;
 use crate::output::Output;
-
-/// The state of every handler. Clones share it.
-#[derive(Clone)]
-struct Ui(Arc<Shared>);
-
-struct Shared {
-    engine: Engine,
-    readings: Readings,
-    /// The database's name, for people.
-    database: String,
-    read_only: bool,
-    token: Option<Token>,
-    /// The names that it answers to beside `localhost`, in lower case.
-    hosts: Vec<String>,
-    port: u16,
-    rates: runs::Rates,
-}
-
-#[derive(Default)]
-struct Readings {
-    findings: Reading<Vec<Finding>>,
-    queues: Reading<Vec<QueueStats>>,
-    throughput: Reading<Throughput>,
-    processes: Reading<Vec<ProcessInfo>>,
-}
-
-impl Deref for Ui {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
-}
-
-impl Ui {
-    /// The frame of a page under the navigation's entry for the path `section`.
-    fn frame(&self, section: &'static str) -> Frame {
-        Frame {
-            section,
-            read_only: self.read_only,
-            database: Some(self.database.clone()),
-            signed_in: self.token.is_some(),
-        }
-    }
-}
 
 fn router(ui: Ui) -> Router {
     let missing = async || Problem::not_found("There is no page at this address.");
@@ -103,7 +58,7 @@ fn router(ui: Ui) -> Router {
     let script = asset("text/javascript", include_str!("../../assets/dashboard.js"));
     let icon = asset("image/svg+xml", include_str!("../../assets/icon.svg"));
     pages
-        .merge(token::routes())
+        .merge(sign_in::routes())
         .route("/assets/dashboard.css", style)
         .route("/assets/dashboard.js", script)
         .route("/assets/icon.svg", icon)
@@ -142,7 +97,7 @@ pub(crate) async fn run(
         token: options.token,
         hosts: options.hosts,
         port: address.port(),
-        rates: runs::Rates::default(),
+        rates: Rates::default(),
     }));
     let url = format!("http://{address}");
     let json = serde_json::json!({ "url": url });

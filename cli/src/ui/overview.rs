@@ -7,10 +7,10 @@ use axum::extract::State;
 use braidway::JobState;
 use braidway::inspect::{Finding, Severity};
 
-use super::Ui;
 use super::page::{Frame, Reply, render};
 use super::queues::Queues;
 use super::runs::RunTable;
+use super::state::Ui;
 use super::text::sentence;
 use crate::human;
 

@@ -6,8 +6,8 @@ use askama::Template;
 use axum::extract::State;
 use braidway::inspect::{Leader, Liveness, ProcessInfo};
 
-use super::Ui;
 use super::page::{Frame, Reply, render};
+use super::state::Ui;
 use super::text::when;
 use crate::human;
 

@@ -11,9 +11,9 @@ use braidway::JobState;
 use braidway::inspect::{Count, QueueStats, Throughput};
 use serde::Deserialize;
 
-use super::Ui;
 use super::chart::{self, Chart};
 use super::page::{Frame, Problem, Reply, render};
+use super::state::Ui;
 use crate::human;
 
 pub(super) fn routes() -> Router<Ui> {

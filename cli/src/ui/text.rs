@@ -137,3 +137,9 @@ mod tests {
         assert!(deep.cut.is_some() && deep.text.len() < 1200);
     }
 }
+
+/// The last part of a path, which tells most in a narrow place.
+pub(super) fn file_name(path: &str) -> &str {
+    let mut names = path.rsplit(['/', '\\']);
+    names.find(|name| !name.is_empty()).unwrap_or(path)
+}

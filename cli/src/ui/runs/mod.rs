@@ -3,14 +3,13 @@
 mod graph;
 mod grid;
 mod layout;
-mod rates;
+mod path;
 mod rejects;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
 use axum::Router;
-use axum::extract::{FromRequestParts, Path, Query, State};
-use axum::http::request::Parts;
+use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use braidway::pipeline::{RunId, RunInfo, RunState};
@@ -18,17 +17,16 @@ use braidway::{Engine, Error};
 use serde::Deserialize;
 
 use self::graph::Graph;
-pub(super) use self::rates::Rates;
+use self::path::{Id, SECTION};
 use self::rejects::RejectTable;
-use super::Ui;
 use super::page::{Frame, Problem, Reply, render};
-use super::text::when;
+use super::state::Ui;
+use super::text::{file_name, when};
 use crate::human;
 use crate::runs::{is_over, page};
 
 pub(super) const STYLE: &str = include_str!("../../../assets/runs.css");
 
-const SECTION: &str = "/runs";
 const PAGE: usize = 25;
 
 /// The rejects on a run's own page.
@@ -44,20 +42,6 @@ pub(super) fn routes() -> Router<Ui> {
         .route("/runs/{id}/retry-rejects", post(retry_rejects))
         .route("/runs/{id}/rejects", get(rejects::list))
         .route("/runs/{id}/rejects.csv", get(rejects::download))
-}
-
-/// The run that a request's path names.
-struct Id(RunId);
-
-impl FromRequestParts<Ui> for Id {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, ui: &Ui) -> Result<Self, Problem> {
-        match Path::from_request_parts(parts, ui).await {
-            Ok(Path(id)) => Ok(Self(RunId(id))),
-            Err(_) => Err(Problem::not_found("A run's id is a number.")),
-        }
-    }
 }
 
 /// Some runs, newest first. A page that has it also needs `runs.css`.
@@ -179,10 +163,4 @@ fn tone(run: &RunInfo) -> &'static str {
         RunState::Failed(_) => "bad",
         RunState::Cancelled => "over",
     }
-}
-
-/// The last part of a path, which tells most in a narrow place.
-fn file_name(path: &str) -> &str {
-    let mut names = path.rsplit(['/', '\\']);
-    names.find(|name| !name.is_empty()).unwrap_or(path)
 }

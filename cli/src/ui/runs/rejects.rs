@@ -16,11 +16,11 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
-use super::{Id, SECTION, file_name};
+use super::path::{Id, SECTION};
 use crate::human;
-use crate::ui::Ui;
 use crate::ui::page::{Frame, Problem, Reply, render};
-use crate::ui::text::{Excerpt, brief};
+use crate::ui::state::Ui;
+use crate::ui::text::{Excerpt, brief, file_name};
 
 /// The most bytes of a reason or a record that a page shows.
 const EXCERPT: usize = 2000;
