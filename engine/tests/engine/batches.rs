@@ -1,6 +1,5 @@
 //! Batch workers, whose jobs each keep an attempt of their own.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use braidway::batch::{BatchOptions, Outcome};
@@ -8,8 +7,10 @@ use braidway::queue::QueueOptions;
 use braidway::{Builder, Engine, InsertOptions, Job, JobArgs, JobError, Limit};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::mpsc;
+
+use crate::peer;
 
 on_both_databases!(
     each_job_gets_its_own_outcome_and_none_is_no_success,
@@ -20,8 +21,9 @@ on_both_databases!(
     a_batch_goes_once_it_has_all_that_a_limit_allows,
     what_ends_one_job_of_a_call_ends_no_other,
     a_crash_spends_a_last_attempt_only_once_its_call_has_begun,
-    bad_options_are_refused,
 );
+
+on_sqlite!(bad_options_are_refused);
 
 #[derive(Serialize, Deserialize)]
 struct Page(i64);
@@ -191,13 +193,11 @@ async fn what_ends_one_job_of_a_call_ends_no_other(database: &TestDatabase) {
     running.stop().await.unwrap();
 }
 
-const CHILD_DATABASE: &str = "BRAIDWAY_TEST_BATCH_DATABASE";
-
 /// The `main` of a process that dies in its first call. By itself it does nothing.
 #[test]
 #[ignore = "another test runs it as a process"]
 fn child_process() {
-    let Ok(url) = std::env::var(CHILD_DATABASE) else {
+    let Some(url) = peer::settings::<String>() else {
         return;
     };
     braidway_testbed::run(async {
@@ -211,12 +211,7 @@ fn child_process() {
 /// Starts that process, and waits until it has a job on its last attempt in an open batch.
 async fn gathering(database: &TestDatabase, engine: &Engine) -> Child {
     engine.insert(Page(0)).await.unwrap();
-    let child = Command::new(std::env::current_exe().unwrap())
-        .args(["--ignored", "--exact", "batches::child_process"])
-        .env(CHILD_DATABASE, database.url())
-        .stdout(Stdio::null())
-        .kill_on_drop(true)
-        .spawn();
+    let child = peer::command("batches::child_process", database.url()).spawn();
     let waiting = "SELECT state FROM river_job WHERE metadata ->> 'braidway:unbegun' IS NOT NULL";
     database.until(waiting, &["running"]).await;
     child.unwrap()

@@ -12,6 +12,8 @@ use tokio::time::sleep;
 
 use crate::peer::{self, Peer};
 
+on_sqlite!(a_transaction_has_the_write_lock_from_its_start_and_waits_for_it);
+
 const BUSY_TIMEOUT: Duration = Duration::from_millis(20);
 const HOLD: Duration = Duration::from_millis(300);
 
@@ -63,33 +65,29 @@ fn impatient(url: &str) -> SqlitePool {
     SqlitePool::connect_lazy_with(options.create_if_missing(true).busy_timeout(BUSY_TIMEOUT))
 }
 
-#[test]
-fn a_transaction_has_the_write_lock_from_its_start_and_waits_for_it() {
-    run(async {
-        let database = TestDatabase::sqlite().await;
-        let application = impatient(database.url());
-        let engine = Engine::open(application.clone()).await.unwrap();
+async fn a_transaction_has_the_write_lock_from_its_start_and_waits_for_it(database: &TestDatabase) {
+    let application = impatient(database.url());
+    let engine = Engine::open(application.clone()).await.unwrap();
 
-        let unused = engine.begin().await.unwrap();
-        let refused = application.begin_with("BEGIN IMMEDIATE").await.unwrap_err();
-        assert!(refused.to_string().contains("locked"), "{refused}");
-        unused.commit().await.unwrap();
+    let unused = engine.begin().await.unwrap();
+    let refused = application.begin_with("BEGIN IMMEDIATE").await.unwrap_err();
+    assert!(refused.to_string().contains("locked"), "{refused}");
+    unused.commit().await.unwrap();
 
-        let held = application.begin_with("BEGIN IMMEDIATE").await.unwrap();
-        let (inserted, defined, paused, released) = tokio::join!(
-            engine.insert(Write::Nothing).into_future(),
-            engine.define("CREATE TABLE effects (job bigint)"),
-            engine.pause_queue("*").into_future(),
-            async {
-                sleep(HOLD).await;
-                held.commit().await
-            }
-        );
-        released.unwrap();
-        inserted.unwrap();
-        defined.unwrap();
-        paused.unwrap();
-    });
+    let held = application.begin_with("BEGIN IMMEDIATE").await.unwrap();
+    let (inserted, defined, paused, released) = tokio::join!(
+        engine.insert(Write::Nothing).into_future(),
+        engine.define("CREATE TABLE effects (job bigint)"),
+        engine.pause_queue("*").into_future(),
+        async {
+            sleep(HOLD).await;
+            held.commit().await
+        }
+    );
+    released.unwrap();
+    inserted.unwrap();
+    defined.unwrap();
+    paused.unwrap();
 }
 
 /// Given settings, this is one of the two processes.

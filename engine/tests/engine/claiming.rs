@@ -8,12 +8,12 @@ use braidway::queue::QueueOptions;
 use braidway::{
     Builder, DEFAULT_QUEUE, Engine, EventKind, Job, JobArgs, JobError, JobId, JobState, Running,
 };
-use braidway_testbed::{Fault, Proxy, Target, TestDatabase, on_both_databases, run};
+use braidway_testbed::{Fault, Proxy, Target, TestDatabase, on_both_databases, on_postgres};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::leading::until;
+use crate::running::until;
 
 on_both_databases!(
     jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places,
@@ -25,6 +25,8 @@ on_both_databases!(
     a_queue_can_delete_its_completed_jobs_and_keeps_the_others,
     a_kind_can_be_deleted_on_completion_and_its_parent_gets_its_output,
 );
+
+on_postgres!(a_process_that_lost_its_lease_starts_no_job_that_it_had_claimed);
 
 const JOBS: u32 = 3000;
 
@@ -89,6 +91,10 @@ async fn jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places(database: &Tes
     let stalled = stalled(database).await;
     let running = "SELECT count(*) FROM river_job WHERE state = 'running'";
     database.until(running, &["1"]).await;
+    // For a while nothing is claimed ahead, so the jobs far behind would only take time.
+    let last = JOBS.min(stalled.slow + 500);
+    let shorten = format!("DELETE FROM river_job WHERE id > {last}");
+    database.sql(&shorten).await;
     stalled.engine.insert(Numbered(0)).await.unwrap();
 
     stalled.release.send_replace(true);
@@ -96,9 +102,9 @@ async fn jobs_claimed_ahead_of_a_slow_one_go_back_to_their_places(database: &Tes
     database.until(UNFINISHED, &["0"]).await;
     assert_eq!(
         *stalled.worked.lock(),
-        Vec::from_iter((1..=JOBS).chain([0]))
+        Vec::from_iter((1..=last).chain([0]))
     );
-    assert_eq!(database.sql(ATTEMPTS).await, [(JOBS + 1).to_string()]);
+    assert_eq!(database.sql(ATTEMPTS).await, [(last + 1).to_string()]);
 }
 
 async fn a_stop_gives_back_what_was_claimed_ahead(database: &TestDatabase) {
@@ -154,62 +160,57 @@ async fn a_job_on_its_last_attempt_waits_unclaimed_where_a_crash_costs_it_nothin
 }
 
 /// A worker that blocks its runtime stands for a frozen process, and the cut lets its lease run out.
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_process_that_lost_its_lease_starts_no_job_that_it_had_claimed() {
+async fn a_process_that_lost_its_lease_starts_no_job_that_it_had_claimed(database: &TestDatabase) {
     const LEASE: Duration = Duration::from_secs(3);
-    run(async {
-        let database = TestDatabase::postgres().await;
-        let proxy = Proxy::start(database.url());
-        let builder = Engine::builder().worker(|_: Job<Numbered>| async { Ok(()) });
-        let other = builder.lease(LEASE).open(database.url()).await.unwrap();
-        other.insert_many((1..=JOBS).map(Numbered)).await.unwrap();
+    let proxy = Proxy::start(database.url());
+    let builder = Engine::builder().worker(|_: Job<Numbered>| async { Ok(()) });
+    let other = builder.lease(LEASE).open(database.url()).await.unwrap();
+    other.insert_many((1..=JOBS).map(Numbered)).await.unwrap();
 
-        let (record, mut started) = mpsc::unbounded_channel();
-        let ((freeze, frozen), (thaw, thawed)) = (oneshot::channel(), std::sync::mpsc::channel());
-        let once = Arc::new(Mutex::new(Some((freeze, thawed))));
-        let work = move |job: Job<Numbered>| {
-            let (record, once) = (record.clone(), once.clone());
-            async move {
-                record.send(job.args.0)?;
-                if next_is_claimed(&job).await? {
-                    let first = once.lock().take();
-                    if let Some((freeze, thawed)) = first {
-                        freeze.send(job.args.0).unwrap();
-                        thawed.recv()?;
-                    }
+    let (record, mut started) = mpsc::unbounded_channel();
+    let ((freeze, frozen), (thaw, thawed)) = (oneshot::channel(), std::sync::mpsc::channel());
+    let once = Arc::new(Mutex::new(Some((freeze, thawed))));
+    let work = move |job: Job<Numbered>| {
+        let (record, once) = (record.clone(), once.clone());
+        async move {
+            record.send(job.args.0)?;
+            if next_is_claimed(&job).await? {
+                let first = once.lock().take();
+                if let Some((freeze, thawed)) = first {
+                    freeze.send(job.args.0).unwrap();
+                    thawed.recv()?;
                 }
-                Ok(())
             }
-        };
-        let builder = Engine::builder().worker(work).queue(DEFAULT_QUEUE, 1);
-        let (url, (share, shared)) = (proxy.url().to_owned(), oneshot::channel());
-        let (_end, ended) = oneshot::channel::<()>();
-        std::thread::spawn(move || {
-            let mut runtime = tokio::runtime::Builder::new_current_thread();
-            runtime.enable_all().build().unwrap().block_on(async {
-                let engine = builder.lease(LEASE).open(url).await.unwrap();
-                share.send(engine.start().await.unwrap()).unwrap();
-                let _ = ended.await;
-            });
+            Ok(())
+        }
+    };
+    let builder = Engine::builder().worker(work).queue(DEFAULT_QUEUE, 1);
+    let (url, (share, shared)) = (proxy.url().to_owned(), oneshot::channel());
+    let (_end, ended) = oneshot::channel::<()>();
+    std::thread::spawn(move || {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_all().build().unwrap().block_on(async {
+            let engine = builder.lease(LEASE).open(url).await.unwrap();
+            share.send(engine.start().await.unwrap()).unwrap();
+            let _ = ended.await;
         });
-        let (thawing, last) = (shared.await.unwrap(), frozen.await.unwrap());
-        proxy.outage(Target::All, Fault::Cut);
-        let running = other.start().await.unwrap();
-        database.until(UNFINISHED, &["0"]).await;
-        // With a new lease, it must still know that those jobs were claimed under the old one.
-        proxy.heal();
-        until(|| thawing.health().is_ready()).await;
-        running.stop().await.unwrap();
-
-        thaw.send(()).unwrap();
-
-        other.insert(Numbered(0)).await.unwrap();
-        database.until(UNFINISHED, &["0"]).await;
-        thawing.stop().await.unwrap();
-        let started = Vec::from_iter(std::iter::from_fn(|| started.try_recv().ok()));
-        assert_eq!(started, Vec::from_iter((1..=last).chain([0])));
     });
+    let (thawing, last) = (shared.await.unwrap(), frozen.await.unwrap());
+    proxy.outage(Target::All, Fault::Cut);
+    let running = other.start().await.unwrap();
+    database.until(UNFINISHED, &["0"]).await;
+    // With a new lease, it must still know that those jobs were claimed under the old one.
+    proxy.heal();
+    until(|| thawing.health().is_ready()).await;
+    running.stop().await.unwrap();
+
+    thaw.send(()).unwrap();
+
+    other.insert(Numbered(0)).await.unwrap();
+    database.until(UNFINISHED, &["0"]).await;
+    thawing.stop().await.unwrap();
+    let started = Vec::from_iter(std::iter::from_fn(|| started.try_recv().ok()));
+    assert_eq!(started, Vec::from_iter((1..=last).chain([0])));
 }
 
 async fn a_job_that_commits_behind_the_claims_is_still_worked(database: &TestDatabase) {

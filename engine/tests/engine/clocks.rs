@@ -9,7 +9,7 @@ use braidway::maintenance::Maintenance;
 use braidway::periodic::{PeriodicJob, Schedule};
 use braidway::queue::QueueOptions;
 use braidway::{Engine, Job, JobArgs, JobError, JobId, JobRow, JobState, Limit};
-use braidway_testbed::{SkewedClock, TestDatabase, on_both_databases, run};
+use braidway_testbed::{SkewedClock, TestDatabase, on_both_databases, on_postgres, run};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ on_both_databases!(
     a_process_with_another_clock_takes_no_live_job,
     a_clock_that_is_stepped_back_an_hour_holds_nothing_up,
 );
+
+on_postgres!(nodes_ten_minutes_fast_and_slow_keep_the_databases_time);
 
 const TEN_MINUTES: i64 = 600;
 const HOUR: i64 = 3600;
@@ -50,6 +52,8 @@ struct Settings {
     url: String,
     name: String,
     lease: Duration,
+    /// The interval of its periodic job.
+    tick: Duration,
     timeout: Option<Duration>,
 }
 
@@ -79,9 +83,7 @@ fn a_skewed_process_has_the_clock_that_it_is_given() {
 async fn serve(settings: Settings) {
     let name = &settings.name;
     let (rate, queue) = (Limit::new().rate(5, 5 * MOMENT), || QueueOptions::new(10));
-    let tick = PeriodicJob::new("tick", Schedule::every(Duration::from_secs(1)), |_| {
-        Chore::Nothing
-    });
+    let tick = PeriodicJob::new("tick", Schedule::every(settings.tick), |_| Chore::Nothing);
     let builder = Engine::builder()
         .worker(work)
         .id(name)
@@ -145,6 +147,7 @@ impl<'a> Node<'a> {
             url: database.url().to_owned(),
             name: name.to_owned(),
             lease: Duration::from_secs(60),
+            tick: MOMENT,
             timeout: None,
         };
         adjust(&mut settings);
@@ -252,34 +255,32 @@ impl<'a> Node<'a> {
     }
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn nodes_ten_minutes_fast_and_slow_keep_the_databases_time() {
-    run(async {
-        let database = TestDatabase::postgres().await;
-        let leader = "SELECT leader_id FROM river_leader";
-        let leases = "
-            SELECT DISTINCT expires_at BETWEEN now() - interval '1 min' AND now() + interval '2 min'
-            FROM (SELECT expires_at FROM braidway_process
-                  UNION ALL SELECT expires_at FROM river_leader) AS leases";
-        let fast = Node::start(&database, "fast", TEN_MINUTES, |_| ()).await;
-        database.until(leader, &["fast"]).await;
-        let slow = Node::start(&database, "slow", -TEN_MINUTES, |_| ()).await;
+async fn nodes_ten_minutes_fast_and_slow_keep_the_databases_time(database: &TestDatabase) {
+    let leader = "SELECT leader_id FROM river_leader";
+    let leases = "
+        SELECT DISTINCT expires_at BETWEEN now() - interval '1 min' AND now() + interval '2 min'
+        FROM (SELECT expires_at FROM braidway_process
+              UNION ALL SELECT expires_at FROM river_leader) AS leases";
+    let fast = Node::start(database, "fast", TEN_MINUTES, |_| ()).await;
+    database.until(leader, &["fast"]).await;
+    let slow = Node::start(database, "slow", -TEN_MINUTES, |_| ()).await;
 
-        for (mut node, name) in [(fast, "fast"), (slow, "slow")] {
-            database.until(leader, &[name]).await;
-            assert_eq!(database.sql(leases).await, ["t"]);
-            node.agrees_on_the_unique_period().await;
-            node.keeps_time().await;
-            node.two_more_ticks().await;
-            node.peer.stop().await;
-        }
-    });
+    for (mut node, name) in [(fast, "fast"), (slow, "slow")] {
+        database.until(leader, &[name]).await;
+        assert_eq!(database.sql(leases).await, ["t"]);
+        node.agrees_on_the_unique_period().await;
+        node.keeps_time().await;
+        node.two_more_ticks().await;
+        node.peer.stop().await;
+    }
 }
 
 async fn a_process_with_another_clock_takes_no_live_job(database: &TestDatabase) {
-    // It leads, so it also rescues by age. An expired lease would count after a second.
-    let eager = |settings: &mut Settings| settings.lease = Duration::from_secs(1);
+    // It leads, so it also rescues by age. An expired lease would count after a second, and two
+    // ticks take longer than that.
+    let eager = |settings: &mut Settings| {
+        (settings.lease, settings.tick) = (Duration::from_secs(1), Duration::from_secs(1));
+    };
     let fast = Node::start(database, "fast", TEN_MINUTES, eager).await;
     let leader = "SELECT leader_id FROM river_leader";
     database.until(leader, &["fast"]).await;

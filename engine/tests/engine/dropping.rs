@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use braidway::job::{Filter, Unique, Update};
 use braidway::{Database, Engine, Error, EventKind, JobId, Pipeline, Table};
-use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases, run};
+use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases, on_postgres};
 use serde_json::json;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
@@ -22,6 +22,10 @@ on_both_databases!(
     a_dropped_call_on_jobs_or_queues_leaves_nothing_open,
     a_dropped_migration_start_or_load_leaves_nothing_open,
 );
+
+on_postgres!(a_job_whose_claim_was_never_answered_runs_at_no_cost);
+
+on_sqlite!(a_job_that_a_failed_claim_left_running_on_sqlite_runs_at_no_cost);
 
 const PROBE: &str = "UPDATE probe SET n = n + 1";
 const PROBED: &str = "SELECT n FROM probe";
@@ -244,56 +248,47 @@ async fn a_dropped_migration_start_or_load_leaves_nothing_open(database: &TestDa
     rig.drop_everywhere(None, "a start", start).await;
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_job_whose_claim_was_never_answered_runs_at_no_cost() {
-    run(async {
-        let database = TestDatabase::postgres().await;
-        let proxy = Proxy::start(database.url());
-        let engine = builder().open(proxy.url()).await.unwrap();
-        let other = Engine::open(database.url()).await.unwrap();
-        let claims = "
-            CREATE TABLE claims (job bigint);
-            CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
-                AS 'BEGIN INSERT INTO claims VALUES (new.id); RETURN NULL; END';
-            CREATE TRIGGER note AFTER UPDATE OF state ON river_job
-                FOR EACH ROW WHEN (new.state = 'running') EXECUTE FUNCTION note()";
-        database.sql(claims).await;
-        let job = other.insert(Task::Succeed).max_attempts(1).await.unwrap();
+async fn a_job_whose_claim_was_never_answered_runs_at_no_cost(database: &TestDatabase) {
+    let proxy = Proxy::start(database.url());
+    let engine = builder().open(proxy.url()).await.unwrap();
+    let other = Engine::open(database.url()).await.unwrap();
+    let claims = "
+        CREATE TABLE claims (job bigint);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
+            AS 'BEGIN INSERT INTO claims VALUES (new.id); RETURN NULL; END';
+        CREATE TRIGGER note AFTER UPDATE OF state ON river_job
+            FOR EACH ROW WHEN (new.state = 'running') EXECUTE FUNCTION note()";
+    database.sql(claims).await;
+    let job = other.insert(Task::Succeed).max_attempts(1).await.unwrap();
 
-        // Only a claim's answer holds the job's arguments.
-        let lost = proxy.trap(Moment::Answer("Succeed"), Fault::Cut);
-        let mut events = engine.subscribe();
-        let running = engine.start().await.unwrap();
-        lost.await.unwrap();
+    // Only a claim's answer holds the job's arguments.
+    let lost = proxy.trap(Moment::Answer("Succeed"), Fault::Cut);
+    let mut events = engine.subscribe();
+    let running = engine.start().await.unwrap();
+    lost.await.unwrap();
 
-        assert_eq!(next(&mut events).await, (job.id, EventKind::Completed));
-        let cost = "SELECT attempt, (SELECT count(*) FROM claims) FROM river_job";
-        assert_eq!(database.sql(cost).await, ["1|2"]);
-        running.stop().await.unwrap();
-    });
+    assert_eq!(next(&mut events).await, (job.id, EventKind::Completed));
+    let cost = "SELECT attempt, (SELECT count(*) FROM claims) FROM river_job";
+    assert_eq!(database.sql(cost).await, ["1|2"]);
+    running.stop().await.unwrap();
 }
 
 /// No proxy can stand before a file, so this writes what such a claim leaves, and fails a claim.
-#[test]
-fn a_job_that_a_failed_claim_left_running_on_sqlite_runs_at_no_cost() {
-    run(async {
-        let database = TestDatabase::sqlite().await;
-        let engine = builder().id("ours").open(database.url()).await.unwrap();
-        let running = engine.start().await.unwrap();
-        let lost = "
-            INSERT INTO river_job (kind, args, max_attempts, state, attempt, attempted_at, attempted_by)
-            VALUES ('task', jsonb('{\"do\":\"Succeed\"}'), 1, 'running', 1,
-                    datetime('now', 'subsec'), jsonb('[\"ours\"]'));
-            CREATE TRIGGER refuse BEFORE UPDATE ON river_job WHEN new.state = 'running'
-            BEGIN SELECT RAISE(ABORT, 'no answer'); END";
-        database.sql(lost).await;
-        insert(&engine, Task::Succeed).await;
+async fn a_job_that_a_failed_claim_left_running_on_sqlite_runs_at_no_cost(database: &TestDatabase) {
+    let engine = builder().id("ours").open(database.url()).await.unwrap();
+    let running = engine.start().await.unwrap();
+    let lost = "
+        INSERT INTO river_job (kind, args, max_attempts, state, attempt, attempted_at, attempted_by)
+        VALUES ('task', jsonb('{\"do\":\"Succeed\"}'), 1, 'running', 1,
+                datetime('now', 'subsec'), jsonb('[\"ours\"]'));
+        CREATE TRIGGER refuse BEFORE UPDATE ON river_job WHEN new.state = 'running'
+        BEGIN SELECT RAISE(ABORT, 'no answer'); END";
+    database.sql(lost).await;
+    insert(&engine, Task::Succeed).await;
 
-        let states = "SELECT DISTINCT state, attempt FROM river_job";
-        database.until(states, &["available|0"]).await;
-        database.sql("DROP TRIGGER refuse").await;
-        database.until(states, &["completed|1"]).await;
-        running.stop().await.unwrap();
-    });
+    let states = "SELECT DISTINCT state, attempt FROM river_job";
+    database.until(states, &["available|0"]).await;
+    database.sql("DROP TRIGGER refuse").await;
+    database.until(states, &["completed|1"]).await;
+    running.stop().await.unwrap();
 }

@@ -7,12 +7,12 @@ use braidway::{Engine, Inbox, Pipeline, Table, testing};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tokio::process::Command;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::latch::latch;
-use crate::numbers::{Load, Number, store};
+use crate::numbers::{FOREVER, Load, Number, store};
+use crate::peer;
 
 on_both_databases!(
     idle_pipelines_share_their_threads_and_connections,
@@ -20,20 +20,17 @@ on_both_databases!(
     a_pipeline_with_nothing_in_flight_stops_at_once,
     a_call_that_is_dropped_frees_its_work_while_its_engine_lives_on,
     a_panic_in_an_items_own_code_rejects_it_alone,
-    a_cache_lasts_from_chunk_to_chunk,
 );
 
-const PIPELINES: usize = 200;
-const DATABASE: &str = "BRAIDWAY_TEST_IDLE_DATABASE";
+on_sqlite!(a_cache_lasts_from_chunk_to_chunk);
 
-/// Longer than a test may take.
-const FOREVER: Duration = Duration::from_secs(3600);
+const PIPELINES: usize = 200;
 
 /// Given a database, this is the process whose threads the test below counts.
 #[test]
 fn many_pipelines_each_take_their_item() {
     braidway_testbed::run(async {
-        let (own, given) = (TestDatabase::sqlite().await, std::env::var(DATABASE).ok());
+        let (own, given) = (TestDatabase::sqlite().await, peer::settings::<String>());
         let engine = Engine::open(given.as_deref().unwrap_or(own.url()))
             .await
             .unwrap();
@@ -98,16 +95,12 @@ async fn idle_pipelines_share_their_threads_and_connections(database: &TestDatab
         ),
         false => database.url().to_owned(),
     };
-    let child = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "execution::many_pipelines_each_take_their_item"])
-        .env(DATABASE, url)
-        .kill_on_drop(true)
-        .output();
-    let output = child.await.unwrap();
+    let mut child = peer::command("execution::many_pipelines_each_take_their_item", url);
+    let output = child.output().await.unwrap();
     assert!(
         output.status.success(),
         "{}",
-        String::from_utf8_lossy(&output.stdout)
+        String::from_utf8_lossy(&output.stderr)
     );
     let written = "SELECT count(*), sum(written) FROM braidway_run";
     assert_eq!(

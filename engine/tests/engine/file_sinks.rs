@@ -3,16 +3,16 @@
 use std::fs::{self, read_to_string};
 use std::io::Write;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use braidway::pipeline::{Complete, CsvFile, JsonLinesFile, Run};
 use braidway::{Csv, Engine, Pipeline, Table, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::Serialize;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use crate::numbers::{Load, Number};
+use crate::peer;
 
 on_both_databases!(
     files_hold_each_item_once_however_often_their_writers_are_killed,
@@ -21,14 +21,14 @@ on_both_databases!(
     a_finished_file_is_continued_or_once_moved_begun_again,
     finishing_cuts_off_lines_that_no_commit_followed,
     a_writer_that_finds_its_run_finished_adds_nothing,
+);
+
+on_sqlite!(
     csv_cells_are_quoted_and_formulas_disarmed,
     csv_text_that_cannot_run_reads_back_as_it_was,
 );
 
 const COUNT: i64 = 40_000;
-
-/// Set in a child process, to its database's URL and its folder on a line each.
-const CHILD: &str = "BRAIDWAY_TEST_EXPORT";
 
 fn export(folder: &Path) -> Pipeline<Number, Complete> {
     Pipeline::read("numbers", Csv::open(folder.join("numbers.csv")))
@@ -54,23 +54,14 @@ fn assert_exported(folder: &Path) {
 fn writer(database: &TestDatabase) -> Child {
     let test =
         "file_sinks::files_hold_each_item_once_however_often_their_writers_are_killed::sqlite";
-    Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", test])
-        .env(
-            CHILD,
-            format!("{}\n{}", database.url(), database.folder().display()),
-        )
-        .stdout(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap()
+    let settings = (database.url(), database.folder());
+    peer::command(test, settings).spawn().unwrap()
 }
 
 async fn files_hold_each_item_once_however_often_their_writers_are_killed(database: &TestDatabase) {
-    if let Ok(task) = std::env::var(CHILD) {
+    if let Some((url, folder)) = peer::settings::<(String, String)>() {
         // A killed process cleans nothing up.
         fs::remove_dir_all(database.folder()).unwrap();
-        let (url, folder) = task.split_once('\n').unwrap();
         let engine = Engine::open(url).await.unwrap();
         export(folder.as_ref())
             .run(&engine)

@@ -23,7 +23,6 @@ use crate::numbers::Number;
 on_both_databases!(
     a_glob_loads_only_what_was_added,
     files_load_in_the_order_of_their_numbers,
-    truncated_gzip_loads_nothing,
     a_reject_is_parsed_again_under_its_own_header,
     a_refused_file_holds_up_no_other,
     a_refused_file_holds_up_those_after_it_if_order_matters,
@@ -31,7 +30,9 @@ on_both_databases!(
 );
 
 #[cfg(target_os = "linux")]
-on_both_databases!(only_names_and_folders_that_a_glob_needs_must_be_usable);
+on_sqlite!(only_names_and_folders_that_a_glob_needs_must_be_usable);
+
+on_sqlite!(truncated_gzip_loads_nothing);
 
 /// Each record as `file:line item`.
 fn describe<S: Source<Item: Debug> + Clone>(

@@ -14,8 +14,9 @@ use crate::script::*;
 on_both_databases!(
     fuzzed_cursors_round_trip_and_list,
     fuzzed_key_paths_are_refused_or_work,
-    fuzzed_positions_lead_only_to_their_own_offset,
 );
+
+on_sqlite!(fuzzed_positions_lead_only_to_their_own_offset);
 
 async fn fuzzed_cursors_round_trip_and_list(database: &TestDatabase) {
     let engine = Engine::open(database.url()).await.unwrap();
@@ -47,23 +48,21 @@ async fn fuzzed_cursors_round_trip_and_list(database: &TestDatabase) {
 async fn fuzzed_key_paths_are_refused_or_work(database: &TestDatabase) {
     let mut builder = Engine::builder();
     let mut queues = Vec::new();
+    let bad_url = Engine::open("nonsense").await.unwrap_err().to_string();
     let valid = ["part", "customer.id", "a b.c:d.0"];
     for (n, path) in fuzz::inputs(&valid, 100).into_iter().take(100).enumerate() {
         let path = String::from_utf8_lossy(&path).into_owned();
         let options = || QueueOptions::new(1).limit_per_key(&path, Limit::new().concurrency(1));
         let queue = format!("q{n}");
-        match Engine::builder()
-            .queue(&queue, options())
-            .open(database.url())
-            .await
-        {
-            Ok(_) => builder = builder.queue(&queue, options()),
-            Err(error) => {
-                assert!(error.to_string().contains("has the path"), "{error}");
-                continue;
-            }
+        // Settings are checked before the URL is, and the engine below opens with all that pass.
+        let alone = Engine::builder().queue(&queue, options());
+        let error = alone.open("nonsense").await.unwrap_err().to_string();
+        if error == bad_url {
+            builder = builder.queue(&queue, options());
+            queues.push(queue);
+        } else {
+            assert!(error.contains("has the path"), "{error}");
         }
-        queues.push(queue);
     }
     assert!(queues.len() > valid.len());
     let engine = open(database, builder, async |_: Job<Script>| {

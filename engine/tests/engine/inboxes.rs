@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use braidway::pipeline::Status;
 use braidway::{Engine, Error, Inbox, Pipeline};
-use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases};
+use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases, on_postgres};
 use futures_util::future::join_all;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::numbers::{Load, Number, store};
+use crate::peer;
 
 on_both_databases!(
     only_committed_items_arrive_and_a_lone_one_does,
@@ -24,8 +24,8 @@ on_both_databases!(
     each_idle_inbox_wakes_for_a_send_from_elsewhere,
 );
 
-/// Set in a child process, to its database's URL.
-const CHILD: &str = "BRAIDWAY_TEST_INBOX";
+on_postgres!(items_that_were_read_before_an_outage_stay_until_they_commit);
+
 const READY: &str = "ready to be killed";
 
 fn numbers(range: RangeInclusive<i64>) -> Vec<Number> {
@@ -131,7 +131,7 @@ async fn another_engine_takes_over_the_inbox(database: &TestDatabase) {
 }
 
 async fn the_inbox_of_a_killed_process_is_taken_over(database: &TestDatabase) {
-    if let Ok(url) = std::env::var(CHILD) {
+    if let Some(url) = peer::settings::<String>() {
         // A killed process cleans nothing up.
         std::fs::remove_dir_all(database.folder()).unwrap();
         let engine = Engine::open(&url).await.unwrap();
@@ -151,18 +151,12 @@ async fn the_inbox_of_a_killed_process_is_taken_over(database: &TestDatabase) {
     let load = Load::new(database, 0).await;
     let inbox = Inbox::new(&load.engine, "fed");
     let test = "inboxes::the_inbox_of_a_killed_process_is_taken_over::sqlite";
-    let mut child = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", test, "--nocapture"])
-        .env(CHILD, database.url())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
+    let mut child = peer::command(test, database.url());
+    let mut child = child.stdout(Stdio::piped()).spawn().unwrap();
     inbox.send_many(&numbers(1..=100)).await.unwrap();
     arrival_of(database, 100).await;
     inbox.send_many(&numbers(101..=200)).await.unwrap();
-    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    while !lines.next_line().await.unwrap().unwrap().ends_with(READY) {}
+    assert!(peer::prints(&mut child, READY).await);
 
     // The child dies with items that it has taken and not committed, while this process stands by.
     let (tell, mut opened) = tokio::sync::watch::channel(());
@@ -224,10 +218,11 @@ async fn each_idle_inbox_wakes_for_a_send_from_elsewhere(database: &TestDatabase
     let unread = Inbox::new(&sender, "fed 2 and more");
     unread.send_many(&numbers(1..=100)).await.unwrap();
 
+    let all_arrived = CancellationToken::new();
     let runs = join_all((0..5).map(|n| {
         let pipeline = store(Pipeline::receive(&Inbox::new(&load.engine, &name(n))));
         let run = pipeline.run(&load.engine);
-        run.stop_on(arrival_of(database, 15)).into_future()
+        run.stop_on(all_arrived.cancelled()).into_future()
     }));
     let sends = async {
         for n in 1..=15 {
@@ -235,6 +230,7 @@ async fn each_idle_inbox_wakes_for_a_send_from_elsewhere(database: &TestDatabase
             inbox.send(&Number { n }).await.unwrap();
             arrival_of(database, n).await;
         }
+        all_arrived.cancel();
     };
     let (reports, ()) = tokio::join!(runs, sends);
 
@@ -244,37 +240,32 @@ async fn each_idle_inbox_wakes_for_a_send_from_elsewhere(database: &TestDatabase
     load.assert_loaded(15).await;
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn items_that_were_read_before_an_outage_stay_until_they_commit() {
-    braidway_testbed::run(async {
-        let database = TestDatabase::postgres().await;
-        let load = Load::new(&database, 0).await;
-        let proxy = Proxy::start(database.url());
-        let engine = Engine::open(proxy.url()).await.unwrap();
-        let inbox = Inbox::new(&engine, "fed");
-        let (arrive, mut arrived) = mpsc::unbounded_channel();
-        let stuck = Pipeline::receive(&inbox).map_async("hang", 8, move |number: Number| {
-            arrive.send(number.n).unwrap();
-            std::future::pending::<Number>()
-        });
-
-        let outage_in_a_read = async {
-            inbox.send(&Number { n: 1 }).await.unwrap();
-            assert_eq!(arrived.recv().await, Some(1));
-            let cut = proxy.trap(Moment::Answer(r#"{"n":2}"#), Fault::Cut);
-            inbox.send(&Number { n: 2 }).await.unwrap();
-            cut.await.unwrap();
-            assert_eq!(arrived.recv().await, Some(2));
-        };
-        let run = store(stuck)
-            .run(&engine)
-            .stop_on(outage_in_a_read)
-            .grace(Duration::ZERO);
-        run.await.unwrap();
-
-        let resumed = store(Pipeline::receive(&inbox)).run(&engine).until_idle();
-        resumed.await.unwrap();
-        load.assert_loaded(2).await;
+async fn items_that_were_read_before_an_outage_stay_until_they_commit(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let proxy = Proxy::start(database.url());
+    let engine = Engine::open(proxy.url()).await.unwrap();
+    let inbox = Inbox::new(&engine, "fed");
+    let (arrive, mut arrived) = mpsc::unbounded_channel();
+    let stuck = Pipeline::receive(&inbox).map_async("hang", 8, move |number: Number| {
+        arrive.send(number.n).unwrap();
+        std::future::pending::<Number>()
     });
+
+    let outage_in_a_read = async {
+        inbox.send(&Number { n: 1 }).await.unwrap();
+        assert_eq!(arrived.recv().await, Some(1));
+        let cut = proxy.trap(Moment::Answer(r#"{"n":2}"#), Fault::Cut);
+        inbox.send(&Number { n: 2 }).await.unwrap();
+        cut.await.unwrap();
+        assert_eq!(arrived.recv().await, Some(2));
+    };
+    let run = store(stuck)
+        .run(&engine)
+        .stop_on(outage_in_a_read)
+        .grace(Duration::ZERO);
+    run.await.unwrap();
+
+    let resumed = store(Pipeline::receive(&inbox)).run(&engine).until_idle();
+    resumed.await.unwrap();
+    load.assert_loaded(2).await;
 }

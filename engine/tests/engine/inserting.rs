@@ -14,12 +14,15 @@ on_both_databases!(
     a_large_mixed_batch_comes_back_in_order,
     arguments_reach_their_worker_unchanged,
     a_worker_claims_its_aliases,
-    an_engine_with_workers_refuses_other_kinds_unless_told,
-    bad_options_name_their_cause_and_write_nothing,
     size_limits_are_adjustable_and_checked_first,
     a_refused_insert_leaves_the_transaction_usable,
     hooks_change_jobs_after_the_key_or_abort_the_batch,
     each_queue_given_an_available_job_is_announced_on_commit,
+);
+
+on_sqlite!(
+    an_engine_with_workers_refuses_other_kinds_unless_told,
+    bad_options_name_their_cause_and_write_nothing,
 );
 
 const COUNT: &str = "SELECT count(*) FROM river_job";
@@ -241,6 +244,7 @@ async fn an_engine_with_workers_refuses_other_kinds_unless_told(database: &TestD
 async fn bad_options_name_their_cause_and_write_nothing(database: &TestDatabase) {
     let engine = Engine::open(database.url()).await.unwrap();
     for (job, cause) in [
+        (note("a\0b"), "NUL"),
         (AnyJob::raw("a b", ()), "the kind \"a b\""),
         (AnyJob::raw("sum", [f64::NAN]), "no number NaN"),
         (note("").tags(["fine", "no"]), "the tag \"no\""),
@@ -251,6 +255,14 @@ async fn bad_options_name_their_cause_and_write_nothing(database: &TestDatabase)
         (note("").scheduled_at(jiff::Timestamp::MIN), "before 1970"),
     ] {
         assert_invalid(engine.insert_many([note("fine"), job]).await, cause);
+    }
+    for (options, cause) in [
+        (InsertOptions::new().queue("Big Queue"), "\"Big Queue\""),
+        (InsertOptions::new().priority(5), "priority 5"),
+        (InsertOptions::new().max_attempts(0), "0 attempts"),
+    ] {
+        let batch = engine.insert_many([note("fine"), note("")]);
+        assert_invalid(batch.options(options).await, cause);
     }
     assert_invalid(engine.insert_many(Vec::<Note>::new()).await, "is empty");
     assert_eq!(database.sql(COUNT).await, ["0"]);
@@ -272,11 +284,10 @@ async fn size_limits_are_adjustable_and_checked_first(database: &TestDatabase) {
     // With `{"text":""}` and the empty metadata.
     let of_size = |bytes: usize| note("x".repeat(bytes - 13));
     let engine = Engine::open(database.url()).await.unwrap();
-    let huge = engine.insert_many([note("small"), of_size(100_000_000)]);
-    assert_invalid(
-        huge.await,
-        "takes 100000000 bytes, over the limit of 16777216",
-    );
+    let too_large = "takes 20000000 bytes, over the limit of 16777216";
+    assert_invalid(engine.insert(of_size(20_000_000)).await, too_large);
+    let huge = engine.insert_many([note("small"), of_size(20_000_000)]);
+    assert_invalid(huge.await, too_large);
 
     let strict = Engine::builder().max_job_size(1000).max_batch_size(2000);
     let strict = strict.open(database.url()).await.unwrap();
@@ -291,6 +302,7 @@ async fn size_limits_are_adjustable_and_checked_first(database: &TestDatabase) {
     assert_invalid(batch.await, "over the limit of 2000");
     assert_eq!(database.sql(COUNT).await, ["0"]);
 
+    engine.insert(note("small")).await.unwrap();
     strict.insert(of_size(1000)).await.unwrap();
     let roomy = Engine::builder()
         .max_job_size(17 << 20)
@@ -301,7 +313,7 @@ async fn size_limits_are_adjustable_and_checked_first(database: &TestDatabase) {
         .insert(of_size(17 << 20))
         .await
         .unwrap();
-    assert_eq!(database.sql(COUNT).await, ["2"]);
+    assert_eq!(database.sql(COUNT).await, ["3"]);
 }
 
 async fn a_refused_insert_leaves_the_transaction_usable(database: &TestDatabase) {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use braidway::{
-    Builder, Engine, Error, EventKind, InsertOptions, Job, JobArgs, JobError, JobState, Migrations,
+    Builder, Engine, EventKind, InsertOptions, Job, JobArgs, JobError, JobState, Migrations,
     Subscription,
 };
 use braidway_testbed::{TestDatabase, on_both_databases};
@@ -22,7 +22,6 @@ on_both_databases!(
     a_graceful_stop_waits_for_attempts,
     a_cancelling_stop_gives_the_attempt_back,
     an_engine_starts_again_after_a_stop,
-    a_bad_job_is_refused_before_anything_is_written,
     checking_a_missing_schema_says_so,
 );
 
@@ -321,33 +320,6 @@ async fn an_engine_starts_again_after_a_stop(database: &TestDatabase) {
         assert_eq!(events.recv().await.unwrap().job.attempted_by, ["steady"]);
         running.stop().await.unwrap();
     }
-}
-
-async fn a_bad_job_is_refused_before_anything_is_written(database: &TestDatabase) {
-    let engine = Engine::open(database.url()).await.unwrap();
-    let options = InsertOptions::new;
-    for (name, options, cause) in [
-        ("a\0b".to_owned(), options(), "NUL"),
-        (
-            "x".repeat(17 << 20),
-            options(),
-            "over the limit of 16777216",
-        ),
-        (String::new(), options().queue("Big Queue"), "\"Big Queue\""),
-        (String::new(), options().priority(5), "priority 5"),
-        (String::new(), options().max_attempts(0), "0 attempts"),
-    ] {
-        let error = engine
-            .insert_many([task("fine"), task(name)])
-            .options(options)
-            .await
-            .unwrap_err();
-        assert!(
-            matches!(error, Error::Invalid { .. }) && error.to_string().contains(cause),
-            "{error}"
-        );
-    }
-    assert_eq!(database.sql("SELECT count(*) FROM river_job").await, ["0"]);
 }
 
 async fn checking_a_missing_schema_says_so(database: &TestDatabase) {

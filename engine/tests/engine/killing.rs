@@ -9,10 +9,9 @@ use braidway::{Csv, Engine, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 
 use crate::numbers::{Load, Number, store};
+use crate::peer;
 
 on_both_databases!(
     the_position_never_passes_unfinished_work,
@@ -20,7 +19,6 @@ on_both_databases!(
 );
 
 const ROWS: i64 = 100_000;
-const ORDERS: &str = "BRAIDWAY_TEST_KILLED_LOAD";
 const READY: &str = "ready to be killed";
 
 /// Where a process asks to be killed.
@@ -86,9 +84,7 @@ async fn run(engine: &Engine, file: &Path, edge: bool, point: Point) -> Report {
 #[test]
 fn a_load_that_is_left_alone_is_exact() {
     braidway_testbed::run(async {
-        if let Ok(orders) = std::env::var(ORDERS) {
-            let (url, file, edge, point): (String, String, _, _) =
-                serde_json::from_str(&orders).unwrap();
+        if let Some((url, file, edge, point)) = peer::settings::<(String, String, _, _)>() {
             let engine = Engine::open(&url).await.unwrap();
             run(&engine, file.as_ref(), edge, point).await;
         } else {
@@ -99,23 +95,11 @@ fn a_load_that_is_left_alone_is_exact() {
 }
 
 async fn kill_at(load: &Load<'_>, edge: bool, point: Point) {
-    let orders = serde_json::to_string(&(load.database.url(), &load.file, edge, point));
-    let mut child = Command::new(std::env::current_exe().unwrap())
-        .args(["killing::a_load_that_is_left_alone_is_exact", "--nocapture"])
-        .env(ORDERS, orders.unwrap())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    let missed = format!("the process ended before {point:?}");
-    while !lines
-        .next_line()
-        .await
-        .unwrap()
-        .expect(&missed)
-        .ends_with(READY)
-    {}
+    let test = "killing::a_load_that_is_left_alone_is_exact";
+    let mut child = peer::command(test, (load.database.url(), &load.file, edge, point));
+    let mut child = child.stdout(Stdio::piped()).spawn().unwrap();
+    let is_ready = peer::prints(&mut child, READY).await;
+    assert!(is_ready, "the process ended before {point:?}");
     child.kill().await.unwrap();
 
     let unaccounted = "

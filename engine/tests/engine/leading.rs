@@ -7,6 +7,9 @@ use braidway::{Builder, Engine, Job, JobArgs, Running};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
 
+use crate::running::until;
+use crate::script::HOUR;
+
 on_both_databases!(
     one_engine_leads_and_hands_over_when_it_stops,
     a_leader_resigns_when_another_engine_asks,
@@ -16,7 +19,6 @@ on_both_databases!(
 );
 
 pub(crate) const OFTEN: Duration = Duration::from_millis(50);
-pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) const LEADER: &str = "SELECT leader_id FROM river_leader";
 
 #[derive(Serialize, Deserialize)]
@@ -53,12 +55,6 @@ pub(crate) fn ago(database: &TestDatabase, minutes: i64) -> String {
         format!("now() - interval '{minutes} minutes'")
     } else {
         format!("datetime('now', '{} minutes', 'subsec')", -minutes)
-    }
-}
-
-pub(crate) async fn until(holds: impl Fn() -> bool) {
-    while !holds() {
-        tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
 

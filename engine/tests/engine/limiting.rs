@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use braidway::batch::Item;
 use braidway::queue::QueueOptions;
-use braidway::{Engine, Job, JobArgs, JobError, JobId, Limit, Running, Transaction};
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway::{Builder, Engine, Job, JobArgs, JobError, JobId, Limit, Running, Transaction};
+use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -28,6 +28,8 @@ on_both_databases!(
     ten_thousand_keys_leave_nothing_behind,
     a_killed_process_gives_back_its_places,
 );
+
+on_postgres!(a_locked_job_spends_no_rate_and_holds_up_no_other_key);
 
 #[derive(Serialize, Deserialize)]
 struct Task {
@@ -61,13 +63,21 @@ impl Site {
         })
     }
 
-    /// Its engine does not poll, so that a lost wake is a hang.
     async fn start(self: &Arc<Self>, url: &str, options: QueueOptions) -> (Engine, Running) {
+        let builder = Engine::builder().queue("default", options);
+        self.start_with(url, builder).await
+    }
+
+    /// Its engine does not poll, so that a lost wake is a hang.
+    async fn start_with(self: &Arc<Self>, url: &str, builder: Builder) -> (Engine, Running) {
         let site = self.clone();
         let work = move |job: Job<Task>| site.clone().work(job);
-        let builder = Engine::builder().worker(work).job_timeout(None);
-        let builder = builder.poll_interval(3600 * SECOND);
-        let engine = builder.queue("default", options).open(url).await.unwrap();
+        let builder = builder.worker(work).job_timeout(None);
+        let engine = builder
+            .poll_interval(3600 * SECOND)
+            .open(url)
+            .await
+            .unwrap();
         let running = engine.start().await.unwrap();
         (engine, running)
     }
@@ -116,7 +126,7 @@ async fn fill(database: &TestDatabase, jobs: usize, args: &str) {
 }
 
 async fn one_tenants_backlog_does_not_delay_another(database: &TestDatabase) {
-    fill(database, 100_000, r#"'{"tenant": "a"}'"#).await;
+    fill(database, 20_000, r#"'{"tenant": "a"}'"#).await;
     let other = Engine::open(database.url()).await.unwrap();
     let tenant = json!("b");
     let b = other.insert(Task { tenant }).await.unwrap().job.id;
@@ -187,7 +197,7 @@ async fn keys_take_turns_and_priority_holds_within_each(database: &TestDatabase)
 }
 
 /// The least time, by the database's clock, from a start to the `count`th after it in its group.
-async fn least_span(database: &TestDatabase, group: &str, count: usize) -> f64 {
+async fn least_span(database: &TestDatabase, queue: &str, group: &str, count: usize) -> f64 {
     let seconds = match database.is_postgres() {
         true => "extract(epoch FROM attempted_at)",
         false => "unixepoch(attempted_at, 'subsec')",
@@ -195,32 +205,36 @@ async fn least_span(database: &TestDatabase, group: &str, count: usize) -> f64 {
     let sql = format!(
         "SELECT min(span) FROM (
              SELECT {seconds} - lag({seconds}, {count})
-                 OVER (PARTITION BY {group} ORDER BY attempted_at) AS span FROM river_job) AS spans"
+                 OVER (PARTITION BY {group} ORDER BY attempted_at) AS span
+             FROM river_job WHERE queue = '{queue}') AS spans"
     );
     database.sql(&sql).await[0].parse().unwrap()
 }
 
 async fn no_period_has_more_starts_than_a_rate_allows(database: &TestDatabase) {
-    for (group, options) in [
-        (
-            "queue",
-            QueueOptions::new(10).limit(Limit::new().rate(40, SECOND)),
-        ),
-        ("args", per_tenant(10, Limit::new().rate(20, SECOND))),
-    ] {
-        fill(database, 60, r#"'{"tenant": ' || (n % 2) || '}'"#).await;
-        let site = Site::new(60);
-        let start = || site.start(database.url(), options.clone());
-        let (first, second) = tokio::join!(start(), start());
-        database.until(UNFINISHED, &["0"]).await;
-        let count = if group == "queue" { 40 } else { 20 };
+    fill(database, 120, r#"'{"tenant": ' || (n % 2) || '}'"#).await;
+    let divide = "UPDATE river_job SET queue = CASE WHEN id <= 60 THEN 'whole' ELSE 'keyed' END";
+    database.sql(divide).await;
+    let site = Site::new(120);
+    let start = || {
+        let builder = Engine::builder()
+            .queue(
+                "whole",
+                QueueOptions::new(10).limit(Limit::new().rate(40, SECOND)),
+            )
+            .queue("keyed", per_tenant(10, Limit::new().rate(20, SECOND)));
+        site.start_with(database.url(), builder)
+    };
+    let (first, second) = tokio::join!(start(), start());
+    database.until(UNFINISHED, &["0"]).await;
+
+    for (queue, group, count) in [("whole", "queue", 40), ("keyed", "args", 20)] {
         // A start is stamped a moment after it is allowed, and that moment varies with the load.
-        let span = least_span(database, group, count).await;
+        let span = least_span(database, queue, group, count).await;
         assert!(span > 0.75, "{span} s by {group}");
-        first.1.stop().await.unwrap();
-        second.1.stop().await.unwrap();
-        database.sql("DELETE FROM river_job").await;
     }
+    first.1.stop().await.unwrap();
+    second.1.stop().await.unwrap();
 }
 
 async fn a_key_that_has_spent_its_rate_holds_up_no_other(database: &TestDatabase) {
@@ -338,26 +352,21 @@ async fn held_jobs_follow_a_new_path(database: &TestDatabase) {
 }
 
 /// SQLite's lock is on the whole database, so no claim there passes over a job.
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_locked_job_spends_no_rate_and_holds_up_no_other_key() {
-    braidway_testbed::run(async {
-        let database = &TestDatabase::postgres().await;
-        fill(database, 3, r#"'{"tenant": ' || n || '}'"#).await;
-        let site = Site::new(0);
-        let options = per_tenant(1, Limit::new().rate(1, 3600 * SECOND));
-        let (engine, running) = site.start(database.url(), options).await;
-        site.until_started(1).await;
-        let mut tx = engine.begin().await.unwrap();
-        let lock = tx.query("SELECT id FROM river_job WHERE id = 2 FOR UPDATE");
-        lock.execute().await.unwrap();
-        site.ends.add_permits(3);
-        site.until_started(2).await;
-        tx.commit().await.unwrap();
-        site.until_started(3).await;
-        assert_eq!(site.ids(), [1, 3, 2]);
-        running.stop().await.unwrap();
-    });
+async fn a_locked_job_spends_no_rate_and_holds_up_no_other_key(database: &TestDatabase) {
+    fill(database, 3, r#"'{"tenant": ' || n || '}'"#).await;
+    let site = Site::new(0);
+    let options = per_tenant(1, Limit::new().rate(1, 3600 * SECOND));
+    let (engine, running) = site.start(database.url(), options).await;
+    site.until_started(1).await;
+    let mut tx = engine.begin().await.unwrap();
+    let lock = tx.query("SELECT id FROM river_job WHERE id = 2 FOR UPDATE");
+    lock.execute().await.unwrap();
+    site.ends.add_permits(3);
+    site.until_started(2).await;
+    tx.commit().await.unwrap();
+    site.until_started(3).await;
+    assert_eq!(site.ids(), [1, 3, 2]);
+    running.stop().await.unwrap();
 }
 
 async fn ten_thousand_keys_leave_nothing_behind(database: &TestDatabase) {

@@ -10,10 +10,11 @@ on_both_databases!(
     metadata_is_matched_by_containment,
     the_largest_metadata_filter_is_served,
     pages_visit_each_job_once_in_every_order,
-    a_bad_filter_is_refused,
     deleting_many_follows_the_filter_and_spares_running_jobs,
     jobs_are_counted_by_queue_and_state,
 );
+
+on_sqlite!(a_bad_filter_is_refused);
 
 /// Six jobs as another client might have written them, with ties, gaps and short fractions.
 async fn six_jobs(database: &TestDatabase) -> Engine {

@@ -1,5 +1,21 @@
 //! The engine through its public API, on both databases.
 
+/// Turns each `async fn name(database: &TestDatabase)` into the test `name::sqlite`.
+///
+/// It is for what only SQLite does, and for tests in which the database plays no part.
+macro_rules! on_sqlite {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            use braidway_testbed::{TestDatabase, run};
+
+            #[test]
+            fn sqlite() {
+                run(async { super::$name(&TestDatabase::sqlite().await).await });
+            }
+        }
+    )+};
+}
+
 mod attempt_vectors;
 mod attempts;
 mod batches;

@@ -2,12 +2,16 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use braidway::pipeline::{Complete, Reject, Report};
 use braidway::{BoxError, Csv, Engine, Pipeline, Table, Transaction};
 use braidway_testbed::TestDatabase;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
+
+/// Longer than a test may take.
+pub(crate) const FOREVER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Number {

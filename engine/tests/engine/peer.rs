@@ -1,4 +1,4 @@
-//! A real process beside a test: this program again, running one test that serves its orders.
+//! A real process beside a test: this program again, running one of its tests.
 
 use std::ffi::OsString;
 use std::process::Stdio;
@@ -12,6 +12,30 @@ use tokio::process::{Child, ChildStdout, Command};
 const SETTINGS: &str = "BRAIDWAY_TEST_PEER";
 const REPLY: &str = "the peer replies: ";
 
+/// Runs the test of this full name, which finds its [`settings`]. Its output goes nowhere, and it is
+/// killed when it is dropped.
+pub(crate) fn command(test: &str, settings: impl Serialize) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command
+        .args([test, "--exact", "--include-ignored", "--nocapture"])
+        .env(SETTINGS, to_string(&settings).unwrap())
+        .stdout(Stdio::null())
+        .kill_on_drop(true);
+    command
+}
+
+/// Waits until a process whose output is piped prints `text`, or gives `false` if it ends first.
+pub(crate) async fn prints(child: &mut Child, text: &str) -> bool {
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    while let Some(line) = lines.next_line().await.unwrap() {
+        if line.ends_with(text) {
+            return true;
+        }
+    }
+    false
+}
+
+/// A process that answers orders.
 pub(crate) struct Peer {
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
@@ -24,13 +48,10 @@ impl Peer {
         settings: impl Serialize,
         environment: Vec<(&str, OsString)>,
     ) -> Self {
-        let mut child = Command::new(std::env::current_exe().unwrap())
-            .args([test, "--exact", "--nocapture"])
-            .env(SETTINGS, to_string(&settings).unwrap())
+        let mut child = command(test, settings)
             .envs(environment)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .kill_on_drop(true)
             .spawn()
             .unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();

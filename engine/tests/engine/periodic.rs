@@ -12,8 +12,9 @@ use braidway::{Builder, JobId};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use jiff::Timestamp;
 
-use crate::leading::{HOUR, OFTEN, Tick, candidate, eager, patient, start, until};
-use crate::script::Diary;
+use crate::leading::{OFTEN, Tick, candidate, eager, patient, start};
+use crate::running::until;
+use crate::script::{Diary, HOUR};
 
 on_both_databases!(
     no_occurrence_is_skipped_or_repeated_by_overlapping_leaders_or_a_restart,

@@ -21,7 +21,6 @@ on_both_databases!(
     an_input_is_known_by_its_content,
     two_engines_share_one_run,
     a_slow_segment_bounds_what_is_stored_before_it,
-    a_name_used_twice_is_refused,
 );
 
 async fn every_item_arrives_once_without_a_durable_edge(database: &TestDatabase) {
@@ -258,16 +257,4 @@ async fn a_slow_segment_bounds_what_is_stored_before_it(database: &TestDatabase)
     let (report, ()) = tokio::join!(run.into_future(), release);
 
     assert_eq!(report.unwrap().account.filtered, 400_000);
-}
-
-async fn a_name_used_twice_is_refused(database: &TestDatabase) {
-    let load = Load::new(database, 1).await;
-    let error = store(load.read().durable("store"))
-        .run(&load.engine)
-        .await
-        .unwrap_err();
-    assert!(
-        error.to_string().contains("\"store\" is used twice"),
-        "{error}"
-    );
 }

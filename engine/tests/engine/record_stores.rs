@@ -1,15 +1,13 @@
 //! The stores of records, and what becomes of a step when its store fails.
 
-use std::process::Stdio;
-
 use braidway::Engine;
 use braidway::replay::{
     Call, DatabaseStore, Effect, Error, MemoryStore, Record, Replay, Scope, Store, conformance,
 };
 use braidway_testbed::{TestDatabase, on_both_databases};
-use tokio::process::Command;
 
 use crate::effects::{fails, gives, never};
+use crate::peer;
 use crate::script::Diary;
 
 on_both_databases!(
@@ -17,8 +15,6 @@ on_both_databases!(
     records_outlive_a_process_that_dies,
     a_failed_store_is_never_taken_for_an_empty_one,
 );
-
-const CHILD_DATABASE: &str = "BRAIDWAY_TEST_RECORDS_DATABASE";
 
 async fn connect(url: &str) -> DatabaseStore {
     DatabaseStore::new(&Engine::open(url).await.unwrap())
@@ -85,7 +81,7 @@ async fn the_suite_finds_an_insert_that_is_not_atomic() {
 #[test]
 #[ignore = "another test runs it as a process"]
 fn child_process() {
-    let Ok(url) = std::env::var(CHILD_DATABASE) else {
+    let Some(url) = peer::settings::<String>() else {
         return;
     };
     braidway_testbed::run(async {
@@ -103,11 +99,7 @@ fn child_process() {
 }
 
 async fn records_outlive_a_process_that_dies(database: &TestDatabase) {
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args(["--ignored", "--exact", "record_stores::child_process"]);
-    child
-        .env(CHILD_DATABASE, database.url())
-        .stdout(Stdio::null());
+    let mut child = peer::command("record_stores::child_process", database.url());
     assert_eq!(child.status().await.unwrap().code(), Some(9));
 
     let scope = order(database.url()).await;

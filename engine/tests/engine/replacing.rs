@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use braidway::{Database, Engine, Job, JobError, Running};
-use braidway_testbed::{Role, TestDatabase, on_both_databases};
+use braidway_testbed::{Role, TestDatabase, on_both_databases, on_postgres};
 use sqlx::PgPool;
 use tokio::sync::Notify;
 
@@ -17,6 +17,12 @@ on_both_databases!(
     a_read_only_replacement_is_refused,
     a_closed_engine_refuses_a_replacement,
     a_pipeline_loads_each_row_once_while_its_pool_is_replaced,
+);
+
+on_postgres!(
+    another_database_or_a_role_that_only_reads_is_refused,
+    every_connection_moves_to_the_new_role,
+    a_result_outlasts_a_login_that_is_revoked_before_its_replacement,
 );
 
 const COMPLETED: &str = "SELECT count(*) FROM river_job WHERE state = 'completed' AND attempt = 1";
@@ -156,129 +162,114 @@ fn connections(role: &str) -> String {
     format!("FROM pg_stat_activity WHERE usename = '{role}'")
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn another_database_or_a_role_that_only_reads_is_refused() {
-    braidway_testbed::run(async {
-        let database = TestDatabase::postgres().await;
-        let engine = open(&database, Engine::builder(), succeed).await;
-        let schema = database.sql("SELECT current_schema()").await.remove(0);
-        let (name, reader) = role(&database).await;
-        let demote = format!("ALTER ROLE {name} NOSUPERUSER; GRANT pg_read_all_data TO {name}");
-        database.sql(&demote).await;
+async fn another_database_or_a_role_that_only_reads_is_refused(database: &TestDatabase) {
+    let engine = open(database, Engine::builder(), succeed).await;
+    let schema = database.sql("SELECT current_schema()").await.remove(0);
+    let (name, reader) = role(database).await;
+    let demote = format!("ALTER ROLE {name} NOSUPERUSER; GRANT pg_read_all_data TO {name}");
+    database.sql(&demote).await;
 
-        let other = Database::from(format!("{}&dbname=template1", database.url()));
-        let error = engine.replace_pool(other.schema(schema)).await.unwrap_err();
-        assert!(
-            error.to_string().contains("the database `template1`, not"),
-            "{error}"
-        );
-        let error = engine.replace_pool(reader).await.unwrap_err();
-        assert!(error.to_string().contains("is read-only"), "{error}");
+    let other = Database::from(format!("{}&dbname=template1", database.url()));
+    let error = engine.replace_pool(other.schema(schema)).await.unwrap_err();
+    assert!(
+        error.to_string().contains("the database `template1`, not"),
+        "{error}"
+    );
+    let error = engine.replace_pool(reader).await.unwrap_err();
+    assert!(error.to_string().contains("is read-only"), "{error}");
 
-        insert(&engine, "stays").await;
-        drop_roles(&database, &name).await;
-    });
+    insert(&engine, "stays").await;
+    drop_roles(database, &name).await;
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn every_connection_moves_to_the_new_role() {
-    braidway_testbed::run(async {
-        let database = TestDatabase::postgres().await;
-        let ((old, old_url), (new, new_url)) = (role(&database).await, role(&database).await);
-        let engine = Engine::builder()
-            .worker(succeed)
-            .open(old_url)
-            .await
-            .unwrap();
-        let running = engine.start().await.unwrap();
-        until_listening(&running).await;
-        insert(&engine, "before").await;
-        database.until(COMPLETED, &["1"]).await;
-        database
-            .until("SELECT count(*) FROM river_leader", &["1"])
-            .await;
-        let mut tx = engine.begin().await.unwrap();
+async fn every_connection_moves_to_the_new_role(database: &TestDatabase) {
+    let ((old, old_url), (new, new_url)) = (role(database).await, role(database).await);
+    let engine = Engine::builder()
+        .worker(succeed)
+        .open(old_url)
+        .await
+        .unwrap();
+    let running = engine.start().await.unwrap();
+    until_listening(&running).await;
+    insert(&engine, "before").await;
+    database.until(COMPLETED, &["1"]).await;
+    database
+        .until("SELECT count(*) FROM river_leader", &["1"])
+        .await;
+    let mut tx = engine.begin().await.unwrap();
 
-        let pool = PgPool::connect(&new_url).await.unwrap();
-        engine
-            .replace_pool(Database::from(pool.clone()))
-            .await
-            .unwrap();
-        database.sql(&format!("ALTER ROLE {old} NOLOGIN")).await;
+    let pool = PgPool::connect(&new_url).await.unwrap();
+    engine
+        .replace_pool(Database::from(pool.clone()))
+        .await
+        .unwrap();
+    database.sql(&format!("ALTER ROLE {old} NOLOGIN")).await;
 
-        engine.insert(script("during")).tx(&mut tx).await.unwrap();
-        tx.commit().await.unwrap();
-        insert(&engine, "after").await;
-        database.until(COMPLETED, &["3"]).await;
-        database
-            .until(&format!("SELECT count(*) {}", connections(&old)), &["0"])
-            .await;
-        // A listener that has heard nothing for a while has been pinged.
-        let listeners = format!(
-            "SELECT count(*) > 0 {} AND query ~ '^(LISTEN|SELECT 1$)'",
-            connections(&new)
-        );
-        database.until(&listeners, &["t"]).await;
+    engine.insert(script("during")).tx(&mut tx).await.unwrap();
+    tx.commit().await.unwrap();
+    insert(&engine, "after").await;
+    database.until(COMPLETED, &["3"]).await;
+    database
+        .until(&format!("SELECT count(*) {}", connections(&old)), &["0"])
+        .await;
+    // A listener that has heard nothing for a while has been pinged.
+    let listeners = format!(
+        "SELECT count(*) > 0 {} AND query ~ '^(LISTEN|SELECT 1$)'",
+        connections(&new)
+    );
+    database.until(&listeners, &["t"]).await;
 
-        // The application's pool is not ours to close.
-        engine.replace_pool(database.url()).await.unwrap();
-        running.stop().await.unwrap();
-        engine.close().await;
-        sqlx::query("SELECT 1").execute(&pool).await.unwrap();
-        drop_roles(&database, &format!("{old}, {new}")).await;
-    });
+    // The application's pool is not ours to close.
+    engine.replace_pool(database.url()).await.unwrap();
+    running.stop().await.unwrap();
+    engine.close().await;
+    sqlx::query("SELECT 1").execute(&pool).await.unwrap();
+    drop_roles(database, &format!("{old}, {new}")).await;
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_result_outlasts_a_login_that_is_revoked_before_its_replacement() {
-    braidway_testbed::run(async {
-        let database = TestDatabase::postgres().await;
-        let (old, old_url) = role(&database).await;
-        let (working, finish) = <(Arc<Notify>, Arc<Notify>)>::default();
-        let signals = (working.clone(), finish.clone());
-        let worker = move |_: Job<Script>| {
-            let (working, finish) = signals.clone();
-            async move {
-                working.notify_one();
-                finish.notified().await;
-                Ok::<_, JobError>(())
-            }
-        };
-        let engine = Engine::builder()
-            .worker(worker)
-            .open(&old_url)
-            .await
-            .unwrap();
-        let running = engine.start().await.unwrap();
-        insert(&engine, "held").await;
-        working.notified().await;
+async fn a_result_outlasts_a_login_that_is_revoked_before_its_replacement(database: &TestDatabase) {
+    let (old, old_url) = role(database).await;
+    let (working, finish) = <(Arc<Notify>, Arc<Notify>)>::default();
+    let signals = (working.clone(), finish.clone());
+    let worker = move |_: Job<Script>| {
+        let (working, finish) = signals.clone();
+        async move {
+            working.notify_one();
+            finish.notified().await;
+            Ok::<_, JobError>(())
+        }
+    };
+    let engine = Engine::builder()
+        .worker(worker)
+        .open(&old_url)
+        .await
+        .unwrap();
+    let running = engine.start().await.unwrap();
+    insert(&engine, "held").await;
+    working.notified().await;
 
-        let revoke = format!("ALTER ROLE {old} NOLOGIN");
-        database.sql(&revoke).await;
-        database
-            .sql(&format!(
-                "SELECT pg_terminate_backend(pid) {}",
-                connections(&old)
-            ))
-            .await;
-        finish.notify_one();
-        assert!(engine.replace_pool(&old_url).await.is_err());
-        let stopped = running
-            .stop_within(std::time::Duration::from_millis(500))
-            .await;
-        assert!(
-            stopped
-                .unwrap_err()
-                .to_string()
-                .contains("attempt at script (1, ")
-        );
-        engine.replace_pool(database.url()).await.unwrap();
+    let revoke = format!("ALTER ROLE {old} NOLOGIN");
+    database.sql(&revoke).await;
+    database
+        .sql(&format!(
+            "SELECT pg_terminate_backend(pid) {}",
+            connections(&old)
+        ))
+        .await;
+    finish.notify_one();
+    assert!(engine.replace_pool(&old_url).await.is_err());
+    let stopped = running
+        .stop_within(std::time::Duration::from_millis(500))
+        .await;
+    assert!(
+        stopped
+            .unwrap_err()
+            .to_string()
+            .contains("attempt at script (1, ")
+    );
+    engine.replace_pool(database.url()).await.unwrap();
 
-        running.stop().await.unwrap();
-        assert_eq!(database.sql(COMPLETED).await, ["1"]);
-        drop_roles(&database, &old).await;
-    });
+    running.stop().await.unwrap();
+    assert_eq!(database.sql(COMPLETED).await, ["1"]);
+    drop_roles(database, &old).await;
 }

@@ -2,15 +2,16 @@
 //! River's clients by age.
 
 use std::future::pending;
-use std::process::Stdio;
 use std::time::Duration;
 
 use braidway::{Builder, Engine, Job, JobArgs, JobId};
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 use serde::{Deserialize, Serialize};
 use tokio::process::{Child, Command};
 
-use crate::leading::{HOUR, OFTEN, Tick, ago, candidate, eager, start};
+use crate::leading::{OFTEN, Tick, ago, candidate, eager, start};
+use crate::peer;
+use crate::script::HOUR;
 
 on_both_databases!(
     a_killed_process_loses_its_job_and_a_living_one_keeps_it,
@@ -22,8 +23,9 @@ on_both_databases!(
     a_job_whose_worker_has_no_timeout_is_left_alone,
 );
 
+on_postgres!(a_process_killed_on_another_machine_loses_its_job_when_its_lease_ends);
+
 const JOBS: &str = "SELECT state, attempt FROM river_job ORDER BY id";
-const CHILD_DATABASE: &str = "BRAIDWAY_TEST_CHILD_DATABASE";
 
 #[derive(Serialize, Deserialize)]
 struct Endless {
@@ -38,7 +40,7 @@ impl JobArgs for Endless {
 #[test]
 #[ignore = "other tests run it as a process"]
 fn child_process() {
-    let Ok(url) = std::env::var(CHILD_DATABASE) else {
+    let Some((url, lease)) = peer::settings::<(String, Option<Duration>)>() else {
         return;
     };
     braidway_testbed::run(async {
@@ -48,25 +50,22 @@ fn child_process() {
             }
             pending().await
         };
-        let builder = Engine::builder().maintenance(eager().never_lead());
+        let mut builder = Engine::builder().maintenance(eager().never_lead());
+        if let Some(lease) = lease {
+            builder = builder.lease(lease);
+        }
         let builder = builder.queue("default", 1).job_timeout(None).worker(work);
         let engine = builder.open(url).await.unwrap();
         engine.start().await.unwrap().stopped().await.unwrap();
     });
 }
 
-fn child(database: &TestDatabase) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command
-        .args(["--ignored", "--exact", "rescuing::child_process"])
-        .env(CHILD_DATABASE, database.url())
-        .stdout(Stdio::null())
-        .kill_on_drop(true);
-    command
+fn child(database: &TestDatabase, lease: Option<Duration>) -> Command {
+    peer::command("rescuing::child_process", (database.url(), lease))
 }
 
 fn spawn(database: &TestDatabase) -> Child {
-    child(database).spawn().unwrap()
+    child(database, None).spawn().unwrap()
 }
 
 /// Makes a job look as if a River client had claimed it some minutes ago.
@@ -156,31 +155,30 @@ async fn a_named_engine_recovers_what_it_left_without_a_row(database: &TestDatab
 }
 
 /// With another temporary folder, a process's lock file is as good as on another machine.
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_process_killed_on_another_machine_loses_its_job_when_its_lease_ends() {
-    braidway_testbed::run(async {
-        let database = &TestDatabase::postgres().await;
-        let elsewhere = |machine| {
-            let folder = database.folder().join(machine);
-            std::fs::create_dir(&folder).unwrap();
-            child(database).env("TMPDIR", folder).spawn().unwrap()
-        };
-        let engine = Engine::open(database.url()).await.unwrap();
-        engine.insert(Endless { crashes: false }).await.unwrap();
-        let _living = elsewhere("one");
-        database.until(JOBS, &["running|1"]).await;
-        engine.insert(Endless { crashes: false }).await.unwrap();
-        let mut doomed = elsewhere("two");
-        database.until(JOBS, &["running|1", "running|1"]).await;
-        let builder = rescuer().worker(|_: Job<Endless>| async { Ok(()) });
-        let running = start(database, builder).await;
+async fn a_process_killed_on_another_machine_loses_its_job_when_its_lease_ends(
+    database: &TestDatabase,
+) {
+    let lease = Duration::from_secs(5);
+    let elsewhere = |machine| {
+        let folder = database.folder().join(machine);
+        std::fs::create_dir(&folder).unwrap();
+        let mut child = child(database, Some(lease));
+        child.env("TMPDIR", folder).spawn().unwrap()
+    };
+    let engine = Engine::open(database.url()).await.unwrap();
+    engine.insert(Endless { crashes: false }).await.unwrap();
+    let _living = elsewhere("one");
+    database.until(JOBS, &["running|1"]).await;
+    engine.insert(Endless { crashes: false }).await.unwrap();
+    let mut doomed = elsewhere("two");
+    database.until(JOBS, &["running|1", "running|1"]).await;
+    let builder = rescuer().worker(|_: Job<Endless>| async { Ok(()) });
+    let running = start(database, builder.lease(lease)).await;
 
-        doomed.kill().await.unwrap();
+    doomed.kill().await.unwrap();
 
-        database.until(JOBS, &["running|1", "completed|2"]).await;
-        running.stop().await.unwrap();
-    });
+    database.until(JOBS, &["running|1", "completed|2"]).await;
+    running.stop().await.unwrap();
 }
 
 async fn a_job_that_ends_every_process_uses_up_its_attempts(database: &TestDatabase) {

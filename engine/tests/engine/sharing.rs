@@ -6,16 +6,14 @@ use std::time::Duration;
 use braidway::pipeline::{RunId, RunState};
 use braidway::{Csv, Engine, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 
 use crate::latch::latch;
 use crate::numbers::{Load, Number, store};
+use crate::peer;
 use crate::runs::{COUNT, hold_all, until};
 
 on_both_databases!(three_processes_share_a_run_and_one_is_killed);
 
-const DATABASE: &str = "BRAIDWAY_TEST_SERVED_DATABASE";
 const WORKING: &str = "has a chunk";
 
 fn without_input() -> Pipeline<Number> {
@@ -27,7 +25,7 @@ fn without_input() -> Pipeline<Number> {
 #[test]
 fn runs_are_served_as_they_appear_and_a_failed_one_holds_up_no_other() {
     braidway_testbed::run(async {
-        let Ok(url) = std::env::var(DATABASE) else {
+        let Some(url) = peer::settings::<String>() else {
             return serve_two_runs(&TestDatabase::sqlite().await).await;
         };
         let engine = Engine::open(&url).await.unwrap();
@@ -110,20 +108,17 @@ async fn serve_two_runs(database: &TestDatabase) {
 async fn three_processes_share_a_run_and_one_is_killed(database: &TestDatabase) {
     let load = Load::new(database, COUNT).await;
     hold_all(&load, load.read().durable("edge")).await;
+    let test = "sharing::runs_are_served_as_they_appear_and_a_failed_one_holds_up_no_other";
     let start = |_| {
-        Command::new(std::env::current_exe().unwrap())
-            .args(["sharing::runs_are_served_as_they_appear", "--nocapture"])
-            .env(DATABASE, database.url())
+        peer::command(test, database.url())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .kill_on_drop(true)
             .spawn()
             .unwrap()
     };
     let mut processes = [1, 2, 3].map(start);
     for process in &mut processes {
-        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
-        while !lines.next_line().await.unwrap().unwrap().contains(WORKING) {}
+        assert!(peer::prints(process, WORKING).await);
     }
 
     let claimed =

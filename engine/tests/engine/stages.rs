@@ -18,7 +18,6 @@ use crate::numbers::{Load, Number, store};
 on_both_databases!(
     a_failing_stage_withdraws_what_it_made_of_that_item,
     endless_output_stops_the_run,
-    an_unfit_declaration_is_refused_before_anything_runs,
     a_call_that_finally_fails_rejects_its_item_alone,
     calls_go_on_past_a_chunk_that_waits_for_its_last,
     a_stop_cancels_calls_and_their_keys_survive_it,
@@ -27,6 +26,8 @@ on_both_databases!(
     an_item_that_cannot_be_aggregated_is_rejected_alone,
     source_order_holds_across_edges_and_engines,
 );
+
+on_sqlite!(an_unfit_declaration_is_refused_before_anything_runs);
 
 async fn reasons(load: &Load<'_>, report: &Report) -> Vec<String> {
     let rejects = load.rejects(report).await.into_iter();
@@ -92,6 +93,7 @@ async fn an_unfit_declaration_is_refused_before_anything_runs(database: &TestDat
         (read().stage("x", Twice { deadline }), "`x` wants a timer"),
         (read().map_parallel("x", 0, |n| n), "`x` has 0 copies"),
         (read().map_async("x", 0, async |n| n), "`concurrency` is 0"),
+        (read().durable("end"), "\"end\" is used twice"),
         (read().chunk_size(0), "`chunk_size` is 0"),
         (read().durable_with_capacity("x", 0), "a capacity of 0"),
         (

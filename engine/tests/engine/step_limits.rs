@@ -15,7 +15,7 @@ use crate::script::*;
 on_both_databases!(
     a_rescue_decided_before_the_job_completed_changes_nothing,
     a_superseded_attempt_records_no_step_and_commits_no_write,
-    huge_inputs_and_results_are_refused_and_small_ones_go_on,
+    a_huge_result_parks_its_job_and_small_ones_go_on,
     an_outcome_over_the_limit_is_replayed_once_the_limit_is_raised,
     a_job_that_outgrows_its_history_is_parked_until_the_limit_is_raised,
 );
@@ -110,22 +110,12 @@ async fn a_superseded_attempt_records_no_step_and_commits_no_write(database: &Te
     assert_eq!(database.sql("SELECT * FROM ledger").await, ["after|3"]);
 }
 
-async fn huge_inputs_and_results_are_refused_and_small_ones_go_on(database: &TestDatabase) {
-    const HUGE: usize = 100_000_000;
+async fn a_huge_result_parks_its_job_and_small_ones_go_on(database: &TestDatabase) {
     let work = async |job: Job<Script>| {
         let result = "x".repeat(job.args.part.parse()?);
         job.step("render", gives(result)).await.map(drop)
     };
     let engine = open(database, Engine::builder(), work).await;
-    let refusal = engine
-        .insert(script(&"x".repeat(HUGE)))
-        .await
-        .unwrap_err()
-        .to_string();
-    assert!(
-        refusal.contains("1000000") && refusal.contains("limit"),
-        "{refusal}"
-    );
     for size in [1, 5_000_000, 2] {
         insert(&engine, &size.to_string()).await;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use braidway::job::StepCursor;
 use braidway::{Engine, Job, JobError, JobState, testing};
-use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases, run};
+use braidway_testbed::{Fault, Moment, Proxy, TestDatabase, on_both_databases, on_postgres};
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -21,6 +21,8 @@ on_both_databases!(
     a_job_that_continues_as_new_runs_its_steps_again,
     misused_steps_fail_the_attempt,
 );
+
+on_postgres!(a_job_that_continues_as_new_runs_its_steps_again_though_the_commit_went_unheard);
 
 const STEP: &str = "river:resumable_step";
 const CURSORS: &str = "river:resumable_cursor";
@@ -227,38 +229,35 @@ async fn a_job_that_continues_as_new_runs_its_steps_again(database: &TestDatabas
     assert_eq!(metadata(&row)["output"], "second");
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_job_that_continues_as_new_runs_its_steps_again_though_the_commit_went_unheard() {
-    run(async {
-        let database = TestDatabase::postgres().await;
-        let proxy = Arc::new(Proxy::start(database.url()));
-        let (url, diary) = (proxy.url().to_owned(), Diary::default());
-        let notes = diary.clone();
-        let work = move |job: Job<Script>| {
-            let (proxy, diary) = (proxy.clone(), notes.clone());
-            async move {
-                job.resumable_step("a", async || {
-                    diary.note(&job.args.part);
-                    Ok(())
-                })
-                .await?;
-                if job.args.part == "second" {
-                    return Ok(());
-                }
-                let cut = proxy.trap(Moment::AFTER_COMMIT, Fault::Cut);
-                let error = job.continue_as_new(script("second")).await;
-                cut.await?;
-                Err(error)
+async fn a_job_that_continues_as_new_runs_its_steps_again_though_the_commit_went_unheard(
+    database: &TestDatabase,
+) {
+    let proxy = Arc::new(Proxy::start(database.url()));
+    let (url, diary) = (proxy.url().to_owned(), Diary::default());
+    let notes = diary.clone();
+    let work = move |job: Job<Script>| {
+        let (proxy, diary) = (proxy.clone(), notes.clone());
+        async move {
+            job.resumable_step("a", async || {
+                diary.note(&job.args.part);
+                Ok(())
+            })
+            .await?;
+            if job.args.part == "second" {
+                return Ok(());
             }
-        };
-        let engine = Engine::builder().worker(work).open(&*url).await.unwrap();
+            let cut = proxy.trap(Moment::AFTER_COMMIT, Fault::Cut);
+            let error = job.continue_as_new(script("second")).await;
+            cut.await?;
+            Err(error)
+        }
+    };
+    let engine = Engine::builder().worker(work).open(&*url).await.unwrap();
 
-        let row = replay(&engine, play(&engine, "first").await.id).await;
+    let row = replay(&engine, play(&engine, "first").await.id).await;
 
-        assert_eq!(row.state, JobState::Completed);
-        assert_eq!(diary.take(), ["first", "second"]);
-    });
+    assert_eq!(row.state, JobState::Completed);
+    assert_eq!(diary.take(), ["first", "second"]);
 }
 
 async fn misused_steps_fail_the_attempt(database: &TestDatabase) {

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::latch::latch;
-use crate::numbers::{Load, Number, store};
+use crate::numbers::{FOREVER, Load, Number, store};
 use crate::runs::{COUNT, hold_all};
 
 on_both_databases!(
@@ -28,9 +28,6 @@ on_both_databases!(
     nor_does_a_stop_before_a_full_edge,
     a_sink_that_is_stuck_in_its_transaction_is_rolled_back,
 );
-
-/// Longer than a test may take.
-const FOREVER: Duration = Duration::from_secs(3600);
 
 struct Dead(CancellationToken);
 
@@ -104,7 +101,7 @@ fn cut_off(report: &Report) -> Vec<(&str, u64)> {
 }
 
 async fn a_stop_cuts_off_what_is_stuck_at_its_deadline(database: &TestDatabase) {
-    stop_while_stuck(database, Duration::from_secs(2), false).await;
+    stop_while_stuck(database, Duration::from_millis(500), false).await;
 }
 
 async fn a_hard_stop_ends_a_graceful_one(database: &TestDatabase) {

@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
-const URL: &str = "BRAIDWAY_TEST_TLS_URL";
+use crate::peer;
 
 /// Runs a cluster until its input closes. `ours.crt` has signed its certificate, which is for
 /// `localhost`, and `theirs.crt` has not.
@@ -44,7 +44,7 @@ const SERVER: &str = r#"
 #[test]
 #[ignore = "other tests run it as a process"]
 fn child_process() {
-    let Ok(url) = std::env::var(URL) else {
+    let Some(url) = peer::settings::<String>() else {
         return;
     };
     run(async {
@@ -65,9 +65,8 @@ const UNTRUSTED: &str = "certificate";
 
 /// Opens `url` in a process that has these variables, and `home` for its home folder.
 async fn assert_outcome(url: &str, variables: &[(&str, &str)], home: &Path, expected: &str) {
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args(["--ignored", "--exact", "--nocapture", "tls::child_process"]);
-    child.env(URL, url).env("HOME", home);
+    let mut child = peer::command("tls::child_process", url);
+    child.env("HOME", home);
     let output = child.envs(variables.iter().copied()).output().await;
     let output = String::from_utf8(output.unwrap().stdout).unwrap();
     let outcome = output.split_once("outcome: ").unwrap().1;

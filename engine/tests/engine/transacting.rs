@@ -1,6 +1,5 @@
 //! Transactional workers, whose jobs are taken, worked and completed in one transaction.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -12,8 +11,9 @@ use braidway::queue::QueueOptions;
 use braidway::{Builder, Engine, EventKind, InsertOptions, Job, JobArgs, JobError, Transaction};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
-use tokio::process::Command;
 use tokio::sync::{Semaphore, mpsc};
+
+use crate::peer;
 
 on_both_databases!(
     engines_share_the_jobs_and_each_effect_happens_once,
@@ -24,8 +24,9 @@ on_both_databases!(
     deleted_children_complete_for_their_parent,
     a_deleted_job_still_has_its_event,
     a_job_that_kills_its_process_is_discarded_alone,
-    a_kind_cannot_have_a_worker_of_each_sort,
 );
+
+on_sqlite!(a_kind_cannot_have_a_worker_of_each_sort);
 
 #[derive(Serialize, Deserialize)]
 struct Entry(i64);
@@ -260,15 +261,17 @@ async fn a_deleted_job_still_has_its_event(database: &TestDatabase) {
     assert!(database.sql(STATES).await.is_empty());
 }
 
-const DOOMED: &str = "BRAIDWAY_TEST_DOOMED_BATCH";
-
 /// The process of the next test. Run by itself, it has a database of its own and no deadly job.
 #[test]
 fn a_process_works_until_no_job_waits() {
     braidway_testbed::run(async {
         let own = TestDatabase::sqlite().await;
-        let url = std::env::var(DOOMED).unwrap_or_else(|_| own.url().to_owned());
-        drop(std::env::var(DOOMED).map(|_| std::fs::remove_dir(own.folder())));
+        let given = peer::settings::<String>();
+        if given.is_some() {
+            // A process that dies cleans nothing up.
+            std::fs::remove_dir(own.folder()).unwrap();
+        }
+        let url = given.unwrap_or_else(|| own.url().to_owned());
         let work = async |entries: Vec<Item<Entry>>, tx: &mut Transaction| {
             let deadly = entries.iter().any(|entry| entry.args.0 == 13);
             post(entries, tx).await?;
@@ -303,12 +306,8 @@ async fn a_job_that_kills_its_process_is_discarded_alone(database: &TestDatabase
     let engine = open(builder(), database.url()).await;
     let jobs = engine.insert_many((1..=20).map(Entry)).await.unwrap();
     loop {
-        let status = Command::new(std::env::current_exe().unwrap())
-            .arg("transacting::a_process_works_until_no_job_waits")
-            .env(DOOMED, database.url())
-            .stdout(Stdio::null())
-            .kill_on_drop(true)
-            .status();
+        let test = "transacting::a_process_works_until_no_job_waits";
+        let status = peer::command(test, database.url()).status();
         match status.await.unwrap().code() {
             Some(0) => break,
             code => assert_eq!(code, Some(9)),

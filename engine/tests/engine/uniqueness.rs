@@ -19,8 +19,9 @@ on_both_databases!(
     a_key_that_is_repeated_in_a_batch_is_a_duplicate_of_the_first,
     a_finished_job_is_not_cleaned_away_while_its_period_lasts,
     concurrent_batches_insert_each_key_once,
-    bad_uniqueness_names_its_cause_and_writes_nothing,
 );
+
+on_sqlite!(bad_uniqueness_names_its_cause_and_writes_nothing);
 
 const COUNT: &str = "SELECT count(*) FROM river_job";
 

@@ -5,15 +5,23 @@ use std::time::Duration;
 use braidway::Error;
 use braidway::maintenance::Maintenance;
 use braidway::periodic::Schedule;
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 
-use crate::leading::{HOUR, OFTEN, Tick, ago, candidate, eager};
+use crate::leading::{OFTEN, Tick, ago, candidate, eager};
+use crate::script::HOUR;
 
 on_both_databases!(
     the_scheduler_discards_a_job_whose_unique_key_was_taken,
     finished_jobs_are_kept_for_their_retention,
     idle_queues_are_deleted_unless_they_are_paused,
 );
+
+on_postgres!(
+    indexes_are_rebuilt_unless_missing_or_half_rebuilt,
+    a_stop_interrupts_a_rebuild_and_drops_its_copy,
+);
+
+on_sqlite!(old_notifications_are_deleted_with_or_without_a_leader);
 
 async fn the_scheduler_discards_a_job_whose_unique_key_was_taken(database: &TestDatabase) {
     let maintenance = eager().never_lead().schedule_interval(OFTEN);
@@ -114,30 +122,26 @@ async fn idle_queues_are_deleted_unless_they_are_paused(database: &TestDatabase)
     database.until(queues, &["paused", "recent"]).await;
 }
 
-#[test]
-fn old_notifications_are_deleted_with_or_without_a_leader() {
-    braidway_testbed::run(async {
-        let database = &TestDatabase::sqlite().await;
-        let engine = candidate("a", eager()).open(database.url()).await.unwrap();
-        for (payload, minutes) in [("ancient", 61), ("old", 6), ("recent", -10)] {
-            let insert = "INSERT INTO river_notification (topic, payload, created_at)";
-            let time = ago(database, minutes);
-            database
-                .sql(&format!("{insert} VALUES ('test', '{payload}', {time})"))
-                .await;
-        }
-        let left = "SELECT payload FROM river_notification WHERE topic = 'test' ORDER BY id";
-
-        // Senders do it once in every few hundred.
+async fn old_notifications_are_deleted_with_or_without_a_leader(database: &TestDatabase) {
+    let engine = candidate("a", eager()).open(database.url()).await.unwrap();
+    for (payload, minutes) in [("ancient", 61), ("old", 6), ("recent", -10)] {
+        let insert = "INSERT INTO river_notification (topic, payload, created_at)";
+        let time = ago(database, minutes);
         database
-            .sql("UPDATE sqlite_sequence SET seq = 255 WHERE name = 'river_notification'")
+            .sql(&format!("{insert} VALUES ('test', '{payload}', {time})"))
             .await;
-        engine.insert(Tick { second: 0 }).await.unwrap();
-        assert_eq!(database.sql(left).await, ["old", "recent"]);
+    }
+    let left = "SELECT payload FROM river_notification WHERE topic = 'test' ORDER BY id";
 
-        let _running = engine.start().await.unwrap();
-        database.until(left, &["recent"]).await;
-    });
+    // Senders do it once in every few hundred.
+    database
+        .sql("UPDATE sqlite_sequence SET seq = 255 WHERE name = 'river_notification'")
+        .await;
+    engine.insert(Tick { second: 0 }).await.unwrap();
+    assert_eq!(database.sql(left).await, ["old", "recent"]);
+
+    let _running = engine.start().await.unwrap();
+    database.until(left, &["recent"]).await;
 }
 
 const KIND_FILE: &str = "SELECT pg_relation_filenode('river_job_kind')";
@@ -149,70 +153,60 @@ fn reindexing(indexes: &[&str]) -> Maintenance {
     maintenance.reindex(indexes.iter().copied())
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn indexes_are_rebuilt_unless_missing_or_half_rebuilt() {
-    braidway_testbed::run(async {
-        let database = &TestDatabase::postgres().await;
-        let odd = r#"odd"; {now} --"#;
-        let maintenance = reindexing(&["missing", "river_job_kind", odd]);
-        let engine = candidate("a", maintenance)
-            .open(database.url())
-            .await
-            .unwrap();
-        database
-            .sql(r#"CREATE INDEX "odd""; {now} --" ON river_job (queue)"#)
-            .await;
-        database
-            .sql("CREATE INDEX river_job_kind_ccnew1 ON river_job (kind)")
-            .await;
-        let odd_file = format!("pg_relation_filenode(quote_ident('{odd}'))");
-        let before = database.sql(&format!("SELECT {odd_file}")).await.remove(0);
-        let kind_before = database.sql(KIND_FILE).await;
+async fn indexes_are_rebuilt_unless_missing_or_half_rebuilt(database: &TestDatabase) {
+    let odd = r#"odd"; {now} --"#;
+    let maintenance = reindexing(&["missing", "river_job_kind", odd]);
+    let engine = candidate("a", maintenance)
+        .open(database.url())
+        .await
+        .unwrap();
+    database
+        .sql(r#"CREATE INDEX "odd""; {now} --" ON river_job (queue)"#)
+        .await;
+    database
+        .sql("CREATE INDEX river_job_kind_ccnew1 ON river_job (kind)")
+        .await;
+    let odd_file = format!("pg_relation_filenode(quote_ident('{odd}'))");
+    let before = database.sql(&format!("SELECT {odd_file}")).await.remove(0);
+    let kind_before = database.sql(KIND_FILE).await;
 
-        let running = engine.start().await.unwrap();
+    let running = engine.start().await.unwrap();
 
-        database
-            .until(&format!("SELECT {odd_file} <> {before}"), &["t"])
-            .await;
-        running.stop().await.unwrap();
-        assert_eq!(database.sql(KIND_FILE).await, kind_before);
-        assert_eq!(database.sql(COPIES).await, ["river_job_kind_ccnew1"]);
-    });
+    database
+        .until(&format!("SELECT {odd_file} <> {before}"), &["t"])
+        .await;
+    running.stop().await.unwrap();
+    assert_eq!(database.sql(KIND_FILE).await, kind_before);
+    assert_eq!(database.sql(COPIES).await, ["river_job_kind_ccnew1"]);
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_stop_interrupts_a_rebuild_and_drops_its_copy() {
-    braidway_testbed::run(async {
-        let database = &TestDatabase::postgres().await;
-        let maintenance = reindexing(&["river_job_kind"]).reindex_timeout(HOUR);
-        let engine = candidate("a", maintenance)
-            .open(database.url())
-            .await
-            .unwrap();
-        let before = database.sql(KIND_FILE).await;
-        // A rebuild waits for every transaction that has written to the table.
-        let mut writer = engine.begin().await.unwrap();
-        engine
-            .insert(Tick { second: 0 })
-            .tx(&mut writer)
-            .await
-            .unwrap();
-        let running = engine.start().await.unwrap();
-        database.until(COPIES, &["river_job_kind_ccnew"]).await;
+async fn a_stop_interrupts_a_rebuild_and_drops_its_copy(database: &TestDatabase) {
+    let maintenance = reindexing(&["river_job_kind"]).reindex_timeout(HOUR);
+    let engine = candidate("a", maintenance)
+        .open(database.url())
+        .await
+        .unwrap();
+    let before = database.sql(KIND_FILE).await;
+    // A rebuild waits for every transaction that has written to the table.
+    let mut writer = engine.begin().await.unwrap();
+    engine
+        .insert(Tick { second: 0 })
+        .tx(&mut writer)
+        .await
+        .unwrap();
+    let running = engine.start().await.unwrap();
+    database.until(COPIES, &["river_job_kind_ccnew"]).await;
 
-        let release = async {
-            let dropping = "SELECT count(*) FROM pg_stat_activity WHERE state = 'active'
-                            AND query LIKE '/* braidway % DROP INDEX % ' || current_schema() || '.%'";
-            database.until(dropping, &["1"]).await;
-            drop(writer);
-        };
-        tokio::join!(running.stop(), release).0.unwrap();
+    let release = async {
+        let dropping = "SELECT count(*) FROM pg_stat_activity WHERE state = 'active'
+                        AND query LIKE '/* braidway % DROP INDEX % ' || current_schema() || '.%'";
+        database.until(dropping, &["1"]).await;
+        drop(writer);
+    };
+    tokio::join!(running.stop(), release).0.unwrap();
 
-        assert_eq!(database.sql(COPIES).await, [""; 0]);
-        assert_eq!(database.sql(KIND_FILE).await, before);
-    });
+    assert_eq!(database.sql(COPIES).await, [""; 0]);
+    assert_eq!(database.sql(KIND_FILE).await, before);
 }
 
 #[tokio::test]

@@ -20,8 +20,11 @@ on_both_databases!(
     ranges_load_before_the_end_of_their_file_has_been_seen,
     a_half_read_file_goes_on_when_it_is_compressed_or_mended,
     unread_ranges_that_a_change_has_left_alone_load_with_their_keys,
-    a_file_that_changes_under_its_readers_is_never_mixed,
     a_file_may_grow_under_its_readers,
+);
+
+on_sqlite!(
+    a_file_that_changes_under_its_readers_is_never_mixed,
     a_batch_ends_at_about_half_a_mebibyte,
 );
 

@@ -14,14 +14,17 @@ on_both_databases!(
     a_watch_reads_files_as_they_appear_and_grow_but_no_half_line,
     a_watch_leaves_a_last_line_to_a_later_call,
     a_watch_loads_a_log_once_that_is_copied_and_then_emptied,
-    a_file_that_was_just_written_loads_whole,
-    a_file_that_is_written_in_scraps_loads_no_half_line,
 );
 
 #[cfg(target_os = "linux")]
-on_both_databases!(
+on_sqlite!(
     a_half_line_waits_while_its_file_is_open_for_writing,
     a_file_that_is_open_for_writing_replaces_no_table,
+);
+
+on_sqlite!(
+    a_file_that_was_just_written_loads_whole,
+    a_file_that_is_written_in_scraps_loads_no_half_line,
 );
 
 async fn a_watch_reads_files_as_they_appear_and_grow_but_no_half_line(database: &TestDatabase) {

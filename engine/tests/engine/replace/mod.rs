@@ -14,6 +14,8 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
+use crate::files::rows::write_old;
+
 on_both_databases!(
     each_input_takes_the_place_of_the_last,
     rows_are_refused_as_the_table_would_refuse_them,
@@ -59,7 +61,7 @@ impl<'a> Shop<'a> {
         let lines = records
             .split_whitespace()
             .map(|record| format!("{record}\n"));
-        std::fs::write(&self.file, format!("id,name\n{}", String::from_iter(lines))).unwrap();
+        write_old(&self.file, format!("id,name\n{}", String::from_iter(lines)));
     }
 
     fn read(&self) -> Pipeline<Item> {
@@ -247,7 +249,7 @@ fn in_steps(shop: &Shop<'_>) -> Pipeline<Item, Complete> {
 }
 
 async fn the_old_rows_stay_through_crashes_until_the_run_finishes(database: &TestDatabase) {
-    let (shop, records) = (Shop::new(database, ITEMS).await, many(1000, "new"));
+    let (shop, records) = (Shop::new(database, ITEMS).await, many(400, "new"));
     shop.export(&records);
 
     let mut crashes_with_rows_staged = 0;

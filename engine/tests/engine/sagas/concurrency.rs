@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::time::Duration;
 
-use braidway::testing::work;
+use braidway::testing::{advance, work};
 use braidway::{Engine, Job, JobError, JobState};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -18,9 +18,8 @@ use crate::script::*;
 on_both_databases!(
     a_branch_begins_no_step_after_the_failure_that_drops_it,
     a_failure_that_a_joined_branch_outlives_is_tried_again_before_it_stands,
-    a_failure_is_delivered_though_the_steps_beside_it_never_end,
+    a_failure_that_waits_in_vain_is_delivered_before_the_timeout,
     a_dropped_step_that_the_worker_went_on_from_never_runs_again,
-    an_abandoned_step_that_nothing_drops_again_gives_its_error,
     a_step_that_is_dropped_while_its_record_is_read_is_not_taken_for_failed,
     a_final_failure_lets_the_steps_beside_it_finish,
 );
@@ -102,27 +101,59 @@ async fn a_failure_that_a_joined_branch_outlives_is_tried_again_before_it_stands
     }
 }
 
-async fn a_failure_is_delivered_though_the_steps_beside_it_never_end(database: &TestDatabase) {
-    let order = async |job: Job<Script>| {
-        let fetch = |page: u32| {
-            job.step(format!("fetch {page}"), move || async move {
-                yield_now().await;
-                if page > 0 {
-                    pending::<()>().await;
-                }
-                Ok::<_, JobError>(())
-            })
-        };
-        let mut pages = stream::iter([fetch(0), fetch(1)]).buffered(2);
-        while let Some(page) = pages.next().await {
-            page?;
-            job.step("save", fails("disk full")).await?;
-        }
-        Ok(())
+/// Fails beside a step that never ends.
+async fn fail_beside_an_endless_step(job: &Job<Script>) -> Result<(), JobError> {
+    let fetch = |page: u32| {
+        job.step(format!("fetch {page}"), move || async move {
+            yield_now().await;
+            if page > 0 {
+                pending::<()>().await;
+            }
+            Ok::<_, JobError>(())
+        })
+    };
+    let mut pages = stream::iter([fetch(0), fetch(1)]).buffered(2);
+    while let Some(page) = pages.next().await {
+        page?;
+        job.step("save", fails("disk full")).await?;
+    }
+    Ok(())
+}
+
+/// Drops a step once it runs. A replay does not run it, so nothing drops it again.
+async fn abandon_a_step(job: &Job<Script>) -> Result<(), JobError> {
+    let stuck = Notify::new();
+    let ship = job.step("ship", || {
+        stuck.notify_one();
+        pending::<Result<(), JobError>>()
+    });
+    tokio::select! {
+        shipped = ship => return shipped,
+        () = stuck.notified() => {}
+    }
+    job.step("refund", fails("busy")).await.map(drop)
+}
+
+async fn a_failure_that_waits_in_vain_is_delivered_before_the_timeout(database: &TestDatabase) {
+    let order = async |job: Job<Script>| match &*job.args.part {
+        "abandons" => abandon_a_step(&job).await,
+        _ => fail_beside_an_endless_step(&job).await,
     };
     let builder = Engine::builder().job_timeout(Some(Duration::from_secs(8)));
     let engine = open(database, builder, order).await;
-    assert_eq!(errors(&play(&engine, "").await), ["step `save`: disk full"]);
+    let id = play(&engine, "abandons").await.id;
+    advance(&engine, 24 * HOUR).await.unwrap();
+
+    // Each waits for half the timeout.
+    let (beside, abandoned) = tokio::join!(play(&engine, "beside"), work(&engine, id));
+
+    assert_eq!(errors(&beside), ["step `save`: disk full"]);
+    let abandoned = abandoned.unwrap();
+    assert_eq!(abandoned.state, JobState::Discarded);
+    assert_eq!(
+        errors(&abandoned)[1],
+        "step `ship`: dropped before it ended"
+    );
 }
 
 async fn a_dropped_step_that_the_worker_went_on_from_never_runs_again(database: &TestDatabase) {
@@ -166,26 +197,6 @@ async fn a_dropped_step_that_the_worker_went_on_from_never_runs_again(database: 
         assert_eq!(replay(&engine, id).await.state, JobState::Completed);
         assert_eq!(history(&engine, id).await[1..].join(", "), steps);
     }
-}
-
-async fn an_abandoned_step_that_nothing_drops_again_gives_its_error(database: &TestDatabase) {
-    let order = async |job: Job<Script>| {
-        let stuck = Notify::new();
-        let ship = job.step("ship", || {
-            stuck.notify_one();
-            pending::<Result<(), JobError>>()
-        });
-        tokio::select! {
-            shipped = ship => return shipped,
-            () = stuck.notified() => {}
-        }
-        job.step("refund", fails("busy")).await.map(drop)
-    };
-    let builder = Engine::builder().job_timeout(Some(Duration::from_secs(8)));
-    let engine = open(database, builder, order).await;
-    let row = replay(&engine, play(&engine, "").await.id).await;
-    assert_eq!(row.state, JobState::Discarded);
-    assert_eq!(errors(&row)[1], "step `ship`: dropped before it ended");
 }
 
 async fn a_step_that_is_dropped_while_its_record_is_read_is_not_taken_for_failed(

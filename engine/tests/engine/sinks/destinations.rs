@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use braidway::Transaction;
 use braidway::pipeline::{DeliveryError, Destination, IdempotencyKey, Outage};
-use braidway_testbed::{TestDatabase, on_both_databases};
+use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 use parking_lot::Mutex;
 
 use crate::numbers::{Load, Number, store};
@@ -20,6 +20,8 @@ on_both_databases!(
     an_item_that_an_outside_system_refuses_is_rejected_alone_and_none_is_sent_twice,
     a_refusal_of_an_item_that_was_not_sent_stops_the_run,
 );
+
+on_postgres!(a_table_beside_an_outside_system_keeps_its_connections);
 
 enum Answer {
     Down,
@@ -169,42 +171,37 @@ async fn a_refusal_of_an_item_that_was_not_sent_stops_the_run(database: &TestDat
     );
 }
 
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn a_table_beside_an_outside_system_keeps_its_connections() {
+async fn a_table_beside_an_outside_system_keeps_its_connections(database: &TestDatabase) {
     const COMMITS: i64 = 60;
-    braidway_testbed::run(async {
-        let database = TestDatabase::postgres().await;
-        let (load, service) = (Load::new(&database, 0).await, Service::default());
-        database
-            .sql("ALTER TABLE numbers ADD CHECK (n % 10 <> 0)")
-            .await;
-        let backends = Arc::new(Mutex::new(HashSet::new()));
-        let mut file = std::fs::File::options()
-            .append(true)
-            .open(&load.file)
-            .unwrap();
+    let (load, service) = (Load::new(database, 0).await, Service::default());
+    database
+        .sql("ALTER TABLE numbers ADD CHECK (n % 10 <> 0)")
+        .await;
+    let backends = Arc::new(Mutex::new(HashSet::new()));
+    let mut file = std::fs::File::options()
+        .append(true)
+        .open(&load.file)
+        .unwrap();
 
-        for n in 1..=COMMITS {
-            writeln!(file, "{}\n{}", 2 * n - 1, 2 * n).unwrap();
-            let backends = backends.clone();
-            let note = async move |tx: &mut Transaction, _: &[Number]| {
-                let rows: Vec<(i32,)> = tx.query("SELECT pg_backend_pid()").fetch().await?;
-                backends.lock().extend(rows);
-                Ok(())
-            };
-            let pipeline = store(load.read()).write_with("note", note);
-            let run = pipeline.write("service", service.clone()).run(&load.engine);
-            run.await.unwrap();
-        }
+    for n in 1..=COMMITS {
+        writeln!(file, "{}\n{}", 2 * n - 1, 2 * n).unwrap();
+        let backends = backends.clone();
+        let note = async move |tx: &mut Transaction, _: &[Number]| {
+            let rows: Vec<(i32,)> = tx.query("SELECT pg_backend_pid()").fetch().await?;
+            backends.lock().extend(rows);
+            Ok(())
+        };
+        let pipeline = store(load.read()).write_with("note", note);
+        let run = pipeline.write("service", service.clone()).run(&load.engine);
+        run.await.unwrap();
+    }
 
-        assert_eq!(service.seen.lock().len(), 108);
-        let pids = Vec::from_iter(backends.lock().iter().map(|(pid,)| pid.to_string()));
-        let open = format!(
-            "SELECT count(*) FROM pg_stat_activity WHERE pid IN ({})",
-            pids.join(", ")
-        );
-        assert_eq!(database.sql(&open).await, [pids.len().to_string()]);
-        assert!(pids.len() <= 10, "{pids:?}");
-    });
+    assert_eq!(service.seen.lock().len(), 108);
+    let pids = Vec::from_iter(backends.lock().iter().map(|(pid,)| pid.to_string()));
+    let open = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE pid IN ({})",
+        pids.join(", ")
+    );
+    assert_eq!(database.sql(&open).await, [pids.len().to_string()]);
+    assert!(pids.len() <= 10, "{pids:?}");
 }
