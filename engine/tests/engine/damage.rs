@@ -10,7 +10,6 @@ use braidway_testbed::{TestDatabase, fuzz, on_both_databases};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-use crate::leading::OFTEN;
 use crate::numbers::{Load, Number, store};
 use crate::script::*;
 
@@ -73,7 +72,7 @@ fn damages(database: &TestDatabase) -> Vec<(&'static str, &'static str)> {
 
 /// Works a job with each damage beside a sound one. Returns the columns whose jobs were discarded.
 async fn work_damaged(database: &TestDatabase, builder: Builder) -> Vec<&'static str> {
-    let builder = builder.poll_interval(OFTEN);
+    let builder = builder.retry_policy(|_, _| Some(Duration::ZERO));
     let engine = builder.open(database.url()).await.unwrap();
     let insert = async || {
         let options = InsertOptions::new().max_attempts(2);
