@@ -5,7 +5,7 @@ use std::sync::Arc;
 use braidway_store::{Access, Process, RunId, Session, Store, Terms};
 use jiff::Timestamp;
 
-use super::stop::Whereabouts;
+use super::stop::InFlight;
 use crate::{Engine, Error};
 
 pub(super) struct Context {
@@ -17,7 +17,7 @@ pub(super) struct Context {
     pub(super) created_at: Timestamp,
     /// The pipeline as this process has declared it.
     pub(super) terms: Terms,
-    pub(super) whereabouts: Whereabouts,
+    pub(super) in_flight: InFlight,
 }
 
 impl Context {

@@ -13,6 +13,7 @@ mod stop;
 
 mod context;
 mod outage;
+mod paging;
 mod report;
 mod telemetry;
 
@@ -35,15 +36,14 @@ pub use braidway_store::{Account, Backlog, PartKind, Reject, RejectPage, RunId, 
 
 pub use self::declare::{Complete, FinishFn, Open, Pipeline, Run, Serve, Stateless};
 pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo};
-pub(crate) use self::outage::in_session;
 pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;
 pub(crate) use self::work::Execution;
 pub use self::write::{
-    CsvFile, DeliveryError, Destination, Effect, Items, Jobs, JsonLinesFile, Sink, SinkContext,
-    SinkFn, Slice, Table,
+    CsvFile, DeliveryError, Destination, Items, Jobs, JsonLinesFile, Sink, SinkContext, SinkFn,
+    Slice, Table,
 };
 pub use crate::error::Outage;
-#[doc(no_inline)]
-pub use crate::source::Skipped;
+pub use crate::source::effect::Effect;
+pub use crate::source::skipped::Skipped;

@@ -13,12 +13,12 @@ pub(super) const OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 /// The failures of one call so far.
 #[derive(Default)]
-pub(super) struct Patience {
+pub(super) struct OutageWait {
     since: Option<Instant>,
     backoff: Backoff,
 }
 
-impl Patience {
+impl OutageWait {
     /// Pauses before the next try, or gives the error back if there is to be none.
     pub(super) async fn wait_out(&mut self, error: Error) -> Result<(), Error> {
         if !error.is_transient()
@@ -38,11 +38,11 @@ pub(super) async fn through_outage<T, F>(store: &Store, call: impl Fn() -> F) ->
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let mut patience = Patience::default();
+    let mut outage = OutageWait::default();
     loop {
         match store.watched(call()).await {
             Ok(value) => return Ok(value),
-            Err(error) => patience.wait_out(error).await?,
+            Err(error) => outage.wait_out(error).await?,
         }
     }
 }
@@ -59,13 +59,13 @@ macro_rules! in_session {
         }
     };
 }
-pub(crate) use in_session;
+pub(super) use in_session;
 
 /// Calls one of the store's verbs for whatever has a `store`, through an outage.
 macro_rules! ask {
     ($context:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
         $crate::pipeline::outage::through_outage($context.store(), || async {
-            Ok($crate::pipeline::in_session!($context.store(), $access, $verb($($argument),*)).await?)
+            Ok($crate::pipeline::outage::in_session!($context.store(), $access, $verb($($argument),*)).await?)
         })
         .await
     };

@@ -10,8 +10,9 @@ use tokio::sync::Semaphore;
 
 use super::process::{Chunk, Codec, Ticket};
 use super::read::AnySource;
-use super::write::{AnySink, Effect, Piece};
+use super::write::{AnySink, Piece};
 use crate::source::ChunkLimits;
+use crate::source::effect::Effect;
 use crate::{BoxError, Error, Transaction};
 
 /// Each thread keeps the memory of a few chunks, so they are small, and a commit takes many.
@@ -38,7 +39,7 @@ pub(super) enum Step {
     Sinks(Range<usize>, Prepare),
 }
 
-/// The steps between two durable places. They end in one transaction.
+/// The steps between the source, the durable edges and the sinks. They end in one transaction.
 pub(super) struct Segment {
     /// Where it begins, unless that is the source.
     pub(super) edge: Option<DurableEdge>,

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use braidway_store::{RunRow, RunState};
 
-use super::{Account, CutOff, PartKind, RunId};
-use crate::source::Skipped;
+use super::{Account, CutOff, PartKind, RunId, Skipped};
 
 /// How a call to [`Pipeline::run`](super::Pipeline::run) ended.
 #[derive(Clone, Debug, PartialEq, Eq)]

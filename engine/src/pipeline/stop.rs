@@ -46,7 +46,7 @@ impl Stop<'_> {
     pub(super) async fn cut_off(
         &mut self,
         stopping: &CancellationToken,
-        chunks: &Whereabouts,
+        chunks: &InFlight,
     ) -> Vec<CutOff> {
         tokio::select! {
             biased;
@@ -65,34 +65,36 @@ impl Stop<'_> {
 
 /// Where the chunks under way are.
 #[derive(Clone, Default)]
-pub(super) struct Whereabouts(Arc<Mutex<Vec<Weak<Mutex<CutOff>>>>>);
+pub(super) struct InFlight(Arc<Mutex<Vec<Weak<Mutex<CutOff>>>>>);
 
-/// One chunk's entry in [`Whereabouts`], which lasts until this is dropped.
-pub(super) struct Marker(Arc<Mutex<CutOff>>);
+/// One chunk's entry in [`InFlight`], which lasts until this is dropped.
+pub(super) struct Tracker(Arc<Mutex<CutOff>>);
 
-impl Whereabouts {
-    pub(super) fn mark(&self) -> Marker {
+impl InFlight {
+    pub(super) fn track(&self) -> Tracker {
         let part = String::new();
-        let marker = Arc::new(Mutex::new(CutOff { part, items: 0 }));
+        let tracker = Arc::new(Mutex::new(CutOff { part, items: 0 }));
         let mut all = self.0.lock();
-        all.retain(|marker| marker.strong_count() > 0);
-        all.push(Arc::downgrade(&marker));
-        Marker(marker)
+        all.retain(|tracker| tracker.strong_count() > 0);
+        all.push(Arc::downgrade(&tracker));
+        Tracker(tracker)
     }
 
     /// The items at each part that has any, by name.
     pub(super) fn snapshot(&self) -> Vec<CutOff> {
         let mut parts = BTreeMap::<_, u64>::new();
-        for marker in self.0.lock().iter().filter_map(Weak::upgrade) {
-            let CutOff { part, items } = marker.lock().clone();
+        for tracker in self.0.lock().iter().filter_map(Weak::upgrade) {
+            let CutOff { part, items } = tracker.lock().clone();
             *parts.entry(part).or_default() += items;
         }
-        let held = parts.into_iter().filter(|&(_, items)| items > 0);
-        held.map(|(part, items)| CutOff { part, items }).collect()
+        let occupied = parts.into_iter().filter(|&(_, items)| items > 0);
+        occupied
+            .map(|(part, items)| CutOff { part, items })
+            .collect()
     }
 }
 
-impl Marker {
+impl Tracker {
     pub(super) fn enter(&self, part: &str, items: usize) {
         self.0.lock().items = items as u64;
         self.pass(part);

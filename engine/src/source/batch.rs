@@ -77,21 +77,56 @@ pub struct Batch<T, P> {
 }
 
 pub(crate) enum Contents<T> {
-    /// The records' bytes, and each one's line and end in those.
-    Bytes(Vec<u8>, Vec<(u64, usize)>),
+    Raw(RawRecords),
     Records(Box<dyn Records<Item = T>>),
+}
+
+/// Records' bytes, in one buffer.
+#[derive(Default)]
+pub(crate) struct RawRecords {
+    bytes: Vec<u8>,
+    /// Each record's line, and its end in `bytes`.
+    ends: Vec<(u64, usize)>,
+}
+
+impl RawRecords {
+    #[inline]
+    pub(super) fn push(&mut self, line: u64, record: &[u8]) {
+        self.bytes.extend_from_slice(record);
+        self.ends.push((line, self.bytes.len()));
+    }
+
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub(crate) fn line(&self, index: usize) -> u64 {
+        self.ends[index].0
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self, index: usize) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before].1);
+        &self.bytes[start..self.ends[index].1]
+    }
 }
 
 impl<T, P> Batch<T, P> {
     /// Records for [`Source::parse`](super::Source::parse), each with a number that no other of the
     /// split has, such as its offset. With none, the batch only moves the position.
     pub fn new(records: impl IntoIterator<Item = (u64, impl AsRef<[u8]>)>, position: P) -> Self {
-        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        let mut raw = RawRecords::default();
         for (line, record) in records {
-            bytes.extend_from_slice(record.as_ref());
-            ends.push((line, bytes.len()));
+            raw.push(line, record.as_ref());
         }
-        Self::with(Contents::Bytes(bytes, ends), position)
+        Self::with(Contents::Raw(raw), position)
     }
 
     /// Records that parse themselves.
@@ -103,7 +138,7 @@ impl<T, P> Batch<T, P> {
     pub fn idle(position: P) -> Self {
         Self {
             idle: true,
-            ..Self::with(Contents::Bytes(Vec::new(), Vec::new()), position)
+            ..Self::with(Contents::Raw(RawRecords::default()), position)
         }
     }
 

@@ -25,7 +25,7 @@ use crate::{BoxError, Engine, Row};
 ///
 /// The key is an integer or text column of the result, and should have an index. A null or a
 /// repeated key fails the run before any row is skipped, as does a row that does not decode to `T`.
-/// A reject's line is its row's place in the order, and its content is the row as JSON.
+/// A reject's line is its row's number in the order, and its content is the row as JSON.
 ///
 /// # Which run it is
 ///
@@ -201,7 +201,7 @@ struct QueryError {
     cause: BoxError,
 }
 
-/// A place between two rows of a [`Keyset`].
+/// A point between two rows of a [`Keyset`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeysetPosition {
     after: Option<Key>,

@@ -8,10 +8,10 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::files::{
-    Extent, FileError, FilePosition, Files, Format, Grammar, Mark, Parser, Text, Unsplit,
+    Extent, FileError, FilePosition, Files, Format, Grammar, Mark, NoRecord, Parser, Text,
     file_source, line,
 };
-use super::{Batch, ChunkLimits, Record, Records};
+use super::{Batch, ChunkLimits, RawRecords, Record, Records};
 use crate::BoxError;
 
 /// [Text files](super#files), plain or gzipped, whose lines become `String`s.
@@ -130,10 +130,10 @@ fn utf8(line: &[u8]) -> Result<&str, &'static str> {
 }
 
 /// A byte-order mark, which starts a line where files have been joined.
-const MARK: &str = "\u{feff}";
+const BOM: &str = "\u{feff}";
 
 pub(super) fn parse_json<T: DeserializeOwned>(line: &str) -> Result<T, String> {
-    serde_json::from_str(line.strip_prefix(MARK).unwrap_or(line)).map_err(|error| {
+    serde_json::from_str(line.strip_prefix(BOM).unwrap_or(line)).map_err(|error| {
         // Its line would be 1, whichever of the file's this is.
         let message = error.to_string();
         match message.rsplit_once(" at line 1 ") {
@@ -167,13 +167,13 @@ impl<T> LineGrammar<T> {
 }
 
 fn content(line: &[u8]) -> &[u8] {
-    line.strip_prefix(MARK.as_bytes())
+    line.strip_prefix(BOM.as_bytes())
         .unwrap_or(line)
         .trim_ascii()
 }
 
 impl<T> Grammar for LineGrammar<T> {
-    fn measure(&mut self, text: &[u8], ended: bool) -> Result<Extent, Unsplit> {
+    fn measure(&mut self, text: &[u8], ended: bool) -> Result<Extent, NoRecord> {
         line(text, ended)
     }
 
@@ -224,29 +224,26 @@ impl<T: 'static> Parser<T> for LineGrammar<T> {
         limits: ChunkLimits,
         position: &dyn Fn(Mark) -> FilePosition,
     ) -> Result<Batch<T, FilePosition>, FileError> {
-        let mut records = LineRecords {
-            text: Vec::new(),
-            lines: Vec::new(),
-            parse: self.parse,
-        };
-        while limits.has_room(records.lines.len(), records.text.len())
+        let mut lines = RawRecords::default();
+        while limits.has_room(lines.count(), lines.size())
             && let Some(extent) = text.peek(line)?
         {
             let record = &text.window()[..extent.len];
             if !self.skips(record) {
-                records.text.extend_from_slice(record);
-                records.lines.push((text.line(), records.text.len()));
+                lines.push(text.line(), record);
             }
             text.consume(extent.next, 1);
         }
+        let records = LineRecords {
+            lines,
+            parse: self.parse,
+        };
         Ok(Batch::of(records, position(text.mark())))
     }
 }
 
 struct LineRecords<T> {
-    text: Vec<u8>,
-    /// Each line's number, and its end in `text`.
-    lines: Vec<(u64, usize)>,
+    lines: RawRecords,
     parse: fn(&str) -> Result<T, String>,
 }
 
@@ -254,26 +251,23 @@ impl<T: 'static> Records for LineRecords<T> {
     type Item = T;
 
     fn count(&self) -> usize {
-        self.lines.len()
+        self.lines.count()
     }
 
     fn size(&self) -> usize {
-        self.text.len()
+        self.lines.size()
     }
 
     fn parse(&self, index: usize) -> Result<T, BoxError> {
-        Ok((self.parse)(utf8(&self.bytes(index))?)?)
+        Ok((self.parse)(utf8(self.lines.bytes(index))?)?)
     }
 
     fn line(&self, index: usize) -> u64 {
-        self.lines[index].0
+        self.lines.line(index)
     }
 
     fn bytes(&self, index: usize) -> Cow<'_, [u8]> {
-        let start = index
-            .checked_sub(1)
-            .map_or(0, |before| self.lines[before].1);
-        Cow::Borrowed(&self.text[start..self.lines[index].1])
+        Cow::Borrowed(self.lines.bytes(index))
     }
 }
 

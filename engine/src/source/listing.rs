@@ -11,16 +11,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use braidway_store::{
-    Access, Change, Changes, Lookup, NewRun, RunRow, Session, SplitRow, Store, WorkerId,
+    Access, Change, Changes, Lookup, NewRun, RunId, RunRow, Session, SplitRow, Store, WorkerId,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::Skipped;
+use super::effect::Effect;
+use super::skipped::Skipped;
 use crate::BoxError;
 use crate::checksum::{seal_text, unseal_text};
-use crate::pipeline::{Effect, RunId};
 
 /// The most splits that one statement looks up.
 pub(super) const PAGE: usize = 1000;

@@ -13,30 +13,33 @@
 
 mod batch;
 mod csv;
+pub(crate) mod effect;
 mod escape;
 mod files;
 mod inbox;
 mod keyset;
 mod lines;
 mod listing;
+mod mended;
+pub(crate) mod skipped;
 mod split;
 mod splits;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::batch::Contents;
 pub use self::batch::{Batch, ChunkLimits, Record, Records};
+pub(crate) use self::batch::{Contents, RawRecords};
 pub use self::csv::Csv;
 pub(crate) use self::escape::{check_verbatim, escape_invalid};
-pub(crate) use self::files::split_records;
-pub use self::files::{FilePosition, FileReader};
 pub use self::inbox::Inbox;
 pub(crate) use self::inbox::InboxWatch;
 pub use self::keyset::Keyset;
 pub use self::lines::{JsonLines, Lines};
 pub(crate) use self::listing::{Listing, Outcome, Request, decode_position, encode_position};
-pub use self::split::{InputFile, Known, Skipped, Split};
+pub(crate) use self::mended::split_records;
+pub use self::skipped::InputFile;
+pub use self::split::{Known, Split};
 pub use self::splits::Splits;
 use crate::BoxError;
 pub use crate::threads::blocking;
@@ -106,7 +109,7 @@ pub use crate::threads::blocking;
 pub trait Source: Send + Sync + 'static {
     /// What one record parses to.
     type Item: Send + 'static;
-    /// A place between two records of a split. It is stored as JSON.
+    /// A point between two records of a split. It is stored as JSON.
     type Position: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
     /// What it keeps while it reads one split.
     type Reader: Send + 'static;

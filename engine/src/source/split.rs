@@ -1,6 +1,6 @@
 //! A split, as a source describes it and as the ledger has it.
 
-use crate::pipeline::RunId;
+use braidway_store::RunId;
 
 /// A part of an input that one reader at a time works, from a position.
 ///
@@ -122,25 +122,4 @@ pub struct Known<P> {
     pub all_rejected: bool,
     pub(super) row: i64,
     pub(super) version: i64,
-}
-
-/// One of the files of an input.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct InputFile {
-    /// How many of the input's files come before it.
-    pub index: usize,
-    /// What reports and rejects call it.
-    pub name: String,
-    /// What identifies its text.
-    pub hash: String,
-}
-
-/// A file that a run leaves out, because another run of its pipeline had loaded the same text.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Skipped {
-    /// The file, in the input of the run that leaves it out.
-    pub file: InputFile,
-    /// The run that loaded it, and has its rejects.
-    pub loaded_by: RunId,
 }

@@ -4,14 +4,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use braidway_store::{Change, Lookup, NewSplit, RunState, SplitRow};
+use braidway_store::{Change, Lookup, NewSplit, RunId, RunState, SplitRow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::effect::Effect;
 use super::listing::{Listing, PAGE, Request, decode_position, encode_position};
-use super::{InputFile, Known, Skipped, Split};
+use super::skipped::{InputFile, Skipped};
+use super::{Known, Split};
 use crate::BoxError;
-use crate::pipeline::{Effect, RunId};
 
 /// A listing of a source's splits, from [`Source::splits`](super::Source::splits).
 ///
@@ -92,7 +93,11 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
     }
 
     /// The splits of another run that have one of these ids.
-    pub async fn of_run(&self, run: RunId, ids: &[String]) -> Result<Vec<Known<P>>, BoxError> {
+    pub(super) async fn of_run(
+        &self,
+        run: RunId,
+        ids: &[String],
+    ) -> Result<Vec<Known<P>>, BoxError> {
         self.find(Lookup::Name(run), ids).await
     }
 

@@ -10,14 +10,15 @@ use std::ops::Range;
 
 use braidway_store::{Blame, explain};
 
-use super::writing::{Refused, Writing, check_size, extend, failed};
+use super::output::{Refused, check_size, extend};
+use super::writing::Writing;
 use crate::pipeline::process::Panicked;
-use crate::pipeline::write::Stretch;
+use crate::pipeline::write::{Selection, sink_failed};
 use crate::{DatabaseError, Error, Transaction};
 
 /// How closely a try looks for refused items. Each costs more than the one before.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scrutiny {
+pub(super) enum SearchLevel {
     None,
     Statements,
     /// Also the constraints that would otherwise wait for the commit.
@@ -29,8 +30,9 @@ pub(super) struct Findings {
     /// The withheld items that one sink has named, perhaps for a clash with an earlier item. That
     /// stands only for as long as nothing else is refused.
     provisional: Vec<(usize, usize)>,
+    /// For what a sink may name an item.
     blame: Blame,
-    /// The items at which a search must cut its stretches, since it had to start over.
+    /// The items at which a search must cut its selections, since it had to start over.
     cuts: BTreeSet<(usize, usize)>,
 }
 
@@ -43,19 +45,69 @@ impl Findings {
         }
     }
 
-    /// For what a sink may name an item.
-    pub(super) fn blame(&self) -> Blame {
-        self.blame
+    /// Takes back the provisional refusals if others have followed, and says whether it did.
+    pub(super) fn reconsider(&mut self, withheld: &mut Refused, level: SearchLevel) -> bool {
+        if level == SearchLevel::None && self.blame == Blame::InOrder {
+            return false;
+        }
+        self.blame = Blame::Alone;
+        let provisional = std::mem::take(&mut self.provisional);
+        for item in &provisional {
+            withheld.remove(item);
+        }
+        !provisional.is_empty()
     }
 
-    fn cut<'a>(&self, (index, piece, items): Stretch<'a>) -> Vec<Stretch<'a>> {
-        let cuts = self
-            .cuts
-            .range((index, items.start + 1)..(index, items.end));
-        let mut start = items.start;
-        let ends = cuts.map(|&(_, item)| item).chain([items.end]);
-        ends.map(|end| (index, piece, std::mem::replace(&mut start, end)..end))
-            .collect()
+    /// Writes all but the withheld items, and returns those and any that are refused. `None` means
+    /// that it has learnt more of what is refused, and that `tx` must be rolled back.
+    pub(super) async fn write(
+        &mut self,
+        writing: &mut Writing<'_>,
+        tx: &mut Transaction,
+        level: SearchLevel,
+    ) -> Result<Option<Refused>, Error> {
+        let selections = writing.selections(&writing.withheld);
+        if level == SearchLevel::None {
+            let named = writing.apply(tx, &selections, self.blame).await?;
+            if named.is_empty() {
+                return Ok(Some(writing.withheld.clone()));
+            }
+            self.withhold_named(&mut writing.withheld, named)?;
+            return Ok(None);
+        }
+        let selections = self.cut(selections);
+        let mut refused = writing.withheld.clone();
+        match writing.bisect(tx, selections, level, &mut refused).await? {
+            None => return Ok(Some(refused)),
+            Some(Undone::Within(cut)) => drop(self.cuts.insert(cut)),
+            Some(Undone::By(named)) => extend(&mut writing.withheld, named)?,
+        }
+        Ok(None)
+    }
+
+    /// Withholds the items that one sink has named outside a search.
+    fn withhold_named(&mut self, withheld: &mut Refused, named: Refused) -> Result<(), Error> {
+        if self.blame == Blame::InOrder {
+            let earlier = self.provisional.first().and_then(|item| withheld.get(item));
+            let both = earlier.zip(named.values().next());
+            if both.is_some_and(|(earlier, later)| earlier.stage != later.stage) {
+                self.blame = Blame::Alone;
+            }
+            self.provisional.extend(named.keys());
+        }
+        extend(withheld, named)
+    }
+
+    fn cut<'a>(&self, selections: Vec<Selection<'a>>) -> Vec<Selection<'a>> {
+        let mut parts = Vec::new();
+        for (index, piece, Range { mut start, end }) in selections {
+            for &(_, item) in self.cuts.range((index, start + 1)..(index, end)) {
+                parts.push((index, piece, start..item));
+                start = item;
+            }
+            parts.push((index, piece, start..end));
+        }
+        parts
     }
 }
 
@@ -76,79 +128,34 @@ enum Trial {
 
 /// What was learnt from a refusal that has undone the whole transaction.
 enum Undone {
-    /// The stretch is to be cut before this item.
+    /// The selection is to be cut before this item.
     Within((usize, usize)),
     By(Refused),
 }
 
 impl<'a> Writing<'a> {
-    /// Withholds the items that one sink has named outside a search.
-    pub(super) fn withhold_named(&mut self, named: Refused) -> Result<(), Error> {
-        let findings = &mut self.findings;
-        if findings.blame == Blame::InOrder {
-            let earlier = findings.provisional.first();
-            let earlier = earlier.and_then(|item| self.withheld.get(item));
-            let both = earlier.zip(named.values().next());
-            if both.is_some_and(|(earlier, later)| earlier.stage != later.stage) {
-                findings.blame = Blame::Alone;
-            }
-            findings.provisional.extend(named.keys());
-        }
-        extend(&mut self.withheld, named)
-    }
-
-    /// Takes back the provisional refusals if others have followed, and says whether it did.
-    pub(super) fn reconsider(&mut self, scrutiny: Scrutiny) -> bool {
-        if scrutiny == Scrutiny::None && self.findings.blame == Blame::InOrder {
-            return false;
-        }
-        self.findings.blame = Blame::Alone;
-        let provisional = std::mem::take(&mut self.findings.provisional);
-        for item in &provisional {
-            self.withheld.remove(item);
-        }
-        !provisional.is_empty()
-    }
-
-    /// [`Self::write`] for a try that looks for refused items.
-    pub(super) async fn search(
-        &mut self,
-        tx: &mut Transaction,
-        stretches: Vec<Stretch<'a>>,
-        scrutiny: Scrutiny,
-    ) -> Result<Option<Refused>, Error> {
-        let stretches = stretches.into_iter().flat_map(|it| self.findings.cut(it));
-        let (stretches, mut refused) = (stretches.collect(), self.withheld.clone());
-        match self.bisect(tx, stretches, scrutiny, &mut refused).await? {
-            None => return Ok(Some(refused)),
-            Some(Undone::Within(cut)) => drop(self.findings.cuts.insert(cut)),
-            Some(Undone::By(named)) => extend(&mut self.withheld, named)?,
-        }
-        Ok(None)
-    }
-
-    /// Writes what can be written of `stretches`, in order, halving each that is refused.
+    /// Writes what can be written of `selections`, in order, halving each that is refused.
     async fn bisect(
         &self,
         tx: &mut Transaction,
-        mut stretches: Vec<Stretch<'a>>,
-        scrutiny: Scrutiny,
+        mut selections: Vec<Selection<'a>>,
+        level: SearchLevel,
         refused: &mut Refused,
     ) -> Result<Option<Undone>, Error> {
-        let store = self.commit.context.store();
-        let dangling = match scrutiny {
-            Scrutiny::Deferred => Some(store.join(&mut *tx)?.dangling_references().await?),
+        let store = self.context.store();
+        let dangling = match level {
+            SearchLevel::Deferred => Some(store.join(&mut *tx)?.dangling_references().await?),
             _ => None,
         };
         let mut bytes = 0;
-        stretches.reverse();
+        selections.reverse();
         // An item may only lack one that comes after it. Those are tried again for as long as that
         // helps, each round against the order of the last, so that a chain takes one round.
         loop {
             let (mut early, mut advanced) = (Vec::new(), false);
-            while let Some(stretch) = stretches.pop() {
-                let (index, piece, Range { start, mut end }) = stretch.clone();
-                let blamed = match self.try_stretch(tx, &stretch, dangling).await? {
+            while let Some(selection) = selections.pop() {
+                let (index, piece, Range { start, mut end }) = selection.clone();
+                let blamed = match self.try_selection(tx, &selection, dangling).await? {
                     Trial::Written => {
                         refused.remove(&(index, start));
                         advanced = true;
@@ -156,14 +163,14 @@ impl<'a> Writing<'a> {
                     }
                     Trial::Named(named) => {
                         for &(_, item) in named.keys().rev() {
-                            stretches.extend((item + 1 < end).then_some((
+                            selections.extend((item + 1 < end).then_some((
                                 index,
                                 piece,
                                 item + 1..end,
                             )));
                             end = item;
                         }
-                        stretches.extend((start < end).then_some((index, piece, start..end)));
+                        selections.extend((start < end).then_some((index, piece, start..end)));
                         named
                     }
                     Trial::Refused { is_fatal, .. } if end - start > 1 => {
@@ -171,7 +178,7 @@ impl<'a> Writing<'a> {
                         if is_fatal {
                             return Ok(Some(Undone::Within((index, middle))));
                         }
-                        stretches
+                        selections
                             .extend([middle..end, start..middle].map(|half| (index, piece, half)));
                         continue;
                     }
@@ -186,7 +193,7 @@ impl<'a> Writing<'a> {
                         if is_fatal {
                             return Ok(Some(Undone::By(blamed)));
                         }
-                        early.extend(may_be_early.then_some(stretch));
+                        early.extend(may_be_early.then_some(selection));
                         blamed
                     }
                 };
@@ -202,30 +209,30 @@ impl<'a> Writing<'a> {
             if !advanced {
                 return Ok(None);
             }
-            stretches = early;
+            selections = early;
         }
     }
 
-    /// Writes a stretch under a savepoint, and undoes it if any of it is refused.
-    async fn try_stretch(
+    /// Writes a selection under a savepoint, and undoes it if any of it is refused.
+    async fn try_selection(
         &self,
         tx: &mut Transaction,
-        stretch: &Stretch<'a>,
+        selection: &Selection<'a>,
         dangling: Option<u64>,
     ) -> Result<Trial, Error> {
-        let store = self.commit.context.store();
+        let store = self.context.store();
         store.join(&mut *tx)?.mark().await?;
         let mut written = self
-            .apply(tx, std::slice::from_ref(stretch), Blame::Alone)
+            .apply(tx, std::slice::from_ref(selection), Blame::Alone)
             .await;
         let (mut session, mut deferred) = (store.join(tx)?, false);
         if let (Ok(true), Some(dangling)) = (written.as_ref().map(Refused::is_empty), dangling) {
             deferred = true;
             if let Err(cause) = session.check_deferred(dangling).await {
                 // The database does not say whose statement broke the constraint.
-                let sinks = &self.commit.plan.sinks[stretch.1.sinks.clone()];
+                let sinks = &self.plan.sinks[selection.1.sinks.clone()];
                 let first = sinks.iter().find(|sink| !sink.stage_is_final());
-                written = Err(failed(first.unwrap_or(&sinks[0]).name(), cause.into()));
+                written = Err(sink_failed(first.unwrap_or(&sinks[0]).name(), cause.into()));
             }
         }
         let mut trial = match written {
@@ -257,7 +264,7 @@ impl<'a> Writing<'a> {
             (false, Trial::Refused { is_fatal, .. }) => *is_fatal = true,
             (false, _) => {
                 let reason = "a sink has gone on after an error that undid its transaction; return that error";
-                return Err(self.commit.context.stopped(reason));
+                return Err(self.context.stopped(reason));
             }
         }
         Ok(trial)

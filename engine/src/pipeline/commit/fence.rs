@@ -5,13 +5,14 @@ use braidway_store::{Access, Move, Session, Tally, WorkerId};
 
 use crate::Error;
 use crate::pipeline::context::Context;
+use crate::pipeline::read::Release;
 
 pub(in crate::pipeline) enum Fence {
     Splits {
         moves: Vec<Move>,
         /// What the splits that move then have.
         version: i64,
-        exits: Vec<(i64, Exit)>,
+        releases: Vec<(i64, Release)>,
         /// How much of the input's size they move by.
         progress: i64,
     },
@@ -29,14 +30,8 @@ pub(in crate::pipeline) enum Fence {
     },
 }
 
-/// How a worker lets go of a split that has not ended.
-pub(in crate::pipeline) enum Exit {
-    Yield,
-    Decline(Option<String>),
-}
-
 impl Fence {
-    /// Returns whether the input was still the worker's. The run's lock must be held.
+    /// Returns whether the input was still the worker's. The run's lock must have been taken.
     pub(super) async fn apply(
         &self,
         session: &mut Session<'_>,
@@ -46,15 +41,15 @@ impl Fence {
             Self::Splits {
                 moves,
                 version,
-                exits,
+                releases,
                 ..
             } => {
                 let moved =
                     moves.is_empty() || session.move_splits(worker, moves, *version).await?;
-                for (split, exit) in exits {
-                    match exit {
-                        Exit::Yield => session.yield_split(*split, worker).await?,
-                        Exit::Decline(why) => {
+                for (split, release) in releases {
+                    match release {
+                        Release::Yield => session.yield_split(*split, worker).await?,
+                        Release::Decline(why) => {
                             session
                                 .decline_split(*split, worker, why.as_deref())
                                 .await?
@@ -69,7 +64,7 @@ impl Fence {
     }
 
     /// Whether a try that seemed to fail has committed, as far as that matters for what comes next.
-    pub(super) async fn has_landed(&self, context: &Context) -> Result<bool, Error> {
+    pub(super) async fn has_committed(&self, context: &Context) -> Result<bool, Error> {
         let mut session = context.session(Access::Read).await?;
         Ok(match self {
             Self::Splits { moves, version, .. } => {
@@ -95,9 +90,9 @@ impl Fence {
             Self::Chunks { items, .. } => tally.consumed = *items,
             Self::Rejects { stages, .. } => {
                 tally.retried = stages.len() as u64;
-                stages
-                    .iter()
-                    .for_each(|stage| tally.counts.rejected.add(stage, -1));
+                for stage in stages {
+                    tally.counts.rejected.add(stage, -1);
+                }
             }
         }
         tally

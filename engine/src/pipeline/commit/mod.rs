@@ -5,6 +5,7 @@
 
 mod blame;
 mod fence;
+mod output;
 mod reject_limit;
 mod writing;
 
@@ -13,30 +14,18 @@ use std::collections::BTreeSet;
 use braidway_store::{Access, Reject, RunRow, Tally, WorkerId};
 use futures_util::FutureExt;
 
-use self::blame::{Scrutiny, is_refusal};
-pub(super) use self::fence::{Exit, Fence};
+use self::blame::{Findings, SearchLevel, is_refusal};
+pub(super) use self::fence::Fence;
+pub(super) use self::output::Output;
+use self::output::Refused;
 pub(super) use self::reject_limit::Streaks;
-use self::reject_limit::verdicts;
-pub(super) use self::writing::failed;
-use self::writing::{Refused, Tokens, Writing};
+use self::reject_limit::shares;
+use self::writing::{Tokens, Writing};
 use super::context::Context;
-use super::outage::Patience;
+use super::outage::OutageWait;
 use super::plan::Plan;
-use super::process::Ledger;
 use super::telemetry::{count_items, observe};
-use super::write::Piece;
 use crate::{DatabaseError, Error, Transaction};
-
-/// All that a segment made of one chunk. It can be committed again after a failure.
-pub(super) struct Output {
-    /// How many records or items the chunk had.
-    pub(super) inputs: u64,
-    pub(super) ledger: Ledger,
-    /// For the sinks.
-    pub(super) pieces: Vec<Piece>,
-    /// For the next durable edge.
-    pub(super) payload: Option<Vec<u8>>,
-}
 
 pub(super) struct Commit<'a> {
     pub(super) context: &'a Context,
@@ -50,7 +39,7 @@ pub(super) struct Commit<'a> {
 
 /// How a commit ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum CommitOutcome {
     Committed {
         /// Whether a sink has something to publish.
         has_staged: bool,
@@ -61,22 +50,32 @@ pub(super) enum Verdict {
 
 impl Commit<'_> {
     /// Commits, through any outage.
-    pub(super) async fn run(&self) -> Result<Verdict, Error> {
+    pub(super) async fn run(&self) -> Result<CommitOutcome, Error> {
         let tries = async {
-            let (mut writing, mut patience, mut is_first) =
-                (Writing::new(self), Patience::default(), true);
+            let may_be_stale = self.fence.may_be_stale();
+            let mut writing = Writing::new(
+                self.context,
+                self.plan,
+                self.segment,
+                self.outputs,
+                may_be_stale,
+            );
+            let mut findings = Findings::new();
+            let mut outage = OutageWait::default();
+            let mut is_first = true;
             loop {
-                let once = self.try_once(&mut writing, std::mem::take(&mut is_first));
+                let once =
+                    self.try_once(&mut writing, &mut findings, std::mem::take(&mut is_first));
                 let once = once.map(Ok::<_, DatabaseError>);
                 let error = match self.context.store().watched(once).await {
                     Ok(Err(error)) => error,
                     Ok(ended) => return ended,
                     Err(stalled) => writing.stalled(stalled),
                 };
-                patience.wait_out(error).await?;
+                outage.wait_out(error).await?;
             }
         };
-        let committed = |verdict: &Verdict| *verdict != Verdict::Superseded;
+        let committed = |outcome: &CommitOutcome| *outcome != CommitOutcome::Superseded;
         observe(
             self.context,
             self.segment,
@@ -87,48 +86,50 @@ impl Commit<'_> {
         .await
     }
 
-    async fn try_once(&self, writing: &mut Writing<'_>, is_first: bool) -> Result<Verdict, Error> {
+    async fn try_once(
+        &self,
+        writing: &mut Writing<'_>,
+        findings: &mut Findings,
+        is_first: bool,
+    ) -> Result<CommitOutcome, Error> {
         // The reply to an earlier try may have been lost.
-        if !is_first && self.fence.has_landed(self.context).await? {
-            return Ok(Verdict::Committed { has_staged: true });
+        if !is_first && self.fence.has_committed(self.context).await? {
+            return Ok(CommitOutcome::Committed { has_staged: true });
         }
-        let (mut scrutiny, mut tokens) = (Scrutiny::None, None);
+        let (mut level, mut tokens) = (SearchLevel::None, None);
         loop {
-            if writing.reconsider(scrutiny) {
+            if findings.reconsider(&mut writing.withheld, level) {
                 tokens = None;
             }
             let staged = match &mut tokens {
                 Some(staged) => staged,
-                none => match self.stage(writing).await? {
+                none => match self.stage(writing, findings).await? {
                     Some(staged) => none.insert(staged),
-                    None => return Ok(Verdict::Superseded),
+                    None => return Ok(CommitOutcome::Superseded),
                 },
             };
-            let Some(mut tx) = self.begin(scrutiny).await? else {
-                return Ok(Verdict::Superseded);
+            let Some(mut tx) = self.begin(level).await? else {
+                return Ok(CommitOutcome::Superseded);
             };
             let withheld = writing.withheld.len();
-            let error = match writing.write(&mut tx, scrutiny).await {
+            match findings.write(writing, &mut tx, level).await {
                 // What has been staged holds those items, so it must not be published.
                 Ok(Some(refused)) if refused.len() > withheld && !staged.is_empty() => {
                     writing.withheld = refused;
-                    None
                 }
                 Ok(Some(refused)) => match self.conclude(tx, writing, &refused, staged).await {
-                    Err(error) if scrutiny != Scrutiny::Deferred && is_refusal(&error) => {
-                        scrutiny = Scrutiny::Deferred;
+                    Err(error) if level != SearchLevel::Deferred && is_refusal(&error) => {
+                        level = SearchLevel::Deferred;
                         continue;
                     }
                     concluded => return concluded,
                 },
-                Ok(None) => None,
-                Err(error) if scrutiny == Scrutiny::None && is_refusal(&error) => Some(error),
+                Ok(None) => {}
+                Err(error) if level == SearchLevel::None && is_refusal(&error) => {
+                    level = SearchLevel::Statements;
+                }
                 Err(error) => return Err(error),
-            };
-            scrutiny = match error {
-                None => scrutiny,
-                Some(_) => Scrutiny::Statements,
-            };
+            }
             tokens.take_if(|staged| !staged.is_empty() && writing.withheld.len() > withheld);
             // If this fails, the connection is closed, which rolls back too.
             drop(tx.rollback().await);
@@ -137,17 +138,23 @@ impl Commit<'_> {
 
     /// Has the sinks stage their items, last those that cannot take it back. Returns `None` if the
     /// work is found to be no longer this worker's.
-    async fn stage(&self, writing: &mut Writing<'_>) -> Result<Option<Tokens>, Error> {
+    async fn stage(
+        &self,
+        writing: &mut Writing<'_>,
+        findings: &mut Findings,
+    ) -> Result<Option<Tokens>, Error> {
         loop {
             let (withheld, mut tokens) = (writing.withheld.len(), Tokens::new());
             writing.stage(false, &mut tokens).await?;
-            while writing.needs_rehearsal() && writing.withheld.len() == withheld {
-                let Some(mut tx) = self.begin(Scrutiny::Deferred).await? else {
+            while writing.needs_dry_run() && writing.withheld.len() == withheld {
+                let Some(mut tx) = self.begin(SearchLevel::Deferred).await? else {
                     return Ok(None);
                 };
-                let refused = writing.write(&mut tx, Scrutiny::Deferred).await?;
+                let refused = findings
+                    .write(writing, &mut tx, SearchLevel::Deferred)
+                    .await?;
                 tx.rollback().await?;
-                writing.rehearsed(refused);
+                writing.end_dry_run(refused);
             }
             if writing.withheld.len() == withheld {
                 writing.stage(true, &mut tokens).await?;
@@ -160,10 +167,10 @@ impl Commit<'_> {
 
     /// Before a search for refused items, this asks the fence. If another worker has committed the
     /// work, every row may be refused as a duplicate, and the search would be long and in vain.
-    async fn begin(&self, scrutiny: Scrutiny) -> Result<Option<Transaction>, Error> {
+    async fn begin(&self, level: SearchLevel) -> Result<Option<Transaction>, Error> {
         let store = self.context.store();
         let mut tx = store.begin(Access::Write).await?;
-        if scrutiny != Scrutiny::None {
+        if level != SearchLevel::None {
             store.join(&mut tx)?.mark().await?;
             if self.record(&mut tx, &Tally::default()).await?.is_none() {
                 tx.rollback().await?;
@@ -181,21 +188,23 @@ impl Commit<'_> {
         writing: &Writing<'_>,
         refused: &Refused,
         tokens: &Tokens,
-    ) -> Result<Verdict, Error> {
+    ) -> Result<CommitOutcome, Error> {
         let (store, run) = (self.context.store(), self.context.run);
         let early = self
             .outputs
             .iter()
-            .flat_map(|output| &output.ledger.rejects);
+            .flat_map(|output| &output.accounting.rejects);
         let rejects = Vec::from_iter(early.chain(refused.values()));
         let mut session = store.join(&mut tx)?;
         for Output {
-            ledger, payload, ..
+            accounting,
+            payload,
+            ..
         } in self.outputs
         {
             if let Some(payload) = payload {
                 session
-                    .enqueue(run, self.segment + 1, ledger.account.held, payload)
+                    .enqueue(run, self.segment + 1, accounting.account.held, payload)
                     .await?;
             }
         }
@@ -205,11 +214,10 @@ impl Commit<'_> {
         let tally = self.tally(writing, refused, &rejects);
         let Some(row) = self.record(&mut tx, &tally).await? else {
             tx.rollback().await?;
-            return Ok(Verdict::Superseded);
+            return Ok(CommitOutcome::Superseded);
         };
-        let verdicts = verdicts(self.outputs, refused);
-        self.streaks
-            .check(&row, &verdicts, tally.retried, &rejects)?;
+        let shares = shares(self.outputs, refused);
+        self.streaks.check(&row, &shares, tally.retried, &rejects)?;
         let mut session = store.join(&mut tx)?;
         session.prove_splits(&self.proven(writing, refused)).await?;
         for (sink, token) in tokens {
@@ -218,9 +226,9 @@ impl Commit<'_> {
         drop(session);
         tx.commit().await?;
         count_items(&row.pipeline, tally.account);
-        self.streaks.add(&row, &verdicts);
+        self.streaks.add(&row, &shares);
         let has_staged = !tokens.is_empty();
-        Ok(Verdict::Committed { has_staged })
+        Ok(CommitOutcome::Committed { has_staged })
     }
 
     /// Returns the run, unless the work is no longer this worker's.
@@ -238,20 +246,20 @@ impl Commit<'_> {
 
     fn tally(&self, writing: &Writing<'_>, refused: &Refused, rejects: &[&Reject]) -> Tally {
         let mut tally = self.fence.tally();
-        for Output { ledger, .. } in self.outputs {
-            tally.account += ledger.account;
-            tally.counts.passed.merge(&ledger.passed);
+        for Output { accounting, .. } in self.outputs {
+            tally.account += accounting.account;
+            tally.counts.passed.merge(&accounting.passed);
         }
         tally.account.written -= refused.len() as u64;
         tally.account.rejected += refused.len() as u64;
-        for (_, piece, items) in writing.stretches(refused) {
+        for (_, piece, items) in writing.selections(refused) {
             for sink in &self.plan.sinks[piece.sinks.clone()] {
                 tally.counts.passed.add(sink.name(), items.len() as i64);
             }
         }
-        rejects
-            .iter()
-            .for_each(|reject| tally.counts.rejected.add(&reject.stage, 1));
+        for reject in rejects {
+            tally.counts.rejected.add(&reject.stage, 1);
+        }
         tally
     }
 
@@ -260,13 +268,13 @@ impl Commit<'_> {
         let filtered = self
             .outputs
             .iter()
-            .flat_map(|output| &output.ledger.filtered_from);
+            .flat_map(|output| &output.accounting.filtered_from);
         let mut proven = BTreeSet::from_iter(filtered.copied());
-        for (index, piece, items) in writing.stretches(refused) {
-            let (ledger, mut last) = (writing.ledger(index), None);
+        for (index, piece, items) in writing.selections(refused) {
+            let (accounting, mut last) = (writing.accounting(index), None);
             let splits = piece.origins[items]
                 .iter()
-                .filter_map(|&origin| ledger.unproven_split(origin));
+                .filter_map(|&origin| accounting.unproven_split(origin));
             proven.extend(splits.filter(|&split| last.replace(split) != Some(split)));
         }
         proven.into_iter().collect()

@@ -8,66 +8,66 @@ use std::collections::BTreeMap;
 use braidway_store::{Reject, RunRow};
 use parking_lot::Mutex;
 
-use super::Output;
-use super::writing::Refused;
+use super::output::{Output, Refused};
 use crate::Error;
 
 /// A streak with fewer rejects than this never stops a run.
 const FEW: u64 = 1000;
 
+/// How many of the items that entered a part it rejected.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Share {
     entered: u64,
     rejected: u64,
 }
 
 /// For each part, this process's latest chunks that together reject more than the limit.
 #[derive(Default)]
-pub(in crate::pipeline) struct Streaks(Mutex<BTreeMap<String, Tally>>);
+pub(in crate::pipeline) struct Streaks(Mutex<BTreeMap<String, Share>>);
 
 /// What one part did with one chunk.
-pub(super) struct Verdict<'a> {
+pub(super) struct PartShare<'a> {
     part: &'a str,
-    tally: Tally,
+    share: Share,
     example: Option<&'a Reject>,
 }
 
-/// The verdicts of a commit, chunk by chunk, so that its good chunks do not hide its bad ones.
+/// What the parts did in a commit, chunk by chunk, so that its good chunks do not hide its bad ones.
 /// Retried rejects are left out: they were picked for having failed.
-pub(super) fn verdicts<'a>(outputs: &'a [Output], refused: &'a Refused) -> Vec<Verdict<'a>> {
-    let (mut verdicts, mut pieces) = (Vec::new(), 0..0);
+pub(super) fn shares<'a>(outputs: &'a [Output], refused: &'a Refused) -> Vec<PartShare<'a>> {
+    let (mut shares, mut pieces) = (Vec::new(), 0..0);
     for output in outputs {
         pieces = pieces.end..pieces.end + output.pieces.len();
-        if output.ledger.is_retry() {
+        if output.accounting.is_retry() {
             continue;
         }
         let late = refused.range((pieces.start, 0)..(pieces.end, 0));
         let rejects = output
-            .ledger
+            .accounting
             .rejects
             .iter()
             .chain(late.map(|(_, reject)| reject));
-        for (part, entered) in &output.ledger.entered {
+        for (part, entered) in &output.accounting.entered {
             let mut own = rejects.clone().filter(|reject| reject.stage == *part);
             let (entered, rejected) = (*entered, own.clone().count() as u64);
-            verdicts.push(Verdict {
+            shares.push(PartShare {
                 part,
-                tally: Tally { entered, rejected },
+                share: Share { entered, rejected },
                 example: own.next(),
             });
         }
     }
-    verdicts
+    shares
 }
 
-impl Verdict<'_> {
+impl PartShare<'_> {
     /// Extends the streak of its part, or ends it, and returns what it then is.
-    fn extend(&self, streaks: &mut BTreeMap<String, Tally>, limit: f64) -> Tally {
+    fn extend(&self, streaks: &mut BTreeMap<String, Share>, limit: f64) -> Share {
         let streak = streaks.entry(self.part.to_owned()).or_default();
-        streak.entered += self.tally.entered;
-        streak.rejected += self.tally.rejected;
+        streak.entered += self.share.entered;
+        streak.rejected += self.share.rejected;
         if streak.rejected as f64 <= limit * streak.entered as f64 {
-            *streak = Tally::default();
+            *streak = Share::default();
         }
         *streak
     }
@@ -81,7 +81,7 @@ impl Streaks {
     pub(super) fn check(
         &self,
         run: &RunRow,
-        verdicts: &[Verdict<'_>],
+        shares: &[PartShare<'_>],
         retried: u64,
         rejects: &[&Reject],
     ) -> Result<(), Error> {
@@ -105,9 +105,9 @@ impl Streaks {
             return stop(format!("over {most}"), rejects[0], "max_rejects");
         }
         let mut streaks = self.0.lock().clone();
-        for verdict in verdicts {
-            let Tally { entered, rejected } = verdict.extend(&mut streaks, run.reject_limit);
-            if let Some(example) = verdict.example.filter(|_| rejected >= FEW) {
+        for part in shares {
+            let Share { entered, rejected } = part.extend(&mut streaks, run.reject_limit);
+            if let Some(example) = part.example.filter(|_| rejected >= FEW) {
                 return stop(
                     format!("{rejected} of the last {entered}"),
                     example,
@@ -119,10 +119,10 @@ impl Streaks {
     }
 
     /// Adds a commit that has been made.
-    pub(super) fn add(&self, run: &RunRow, verdicts: &[Verdict<'_>]) {
+    pub(super) fn add(&self, run: &RunRow, shares: &[PartShare<'_>]) {
         let mut streaks = self.0.lock();
-        for verdict in verdicts {
-            verdict.extend(&mut streaks, run.reject_limit);
+        for part in shares {
+            part.extend(&mut streaks, run.reject_limit);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Branches: copies of the items go through stages and into sinks of their own.
 //!
 //! A chunk is never divided. Its items wait in it while their copies take the branch, so
-//! one ledger counts everything and one transaction commits it.
+//! all are accounted for together, and one transaction commits them.
 
 use super::{Complete, Pipeline};
 use crate::pipeline::PartKind;

@@ -22,7 +22,7 @@ pub use self::stages::Stateless;
 use super::PartKind;
 use super::plan::{DurableEdge, Order, Plan, Segment};
 use super::process::Codec;
-use crate::source::Source;
+use crate::source::{Inbox, Source};
 
 const MAX_CHUNK: usize = 65_536;
 
@@ -75,6 +75,16 @@ impl<T: Send + 'static> Pipeline<T> {
     /// The name is what the database knows the pipeline by. Under another, an input loads again.
     pub fn read(name: &str, source: impl Source<Item = T>) -> Self {
         Self::at(Plan::new(name, Arc::new(source)))
+    }
+
+    /// Begins the pipeline that `inbox` feeds. Its run never finishes, and goes on until it is
+    /// [stopped](Run::stop_on).
+    pub fn receive(inbox: &Inbox<T>) -> Self
+    where
+        T: DeserializeOwned,
+    {
+        let (name, source) = inbox.source();
+        Self::read(name, source)
     }
 
     fn at(plan: Plan) -> Self {

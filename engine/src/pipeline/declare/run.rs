@@ -12,7 +12,7 @@ use super::{Complete, Pipeline};
 use crate::job::limits;
 use crate::pipeline::plan::Plan;
 use crate::pipeline::stop::Stop;
-use crate::pipeline::work::{Call, CrashGate, Options, run};
+use crate::pipeline::work::{Call, CrashCounter, Options, run};
 use crate::pipeline::{Progress, Report};
 use crate::{Engine, Error};
 
@@ -160,8 +160,8 @@ impl<'a> Run<'a> {
             plan: self.plan,
             workers: limits::workers(self.workers)?.get(),
             until_idle: self.until_idle,
-            gate: CrashGate::new(self.crash_after),
-            whereabouts: Default::default(),
+            crash: CrashCounter::new(self.crash_after),
+            in_flight: Default::default(),
             stopping: CancellationToken::new(),
         };
         Ok((Arc::new(call), self.stop, self.options))

@@ -1,10 +1,11 @@
 //! Listing, pausing, resuming, cancelling and deleting runs.
 
 use braidway_store::{Access, RunRow};
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::Stream;
 
 use super::RunInfo;
 use crate::pipeline::RunId;
+use crate::pipeline::paging::paged;
 use crate::{DatabaseError, Engine, Error};
 
 /// The runs that one query reads.
@@ -32,16 +33,15 @@ impl Engine {
         run: RunId,
     ) -> impl Stream<Item = Result<RunInfo, Error>> + Send + use<> {
         let start = (self.clone(), pipeline.map(str::to_owned), run);
-        let pages = stream::try_unfold(start, |(engine, pipeline, before)| async move {
+        paged(start, |(engine, pipeline, before)| async move {
             let mut session = engine.store().session(Access::Read).await?;
             let mut page = Vec::new();
             for run in session.runs(pipeline.as_deref(), before, PAGE).await? {
                 page.push(RunInfo::of(run, &mut session).await?);
             }
             let next = page.last().map(|last| (engine, pipeline, last.id));
-            Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
-        });
-        pages.try_flatten()
+            Ok((page, next))
+        })
     }
 
     /// Reads one run.
@@ -81,14 +81,14 @@ impl Engine {
             let mut session = self.store().session(Access::Write).await?;
             session.cancel_run(run).await
         };
-        persist(cancel).await?;
+        through_deadlocks(cancel).await?;
         self.run_info(run).await
     }
 
     /// Forgets a run, with its rejects and the items that it still holds, so that its input would
     /// load again from the start. What its sinks wrote stays. Returns whether the run existed.
     pub async fn delete_run(&self, run: RunId) -> Result<bool, Error> {
-        persist(|| async {
+        through_deadlocks(|| async {
             let mut session = self.store().session(Access::Write).await?;
             session.delete_run(run).await
         })
@@ -101,7 +101,7 @@ impl Engine {
     }
 }
 
-async fn persist<T, F>(change: impl Fn() -> F) -> Result<T, Error>
+async fn through_deadlocks<T, F>(change: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, DatabaseError>>,
 {

@@ -1,4 +1,4 @@
-//! Rejects as a file to read, with the stage, place and reason of each.
+//! Rejects as a file to read, with the stage, line and reason of each.
 
 use std::borrow::Cow;
 use std::io;

@@ -1,18 +1,18 @@
 //! Rejected records in their source's own form, out to be mended and back in their rejects' place.
 //!
-//! The export has nothing but the records, so a mended one is known by its place. Those that come
-//! back unchanged vouch for that: a file in which they have moved is refused.
+//! The export has nothing but the records, so a mended one is known by its index. Those that come
+//! back unchanged confirm that: a file in which they have moved is refused.
 
 use std::collections::HashSet;
 use std::pin::pin;
 
 use braidway_store::{Access, RunRow, StoredReject};
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Stream, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
-use super::retry::{Retry, refusal};
 use crate::pipeline::RunId;
-use crate::pipeline::process::{Entries, Replay};
+use crate::pipeline::paging::paged;
+use crate::pipeline::process::{Entries, RetryInput};
 use crate::source::{escape_invalid, split_records};
 use crate::{Engine, Error};
 
@@ -22,7 +22,7 @@ const MAX_BYTES: usize = 64 << 20;
 /// A reject that has its source's record.
 struct Rejected {
     row: StoredReject,
-    replay: Replay,
+    retry: RetryInput,
     record: Vec<u8>,
     /// Whether the one before was made of the same record.
     is_sibling: bool,
@@ -30,8 +30,8 @@ struct Rejected {
 
 /// A file of mended records.
 pub(super) struct Mended<'a> {
-    file: Option<&'a str>,
-    text: &'a [u8],
+    pub(super) file: Option<&'a str>,
+    pub(super) text: &'a [u8],
 }
 
 impl Engine {
@@ -54,13 +54,13 @@ impl Engine {
         let (mut out, mut rejects) = (pin!(BufWriter::new(out)), pin!(self.rejected(run, file)));
         let mut count = 0;
         while let Some(Rejected {
-            replay,
+            retry,
             record,
             is_sibling,
             ..
         }) = rejects.try_next().await?
         {
-            let header = Some(&replay.header[..]).filter(|header| count == 0 && !header.is_empty());
+            let header = Some(&retry.header[..]).filter(|header| count == 0 && !header.is_empty());
             for line in header
                 .into_iter()
                 .chain((!is_sibling).then_some(&record[..]))
@@ -74,23 +74,6 @@ impl Engine {
         Ok(count)
     }
 
-    /// When awaited, puts mended records in the place of a run's rejects, and
-    /// [retries](Self::retry_rejects) those from the source on. It gives the number of rejects.
-    ///
-    /// `text` is what [`Self::export_records`] wrote for the same `file`, after any edits to its
-    /// records, and up to 64 MiB. It must have as many records, in the same order. It may have been
-    /// saved with other line endings, another delimiter or a byte-order mark.
-    pub fn mend_rejects<'a>(
-        &'a self,
-        run: RunId,
-        file: Option<&'a str>,
-        text: &'a [u8],
-    ) -> Retry<'a> {
-        let mut retry = self.retry_rejects(run);
-        retry.mended = Some(Mended { file, text });
-        retry
-    }
-
     /// The rejects that an export has, in its order. All have one header.
     fn rejected(
         &self,
@@ -98,7 +81,7 @@ impl Engine {
         file: Option<&str>,
     ) -> impl Stream<Item = Result<Rejected, Error>> {
         let start = (file.unwrap_or_default().to_owned(), 0, 0);
-        let pages = stream::try_unfold(start, move |after| async move {
+        let rejects = paged(start, move |after| async move {
             let mut session = self.store().session(Access::Read).await?;
             let mut page = Vec::new();
             for row in session
@@ -111,52 +94,47 @@ impl Engine {
                         "include one that is damaged; restore `braidway_reject` from a backup",
                     )
                 };
-                let replay = Replay::decode(&row.replay, &row.edge).ok_or_else(damaged)?;
-                if file.is_none() || replay.file.as_deref() == file {
-                    page.push((row, replay));
+                let retry = RetryInput::decode(&row.replay, &row.edge).ok_or_else(damaged)?;
+                if file.is_none() || retry.file.as_deref() == file {
+                    page.push((row, retry));
                 }
             }
-            let place = |(row, replay): &(StoredReject, Replay)| {
-                (replay.file.clone().unwrap_or_default(), replay.line, row.id)
+            let cursor = |(row, retry): &(StoredReject, RetryInput)| {
+                (retry.file.clone().unwrap_or_default(), retry.line, row.id)
             };
-            let next = page.last().map(place);
-            Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
+            let next = page.last().map(cursor);
+            Ok((page, next))
         });
         let (mut header, mut previous) = (None, None);
-        pages
-            .try_flatten()
-            .try_filter_map(move |(row, replay): (StoredReject, Replay)| {
-                let rejected = replay.record(0).map(Vec::from).map(|record| {
-                    if *header.get_or_insert_with(|| replay.header.clone()) != replay.header {
-                        return Err(refusal(
-                            run,
-                            "have different headers; take those of one file at a time",
-                        ));
-                    } else if replay.header.is_empty()
-                        && replay.is_exact()
-                        && record.contains(&b'\n')
-                    {
-                        return Err(refusal(
-                            run,
-                            "include a record of several lines, which no file can tell apart",
-                        ));
-                    }
-                    let place = Some((row.split, replay.file.clone(), replay.line));
-                    let is_sibling = std::mem::replace(&mut previous, place.clone()) == place;
-                    Ok(Rejected {
-                        row,
-                        replay,
-                        record,
-                        is_sibling,
-                    })
-                });
-                std::future::ready(rejected.transpose())
-            })
+        rejects.try_filter_map(move |(row, retry): (StoredReject, RetryInput)| {
+            let rejected = retry.record(0).map(Vec::from).map(|record| {
+                if *header.get_or_insert_with(|| retry.header.clone()) != retry.header {
+                    return Err(refusal(
+                        run,
+                        "have different headers; take those of one file at a time",
+                    ));
+                } else if retry.header.is_empty() && retry.is_exact() && record.contains(&b'\n') {
+                    return Err(refusal(
+                        run,
+                        "include a record of several lines, which no file can tell apart",
+                    ));
+                }
+                let origin = Some((row.split, retry.file.clone(), retry.line));
+                let is_sibling = std::mem::replace(&mut previous, origin.clone()) == origin;
+                Ok(Rejected {
+                    row,
+                    retry,
+                    record,
+                    is_sibling,
+                })
+            });
+            std::future::ready(rejected.transpose())
+        })
     }
 }
 
 impl Mended<'_> {
-    /// The row, new content and new replay of each reject.
+    /// The row, new content and new retry input of each reject.
     pub(super) async fn replace(
         &self,
         engine: &Engine,
@@ -187,7 +165,7 @@ impl Mended<'_> {
         }
         let has_header = rejects
             .first()
-            .is_some_and(|first| !first.replay.header.is_empty());
+            .is_some_and(|first| !first.retry.header.is_empty());
         let (header, records) = split_records(self.text, has_header).map_err(unfit)?;
         let groups = Vec::from_iter(rejects.chunk_by(|_, next| next.is_sibling));
         if groups.len() != records.len() {
@@ -213,12 +191,16 @@ impl Mended<'_> {
 
         let mut mended = Vec::new();
         for (group, record) in std::iter::zip(groups, &records) {
-            for Rejected { row, replay, .. } in group {
-                let replay = replay.mended(&run.terms, &row.stage, &header, record);
-                let replay = replay.ok_or_else(|| unfit("one of them is damaged".to_owned()))?;
-                mended.push((row.id, escape_invalid(record), replay.encode()));
+            for Rejected { row, retry, .. } in group {
+                let retry = retry.mended(&run.terms, &row.stage, &header, record);
+                let retry = retry.ok_or_else(|| unfit("one of them is damaged".to_owned()))?;
+                mended.push((row.id, escape_invalid(record), retry.encode()));
             }
         }
         Ok(mended)
     }
+}
+
+pub(super) fn refusal(run: RunId, problem: impl Into<String>) -> Error {
+    Error::invalid(format!("the rejects of run {run}"), problem)
 }

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use braidway_store::{Access, RejectCursor};
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::Stream;
 
+use crate::pipeline::paging::paged;
 use crate::pipeline::process::{cause_of, column_of};
 use crate::pipeline::{Reject, RejectPage, RunId};
 use crate::{Engine, Error};
@@ -37,13 +38,12 @@ impl Engine {
     /// The items that a run has set aside, in the order of their files and lines.
     pub fn rejects(&self, run: RunId) -> impl Stream<Item = Result<Reject, Error>> + Send + use<> {
         let start = (self.clone(), RejectCursor::default());
-        let pages = stream::try_unfold(start, move |(engine, mut cursor)| async move {
+        paged(start, move |(engine, mut cursor)| async move {
             let mut session = engine.store().session(Access::Read).await?;
             let page = session.rejects(run, &mut cursor, PAGE).await?;
             let next = (!page.is_empty()).then_some((engine, cursor));
-            Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
-        });
-        pages.try_flatten()
+            Ok((page, next))
+        })
     }
 
     /// A run's latest 50 rejects, or fewer once they take 4 MiB: those of the part named `stage`, or

@@ -1,11 +1,11 @@
-//! The call that has rejects tried again.
+//! The calls that have rejects tried again.
 
 use std::fmt;
 
 use braidway_store::{Access, Marking};
 use futures_util::future::BoxFuture;
 
-use super::mend::Mended;
+use super::mend::{Mended, refusal};
 use crate::pipeline::RunId;
 use crate::{Engine, Error};
 
@@ -28,6 +28,24 @@ impl Engine {
             overwrite: false,
         }
     }
+
+    /// When awaited, puts mended records in the place of a run's rejects, and
+    /// [retries](Self::retry_rejects) those from the source on. It gives the number of rejects.
+    ///
+    /// `text` is what [`Self::export_records`] wrote for the same `file`, after any edits to its
+    /// records, and up to 64 MiB. It must have as many records, in the same order. It may have been
+    /// saved with other line endings, another delimiter or a byte-order mark.
+    pub fn mend_rejects<'a>(
+        &'a self,
+        run: RunId,
+        file: Option<&'a str>,
+        text: &'a [u8],
+    ) -> Retry<'a> {
+        Retry {
+            mended: Some(Mended { file, text }),
+            ..self.retry_rejects(run)
+        }
+    }
 }
 
 /// A retry that is asked for when it is awaited, from [`Engine::retry_rejects`] or
@@ -40,7 +58,7 @@ impl Engine {
 pub struct Retry<'a> {
     engine: &'a Engine,
     run: RunId,
-    pub(super) mended: Option<Mended<'a>>,
+    mended: Option<Mended<'a>>,
     overwrite: bool,
 }
 
@@ -65,10 +83,6 @@ impl Retry<'_> {
         let marked = session.mark_rejects(run.id, which, self.overwrite).await?;
         marked.ok_or_else(|| refusal(run.id, "cannot be retried, since it is cancelled"))
     }
-}
-
-pub(super) fn refusal(run: RunId, problem: impl Into<String>) -> Error {
-    Error::invalid(format!("the rejects of run {run}"), problem)
 }
 
 impl<'a> IntoFuture for Retry<'a> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Origin;
 
 /// The name of a fork, and the output taken there.
-pub(super) type Turn = (String, Pick);
+pub(super) type Choice = (String, Pick);
 
 /// Each part's name, and whether it comes before the edge that an item is retried from.
 pub(super) type Sides = BTreeMap<String, bool>;
@@ -26,7 +26,7 @@ pub(super) struct Pick {
 
 /// What a retry wants of one entry.
 pub(super) struct Wanted {
-    pub(super) path: Vec<Turn>,
+    pub(super) path: Vec<Choice>,
     pub(super) sides: Sides,
     /// Why its item cannot be made again, alone.
     pub(super) obstacle: Option<String>,
@@ -46,7 +46,7 @@ struct Fork {
     previous: u32,
     name: Arc<str>,
     pick: Pick,
-    /// The turns of the wanted path that have been taken, up to here.
+    /// The choices of the wanted path that have been made, up to here.
     followed: usize,
 }
 
@@ -90,8 +90,8 @@ impl Lineage {
         obstacle.map_or(Ok(()), Err)
     }
 
-    /// The turns that an item has taken since its input and, in a retry, those that it is yet to.
-    pub(super) fn path(&self, origin: Origin) -> Vec<Turn> {
+    /// The choices that an item has made since its input and, in a retry, those that it is yet to.
+    pub(super) fn path(&self, origin: Origin) -> Vec<Choice> {
         let taken = std::iter::successors(self.at(origin.fork), |fork| self.at(fork.previous));
         let mut path = Vec::from_iter(taken.map(|fork| (fork.name.to_string(), fork.pick)));
         path.reverse();
@@ -99,13 +99,13 @@ impl Lineage {
         path
     }
 
-    /// Appends the turns that an item has taken since its input, each as MessagePack.
+    /// Appends the choices that an item has made since its input, each as MessagePack.
     #[inline]
     pub(super) fn encode_path(&self, fork: u32, bytes: &mut Vec<u8>) {
         if let Some(fork) = self.at(fork) {
             self.encode_path(fork.previous, bytes);
-            let turn = (&*fork.name, fork.pick);
-            rmp_serde::encode::write(bytes, &turn).expect("text and numbers serialise");
+            let choice = (&*fork.name, fork.pick);
+            rmp_serde::encode::write(bytes, &choice).expect("text and numbers serialise");
         }
     }
 
@@ -117,14 +117,14 @@ impl Lineage {
         self.at(origin.fork).map_or(0, |fork| fork.followed)
     }
 
-    fn ahead(&self, origin: Origin) -> &[Turn] {
+    fn ahead(&self, origin: Origin) -> &[Choice] {
         let wanted = self.wanted.get(origin.index);
         wanted.map_or(&[], |wanted| &wanted.path[self.followed(origin)..])
     }
 }
 
 /// The reverse of [`Lineage::encode_path`].
-pub(super) fn decode_path(mut bytes: &[u8]) -> Option<Vec<Turn>> {
+pub(super) fn decode_path(mut bytes: &[u8]) -> Option<Vec<Choice>> {
     let mut path = Vec::new();
     while !bytes.is_empty() {
         path.push(rmp_serde::from_read(&mut bytes).ok()?);

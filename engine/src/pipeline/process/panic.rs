@@ -1,36 +1,37 @@
-//! The one place where a panic in a user's code becomes an error.
+//! The one place where a panic in a pipeline's user code becomes a reason or an error.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use braidway_actors::panic_message;
-use futures_util::FutureExt;
+use braidway_actors::{Panic, catch_panic, catch_panic_in};
 
 use crate::BoxError;
-
-/// Runs a user's code on one item, and turns a panic into a reason.
-#[inline]
-pub(in crate::pipeline) fn guarded<T>(
-    code: impl FnOnce() -> Result<T, String>,
-) -> Result<T, String> {
-    let caught = catch_unwind(AssertUnwindSafe(code));
-    caught.unwrap_or_else(|panic| Err(panicked(&*panic)))
-}
-
-/// The reason for rejecting an item that caused a panic.
-pub(in crate::pipeline) fn panicked(panic: &(dyn Any + Send)) -> String {
-    format!("panicked: {}", panic_message(panic))
-}
 
 /// The error of a user's async code that has panicked.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(in crate::pipeline) struct Panicked(String);
 
+/// Runs a user's code on one item, and turns a panic into a reason.
+#[inline]
+pub(in crate::pipeline) fn panic_to_reason<T>(
+    code: impl FnOnce() -> Result<T, String>,
+) -> Result<T, String> {
+    catch_panic_in(code).unwrap_or_else(|panic| Err(reason(panic)))
+}
+
 /// Runs a user's async code, and turns a panic into an error.
-pub(in crate::pipeline) async fn guarded_call<T>(
+pub(in crate::pipeline) async fn panic_to_error<T>(
     call: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, BoxError> {
-    let caught = AssertUnwindSafe(call).catch_unwind().await;
-    caught.unwrap_or_else(|panic| Err(Panicked(panicked(&*panic)).into()))
+    let caught = catch_panic(call).await;
+    caught.unwrap_or_else(|panic| Err(Panicked(reason(panic)).into()))
+}
+
+/// It leaves out the panic's location, so that a reject's cause is the same in every build.
+#[cold]
+fn reason(panic: Panic) -> String {
+    format!("panicked: {}", panic.message())
+}
+
+/// The reason for rejecting an item that caused a panic.
+pub(super) fn panicked(panic: &(dyn std::any::Any + Send)) -> String {
+    format!("panicked: {}", braidway_actors::panic_message(panic))
 }

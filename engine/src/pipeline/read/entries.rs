@@ -3,20 +3,17 @@
 use std::borrow::Cow;
 
 use crate::pipeline::process::Entries;
-use crate::source::{Contents, Records};
+use crate::source::{Contents, RawRecords, Records};
 
 /// Records that parse themselves.
 pub(super) struct Parsing<T>(pub(super) Box<dyn Records<Item = T>>);
 
-/// Records' bytes, and each one's line and end in those.
-struct Plain(Vec<u8>, Vec<(u64, usize)>);
-
 /// Gives the entries, and about how many bytes they take.
 pub(super) fn entries<T: 'static>(contents: Contents<T>) -> (Box<dyn Entries>, usize) {
     match contents {
-        Contents::Bytes(bytes, ends) => {
-            let size = bytes.len();
-            (Box::new(Plain(bytes, ends)), size)
+        Contents::Raw(records) => {
+            let size = records.size();
+            (Box::new(records), size)
         }
         Contents::Records(records) => {
             let size = records.size();
@@ -43,18 +40,17 @@ impl<T: 'static> Entries for Parsing<T> {
     }
 }
 
-impl Entries for Plain {
+impl Entries for RawRecords {
     fn count(&self) -> usize {
-        self.1.len()
+        RawRecords::count(self)
     }
 
     fn line(&self, index: usize) -> u64 {
-        self.1[index].0
+        RawRecords::line(self, index)
     }
 
     fn record(&self, index: usize) -> Option<Cow<'_, [u8]>> {
-        let start = index.checked_sub(1).map_or(0, |before| self.1[before].1);
-        Some(Cow::Borrowed(&self.0[start..self.1[index].1]))
+        Some(Cow::Borrowed(self.bytes(index)))
     }
 
     fn header(&self) -> &[u8] {

@@ -6,24 +6,17 @@ mod split;
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
 
 use braidway_store::explain;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::time::timeout;
 
 use self::entries::Parsing;
-pub(super) use self::split::{DEATHS, Read, Reading, Step};
-use super::process::{Chunk, Ledger, guarded_call};
+use self::split::acknowledge;
+pub(super) use self::split::{DEATHS, Position, Read, Reading, Release, SplitUpdate};
+use super::process::{Accounting, Chunk, panic_to_error};
 use crate::BoxError;
 use crate::source::{Listing, Record, Source, Splits, check_verbatim, encode_position};
-
-/// A source's position.
-pub(super) type Position = dyn Any + Send + Sync;
-
-/// How long a source may take to hear of a commit.
-const ACKNOWLEDGE: Duration = Duration::from_secs(30);
 
 const OWN: &str = "a source is given its own positions";
 
@@ -36,7 +29,7 @@ pub(super) trait AnySource: Send + Sync {
     fn read(self: Arc<Self>, reading: Reading) -> BoxFuture<'static, ()>;
 
     /// Parses an input of records.
-    fn parse(&self, ledger: Ledger) -> Chunk;
+    fn parse(&self, accounting: Accounting) -> Chunk;
 
     fn encode(&self, position: &Position) -> Result<String, BoxError>;
 
@@ -52,7 +45,7 @@ impl<S: Source> AnySource for S {
         let position = PhantomData;
         let mut splits = Splits { listing, position };
         Box::pin(async move {
-            let listed = guarded_call(async { self.splits(&mut splits).await }).await;
+            let listed = panic_to_error(async { self.splits(&mut splits).await }).await;
             (splits.listing, listed)
         })
     }
@@ -61,8 +54,8 @@ impl<S: Source> AnySource for S {
         async move { reading.read(&*self).await }.boxed()
     }
 
-    fn parse(&self, ledger: Ledger) -> Chunk {
-        Chunk::begin(ledger, |span, index| {
+    fn parse(&self, accounting: Accounting) -> Chunk {
+        Chunk::begin(accounting, |span, index| {
             let entries: &dyn Any = &*span.entries;
             let parsed = match entries.downcast_ref::<Parsing<S::Item>>() {
                 Some(Parsing(records)) => records.parse(index),
@@ -89,15 +82,5 @@ impl<S: Source> AnySource for S {
 
     fn committed<'a>(&'a self, split: &'a str, position: &'a Position) -> BoxFuture<'a, ()> {
         acknowledge(self, split, position.downcast_ref().expect(OWN)).boxed()
-    }
-}
-
-/// Tells a source that a position has committed. If that fails, the next one makes up for it.
-async fn acknowledge<S: Source>(source: &S, split: &str, position: &S::Position) {
-    let call = guarded_call(async { source.committed(split, position).await });
-    let heard = timeout(ACKNOWLEDGE, call).await;
-    if let Err(error) = heard.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-        let source = source.name();
-        tracing::warn!(source, split, error, "a commit was not acknowledged");
     }
 }

@@ -1,19 +1,27 @@
 //! Reading one split that has been claimed, from its stored position.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use braidway_store::{SplitRow, Store};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::entries::entries;
-use super::{Position, acknowledge};
 use crate::Error;
-use crate::pipeline::outage::Patience;
-use crate::pipeline::process::{Entries, SplitName, guarded_call};
+use crate::pipeline::outage::OutageWait;
+use crate::pipeline::process::{Entries, SplitName, panic_to_error};
 use crate::source::{ChunkLimits, Source, decode_position, encode_position};
+
+/// A source's position.
+pub(in crate::pipeline) type Position = dyn Any + Send + Sync;
+
+/// How long a source may take to hear of a commit.
+const ACKNOWLEDGE: Duration = Duration::from_secs(30);
 
 /// The workers that may die with a split or a chunk, and make no progress, before it stops the run.
 pub(in crate::pipeline) const DEATHS: u64 = 25;
@@ -36,10 +44,10 @@ pub(in crate::pipeline) struct Read {
     pub(in crate::pipeline) split: Arc<SplitName>,
     pub(in crate::pipeline) entries: Option<Box<dyn Entries>>,
     pub(in crate::pipeline) bytes: usize,
-    pub(in crate::pipeline) step: Step,
+    pub(in crate::pipeline) update: SplitUpdate,
 }
 
-pub(in crate::pipeline) enum Step {
+pub(in crate::pipeline) enum SplitUpdate {
     Move {
         position: Box<Position>,
         records: usize,
@@ -47,6 +55,11 @@ pub(in crate::pipeline) enum Step {
         fingerprint: Option<String>,
         last: bool,
     },
+    Release(Release),
+}
+
+/// How a worker lets go of a split that has not ended.
+pub(in crate::pipeline) enum Release {
     /// Gives it back, for any worker.
     Yield,
     /// Leaves it to the other workers, because of an error or because it is idle.
@@ -67,30 +80,30 @@ impl Reading {
             .give_up
             .run_until_cancelled(self.batches(source, &split))
             .await;
-        let step = match read {
+        let release = match read {
             Some(Ok(None)) => return,
-            Some(Ok(Some(step))) => step,
+            Some(Ok(Some(release))) => release,
             Some(Err(error)) => {
                 tracing::warn!(split = name, %error, "this process cannot read a split");
-                Step::Decline(Some(error.to_string()))
+                Release::Decline(Some(error.to_string()))
             }
-            None => Step::Yield,
+            None => Release::Yield,
         };
         let read = Read {
             split,
             entries: None,
             bytes: 0,
-            step,
+            update: SplitUpdate::Release(release),
         };
         drop(self.reads.send(read).await);
     }
 
-    /// Returns what is to become of the split, unless it has ended or nobody listens.
+    /// Returns how to release the split, unless it has ended or nobody listens.
     async fn batches<S: Source>(
         &self,
         source: &S,
         split: &Arc<SplitName>,
-    ) -> Result<Option<Step>, Error> {
+    ) -> Result<Option<Release>, Error> {
         let failed = |reason: String| Error::Source(reason.into());
         if self.row.deaths >= DEATHS {
             return Err(failed(format!(
@@ -102,9 +115,9 @@ impl Reading {
         let stored = decode_position::<S::Position>(&self.row);
         let mut position = stored.map_err(Error::Source)?.map_err(failed)?;
         acknowledge(source, &split.id, &position).await;
-        let (mut reader, mut patience, mut deaths) = (None, Patience::default(), self.row.deaths);
+        let (mut reader, mut outage, mut deaths) = (None, OutageWait::default(), self.row.deaths);
         loop {
-            let read = guarded_call(async {
+            let read = panic_to_error(async {
                 let mut open = match reader.take() {
                     Some(open) => open,
                     None => source.open(&split.id, position.clone()).await?,
@@ -116,11 +129,11 @@ impl Reading {
             let batch = match self.store.watched(read).await {
                 Ok(batch) => batch,
                 Err(error) => {
-                    patience.wait_out(Error::Source(error)).await?;
+                    outage.wait_out(Error::Source(error)).await?;
                     continue;
                 }
             };
-            patience = Patience::default();
+            outage = OutageWait::default();
             self.has_idled.fetch_or(batch.idle, Relaxed);
             let (entries, bytes) = entries(batch.contents);
             let (records, last) = (entries.count(), batch.last);
@@ -133,7 +146,7 @@ impl Reading {
                     split: split.clone(),
                     entries: Some(entries).filter(|_| records > 0),
                     bytes,
-                    step: Step::Move {
+                    update: SplitUpdate::Move {
                         position: Box::new(position.clone()),
                         records,
                         remaining: if last { Some(0) } else { batch.remaining },
@@ -146,9 +159,19 @@ impl Reading {
                 }
             }
             if batch.idle && self.until_idle {
-                return Ok(Some(Step::Decline(None)));
+                return Ok(Some(Release::Decline(None)));
             }
             tokio::task::consume_budget().await;
         }
+    }
+}
+
+/// Tells a source that a position has committed. If that fails, the next one makes up for it.
+pub(super) async fn acknowledge<S: Source>(source: &S, split: &str, position: &S::Position) {
+    let call = panic_to_error(async { source.committed(split, position).await });
+    let heard = timeout(ACKNOWLEDGE, call).await;
+    if let Err(error) = heard.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        let source = source.name();
+        tracing::warn!(source, split, error, "a commit was not acknowledged");
     }
 }

@@ -14,11 +14,16 @@ pub(super) fn cores() -> usize {
     CORES.max(2)
 }
 
+pub(super) async fn permit_of(semaphore: &Arc<Semaphore>) -> OwnedSemaphorePermit {
+    let permit = semaphore.clone().acquire_owned().await;
+    permit.expect("no semaphore is closed")
+}
+
 pub(super) struct Cores {
     own: Vec<Arc<Semaphore>>,
     spare: Arc<Semaphore>,
     /// The inputs of each segment that may wait in memory for their first thread.
-    lines: Vec<Arc<Semaphore>>,
+    waiting: Vec<Arc<Semaphore>>,
 }
 
 impl Cores {
@@ -27,28 +32,26 @@ impl Cores {
         Self {
             own: (0..segments).map(|_| semaphore(1)).collect(),
             spare: semaphore(cores() - 1),
-            lines: (0..segments).map(|_| semaphore(cores())).collect(),
+            waiting: (0..segments).map(|_| semaphore(cores())).collect(),
         }
     }
 
     /// Waits until one more input of `segment` is worth having. Drop this once that has a thread.
-    pub(super) async fn line_up(&self, segment: u32) -> OwnedSemaphorePermit {
-        let place = self.lines[segment as usize].clone().acquire_owned().await;
-        place.expect("no semaphore is closed")
+    pub(super) async fn reserve_input(&self, segment: u32) -> OwnedSemaphorePermit {
+        permit_of(&self.waiting[segment as usize]).await
     }
 
     /// Waits until `segment` may have one more thread.
     pub(super) async fn acquire(&self, segment: u32) -> OwnedSemaphorePermit {
-        let permit = tokio::select! {
+        tokio::select! {
             biased;
-            own = self.own[segment as usize].clone().acquire_owned() => own,
-            spare = self.spare.clone().acquire_owned() => spare,
-        };
-        permit.expect("no semaphore is closed")
+            own = permit_of(&self.own[segment as usize]) => own,
+            spare = permit_of(&self.spare) => spare,
+        }
     }
 
     /// Keeps a core from the stages, if they have left one free and so are ahead.
-    pub(super) fn set_aside(&self) -> Option<SemaphorePermit<'_>> {
+    pub(super) fn reserve_core(&self) -> Option<SemaphorePermit<'_>> {
         self.spare.try_acquire().ok()
     }
 }

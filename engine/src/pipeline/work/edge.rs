@@ -11,11 +11,11 @@ use braidway_store::{ClaimedChunk, RunStanding};
 use tokio::task::JoinSet;
 
 use super::segment::Route;
-use super::{Ended, Worker};
+use super::worker::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::commit::{Fence, Output};
 use crate::pipeline::outage::ask;
-use crate::pipeline::process::{Feed, Input, Ledger, Ticket};
+use crate::pipeline::process::{Accounting, Feed, Input, Ticket, damaged_chunk};
 use crate::pipeline::read::DEATHS;
 
 /// The commits that go on at once where order does not matter.
@@ -40,7 +40,8 @@ struct Consumer {
     segment: u32,
     is_ordered: bool,
     feed: Arc<Feed>,
-    held: BTreeMap<i64, State>,
+    /// By the ids of the chunks.
+    claimed: BTreeMap<i64, State>,
     /// The chunks up to this id may commit.
     turn: i64,
     commits: usize,
@@ -54,17 +55,14 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
         segment,
         is_ordered,
         feed: worker.feed(segment, Arc::default()),
-        held: BTreeMap::new(),
+        claimed: BTreeMap::new(),
         turn: if is_ordered { 0 } else { i64::MAX },
         commits: 0,
         tasks: JoinSet::new(),
     };
     let stopping = &worker.call.stopping;
     loop {
-        let (standing, is_stopping) = (
-            worker.monitor.until(|_| true).await,
-            stopping.is_cancelled(),
-        );
+        let (standing, is_stopping) = (worker.monitor.current().await, stopping.is_cancelled());
         if !is_stopping {
             consumer.claim(&standing).await?;
         }
@@ -79,11 +77,11 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
         };
         while let Some(event) = joined {
             match event.map_err(|error| worker.lost(error))?? {
-                Event::Processed(id, Some(state)) => drop(consumer.held.insert(id, state)),
-                Event::Processed(id, None) => drop(consumer.held.remove(&id)),
+                Event::Processed(id, Some(state)) => drop(consumer.claimed.insert(id, state)),
+                Event::Processed(id, None) => drop(consumer.claimed.remove(&id)),
                 Event::Committed(_, false) => return Ok(Ended::Superseded),
                 Event::Committed(ids, true) => {
-                    consumer.held.retain(|id, _| !ids.contains(id));
+                    consumer.claimed.retain(|id, _| !ids.contains(id));
                     consumer.commits -= 1;
                 }
             }
@@ -93,19 +91,6 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
 }
 
 impl Worker {
-    /// How many more chunks the edge after `segment` takes.
-    pub(super) fn room_after(&self, segment: u32, standing: &RunStanding) -> usize {
-        let held = standing
-            .edges
-            .get(&(segment + 1))
-            .map_or(0, |edge| edge.chunks);
-        let capacity = self
-            .plan()
-            .edge(segment + 1)
-            .map_or(usize::MAX, |edge| edge.capacity);
-        capacity.saturating_sub(held)
-    }
-
     async fn process_chunk(
         self: Arc<Self>,
         segment: u32,
@@ -121,25 +106,20 @@ impl Worker {
                  why, and run again to resume"
             )));
         }
-        let place = self.cores.line_up(segment).await;
+        let permit = self.cores.reserve_input(segment).await;
         let Some(payload) = ask!(context, Read, payload(id))? else {
             return Ok(Event::Processed(id, None));
         };
-        let marker = context.whereabouts.mark();
-        marker.enter(&edge, chunk.items as usize);
-        let ledger = move || {
-            drop((marker, place));
-            let input = Input::unpack(payload).ok_or_else(|| {
-                format!(
-                    "chunk {id}, after `{edge}`, is damaged; restore its payload in \
-                     `braidway_chunk` from a backup and run again, or cancel run {}",
-                    context.run
-                )
-            })?;
-            Ok(Ledger::new(&context, &edge, input))
+        let tracker = context.in_flight.track();
+        tracker.enter(&edge, chunk.items as usize);
+        let accounting = move || {
+            drop((tracker, permit));
+            let input =
+                Input::unpack(payload).ok_or_else(|| damaged_chunk(context.run, id, &edge))?;
+            Ok(Accounting::new(&context, &edge, input))
         };
         let output = self
-            .process(segment, Route::ToNextEdge, ticket, ledger)
+            .process(segment, Route::ToNextEdge, ticket, accounting)
             .await?;
         let state = output.map_or(State::Abandoned, |output| State::Ready(Box::new(output)));
         Ok(Event::Processed(id, Some(state)))
@@ -150,7 +130,7 @@ impl Consumer {
     /// Whether none of its chunks will commit.
     fn is_drained(&self) -> bool {
         let heads = if self.is_ordered { 1 } else { usize::MAX };
-        (self.held.values().take(heads)).all(|state| matches!(state, State::Abandoned))
+        (self.claimed.values().take(heads)).all(|state| matches!(state, State::Abandoned))
     }
 
     fn follows_a_free_chunk(&self, standing: &RunStanding) -> bool {
@@ -158,7 +138,7 @@ impl Consumer {
             .edges
             .get(&self.segment)
             .and_then(|edge| edge.first_free);
-        let first = self.held.keys().next();
+        let first = self.claimed.keys().next();
         self.is_ordered && free.zip(first).is_some_and(|(free, &first)| free < first)
     }
 
@@ -169,22 +149,22 @@ impl Consumer {
             .get(&self.segment)
             .is_some_and(|edge| edge.first_free.is_some());
         let has_room = worker.room_after(self.segment, standing) > 0;
-        let share = worker.call.workers.saturating_sub(self.held.len());
+        let share = worker.call.workers.saturating_sub(self.claimed.len());
         let limit = match is_free && has_room {
             true => share,
             false => 0,
         };
         let limit = limit.max(self.follows_a_free_chunk(standing).into());
         if limit > 0 {
-            let held = Vec::from_iter(self.held.keys().copied());
-            let claim = worker.claims(&held, limit);
+            let claimed = Vec::from_iter(self.claimed.keys().copied());
+            let claim = worker.claims(&claimed, limit);
             for chunk in ask!(context, Write, claim_chunks(claim(), self.segment))? {
                 // An id is drawn before its commit, so a chunk can appear behind the turn.
                 if self.is_ordered {
                     self.turn = self.turn.min(chunk.id - 1);
                 }
-                // It is held already if this process was taken for dead meanwhile.
-                self.held.entry(chunk.id).or_insert_with(|| {
+                // It has been claimed already if this process was taken for dead meanwhile.
+                self.claimed.entry(chunk.id).or_insert_with(|| {
                     let ticket = self.feed.ticket(chunk.id);
                     self.tasks
                         .spawn(worker.clone().process_chunk(self.segment, chunk, ticket));
@@ -203,7 +183,7 @@ impl Consumer {
         let is_ready = |state: &State| matches!(state, State::Ready(_));
         while self.commits < if self.is_ordered { 1 } else { COMMITS } {
             let chunks = self
-                .held
+                .claimed
                 .iter()
                 .take_while(|(_, state)| !self.is_ordered || is_ready(state));
             let ready = chunks
@@ -211,27 +191,25 @@ impl Consumer {
                 .map(|(&id, _)| id);
             let mut ids = Vec::from_iter(ready.take(worker.group(worker.call.workers.div_ceil(2))));
             if ids.last().is_some_and(|&last| last > self.turn) {
-                let held = Vec::from_iter(self.held.keys().copied());
-                let next = ask!(context, Read, next_chunk(context.run, segment, &held))?;
-                self.turn = held[held.len() - 1].min(next.map_or(i64::MAX, |next| next - 1));
+                let claimed = Vec::from_iter(self.claimed.keys().copied());
+                let next = ask!(context, Read, next_chunk(context.run, segment, &claimed))?;
+                self.turn = claimed[claimed.len() - 1].min(next.map_or(i64::MAX, |next| next - 1));
                 ids.retain(|&id| id <= self.turn);
             }
             if ids.is_empty() {
                 break;
             }
-            let take = |id: &i64| match self.held.insert(*id, State::Committing) {
+            let take = |id: &i64| match self.claimed.insert(*id, State::Committing) {
                 Some(State::Ready(output)) => *output,
                 _ => unreachable!("it was ready"),
             };
             let outputs = Vec::from_iter(ids.iter().map(take));
             let items = outputs.iter().map(|output| output.inputs).sum();
-            let (worker, fence) = (
-                worker.clone(),
-                Fence::Chunks {
-                    ids: ids.clone(),
-                    items,
-                },
-            );
+            let worker = worker.clone();
+            let fence = Fence::Chunks {
+                ids: ids.clone(),
+                items,
+            };
             self.tasks.spawn(async move {
                 Ok(Event::Committed(
                     ids,

@@ -6,12 +6,12 @@ use std::time::Duration;
 use braidway_store::{Access, RunStanding, RunState};
 use tokio::time::sleep;
 
-use super::listing::{Lister, Progress};
-use super::{Ended, Worker};
+use super::listing::{Lister, ListingState};
+use super::worker::{Ended, Worker};
 use crate::Error;
-use crate::pipeline::commit::failed;
 use crate::pipeline::outage::{ask, through_outage};
-use crate::pipeline::process::guarded_call;
+use crate::pipeline::process::panic_to_error;
+use crate::pipeline::write::sink_failed;
 
 /// The most files that an error names.
 const NAMED: usize = 100;
@@ -36,13 +36,13 @@ fn is_complete(standing: &RunStanding) -> bool {
 /// Without a `lister`, the call reads no input.
 pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Result<Ended, Error> {
     let (monitor, stopping, context) = (&worker.monitor, &worker.call.stopping, &worker.context);
-    let done = || match lister.as_ref()?.progress() {
-        Progress::Done(outcome) => Some(outcome),
+    let done = || match lister.as_ref()?.state() {
+        ListingState::Done(outcome) => Some(outcome),
         _ => None,
     };
     let (mut outcome, mut failures) = (None, 0);
     while !stopping.is_cancelled() {
-        let standing = monitor.until(|_| true).await;
+        let standing = monitor.current().await;
         // The standing must show all that the listing has saved.
         if outcome.is_none()
             && let Some(listed) = done()
@@ -141,13 +141,14 @@ impl Worker {
         };
         // A table that is emptied must lose its rows before one that they refer to does.
         for sink in self.plan().sinks.iter().rev() {
-            let finished = guarded_call(sink.finish(&sink.context(context, false), &mut tx)).await;
-            finished.map_err(|cause| failed(sink.name(), cause))?;
+            let finished =
+                panic_to_error(sink.finish(&sink.context(context, false), &mut tx)).await;
+            finished.map_err(|cause| sink_failed(sink.name(), cause))?;
         }
         for finisher in &self.plan().finishers {
             let finished =
-                guarded_call(async { finisher(&mut tx, standing.run.account).await }).await;
-            finished.map_err(|cause| failed("on_finish", cause))?;
+                panic_to_error(async { finisher(&mut tx, standing.run.account).await }).await;
+            finished.map_err(|cause| sink_failed("on_finish", cause))?;
         }
         store.join(&mut tx)?.finish_run(context.run).await?;
         tx.commit().await?;
@@ -161,7 +162,7 @@ impl Worker {
         let might = |it: &RunStanding| {
             is_settled(it) && it.run.account.rejected > 0 && it.run.reject_limit < 1.0
         };
-        if !might(&*self.monitor.until(|_| true).await) {
+        if !might(&*self.monitor.current().await) {
             return Ok(());
         }
         let mut tx = context.store().atomic(None, Access::Write).await?;

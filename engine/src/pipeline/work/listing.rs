@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Call;
 use crate::Error;
-use crate::pipeline::outage::{Patience, through_outage};
+use crate::pipeline::outage::{OutageWait, through_outage};
 use crate::source::{Listing, Outcome, Request};
 
 /// How long another call's listing must have saved nothing before this one begins again.
@@ -18,7 +18,7 @@ const QUIET: Duration = Duration::from_millis(100);
 
 /// How far the listing has come.
 #[derive(Clone)]
-pub(super) enum Progress {
+pub(super) enum ListingState {
     Listing,
     /// It will be made again, by itself.
     Watching(Arc<Outcome>),
@@ -30,7 +30,7 @@ pub(super) enum Progress {
 pub(super) struct Lister {
     /// The run, once it is known.
     pub(super) found: watch::Receiver<Option<RunId>>,
-    pub(super) progress: watch::Sender<Progress>,
+    pub(super) state: watch::Sender<ListingState>,
 }
 
 impl Lister {
@@ -59,7 +59,7 @@ impl Lister {
         });
         let lister = Self {
             found: receiver,
-            progress: watch::Sender::new(Progress::Listing),
+            state: watch::Sender::new(ListingState::Listing),
         };
         let own = lister.clone();
         let task = tokio::spawn(async move {
@@ -69,15 +69,15 @@ impl Lister {
         (lister, AbortOnDropHandle::new(task))
     }
 
-    pub(super) fn progress(&self) -> Progress {
-        self.progress.borrow().clone()
+    pub(super) fn state(&self) -> ListingState {
+        self.state.borrow().clone()
     }
 
     /// What the latest listing has left, if one has ended.
     pub(super) fn outcome(&self) -> Option<Arc<Outcome>> {
-        match self.progress() {
-            Progress::Listing => None,
-            Progress::Watching(outcome) | Progress::Done(outcome) => Some(outcome),
+        match self.state() {
+            ListingState::Listing => None,
+            ListingState::Watching(outcome) | ListingState::Done(outcome) => Some(outcome),
         }
     }
 
@@ -88,16 +88,16 @@ impl Lister {
 
     /// Waits until no more splits will be listed.
     pub(super) async fn done(&self) {
-        let mut progress = self.progress.subscribe();
+        let mut state = self.state.subscribe();
         drop(
-            progress
-                .wait_for(|now| matches!(now, Progress::Done(_)))
+            state
+                .wait_for(|now| matches!(now, ListingState::Done(_)))
                 .await,
         );
     }
 
     pub(super) fn again(&self) {
-        self.progress.send_replace(Progress::Listing);
+        self.state.send_replace(ListingState::Listing);
     }
 
     async fn list(
@@ -105,7 +105,7 @@ impl Lister {
         call: &Call,
         request: Arc<Request>,
     ) -> Result<std::convert::Infallible, Error> {
-        let (mut kept, mut must_restart, mut patience) = (None, false, Patience::default());
+        let (mut kept, mut must_restart, mut outage) = (None, false, OutageWait::default());
         let (mut listings, mut voids) = (None, 0);
         loop {
             let listed = async {
@@ -119,11 +119,11 @@ impl Lister {
             let (outcome, listing) = match request.store.watched(listed).await {
                 Ok(listed) => listed,
                 Err(error) => {
-                    patience.wait_out(Error::Source(error)).await?;
+                    outage.wait_out(Error::Source(error)).await?;
                     continue;
                 }
             };
-            (must_restart, patience) = (outcome.must_restart, Patience::default());
+            (must_restart, outage) = (outcome.must_restart, OutageWait::default());
             voids = if outcome.is_void { voids + 1 } else { 0_u32 };
             if voids >= 16 && voids.is_power_of_two() {
                 tracing::warn!(
@@ -144,19 +144,19 @@ impl Lister {
                     tracing::warn!(pipeline = call.plan.name, refusal, "an input is refused");
                 }
                 // Nobody waits for a round that is like the last.
-                self.progress.send_if_modified(|progress| {
-                    *progress = Progress::Watching(Arc::new(outcome));
+                self.state.send_if_modified(|state| {
+                    *state = ListingState::Watching(Arc::new(outcome));
                     listings.replace(listing.listings()) != Some(listing.listings())
                 });
                 kept = Some(listing);
                 sleep(pause).await;
             } else {
-                self.progress
-                    .send_replace(Progress::Done(Arc::new(outcome)));
-                let mut progress = self.progress.subscribe();
+                self.state
+                    .send_replace(ListingState::Done(Arc::new(outcome)));
+                let mut state = self.state.subscribe();
                 drop(
-                    progress
-                        .wait_for(|now| matches!(now, Progress::Listing))
+                    state
+                        .wait_for(|now| matches!(now, ListingState::Listing))
                         .await,
                 );
             }

@@ -54,6 +54,11 @@ impl Monitor {
         self.latest.borrow().clone()
     }
 
+    /// Waits for a standing that shows every change so far. It is cancel safe.
+    pub(super) async fn current(&self) -> Arc<RunStanding> {
+        self.until(|_| true).await
+    }
+
     /// Waits for a standing of which `holds` is true. It is cancel safe.
     pub(super) async fn until(
         &self,

@@ -1,11 +1,11 @@
 //! Making a run ready for a call, which may have declared the pipeline otherwise than the last did.
 
-use braidway_store::{Access, RunId, RunRow, Store};
+use braidway_store::{Access, RunId, RunRow, Store, Terms};
 
 use super::Call;
 use crate::Error;
 use crate::pipeline::outage::{ask, through_outage};
-use crate::pipeline::process::{HELD_RETRIES, Replay};
+use crate::pipeline::process::{RETRY_CHUNK, RetryInput, damaged_chunk};
 
 /// Gives a run the call's limits and its shape. A failed one is running again.
 pub(super) async fn open(
@@ -18,12 +18,12 @@ pub(super) async fn open(
     reshape(call, run.ok_or(Error::RunNotFound(id))?).await
 }
 
-/// Gives a run the call's edges and shape. If it holds items that they have no place for, or that
+/// Gives a run the call's edges and shape. If it holds items that they have no edge for, or that
 /// would skip or repeat a part, it fails, and keeps them.
 pub(super) async fn reshape(call: &Call, mut run: RunRow) -> Result<RunRow, Error> {
     let (store, terms, id) = (call.engine.store(), call.plan.terms(), run.id);
     if run.account.held > 0 {
-        through_outage(store, || unpack_held_retries(store, &run)).await?;
+        through_outage(store, || unpack_retry_chunks(store, &run)).await?;
     }
     if run.terms != terms {
         let changed = ask!(call.engine, Write, reshape(id, &terms.edges, &terms.shape))?;
@@ -56,11 +56,11 @@ pub(super) async fn reshape(call: &Call, mut run: RunRow) -> Result<RunRow, Erro
 }
 
 /// Format 1 kept retried rejects in chunks. They become rejects that are marked for a retry.
-async fn unpack_held_retries(store: &Store, run: &RunRow) -> Result<(), Error> {
+async fn unpack_retry_chunks(store: &Store, run: &RunRow) -> Result<(), Error> {
     let chunks = store
         .session(Access::Read)
         .await?
-        .chunks_in_format(run.id, HELD_RETRIES)
+        .chunks_in_format(run.id, RETRY_CHUNK)
         .await?;
     for (chunk, segment) in chunks {
         let mut session = store.session(Access::Write).await?;
@@ -69,21 +69,15 @@ async fn unpack_held_retries(store: &Store, run: &RunRow) -> Result<(), Error> {
         };
         let edge = run.terms.edge(segment as u32);
         let start = if edge.is_empty() { &run.pipeline } else { edge };
-        let rejects = Replay::held(&payload, start, edge).ok_or_else(|| {
-            let reason = format!(
-                "chunk {chunk}, after `{start}`, is damaged; restore its payload in `braidway_chunk` \
-                 from a backup and run again, or cancel run {}",
-                run.id
-            );
-            Error::run(&run.pipeline, reason)
-        })?;
+        let damaged = || Error::run(&run.pipeline, damaged_chunk(run.id, chunk, start));
+        let rejects = RetryInput::rejects_in_chunk(&payload, start, edge).ok_or_else(damaged)?;
         session.reject_chunk(run.id, chunk, &rejects).await?;
     }
     Ok(())
 }
 
 /// Records why a run cannot go on, if the database allows. Otherwise the next process finds out.
-pub(super) async fn fail(store: &Store, run: RunId, terms: &braidway_store::Terms, error: &Error) {
+pub(super) async fn fail(store: &Store, run: RunId, terms: &Terms, error: &Error) {
     let reason = match error {
         // What has become of this process says nothing about the run, which others may share.
         Error::Execution(_) => return,

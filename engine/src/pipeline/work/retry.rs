@@ -8,11 +8,11 @@ use braidway_store::StoredReject;
 use futures_util::future::try_join_all;
 
 use super::segment::Route;
-use super::{Ended, Worker};
+use super::worker::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::commit::Fence;
 use crate::pipeline::outage::ask;
-use crate::pipeline::process::{Feed, Ledger, Replay};
+use crate::pipeline::process::{Accounting, Feed, RetryInput};
 
 pub(super) async fn retry(worker: Arc<Worker>) -> Result<Ended, Error> {
     let context = &worker.context;
@@ -39,7 +39,7 @@ impl Worker {
     async fn let_earlier_items_pass(&self) {
         let segments = 1..self.plan().segments.len() as u32;
         for segment in segments.filter(|&segment| self.plan().is_ordered(segment)) {
-            let now = self.monitor.until(|_| true).await;
+            let now = self.monitor.current().await;
             let last = now.edges.get(&segment).map_or(0, |edge| edge.last);
             let passed = self
                 .monitor
@@ -66,14 +66,14 @@ impl Worker {
         // They commit together. Waiting for input would hold up all later retries.
         let ticket = Feed::new(self.call.stopping.clone(), || false).ticket(0);
         for rejects in rejects.chunk_by(|a, b| a.edge == b.edge) {
-            let (segment, replays) = self.replays(rejects).await?;
+            let (segment, inputs) = self.retry_inputs(rejects).await?;
             let (context, start) = (self.context.clone(), self.plan().start(segment).to_owned());
-            let ledger = move || Ok(Ledger::retrying(&context, &start, replays));
+            let accounting = move || Ok(Accounting::retrying(&context, &start, inputs));
             chunks.push(self.clone().process(
                 segment,
                 Route::ToSinks { may_be_stale },
                 ticket.clone(),
-                ledger,
+                accounting,
             ));
         }
         let last = self.plan().segments.len() as u32 - 1;
@@ -83,9 +83,12 @@ impl Worker {
         }
     }
 
-    /// The segment and the replays of rejects from one edge. Those that cannot be retried fail the
+    /// The segment and the retry inputs of rejects from one edge. Those that cannot be retried fail the
     /// call, and stay ordinary rejects.
-    async fn replays(&self, rejects: &[StoredReject]) -> Result<(u32, Vec<Replay>), Error> {
+    async fn retry_inputs(
+        &self,
+        rejects: &[StoredReject],
+    ) -> Result<(u32, Vec<RetryInput>), Error> {
         let (context, edge) = (&self.context, &rejects[0].edge);
         let Some(segment) = context.terms.segment(edge) else {
             ask!(context, Write, unmark_rejects(context.run, edge, None))?;
@@ -94,9 +97,9 @@ impl Worker {
                  that edge or mend their records to retry them, or run again to go on without"
             )));
         };
-        let mut replays = Vec::new();
+        let mut inputs = Vec::new();
         for reject in rejects {
-            let Some(replay) = Replay::decode(&reject.replay, edge) else {
+            let Some(input) = RetryInput::decode(&reject.replay, edge) else {
                 ask!(
                     context,
                     Write,
@@ -108,8 +111,8 @@ impl Worker {
                     reject.id
                 )));
             };
-            replays.push(replay);
+            inputs.push(input);
         }
-        Ok((segment, replays))
+        Ok((segment, inputs))
     }
 }

@@ -29,7 +29,7 @@ pub(in crate::pipeline) async fn run(
 ) -> Result<Report, Error> {
     let id = WorkerId::random();
     let (lister, mut listing) = Lister::start(call.clone(), id, key);
-    let mut following = Following {
+    let mut runner = Runner {
         call: call.clone(),
         id,
         lister: lister.clone(),
@@ -44,37 +44,35 @@ pub(in crate::pipeline) async fn run(
     };
     let (ended, is_its_fault) = tokio::select! {
         biased;
-        cut_off = stop.cut_off(&call.stopping, &call.whereabouts) => (Ok(cut_off), false),
-        () = call.gate.crashed.cancelled() => (Ok(Vec::new()), false),
+        cut_off = stop.cut_off(&call.stopping, &call.in_flight) => (Ok(cut_off), false),
+        () = call.crash.crashed.cancelled() => (Ok(Vec::new()), false),
         // Others may have the input that this process lacks.
         error = &mut listing => (Err(error.unwrap_or_else(|lost| Error::Source(lost.into()))), false),
-        worked = following.work() => (worked.map(|()| Vec::new()), true),
+        worked = runner.work() => (worked.map(|()| Vec::new()), true),
     };
     drop(listing);
-    if let Some(supervisor) = following.supervisor.take() {
+    if let Some(supervisor) = runner.supervisor.take() {
         let last = supervisor
             .end(ended.as_ref().err().filter(|_| is_its_fault))
             .await;
-        let seen = following
+        let seen = runner
             .view
             .seen
             .take_if(|seen| seen.state == RunState::Finished);
-        following.view.seen = seen.or(last).or(following.view.seen);
+        runner.view.seen = seen.or(last).or(runner.view.seen);
     }
-    let (cut_off, run, outcome) = (
-        ended?,
-        following.view.seen,
-        lister.outcome().unwrap_or_default(),
-    );
+    let cut_off = ended?;
+    let run = runner.view.seen;
+    let outcome = lister.outcome().unwrap_or_default();
     let status = match run.as_ref().map(|run| &run.state) {
         Some(RunState::Cancelled) => Status::Cancelled,
-        Some(RunState::Finished) if following.view.has_worked => Status::Finished,
+        Some(RunState::Finished) if runner.view.has_worked => Status::Finished,
         Some(RunState::Finished) if is_its_fault && !call.stopping.is_cancelled() => {
             Status::AlreadyFinished
         }
         _ => Status::Stopped,
     };
-    if status != Status::Cancelled && !call.gate.crashed.is_cancelled() {
+    if status != Status::Cancelled && !call.crash.crashed.is_cancelled() {
         report(outcome.refusals.clone())?;
     }
     Ok(Report {
@@ -87,7 +85,7 @@ pub(in crate::pipeline) async fn run(
 }
 
 /// A call's work on whichever run its listing finds.
-struct Following<'a> {
+struct Runner<'a> {
     call: Arc<Call>,
     id: WorkerId,
     lister: Lister,
@@ -106,15 +104,15 @@ struct View<'a> {
     shown: f64,
 }
 
-impl Following<'_> {
+impl Runner<'_> {
     async fn work(&mut self) -> Result<(), Error> {
         let (lister, mut found) = (self.lister.clone(), self.lister.found.clone());
         let stopping = self.call.stopping.clone();
         loop {
             let run = *found.borrow_and_update();
-            let attend = async {
+            let work_on = async {
                 match run {
-                    Some(run) => self.attend(run).await,
+                    Some(run) => self.work_on(run).await,
                     None => {
                         stopping.run_until_cancelled(lister.done()).await;
                         Ok(())
@@ -124,7 +122,7 @@ impl Following<'_> {
             tokio::select! {
                 biased;
                 Ok(()) = found.changed() => {}
-                ended = attend => if !found.has_changed().unwrap_or(false) {
+                ended = work_on => if !found.has_changed().unwrap_or(false) {
                     return ended;
                 }
             }
@@ -134,7 +132,7 @@ impl Following<'_> {
         }
     }
 
-    async fn attend(&mut self, id: RunId) -> Result<(), Error> {
+    async fn work_on(&mut self, id: RunId) -> Result<(), Error> {
         let (call, lister) = (self.call.clone(), self.lister.clone());
         let is_listed = lister.done().now_or_never().is_some();
         let run = ask!(call.engine, Read, run(id))?.ok_or(Error::RunNotFound(id))?;

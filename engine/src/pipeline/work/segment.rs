@@ -10,11 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::Worker;
+use super::cores::permit_of;
 use super::monitor::Seen;
+use super::worker::Worker;
 use crate::pipeline::commit::Output;
 use crate::pipeline::plan::{Plan, Step};
-use crate::pipeline::process::{Chunk, Feed, Ledger, Ticket, guarded};
+use crate::pipeline::process::{Accounting, Chunk, Feed, Ticket, panic_to_reason};
 use crate::pipeline::write::Piece;
 use crate::{Error, threads};
 
@@ -29,7 +30,7 @@ pub(super) enum Route {
 }
 
 /// A chunk on its way.
-struct Flight {
+struct Traversal {
     chunk: Chunk,
     route: Route,
     segment: u32,
@@ -37,7 +38,7 @@ struct Flight {
     step: usize,
     pieces: Vec<Piece>,
     payload: Option<Vec<u8>>,
-    has_landed: bool,
+    has_ended: bool,
 }
 
 impl Worker {
@@ -56,93 +57,94 @@ impl Worker {
         Feed::new(self.call.stopping.clone(), awaits_input)
     }
 
-    /// `ledger` makes the segment's input, on a thread. Gives `None` if a stop abandons the chunk.
+    /// `accounting` makes the segment's input, on a thread. Gives `None` if a stop abandons the chunk.
     pub(super) async fn process(
         self: Arc<Self>,
         segment: u32,
         route: Route,
         ticket: Ticket,
-        ledger: impl FnOnce() -> Result<Ledger, String> + Send + 'static,
+        accounting: impl FnOnce() -> Result<Accounting, String> + Send + 'static,
     ) -> Result<Option<Output>, Error> {
         let abandoned = CancellationToken::new();
         let _on_drop = abandoned.clone().drop_guard();
         let begin = move |plan: &Plan, abandoned: &_| {
             let chunk = match plan.edge(segment) {
-                Some(edge) => (edge.codec.unpack)(&edge.name, ledger()?)?,
-                None => plan.source.parse(ledger()?),
+                Some(edge) => (edge.codec.unpack)(&edge.name, accounting()?)?,
+                None => plan.source.parse(accounting()?),
             };
-            let flight = Flight {
+            let traversal = Traversal {
                 chunk,
                 route,
                 segment,
                 step: 0,
                 pieces: Vec::new(),
                 payload: None,
-                has_landed: false,
+                has_ended: false,
             };
-            flight.advance(plan, abandoned)
+            traversal.advance(plan, abandoned)
         };
         let permits = self.permits(segment).await;
-        let mut flight = self.on_thread(permits, &abandoned, begin).await?;
-        while !flight.has_landed {
-            flight = match flight.next(self.plan()) {
+        let mut traversal = self.on_thread(permits, &abandoned, begin).await?;
+        while !traversal.has_ended {
+            traversal = match traversal.next(self.plan()) {
                 Some(Step::Calls(call)) => {
                     let called = tokio::select! {
                         biased;
                         () = ticket.abandoned() => return Ok(None),
-                        called = call(&mut flight.chunk, ticket.clone()) => called,
+                        called = call(&mut traversal.chunk, ticket.clone()) => called,
                     };
                     called.map_err(|reason| self.context.stopped(reason))?;
-                    flight.step += 1;
-                    flight
+                    traversal.step += 1;
+                    traversal
                 }
                 Some(Step::Copies(copies, _)) => {
-                    let permit = copies.clone().acquire_owned().await.expect(OPEN);
-                    let step = move |plan: &Plan, _: &_| flight.take_step(plan).map(|()| flight);
+                    let permit = permit_of(copies).await;
+                    let step =
+                        move |plan: &Plan, _: &_| traversal.take_step(plan).map(|()| traversal);
                     self.on_thread([permit], &abandoned, step).await?
                 }
                 _ => {
-                    let permits = self.permits(flight.segment).await;
-                    let advance = move |plan: &Plan, abandoned: &_| flight.advance(plan, abandoned);
+                    let permits = self.permits(traversal.segment).await;
+                    let advance =
+                        move |plan: &Plan, abandoned: &_| traversal.advance(plan, abandoned);
                     self.on_thread(permits, &abandoned, advance).await?
                 }
             };
         }
-        let mut ledger = flight.chunk.ledger;
-        let inputs = ledger.input.count() as u64;
-        if flight.pieces.is_empty() {
+        let mut accounting = traversal.chunk.accounting;
+        let inputs = accounting.input.count() as u64;
+        if traversal.pieces.is_empty() {
             // No sink is left to refuse an item, so no record will be asked for.
-            ledger.input = Arc::default();
-        } else if let Some(packed) = ledger.input.packed() {
-            ledger.input = Arc::new(packed);
+            accounting.input = Arc::default();
+        } else if let Some(packed) = accounting.input.packed() {
+            accounting.input = Arc::new(packed);
         }
-        match ledger.overflow() {
+        match accounting.overflow() {
             Some(reason) => Err(self.context.stopped(reason)),
             None => Ok(Some(Output {
                 inputs,
-                ledger,
-                pieces: flight.pieces,
-                payload: flight.payload,
+                accounting,
+                pieces: traversal.pieces,
+                payload: traversal.payload,
             })),
         }
     }
 
     async fn permits(&self, segment: u32) -> [OwnedSemaphorePermit; 2] {
         let own = self.cores.acquire(segment).await;
-        let shared = self.execution.threads.clone().acquire_owned().await;
-        [own, shared.expect(OPEN)]
+        [own, permit_of(&self.execution.threads).await]
     }
 
     async fn on_thread<const N: usize>(
         &self,
         permits: [OwnedSemaphorePermit; N],
         abandoned: &CancellationToken,
-        work: impl FnOnce(&Plan, &CancellationToken) -> Result<Flight, String> + Send + 'static,
-    ) -> Result<Flight, Error> {
+        work: impl FnOnce(&Plan, &CancellationToken) -> Result<Traversal, String> + Send + 'static,
+    ) -> Result<Traversal, Error> {
         let (call, abandoned) = (self.call.clone(), abandoned.clone());
         // The permits come back with the result, so that their next holder finds the thread idle.
-        let worked =
-            threads::STAGES.run(move || (guarded(|| work(&call.plan, &abandoned)), permits));
+        let worked = threads::STAGES
+            .run(move || (panic_to_reason(|| work(&call.plan, &abandoned)), permits));
         worked
             .await
             .0
@@ -150,16 +152,14 @@ impl Worker {
     }
 }
 
-const OPEN: &str = "no semaphore is closed";
-
-impl Flight {
+impl Traversal {
     fn next<'a>(&self, plan: &'a Plan) -> Option<&'a Step> {
         plan.segments[self.segment as usize].steps.get(self.step)
     }
 
-    /// Takes the steps up to one that needs another place to run.
+    /// Takes the steps up to one that must run elsewhere.
     fn advance(mut self, plan: &Plan, abandoned: &CancellationToken) -> Result<Self, String> {
-        while !self.has_landed
+        while !self.has_ended
             && !abandoned.is_cancelled()
             && !matches!(self.next(plan), Some(Step::Copies(..) | Step::Calls(_)))
         {
@@ -177,10 +177,10 @@ impl Flight {
                 self.pieces.extend(pieces);
             }
             (Some(Step::Calls(_)), ..) => unreachable!("calls are not made on a thread"),
-            (None, None, _) => self.has_landed = true,
+            (None, None, _) => self.has_ended = true,
             (None, Some(edge), Route::ToNextEdge) => {
                 self.payload = (edge.codec.pack)(&edge.name, &mut self.chunk)?;
-                self.has_landed = true;
+                self.has_ended = true;
             }
             (None, Some(edge), Route::ToSinks { .. }) => {
                 (self.segment, self.step) = (self.segment + 1, 0);

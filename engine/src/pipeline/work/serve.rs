@@ -21,11 +21,9 @@ pub(in crate::pipeline) async fn serve(
     call: Arc<Call>,
     mut stop: Stop<'_>,
 ) -> Result<Vec<CutOff>, Error> {
-    let (started, execution, over) = (
-        Instant::now(),
-        call.engine.pipelines(),
-        CancellationToken::new(),
-    );
+    let started = Instant::now();
+    let execution = call.engine.pipelines();
+    let over = CancellationToken::new();
     let mut running = execution.running_runs(&call.plan.name);
     let (mut helping, mut served) = (FuturesUnordered::new(), HashSet::new());
     let follow = async {
@@ -48,7 +46,7 @@ pub(in crate::pipeline) async fn serve(
     };
     let ended = tokio::select! {
         biased;
-        cut_off = stop.cut_off(&call.stopping, &call.whereabouts) => Ok(cut_off),
+        cut_off = stop.cut_off(&call.stopping, &call.in_flight) => Ok(cut_off),
         ended = follow => ended,
     };
     over.cancel();

@@ -8,15 +8,16 @@ use braidway_store::{Access, RunRow, RunState, WorkerId};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::listing::{Lister, Progress};
+use super::listing::{Lister, ListingState};
 use super::opening::fail;
-use super::{Call, Ended, Worker, edge, finish, retry, source};
+use super::worker::{Ended, Worker};
+use super::{Call, edge, finish, retry, source};
 use crate::Error;
 use crate::pipeline::outage::{ask, through_outage};
 use crate::pipeline::telemetry::Active;
 
 /// How long a call that is ending waits for a database that is busy or down.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const END_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long a worker whose process was taken for dead waits before it joins again.
 const REJOIN: Duration = Duration::from_millis(100);
@@ -62,16 +63,14 @@ impl Supervisor {
     /// run after each change. A call that reads sits out a pause.
     pub(super) async fn work(&mut self, mut show: impl FnMut(&RunRow)) -> Result<(), Error> {
         let worker = self.worker.clone();
-        let (context, monitor, stopping) =
-            (&worker.context, &worker.monitor, &worker.call.stopping);
+        let context = &worker.context;
+        let monitor = &worker.monitor;
+        let stopping = &worker.call.stopping;
         let mut touches = monitor.touches();
-        let mut listed = self
-            .lister
-            .as_ref()
-            .map(|lister| lister.progress.subscribe());
+        let mut listed = self.lister.as_ref().map(|lister| lister.state.subscribe());
         loop {
             let seen = *touches.borrow_and_update();
-            let is_listed = |lister: &Lister| matches!(lister.progress(), Progress::Done(_));
+            let is_listed = |lister: &Lister| matches!(lister.state(), ListingState::Done(_));
             let was_listed = self.lister.as_ref().is_none_or(is_listed);
             let standing = ask!(context, Read, run_standing(context.run, worker.id))?;
             let standing =
@@ -170,7 +169,7 @@ impl Supervisor {
     ///
     /// If the database does not answer, nothing is lost: the work is given back when it does.
     pub(super) async fn end(mut self, failure: Option<&Error>) -> Option<RunRow> {
-        let words = async move {
+        let end = async move {
             self.tasks.shutdown().await;
             let context = self.worker.context.clone();
             if let Some(error) = failure.filter(|_| !self.has_seen_failure) {
@@ -187,7 +186,7 @@ impl Supervisor {
             self.presence.leave().await;
             run
         };
-        timeout(LAST_WORDS, words).await.ok().flatten()
+        timeout(END_TIMEOUT, end).await.ok().flatten()
     }
 }
 

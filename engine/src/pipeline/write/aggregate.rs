@@ -6,13 +6,14 @@
 use std::collections::BTreeMap;
 
 use braidway_store::Access;
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Items, Sink, SinkContext, Slice};
 use crate::checksum::{seal_under, unseal_under};
 use crate::pipeline::RunId;
+use crate::pipeline::paging::paged;
 use crate::pipeline::process::{MessagePack, decode, encode};
 use crate::round_trip;
 use crate::{BoxError, Engine, Error, Transaction};
@@ -156,22 +157,22 @@ impl Engine {
         run: RunId,
         name: &str,
     ) -> impl Stream<Item = Result<(K, A), Error>> {
-        let page = move |after: String| async move {
+        let rows = paged(String::new(), move |after| async move {
             let mut session = self.store().session(Access::Read).await?;
-            let rows = session.states(run, name, &after, PAGE).await?;
-            let last = rows.last().map(|(key, _)| key.clone());
-            let entries = rows.into_iter().map(move |(key, state)| {
-                let what = || format!("key {key} of aggregation `{name}`");
-                let unfit = |error: &dyn std::error::Error| {
-                    Error::invalid(what(), format!("does not fit the types asked for: {error}"))
-                };
-                let state =
-                    unseal_under(&key, &state).ok_or_else(|| Error::invalid(what(), DAMAGED))?;
-                let key = serde_json::from_str(&key).map_err(|error| unfit(&error))?;
-                Ok((key, decode(state).map_err(|error| unfit(&error))?))
-            });
-            Ok::<_, Error>(last.map(|last| (stream::iter(entries), last)))
-        };
-        stream::try_unfold(String::new(), page).try_flatten()
+            let page = session.states(run, name, &after, PAGE).await?;
+            let last = page.last().map(|(key, _)| key.clone());
+            Ok((page, last))
+        });
+        rows.map(move |row| {
+            let (key, state) = row?;
+            let what = || format!("key {key} of aggregation `{name}`");
+            let unfit = |error: &dyn std::error::Error| {
+                Error::invalid(what(), format!("does not fit the types asked for: {error}"))
+            };
+            let state =
+                unseal_under(&key, &state).ok_or_else(|| Error::invalid(what(), DAMAGED))?;
+            let key = serde_json::from_str(&key).map_err(|error| unfit(&error))?;
+            Ok((key, decode(state).map_err(|error| unfit(&error))?))
+        })
     }
 }

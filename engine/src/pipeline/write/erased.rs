@@ -11,17 +11,14 @@ use std::sync::Arc;
 use braidway_store::{Blame, explain};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 
-use super::{Effect, Items, Sink, SinkContext, Slice};
+use super::{Items, Refusals, Sink, SinkContext, Slice};
 use crate::pipeline::context::Context;
-use crate::pipeline::process::{Chunk, Origin, Provenance, guarded};
-use crate::{BoxError, Transaction};
+use crate::pipeline::process::{Chunk, Origin, Provenance, panic_to_reason};
+use crate::source::effect::Effect;
+use crate::{BoxError, Error, Transaction};
 
 type Prepared = dyn Any + Send + Sync;
-
-/// What sinks have refused by name: the index of a piece, that of its item, and the reason.
-pub(in crate::pipeline) type Refusals = Mutex<Vec<(usize, usize, String)>>;
 
 /// Neighbouring items that reached the end of one branch. Each goes to all its sinks, or to none.
 pub(in crate::pipeline) struct Piece {
@@ -33,27 +30,27 @@ pub(in crate::pipeline) struct Piece {
 }
 
 /// Some items of the piece with this index.
-pub(in crate::pipeline) type Stretch<'a> = (usize, &'a Piece, Range<usize>);
+pub(in crate::pipeline) type Selection<'a> = (usize, &'a Piece, Range<usize>);
 
 /// One call of a sink.
 #[derive(Clone, Copy)]
-pub(in crate::pipeline) struct Call<'a> {
+pub(in crate::pipeline) struct SinkCall<'a> {
     pub(in crate::pipeline) context: &'a SinkContext,
-    pub(in crate::pipeline) stretches: &'a [Stretch<'a>],
+    pub(in crate::pipeline) selections: &'a [Selection<'a>],
     pub(in crate::pipeline) refused: &'a Refusals,
 }
 
 type Done<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
 
-/// A [`Sink`] with its name, and its place among the pipeline's.
+/// A [`Sink`] with its name, and its index among the pipeline's.
 pub(in crate::pipeline) trait AnySink: Send + Sync {
     fn name(&self) -> &Arc<str>;
     fn effect(&self) -> Effect;
     fn stage_is_final(&self) -> bool;
     /// `items` are its [`Items`].
     fn prepare(&self, context: &SinkContext, items: &dyn Any) -> Result<Box<Prepared>, BoxError>;
-    fn stage<'a>(&'a self, call: Call<'a>) -> Done<'a, Option<Vec<u8>>>;
-    fn write<'a>(&'a self, call: Call<'a>, tx: &'a mut Transaction) -> Done<'a>;
+    fn stage<'a>(&'a self, call: SinkCall<'a>) -> Done<'a, Option<Vec<u8>>>;
+    fn write<'a>(&'a self, call: SinkCall<'a>, tx: &'a mut Transaction) -> Done<'a>;
     fn publish<'a>(&'a self, context: &'a SinkContext, token: &'a [u8]) -> Done<'a>;
     fn finish<'a>(&'a self, context: &'a SinkContext, tx: &'a mut Transaction) -> Done<'a>;
 }
@@ -93,8 +90,8 @@ struct Typed<S, T> {
 }
 
 impl<S: Sink<T>, T> Typed<S, T> {
-    fn slices<'a>(&self, call: Call<'a>) -> Vec<Slice<'a, S::Prepared>> {
-        let slice = |(index, piece, range): &Stretch<'a>| {
+    fn slices<'a>(&self, call: SinkCall<'a>) -> Vec<Slice<'a, S::Prepared>> {
+        let slice = |(index, piece, range): &Selection<'a>| {
             let prepared = piece.prepared[self.index - piece.sinks.start].downcast_ref();
             Slice {
                 prepared: prepared.expect("a sink is given what it prepared"),
@@ -103,7 +100,7 @@ impl<S: Sink<T>, T> Typed<S, T> {
                 refused: call.refused,
             }
         };
-        call.stretches.iter().map(slice).collect()
+        call.selections.iter().map(slice).collect()
     }
 }
 
@@ -127,11 +124,11 @@ impl<S: Sink<T>, T: 'static> AnySink for Typed<S, T> {
         Ok(Box::new(self.sink.prepare(context, items)?))
     }
 
-    fn stage<'a>(&'a self, call: Call<'a>) -> Done<'a, Option<Vec<u8>>> {
+    fn stage<'a>(&'a self, call: SinkCall<'a>) -> Done<'a, Option<Vec<u8>>> {
         async move { self.sink.stage(call.context, &self.slices(call)).await }.boxed()
     }
 
-    fn write<'a>(&'a self, call: Call<'a>, tx: &'a mut Transaction) -> Done<'a> {
+    fn write<'a>(&'a self, call: SinkCall<'a>, tx: &'a mut Transaction) -> Done<'a> {
         async move { self.sink.write(call.context, tx, &self.slices(call)).await }.boxed()
     }
 
@@ -155,13 +152,13 @@ pub(in crate::pipeline) fn prepare<T: 'static>(
     may_be_stale: bool,
 ) -> Result<Vec<Piece>, String> {
     let (items, origins) = chunk.finish::<T>();
-    let (ledger, sinks, count) = (&mut chunk.ledger, &all[own.clone()], items.len());
-    sinks
-        .iter()
-        .for_each(|sink| ledger.enter(sink.name(), count));
+    let (accounting, sinks, count) = (&mut chunk.accounting, &all[own.clone()], items.len());
+    for sink in sinks {
+        accounting.enter(sink.name(), count);
+    }
     let origins: Arc<[Origin]> = origins.into();
     let provenance = Provenance {
-        input: ledger.input.clone(),
+        input: accounting.input.clone(),
         origins: origins.clone(),
     };
     let mut items = Items {
@@ -172,7 +169,7 @@ pub(in crate::pipeline) fn prepare<T: 'static>(
     let contexts = Vec::from_iter(
         sinks
             .iter()
-            .map(|sink| sink.context(&ledger.context, may_be_stale)),
+            .map(|sink| sink.context(&accounting.context, may_be_stale)),
     );
     let (mut pieces, mut left) = (Vec::new(), vec![items.range.clone()]);
     'ranges: while let Some(range) = left.pop() {
@@ -182,7 +179,7 @@ pub(in crate::pipeline) fn prepare<T: 'static>(
         items.range = range.clone();
         let mut prepared = Vec::new();
         for (sink, context) in sinks.iter().zip(&contexts) {
-            let outcome = guarded(|| Ok(sink.prepare(context, &items)));
+            let outcome = panic_to_reason(|| Ok(sink.prepare(context, &items)));
             let mut refused = std::mem::take(&mut *items.refused.lock());
             match outcome {
                 Ok(Ok(ready)) if refused.is_empty() => {
@@ -204,7 +201,7 @@ pub(in crate::pipeline) fn prepare<T: 'static>(
             refused.sort_by_key(|&(index, _)| index);
             refused.dedup_by_key(|&mut (index, _)| index);
             for (index, reason) in &refused {
-                ledger.reject(sink.name(), origins[*index], reason);
+                accounting.reject(sink.name(), origins[*index], reason);
             }
             let mut end = range.end;
             for &(index, _) in refused.iter().rev() {
@@ -213,7 +210,7 @@ pub(in crate::pipeline) fn prepare<T: 'static>(
             left.push(range.start..end);
             continue 'ranges;
         }
-        ledger.account.written += range.len() as u64;
+        accounting.account.written += range.len() as u64;
         pieces.push(Piece {
             origins: origins[range].to_vec(),
             sinks: own.clone(),
@@ -221,4 +218,10 @@ pub(in crate::pipeline) fn prepare<T: 'static>(
         });
     }
     Ok(pieces)
+}
+
+/// The error for a call of the sink with this name.
+pub(in crate::pipeline) fn sink_failed(sink: &str, cause: BoxError) -> Error {
+    let sink = sink.to_owned();
+    Error::Sink { sink, cause }
 }

@@ -11,6 +11,9 @@ use crate::Engine;
 use crate::pipeline::RunId;
 use crate::pipeline::process::{IdempotencyKey, Provenance};
 
+/// What sinks have refused by name: the index of a piece, that of its item, and the reason.
+pub(in crate::pipeline) type Refusals = Mutex<Vec<(usize, usize, String)>>;
+
 /// The run and the part for which a [`Sink`](super::Sink) is called.
 #[derive(Clone, Debug)]
 pub struct SinkContext {
@@ -106,7 +109,7 @@ pub struct Slice<'a, P> {
     /// The indexes among its items. It is never empty.
     pub range: Range<usize>,
     pub(super) piece: usize,
-    pub(super) refused: &'a super::Refusals,
+    pub(super) refused: &'a Refusals,
 }
 
 impl<P> Slice<'_, P> {

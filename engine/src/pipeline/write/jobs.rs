@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{Effect, Items, Sink, SinkContext, Slice};
+use super::{Items, Sink, SinkContext, Slice};
 use crate::job::{AnyJob, Prepared};
+use crate::source::effect::Effect;
 use crate::{BoxError, JobArgs, Transaction};
 
 /// The bytes of arguments after which a commit's jobs go on in another statement.

@@ -7,7 +7,8 @@ use std::fmt;
 use braidway_store::{Blame, Replacing, Rows, Session, UnfitRow, Upsert};
 use serde::Serialize;
 
-use super::{Effect, Items, Sink, SinkContext, Slice};
+use super::{Items, Sink, SinkContext, Slice};
+use crate::source::effect::Effect;
 use crate::{BoxError, Transaction};
 
 /// A table in the engine's database, which takes each item as a row, or as [several](Self::rows).
@@ -255,7 +256,7 @@ impl Target {
     ) -> Result<(), BoxError> {
         let selected = Vec::from_iter(slices.iter().map(rows_of));
         let rows = Vec::from_iter(selected.iter().map(|rows| &**rows));
-        // A row that another of its item takes with it must not be held against a later one.
+        // A row that another of its item takes with it must not count against a later one.
         let is_plain = |slice: &Slice<'_, ItemRows>| {
             let bounds = &slice.prepared.bounds[slice.range.start..=slice.range.end];
             bounds.windows(2).all(|pair| pair[1] - pair[0] <= 1)
@@ -289,10 +290,8 @@ impl Target {
         };
         let mut items = BTreeMap::new();
         for refusal in &refused {
-            let (slice, bounds) = (
-                &slices[refusal.batch],
-                &slices[refusal.batch].prepared.bounds,
-            );
+            let slice = &slices[refusal.batch];
+            let bounds = &slices[refusal.batch].prepared.bounds;
             let row = bounds[slice.range.start] + refusal.row;
             let index = bounds.partition_point(|&start| start <= row) - 1;
             items

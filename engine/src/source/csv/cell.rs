@@ -149,7 +149,7 @@ impl<'de> Deserializer<'de> for Cell<'_> {
         deserialize_f64 visit_f64 f64,
     }
 
-    // A cell has no parts, so a collection is offered the text too, and says what it wanted instead.
+    // A cell has no parts, so a collection is given the text too, and says what it wanted instead.
     texts! {
         deserialize_char(),
         deserialize_str(),

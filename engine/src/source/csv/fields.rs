@@ -72,7 +72,7 @@ pub(super) fn fields_of<T: DeserializeOwned>() -> Option<Vec<Field>> {
     (!fields.is_empty()).then_some(fields)
 }
 
-/// A deserializer that offers a struct one key, notes what it does, and then fails.
+/// A deserializer that gives a struct one key, notes what it does, and then fails.
 struct Probe {
     key: Key,
     names: &'static [&'static str],

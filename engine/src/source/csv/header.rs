@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use super::cell::{ParseError, excerpt};
 use super::fields::{Field, fields_of};
 use super::names::{Names, nearest};
-use super::records::{Batch, Layout};
-use super::split::{is_blank, line_starts, span, split, unquote};
+use super::records::{Layout, RecordBuffer};
+use super::split::{can_delimit, is_blank, line_starts, span, split, unquote};
 use crate::source::escape::escape_invalid;
 
 /// The delimiters that are tried, unless one is set or declared.
@@ -75,7 +75,7 @@ struct Candidate {
     columns: Vec<String>,
     /// How many fields its columns name.
     named: usize,
-    /// The place just after it.
+    /// What follows it.
     body: Body,
 }
 
@@ -186,7 +186,7 @@ fn declared_delimiter(text: &[u8]) -> Option<u8> {
         .split_at_checked(4)?
     {
         (key, [delimiter] | [delimiter, b'"']) if key.eq_ignore_ascii_case(b"sep=") => {
-            Some(*delimiter).filter(|&delimiter| super::can_delimit(delimiter))
+            Some(*delimiter).filter(|&delimiter| can_delimit(delimiter))
         }
         _ => None,
     }
@@ -264,7 +264,7 @@ fn first_required<T: DeserializeOwned>(
     body: Body,
 ) -> Option<&'static str> {
     let ones = vec![&b"1"[..]; layout.columns.len()].join(&layout.delimiter);
-    let mut sample = Batch::default();
+    let mut sample = RecordBuffer::default();
     let _ = sample.take(&ones, layout.delimiter, true, 0);
     let mut rest = &head.text[body.offset as usize..];
     while !rest.is_empty()

@@ -18,7 +18,8 @@ use serde::de::DeserializeOwned;
 use self::header::{DELIMITERS, HEAD_BYTES, Head};
 use self::parser::Rows;
 pub(super) use self::parser::mended_records;
-use self::records::{Batch, Layout};
+use self::records::{Layout, RecordBuffer};
+use self::split::can_delimit;
 use super::files::{FileError, FilePosition, Files, Format, Parser, Text, file_source};
 use super::{ChunkLimits, Record};
 use crate::BoxError;
@@ -169,7 +170,7 @@ impl<T: DeserializeOwned> Csv<T> {
                 layout
             }
         };
-        let mut batch = Batch::default();
+        let mut batch = RecordBuffer::default();
         let taken = batch.take(record.bytes, layout.delimiter, true, 1);
         if !taken.is_ok_and(|extent| extent.next == record.bytes.len()) || batch.count() == 0 {
             return Err("the content is not one CSV record".into());
@@ -205,10 +206,6 @@ impl<T> fmt::Debug for Csv<T> {
             .field("nulls", &self.nulls)
             .finish()
     }
-}
-
-fn can_delimit(byte: u8) -> bool {
-    byte.is_ascii() && !matches!(byte, b'"' | b'\r' | b'\n')
 }
 
 #[derive(Debug, thiserror::Error)]

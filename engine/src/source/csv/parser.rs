@@ -9,10 +9,12 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::header::{DELIMITERS, HEAD_BYTES};
 use super::names::fold;
-use super::records::{Batch, CsvRecords, Layout};
+use super::records::{CsvRecords, Layout, RecordBuffer};
 use super::split::{is_blank, is_content, measure, span, split, unquote};
-use crate::source::files::{Extent, FileError, FilePosition, Grammar, Mark, Parser, Text, Unsplit};
-use crate::source::{self, ChunkLimits};
+use crate::source::files::{
+    Extent, FileError, FilePosition, Grammar, Mark, NoRecord, Parser, Text,
+};
+use crate::source::{Batch, ChunkLimits};
 
 pub(super) struct Rows {
     layout: Arc<Layout>,
@@ -39,7 +41,7 @@ impl Rows {
 }
 
 impl Grammar for Rows {
-    fn measure(&mut self, text: &[u8], ended: bool) -> Result<Extent, Unsplit> {
+    fn measure(&mut self, text: &[u8], ended: bool) -> Result<Extent, NoRecord> {
         measure(text, self.layout.delimiter, ended, &mut self.ends)
     }
 
@@ -93,8 +95,8 @@ impl<T: DeserializeOwned + 'static> Parser<T> for Rows {
         text: &mut Text,
         limits: ChunkLimits,
         position: &dyn Fn(Mark) -> FilePosition,
-    ) -> Result<source::Batch<T, FilePosition>, FileError> {
-        let (mut batch, delimiter) = (Batch::default(), self.layout.delimiter);
+    ) -> Result<Batch<T, FilePosition>, FileError> {
+        let (mut batch, delimiter) = (RecordBuffer::default(), self.layout.delimiter);
         while limits.has_room(batch.count(), batch.bytes()) {
             let line = text.line();
             match text.peek(|window, ended| batch.take(window, delimiter, ended, line))? {
@@ -107,7 +109,7 @@ impl<T: DeserializeOwned + 'static> Parser<T> for Rows {
             layout: self.layout.clone(),
             item: PhantomData,
         };
-        Ok(source::Batch::of(records, position(text.mark())))
+        Ok(Batch::of(records, position(text.mark())))
     }
 }
 

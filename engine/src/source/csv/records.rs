@@ -17,7 +17,7 @@ use super::split::{is_blank, is_content, span, split, split_unquoted, unquote, u
 use crate::BoxError;
 use crate::source::Records;
 use crate::source::escape::escape_invalid;
-use crate::source::files::{Extent, Unsplit};
+use crate::source::files::{Extent, NoRecord};
 
 /// How one file's records map to a struct.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ pub(super) struct Layout {
 
 /// Records as they are written in the file. `S` holds their text.
 #[derive(Default)]
-pub(super) struct Batch<S = Vec<u8>> {
+pub(super) struct RecordBuffer<S = Vec<u8>> {
     /// Line endings are kept, so that two records' stray bytes never join into valid UTF-8.
     text: S,
     /// Where each cell ends, counted from the start of its record. Most records have none here: their
@@ -51,13 +51,13 @@ struct Row {
     ends: Range<usize>,
 }
 
-impl<S> Batch<S> {
+impl<S> RecordBuffer<S> {
     pub(super) fn count(&self) -> usize {
         self.rows.len()
     }
 }
 
-impl Batch {
+impl RecordBuffer {
     /// Adds the record at the start of `text`, unless it is blank.
     pub(super) fn take(
         &mut self,
@@ -65,7 +65,7 @@ impl Batch {
         delimiter: u8,
         ended: bool,
         line: u64,
-    ) -> Result<Extent, Unsplit> {
+    ) -> Result<Extent, NoRecord> {
         let (start, first) = (self.text.len(), self.ends.len());
         let plain = unquoted_line(text).filter(|_| is_content(text[0], delimiter));
         let outcome = plain.map_or_else(|| split(text, delimiter, ended, &mut self.ends), Ok);
@@ -87,11 +87,11 @@ impl Batch {
         self.text.len()
     }
 
-    pub(super) fn finish(mut self) -> Batch<Checked> {
+    pub(super) fn finish(mut self) -> RecordBuffer<Checked> {
         // Many may wait for the stages, and growing has left up to half of each buffer empty.
         self.text.shrink_to_fit();
         self.ends.shrink_to_fit();
-        Batch {
+        RecordBuffer {
             text: String::from_utf8(self.text),
             ends: self.ends,
             rows: self.rows,
@@ -99,7 +99,7 @@ impl Batch {
     }
 }
 
-impl Batch<Checked> {
+impl RecordBuffer<Checked> {
     #[inline]
     fn bytes(&self) -> &[u8] {
         self.text
@@ -157,7 +157,7 @@ impl Batch<Checked> {
 
 /// One record, as a map from fields to cells.
 struct Cells<'a> {
-    batch: &'a Batch<Checked>,
+    batch: &'a RecordBuffer<Checked>,
     layout: &'a Layout,
     start: usize,
     ends: &'a [u32],
@@ -267,7 +267,7 @@ impl<'de> MapAccess<'de> for Cells<'_> {
 
 /// A batch of records from a [`Csv`](super::Csv).
 pub(super) struct CsvRecords<T> {
-    pub(super) batch: Batch<Checked>,
+    pub(super) batch: RecordBuffer<Checked>,
     pub(super) layout: Arc<Layout>,
     pub(super) item: PhantomData<fn() -> T>,
 }

@@ -9,7 +9,11 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr2_iter, memchr3};
 
-use crate::source::files::{Extent, Unsplit};
+use crate::source::files::{Extent, NoRecord};
+
+pub(super) fn can_delimit(byte: u8) -> bool {
+    byte.is_ascii() && !matches!(byte, b'"' | b'\r' | b'\n')
+}
 
 /// Finds the record at the start of `text`, and appends the end of each of its cells to `ends`.
 ///
@@ -19,7 +23,7 @@ pub(super) fn split(
     delimiter: u8,
     ended: bool,
     ends: &mut Vec<u32>,
-) -> Result<Extent, Unsplit> {
+) -> Result<Extent, NoRecord> {
     let mut at = split_plain(text, delimiter, ends);
     let (mut cell, mut breaks) = (at, 0);
     let ending = loop {
@@ -32,12 +36,12 @@ pub(super) fn split(
             Some(b'"') if text[cell..at].trim_ascii_end().is_empty() => {
                 let close = match closing_quote(text, at) {
                     Some(close) => close,
-                    None if ended => return Err(Unsplit::Unclosed(breaks)),
-                    None => return Err(Unsplit::Partial),
+                    None if ended => return Err(NoRecord::Unclosed(breaks)),
+                    None => return Err(NoRecord::Partial),
                 };
                 let inner = line_breaks(&text[at..close]);
                 if inner > 0 && !ends_cell(&text[close + 1..], delimiter) {
-                    return Err(Unsplit::Unclosed(breaks));
+                    return Err(NoRecord::Unclosed(breaks));
                 }
                 breaks += inner;
                 at = close;
@@ -45,12 +49,12 @@ pub(super) fn split(
             Some(b'\n') => break 1,
             Some(b'\r') => match text.get(at + 1) {
                 Some(b'\n') => break 2,
-                None if !ended => return Err(Unsplit::Partial),
+                None if !ended => return Err(NoRecord::Partial),
                 _ => break 1,
             },
             Some(_) => {}
             None if ended => break 0,
-            None => return Err(Unsplit::Partial),
+            None => return Err(NoRecord::Partial),
         }
         at += 1;
     };
@@ -69,7 +73,7 @@ pub(super) fn measure(
     delimiter: u8,
     ended: bool,
     ends: &mut Vec<u32>,
-) -> Result<Extent, Unsplit> {
+) -> Result<Extent, NoRecord> {
     unquoted_line(text).map_or_else(
         || {
             ends.clear();

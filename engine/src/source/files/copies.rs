@@ -8,9 +8,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use super::disk::in_steps;
-use super::folder::{Folder, Input};
+use super::folder::Folder;
 use super::text::STEP;
-use super::{FileError, Text};
+use super::{FileError, Input, Text};
 use crate::source::blocking;
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ pub(super) async fn without_copies(input: &Input, mut folder: Folder) -> Folder 
         };
         let pair = [plain, packed].map(|index| &folder.files[index]);
         if pair.iter().all(|file| file.state.is_ok()) {
-            // What is wrong with a file is reported when it is placed.
+            // What is wrong with a file is reported when it is listed.
             match find_copy(pair.map(|file| input.path(&file.name))).await {
                 Ok(Some(Form::Plain)) => is_copy[plain] = true,
                 Ok(Some(Form::Packed)) => is_copy[packed] = true,

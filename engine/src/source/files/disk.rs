@@ -36,15 +36,14 @@ impl DiskFile {
         Text::new(File::open(&self.path)?, self.size, max_record)
     }
 
-    /// Whether it is as it was. Asking after a read vouches for the bytes that were read.
+    /// Whether it is as it was. Asking after a read verifies the bytes that were read.
     pub(super) fn is_unchanged(&self) -> bool {
         Self::find(self.path.clone()).is_ok_and(|now| now.stamp == self.stamp)
     }
 
     /// When it was last written, from 1970.
     pub(super) fn modified(&self) -> Duration {
-        let since_epoch = self.modified.duration_since(SystemTime::UNIX_EPOCH);
-        since_epoch.unwrap_or_default()
+        since_epoch(self.modified)
     }
 
     /// How long ago it was last written. A file server's clock may be up to a minute ahead.
@@ -55,6 +54,11 @@ impl DiskFile {
     }
 }
 
+fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+}
+
 /// The stamp of a regular file. Nothing else is opened, since opening a pipe would block.
 pub(super) fn stamp(metadata: &Metadata) -> Result<u64, FileError> {
     if metadata.is_dir() {
@@ -62,8 +66,7 @@ pub(super) fn stamp(metadata: &Metadata) -> Result<u64, FileError> {
     } else if !metadata.is_file() {
         return Err(FileError::NotRegular);
     }
-    let since_epoch = metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH);
-    let modified = since_epoch.unwrap_or_default().as_nanos() as u64;
+    let modified = since_epoch(metadata.modified()?).as_nanos() as u64;
     // Copying tools restore the modification time, but cannot restore these.
     #[cfg(unix)]
     let [inode, seconds, nanoseconds] = {
@@ -80,9 +83,9 @@ pub(super) fn stamp(metadata: &Metadata) -> Result<u64, FileError> {
     Ok(xxh3_64(parts.map(u64::to_le_bytes).as_flattened()))
 }
 
-/// The files that processes hold open only to write, as far as this one may know.
+/// The files that processes have open only to write, as far as this one may know.
 ///
-/// Those open to read as well are left out: that is how a finished temporary file is held.
+/// Those open to read as well are left out: that is how a finished temporary file is kept.
 pub(super) fn open_for_writing() -> HashSet<PathBuf> {
     #[cfg(target_os = "linux")]
     {

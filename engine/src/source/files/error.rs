@@ -3,8 +3,9 @@
 use std::io;
 use std::path::Path;
 
+use braidway_store::RunId;
+
 use crate::BoxError;
-use crate::pipeline::RunId;
 
 #[derive(Debug, thiserror::Error)]
 pub(in crate::source) enum FileError {

@@ -4,25 +4,19 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fs::{self, DirEntry, ReadDir};
 use std::io::{self, ErrorKind};
-use std::path::{self, Component, Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
 use super::FileError;
 use super::disk::{DiskFile, stamp};
+use super::input::{Input, real_path, split_pattern};
 
 /// The most names that one blocking call looks at.
 const NAMES_IN_STEP: usize = 4096;
 
-/// The files that a source reads.
-#[derive(Clone, Debug)]
-pub(in crate::source) enum Input {
-    Path(PathBuf),
-    Glob(String),
-}
-
 /// One of an input's files.
-pub(super) struct Found {
+pub(super) struct FoundFile {
     /// Its path within the input's folder, which is the same wherever that is mounted.
     pub(super) name: Box<str>,
     /// Its path without links, if there is one between the folder and it.
@@ -34,11 +28,11 @@ pub(super) struct Found {
 /// An input's files, in order.
 pub(super) struct Folder {
     real_path: PathBuf,
-    pub(super) files: Vec<Found>,
+    pub(super) files: Vec<FoundFile>,
 }
 
 impl Folder {
-    pub(super) fn real_path(&self, file: &Found) -> PathBuf {
+    pub(super) fn real_path(&self, file: &FoundFile) -> PathBuf {
         match &file.real_path {
             Some(path) => path.to_path_buf(),
             None => self.real_name(&file.name),
@@ -46,7 +40,7 @@ impl Folder {
     }
 
     pub(super) fn index_of(&self, name: &str) -> Option<usize> {
-        let order = |file: &Found| natural_order(&file.name, name);
+        let order = |file: &FoundFile| natural_order(&file.name, name);
         self.files.binary_search_by(order).ok()
     }
 
@@ -56,55 +50,22 @@ impl Folder {
     }
 }
 
-impl Input {
-    /// The full path or pattern, without links.
-    pub(in crate::source) fn name(&self) -> String {
-        let path = match self {
-            Self::Path(path) => real_path(path),
-            Self::Glob(pattern) => {
-                let (folder, rest) = split_pattern(pattern);
-                real_path(&folder).join(rest)
-            }
-        };
-        path.display().to_string()
-    }
-
-    pub(super) fn is_glob(&self) -> bool {
-        matches!(self, Self::Glob(_))
-    }
-
-    /// The path of the file that has this name.
-    pub(in crate::source) fn path(&self, name: &str) -> PathBuf {
-        match self {
-            Self::Path(path) => path.clone(),
-            Self::Glob(pattern) => split_pattern(pattern).0.join(name),
-        }
-    }
-
-    /// Why it cannot be read, when it has no file.
-    pub(super) fn nothing_there(&self) -> String {
-        match self {
-            Self::Path(path) => FileError::NotFound.at(path),
-            Self::Glob(pattern) => format!("{pattern}: no file matches; check the pattern"),
-        }
-    }
-}
-
 /// A search for an input's files.
 pub(super) struct Walk {
     input: Input,
     /// The pattern's parts, where `None` is `**`.
     parts: Vec<Option<Pattern>>,
     /// The folders still to be read.
-    pending: Vec<Visit>,
-    open: Option<(Visit, ReadDir)>,
+    pending: Vec<Subfolder>,
+    open: Option<(Subfolder, ReadDir)>,
     /// The targets of the links to folders that have been followed, lest they loop.
     followed: HashSet<(PathBuf, usize)>,
     folder: Folder,
 }
 
+/// A folder that the pattern leads into.
 #[derive(Clone)]
-struct Visit {
+struct Subfolder {
     /// Within the input's folder.
     path: PathBuf,
     real_path: PathBuf,
@@ -138,14 +99,14 @@ impl Walk {
             Input::Glob(_) => {}
         }
         for _ in 0..NAMES_IN_STEP {
-            let Some((visit, mut entries)) = self.next_folder()? else {
+            let Some((subfolder, mut entries)) = self.next_folder()? else {
                 self.put_in_order();
                 return Ok(true);
             };
             if let Some(entry) = entries.next() {
-                let looked = entry.and_then(|entry| self.look(&visit, &entry));
-                looked.map_err(|error| unreadable(&visit, &error))?;
-                self.open = Some((visit, entries));
+                let looked = entry.and_then(|entry| self.look(&subfolder, &entry));
+                looked.map_err(|error| unreadable(&subfolder, &error))?;
+                self.open = Some((subfolder, entries));
             }
         }
         Ok(false)
@@ -162,7 +123,7 @@ impl Walk {
         };
         let name = path.file_name().unwrap_or(path.as_os_str());
         self.folder.real_path = real_path(path.parent().unwrap_or(path));
-        self.folder.files.push(Found {
+        self.folder.files.push(FoundFile {
             name: name.to_string_lossy().into(),
             real_path: Some(real_path(path).into()),
             state: state.map_err(Box::new),
@@ -179,7 +140,7 @@ impl Walk {
             self.parts.push(Pattern::new("*").ok());
         }
         self.folder.real_path = real_path(&folder);
-        self.pending.push(Visit {
+        self.pending.push(Subfolder {
             path: PathBuf::new(),
             real_path: self.folder.real_path.clone(),
             part: 0,
@@ -187,36 +148,36 @@ impl Walk {
         Ok(())
     }
 
-    fn next_folder(&mut self) -> Result<Option<(Visit, ReadDir)>, String> {
+    fn next_folder(&mut self) -> Result<Option<(Subfolder, ReadDir)>, String> {
         if let Some(open) = self.open.take() {
             return Ok(Some(open));
         }
-        while let Some(visit) = self.pending.pop() {
-            if self.parts[visit.part].is_none() {
-                let part = visit.part + 1;
-                self.pending.push(Visit {
+        while let Some(subfolder) = self.pending.pop() {
+            if self.parts[subfolder.part].is_none() {
+                let part = subfolder.part + 1;
+                self.pending.push(Subfolder {
                     part,
-                    ..visit.clone()
+                    ..subfolder.clone()
                 });
             }
-            match fs::read_dir(&visit.real_path) {
-                Ok(entries) => return Ok(Some((visit, entries))),
+            match fs::read_dir(&subfolder.real_path) {
+                Ok(entries) => return Ok(Some((subfolder, entries))),
                 Err(error) if is_absent(&error) => {}
-                Err(error) => return Err(unreadable(&visit, &error)),
+                Err(error) => return Err(unreadable(&subfolder, &error)),
             }
         }
         Ok(None)
     }
 
-    fn look(&mut self, visit: &Visit, entry: &DirEntry) -> io::Result<()> {
+    fn look(&mut self, subfolder: &Subfolder, entry: &DirEntry) -> io::Result<()> {
         let name = entry.file_name();
         let options = MatchOptions {
             require_literal_leading_dot: true,
             ..MatchOptions::new()
         };
-        let part = match &self.parts[visit.part] {
-            Some(part) if part.matches_with(&name.to_string_lossy(), options) => visit.part + 1,
-            None if !name.as_encoded_bytes().starts_with(b".") => visit.part,
+        let part = match &self.parts[subfolder.part] {
+            Some(part) if part.matches_with(&name.to_string_lossy(), options) => subfolder.part + 1,
+            None if !name.as_encoded_bytes().starts_with(b".") => subfolder.part,
             _ => return Ok(()),
         };
         let kind = match entry.file_type() {
@@ -227,7 +188,7 @@ impl Walk {
         if !is_last && kind.is_file() {
             return Ok(());
         }
-        let (path, is_link) = (visit.path.join(&name), kind.is_symlink());
+        let (path, is_link) = (subfolder.path.join(&name), kind.is_symlink());
         let (real_path, metadata) = match is_link {
             true => (real_path(&entry.path()), fs::metadata(entry.path())),
             false => (entry.path(), entry.metadata()),
@@ -242,7 +203,7 @@ impl Walk {
                 Ok(metadata) => stamp(&metadata).map(|stamp| (stamp, metadata.len())),
             };
             let is_direct = real_path.strip_prefix(&self.folder.real_path) == Ok(&path);
-            self.folder.files.push(Found {
+            self.folder.files.push(FoundFile {
                 name: path.to_string_lossy().into(),
                 real_path: (!is_direct).then(|| real_path.into()),
                 state: state.map_err(Box::new),
@@ -251,7 +212,7 @@ impl Walk {
             && is_folder
             && (!is_link || self.followed.insert((real_path.clone(), part)))
         {
-            self.pending.push(Visit {
+            self.pending.push(Subfolder {
                 path,
                 real_path,
                 part,
@@ -288,37 +249,11 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
-fn unreadable(visit: &Visit, error: &io::Error) -> String {
+fn unreadable(subfolder: &Subfolder, error: &io::Error) -> String {
     format!(
         "{}: the folder cannot be read ({error}); check its permissions, or narrow the pattern",
-        visit.real_path.display()
+        subfolder.real_path.display()
     )
-}
-
-/// A full path without links, which stays the same when what it names comes to exist.
-fn real_path(path: &Path) -> PathBuf {
-    let path = path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.to_owned());
-    let resolve = |part: &Path| {
-        let mut real = part.canonicalize().ok()?;
-        real.extend(path.strip_prefix(part).ok()?);
-        Some(real)
-    };
-    path.ancestors()
-        .find_map(resolve)
-        .unwrap_or_else(|| path.clone())
-}
-
-/// The folder that holds all of a pattern's files, and the pattern within it.
-fn split_pattern(pattern: &str) -> (PathBuf, PathBuf) {
-    let parts = Path::new(pattern).components();
-    let parts = Vec::from_iter(parts.filter(|&part| part != Component::CurDir));
-    let is_wild = |part: &Component<'_>| {
-        let part = part.as_os_str().to_string_lossy();
-        part.contains(['*', '?', '['])
-    };
-    let fixed = parts.iter().position(is_wild);
-    let (folder, rest) = parts.split_at(fixed.unwrap_or(parts.len().saturating_sub(1)));
-    (folder.iter().collect(), rest.iter().collect())
 }
 
 /// Compares names with each run of digits as a number, and keeps a folder's files together.

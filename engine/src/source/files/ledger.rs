@@ -5,11 +5,12 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::position::{Entry, Held, Part, Stored, family};
+use braidway_store::RunId;
+
+use super::position::{Entry, Part, Sample, Stored, lineage_key};
 use super::prefix::{Fit, Prefixes};
 use super::{FilePosition, Mark};
 use crate::BoxError;
-use crate::pipeline::RunId;
 use crate::source::{Known, Splits};
 
 /// An entry, with those of its parts that have text left.
@@ -24,10 +25,10 @@ impl Listed {
         splits: &Splits<FilePosition>,
         entries: Vec<Stored<Entry>>,
     ) -> Result<Vec<Self>, BoxError> {
-        let carved = entries.iter().filter(|entry| entry.value.has_parts);
-        let families = Vec::from_iter(carved.map(|entry| family(entry.value.lineage)));
+        let divided = entries.iter().filter(|entry| entry.value.has_parts);
+        let lineage_keys = Vec::from_iter(divided.map(|entry| lineage_key(entry.value.lineage)));
         let mut parts = HashMap::<_, Vec<_>>::new();
-        for part in Stored::<Part>::all(splits.holding(&distinct(families)).await?) {
+        for part in Stored::<Part>::all(splits.holding(&distinct(lineage_keys)).await?) {
             if part.value.range.left() > 0 {
                 let entry = (part.known.run, part.value.of.clone());
                 parts.entry(entry).or_default().push(part);
@@ -57,12 +58,12 @@ impl Listed {
         left
     }
 
-    /// The first place from which there is text left, if there is one.
+    /// The first position from which there is text left, if there is one.
     pub(super) fn first_left(&self) -> Option<Mark> {
         self.left().first().map(|&(at, _)| at)
     }
 
-    /// The place after which nothing has been read. Ranges commit in any order unless a sink needs
+    /// The position after which nothing has been read. Ranges commit in any order unless a sink needs
     /// theirs, so there may be gaps before it.
     pub(super) fn read_to(&self) -> Mark {
         let back =
@@ -132,10 +133,44 @@ pub(super) struct Shared {
     pub(super) next: Option<Mark>,
 }
 
-/// Whether a name has held this lineage, and then another. `held` is in the order of their coming.
-pub(super) fn was_replaced(held: &[Stored<Held>], lineage: u64) -> bool {
-    let is_it = |held: &Stored<Held>| held.value.lineage == lineage;
-    held.iter().any(is_it) && !held.last().is_some_and(is_it)
+/// What has become of the text with which a file begins.
+pub(super) enum History {
+    New,
+    /// An entry of this run has it, up to `to`. Further records start at `next`.
+    Own {
+        listed: Box<Listed>,
+        to: Mark,
+        next: Mark,
+    },
+    /// It has been loaded, by another run if one is named, and this run has no entry for it.
+    Loaded {
+        loaded_by: Option<RunId>,
+        lineage: Option<u64>,
+        next: Mark,
+    },
+}
+
+impl History {
+    pub(super) fn next(&self) -> Option<Mark> {
+        match *self {
+            Self::New => None,
+            Self::Own { next, .. } | Self::Loaded { next, .. } => Some(next),
+        }
+    }
+
+    pub(super) fn lineage(&self) -> Option<u64> {
+        match self {
+            Self::New => None,
+            Self::Own { listed, .. } => Some(listed.entry.value.lineage),
+            Self::Loaded { lineage, .. } => *lineage,
+        }
+    }
+}
+
+/// Whether a name has had this lineage, and then another. `samples` are in the order of their coming.
+pub(super) fn was_replaced(samples: &[Stored<Sample>], lineage: u64) -> bool {
+    let is_it = |sample: &Stored<Sample>| sample.value.lineage == lineage;
+    samples.iter().any(is_it) && !samples.last().is_some_and(is_it)
 }
 
 /// Takes entries out of the ledger, with their parts and samples.
@@ -144,8 +179,8 @@ pub(super) async fn forget(
     entries: &[Stored<Entry>],
 ) -> Result<(), BoxError> {
     let keys: HashSet<_> = entries.iter().map(Stored::key).collect();
-    let families = distinct(entries.iter().map(|entry| family(entry.value.lineage)));
-    for row in splits.holding(&families).await? {
+    let lineage_keys = distinct(entries.iter().map(|entry| lineage_key(entry.value.lineage)));
+    for row in splits.holding(&lineage_keys).await? {
         let entry = row.position.as_ref().and_then(FilePosition::entry_id);
         if entry.is_some_and(|id| keys.contains(&(row.run, id.to_owned()))) {
             splits.remove(&row);
@@ -155,7 +190,7 @@ pub(super) async fn forget(
     Ok(())
 }
 
-/// Ends the splits of an entry whose file has gone, and keeps their places in case it returns.
+/// Ends the splits of an entry whose file has gone, and keeps their positions in case it returns.
 pub(super) fn park(splits: &mut Splits<FilePosition>, Listed { entry, parts }: &Listed) {
     let parked = Entry {
         parked: true,

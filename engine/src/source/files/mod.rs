@@ -5,32 +5,30 @@
 //!
 //! | Modules | Do |
 //! | --- | --- |
-//! | `folder`, `copies`, `disk` | All that touches a local disk |
-//! | `text`, `utf16`, `format`, `scan`, `prefix`, `sample` | Pass over a file's text |
-//! | `position`, `ledger` | Say what is stored, and which stored text a file goes on with |
-//! | `listing`, `lookups`, `placing`, `carving`, `unfinished`, `summary`, `format1` | List an input |
-//! | `reader`, `mended` | Give records |
+//! | `utf16`, `stream`, `extent`, `text` | Turn bytes into text, and find its records |
+//! | `input`, `disk`, `folder`, `copies` | Find files on a local disk |
+//! | `format`, `sample`, `scan`, `prefix` | Pass over a file's text |
+//! | `position`, `format1`, `ledger` | Say what is stored, and which stored text a file goes on with |
+//! | `reader` | Reads a range |
+//! | `listing` | Lists an input |
 
-mod carving;
 mod copies;
 mod disk;
 mod error;
+mod extent;
 mod folder;
 mod format;
 mod format1;
+mod input;
 mod ledger;
 mod listing;
-mod lookups;
-mod mended;
-mod placing;
 mod position;
 mod prefix;
 mod reader;
 mod sample;
 mod scan;
-mod summary;
+mod stream;
 mod text;
-mod unfinished;
 mod utf16;
 
 use std::fmt;
@@ -40,34 +38,36 @@ use parking_lot::Mutex;
 
 use self::disk::DiskFile;
 pub(super) use self::error::FileError;
-pub(super) use self::folder::Input;
+pub(super) use self::extent::{Extent, NoRecord, line};
 use self::folder::Walk;
-pub(super) use self::format::{Extent, Format, Grammar, Parser, Unsplit, line};
-use self::listing::Remembered;
-pub(crate) use self::mended::split_records;
-pub use self::position::FilePosition;
-pub use self::reader::FileReader;
+pub(super) use self::format::{Format, Grammar, Parser};
+pub(super) use self::input::Input;
+use self::input::Settings;
+use self::listing::CachedListing;
+pub(super) use self::position::FilePosition;
+pub(super) use self::reader::FileReader;
 use self::scan::Scanner;
 pub(super) use self::text::{Mark, Text};
 use super::Splits;
 use crate::BoxError;
 
-/// The settings that every format has.
+/// What the sources of all formats have in common.
 pub(super) struct Files {
-    pub(super) input: Input,
-    pub(super) watch: bool,
-    pub(super) max_record_bytes: usize,
+    pub(super) settings: Settings,
     /// The last listing of a watched input.
-    remembered: Mutex<Option<Remembered>>,
+    cache: Mutex<Option<CachedListing>>,
 }
 
 impl Files {
     pub(super) fn new(input: Input) -> Self {
-        Self {
+        let settings = Settings {
             input,
             watch: false,
             max_record_bytes: 16 << 20,
-            remembered: Mutex::default(),
+        };
+        Self {
+            settings,
+            cache: Mutex::default(),
         }
     }
 
@@ -78,20 +78,20 @@ impl Files {
     ) -> Result<(), BoxError> {
         let scanner = Scanner {
             begin: Arc::new(move |text| Ok(format.begin(text)? as Box<dyn Grammar>)),
-            max_record: self.max_record_bytes,
+            max_record: self.settings.max_record_bytes,
         };
-        listing::list(self, scanner, splits).await
+        listing::list(&self.settings, &self.cache, scanner, splits).await
     }
 
     /// Fails unless the input has a file, and the first begins as it must.
     pub(super) fn check(&self, format: &impl Format) -> Result<(), BoxError> {
-        let mut walk = Walk::new(self.input.clone());
+        let mut walk = Walk::new(self.settings.input.clone());
         while !walk.step()? {}
         let folder = walk.finish();
         let first = folder
             .files
             .first()
-            .ok_or_else(|| self.input.nothing_there())?;
+            .ok_or_else(|| self.settings.input.nothing_there())?;
         self.begin(&first.name, |text| format.begin(text).map(drop))
     }
 
@@ -101,8 +101,9 @@ impl Files {
         name: &str,
         look: impl FnOnce(&mut Text) -> Result<T, FileError>,
     ) -> Result<T, BoxError> {
-        let path = self.input.path(name);
-        let text = DiskFile::find(path.clone()).and_then(|file| file.text(self.max_record_bytes));
+        let path = self.settings.input.path(name);
+        let text =
+            DiskFile::find(path.clone()).and_then(|file| file.text(self.settings.max_record_bytes));
         let seen = text.and_then(|mut text| look(&mut text));
         Ok(seen.map_err(|error| error.at(&path))?)
     }
@@ -111,20 +112,15 @@ impl Files {
 impl Clone for Files {
     fn clone(&self) -> Self {
         Self {
-            input: self.input.clone(),
-            remembered: Mutex::default(),
-            ..*self
+            settings: self.settings.clone(),
+            cache: Mutex::default(),
         }
     }
 }
 
 impl fmt::Debug for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Files")
-            .field("input", &self.input)
-            .field("watch", &self.watch)
-            .field("max_record_bytes", &self.max_record_bytes)
-            .finish()
+        fmt::Debug::fmt(&self.settings, f)
     }
 }
 
@@ -146,7 +142,7 @@ macro_rules! file_source {
             /// call is stopped.
             #[must_use]
             pub fn watch(mut self) -> Self {
-                self.files.watch = true;
+                self.files.settings.watch = true;
                 self
             }
 
@@ -156,7 +152,7 @@ macro_rules! file_source {
             /// memory.
             #[must_use]
             pub fn max_record_bytes(mut self, bytes: usize) -> Self {
-                self.files.max_record_bytes = bytes.min(1 << 30);
+                self.files.settings.max_record_bytes = bytes.min(1 << 30);
                 self
             }
         }
@@ -175,10 +171,10 @@ macro_rules! file_source {
         {
             type Item = $item;
             type Position = FilePosition;
-            type Reader = super::FileReader<$item>;
+            type Reader = super::files::FileReader<$item>;
 
             fn name(&self) -> String {
-                self.files.input.name()
+                self.files.settings.input.name()
             }
 
             async fn splits(&self, splits: &mut super::Splits<FilePosition>) -> Result<(), BoxError> {
@@ -186,7 +182,7 @@ macro_rules! file_source {
             }
 
             async fn open(&self, _: &str, position: FilePosition) -> Result<Self::Reader, BoxError> {
-                super::FileReader::open(&self.files, self.clone(), position).await
+                super::files::FileReader::open(&self.files.settings, self.clone(), position).await
             }
 
             async fn read(

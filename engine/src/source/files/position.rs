@@ -3,8 +3,8 @@
 //! | Row | Id | Location | Fingerprint |
 //! | --- | --- | --- | --- |
 //! | [`Entry`] | The file's name, and its lineage if that is taken | Its real path | Of its first records |
-//! | [`Part`] | Its entry's, its offset and a random number | | [`family`] |
-//! | [`Held`] | [`held_id`] | [`held_location`] | [`family`] |
+//! | [`Part`] | Its entry's, its offset and a random number | | [`lineage_key`] |
+//! | [`Sample`] | [`sample_id`] | [`sample_location`] | [`lineage_key`] |
 //! | [`Summary`] | [`SUMMARY`] | | Of all the input's text |
 //! | [`Unreported`] | [`UNREPORTED`] | | |
 //!
@@ -14,12 +14,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use braidway_store::RunId;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::Mark;
-use super::format1::OldPosition;
-use crate::pipeline::RunId;
 use crate::source::{Known, Split};
 
 pub(super) const SUMMARY: &str = "/input";
@@ -34,7 +33,7 @@ impl FilePosition {
     /// The id of the entry that it belongs to, if that is another row.
     pub(super) fn entry_id(&self) -> Option<&str> {
         match &self.0 {
-            Row::Part(Part { of, .. }) | Row::Held(Held { of, .. }) => Some(of),
+            Row::Part(Part { of, .. }) | Row::Sample(Sample { of, .. }) => Some(of),
             _ => None,
         }
     }
@@ -45,16 +44,17 @@ impl FilePosition {
 pub(super) enum Row {
     Entry(Entry),
     Part(Part),
-    Held(Held),
+    #[serde(rename = "held")]
+    Sample(Sample),
     Summary(Summary),
     Unreported(Unreported),
     #[serde(untagged)]
-    Format1(OldPosition),
+    Format1(Format1Position),
 }
 
-/// Text that a listing has scanned and a reader is to read. Its marks vouch for it.
+/// Text that a listing has scanned and a reader is to read. Its marks have the checksums to verify it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Range {
+pub(super) struct TextRange {
     /// The name of its file.
     pub(super) name: String,
     /// That file's stamp when it was listed.
@@ -66,7 +66,7 @@ pub(super) struct Range {
     pub(super) end: Mark,
 }
 
-impl Range {
+impl TextRange {
     /// The bytes of text that are left.
     pub(super) fn left(&self) -> u64 {
         self.end.offset.saturating_sub(self.at.offset)
@@ -85,7 +85,7 @@ impl Range {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     /// What its own split reads: all of a small file, or what was last added to one.
-    pub(super) range: Range,
+    pub(super) range: TextRange,
     /// All the text before this has been loaded, or is in a range.
     pub(super) listed: Mark,
     /// The XXH3 of that text, if it is known.
@@ -127,7 +127,7 @@ impl Entry {
         location: &str,
         fingerprint: Option<&str>,
     ) -> Split<FilePosition> {
-        let Range { body, at, end, .. } = self.range;
+        let TextRange { body, at, end, .. } = self.range;
         let is_whole = (at.offset, end.offset) == (body.offset, self.listed.offset);
         let split = self.range.split(id, Row::Entry(self.clone()), self.parked);
         let split = split.whole_file(is_whole && self.range.left() > 0 && !self.parked);
@@ -143,36 +143,36 @@ impl Entry {
 pub(super) struct Part {
     /// The id of its entry.
     pub(super) of: String,
-    pub(super) range: Range,
+    pub(super) range: TextRange,
 }
 
 impl Part {
     pub(super) fn split(&self, id: &str, lineage: u64, parked: bool) -> Split<FilePosition> {
         let split = self.range.split(id, Row::Part(self.clone()), parked);
-        split.part_of(&self.of).fingerprint(family(lineage))
+        split.part_of(&self.of).fingerprint(lineage_key(lineage))
     }
 }
 
-/// A sample of the records that a name has held. It stays with the name when the file moves on.
+/// A sample of the records that a name has had. It stays with the name when the file moves on.
 ///
 /// It is apart from its entry because it is large, and needed only when the name changes hands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Held {
+pub(super) struct Sample {
     /// The id of its entry.
     pub(super) of: String,
     pub(super) lineage: u64,
-    /// From [`Sample::encode`](super::sample::Sample::encode).
+    /// From [`Sampler::encode`](super::sample::Sampler::encode).
     pub(super) sample: String,
     /// When its file had last been written.
     pub(super) modified: Duration,
 }
 
-impl Held {
+impl Sample {
     pub(super) fn split(self, location: &str) -> Split<FilePosition> {
-        let (id, family) = (held_id(&self.of, location), family(self.lineage));
-        Split::new(id, FilePosition(Row::Held(self)))
-            .location(held_location(location))
-            .fingerprint(family)
+        let (id, lineage_key) = (sample_id(&self.of, location), lineage_key(self.lineage));
+        Split::new(id, FilePosition(Row::Sample(self)))
+            .location(sample_location(location))
+            .fingerprint(lineage_key)
             .ended(true)
     }
 }
@@ -188,9 +188,28 @@ pub(super) struct Summary {
     pub(super) texts: Option<u64>,
 }
 
+impl Summary {
+    /// A file's share of [`Self::texts`], which is their sum.
+    pub(super) fn share(index: usize, hash: u64) -> u64 {
+        xxh3_64_with_seed(&hash.to_le_bytes(), index as u64)
+    }
+}
+
 /// The refusals of vanished files, by the ids of their entries, until a call has failed with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Unreported(pub(super) BTreeMap<String, String>);
+
+/// Format 1's position in one of an input's files, which were in the order of their paths.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Format1Position {
+    pub(super) file: String,
+    /// How many files come before it.
+    pub(super) index: usize,
+    /// The [`chain`](super::format1::chain) of those files.
+    pub(super) earlier: u64,
+    #[serde(flatten)]
+    pub(super) mark: Mark,
+}
 
 /// Where the ledger has the file with this real path.
 pub(super) fn location(path: &Path) -> String {
@@ -201,16 +220,16 @@ pub(super) fn location(path: &Path) -> String {
     }
 }
 
-pub(super) fn held_location(location: &str) -> String {
+pub(super) fn sample_location(location: &str) -> String {
     format!("held:{:032x}", xxh3_128(location.as_bytes()))
 }
 
-pub(super) fn held_id(entry: &str, location: &str) -> String {
-    format!("/{}/{entry}", held_location(location))
+pub(super) fn sample_id(entry: &str, location: &str) -> String {
+    format!("/{}/{entry}", sample_location(location))
 }
 
 /// Finds the parts and samples of a lineage.
-pub(super) fn family(lineage: u64) -> String {
+pub(super) fn lineage_key(lineage: u64) -> String {
     format!("of:{lineage:016x}")
 }
 
@@ -265,4 +284,4 @@ macro_rules! kinds {
         }
     )*};
 }
-kinds!(Entry: Entry, Part: Part, Held: Held, Summary: Summary, Unreported: Unreported, Format1: OldPosition);
+kinds!(Entry: Entry, Part: Part, Sample: Sample, Summary: Summary, Unreported: Unreported, Format1: Format1Position);

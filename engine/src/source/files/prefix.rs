@@ -38,14 +38,14 @@ impl Prefixes {
         let mut offsets = Vec::from_iter(offsets);
         offsets.sort_unstable_by(|a, b| b.cmp(a));
         offsets.dedup();
-        let pass = Pass {
+        let reader = PrefixReader {
             file: file.clone(),
             text: None,
             offsets,
             last: b'\n',
             prefixes: Self::default(),
         };
-        Ok(in_steps(pass, Pass::step).await?.prefixes)
+        Ok(in_steps(reader, PrefixReader::step).await?.prefixes)
     }
 
     pub(super) fn fit(&self, mark: Mark, hash: Option<u64>) -> Fit {
@@ -74,7 +74,7 @@ impl Prefixes {
     }
 
     /// Fails unless the file has the text that it had before this mark.
-    pub(super) fn vouch(&self, mark: Mark) -> Result<(), FileError> {
+    pub(super) fn verify(&self, mark: Mark) -> Result<(), FileError> {
         match self.fit(mark, None) {
             Fit::Differs => Err(FileError::Changed),
             _ => Ok(()),
@@ -82,7 +82,7 @@ impl Prefixes {
     }
 }
 
-struct Pass {
+struct PrefixReader {
     file: DiskFile,
     text: Option<Text>,
     /// Those still ahead, with the nearest last.
@@ -91,7 +91,7 @@ struct Pass {
     prefixes: Prefixes,
 }
 
-impl Pass {
+impl PrefixReader {
     fn step(&mut self) -> Result<bool, FileError> {
         let text = match &mut self.text {
             Some(text) => text,

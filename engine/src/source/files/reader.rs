@@ -9,15 +9,16 @@ use std::path::PathBuf;
 
 use super::disk::{DiskFile, in_steps};
 use super::format::{Format, Parser};
-use super::position::{Entry, Part, Range, Row};
+use super::input::Settings;
+use super::position::{Entry, Part, Row, TextRange};
 use super::prefix::Prefixes;
 use super::scan::RANGE;
-use super::{FileError, FilePosition, Files, Mark, Text};
+use super::{FileError, FilePosition, Mark, Text};
 use crate::BoxError;
 use crate::source::{Batch, ChunkLimits, blocking};
 
 /// The most text that is read whole.
-pub(super) const MAX_HELD: u64 = 2 * RANGE;
+pub(super) const MAX_IN_MEMORY: u64 = 2 * RANGE;
 /// Splitting this much text takes less time than a change of thread.
 const MAX_INLINE: u64 = 16 << 10;
 /// How much of a long range is read between two checks of all its text, while its file grows.
@@ -27,20 +28,20 @@ const GROWING_BLOCK: usize = 32 << 20;
 pub struct FileReader<T> {
     path: PathBuf,
     /// None after a read that failed or was dropped.
-    pass: Option<Box<Pass<T>>>,
+    open: Option<Box<OpenRange<T>>>,
 }
 
-struct Pass<T> {
+struct OpenRange<T> {
     position: FilePosition,
-    range: Range,
+    range: TextRange,
     text: Text,
     parser: Box<dyn Parser<T>>,
     /// The file as it was when it was last known to have the range, unless that is in memory.
-    vouched: Option<DiskFile>,
+    verified: Option<DiskFile>,
 }
 
 impl FilePosition {
-    fn range(&mut self) -> Option<&mut Range> {
+    fn range(&mut self) -> Option<&mut TextRange> {
         match &mut self.0 {
             Row::Entry(Entry { range, .. }) | Row::Part(Part { range, .. }) => Some(range),
             _ => None,
@@ -50,51 +51,51 @@ impl FilePosition {
 
 impl<T: 'static> FileReader<T> {
     pub(in crate::source) async fn open(
-        files: &Files,
+        settings: &Settings,
         format: impl Format<Item = T>,
         mut position: FilePosition,
     ) -> Result<Self, BoxError> {
         let range = position.range().map(|range| range.clone());
         let range =
             range.ok_or("the split has not been listed yet; run the pipeline with its input")?;
-        let (path, max_record) = (files.input.path(&range.name), files.max_record_bytes);
-        let place = path.clone();
-        let open = async {
+        let (path, max_record) = (settings.input.path(&range.name), settings.max_record_bytes);
+        let own_path = path.clone();
+        let opening = async {
             let begin = move || {
-                let mut pass = Pass::begin(place, max_record, &format, position, range)?;
-                Ok::<_, FileError>((pass.approach()?, pass))
+                let mut open = OpenRange::begin(own_path, max_record, &format, position, range)?;
+                Ok::<_, FileError>((open.approach()?, open))
             };
-            let (is_there, mut pass) = blocking(begin).await?;
+            let (is_there, mut open) = blocking(begin).await?;
             if !is_there {
-                pass = in_steps(pass, |pass| pass.approach()).await?;
+                open = in_steps(open, |open| open.approach()).await?;
             }
-            Ok::<_, FileError>(pass)
+            Ok::<_, FileError>(open)
         };
-        let pass = Some(open.await.map_err(|error| error.at(&path))?);
-        Ok(Self { path, pass })
+        let open = Some(opening.await.map_err(|error| error.at(&path))?);
+        Ok(Self { path, open })
     }
 
     pub(in crate::source) async fn read(
         &mut self,
         limits: ChunkLimits,
     ) -> Result<Batch<T, FilePosition>, BoxError> {
-        let Some(mut pass) = self.pass.take() else {
+        let Some(mut open) = self.open.take() else {
             let path = self.path.display();
             return Err(format!("{path}: an earlier read failed; open the file again").into());
         };
-        let (batch, is_vouched);
-        if pass.vouched.is_none() && pass.range.end.offset - pass.text.offset() <= MAX_INLINE {
-            (batch, is_vouched) = pass.read(limits);
+        let (batch, is_verified);
+        if open.verified.is_none() && open.range.end.offset - open.text.offset() <= MAX_INLINE {
+            (batch, is_verified) = open.read(limits);
         } else {
-            ((batch, is_vouched), pass) = blocking(move || (pass.read(limits), pass)).await;
+            ((batch, is_verified), open) = blocking(move || (open.read(limits), open)).await;
         }
-        if !is_vouched {
-            pass.text.block = GROWING_BLOCK;
-            let checked = check(self.path.clone(), pass.range.end).await;
-            pass.vouched = Some(checked.map_err(|error| error.at(&self.path))?);
+        if !is_verified {
+            open.text.block = GROWING_BLOCK;
+            let checked = check(self.path.clone(), open.range.end).await;
+            open.verified = Some(checked.map_err(|error| error.at(&self.path))?);
         }
         let batch = batch.map_err(|error| error.at(&self.path))?;
-        self.pass = Some(pass);
+        self.open = Some(open);
         Ok(batch)
     }
 }
@@ -102,21 +103,21 @@ impl<T: 'static> FileReader<T> {
 /// The file as it is now, if it has the text that it had before `end`.
 async fn check(path: PathBuf, end: Mark) -> Result<DiskFile, FileError> {
     let file = blocking(move || DiskFile::find(path)).await?;
-    Prefixes::read(&file, [end.offset]).await?.vouch(end)?;
+    Prefixes::read(&file, [end.offset]).await?.verify(end)?;
     Ok(file)
 }
 
-impl<T> Pass<T> {
+impl<T> OpenRange<T> {
     fn begin(
         path: PathBuf,
         max_record: usize,
         format: &impl Format<Item = T>,
         position: FilePosition,
-        range: Range,
+        range: TextRange,
     ) -> Result<Box<Self>, FileError> {
         let mut file = DiskFile::find(path)?;
         let mut text = file.text(max_record)?;
-        let header = range.body.offset.min(MAX_HELD) as usize;
+        let header = range.body.offset.min(MAX_IN_MEMORY) as usize;
         text.fill(header)?;
         if text.checksum_ahead(header) != Some(range.body.checksum) {
             return Err(FileError::Changed);
@@ -129,32 +130,30 @@ impl<T> Pass<T> {
             range,
             text,
             parser,
-            vouched: Some(file),
+            verified: Some(file),
         }))
     }
 
     /// Takes a step towards the start of the range, and says whether it is ready to read.
     fn approach(&mut self) -> Result<bool, FileError> {
-        let Range { at, end, .. } = self.range;
+        let TextRange { at, end, .. } = self.range;
         if !self.text.skip(at)? {
             return Ok(false);
         }
-        if self.range.left() <= MAX_HELD {
+        if self.range.left() <= MAX_IN_MEMORY {
             self.text.end_at(end.offset);
-            if self.text.hold()? != (end.offset, end.checksum) {
+            if self.text.read_into_memory()? != (end.offset, end.checksum) {
                 return Err(FileError::Changed);
             }
-            self.vouched = None;
+            self.verified = None;
         }
         Ok(true)
     }
 
     /// The next batch, and whether the file is known to have kept its text meanwhile.
     fn read(&mut self, limits: ChunkLimits) -> (Result<Batch<T, FilePosition>, FileError>, bool) {
-        let (before, is_first) = (
-            self.text.fetched(),
-            self.text.offset() == self.range.at.offset,
-        );
+        let before = self.text.fetched();
+        let is_first = self.text.offset() == self.range.at.offset;
         let position = |at| {
             let mut position = self.position.clone();
             if let Some(range) = position.range() {
@@ -173,7 +172,7 @@ impl<T> Pass<T> {
                 .last(is_last))
         });
         let has_read = is_first || batch.is_err() || self.text.fetched() != before;
-        let file = self.vouched.as_ref().filter(|_| has_read);
+        let file = self.verified.as_ref().filter(|_| has_read);
         (batch, file.is_none_or(DiskFile::is_unchanged))
     }
 }

@@ -8,17 +8,17 @@ const DIGITS: usize = 16;
 
 /// The hash of every record up to the limit, and beyond that of every 2nd, 4th, 8th and so on.
 #[derive(Default)]
-pub(super) struct Sample {
+pub(super) struct Sampler {
     hashes: Vec<u64>,
     /// The base-2 logarithm of the distance between sampled records.
     shift: u32,
     records: u64,
 }
 
-impl Sample {
+impl Sampler {
     /// Counts a record, and calls `hash` only if it is sampled.
     #[inline]
-    pub(super) fn offer(&mut self, hash: impl FnOnce() -> u64) {
+    pub(super) fn add(&mut self, hash: impl FnOnce() -> u64) {
         if self.records.trailing_zeros() >= self.shift {
             if self.hashes.len() == LIMIT {
                 self.hashes = self.hashes.iter().copied().step_by(2).collect();
@@ -56,12 +56,12 @@ mod tests {
     #[test]
     fn a_sample_is_evenly_spread_and_has_the_last_record() {
         for (records, stride) in [(1, 1), (1024, 1), (1025, 2), (100_000, 128)] {
-            let mut sample = Sample::default();
-            (0..records).for_each(|n| sample.offer(|| n));
+            let mut sample = Sampler::default();
+            (0..records).for_each(|n| sample.add(|| n));
             let mut expected = Vec::from_iter((0..records).step_by(stride).chain([records - 1]));
             expected.dedup();
             let stored = sample.encode(records - 1);
-            assert_eq!(Vec::from_iter(Sample::decode(&stored)), expected);
+            assert_eq!(Vec::from_iter(Sampler::decode(&stored)), expected);
         }
     }
 }

@@ -4,15 +4,16 @@
 //! since only its caller can tell whether that is half written.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use memchr::memchr2;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::disk::{DiskFile, in_steps};
-use super::format::{Extent, Grammar, Unsplit};
-use super::sample::Sample;
+use super::sample::Sampler;
 use super::text::STEP;
-use super::{FileError, Mark, Text};
+use super::{Extent, FileError, Grammar, Mark, NoRecord, Text};
 use crate::source::blocking;
 
 /// The text of one range of a large file.
@@ -53,10 +54,13 @@ pub(super) struct Scan {
     /// has among these the last that it had before.
     pub(super) fingerprints: Vec<String>,
     chain: u64,
-    sample: Sample,
+    sampler: Sampler,
     last: Vec<u8>,
     sought: Option<Sought>,
 }
+
+/// A file, scanned up to the end of its first range. None if it is watched and has no line yet.
+pub(super) type OpenedFile = Result<Option<Scan>, FileError>;
 
 /// Records to look for.
 struct Sought {
@@ -71,7 +75,36 @@ impl Scanner {
         self.over(file, text)
     }
 
-    pub(super) fn over(&self, file: DiskFile, mut text: Text) -> Result<Scan, FileError> {
+    /// Begins to scan files, until that has read about a range of text. Only the last may be left open.
+    pub(super) fn open_some(&self, paths: Vec<PathBuf>, watch: bool) -> Vec<OpenedFile> {
+        let (mut opened, mut read) = (Vec::new(), 0);
+        for path in paths {
+            let mut open = || {
+                let file = DiskFile::find(path.clone())?;
+                let mut text = file.text(self.max_record)?;
+                text.fill(1)?;
+                read += text.fetched();
+                if watch
+                    && text.ended()
+                    && !text.is_gzip
+                    && memchr2(b'\n', b'\r', text.window()).is_none()
+                {
+                    return Ok(None);
+                }
+                let (before, mut scan) = (text.fetched(), self.over(file, text)?);
+                let outcome = scan.advance(RANGE);
+                read += scan.text.fetched() - before;
+                outcome.map(|()| Some(scan))
+            };
+            opened.push(open());
+            if read >= RANGE {
+                break;
+            }
+        }
+        opened
+    }
+
+    fn over(&self, file: DiskFile, mut text: Text) -> Result<Scan, FileError> {
         let grammar = (self.begin)(&mut text)?;
         let body = text.mark();
         Ok(Scan {
@@ -83,7 +116,7 @@ impl Scanner {
             is_steady: true,
             fingerprints: Vec::new(),
             chain: body.checksum.into(),
-            sample: Sample::default(),
+            sampler: Sampler::default(),
             last: Vec::new(),
             sought: None,
         })
@@ -139,7 +172,7 @@ impl Scan {
                 Err(FileError::Unclosed(_))
                     if matches!(
                         grammar.measure(self.text.window(), false),
-                        Err(Unsplit::Partial)
+                        Err(NoRecord::Partial)
                     ) =>
                 {
                     self.ahead = Ahead::OpenQuote;
@@ -170,8 +203,8 @@ impl Scan {
             {
                 return Err(FileError::Overlaps(self.text.line()));
             }
-            let before = self.sample.records();
-            self.sample.offer(|| self.grammar.identify(record));
+            let before = self.sampler.records();
+            self.sampler.add(|| self.grammar.identify(record));
             self.last.clear();
             self.last.extend_from_slice(record);
             let is_early = before == 0 || offset < self.body.offset + FINGERPRINT_BYTES;
@@ -194,13 +227,13 @@ impl Scan {
     /// The fingerprint of what has been passed, unless that has no record.
     pub(super) fn last_fingerprint(&self) -> Option<&str> {
         let last = self.fingerprints.last().map(String::as_str);
-        last.filter(|_| self.sample.records() > 0)
+        last.filter(|_| self.sampler.records() > 0)
     }
 
     /// The sample of what has been passed, unless that has no record.
     pub(super) fn sample(&mut self) -> Option<String> {
-        let has_records = self.sample.records() > 0;
-        has_records.then(|| self.sample.encode(self.grammar.identify(&self.last)))
+        let has_records = self.sampler.records() > 0;
+        has_records.then(|| self.sampler.encode(self.grammar.identify(&self.last)))
     }
 
     /// The hash of what has been passed.

@@ -1,27 +1,23 @@
-//! A window that slides over a file's text, wherever its bytes come from.
+//! A window that slides over a file's [text](super::stream), and sums what it has passed.
 //!
-//! A file's *text* is what remains after inflating gzip, dropping a byte-order mark and turning
-//! UTF-16 into UTF-8. Offsets count bytes of that text. Any other bytes pass through unchanged, and
-//! broken UTF-16 stays broken, so the text need not be valid UTF-8.
+//! Offsets count bytes of that text, whatever the file's encoding.
 
 use std::collections::VecDeque;
-use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::io::{Seek, SeekFrom};
 
-use encoding_rs::{Encoding, UTF_8};
-use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::FileError;
-use super::format::{Extent, Unsplit};
-use super::utf16::{self, Utf16};
+use super::stream::{BLOCK, Bytes, Start, Stream};
+use super::{Extent, FileError, NoRecord, utf16};
 
-/// The least that is read at a time.
-const BLOCK: usize = 64 << 10;
 /// The most text that one blocking call passes over.
 pub(super) const STEP: u64 = 16 << 20;
 
-/// A place between two records of a file.
+/// The XXH3 of a whole text, in 64 bits and in 128.
+pub(super) type Hashes = (u64, u128);
+
+/// A position between two records of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::source) struct Mark {
     /// The bytes of text that come before it.
@@ -30,19 +26,6 @@ pub(in crate::source) struct Mark {
     pub(super) line: u64,
     /// The CRC-32 of the text before it. Unlike a stronger hash, it can be continued from its value.
     pub(super) checksum: u32,
-}
-
-pub(super) trait Bytes: Read + Seek + Send + Sync + 'static {}
-impl<T: Read + Seek + Send + Sync + 'static> Bytes for T {}
-
-enum Stream {
-    /// The bytes, and how many of them come before the text.
-    Plain(Box<dyn Bytes>, u64),
-    Decoded(Box<dyn Read + Send + Sync>),
-    /// The rest of the text, in blocks that are freed as they are read.
-    Held(VecDeque<Vec<u8>>),
-    /// Nothing is kept open once the window reaches the end.
-    Ended,
 }
 
 pub(in crate::source) struct Text {
@@ -71,59 +54,21 @@ pub(in crate::source) struct Text {
     hash: Option<Box<Xxh3Default>>,
 }
 
-impl Stream {
-    /// Appends `wanted` bytes, or fewer at the end. A block that is held comes whole.
-    fn read(&mut self, wanted: u64, into: &mut Vec<u8>) -> io::Result<usize> {
-        match self {
-            Self::Plain(bytes, _) => bytes.take(wanted).read_to_end(into),
-            Self::Decoded(text) => text.take(wanted).read_to_end(into),
-            Self::Held(blocks) => {
-                let before = into.len();
-                while ((into.len() - before) as u64) < wanted
-                    && let Some(block) = blocks.pop_front()
-                {
-                    into.extend_from_slice(&block);
-                }
-                Ok(into.len() - before)
-            }
-            Self::Ended => Ok(0),
-        }
-    }
-}
-
 impl Text {
     /// The text of the first `size` of these bytes.
-    pub(super) fn new(
-        mut bytes: impl Bytes,
+    pub(in crate::source) fn new(
+        bytes: impl Bytes,
         size: u64,
         max_record: usize,
     ) -> Result<Self, FileError> {
-        let first = size.min(BLOCK as u64);
-        let mut buffer = Vec::with_capacity(first as usize);
-        bytes.by_ref().take(first).read_to_end(&mut buffer)?;
-
-        let is_gzip = buffer.starts_with(&[0x1f, 0x8b]);
-        let is_plain = !is_gzip && !matches!(buffer[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        let ((stream, is_utf16), end) = if is_plain {
-            let mark = "\u{feff}".as_bytes();
-            let before = if buffer.starts_with(mark) {
-                mark.len()
-            } else {
-                0
-            };
-            buffer.drain(..before);
-            let stream = match size > first {
-                true => Stream::Plain(Box::new(bytes), before as u64),
-                false => Stream::Ended,
-            };
-            ((stream, false), size - before as u64)
-        } else {
-            let bytes = Cursor::new(std::mem::take(&mut buffer)).chain(bytes.take(size - first));
-            match is_gzip {
-                true => (decode(MultiGzDecoder::new(bytes))?, u64::MAX),
-                false => (decode(bytes)?, u64::MAX),
-            }
-        };
+        let Start {
+            buffer,
+            stream,
+            end,
+            is_plain,
+            is_gzip,
+            is_utf16,
+        } = Start::read(bytes, size)?;
         Ok(Self {
             stream,
             is_plain,
@@ -182,7 +127,7 @@ impl Text {
         self.line = self.line.saturating_add(lines);
     }
 
-    /// The place at which the window starts.
+    /// The position at which the window starts.
     pub(in crate::source) fn mark(&mut self) -> Mark {
         self.sum();
         Mark {
@@ -246,7 +191,7 @@ impl Text {
     }
 
     /// Reads all the rest into memory, and gives the offset and checksum at its end.
-    pub(super) fn hold(&mut self) -> Result<(u64, u32), FileError> {
+    pub(super) fn read_into_memory(&mut self) -> Result<(u64, u32), FileError> {
         self.sum();
         let (mut offset, mut checksum) = (self.fetched(), self.checksum.clone());
         as_summed(self.window(), self.is_utf16, |text| checksum.update(text));
@@ -263,7 +208,7 @@ impl Text {
         }
         self.stream = match blocks.is_empty() {
             true => Stream::Ended,
-            false => Stream::Held(blocks),
+            false => Stream::InMemory(blocks),
         };
         Ok((offset, checksum.finalize()))
     }
@@ -272,20 +217,20 @@ impl Text {
     #[inline]
     pub(in crate::source) fn peek(
         &mut self,
-        mut split: impl FnMut(&[u8], bool) -> Result<Extent, Unsplit>,
+        mut split: impl FnMut(&[u8], bool) -> Result<Extent, NoRecord>,
     ) -> Result<Option<Extent>, FileError> {
         let (line, limit) = (self.line, self.max_record);
         while !self.is_spent() {
-            let held = self.window().len();
+            let width = self.window().len();
             // A record is too long whether or not the window happens to reach the end of the text.
-            match split(self.window(), self.ended() && held <= limit + 1) {
+            match split(self.window(), self.ended() && width <= limit + 1) {
                 Ok(extent) if extent.len <= limit => return Ok(Some(extent)),
                 // The window may end in half of a CRLF. Doubling it keeps the rescans linear.
-                Err(Unsplit::Partial) if held <= limit + 1 => {
-                    self.widen(held.min(limit + 1 - held))?;
+                Err(NoRecord::Partial) if width <= limit + 1 => {
+                    self.widen(width.min(limit + 1 - width))?;
                 }
-                Err(Unsplit::Unclosed(lines)) => return Err(FileError::Unclosed(line + lines)),
-                Ok(_) | Err(Unsplit::Partial) => return Err(FileError::Oversized { line, limit }),
+                Err(NoRecord::Unclosed(lines)) => return Err(FileError::Unclosed(line + lines)),
+                Ok(_) | Err(NoRecord::Partial) => return Err(FileError::Oversized { line, limit }),
             }
         }
         Ok(None)
@@ -349,20 +294,10 @@ fn as_summed(text: &[u8], is_utf16: bool, mut sum: impl FnMut(&[u8])) {
     }
 }
 
-/// The text of `bytes`, and whether they are UTF-16.
-fn decode(mut bytes: impl Read + Send + Sync + 'static) -> io::Result<(Stream, bool)> {
-    let mut start = Vec::new();
-    bytes.by_ref().take(3).read_to_end(&mut start)?;
-    let (encoding, mark) = Encoding::for_bom(&start).unwrap_or((UTF_8, 0));
-    let bytes = Cursor::new(start.split_off(mark)).chain(bytes);
-    Ok(match encoding == UTF_8 {
-        true => (Stream::Decoded(Box::new(bytes)), false),
-        false => (Stream::Decoded(Box::new(Utf16::new(encoding, bytes))), true),
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::Cursor;
+
     use xxhash_rust::xxh3::xxh3_128;
 
     use super::*;
@@ -391,7 +326,7 @@ mod tests {
             text.pass(u64::MAX).unwrap();
             assert_eq!((text.mark().offset, text.mark().checksum), end);
             assert_eq!(text.hash().unwrap().digest128(), xxh3_128(lossy.as_bytes()));
-            assert_eq!(open().hold().unwrap(), end);
+            assert_eq!(open().read_into_memory().unwrap(), end);
         }
     }
 }

@@ -10,7 +10,6 @@ use braidway_store::Access;
 use serde::de::DeserializeOwned;
 
 use super::watch::Waiter;
-use crate::pipeline::in_session;
 use crate::source::lines::parse_json;
 use crate::source::{Batch, ChunkLimits, Record, Source, Split, Splits};
 use crate::{BoxError, DatabaseError, Engine};
@@ -63,7 +62,11 @@ impl<T> Receiver<T> {
     async fn remove_through(&self, last: i64) -> Result<(), DatabaseError> {
         if last > self.removed.load(Relaxed) {
             let store = self.engine.store();
-            let remove = in_session!(store, Write, remove_numbered(&self.pipeline, last));
+            let remove = async {
+                let mut session = store.session(Access::Write).await?;
+                let removed = session.remove_numbered(&self.pipeline, last).await;
+                session.end(removed)
+            };
             store.watched(remove).await?;
             self.removed.fetch_max(last, Relaxed);
         }

@@ -9,11 +9,11 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Held, Reader};
+use super::reader::{ClaimedSplit, Reader, SplitOrder};
 use crate::Error;
 use crate::pipeline::outage::ask;
-use crate::pipeline::read::{Read, Reading, Step};
-use crate::pipeline::work::Ended;
+use crate::pipeline::read::{Read, Reading, SplitUpdate};
+use crate::pipeline::work::worker::Ended;
 use crate::source::ChunkLimits;
 
 /// One claim of splits in sequence ends at this much input, or this many. That fits in the chunks
@@ -33,15 +33,15 @@ impl Reader {
         self: Arc<Self>,
         out: mpsc::Sender<Read>,
     ) -> Result<Ended, Error> {
-        let (claimed, mut claims) = mpsc::channel(1);
+        let (sender, mut claims) = mpsc::channel(1);
         let claim = async {
             let mut made_alone = 0_u64;
             for number in 0.. {
-                let slot = claimed.reserve().await.expect("both ends are here");
-                let is_offered = |now: &Arc<RunStanding>| {
+                let slot = sender.reserve().await.expect("both ends are here");
+                let is_free = |now: &Arc<RunStanding>| {
                     now.next_in_sequence.is_some() && (now.sequence_moves || !self.is_ordered)
                 };
-                let is_alone = self.worker.monitor.until(is_offered).await.readers <= 1;
+                let is_alone = self.worker.monitor.until(is_free).await.readers <= 1;
                 made_alone = if is_alone { made_alone + 1 } else { 0 };
                 let bytes = CLAIM_BYTES * made_alone.saturating_sub(2).clamp(1, ALONE);
                 match self.claim(CLAIM_SPLITS, Some((number, bytes))).await? {
@@ -75,7 +75,8 @@ impl Reader {
                 };
                 while let Some(read) = reads.recv().await {
                     // Nothing after a split that is left may commit before it.
-                    let is_last = self.is_ordered && !matches!(read.step, Step::Move { .. });
+                    let is_last =
+                        self.is_ordered && !matches!(read.update, SplitUpdate::Move { .. });
                     if out.send(read).await.is_err() || is_last {
                         return pending().await;
                     }
@@ -92,21 +93,10 @@ impl Reader {
         .await
     }
 
-    /// A stop drops `work`, and with it the readers. The commits then end the task.
-    pub(super) async fn until_stopping(
-        &self,
-        work: impl Future<Output = Result<Ended, Error>>,
-    ) -> Result<Ended, Error> {
-        match self.worker.call.stopping.run_until_cancelled(work).await {
-            Some(ended) => ended,
-            None => pending().await,
-        }
-    }
-
     /// A claim of splits in sequence has a number, and the bytes at which it ends.
     ///
-    /// Returns `None` if one of them was held already, and so has been listed anew or was taken for a
-    /// dead process's, or if it has to go before those held.
+    /// Returns `None` if one of them was claimed already, and so has been listed anew or was taken for a
+    /// dead process's, or if it has to go before those claimed.
     pub(super) async fn claim(
         &self,
         limit: usize,
@@ -114,25 +104,29 @@ impl Reader {
     ) -> Result<Option<Vec<SplitRow>>, Error> {
         let (worker, context) = (&self.worker, &self.worker.context);
         let (number, bytes) = in_sequence.unzip();
-        let before = Vec::from_iter(self.held.lock().keys().copied());
+        let before = Vec::from_iter(self.claimed.lock().keys().copied());
         let claim = worker.claims(&before, limit);
         let splits = ask!(context, Write, claim_splits(claim(), bytes))?;
         worker.monitor.touch();
-        let mut held = self.held.lock();
-        let last = held.values().filter_map(|held| held.place).max();
+        let mut claimed = self.claimed.lock();
+        let last = claimed.values().filter_map(|split| split.order).max();
         for split in &splits {
-            let place = number.map(|number| (split.rank, number));
-            if held.contains_key(&split.id) || (self.is_ordered && place.is_some() && place < last)
+            let order = number.map(|claim| SplitOrder {
+                rank: split.rank,
+                claim,
+            });
+            if claimed.contains_key(&split.id)
+                || (self.is_ordered && order.is_some() && order < last)
             {
                 return Ok(None);
             }
             let (version, remaining) = (split.version, split.remaining);
-            held.insert(
+            claimed.insert(
                 split.id,
-                Held {
+                ClaimedSplit {
                     version,
                     remaining,
-                    place,
+                    order,
                 },
             );
         }

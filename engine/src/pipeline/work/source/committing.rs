@@ -8,13 +8,16 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
 use super::packing::Packed;
-use super::{ONTO_EDGE, READ_AHEAD, Reader};
+use super::reader::{ClaimedSplit, READ_AHEAD, Reader};
 use crate::Error;
-use crate::pipeline::commit::{Exit, Fence, Output};
+use crate::pipeline::commit::{Fence, Output};
 use crate::pipeline::outage::ask;
 use crate::pipeline::process::SplitName;
-use crate::pipeline::read::{Position, Step};
-use crate::pipeline::work::Ended;
+use crate::pipeline::read::{Position, SplitUpdate};
+use crate::pipeline::work::worker::Ended;
+
+/// The most chunks that one commit puts on an edge, where larger commits gain nothing.
+const ONTO_EDGE: usize = 8;
 
 type Positions = BTreeMap<i64, (Arc<SplitName>, Box<Position>)>;
 
@@ -47,8 +50,8 @@ impl Reader {
             let Some(room) = self.wait_for_room().await else {
                 return Ok(Ended::Drained);
             };
-            let _for_the_commit = worker.cores.set_aside();
-            let (mut steps, most, mut goes_on) = (first.steps, worker.group(room), true);
+            let _for_the_commit = worker.cores.reserve_core();
+            let (mut updates, most, mut goes_on) = (first.updates, worker.group(room), true);
             for _ in 1..most {
                 let Ok(mut chunk) = chunks.try_recv() else {
                     break;
@@ -68,17 +71,17 @@ impl Reader {
                 if !goes_on {
                     break;
                 }
-                steps.extend(chunk.steps);
+                updates.extend(chunk.updates);
             }
 
-            let (fence, positions) = self.fence(steps)?;
+            let (fence, positions) = self.fence(updates)?;
             if !worker.commit(0, &outputs, &fence).await? {
                 return Ok(Ended::Superseded);
             }
             drop(outputs);
-            let keeps_its_place = self.note(&fence);
+            let keeps_order = self.note(&fence);
             self.acknowledge(positions).await;
-            if !keeps_its_place {
+            if !keeps_order {
                 return Ok(Ended::Superseded);
             } else if !goes_on {
                 return Ok(Ended::Drained);
@@ -99,19 +102,20 @@ impl Reader {
         Ok(output.map(|output| outputs.push(output)).is_some())
     }
 
-    /// The highest rank up to which every split in sequence has ended or is held here.
+    /// The highest rank up to which every split in sequence has ended or is claimed here.
     async fn reach(&self) -> Result<i64, Error> {
         let context = &self.worker.context;
-        let ranks = |(&id, held): (&i64, &super::Held)| Some((id, held.place?.0));
-        let (held, ranks): (Vec<_>, Vec<_>) = self.held.lock().iter().filter_map(ranks).unzip();
-        let next = ask!(context, Read, next_split(context.run, &held))?;
+        let ranks = |(&id, split): (&i64, &ClaimedSplit)| Some((id, split.order?.rank));
+        let (claimed, ranks): (Vec<_>, Vec<_>) =
+            self.claimed.lock().iter().filter_map(ranks).unzip();
+        let next = ask!(context, Read, next_split(context.run, &claimed))?;
         let last = ranks.into_iter().max().unwrap_or(i64::MIN);
         Ok(last.min(next.map_or(i64::MAX, |next| next - 1)))
     }
 
     /// Returns `None` if an earlier split is free, which this worker must then read first.
     async fn wait_for_turn(&self, rank: i64) -> Result<Option<i64>, Error> {
-        let mut standing = self.worker.monitor.until(|_| true).await;
+        let mut standing = self.worker.monitor.current().await;
         loop {
             let reach = self.reach().await?;
             if reach >= rank {
@@ -130,7 +134,7 @@ impl Reader {
         if worker.plan().edge(1).is_none() {
             return Some(READ_AHEAD);
         }
-        let mut standing = worker.monitor.until(|_| true).await;
+        let mut standing = worker.monitor.current().await;
         while worker.room_after(0, &standing) == 0 {
             let next = worker.monitor.after(&standing);
             match worker.call.stopping.run_until_cancelled(next).await {
@@ -142,14 +146,18 @@ impl Reader {
     }
 
     /// One move for each split, to the last of its positions.
-    fn fence(&self, steps: Vec<(Arc<SplitName>, Step)>) -> Result<(Fence, Positions), Error> {
-        let (mut moves, mut positions, mut exits) = (BTreeMap::new(), Positions::new(), Vec::new());
-        let held = self.held.lock().clone();
-        for (split, step) in steps {
-            match step {
-                Step::Yield => exits.push((split.row, Exit::Yield)),
-                Step::Decline(reason) => exits.push((split.row, Exit::Decline(reason))),
-                Step::Move {
+    fn fence(
+        &self,
+        updates: Vec<(Arc<SplitName>, SplitUpdate)>,
+    ) -> Result<(Fence, Positions), Error> {
+        let mut moves = BTreeMap::new();
+        let mut positions = Positions::new();
+        let mut releases = Vec::new();
+        let claimed = self.claimed.lock().clone();
+        for (split, update) in updates {
+            match update {
+                SplitUpdate::Release(release) => releases.push((split.row, release)),
+                SplitUpdate::Move {
                     position,
                     records,
                     remaining,
@@ -158,10 +166,10 @@ impl Reader {
                 } => {
                     let moved = moves.entry(split.row).or_insert_with(|| Move {
                         split: split.row,
-                        version: held[&split.row].version,
+                        version: claimed[&split.row].version,
                         position: String::new(),
                         fingerprint: None,
-                        remaining: held[&split.row].remaining,
+                        remaining: claimed[&split.row].remaining,
                         read: 0,
                         ended: false,
                     });
@@ -177,12 +185,12 @@ impl Reader {
         for (id, moved) in &mut moves {
             moved.position = source.encode(&*positions[id].1).map_err(Error::Source)?;
             progress +=
-                held[id].remaining.unwrap_or(0) as i64 - moved.remaining.unwrap_or(0) as i64;
+                claimed[id].remaining.unwrap_or(0) as i64 - moved.remaining.unwrap_or(0) as i64;
         }
         let fence = Fence::Splits {
             moves: moves.into_values().collect(),
             version: Move::new_version(),
-            exits,
+            releases,
             progress,
         };
         Ok((fence, positions))
@@ -193,24 +201,24 @@ impl Reader {
         let Fence::Splits {
             moves,
             version,
-            exits,
+            releases,
             ..
         } = fence
         else {
             return true;
         };
-        let mut held = self.held.lock();
+        let mut claimed = self.claimed.lock();
         for moved in moves {
-            match held.get_mut(&moved.split) {
+            match claimed.get_mut(&moved.split) {
                 Some(split) if !moved.ended => {
                     (split.version, split.remaining) = (*version, moved.remaining)
                 }
-                _ => drop(held.remove(&moved.split)),
+                _ => drop(claimed.remove(&moved.split)),
             }
         }
-        let left = exits
+        let left = releases
             .iter()
-            .filter_map(|(split, _)| held.remove(split)?.place)
+            .filter_map(|(split, _)| claimed.remove(split)?.order)
             .count();
         !self.is_ordered || left == 0
     }

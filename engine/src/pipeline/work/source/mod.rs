@@ -13,44 +13,19 @@
 mod claiming;
 mod committing;
 mod packing;
+mod reader;
 mod sharing;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use self::reader::{READ_AHEAD, Reader};
 use super::cores::cores;
-use super::{Ended, Worker};
+use super::worker::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::outage::ask;
-
-/// The chunks that are read ahead of the commits, and the most that one commit takes.
-const READ_AHEAD: usize = 64;
-
-/// The most chunks that one commit puts on an edge, where larger commits gain nothing.
-const ONTO_EDGE: usize = 8;
-
-struct Reader {
-    worker: Arc<Worker>,
-    /// Whether its commits wait for other workers' earlier splits.
-    is_ordered: bool,
-    /// The splits that it has claimed, by their rows, until it has committed their end or release.
-    held: Mutex<BTreeMap<i64, Held>>,
-    /// Whether one of them has begun to wait for more records.
-    has_idled: Arc<AtomicBool>,
-}
-
-#[derive(Clone, Copy)]
-struct Held {
-    version: i64,
-    remaining: Option<u64>,
-    /// Its rank and the number of its claim, if it is in sequence.
-    place: Option<(i64, u64)>,
-}
 
 pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
     let (context, plan) = (&worker.context, worker.plan());
@@ -60,12 +35,7 @@ pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
         (false, None) => READ_AHEAD,
     };
     loop {
-        let reader = Arc::new(Reader {
-            worker: worker.clone(),
-            is_ordered: worker.plan().is_ordered(0),
-            held: Mutex::default(),
-            has_idled: Arc::default(),
-        });
+        let reader = Reader::new(worker.clone());
         let ((read, reads), (chunk, chunks)) = (mpsc::channel(1), mpsc::channel(ahead - 1));
         let mut tasks = JoinSet::new();
         tasks.spawn(reader.clone().read_in_sequence(read.clone()));

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Reader;
+use super::reader::{Reader, SplitOrder};
 use crate::Error;
 use crate::pipeline::commit::Output;
-use crate::pipeline::process::{Input, Ledger, Span, SplitName, Ticket};
-use crate::pipeline::read::{Read, Step};
-use crate::pipeline::work::Ended;
+use crate::pipeline::process::{Accounting, Input, Span, SplitName, Ticket};
+use crate::pipeline::read::{Read, SplitUpdate};
 use crate::pipeline::work::segment::Route;
+use crate::pipeline::work::worker::Ended;
 
 /// The most reads in one chunk.
 const READS: usize = 256;
@@ -24,7 +24,7 @@ const LARGE_AHEAD: usize = 16;
 
 /// A chunk that is going through its stages, and what its commit does to its splits.
 pub(super) struct Packed {
-    pub(super) steps: Vec<(Arc<SplitName>, Step)>,
+    pub(super) updates: Vec<(Arc<SplitName>, SplitUpdate)>,
     /// The highest rank among those in sequence.
     pub(super) rank: Option<i64>,
     /// `None` if it has no records.
@@ -37,7 +37,7 @@ struct Packing {
     records: usize,
     bytes: usize,
     /// That of its last split in sequence.
-    place: Option<(i64, u64)>,
+    order: Option<SplitOrder>,
 }
 
 impl Reader {
@@ -60,14 +60,14 @@ impl Reader {
                 };
                 let room = async {
                     let slot = chunks.reserve_many(free).await.ok()?.next()?;
-                    Some((slot, reader.worker.cores.line_up(0).await))
+                    Some((slot, reader.worker.cores.reserve_input(0).await))
                 };
                 tokio::select! {
                     biased;
                     Some(read) = reads.recv(), if !is_full => next = Some(read),
-                    Some((slot, place)) = room, if !packing.reads.is_empty() => {
+                    Some((slot, permit)) = room, if !packing.reads.is_empty() => {
                         sent += 1;
-                        slot.send(reader.send_off(std::mem::take(&mut packing), feed.ticket(sent), place));
+                        slot.send(reader.send_off(std::mem::take(&mut packing), feed.ticket(sent), permit));
                     }
                     else => std::future::pending().await,
                 }
@@ -78,20 +78,18 @@ impl Reader {
 
     /// Gives the read back if it belongs in the next chunk.
     fn add(&self, packing: &mut Packing, read: Read) -> Option<Read> {
-        let (limits, records) = (
-            self.worker.plan().chunk(),
-            read.entries.as_ref().map_or(0, |it| it.count()),
-        );
-        let place = self
-            .held
+        let limits = self.worker.plan().chunk();
+        let records = read.entries.as_ref().map_or(0, |it| it.count());
+        let order = self
+            .claimed
             .lock()
             .get(&read.split.row)
-            .and_then(|held| held.place);
+            .and_then(|split| split.order);
         // Another worker's split may lie between two claims, and has to commit between them.
         let follows = packing
-            .place
-            .zip(place)
-            .is_none_or(|((_, last), (_, claim))| last == claim);
+            .order
+            .zip(order)
+            .is_none_or(|(last, next)| last.claim == next.claim);
         let fits = packing.records + records <= limits.records
             && packing.bytes < limits.bytes
             && packing.reads.len() < self.worker.group(READS);
@@ -100,17 +98,17 @@ impl Reader {
         }
         packing.records += records;
         packing.bytes += read.bytes;
-        packing.place = place.or(packing.place);
+        packing.order = order.or(packing.order);
         packing.reads.push(read);
         None
     }
 
-    fn send_off(&self, packing: Packing, ticket: Ticket, place: OwnedSemaphorePermit) -> Packed {
-        let (mut spans, mut steps) = (Vec::new(), Vec::new());
+    fn send_off(&self, packing: Packing, ticket: Ticket, permit: OwnedSemaphorePermit) -> Packed {
+        let (mut spans, mut updates) = (Vec::new(), Vec::new());
         for Read {
             split,
             entries,
-            step,
+            update,
             ..
         } in packing.reads
         {
@@ -118,17 +116,17 @@ impl Reader {
                 split: split.clone(),
                 entries,
             }));
-            steps.push((split, step));
+            updates.push((split, update));
         }
         let output = (!spans.is_empty()).then(|| {
-            let ledger = Ledger::new(
+            let accounting = Accounting::new(
                 &self.worker.context,
                 &self.worker.plan().name,
                 Input::new(spans),
             );
             let begin = move || {
-                drop(place);
-                Ok(ledger)
+                drop(permit);
+                Ok(accounting)
             };
             let processed = self
                 .worker
@@ -137,8 +135,8 @@ impl Reader {
             AbortOnDropHandle::new(tokio::spawn(processed))
         });
         Packed {
-            steps,
-            rank: packing.place.map(|(rank, _)| rank),
+            updates,
+            rank: packing.order.map(|order| order.rank),
             output,
         }
     }

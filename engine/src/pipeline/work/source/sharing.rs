@@ -10,10 +10,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::Reader;
+use super::reader::Reader;
 use crate::Error;
 use crate::pipeline::read::Read;
-use crate::pipeline::work::Ended;
+use crate::pipeline::work::worker::Ended;
 use crate::source::ChunkLimits;
 
 /// The most of these splits that a worker has open. One that it has given up counts until it is closed.
@@ -26,7 +26,7 @@ const KEPT_IN_TURN: usize = MOST_OPEN * 7 / 8;
 const WHOLE_BATCHES: usize = 32;
 
 /// How long a split stays free before a worker takes it beyond its share, or makes room for it.
-const PATIENCE: Duration = Duration::from_secs(1);
+const OVERDUE: Duration = Duration::from_secs(1);
 
 /// How many splits a worker is to have open.
 struct Quota {
@@ -73,8 +73,8 @@ impl Reader {
         let mut kept = VecDeque::<(i64, CancellationToken)>::new();
         let (mut readers, mut due) = (0, None);
         loop {
-            let now = monitor.until(|_| true).await;
-            due = (now.side_free > 0).then(|| due.unwrap_or_else(|| Instant::now() + PATIENCE));
+            let now = monitor.current().await;
+            due = (now.side_free > 0).then(|| due.unwrap_or_else(|| Instant::now() + OVERDUE));
             let has_joined = now.readers > std::mem::replace(&mut readers, now.readers);
             let is_overdue = !has_joined && due.is_some_and(|due| due <= Instant::now());
             let quota = Quota::new(&now, has_joined, is_overdue);

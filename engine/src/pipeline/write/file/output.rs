@@ -11,36 +11,34 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use braidway_store::Access;
+use serde::Serialize;
 
 use super::disk::{self, Locked};
 use crate::error::Outage;
-use crate::pipeline::write::{SinkContext, Slice};
+use crate::pipeline::write::{Items, SinkContext, Slice};
 use crate::{BoxError, Transaction};
 
 /// Items as the text of a file.
 #[expect(missing_debug_implementations)]
-pub struct Lines {
-    pub(in crate::pipeline::write) bytes: Vec<u8>,
+pub struct FileText {
+    pub(super) bytes: Vec<u8>,
     /// Where the header ends, and then where each item does.
-    pub(in crate::pipeline::write) bounds: Vec<usize>,
+    pub(super) bounds: Vec<usize>,
 }
 
-impl Lines {
-    pub(in crate::pipeline::write) fn header(&self) -> &[u8] {
+impl FileText {
+    pub(super) fn header(&self) -> &[u8] {
         &self.bytes[..self.bounds[0]]
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::pipeline::write) struct OutputFile(pub PathBuf);
+pub(super) struct OutputFile(pub PathBuf);
 
 impl OutputFile {
     /// Makes the file this sink's if it is missing or empty. That is committed before the first byte
     /// is written, so that a crash cannot leave a file that the run does not know as its own.
-    pub(in crate::pipeline::write) async fn claim(
-        &self,
-        context: &SinkContext,
-    ) -> Result<(), BoxError> {
+    pub(super) async fn claim(&self, context: &SinkContext) -> Result<(), BoxError> {
         if self.on_disk(|path| Ok(disk::has_content(path))).await? {
             return Ok(());
         }
@@ -58,11 +56,11 @@ impl OutputFile {
         Ok(tx.commit().await?)
     }
 
-    pub(in crate::pipeline::write) async fn append(
+    pub(super) async fn append(
         &self,
         context: &SinkContext,
         tx: &mut Transaction,
-        slices: &[Slice<'_, Lines>],
+        slices: &[Slice<'_, FileText>],
     ) -> Result<(), BoxError> {
         let (run, sink) = (context.run(), context.name());
         let mut session = context.engine().store().join(tx)?;
@@ -76,14 +74,14 @@ impl OutputFile {
 
         let (header, mut text) = (slices[0].prepared.header().to_vec(), Vec::new());
         for slice in slices {
-            let Lines { bytes, bounds } = slice.prepared;
+            let FileText { bytes, bounds } = slice.prepared;
             text.extend_from_slice(&bytes[bounds[slice.range.start]..bounds[slice.range.end]]);
         }
         let extent = self.on_disk(move |_| file.extend(committed.as_ref(), &header, &text));
         Ok(session.save_extent(run, sink, &extent.await?).await?)
     }
 
-    pub(in crate::pipeline::write) async fn finish(
+    pub(super) async fn finish(
         &self,
         context: &SinkContext,
         tx: &mut Transaction,
@@ -125,4 +123,12 @@ impl OutputFile {
         let done = tokio::task::spawn_blocking(move || work(&path)).await?;
         done.map_err(|error| format!("cannot write {}: {error}", self.0.display()).into())
     }
+}
+
+/// The JSON of each item that has any. The others are refused.
+pub(super) fn as_json<T: Serialize>(items: &Items<T>) -> impl Iterator<Item = String> {
+    items.iter().enumerate().filter_map(|(index, item)| {
+        let refuse = |error| items.refuse(index, format!("it cannot be written as JSON: {error}"));
+        crate::job::encode(item).map_err(refuse).ok()
+    })
 }

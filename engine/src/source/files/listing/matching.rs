@@ -4,29 +4,23 @@
 //! is still there is not one of those, since two files side by side are two files.
 
 use std::collections::{HashSet, VecDeque};
-use std::path::PathBuf;
 
-use memchr::memchr2;
-
-use super::FileError;
-use super::carving::{Carving, Origin};
-use super::disk::DiskFile;
-use super::ledger::{Listed, Shared, forget, was_replaced};
-use super::listing::{Listing, QUIET, Trouble};
 use super::lookups::Lookups;
-use super::position::{Entry, Held, Stored, held_location};
-use super::prefix::Prefixes;
-use super::sample::Sample;
-use super::scan::{RANGE, Scan, Scanner};
+use super::ranges::EntryUpdate;
+use super::state::{FileListing, ListingError, QUIET};
 use crate::BoxError;
-use crate::pipeline::Effect;
 use crate::source::blocking;
+use crate::source::effect::Effect;
+use crate::source::files::FileError;
+use crate::source::files::disk::DiskFile;
+use crate::source::files::ledger::{History, Listed, Shared, forget, was_replaced};
+use crate::source::files::position::{Entry, Sample, Stored, sample_location};
+use crate::source::files::prefix::Prefixes;
+use crate::source::files::sample::Sampler;
+use crate::source::files::scan::Scan;
 
-/// How many lines of a watched file are compared with what its name has held, if it gets them one by one.
+/// How many lines of a watched file are compared with what its name has had, if it gets them one by one.
 const NEW_LINES: u64 = 1024;
-
-/// A file, scanned up to the end of its first range. None if it is watched and has no line yet.
-pub(super) type Begun = Result<Option<Scan>, FileError>;
 
 /// The entries that a file has to do with.
 #[derive(Default)]
@@ -40,38 +34,9 @@ struct Recognised {
     has_twin: bool,
 }
 
-/// Begins to scan files, until that has read about a range of text. Only the last may be left open.
-fn begin(scanner: &Scanner, paths: Vec<PathBuf>, watch: bool) -> Vec<Begun> {
-    let (mut begun, mut read) = (Vec::new(), 0);
-    for path in paths {
-        let mut begin = || {
-            let file = DiskFile::find(path.clone())?;
-            let mut text = file.text(scanner.max_record)?;
-            text.fill(1)?;
-            read += text.fetched();
-            if watch
-                && text.ended()
-                && !text.is_gzip
-                && memchr2(b'\n', b'\r', text.window()).is_none()
-            {
-                return Ok(None);
-            }
-            let (before, mut scan) = (text.fetched(), scanner.over(file, text)?);
-            let outcome = scan.advance(RANGE);
-            read += scan.text.fetched() - before;
-            outcome.map(|()| Some(scan))
-        };
-        begun.push(begin());
-        if read >= RANGE {
-            break;
-        }
-    }
-    begun
-}
-
-impl Listing<'_> {
-    /// Places the first few of the files with these indexes.
-    pub(super) async fn place_some(
+impl FileListing<'_> {
+    /// Lists the first few of the files with these indexes.
+    pub(super) async fn list_some(
         &mut self,
         indexes: &mut VecDeque<usize>,
     ) -> Result<(), BoxError> {
@@ -84,28 +49,28 @@ impl Listing<'_> {
             .iter()
             .take_while(|&&index| folder.files[index].state.is_ok());
         let paths = regular.map(|&index| self.path(index)).collect();
-        let (scanner, watch) = (self.scanner.clone(), self.files.watch);
-        let begun = blocking(move || begin(&scanner, paths, watch)).await;
-        let group = Vec::from_iter(indexes.drain(..begun.len()).zip(begun));
+        let (scanner, watch) = (self.scanner.clone(), self.settings.watch);
+        let opened = blocking(move || scanner.open_some(paths, watch)).await;
+        let group = Vec::from_iter(indexes.drain(..opened.len()).zip(opened));
 
         let mut lookups = self.look_up(&group).await?;
-        for (index, begun) in group {
+        for (index, opened) in group {
             let mut has_changes = false;
-            let placed = match begun {
+            let listed = match opened {
                 Ok(Some(scan)) => {
-                    self.place(index, scan, &mut lookups, &mut has_changes)
+                    self.list_file(index, scan, &mut lookups, &mut has_changes)
                         .await
                 }
                 Ok(None) => {
-                    self.spare(index);
+                    self.defer(index);
                     Ok(())
                 }
                 Err(error) => Err(error.into()),
             };
-            match placed {
+            match listed {
                 Ok(()) => {}
-                Err(Trouble::File(error)) => self.refuse(index, &error, has_changes).await?,
-                Err(Trouble::Ledger(error)) => return Err(error),
+                Err(ListingError::File(error)) => self.refuse(index, &error, has_changes).await?,
+                Err(ListingError::Ledger(error)) => return Err(error),
             }
             if self.is_halted {
                 break;
@@ -114,24 +79,26 @@ impl Listing<'_> {
         Ok(())
     }
 
-    async fn place(
+    async fn list_file(
         &mut self,
         index: usize,
         mut scan: Scan,
         lookups: &mut Lookups,
         has_changes: &mut bool,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ListingError> {
         let (location, effect) = (self.location(index), self.splits.effect());
-        let held_under = |name: String| lookups.held.get(&held_location(&name)).cloned();
-        let mut held = held_under(self.name_location(index)).unwrap_or_default();
-        let namesake = self.namesake_location(index).and_then(held_under);
+        let samples_under = |name: String| lookups.samples.get(&sample_location(&name)).cloned();
+        let mut samples = samples_under(self.name_location(index)).unwrap_or_default();
+        let namesake = self.namesake_location(index).and_then(samples_under);
         let keys = scan.fingerprints.iter().chain([&location]);
         let entries = keys.filter_map(|key| lookups.entries.get(key)).flatten();
         let mut seen = HashSet::new();
         let (mut blank, entries): (Vec<_>, Vec<_>) = entries
-            .filter(|entry| !lookups.claimed.contains(&entry.key()) && seen.insert(entry.key()))
+            .filter(|entry| !lookups.changed.contains(&entry.key()) && seen.insert(entry.key()))
             // Records that have been overwritten since must be written again.
-            .filter(|entry| effect != Effect::Upserts || !was_replaced(&held, entry.value.lineage))
+            .filter(|entry| {
+                effect != Effect::Upserts || !was_replaced(&samples, entry.value.lineage)
+            })
             .cloned()
             .partition(Stored::is_blank);
 
@@ -141,102 +108,111 @@ impl Listing<'_> {
             mut is_own,
             has_twin,
         } = self.recognise(&mut scan, &location, entries).await?;
-        let is_loaded = |held: &Stored<Held>| {
+        let is_loaded = |sample: &Stored<Sample>| {
             !void
                 .iter()
-                .any(|entry| entry.key() == (held.known.run, held.value.of.clone()))
+                .any(|entry| entry.key() == (sample.known.run, sample.value.of.clone()))
         };
-        held.retain(is_loaded);
+        samples.retain(is_loaded);
         let mut namesake = namesake.unwrap_or_default();
         namesake.retain(is_loaded);
-        let origin = match best {
-            Some((listed, shared)) => self.origin(listed, shared)?,
+        let history = match best {
+            Some((listed, shared)) => self.history(listed, shared)?,
             None if effect == Effect::Replaces
-                || (effect == Effect::Upserts && !held.is_empty()) =>
+                || (effect == Effect::Upserts && !samples.is_empty()) =>
             {
-                Origin::New
+                History::New
             }
-            None => self.origin_in_format1(index, &scan, &mut is_own).await?,
+            None => self.history_in_format1(index, &scan, &mut is_own).await?,
         };
-        if self.last.is_some() && self.puts_off(index, &scan, &origin, has_twin) {
-            self.spare(index);
+        if self.last.is_some() && self.should_defer(index, &scan, &history, has_twin) {
+            self.defer(index);
             (self.is_settled, self.is_halted) = (false, self.splits.needs_order());
             return Ok(());
         }
-        self.check_overlap(&scan, &location, &origin, [&held, &namesake])
+        self.check_overlap(&scan, &location, &history, [&samples, &namesake])
             .await?;
 
         let is_another_input =
-            !self.files.input.is_glob() && !self.files.watch && !is_own && blank.is_empty();
+            !self.settings.input.is_glob() && !self.settings.watch && !is_own && blank.is_empty();
         if is_another_input && effect != Effect::Replaces && self.splits.run().is_some() {
             self.splits.restart();
             if self.splits.run().is_none() {
-                self.unmet.clear();
+                self.unseen.clear();
                 lookups.ids.clear();
             }
         }
         forget(self.splits, &void).await?;
         for entry in &void {
-            lookups.claimed.insert(entry.key());
+            lookups.changed.insert(entry.key());
             if self.is_own(entry) {
-                self.unmet.remove(&entry.known.id);
+                self.unseen.remove(&entry.known.id);
             }
         }
         let is_name_free = !lookups.ids.contains(&*self.folder.files[index].name);
-        let mut carving = Carving::new(self, index, &scan, origin, blank.pop(), is_name_free, held);
-        lookups.claimed.extend(carving.key());
-        let carved = self.carve(&mut carving, scan).await;
-        *has_changes = carving.is_stored;
-        carved
+        let mut update = EntryUpdate::new(
+            self,
+            index,
+            &scan,
+            history,
+            blank.pop(),
+            is_name_free,
+            samples,
+        );
+        lookups.changed.extend(update.key());
+        let stored = self.store_ranges(&mut update, scan).await;
+        *has_changes = update.is_stored;
+        stored
     }
 
-    /// Whether a watch does better to place a file when it next looks.
-    fn puts_off(&self, index: usize, scan: &Scan, origin: &Origin, has_twin: bool) -> bool {
-        match origin {
+    /// Whether a watch does better to list a file when it next looks.
+    fn should_defer(&self, index: usize, scan: &Scan, history: &History, has_twin: bool) -> bool {
+        match history {
             // It may be the copy of a log that is about to be emptied.
-            Origin::New => {
-                let is_crowded = |key| self.crowded.contains(key);
-                (has_twin || scan.fingerprints.iter().any(is_crowded)) && scan.file.age() < QUIET
+            History::New => {
+                let is_in_use = |key| self.in_use.contains(key);
+                (has_twin || scan.fingerprints.iter().any(is_in_use)) && scan.file.age() < QUIET
             }
             // It has only grown, and a change to its split would make its reader start over. Where
             // order counts, that is better than holding up the files after it.
-            Origin::Own { listed, to, .. } if !self.splits.needs_order() => {
+            History::Own { listed, to, .. } if !self.splits.needs_order() => {
                 let Entry { range, parked, .. } = &listed.entry.value;
                 let is_in_place = range.name == *self.folder.files[index].name && !parked;
                 is_in_place && range.left() > 0 && *to == listed.entry.value.listed
             }
-            Origin::Own { .. } | Origin::Loaded { .. } => false,
+            History::Own { .. } | History::Loaded { .. } => false,
         }
     }
 
-    /// Fails if a file's new text has records that its name or its namesake has held, unless they may
+    /// Fails if a file's new text has records that its name or its namesake has had, unless they may
     /// load again.
     async fn check_overlap(
         &mut self,
         scan: &Scan,
         location: &str,
-        origin: &Origin,
-        [own, namesake]: [&[Stored<Held>]; 2],
+        history: &History,
+        [own, namesake]: [&[Stored<Sample>]; 2],
     ) -> Result<(), FileError> {
-        let from = origin.next().map_or(0, |mark| mark.offset);
-        // A watched file that has begun with so many new lines is no copy of what its name held.
-        let is_proven = self.files.watch && origin.next().is_some_and(|it| it.line > NEW_LINES);
+        let from = history.next().map_or(0, |mark| mark.offset);
+        // A watched file that has begun with so many new lines is no copy of what its name had.
+        let is_proven = self.settings.watch && history.next().is_some_and(|it| it.line > NEW_LINES);
         if is_proven || (scan.text.ended() && from >= scan.text.fetched()) {
             return Ok(());
         }
-        let hashes = |held: &[&[Stored<Held>]], matters: &dyn Fn(&Stored<Held>) -> bool| {
-            let held = held.iter().copied().flatten();
-            let held = held.filter(|it| Some(it.value.lineage) != origin.lineage() && matters(it));
-            HashSet::from_iter(held.flat_map(|held| Sample::decode(&held.value.sample)))
+        let hashes = |samples: &[&[Stored<Sample>]], matters: &dyn Fn(&Stored<Sample>) -> bool| {
+            let samples = samples.iter().copied().flatten();
+            let samples =
+                samples.filter(|it| Some(it.value.lineage) != history.lineage() && matters(it));
+            HashSet::from_iter(samples.flat_map(|it| Sampler::decode(&it.value.sample)))
         };
         let effect = self.splits.effect();
         let may_repeat = matches!(effect, Effect::Upserts | Effect::Replaces);
-        let newer = hashes(&[namesake], &|held| {
-            effect == Effect::Upserts && held.value.modified > scan.file.modified()
+        let newer = hashes(&[namesake], &|sample| {
+            effect == Effect::Upserts && sample.value.modified > scan.file.modified()
         });
         // If they may, it matters only whether the rest of a half-read file is lost or corrected.
-        let loaded = hashes(&[own, namesake], &|held| {
-            !may_repeat || (self.is_own(held) && self.unmet.contains(&held.value.of))
+        let loaded = hashes(&[own, namesake], &|sample| {
+            !may_repeat || (self.is_own(sample) && self.unseen.contains(&sample.value.of))
         });
         match self.scanner.rule_out(&scan.file, newer, from).await {
             Err(FileError::Overlaps(line)) => return Err(FileError::Outdated(line)),
@@ -256,7 +232,7 @@ impl Listing<'_> {
         scan: &mut Scan,
         location: &str,
         entries: Vec<Stored<Entry>>,
-    ) -> Result<Recognised, Trouble> {
+    ) -> Result<Recognised, ListingError> {
         let mut found = Recognised::default();
         if entries.is_empty() {
             return Ok(found);
@@ -269,7 +245,7 @@ impl Listing<'_> {
             .flat_map(Listed::offsets)
             .chain([scanned.offset]);
         let prefixes = Prefixes::read(&scan.file, Vec::from_iter(offsets)).await?;
-        prefixes.vouch(scanned)?;
+        prefixes.verify(scanned)?;
 
         let mut alike = Vec::new();
         for listed in entries.into_iter().rev() {
@@ -300,7 +276,7 @@ impl Listing<'_> {
         Ok(found)
     }
 
-    /// Whether the input has a file where an entry was last met, which goes on with it.
+    /// Whether the input has a file where an entry was last seen, which goes on with it.
     async fn is_still_there(&mut self, listed: &Listed) -> bool {
         let Some(path) = self.path_at(&listed.entry) else {
             return false;
@@ -312,19 +288,19 @@ impl Listing<'_> {
         prefixes.is_ok_and(|prefixes| listed.compare(&prefixes).is_some())
     }
 
-    fn origin(&self, listed: Listed, Shared { to, next }: Shared) -> Result<Origin, FileError> {
+    fn history(&self, listed: Listed, Shared { to, next }: Shared) -> Result<History, FileError> {
         let (run, lineage) = (listed.entry.known.run, listed.entry.value.lineage);
         let next = next.ok_or(FileError::Extended(to.line.saturating_sub(1)))?;
         if self.is_own(&listed.entry) {
             let listed = Box::new(listed);
-            Ok(Origin::Own { listed, to, next })
+            Ok(History::Own { listed, to, next })
         } else if listed.entry.known.cancelled {
             Err(FileError::InCancelledRun(run))
         } else if listed.first_left().is_some() {
             Err(FileError::InUnfinishedRun(run))
         } else {
             let (loaded_by, lineage) = (Some(run), Some(lineage));
-            Ok(Origin::Loaded {
+            Ok(History::Loaded {
                 loaded_by,
                 lineage,
                 next,

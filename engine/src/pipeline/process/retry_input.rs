@@ -1,57 +1,56 @@
-//! What a reject stores, so that its item can be made again, and no other.
+//! What a reject keeps for its retry, so that its item can be made again, and no other.
 //!
 //! That is the input of its segment that it was made from, its [path](super::lineage), and which
 //! parts that input had passed, so that a deploy cannot make it skip or repeat one. It also keeps the
 //! source's record, which the user can mend. The whole is MessagePack, and then a checksum.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use braidway_store::{Part, PartKind, Reject, Terms};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::lineage::{Sides, Turn, Wanted, decode_path};
-use super::{Entries, Input, Ledger, Origin, Span, SplitName, cause_of};
+use super::lineage::{Choice, Sides, decode_path};
+use super::{Entries, SplitName, cause_of};
 use crate::checksum::{seal, unseal};
-use crate::pipeline::context::Context;
 use crate::source::escape_invalid;
 
-/// The first byte of a chunk in which format 1 held retried rejects. Each replay follows its length
+/// The first byte of a chunk in which format 1 kept retried rejects. Each input follows its length
 /// (8 bytes, little-endian).
-pub(in crate::pipeline) const HELD_RETRIES: u8 = 2;
+pub(in crate::pipeline) const RETRY_CHUNK: u8 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::pipeline) struct Replay {
+pub(in crate::pipeline) struct RetryInput {
     pub(in crate::pipeline) file: Option<String>,
     pub(in crate::pipeline) line: u64,
     /// That of the segment's input.
-    ordinal: u64,
-    path: Vec<Turn>,
-    sides: Sides,
+    pub(super) ordinal: u64,
+    pub(super) path: Vec<Choice>,
+    pub(super) sides: Sides,
     /// The parts that have counted it as passed, since its input.
-    passed: Vec<String>,
+    pub(super) passed: Vec<String>,
     /// A source's record, or an item as a durable edge stores it.
-    input: ByteBuf,
+    pub(super) input: ByteBuf,
     // Format 1 ends here.
     #[serde(default)]
-    split: Option<SplitName>,
+    pub(super) split: Option<SplitName>,
     #[serde(default)]
     pub(in crate::pipeline) header: ByteBuf,
     /// The source's record, if `input` is an item.
     #[serde(default)]
-    record: Option<ByteBuf>,
+    pub(super) record: Option<ByteBuf>,
     #[serde(default)]
-    earlier_path: ByteBuf,
+    pub(super) earlier_path: ByteBuf,
     #[serde(default)]
-    is_exact: bool,
+    pub(super) is_exact: bool,
     /// Whether `input` is an item. The reject's row says so.
     #[serde(skip)]
-    is_item: bool,
+    pub(super) is_item: bool,
 }
 
-fn sides(shape: &[Part], start: usize) -> Sides {
+/// Which of these parts come before the one at `start`.
+pub(super) fn sides(shape: &[Part], start: usize) -> Sides {
     let parts = shape.iter().enumerate();
     parts
         .filter(|(_, part)| part.kind != PartKind::Edge)
@@ -59,122 +58,45 @@ fn sides(shape: &[Part], start: usize) -> Sides {
         .collect()
 }
 
-impl Ledger {
-    /// A reject from which this item can be made again.
-    pub(in crate::pipeline) fn rejection(
-        &self,
-        part: &str,
-        origin: Origin,
-        reason: &str,
-    ) -> Reject {
-        let (Span { split, entries }, index) = self.input.entry(origin.index);
-        let (terms, item, record) = (
-            &self.context.terms,
-            entries.item(index),
-            entries.record(index),
-        );
-        let content = match (item, &record) {
-            (Some(item), _) => (self.show_item)(item),
-            (None, record) => escape_invalid(record.as_deref().unwrap_or_default()),
-        };
-        let record = record.map(|record| ByteBuf::from(record.into_owned()));
-        let (input, record) = match item {
-            Some(item) => (ByteBuf::from(item), record),
-            None => (record.unwrap_or_default(), None),
-        };
-        let is_since_input = |name: &&String| {
-            let mut since = terms.shape[self.start..].iter();
-            since.any(|part| part.name == **name)
-        };
-        let feeders = terms.feeders(part).map(|part| &part.name);
-        let wanted = self.lineage.wanted.get(origin.index);
-        let replay = Replay {
-            file: split.file.clone(),
-            line: entries.line(index),
-            ordinal: entries.ordinal(index),
-            path: self.lineage.path(origin),
-            sides: wanted.map_or_else(|| sides(&terms.shape, self.start), |it| it.sides.clone()),
-            passed: feeders.take_while(is_since_input).cloned().collect(),
-            input,
-            split: Some(SplitName::clone(split)),
-            header: ByteBuf::from(entries.header()),
-            record,
-            earlier_path: ByteBuf::from(entries.earlier_path(index)),
-            is_exact: entries.is_exact(),
-            is_item: item.is_some(),
-        };
-        let edge = item.map_or("", |_| &terms.shape[self.start].name);
-        replay.reject(part, edge, &content, reason)
-    }
-
-    /// The ledger of a retry, whose replays all come from `start`: the source or an edge.
-    pub(in crate::pipeline) fn retrying(
-        context: &Arc<Context>,
-        start: &str,
-        replays: Vec<Replay>,
-    ) -> Self {
-        let spans = replays.iter().map(|replay| Span {
-            split: Arc::new(replay.split()),
-            entries: Box::new(replay.clone()),
-        });
-        let mut ledger = Self::new(context, start, Input::new(spans.collect()));
-        let shape = &context.terms.shape;
-        let now = sides(shape, ledger.start);
-        for replay in replays {
-            // The parts that it had passed count it again, if it passes again.
-            replay
-                .passed
-                .iter()
-                .for_each(|part| ledger.passed.add(part, -1));
-            ledger.lineage.wanted.push(Wanted {
-                obstacle: replay.check(&shape[ledger.start..], &now).err(),
-                path: replay.path,
-                // A part keeps the side on which the item first saw it.
-                sides: now.clone().into_iter().chain(replay.sides).collect(),
-            });
-        }
-        ledger
-    }
-}
-
-impl Replay {
+impl RetryInput {
     /// Reads that of a reject whose segment begins at `edge`, unless it is damaged.
     pub(in crate::pipeline) fn decode(sealed: &[u8], edge: &str) -> Option<Self> {
-        let replay: Self = rmp_serde::from_slice(unseal(sealed)?).ok()?;
+        let retry: Self = rmp_serde::from_slice(unseal(sealed)?).ok()?;
         let is_item = !edge.is_empty();
-        Some(Self { is_item, ..replay })
+        Some(Self { is_item, ..retry })
     }
 
     pub(in crate::pipeline) fn encode(&self) -> Vec<u8> {
         seal(rmp_serde::to_vec(self).expect("numbers, text and bytes serialise"))
     }
 
-    /// The rejects that a chunk of [`HELD_RETRIES`] before the part `start` stands for.
-    pub(in crate::pipeline) fn held(sealed: &[u8], start: &str, edge: &str) -> Option<Vec<Reject>> {
-        let (mut rest, mut rejects) = (unseal(sealed)?.strip_prefix(&[HELD_RETRIES])?, Vec::new());
+    /// The rejects that a chunk of [`RETRY_CHUNK`] before the part `start` stands for.
+    pub(in crate::pipeline) fn rejects_in_chunk(
+        sealed: &[u8],
+        start: &str,
+        edge: &str,
+    ) -> Option<Vec<Reject>> {
+        let (mut rest, mut rejects) = (unseal(sealed)?.strip_prefix(&[RETRY_CHUNK])?, Vec::new());
         while !rest.is_empty() {
             let length = u64::from_le_bytes(*rest.split_off(..8)?.first_chunk()?);
-            let replay = Self::decode(rest.split_off(..usize::try_from(length).ok()?)?, edge)?;
-            let content = escape_invalid(&replay.input);
-            rejects.push(replay.reject(start, edge, &content, "it is waiting for its retry"));
+            let retry = Self::decode(rest.split_off(..usize::try_from(length).ok()?)?, edge)?;
+            let content = escape_invalid(&retry.input);
+            rejects.push(retry.reject(start, edge, &content, "it is waiting for its retry"));
         }
         Some(rejects)
     }
 
-    fn reject(&self, part: &str, edge: &str, content: &str, reason: &str) -> Reject {
+    pub(super) fn reject(&self, part: &str, edge: &str, content: &str, reason: &str) -> Reject {
         let split = self.split.as_ref().map_or(0, |split| split.row);
         let reject = Reject::new(part, self.file.as_deref(), self.line, content, reason);
         let cause = cause_of(&reject.reason, content);
         reject.with_origin(split, edge, &cause, self.encode())
     }
 
-    /// In format 1, a file's name stood for its split.
-    fn split(&self) -> SplitName {
-        self.split.clone().unwrap_or_else(|| SplitName {
-            id: self.file.clone().unwrap_or_default(),
-            file: self.file.clone(),
-            ..SplitName::default()
-        })
+    pub(super) fn split(&self) -> SplitName {
+        self.split
+            .clone()
+            .unwrap_or_else(|| SplitName::of_format1(self.file.clone()))
     }
 
     /// One that takes another record from the source to the part that rejected this, by the same path.
@@ -207,9 +129,9 @@ impl Replay {
     }
 
     /// Fails if this item cannot be made again, and alone, by these `parts`, among others on these `sides`.
-    fn check(&self, parts: &[Part], sides: &Sides) -> Result<(), String> {
+    pub(super) fn check(&self, parts: &[Part], sides: &Sides) -> Result<(), String> {
         let mut parts = parts.iter();
-        let is_gone = |(name, _): &&Turn| !parts.any(|part| part.name == *name);
+        let is_gone = |(name, _): &&Choice| !parts.any(|part| part.name == *name);
         if let Some((name, _)) = self.path.iter().find(is_gone) {
             return Err(format!(
                 "it is one of several items that `{name}` made of its record, and the \
@@ -230,7 +152,7 @@ impl Replay {
     }
 }
 
-impl Entries for Replay {
+impl Entries for RetryInput {
     fn count(&self) -> usize {
         1
     }
@@ -276,11 +198,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fuzzed_replays_never_yield_another_item() {
-        let (path, sides) = (
-            [("split", (1, 2))],
-            Sides::from([("split".to_owned(), false)]),
-        );
+    fn fuzzed_retry_inputs_never_yield_another_item() {
+        let path = [("split", (1, 2))];
+        let sides = Sides::from([("split".to_owned(), false)]);
         let format_1 = (
             Some("a.csv"),
             3,
@@ -292,16 +212,17 @@ mod tests {
         );
         let plain = rmp_serde::to_vec(&format_1).unwrap();
         let valid = seal(plain.clone());
-        let read = |sealed: &[u8]| Some(Replay::decode(sealed, "")?.input.into_vec());
+        let read = |sealed: &[u8]| Some(RetryInput::decode(sealed, "")?.input.into_vec());
         fuzz::bytes(&[&valid], |stored| {
             assert_eq!(read(stored), (stored == valid).then(|| b"1,2".to_vec()));
         });
         // Behind a checksum that holds, lengths may still lie.
         fuzz::bytes(&[plain], |plain| drop(read(&seal(plain.to_vec()))));
         let framed = [&(valid.len() as u64).to_le_bytes(), &*valid].concat();
-        let chunk = [&[HELD_RETRIES], &*framed, &*framed].concat();
-        let held = |chunk: &[u8]| Replay::held(&seal(chunk.to_vec()), "read", "");
-        assert_eq!(held(&chunk).unwrap().len(), 2);
-        fuzz::bytes(&[chunk], |chunk| drop(held(chunk)));
+        let chunk = [&[RETRY_CHUNK], &*framed, &*framed].concat();
+        let rejects =
+            |chunk: &[u8]| RetryInput::rejects_in_chunk(&seal(chunk.to_vec()), "read", "");
+        assert_eq!(rejects(&chunk).unwrap().len(), 2);
+        fuzz::bytes(&[chunk], |chunk| drop(rejects(chunk)));
     }
 }

@@ -1,15 +1,15 @@
-//! The run's unfinished entries, each of which a listing must meet or put aside.
+//! The run's unfinished entries, each of which a listing must see again or put aside.
 //!
 //! An entry whose file has gone would otherwise fail every later call.
 
-use super::ledger::{Listed, forget, park};
-use super::listing::{Listing, PAGE};
-use super::position::{Row, Stored, UNREPORTED, Unreported};
-use super::{FileError, FilePosition};
+use super::state::{FileListing, PAGE};
 use crate::BoxError;
 use crate::source::Split;
+use crate::source::files::ledger::{Listed, forget, park};
+use crate::source::files::position::{Row, Stored, UNREPORTED, Unreported};
+use crate::source::files::{FileError, FilePosition};
 
-impl Listing<'_> {
+impl FileListing<'_> {
     pub(super) async fn note_unfinished(&mut self) -> Result<(), BoxError> {
         self.load_unreported().await?;
         if let Some(Stored { value, .. }) = &self.stored_unreported {
@@ -22,8 +22,8 @@ impl Listing<'_> {
             let mut page = self.splits.unfinished(after.as_ref()).await?;
             for known in &page {
                 match known.position.as_ref().map(|position| &position.0) {
-                    Some(Row::Entry(_)) => drop(self.unmet.insert(known.id.clone())),
-                    Some(Row::Part(part)) => drop(self.unmet.insert(part.of.clone())),
+                    Some(Row::Entry(_)) => drop(self.unseen.insert(known.id.clone())),
+                    Some(Row::Part(part)) => drop(self.unseen.insert(part.of.clone())),
                     Some(Row::Format1(position)) => old = Some((known.clone(), position.clone())),
                     _ => {}
                 }
@@ -39,9 +39,9 @@ impl Listing<'_> {
         }
     }
 
-    /// Forgets the unread entries whose files have not been met, and parks the half-read ones.
+    /// Forgets the unread entries whose files have not been seen, and parks the half-read ones.
     pub(super) async fn sweep(&mut self) -> Result<(), BoxError> {
-        let mut ids = Vec::from_iter(self.unmet.drain());
+        let mut ids = Vec::from_iter(self.unseen.drain());
         ids.sort_unstable();
         for ids in ids.chunks(PAGE) {
             self.splits.save().await?;
@@ -57,7 +57,7 @@ impl Listing<'_> {
                 let location = listed.entry.known.location.as_deref().unwrap_or_default();
                 let Some(left) = listed
                     .first_left()
-                    .filter(|_| !self.spared.contains(location))
+                    .filter(|_| !self.deferred.contains(location))
                 else {
                     continue;
                 };
@@ -77,14 +77,14 @@ impl Listing<'_> {
         }
         self.store_unreported().await?;
         let reasons = self.unreported.0.values().cloned();
-        self.outcome.refusals.extend(reasons);
+        self.left_out.refusals.extend(reasons);
         Ok(())
     }
 
     /// Saves the refusals of parked entries together with their parking. A watch does not fail, and
     /// so keeps none.
     async fn store_unreported(&mut self) -> Result<(), BoxError> {
-        let kept = match self.files.watch {
+        let kept = match self.settings.watch {
             true => Unreported::default(),
             false => self.unreported.clone(),
         };

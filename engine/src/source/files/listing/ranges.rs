@@ -7,56 +7,24 @@ use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::time::Duration;
 
-use super::disk::{DiskFile, open_for_writing};
-use super::ledger::Listed;
-use super::listing::{Listing, PAGE, QUIET, Trouble};
-use super::position::{Entry, Held, Part, Range, Rest, Stored, held_id};
-use super::prefix::Prefixes;
-use super::reader::MAX_HELD;
-use super::scan::{Ahead, RANGE, Scan};
-use super::{FileError, FilePosition, Mark};
-use crate::pipeline::{Effect, RunId};
+use braidway_store::RunId;
+
+use super::state::{FileListing, ListingError, PAGE, QUIET};
+use crate::source::effect::Effect;
+use crate::source::files::disk::{DiskFile, open_for_writing};
+use crate::source::files::ledger::{History, Listed};
+use crate::source::files::position::{Entry, Part, Rest, Sample, Stored, TextRange, sample_id};
+use crate::source::files::prefix::Prefixes;
+use crate::source::files::reader::MAX_IN_MEMORY;
+use crate::source::files::scan::{Ahead, RANGE, Scan};
+use crate::source::files::{FileError, FilePosition, Mark};
 use crate::source::{Known, Splits, blocking};
 
 /// How long a file must stay as it is before a last line with no line ending counts as whole.
 const SETTLE: Duration = Duration::from_millis(200);
 
-/// What has become of the text with which a file begins.
-pub(super) enum Origin {
-    New,
-    /// An entry of this run has it, up to `to`. Further records start at `next`.
-    Own {
-        listed: Box<Listed>,
-        to: Mark,
-        next: Mark,
-    },
-    /// It has been loaded, by another run if one is named, and this run has no entry for it.
-    Loaded {
-        loaded_by: Option<RunId>,
-        lineage: Option<u64>,
-        next: Mark,
-    },
-}
-
-impl Origin {
-    pub(super) fn next(&self) -> Option<Mark> {
-        match *self {
-            Self::New => None,
-            Self::Own { next, .. } | Self::Loaded { next, .. } => Some(next),
-        }
-    }
-
-    pub(super) fn lineage(&self) -> Option<u64> {
-        match self {
-            Self::New => None,
-            Self::Own { listed, .. } => Some(listed.entry.value.lineage),
-            Self::Loaded { lineage, .. } => *lineage,
-        }
-    }
-}
-
 /// The changes that one file makes to the ledger.
-pub(super) struct Carving {
+pub(super) struct EntryUpdate {
     index: usize,
     id: String,
     location: String,
@@ -68,7 +36,7 @@ pub(super) struct Carving {
     next: Mark,
     /// Stored parts that are to change.
     old_parts: Vec<Stored<Part>>,
-    new_parts: Vec<Range>,
+    new_parts: Vec<TextRange>,
     /// Whether anything has been handed to the ledger.
     pub(super) is_stored: bool,
 }
@@ -77,7 +45,7 @@ impl Entry {
     /// An entry that has listed the text before `to`, and has nothing to read.
     pub(super) fn up_to(to: Mark, name: &str, scan: &Scan, lineage: Option<u64>) -> Self {
         Self {
-            range: Range {
+            range: TextRange {
                 name: name.to_owned(),
                 stamp: scan.file.stamp,
                 body: scan.body,
@@ -95,29 +63,29 @@ impl Entry {
     }
 }
 
-impl Carving {
-    /// `blank` is an entry that the file had while it had no record, and `held` its name's samples.
+impl EntryUpdate {
+    /// `blank` is an entry that the file had while it had no record, and `samples` its name's samples.
     pub(super) fn new(
-        listing: &Listing<'_>,
+        listing: &FileListing<'_>,
         index: usize,
         scan: &Scan,
-        origin: Origin,
+        history: History,
         blank: Option<Stored<Entry>>,
         is_name_free: bool,
-        held: Vec<Stored<Held>>,
+        samples: Vec<Stored<Sample>>,
     ) -> Self {
         let (name, location) = (&*listing.folder.files[index].name, listing.location(index));
-        let next = origin.next().filter(|next| next.offset > scan.body.offset);
+        let next = history.next().filter(|next| next.offset > scan.body.offset);
         let next = next.unwrap_or(scan.body);
-        let mut entry = Entry::up_to(next, name, scan, origin.lineage());
+        let mut entry = Entry::up_to(next, name, scan, history.lineage());
         let (mut row, mut old_parts) = (blank.map(|blank| blank.known), Vec::new());
-        match origin {
-            Origin::New => {}
-            Origin::Loaded { loaded_by, .. } => entry.loaded_by = loaded_by.map(|run| run.0),
-            Origin::Own { listed, to, .. } => {
+        match history {
+            History::New => {}
+            History::Loaded { loaded_by, .. } => entry.loaded_by = loaded_by.map(|run| run.0),
+            History::Own { listed, to, .. } => {
                 let Listed { entry: old, parts } = *listed;
                 // What was listed beyond the shared text has changed before it was read.
-                let is_kept = |range: &Range| range.left() > 0 && range.at.offset < to.offset;
+                let is_kept = |range: &TextRange| range.left() > 0 && range.at.offset < to.offset;
                 if is_kept(&old.value.range) {
                     (entry.range.at, entry.range.end) = (old.value.range.at, old.value.range.end);
                 }
@@ -141,16 +109,16 @@ impl Carving {
             None if is_name_free => name.to_owned(),
             None => format!("{name}#{:016x}", RandomState::new().hash_one(name)),
         };
-        let sample = held
+        let sample = samples
             .into_iter()
-            .find(|held| listing.is_own(held) && held.value.of == id);
+            .find(|sample| listing.is_own(sample) && sample.value.of == id);
         Self {
             index,
             id,
             location,
             name_location: listing.name_location(index),
             entry,
-            rows: [row, sample.map(|held| held.known)],
+            rows: [row, sample.map(|sample| sample.known)],
             next,
             old_parts,
             new_parts: Vec::new(),
@@ -167,18 +135,16 @@ impl Carving {
     fn cut(&mut self, end: Mark) {
         let at = mem::replace(&mut self.next, end);
         let range = self.entry.range.clone();
-        self.new_parts.push(Range { at, end, ..range });
+        self.new_parts.push(TextRange { at, end, ..range });
         (self.entry.has_parts, self.entry.loaded_by) = (true, None);
     }
 
     /// Gives the last of the text to the entry's own split, if that keeps the order of the file.
     fn finish(&mut self, end: Mark, is_plain: bool) {
-        let (own, is_only) = (
-            &mut self.entry.range,
-            self.new_parts.is_empty() && !self.is_stored,
-        );
-        let can_extend =
-            own.end == self.entry.listed && (!is_plain || end.offset - own.at.offset <= MAX_HELD);
+        let own = &mut self.entry.range;
+        let is_only = self.new_parts.is_empty() && !self.is_stored;
+        let can_extend = own.end == self.entry.listed
+            && (!is_plain || end.offset - own.at.offset <= MAX_IN_MEMORY);
         if is_only && own.left() == 0 {
             (own.at, own.end) = (self.next, end);
         } else if is_only && can_extend {
@@ -228,7 +194,7 @@ impl Carving {
             let (of, lineage) = (id.clone(), entry.lineage);
             put(
                 sample_row,
-                Held {
+                Sample {
                     of,
                     lineage,
                     sample,
@@ -241,33 +207,34 @@ impl Carving {
     }
 }
 
-impl Listing<'_> {
-    pub(super) async fn carve(
+impl FileListing<'_> {
+    /// Scans the rest of a file, and stores its new text as ranges.
+    pub(super) async fn store_ranges(
         &mut self,
-        carving: &mut Carving,
+        update: &mut EntryUpdate,
         mut scan: Scan,
-    ) -> Result<(), Trouble> {
-        let (first, mut saved) = (carving.next.offset, carving.next.offset);
+    ) -> Result<(), ListingError> {
+        let (first, mut saved) = (update.next.offset, update.next.offset);
         let mut fault = None;
         while scan.ahead == Ahead::Records && fault.is_none() {
             let end = scan.text.mark();
             if scan.text.is_plain
-                && end.offset >= carving.next.offset + RANGE / 2
+                && end.offset >= update.next.offset + RANGE / 2
                 && scan.last_fingerprint().is_some()
             {
-                carving.cut(end);
+                update.cut(end);
                 // The first range is saved at once, and then twice as many each time.
-                let is_due = end.offset - saved >= saved - first || carving.new_parts.len() >= PAGE;
+                let is_due = end.offset - saved >= saved - first || update.new_parts.len() >= PAGE;
                 if is_due && scan.is_steady {
-                    carving.store(self.splits, &mut scan, Rest::Unknown);
-                    self.unmet.remove(&carving.id);
+                    update.store(self.splits, &mut scan, Rest::Unknown);
+                    self.unseen.remove(&update.id);
                     self.splits.save().await?;
                     let ids = [
-                        carving.id.clone(),
-                        held_id(&carving.id, &carving.name_location),
+                        update.id.clone(),
+                        sample_id(&update.id, &update.name_location),
                     ];
                     let rows = self.splits.with_ids(&ids).await?;
-                    carving.rows = ids.map(|id| rows.iter().find(|row| row.id == id).cloned());
+                    update.rows = ids.map(|id| rows.iter().find(|row| row.id == id).cloned());
                     saved = end.offset;
                 }
             }
@@ -275,43 +242,45 @@ impl Listing<'_> {
         }
         let mut rest = Rest::Unknown;
         if fault.is_none() {
-            match self.end(carving, &mut scan).await {
+            match self.end(update, &mut scan).await {
                 Ok(left) => rest = left,
                 Err(error) => fault = Some(error),
             }
         }
         // A file that has begun to load goes on up to its fault, so that each call ends alike.
-        if let Some(error) = fault.take_if(|_| !carving.is_stored) {
+        if let Some(error) = fault.take_if(|_| !update.is_stored) {
             return Err(error.into());
         }
         let end = scan.text.mark();
         if !scan.is_steady {
-            Prefixes::read(&scan.file, [end.offset]).await?.vouch(end)?;
+            Prefixes::read(&scan.file, [end.offset])
+                .await?
+                .verify(end)?;
         }
-        if end.offset > carving.next.offset && scan.last_fingerprint().is_some() {
-            carving.finish(end, scan.text.is_plain);
+        if end.offset > update.next.offset && scan.last_fingerprint().is_some() {
+            update.finish(end, scan.text.is_plain);
         }
-        carving.store(self.splits, &mut scan, rest);
-        self.meet(carving.index, &carving.id, &carving.entry);
+        update.store(self.splits, &mut scan, rest);
+        self.note_seen(update.index, &update.id, &update.entry);
         fault.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Takes a last record that has no line ending, unless more of it may be on its way.
-    async fn end(&mut self, carving: &Carving, scan: &mut Scan) -> Result<Rest, FileError> {
-        let is_listed = carving.next.offset > scan.text.offset();
+    async fn end(&mut self, update: &EntryUpdate, scan: &mut Scan) -> Result<Rest, FileError> {
+        let is_listed = update.next.offset > scan.text.offset();
         let (ahead, replaces) = (scan.ahead, self.splits.effect() == Effect::Replaces);
         let rest = match ahead {
-            Ahead::Nothing if replaces && self.is_being_written(carving.index, scan).await => {
+            Ahead::Nothing if replaces && self.is_being_written(update.index, scan).await => {
                 return Err(FileError::Changed);
             }
             Ahead::Nothing => return Ok(Rest::Nothing),
             _ if is_listed || scan.text.is_gzip => Rest::Nothing,
-            Ahead::Line if self.files.watch => Rest::Line,
-            _ if self.files.watch && scan.file.age() < QUIET => {
+            Ahead::Line if self.settings.watch => Rest::Line,
+            _ if self.settings.watch && scan.file.age() < QUIET => {
                 self.is_settled = false;
                 Rest::Unknown
             }
-            _ if !self.is_being_written(carving.index, scan).await => Rest::Nothing,
+            _ if !self.is_being_written(update.index, scan).await => Rest::Nothing,
             _ if replaces => return Err(FileError::Changed),
             _ => {
                 let (file, line) = (scan.file.path.display(), scan.text.line());

@@ -2,8 +2,8 @@
 
 use std::io::Cursor;
 
-use super::{FileError, Text, line};
-use crate::source::csv::mended_records;
+use super::csv::mended_records;
+use super::files::{FileError, Text, line};
 
 /// A file's CSV header, if it `has_header`, and its records. Without one, each line is a record.
 pub(crate) fn split_records(

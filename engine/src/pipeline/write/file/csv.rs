@@ -8,9 +8,8 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::file::as_json;
-use super::file::output::{Lines, OutputFile};
-use super::{Items, Sink, SinkContext, Slice};
+use super::output::{FileText, OutputFile, as_json};
+use crate::pipeline::write::{Items, Sink, SinkContext, Slice};
 use crate::{BoxError, Transaction};
 
 /// A CSV file in UTF-8, with a header, that holds each item once.
@@ -61,9 +60,9 @@ impl CsvFile {
 }
 
 impl<T: Serialize> Sink<T> for CsvFile {
-    type Prepared = Lines;
+    type Prepared = FileText;
 
-    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<Lines, BoxError> {
+    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<FileText, BoxError> {
         let mut bytes = Vec::new();
         let (mut columns, mut bounds) = (Vec::new(), Vec::new());
         for json in as_json(items) {
@@ -79,13 +78,13 @@ impl<T: Serialize> Sink<T> for CsvFile {
             let cells = values.into_iter().map(|value| self.cell(value));
             bounds.push(record(&mut bytes, cells));
         }
-        Ok(Lines { bytes, bounds })
+        Ok(FileText { bytes, bounds })
     }
 
     async fn stage(
         &self,
         context: &SinkContext,
-        _: &[Slice<'_, Lines>],
+        _: &[Slice<'_, FileText>],
     ) -> Result<Option<Vec<u8>>, BoxError> {
         self.file.claim(context).await.map(|()| None)
     }
@@ -94,7 +93,7 @@ impl<T: Serialize> Sink<T> for CsvFile {
         &self,
         context: &SinkContext,
         tx: &mut Transaction,
-        slices: &[Slice<'_, Lines>],
+        slices: &[Slice<'_, FileText>],
     ) -> Result<(), BoxError> {
         let header = slices[0].prepared.header();
         if slices.iter().any(|slice| slice.prepared.header() != header) {

@@ -3,41 +3,47 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use super::disk::DiskFile;
-use super::ledger::distinct;
-use super::listing::Listing;
-use super::placing::Begun;
-use super::position::{Entry, Held, Stored, held_location};
+use braidway_store::RunId;
+
+use super::state::FileListing;
 use crate::BoxError;
-use crate::pipeline::{Effect, RunId};
 use crate::source::blocking;
+use crate::source::effect::Effect;
+use crate::source::files::disk::DiskFile;
+use crate::source::files::ledger::distinct;
+use crate::source::files::position::{Entry, Sample, Stored, sample_location};
+use crate::source::files::scan::OpenedFile;
 
 /// What the ledger has for a group of files.
 #[derive(Default)]
 pub(super) struct Lookups {
     /// Entries, by their location and by their fingerprint.
     pub(super) entries: HashMap<String, Vec<Stored<Entry>>>,
-    pub(super) held: HashMap<String, Vec<Stored<Held>>>,
+    /// Samples, by their location.
+    pub(super) samples: HashMap<String, Vec<Stored<Sample>>>,
     /// The names that are ids in the run.
     pub(super) ids: HashSet<String>,
     /// The entries that have been changed since.
-    pub(super) claimed: HashSet<(RunId, String)>,
+    pub(super) changed: HashSet<(RunId, String)>,
 }
 
-impl Listing<'_> {
-    pub(super) async fn look_up(&mut self, group: &[(usize, Begun)]) -> Result<Lookups, BoxError> {
+impl FileListing<'_> {
+    pub(super) async fn look_up(
+        &mut self,
+        group: &[(usize, OpenedFile)],
+    ) -> Result<Lookups, BoxError> {
         let (mut locations, mut names, mut fingerprints) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, begun) in group {
-            if let Ok(Some(scan)) = begun {
-                let held = held_location(&self.name_location(*index));
-                locations.extend([held, self.location(*index)]);
+        for (index, opened) in group {
+            if let Ok(Some(scan)) = opened {
+                let sample = sample_location(&self.name_location(*index));
+                locations.extend([sample, self.location(*index)]);
                 let namesake = self.namesake_location(*index);
-                locations.extend(namesake.as_deref().map(held_location));
+                locations.extend(namesake.as_deref().map(sample_location));
                 names.push(self.folder.files[*index].name.to_string());
                 let open = scan
                     .fingerprints
                     .iter()
-                    .filter(|&key| !self.crowded.contains(key));
+                    .filter(|&key| !self.in_use.contains(key));
                 fingerprints.extend(open.cloned());
             }
         }
@@ -45,14 +51,14 @@ impl Listing<'_> {
         let ids = self.splits.with_ids(&names).await?;
         lookups.ids.extend(ids.into_iter().map(|known| known.id));
         let rows = self.splits.at(&locations).await?.into_iter();
-        let (held, here) = rows.partition(|row| {
+        let (samples, here) = rows.partition(|row| {
             row.position
                 .as_ref()
                 .is_some_and(|row| row.entry_id().is_some())
         });
-        for held in Stored::<Held>::all(held) {
-            let location = held.known.location.clone().unwrap_or_default();
-            lookups.held.entry(location).or_default().push(held);
+        for sample in Stored::<Sample>::all(samples) {
+            let location = sample.known.location.clone().unwrap_or_default();
+            lookups.samples.entry(location).or_default().push(sample);
         }
         for entry in Stored::<Entry>::all(here).filter(|entry| self.counts(entry)) {
             let location = entry.known.location.clone().unwrap_or_default();
@@ -82,11 +88,11 @@ impl Listing<'_> {
             let fingerprint = entry.known.fingerprint.clone().unwrap_or_default();
             lookups.entries.entry(fingerprint).or_default().push(entry);
         }
-        let crowded = there
+        let in_use = there
             .into_iter()
             .filter_map(|(_, entry)| entry.known.fingerprint);
-        self.crowded
-            .extend(crowded.filter(|key| !lookups.entries.contains_key(key)));
+        self.in_use
+            .extend(in_use.filter(|key| !lookups.entries.contains_key(key)));
         Ok(lookups)
     }
 

@@ -7,33 +7,25 @@ use std::path::PathBuf;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed};
 
-use super::disk::{DiskFile, in_steps};
-use super::folder::Folder;
-use super::listing::Listing;
-use super::position::{Row, SUMMARY, Stored, Summary};
-use super::scan::{FINGERPRINT_BYTES, Scanner};
-use super::text::STEP;
-use super::{FileError, FilePosition, Text};
+use super::state::FileListing;
 use crate::BoxError;
-use crate::pipeline::Effect;
+use crate::source::effect::Effect;
+use crate::source::files::disk::{DiskFile, in_steps};
+use crate::source::files::folder::Folder;
+use crate::source::files::position::{Row, SUMMARY, Stored, Summary};
+use crate::source::files::scan::{FINGERPRINT_BYTES, Scanner};
+use crate::source::files::text::{Hashes, STEP};
+use crate::source::files::{FileError, FilePosition, Text};
 use crate::source::{Split, blocking};
 
 /// How many of an input's first files are asked whether the ledger may know the input.
-const WITNESSES: usize = 8;
-
-/// The XXH3 of a whole text, in 64 bits and in 128.
-pub(super) type Hashes = (u64, u128);
-
-/// A file's share of [`Summary::texts`], which is their sum.
-pub(super) fn text_at(index: usize, hash: u64) -> u64 {
-    xxh3_64_with_seed(&hash.to_le_bytes(), index as u64)
-}
+const FIRST_FILES: usize = 8;
 
 fn texts(hashes: &[Hashes]) -> u64 {
     let shares = hashes
         .iter()
         .enumerate()
-        .map(|(index, &(hash, _))| text_at(index, hash));
+        .map(|(index, &(hash, _))| Summary::share(index, hash));
     shares.fold(0, u64::wrapping_add)
 }
 
@@ -53,13 +45,13 @@ impl Summary {
     }
 }
 
-impl Listing<'_> {
+impl FileListing<'_> {
     /// Restarts or resumes a run, if the input as a whole calls for that.
     pub(super) async fn choose_run(&mut self, now: Summary) -> Result<(), BoxError> {
         let effect = self.splits.effect();
         // A single file may go back to an earlier content, unless it must then be written again.
         let may_return =
-            !self.files.input.is_glob() && !self.files.watch && effect != Effect::Upserts;
+            !self.settings.input.is_glob() && !self.settings.watch && effect != Effect::Upserts;
         if self.folder.files.is_empty()
             || (self.splits.run().is_some() && effect != Effect::Replaces && !may_return)
         {
@@ -106,7 +98,7 @@ impl Listing<'_> {
     /// reading all of the input before any of it is loaded.
     async fn may_be_known(&mut self) -> Result<bool, BoxError> {
         let paths = Vec::from_iter(
-            (0..self.folder.files.len().min(WITNESSES)).map(|index| self.path(index)),
+            (0..self.folder.files.len().min(FIRST_FILES)).map(|index| self.path(index)),
         );
         let fingerprints = |scanner: &Scanner, path| {
             let mut scan = scanner.open(DiskFile::find(path).ok()?).ok()?;
@@ -164,7 +156,7 @@ impl Listing<'_> {
     }
 
     fn fingerprint(&self, texts: u64) -> String {
-        let kind = if self.files.input.is_glob() {
+        let kind = if self.settings.input.is_glob() {
             "files"
         } else {
             "file"

@@ -1,0 +1,21 @@
+//! One call to `run` or `serve`.
+
+use tokio_util::sync::CancellationToken;
+
+use super::CrashCounter;
+use crate::Engine;
+use crate::pipeline::plan::Plan;
+use crate::pipeline::stop::InFlight;
+
+/// What a call has for all the runs that it works on.
+pub(in crate::pipeline) struct Call {
+    pub(in crate::pipeline) engine: Engine,
+    pub(in crate::pipeline) plan: Plan,
+    /// How many chunks it takes off each edge at once.
+    pub(in crate::pipeline) workers: usize,
+    pub(in crate::pipeline) until_idle: bool,
+    pub(in crate::pipeline) crash: CrashCounter,
+    pub(in crate::pipeline) in_flight: InFlight,
+    /// Once this is cancelled, no task takes more input.
+    pub(in crate::pipeline) stopping: CancellationToken,
+}

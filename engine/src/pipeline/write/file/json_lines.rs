@@ -1,0 +1,67 @@
+//! Items as the lines of a file of JSON.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::output::{FileText, OutputFile, as_json};
+use crate::pipeline::write::{Items, Sink, SinkContext, Slice};
+use crate::{BoxError, Transaction};
+
+/// A file with each item on a line as JSON, once, however often the process is killed.
+///
+/// Lines are in the source's order. Until the run has finished, the file may end in lines that were
+/// not committed; resuming removes them. An input without records makes no file. An item that JSON
+/// cannot hold, such as one with a NaN, is rejected.
+///
+/// If a finished run goes on, because its input has grown or its rejects are retried, it continues
+/// the file. If that has been moved away, it begins a new one.
+///
+/// A file is never overwritten. The run stops if the file has content that is not this run's, or
+/// has lost what the run wrote. Several processes can share the run if all see the same file, which
+/// across machines takes a shared file system with working locks. One that sees another stops the run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JsonLinesFile(OutputFile);
+
+impl JsonLinesFile {
+    /// A file that does not exist yet, is empty, or was begun by the run that is being resumed.
+    pub fn create(path: impl Into<PathBuf>) -> Self {
+        Self(OutputFile(path.into()))
+    }
+}
+
+impl<T: Serialize> Sink<T> for JsonLinesFile {
+    type Prepared = FileText;
+
+    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<FileText, BoxError> {
+        let (mut bytes, mut bounds) = (Vec::new(), vec![0]);
+        for json in as_json(items) {
+            // Only a `RawValue` can hold a line break, and there it is mere spacing.
+            bytes.extend(json.bytes().filter(|byte| !b"\r\n".contains(byte)));
+            bytes.push(b'\n');
+            bounds.push(bytes.len());
+        }
+        Ok(FileText { bytes, bounds })
+    }
+
+    async fn stage(
+        &self,
+        context: &SinkContext,
+        _: &[Slice<'_, FileText>],
+    ) -> Result<Option<Vec<u8>>, BoxError> {
+        self.0.claim(context).await.map(|()| None)
+    }
+
+    async fn write(
+        &self,
+        context: &SinkContext,
+        tx: &mut Transaction,
+        slices: &[Slice<'_, FileText>],
+    ) -> Result<(), BoxError> {
+        self.0.append(context, tx, slices).await
+    }
+
+    async fn finish(&self, context: &SinkContext, tx: &mut Transaction) -> Result<(), BoxError> {
+        self.0.finish(context, tx).await
+    }
+}

@@ -1,0 +1,80 @@
+//! What a user says of a file source: its path or pattern, and how to read that.
+
+use std::path::{self, Component, Path, PathBuf};
+
+use super::FileError;
+
+/// The settings that every format has.
+#[derive(Clone, Debug)]
+pub(in crate::source) struct Settings {
+    pub(in crate::source) input: Input,
+    pub(in crate::source) watch: bool,
+    pub(in crate::source) max_record_bytes: usize,
+}
+
+/// The files that a source reads.
+#[derive(Clone, Debug)]
+pub(in crate::source) enum Input {
+    Path(PathBuf),
+    Glob(String),
+}
+
+impl Input {
+    /// The full path or pattern, without links.
+    pub(in crate::source) fn name(&self) -> String {
+        let path = match self {
+            Self::Path(path) => real_path(path),
+            Self::Glob(pattern) => {
+                let (folder, rest) = split_pattern(pattern);
+                real_path(&folder).join(rest)
+            }
+        };
+        path.display().to_string()
+    }
+
+    pub(super) fn is_glob(&self) -> bool {
+        matches!(self, Self::Glob(_))
+    }
+
+    /// The path of the file that has this name.
+    pub(in crate::source) fn path(&self, name: &str) -> PathBuf {
+        match self {
+            Self::Path(path) => path.clone(),
+            Self::Glob(pattern) => split_pattern(pattern).0.join(name),
+        }
+    }
+
+    /// Why it cannot be read, when it has no file.
+    pub(super) fn nothing_there(&self) -> String {
+        match self {
+            Self::Path(path) => FileError::NotFound.at(path),
+            Self::Glob(pattern) => format!("{pattern}: no file matches; check the pattern"),
+        }
+    }
+}
+
+/// A full path without links, which stays the same when what it names comes to exist.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    let path = path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.to_owned());
+    let resolve = |part: &Path| {
+        let mut real = part.canonicalize().ok()?;
+        real.extend(path.strip_prefix(part).ok()?);
+        Some(real)
+    };
+    path.ancestors()
+        .find_map(resolve)
+        .unwrap_or_else(|| path.clone())
+}
+
+/// The folder that holds all of a pattern's files, and the pattern within it.
+pub(super) fn split_pattern(pattern: &str) -> (PathBuf, PathBuf) {
+    let parts = Path::new(pattern).components();
+    let parts = Vec::from_iter(parts.filter(|&part| part != Component::CurDir));
+    let is_wild = |part: &Component<'_>| {
+        let part = part.as_os_str().to_string_lossy();
+        part.contains(['*', '?', '['])
+    };
+    let fixed = parts.iter().position(is_wild);
+    let (folder, rest) = parts.split_at(fixed.unwrap_or(parts.len().saturating_sub(1)));
+    (folder.iter().collect(), rest.iter().collect())
+}

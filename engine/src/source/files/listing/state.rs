@@ -1,0 +1,215 @@
+//! What one listing knows so far, and how it notes each file: as seen, refused or deferred.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use braidway_store::RunId;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::BoxError;
+use crate::source::effect::Effect;
+use crate::source::files::disk::DiskFile;
+use crate::source::files::folder::Folder;
+use crate::source::files::format1::Format1;
+use crate::source::files::input::Settings;
+use crate::source::files::position::{Entry, Stored, Summary, Unreported, location};
+use crate::source::files::scan::Scanner;
+use crate::source::files::{FileError, FilePosition};
+use crate::source::{InputFile, Splits, blocking};
+
+/// The most files that are looked up, or saved, at once.
+pub(super) const PAGE: usize = 256;
+/// A watched file's fault may be that it is half written, until the fault or the file is this old.
+pub(super) const QUIET: Duration = Duration::from_secs(10);
+
+pub(super) struct FileListing<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) scanner: Scanner,
+    pub(super) splits: &'a mut Splits<FilePosition>,
+    pub(super) folder: &'a Folder,
+    /// When the stamps in `folder` had all been taken.
+    pub(super) found_at: Instant,
+    /// The ids of the run's unfinished entries whose files have not been seen.
+    pub(super) unseen: HashSet<String>,
+    /// The refusals of vanished files that this call is to make, and the row that keeps them.
+    pub(super) unreported: Unreported,
+    pub(super) stored_unreported: Option<Stored<Unreported>>,
+    /// What a watch found last time. None unless it will look again, and has looked before.
+    pub(super) last: Option<LeftOut>,
+    /// The locations whose files could not be judged, so that their entries stay as they are.
+    pub(super) deferred: HashSet<String>,
+    /// The locations where a corrected copy takes the place of a half-read file.
+    pub(super) replaced: HashSet<String>,
+    /// Fingerprints whose entries all have their files, and so need not be looked up again.
+    pub(super) in_use: HashSet<String>,
+    /// Each file's index, by the hash of its location. It is filled when first needed.
+    indexes: HashMap<u64, usize>,
+    pub(super) writers: Option<HashSet<PathBuf>>,
+    pub(super) format1: Option<Format1>,
+    /// The [`Summary::texts`] of the files so far.
+    pub(super) texts: Option<u64>,
+    /// Whether a later listing would find the same, unless a stamp changes.
+    pub(super) is_settled: bool,
+    /// Whether the files after one that cannot be loaded must wait for it.
+    pub(super) is_halted: bool,
+    pub(super) left_out: LeftOut,
+}
+
+/// The files that a listing has not taken.
+#[derive(Clone, Default)]
+pub(super) struct LeftOut {
+    pub(super) skipped: Vec<(InputFile, RunId)>,
+    pub(super) refusals: Vec<String>,
+    /// Since when the file at each of these locations has had a fault.
+    faults: HashMap<String, Instant>,
+}
+
+/// Why a file has not been listed.
+pub(super) enum ListingError {
+    File(FileError),
+    Ledger(BoxError),
+}
+
+impl From<FileError> for ListingError {
+    fn from(error: FileError) -> Self {
+        Self::File(error)
+    }
+}
+
+impl From<BoxError> for ListingError {
+    fn from(error: BoxError) -> Self {
+        Self::Ledger(error)
+    }
+}
+
+impl<'a> FileListing<'a> {
+    pub(super) fn new(
+        settings: &'a Settings,
+        scanner: Scanner,
+        splits: &'a mut Splits<FilePosition>,
+        folder: &'a Folder,
+    ) -> Self {
+        Self {
+            settings,
+            scanner,
+            splits,
+            folder,
+            found_at: Instant::now(),
+            unseen: HashSet::new(),
+            unreported: Unreported::default(),
+            stored_unreported: None,
+            last: None,
+            deferred: HashSet::new(),
+            replaced: HashSet::new(),
+            in_use: HashSet::new(),
+            indexes: HashMap::new(),
+            writers: None,
+            format1: None,
+            texts: Some(0),
+            is_settled: true,
+            is_halted: false,
+            left_out: LeftOut::default(),
+        }
+    }
+
+    /// Notes that a file is that of an entry of the run.
+    pub(super) fn note_seen(&mut self, index: usize, id: &str, entry: &Entry) {
+        self.unseen.remove(id);
+        self.unreported.0.remove(id);
+        let text = entry.hash.map(|hash| Summary::share(index, hash));
+        self.texts = self
+            .texts
+            .zip(text)
+            .map(|(sum, text)| sum.wrapping_add(text));
+        if let Some(run) = entry.loaded_by {
+            let name = entry.range.name.clone();
+            let hash = format!("{:016x}", entry.hash.unwrap_or_default());
+            self.left_out
+                .skipped
+                .push((InputFile { index, name, hash }, RunId(run)));
+        }
+    }
+
+    /// Refuses a file, unless it has only gone, or is watched and may be half written.
+    pub(super) async fn refuse(
+        &mut self,
+        index: usize,
+        error: &FileError,
+        has_changes: bool,
+    ) -> Result<(), BoxError> {
+        let (path, watch) = (self.path(index), self.settings.watch);
+        let reason = error.at(&path);
+        if !watch && !self.settings.input.is_glob() && !has_changes {
+            // There is nothing else to read, and a wrong file should leave no run behind.
+            return Err(reason.into());
+        }
+        let is_young = move || DiskFile::find(path).is_ok_and(|file| file.age() < QUIET);
+        let is_gone =
+            matches!(error, FileError::NotFound) && self.splits.effect() != Effect::Replaces;
+        let location = self.location(index);
+        let since = self
+            .last
+            .as_ref()
+            .and_then(|last| last.faults.get(&location));
+        let since = since.copied().unwrap_or(self.found_at);
+        self.left_out.faults.insert(location, since);
+        let waits = is_gone || (watch && since.elapsed() < QUIET && blocking(is_young).await);
+        if waits || !matches!(error, FileError::Overlaps(_) | FileError::Extended(_)) {
+            self.defer(index);
+        }
+        self.is_settled &= !waits && !error.is_transient();
+        self.is_halted |= !is_gone && self.splits.needs_order();
+        if !waits {
+            self.left_out.refusals.push(reason);
+        }
+        Ok(())
+    }
+
+    /// Leaves a file, and its entries, to a later listing.
+    pub(super) fn defer(&mut self, index: usize) {
+        self.deferred.insert(self.location(index));
+        self.texts = None;
+    }
+
+    pub(super) fn is_own<T>(&self, row: &Stored<T>) -> bool {
+        Some(row.known.run) == self.splits.run()
+    }
+
+    pub(super) fn path(&self, index: usize) -> PathBuf {
+        self.settings.input.path(&self.folder.files[index].name)
+    }
+
+    pub(super) fn location(&self, index: usize) -> String {
+        location(&self.folder.real_path(&self.folder.files[index]))
+    }
+
+    /// Where the file's name is, which differs from [`Self::location`] if that is a link.
+    pub(super) fn name_location(&self, index: usize) -> String {
+        location(&self.folder.real_name(&self.folder.files[index].name))
+    }
+
+    /// Where the file's name would be with `.gz` added or taken off, if the input is a glob. A file
+    /// may be a copy of what that name has had.
+    pub(super) fn namesake_location(&self, index: usize) -> Option<String> {
+        let file = &self.folder.files[index];
+        let name = match file.name.strip_suffix(".gz") {
+            Some(name) => name.to_owned(),
+            None => format!("{}.gz", file.name),
+        };
+        (self.settings.input.is_glob()).then(|| location(&self.folder.real_name(&name)))
+    }
+
+    /// The path of the input's file that is where an entry was last seen, if there is one.
+    pub(super) fn path_at(&mut self, entry: &Stored<Entry>) -> Option<PathBuf> {
+        let key = |location: &str| xxh3_64(location.as_bytes());
+        if self.indexes.is_empty() {
+            let indexes = 0..self.folder.files.len();
+            self.indexes = indexes
+                .map(|index| (key(&self.location(index)), index))
+                .collect();
+        }
+        let index = self.indexes.get(&key(entry.known.location.as_deref()?))?;
+        Some(self.path(*index))
+    }
+}
