@@ -1,4 +1,4 @@
-//! A checksum on what a run stores and later acts on: chunks, rejects' replays, positions and
+//! A checksum on what a run stores and later acts on: chunks, rejects' inputs, positions and
 //! aggregations' states.
 //!
 //! Most flipped bits leave these readable, and would silently change, lose or repeat items.
@@ -6,43 +6,43 @@
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// Appends the XXH3-64 of `bytes`, little-endian.
-pub(crate) fn seal(bytes: Vec<u8>) -> Vec<u8> {
-    seal_seeded(0, bytes)
+pub(crate) fn append(bytes: Vec<u8>) -> Vec<u8> {
+    append_seeded(0, bytes)
 }
 
-/// What was sealed, unless it has changed since.
-pub(crate) fn unseal(sealed: &[u8]) -> Option<&[u8]> {
-    unseal_seeded(0, sealed)
+/// The bytes before the checksum, unless they have changed since it was appended.
+pub(crate) fn verify(stored: &[u8]) -> Option<&[u8]> {
+    verify_seeded(0, stored)
 }
 
-/// Seals `bytes` so that they open only under the same `key`.
-pub(crate) fn seal_under(key: &str, bytes: Vec<u8>) -> Vec<u8> {
-    seal_seeded(xxh3_64(key.as_bytes()), bytes)
+/// Appends a checksum that verifies only under the same `key`.
+pub(crate) fn append_keyed(key: &str, bytes: Vec<u8>) -> Vec<u8> {
+    append_seeded(xxh3_64(key.as_bytes()), bytes)
 }
 
-pub(crate) fn unseal_under<'a>(key: &str, sealed: &'a [u8]) -> Option<&'a [u8]> {
-    unseal_seeded(xxh3_64(key.as_bytes()), sealed)
+pub(crate) fn verify_keyed<'a>(key: &str, stored: &'a [u8]) -> Option<&'a [u8]> {
+    verify_seeded(xxh3_64(key.as_bytes()), stored)
 }
 
-fn seal_seeded(seed: u64, mut bytes: Vec<u8>) -> Vec<u8> {
+fn append_seeded(seed: u64, mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.reserve_exact(8);
     bytes.extend(xxh3_64_with_seed(&bytes, seed).to_le_bytes());
     bytes
 }
 
-fn unseal_seeded(seed: u64, sealed: &[u8]) -> Option<&[u8]> {
-    let (bytes, checksum) = sealed.split_last_chunk()?;
+fn verify_seeded(seed: u64, stored: &[u8]) -> Option<&[u8]> {
+    let (bytes, checksum) = stored.split_last_chunk()?;
     (xxh3_64_with_seed(bytes, seed).to_le_bytes() == *checksum).then_some(bytes)
 }
 
 /// Appends a space and the XXH3-64 of `text`, in hexadecimal.
-pub(crate) fn seal_text(text: &str) -> String {
+pub(crate) fn append_text(text: &str) -> String {
     format!("{text} {:016x}", xxh3_64(text.as_bytes()))
 }
 
-pub(crate) fn unseal_text(sealed: &str) -> Option<&str> {
-    let (text, _) = sealed.rsplit_once(' ')?;
-    (seal_text(text) == sealed).then_some(text)
+pub(crate) fn verify_text(stored: &str) -> Option<&str> {
+    let (text, _) = stored.rsplit_once(' ')?;
+    (append_text(text) == stored).then_some(text)
 }
 
 #[cfg(test)]
@@ -52,14 +52,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fuzzed_seals_open_only_if_nothing_changed() {
+    fn fuzzed_checksums_verify_only_if_nothing_changed() {
         let text = r#"{"file":"a b.csv","index":0,"offset":4096,"line":17}"#;
-        let (bytes, position) = (seal(text.into()), seal_text(text));
+        let (bytes, position) = (append(text.into()), append_text(text));
         fuzz::bytes(&[&bytes], |input| {
-            assert_eq!(unseal(input), (input == bytes).then_some(text.as_bytes()));
+            assert_eq!(verify(input), (input == bytes).then_some(text.as_bytes()));
         });
         fuzz::texts(&[&position], |input| {
-            assert_eq!(unseal_text(input), (input == position).then_some(text));
+            assert_eq!(verify_text(input), (input == position).then_some(text));
         });
     }
 }

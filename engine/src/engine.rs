@@ -1,17 +1,19 @@
-use std::fmt;
-use std::sync::{Arc, Weak};
+//! The core of an engine: its database, its id and its registered process.
+//!
+//! It knows no feature. Each adds methods to [`Engine`] from its own module, and keeps its settings
+//! and its state in a [part](Engine::part).
 
-use braidway_actors::{Execution, Handler, Presence, Registrar, Settings, Subscribers, Wakes};
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use braidway_actors::{Presence, Registrar, Wakes};
 use braidway_store::{Access, Notification, Store};
 use parking_lot::Mutex;
 use sqlx::SqlSafeStr;
 
-use crate::builder::Config;
-use crate::event::QueueEvent;
-use crate::periodic::PeriodicJobs;
-use crate::pipeline;
-use crate::source::InboxWatch;
-use crate::{Builder, Database, Error, ExecutionError, Running, Subscription, Transaction};
+use crate::type_map::TypeMap;
+use crate::{Builder, Database, Error, Transaction};
 
 /// A database with Braidway's tables in it. Clones are cheap, and are the same engine.
 ///
@@ -21,41 +23,33 @@ pub struct Engine(Arc<Shared>);
 
 struct Shared {
     store: Store,
-    config: Config,
-    subscribers: Subscribers,
+    id: String,
     registrar: Registrar,
-    pipelines: Mutex<Weak<pipeline::Execution>>,
-    inboxes: InboxWatch,
+    parts: TypeMap,
     /// Those of the latest start.
     wakes: Mutex<Option<Wakes>>,
 }
 
 impl Engine {
-    /// Opens a [`Database`] with the default settings, creating or updating Braidway's tables.
-    pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
-        Self::builder().open(database).await
-    }
-
     /// Begins an engine with workers, queues or other settings.
     pub fn builder() -> Builder {
         Builder::new()
     }
 
-    pub(crate) fn new(store: Store, config: Config) -> Self {
+    /// `settings` have been checked.
+    pub(crate) fn new(store: Store, settings: Builder) -> Self {
         Self(Arc::new(Shared {
-            registrar: Registrar::new(&store, &config.id, config.lease),
+            registrar: Registrar::new(&store, &settings.id, settings.lease),
             store,
-            config,
-            subscribers: Subscribers::default(),
-            pipelines: Mutex::default(),
-            inboxes: InboxWatch::default(),
+            id: settings.id,
+            parts: settings.parts,
             wakes: Mutex::default(),
         }))
     }
 
     /// The id that this engine's attempts record.
     pub fn id(&self) -> &str {
-        &self.config().id
+        &self.0.id
     }
 
     /// Runs statements such as `CREATE TABLE IF NOT EXISTS`, separated by semicolons, in one
@@ -91,52 +85,6 @@ impl Engine {
         Ok(self.store().replace(database.into()).await?)
     }
 
-    /// Listens to the results of this engine's attempts from now on. See [`event`](crate::event).
-    pub fn subscribe(&self) -> Subscription {
-        self.0.subscribers.subscribe()
-    }
-
-    /// Listens to the changes to the queues that this engine works, from now on.
-    pub fn subscribe_queues(&self) -> Subscription<QueueEvent> {
-        self.0.subscribers.subscribe_queues()
-    }
-
-    /// Recovers the jobs of dead processes, and begins to work jobs on the current tokio runtime.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future stops whatever it has started.
-    pub async fn start(&self) -> Result<Running, Error> {
-        let config = self.config();
-        if config.workers.is_empty() {
-            let remedy = "has no worker to start; add one with `Engine::builder().worker(..)`";
-            return Err(Error::invalid("the engine", remedy));
-        }
-        // The tables may have been migrated, up or down, since the engine was opened.
-        self.store().validate().await?;
-        let periodic = PeriodicJobs::new(&config.periodic, config.maintenance.leads())?;
-        let settings = Settings {
-            candidacy: self.candidacy(&periodic),
-            subscribers: self.0.subscribers.clone(),
-            queues: config.queues.clone(),
-            poll_only: config.poll_only,
-            schedule_interval: config.maintenance.schedule_interval,
-        };
-        let handler: Arc<dyn Handler> = Arc::new(crate::job::Dispatch::new(self));
-        if !config.poll_only {
-            // Before there is a process to unregister.
-            (self.store().check_listening()).map_err(ExecutionError::from)?;
-        }
-        let execution = Execution::start(self.presence().await?, settings, handler).await?;
-        *self.0.wakes.lock() = Some(execution.wakes().clone());
-        // A job inserted since the first claim had nobody to tell.
-        config
-            .queues
-            .iter()
-            .for_each(|queue| self.wake(&queue.name));
-        Ok(Running::new(self.clone(), execution, periodic))
-    }
-
     /// Closes the connections that the engine opened, once those in use have come back. Stop it
     /// first. A pool that the application gave it stays open.
     ///
@@ -152,24 +100,16 @@ impl Engine {
         Ok(self.0.registrar.presence().await?)
     }
 
-    /// What this engine's pipelines share. The first to ask starts it, on the current runtime.
-    pub(crate) fn pipelines(&self) -> Arc<pipeline::Execution> {
-        let mut shared = self.0.pipelines.lock();
-        let execution = shared.upgrade();
-        let execution = execution.unwrap_or_else(|| pipeline::Execution::start(self.store()));
-        *shared = Arc::downgrade(&execution);
-        execution
-    }
-
-    pub(crate) fn inboxes(&self) -> &InboxWatch {
-        &self.0.inboxes
-    }
-
     /// Acts on a committed change of our own, without waiting for its notification to come back.
     pub(crate) fn hear(&self, news: &Notification) {
         if let Some(wakes) = &*self.0.wakes.lock() {
             wakes.hear(news);
         }
+    }
+
+    /// Tells the start that has these `wakes` of every change from now on.
+    pub(crate) fn set_wakes(&self, wakes: Wakes) {
+        *self.0.wakes.lock() = Some(wakes);
     }
 
     pub(crate) fn wakes(&self) -> Option<Wakes> {
@@ -186,8 +126,13 @@ impl Engine {
         &self.0.store
     }
 
-    pub(crate) fn config(&self) -> &Config {
-        &self.0.config
+    /// The settings or the state of one feature: what the builder set, or else the default.
+    pub(crate) fn part<T: Any + Default + Send + Sync>(&self) -> &T {
+        self.parts().get_or_default()
+    }
+
+    pub(crate) fn parts(&self) -> &TypeMap {
+        &self.0.parts
     }
 }
 

@@ -1,6 +1,8 @@
+//! The error of every call to the engine.
+
 use std::fmt;
 
-use braidway_store::explain;
+use braidway_store::{RunId, explain};
 
 use crate::{DatabaseError, ExecutionError, JobId, JobState, Outstanding};
 
@@ -87,7 +89,7 @@ pub enum Error {
     },
     /// No run has this id.
     #[error("run {0} does not exist; it may have been deleted")]
-    RunNotFound(crate::pipeline::RunId),
+    RunNotFound(RunId),
     /// An export could not be written.
     #[error("the export could not be written: {0}")]
     Export(std::io::Error),

@@ -14,4 +14,19 @@
 //! }
 //! ```
 
+use braidway_actors::Subscribers;
 pub use braidway_actors::{Event, EventKind, QueueEvent, QueueEventKind, Subscription, Timings};
+
+use crate::Engine;
+
+impl Engine {
+    /// Listens to the results of this engine's attempts from now on. See [`event`](crate::event).
+    pub fn subscribe(&self) -> Subscription {
+        self.part::<Subscribers>().subscribe()
+    }
+
+    /// Listens to the changes to the queues that this engine works, from now on.
+    pub fn subscribe_queues(&self) -> Subscription<QueueEvent> {
+        self.part::<Subscribers>().subscribe_queues()
+    }
+}

@@ -45,29 +45,52 @@
 //! certificates. Demand it with `?sslmode=verify-full`: by default, as with libpq, a connection is
 //! encrypted if the server offers that, and checks no certificate.
 
-pub mod batch;
-mod builder;
+// The modules, from the bottom up. Each uses only its own group and the earlier ones.
+
+// Tools that know no engine.
+mod bounds;
 mod checksum;
-mod engine;
 mod error;
-pub mod event;
-pub mod extension;
-pub mod inspect;
-pub mod job;
-pub mod maintenance;
+mod hook;
+mod json;
 pub mod migrate;
-mod operation;
-pub mod periodic;
-pub mod pipeline;
-pub mod queue;
-pub mod replay;
 mod round_trip;
-mod running;
-pub mod source;
 pub mod telemetry;
-pub mod testing;
 mod threads;
+mod type_map;
+
+// The core, which knows no feature.
+mod builder;
+mod engine;
+mod operation;
+
+// Jobs.
+pub mod event;
+pub mod job;
+
+// Steps, and their use in jobs.
+pub mod replay;
 pub mod workflow;
+
+// How an engine works its jobs.
+pub mod batch;
+mod dispatch;
+pub mod extension;
+pub mod maintenance;
+pub mod periodic;
+pub mod queue;
+
+// What joins all of those.
+mod open;
+mod running;
+
+// Pipelines.
+pub mod pipeline;
+pub mod source;
+
+// For operators and for tests.
+pub mod inspect;
+pub mod testing;
 
 #[doc(inline)]
 pub use braidway_actors::record_panic;

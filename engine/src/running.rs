@@ -1,13 +1,19 @@
+//! Starting and stopping an engine's work on jobs.
+
+use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::Execution;
+use braidway_actors::{Execution, Handler, Settings, Subscribers};
 use braidway_store::Access;
 use tokio::time::{sleep, timeout};
 
-use crate::periodic::PeriodicJobs;
-use crate::queue::QueueOptions;
+use crate::dispatch::Dispatch;
+use crate::job::Workers;
+use crate::maintenance::Maintenance;
+use crate::periodic::{InitialJobs, PeriodicJobs};
+use crate::queue::{InitialQueues, Polling, QueueOptions};
 use crate::telemetry::Health;
-use crate::{DatabaseError, Engine, Error, Outstanding};
+use crate::{DatabaseError, Engine, Error, ExecutionError, Outstanding};
 
 /// How long a stop waits for transactions once the attempts are stored, unless it has a deadline.
 const TRANSACTIONS: Duration = Duration::from_secs(30);
@@ -22,20 +28,51 @@ const REMINDER: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 #[must_use = "dropping this stops the engine"]
 pub struct Running {
-    pub(crate) engine: Engine,
-    pub(crate) execution: Execution,
-    pub(crate) periodic: PeriodicJobs,
+    engine: Engine,
+    execution: Execution,
+    periodic: PeriodicJobs,
+}
+
+impl Engine {
+    /// Recovers the jobs of dead processes, and begins to work jobs on the current tokio runtime.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops whatever it has started.
+    pub async fn start(&self) -> Result<Running, Error> {
+        if self.part::<Workers>().is_empty() {
+            let remedy = "has no worker to start; add one with `Engine::builder().worker(..)`";
+            return Err(Error::invalid("the engine", remedy));
+        }
+        // The tables may have been migrated, up or down, since the engine was opened.
+        self.store().validate().await?;
+        let (maintenance, InitialQueues(queues)) = (self.part::<Maintenance>(), self.part());
+        let periodic = self.part::<InitialJobs>().check(maintenance.leads())?;
+        let settings = Settings {
+            candidacy: self.candidacy(&periodic),
+            subscribers: self.part::<Subscribers>().clone(),
+            queues: queues.clone(),
+            poll_only: self.part::<Polling>().only,
+            schedule_interval: maintenance.schedule_interval,
+        };
+        let handler: Arc<dyn Handler> = Arc::new(Dispatch::new(self));
+        if !settings.poll_only {
+            // Before there is a process to unregister.
+            (self.store().check_listening()).map_err(ExecutionError::from)?;
+        }
+        let execution = Execution::start(self.presence().await?, settings, handler).await?;
+        self.set_wakes(execution.wakes().clone());
+        // A job inserted since the first claim had nobody to tell.
+        queues.iter().for_each(|queue| self.wake(&queue.name));
+        Ok(Running {
+            engine: self.clone(),
+            execution,
+            periodic,
+        })
+    }
 }
 
 impl Running {
-    pub(crate) fn new(engine: Engine, execution: Execution, periodic: PeriodicJobs) -> Self {
-        Self {
-            engine,
-            execution,
-            periodic,
-        }
-    }
-
     /// Stops claiming jobs, and waits until the attempts under way have ended and are stored.
     ///
     /// It then waits for the engine's open transactions, such as one that a worker has passed to
@@ -83,10 +120,9 @@ impl Running {
         name: impl Into<String>,
         workers: impl Into<QueueOptions>,
     ) -> Result<(), Error> {
-        let (config, name, options) = (self.engine.config(), name.into(), workers.into());
+        let (name, options) = (name.into(), workers.into());
         let what = format!("the queue `{name}`");
-        let queue = options.check(name, config.workers.kinds(), config.poll_interval)?;
-        let queue = config.workers.with_batches(queue)?;
+        let queue = options.check(name, self.engine.parts())?;
         if self.execution.is_stopping() {
             let problem = "cannot be added once the engine is stopping; start the engine again";
             return Err(Error::invalid(what, problem));
@@ -116,6 +152,16 @@ impl Running {
     /// readiness probe can ask as often as it likes.
     pub fn health(&self) -> Health {
         self.execution.health()
+    }
+
+    /// The periodic jobs, which can be changed while the engine runs.
+    pub fn periodic(&self) -> &PeriodicJobs {
+        &self.periodic
+    }
+
+    /// Whether this engine is the leader. The answer may already be stale.
+    pub fn is_leader(&self) -> bool {
+        self.periodic.is_leading()
     }
 
     /// Asks whichever engine leads, this one or another, to resign. It does not wait for that.

@@ -6,12 +6,13 @@
 //! Unlike that pool, these also do not hold up the exit of a program whose stage is stuck.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use braidway_actors::catch_panic_in;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot};
@@ -46,18 +47,18 @@ impl Pool {
         }
     }
 
-    /// Runs `work` within the caller's tokio runtime. A panic is passed on.
+    /// Runs `work` within the caller's tokio runtime. A panic is passed on, with its message.
     pub(crate) async fn run<T: Send + 'static>(
         &'static self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         let (runtime, (reply, result)) = (Handle::current(), oneshot::channel());
-        let work: Work = Box::new(move |offer_thread| {
+        let work: Work = Box::new(move |list_as_idle| {
             let _entered = runtime.enter();
-            let outcome = catch_unwind(AssertUnwindSafe(work));
-            offer_thread();
+            let outcome = catch_panic_in(work);
+            list_as_idle();
             // If nobody waits, the result is dropped here, and that may panic too.
-            drop(catch_unwind(AssertUnwindSafe(|| drop(reply.send(outcome)))));
+            drop(catch_panic_in(|| drop(reply.send(outcome))));
         });
         let idle = self.idle.lock().pop_first();
         if let Some((_, thread)) = idle {
@@ -68,7 +69,7 @@ impl Pool {
             started.expect("the system has no room for another thread");
         }
         let outcome = result.await.expect("all work replies");
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        outcome.unwrap_or_else(|panic| resume_unwind(Box::new(panic.message().to_owned())))
     }
 
     fn serve(&self, first: Work) {

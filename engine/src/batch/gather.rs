@@ -6,16 +6,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::batch_span;
+use braidway_actors::{QueueSettings, batch_span};
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::{Instrument, Span};
 
-use super::room::{Member, Room, Ticket};
-use super::{SIZES, check_count, unbegun};
-use crate::builder::within;
-use crate::job::{Attempt, JobErrorKind, Work, catch};
+use super::open::{Member, OpenBatches, Ticket};
+use super::{check_size, unbegun};
+use crate::bounds::within;
+use crate::job::{Attempt, JobErrorKind, Work, Workers, catch};
 use crate::{Builder, Error, Job, JobArgs, JobError, Worker, replay};
 
 const LINGER: Duration = Duration::from_millis(50);
@@ -44,8 +44,8 @@ impl BatchOptions {
         self
     }
 
-    pub(crate) fn check(self, kind: &str, job_timeout: Option<Duration>) -> Result<(), Error> {
-        check_count("batch size", kind, self.size, SIZES)?;
+    fn check(self, kind: &str, job_timeout: Option<Duration>) -> Result<(), Error> {
+        check_size(kind, self.size)?;
         within("linger", self.linger, Duration::ZERO..=MAX_LINGER)?;
         match job_timeout {
             Some(limit) if self.linger > limit / 2 => Err(Error::invalid(
@@ -54,10 +54,6 @@ impl BatchOptions {
             )),
             _ => Ok(()),
         }
-    }
-
-    pub(crate) fn size(self) -> usize {
-        self.size
     }
 }
 
@@ -110,8 +106,38 @@ impl Builder {
         Fut: Future<Output = Result<Vec<Outcome>, JobError>> + Send + 'static,
     {
         let (options, work) = (options.into(), Arc::new(work));
-        self.workers.gathering.push((A::KIND, options));
+        self.part::<BatchWorkers>().0.push((A::KIND, options));
         self.worker(Gatherer { options, work })
+    }
+}
+
+/// The kinds that have batch workers, with their options.
+#[derive(Default)]
+pub(crate) struct BatchWorkers(Vec<(&'static str, BatchOptions)>);
+
+impl BatchWorkers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn check(&self, workers: &Workers) -> Result<(), Error> {
+        (self.0.iter()).try_for_each(|(kind, options)| options.check(kind, workers.job_timeout()))
+    }
+
+    /// Warns of the batches that `queue` has too few workers to fill.
+    pub(crate) fn warn_if_small(&self, queue: &QueueSettings) {
+        for (kind, options) in &self.0 {
+            let (size, workers) = (options.size, queue.workers.get());
+            if size > workers {
+                tracing::warn!(
+                    kind,
+                    queue = queue.name,
+                    size,
+                    workers,
+                    "batches will be no larger than the queue's workers; give it more"
+                );
+            }
+        }
     }
 }
 
@@ -129,7 +155,8 @@ where
     fn work(&self, job: Job<A>) -> Work<'_> {
         Box::pin(async move {
             let Job { args, attempt } = job;
-            let room = attempt.state().room.clone().unwrap_or_default();
+            let batches = attempt.parts().get::<Arc<OpenBatches>>().cloned();
+            let batches = batches.unwrap_or_default();
             let (reply, mut replied) = oneshot::channel();
             let member = Member {
                 attempt: attempt.clone(),
@@ -138,19 +165,19 @@ where
                 reply,
                 marked: false,
             };
-            if let Some(ticket) = room.join(A::KIND, self.options.size, member) {
+            if let Some(ticket) = batches.join(A::KIND, self.options.size, member) {
                 // A task of its own, since any of the attempts may end before the others.
-                let (room, queue) = (room.clone(), attempt.row().queue.clone());
+                let (batches, queue) = (batches.clone(), attempt.row().queue.clone());
                 let (linger, work) = (self.options.linger, self.work.clone());
                 tokio::spawn(async move {
-                    let members = gather(&room, &queue, ticket, linger).await;
+                    let members = gather(&batches, &queue, ticket, linger).await;
                     call(unbegun::clear(members).await, &*work).await;
                 });
             }
             let replied = tokio::select! {
                 biased;
                 replied = &mut replied => replied,
-                error = attempt.cancelled() => match room.leave(A::KIND, &attempt) {
+                error = attempt.cancelled() => match batches.leave(A::KIND, &attempt) {
                     true => return Err(error),
                     false => replied.await,
                 },
@@ -160,12 +187,17 @@ where
     }
 }
 
-async fn gather(room: &Room, queue: &str, mut ticket: Ticket, linger: Duration) -> Vec<Member> {
+async fn gather(
+    batches: &OpenBatches,
+    queue: &str,
+    mut ticket: Ticket,
+    linger: Duration,
+) -> Vec<Member> {
     tokio::select! {
         biased;
         members = &mut ticket.members => return members.unwrap_or_default(),
-        _ = timeout(linger, room.closed(queue)) => room.flush(queue, ticket.number),
-        never = unbegun::mark(room, queue, ticket.number, &ticket.last_attempt_joined) => match never {},
+        _ = timeout(linger, batches.closed(queue)) => batches.flush(queue, ticket.number),
+        never = unbegun::mark(batches, queue, ticket.number, &ticket.last_attempt_joined) => match never {},
     }
     ticket.members.await.unwrap_or_default()
 }

@@ -7,33 +7,21 @@
 //! | Effects happen | At least once | Exactly once |
 
 mod gather;
-mod room;
+mod open;
 mod transactional;
 mod unbegun;
 
-use std::ops::RangeInclusive;
-
+pub(crate) use self::gather::BatchWorkers;
 pub use self::gather::{BatchOptions, Outcome};
-pub(crate) use self::room::Room;
-pub(crate) use self::transactional::Transactional;
+pub(crate) use self::open::OpenBatches;
+pub(crate) use self::transactional::TransactionalWorkers;
 pub use self::transactional::{Item, TransactionalFn, TransactionalOptions};
 #[cfg(doc)]
 use crate::Builder;
 use crate::Error;
+use crate::bounds::count_within;
 
-const SIZES: RangeInclusive<usize> = 1..=10_000;
-
-fn check_count(
-    setting: &str,
-    kind: &str,
-    count: usize,
-    range: RangeInclusive<usize>,
-) -> Result<(), Error> {
-    if range.contains(&count) {
-        return Ok(());
-    }
-    Err(Error::invalid(
-        format!("the {setting} of {count} for the kind {kind:?}"),
-        format!("must be from {} to {}", range.start(), range.end()),
-    ))
+fn check_size(kind: &str, size: usize) -> Result<(), Error> {
+    let what = || format!("the batch size of {size} for the kind {kind:?}");
+    count_within(what, size, 1..=10_000)
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_actors::{BatchError, BatchHandler, BatchSettings, Cancellation, Report};
-use braidway_store::Taken;
+use braidway_store::{QueueLimits, Taken};
 use futures_util::future::BoxFuture;
 
-use super::{SIZES, check_count};
-use crate::builder::within;
-use crate::job::{Attempt, Work, catch, decode, limits};
+use super::check_size;
+use crate::bounds::{count_within, within};
+use crate::job::{Attempt, Work, Workers, catch, decode, limits};
 use crate::{Builder, Engine, Error, JobArgs, JobError, JobId, JobRow, Transaction};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -136,10 +136,11 @@ impl Builder {
         F: for<'t> TransactionalFn<'t, A> + Clone + Send + Sync + 'static,
     {
         let options = options.into();
-        let kinds = [A::KIND].into_iter().chain(A::ALIASES.iter().copied());
-        self.workers.transactional.push(Arc::new(Transactional {
+        let kinds = self.part::<Workers>().add_kinds::<A>();
+        let TransactionalWorkers(workers) = self.part();
+        workers.push(Arc::new(Transactional {
             settings: BatchSettings {
-                kinds: kinds.map(str::to_owned).collect(),
+                kinds: kinds.into_iter().map(str::to_owned).collect(),
                 size: options.size,
                 concurrency: options.concurrency,
                 timeout: options.timeout,
@@ -170,37 +171,62 @@ where
 }
 
 /// A transactional worker that decodes its own arguments.
-pub(crate) struct Transactional {
+struct Transactional {
     settings: BatchSettings,
     queues: Vec<String>,
     work: Box<AnyFn>,
 }
 
 impl Transactional {
-    pub(crate) fn kinds(&self) -> &[String] {
-        &self.settings.kinds
+    fn kind(&self) -> &str {
+        &self.settings.kinds[0]
     }
 
-    pub(crate) fn works_in(&self, queue: &str) -> bool {
+    fn works_in(&self, queue: &str) -> bool {
         self.queues.is_empty() || self.queues.iter().any(|name| name == queue)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        let (settings, kind) = (&self.settings, &self.kinds()[0]);
-        self.kinds()
-            .iter()
-            .try_for_each(|kind| limits::kind(kind))?;
-        self.queues
-            .iter()
-            .try_for_each(|name| limits::queue(name))?;
-        check_count("batch size", kind, settings.size, SIZES)?;
-        check_count("concurrency", kind, settings.concurrency, 1..=64)?;
+    fn check(&self) -> Result<(), Error> {
+        let (settings, kind) = (&self.settings, self.kind());
+        (self.queues.iter()).try_for_each(|name| limits::queue(name))?;
+        check_size(kind, settings.size)?;
+        let batches = settings.concurrency;
+        let what = || format!("the concurrency of {batches} for the kind {kind:?}");
+        count_within(what, batches, 1..=64)?;
         let timeouts = Duration::from_millis(1)..=MAX_TIMEOUT;
         within("batch timeout", settings.timeout, timeouts)
     }
+}
 
-    pub(crate) fn on(self: &Arc<Self>, engine: &Engine) -> Arc<dyn BatchHandler> {
-        Arc::new(Started(self.clone(), engine.clone()))
+/// Those of one engine.
+#[derive(Default)]
+pub(crate) struct TransactionalWorkers(Vec<Arc<Transactional>>);
+
+impl TransactionalWorkers {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.0.iter().try_for_each(|worker| worker.check())
+    }
+
+    /// The kinds that they work in `queue`, which has these `limits`.
+    pub(crate) fn kinds_in(&self, queue: &str, limits: &QueueLimits) -> Result<Vec<String>, Error> {
+        let mut kinds = Vec::new();
+        for worker in self.0.iter().filter(|worker| worker.works_in(queue)) {
+            if !limits.is_empty() {
+                let problem = format!(
+                    "has limits, which the transactional worker of {:?} cannot keep; give that \
+                     worker another queue with `TransactionalOptions::queue`",
+                    worker.kind()
+                );
+                return Err(Error::invalid(format!("the queue {queue:?}"), problem));
+            }
+            kinds.extend_from_slice(&worker.settings.kinds);
+        }
+        Ok(kinds)
+    }
+
+    pub(crate) fn handlers(&self, engine: &Engine) -> Vec<Arc<dyn BatchHandler>> {
+        let start = |worker| Arc::new(Started(worker, engine.clone())) as _;
+        self.0.iter().cloned().map(start).collect()
     }
 }
 

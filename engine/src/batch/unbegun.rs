@@ -12,7 +12,7 @@ use braidway_store::{Access, Fence};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::room::{Member, Room};
+use super::open::{Member, OpenBatches};
 use crate::job::Attempt;
 use crate::{BoxError, JobError, JobId};
 
@@ -23,11 +23,16 @@ const GRACE: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Marks the last attempts that have `joined` the open batch `number`, until it is dropped.
-pub(super) async fn mark(room: &Room, queue: &str, number: u64, joined: &Notify) -> Infallible {
+pub(super) async fn mark(
+    batches: &OpenBatches,
+    queue: &str,
+    number: u64,
+    joined: &Notify,
+) -> Infallible {
     loop {
         joined.notified().await;
         sleep(GRACE).await;
-        write(&room.choose_to_mark(queue, number), true).await;
+        write(&batches.choose_to_mark(queue, number), true).await;
     }
 }
 

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use braidway_store::{RunRow, RunState, Session, Snapshot, Store, Stuck};
+use braidway_store::{RunId, RunRow, RunState, Session, Snapshot, Store, Stuck};
 use jiff::Timestamp;
 
 use super::finding::{Fault, argument, jobs, roughly};
 use super::{Check, Finding, Leader, Liveness, ProcessInfo, QueueStats, Severity, Throughput};
 use crate::job::Unserved;
-use crate::pipeline::RunId;
 use crate::{DatabaseError, JobState};
 
 /// How long a process has to win an election, or to take up a run.
@@ -62,7 +61,7 @@ impl Facts {
     pub(super) fn findings(&self) -> Vec<Finding> {
         let patience = roughly(self.patience);
         let snapshots = self.snapshots.iter();
-        let snapshots = snapshots.filter_map(|held| super::snapshots::fault(held, self.patience));
+        let snapshots = snapshots.filter_map(|open| super::snapshots::fault(open, self.patience));
         let checks = [
             Check::Processes.findings(self.lost_processes(), self.census()),
             self.leadership(),
@@ -101,7 +100,7 @@ impl Facts {
                 Liveness::Dead => "is dead",
                 Liveness::LeaseExpired => "has let its lease expire",
             };
-            let (id, held) = (&process.engine_id, jobs(process.running, false));
+            let (id, claimed) = (&process.engine_id, jobs(process.running, false));
             let remedy = match self.alive().next() {
                 None => "start an engine on this database, which recovers it",
                 Some(_) => {
@@ -112,7 +111,7 @@ impl Facts {
             Some((
                 Severity::problem_if(process.running > 0),
                 format!(
-                    "{id:?} {fate}, and holds {held}; of the others, {}",
+                    "{id:?} {fate}, and holds {claimed}; of the others, {}",
                     self.census()
                 ),
                 remedy.to_owned(),

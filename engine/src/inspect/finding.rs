@@ -21,7 +21,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Check {
-    /// Processes that have died or let their lease expire, and the jobs that they hold.
+    /// Processes that have died or let their lease expire, and the jobs that they have claimed.
     Processes,
     /// Whether somebody does the upkeep.
     Leader,

@@ -30,7 +30,7 @@ pub use braidway_store::{Bucket, Count, Leader, Liveness, ProcessInfo, QueueStat
 
 use self::diagnosis::Facts;
 pub use self::finding::{Check, Finding, Severity};
-use crate::builder::within;
+use crate::bounds::within;
 use crate::{Engine, Error};
 
 /// How long [`Engine::diagnose`] lets a due job wait, an attempt run or a snapshot stay open.

@@ -4,11 +4,10 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use super::encode::encode;
 use super::options::option_setters;
 use super::unique::declared_fields;
 use super::{InsertOptions, JobArgs};
-use crate::round_trip::{self, Json};
+use crate::{json, round_trip};
 
 /// A job of any kind with options of its own, so that one batch can mix them.
 ///
@@ -48,17 +47,12 @@ impl AnyJob {
     }
 
     pub(crate) fn of<A: JobArgs>(args: &A) -> Self {
-        let job = Self::raw(A::KIND, args);
-        let check = |json: String| {
-            let checked = round_trip::check::<A, Json>(args, json.as_bytes(), &mut Vec::new());
-            checked.map_err(|unfit| format!("cannot be stored: {unfit}"))?;
-            Ok(json)
-        };
         Self {
-            args: job.args.and_then(check),
+            kind: A::KIND.into(),
+            args: round_trip::to_json(args),
+            options: InsertOptions::new(),
             defaults: args.insert_options(),
             fields: declared_fields::<A>,
-            ..job
         }
     }
 
@@ -66,7 +60,7 @@ impl AnyJob {
     pub fn raw(kind: impl Into<Cow<'static, str>>, args: impl Serialize) -> Self {
         Self {
             kind: kind.into(),
-            args: encode(&args).map_err(|error| format!("cannot be written as JSON: {error}")),
+            args: json::write(&args),
             options: InsertOptions::new(),
             defaults: InsertOptions::new(),
             fields: || None,

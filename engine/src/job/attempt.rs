@@ -10,12 +10,12 @@ use braidway_store::{Access, Session, Settlement, Transition};
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
+use serde_json::Value;
 
-use super::resumable::Steps;
-use super::staged::Staged;
-use crate::batch::Room;
-use crate::workflow::Workflow;
-use crate::{Connection, Engine, Error, JobError, JobRow, Operation};
+use super::progress::Steps;
+use super::staged::{Staged, StagedLimit};
+use crate::type_map::TypeMap;
+use crate::{Connection, Engine, Error, JobError, JobRow, json};
 
 /// One attempt at a job, with its arguments. It has all the methods of [`Attempt`].
 #[derive(Debug)]
@@ -45,6 +45,7 @@ struct Shared {
     engine: Engine,
     cancel: Cancellation,
     state: Mutex<State>,
+    parts: TypeMap,
 }
 
 #[derive(Default)]
@@ -52,28 +53,24 @@ pub(crate) struct State {
     pub(super) staged: Staged,
     /// Read from the row when first needed.
     pub(super) steps: Option<Box<Steps>>,
-    /// Where it may wait for a batch, if the engine has a batch worker.
-    pub(crate) room: Option<Arc<Room>>,
     /// How long the worker may run.
     pub(crate) timeout: Option<Duration>,
-    /// Made by the first step or gate.
-    pub(crate) workflow: Option<Box<Workflow>>,
     /// Whether [`Attempt::complete`] has run. Its transaction may not have committed.
     pub(super) completing: bool,
     /// Whether the worker has returned a success, which then stands if what follows it is cut off.
-    pub(super) succeeded: bool,
+    pub(crate) succeeded: bool,
     /// Whether the job's kind asks for its row to be deleted once it is completed.
     pub(super) delete_completed: bool,
 }
 
 impl Attempt {
     pub(crate) fn new(engine: Engine, row: Arc<JobRow>, cancel: Cancellation) -> Self {
-        let state = Mutex::default();
         Self(Arc::new(Shared {
             row,
             engine,
             cancel,
-            state,
+            state: Mutex::default(),
+            parts: TypeMap::default(),
         }))
     }
 
@@ -116,47 +113,47 @@ impl Attempt {
     /// Fails, and stages nothing, if the value cannot be stored as it is, or would pass the
     /// [limit](crate::Builder::max_staged_bytes).
     pub fn set_metadata(&self, key: &str, value: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        let value = self.admit(&format!("the metadata key {key:?}"), key, value)?;
-        self.state().staged.keys.insert(key.to_owned(), value);
+        let what = format!("the metadata key {key:?}");
+        self.stage(key, self.admit(&what, key, value, json::write(value))?);
         Ok(())
     }
 
-    /// Completes the job now, with the metadata staged so far, and returns its row. With
-    /// [`tx`](Operation::tx), the job is completed exactly if that transaction commits.
-    ///
-    /// Once committed, the completion stands even if the worker then fails. Call it last in the
-    /// transaction, since it locks the job's row.
-    ///
-    /// Fails with [`Error::Superseded`] if the job has passed to another attempt. The transaction
-    /// then cannot commit (on SQLite, provided that its foreign keys are on, as they are by default).
-    ///
-    /// ```
-    /// # use braidway::{Job, JobError};
-    /// # struct Refund { order: i64 }
-    /// async fn refund(job: Job<Refund>) -> Result<(), JobError> {
-    ///     let mut tx = job.engine().begin().await?;
-    ///     tx.query("INSERT INTO refunds VALUES ($1)").bind(job.args.order).execute().await?;
-    ///     job.complete().tx(&mut tx).await?;
-    ///     Ok(tx.commit().await?)
-    /// }
-    /// ```
-    pub fn complete(&self) -> Operation<'_, JobRow> {
-        Operation::new(move |connection| {
-            self.fenced(connection, move |session| {
-                Box::pin(async move {
-                    self.check_may_complete()?;
-                    let mut settlement = Settlement::new(self.row(), Transition::Complete);
-                    settlement.metadata = self.state().staged.keys.clone();
-                    self.state().completing = true;
-                    Ok(session.settle_returning(&[settlement]).await?.pop())
-                })
-            })
-        })
+    /// Checks `value`, and counts it against the limit in place of the last one called `what`.
+    /// `encoded` is what [`json::write`] made of it, which refuses a NaN where `to_value` gives null.
+    pub(super) fn admit(
+        &self,
+        what: &str,
+        name: &str,
+        value: &(impl Serialize + ?Sized),
+        encoded: Result<String, String>,
+    ) -> Result<Value, Error> {
+        let admitted = encoded.and_then(|encoded| {
+            let value = serde_json::to_value(value).map_err(json::unwritable)?;
+            json::check_member(name, &value)?;
+            let (size, StagedLimit(limit)) = (name.len() + encoded.len(), self.engine().part());
+            self.state().staged.count(what, size, *limit)?;
+            Ok(value)
+        });
+        admitted.map_err(|problem| Error::invalid(what, problem))
+    }
+
+    /// Stages a key that has been admitted, or one of the engine's own that keeps to its own limit.
+    pub(crate) fn stage(&self, key: &str, value: Value) {
+        self.state().staged.keys.insert(key.to_owned(), value);
+    }
+
+    /// The write that completes the job now, with the metadata staged so far.
+    pub(crate) fn begin_completion(&self) -> Settlement {
+        let mut settlement = Settlement::new(self.row(), Transition::Complete);
+        let mut state = self.state();
+        settlement.metadata = state.staged.keys.clone();
+        state.completing = true;
+        settlement
     }
 
     /// Makes a write that gives `None` if this attempt has been superseded. The caller's
     /// transaction then cannot commit, even if the error is ignored.
-    pub(super) async fn fenced<'a, T: Send + 'a>(
+    pub(crate) async fn fenced<'a, T: Send + 'a>(
         &'a self,
         connection: Option<Connection<'a>>,
         write: impl for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<Option<T>, Error>>,
@@ -186,6 +183,11 @@ impl Attempt {
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock()
+    }
+
+    /// Where workflows and batches keep what they know of this attempt. Most attempts leave it empty.
+    pub(crate) fn parts(&self) -> &TypeMap {
+        &self.0.parts
     }
 }
 

@@ -1,20 +1,23 @@
 //! From the end of an attempt to its report: the error handler and the retry policy.
 
 use std::mem::take;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use braidway_actors::{Outcome, Reason, Report, panic_message};
+use braidway_actors::{Outcome, Reason, Report, catch_panic_in};
 use braidway_store::Access;
 use futures_util::FutureExt;
 
-use super::workers::Workers;
-use super::{Attempt, JobErrorKind};
-use crate::extension::{Callback, contain};
-use crate::{Builder, JobError, JobRow, JobState};
+use super::{Attempt, JobErrorKind, Workers};
+use crate::hook::{Hook, contain};
+use crate::{Builder, Engine, JobError, JobRow, JobState};
 
-pub(super) type ErrorHandler = Callback<(Attempt, JobError), Verdict>;
-pub(super) type RetryPolicy = Box<dyn Fn(&JobRow, &JobError) -> Option<Duration> + Send + Sync>;
+#[derive(Default)]
+struct FailureHooks {
+    error_handler: Option<Hook<(Attempt, JobError), Verdict>>,
+    retry_policy: Option<RetryPolicy>,
+}
+
+type RetryPolicy = Box<dyn Fn(&JobRow, &JobError) -> Option<Duration> + Send + Sync>;
 
 /// What the [error handler](Builder::error_handler) makes of a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +39,7 @@ impl Builder {
         Fut: Future<Output = Verdict> + Send + 'static,
     {
         let handler = move |(attempt, error)| handler(attempt, error).boxed();
-        self.workers.error_handler = Some(Box::new(handler));
+        self.part::<FailureHooks>().error_handler = Some(Box::new(handler));
         self
     }
 
@@ -50,22 +53,21 @@ impl Builder {
         mut self,
         policy: impl Fn(&JobRow, &JobError) -> Option<Duration> + Send + Sync + 'static,
     ) -> Self {
-        self.workers.retry_policy = Some(Box::new(policy));
+        self.part::<FailureHooks>().retry_policy = Some(Box::new(policy));
         self
     }
 }
 
-impl Workers {
+impl Engine {
     /// The worker's choice, or else the policy's.
-    pub(super) fn retry_delay(&self, job: &JobRow, error: &JobError) -> Option<Duration> {
+    pub(crate) fn retry_delay(&self, job: &JobRow, error: &JobError) -> Option<Duration> {
         let choose = || {
-            let own = self
-                .of(job)
-                .and_then(|worker| worker.retry_delay(job, error));
-            own.or_else(|| self.retry_policy.as_ref()?(job, error))
+            let worker = self.part::<Workers>().of(job);
+            let own = worker.and_then(|worker| worker.retry_delay(job, error));
+            own.or_else(|| self.part::<FailureHooks>().retry_policy.as_ref()?(job, error))
         };
-        catch_unwind(AssertUnwindSafe(choose)).unwrap_or_else(|panic| {
-            let panic = panic_message(&*panic);
+        catch_panic_in(choose).unwrap_or_else(|panic| {
+            let panic = panic.message();
             tracing::error!(job = %job.id, %panic, "the retry policy panicked; using the default");
             None
         })
@@ -98,8 +100,8 @@ impl Attempt {
         if self.cancellation().reason() == Some(Reason::Remote) {
             return outcome;
         }
-        let (workers, job) = (&self.engine().config().workers, self.row());
-        if let Some(handler) = &workers.error_handler
+        let (engine, job) = (self.engine(), self.row());
+        if let Some(handler) = &engine.part::<FailureHooks>().error_handler
             && let JobErrorKind::Failure | JobErrorKind::Panic | JobErrorKind::Discard =
                 error.kind()
         {
@@ -114,7 +116,7 @@ impl Attempt {
             && !job.is_last_attempt()
             && !self.has_completed().await
         {
-            *retry_after = workers.retry_delay(job, error);
+            *retry_after = engine.retry_delay(job, error);
         }
         outcome
     }

@@ -6,6 +6,7 @@ use braidway_store::Selection;
 use serde_json::Value;
 
 use super::{Cursor, Order};
+use crate::json::object;
 use crate::{Error, JobId, JobRow, JobState};
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -53,7 +54,7 @@ pub struct Filter {
 pub struct Page {
     /// The jobs, in order. Fewer than the limit means that there were no more.
     pub jobs: Vec<JobRow>,
-    /// The place of the last one, for [`Filter::after`]. An empty page has none.
+    /// The position of the last one, for [`Filter::after`]. An empty page has none.
     pub cursor: Option<Cursor>,
 }
 
@@ -205,7 +206,7 @@ impl Filter {
                     "must be within 1,000 values and 10 levels",
                 ));
             }
-            selection.metadata = super::manage::object(what, json)?;
+            selection.metadata = object(what, json)?;
         }
         let order = selection.order;
         if order == Order::FinalizedAt && !selection.is_of_final_states() {

@@ -5,24 +5,13 @@ use std::time::Duration;
 
 use braidway_store::Due;
 
-use crate::Error;
+use crate::bounds::require;
+use crate::{Error, json};
 
 /// The longest time that every client can represent, about 292 years.
 pub(super) const MAX_DURATION: Duration = Duration::from_nanos(i64::MAX as u64);
 
 const MAX_WORKERS: usize = 10_000;
-
-pub(crate) fn require(
-    holds: bool,
-    what: impl FnOnce() -> String,
-    problem: &str,
-) -> Result<(), Error> {
-    if holds {
-        Ok(())
-    } else {
-        Err(Error::invalid(what(), problem))
-    }
-}
 
 pub(crate) fn kind(kind: &str) -> Result<(), Error> {
     let word = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -60,15 +49,6 @@ pub(crate) fn max_attempts(attempts: u16) -> Result<(), Error> {
     )
 }
 
-pub(crate) fn engine_id(id: &str) -> Result<(), Error> {
-    let valid = (1..=100).contains(&id.len()) && !id.contains('\0');
-    require(
-        valid,
-        || format!("the engine id {id:?}"),
-        "must be 1 to 100 bytes, without a NUL",
-    )
-}
-
 pub(crate) fn workers(count: usize) -> Result<NonZeroUsize, Error> {
     let valid = NonZeroUsize::new(count).filter(|count| count.get() <= MAX_WORKERS);
     let what = || format!("the number of workers, {count},");
@@ -102,35 +82,14 @@ pub(super) fn due(due: Due) -> Result<(), Error> {
 /// Checks the JSON of a job's metadata, or reports why there is none.
 pub(super) fn metadata(encoded: &Result<String, String>) -> Result<(), Error> {
     let what = || "the job's metadata".to_owned();
-    let unwritable = |error| Error::invalid(what(), format!("cannot be written as JSON: {error}"));
-    let json = encoded.as_ref().map_err(unwritable)?;
+    let json = (encoded.as_ref()).map_err(|problem| Error::invalid(what(), problem))?;
     require(json.starts_with('{'), what, "must be a JSON object")?;
-    storable(json, what)
-}
-
-/// PostgreSQL refuses a NUL in JSON; so does every database here, so that moving is safe.
-pub(crate) fn storable(json: &str, what: impl FnOnce() -> String) -> Result<(), Error> {
-    let problem = "must not contain a NUL character, which JSON columns cannot store";
-    require(!has_nul(json), what, problem)
-}
-
-fn has_nul(json: &str) -> bool {
-    let backslashes_before =
-        |at: usize| json[..at].bytes().rev().take_while(|&b| b == b'\\').count();
-    json.match_indices("\\u0000")
-        .any(|(at, _)| backslashes_before(at) % 2 == 0)
+    json::check_text(json, what)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_nul_is_told_from_text_that_spells_one() {
-        let has = |text: &str| has_nul(&serde_json::to_string(text).unwrap());
-        assert!(has("a\0b") && has("\\\0"));
-        assert!(!has("\\u0000") && !has("\\\\u0000"));
-    }
 
     #[test]
     fn names_follow_the_shared_rules() {

@@ -3,7 +3,8 @@
 use braidway_store::{Access, Notification, Session};
 use serde_json::{Map, Value};
 
-use super::{Filter, JobCount, Page, Unserved, staged};
+use super::{Filter, JobCount, Page, StagedLimit, Unserved};
+use crate::json::object;
 use crate::{Engine, Error, JobArgs, JobId, JobRow, JobState, Operation};
 
 /// A stored job with its arguments decoded.
@@ -60,15 +61,6 @@ impl Update {
                 Err(Error::invalid(what, problem))
             }
         }
-    }
-}
-
-/// The members of `json`, if it is an object that every database can hold.
-pub(crate) fn object(what: &str, json: Value) -> Result<Map<String, Value>, Error> {
-    staged::fits(&json, 0).map_err(|problem| Error::invalid(what, problem))?;
-    match json {
-        Value::Object(members) => Ok(members),
-        _ => Err(Error::invalid(what, "must be a JSON object")),
     }
 }
 
@@ -189,7 +181,7 @@ impl Engine {
     /// Sets metadata or the output of a job in any state, and returns its row.
     pub fn update_job(&self, id: JobId, update: Update) -> Operation<'_, JobRow> {
         self.change(
-            update.keys(id, self.config().workers.max_staged),
+            update.keys(id, self.part::<StagedLimit>().0),
             move |session, keys| {
                 Box::pin(async move {
                     let job = lock(session, id).await?;
@@ -204,7 +196,7 @@ impl Engine {
     /// [`Error::JobNotRunning`].
     ///
     /// A worker completes its own job through its [`Job`](crate::Job), which also checks that the
-    /// attempt still holds it.
+    /// attempt is still the current one.
     pub fn complete_job<A: JobArgs>(&self, id: JobId) -> Operation<'_, TypedJob<A>> {
         self.change(Ok(id), |session, id| {
             Box::pin(async move {

@@ -2,24 +2,24 @@
 
 mod any;
 mod attempt;
-mod dispatch;
-pub(crate) mod encode;
-mod error;
+pub(crate) mod error;
 mod failure;
 mod filter;
 mod insert;
+pub(crate) mod insert_hooks;
 pub(crate) mod limits;
 mod manage;
+mod metadata;
 mod options;
 mod panic;
 mod prepare;
+mod progress;
 mod resumable;
 mod staged;
 mod unique;
 mod worker;
 mod workers;
 
-pub(crate) use self::encode::encode;
 pub use braidway_store::{
     Cursor, CursorError, Due, Inserted, JobCount, JobStates, NewJob, Order, Unserved,
 };
@@ -28,18 +28,18 @@ use serde::de::DeserializeOwned;
 
 pub use self::any::AnyJob;
 pub use self::attempt::{Attempt, Job};
-pub(crate) use self::dispatch::Dispatch;
 pub use self::error::{JobError, JobErrorKind};
 pub use self::failure::Verdict;
 pub(crate) use self::filter::check_limit;
 pub use self::filter::{Filter, Page};
 pub use self::insert::Insert;
-pub(crate) use self::manage::object;
 pub use self::manage::{TypedJob, Update};
+pub(crate) use self::metadata::{annotate, name_parent};
 pub use self::options::InsertOptions;
 pub(crate) use self::panic::catch;
-pub(crate) use self::prepare::{InsertSettings, Prepared, annotate};
+pub(crate) use self::prepare::{InsertSettings, Prepared};
 pub use self::resumable::StepCursor;
+pub(crate) use self::staged::StagedLimit;
 pub use self::unique::Unique;
 pub use self::worker::{Timeout, Work, Worker};
 pub(crate) use self::workers::{Workers, decode};

@@ -46,13 +46,13 @@ macro_rules! option_setters {
             self
         }
 
-        /// Holds the job back until `time`, by the database's clock. This replaces a delay.
+        /// Keeps the job from running until `time`, by the database's clock. This replaces a delay.
         pub fn scheduled_at(mut self, time: jiff::Timestamp) -> Self {
             self.options_mut().due = Some(braidway_store::Due::At(time));
             self
         }
 
-        /// Holds the job back for up to 292 years from its insert, by the database's clock. This
+        /// Delays the job for up to 292 years from its insert, by the database's clock. This
         /// replaces a scheduled time.
         pub fn delay(mut self, delay: std::time::Duration) -> Self {
             self.options_mut().due = Some(braidway_store::Due::After(delay));
@@ -74,8 +74,7 @@ macro_rules! option_setters {
 
         /// Sets facts about the job, which must serialise as a JSON object.
         pub fn metadata(mut self, metadata: impl serde::Serialize) -> Self {
-            let json = $crate::job::encode::encode(&metadata);
-            self.options_mut().metadata = Some(json.map_err(|error| error.to_string()));
+            self.options_mut().metadata = Some($crate::json::write(&metadata));
             self
         }
 

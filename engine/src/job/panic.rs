@@ -1,4 +1,4 @@
-//! Turning a panic into an error that says where it happened.
+//! Where a panic in a job's code becomes its error: in a worker, in middleware, in a step or a gate.
 
 use braidway_actors::catch_panic;
 use futures_util::FutureExt;

@@ -1,15 +1,11 @@
 //! From a job and its options to the checked row, before the database is touched.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-
 use braidway_store::{Due, NewJob, SCHEDULE_AHEAD, Session};
 use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
 
-use super::{AnyJob, InsertOptions, Unique, limits};
-use crate::{Builder, DEFAULT_QUEUE, Engine, Error, JobState};
+use super::{AnyJob, InsertOptions, Unique, Workers, limits};
+use crate::bounds::{count_within, require};
+use crate::{Builder, DEFAULT_QUEUE, Engine, Error, JobState, json};
 
 const MIB: usize = 1024 * 1024;
 
@@ -37,10 +33,8 @@ impl Default for InsertSettings {
 
 impl InsertSettings {
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let within = |setting: &str, size, range: RangeInclusive<usize>| {
-            let problem = format!("must be from {} to {}", range.start(), range.end());
-            let what = || format!("the {setting} of {size} bytes");
-            limits::require(range.contains(&size), what, &problem)
+        let within = |setting: &str, size, range| {
+            count_within(|| format!("the {setting} of {size} bytes"), size, range)
         };
         // PostgreSQL's JSON values end at 256 MiB. SQLite's texts end at 10⁹ bytes, and a batch can
         // double in size on its way there.
@@ -53,7 +47,7 @@ impl InsertSettings {
 impl Builder {
     /// Sets the options of jobs for which neither the insert nor the type sets them.
     pub fn insert_defaults(mut self, options: InsertOptions) -> Self {
-        self.inserts.defaults = options;
+        self.part::<InsertSettings>().defaults = options;
         self
     }
 
@@ -62,14 +56,14 @@ impl Builder {
     /// By default it refuses, since the usual cause is a forgotten worker. Allow it if other
     /// programs work those kinds. An engine without workers inserts any kind.
     pub fn insert_unknown_kinds(mut self, allow: bool) -> Self {
-        self.inserts.unknown_kinds = allow;
+        self.part::<InsertSettings>().unknown_kinds = allow;
         self
     }
 
     /// Sets the most bytes that a job's arguments, metadata and tags may take together, as JSON:
     /// 16 MiB by default, and at most 255 MiB. An insert with a larger job writes nothing.
     pub fn max_job_size(mut self, bytes: usize) -> Self {
-        self.inserts.max_job_size = bytes;
+        self.part::<InsertSettings>().max_job_size = bytes;
         self
     }
 
@@ -77,7 +71,7 @@ impl Builder {
     /// to 400 MiB. Each job counts its size, its kind, its queue and 128 more. A larger insert
     /// writes nothing.
     pub fn max_batch_size(mut self, bytes: usize) -> Self {
-        self.inserts.max_batch_size = bytes;
+        self.part::<InsertSettings>().max_batch_size = bytes;
         self
     }
 }
@@ -125,10 +119,10 @@ impl Prepared {
 impl Engine {
     /// Checks that this engine may insert jobs of a kind.
     pub(crate) fn check_kind(&self, kind: &str) -> Result<(), Error> {
-        let workers = &self.config().workers;
+        let workers: &Workers = self.part();
         limits::kind(kind)?;
-        limits::require(
-            self.config().inserts.unknown_kinds || workers.is_empty() || workers.has(kind),
+        require(
+            workers.is_empty() || workers.has(kind) || self.part::<InsertSettings>().unknown_kinds,
             || format!("the kind {kind:?}"),
             "has no worker in this engine; add one or, if another program works it, \
              set `insert_unknown_kinds(true)`",
@@ -137,7 +131,7 @@ impl Engine {
 
     /// Resolves and checks a job's options.
     pub(crate) fn prepare(&self, job: AnyJob) -> Result<Prepared, Error> {
-        let (settings, kind) = (&self.config().inserts, &*job.kind);
+        let (settings, kind) = (self.part::<InsertSettings>(), &*job.kind);
         self.check_kind(kind)?;
         let options = job.options.or(&job.defaults).or(&settings.defaults);
         options.check()?;
@@ -163,7 +157,7 @@ impl Engine {
             "`max_job_size`, or pass a reference to the data",
             || format!("a `{kind}` job"),
         )?;
-        limits::storable(&row.args, what)?;
+        json::check_text(&row.args, what)?;
         let mut undated = None;
         if let Some(unique) = options.unique {
             unique.check_fields(&row, (job.fields)())?;
@@ -181,14 +175,14 @@ impl Engine {
         shared: &InsertOptions,
     ) -> Result<Vec<Prepared>, Error> {
         let problem = "is empty; insert at least one job";
-        limits::require(!jobs.is_empty(), || "the batch".to_owned(), problem)?;
+        require(!jobs.is_empty(), || "the batch".to_owned(), problem)?;
         let prepare = |mut job: AnyJob| {
             job.options = job.options.or(shared);
             self.prepare(job)
         };
         let rows: Vec<_> = jobs.into_iter().map(prepare).collect::<Result<_, _>>()?;
         let whole = |row: &NewJob| size(row) + row.kind.len() + row.queue.len() + FIXED_SIZE;
-        let limit = self.config().inserts.max_batch_size;
+        let limit = self.part::<InsertSettings>().max_batch_size;
         fits(
             rows.iter().map(|job| whole(&job.row)).sum(),
             limit,
@@ -197,15 +191,6 @@ impl Engine {
         )?;
         Ok(rows)
     }
-}
-
-/// Sets a key of the engine's own in a prepared job's metadata, and leaves the others as they are.
-pub(crate) fn annotate(job: &mut NewJob, key: &str, value: impl Serialize) {
-    const OBJECT: &str = "a prepared job's metadata is a JSON object";
-    let mut keys: BTreeMap<String, Box<RawValue>> =
-        serde_json::from_str(&job.metadata).expect(OBJECT);
-    keys.insert(key.to_owned(), to_raw_value(&value).expect(OBJECT));
-    job.metadata = serde_json::to_string(&keys).expect(OBJECT);
 }
 
 /// A short delay does not wait for the scheduler, whose next round could come after it.

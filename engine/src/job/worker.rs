@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use crate::{Engine, Job, JobError, JobRow};
+use crate::{Job, JobError, JobRow};
 
 /// What works the jobs of one kind.
 ///
@@ -35,7 +35,8 @@ use crate::{Engine, Job, JobError, JobRow};
 /// }
 /// ```
 pub trait Worker<A>: Send + Sync + 'static {
-    /// Makes one attempt. A panic fails that attempt alone, and its stack trace is stored.
+    /// Makes one attempt. A panic fails that attempt alone. Its message is stored, and so is its
+    /// [trace](JobError::trace) if it has one.
     fn work(&self, job: Job<A>) -> Work<'_>;
 
     /// How long an attempt at this job may run before [`cancelled`](super::Attempt::cancelled) fires.
@@ -62,16 +63,6 @@ pub enum Timeout {
     After(Duration),
     /// For ever.
     Never,
-}
-
-impl Timeout {
-    pub(super) fn on(self, engine: &Engine) -> Option<Duration> {
-        match self {
-            Self::Default => engine.config().job_timeout,
-            Self::After(limit) => Some(limit),
-            Self::Never => None,
-        }
-    }
 }
 
 impl<A, F, Fut> Worker<A> for F

@@ -8,17 +8,19 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use super::Maintenance;
 use crate::Engine;
+use crate::job::Workers;
 use crate::periodic::{PeriodicJobs, enqueue};
 
 impl Engine {
     /// How a start of this engine stands for leader, unless it is never to lead.
     pub(crate) fn candidacy(&self, periodic: &PeriodicJobs) -> Option<Candidacy> {
-        let settings = &self.config().maintenance;
+        let settings: &Maintenance = self.part();
         settings.leads.then(|| Candidacy {
             elect_interval: settings.elect_interval,
             rescue_interval: settings.rescue_interval,
-            rescue_age: settings.rescue_after.expect("checking sets it"),
+            rescue_age: settings.rescue_age(self.part()),
             cleanings: settings.cleanings(),
             indexes: settings.indexes.clone(),
             reindex_timeout: settings.reindex_timeout,
@@ -42,10 +44,13 @@ impl Duties for Leader {
     }
 
     fn knows(&self, kind: &str) -> bool {
-        self.engine.config().workers.has(kind)
+        self.engine.part::<Workers>().has(kind)
     }
 
     fn next_reindex(&self, time: Timestamp) -> Option<Timestamp> {
-        self.engine.config().maintenance.reindex_schedule.next(time)
+        self.engine
+            .part::<Maintenance>()
+            .reindex_schedule
+            .next(time)
     }
 }

@@ -30,13 +30,13 @@ use std::time::Duration;
 use braidway_actors::Cleaning;
 use braidway_store::{Litter, MAX_NOTIFICATION_AGE};
 
-use crate::builder::within;
+use crate::bounds::{DAY, INTERVALS, within};
+use crate::job::{Timeout, Workers};
 use crate::periodic::Schedule;
 use crate::{Builder, Error, JobState};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_hours(1);
-const DAY: Duration = Duration::from_hours(24);
 const CENTURY: Duration = Duration::from_hours(24 * 36_525);
 
 const INDEXES: [&str; 7] = [
@@ -65,7 +65,7 @@ pub struct Maintenance {
     keep_discarded: Option<Duration>,
     keep_queues: Option<Duration>,
     keep_notifications: Duration,
-    pub(crate) clean_jobs_interval: Duration,
+    clean_jobs_interval: Duration,
     clean_queues_interval: Duration,
     clean_notifications_interval: Duration,
     reindex_schedule: Schedule,
@@ -211,22 +211,15 @@ impl Maintenance {
         self
     }
 
-    /// Checks the settings. `timeout_was_set` tells a job timeout from the default one.
-    pub(crate) fn check(
-        mut self,
-        job_timeout: Option<Duration>,
-        timeout_was_set: bool,
-    ) -> Result<Self, Error> {
-        let job_timeout = job_timeout.unwrap_or_default();
-        let extra = job_timeout * u32::from(timeout_was_set);
-        let rescue_after = *self.rescue_after.get_or_insert(HOUR + extra);
+    pub(crate) fn check(&self, workers: &Workers) -> Result<(), Error> {
+        let job_timeout = workers.job_timeout().unwrap_or_default();
+        let rescue_after = self.rescue_age(workers);
         if rescue_after < job_timeout {
             return Err(Error::invalid(
                 format!("the rescue age of {rescue_after:?}"),
                 format!("is below the job timeout of {job_timeout:?}; raise it, or lower that"),
             ));
         }
-        let millisecond = Duration::from_millis(1);
         for (setting, interval) in [
             ("elect interval", self.elect_interval),
             ("schedule interval", self.schedule_interval),
@@ -239,9 +232,13 @@ impl Maintenance {
             ),
             ("reindex timeout", self.reindex_timeout),
         ] {
-            within(setting, interval, millisecond..=DAY)?;
+            within(setting, interval, INTERVALS)?;
         }
-        within("rescue age", rescue_after, millisecond..=CENTURY)?;
+        within(
+            "rescue age",
+            rescue_after,
+            Duration::from_millis(1)..=CENTURY,
+        )?;
         for Cleaning {
             litter, retention, ..
         } in self.cleanings()
@@ -256,8 +253,14 @@ impl Maintenance {
             };
             within(setting, retention, range)?;
         }
-        self.reindex_schedule.check()?;
-        Ok(self)
+        self.reindex_schedule.check()
+    }
+
+    fn rescue_age(&self, workers: &Workers) -> Duration {
+        self.rescue_after.unwrap_or(match workers.timeout {
+            Timeout::After(limit) => HOUR + limit,
+            Timeout::Default | Timeout::Never => HOUR,
+        })
     }
 
     pub(crate) fn leads(&self) -> bool {
@@ -289,7 +292,7 @@ impl Maintenance {
 impl Builder {
     /// Sets how the job tables are kept up, and whether this engine may lead.
     pub fn maintenance(mut self, maintenance: Maintenance) -> Self {
-        self.maintenance = maintenance;
+        *self.part() = maintenance;
         self
     }
 }

@@ -5,27 +5,25 @@
 //! transaction that inserts an occurrence checks it.
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_actors::panic_message;
-use braidway_store::{Access, Due, NewJob, PeriodicCursor, Store};
-use futures_util::FutureExt;
+use braidway_actors::catch_panic;
+use braidway_store::{Access, Due, NewJob, PeriodicCursor, Store, explain};
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{PeriodicJob, PeriodicJobs};
-use crate::extension::contain;
+use crate::hook::{Hook, contain};
 use crate::job::annotate;
-use crate::{Engine, Error};
+use crate::{BoxError, Engine, Error};
 
 /// How soon to try again after a failure.
 const RETRY: Duration = Duration::from_secs(1);
 
 /// The longest sleep between two looks at the database's clock, which may be set meanwhile.
-const NAP: Duration = Duration::from_secs(60);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// How overdue the cursor of a job that is not defined must be before it is deleted.
 const ABANDONED: Duration = Duration::from_hours(30 * 24);
@@ -34,7 +32,22 @@ const ABANDONED: Duration = Duration::from_hours(30 * 24);
 const PASSED_AT_ONCE: usize = 10_000;
 
 /// How long the end of a term waits for the connection to close.
-const GOODBYE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The hooks that run at the start of each term, in order.
+#[derive(Default)]
+pub(crate) struct StartHooks(pub(crate) Vec<Hook<Engine, Result<(), BoxError>>>);
+
+impl StartHooks {
+    async fn run(&self, engine: &Engine) {
+        for hook in &self.0 {
+            let run = async { hook(engine.clone()).await };
+            if let Some(Err(error)) = contain("a periodic-start hook", run).await {
+                tracing::error!(error = explain(&*error), "a periodic-start hook failed");
+            }
+        }
+    }
+}
 
 /// Serves one term, until `ended`.
 pub(crate) async fn enqueue(engine: &Engine, jobs: &PeriodicJobs, ended: CancellationToken) {
@@ -48,7 +61,7 @@ pub(crate) async fn enqueue(engine: &Engine, jobs: &PeriodicJobs, ended: Cancell
     };
     ended.run_until_cancelled(enqueuer.run()).await;
     drop(term);
-    let _ = timeout(GOODBYE, enqueuer.store.close()).await;
+    let _ = timeout(CLOSE_TIMEOUT, enqueuer.store.close()).await;
 }
 
 /// Makes the engine count as the leader, until it is dropped.
@@ -90,7 +103,7 @@ struct Known {
 
 impl Enqueuer<'_> {
     async fn run(&mut self) {
-        self.engine.run_periodic_start_hooks().await;
+        self.engine.part::<StartHooks>().run(self.engine).await;
         loop {
             if self.jobs.0.state.lock().is_empty() {
                 self.jobs.0.changed.notified().await;
@@ -101,7 +114,7 @@ impl Enqueuer<'_> {
         }
     }
 
-    /// Takes one step for each job that needs one, so that none can hold up the others for long.
+    /// Takes one step for each job that needs one, so that none can delay the others for long.
     /// Returns when to come back.
     async fn round(&mut self) -> Instant {
         let prepared = contain("the periodic jobs' round", self.prepare()).await;
@@ -109,7 +122,7 @@ impl Enqueuer<'_> {
             return Instant::now() + RETRY;
         };
         let began = Instant::now();
-        let mut pause = NAP;
+        let mut pause = LONGEST_SLEEP;
         for job in jobs {
             if self.wait(&job, now).is_zero() {
                 let stepped = contain("a periodic job", self.step(&job, now)).await;
@@ -145,8 +158,8 @@ impl Enqueuer<'_> {
             session.forget_cursor(&id).await?;
             self.known.remove(&id);
             let removed = &mut self.jobs.0.state.lock().removed;
-            if let Some(place) = removed.iter().rposition(|other| *other == id) {
-                removed.remove(place);
+            if let Some(index) = removed.iter().rposition(|other| *other == id) {
+                removed.remove(index);
             }
         };
         let now = self.store.session(Access::Read).await?.clock().await?;
@@ -157,7 +170,9 @@ impl Enqueuer<'_> {
     fn wait(&self, job: &PeriodicJob, now: Timestamp) -> Duration {
         let until = |next: Timestamp| next.duration_since(now).try_into().unwrap_or_default();
         let known = self.known.get(&job.id);
-        known.map_or(Duration::ZERO, |known| known.wake.map_or(NAP, until))
+        known.map_or(Duration::ZERO, |known| {
+            known.wake.map_or(LONGEST_SLEEP, until)
+        })
     }
 
     /// Moves the job's cursor, and inserts the occurrence that it passes, if any. If another leader
@@ -192,7 +207,7 @@ impl Enqueuer<'_> {
                 savepoint.commit().await?;
                 Ok(inserted.pop().map(|inserted| inserted.job.queue))
             };
-            let refusal = match AssertUnwindSafe(insert).catch_unwind().await {
+            let refusal = match catch_panic(insert).await {
                 Ok(Ok(inserted)) => {
                     queue = inserted;
                     None
@@ -200,7 +215,7 @@ impl Enqueuer<'_> {
                 Ok(Err(error @ Error::Database(_))) => return Err(error),
                 Ok(Err(error)) if error.is_transient() => return Err(error),
                 Ok(Err(error)) => Some(error.to_string()),
-                Err(panic) => Some(panic_message(&*panic).to_owned()),
+                Err(panic) => Some(panic.message().to_owned()),
             };
             if let Some(error) = refusal {
                 let again = again(job, time, known.refusals, now);
@@ -262,6 +277,11 @@ impl Enqueuer<'_> {
     }
 }
 
+/// The time up to which occurrences are past their catch-up window.
+fn horizon(job: &PeriodicJob, now: Timestamp) -> Timestamp {
+    now.checked_sub(job.catch_up).unwrap_or(Timestamp::MIN)
+}
+
 /// The occurrence that is due at `now`, if any, and the cursor after it.
 fn advance(
     job: &PeriodicJob,
@@ -278,10 +298,9 @@ fn advance(
         }
     };
     let due = next_at.filter(|next_at| *next_at <= now);
-    let horizon = now.checked_sub(job.catch_up).unwrap_or(Timestamp::MIN);
     let cursor = PeriodicCursor {
         schedule: schedule.name().to_owned(),
-        next_at: due.map_or(next_at, |due| schedule.resume(due, horizon)),
+        next_at: due.map_or(next_at, |due| schedule.resume(due, horizon(job, now))),
     };
     (due, cursor)
 }
@@ -289,8 +308,7 @@ fn advance(
 /// The occurrence that stands for one that is given up: the last that is past its catch-up window, or
 /// else the next.
 fn stand_in(job: &PeriodicJob, time: Timestamp, now: Timestamp) -> Option<Timestamp> {
-    let horizon = now.checked_sub(job.catch_up).unwrap_or(Timestamp::MIN);
-    let next = job.schedule.next(time);
+    let (next, horizon) = (job.schedule.next(time), horizon(job, now));
     let later = std::iter::successors(next, |&time| job.schedule.next(time));
     let missed = later.take(PASSED_AT_ONCE).take_while(|&it| it <= horizon);
     missed.last().or(next)
@@ -303,6 +321,8 @@ fn again(job: &PeriodicJob, time: Timestamp, earlier: u32, now: Timestamp) -> Op
         |time: Timestamp, delay: Duration| time.checked_add(delay).unwrap_or(Timestamp::MAX);
     let next = job.schedule.next(time).unwrap_or(Timestamp::MAX);
     let lapse = next.max(after(time, job.catch_up));
-    let pause = RETRY.saturating_mul(2_u32.saturating_pow(earlier)).min(NAP);
+    let pause = RETRY
+        .saturating_mul(2_u32.saturating_pow(earlier))
+        .min(LONGEST_SLEEP);
     (now < lapse).then(|| lapse.min(after(now, pause)))
 }

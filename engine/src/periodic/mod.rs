@@ -28,7 +28,7 @@
 //!
 //! # Once each
 //!
-//! The database keeps each job's place in its schedule, and that moves in the transaction that
+//! The database keeps each job's position in its schedule, and that moves in the transaction that
 //! inserts an occurrence. So a restart or a new leader neither skips nor repeats one, even if two
 //! leaders overlap. The database's clock says when one is due.
 //!
@@ -40,7 +40,7 @@
 //! - **If its job is invalid**, a hook refuses it or the code that builds it panics, that is logged, and
 //!   it is tried again after a pause that doubles from a second to a minute. Later occurrences wait.
 //!   Once it is late by [`PeriodicJob::catch_up`] and the next is due, that one stands for it.
-//! - **A job that is no longer defined** loses its place when the leader removes it, or else once
+//! - **A job that is no longer defined** loses its position when the leader removes it, or else once
 //!   it is 30 days overdue and an engine with other periodic jobs becomes the leader.
 
 mod enqueuer;
@@ -55,10 +55,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-pub(crate) use self::enqueuer::enqueue;
+pub(crate) use self::enqueuer::{StartHooks, enqueue};
 pub use self::schedule::Schedule;
 use crate::job::{AnyJob, limits};
-use crate::{Builder, Error, Running};
+use crate::{Builder, Error};
 
 /// A job to insert at each occurrence of a [`Schedule`].
 ///
@@ -126,7 +126,7 @@ impl fmt::Debug for PeriodicJob {
     }
 }
 
-/// The periodic jobs of one start of an engine, from [`Running::periodic`].
+/// The periodic jobs of one start of an engine, from [`Running::periodic`](crate::Running::periodic).
 ///
 /// Changes last until it stops, and reach no other engine.
 #[derive(Clone, Debug)]
@@ -144,7 +144,7 @@ struct State {
     jobs: BTreeMap<String, Arc<PeriodicJob>>,
     /// The terms that are being served. One may still be winding up when the next begins.
     terms: usize,
-    /// The jobs that were removed in this term, and whose place is still stored.
+    /// The jobs that were removed in this term, and whose position is still stored.
     removed: Vec<String>,
 }
 
@@ -156,17 +156,6 @@ impl State {
 }
 
 impl PeriodicJobs {
-    /// Checks `jobs`.
-    pub(crate) fn new(jobs: &[PeriodicJob], may_lead: bool) -> Result<Self, Error> {
-        let all = Self(Arc::new(Shared {
-            may_lead,
-            state: Mutex::default(),
-            changed: Notify::new(),
-        }));
-        jobs.iter().try_for_each(|job| all.add(job.clone()))?;
-        Ok(all)
-    }
-
     /// Adds a job, whose id must not be in use.
     pub fn add(&self, job: PeriodicJob) -> Result<(), Error> {
         let what = format!("the periodic job {:?}", job.id);
@@ -211,24 +200,34 @@ impl PeriodicJobs {
     pub fn ids(&self) -> Vec<String> {
         self.0.state.lock().jobs.keys().cloned().collect()
     }
+
+    /// Whether a term is being served.
+    pub(crate) fn is_leading(&self) -> bool {
+        self.0.state.lock().terms > 0
+    }
+}
+
+/// The periodic jobs with which each start of an engine begins.
+#[derive(Default)]
+pub(crate) struct InitialJobs(Vec<PeriodicJob>);
+
+impl InitialJobs {
+    /// Checks them, and gives a copy for one start.
+    pub(crate) fn check(&self, may_lead: bool) -> Result<PeriodicJobs, Error> {
+        let all = PeriodicJobs(Arc::new(Shared {
+            may_lead,
+            state: Mutex::default(),
+            changed: Notify::new(),
+        }));
+        self.0.iter().try_for_each(|job| all.add(job.clone()))?;
+        Ok(all)
+    }
 }
 
 impl Builder {
     /// Adds a periodic job.
     pub fn periodic(mut self, job: PeriodicJob) -> Self {
-        self.periodic.push(job);
+        self.part::<InitialJobs>().0.push(job);
         self
-    }
-}
-
-impl Running {
-    /// The periodic jobs, which can be changed while the engine runs.
-    pub fn periodic(&self) -> &PeriodicJobs {
-        &self.periodic
-    }
-
-    /// Whether this engine is the leader. The answer may already be stale.
-    pub fn is_leader(&self) -> bool {
-        self.periodic.0.state.lock().terms > 0
     }
 }

@@ -10,6 +10,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::Error;
+use crate::bounds::within;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_INTERVAL: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
@@ -101,7 +102,7 @@ impl Schedule {
     }
 
     /// The first occurrence after both times, of a series that had one at `last`.
-    pub(crate) fn resume(&self, last: Timestamp, horizon: Timestamp) -> Option<Timestamp> {
+    pub(super) fn resume(&self, last: Timestamp, horizon: Timestamp) -> Option<Timestamp> {
         let after = last.max(horizon);
         let next = match &self.rule {
             Rule::Every(interval) => {
@@ -125,15 +126,13 @@ impl Schedule {
         (next > after).then_some(next)
     }
 
-    pub(crate) fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         &self.name
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         match self.rule {
-            Rule::Every(interval) => {
-                crate::builder::within("interval", interval, MIN_INTERVAL..=MAX_INTERVAL)
-            }
+            Rule::Every(interval) => within("interval", interval, MIN_INTERVAL..=MAX_INTERVAL),
             Rule::Cron(..) | Rule::Custom(_) => Ok(()),
         }
     }

@@ -10,7 +10,9 @@ pub use braidway_store::QueueRow;
 use serde_json::Value;
 
 pub use self::options::QueueOptions;
-use crate::job::{check_limit, limits, object};
+pub(crate) use self::options::{InitialQueues, Polling};
+use crate::job::{check_limit, limits};
+use crate::json::object;
 use crate::{Engine, Error, Operation};
 
 /// The name that pauses or resumes every queue that is recorded or has unfinished jobs.

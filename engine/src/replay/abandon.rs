@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Error, Failures, Scope, Step, turn};
-use crate::workflow::JobStore;
+use super::job::JobSteps;
+use super::{Error, Failures, Scope, Step};
 
 /// The fact that says how often the worker dropped a step before it went on.
 const DROPS: &str = "drops";
@@ -38,7 +38,7 @@ impl<'a> Watch<'a> {
 
     /// Begins to watch a step that has its turn, since even the reading of its record may take long.
     pub(super) fn look_up(&mut self) {
-        self.within = (self.scope.job.as_ref()).map(|_| turn::enclosing(self.scope));
+        self.within = (self.scope.job.as_ref()).map(|_| self.scope.turns.enclosing());
     }
 
     /// Notes that the step has a record. If it is dropped now, the worker must not go on.
@@ -62,7 +62,7 @@ impl<'a> Watch<'a> {
 
     /// Leaves a step whose record is `failure` unfinished, if the worker dropped it at this point,
     /// until it does so again, the attempt ends, or it is plain that nothing will drop it.
-    pub(super) async fn replay(&mut self, job: &JobStore, failure: &Error) -> Result<(), Error> {
+    pub(super) async fn replay(&mut self, job: &JobSteps, failure: &Error) -> Result<(), Error> {
         let facts = failure.metadata();
         let number = |name: &str| facts.get(name).and_then(Value::as_u64).unwrap_or(0);
         // An effect that passed the failure on has recorded it with the inner step's id.
@@ -71,7 +71,7 @@ impl<'a> Watch<'a> {
             return Ok(());
         }
         self.has_record = false;
-        let _excused = job.cancel.excuse();
+        let _excused = job.store.cancel.excuse();
         let (token, patience) = (&self.scope.token, Duration::from_secs(number(SECONDS)));
         job.activity
             .stand_by(patience.saturating_mul(2), token.cancelled())
@@ -81,7 +81,7 @@ impl<'a> Watch<'a> {
         }
         let ended =
             |origin| Error::new(Error::CANCELED, "cancelled in its replay").acting_as(origin);
-        job.ended().map(ended).map_or(Ok(()), Err)
+        job.store.ended().map(ended).map_or(Ok(()), Err)
     }
 }
 
@@ -94,7 +94,7 @@ impl Drop for Watch<'_> {
         let drops = job.unsettled.count_drop(&step.id);
         let is_exempt = step.wait.is_some() || step.failures == Some(Failures::None);
         let is_ending = scope.token.is_cancelled() || job.activity.is_suspended();
-        if is_exempt || is_ending || (job.knows(&step.id) && !self.has_record) {
+        if is_exempt || is_ending || (job.store.knows(&step.id) && !self.has_record) {
             return;
         }
         let error = Error::new(Error::ABANDONED, "dropped before it ended")

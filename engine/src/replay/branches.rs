@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::scope::{check_id, misfit};
+use super::limits::check_id;
 use super::{Branch, Decision, Error, Gate, RecordKind};
 use crate::JobError;
 
@@ -161,7 +161,7 @@ async fn choose<'a, T>(mut arms: Vec<Arm<'a, T>>, branch: &Branch) -> Result<Bod
     let label = String::from_utf8_lossy(&record.payload);
     let chosen = arms.iter().position(|arm| arm.label == label);
     let lost = || {
-        misfit(format!(
+        Error::misfit(format!(
             "the branch `{label}` was chosen, and no longer exists"
         ))
     };

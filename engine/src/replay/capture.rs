@@ -3,28 +3,31 @@
 //! The first record of a step stands, and every caller is answered from it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use braidway_store::MAX_DELAY;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::field::{Empty, display};
 use tracing::{Instrument, Span};
 
 use super::abandon::Watch;
+use super::job::JobSteps;
+use super::limits::{HIGHEST_RESULT_BYTES, check_id, check_size};
 use super::payload::{self, Outcome};
-use super::scope::{HIGHEST_RESULT_BYTES, check_id};
+use super::retry::{failure_id, pause_id};
 use super::turn::Turn;
 use super::{Decision, Effect, Error, Failures, Record, RecordKind, Scope, Step};
-use crate::JobError;
 use crate::job::{AnyJob, catch};
-use crate::workflow::JobStore;
+use crate::{JobError, json};
 
 /// A step that has its turn, and has no record.
-pub(crate) struct Capture<'a> {
-    scope: &'a Scope,
-    step: Arc<Step>,
+pub(super) struct Capture<'a> {
+    pub(super) scope: &'a Scope,
+    pub(super) step: Arc<Step>,
     turn: Turn,
     /// How often it has failed under its own retries.
-    failures: u32,
+    pub(super) failures: u32,
     span: Span,
     /// That of the gate, if this is the effect of one.
     outer: Span,
@@ -32,7 +35,7 @@ pub(crate) struct Capture<'a> {
 
 impl Scope {
     /// Replays `step` if it can, and otherwise leaves it to `perform`.
-    pub(crate) async fn capture<'a, T: DeserializeOwned, Fut: Future<Output = Outcome<T>>>(
+    pub(super) async fn capture<'a, T: DeserializeOwned, Fut: Future<Output = Outcome<T>>>(
         &'a self,
         step: Step,
         perform: impl FnOnce(Capture<'a>) -> Fut,
@@ -69,11 +72,11 @@ impl Scope {
                         "only a job's step can have retries or a compensation; run it in a job";
                     return Err(Error::invalid(problem));
                 }
-                let is_late =
-                    (self.job.as_ref()).is_some_and(|job| job.unsettled.ahead(self).is_some());
-                let mut capture = Capture {
+                let is_late = (self.job.as_ref())
+                    .is_some_and(|job| job.unsettled.ahead(&self.turns).is_some());
+                let capture = Capture {
                     scope: self,
-                    turn: Turn::take(self, &step.id).await?,
+                    turn: self.take_turn(&step.id).await?,
                     step: step.clone(),
                     failures: 0,
                     span: span.clone(),
@@ -100,7 +103,6 @@ impl Scope {
                         self.await_failures(job).await?;
                         capture.check_may_begin()?;
                     }
-                    capture.failures = self.await_retry(job, &step).await?;
                 } else {
                     self.settle_handled(&id).await?;
                 }
@@ -127,11 +129,11 @@ impl Scope {
 }
 
 impl Capture<'_> {
-    pub(crate) fn id(&self) -> &str {
+    pub(super) fn id(&self) -> &str {
         &self.step.id
     }
 
-    pub(crate) fn compensation(&self) -> Option<AnyJob> {
+    pub(super) fn compensation(&self) -> Option<AnyJob> {
         self.step.compensation.as_deref().cloned()
     }
 
@@ -146,17 +148,17 @@ impl Capture<'_> {
     /// Does what a job's recorded step needs before it is replayed.
     async fn revisit(
         &self,
-        job: &JobStore,
+        job: &JobSteps,
         record: &Record,
         watch: &mut Watch<'_>,
     ) -> Result<(), Error> {
         let failure = payload::failure(&record.payload);
-        let place = job.note_replay(self.id());
+        let position = job.store.note_replay(self.id());
         // The code that ran the step may have named none.
         if let Some(compensation) = self.compensation()
             && !(self.step.transactional && failure.is_some())
         {
-            Box::pin(job.plan_if_missing(self.id(), place, compensation)).await?;
+            Box::pin(job.store.plan_if_missing(self.id(), position, compensation)).await?;
         }
         match failure {
             Some(failure) => watch.replay(job, &failure).await,
@@ -169,16 +171,16 @@ impl Capture<'_> {
         if token.is_cancelled() {
             let error = Error::new(Error::CANCELED, "cancelled before it began");
             let error = error.with_token(token.clone());
-            return Err(match job.as_ref().and_then(|job| job.ended()) {
+            return Err(match job.as_ref().and_then(|job| job.store.ended()) {
                 Some(origin) => error.acting_as(origin),
                 None => error,
             });
         }
-        job.as_ref().map_or(Ok(()), |job| job.check_may_run())
+        job.as_ref().map_or(Ok(()), |job| job.store.check_may_run())
     }
 
     /// Runs the effect, and makes an [`Error`] of whatever goes wrong in it.
-    pub(crate) async fn run<T, E: Into<JobError>>(
+    pub(super) async fn run<T, E: Into<JobError>>(
         &self,
         transactional: bool,
         effect: impl Future<Output = Result<T, E>>,
@@ -194,7 +196,7 @@ impl Capture<'_> {
     }
 
     /// Records `outcome` if it is final, and gives the outcome that stands.
-    pub(crate) async fn keep<T: Serialize + DeserializeOwned>(
+    pub(super) async fn keep<T: Serialize + DeserializeOwned>(
         &self,
         outcome: Outcome<T>,
     ) -> Outcome<T> {
@@ -204,9 +206,7 @@ impl Capture<'_> {
             (Err(error), Some(job), Some(pause))
                 if !error.is_permanent() && !error.is_never_recorded() =>
             {
-                return Err(scope
-                    .retry_later(job, step, self.failures + 1, error, pause)
-                    .await);
+                return Err(self.retry_later(job, error, pause).await);
             }
             (outcome, ..) => outcome,
         };
@@ -217,9 +217,22 @@ impl Capture<'_> {
         self.conclude(added?, &record, outcome).await
     }
 
+    /// Records a failure, begins the pause after it, and gives the job's suspension.
+    async fn retry_later(&self, job: &JobSteps, error: Error, pause: Duration) -> Error {
+        let pause = error.origin().and_then(JobError::delay).unwrap_or(pause);
+        let number = self.failures + 1;
+        let (failure, sleep) = (failure_id(self.id(), number), pause_id(self.id(), number));
+        let record = self.scope.failure_record(&self.step, error);
+        let store = &job.store;
+        match (store.record_and_sleep(&failure, &record, &sleep, pause.min(MAX_DELAY))).await {
+            Ok(()) => self.scope.suspend().await,
+            Err(error) => Error::store(error),
+        }
+    }
+
     /// The record of `outcome`, and what replaying it gives, for an effect that is rolled back if this
     /// fails. It does so with an error that is not final.
-    pub(crate) fn prepare<T: Serialize + DeserializeOwned>(
+    pub(super) fn prepare<T: Serialize + DeserializeOwned>(
         &self,
         outcome: Outcome<T>,
     ) -> Result<(Record, Outcome<T>), Error> {
@@ -239,8 +252,8 @@ impl Capture<'_> {
             let remedy = "return a type that comes back from JSON as it went in";
             Error::new(Error::REPLAY, format!("its value {problem}; {remedy}")).parking()
         };
-        let bytes = payload::write(&outcome, &self.step)
-            .map_err(|error| unfit(format!("cannot be written as JSON: {error}")))?;
+        let bytes =
+            payload::write(&outcome, &self.step).map_err(|error| unfit(json::unwritable(error)))?;
         check_size(&bytes, limit)?;
         let replayed = payload::read(&bytes, &self.step).map_err(|error| {
             let reason = error.message().rsplit_once(';').unwrap_or_default().0;
@@ -250,13 +263,13 @@ impl Capture<'_> {
             payload::check(value, &bytes)
                 .map_err(|problem| Error::new(Error::REPLAY, problem).parking())?;
         }
-        let version = self.step.decision.as_ref().map_or(0, |gate| gate.version);
+        let version = self.step.version();
         let record = self.scope.record(RecordKind::Effect, version, &bytes);
         Ok((record, replayed))
     }
 
     /// Gives our outcome if its record was added, and otherwise that of whoever was first.
-    pub(crate) async fn conclude<T: DeserializeOwned>(
+    pub(super) async fn conclude<T: DeserializeOwned>(
         &self,
         added: bool,
         record: &Record,
@@ -294,15 +307,4 @@ impl Capture<'_> {
         self.span.record(field, value);
         self.outer.record(field, value);
     }
-}
-
-fn check_size(payload: &[u8], limit: usize) -> Result<(), Error> {
-    let size = payload.len();
-    let remedy = match size {
-        _ if size <= limit => return Ok(()),
-        ..=HIGHEST_RESULT_BYTES => "raise `max_step_bytes`, or return a reference under a new id",
-        _ => "return a reference",
-    };
-    let problem = format!("its outcome is {size} bytes, over the limit of {limit}; {remedy}");
-    Err(Error::invalid(problem).parking())
 }

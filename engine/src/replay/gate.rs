@@ -3,15 +3,14 @@
 use std::fmt;
 
 use futures_util::FutureExt;
-use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tracing::field::{Empty, display};
 use tracing::{Instrument, Span};
 
-use super::scope::check_id;
-use super::{Branch, Error, Failures, Record, RecordKind, Scope, Step};
+use super::decision::facts;
+use super::limits::check_id;
+use super::{Branch, Decision, Error, Failures, Record, RecordKind, Scope, Step};
 use crate::JobError;
 use crate::job::catch;
 
@@ -28,34 +27,6 @@ pub struct Gate<'a> {
     upgraded_from: i32,
     tag: Option<String>,
     failures: Failures,
-}
-
-/// The version of one change that a piece of work follows.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Decision {
-    /// The change's id.
-    pub change: String,
-    /// The version.
-    pub version: i32,
-    /// Whether this very call recorded it.
-    pub is_new: bool,
-    /// When it was recorded.
-    pub recorded_at: Timestamp,
-    bounds: (i32, i32),
-}
-
-impl Decision {
-    pub(super) fn facts(&self) -> impl Iterator<Item = (&'static str, Value)> + use<> {
-        facts(&self.change, self.bounds).chain([("version", self.version.into())])
-    }
-}
-
-fn facts(
-    change: &str,
-    (min, max): (i32, i32),
-) -> impl Iterator<Item = (&'static str, Value)> + use<> {
-    let bounds = [("minVersion", min.into()), ("maxVersion", max.into())];
-    [("changeId", change.into())].into_iter().chain(bounds)
 }
 
 impl Scope {

@@ -4,12 +4,12 @@
 //! begins first, the code has handled the failure, which is recorded and stands from then on.
 //!
 //! That holds only for a step that failed alone. The next step of a branch beside it looks the same as
-//! a reaction, and there is no attempt to end, as there is [in a job](super::unsettled).
+//! a reaction, and there is no attempt to end, as there is [in a job](super::job).
 
 use parking_lot::Mutex;
 use tokio::task::yield_now;
 
-use super::{Error, Failures, Record, RecordKind, Scope, Step, payload, turn};
+use super::Record;
 
 /// Those of one scope and its clones.
 #[derive(Default)]
@@ -54,15 +54,38 @@ impl Handled {
         self.0.lock().failures.clear();
     }
 
+    /// Notes that `step` has failed. If it did so alone, `record` gives what may come to stand.
+    pub(super) async fn fail(
+        &self,
+        step: &str,
+        within: Vec<String>,
+        record: impl FnOnce() -> Option<Record>,
+    ) {
+        let (begun, under_way) = {
+            let state = self.0.lock();
+            (state.begun, state.under_way)
+        };
+        // A branch beside it may not have been polled yet.
+        yield_now().await;
+        let record = record();
+        let mut state = self.0.lock();
+        let is_alone = under_way == within.len() + 1 && state.begun == begun;
+        state.failures.push(Failure {
+            step: step.to_owned(),
+            within,
+            record: record.filter(|_| is_alone),
+        });
+    }
+
     /// Forgets the failures of `step` and of the steps within it.
-    fn forget(&self, step: &str) {
+    pub(super) fn forget(&self, step: &str) {
         self.0.lock().failures.retain(|failure| {
             failure.step != step && failure.within.iter().all(|outer| outer != step)
         });
     }
 
     /// The step and record of the oldest failure that the beginning of `step` makes stand.
-    fn due_before(&self, step: &str) -> Option<(String, Record)> {
+    pub(super) fn due_before(&self, step: &str) -> Option<(String, Record)> {
         let failures = &mut self.0.lock().failures;
         let is_again = |failure: &Failure| {
             failure.step == step || failure.within.iter().any(|outer| outer == step)
@@ -76,51 +99,5 @@ impl Handled {
         let due = |failure: &Failure| Some((failure.record.clone()?, failure.step.clone()));
         let (record, step) = failures.iter().find_map(due)?;
         Some((step, record))
-    }
-}
-
-impl Scope {
-    /// Notes that `step` has ended, and how it has failed, just before its caller learns of it.
-    pub(super) async fn note_end_outside_job(&self, step: &Step, error: Option<&Error>) {
-        self.handled.forget(&step.id);
-        let may_stand = step.failures != Some(Failures::None);
-        let is_open =
-            |error: &&Error| !may_stand || !(error.is_permanent() || error.is_never_recorded());
-        let Some(error) = error.filter(is_open) else {
-            return;
-        };
-        let within = turn::enclosing(self);
-        let (begun, under_way) = {
-            let state = self.handled.0.lock();
-            (state.begun, state.under_way)
-        };
-        // A branch beside it may not have been polled yet.
-        yield_now().await;
-        let record = self.failure_record(step, error.clone());
-        let mut state = self.handled.0.lock();
-        let is_alone = under_way == within.len() + 1 && state.begun == begun;
-        state.failures.push(Failure {
-            step: step.id.clone(),
-            within,
-            record: (is_alone && may_stand).then_some(record),
-        });
-    }
-
-    /// Makes the failures that the code has handled stand, before `step` begins.
-    pub(super) async fn settle_handled(&self, step: &str) -> Result<(), Error> {
-        while let Some((failed, record)) = self.handled.due_before(step) {
-            let stands = self.try_add(&failed, &record).await? || {
-                let first = self.winner(&failed, RecordKind::Effect).await?;
-                payload::failure(&first.payload).is_some()
-            };
-            self.handled.forget(&failed);
-            if !stands {
-                return Err(Error::store(format!(
-                    "`{failed}` failed here, but another caller has recorded its success; try the \
-                     work again"
-                )));
-            }
-        }
-        Ok(())
     }
 }

@@ -6,9 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
-use super::scope::misfit;
 use super::{Cause, Error, Metadata, Step};
-use crate::job::encode;
+use crate::json::encode;
 use crate::round_trip::{self, Json};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,8 +39,12 @@ struct Failure {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let mut error = Self::new(failure.code, failure.message).permanent();
-        (error.0.metadata, error.0.cause) = (failure.metadata, failure.cause);
+        let error = Self::recorded(
+            failure.code,
+            failure.message,
+            failure.metadata,
+            failure.cause,
+        );
         let Some(cancelled) = failure.token_cancelled else {
             return error;
         };
@@ -120,7 +123,7 @@ pub(super) fn check<T: Serialize + DeserializeOwned>(
 }
 
 pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], step: &Step) -> Result<Outcome<T>, Error> {
-    let damaged = || misfit("its record is not the outcome of a step".to_owned());
+    let damaged = || Error::misfit("its record is not the outcome of a step".to_owned());
     let Opened { tag, wait, outcome } = open(bytes).ok_or_else(damaged)?;
     if wait.as_deref() != step.wait {
         let [stored, asked] = [wait.as_deref(), step.wait].map(|wait| wait.unwrap_or("effect"));
@@ -134,11 +137,11 @@ pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], step: &Step) -> Result<Out
         && stored != tag
     {
         let problem = format!("its record is tagged `{stored}`, and the code asks for `{tag}`");
-        return Err(misfit(problem));
+        return Err(Error::misfit(problem));
     }
     let unfit = |error| {
         let wanted = std::any::type_name::<T>();
-        misfit(format!("its record does not fit `{wanted}`: {error}"))
+        Error::misfit(format!("its record does not fit `{wanted}`: {error}"))
     };
     match outcome {
         Ok(json) => serde_json::from_str(json).map(Ok).map_err(unfit),

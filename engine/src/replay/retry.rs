@@ -5,13 +5,7 @@
 
 use std::time::Duration;
 
-use braidway_store::MAX_DELAY;
-
-use super::{Error, Scope, Step};
-use crate::JobError;
-use crate::workflow::JobStore;
-
-/// How often a job's [step](Step::retry) is tried again, and after what pauses.
+/// How often a job's [step](super::Step::retry) is tried again, and after what pauses.
 ///
 /// ```
 /// use std::time::Duration;
@@ -40,7 +34,8 @@ impl Retry {
     }
 
     /// Sets the first pause, and the longest to which it doubles. An error from
-    /// [`JobError::retry_after`] chooses its own. None is longer than 292 years.
+    /// [`JobError::retry_after`](crate::JobError::retry_after) chooses its own. None is longer than
+    /// 292 years.
     pub const fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         (self.first, self.longest) = (first, longest);
         self
@@ -53,47 +48,10 @@ impl Retry {
     }
 }
 
-fn failure_id(step: &str, number: u32) -> String {
+pub(super) fn failure_id(step: &str, number: u32) -> String {
     format!("{step}::failure {number}")
 }
 
-fn pause_id(step: &str, number: u32) -> String {
+pub(super) fn pause_id(step: &str, number: u32) -> String {
     format!("{step}::retry {number}")
-}
-
-impl Scope {
-    /// Waits out the pause after the latest failure of `step`, and gives how many there have been.
-    pub(super) async fn await_retry(&self, job: &JobStore, step: &Step) -> Result<u32, Error> {
-        let mut failures = 0;
-        while step.retry.is_some() && job.knows(&failure_id(&step.id, failures + 1)) {
-            failures += 1;
-        }
-        if failures > 0 {
-            // It began with the failure, and keeps that deadline.
-            job.sleep(self, &pause_id(&step.id, failures), Duration::ZERO)
-                .await?;
-        }
-        Ok(failures)
-    }
-
-    /// Records a failure of `step`, begins the pause after it, and gives the job's suspension.
-    pub(super) async fn retry_later(
-        &self,
-        job: &JobStore,
-        step: &Step,
-        number: u32,
-        error: Error,
-        pause: Duration,
-    ) -> Error {
-        let pause = error.origin().and_then(JobError::delay).unwrap_or(pause);
-        let (failure, sleep) = (failure_id(&step.id, number), pause_id(&step.id, number));
-        let record = self.failure_record(step, error);
-        match job
-            .record_and_sleep(&failure, &record, &sleep, pause.min(MAX_DELAY))
-            .await
-        {
-            Ok(()) => self.suspend().await,
-            Err(error) => Error::store(error),
-        }
-    }
 }

@@ -7,15 +7,10 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::handled::Handled;
-use super::turn::{self, Turns};
-use super::{Context, Entry, Error, Record, RecordKind, Store};
-use crate::workflow::JobStore;
-
-pub(crate) const DEFAULT_RESULT_BYTES: usize = 4 * 1024 * 1024;
-pub(super) const HIGHEST_RESULT_BYTES: usize = 256 * 1024 * 1024;
-
-/// A scope and a key of this length fit together in an entry of a PostgreSQL index.
-pub(super) const MAX_ID_BYTES: usize = 1024;
+use super::job::JobSteps;
+use super::limits::{DEFAULT_RESULT_BYTES, check_id, check_result_limit};
+use super::turn::{Locks, Turn, Turns};
+use super::{Context, Entry, Error, Record, RecordKind, Step, Store, payload};
 
 /// A [`Store`] with its settings. Among its clones and their scopes, a step runs once at a time.
 #[derive(Clone)]
@@ -23,7 +18,7 @@ pub struct Replay {
     store: Arc<dyn Store>,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     pub(super) max_result_bytes: usize,
-    pub(super) turns: Turns,
+    locks: Locks,
 }
 
 impl Replay {
@@ -38,7 +33,7 @@ impl Replay {
             store,
             clock: Arc::new(Timestamp::now),
             max_result_bytes: DEFAULT_RESULT_BYTES,
-            turns: Turns::default(),
+            locks: Locks::default(),
         }
     }
 
@@ -66,46 +61,27 @@ impl Replay {
     }
 }
 
-pub(crate) fn check_result_limit(bytes: usize) -> Result<(), crate::Error> {
-    if (1..=HIGHEST_RESULT_BYTES).contains(&bytes) {
-        return Ok(());
-    }
-    let what = format!("the limit of {bytes} bytes for a step");
-    Err(crate::Error::invalid(
-        what,
-        "must be from 1 byte to 256 MiB",
-    ))
-}
-
-pub(super) fn check_id(what: &str, id: &str) -> Result<(), Error> {
-    let problem = match id.len() {
-        _ if id.trim().is_empty() => "is blank".to_owned(),
-        _ if id.contains('\0') => "contains a NUL character".to_owned(),
-        ..=MAX_ID_BYTES => return Ok(()),
-        bytes => format!("is {bytes} bytes long"),
-    };
-    let allowed = format!("give 1 to {MAX_ID_BYTES} bytes of text");
-    Err(Error::invalid(format!("{what} {problem}; {allowed}")))
-}
-
 /// The steps and gates of one piece of work. Clones are cheap.
 #[derive(Clone)]
 pub struct Scope {
     pub(super) replay: Replay,
-    pub(super) name: Arc<str>,
+    name: Arc<str>,
+    pub(super) turns: Turns,
     pub(super) token: CancellationToken,
     pub(super) context: Option<Context>,
-    /// The store again, if the work is a job.
-    pub(super) job: Option<Arc<JobStore>>,
+    /// `None` unless the work is a job.
+    pub(super) job: Option<Arc<JobSteps>>,
     /// Unused if the work is a job.
     pub(super) handled: Arc<Handled>,
 }
 
 impl Scope {
-    pub(crate) fn new(replay: Replay, name: &str, job: Option<Arc<JobStore>>) -> Self {
+    pub(crate) fn new(replay: Replay, name: &str, job: Option<Arc<JobSteps>>) -> Self {
+        let name = Arc::<str>::from(name);
         Self {
+            turns: Turns::new(replay.locks.clone(), name.clone()),
             replay,
-            name: name.into(),
+            name,
             token: CancellationToken::new(),
             context: None,
             job,
@@ -162,14 +138,19 @@ impl Scope {
         }
     }
 
+    pub(super) fn failure_record(&self, step: &Step, error: Error) -> Record {
+        let bytes = payload::write::<()>(&Err(error), step).expect("a failure is plain data");
+        self.record(RecordKind::Effect, step.version(), &bytes)
+    }
+
     /// Refuses what would wait for its own caller, and whatever follows a job's misfit.
     pub(crate) fn check_usable(&self) -> Result<(), Error> {
-        if turn::in_transaction(self) {
+        if self.turns.in_transaction() {
             return Err(Error::invalid(
                 "a transactional step cannot contain steps or gates; move them before or after it",
             ));
         }
-        let stopped = self.job.as_ref().and_then(|job| job.stopped());
+        let stopped = self.job.as_ref().and_then(|job| job.store.stopped());
         stopped.map_or(Ok(()), Err)
     }
 
@@ -177,7 +158,7 @@ impl Scope {
     pub(super) async fn get(&self, key: &str, kind: RecordKind) -> Result<Option<Record>, Error> {
         let found = self.replay.store.get(&self.name, key).await;
         match found.map_err(Error::store)? {
-            Some(record) if record.kind != kind => Err(misfit(format!(
+            Some(record) if record.kind != kind => Err(Error::misfit(format!(
                 "`{key}` is recorded as kind `{}`, and the code asks for kind `{}`",
                 record.kind.as_str(),
                 kind.as_str()
@@ -194,6 +175,20 @@ impl Scope {
     pub(super) async fn winner(&self, key: &str, kind: RecordKind) -> Result<Record, Error> {
         let missing = || Error::store(format!("it refused to add `{key}`, but has no such record"));
         self.get(key, kind).await?.ok_or_else(missing)
+    }
+
+    /// Waits until no other caller is in the step `id`.
+    pub(super) async fn take_turn(&self, id: &str) -> Result<Turn, Error> {
+        let mut turn = self.turns.join(id)?;
+        let is_taken = turn.try_take() || {
+            // Whoever has the turn may be waiting for all else to settle.
+            let _aside = self.job.as_ref().map(|job| job.activity.step_aside());
+            turn.take().await
+        };
+        match is_taken {
+            true => Ok(turn),
+            false => Err(self.suspend().await),
+        }
     }
 
     /// Runs a step or a gate, which a job's waits let finish. None begins once they have suspended it.
@@ -216,7 +211,7 @@ impl Scope {
     /// Suspends the job for a tracked caller that cannot end yet, once all else has settled.
     pub(crate) async fn suspend(&self) -> Error {
         if let Some(job) = &self.job {
-            turn::stall(self);
+            self.turns.stall();
             job.activity.suspend(self.token.cancelled()).await;
         }
         self.suspension()
@@ -225,7 +220,7 @@ impl Scope {
     /// The error that suspends a job. The effects around the caller give it too, whatever they return.
     fn suspension(&self) -> Error {
         let error = Error::returned(crate::JobError::suspend());
-        turn::spoil(self, &error);
+        self.turns.spoil(&error);
         error
     }
 
@@ -235,17 +230,11 @@ impl Scope {
         if let Some(job) = &self.job
             && error.parks()
         {
-            job.stop(&error);
-            turn::spoil(self, &error);
+            job.store.stop(&error);
+            self.turns.spoil(&error);
         }
         error
     }
-}
-
-/// A record that does not fit the code.
-pub(super) fn misfit(problem: String) -> Error {
-    let remedy = "restore the code that wrote it, and put the change behind a new version";
-    Error::new(Error::REPLAY, format!("{problem}; {remedy}")).parking()
 }
 
 impl fmt::Debug for Replay {

@@ -1,12 +1,8 @@
-//! Running an effect until its outcome is recorded.
+//! A step's options, and what its effect is told.
 
-use futures_util::FutureExt;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::{Decision, Error, Retry, Scope};
-use crate::JobError;
+use super::{Decision, Retry};
 use crate::job::AnyJob;
 
 /// A step's id and options. Where one is asked for, a string will do.
@@ -20,7 +16,7 @@ pub struct Step {
     pub(super) retry: Option<Retry>,
     pub(super) compensation: Option<Box<AnyJob>>,
     /// Whether its effect is rolled back if it fails.
-    pub(crate) transactional: bool,
+    pub(super) transactional: bool,
     /// That of the gate in which it runs.
     pub(super) decision: Option<Decision>,
 }
@@ -29,8 +25,9 @@ pub struct Step {
 /// error of the store, a gate or a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Failures {
-    /// Those from [`Error::permanent`] and [`JobError::discard`], the last that a [`Retry`] allows,
-    /// and any after which the code begins another step or a wait.
+    /// Those from [`Error::permanent`](super::Error::permanent) and
+    /// [`JobError::discard`](crate::JobError::discard), the last that a [`Retry`] allows, and any
+    /// after which the code begins another step or a wait.
     #[default]
     Permanent,
     /// Panics and transient errors too.
@@ -55,11 +52,16 @@ impl Step {
     }
 
     /// A job's wait of this kind. It shares no record with an effect, or a wait of another kind.
-    pub(crate) fn wait(id: &str, kind: &'static str) -> Self {
+    pub(super) fn wait(id: &str, kind: &'static str) -> Self {
         Self {
             wait: Some(kind),
             ..Self::new(id)
         }
+    }
+
+    /// That of the gate in which it runs, or 0.
+    pub(super) fn version(&self) -> i32 {
+        self.decision.as_ref().map_or(0, |gate| gate.version)
     }
 
     /// Names the type of its value. A record with another tag is refused, even if it would decode.
@@ -94,7 +96,7 @@ impl Step {
     /// happened. So it must do no harm if there is nothing to undo. That of a
     /// [transactional step](crate::job::Attempt::transactional_step) is stored exactly if the step
     /// commits. One that the step lacked when it ran is stored when it is replayed, and takes its
-    /// step's place in the order.
+    /// step's position in the order.
     #[must_use]
     pub fn compensate(mut self, job: impl Into<AnyJob>) -> Self {
         self.compensation = Some(Box::new(job.into()));
@@ -125,66 +127,5 @@ impl Effect {
     pub fn idempotency_key(&self) -> String {
         let scope = self.scope.replace('%', "%25").replace('/', "%2F");
         format!("{scope}/{}", self.id)
-    }
-}
-
-impl Scope {
-    /// Gives the step's recorded outcome, or else runs `effect`, records its outcome and gives that.
-    ///
-    /// The effect runs at least once: a crash before the record is written makes it run again.
-    /// Steps are matched by id, so in a loop the id must include the iteration. The value is always
-    /// read back from its JSON, so the first run gets just what a replay will:
-    ///
-    /// ```compile_fail,E0277
-    /// # async fn run(scope: braidway::replay::Scope) {
-    /// let now = || async { Ok::<_, std::io::Error>(std::time::Instant::now()) };
-    /// let _ = scope.step("an Instant is not Serialize", now).await;
-    /// # }
-    /// ```
-    ///
-    /// A failure is recorded if another step then begins on this scope or a clone of it, so code that
-    /// has handled it takes the same path next time. Outside a job, that covers only a step with no
-    /// other under way beside it; give concurrent ones [`Failures::All`].
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropped before the effect ends, it records nothing. Dropped later, it may have. If a job's
-    /// worker drops it and goes on to another step, it is [abandoned](Error::ABANDONED): it never
-    /// runs again, and its replay waits to be dropped likewise.
-    pub async fn step<T, E, Fut>(
-        &self,
-        step: impl Into<Step>,
-        effect: impl FnOnce() -> Fut + Send,
-    ) -> Result<T, Error>
-    where
-        T: Serialize + DeserializeOwned + Send,
-        E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>> + Send,
-    {
-        self.step_with(step, |_| effect()).await
-    }
-
-    /// Like [`Self::step`], for an effect that wants its idempotency key or its token.
-    pub async fn step_with<T, E, Fut>(
-        &self,
-        step: impl Into<Step>,
-        effect: impl FnOnce(Effect) -> Fut + Send,
-    ) -> Result<T, Error>
-    where
-        T: Serialize + DeserializeOwned + Send,
-        E: Into<JobError>,
-        Fut: Future<Output = Result<T, E>> + Send,
-    {
-        // Its type is erased, or steps three deep would pass the compiler's recursion limit.
-        self.capture(step.into(), |capture| async move {
-            if let (Some(job), Some(compensation)) = (&self.job, capture.compensation()) {
-                job.plan_alone(capture.id(), job.place_now(), compensation)
-                    .await?;
-            }
-            let outcome = capture.run(false, async { effect(capture.effect()).await });
-            capture.keep(outcome.await).await
-        })
-        .boxed()
-        .await
     }
 }

@@ -53,11 +53,11 @@ impl MemoryStore {
         let mut scopes = self.0.lock();
         let records = scopes.entry(scope.to_owned()).or_default();
         let next = records.len();
-        let (place, kept) = (records.entry(key.to_owned())).or_insert((next, record.clone()));
+        let (earlier, kept) = (records.entry(key.to_owned())).or_insert((next, record.clone()));
         if replace {
             *kept = record.clone();
         }
-        *place == next
+        *earlier == next
     }
 }
 
@@ -79,7 +79,7 @@ impl Store for MemoryStore {
 
     fn list<'a>(&'a self, scope: &'a str) -> Call<'a, Vec<(String, Record)>> {
         let mut records = Vec::from_iter(self.0.lock().get(scope).cloned().unwrap_or_default());
-        records.sort_unstable_by_key(|(_, (place, _))| *place);
+        records.sort_unstable_by_key(|(_, (earlier, _))| *earlier);
         let records = records.into_iter().map(|(key, (_, record))| (key, record));
         Box::pin(ready(Ok(records.collect())))
     }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Scope};
+use super::Error;
 
 /// A scope's name and a step's id.
 type Key = (Arc<str>, Arc<str>);
@@ -16,25 +16,32 @@ type Key = (Arc<str>, Arc<str>);
 #[derive(Clone, Default)]
 struct Lock {
     mutex: Arc<tokio::sync::Mutex<()>>,
-    /// Fires when its holder cannot end before the job is suspended.
+    /// Fires when whoever has it cannot end before the job is suspended.
     stalled: CancellationToken,
 }
 
-/// The lock of each step that is in use, and how many hold it or wait for it.
+/// The lock of each step that is in use, and how many have it or wait for it.
 #[derive(Clone, Default)]
-pub(super) struct Turns(Arc<Mutex<HashMap<Key, (Lock, usize)>>>);
+pub(super) struct Locks(Arc<Mutex<HashMap<Key, (Lock, usize)>>>);
 
-/// A place in a step's line, given up when it is dropped.
+/// The turns of one scope's steps.
+#[derive(Clone)]
+pub(super) struct Turns {
+    locks: Locks,
+    scope: Arc<str>,
+}
+
+/// A caller in a step's line, who leaves it when this is dropped.
 pub(super) struct Turn {
-    turns: Turns,
+    locks: Locks,
     key: Key,
-    stalled: CancellationToken,
-    held: Option<OwnedMutexGuard<()>>,
+    lock: Lock,
+    guard: Option<OwnedMutexGuard<()>>,
 }
 
 /// An effect that is being polled, and those around it.
 struct Frame {
-    turns: Turns,
+    locks: Locks,
     key: Key,
     transactional: bool,
     stalled: CancellationToken,
@@ -48,77 +55,85 @@ tokio::task_local! {
     static INSIDE: Arc<Frame>;
 }
 
-/// Whether the caller is inside an effect of `scope` that passes `test`.
-fn inside(scope: &Scope, mut test: impl FnMut(&Frame) -> bool) -> bool {
-    let search = |innermost: &Arc<Frame>| {
-        successors(Some(&**innermost), |frame| frame.outer.as_deref()).any(|frame| {
-            let same = Arc::ptr_eq(&frame.turns.0, &scope.replay.turns.0);
-            same && frame.key.0 == scope.name && test(frame)
-        })
-    };
-    INSIDE.try_with(search).unwrap_or(false)
-}
+impl Turns {
+    pub(super) fn new(locks: Locks, scope: Arc<str>) -> Self {
+        Self { locks, scope }
+    }
 
-pub(super) fn in_transaction(scope: &Scope) -> bool {
-    inside(scope, |frame| frame.transactional)
-}
-
-/// The ids of the effects of `scope` that the caller is inside.
-pub(super) fn enclosing(scope: &Scope) -> Vec<String> {
-    let mut ids = Vec::new();
-    inside(scope, |frame| {
-        ids.push(frame.key.1.to_string());
-        false
-    });
-    ids
-}
-
-/// Fails the effects of `scope` that the caller is inside, whatever they go on to return.
-pub(super) fn spoil(scope: &Scope, error: &Error) {
-    inside(scope, |frame| {
-        frame.misfit.get_or_init(|| error.clone());
-        false
-    });
-}
-
-/// Tells those in line for the effects that the caller is inside to suspend the job as well.
-pub(super) fn stall(scope: &Scope) {
-    inside(scope, |frame| {
-        frame.stalled.cancel();
-        false
-    });
-}
-
-impl Turn {
-    pub(super) async fn take(scope: &Scope, id: &str) -> Result<Self, Error> {
-        if inside(scope, |frame| &*frame.key.1 == id) {
+    /// Joins the line of the step `id`.
+    pub(super) fn join(&self, id: &str) -> Result<Turn, Error> {
+        if self.inside(|frame| &*frame.key.1 == id) {
             let problem = "its effect runs a step with the same id; give the inner one another";
             return Err(Error::invalid(problem));
         }
-        let (turns, key) = (scope.replay.turns.clone(), (scope.name.clone(), id.into()));
-        let lock = {
-            let mut locks = turns.0.lock();
-            let (lock, users) = locks.entry(Key::clone(&key)).or_default();
-            *users += 1;
-            lock.clone()
-        };
-        let Lock { mutex, stalled } = lock;
-        let mut turn = Self {
-            turns,
+        let key = (self.scope.clone(), id.into());
+        let mut locks = self.locks.0.lock();
+        let (lock, users) = locks.entry(Key::clone(&key)).or_default();
+        *users += 1;
+        Ok(Turn {
+            locks: self.locks.clone(),
             key,
-            stalled,
-            held: None,
+            lock: lock.clone(),
+            guard: None,
+        })
+    }
+
+    pub(super) fn in_transaction(&self) -> bool {
+        self.inside(|frame| frame.transactional)
+    }
+
+    /// The ids of the effects that the caller is inside.
+    pub(super) fn enclosing(&self) -> Vec<String> {
+        let mut ids = Vec::new();
+        self.inside(|frame| {
+            ids.push(frame.key.1.to_string());
+            false
+        });
+        ids
+    }
+
+    /// Fails the effects that the caller is inside, whatever they go on to return.
+    pub(super) fn spoil(&self, error: &Error) {
+        self.inside(|frame| {
+            frame.misfit.get_or_init(|| error.clone());
+            false
+        });
+    }
+
+    /// Tells those in line for the effects that the caller is inside to suspend the job as well.
+    pub(super) fn stall(&self) {
+        self.inside(|frame| {
+            frame.stalled.cancel();
+            false
+        });
+    }
+
+    /// Whether the caller is inside an effect of this scope that passes `test`.
+    fn inside(&self, mut test: impl FnMut(&Frame) -> bool) -> bool {
+        let search = |innermost: &Arc<Frame>| {
+            successors(Some(&**innermost), |frame| frame.outer.as_deref()).any(|frame| {
+                let same = Arc::ptr_eq(&frame.locks.0, &self.locks.0);
+                same && frame.key.0 == self.scope && test(frame)
+            })
         };
-        turn.held = mutex.clone().try_lock_owned().ok();
-        if turn.held.is_none() {
-            // Whoever has the turn may be waiting for all else to settle.
-            let _aside = scope.job.as_ref().map(|job| job.activity.step_aside());
-            turn.held = turn.stalled.run_until_cancelled(mutex.lock_owned()).await;
-        }
-        match turn.held {
-            Some(_) => Ok(turn),
-            None => Err(scope.suspend().await),
-        }
+        INSIDE.try_with(search).unwrap_or(false)
+    }
+}
+
+impl Turn {
+    /// Takes the turn if it is free, and says whether it was.
+    pub(super) fn try_take(&mut self) -> bool {
+        self.guard = self.lock.mutex.clone().try_lock_owned().ok();
+        self.guard.is_some()
+    }
+
+    /// Waits for the turn. Gives `false` if whoever has it cannot end before the job is suspended.
+    pub(super) async fn take(&mut self) -> bool {
+        let Lock { mutex, stalled } = &self.lock;
+        self.guard = stalled
+            .run_until_cancelled(mutex.clone().lock_owned())
+            .await;
+        self.guard.is_some()
     }
 
     /// Runs this turn's effect.
@@ -128,10 +143,10 @@ impl Turn {
         effect: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let frame = Arc::new(Frame {
-            turns: self.turns.clone(),
+            locks: self.locks.clone(),
             key: self.key.clone(),
             transactional,
-            stalled: self.stalled.clone(),
+            stalled: self.lock.stalled.clone(),
             misfit: OnceLock::new(),
             outer: INSIDE.try_with(Arc::clone).ok(),
         });
@@ -142,7 +157,7 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut locks = self.turns.0.lock();
+        let mut locks = self.locks.0.lock();
         let (_, users) = locks.get_mut(&self.key).expect("a turn keeps its entry");
         *users -= 1;
         if *users == 0 {

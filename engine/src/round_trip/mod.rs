@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::options::count_some_none;
-use crate::job::encode;
+use crate::json;
 
 /// A way of storing values.
 pub(crate) trait Encoding {
@@ -22,12 +22,12 @@ pub(crate) trait Encoding {
     fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String>;
 }
 
-/// As [`encode()`] writes it.
+/// As [`json::encode()`] writes it.
 pub(crate) struct Json;
 
 impl Encoding for Json {
     fn append(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
-        let json = encode(value).map_err(|error| error.to_string())?;
+        let json = json::encode(value).map_err(|error| error.to_string())?;
         match bytes.is_empty() {
             true => *bytes = json.into_bytes(),
             false => bytes.extend(json.as_bytes()),
@@ -38,6 +38,14 @@ impl Encoding for Json {
     fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         serde_json::from_slice(bytes).map_err(|error| error.to_string())
     }
+}
+
+/// The JSON of a value that reads back from it, or else the problem, worded to follow the value's name.
+pub(crate) fn to_json<T: Serialize + DeserializeOwned>(value: &T) -> Result<String, String> {
+    let json = json::write(value)?;
+    let checked = check::<T, Json>(value, json.as_bytes(), &mut Vec::new());
+    checked.map_err(|unfit| format!("cannot be stored: {unfit}"))?;
+    Ok(json)
 }
 
 /// Fails, with the remedy, unless `bytes` give `value`, from which they were made. `again` is only room

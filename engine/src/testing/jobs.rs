@@ -9,7 +9,8 @@ use braidway_actors::{Cancellation, Handler};
 use braidway_store::{Access, Notification, SCHEDULE_AHEAD, new_engine_id};
 use serde_json::Value;
 
-use crate::job::{Dispatch, Filter};
+use crate::dispatch::Dispatch;
+use crate::job::{Filter, Workers};
 use crate::{Connection, Engine, Error, JobArgs, JobId, JobRow, Operation};
 
 /// How many of a kind's newest jobs an assertion looks at.
@@ -99,13 +100,14 @@ fn describe(jobs: &[JobRow]) -> String {
 pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
     let refuse = |problem: String| Error::invalid(format!("job {id}"), problem);
     let job = engine.job(id).await?.ok_or(Error::JobNotFound(id))?;
-    if !engine.config().workers.has(&job.kind) {
+    let workers: &Workers = engine.part();
+    if !workers.has(&job.kind) {
         return Err(refuse(format!(
             "is of kind {:?}, which has no worker",
             job.kind
         )));
     }
-    if engine.config().workers.is_transactional(&job.kind) {
+    if workers.of(&job).is_none() {
         let problem = "has a transactional worker, which only a started engine runs";
         return Err(refuse(problem.to_owned()));
     }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::BoxError;
-use crate::job::encode::encode;
+use crate::json::encode;
 use crate::source::{Batch, ChunkLimits, Record, Source, Split, Splits};
 
 /// A source of these items, which ends after the last unless it is made

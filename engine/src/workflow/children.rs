@@ -1,13 +1,13 @@
 //! Starting jobs and waiting for their outputs.
 
-use braidway_actors::PARENT;
-use braidway_store::{Brood, ChildRow, MAX_DELAY, NewJob, NewWait, Session};
+use braidway_store::{Brood, ChildRow, MAX_DELAY, NewWait, Session};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::wait::{Json, Terms};
-use crate::job::{AnyJob, Attempt, Prepared, annotate};
+use super::wait::Json;
+use crate::job::{AnyJob, Attempt, Prepared, name_parent};
+use crate::replay::{StepLimits, Terms};
 use crate::{Error, InsertOptions, JobError, JobId, JobState};
 
 /// The most children of one step.
@@ -56,7 +56,7 @@ fn ending(child: ChildRow) -> Result<(i64, Ending), JobError> {
 
 impl Attempt {
     /// Starts `jobs`, once however often the worker runs, and waits for all of them to end,
-    /// holding no worker. It gives the [output](Self::set_output) of each, in the order of `jobs`,
+    /// using no worker. It gives the [output](Self::set_output) of each, in the order of `jobs`,
     /// or why it has none. A child that sets no output gives null, which `()` reads.
     ///
     /// They are inserted like any others, with their options and the insert hooks. If one is a
@@ -85,7 +85,7 @@ impl Attempt {
         };
         let terms = Terms {
             wait,
-            rivals: &[],
+            signals: &[],
             lapse: None,
         };
         let endings = self.wait(terms, move |session, standing| {
@@ -93,7 +93,7 @@ impl Attempt {
                 if standing.is_new {
                     self.start_children(session, step, jobs).await?;
                 }
-                let limit = self.engine().config().workers.steps.step_bytes;
+                let limit = self.engine().part::<StepLimits>().step_bytes;
                 match session.children(self.row().id, step, limit).await? {
                     Brood::Unfinished => Ok(None),
                     Brood::TooLarge(size) => Err(JobError::park(format!(
@@ -147,9 +147,4 @@ impl Attempt {
         }
         Ok(session.adopt(parent, step, &children).await?)
     }
-}
-
-/// Tells whichever engine ends the child whom to wake.
-pub(super) fn name_parent(child: &mut NewJob, parent: JobId) {
-    annotate(child, PARENT, parent.0);
 }

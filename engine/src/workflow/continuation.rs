@@ -1,25 +1,12 @@
 //! Beginning a job again, with new arguments and no history.
 
-use braidway_store::{JobRow, UNIQUE_UNTIL};
+use braidway_store::UNIQUE_UNTIL;
 use serde_json::{Map, Value};
 
-use super::JobStore;
+use super::state::{CONTINUED, round};
 use crate::job::AnyJob;
-use crate::replay::Error;
+use crate::replay::{Error, JobStore};
 use crate::{Job, JobArgs, JobError};
-
-/// The key of a job's metadata that says how often it has continued as new.
-const CONTINUED: &str = "braidway:continued";
-
-/// How often `job` has continued as new. Other jobs are spared the parsing.
-pub(super) fn round(job: &JobRow) -> u64 {
-    let read = || serde_json::from_str::<Value>(&job.metadata).ok()?[CONTINUED].as_u64();
-    job.metadata
-        .contains(CONTINUED)
-        .then(read)
-        .flatten()
-        .unwrap_or(0)
-}
 
 impl<A: JobArgs> Job<A> {
     /// Begins this job again with `args` and an empty history, so that an endless loop stays cheap.
@@ -48,13 +35,14 @@ impl<A: JobArgs> Job<A> {
     ///
     /// If the future is dropped, the arguments and the history have both changed, or neither has.
     pub fn continue_as_new(&self, args: A) -> impl Future<Output = JobError> + Send + use<A> {
-        let (scope, store) = self.scope_and_store();
         let (next, round) = (AnyJob::new(args), round(self.row()) + 1);
         let attempt = self.attempt.clone();
         async move {
+            let (scope, steps) = attempt.workflow();
+            let store = &steps.store;
             let work = scope.track(async {
                 scope.check_usable()?;
-                scope.settle_failures(&store, false).await?;
+                scope.settle_failures(steps, false).await?;
                 let suspension = scope.suspend().await;
                 if let Some(ended) = store.ended() {
                     // Steps may still be under way, and would record into the new history.
@@ -78,7 +66,7 @@ impl JobStore {
     /// Gives the job the arguments of `next`, and sets `own` keys in its metadata.
     async fn start_afresh(&self, next: AnyJob, own: Map<String, Value>) -> Result<(), Error> {
         let _writing = self.writing.lock().await;
-        let mut session = self.begin_held().await.map_err(Error::store)?;
+        let mut session = self.begin_locked().await.map_err(Error::store)?;
         let next = self.rehearse(&mut session, next).await?;
         // An insert extension may have noted there how to read the arguments.
         let mut keys: Map<String, Value> =

@@ -8,10 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::signal::check_name;
-use super::wait::{Json, Terms};
-use crate::JobError;
+use super::wait::Json;
 use crate::job::Attempt;
-use crate::replay::Error;
+use crate::replay::Terms;
+use crate::{Error, JobError};
 
 /// A wait that the first of several signals ends, from [`Attempt::race`].
 #[must_use = "a race begins when its `timeout` is awaited"]
@@ -23,7 +23,7 @@ pub struct Race<'a, T> {
     arms: Vec<Arm<'a, T>>,
 }
 
-/// Parks the job if the payload of a step's signal is not of its type.
+/// [`Attempt::check_signal`], for the type of one signal.
 type Check = fn(&Attempt, &str, &str) -> Result<(), JobError>;
 type Arm<'a, T> = Box<dyn FnOnce(&str) -> Result<T, JobError> + Send + 'a>;
 
@@ -65,16 +65,13 @@ impl<'a, T> Race<'a, T> {
     ) -> Self {
         let (attempt, step) = (self.attempt, self.step);
         self.names.push(name);
-        self.checks.push(|attempt, step, json| {
-            let what = "the oldest unreceived signal, which can be withdrawn,";
-            attempt.decode::<P>(step, what, json).map(drop)
-        });
+        self.checks.push(Attempt::check_signal::<P>);
         let arm = move |json: &str| attempt.decode(step, "its signal", json).map(won);
         self.arms.push(Box::new(arm));
         self
     }
 
-    /// Waits, holding no worker. It gives `None` if there is none of the signals when `timeout` has
+    /// Waits, using no worker. It gives `None` if there is none of the signals when `timeout` has
     /// passed since the job first came here.
     ///
     /// Return its error with `?`, since that is how the job is suspended.
@@ -91,20 +88,19 @@ impl<'a, T> Race<'a, T> {
             mut arms,
         } = self;
         let (names, checks, job) = (&names[..], &checks[..], attempt.row().id);
-        for (place, name) in names.iter().enumerate() {
-            if names[..place].contains(&check_name(name)?) {
+        for (index, name) in names.iter().enumerate() {
+            if names[..index].contains(&check_name(name)?) {
                 let problem = format!("has the signal {name:?} twice; keep one");
-                return Err(crate::Error::invalid(format!("the race {step:?}"), problem).into());
+                return Err(Error::invalid(format!("the race {step:?}"), problem).into());
             }
         }
-        let place = move |name: &str| {
+        let index_of = move |name: &str| {
             names.iter().position(|own| *own == name).ok_or_else(|| {
                 let problem = format!(
                     "the signal {name:?} won, and is no longer in the race; restore it, and put \
                      the change behind a new version"
                 );
-                let error = Error::new(Error::REPLAY, problem).with("stepId", step);
-                JobError::from(attempt.scope().report(error.parking()))
+                attempt.park(step, problem)
             })
         };
         let terms = Terms {
@@ -114,7 +110,7 @@ impl<'a, T> Race<'a, T> {
                 signal: None,
                 limit: timeout,
             },
-            rivals: names,
+            signals: names,
             lapse: Some(Vec::<(String, Json)>::new()),
         };
         let winners = attempt.wait(terms, move |session, standing| {
@@ -124,14 +120,14 @@ impl<'a, T> Race<'a, T> {
                 };
                 let payload = session.take_signal(job, &name).await?;
                 let payload = payload.expect("the job is locked, so its signal is still there");
-                checks[place(&name)?](attempt, step, &payload)?;
+                checks[index_of(&name)?](attempt, step, &payload)?;
                 Ok(Some(vec![(name, RawValue::from_string(payload)?)]))
             })
         });
         let Some((name, payload)) = winners.await?.pop() else {
             return Ok(None);
         };
-        arms.swap_remove(place(&name)?)(payload.get()).map(Some)
+        arms.swap_remove(index_of(&name)?)(payload.get()).map(Some)
     }
 }
 

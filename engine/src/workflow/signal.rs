@@ -7,9 +7,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::wait::{Json, Terms};
-use crate::job::{AnyJob, Attempt, Prepared, encode, limits};
-use crate::{Engine, Error, JobError, JobId, Operation};
+use super::wait::Json;
+use crate::bounds::require;
+use crate::job::{AnyJob, Attempt, Prepared};
+use crate::replay::Terms;
+use crate::{Engine, Error, JobError, JobId, Operation, json};
 
 const MAX_NAME: usize = 255;
 const MAX_PAYLOAD: usize = 1024 * 1024;
@@ -25,14 +27,13 @@ pub(super) fn check_name(name: &str) -> Result<&str, Error> {
             String::from_iter(name.chars().take(40))
         )
     };
-    limits::require(fits, what, "must have from 1 to 255 bytes, and no NUL")?;
+    require(fits, what, "must have from 1 to 255 bytes, and no NUL")?;
     Ok(name)
 }
 
 fn check_payload(name: &str, payload: &(impl Serialize + ?Sized)) -> Result<String, Error> {
     let refuse = |problem| Error::invalid(format!("the payload of signal {name:?}"), problem);
-    let json =
-        encode(payload).map_err(|why| refuse(format!("cannot be written as JSON: {why}")))?;
+    let json = json::write(payload).map_err(refuse)?;
     if json.len() > MAX_PAYLOAD {
         let size = json.len();
         return Err(refuse(format!(
@@ -162,7 +163,7 @@ impl Engine {
 }
 
 impl Attempt {
-    /// Waits for a [signal](Engine::signal), holding no worker, and gives its payload. It gives
+    /// Waits for a [signal](Engine::signal), using no worker, and gives its payload. It gives
     /// `None` if there is none when `timeout` has passed since the job first came here.
     ///
     /// This is a step named after the signal, so calling it again gives the same answer. To
@@ -201,7 +202,7 @@ impl Attempt {
         // A list of one or none, since a payload may itself be null.
         let terms = Terms {
             wait,
-            rivals: &[],
+            signals: &[],
             lapse: Some(Vec::new()),
         };
         let received = self.wait(terms, move |session, standing| {
@@ -209,13 +210,22 @@ impl Attempt {
                 let Some(payload) = session.take_signal(job, name).await? else {
                     return Ok(standing.expired.then(Vec::<Json>::new));
                 };
-                let what = "the oldest unreceived signal, which can be withdrawn,";
-                self.decode::<T>(step, what, &payload)?;
+                self.check_signal::<T>(step, &payload)?;
                 Ok(Some(vec![RawValue::from_string(payload)?]))
             })
         });
         let payload = received.await?.pop();
         let decode = |payload: Json| self.decode(step, "its signal", payload.get());
         payload.map(decode).transpose()
+    }
+
+    /// Parks the job if the payload of the signal that `step` is about to take is not a `T`.
+    pub(super) fn check_signal<T: DeserializeOwned>(
+        &self,
+        step: &str,
+        payload: &str,
+    ) -> Result<(), JobError> {
+        let what = "the oldest unreceived signal, which can be withdrawn,";
+        self.decode::<T>(step, what, payload).map(drop)
     }
 }

@@ -1,5 +1,7 @@
 //! How an attempt can end, and what is stored for it.
 
+use std::panic;
+use std::sync::Once;
 use std::time::Duration;
 
 use braidway::{Engine, Error, EventKind, Job, JobError, JobState, testing};
@@ -10,7 +12,7 @@ use crate::script::*;
 
 on_both_databases!(
     a_worker_can_cancel_discard_and_snooze,
-    a_panic_leaves_its_trace,
+    a_panic_leaves_its_message_and_the_trace_that_a_hook_recorded,
     a_remote_cancel_turns_anything_but_success_into_a_cancel,
 );
 
@@ -46,13 +48,28 @@ async fn a_worker_can_cancel_discard_and_snooze(database: &TestDatabase) {
     assert_eq!(metadata(&job), json!({}));
 }
 
-async fn a_panic_leaves_its_trace(database: &TestDatabase) {
+/// Installs the panic hook of an application that wants traces.
+pub(crate) fn record_panics() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            braidway::record_panic(panic);
+            print(panic);
+        }));
+    });
+}
+
+async fn a_panic_leaves_its_message_and_the_trace_that_a_hook_recorded(database: &TestDatabase) {
+    record_panics();
     #[inline(never)]
     fn the_culprit() -> Result<(), JobError> {
         panic!("a bug")
     }
     let work = async |job: Job<Script>| match job.row().attempt {
         1 => the_culprit(),
+        // The hook is the whole process's, and this is the one way past it.
+        3 => panic::resume_unwind(Box::new("unrecorded")),
         _ => Err("no panic".into()),
     };
     let engine = open(database, Engine::builder(), work).await;
@@ -66,6 +83,10 @@ async fn a_panic_leaves_its_trace(database: &TestDatabase) {
         "{trace}"
     );
     assert_eq!(job.errors[1].trace, "");
+
+    let job = replay(&engine, job.id).await;
+    assert_eq!(errors(&job)[2], "panicked: unrecorded");
+    assert_eq!(job.errors[2].trace, "");
 }
 
 async fn a_remote_cancel_turns_anything_but_success_into_a_cancel(database: &TestDatabase) {

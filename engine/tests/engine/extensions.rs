@@ -12,6 +12,7 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 use serde_json::json;
 use tracing_subscriber::prelude::*;
 
+use crate::attempts::record_panics;
 use crate::script::*;
 
 on_both_databases!(
@@ -192,6 +193,7 @@ async fn a_failing_extension_costs_no_worker_and_loses_no_result(database: &Test
 }
 
 async fn the_error_handler_sees_failures_and_may_cancel(database: &TestDatabase) {
+    record_panics();
     let diary = Diary::default();
     let seen = diary.clone();
     let builder = Engine::builder().error_handler(move |_, error| {

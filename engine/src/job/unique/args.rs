@@ -7,7 +7,7 @@ use serde::de::value::Error;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::job::encode::write_string;
+use crate::json::write_string;
 
 /// An object's members by name. Of repeated names the first counts.
 type Members<'a> = BTreeMap<String, &'a str>;
@@ -42,10 +42,10 @@ pub(super) fn select(json: &str, paths: &[Vec<String>]) -> Option<String> {
             .get(&path[0])
             .and_then(|&outer| inner.try_fold(outer, |json, name| members(json)?.remove(name)));
         if found.is_some() {
-            let place = path
+            let chosen = path
                 .iter()
                 .fold(&mut selection, |parent, name| parent.member(name));
-            place.json = found;
+            chosen.json = found;
         }
     }
     let mut text = String::new();
@@ -61,12 +61,12 @@ pub(super) fn has_member(json: &str, name: &str) -> bool {
 
 impl<'a> Selection<'a> {
     fn member(&mut self, name: &'a str) -> &mut Self {
-        let place = self.members.iter().position(|member| member.0 == name);
-        let place = place.unwrap_or_else(|| {
+        let index = self.members.iter().position(|member| member.0 == name);
+        let index = index.unwrap_or_else(|| {
             self.members.push((name, Self::default()));
             self.members.len() - 1
         });
-        &mut self.members[place].1
+        &mut self.members[index].1
     }
 
     fn write(&self, text: &mut String) {
@@ -74,8 +74,8 @@ impl<'a> Selection<'a> {
             return text.push_str(json);
         }
         text.push('{');
-        for (place, (name, value)) in self.members.iter().enumerate() {
-            text.extend((place > 0).then_some(','));
+        for (index, (name, value)) in self.members.iter().enumerate() {
+            text.extend((index > 0).then_some(','));
             // Unlike any other string, a plain name keeps its `<`, `>` and `&`.
             let plain = |byte| matches!(byte, 0x20..=0x7f) && byte != b'"' && byte != b'\\';
             if name.bytes().all(plain) {

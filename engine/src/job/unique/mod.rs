@@ -12,7 +12,8 @@ use sha2::{Digest, Sha256};
 
 pub(super) use self::args::declared_fields;
 use super::annotate;
-use super::limits::{MAX_DURATION, require};
+use super::limits::MAX_DURATION;
+use crate::bounds::require;
 use crate::{Error, JobState};
 
 /// Periods are counted from the year 1, which began this long before 1970.
@@ -112,7 +113,7 @@ impl Unique {
         self
     }
 
-    fn held_in(&self) -> JobStates {
+    fn states(&self) -> JobStates {
         let chosen = self.states.filter(|states| !states.is_empty());
         let others = [JobState::Completed, JobState::Retryable];
         chosen.unwrap_or_else(|| REQUIRED_STATES.into_iter().chain(others).collect())
@@ -131,7 +132,7 @@ impl Unique {
             || "uniqueness without the kind".to_owned(),
             "must compare the arguments, a period or the queue",
         )?;
-        let states = self.held_in();
+        let states = self.states();
         require(
             REQUIRED_STATES.iter().all(|&state| states.contains(state)),
             || format!("the unique states {states:?}"),
@@ -207,7 +208,7 @@ impl Unique {
             add("&queue=", &job.queue);
         }
         job.unique_key = Some(hash.finalize().to_vec());
-        job.unique_states = self.held_in();
+        job.unique_states = self.states();
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::*;
-use crate::job::encode::encode;
+use crate::json::encode;
 
 #[derive(Deserialize)]
 struct Case {
@@ -70,7 +70,7 @@ impl Case {
             self.name
         );
         assert_eq!(applied.is_ok(), self.expected_sha256.is_some());
-        assert_eq!(unique.held_in().bits(), self.expected_state_mask);
+        assert_eq!(unique.states().bits(), self.expected_state_mask);
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::cores::cores;
 use super::monitor::Monitor;
+use crate::Engine;
 
 /// How often every run is looked at. With over 500 runs, each takes a millisecond more, up to 2 s.
 const LOOK: Duration = Duration::from_millis(500);
@@ -33,8 +34,22 @@ pub(crate) struct Execution {
     nudge: Arc<Notify>,
 }
 
+/// An engine's execution, for as long as anybody uses it.
+#[derive(Default)]
+struct Current(Mutex<Weak<Execution>>);
+
+impl Engine {
+    /// What this engine's pipelines share. The first to ask starts it, on the current runtime.
+    pub(crate) fn pipelines(&self) -> Arc<Execution> {
+        let mut current = self.part::<Current>().0.lock();
+        let execution = (current.upgrade()).unwrap_or_else(|| Execution::start(self.store()));
+        *current = Arc::downgrade(&execution);
+        execution
+    }
+}
+
 impl Execution {
-    pub(crate) fn start(store: &Store) -> Arc<Self> {
+    fn start(store: &Store) -> Arc<Self> {
         let execution = Arc::new(Self {
             threads: Arc::new(Semaphore::new((2 * cores()).max(16))),
             monitors: Mutex::default(),

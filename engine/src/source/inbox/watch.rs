@@ -6,14 +6,17 @@
 use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use braidway_store::{Access, Store};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::POLL;
-use crate::DatabaseError;
+use crate::{DatabaseError, Engine};
+
+/// How often an engine looks for items for its idle readers, and a sender for room.
+pub(super) const POLL: Duration = Duration::from_millis(50);
 
 /// The readers of an engine that wait for items.
 #[derive(Clone, Default)]
@@ -24,6 +27,12 @@ struct State {
     /// By pipeline, each with the last number that it has read. Dropping its sender wakes it.
     waiters: HashMap<String, Vec<(i64, oneshot::Sender<()>)>>,
     is_polled: bool,
+}
+
+impl Engine {
+    pub(crate) fn inboxes(&self) -> &InboxWatch {
+        self.part()
+    }
 }
 
 impl InboxWatch {
@@ -41,7 +50,7 @@ impl InboxWatch {
     }
 
     /// Wakes the readers of an inbox that have not read up to `highest`, or all of them if it has
-    /// items with no number yet. Those that it holds only until they commit wake nobody.
+    /// items with no number yet. Those that it has only until they commit wake nobody.
     pub(super) fn wake(&self, pipeline: &str, highest: Option<i64>) {
         self.retain(pipeline, |last, _| highest.is_some_and(|it| it <= last));
     }
@@ -57,7 +66,7 @@ impl InboxWatch {
     }
 }
 
-/// A reader's place among those that are woken.
+/// A reader among those that are woken.
 pub(super) struct Waiter {
     watch: InboxWatch,
     pipeline: String,

@@ -1,11 +1,11 @@
 //! How a wait ends its attempt without cutting anything short.
 //!
 //! A wait suspends its job by returning an error, and `try_join!` drops every other branch when it
-//! sees one. So a wait holds that error back until no step or wait of the attempt is under way,
+//! sees one. So a wait defers that error until no step or wait of the attempt is under way,
 //! other than the steps that enclose it. Once it has been returned, nothing more begins, and the
 //! attempt cannot succeed.
 //!
-//! A step holds a failure back in the same way. Failures go first, so that none has to
+//! A step defers a failure in the same way. Failures go first, so that none has to
 //! wait for the job to wake.
 
 use std::collections::HashMap;
@@ -15,9 +15,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-/// How long a failure is held back while no step begins. The steps beside it may be waiting for it,
+/// How long a failure is deferred while no step begins. The steps beside it may be waiting for it,
 /// or have nobody to poll them.
-const LONGEST_HOLD: Duration = Duration::from_secs(30);
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(30);
 
 tokio::task_local! {
     /// The steps within which the current future is being polled, outermost first.
@@ -28,7 +28,7 @@ tokio::task_local! {
 #[derive(Clone, Debug)]
 pub(crate) struct Activity {
     tally: Arc<watch::Sender<Tally>>,
-    longest_hold: Duration,
+    longest_deferral: Duration,
     since: Instant,
 }
 
@@ -39,7 +39,7 @@ struct Tally {
     under_way: HashMap<u64, usize>,
     /// How many of them have none.
     active: usize,
-    /// How many failures are being held back.
+    /// How many failures are being deferred.
     failing: usize,
     suspended: bool,
 }
@@ -76,12 +76,14 @@ impl Drop for Aside<'_> {
 }
 
 impl Activity {
-    /// A hold may take half of the attempt's `timeout`, so that the failure is not lost to it.
+    /// A deferral may take half of the attempt's `timeout`, so that the failure is not lost to it.
     pub(crate) fn new(timeout: Option<Duration>) -> Self {
         Self {
             tally: Arc::default(),
             since: Instant::now(),
-            longest_hold: timeout.map_or(LONGEST_HOLD, |timeout| LONGEST_HOLD.min(timeout / 2)),
+            longest_deferral: timeout.map_or(LONGEST_DEFERRAL, |timeout| {
+                LONGEST_DEFERRAL.min(timeout / 2)
+            }),
         }
     }
 
@@ -123,13 +125,13 @@ impl Activity {
     }
 
     /// Waits in a [tracked](Self::track) step that has failed, until all else has settled, the
-    /// attempt is `cancelled`, or no step has begun for the longest hold.
-    pub(crate) async fn hold_failure(&self, cancelled: impl Future) {
+    /// attempt is `cancelled`, or no step has begun for the longest deferral.
+    pub(crate) async fn defer_failure(&self, cancelled: impl Future) {
         let _aside = self.aside(true);
         let stuck = async {
             loop {
                 let begun = self.tally.borrow().begun;
-                sleep(self.longest_hold).await;
+                sleep(self.longest_deferral).await;
                 if self.tally.borrow().begun == begun {
                     return;
                 }
@@ -142,10 +144,10 @@ impl Activity {
     }
 
     /// Waits in a [tracked](Self::track) step that expects to be dropped, until the attempt is
-    /// suspended or `cancelled`, or for `time` and the longest hold.
+    /// suspended or `cancelled`, or for `time` and the longest deferral.
     pub(crate) async fn stand_by(&self, time: Duration, cancelled: impl Future) {
         let _aside = self.step_aside();
-        let limit = time.saturating_add(self.longest_hold);
+        let limit = time.saturating_add(self.longest_deferral);
         let _ = timeout(limit, self.settle(|_| false, cancelled)).await;
     }
 

@@ -57,7 +57,7 @@ impl Progress {
 }
 
 /// The steps of one attempt.
-pub(crate) struct Steps {
+pub(super) struct Steps {
     pub(super) progress: Progress,
     /// Steps are skipped until this one is met.
     skipping_to: Option<String>,
@@ -67,7 +67,7 @@ pub(crate) struct Steps {
     /// The step of a checkpoint that is newer than `progress`, and may or may not have committed.
     pub(super) checkpointed: Option<String>,
     /// Whether storing the progress has taken too long, so that later steps do not wait for that.
-    pub(super) is_held_up: bool,
+    pub(super) is_slow: bool,
 }
 
 struct Running {
@@ -85,7 +85,7 @@ impl Steps {
             running: None,
             failure: None,
             checkpointed: None,
-            is_held_up: false,
+            is_slow: false,
         }
     }
 

@@ -3,8 +3,6 @@
 //! Progress is never stored ahead of the work. In particular, a checkpoint whose transaction rolls
 //! back leaves no trace, in the row or in what the attempt saves when it ends.
 
-mod progress;
-
 use std::time::Duration;
 
 use braidway_store::{Access, Fence};
@@ -14,11 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use self::progress::Progress;
-pub(super) use self::progress::Steps;
-use super::{Attempt, encode};
-use crate::round_trip::{self, Json};
-use crate::{Error, JobError, Operation};
+use super::Attempt;
+use super::progress::{Progress, Steps};
+use crate::{Error, JobError, Operation, round_trip};
 
 /// How long a finished step waits for its progress to be stored. The worker itself may hold the lock,
 /// in a transaction on a pool of its own.
@@ -93,7 +89,7 @@ impl Attempt {
             let cursor = StepCursor {
                 attempt: self.clone(),
                 step: name.to_owned(),
-                check: check_position::<C>,
+                to_json: round_trip::to_json::<C>,
             };
             step(start, cursor).await
         };
@@ -106,7 +102,7 @@ impl Attempt {
         let keys = {
             let mut steps = self.steps();
             steps.leave(name, result)?;
-            (!steps.is_held_up).then(|| steps.progress.clone().into_keys())
+            (!steps.is_slow).then(|| steps.progress.clone().into_keys())
         };
         // The write could wait for the caller's own transaction, or get ahead of its commit.
         let Some(keys) = keys.filter(|_| !self.engine().store().is_used_by_caller()) else {
@@ -118,7 +114,7 @@ impl Attempt {
             Ok(Ok(false)) => return Err(self.steps().fail(Error::Superseded(job).into())),
             Ok(Err(error)) => tracing::warn!(%job, %error, "a step's progress is not stored yet"),
             Err(_) => {
-                self.steps().is_held_up = true;
+                self.steps().is_slow = true;
                 tracing::warn!(%job, "storing a step's progress took too long, and is put off");
             }
         }
@@ -175,7 +171,7 @@ impl Attempt {
     }
 
     /// Fails a worker that returned success with a step failed, unfinished or never met.
-    pub(super) fn check_steps(&self) -> Result<(), JobError> {
+    pub(crate) fn check_steps(&self) -> Result<(), JobError> {
         if self.state().steps.is_none() && !self.row().metadata.contains("river:resumable_") {
             return Ok(());
         }
@@ -235,13 +231,7 @@ impl Attempt {
 pub struct StepCursor<C> {
     attempt: Attempt,
     step: String,
-    check: fn(&C) -> Result<(), String>,
-}
-
-fn check_position<C: Serialize + DeserializeOwned>(position: &C) -> Result<(), String> {
-    let json = encode(position).map_err(|error| format!("cannot be written as JSON: {error}"))?;
-    let checked = round_trip::check::<C, Json>(position, json.as_bytes(), &mut Vec::new());
-    checked.map_err(|unfit| format!("cannot be stored: {unfit}"))
+    to_json: fn(&C) -> Result<String, String>,
 }
 
 impl<C: Serialize> StepCursor<C> {
@@ -269,8 +259,7 @@ impl<C: Serialize> StepCursor<C> {
 
     fn admit(&self, position: &C) -> Result<Value, Error> {
         let what = format!("the cursor of step {:?}", self.step);
-        let value = self.attempt.admit(&what, &self.step, position)?;
-        (self.check)(position).map_err(|problem| Error::invalid(what, problem))?;
-        Ok(value)
+        let encoded = (self.to_json)(position);
+        self.attempt.admit(&what, &self.step, position, encoded)
     }
 }

@@ -1,4 +1,4 @@
-//! Errors with stable codes, and what they mean to a job.
+//! The error of a step or a gate, with its stable codes.
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
@@ -11,8 +11,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-use crate::job::JobErrorKind;
-use crate::{BoxError, JobError};
+use super::{JobError, JobErrorKind};
 
 /// Facts by name.
 pub type Metadata = BTreeMap<String, Value>;
@@ -26,12 +25,12 @@ pub struct Error(pub(super) Box<Parts>);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Parts {
-    code: String,
-    message: String,
-    pub(super) metadata: Metadata,
+    pub(super) code: String,
+    pub(super) message: String,
+    metadata: Metadata,
     pub(super) cause: Option<Cause>,
     token: Option<CancellationToken>,
-    permanent: bool,
+    pub(super) permanent: bool,
     /// What the effect returned. A replay has none.
     origin: Option<JobError>,
 }
@@ -156,16 +155,22 @@ impl Error {
         Self::new(Self::VALIDATION, message)
     }
 
-    /// A failure of the store, unless the store refused with an error of ours.
-    pub(crate) fn store(cause: impl Into<BoxError>) -> Self {
-        match cause.into().downcast::<Self>() {
-            Ok(own) if own.is_never_recorded() => *own,
-            Ok(other) => Self::new(Self::STORE, format!("the store failed: {other}")),
-            Err(cause) => {
-                let message = format!("the store failed: {}", explain(&*cause));
-                Self::new(Self::STORE, message).acting_as(cause.into())
-            }
-        }
+    /// A record that does not fit the code.
+    pub(crate) fn misfit(problem: String) -> Self {
+        let remedy = "restore the code that wrote it, and put the change behind a new version";
+        Self::new(Self::REPLAY, format!("{problem}; {remedy}")).parking()
+    }
+
+    /// A failure as its record has it.
+    pub(crate) fn recorded(
+        code: String,
+        message: String,
+        metadata: Metadata,
+        cause: Option<Cause>,
+    ) -> Self {
+        let mut error = Self::new(code, message).permanent();
+        (error.0.metadata, error.0.cause) = (metadata, cause);
+        error
     }
 
     /// Marks what only a change of code or settings can put right, so that a job is parked.
@@ -193,37 +198,8 @@ impl Error {
         successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref())
     }
 
-    /// What the application's code meant by an error of type `E`.
-    pub(crate) fn returned<E: Into<JobError>>(error: E) -> Self {
-        let origin = error.into();
-        let mut error = match Self::find(origin.cause()) {
-            Some(inner) if origin.cause().is::<Self>() => inner.clone(),
-            Some(inner) => {
-                let mut wrapped = inner.clone();
-                wrapped.0.message = origin.to_string();
-                wrapped
-            }
-            None => {
-                let mut error = Self::new(Self::FAILED, origin.to_string());
-                error.0.cause = Some(Cause {
-                    type_name: std::any::type_name::<E>().to_owned(),
-                    message: origin.to_string(),
-                });
-                error
-            }
-        };
-        error.0.permanent = origin.kind() == JobErrorKind::Discard;
-        match origin.kind() {
-            _ if error.is_never_recorded() => {}
-            JobErrorKind::Failure | JobErrorKind::Discard => {}
-            JobErrorKind::Panic => error.0.code = Self::EXCEPTION.to_owned(),
-            _ => error.0.code = Self::CANCELED.to_owned(),
-        }
-        error.acting_as(origin)
-    }
-
     /// Puts this down to `token`, which was cancelled while the effect ran.
-    pub(super) fn canceled_by(mut self, token: &CancellationToken) -> Self {
+    pub(crate) fn canceled_by(mut self, token: &CancellationToken) -> Self {
         if !self.is_never_recorded() {
             self.0.code = Self::CANCELED.to_owned();
         }
@@ -234,7 +210,7 @@ impl Error {
     }
 
     /// Whether it says nothing about the effect, so that a later attempt must be free to run it.
-    pub(super) fn is_never_recorded(&self) -> bool {
+    pub(crate) fn is_never_recorded(&self) -> bool {
         matches!(
             self.code(),
             Self::VALIDATION | Self::VERSION_CONFLICT | Self::REPLAY | Self::STORE | Self::CANCELED
@@ -242,7 +218,7 @@ impl Error {
     }
 
     /// Adds the facts that it does not have yet. Those of the innermost step or gate stand.
-    pub(super) fn about(mut self, facts: impl IntoIterator<Item = (&'static str, Value)>) -> Self {
+    pub(crate) fn about(mut self, facts: impl IntoIterator<Item = (&'static str, Value)>) -> Self {
         for (name, value) in facts {
             self.0.metadata.entry(name.to_owned()).or_insert(value);
         }

@@ -4,9 +4,8 @@ use std::collections::HashSet;
 
 use braidway_store::{Access, NewJob, Place, Session};
 
-use super::JobStore;
-use super::children::name_parent;
-use crate::job::{AnyJob, Prepared};
+use super::store::JobStore;
+use crate::job::{AnyJob, Prepared, name_parent};
 use crate::replay::Error;
 
 impl JobStore {
@@ -14,7 +13,7 @@ impl JobStore {
     pub(crate) async fn plan_if_missing(
         &self,
         step: &str,
-        place: Place,
+        position: Place,
         job: AnyJob,
     ) -> Result<(), Error> {
         let read = || async {
@@ -25,7 +24,7 @@ impl JobStore {
         let planned = self.planned.get_or_try_init(read).await;
         match planned.map_err(Error::store)?.contains(step) {
             true => Ok(()),
-            false => self.plan_alone(step, place, job).await,
+            false => self.plan_alone(step, position, job).await,
         }
     }
 
@@ -33,32 +32,34 @@ impl JobStore {
     pub(crate) async fn plan_alone(
         &self,
         step: &str,
-        place: Place,
+        position: Place,
         job: AnyJob,
     ) -> Result<(), Error> {
         let _writing = self.writing.lock().await;
-        let mut session = self.begin_held().await.map_err(Error::store)?;
-        self.plan(&mut session, step, place, job).await?;
+        let mut session = self.begin_locked().await.map_err(Error::store)?;
+        self.plan(&mut session, step, position, job).await?;
         session.commit().await.map_err(Error::store)
     }
 
-    /// Plans the compensation of `step`, in a transaction that commits only if it holds the job.
-    pub(super) async fn plan(
+    /// Plans the compensation of `step`, in a transaction that commits only if it can lock the job.
+    pub(crate) async fn plan(
         &self,
         session: &mut Session<'_>,
         step: &str,
-        place: Place,
+        position: Place,
         job: AnyJob,
     ) -> Result<(), Error> {
         let mut job = self.rehearse(session, job).await?;
         name_parent(&mut job, self.job);
-        let planned = session.plan_compensation(self.job, step, place, job).await;
+        let planned = session
+            .plan_compensation(self.job, step, position, job)
+            .await;
         planned.map_err(Error::store)
     }
 
     /// What inserting `job` would write, once the insert extensions have had their say. The insert
     /// is made and undone, so a job that cannot be stored is refused now, and not when it is needed.
-    pub(super) async fn rehearse(
+    pub(crate) async fn rehearse(
         &self,
         session: &mut Session<'_>,
         job: AnyJob,

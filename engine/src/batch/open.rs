@@ -26,7 +26,7 @@ pub(super) struct Member {
     pub(super) marked: bool,
 }
 
-struct Open {
+struct Batch {
     number: u64,
     members: Vec<Member>,
     go: oneshot::Sender<Vec<Member>>,
@@ -41,30 +41,30 @@ pub(super) struct Ticket {
 }
 
 #[derive(Default)]
-pub(crate) struct Room {
+pub(crate) struct OpenBatches {
     pub(crate) intake: OnceLock<Intake>,
-    batches: Mutex<Batches>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Batches {
-    by_queue: HashMap<String, HashMap<&'static str, Open>>,
+struct State {
+    by_queue: HashMap<String, HashMap<&'static str, Batch>>,
     opened: u64,
 }
 
-impl Open {
+impl Batch {
     fn send(self) {
         // If the runtime is gone, so are the attempts.
         let _ = self.go.send(self.members);
     }
 }
 
-impl Room {
+impl OpenBatches {
     /// Adds `member` to the open batch of its queue and kind, or opens one.
     pub(super) fn join(&self, kind: &'static str, size: usize, member: Member) -> Option<Ticket> {
         let queue = member.attempt.row().queue.clone();
         let workers = self.intake.get().and_then(|intake| intake.workers(&queue));
-        let Batches { by_queue, opened } = &mut *self.batches.lock();
+        let State { by_queue, opened } = &mut *self.state.lock();
         let (batches, mut ticket) = (by_queue.entry(queue).or_default(), None);
         let open = batches.entry(kind).or_insert_with(|| {
             *opened += 1;
@@ -76,7 +76,7 @@ impl Room {
                 last_attempt_joined: last_attempt_joined.clone(),
             });
             let members = Vec::new();
-            Open {
+            Batch {
                 number,
                 members,
                 go,
@@ -99,20 +99,20 @@ impl Room {
 
     /// Takes an attempt out of its batch. Returns `false` if the batch has gone.
     pub(super) fn leave(&self, kind: &str, attempt: &Attempt) -> bool {
-        let mut batches = self.batches.lock();
-        let batches = batches.by_queue.get_mut(&attempt.row().queue);
+        let mut state = self.state.lock();
+        let batches = state.by_queue.get_mut(&attempt.row().queue);
         let Some(open) = batches.and_then(|batches| batches.get_mut(kind)) else {
             return false;
         };
         let is_it = |member: &Member| member.attempt.identity() == attempt.identity();
-        let place = open.members.iter().position(is_it);
-        place.map(|place| open.members.remove(place)).is_some()
+        let index = open.members.iter().position(is_it);
+        index.map(|index| open.members.remove(index)).is_some()
     }
 
     /// The last attempts in an open batch that are not marked. They count as marked from now on.
     pub(super) fn choose_to_mark(&self, queue: &str, number: u64) -> Vec<Attempt> {
-        let (mut batches, mut chosen) = (self.batches.lock(), Vec::new());
-        let batches = batches.by_queue.get_mut(queue);
+        let (mut state, mut chosen) = (self.state.lock(), Vec::new());
+        let batches = state.by_queue.get_mut(queue);
         let open = batches.and_then(|all| all.values_mut().find(|open| open.number == number));
         for member in open.into_iter().flat_map(|open| &mut open.members) {
             if !member.marked && member.attempt.row().is_last_attempt() {
@@ -125,7 +125,7 @@ impl Room {
 
     /// Sends a batch as it is, unless it has gone.
     pub(super) fn flush(&self, queue: &str, number: u64) {
-        if let Some(batches) = self.batches.lock().by_queue.get_mut(queue) {
+        if let Some(batches) = self.state.lock().by_queue.get_mut(queue) {
             let due = batches.extract_if(|_, open| open.number == number);
             due.for_each(|(_, open)| open.send());
         }

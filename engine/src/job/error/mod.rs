@@ -1,4 +1,10 @@
 //! The ways in which an attempt can end, other than success.
+//!
+//! A step's error can end an attempt, and keeps the `JobError` that its effect returned. So it lives
+//! here too, and `replay` exports it.
+
+mod convert;
+pub(crate) mod step;
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,10 +13,7 @@ use std::time::Duration;
 use braidway_actors::{Outcome, Reason};
 use braidway_store::{MAX_DELAY, explain};
 
-use crate::{BoxError, DatabaseError, replay};
-
-/// How long a job waits after an admission runtime had no room for its call.
-const OVERLOAD_SNOOZE: Duration = Duration::from_secs(1);
+use crate::BoxError;
 
 type Cause = dyn std::error::Error + Send + Sync;
 
@@ -66,32 +69,6 @@ impl JobError {
         }
     }
 
-    /// A failure, unless a step's error is among its causes. That one keeps its meaning.
-    fn failure(error: impl Into<BoxError>) -> Self {
-        let mut error = Self::new(JobErrorKind::Failure, error);
-        let Some(step) = replay::Error::find(&*error.cause) else {
-            return error;
-        };
-        let permanent = step.is_permanent();
-        if let Some(origin) = step.origin().cloned() {
-            let cause = error.cause;
-            error = Self { cause, ..origin };
-        }
-        if permanent && matches!(error.kind, JobErrorKind::Failure | JobErrorKind::Panic) {
-            error.kind = JobErrorKind::Discard;
-        }
-        error
-    }
-
-    /// Fails the attempt, and tries again after `delay` if the job has attempts left. A delay over
-    /// 292 years gives way to the default.
-    pub fn retry_after(delay: Duration, error: impl Into<BoxError>) -> Self {
-        Self {
-            delay: Some(delay),
-            ..Self::failure(error)
-        }
-    }
-
     /// Gives the job up, whatever attempts it has left.
     pub fn discard(error: impl Into<BoxError>) -> Self {
         Self::new(JobErrorKind::Discard, error)
@@ -108,7 +85,8 @@ impl JobError {
     /// A delay over 292 years cannot be stored, and fails the attempt.
     pub fn snooze(delay: Duration) -> Self {
         if delay > MAX_DELAY {
-            return format!("cannot snooze for {delay:?}; the limit is 292 years").into();
+            let problem = format!("cannot snooze for {delay:?}; the limit is 292 years");
+            return Self::new(JobErrorKind::Failure, problem);
         }
         Self {
             delay: Some(delay),
@@ -141,7 +119,8 @@ impl JobError {
         &*self.cause
     }
 
-    /// The place and stack trace of a panic.
+    /// The location and stack of a panic, if the application's panic hook called
+    /// [`record_panic`](crate::record_panic) for it. Braidway installs no hook.
     pub fn trace(&self) -> Option<&str> {
         self.trace.as_deref()
     }
@@ -156,7 +135,9 @@ impl JobError {
     /// What an attempt returns when it does as it was asked.
     pub(crate) fn ended(reason: Reason) -> Self {
         match reason {
-            Reason::Timeout(limit) => format!("timed out after {limit:?}").into(),
+            Reason::Timeout(limit) => {
+                Self::new(JobErrorKind::Failure, format!("timed out after {limit:?}"))
+            }
             Reason::Remote => Self::cancel(CancelledRemotely),
             Reason::Shutdown => Self::new(JobErrorKind::Interrupt, "the engine is stopping"),
         }
@@ -192,16 +173,5 @@ impl fmt::Display for JobError {
     /// The message and its causes, on one line.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&explain(&*self.cause))
-    }
-}
-
-impl<E: Into<BoxError>> From<E> for JobError {
-    fn from(error: E) -> Self {
-        let mut error = Self::failure(error);
-        let unchosen = error.kind == JobErrorKind::Failure && error.delay.is_none();
-        if unchosen && DatabaseError::is_overload(&*error.cause) {
-            (error.kind, error.delay) = (JobErrorKind::Snooze, Some(OVERLOAD_SNOOZE));
-        }
-        error
     }
 }

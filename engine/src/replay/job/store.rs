@@ -8,31 +8,25 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use braidway_actors::Cancellation;
-use braidway_store::{Access, COMPENSATED, Fence, Holder, Place, Session};
+use braidway_store::{Access, COMPENSATED, Fence, Holder, NewWait, Place, Session};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::arrivals::Arrivals;
-use super::suspension::Activity;
 use crate::job::Attempt;
-use crate::replay::{Call, Error, Record, RecordKind, Store, Unsettled};
+use crate::replay::{Call, Error, Record, RecordKind, StepLimits, Store};
 use crate::{BoxError, DatabaseError, Engine, JobError, JobId};
 
 pub(crate) struct JobStore {
     pub(super) engine: Engine,
-    pub(super) job: JobId,
+    pub(crate) job: JobId,
     fence: Fence,
     pub(crate) cancel: Cancellation,
-    pub(crate) has_attempts_left: bool,
     known: OnceCell<Mutex<Known>>,
     /// The steps that had compensations when one was first replayed.
     pub(super) planned: OnceCell<HashSet<String>>,
-    /// Held around each transaction. They would queue for the job's row anyway, and here they hold
+    /// Locked around each transaction. They would queue for the job's row anyway, and here they use
     /// no connection meanwhile. On SQLite, a task also never waits for a writer that it has itself.
-    pub(super) writing: tokio::sync::Mutex<()>,
-    pub(crate) activity: Activity,
-    pub(crate) unsettled: Unsettled,
-    pub(super) arrivals: Arrivals,
+    pub(crate) writing: tokio::sync::Mutex<()>,
     /// Why no more steps may run in this attempt.
     stopped: OnceLock<Error>,
 }
@@ -58,19 +52,15 @@ impl Known {
 }
 
 impl JobStore {
-    pub(super) fn new(attempt: &Attempt, timeout: Option<Duration>) -> Self {
+    pub(super) fn new(attempt: &Attempt) -> Self {
         Self {
             engine: attempt.engine().clone(),
             job: attempt.row().id,
             fence: Fence::of(attempt.row()),
             cancel: attempt.cancellation().clone(),
-            has_attempts_left: attempt.row().attempt < attempt.row().max_attempts,
             known: OnceCell::new(),
             planned: OnceCell::new(),
             writing: tokio::sync::Mutex::default(),
-            activity: Activity::new(timeout),
-            unsettled: Unsettled::default(),
-            arrivals: Arrivals::new(timeout),
             stopped: OnceLock::new(),
         }
     }
@@ -98,20 +88,20 @@ impl JobStore {
         (self.known.get()).is_some_and(|known| known.lock().records.contains_key(key))
     }
 
-    /// The place of a step that begins now.
-    pub(crate) fn place_now(&self) -> Place {
+    /// The position of a step that begins now.
+    pub(crate) fn position_now(&self) -> Place {
         let known = self.known.get();
         Place::Last(known.map_or(0, |known| known.lock().records.len()))
     }
 
-    /// Notes that the recorded step `key` is being replayed, and gives the place at which it began:
+    /// Notes that the recorded step `key` is being replayed, and gives the position at which it began:
     /// after the steps that were replayed before it, unless those ended later than it did.
     pub(crate) fn note_replay(&self, key: &str) -> Place {
         let mut known = self.known.get().expect("its record has been read").lock();
         let earlier = known.records.get(key).map_or(0, |(earlier, _)| *earlier);
-        let place = Place::Among(earlier.min(known.replayed));
+        let position = Place::Among(earlier.min(known.replayed));
         known.replayed = known.replayed.max(earlier + 1);
-        place
+        position
     }
 
     /// Notes a record that has been committed.
@@ -125,7 +115,7 @@ impl JobStore {
         let Some(known) = self.known.get() else {
             return Ok(());
         };
-        let (known, limits) = (known.lock(), &self.engine.config().workers.steps);
+        let (known, limits) = (known.lock(), self.engine.part::<StepLimits>());
         limits.check_history(known.records.len() + records, known.bytes + bytes)
     }
 
@@ -160,7 +150,7 @@ impl JobStore {
     }
 
     /// Locks the job until the transaction ends. Fails if it has passed to another attempt.
-    pub(super) async fn hold(&self, session: &mut Session<'_>) -> Result<(), BoxError> {
+    async fn lock_job(&self, session: &mut Session<'_>) -> Result<(), BoxError> {
         if session.hold_attempt(&self.fence).await? {
             return Ok(());
         }
@@ -170,8 +160,8 @@ impl JobStore {
     }
 
     /// Adds a record in an open transaction, and commits. If the key has one already, it rolls back
-    /// and gives `false`. The caller holds [`Self::writing`].
-    pub(super) async fn commit(
+    /// and gives `false`. The caller has locked [`Self::writing`].
+    pub(crate) async fn commit(
         &self,
         session: Session<'_>,
         key: &str,
@@ -189,7 +179,7 @@ impl JobStore {
         record: &Record,
     ) -> Result<bool, BoxError> {
         let known = self.known().await?;
-        self.hold(&mut session).await?;
+        self.lock_job(&mut session).await?;
         let added = session
             .add_record(Holder::Job(self.job), key, record)
             .await?;
@@ -202,9 +192,27 @@ impl JobStore {
         Ok(added)
     }
 
+    /// Adds a record, and begins the sleep `step` in the same transaction.
+    pub(crate) async fn record_and_sleep(
+        &self,
+        key: &str,
+        record: &Record,
+        step: &str,
+        time: Duration,
+    ) -> Result<(), BoxError> {
+        let _writing = self.writing.lock().await;
+        let mut session = self.begin_locked().await?;
+        session.reach_wait(self.job, sleep_wait(step, time)).await?;
+        match self.commit(session, key, record).await? {
+            true => Ok(()),
+            // The sleep was rolled back, so a suspension would have no end.
+            false => Err(format!("`{key}` has a record already").into()),
+        }
+    }
+
     /// Looks for a record that an earlier write of this attempt's committed, though its caller never
     /// heard so.
-    pub(super) async fn discover(
+    pub(crate) async fn discover(
         &self,
         session: &mut Session<'_>,
         key: &str,
@@ -216,14 +224,14 @@ impl JobStore {
         Ok(true)
     }
 
-    /// Opens a transaction that [holds](Self::hold) the job.
-    pub(super) async fn begin_held(&self) -> Result<Session<'static>, BoxError> {
+    /// Opens a transaction that has [locked](Self::lock_job) the job.
+    pub(crate) async fn begin_locked(&self) -> Result<Session<'static>, BoxError> {
         let mut session = self.begin().await?;
-        self.hold(&mut session).await?;
+        self.lock_job(&mut session).await?;
         Ok(session)
     }
 
-    pub(super) async fn begin(&self) -> Result<Session<'static>, BoxError> {
+    pub(crate) async fn begin(&self) -> Result<Session<'static>, BoxError> {
         Ok(self.engine.store().atomic(None, Access::Write).await?)
     }
 }
@@ -269,13 +277,22 @@ impl Store for JobStore {
     fn delete<'a>(&'a self, _: &'a str) -> Call<'a, ()> {
         Box::pin(async move {
             let (known, _writing) = (self.known().await?, self.writing.lock().await);
-            let mut session = self.begin().await?;
-            self.hold(&mut session).await?;
+            let mut session = self.begin_locked().await?;
             session.delete_records(Holder::Job(self.job)).await?;
             session.delete_earlier_waits(self.job).await?;
             session.commit().await?;
             *known.lock() = Known::default();
             Ok(())
         })
+    }
+}
+
+/// The wait of a sleep.
+pub(crate) fn sleep_wait(step: &str, limit: Duration) -> NewWait<'_> {
+    NewWait {
+        step,
+        kind: "sleep",
+        signal: None,
+        limit,
     }
 }

@@ -1,9 +1,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::*;
+use super::encode::{MAX_DEPTH, encode};
 
 #[derive(Serialize)]
 enum Shape {

@@ -3,21 +3,16 @@
 //! It differs from `serde_json`'s in sorting maps (but not structs), in its floats and escapes, and
 //! in refusing a NaN that would otherwise be stored as null.
 
-mod escape;
-#[cfg(test)]
-mod tests;
-
 use std::fmt::Write;
 use std::ops::Range;
 
 use serde::ser::{self, Error as _, Serialize};
 use serde_json::{Error, Result, Value};
 
-use self::escape::write_compact;
-pub(super) use self::escape::write_string;
+use super::escape::{write_compact, write_string};
 
 /// The deepest nesting that a worker can read back.
-const MAX_DEPTH: usize = 127;
+pub(super) const MAX_DEPTH: usize = 127;
 
 /// How `serde_json` names the structs whose one field is JSON already, such as a `RawValue`.
 const VERBATIM: &str = "$serde_json::private::";
@@ -202,7 +197,7 @@ struct Open<'a> {
     outer_depth: usize,
     closing: &'static str,
     in_variant: bool,
-    /// A map's keys, each with the place of its entry in the contents.
+    /// A map's keys, each with the range of its entry in the contents.
     entries: Vec<(String, Range<usize>)>,
 }
 
@@ -236,9 +231,9 @@ impl Open<'_> {
         if !self.entries.is_sorted_by_key(|(key, _)| key) {
             self.entries.sort_by(|a, b| a.0.cmp(&b.0));
             let unsorted = self.encoder.json.split_off(self.start);
-            for (_, place) in std::mem::take(&mut self.entries) {
+            for (_, range) in std::mem::take(&mut self.entries) {
                 self.separate();
-                self.encoder.json.push_str(&unsorted[place]);
+                self.encoder.json.push_str(&unsorted[range]);
             }
         }
         self.encoder.json.push_str(self.closing);
@@ -276,8 +271,8 @@ impl ser::SerializeMap for Open<'_> {
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         value.serialize(&mut *self.encoder)?;
         let end = self.length();
-        if let Some((_, place)) = self.entries.last_mut() {
-            place.end = end;
+        if let Some((_, range)) = self.entries.last_mut() {
+            range.end = end;
         }
         Ok(())
     }

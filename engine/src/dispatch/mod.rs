@@ -1,33 +1,45 @@
 //! From a claimed row to the report of its attempt.
+//!
+//! This is where workers, hooks, workflows and batches meet. Whatever a worker or a hook returns, no
+//! attempt succeeds once a step has parked its job or a wait has suspended it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+mod complete;
+mod work;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_actors::{BatchHandler, Cancellation, Handler, Intake, Report};
 use futures_util::future::BoxFuture;
 
-use super::panic::catch;
-use super::{Attempt, Timeout};
-use crate::batch::Room;
-use crate::extension::NextWork;
+pub use self::work::NextWork;
+pub(crate) use self::work::WorkHooks;
+use crate::batch::{BatchWorkers, OpenBatches, TransactionalWorkers};
+use crate::job::{Attempt, Workers, catch};
 use crate::{Engine, JobRow};
 
-/// An engine's workers, as the actors see them.
-pub(crate) struct Dispatch(Engine, Option<Arc<Room>>);
+/// An engine's workers, as the actors of one start see them.
+pub(crate) struct Dispatch {
+    engine: Engine,
+    /// `None` unless the engine has a batch worker.
+    batches: Option<Arc<OpenBatches>>,
+}
 
 impl Dispatch {
     pub(crate) fn new(engine: &Engine) -> Self {
-        let gathers = !engine.config().workers.gathering.is_empty();
-        Self(engine.clone(), gathers.then(Arc::default))
+        let gathers = !engine.part::<BatchWorkers>().is_empty();
+        Self {
+            engine: engine.clone(),
+            batches: gathers.then(Arc::default),
+        }
     }
 }
 
 impl Handler for Dispatch {
     fn work(&self, job: Arc<JobRow>, cancel: Cancellation) -> BoxFuture<'_, Report> {
-        let attempt = Attempt::new(self.0.clone(), job, cancel);
-        if let Some(room) = &self.1 {
-            attempt.state().room = Some(room.clone());
+        let attempt = Attempt::new(self.engine.clone(), job, cancel);
+        if let Some(batches) = &self.batches {
+            attempt.parts().get_or_init(|| batches.clone());
         }
         Box::pin(async move {
             let work = catch(NextWork::new(attempt.clone()).run());
@@ -45,23 +57,21 @@ impl Handler for Dispatch {
     }
 
     fn timeout(&self, job: &JobRow) -> Option<Duration> {
-        let own = || self.0.config().workers.of(job)?.timeout(job);
-        let own = catch_unwind(AssertUnwindSafe(own)).ok().flatten();
-        own.unwrap_or(Timeout::Default).on(&self.0)
+        self.engine.part::<Workers>().timeout_of(job)
     }
 
     fn retry_delay(&self, job: &JobRow, error: &str) -> Option<Duration> {
-        self.0.config().workers.retry_delay(job, &error.into())
+        self.engine.retry_delay(job, &error.into())
     }
 
     fn attach(&self, intake: Intake) {
-        if let Some(room) = &self.1 {
-            room.intake.get_or_init(|| intake);
+        if let Some(batches) = &self.batches {
+            batches.intake.get_or_init(|| intake);
         }
     }
 
     fn batch_handlers(&self) -> Vec<Arc<dyn BatchHandler>> {
-        let workers = self.0.config().workers.transactional.iter();
-        workers.map(|worker| worker.on(&self.0)).collect()
+        let workers: &TransactionalWorkers = self.engine.part();
+        workers.handlers(&self.engine)
     }
 }
