@@ -7,7 +7,8 @@ use futures_util::future::BoxFuture;
 
 use crate::{Connection, Engine, Error};
 
-/// A call on jobs, queues or an inbox, which happens when it is awaited. It takes effect whole or not at all.
+/// A call on jobs, queues or an inbox, which happens when it is awaited. It takes effect whole or
+/// not at all.
 ///
 /// # Cancel safety
 ///

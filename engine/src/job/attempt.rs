@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::progress::Steps;
 use super::staged::{Staged, StagedLimit};
+use crate::hook::contain;
 use crate::type_map::TypeMap;
 use crate::{Connection, Engine, Error, JobError, JobRow, json};
 
@@ -170,6 +171,15 @@ impl Attempt {
         }
         session.commit().await?;
         written.ok_or(Error::Superseded(self.row().id))
+    }
+
+    /// The job's row as it is now, to learn whether a transaction of the worker's committed.
+    pub(super) async fn stored_row(&self) -> Option<JobRow> {
+        let read = async {
+            let mut session = self.engine().store().session(Access::Read).await?;
+            session.job(self.row().id).await
+        };
+        contain("a read of a failed job", read).await?.ok()?
     }
 
     /// Tells it from every other attempt that exists at the same time.

@@ -4,7 +4,6 @@ use std::mem::take;
 use std::time::Duration;
 
 use braidway_actors::{Outcome, Reason, Report, catch_panic_in};
-use braidway_store::Access;
 use futures_util::FutureExt;
 
 use super::{Attempt, JobErrorKind, Workers};
@@ -124,14 +123,5 @@ impl Attempt {
     async fn has_completed(&self) -> bool {
         let completing = self.state().completing;
         completing && (self.stored_row().await).is_some_and(|row| row.state == JobState::Completed)
-    }
-
-    /// The job's row as it is now, to learn whether a transaction of the worker's committed.
-    pub(super) async fn stored_row(&self) -> Option<JobRow> {
-        let read = async {
-            let mut session = self.engine().store().session(Access::Read).await?;
-            session.job(self.row().id).await
-        };
-        contain("a read of a failed job", read).await?.ok()?
     }
 }

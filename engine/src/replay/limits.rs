@@ -29,8 +29,8 @@ impl Default for StepLimits {
 
 impl Builder {
     /// Sets how large one [step](crate::job::Attempt::step)'s outcome may be, as JSON: 4 MiB by
-    /// default, and at most 256 MiB. A larger one parks its job until the limit is raised. It is recorded
-    /// all the same, up to 256 MiB, so that its effect does not run again.
+    /// default, and at most 256 MiB. A larger one parks its job until the limit is raised. It is
+    /// recorded all the same, up to 256 MiB, so that its effect does not run again.
     pub fn max_step_bytes(mut self, bytes: usize) -> Self {
         self.part::<StepLimits>().step_bytes = bytes;
         self

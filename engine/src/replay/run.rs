@@ -28,7 +28,7 @@ impl Scope {
     ///
     /// A failure is recorded if another step then begins on this scope or a clone of it, so code that
     /// has handled it takes the same path next time. Outside a job, that covers only a step with no
-    /// other under way beside it; give concurrent ones [`Failures::All`].
+    /// other under way beside it; give concurrent ones [`Failures::All`](super::Failures::All).
     ///
     /// # Cancel safety
     ///

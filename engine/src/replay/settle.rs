@@ -1,7 +1,7 @@
 //! Recording a failure before anything new begins, so that no record can depend on a failure that a
 //! later try would not see.
 //!
-//! [`Handled`](super::handled) has the rules outside a job, and a job's `Unsettled` has those in one.
+//! The rules outside a job are in `handled.rs`, and those in one are in `job/unsettled.rs`.
 
 use super::job::{Failure, JobSteps, joined_id};
 use super::{Error, Failures, RecordKind, Scope, Step, payload};

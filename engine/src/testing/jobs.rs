@@ -134,12 +134,12 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
     let mut tx = session.begin().await?;
     let mut rows = tx.settle_returning(&[report.settlement(&job)]).await?;
     tx.commit().await?;
-    rouse_all(&mut session).await?;
+    wake_workflows(&mut session).await?;
     rows.pop().ok_or(Error::Superseded(id))
 }
 
 /// Takes a scheduler's looks until they have covered every workflow, and gives the queues to wake.
-async fn rouse_all(session: &mut braidway_store::Session<'_>) -> Result<Vec<String>, Error> {
+async fn wake_workflows(session: &mut braidway_store::Session<'_>) -> Result<Vec<String>, Error> {
     let (mut queues, mut after) = session.rouse_stirred(None).await?;
     while after.is_some() {
         let (more, last) = session.rouse_stirred(after).await?;
@@ -158,7 +158,7 @@ async fn rouse_all(session: &mut braidway_store::Session<'_>) -> Result<Vec<Stri
 pub async fn advance(engine: &Engine, time: Duration) -> Result<(), Error> {
     let mut session = engine.store().session(Access::Write).await?;
     let mut queues = BTreeSet::from_iter(session.bring_forward(time).await?);
-    queues.extend(rouse_all(&mut session).await?);
+    queues.extend(wake_workflows(&mut session).await?);
     while session.schedule(SCHEDULE_AHEAD, BATCH).await?.len() == BATCH {}
     for queue in queues {
         engine.wake(&queue);

@@ -22,7 +22,7 @@ const SHORT: Duration = Duration::from_millis(100);
 /// How long after its first step an attempt may still stay in memory for a wait.
 const LINGERING: Duration = Duration::from_secs(5);
 
-pub(in crate::replay) struct Arrivals {
+pub(crate) struct Arrivals {
     list: Mutex<Vec<(Arrival, Reply)>>,
     linger_until: Instant,
 }
@@ -31,17 +31,17 @@ type Reply = oneshot::Sender<Result<Answer, Error>>;
 
 /// A wait that its timeout can end.
 #[derive(Clone)]
-pub(in crate::replay) struct Arrival {
-    pub(in crate::replay) kind: &'static str,
-    pub(in crate::replay) limit: Duration,
+pub(crate) struct Arrival {
+    pub(crate) kind: &'static str,
+    pub(crate) limit: Duration,
     /// The step and signal of each of its rows. The first is the wait's own.
-    pub(in crate::replay) rows: Vec<(String, Option<String>)>,
+    pub(crate) rows: Vec<(String, Option<String>)>,
     /// What to record if its time is up.
-    pub(in crate::replay) lapse: Record,
+    pub(crate) lapse: Record,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::replay) enum Answer {
+pub(crate) enum Answer {
     /// Nothing has happened, and it has this long left.
     Open(Duration),
     /// Its time was up, and that is recorded.
@@ -91,7 +91,7 @@ impl Arrivals {
     }
 
     /// Begins a wait or finds it begun, and sits it out if it has little time left.
-    pub(in crate::replay) async fn arrive(
+    pub(crate) async fn arrive(
         &self,
         store: &JobStore,
         arrival: &Arrival,

@@ -1,5 +1,5 @@
-//! What a scope has besides if its work is a job: an attempt that can be superseded, suspended or
-//! parked, and that is tried again.
+//! What a scope also has when its work is a job: an attempt, which can be superseded, suspended or
+//! parked, and which another may follow.
 
 mod activity;
 mod arrivals;
