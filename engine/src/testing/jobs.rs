@@ -9,7 +9,8 @@ use braidway_actors::{Cancellation, Handler};
 use braidway_store::{Access, Notification, SCHEDULE_AHEAD, new_engine_id};
 use serde_json::Value;
 
-use crate::job::{Dispatch, Filter};
+use crate::dispatch::Dispatch;
+use crate::job::{Filter, Workers};
 use crate::{Connection, Engine, Error, JobArgs, JobId, JobRow, Operation};
 
 /// How many of a kind's newest jobs an assertion looks at.
@@ -99,13 +100,14 @@ fn describe(jobs: &[JobRow]) -> String {
 pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
     let refuse = |problem: String| Error::invalid(format!("job {id}"), problem);
     let job = engine.job(id).await?.ok_or(Error::JobNotFound(id))?;
-    if !engine.config().workers.has(&job.kind) {
+    let workers: &Workers = engine.part();
+    if !workers.has(&job.kind) {
         return Err(refuse(format!(
             "is of kind {:?}, which has no worker",
             job.kind
         )));
     }
-    if engine.config().workers.is_transactional(&job.kind) {
+    if workers.of(&job).is_none() {
         let problem = "has a transactional worker, which only a started engine runs";
         return Err(refuse(problem.to_owned()));
     }
@@ -132,12 +134,12 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
     let mut tx = session.begin().await?;
     let mut rows = tx.settle_returning(&[report.settlement(&job)]).await?;
     tx.commit().await?;
-    rouse_all(&mut session).await?;
+    wake_workflows(&mut session).await?;
     rows.pop().ok_or(Error::Superseded(id))
 }
 
 /// Takes a scheduler's looks until they have covered every workflow, and gives the queues to wake.
-async fn rouse_all(session: &mut braidway_store::Session<'_>) -> Result<Vec<String>, Error> {
+async fn wake_workflows(session: &mut braidway_store::Session<'_>) -> Result<Vec<String>, Error> {
     let (mut queues, mut after) = session.rouse_stirred(None).await?;
     while after.is_some() {
         let (more, last) = session.rouse_stirred(after).await?;
@@ -156,7 +158,7 @@ async fn rouse_all(session: &mut braidway_store::Session<'_>) -> Result<Vec<Stri
 pub async fn advance(engine: &Engine, time: Duration) -> Result<(), Error> {
     let mut session = engine.store().session(Access::Write).await?;
     let mut queues = BTreeSet::from_iter(session.bring_forward(time).await?);
-    queues.extend(rouse_all(&mut session).await?);
+    queues.extend(wake_workflows(&mut session).await?);
     while session.schedule(SCHEDULE_AHEAD, BATCH).await?.len() == BATCH {}
     for queue in queues {
         engine.wake(&queue);
