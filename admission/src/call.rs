@@ -7,8 +7,7 @@ use tokio_util::sync::CancellationToken;
 #[cfg(doc)]
 use crate::Reason;
 use crate::{
-    Cancellation, Error, Outcome, Request,
-    operation::{Held, Holder, Operation},
+    Cancellation, Error, Outcome, Request, family::AnyOperation, operation::Operation,
     request::Supply,
 };
 
@@ -34,7 +33,7 @@ impl<T: Send + Sync + 'static, R> Call<T, R> {
     }
 
     /// Keeps the operation live for work that may outlast the producer. Take it before that work
-    /// begins. A cancelled call can still be held, and stays cancelled.
+    /// begins. A cancelled call can still take one, and stays cancelled.
     ///
     /// # Errors
     ///
@@ -84,7 +83,7 @@ impl<T, R> fmt::Debug for Call<T, R> {
 
 /// The right to create children of one operation. It does not keep that operation live.
 pub struct Scope<R = ()> {
-    parent: Arc<dyn Held>,
+    parent: Arc<dyn AnyOperation>,
     resource: Arc<R>,
 }
 
@@ -121,7 +120,7 @@ impl<R> fmt::Debug for Scope<R> {
 /// Keeps an operation from release, with its capacity taken, until it is dropped.
 #[derive(Debug)]
 #[must_use = "dropping a guard releases it"]
-pub struct Guard(Arc<dyn Held>);
+pub struct Guard(Arc<dyn AnyOperation>);
 
 impl Guard {
     /// Says that the guarded work has ended, as dropping does.
@@ -130,6 +129,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.0.leave(Holder::Guard);
+        self.0.identity().remove_guard();
+        self.0.leave();
     }
 }

@@ -1,23 +1,21 @@
-//! A receiver's claim on one record. Delivery is at least once.
+//! A receiver's claim on one record, which ends in an acknowledgement or puts the record back.
 
-use std::{error::Error as StdError, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use tokio_util::sync::CancellationToken;
-
-use crate::{Error, Inbox, Reason, Receipt, Snapshot, error::cause, operation::Operation, until};
+use crate::{Error, Reason, Receipt, Snapshot, operation::Operation, records::Records};
 
 /// The only claim on a record. Dropping it unacknowledged is a [`retry`](Self::retry).
 #[must_use = "dropping a delivery puts its record back"]
 pub struct Delivery<T> {
-    inbox: Inbox<T>,
+    records: Arc<Records<Operation<T>>>,
     receipt: Receipt<T>,
     acknowledged: bool,
 }
 
 impl<T> Delivery<T> {
-    pub(crate) fn new(inbox: Inbox<T>, operation: Arc<Operation<T>>) -> Self {
+    pub(crate) fn new(records: &Arc<Records<Operation<T>>>, operation: Arc<Operation<T>>) -> Self {
         Self {
-            inbox,
+            records: Arc::clone(records),
             receipt: Receipt(operation),
             acknowledged: false,
         }
@@ -38,7 +36,7 @@ impl<T> Delivery<T> {
     /// # Errors
     ///
     /// Hands the claim back if the operation is not released, which cannot happen to one from
-    /// [`Inbox::next_released`].
+    /// [`Inbox::next_released`](crate::Inbox::next_released).
     pub fn ack(mut self) -> Result<(), Unreleased<T>> {
         if !self.receipt.0.is_released() {
             return Err(Unreleased(self));
@@ -53,10 +51,11 @@ impl<T> Delivery<T> {
 
 impl<T> Drop for Delivery<T> {
     fn drop(&mut self) {
+        let operation = &self.receipt.0;
         if self.acknowledged {
-            self.inbox.acknowledge(&self.receipt.0);
+            self.records.acknowledge(&operation.custody);
         } else {
-            self.inbox.requeue(Arc::clone(&self.receipt.0));
+            self.records.requeue(operation, &operation.custody);
         }
     }
 }
@@ -82,77 +81,4 @@ impl<T> fmt::Debug for Unreleased<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Unreleased").field(&self.0).finish()
     }
-}
-
-impl<T> Inbox<T> {
-    /// Claims as [`next`](Self::next) does, waits for release, calls `sink` and acknowledges.
-    /// Returns `false` at the end of the stream.
-    ///
-    /// A failure after the sink's write brings the record back, so the sink must deduplicate. It
-    /// gets `token`, which may be cancelled just as it starts, and must finish in bounded time.
-    ///
-    /// # Errors
-    ///
-    /// [`Reason::WaitInterrupted`] if `token` is cancelled before the sink is called, and
-    /// [`Reason::EvidenceFailed`] with the sink's error. Either puts the record back.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future, or a panic in the sink, puts the record back.
-    pub async fn deliver_one<S, F, E>(
-        &self,
-        token: &CancellationToken,
-        sink: S,
-    ) -> Result<bool, Error>
-    where
-        S: FnOnce(Snapshot<T>, CancellationToken) -> F,
-        F: Future<Output = Result<(), E>>,
-        E: Into<Box<dyn StdError + Send + Sync>>,
-    {
-        deliver(self.next(), token, sink).await
-    }
-
-    /// [`deliver_one`](Self::deliver_one), claiming as [`next_released`](Self::next_released) does.
-    /// Its errors and its cancel safety are the same.
-    pub async fn deliver_one_released<S, F, E>(
-        &self,
-        token: &CancellationToken,
-        sink: S,
-    ) -> Result<bool, Error>
-    where
-        S: FnOnce(Snapshot<T>, CancellationToken) -> F,
-        F: Future<Output = Result<(), E>>,
-        E: Into<Box<dyn StdError + Send + Sync>>,
-    {
-        deliver(self.next_released(), token, sink).await
-    }
-}
-
-async fn deliver<T, F, E>(
-    claim: impl Future<Output = Option<Delivery<T>>>,
-    token: &CancellationToken,
-    sink: impl FnOnce(Snapshot<T>, CancellationToken) -> F,
-) -> Result<bool, Error>
-where
-    F: Future<Output = Result<(), E>>,
-    E: Into<Box<dyn StdError + Send + Sync>>,
-{
-    let Some(delivery) = until(token, claim).await? else {
-        return Ok(false);
-    };
-    let snapshot = until(token, delivery.receipt.wait_released()).await?;
-    let identity = &delivery.receipt.0.identity;
-    if token.is_cancelled() {
-        return Err(Error::new(Reason::WaitInterrupted).about(identity, false));
-    }
-    sink(snapshot, token.clone()).await.map_err(|error| {
-        Error::explained(
-            Reason::EvidenceFailed,
-            "the sink failed, and the record is queued again",
-        )
-        .about(identity, false)
-        .caused_by([cause(error)])
-    })?;
-    delivery.ack()?;
-    Ok(true)
 }

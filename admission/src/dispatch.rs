@@ -1,17 +1,15 @@
 //! From acceptance to the producer's return. Whatever fails here becomes the outcome.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::sync::Arc;
 
-use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Call, Error, Reason, Receipt,
-    operation::{Held, Holder, Operation},
+    Call, Error, Reason, Receipt, family::AnyOperation, operation::Operation, panic::catch_panic,
     request::Supply,
 };
 
-/// The producer's hold on its operation.
+/// The producer's reference to its operation.
 pub(crate) struct Producing<T: Send + Sync>(pub(crate) Arc<Operation<T>>);
 
 impl<T: Send + Sync> Producing<T> {
@@ -22,7 +20,7 @@ impl<T: Send + Sync> Producing<T> {
 
 impl<T: Send + Sync> Drop for Producing<T> {
     fn drop(&mut self) {
-        self.0.leave(Holder::Producer);
+        self.0.leave();
     }
 }
 
@@ -52,13 +50,10 @@ where
             let call = prepare(operation, supply, setup);
             producer(call.map_err(|error| error.about(&operation.identity, true))?).await
         };
-        // After a panic only the operation is touched, and no user code runs under its lock.
-        match AssertUnwindSafe(work).catch_unwind().await {
+        match catch_panic(work).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => operation.fail(error),
-            Err(payload) => {
-                operation.fail(Error::panicked(&*payload).about(&operation.identity, true))
-            }
+            Err(panic) => operation.fail(panic.about(&operation.identity, true)),
         }
     }
 }

@@ -10,9 +10,9 @@ use tokio::runtime::Handle;
 use crate::{
     Call, Cancellation, Error, Inbox, Observer, Reason, Receipt, Request, Runtime,
     dispatch::{Dispatch, Producing},
-    identity::Kinship,
-    inbox::{Custody, Reservation},
-    operation::{Claims, Held, Operation},
+    family::{AnyOperation, ParentLink},
+    operation::{Operation, Taken},
+    records::{Custody, Reservation},
     request::Terms,
 };
 
@@ -48,7 +48,7 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
         }
     }
 
-    /// Offers each phase of this endpoint's operations to `observer`.
+    /// Reports each phase of this endpoint's operations to `observer`.
     #[must_use]
     pub fn observed_by(self, observer: &Observer) -> Self {
         Self {
@@ -144,10 +144,10 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
             Err(error) => Err(error),
         };
         if admitted.as_ref().is_err_and(Error::is_overload) {
-            self.runtime.capacity.count_refusal();
+            self.runtime.registry.count_refusal();
         }
         let producing = admitted.map_err(|error| match &terms.parent {
-            Some(parent) => error.under(parent.identity()),
+            Some(parent) => error.under(parent.identity().number),
             None => error,
         })?;
         Ok(Dispatch {
@@ -159,35 +159,39 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
     }
 
     async fn admit(&self, terms: &mut Terms) -> Result<Producing<T>, Error> {
-        let capacity = &self.runtime.capacity;
+        let registry = &self.runtime.registry;
         if let Some(parent) = &terms.parent
-            && !Arc::ptr_eq(&parent.identity().runtime, capacity)
+            && !Arc::ptr_eq(&parent.identity().options, &registry.options)
         {
             let detail = "the scope belongs to another runtime; submit the child to its parent's";
             return Err(Error::explained(Reason::InvalidHandle, detail));
         }
         // Early too, so that a caller who should give up is never told that something is full.
-        capacity.check(terms)?;
-        terms.parent.as_deref().map(Held::check_live).transpose()?;
+        registry.check(terms)?;
+        terms
+            .parent
+            .as_deref()
+            .map(AnyOperation::check_live)
+            .transpose()?;
         let reservation = self
             .inbox
             .as_ref()
-            .map(|inbox| inbox.reserve(terms.evidence_bytes));
+            .map(|inbox| inbox.0.reserve(terms.evidence_bytes));
         let reservation = reservation.transpose()?;
-        let kinship = terms.parent.as_ref().map(Kinship::new).transpose()?;
-        let (slot, identity) = capacity.admit(terms).await?;
+        let parent = terms.parent.as_ref().map(ParentLink::new).transpose()?;
+        let (registration, identity) = registry.admit(terms).await?;
 
         let lifetime = std::mem::take(&mut terms.lifetime);
         let cancellation = match &terms.parent {
             Some(parent) => parent.cancellation().child(lifetime),
-            None => Cancellation::root(&capacity.closing, lifetime),
+            None => Cancellation::root(&registry.closing, lifetime),
         };
         let custody = reservation
             .as_ref()
             .map_or_else(Custody::none, Reservation::custody);
-        let claims = Claims {
-            slot,
-            kinship,
+        let taken = Taken {
+            registration,
+            parent,
             lease: None,
         };
         let operation = Operation::new(
@@ -195,10 +199,10 @@ impl<T: Send + Sync + 'static> Endpoint<T> {
             cancellation,
             custody,
             self.observer.clone(),
-            claims,
+            taken,
         );
         if let Some(reservation) = reservation {
-            reservation.fill(Arc::clone(&operation));
+            reservation.fill(&operation, &operation.custody);
         }
         Ok(Producing(operation))
     }

@@ -1,8 +1,6 @@
 //! Coded errors. Formatting one never calls a foreign formatter.
 
-use std::{any::Any, borrow::Cow, fmt, sync::Arc};
-
-use crate::identity::Identity;
+use std::{borrow::Cow, fmt, sync::Arc};
 
 /// An underlying error, kept as the object it was so that it can be downcast.
 pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
@@ -101,26 +99,19 @@ impl Error {
         }
     }
 
-    /// The panic's message is foreign text, so it becomes the cause.
-    pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
-        Self::new(Reason::Panicked).caused_by(message.map(cause))
-    }
-
-    pub(crate) fn about(self, operation: &Identity, pending: bool) -> Self {
+    pub(crate) fn numbered(self, number: u64, parent: Option<u64>, pending: bool) -> Self {
         Self {
-            number: Some(operation.number),
-            parent: operation.parent_number(),
+            number: Some(number),
+            parent,
             pending,
             ..self
         }
     }
 
     /// For a child that was refused, and so has no number of its own.
-    pub(crate) fn under(self, parent: &Identity) -> Self {
+    pub(crate) fn under(self, parent: u64) -> Self {
         Self {
-            parent: Some(parent.number),
+            parent: Some(parent),
             ..self
         }
     }

@@ -1,4 +1,4 @@
-//! Which operation this is, and its place in its family.
+//! Which operation this is, and where it stands in its family.
 
 use std::{
     iter,
@@ -9,12 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{
-    Error, Reason, Source,
-    capacity::Capacity,
-    operation::{Held, Holder},
-    request::Terms,
-};
+use crate::{Error, Options, Reason, Source};
 
 /// An operation that was not yet released when [`Runtime::live`](crate::Runtime::live) was called.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,7 +17,7 @@ use crate::{
 pub struct Live {
     /// The request's label.
     pub label: &'static str,
-    /// Its place among the operations that its runtime accepted.
+    /// Its number among the operations that its runtime accepted.
     pub number: u64,
     /// The number of its parent, unless it is a root.
     pub parent: Option<u64>,
@@ -35,35 +30,38 @@ pub struct Live {
 /// What can be known of an operation without its lock or its value type. The atomics are only
 /// counts, and publish no other memory.
 pub(crate) struct Identity {
-    pub(crate) runtime: Arc<Capacity>,
+    /// Those of its runtime. No other runtime shares the allocation.
+    pub(crate) options: Arc<Options>,
     pub(crate) label: &'static str,
     pub(crate) id: Option<String>,
     pub(crate) number: u64,
-    /// Changed only under the operation's lock.
-    pub(crate) guards: AtomicUsize,
+    pub(crate) accepted: Instant,
     /// Set on a root when it borrows.
     pub(crate) source: OnceLock<Source>,
+    parent: Option<Arc<Identity>>,
+    guards: AtomicUsize,
     /// On a root, how many of its descendants are live.
     descendants: AtomicUsize,
-    parent: Option<Arc<Identity>>,
-    pub(crate) accepted: Instant,
 }
 
 impl Identity {
-    pub(crate) fn new(runtime: Arc<Capacity>, number: u64, terms: &mut Terms) -> Self {
+    pub(crate) fn new(
+        options: Arc<Options>,
+        number: u64,
+        label: &'static str,
+        id: Option<String>,
+        parent: Option<Arc<Self>>,
+    ) -> Self {
         Self {
-            runtime,
-            label: terms.label,
-            id: terms.id.take(),
+            options,
+            label,
+            id,
             number,
-            guards: AtomicUsize::new(0),
-            source: OnceLock::new(),
-            descendants: AtomicUsize::new(0),
-            parent: terms
-                .parent
-                .as_ref()
-                .map(|parent| Arc::clone(parent.identity())),
             accepted: Instant::now(),
+            source: OnceLock::new(),
+            parent,
+            guards: AtomicUsize::new(0),
+            descendants: AtomicUsize::new(0),
         }
     }
 
@@ -89,51 +87,43 @@ impl Identity {
             guards: self.guards.load(Relaxed),
         }
     }
-}
 
-/// A child's place in its family, and its hold on its parent. Dropping it gives back both.
-pub(crate) struct Kinship {
-    parent: Arc<dyn Held>,
-    counted: bool,
-}
-
-impl Kinship {
-    pub(crate) fn new(parent: &Arc<dyn Held>) -> Result<Self, Error> {
-        let exceeded = |detail| Error::explained(Reason::LimitExceeded, detail);
-        let (identity, options) = (parent.identity(), &parent.identity().runtime.options);
-        parent.add_child()?;
-        let mut kinship = Self {
-            parent: Arc::clone(parent),
-            counted: false,
-        };
-        if identity.lineage().count() == options.max_depth {
-            return Err(exceeded(
-                "the family is too deep; nest less or raise `max_depth`",
-            ));
-        }
-        let grow = |descendants| (descendants + 1 < options.max_tasks).then_some(descendants + 1);
-        (identity.root().descendants)
-            .try_update(Relaxed, Relaxed, grow)
-            .map_err(|_| exceeded("the family is full; wait for a child or raise `max_tasks`"))?;
-        kinship.counted = true;
-        Ok(kinship)
+    pub(crate) fn add_guard(&self) -> Result<(), Error> {
+        let detail = "release a guard or raise `max_holds`";
+        count_up(&self.guards, self.options.max_holds, detail)
     }
 
-    /// Gives back the place alone, so that it is free by the time the child is seen released.
-    pub(crate) fn make_room(&mut self) {
-        if std::mem::take(&mut self.counted) {
-            self.parent
-                .identity()
-                .root()
-                .descendants
-                .fetch_sub(1, Relaxed);
+    pub(crate) fn remove_guard(&self) {
+        self.guards.fetch_sub(1, Relaxed);
+    }
+
+    /// Counts a child of this operation in their family.
+    pub(crate) fn add_child(&self) -> Result<(), Error> {
+        if self.lineage().count() == self.options.max_depth {
+            let detail = "the family is too deep; nest less or raise `max_depth`";
+            return Err(Error::explained(Reason::LimitExceeded, detail));
         }
+        let detail = "the family is full; wait for a child or raise `max_tasks`";
+        count_up(&self.root().descendants, self.options.max_tasks - 1, detail)
+    }
+
+    pub(crate) fn remove_child(&self) {
+        self.root().descendants.fetch_sub(1, Relaxed);
     }
 }
 
-impl Drop for Kinship {
-    fn drop(&mut self) {
-        self.make_room();
-        self.parent.leave(Holder::Child);
+fn count_up(count: &AtomicUsize, most: usize, detail: &'static str) -> Result<(), Error> {
+    match count.try_update(Relaxed, Relaxed, |count| {
+        (count < most).then_some(count + 1)
+    }) {
+        Ok(_) => Ok(()),
+        Err(_) => Err(Error::explained(Reason::LimitExceeded, detail)),
+    }
+}
+
+impl Error {
+    /// Says which operation the error concerns, and whether its work is still under way.
+    pub(crate) fn about(self, operation: &Identity, pending: bool) -> Self {
+        self.numbered(operation.number, operation.parent_number(), pending)
     }
 }

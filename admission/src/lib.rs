@@ -2,10 +2,10 @@
 //!
 //! Within one process, a [`Runtime`] admits operations by count and by declared bytes, and knows
 //! when their work has really ended. An [`Inbox`] keeps a record of each until a receiver
-//! acknowledges it. Nothing here retries, measures memory or survives a crash.
+//! acknowledges it. Nothing here measures memory or survives a crash.
 //!
-//! Application code needs only a [`Limiter`]. An adapter that must account for each operation uses
-//! an [`Endpoint`]:
+//! Application code needs only a [`Limiter`], or a [`Policy`] for a rate, a timeout and retries. An
+//! adapter that must account for each operation uses an [`Endpoint`]:
 //!
 //! ```
 //! use braidway_admission::{Endpoint, Inbox, InboxOptions, Options, Outcome, Request, Runtime};
@@ -37,7 +37,7 @@
 //!
 //! # Who may do what
 //!
-//! | Handle | Held by | May |
+//! | Handle | Belongs to | May |
 //! | --- | --- | --- |
 //! | [`Runtime`] | the application | close |
 //! | [`Endpoint`] | an adapter | submit |
@@ -66,11 +66,11 @@
 
 mod call;
 mod cancellation;
-mod capacity;
 mod delivery;
 mod dispatch;
 mod endpoint;
 mod error;
+mod family;
 mod identity;
 mod inbox;
 mod limiter;
@@ -79,33 +79,48 @@ mod operation;
 mod options;
 mod outcome;
 mod owner;
+mod panic;
+mod policy;
 mod presenter;
 mod receipt;
+mod records;
+mod registry;
 mod request;
 mod resource;
 mod retirement;
 mod runtime;
+mod slots;
+mod snapshot;
 mod statistics;
 mod wait;
 
 pub use call::{Call, Guard, Scope};
 pub use cancellation::Cancellation;
-pub use capacity::Usage;
 pub use delivery::{Delivery, Unreleased};
 pub use endpoint::Endpoint;
 pub use error::{Cause, Error, Reason};
 pub use identity::Live;
-pub use inbox::{Inbox, InboxUsage};
+pub use inbox::Inbox;
 pub use limiter::Limiter;
 pub use observer::{Event, Observer, Phase};
 pub use options::{Binding, InboxOptions, Options, ResourceOptions};
 pub use outcome::Outcome;
 pub use owner::{Configured, Owner};
+pub use policy::{CallError, Calls, InvalidCalls, Limit, Policy};
 pub use presenter::{Catalog, Fallback, Presentation, Presenter};
-pub use receipt::{Receipt, Snapshot};
+pub use receipt::Receipt;
+pub use records::InboxUsage;
+pub use registry::Usage;
 pub use request::Request;
 pub use resource::{Lease, Resource, ResourceUsage, Source};
 pub use runtime::Runtime;
+pub use snapshot::Snapshot;
 pub use statistics::{Band, Statistics};
 pub use tokio_util::sync::CancellationToken;
 pub use wait::until;
+
+/// What only the other crates of Braidway use. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::policy::{Ask, Grant, Permit, PermitSource, Rate, Setback};
+}

@@ -6,7 +6,8 @@ use crate::{Call, Endpoint, Error, Observer, Options, Outcome, Request, Runtime}
 
 /// Bounds how many calls run at once; the others wait in order of arrival. Clones share the limit.
 ///
-/// The caller receives each result, so there is no inbox to drain.
+/// The caller receives each result, so there is no inbox to drain. For a rate, a timeout or
+/// retries, use a [`Policy`](crate::Policy).
 ///
 /// ```
 /// # use braidway_admission::Limiter;
@@ -43,7 +44,7 @@ impl Limiter {
         Self(Endpoint::unrecorded(runtime))
     }
 
-    /// Offers each phase of the calls to `observer`.
+    /// Reports each phase of the calls to `observer`.
     #[must_use]
     pub fn observed_by(self, observer: &Observer) -> Self {
         Self(self.0.observed_by(observer))
@@ -60,7 +61,7 @@ impl Limiter {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops `work`, and frees its place.
+    /// Dropping the future drops `work`, and frees its slot.
     pub async fn call<T, E>(
         &self,
         label: &'static str,

@@ -89,7 +89,7 @@ impl Observer {
     }
 
     /// Safe under any lock. The caller calls [`wake`](Self::wake) once it holds none.
-    pub(crate) fn offer(&self, event: Event) {
+    pub(crate) fn push(&self, event: Event) {
         let mut state = self.0.state.lock();
         if state.sealed || state.events.len() == self.0.capacity {
             state.dropped = state.dropped.saturating_add(1);

@@ -1,30 +1,28 @@
 //! The life of one accepted operation: resolved once, then released once.
 //!
-//! The producer, each guard and each child keep it live, and whichever leaves last releases it. Its
-//! lock is taken inside the runtime's or the inbox's, never around them. Events are queued under
+//! The producer, each guard and each child have a reference to it, and whichever leaves last
+//! releases it. Its lock is taken inside the registry's, never around it. Events are queued under
 //! that lock, which keeps them in order.
 
-use std::{
-    fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{fmt, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use crate::{
     Cancellation, Cause, Error, Event, Lease, Observer, Outcome, Phase, Reason, Snapshot,
-    capacity::Slot,
     error::cause,
-    identity::{Identity, Kinship},
-    inbox::Custody,
+    family::{AnyOperation, ParentLink},
+    identity::Identity,
+    panic::catch_panic_in,
+    records::Custody,
+    registry::Registration,
 };
 
 pub(crate) struct Operation<T> {
     pub(crate) identity: Arc<Identity>,
     pub(crate) cancellation: Cancellation,
-    pub(crate) custody: Custody<T>,
+    pub(crate) custody: Custody<Self>,
     /// Notified on publication and on release.
     pub(crate) changed: Notify,
     observer: Option<Observer>,
@@ -33,9 +31,9 @@ pub(crate) struct Operation<T> {
 
 struct State<T> {
     /// The producer, the guards and the children.
-    holders: usize,
-    /// Taken by whoever leaves last, after which nothing may hold the operation again.
-    claims: Option<Claims>,
+    references: usize,
+    /// Given back by whoever leaves last, after which no reference is given out again.
+    taken: Option<Taken>,
     outcome: Option<Arc<Outcome<T>>>,
     /// What failed after publication.
     late_errors: Vec<Cause>,
@@ -43,41 +41,23 @@ struct State<T> {
 }
 
 /// What release gives back.
-pub(crate) struct Claims {
+pub(crate) struct Taken {
     pub(crate) lease: Option<Box<dyn Send>>,
-    pub(crate) slot: Slot,
-    pub(crate) kinship: Option<Kinship>,
-}
-
-/// What keeps an operation live.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Holder {
-    Producer,
-    Guard,
-    Child,
-}
-
-/// An operation without its value type, which guards and children have no use for.
-pub(crate) trait Held: Send + Sync + fmt::Debug {
-    fn identity(&self) -> &Arc<Identity>;
-    fn cancellation(&self) -> &Cancellation;
-    /// Fails as `add_child` would.
-    fn check_live(&self) -> Result<(), Error>;
-    fn add_child(&self) -> Result<(), Error>;
-    fn leave(&self, holder: Holder);
+    pub(crate) registration: Registration,
+    pub(crate) parent: Option<ParentLink>,
 }
 
 impl<T> Operation<T> {
     pub(crate) fn new(
         identity: Arc<Identity>,
         cancellation: Cancellation,
-        custody: Custody<T>,
+        custody: Custody<Self>,
         observer: Option<Observer>,
-        claims: Claims,
+        taken: Taken,
     ) -> Arc<Self> {
         let state = Mutex::new(State {
-            holders: 1,
-            claims: Some(claims),
+            references: 1,
+            taken: Some(taken),
             outcome: None,
             late_errors: Vec::new(),
             released: false,
@@ -91,7 +71,7 @@ impl<T> Operation<T> {
             state,
         };
         if let Some(observer) = &operation.observer {
-            operation.offer(Phase::Admitted, &operation.state.lock());
+            operation.report(Phase::Admitted, &operation.state.lock());
             observer.wake();
         }
         Arc::new(operation)
@@ -121,7 +101,7 @@ impl<T> Operation<T> {
             return Err(Error::new(Reason::OutcomeSettled).about(&self.identity, pending));
         }
         state.outcome = Some(Arc::new(outcome));
-        self.offer(Phase::Resolved, &state);
+        self.report(Phase::Resolved, &state);
         drop(state);
         self.wake();
         Ok(())
@@ -143,64 +123,55 @@ impl<T> Operation<T> {
     pub(crate) fn keep<R: Send + Sync + 'static>(&self, lease: Lease<R>) {
         self.identity.source.get_or_init(|| lease.source());
         let mut state = self.state.lock();
-        let claims = state.claims.as_mut().expect("the producer holds it");
-        claims.lease = Some(Box::new(lease));
+        let taken = state.taken.as_mut().expect("the producer has a reference");
+        taken.lease = Some(Box::new(lease));
     }
 
     pub(crate) fn add_guard(&self) -> Result<(), Error> {
         let mut state = self.state.lock();
-        let error = if state.holders == 0 {
-            Error::explained(
-                Reason::AuthorityReleased,
-                "take a guard before the producer returns",
-            )
-        } else if self.identity.guards.load(Relaxed) == self.identity.runtime.options.max_holds {
-            Error::explained(
-                Reason::LimitExceeded,
-                "release a guard or raise `max_holds`",
-            )
-        } else {
-            state.holders += 1;
-            self.identity.guards.fetch_add(1, Relaxed);
-            return Ok(());
-        };
-        Err(error.about(&self.identity, state.holders > 0))
+        if state.references == 0 {
+            let detail = "take a guard before the producer returns";
+            let ended = Error::explained(Reason::AuthorityReleased, detail);
+            return Err(ended.about(&self.identity, false));
+        }
+        let counted = self.identity.add_guard();
+        counted.map_err(|error| error.about(&self.identity, true))?;
+        state.references += 1;
+        Ok(())
     }
 
     fn lock_as_parent(&self) -> Result<MutexGuard<'_, State<T>>, Error> {
         Some(self.state.lock())
-            .filter(|state| state.holders > 0)
+            .filter(|state| state.references > 0)
             .ok_or_else(|| Error::explained(Reason::Closed, "the parent's work has ended"))
     }
 
-    fn release(&self, mut claims: Claims) {
+    fn release(&self, mut taken: Taken) {
         // A lease that outlived its owner drops the instance, and that is user code.
-        let returned = catch_unwind(AssertUnwindSafe(|| drop(claims.lease.take())));
-        let failure = returned
-            .err()
-            .map(|payload| cause(Error::panicked(&*payload).about(&self.identity, false)));
-        if let Some(kinship) = &mut claims.kinship {
-            kinship.make_room();
+        let panic = catch_panic_in(|| drop(taken.lease.take())).err();
+        let failure = panic.map(|panic| cause(panic.about(&self.identity, false)));
+        if let Some(parent) = &mut taken.parent {
+            parent.make_room();
         }
-        claims.slot.give_back(|| {
+        taken.registration.release(|| {
             let mut state = self.state.lock();
             state.late_errors.extend(failure);
             state.released = true;
-            self.offer(Phase::Released, &state);
+            self.report(Phase::Released, &state);
         });
         self.custody.released();
         self.wake();
         // Last, so that no parent is released before its child.
-        drop(claims.kinship);
+        drop(taken.parent);
     }
 
-    fn offer(&self, phase: Phase, state: &State<T>) {
+    fn report(&self, phase: Phase, state: &State<T>) {
         if let Some(observer) = &self.observer {
             let failed =
                 |outcome: &Outcome<T>| outcome.primary.is_some() || outcome.cleanup.is_some();
             let failed =
                 state.outcome.as_deref().is_some_and(failed) || !state.late_errors.is_empty();
-            observer.offer(Event {
+            observer.push(Event {
                 label: self.identity.label,
                 phase,
                 failed,
@@ -216,7 +187,7 @@ impl<T> Operation<T> {
     }
 }
 
-impl<T: Send + Sync> Held for Operation<T> {
+impl<T: Send + Sync> AnyOperation for Operation<T> {
     fn identity(&self) -> &Arc<Identity> {
         &self.identity
     }
@@ -229,18 +200,15 @@ impl<T: Send + Sync> Held for Operation<T> {
         self.lock_as_parent().map(drop)
     }
 
-    fn add_child(&self) -> Result<(), Error> {
-        self.lock_as_parent().map(|mut state| state.holders += 1)
+    fn join(&self) -> Result<(), Error> {
+        self.lock_as_parent().map(|mut state| state.references += 1)
     }
 
-    fn leave(&self, holder: Holder) {
+    fn leave(&self) {
         let mut state = self.state.lock();
-        if holder == Holder::Guard {
-            self.identity.guards.fetch_sub(1, Relaxed);
-        }
-        state.holders -= 1;
-        let last = state.holders == 0;
-        let Some(claims) = state.claims.take_if(|_| last) else {
+        state.references -= 1;
+        let last = state.references == 0;
+        let Some(taken) = state.taken.take_if(|_| last) else {
             return;
         };
         if state.outcome.is_none() {
@@ -248,10 +216,10 @@ impl<T: Send + Sync> Held for Operation<T> {
                 .about(&self.identity, false)
                 .caused_by(self.cancellation.error().map(cause));
             state.outcome = Some(Arc::new(Outcome::error(missing)));
-            self.offer(Phase::Resolved, &state);
+            self.report(Phase::Resolved, &state);
         }
         drop(state);
-        self.release(claims);
+        self.release(taken);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The owner's side of a resource: building, replacing and cleaning up its instances.
 //!
-//! One build runs at a time, in the task that offered the configuration. Callbacks run under no
+//! One build runs at a time, in the task that submitted the configuration. Callbacks run under no
 //! lock.
 
 use std::{error::Error as StdError, fmt, sync::Arc};
@@ -17,14 +17,14 @@ use crate::{
     wait,
 };
 
-/// What came of offering a configuration.
+/// What came of submitting a configuration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Configured {
     /// New borrowers now get this generation.
     Built(u64),
     /// It equals the current one, or the binding is fixed.
     Unchanged,
-    /// A later one was offered before its build began.
+    /// A later one was submitted before its build began.
     Superseded,
 }
 
@@ -33,7 +33,7 @@ pub enum Configured {
 /// Clones share one state. Dropping them cleans up nothing: call [`close`](Self::close).
 pub struct Owner<C, R> {
     resource: Resource<R>,
-    /// That of the current generation. Only the holder of the [`Turn`] touches it.
+    /// That of the current generation. Only whoever has the [`Turn`] touches it.
     configuration: Arc<Mutex<Option<Arc<C>>>>,
     build: Callback<C, R>,
     cleanup: Callback<R, ()>,
@@ -94,12 +94,12 @@ where
     /// Dropping the future drops the build. Configurations that it superseded stay so.
     pub async fn configure(&self, configuration: C) -> Result<Configured, Error> {
         let options = self.resource.options();
-        let offer = self.resource.update(|state| {
-            state.offered += 1;
-            state.offered
+        let submission = self.resource.update(|state| {
+            state.submitted += 1;
+            state.submitted
         });
         let take_turn = |state: &mut State<R>| !std::mem::replace(&mut state.building, true);
-        if !self.wait_as(offer, take_turn).await? {
+        if !self.wait_as(submission, take_turn).await? {
             return Ok(Configured::Superseded);
         }
         let _turn = Turn(&self.resource);
@@ -110,7 +110,7 @@ where
             return Ok(Configured::Unchanged);
         }
         if !self
-            .wait_as(offer, |state| {
+            .wait_as(submission, |state| {
                 state.generations.len() < options.max_generations
             })
             .await?
@@ -190,17 +190,17 @@ where
             .await
     }
 
-    /// Waits until `ready`, or gives `false` once `offer` is superseded.
+    /// Waits until `ready`, or gives `false` once `submission` is superseded.
     async fn wait_as(
         &self,
-        offer: u64,
+        submission: u64,
         ready: impl Fn(&mut State<R>) -> bool,
     ) -> Result<bool, Error> {
         wait::watch(&self.resource.0.changed, || {
             let mut state = self.resource.0.state.lock();
             if state.closing {
                 Some(Err(closed()))
-            } else if state.offered != offer {
+            } else if state.submitted != submission {
                 Some(Ok(false))
             } else {
                 ready(&mut state).then_some(Ok(true))

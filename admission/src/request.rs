@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Reason, Resource, operation::Held, options::MAX_BYTES};
+use crate::{Error, Reason, Resource, family::AnyOperation, options::MAX_BYTES};
 
 /// The description of one operation, which borrows an `R`. Submission checks it.
 ///
@@ -23,7 +23,7 @@ pub(crate) struct Terms {
     pub(crate) id: Option<String>,
     pub(crate) lifetime: Vec<CancellationToken>,
     pub(crate) setup: Vec<CancellationToken>,
-    pub(crate) parent: Option<Arc<dyn Held>>,
+    pub(crate) parent: Option<Arc<dyn AnyOperation>>,
 }
 
 /// Where a call's resource comes from.

@@ -15,11 +15,11 @@ use crate::{Cause, Error, Reason, ResourceOptions};
 pub struct Source {
     /// The resource's name.
     pub name: &'static str,
-    /// Its place among the instances that were built, from 1.
+    /// Its number among the instances that were built, from 1.
     pub generation: u64,
 }
 
-/// What a resource held at one moment.
+/// What a resource had at one moment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ResourceUsage {
@@ -48,8 +48,8 @@ pub(crate) struct State<R> {
     pub(crate) generations: BTreeMap<u64, Generation<R>>,
     pub(crate) current: Option<u64>,
     pub(crate) built: u64,
-    /// How many configurations were offered. All but the last are superseded.
-    pub(crate) offered: u64,
+    /// How many configurations were submitted. All but the last are superseded.
+    pub(crate) submitted: u64,
     pub(crate) building: bool,
     pub(crate) closing: bool,
 }
@@ -67,7 +67,7 @@ impl<R> Resource<R> {
             generations: BTreeMap::new(),
             current: None,
             built: 0,
-            offered: 0,
+            submitted: 0,
             building: false,
             closing: false,
         });

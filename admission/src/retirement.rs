@@ -1,11 +1,11 @@
 //! A retired generation's task, which waits for its last lease and cleans it up.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
-use crate::{Cause, Error, Reason, Resource, error::cause, wait};
+use crate::{Cause, Error, Reason, Resource, error::cause, panic::catch_panic, wait};
 
 pub(crate) type Callback<A, V> =
     Arc<dyn Fn(Arc<A>) -> BoxFuture<'static, Result<V, Cause>> + Send + Sync>;
@@ -64,8 +64,6 @@ impl<R> Drop for Retirement<R> {
 
 /// Runs user code, whose panic becomes its error.
 pub(crate) async fn invoke<A, V>(callback: &Callback<A, V>, argument: Arc<A>) -> Result<V, Cause> {
-    let called = AssertUnwindSafe(async { callback(argument).await })
-        .catch_unwind()
-        .await;
-    called.unwrap_or_else(|payload| Err(cause(Error::panicked(&*payload))))
+    let called = catch_panic(async { callback(argument).await }).await;
+    called.map_err(cause)?
 }

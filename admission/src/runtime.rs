@@ -4,14 +4,14 @@ use std::{fmt, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Live, Options, Reason, Statistics, Usage, capacity::Capacity, wait};
+use crate::{Error, Live, Options, Reason, Statistics, Usage, registry::Registry, wait};
 
 /// Admits operations within its [`Options`], and knows when their work has ended.
 ///
 /// It starts no task of its own. Clones share one state, and dropping them closes nothing.
 #[derive(Clone)]
 pub struct Runtime {
-    pub(crate) capacity: Arc<Capacity>,
+    pub(crate) registry: Arc<Registry>,
 }
 
 impl Runtime {
@@ -29,28 +29,28 @@ impl Runtime {
             ));
         }
         Ok(Self {
-            capacity: Arc::new(Capacity::new(options, owner.child_token())),
+            registry: Arc::new(Registry::new(options, owner.child_token())),
         })
     }
 
     /// The limits, with defaults filled in.
     pub fn options(&self) -> &Options {
-        &self.capacity.options
+        &self.registry.options
     }
 
     /// A consistent copy of the usage, which may be stale as soon as it is made.
     pub fn inspect(&self) -> Usage {
-        self.capacity.usage()
+        self.registry.usage()
     }
 
     /// How many requests it has refused, and how long its operations took.
     pub fn statistics(&self) -> Statistics {
-        self.capacity.statistics()
+        self.registry.statistics()
     }
 
     /// The operations not yet released, oldest first: what a [`close`](Self::close) is waiting for.
     pub fn live(&self) -> Vec<Live> {
-        self.capacity.live()
+        self.registry.live()
     }
 
     /// Refuses new operations, fails the waiting ones and cancels the live ones, at once. The
@@ -63,9 +63,9 @@ impl Runtime {
     ///
     /// Dropping the future leaves the runtime closing. Call this again to wait again.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        let capacity = Arc::clone(&self.capacity);
-        capacity.closing.cancel();
-        async move { wait::watch(&capacity.idle, || capacity.usage().closed.then_some(())).await }
+        let registry = Arc::clone(&self.registry);
+        registry.closing.cancel();
+        async move { wait::watch(&registry.idle, || registry.usage().closed.then_some(())).await }
     }
 }
 

@@ -41,9 +41,11 @@ fn it_depends_on_no_client_and_no_higher_layer() {
     assert_eq!(
         names,
         [
+            "fastrand",
             "futures-util",
             "parking_lot",
             "serde",
+            "thiserror",
             "tokio",
             "tokio-util"
         ]

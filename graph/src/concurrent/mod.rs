@@ -38,20 +38,15 @@
 //! its thread.
 
 mod node;
-mod options;
-mod policy;
 mod sink;
 
-pub use self::{
-    options::{Calls, InvalidCalls},
-    policy::{CallError, Policy},
-};
+pub use braidway_admission::{CallError, Calls, InvalidCalls, Policy};
 
 use std::{convert::Infallible, sync::Arc};
 
 use tokio::runtime::Handle;
 
-use self::node::AsyncNode;
+use self::node::{AsyncNode, counted};
 use crate::{
     Flow, Upstream,
     build::{Draft, Input, NodeId, NodeKind, Topology},
@@ -103,10 +98,9 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         U: Send + 'static,
         Fut: Future<Output = U> + Send + 'static,
     {
-        let retries = calls.retries;
         let (draft, input, setup) = self.async_node(name, kind, calls);
         let node = input.node;
-        if retries > 0 {
+        if let Some(retries @ 1..) = setup.as_ref().map(|(policy, _)| policy.retries()) {
             let method = match kind {
                 NodeKind::Sink => "try_sink_async",
                 _ => "try_map_async",
@@ -121,11 +115,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
                 let result = call(item.take().expect("there are no retries"));
                 async { Ok::<U, Infallible>(result.await) }
             };
-            async move {
-                Ok(policy
-                    .observed(attempt, |counter| node.count(counter, 1))
-                    .await?)
-            }
+            async move { Ok(counted(&policy, &node, attempt).await?) }
         };
         (draft, node, AsyncNode { input, setup, run })
     }
@@ -154,7 +144,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
                 // A unique borrow can move between threads even if `T` is not `Sync`.
                 let original = &mut item;
                 let attempt = move || call(T::clone(original));
-                let outcome = policy.observed(attempt, |counter| node.count(counter, 1));
+                let outcome = counted(&policy, &node, attempt);
                 Ok(outcome.await.map_err(|error| {
                     node.count(Counter::Rejects, 1);
                     Reject { item, error }
@@ -173,18 +163,17 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     ) -> (Draft, Input<C>, Option<(Policy, Handle)>) {
         let draft = self.draft.clone();
         let node = draft.node(name, kind);
-        let setup = Policy::new(calls).and_then(|policy| {
-            let runtime = policy.runtime().cloned().or(Handle::try_current().ok());
-            let runtime = runtime.ok_or_else(|| InvalidCalls {
-                setting: "runtime",
-                problem: "is missing; declare the stage inside a tokio runtime, or use \
-                          `Calls::runtime`"
-                    .into(),
-            })?;
-            Ok((policy, runtime))
-        });
-        let setup = setup.map_err(|error| draft.invalid(node, error.setting, error.problem));
+        let setup =
+            set_up(calls).map_err(|(setting, problem)| draft.invalid(node, setting, problem));
         let input = draft.input(node, self);
         (draft, input, setup.ok())
     }
+}
+
+/// Fails with the setting that cannot work, and what is wrong with it.
+fn set_up(calls: Calls) -> Result<(Policy, Handle), (&'static str, String)> {
+    let policy = Policy::new(calls).map_err(|invalid| (invalid.setting, invalid.problem))?;
+    let missing = "is missing; declare the stage inside a tokio runtime, or use `Calls::runtime`";
+    let runtime = policy.runtime().cloned().or(Handle::try_current().ok());
+    Ok((policy, runtime.ok_or(("runtime", missing.to_owned()))?))
 }

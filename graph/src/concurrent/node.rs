@@ -8,16 +8,17 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+use braidway_admission::{CallError, Policy, internal::Setback};
 use tokio::{
     runtime::Handle,
     task::{JoinError, JoinSet},
 };
 
-use super::Policy;
 use crate::{
     StageError, Upstream,
     build::{Compiler, Input},
     edge::Receiver,
+    metrics::Counter,
     run::{Awaiting, Halt, NodeContext, Push, Task, Waiter},
 };
 
@@ -44,7 +45,7 @@ where
         let caller = Caller {
             input: Some(self.input.receiver(compiler)),
             run: self.run,
-            flights: Flights::new(runtime, policy.is_ordered()),
+            in_flight: InFlight::new(runtime, policy.is_ordered()),
             policy,
             down: node.counted(down),
             node,
@@ -57,7 +58,7 @@ struct Caller<T, U, F, D> {
     /// `None` once it has ended.
     input: Option<Receiver<T>>,
     run: F,
-    flights: Flights<U>,
+    in_flight: InFlight<U>,
     policy: Policy,
     down: D,
     node: NodeContext,
@@ -72,9 +73,9 @@ where
     D: Push<U>,
 {
     fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt> {
-        while self.input.is_some() || self.flights.len() > 0 {
+        while self.input.is_some() || self.in_flight.len() > 0 {
             let deadline = self.down.tick_if_due()?;
-            let awaiting = match self.flights.len() {
+            let awaiting = match self.in_flight.len() {
                 0 => Awaiting::Input,
                 _ => Awaiting::Work,
             };
@@ -83,14 +84,14 @@ where
                 Some(Event::Items) => self.start_calls(0),
                 Some(Event::End) => self.input = None,
                 Some(Event::Result(result)) => {
-                    // The push may take long, and the place that came free need not wait for it.
+                    // The push may take long, and the next call need not wait for it.
                     self.start_calls(1);
                     let pushed = self.down.push(result);
-                    self.node.set_held(self.flights.len() as u64);
+                    self.node.set_held(self.in_flight.len() as u64);
                     pushed?;
                 }
                 Some(Event::Lost(Lost::Failed)) => {
-                    self.node.set_held(self.flights.len() as u64 - 1);
+                    self.node.set_held(self.in_flight.len() as u64 - 1);
                     self.node.shed(1);
                     return Err(Halt);
                 }
@@ -131,28 +132,42 @@ where
     Fut: Future<Output = Result<U, StageError>> + Send + 'static,
 {
     fn poll(&mut self, waker: Option<&Waker>) -> Poll<Event<U>> {
-        if self.flights.len() < self.policy.concurrency()
+        if self.in_flight.len() < self.policy.concurrency()
             && let Some(input) = &mut self.input
             && let Poll::Ready(more) = input.poll_ready(1, waker)
         {
             return Poll::Ready(if more { Event::Items } else { Event::End });
         }
-        let next = self.flights.poll_next(waker);
+        let next = self.in_flight.poll_next(waker);
         next.map(|next| next.map_or_else(Event::Lost, Event::Result))
     }
 
     /// `in_hand` is how many results the worker has taken and not yet passed on.
     fn start_calls(&mut self, in_hand: u64) {
-        while self.flights.len() < self.policy.concurrency()
+        while self.in_flight.len() < self.policy.concurrency()
             && let Some(input) = &mut self.input
             && input.poll_ready(1, None) == Poll::Ready(true)
             && let Some(item) = input.pop()
         {
-            self.node.set_held(self.flights.len() as u64 + in_hand + 1);
+            self.node
+                .set_held(self.in_flight.len() as u64 + in_hand + 1);
             let call = (self.run)(item, self.policy.clone(), self.node.clone());
-            self.flights.start(guarded(self.node.clone(), call));
+            self.in_flight.start(guarded(self.node.clone(), call));
         }
     }
+}
+
+/// Makes one item's call under `policy`, and counts its timeouts and retries for `node`.
+pub(super) fn counted<T, E, Fut: Future<Output = Result<T, E>>>(
+    policy: &Policy,
+    node: &NodeContext,
+    attempt: impl FnMut() -> Fut,
+) -> impl Future<Output = Result<T, CallError<E>>> {
+    let count = |setback| match setback {
+        Setback::Timeout => node.count(Counter::Timeouts, 1),
+        Setback::Retry => node.count(Counter::Retries, 1),
+    };
+    policy.call_with(|| policy.permit(""), attempt, count)
 }
 
 /// Reports the error or panic of `call` as it happens, even if the worker is waiting for room.
@@ -165,16 +180,16 @@ async fn guarded<U>(
 }
 
 /// The calls whose results have not been taken. Dropping it cancels them.
-struct Flights<U> {
+struct InFlight<U> {
     runtime: Handle,
     tasks: JoinSet<Result<(u64, U), Halt>>,
     ordered: bool,
-    /// A place for each call, from the next to be taken. An unordered result takes the first.
+    /// An entry for each call, from the next to be taken. An unordered result takes the first.
     results: VecDeque<Option<U>>,
     taken: u64,
 }
 
-impl<U: Send + 'static> Flights<U> {
+impl<U: Send + 'static> InFlight<U> {
     fn new(runtime: Handle, ordered: bool) -> Self {
         Self {
             runtime,
@@ -211,12 +226,12 @@ impl<U: Send + 'static> Flights<U> {
                 return Poll::Pending;
             };
             let (ordinal, result) = joined.map_err(Lost::Task)?.map_err(|Halt| Lost::Failed)?;
-            let place = if self.ordered {
+            let index = if self.ordered {
                 ordinal - self.taken
             } else {
                 0
             };
-            self.results[place as usize] = Some(result);
+            self.results[index as usize] = Some(result);
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use super::{CallError, Calls, Policy, node::AsyncNode};
+use braidway_admission::{CallError, Calls, Policy};
+
+use super::node::{AsyncNode, counted};
 use crate::{Flow, StageError, Upstream, build::NodeKind, node::Nowhere, run::NodeContext};
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
@@ -46,7 +48,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
             let consume = Arc::clone(&consume);
             async move {
                 let attempt = move || consume(item.clone());
-                let outcome = policy.observed(attempt, |counter| node.count(counter, 1));
+                let outcome = counted(&policy, &node, attempt);
                 outcome.await.map_err(|error| -> StageError {
                     match error {
                         CallError::Failed(error) => error.into(),

@@ -27,11 +27,11 @@ pub(super) struct Breaker {
     probe: Mutex<()>,
 }
 
-/// Calls are numbered from 1 as they begin.
+/// Attempts are numbered from 1 as they begin.
 #[derive(Default)]
 struct State {
     begun: u64,
-    /// The latest call that has been answered.
+    /// The latest attempt that has been answered.
     answered: u64,
     /// The items that are owed a call, and have not timed out.
     untried: usize,
@@ -42,9 +42,9 @@ struct State {
 
 struct Open {
     since: Instant,
-    /// The latest call whose timeout is unexplained.
+    /// The latest attempt whose timeout is unexplained.
     latest: u64,
-    /// The items that have such a timeout, each by the first of its calls that timed out.
+    /// The items that have such a timeout, each by the first of its attempts that timed out.
     items: HashSet<u64>,
 }
 
@@ -59,7 +59,7 @@ pub(super) struct Owed<'a> {
 
 /// One attempt at a call.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Call {
+pub(super) struct Attempt {
     number: u64,
     /// Whether an earlier timeout of its item had been explained when it began.
     is_suspect: bool,
@@ -132,22 +132,22 @@ impl Breaker {
 }
 
 impl Owed<'_> {
-    pub(super) fn begin(&self) -> Call {
-        let mut call = Call::default();
+    pub(super) fn begin(&self) -> Attempt {
+        let mut attempt = Attempt::default();
         self.breaker.state.send_if_modified(|state| {
             state.begun += 1;
-            call.number = state.begun;
-            call.is_suspect = self.first_timeout.is_some_and(|it| it < state.answered);
+            attempt.number = state.begun;
+            attempt.is_suspect = self.first_timeout.is_some_and(|it| it < state.answered);
             false
         });
-        call
+        attempt
     }
 
     /// An error that is about the item is an answer too.
-    pub(super) fn answered(&self, call: Call) {
+    pub(super) fn answered(&self, attempt: Attempt) {
         self.breaker.state.send_if_modified(|state| {
-            state.answered = state.answered.max(call.number);
-            let closed = state.open.take_if(|open| open.latest < call.number);
+            state.answered = state.answered.max(attempt.number);
+            let closed = state.open.take_if(|open| open.latest < attempt.number);
             if closed.as_ref().is_some_and(|open| open.items.len() > FEW) {
                 state.recovered = state.begun;
             }
@@ -159,13 +159,13 @@ impl Owed<'_> {
     /// While the stage `awaits_input`, no item is the last.
     pub(super) async fn timed_out(
         &mut self,
-        call: Call,
+        attempt: Attempt,
         after: Duration,
         awaits_input: bool,
     ) -> Verdict {
-        let verdict = match call.is_suspect {
-            true => self.judge(call).await,
-            false => self.note(call, awaits_input),
+        let verdict = match attempt.is_suspect {
+            true => self.judge(attempt).await,
+            false => self.note(attempt, awaits_input),
         };
         if matches!(verdict, Verdict::TryAgain) {
             let pause = after.saturating_mul(1 << self.pauses.min(PROBES));
@@ -175,17 +175,17 @@ impl Owed<'_> {
         verdict
     }
 
-    /// Counts a timeout that is not held against its item.
-    fn note(&mut self, call: Call, awaits_input: bool) -> Verdict {
+    /// Counts a timeout that does not count against its item.
+    fn note(&mut self, attempt: Attempt, awaits_input: bool) -> Verdict {
         let is_first = self.first_timeout.is_none();
-        let item = *self.first_timeout.get_or_insert(call.number);
+        let item = *self.first_timeout.get_or_insert(attempt.number);
         let mut verdict = Verdict::TryAgain;
         self.breaker.state.send_if_modified(|state| {
             state.untried -= usize::from(is_first);
             let was_in_outage = state.is_in_outage();
-            if state.answered < call.number {
+            if state.answered < attempt.number {
                 let open = state.open.get_or_insert_with(Open::new);
-                open.latest = open.latest.max(call.number);
+                open.latest = open.latest.max(attempt.number);
                 open.items.insert(item);
                 let is_over = open.since.max(self.queued).elapsed() >= OUTAGE_LIMIT;
                 let are_the_last = !awaits_input
@@ -204,13 +204,13 @@ impl Owed<'_> {
     }
 
     /// A suspect that times out again is at fault, unless the calls around it show an outage.
-    async fn judge(&self, call: Call) -> Verdict {
+    async fn judge(&self, attempt: Attempt) -> Verdict {
         let mut state = self.breaker.state.subscribe();
         let is_known =
-            |it: &State| it.answered > call.number || it.untried == 0 || it.is_in_outage();
+            |it: &State| it.answered > attempt.number || it.untried == 0 || it.is_in_outage();
         let state = state.wait_for(is_known).await;
         match state.expect("the breaker outlives its calls") {
-            state if state.is_in_outage() || state.recovered >= call.number => Verdict::TryAgain,
+            state if state.is_in_outage() || state.recovered >= attempt.number => Verdict::TryAgain,
             _ => Verdict::Reject,
         }
     }

@@ -3,23 +3,24 @@
 //! The calls of all chunks queue for one [`Policy`], so those of the next chunk start while the
 //! last of this one are still out.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use braidway_graph::concurrent::Policy;
+use braidway_admission::Policy;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::service::{Failure, Service};
-use super::shared::{Broker, Member};
 use super::{Chunk, IdempotencyKey, Provenance, SharedCalls, Ticket};
 use crate::BoxError;
 use crate::pipeline::outage::OUTAGE_LIMIT;
 
 pub(in crate::pipeline) struct Caller<T, F> {
     name: String,
+    calls: SharedCalls<T>,
     policy: Policy,
-    broker: Option<Arc<Broker>>,
-    service: Arc<Service<T, F>>,
+    call: Arc<F>,
+    /// Made for the first chunk, which brings the database and the process to share limits through.
+    service: OnceLock<Arc<Service<T, F>>>,
 }
 
 impl<T, F, U, E, Fut> Caller<T, F>
@@ -36,13 +37,12 @@ where
         calls: SharedCalls<T>,
         call: F,
     ) -> Result<Self, String> {
-        let policy = Policy::new(calls.calls.clone()).map_err(|invalid| invalid.to_string())?;
-        let sharing = calls.sharing(policy.concurrency())?;
         Ok(Self {
             name: name.to_owned(),
-            broker: sharing.as_ref().map(|sharing| sharing.broker.clone()),
-            service: Arc::new(Service::new(policy.clone(), sharing, call)),
-            policy,
+            policy: calls.policy()?,
+            calls,
+            call: Arc::new(call),
+            service: OnceLock::new(),
         })
     }
 
@@ -59,13 +59,12 @@ where
     ) -> Result<(), String> {
         let (name, context, own_runtime) =
             (&self.name, chunk.ledger.context.clone(), Handle::current());
-        if let Some(broker) = &self.broker {
-            broker.join(|| Member {
-                store: context.store().clone(),
-                process: context.process.clone(),
-                runtime: own_runtime.clone(),
-            });
-        }
+        let service = self.service.get_or_init(|| {
+            let policy = self
+                .calls
+                .share(&self.policy, context.store(), &context.process);
+            Arc::new(Service::new(policy, self.calls.clone(), self.call.clone()))
+        });
         let (items, origins) = chunk.take::<T>();
         chunk.ledger.enter(name, items.len());
         let provenance = Provenance {
@@ -75,7 +74,7 @@ where
         let mut tasks = JoinSet::new();
         for (index, item) in items.into_iter().enumerate() {
             let key = provenance.key((context.run, context.created_at), name, index);
-            let (service, ticket) = (self.service.clone(), ticket.clone());
+            let (service, ticket) = (service.clone(), ticket.clone());
             let called = async move { (index, service.call(item, key, &ticket).await) };
             tasks.spawn_on(called, self.policy.runtime().unwrap_or(&own_runtime));
         }

@@ -1,21 +1,20 @@
-//! What an async stage calls, and whether a failed call is its fault or the item's.
+//! What a pipeline adds to a [`Policy`]: telling whether a failed call is the item's fault, which
+//! rejects it, or the service's, which is waited out.
 
 use std::error::Error;
 use std::future::pending;
 use std::io::{self, ErrorKind};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
 
-use braidway_actors::Backoff;
-use braidway_graph::concurrent::{CallError, Policy};
+use braidway_actors::{Backoff, Panic, catch_panic, catch_panic_in};
+use braidway_admission::{CallError, Policy};
 use braidway_store::explain;
 use futures_util::FutureExt;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::breaker::{Breaker, Call, Verdict};
-use super::panic::panicked;
-use super::shared::Sharing;
-use super::{IdempotencyKey, Ticket};
+use super::breaker::{Attempt, Breaker, Verdict};
+use super::{IdempotencyKey, SharedCalls, Ticket};
 use crate::error::Outage;
 use crate::pipeline::outage::OUTAGE_LIMIT;
 use crate::{BoxError, DatabaseError};
@@ -28,12 +27,22 @@ pub(super) enum Failure {
     Service(String),
 }
 
+impl From<Panic> for Failure {
+    fn from(panic: Panic) -> Self {
+        Self::Item(format!("panicked: {}", panic.message()))
+    }
+}
+
+/// What ends the policy's attempts. An outage does, so that it uses up no retry.
+enum Reply<U> {
+    Result(U),
+    Outage(BoxError),
+}
+
 pub(super) struct Service<T, F> {
     policy: Policy,
-    /// The concurrency, unless `sharing` bounds that.
-    permits: Semaphore,
-    sharing: Option<Sharing<T>>,
-    call: F,
+    calls: SharedCalls<T>,
+    call: Arc<F>,
     breaker: Breaker,
 }
 
@@ -44,11 +53,10 @@ where
     E: Into<BoxError>,
     Fut: Future<Output = Result<U, E>>,
 {
-    pub(super) fn new(policy: Policy, sharing: Option<Sharing<T>>, call: F) -> Self {
+    pub(super) fn new(policy: Policy, calls: SharedCalls<T>, call: Arc<F>) -> Self {
         Self {
-            permits: Semaphore::new(policy.concurrency()),
             policy,
-            sharing,
+            calls,
             call,
             breaker: Breaker::default(),
         }
@@ -58,55 +66,44 @@ where
     pub(super) async fn call(
         &self,
         mut item: T,
-        key: IdempotencyKey,
+        idempotency_key: IdempotencyKey,
         ticket: &Ticket,
     ) -> Result<U, Failure> {
         let (mut owed, mut since, mut backoff) = (self.breaker.owe(), None, Backoff::default());
-        let lane = || self.sharing.as_ref().map(|sharing| sharing.key(&item));
-        let lane = catch_unwind(AssertUnwindSafe(lane));
-        let lane = lane.map_err(|panic| Failure::Item(panicked(&*panic)))?;
+        let key = catch_panic_in(|| self.calls.key(&item))?;
         loop {
-            // A unique borrow, so that the item need not be `Sync`.
-            let (lent, mut call) = (&mut item, Call::default());
-            let (latest, owing) = (&mut call, &owed);
-            // To the policy an outage is an answer, so it spends no retry on one.
-            let attempt = move || {
-                if !ticket.begin() {
-                    // This task is about to be dropped with its chunk.
-                    return pending().left_future();
-                }
-                let call = owing.begin();
-                *latest = call;
-                let called = (self.call)(T::clone(lent), key);
-                called
-                    .map(
-                        move |outcome| match outcome.map_err(Into::<BoxError>::into) {
-                            Err(error) if is_outage(&*error) => Ok(Err(error)),
-                            answer => {
-                                owing.answered(call);
-                                answer.map(Ok)
-                            }
-                        },
-                    )
-                    .right_future()
+            let mut last = Attempt::default();
+            let outcome = {
+                // A unique borrow, so that the item need not be `Sync`.
+                let (item, last, owed) = (&mut item, &mut last, &owed);
+                let attempt = move || {
+                    if !ticket.begin() {
+                        // This task is about to be dropped with its chunk.
+                        return pending().left_future();
+                    }
+                    let attempt = owed.begin();
+                    *last = attempt;
+                    let called = (self.call)(T::clone(item), idempotency_key);
+                    let judge = move |outcome: Result<U, E>| match outcome.map_err(E::into) {
+                        Err(error) if is_outage(&*error) => Ok(Reply::Outage(error)),
+                        answer => {
+                            owed.answered(attempt);
+                            answer.map(Reply::Result)
+                        }
+                    };
+                    called.map(judge).right_future()
+                };
+                // Pinned here, or the task would have room for it twice.
+                let call = pin!(self.policy.call_with(|| self.admit(&key), attempt, drop));
+                catch_panic(call).await?
             };
-            let permit = match self.sharing {
-                Some(_) => None,
-                None => self.permits.acquire().await.ok(),
-            };
-            let called = self
-                .policy
-                .call_admitted(|| self.admit(lane.as_deref()), attempt);
-            let called = AssertUnwindSafe(called).catch_unwind().await;
-            drop(permit);
-            let cause = match called {
-                Ok(Ok(Ok(result))) => return Ok(result),
-                Ok(Ok(Err(outage))) => explain(&*outage),
-                Ok(Err(CallError::Failed(error))) => return Err(Failure::Item(explain(&*error))),
-                Err(panic) => return Err(Failure::Item(panicked(&*panic))),
-                Ok(Err(timeout @ CallError::TimedOut(after))) => {
+            let cause = match outcome {
+                Ok(Reply::Result(result)) => return Ok(result),
+                Ok(Reply::Outage(outage)) => explain(&*outage),
+                Err(CallError::Failed(error)) => return Err(Failure::Item(explain(&*error))),
+                Err(timeout @ CallError::TimedOut(after)) => {
                     let cause = timeout.to_string();
-                    match owed.timed_out(call, after, ticket.awaits_input()).await {
+                    match owed.timed_out(last, after, ticket.awaits_input()).await {
                         Verdict::TryAgain => continue,
                         Verdict::Reject => return Err(Failure::Item(cause)),
                         Verdict::GiveUp => {
@@ -128,21 +125,17 @@ where
         }
     }
 
-    /// Waits for the breaker, and for a permit of the item's `lane` under the shared limits. That is
-    /// not held while the breaker is open, since other processes could use it.
-    async fn admit(&self, lane: Option<&str>) -> impl Sized {
+    /// Waits for the breaker, and for a permit. That is not kept while the breaker is open, since
+    /// other processes could use it.
+    async fn admit(&self, key: &str) -> impl Sized {
         loop {
             let probe = match self.breaker.is_open() {
                 true => self.breaker.pass().await,
                 false => None,
             };
-            let Some((Sharing { broker, .. }, lane)) = self.sharing.as_ref().zip(lane) else {
-                return (probe, None);
-            };
-            // Boxed, so that the calls of other stages are no larger for it.
-            let permit = Box::pin(broker.permit(lane)).await;
+            let permit = self.policy.permit(key).await;
             if probe.is_some() || !self.breaker.is_open() {
-                return (probe, Some(permit));
+                return (probe, permit);
             }
         }
     }

@@ -1,25 +1,31 @@
-//! What a stage has been granted of its shared limits, and which waiting call is next.
+//! What a process has been granted of its shared limits, and which waiting call is next.
 //!
 //! A call starts only when its key and the whole both have room, so that it never sits on the one
 //! while it waits for the other.
 
-use std::collections::{HashMap, VecDeque};
-use std::mem;
-use std::time::Duration;
+use std::{
+    collections::{HashMap, VecDeque},
+    mem,
+    time::Duration,
+};
 
-use braidway_store::{Ask, Grant, Limit};
 use tokio::time::Instant;
+
+use super::{
+    limit::Limit,
+    source::{Ask, Grant},
+};
 
 /// How long a granted start may be put off. Older ones would bunch up with the next.
 const FRESH: Duration = Duration::from_millis(50);
 
 /// `W` is a waiting call.
-pub(super) struct Lanes<W> {
+pub(super) struct Keys<W> {
     /// The most calls that this process makes at once.
     concurrency: usize,
-    whole: Room,
+    whole: Share,
     per_key: Limit,
-    keys: HashMap<String, Lane<W>>,
+    entries: HashMap<String, Key<W>>,
     /// The keys that may have both a waiting call and room for it, in turn.
     turns: VecDeque<String>,
     fresh_until: Instant,
@@ -27,14 +33,14 @@ pub(super) struct Lanes<W> {
     lapses: Option<Instant>,
 }
 
-struct Lane<W> {
-    room: Room,
+struct Key<W> {
+    share: Share,
     waiting: VecDeque<W>,
     has_turn: bool,
 }
 
 /// This process's part of one limit.
-struct Room {
+struct Share {
     limit: Limit,
     running: usize,
     permits: usize,
@@ -44,17 +50,17 @@ struct Room {
     started: usize,
 }
 
-impl Room {
+impl Share {
     fn new(limit: Limit) -> Self {
-        let mut room = Self {
+        let mut share = Self {
             limit,
             running: 0,
             permits: 0,
             starts: None,
             started: 0,
         };
-        room.receive(Grant::nothing(limit));
-        room
+        share.receive(Grant::nothing(limit));
+        share
     }
 
     fn receive(&mut self, grant: Grant) {
@@ -74,7 +80,7 @@ impl Room {
     /// Gives up what is not needed. Of the `waiting` calls, `ready` could start now.
     fn ask(&mut self, key: Option<&str>, waiting: usize, ready: usize) -> Ask {
         let permits = self.running + ready;
-        if self.limit.places(0) != usize::MAX {
+        if self.limit.concurrency.is_some() {
             self.permits = self.permits.min(permits);
         }
         Ask {
@@ -88,39 +94,42 @@ impl Room {
     }
 }
 
-impl<W> Lanes<W> {
+impl<W> Keys<W> {
     pub(super) fn new(concurrency: usize, whole: Limit, per_key: Limit) -> Self {
         Self {
             concurrency,
-            whole: Room::new(whole),
+            whole: Share::new(whole),
             per_key,
-            keys: HashMap::new(),
+            entries: HashMap::new(),
             turns: VecDeque::new(),
             fresh_until: Instant::now(),
             lapses: None,
         }
     }
 
-    /// Whether no call waits or runs, and the database has been told so.
+    /// Whether no call waits or runs, and the source has been told so.
     pub(super) fn is_idle(&self) -> bool {
-        self.keys.is_empty()
+        self.entries.is_empty()
     }
 
     pub(super) fn wait(&mut self, key: &str, call: W) {
-        let lane = self.keys.entry(key.to_owned()).or_insert_with(|| Lane {
-            room: Room::new(self.per_key),
+        let entry = self.entries.entry(key.to_owned()).or_insert_with(|| Key {
+            share: Share::new(self.per_key),
             waiting: VecDeque::new(),
             has_turn: false,
         });
-        lane.waiting.push_back(call);
-        lane.line_up(key, &mut self.turns);
+        entry.waiting.push_back(call);
+        entry.line_up(key, &mut self.turns);
     }
 
     pub(super) fn end(&mut self, key: &str) {
-        let lane = self.keys.get_mut(key).expect("a running call has a lane");
+        let entry = self
+            .entries
+            .get_mut(key)
+            .expect("a running call has its key");
         self.whole.running -= 1;
-        lane.room.running -= 1;
-        lane.line_up(key, &mut self.turns);
+        entry.share.running -= 1;
+        entry.line_up(key, &mut self.turns);
     }
 
     /// Counts the next call that may start as running, and returns it with its key.
@@ -131,16 +140,16 @@ impl<W> Lanes<W> {
         let fresh = now < self.fresh_until;
         while self.whole.running < self.concurrency && self.whole.is_open(fresh) {
             let key = self.turns.pop_front()?;
-            let Some(lane) = self.keys.get_mut(&key) else {
+            let Some(entry) = self.entries.get_mut(&key) else {
                 continue;
             };
-            lane.has_turn = false;
-            if lane.room.is_open(fresh)
-                && let Some(call) = lane.waiting.pop_front()
+            entry.has_turn = false;
+            if entry.share.is_open(fresh)
+                && let Some(call) = entry.waiting.pop_front()
             {
                 self.whole.start();
-                lane.room.start();
-                lane.line_up(&key, &mut self.turns);
+                entry.share.start();
+                entry.line_up(&key, &mut self.turns);
                 return Some((key, call));
             }
         }
@@ -151,10 +160,10 @@ impl<W> Lanes<W> {
     pub(super) fn asks(&mut self, gone: impl Fn(&W) -> bool) -> Vec<Ask> {
         let free = self.concurrency - self.whole.running;
         let (mut asks, mut all_waiting, mut all_ready) = (Vec::new(), 0, 0);
-        for (key, Lane { room, waiting, .. }) in &mut self.keys {
+        for (key, Key { share, waiting, .. }) in &mut self.entries {
             waiting.retain(|call| !gone(call));
-            let ready = waiting.len().min(room.limit.places(room.running));
-            asks.push(room.ask(Some(key), waiting.len(), ready.min(self.concurrency)));
+            let ready = waiting.len().min(share.limit.free_slots(share.running));
+            asks.push(share.ask(Some(key), waiting.len(), ready.min(self.concurrency)));
             all_waiting += waiting.len();
             all_ready += ready;
         }
@@ -180,18 +189,18 @@ impl<W> Lanes<W> {
                 self.whole.receive(grant);
                 continue;
             };
-            let lane = self.keys.get_mut(key).expect("only this removes a lane");
-            lane.room.receive(grant);
-            lane.line_up(key, &mut self.turns);
-            let unused = ask.permits + lane.room.running + lane.waiting.len() == 0;
+            let entry = self.entries.get_mut(key).expect("only this removes a key");
+            entry.share.receive(grant);
+            entry.line_up(key, &mut self.turns);
+            let unused = ask.permits + entry.share.running + entry.waiting.len() == 0;
             if unused && grants.is_some() {
-                self.keys.remove(key);
+                self.entries.remove(key);
             }
         }
     }
 }
 
-impl<W> Lane<W> {
+impl<W> Key<W> {
     fn line_up(&mut self, key: &str, turns: &mut VecDeque<String>) {
         if !self.waiting.is_empty() && !mem::replace(&mut self.has_turn, true) {
             turns.push_back(key.to_owned());
@@ -205,33 +214,33 @@ mod tests {
 
     const LEASE: Duration = Duration::from_secs(15);
 
-    fn grant_one(lanes: &mut Lanes<u8>, asked: Instant, now: Instant) {
-        let asks = lanes.asks(|_| false);
+    fn grant_one(keys: &mut Keys<u8>, asked: Instant, now: Instant) {
+        let asks = keys.asks(|_| false);
         let grant = |ask: &Ask| Grant {
             permits: 1,
             lasts: Some(LEASE),
             ..Grant::nothing(ask.limit)
         };
         let grants = Vec::from_iter(asks.iter().map(grant));
-        lanes.receive(&asks, Some(&grants), asked, now);
+        keys.receive(&asks, Some(&grants), asked, now);
     }
 
     #[test]
     fn no_call_starts_on_a_permit_that_has_outlived_its_lease() {
-        let mut lanes = Lanes::new(4, Limit::new().concurrency(1), Limit::new());
+        let mut keys = Keys::new(4, Limit::new().concurrency(1), Limit::new());
         let start = Instant::now();
         let late = start + LEASE;
-        lanes.wait("", 1);
-        lanes.wait("", 2);
-        grant_one(&mut lanes, start, start);
-        assert_eq!(lanes.next(start), Some((String::new(), 1)));
-        lanes.end("");
+        keys.wait("", 1);
+        keys.wait("", 2);
+        grant_one(&mut keys, start, start);
+        assert_eq!(keys.next(start), Some((String::new(), 1)));
+        keys.end("");
 
-        assert_eq!(lanes.next(late), None, "the exchange has stalled");
-        grant_one(&mut lanes, start, late);
-        assert_eq!(lanes.next(late), None, "its answer is as old");
+        assert_eq!(keys.next(late), None, "the exchange has stalled");
+        grant_one(&mut keys, start, late);
+        assert_eq!(keys.next(late), None, "its answer is as old");
 
-        grant_one(&mut lanes, late, late);
-        assert_eq!(lanes.next(late), Some((String::new(), 2)));
+        grant_one(&mut keys, late, late);
+        assert_eq!(keys.next(late), Some((String::new(), 2)));
     }
 }

@@ -1,11 +1,14 @@
-//! The settings of an async stage.
+//! The settings of a policy, and so of an async stage.
 
 use std::time::Duration;
+
+use super::backoff::Backoff;
 
 const MAX_COUNT: usize = 1_000_000;
 const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// How an async stage makes its calls. A plain number converts to [`Calls::new`] of it.
+/// How an async stage or a `Policy` makes its calls. A plain number converts to [`Calls::new`] of
+/// it.
 ///
 /// The concurrency and a rate limit's count must be from 1 to a million, and each duration more
 /// than zero and at most a year.
@@ -16,8 +19,7 @@ pub struct Calls {
     pub(super) ordered: bool,
     pub(super) timeout: Option<Duration>,
     pub(super) retries: u32,
-    first_backoff: Duration,
-    longest_backoff: Duration,
+    pub(super) backoff: Backoff,
     pub(super) rate_limit: Option<(usize, Duration)>,
     pub(super) runtime: Option<tokio::runtime::Handle>,
 }
@@ -31,8 +33,10 @@ impl Calls {
             ordered: true,
             timeout: None,
             retries: 0,
-            first_backoff: Duration::from_millis(100),
-            longest_backoff: Duration::from_secs(10),
+            backoff: Backoff {
+                first: Duration::from_millis(100),
+                longest: Duration::from_secs(10),
+            },
             rate_limit: None,
             runtime: None,
         }
@@ -52,7 +56,7 @@ impl Calls {
 
     /// Repeats a call that fails or times out, up to `retries` times.
     ///
-    /// A call keeps its place in the concurrency while it backs off, so a failing service slows
+    /// A call counts in the concurrency while it backs off, so a failing service slows
     /// the stream down. Return an error that is not worth repeating inside `Ok`.
     pub const fn retries(mut self, retries: u32) -> Self {
         self.retries = retries;
@@ -65,8 +69,7 @@ impl Calls {
     /// Each wait is shortened at random by up to half, so that calls that failed together do not
     /// return together.
     pub const fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.first_backoff = first;
-        self.longest_backoff = longest;
+        self.backoff = Backoff { first, longest };
         self
     }
 
@@ -84,14 +87,6 @@ impl Calls {
         self
     }
 
-    /// The wait after `attempts` have failed. `jitter` is from 0 to 1.
-    pub(super) fn delay(&self, attempts: u32, jitter: f64) -> Duration {
-        let factor = 2_f64.powf(f64::from(attempts - 1));
-        let full = Duration::try_from_secs_f64(self.first_backoff.as_secs_f64() * factor)
-            .map_or(self.longest_backoff, |full| full.min(self.longest_backoff));
-        full.mul_f64(1.0 - jitter / 2.0)
-    }
-
     pub(super) fn check(&self) -> Result<(), InvalidCalls> {
         count("concurrency", self.concurrency)?;
         if let Some(limit) = self.timeout {
@@ -101,7 +96,7 @@ impl Calls {
             count("rate_limit", attempts)?;
             wait("rate_limit", period)?;
         }
-        let (first, longest) = (self.first_backoff, self.longest_backoff);
+        let Backoff { first, longest } = self.backoff;
         wait("backoff", first)?;
         wait("backoff", longest)?;
         require(first <= longest, "backoff", || {
