@@ -75,13 +75,10 @@
 //! scheduler ─┘                                          watcher ──────────▲
 //! ```
 //!
-//! Data travels on the graph's edges, in batches; mailboxes carry control. An `Execution` runs the
-//! actors on a thread of their own, and a `Handler` on the application's runtime. It knows nothing
-//! of users' types: it sees rows, and a function from an attempt to an `Outcome`. It is a layer of
-//! `braidway`, which re-exports what applications need.
-//!
-//! An execution claims in the name of a `Presence`: a registered process, which a thread of its own
-//! keeps alive. An engine's pipelines share the same one, through its `Registrar`.
+//! Data travels on the graph's edges, in batches; mailboxes carry control. The engine knows nothing
+//! of users' types: it sees rows, and a function from an attempt to its outcome. It is a layer of
+//! `braidway`, and is started from there. These docs show only its events, health and errors, which
+//! `braidway` re-exports.
 
 mod backoff;
 mod host;
@@ -92,9 +89,25 @@ mod supervisor;
 pub mod telemetry;
 
 pub use actix;
-pub use backoff::Backoff;
 pub use host::{ActorNode, ItemHandler, Port};
-#[cfg(feature = "jobs")]
-pub use jobs::*;
-pub use panic::{Panic, catch_panic, catch_panic_in, panic_message, record_panic};
 pub use supervisor::Panicked;
+
+// What `braidway` passes on to its users. It is not hidden, or its docs would leave it out too.
+#[cfg(feature = "jobs")]
+pub use jobs::{
+    Error, Event, EventKind, Health, QueueEvent, QueueEventKind, Subscription, Timings, Unready,
+};
+pub use panic::{Panic, record_panic};
+
+// What only `braidway` itself uses. It may change in any release.
+#[doc(hidden)]
+pub use backoff::Backoff;
+#[cfg(feature = "jobs")]
+#[doc(hidden)]
+pub use jobs::{
+    BatchError, BatchHandler, BatchSettings, Cancellation, Candidacy, Cleaning, Duties, Execution,
+    Handler, Intake, Outcome, PARENT, Presence, QueueSettings, Reason, Registrar, Report, Settings,
+    Subscribers, Wakes, batch_span,
+};
+#[doc(hidden)]
+pub use panic::{catch_panic, catch_panic_in};

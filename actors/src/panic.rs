@@ -1,4 +1,4 @@
-//! Catching a panic in a user's code.
+//! Catching a panic. Nothing else in this crate or in `braidway` does.
 //!
 //! The stack is gone by the time a panic is caught, so only a panic hook can record it. The hook is
 //! the application's, which may call [`record_panic`] from it.
@@ -33,7 +33,7 @@ impl Panic {
         &self.message
     }
 
-    /// Its place in the source, and then its stack.
+    /// Its location in the source, and then its stack.
     pub fn trace(&self) -> Option<String> {
         let Origin { location, stack } = self.origin.as_deref()?;
         Some(format!("at {location}\n{stack}"))
@@ -102,8 +102,7 @@ pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, Panic> {
     .await
 }
 
-/// The message of a caught panic.
-pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
     match panic.downcast_ref::<String>() {
         Some(message) => message,
         None => panic.downcast_ref().copied().unwrap_or("no message"),

@@ -1,12 +1,11 @@
 //! Runs an actix actor as a node of a graph, and keeps it running.
 //!
 //! actix's own supervisor loses an actor that panics. Here the actor's future is polled under
-//! `catch_unwind`, so the actor, and with it its edges, outlive a panic.
+//! [`catch_panic`], so the actor, and with it its edges, outlive a panic.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{self, Poll, ready};
@@ -20,7 +19,7 @@ use tokio::time::Instant;
 
 use crate::telemetry::NODES;
 use crate::telemetry::catalog::{ACTOR_PANICS, ACTOR_RESTARTS};
-use crate::{Backoff, panic_message};
+use crate::{Backoff, catch_panic};
 
 /// How often an actor is restarted in a row, unless told otherwise.
 pub(crate) const RESTARTS: u32 = 4;
@@ -78,24 +77,24 @@ pub(crate) async fn keep_running<A: Actor<Context = Context<A>> + Supervised>(
             edges.ended.set(false);
             poll_fn(|cx| {
                 loop {
-                    if edges.are_unattended() {
-                        running.ctx().spawn(Attendant(Rc::clone(&edges)));
+                    if edges.need_poller() {
+                        running.ctx().spawn(EdgePoller(Rc::clone(&edges)));
                     }
                     let poll = running.poll_unpin(cx);
-                    if poll.is_ready() || !edges.are_unattended() {
+                    if poll.is_ready() || !edges.need_poller() {
                         return poll;
                     }
                 }
             })
             .await;
         };
-        let Err(panic) = AssertUnwindSafe(life).catch_unwind().await else {
+        let Err(panic) = catch_panic(life).await else {
             return Ok(());
         };
         if started.elapsed() > RECOVERED_AFTER {
             backoff = Backoff::default();
         }
-        let (times, message) = (backoff.tries() + 1, panic_message(&*panic).to_owned());
+        let (times, message) = (backoff.tries() + 1, panic.message().to_owned());
         tracing::error!(actor = name, times, message, "an actor panicked");
         let labels = [("actor", NODES.value(&name))];
         ACTOR_PANICS.with(&labels).increment(1);
@@ -121,17 +120,17 @@ struct Edges<F> {
 }
 
 /// Polls the edges from inside the actor's context.
-struct Attendant<F>(Rc<Edges<F>>);
+struct EdgePoller<F>(Rc<Edges<F>>);
 
 impl<F> Edges<F> {
-    /// A restart drops the attendant. So may the actor: actix numbers futures anew after a
+    /// A restart drops the poller. So may the actor: actix numbers futures anew after a
     /// restart, and a handle from before then cancels a stranger.
-    fn are_unattended(self: &Rc<Self>) -> bool {
+    fn need_poller(self: &Rc<Self>) -> bool {
         Rc::strong_count(self) == 1 && !self.ended.get()
     }
 }
 
-impl<A, F> ActorFuture<A> for Attendant<F>
+impl<A, F> ActorFuture<A> for EdgePoller<F>
 where
     A: Actor<Context = Context<A>> + Supervised,
     F: FnMut(&mut A, &mut Context<A>, &mut task::Context<'_>) -> Poll<()>,

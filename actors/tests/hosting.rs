@@ -128,7 +128,7 @@ impl Rig {
 }
 
 #[test]
-fn a_stop_delivers_every_item_in_order_and_what_the_actor_held() {
+fn a_stop_delivers_every_item_in_order_and_what_the_actor_kept() {
     let mut rig = Rig::given(Edge::new(2), (0..3000).map(push));
     assert_eq!(rig.drain(), Vec::from_iter((0..3000).chain([LAST])));
     rig.running.stop().unwrap();
@@ -144,7 +144,7 @@ fn a_full_output_holds_back_items_but_not_messages() {
 }
 
 #[test]
-fn an_item_that_expands_without_end_is_held_to_a_bound() {
+fn an_item_that_expands_without_end_is_kept_to_a_bound() {
     let pushed = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&pushed);
     let expand: Order = Box::new(move |actor, _| {

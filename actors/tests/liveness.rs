@@ -22,13 +22,13 @@ const JOBS: &str = "SELECT state, attempt FROM river_job ORDER BY id";
 const PROCESSES: &str = "SELECT count(*) FROM braidway_process";
 
 on_both_databases!(
-    a_released_lock_frees_jobs_at_once_and_a_held_one_keeps_them,
+    a_released_lock_frees_jobs_at_once_and_a_taken_one_keeps_them,
     a_job_that_keeps_killing_its_process_uses_up_its_attempts,
     a_restart_under_the_same_id_takes_over_from_the_dead_but_not_the_living,
     a_stopped_execution_leaves_nothing_behind,
     all_who_ask_share_one_process_until_the_last_leaves,
     a_presence_waits_for_the_one_before_to_unregister,
-    a_failed_presence_is_replaced_while_it_is_still_held,
+    a_failed_presence_is_replaced_while_it_still_has_a_handle,
     a_stop_gives_back_jobs_and_queues_though_the_presence_stays,
     a_start_on_an_old_presence_recovers_the_dead_first,
 );
@@ -79,7 +79,7 @@ async fn execute(presence: Presence) -> Result<Execution, Error> {
 }
 
 /// Registers a process that does nothing, and has it claim a new job.
-async fn hold_a_job(store: &Store, process: &Process, lease: Duration, max_attempts: u16) {
+async fn claim_a_job(store: &Store, process: &Process, lease: Duration, max_attempts: u16) {
     let job = NewJob {
         max_attempts,
         ..NewJob::new("work", "default", "{}")
@@ -99,13 +99,13 @@ async fn hold_a_job(store: &Store, process: &Process, lease: Duration, max_attem
     assert_eq!(claimed.unwrap().len(), 1);
 }
 
-async fn a_released_lock_frees_jobs_at_once_and_a_held_one_keeps_them(database: &TestDatabase) {
+async fn a_released_lock_frees_jobs_at_once_and_a_taken_one_keeps_them(database: &TestDatabase) {
     let store = open(database).await;
     let (dead, living) = (Process::new("dead"), Process::new("living"));
-    let _held = store.locks().lock(&living).unwrap();
+    let _lock = store.locks().lock(&living).unwrap();
     drop(store.locks().lock(&dead).unwrap());
-    hold_a_job(&store, &dead, FOREVER, 25).await;
-    hold_a_job(&store, &living, FOREVER, 25).await;
+    claim_a_job(&store, &dead, FOREVER, 25).await;
+    claim_a_job(&store, &living, FOREVER, 25).await;
 
     let execution = start(&store, "rescuer", FOREVER).await.unwrap();
 
@@ -120,8 +120,8 @@ async fn a_released_lock_frees_jobs_at_once_and_a_held_one_keeps_them(database: 
 async fn a_job_that_keeps_killing_its_process_uses_up_its_attempts(database: &TestDatabase) {
     let (store, dead) = (open(database).await, Process::new("dead"));
     drop(store.locks().lock(&dead).unwrap());
-    hold_a_job(&store, &dead, FOREVER, 1).await;
-    hold_a_job(&store, &dead, FOREVER, 25).await;
+    claim_a_job(&store, &dead, FOREVER, 1).await;
+    claim_a_job(&store, &dead, FOREVER, 25).await;
     database.sql(r#"UPDATE river_job SET metadata = '{"river:rescue_count": 1}' WHERE max_attempts = 25"#).await;
 
     let execution = start(&store, "rescuer", FOREVER).await.unwrap();
@@ -147,7 +147,7 @@ async fn a_restart_under_the_same_id_takes_over_from_the_dead_but_not_the_living
 ) {
     let (store, earlier) = (open(database).await, Process::new("same"));
     let lock = store.locks().lock(&earlier).unwrap();
-    hold_a_job(&store, &earlier, FOREVER, 25).await;
+    claim_a_job(&store, &earlier, FOREVER, 25).await;
 
     let refused = start(&store, "same", FOREVER).await;
     assert!(matches!(refused, Err(Error::IdInUse(id)) if id == "same"));
@@ -228,7 +228,7 @@ async fn a_presence_waits_for_the_one_before_to_unregister(database: &TestDataba
     assert_eq!(database.sql(PROCESSES).await, ["0"]);
 }
 
-async fn a_failed_presence_is_replaced_while_it_is_still_held(database: &TestDatabase) {
+async fn a_failed_presence_is_replaced_while_it_still_has_a_handle(database: &TestDatabase) {
     let store = open(database).await;
     let registrar = Registrar::new(&store, "taken", Duration::from_secs(3));
     let (first, rival) = (registrar.presence().await.unwrap(), Process::new("taken"));
@@ -293,7 +293,7 @@ async fn a_start_on_an_old_presence_recovers_the_dead_first(database: &TestDatab
     for _ in 0..2 {
         let dead = Process::new("dead");
         let lock = store.locks().lock(&dead).unwrap();
-        hold_a_job(&store, &dead, FOREVER, 1).await;
+        claim_a_job(&store, &dead, FOREVER, 1).await;
         drop(lock);
 
         let execution = execute(presence.clone()).await.unwrap();
@@ -314,7 +314,7 @@ fn a_job_that_is_locked_at_a_stop_is_given_back_later() {
         let lease = Duration::from_secs(15);
         let presence = Registrar::new(&store, "stays", lease).presence().await;
         let presence = presence.unwrap();
-        hold_a_job(&store, presence.process(), lease, 25).await;
+        claim_a_job(&store, presence.process(), lease, 25).await;
         let mut tx = store.begin(Access::Write).await.unwrap();
         let lock = tx.query("SELECT 1 FROM river_job FOR UPDATE");
         lock.execute().await.unwrap();
@@ -336,7 +336,7 @@ fn an_expired_lease_counts_only_for_a_witness_of_a_whole_lease() {
     braidway_testbed::run(async {
         let database = TestDatabase::postgres().await;
         let store = open(&database).await;
-        hold_a_job(&store, &Process::new("elsewhere"), Duration::ZERO, 25).await;
+        claim_a_job(&store, &Process::new("elsewhere"), Duration::ZERO, 25).await;
 
         let newcomer = start(&store, "newcomer", FOREVER).await.unwrap();
         assert_eq!(database.sql(JOBS).await, ["running|1"]);

@@ -17,7 +17,7 @@ const BACKLOG: usize = 1024;
 ///
 /// The output closes when the actor has ended and all that it pushed has been sent.
 pub struct Port<T> {
-    lane: Arc<Mutex<Lane<T>>>,
+    buffer: Arc<Mutex<Buffer<T>>>,
     congestion: Arc<Congestion>,
 }
 
@@ -29,7 +29,7 @@ impl<T> Port<T> {
     /// until they have left. Items that never leave, as after an abort, are counted as
     /// [refused](Host::refused).
     pub fn push(&mut self, item: T) {
-        if !self.lane.lock().push(item) {
+        if !self.buffer.lock().push(item) {
             self.congestion.present.store(true, Relaxed);
             self.congestion.node.wake();
         }
@@ -51,7 +51,7 @@ pub(super) enum Refusal {
     Full { port: String, cause: SendError<()> },
 }
 
-struct Lane<T> {
+struct Buffer<T> {
     name: String,
     /// `None` once the node has ended.
     outlet: Option<Outlet<T>>,
@@ -61,7 +61,7 @@ struct Lane<T> {
     host: Arc<OnceLock<Host>>,
 }
 
-impl<T> Lane<T> {
+impl<T> Buffer<T> {
     fn count_lost(&self, items: usize) {
         if let Some(host) = self.host.get() {
             host.refused(items as u64);
@@ -95,27 +95,27 @@ trait Output: Send + Sync {
     fn close(&self);
 }
 
-impl<T: Send> Output for Mutex<Lane<T>> {
+impl<T: Send> Output for Mutex<Buffer<T>> {
     fn poll_flush(&self, cx: &mut task::Context<'_>) -> Poll<Result<(), Refusal>> {
-        let lane = &mut *self.lock();
-        if let (Some(outlet), None) = (&mut lane.outlet, lane.refusal) {
-            lane.refusal = ready!(outlet.poll_send_all(cx, &mut lane.backlog)).err();
+        let buffer = &mut *self.lock();
+        if let (Some(outlet), None) = (&mut buffer.outlet, buffer.refusal) {
+            buffer.refusal = ready!(outlet.poll_send_all(cx, &mut buffer.backlog)).err();
         }
-        Poll::Ready(match lane.refusal {
+        Poll::Ready(match buffer.refusal {
             None => Ok(()),
             Some(SendError::Closed(())) => Err(Refusal::Closed),
             Some(cause) => Err(Refusal::Full {
-                port: lane.name.clone(),
+                port: buffer.name.clone(),
                 cause,
             }),
         })
     }
 
     fn close(&self) {
-        let mut lane = self.lock();
-        lane.outlet = None;
-        lane.count_lost(lane.backlog.len());
-        lane.backlog.clear();
+        let mut buffer = self.lock();
+        buffer.outlet = None;
+        buffer.count_lost(buffer.backlog.len());
+        buffer.backlog.clear();
     }
 }
 
@@ -129,23 +129,23 @@ struct Congestion {
 /// All of a node's outputs. Dropping it closes them, wherever their ports are.
 #[derive(Default)]
 pub(super) struct Outputs {
-    lanes: Vec<Arc<dyn Output>>,
+    buffers: Vec<Arc<dyn Output>>,
     host: Arc<OnceLock<Host>>,
     congestion: Arc<Congestion>,
 }
 
 impl Outputs {
     pub(super) fn add<T: Send + 'static>(&mut self, name: String, outlet: Outlet<T>) -> Port<T> {
-        let lane = Arc::new(Mutex::new(Lane {
+        let buffer = Arc::new(Mutex::new(Buffer {
             name,
             outlet: Some(outlet),
             backlog: Vec::new(),
             refusal: None,
             host: Arc::clone(&self.host),
         }));
-        self.lanes.push(lane.clone());
+        self.buffers.push(buffer.clone());
         let congestion = Arc::clone(&self.congestion);
-        Port { lane, congestion }
+        Port { buffer, congestion }
     }
 
     /// Has the items that the ports lose counted by `host`.
@@ -162,8 +162,8 @@ impl Outputs {
     pub(super) fn poll_flush(&self, cx: &mut task::Context<'_>) -> Poll<Result<(), Refusal>> {
         self.congestion.node.register(cx.waker());
         let mut waiting = false;
-        for lane in &self.lanes {
-            waiting |= lane.poll_flush(cx)?.is_pending();
+        for buffer in &self.buffers {
+            waiting |= buffer.poll_flush(cx)?.is_pending();
         }
         self.congestion.present.store(waiting, Relaxed);
         if waiting {
@@ -176,8 +176,8 @@ impl Outputs {
 
 impl Drop for Outputs {
     fn drop(&mut self) {
-        for lane in &self.lanes {
-            lane.close();
+        for buffer in &self.buffers {
+            buffer.close();
         }
     }
 }

@@ -5,25 +5,24 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
-use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use actix::{Actor, Context, Supervised};
 use braidway_graph::{Inlet, Outlet};
-use braidway_store::{Access, JobRow, JobState, Notification, Session, Settlement, Transition};
+use braidway_store::{JobRow, Notification, Session, Transition};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 
 use super::database::Database;
-use super::holds::Hold;
+use super::messages::Finished;
 use super::node::Node;
 use super::outcome::parent;
-use super::queues::Slots;
-use super::telemetry::count_results;
-use crate::{Backoff, Error, Event, EventKind, Outcome, Report, Subscribers, Timings, Wakes};
+use super::queue::Queues;
+use super::telemetry::count_attempts;
+use crate::{Backoff, Error, Event, Outcome, Report, Subscribers, Timings};
 
 /// The most results in one statement.
 const BATCH: usize = 5_000;
@@ -37,15 +36,7 @@ const PARTS: usize = 256;
 /// How long a write is tried again after the engine has been cancelled.
 const LAST_TRIES: Duration = Duration::from_secs(30);
 
-/// The result of an attempt. The job stays held until that is stored.
-pub(crate) struct Finished {
-    pub(crate) settlement: Settlement,
-    pub(crate) hold: Hold,
-    pub(crate) ended: Instant,
-    pub(crate) _slot: Option<Slots>,
-}
-
-pub(crate) struct Completer {
+pub(super) struct Completer {
     results: Inlet<Finished>,
     events: Outlet<Event>,
     writer: Writer,
@@ -63,16 +54,16 @@ enum Written {
 }
 
 #[derive(Clone)]
-pub(crate) struct Writer {
-    pub(crate) database: Database,
-    pub(crate) subscribers: Subscribers,
-    pub(crate) wakes: Wakes,
+pub(super) struct Writer {
+    pub(super) database: Database,
+    pub(super) subscribers: Subscribers,
+    pub(super) queues: Queues,
     /// Ends the wait for a database that is down.
-    pub(crate) cancel: CancellationToken,
+    pub(super) cancel: CancellationToken,
 }
 
 impl Completer {
-    pub(crate) fn new(results: Inlet<Finished>, events: Outlet<Event>, writer: Writer) -> Self {
+    pub(super) fn new((results, events): (Inlet<Finished>, Outlet<Event>), writer: Writer) -> Self {
         Self {
             results,
             events,
@@ -127,7 +118,13 @@ impl Node for Completer {
                 }
                 Poll::Ready(0) | Poll::Pending => return Poll::Pending,
                 Poll::Ready(_) => {
-                    count_results(&batch);
+                    count_attempts(batch.iter().map(|result: &Finished| {
+                        (
+                            &*result.attempt.job,
+                            &result.settlement.transition,
+                            result.ran(),
+                        )
+                    }));
                     let write = self.writer.clone().write(batch);
                     self.writes.push(write.boxed_local());
                 }
@@ -137,7 +134,7 @@ impl Node for Completer {
 }
 
 impl Writer {
-    /// If it gives up, the jobs are no longer held, so they are given back and run again.
+    /// If it gives up, the jobs are strays, so they are given back and run again.
     async fn write(self, mut batch: Vec<Finished>) -> Written {
         let (mut backoff, mut cancelled, mut replaced) = (Backoff::default(), None, false);
         loop {
@@ -151,12 +148,9 @@ impl Writer {
                 return Written::Split([batch, second]);
             }
             if lasting && !mem::replace(&mut replaced, true) {
-                let Finished {
-                    settlement, hold, ..
-                } = &mut batch[0];
                 let error = format!("the result cannot be stored: {error}");
                 let failure = Outcome::failure(error.escape_default().to_string());
-                *settlement = Report::from(failure).settlement(&hold.job);
+                batch[0].settlement = Report::from(failure).settlement(&batch[0].attempt.job);
                 continue;
             }
             let out_of_time = self.cancel.is_cancelled()
@@ -182,76 +176,61 @@ impl Writer {
             };
             tx.commit().await.map(|()| rows)
         };
-        self.database
-            .call("jobs.settle", Access::Write, settle)
-            .await
+        self.database.write("jobs.settle", settle).await
     }
 
     /// Tells the queues that have work again, and makes the events.
     async fn follow_up(&self, batch: &[Finished], rows: Vec<JobRow>) -> Vec<Event> {
         let stored = Instant::now();
         let mut released = BTreeSet::new();
-        for Finished {
-            settlement, hold, ..
-        } in batch
-        {
-            let queue = &hold.job.queue;
-            match settlement.transition {
+        for result in batch {
+            let queue = &result.attempt.job.queue;
+            match result.settlement.transition {
                 Transition::Retry { .. } | Transition::Snooze { .. } | Transition::Suspend => {
-                    self.wakes.wake(queue);
+                    self.queues.wake(queue);
                 }
                 Transition::Release | Transition::Unclaim => drop(released.insert(queue)),
                 _ => {}
             }
         }
         self.announce(released).await;
-        self.rouse_parents(batch).await;
+        self.wake_parents(batch).await;
 
         let mut rows: HashMap<_, _> = rows
             .into_iter()
             .map(|job| ((job.id, job.attempted_at), job))
             .collect();
-        let event = |Finished {
-                         settlement,
-                         hold,
-                         ended,
-                         ..
-                     }: &Finished| {
-            let claimed = &hold.job;
+        let event = |result: &Finished| {
+            let claimed = &result.attempt.job;
             let job = rows.remove(&(claimed.id, claimed.attempted_at))?;
-            let waited = claimed.attempted_at?.duration_since(claimed.scheduled_at);
-            Some(Event {
-                kind: kind(job.state, &settlement.transition)?,
-                job: Arc::new(job),
-                timings: Timings {
-                    queue_wait: waited.try_into().unwrap_or_default(),
-                    run: *ended - hold.since,
-                    completion: stored - *ended,
-                },
-            })
+            let timings = Timings::new(claimed, result.ran(), stored - result.ended)?;
+            Event::new(job, &result.settlement.transition, timings)
         };
         batch.iter().filter_map(event).collect()
     }
 
     /// Wakes the parents whose last children these were, and winds up the jobs that were given up or
     /// called off. If that fails, the scheduler does it.
-    async fn rouse_parents(&self, batch: &[Finished]) {
-        let parents = batch.iter().filter_map(|result| parent(&result.hold.job));
+    async fn wake_parents(&self, batch: &[Finished]) {
+        let parents = batch
+            .iter()
+            .filter_map(|result| parent(&result.attempt.job));
         let failed = batch
             .iter()
             .filter_map(|result| match result.settlement.transition {
-                Transition::Discard { .. } | Transition::Cancel { .. } => Some(result.hold.job.id),
+                Transition::Discard { .. } | Transition::Cancel { .. } => {
+                    Some(result.attempt.job.id)
+                }
                 _ => None,
             });
         let parents = Vec::from_iter(BTreeSet::from_iter(parents.chain(failed)));
         if !parents.is_empty() {
-            let rouse =
-                async move |session: &mut Session<'_>| session.rouse_parents(&parents).await;
-            let queues = self.database.call("jobs.rouse", Access::Write, rouse).await;
-            queues
-                .iter()
-                .flatten()
-                .for_each(|queue| self.wakes.wake(queue));
+            let queues = self.database.write("jobs.rouse", async move |session| {
+                session.rouse_parents(&parents).await
+            });
+            for queue in queues.await.iter().flatten() {
+                self.queues.wake(queue);
+            }
         }
     }
 
@@ -262,29 +241,10 @@ impl Writer {
         };
         let news = Vec::from_iter(queues.into_iter().map(news));
         if !news.is_empty() {
-            let notify = async move |session: &mut Session<'_>| session.notify(&news).await;
-            let _ = self
-                .database
-                .call("jobs.announce", Access::Write, notify)
-                .await;
+            let notify = self.database.write("jobs.announce", async move |session| {
+                session.notify(&news).await
+            });
+            let _ = notify.await;
         }
     }
-}
-
-/// An event follows the stored state, which a cancel or the handler's own transaction may have made
-/// other than the attempt's result.
-pub(super) fn kind(stored: JobState, result: &Transition) -> Option<EventKind> {
-    Some(match (stored, result) {
-        (JobState::Pending | JobState::Running, _) | (JobState::Available, Transition::Unclaim) => {
-            return None;
-        }
-        (JobState::Completed, _) => EventKind::Completed,
-        (JobState::Cancelled, _) => EventKind::Cancelled,
-        (JobState::Scheduled, _)
-        | (JobState::Available, Transition::Snooze { .. } | Transition::Suspend) => {
-            EventKind::Snoozed
-        }
-        (JobState::Available, Transition::Release) => EventKind::Interrupted,
-        (JobState::Available | JobState::Retryable | JobState::Discarded, _) => EventKind::Failed,
-    })
 }

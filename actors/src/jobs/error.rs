@@ -1,10 +1,10 @@
+//! The errors of the job engine itself, as opposed to those of its jobs.
+
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-
-use crate::{Panic, Panicked, catch_panic};
+use crate::{Panic, Panicked};
 
 /// Why the machinery that works jobs could not start, or did not end cleanly.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -67,16 +67,6 @@ impl Error {
             }
         }
     }
-}
-
-/// Runs a part of the engine that no supervisor restarts, so that a panic ends it with its cause.
-pub(crate) fn contain<T>(
-    part: &'static str,
-    work: impl Future<Output = Result<T, Error>>,
-) -> impl Future<Output = Result<T, Error>> {
-    // Boxed first, or each level of these would multiply the size of a future on the stack.
-    let ended = catch_panic(Box::pin(work));
-    ended.map(move |ended| ended.unwrap_or_else(|panic| Err(Error::PartPanicked { part, panic })))
 }
 
 impl From<braidway_store::Error> for Error {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{JobRow, QueueRow};
+use braidway_store::{JobRow, JobState, QueueRow, Transition};
 
 /// The stored result of an attempt that this engine made.
 #[derive(Clone, Debug)]
@@ -15,6 +15,31 @@ pub struct Event {
     pub job: Arc<JobRow>,
     /// Where the attempt's time went.
     pub timings: Timings,
+}
+
+impl Event {
+    /// An event follows the stored state, which a cancel or the handler's own transaction may have
+    /// made other than the attempt's `result`.
+    pub(super) fn new(job: JobRow, result: &Transition, timings: Timings) -> Option<Self> {
+        let kind = match (job.state, result) {
+            (JobState::Pending | JobState::Running, _)
+            | (JobState::Available, Transition::Unclaim) => {
+                return None;
+            }
+            (JobState::Completed, _) => EventKind::Completed,
+            (JobState::Cancelled, _) => EventKind::Cancelled,
+            (JobState::Scheduled, _)
+            | (JobState::Available, Transition::Snooze { .. } | Transition::Suspend) => {
+                EventKind::Snoozed
+            }
+            (JobState::Available, Transition::Release) => EventKind::Interrupted,
+            (JobState::Available | JobState::Retryable | JobState::Discarded, _) => {
+                EventKind::Failed
+            }
+        };
+        let job = Arc::new(job);
+        Some(Self { kind, job, timings })
+    }
 }
 
 /// What an [`Event`] reports.
@@ -43,6 +68,18 @@ pub struct Timings {
     pub run: Duration,
     /// From then until the result was stored.
     pub completion: Duration,
+}
+
+impl Timings {
+    /// `None` if `claimed` was never attempted.
+    pub(super) fn new(claimed: &JobRow, run: Duration, completion: Duration) -> Option<Self> {
+        let waited = claimed.attempted_at?.duration_since(claimed.scheduled_at);
+        Some(Self {
+            queue_wait: waited.try_into().unwrap_or_default(),
+            run,
+            completion,
+        })
+    }
 }
 
 /// A change to a queue that this engine works, whoever made it.

@@ -4,59 +4,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_store::Notification;
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
-use tokio::sync::{broadcast, oneshot, watch};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{oneshot, watch};
 
-use super::gate::Gate;
-use super::health::Vitals;
-use super::holds::Holds;
-use super::leader::{Election, Office};
-use super::roster::Roster;
+use super::health::Listening;
+use super::leader::{Candidate, Election};
+use super::presence::{Resources, Work};
+use super::queue::rows;
 use super::telemetry::declare;
-use super::threads::{End, Parts, Start, vanished};
-use super::transactor::Transactor;
-use super::wiring::{Surroundings, Wiring};
-use crate::{
-    Candidacy, Error, Handler, Health, Intake, Presence, QueueSettings, Subscribers, Unready, Wakes,
-};
-
-/// Notifications about leadership that may wait to be read. Past that, the oldest are lost.
-const LEADERSHIP_NEWS: usize = 16;
-
-/// What an [`Execution`] works, and how.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The queues to work.
-    pub queues: Vec<QueueSettings>,
-    /// Whether to do without listening for notifications.
-    pub poll_only: bool,
-    /// How often waiting jobs are made available.
-    pub schedule_interval: Duration,
-    /// How it stands for leader, if it does.
-    pub candidacy: Option<Candidacy>,
-    /// Who hears of results.
-    pub subscribers: Subscribers,
-}
+use super::threads::{contain, spawn, vanished};
+use super::wiring::{Controls, Parts, Wiring};
+use crate::{Error, Handler, Health, Intake, Presence, QueueSettings, Settings, Unready, Wakes};
 
 /// A running job engine. Dropping it begins a graceful stop.
 #[derive(Debug)]
 pub struct Execution {
-    pub(super) gate: Gate,
-    holds: Holds,
-    roster: Roster,
-    listening: watch::Receiver<bool>,
-    poll_only: bool,
-    vitals: Vitals,
-    leadership: broadcast::Sender<Notification>,
-    stop: CancellationToken,
-    cancel: CancellationToken,
+    pub(super) resources: Resources,
+    controls: Controls,
     ended: watch::Receiver<Option<Result<(), Error>>>,
 }
 
 impl Execution {
     /// Recovers the jobs of dead processes, and begins to claim in the name of `presence`, which it
-    /// holds until it has ended. `handler` runs on the current tokio runtime.
+    /// keeps until it has ended. `handler` runs on the current tokio runtime.
     ///
     /// A presence has one execution at a time. Another fails with [`Error::IdInUse`].
     ///
@@ -65,91 +36,48 @@ impl Execution {
     /// Dropping the future stops whatever it has started.
     pub async fn start(
         presence: Presence,
-        settings: Settings,
+        mut settings: Settings,
         handler: Arc<dyn Handler>,
     ) -> Result<Self, Error> {
-        let (store, seat) = (presence.0.store.clone(), presence.take_seat()?);
+        let (reservation, resources) = (presence.reserve()?, presence.resources().clone());
         if !settings.poll_only {
-            store.check_listening()?;
+            resources.store.check_listening()?;
         }
-        let (gate, wiring) = (presence.0.gate.clone(), Wiring::new());
-        let process = presence.0.process.clone();
-        let roster = Roster {
-            process: process.clone(),
-            wakes: wiring.wakes.clone(),
-            grace: presence.0.lease,
-        };
-        for queue in settings.queues {
-            declare(&queue);
-            roster.add(&gate, queue).await?;
-        }
-        let listening = watch::Sender::new(false);
-        let (end, ended) = watch::channel(None);
-        let cancel = CancellationToken::new();
+        let wiring = Wiring::new();
         let execution = Self {
-            gate: gate.clone(),
-            holds: Holds::new(cancel.clone()),
-            roster: roster.clone(),
-            listening: listening.subscribe(),
-            poll_only: settings.poll_only,
-            vitals: presence.0.vitals.clone(),
-            leadership: broadcast::Sender::new(LEADERSHIP_NEWS),
-            stop: CancellationToken::new(),
-            cancel,
-            ended,
+            resources: resources.clone(),
+            controls: wiring.controls.clone(),
+            ended: reservation.ended.subscribe(),
         };
+        for queue in settings.queues.drain(..) {
+            declare(&queue);
+            execution.add(queue).await?;
+        }
+        let Controls {
+            wakes,
+            stop,
+            cancel,
+            ..
+        } = &execution.controls;
         handler.attach(Intake {
-            wakes: wiring.wakes.clone(),
-            stop: execution.stop.clone(),
+            queues: wakes.queues.clone(),
+            stop: stop.clone(),
         });
-        let around = Surroundings {
-            transactor: Transactor {
-                handlers: handler.batch_handlers(),
-                store,
-                process: process.clone(),
-                wakes: wiring.wakes.clone(),
-                subscribers: settings.subscribers.clone(),
-                stop: execution.stop.clone(),
-                cancel: execution.cancel.clone(),
-            },
-            gate: gate.clone(),
-            holds: execution.holds.clone(),
-            vitals: execution.vitals.clone(),
-            process,
+        let parts = Parts {
+            resources,
+            settings,
+            batch_handlers: handler.batch_handlers(),
             handler,
             runtime: Handle::current(),
-            subscribers: settings.subscribers,
-            roster,
-            poll_only: settings.poll_only,
-            listening,
-            schedule_interval: settings.schedule_interval,
-            leadership: execution.leadership.clone(),
-            stop: execution.stop.clone(),
-            cancel: execution.cancel.clone(),
         };
-        let election = settings.candidacy.map(|candidacy| Election {
-            office: Office {
-                candidacy,
-                gate,
-                handler: around.handler.clone(),
-                runtime: around.runtime.clone(),
-            },
-            engine_id: around.process.engine_id.clone(),
-            news: around.leadership.subscribe(),
-        });
-        let (entered, has_entered) = oneshot::channel();
-        let start = Start {
-            presence,
-            parts: Parts {
-                wiring,
-                around,
-                election,
-                entered,
-            },
-            end: End { seat, ended: end },
+        let (began, has_begun) = oneshot::channel();
+        let work = Work {
+            queues: wakes.queues.clone(),
+            cancel: cancel.clone(),
+            run: Box::new(move || run(wiring, parts, began).boxed_local()),
         };
-        Presence::host(start).await?;
-        match has_entered.await {
+        presence.run(reservation, work).await?;
+        match has_begun.await {
             Ok(()) => execution.advertise().await.map(|()| execution),
             Err(_) => execution.ended().await.map(|()| execution),
         }
@@ -157,12 +85,12 @@ impl Execution {
 
     /// A handle that tells this execution of new work.
     pub fn wakes(&self) -> &Wakes {
-        &self.roster.wakes
+        &self.controls.wakes
     }
 
     /// Begins to work a queue. Returns `false` if it is worked already.
     pub async fn add_queue(&self, queue: QueueSettings) -> Result<bool, Error> {
-        let added = self.roster.add(&self.gate, queue).await?;
+        let added = self.add(queue).await?;
         // The queue is worked whatever becomes of this, and the watcher makes up for a failure.
         let _ = self.advertise().await;
         Ok(added)
@@ -170,27 +98,46 @@ impl Execution {
 
     /// Stops claiming from a queue, and waits for its attempts. Returns `false` if it is not worked.
     pub async fn remove_queue(&self, name: &str) -> bool {
-        let Some(queue) = self.wakes().remove(name) else {
+        let Some(queue) = self.wakes().queues.remove(name) else {
             return false;
         };
         // As above.
         let _ = self.advertise().await;
-        queue.drained().await;
+        queue.slots.drained().await;
         true
     }
 
+    async fn add(&self, queue: QueueSettings) -> Result<bool, Error> {
+        let name = [queue.name.clone()];
+        let row = self
+            .resources
+            .database
+            .control("queue.add", async move |mut session| {
+                session.touch_queues(&name).await?;
+                rows::read(&mut session, &name).await
+            });
+        let row = row.await?.pop();
+        Ok(self.wakes().queues.add(queue, row))
+    }
+
     async fn advertise(&self) -> Result<(), Error> {
-        let mut visit = self.gate.visit("process.advertise").await?;
-        // The row outlives this execution, and may be the next one's by now.
-        if self.is_stopping() {
-            return Ok(());
-        }
-        Ok(self.roster.advertise(&mut visit.session).await?)
+        let (database, process) = (&self.resources.database, &self.resources.process);
+        let advertised = database.control("process.advertise", async move |mut session| {
+            // The row outlives this execution, and may be the next one's by now.
+            if self.is_stopping() {
+                return Ok(());
+            }
+            rows::advertise(&mut session, process, &self.wakes().queues).await
+        });
+        Ok(advertised.await?)
     }
 
     /// The label and age of each attempt that is not yet stored, and of each database call under way.
     pub fn under_way(&self) -> impl Iterator<Item = (String, Duration)> + use<> {
-        self.holds.attempts().into_iter().chain(self.gate.calls())
+        let attempts = self.controls.attempts.under_way();
+        attempts
+            .into_iter()
+            .chain(self.resources.database.under_way())
     }
 
     /// Whether it can work jobs. It makes no call.
@@ -199,48 +146,47 @@ impl Execution {
             Some(Ok(())) => Some(Unready::Stopped),
             Some(Err(error)) => Some(Unready::Failed(error.clone())),
             None if self.is_stopping() => Some(Unready::Stopping),
-            None => self.vitals.trouble(),
+            None => self.resources.vitals.trouble(),
         };
-        // The notifier sends the outcome of each try, and this receiver marks none as seen.
-        let untried = matches!(self.listening.has_changed(), Ok(false));
-        Health {
-            unready,
-            listening: *self.listening.borrow(),
-            polls_by_design: self.poll_only || untried,
-        }
+        let listening = *self.controls.listening.borrow();
+        Health { unready, listening }
     }
 
     /// Asks whichever execution leads, this one or another, to resign.
     pub async fn request_resign(&self) -> Result<(), braidway_store::Error> {
-        if !*self.listening.borrow() {
-            let _ = self.leadership.send(Notification::RequestResign);
+        if *self.controls.listening.borrow() != Listening::Yes {
+            let _ = self.controls.leadership.send(Notification::RequestResign);
         }
-        let mut visit = self.gate.visit("leader.dismiss").await?;
-        visit.session.dismiss_leader().await
+        let dismissed = self
+            .resources
+            .database
+            .control("leader.dismiss", async |mut session| {
+                session.dismiss_leader().await
+            });
+        dismissed.await
     }
 
     /// Waits until it has been told to stop, or has failed. It is cancel safe.
     pub async fn stopping(&self) {
-        self.stop.cancelled().await;
+        self.controls.stop.cancelled().await;
     }
 
     /// Whether it has been told to stop, or has failed.
     pub fn is_stopping(&self) -> bool {
-        self.stop.is_cancelled()
+        self.controls.stop.is_cancelled()
     }
 
     /// Stops claiming. Attempts under way run to their end.
     pub fn stop(&self) {
-        self.stop.cancel();
+        self.controls.stop.cancel();
     }
 
     /// Stops claiming, and asks the attempts under way to end.
     pub fn cancel(&self) {
-        self.stop.cancel();
-        self.cancel.cancel();
+        self.controls.cancel.cancel();
     }
 
-    /// Waits until the execution has stopped or failed, and holds no job. If it had the last handle
+    /// Waits until the execution has stopped or failed, and has no job claimed. If it had the last handle
     /// of its presence, the process is unregistered by then. It is cancel safe.
     pub async fn ended(&self) -> Result<(), Error> {
         let mut ended = self.ended.clone();
@@ -257,4 +203,36 @@ impl Drop for Execution {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+/// Runs on the liveness thread until the actors have drained, and a leader has resigned. So the
+/// lease is kept while it resigns, which matters to a presence that outlasts the execution.
+async fn run(wiring: Wiring, parts: Parts, began: oneshot::Sender<()>) -> Result<(), Error> {
+    let controls = wiring.controls.clone();
+    let candidate = parts.settings.candidacy.clone().map(|candidacy| Candidate {
+        candidacy,
+        engine_id: parts.resources.process.engine_id.clone(),
+        database: parts.resources.database.clone(),
+        handler: parts.handler.clone(),
+        runtime: parts.runtime.clone(),
+    });
+    let (end, ended) = oneshot::channel();
+    spawn(
+        "actors",
+        move || wiring.run(parts),
+        move |ran| drop(end.send(ran)),
+    )?;
+    let _ = began.send(());
+
+    let standing = async {
+        let Some(candidate) = candidate else {
+            return Ok(());
+        };
+        let election = Election::run(candidate, controls.leadership.subscribe(), &controls.stop);
+        let stood = contain("leadership", election).await;
+        stood.inspect_err(|_| controls.stop.cancel())
+    };
+    let working = ended.inspect(|_| controls.cancel.cancel());
+    let (stood, worked) = tokio::join!(standing, working);
+    stood.and(worked.unwrap_or_else(|_| Err(vanished())))
 }

@@ -1,10 +1,13 @@
+//! The application's work, as an execution sees it: in rows, and without users' types.
+
+use std::error::Error as StdError;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::JobRow;
+use braidway_store::{JobRow, Taken, Transaction};
 use futures_util::future::BoxFuture;
 
-use crate::{BatchHandler, Cancellation, Intake, Report};
+use crate::{Cancellation, Intake, Report};
 
 /// The work that an [`Execution`](crate::Execution) does for each job it claims.
 ///
@@ -30,4 +33,38 @@ pub trait Handler: Send + Sync + 'static {
     fn batch_handlers(&self) -> Vec<Arc<dyn BatchHandler>> {
         Vec::new()
     }
+}
+
+/// Why a batch did not commit.
+pub type BatchError = Box<dyn StdError + Send + Sync>;
+
+/// The work of one transactional kind.
+pub trait BatchHandler: Send + Sync + 'static {
+    /// How its batches are made.
+    fn settings(&self) -> &BatchSettings;
+
+    /// Does the jobs' writes. It must not panic. It may be called again with any part of them.
+    fn work<'a>(
+        &'a self,
+        jobs: &'a [Taken],
+        tx: &'a mut Transaction,
+    ) -> BoxFuture<'a, Result<(), BatchError>>;
+
+    /// What it means for `job` that it has failed by itself. No transaction is open.
+    fn review(&self, job: Arc<JobRow>, error: BatchError) -> BoxFuture<'_, Report>;
+}
+
+/// How the batches of one transactional kind are made.
+#[derive(Clone, Debug)]
+pub struct BatchSettings {
+    /// The kind, and then its aliases.
+    pub kinds: Vec<String>,
+    /// The most jobs in one.
+    pub size: usize,
+    /// How many may be open at once, over all queues.
+    pub concurrency: usize,
+    /// How long the work and the commit of one may take.
+    pub timeout: Duration,
+    /// Whether completed jobs are deleted, whatever their queue does.
+    pub delete_completed: bool,
 }

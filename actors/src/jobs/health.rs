@@ -16,9 +16,16 @@ const FAILURES: u32 = 2;
 #[derive(Clone, Debug)]
 pub struct Health {
     pub(super) unready: Option<Unready>,
-    pub(super) listening: bool,
-    /// Whether it is poll-only, or its first try at listening is still under way.
-    pub(super) polls_by_design: bool,
+    pub(super) listening: Listening,
+}
+
+/// Whether notifications are being received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Listening {
+    /// The engine is poll-only, or its first try is still under way.
+    Untried,
+    Yes,
+    No,
 }
 
 /// Why an engine is not ready. It recovers by itself from the first two.
@@ -57,12 +64,12 @@ impl Health {
     /// Whether it is receiving notifications. If not, it polls, and keeps trying to listen unless
     /// it is poll-only. A connection that dies without a word is noticed within 10 s.
     pub fn is_listening(&self) -> bool {
-        self.listening
+        self.listening == Listening::Yes
     }
 
     /// Whether it is ready, but finds new jobs late because it has tried to listen and cannot.
     pub fn is_degraded(&self) -> bool {
-        self.is_ready() && !self.listening && !self.polls_by_design
+        self.is_ready() && self.listening == Listening::No
     }
 }
 
@@ -78,18 +85,18 @@ impl fmt::Display for Health {
 
 /// What liveness has seen. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Vitals(Arc<Mutex<Signs>>);
+pub(crate) struct Vitals(Arc<Mutex<Seen>>);
 
 #[derive(Debug, Default)]
-struct Signs {
+struct Seen {
     /// How many calls in a row have failed, and the latest error.
     failing: Option<(u32, Error)>,
     /// `None` if the registration lasts as long as the process.
     lease_ends: Option<Deadline>,
-    tenure: Tenure,
+    epoch: Epoch,
 }
 
-impl Signs {
+impl Seen {
     fn has_lapsed(&self) -> bool {
         self.lease_ends.is_some_and(Deadline::has_passed)
     }
@@ -98,7 +105,7 @@ impl Signs {
 /// A stretch of time in which the lease never lapsed. Jobs that were claimed in an earlier one may
 /// have passed to another process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tenure(u64);
+pub(crate) struct Epoch(u64);
 
 /// A moment by two clocks, since the steady one stands still while the machine is suspended.
 #[derive(Clone, Copy, Debug)]
@@ -124,25 +131,25 @@ impl Vitals {
 
     /// Returns whether the lease before had lapsed.
     pub(super) fn note_lease(&self, ends: Option<Deadline>) -> bool {
-        let mut signs = self.0.lock();
-        let lapsed = signs.has_lapsed();
-        signs.tenure.0 += u64::from(lapsed);
-        signs.lease_ends = ends;
+        let mut seen = self.0.lock();
+        let lapsed = seen.has_lapsed();
+        seen.epoch.0 += u64::from(lapsed);
+        seen.lease_ends = ends;
         lapsed
     }
 
     /// The present one, unless the lease has lapsed.
-    pub(super) fn tenure(&self) -> Option<Tenure> {
-        let signs = self.0.lock();
-        (!signs.has_lapsed()).then_some(signs.tenure)
+    pub(super) fn epoch(&self) -> Option<Epoch> {
+        let seen = self.0.lock();
+        (!seen.has_lapsed()).then_some(seen.epoch)
     }
 
     /// The lease is compared with the clock here, so it lapses even if liveness is stuck.
     pub(super) fn trouble(&self) -> Option<Unready> {
-        let signs = self.0.lock();
-        match &signs.failing {
+        let seen = self.0.lock();
+        match &seen.failing {
             Some((FAILURES.., error)) => Some(Unready::Unreachable(error.clone())),
-            _ => signs.has_lapsed().then_some(Unready::LeaseLost),
+            _ => seen.has_lapsed().then_some(Unready::LeaseLost),
         }
     }
 }

@@ -1,54 +1,59 @@
 //! The job engine, which is a graph of actors.
+//!
+//! No actor knows another. Each owns its state, and hears of the rest through [`messages`] and the
+//! signals of a [`queue`]. [`wiring`] joins them, and an [`Execution`] is one start of that.
 
+// What the actors work with.
+mod attempts;
 mod cancellation;
-mod completer;
 mod database;
 mod error;
 mod event;
-mod execution;
-mod executor;
-mod fetcher;
-mod gate;
 mod handler;
 mod health;
-mod holds;
 mod intake;
-mod lane;
-mod leader;
-mod limiter;
-mod liveness;
+mod messages;
 mod node;
-mod notifier;
-mod offer;
 mod outcome;
-mod pace;
-mod poller;
-mod presence;
-mod publisher;
-mod queues;
-mod roster;
-mod routine;
-mod scheduler;
+mod queue;
 mod subscription;
 mod telemetry;
 mod threads;
-mod transactor;
+mod timer;
 mod wakes;
+
+// The actors.
+mod completer;
+mod executor;
+mod fetcher;
+mod notifier;
+mod poller;
+mod publisher;
+mod scheduler;
+mod transactor;
 mod watcher;
+
+// What runs on the liveness thread.
+mod leader;
+mod presence;
+
+// What joins them all.
+mod execution;
+mod settings;
 mod wiring;
 
 pub use cancellation::{Cancellation, Reason};
 pub use error::Error;
 pub use event::{Event, EventKind, QueueEvent, QueueEventKind, Timings};
-pub use execution::{Execution, Settings};
-pub use handler::Handler;
+pub use execution::Execution;
+pub use handler::{BatchError, BatchHandler, BatchSettings, Handler};
 pub use health::{Health, Unready};
 pub use intake::Intake;
 pub use leader::{Candidacy, Cleaning, Duties};
 pub use outcome::{Outcome, PARENT, Report};
 pub use presence::{Presence, Registrar};
-pub use queues::QueueSettings;
+pub use queue::QueueSettings;
+pub use settings::Settings;
 pub use subscription::{Subscribers, Subscription};
 pub use telemetry::batch_span;
-pub use transactor::{BatchError, BatchHandler, BatchSettings};
 pub use wakes::Wakes;

@@ -5,7 +5,6 @@
 //! during a graceful stop, so that the attempts under way can still be cancelled.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_admission::Guard;
@@ -16,25 +15,24 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::database::Database;
-use super::routine::Routine;
-use super::watcher::Hints;
+use super::health::Listening;
+use super::node::Routine;
 use crate::telemetry::catalog::LISTENER_FAILURES;
 use crate::{Backoff, Wakes};
 
 /// How long closing waits for the connection.
 const GOODBYE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Notifier {
+pub(super) struct Notifier {
     /// Given up at `stop`, since the fetcher ends when its edge does.
-    pub(crate) tokens: RefCell<Option<Emitter<()>>>,
+    pub(super) tokens: RefCell<Option<Emitter<()>>>,
     /// `None` in poll-only mode.
-    pub(crate) database: Option<Database>,
-    pub(crate) wakes: Wakes,
-    pub(crate) hints: Arc<Hints>,
-    pub(crate) leadership: broadcast::Sender<Notification>,
-    pub(crate) listening: watch::Sender<bool>,
-    pub(crate) stop: CancellationToken,
-    pub(crate) drained: CancellationToken,
+    pub(super) database: Option<Database>,
+    pub(super) wakes: Wakes,
+    pub(super) leadership: broadcast::Sender<Notification>,
+    pub(super) listening: watch::Sender<Listening>,
+    pub(super) stop: CancellationToken,
+    pub(super) drained: CancellationToken,
 }
 
 impl Routine for Notifier {
@@ -66,7 +64,7 @@ impl Notifier {
                     continue;
                 };
                 listener = None;
-                self.listening.send_replace(false);
+                self.listening.send_replace(Listening::No);
                 LISTENER_FAILURES.with(&[]).increment(1);
                 // Ever more rarely, while it keeps failing.
                 if (backoff.tries() + 1).is_power_of_two() {
@@ -76,7 +74,7 @@ impl Notifier {
             }
         };
         self.drained.run_until_cancelled(forever).await;
-        self.listening.send_replace(false);
+        self.listening.send_replace(Listening::No);
         close(listener).await;
     }
 
@@ -89,10 +87,10 @@ impl Notifier {
     ) -> Result<(), Error> {
         let (listener, _) = listener.insert(database.listen().await?);
         let mut superseded = std::pin::pin!(listener.superseded());
-        self.listening.send_replace(true);
-        self.wakes.wake_all();
-        self.hints.cancels.notify_one();
-        self.hints.queues.notify_one();
+        self.listening.send_replace(Listening::Yes);
+        self.wakes.queues.wake_all();
+        self.wakes.hints.cancels.notify_one();
+        self.wakes.hints.queues.notify_one();
         loop {
             let received = tokio::select! {
                 biased;
@@ -112,9 +110,9 @@ impl Notifier {
         match notification {
             Notification::Insert { queue } => {
                 if let (Some(queue), Some(tokens)) =
-                    (self.wakes.get(&queue), &*self.tokens.borrow())
+                    (self.wakes.queues.get(&queue), &*self.tokens.borrow())
                 {
-                    queue.stir();
+                    queue.mark_changed();
                     let _ = tokens.try_send(());
                 }
             }

@@ -7,16 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_graph::Emitter;
-use braidway_store::Access;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::database::Database;
-use super::queues::Queue;
-use super::routine::Routine;
-use super::wiring::jittered;
-use crate::{Error, Wakes};
+use super::node::Routine;
+use super::queue::{Queue, Queues};
+use super::timer::jittered;
+use crate::Error;
 
 /// The least time between two looks at a queue, unless it is polled more often than that.
 const SPACING: Duration = Duration::from_millis(25);
@@ -24,18 +23,18 @@ const SPACING: Duration = Duration::from_millis(25);
 /// How soon to look again after a look has failed, at the latest.
 const RETRY: Duration = Duration::from_secs(1);
 
-pub(crate) struct Poller {
-    pub(crate) tokens: Emitter<()>,
-    pub(crate) database: Database,
-    pub(crate) wakes: Wakes,
-    pub(crate) stop: CancellationToken,
+pub(super) struct Poller {
+    pub(super) tokens: Emitter<()>,
+    pub(super) database: Database,
+    pub(super) queues: Queues,
+    pub(super) stop: CancellationToken,
 }
 
 impl Routine for Poller {
     const NAME: &'static str = "poller";
 
     async fn run(&self) {
-        let mut tables = self.wakes.follow();
+        let mut tables = self.queues.follow();
         loop {
             let table = tables.borrow_and_update().clone();
             let polls = join_all(table.values().map(|queue| self.poll(queue)));
@@ -65,7 +64,7 @@ impl Poller {
     /// Returns how soon there is reason to look again.
     async fn look(&self, queue: &Arc<Queue>) -> Result<Duration, Error> {
         let (database, seen, moved) = (&self.database, queue.clone(), queue.clone());
-        let outlook = database.call("queue.poll", Access::Read, async move |session| {
+        let outlook = database.read("queue.poll", async move |session| {
             let queue = &seen.settings;
             let mut outlook = session.outlook(&queue.name, &queue.served()).await?;
             if !outlook.due && queue.limits.per_key.is_some() {
@@ -80,7 +79,7 @@ impl Poller {
         if !outlook.overdue {
             return Ok(outlook.next.unwrap_or(Duration::MAX));
         }
-        let promoted = database.call("jobs.promote", Access::Write, async move |session| {
+        let promoted = database.write("jobs.promote", async move |session| {
             let queue = &moved.settings;
             session.promote(&queue.name, &queue.served()).await
         });
@@ -94,7 +93,7 @@ impl Poller {
     }
 
     fn wake(&self, queue: &Queue) {
-        queue.mark_all();
+        queue.mark_due();
         let _ = self.tokens.try_send(());
     }
 }

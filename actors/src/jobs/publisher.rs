@@ -6,16 +6,16 @@ use actix::{Actor, Context, Supervised};
 use braidway_graph::Inlet;
 
 use super::node::Node;
-use super::subscription::Audience;
+use super::subscription::Topic;
 use crate::{Event, QueueEvent, Subscribers};
 
 /// Events published in one turn, before the other actors get theirs.
 const TURN: usize = 1024;
 
-pub(crate) struct Publisher {
-    pub(crate) events: Inlet<Event>,
-    pub(crate) queue_events: Inlet<QueueEvent>,
-    pub(crate) subscribers: Subscribers,
+pub(super) struct Publisher {
+    pub(super) events: Inlet<Event>,
+    pub(super) queue_events: Inlet<QueueEvent>,
+    pub(super) subscribers: Subscribers,
 }
 
 impl Actor for Publisher {
@@ -38,13 +38,13 @@ impl Node for Publisher {
 fn relay<E: Clone + Send + 'static>(
     cx: &mut task::Context<'_>,
     edge: &mut Inlet<E>,
-    audience: &Audience<E>,
+    topic: &Topic<E>,
 ) -> Poll<()> {
     let mut events = Vec::new();
     if ready!(edge.poll_recv_many(cx, &mut events, TURN)) == 0 {
         return Poll::Ready(());
     }
-    audience.publish(&events);
+    topic.publish(&events);
     cx.waker().wake_by_ref();
     Poll::Pending
 }

@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 
 use crate::{Event, EventKind, QueueEvent, QueueEventKind};
 
-/// Unread events that a subscription holds, unless it is told otherwise.
+/// Unread events that a subscription buffers, unless it is told otherwise.
 const BUFFER: usize = 1000;
 
 /// The subscriptions of one engine. Clones share them, and they end with the last clone.
 #[derive(Clone, Debug, Default)]
 pub struct Subscribers {
-    pub(crate) jobs: Arc<Audience<Event>>,
-    pub(crate) queues: Arc<Audience<QueueEvent>>,
+    pub(crate) jobs: Arc<Topic<Event>>,
+    pub(crate) queues: Arc<Topic<QueueEvent>>,
 }
 
 impl Subscribers {
@@ -43,7 +43,7 @@ impl Subscribers {
 
 /// The subscriptions to one type of event.
 #[derive(Debug)]
-pub(crate) struct Audience<E>(Mutex<Vec<Weak<Mutex<Inbox<E>>>>>);
+pub(crate) struct Topic<E>(Mutex<Vec<Weak<Mutex<Inbox<E>>>>>);
 
 type Filter<E> = Box<dyn Fn(&E) -> bool + Send>;
 
@@ -56,7 +56,7 @@ struct Inbox<E> {
     reader: Option<Waker>,
 }
 
-impl<E> Audience<E> {
+impl<E> Topic<E> {
     fn subscribe(&self) -> Subscription<E> {
         let inbox = Arc::new(Mutex::new(Inbox {
             unread: VecDeque::new(),
@@ -87,7 +87,7 @@ impl<E> Audience<E> {
     }
 }
 
-impl<E: Clone> Audience<E> {
+impl<E: Clone> Topic<E> {
     pub(crate) fn publish(&self, events: &[E]) {
         self.tell(|inbox| {
             for event in events.iter().filter(|event| (inbox.wanted)(event)) {
@@ -101,13 +101,13 @@ impl<E: Clone> Audience<E> {
     }
 }
 
-impl<E> Default for Audience<E> {
+impl<E> Default for Topic<E> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<E> Drop for Audience<E> {
+impl<E> Drop for Topic<E> {
     fn drop(&mut self) {
         self.tell(|inbox| inbox.ended = true);
     }
@@ -137,7 +137,7 @@ impl Subscription<QueueEvent> {
 }
 
 impl<E> Subscription<E> {
-    /// Sets how many unread events are held: 1,000 by default, and 1 if `events` is 0. Memory is
+    /// Sets how many unread events are buffered: 1,000 by default, and 1 if `events` is 0. Memory is
     /// taken only as they arrive.
     pub fn buffer(self, events: usize) -> Self {
         self.0.lock().limit = events.max(1);

@@ -4,6 +4,8 @@
 //! metrics of their own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -12,13 +14,12 @@ use jiff::Timestamp;
 use metrics::Histogram;
 use tracing::{Span, field::Empty};
 
-use super::completer::Finished;
-use super::queues::Queue;
+use super::queue::Queues;
+use crate::QueueSettings;
 use crate::telemetry::catalog::{
     ATTEMPT_SECONDS, ATTEMPT_WAIT_SECONDS, ATTEMPTS, BATCHES, JOBS_RUNNING, WORKERS,
 };
 use crate::telemetry::{KINDS, Label, QUEUES, Watch, shielded};
-use crate::{QueueSettings, Wakes};
 
 const COMPLETED: &str = "completed";
 
@@ -79,16 +80,15 @@ pub(super) fn declare(queue: &QueueSettings) {
     queue.served().iter().for_each(|kind| KINDS.declare(kind));
 }
 
-pub(super) fn watch_queues(wakes: &Wakes) -> Watch {
-    let table = wakes.follow();
+pub(super) fn watch_queues(queues: &Queues) -> Watch {
+    let table = queues.follow();
     Watch::new(move |reading| {
         let queues = table.borrow().clone();
         for queue in queues.values() {
             let labels = [("queue", QUEUES.value(&queue.settings.name))];
             let workers = queue.settings.workers.get();
-            let busy = workers.saturating_sub(queue.workers.available_permits());
-            let running = busy + queue.in_batches.load(Relaxed);
-            reading.level(JOBS_RUNNING, &labels, running as u64);
+            let busy = workers.saturating_sub(queue.slots.workers.available_permits());
+            reading.level(JOBS_RUNNING, &labels, busy as u64);
             reading.level(WORKERS, &labels, workers as u64);
         }
     })
@@ -119,13 +119,6 @@ impl Tally {
         (self.waited).record(began.duration_since(due).as_secs_f64().max(0.0));
     }
 
-    fn add_job(&mut self, job: &JobRow, transition: &Transition, ran: Duration) {
-        if let Some(outcome) = outcome(transition) {
-            let began = job.attempted_at.unwrap_or(job.scheduled_at);
-            self.add(outcome, ran, job.scheduled_at, began);
-        }
-    }
-
     fn and(&self, outcome: &'static str) -> [Label; 3] {
         [self.labels[0], self.labels[1], ("outcome", outcome)]
     }
@@ -137,51 +130,67 @@ impl Tally {
     }
 }
 
-/// Counts the results that are about to be stored together.
-pub(super) fn count_results(results: &[Finished]) {
+/// Counts attempts, each by its job, its result and how long it ran.
+pub(super) fn count_attempts<'a>(
+    attempts: impl IntoIterator<Item = (&'a JobRow, &'a Transition, Duration)>,
+) {
     shielded(|| {
         let mut tallies = BTreeMap::new();
-        for result in results {
-            let job = &*result.hold.job;
+        for (job, transition, ran) in attempts {
             let tally = tallies.entry((&job.queue, &job.kind));
             let tally = tally.or_insert_with(|| Tally::new(&job.queue, &job.kind));
-            let ran = result.ended - result.hold.since;
-            tally.add_job(job, &result.settlement.transition, ran);
+            if let Some(outcome) = outcome(transition) {
+                let began = job.attempted_at.unwrap_or(job.scheduled_at);
+                tally.add(outcome, ran, job.scheduled_at, began);
+            }
         }
         tallies.into_values().for_each(Tally::publish);
     });
 }
 
-/// Counts the attempt of a transactional worker's job that did not complete.
-pub(super) fn count_alone(job: &JobRow, transition: &Transition, ran: Duration) {
-    shielded(|| {
-        let mut tally = Tally::new(&job.queue, &job.kind);
-        tally.add_job(job, transition, ran);
-        tally.publish();
-    });
+/// Measures the transactional batches of one kind in one queue.
+pub(super) struct BatchMeter {
+    queue: String,
+    kind: String,
+    /// The jobs in open batches, which add to the queue's running jobs.
+    running: Arc<AtomicUsize>,
+    _watch: Watch,
+}
+
+impl BatchMeter {
+    pub(super) fn new(queue: &str, kind: &str) -> Self {
+        let labels = [("queue", QUEUES.value(queue))];
+        let running = Arc::<AtomicUsize>::default();
+        Self {
+            queue: queue.to_owned(),
+            kind: kind.to_owned(),
+            running: running.clone(),
+            _watch: Watch::new(move |reading| {
+                reading.level(JOBS_RUNNING, &labels, running.load(Relaxed) as u64);
+            }),
+        }
+    }
+
+    pub(super) fn open<'a>(&'a self, jobs: &'a [Taken]) -> OpenBatch<'a> {
+        self.running.fetch_add(jobs.len(), Relaxed);
+        OpenBatch {
+            span: batch_span(&self.queue, &self.kind, jobs.len()),
+            meter: self,
+            jobs,
+            began: Timestamp::now(),
+        }
+    }
 }
 
 /// A transactional batch, whose jobs count as running until this is dropped.
 pub(super) struct OpenBatch<'a> {
     pub(super) span: Span,
-    queue: &'a Queue,
-    kind: &'a str,
+    meter: &'a BatchMeter,
     jobs: &'a [Taken],
     began: Timestamp,
 }
 
-impl<'a> OpenBatch<'a> {
-    pub(super) fn new(queue: &'a Queue, kind: &'a str, jobs: &'a [Taken]) -> Self {
-        queue.in_batches.fetch_add(jobs.len(), Relaxed);
-        Self {
-            span: batch_span(&queue.settings.name, kind, jobs.len()),
-            began: Timestamp::now(),
-            queue,
-            kind,
-            jobs,
-        }
-    }
-
+impl OpenBatch<'_> {
     /// Only a commit ends the attempts of its jobs.
     pub(super) fn end(self, committed: bool, ran: Duration) {
         let outcome = if committed {
@@ -191,7 +200,7 @@ impl<'a> OpenBatch<'a> {
         };
         shielded(|| {
             self.span.record("outcome", outcome);
-            let mut tally = Tally::new(&self.queue.settings.name, self.kind);
+            let mut tally = Tally::new(&self.meter.queue, &self.meter.kind);
             BATCHES.with(&tally.and(outcome)).increment(1);
             for job in self.jobs.iter().filter(|_| committed) {
                 tally.add(COMPLETED, ran, job.rank.scheduled_at, self.began);
@@ -203,6 +212,6 @@ impl<'a> OpenBatch<'a> {
 
 impl Drop for OpenBatch<'_> {
     fn drop(&mut self) {
-        self.queue.in_batches.fetch_sub(self.jobs.len(), Relaxed);
+        self.meter.running.fetch_sub(self.jobs.len(), Relaxed);
     }
 }

@@ -1,48 +1,38 @@
-//! The table of an execution's queues, through which news reaches them.
+//! How news of jobs and queues reaches an execution sooner than by polling.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use braidway_graph::Emitter;
-use braidway_store::{Notification, QueueRow};
-use tokio::sync::watch;
+use braidway_store::{Due, Inserted, JobState, NewJob, Notification};
 
-use super::offer::Offer;
-use super::queues::{Queue, QueueSettings};
-use super::watcher::Hints;
+use super::messages::{Hints, Insert};
+use super::queue::Queues;
+use crate::Error;
 
-/// The queues by name. A change makes a new table, so that a reader holds no lock.
-pub(crate) type Table = Arc<BTreeMap<String, Arc<Queue>>>;
-
-/// Tells an execution that a queue may have new work, sooner than polling would. It never waits.
-#[derive(Clone)]
+/// Tells an execution that a queue may have new work. Clones share it.
+#[derive(Clone, Debug)]
 pub struct Wakes {
-    table: watch::Sender<Table>,
-    tokens: Arc<Emitter<()>>,
-    pub(crate) offers: Arc<Emitter<Offer>>,
-    pub(crate) hints: Arc<Hints>,
+    pub(super) queues: Queues,
+    pub(super) hints: Arc<Hints>,
+    inserts: Emitter<Insert>,
 }
 
 impl Wakes {
-    pub(crate) fn new(tokens: Emitter<()>, offers: Emitter<Offer>) -> Self {
+    pub(super) fn new(tokens: Emitter<()>, inserts: Emitter<Insert>) -> Self {
         Self {
-            table: watch::Sender::default(),
-            tokens: Arc::new(tokens),
-            offers: Arc::new(offers),
+            queues: Queues::new(tokens),
             hints: Arc::default(),
+            inserts,
         }
     }
 
     /// Wakes one queue, if the execution works it. Jobs that are due start now, and others when
-    /// their time comes.
+    /// their time comes. It never waits.
     pub fn wake(&self, queue: &str) {
-        if let Some(queue) = self.get(queue) {
-            queue.wake();
-        }
+        self.queues.wake(queue);
     }
 
-    /// Acts on the news of a committed change to jobs or queues.
+    /// Acts on the news of a committed change to jobs or queues. It never waits.
     pub fn hear(&self, news: &Notification) {
         match news {
             Notification::Insert { queue } => self.wake(queue),
@@ -54,7 +44,7 @@ impl Wakes {
                 self.hints.queues.notify_one();
                 // After a short pause the row reads as it did before, though a claim was refused.
                 match &**queue {
-                    "*" => self.wake_all(),
+                    "*" => self.queues.wake_all(),
                     queue => self.wake(queue),
                 }
             }
@@ -62,49 +52,25 @@ impl Wakes {
         }
     }
 
-    pub(crate) fn wake_all(&self) {
-        self.table().values().for_each(|queue| queue.wake());
-    }
-
-    /// Returns `false`, and changes nothing, if the name is taken.
-    pub(crate) fn add(&self, settings: QueueSettings, row: Option<QueueRow>) -> bool {
-        let queue = Arc::new(Queue::new(settings, row, Emitter::clone(&self.tokens)));
-        let name = &queue.settings.name;
-        let added = self.table.send_if_modified(|table| {
-            let vacant = !table.contains_key(name);
-            if vacant {
-                Arc::make_mut(table).insert(name.clone(), queue.clone());
-            }
-            vacant
+    /// Inserts a job and starts it in this execution, if its queue is idle. That saves a commit
+    /// before its worker starts. `None` says that nothing was inserted.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, or gives an error, the job may or may not have been inserted.
+    pub async fn insert_and_start(&self, job: &NewJob) -> Result<Option<Inserted>, Error> {
+        let plain =
+            job.state == JobState::Available && job.due == Due::Now && job.unique_key.is_none();
+        let idle = self.queues.get(&job.queue).is_some_and(|queue| {
+            queue.is_idle()
+                && queue.settings.limits.is_empty()
+                && queue.settings.kinds.contains(&job.kind)
         });
-        queue.offer_token();
-        added
-    }
-
-    /// Ends the claims from a queue.
-    pub(crate) fn remove(&self, name: &str) -> Option<Arc<Queue>> {
-        let mut removed = None;
-        self.table
-            .send_modify(|table| removed = Arc::make_mut(table).remove(name));
-        removed.inspect(|queue| queue.removed.cancel())
-    }
-
-    pub(crate) fn get(&self, queue: &str) -> Option<Arc<Queue>> {
-        self.table.borrow().get(queue).cloned()
-    }
-
-    pub(crate) fn table(&self) -> Table {
-        self.table.borrow().clone()
-    }
-
-    /// Follows the table as queues are added and removed.
-    pub(crate) fn follow(&self) -> watch::Receiver<Table> {
-        self.table.subscribe()
-    }
-}
-
-impl fmt::Debug for Wakes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.table().keys()).finish()
+        if !(plain && idle) {
+            return Ok(None);
+        }
+        let (insert, answer) = Insert::new(job.clone());
+        drop(self.inserts.try_send(insert));
+        answer.await
     }
 }

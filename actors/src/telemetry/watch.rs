@@ -23,7 +23,7 @@ static WATCHED: Mutex<Watched> = Mutex::new(Watched {
 });
 
 /// Told when the last watch ends.
-static DESERTED: Condvar = Condvar::new();
+static UNWATCHED: Condvar = Condvar::new();
 
 type Series<M> = (M, Vec<Label>);
 type Sums = BTreeMap<Series<Gauge>, u64>;
@@ -67,7 +67,7 @@ impl Reading {
         bands: impl IntoIterator<Item = (u64, Duration)>,
     ) {
         let used = bands.into_iter().enumerate().filter(|(_, band)| band.0 > 0);
-        let keyed = used.map(|(place, band)| (((metric, labels.to_vec()), place), band));
+        let keyed = used.map(|(index, band)| (((metric, labels.to_vec()), index), band));
         self.bands.extend(keyed);
     }
 }
@@ -113,7 +113,7 @@ impl Drop for Watch {
         last.levels.clear();
         owner.publish(last, &mut watched.sums);
         if watched.owners.is_empty() {
-            DESERTED.notify_one();
+            UNWATCHED.notify_one();
         }
         // What the probe holds may have watches of its own.
         drop(watched);
@@ -123,7 +123,7 @@ impl Drop for Watch {
 fn keep_publishing() {
     let mut watched = WATCHED.lock();
     while !watched.owners.is_empty() {
-        DESERTED.wait_for(&mut watched, INTERVAL);
+        UNWATCHED.wait_for(&mut watched, INTERVAL);
         let Watched { owners, sums, .. } = &mut *watched;
         for owner in owners.values_mut() {
             owner.publish(owner.read(), sums);

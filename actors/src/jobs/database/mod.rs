@@ -1,10 +1,14 @@
-//! The only way from an actor to the database.
+//! The only way from an actor to the database. Actors have a [`Database`], and never its store.
 //!
 //! Each call is admitted, then runs as a task of its own with a label and a deadline. So a
 //! restarted actor or a dropped future never abandons a commit halfway, and closing waits for what
 //! is really under way. Every call leaves evidence, which one receiver turns into metrics and logs.
 //! A call that finds the queue or the inbox full tries again, with growing pauses.
 
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use braidway_admission::{
@@ -12,12 +16,12 @@ use braidway_admission::{
     Runtime,
 };
 use braidway_store::{Access, Listener, Session, Store};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::gate::{Gate, Registration};
 use crate::telemetry::catalog::{DATABASE_CALL_FAILURES, DATABASE_CALL_SECONDS};
 use crate::telemetry::{Watch, shielded};
 use crate::{Backoff, Error, catch_panic};
@@ -38,33 +42,61 @@ const EVIDENCE_BYTES: u64 = 256;
 /// The evidence of a call is how long it took.
 type Elapsed = Duration;
 
-/// Admits calls to connections of its own. Clones share them.
+/// Admits calls to connections of its own, while it is [served](Self::serve). Clones share them.
 #[derive(Clone)]
 pub(crate) struct Database {
     store: Store,
+    runtime: Arc<Runtime>,
+    inbox: Inbox<Elapsed>,
     endpoint: Endpoint<Elapsed>,
     deadline: Duration,
+    siblings: Arc<Siblings>,
 }
 
-/// The right to close a [`Database`].
-pub(crate) struct Closer {
+/// What the databases of one presence have in common.
+struct Siblings {
+    /// The application's pool.
     store: Store,
-    runtime: Runtime,
-    inbox: Inbox<Elapsed>,
-    receiver: JoinHandle<()>,
-    _registration: Registration,
-    _watch: Watch,
+    runtimes: Mutex<Vec<Weak<Runtime>>>,
+    /// The calls whose evidence has been received. Each took one connection.
+    admitted: AtomicU64,
 }
 
 impl Database {
-    /// Calls, connections and the receiver all live on the current tokio runtime.
-    pub(super) fn open(
-        gate: &Gate,
+    /// Makes the first of a presence. It connects at its first call, on that call's tokio runtime.
+    pub(crate) fn new(
+        store: &Store,
         name: &str,
-        store: Store,
         connections: u32,
         deadline: Duration,
-    ) -> Result<(Self, Closer), admission::Error> {
+    ) -> Result<Self, admission::Error> {
+        let siblings = Arc::new(Siblings {
+            store: store.admitted_by_caller(),
+            runtimes: Mutex::default(),
+            admitted: AtomicU64::new(0),
+        });
+        let store = siblings.store.dedicated(connections);
+        Self::among(&siblings, store, name, connections, deadline)
+    }
+
+    /// Makes another, whose calls and connections neither wait for this one's nor delay them.
+    pub(crate) fn sibling(
+        &self,
+        name: &str,
+        connections: u32,
+        deadline: Duration,
+    ) -> Result<Self, admission::Error> {
+        let store = self.siblings.store.dedicated(connections);
+        Self::among(&self.siblings, store, name, connections, deadline)
+    }
+
+    fn among(
+        siblings: &Arc<Siblings>,
+        store: Store,
+        name: &str,
+        connections: u32,
+        deadline: Duration,
+    ) -> Result<Self, admission::Error> {
         let options = Options {
             name: name.to_owned(),
             max_active: connections as usize,
@@ -72,28 +104,52 @@ impl Database {
             max_queued_bytes: MAX_QUEUED as u64 * WORK_BYTES,
             ..Options::default()
         };
-        let runtime = Runtime::new(&CancellationToken::new(), options)?;
+        let runtime = Arc::new(Runtime::new(&CancellationToken::new(), options)?);
         let inbox = Inbox::new(InboxOptions {
             capacity: 2 * MAX_QUEUED,
             ..InboxOptions::default()
         })?;
-        let database = Self {
-            store: store.clone(),
+        let mut runtimes = siblings.runtimes.lock();
+        runtimes.retain(|runtime| runtime.strong_count() > 0);
+        runtimes.push(Arc::downgrade(&runtime));
+        Ok(Self {
+            store,
             endpoint: Endpoint::new(&runtime, &inbox),
+            runtime,
+            inbox,
             deadline,
-        };
-        let receiver = tokio::spawn(receive(inbox.clone()));
-        Ok((
-            database,
-            Closer {
-                _registration: gate.register(&runtime),
-                _watch: Watch::admission(&format!("braidway.{name}"), &runtime),
-                store,
-                runtime,
-                inbox,
-                receiver,
-            },
-        ))
+            siblings: siblings.clone(),
+        })
+    }
+
+    /// Receives the evidence of calls until `work` ends. Then it refuses new calls, waits for those
+    /// under way and for their evidence, and closes the connections.
+    pub(crate) async fn serve<T>(&self, work: impl Future<Output = T>) -> T {
+        let _watch = self.watch();
+        // A set, so that the receiver ends if this is dropped.
+        let mut receiver = JoinSet::new();
+        receiver.spawn(self.clone().receive());
+        let output = work.await;
+        self.runtime.close().await;
+        self.inbox.seal();
+        receiver.join_next().await;
+        // Saying goodbye over a dead socket could take for ever.
+        let _ = timeout(GOODBYE, self.store.close()).await;
+        output
+    }
+
+    /// Runs `verb` on a session that only reads.
+    pub(crate) fn read<T, V>(
+        &self,
+        label: &'static str,
+        verb: V,
+    ) -> impl Future<Output = Result<T, Error>>
+    where
+        T: Send + 'static,
+        V: AsyncFnOnce(&mut Session<'static>) -> Result<T, braidway_store::Error>,
+        V: for<'s> Verb<'s, T>,
+    {
+        self.call(label, Access::Read, verb)
     }
 
     /// Runs `verb` on a session. After an error, what it wrote may or may not have committed.
@@ -101,17 +157,25 @@ impl Database {
     /// # Cancel safety
     ///
     /// Once admitted, the call runs to its end or its deadline even if this future is dropped.
-    pub(crate) async fn call<T, V>(
+    pub(crate) fn write<T, V>(
         &self,
         label: &'static str,
-        access: Access,
         verb: V,
-    ) -> Result<T, Error>
+    ) -> impl Future<Output = Result<T, Error>>
     where
         T: Send + 'static,
         V: AsyncFnOnce(&mut Session<'static>) -> Result<T, braidway_store::Error>,
         V: for<'s> Verb<'s, T>,
     {
+        self.call(label, Access::Write, verb)
+    }
+
+    async fn call<T: Send + 'static, V: for<'s> Verb<'s, T>>(
+        &self,
+        label: &'static str,
+        access: Access,
+        verb: V,
+    ) -> Result<T, Error> {
         let limit = self.deadline;
         let (give_up, mut backoff) = (Instant::now() + limit, Backoff::default());
         // A refusal drops its producer, so the verb is handed over only on acceptance.
@@ -158,20 +222,88 @@ impl Database {
 
     /// Begins to listen. Closing waits for the guard, so keep it for as long as the listener.
     pub(crate) async fn listen(&self) -> Result<(Listener, Guard), braidway_store::Error> {
-        let guard = self.hold("listener").await?;
+        let guard = self.guard("listener").await?;
         Ok((self.store.listen().await?, guard))
     }
 
-    pub(super) async fn hold(&self, label: &'static str) -> Result<Guard, admission::Error> {
+    /// Runs `verb` for the application, in its task and on its pool. It is admitted by a runtime of
+    /// its own, so it needs nobody to serve it and can be made after the presence has ended.
+    pub(crate) async fn control<T, F: Future<Output = Result<T, braidway_store::Error>>>(
+        &self,
+        label: &'static str,
+        verb: impl FnOnce(Session<'static>) -> F,
+    ) -> Result<T, braidway_store::Error> {
+        let store = self.siblings.store.clone();
+        let control = Self::among(&self.siblings, store, "control", 1, DEADLINE)?;
+        let _watch = control.watch();
+        let guard = control.guard(label).await?;
+        let result = async { verb(control.store.session(Access::Write).await?).await }.await;
+        drop(guard);
+        control.inbox.seal();
+        control.receive().await;
+        result
+    }
+
+    /// The label and age of each call under way, here or in a sibling.
+    pub(crate) fn under_way(&self) -> Vec<(String, Duration)> {
+        let runtimes = self.siblings.runtimes.lock();
+        let calls = runtimes
+            .iter()
+            .filter_map(Weak::upgrade)
+            .flat_map(|runtime| runtime.live());
+        calls
+            .map(|call| (call.label.to_owned(), call.age))
+            .collect()
+    }
+
+    /// Admits a use of a connection that lasts as long as the guard.
+    async fn guard(&self, label: &'static str) -> Result<Guard, admission::Error> {
         let mut guard = None;
-        let held = &mut guard;
+        let kept = &mut guard;
         let producer = move |call: Call<Elapsed>| async move {
-            *held = Some(call.hold()?);
+            *kept = Some(call.hold()?);
             call.resolve(Outcome::empty())
         };
         let receipt = self.endpoint.run(request(label), producer).await?;
         receipt.snapshot().result()?;
         Ok(guard.expect("the producer succeeded"))
+    }
+
+    fn watch(&self) -> Watch {
+        let name = format!("braidway.{}", self.runtime.options().name);
+        Watch::admission(&name, &self.runtime)
+    }
+
+    /// Turns evidence into metrics and logs, until the inbox is closed and empty.
+    async fn receive(self) {
+        while let Some(delivery) = self.inbox.next_released().await {
+            let evidence = delivery.snapshot();
+            let call = evidence.label();
+            // The recorder and the subscriber are the application's. If a panic of theirs ended this
+            // task, the inbox would fill, and no call would ever be admitted again.
+            shielded(|| {
+                let (labels, error) = ([("call", call)], evidence.primary_error());
+                if let Some(&elapsed) = evidence.value() {
+                    DATABASE_CALL_SECONDS.with(&labels).record(elapsed);
+                }
+                let failures = DATABASE_CALL_FAILURES.with(&labels);
+                failures.increment(error.is_some().into());
+                if let Some(error) = error {
+                    tracing::warn!(call, %error, "a database call failed");
+                }
+            });
+            self.siblings.admitted.fetch_add(1, Relaxed);
+            delivery.ack().expect("the record was released");
+        }
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut database = f.debug_struct("Database");
+        database
+            .field("admitted", &self.siblings.admitted)
+            .finish_non_exhaustive()
     }
 }
 
@@ -211,45 +343,6 @@ async fn perform<T>(
             session.abandon();
             None
         }
-    }
-}
-
-async fn receive(inbox: Inbox<Elapsed>) {
-    while let Some(delivery) = inbox.next_released().await {
-        let evidence = delivery.snapshot();
-        let call = evidence.label();
-        // The recorder and the subscriber are the application's. If a panic of theirs ended this
-        // task, the inbox would fill, and no call would ever be admitted again.
-        shielded(|| {
-            let (labels, error) = ([("call", call)], evidence.primary_error());
-            if let Some(&elapsed) = evidence.value() {
-                DATABASE_CALL_SECONDS.with(&labels).record(elapsed);
-            }
-            let failures = DATABASE_CALL_FAILURES.with(&labels);
-            failures.increment(error.is_some().into());
-            if let Some(error) = error {
-                tracing::warn!(call, %error, "a database call failed");
-            }
-        });
-        delivery.ack().expect("the record was released");
-    }
-}
-
-impl Closer {
-    /// Waits for the calls under way, and for their evidence to be received.
-    pub(crate) async fn close(mut self) {
-        self.runtime.close().await;
-        self.inbox.seal();
-        let _ = (&mut self.receiver).await;
-        // Saying goodbye over a dead socket could take for ever.
-        let _ = timeout(GOODBYE, self.store.close()).await;
-    }
-}
-
-impl Drop for Closer {
-    /// Lets the receiver end.
-    fn drop(&mut self) {
-        self.inbox.seal();
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use braidway_store::{Access, Notification, Term};
+use braidway_store::{Notification, Term};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::Office;
+use super::{Candidate, term};
 use crate::Error;
 use crate::jobs::database::Database;
 
@@ -27,38 +27,43 @@ const RETRY: Duration = Duration::from_millis(500);
 /// The longest that a follower waits to bid after a resignation, so that they do not all collide.
 const SCATTER: Duration = Duration::from_millis(50);
 
+/// One candidate's part in the election. A call that fails says so in its evidence.
 pub(crate) struct Election {
-    pub(crate) office: Office,
-    pub(crate) engine_id: String,
-    pub(crate) news: Receiver<Notification>,
-}
-
-/// The calls of the election. A failure is in their evidence.
-struct Ballot {
     database: Database,
     interval: Duration,
+    candidate: Candidate,
 }
 
 impl Election {
     /// Takes part until `stop`, and resigns if it leads then.
-    pub(crate) async fn run(mut self, stop: &CancellationToken) -> Result<(), Error> {
-        let (database, closer) = self.office.gate.open("election", 1, DEADLINE)?;
-        let interval = self.office.candidacy.elect_interval;
-        let ballot = Ballot { database, interval };
-        let stood = loop {
-            if stop.is_cancelled() {
-                break Ok(());
-            }
+    pub(crate) async fn run(
+        candidate: Candidate,
+        news: Receiver<Notification>,
+        stop: &CancellationToken,
+    ) -> Result<(), Error> {
+        let election = Self {
+            database: candidate.database.sibling("election", 1, DEADLINE)?,
+            interval: candidate.candidacy.elect_interval,
+            candidate,
+        };
+        election.database.serve(election.stand(news, stop)).await
+    }
+
+    async fn stand(
+        &self,
+        mut news: Receiver<Notification>,
+        stop: &CancellationToken,
+    ) -> Result<(), Error> {
+        let interval = self.interval;
+        while !stop.is_cancelled() {
             // What was asked of an earlier leader is not asked of the next.
-            self.news = self.news.resubscribe();
+            news = news.resubscribe();
             let asked = Instant::now();
             let jitter = (interval / 5).mul_f64(fastrand::f64());
             let pause = sleep(interval + jitter);
-            match ballot.bid(&self.engine_id).await {
+            match self.bid().await {
                 Some(term) => {
-                    if let Err(error) = self.lead(&ballot, term, asked, stop).await {
-                        break Err(error);
-                    }
+                    self.lead(term, asked, &mut news, stop).await?;
                     // Longer than a follower waits, so that one of them takes over.
                     stop.run_until_cancelled(sleep(interval.mul_f64(1.25)))
                         .await;
@@ -66,53 +71,48 @@ impl Election {
                 None => tokio::select! {
                     () = stop.cancelled() => {}
                     () = pause => {}
-                    () = hear(&mut self.news, |news| matches!(news, Notification::Resigned { .. })) => {
+                    () = hear(&mut news, |news| matches!(news, Notification::Resigned { .. })) => {
                         sleep(SCATTER.mul_f64(fastrand::f64())).await;
                     }
                 },
             }
-        };
-        closer.close().await;
-        stood
+        }
+        Ok(())
     }
 
     async fn lead(
-        &mut self,
-        ballot: &Ballot,
+        &self,
         term: Term,
         asked: Instant,
+        news: &mut Receiver<Notification>,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
-        tracing::info!(engine = self.engine_id, "became the leader");
+        tracing::info!(engine = self.candidate.engine_id, "became the leader");
         let ended = CancellationToken::new();
-        let holding = async {
+        let keeping = async {
             tokio::select! {
                 () = stop.cancelled() => {}
                 () = ended.cancelled() => {}
-                () = hear(&mut self.news, |news| *news == Notification::RequestResign) => {}
-                () = ballot.keep(&term, asked) => {}
+                () = hear(news, |news| *news == Notification::RequestResign) => {}
+                () = self.keep(&term, asked) => {}
             }
             ended.cancel();
-            ballot.resign(term).await;
+            self.resign(term).await;
         };
         let serving = async {
-            let served = self.office.serve(&ended).await;
+            let served = term::serve(&self.candidate, &ended).await;
             served.inspect_err(|_| ended.cancel())
         };
-        let ((), served) = tokio::join!(holding, serving);
-        tracing::info!(engine = self.engine_id, "is no longer the leader");
+        let ((), served) = tokio::join!(keeping, serving);
+        tracing::info!(engine = self.candidate.engine_id, "is no longer the leader");
         served
     }
-}
 
-impl Ballot {
-    async fn bid(&self, engine_id: &str) -> Option<Term> {
-        let (id, lease) = (engine_id.to_owned(), self.interval + GRACE);
-        let bid = self
-            .database
-            .call("leader.bid", Access::Write, async move |session| {
-                session.bid(&id, lease).await
-            });
+    async fn bid(&self) -> Option<Term> {
+        let (id, lease) = (self.candidate.engine_id.clone(), self.interval + GRACE);
+        let bid = self.database.write("leader.bid", async move |session| {
+            session.bid(&id, lease).await
+        });
         bid.await.ok().flatten()
     }
 
@@ -125,11 +125,9 @@ impl Ballot {
             let term = term.clone();
             let renewal = async {
                 sleep(pause).await;
-                let renew =
-                    self.database
-                        .call("leader.renew", Access::Write, async move |session| {
-                            session.prolong(&term, lease).await
-                        });
+                let renew = self.database.write("leader.renew", async move |session| {
+                    session.prolong(&term, lease).await
+                });
                 (Instant::now(), renew.await)
             };
             match timeout_at(asked + lease - MARGIN, renewal).await {
@@ -142,11 +140,9 @@ impl Ballot {
 
     /// If this fails, the lease runs out by itself.
     async fn resign(&self, term: Term) {
-        let resign = self
-            .database
-            .call("leader.resign", Access::Write, async move |session| {
-                session.resign(&term).await
-            });
+        let resign = self.database.write("leader.resign", async move |session| {
+            session.resign(&term).await
+        });
         let _ = resign.await;
     }
 }

@@ -8,32 +8,28 @@ mod cleaner;
 mod election;
 mod reindexer;
 mod rescuer;
+mod term;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
+use braidway_store::Litter;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-pub use self::cleaner::Cleaning;
-pub(crate) use self::election::Election;
-use super::database::DEADLINE;
-use super::error::contain;
-use super::gate::Gate;
-use crate::{Error, Handler};
+pub(super) use self::election::Election;
+use super::database::Database;
+use crate::{Handler, catch_panic_in};
 
 /// The longest that a service waits before its first round, so that they do not all start at once.
 const STAGGER: Duration = Duration::from_secs(1);
 
 /// Between two batches, so that others get a turn at the database.
-const BREATHER: Duration = Duration::from_millis(50);
-
-/// How long the end of a term waits for the application's runtime.
-const HANDOVER: Duration = Duration::from_secs(5);
+const BATCH_PAUSE: Duration = Duration::from_millis(50);
 
 /// How an execution stands for leader, and what it does when it leads.
 #[derive(Clone)]
@@ -60,6 +56,17 @@ impl fmt::Debug for Candidacy {
     }
 }
 
+/// One sort of row to delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cleaning {
+    /// Which.
+    pub litter: Litter,
+    /// How long each is kept.
+    pub retention: Duration,
+    /// How often to look.
+    pub interval: Duration,
+}
+
 /// What a leader needs from the application. It is called on the application's runtime.
 pub trait Duties: Send + Sync + 'static {
     /// Runs for one term, and returns soon after `ended` fires.
@@ -72,56 +79,31 @@ pub trait Duties: Send + Sync + 'static {
     fn next_reindex(&self, time: Timestamp) -> Option<Timestamp>;
 }
 
-/// What the leader's services work with.
-pub(crate) struct Office {
-    pub(crate) candidacy: Candidacy,
-    pub(crate) gate: Gate,
-    pub(crate) handler: Arc<dyn Handler>,
-    pub(crate) runtime: Handle,
+/// What the election and the leader's services work with.
+pub(super) struct Candidate {
+    pub(super) candidacy: Candidacy,
+    pub(super) engine_id: String,
+    /// Only for making siblings.
+    pub(super) database: Database,
+    pub(super) handler: Arc<dyn Handler>,
+    pub(super) runtime: Handle,
 }
 
-impl Office {
-    /// Runs every service until `ended`, and waits for the calls that they have under way.
-    async fn serve(&self, ended: &CancellationToken) -> Result<(), Error> {
-        let (database, closer) = self.gate.open("upkeep", 1, DEADLINE)?;
-        let cleanings = self.candidacy.cleanings.iter();
-        let cleaners = join_all(cleanings.map(|cleaning| cleaning.run(&database)));
-        let sweeps = async { tokio::join!(cleaners, rescuer::run(self, &database)) };
-        let (_, (), led) = tokio::join!(
-            ended.run_until_cancelled(sweeps),
-            reindexer::run(self, ended),
-            self.lead(ended),
-        );
-        closer.close().await;
-        led
-    }
-
-    /// Runs the application's part of the term. A panic there ends the term.
-    async fn lead(&self, ended: &CancellationToken) -> Result<(), Error> {
-        let (duties, token) = (self.candidacy.duties.clone(), ended.clone());
-        let task = self.runtime.spawn(contain("leadership", async move {
-            let on_panic = token.clone().drop_guard();
-            duties.lead(token).await;
-            on_panic.disarm();
-            Ok(())
-        }));
-        ended.cancelled().await;
-        match timeout(HANDOVER, task).await {
-            Ok(Ok(led)) => led,
-            // The application's runtime is blocked, or gone.
-            Ok(Err(_)) | Err(_) => Ok(()),
-        }
-    }
-
+impl Candidate {
     /// Asks the application something. A panic is logged, and gives `None`.
     async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&dyn Duties) -> T + Send + 'static,
     ) -> Option<T> {
         let duties = self.candidacy.duties.clone();
-        let answer = self.runtime.spawn(async move { question(&*duties) }).await;
-        let report = |error: &_| tracing::error!(%error, "the leader's callback failed");
-        answer.inspect_err(report).ok()
+        let asking = async move { catch_panic_in(|| question(&*duties)) };
+        let error = match self.runtime.spawn(asking).await {
+            Ok(Ok(answer)) => return Some(answer),
+            Ok(Err(panic)) => panic.to_string(),
+            Err(gone) => gone.to_string(),
+        };
+        tracing::error!(%error, "the leader's callback failed");
+        None
     }
 }
 

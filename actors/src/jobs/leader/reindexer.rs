@@ -3,12 +3,12 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use braidway_store::{Access, IndexChange};
+use braidway_store::IndexChange;
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Office;
+use super::Candidate;
 use crate::Error;
 use crate::jobs::database::{DEADLINE, Database};
 
@@ -21,16 +21,16 @@ const INSIST: Duration = Duration::from_millis(100);
 /// The longest sleep between two looks at the clock, which may be set or suspended meanwhile.
 const NAP: Duration = Duration::from_secs(60);
 
-pub(super) async fn run(office: &Office, ended: &CancellationToken) {
-    while let Some(Some(())) = ended.run_until_cancelled(next_round(office)).await {
+pub(super) async fn run(leader: &Candidate, ended: &CancellationToken) {
+    while let Some(Some(())) = ended.run_until_cancelled(next_round(leader)).await {
         // A failure is in the call's evidence.
-        let _ = round(office, ended).await;
+        let _ = round(leader, ended).await;
     }
 }
 
 /// Waits for the schedule's next time, if it has one.
-async fn next_round(office: &Office) -> Option<()> {
-    let next = office.ask(|duties| duties.next_reindex(Timestamp::now()));
+async fn next_round(leader: &Candidate) -> Option<()> {
+    let next = leader.ask(|duties| duties.next_reindex(Timestamp::now()));
     let next = next.await??;
     while let Ok(left) = Duration::try_from(next.duration_since(Timestamp::now())) {
         sleep(left.min(NAP)).await;
@@ -38,22 +38,24 @@ async fn next_round(office: &Office) -> Option<()> {
     Some(())
 }
 
-async fn round(office: &Office, ended: &CancellationToken) -> Result<(), Error> {
-    let limit = office.candidacy.reindex_timeout;
+async fn round(leader: &Candidate, ended: &CancellationToken) -> Result<(), Error> {
+    let limit = leader.candidacy.reindex_timeout;
     // One connection for the change, and one to interrupt it.
-    let (database, closer) = office.gate.open("reindexer", 2, limit + DEADLINE)?;
-    for index in &office.candidacy.indexes {
-        if !ended.is_cancelled() {
-            let _ = rebuild(&database, index, timeout(limit, ended.cancelled())).await;
+    let database = leader.database.sibling("reindexer", 2, limit + DEADLINE)?;
+    let rebuilds = async {
+        for index in &leader.candidacy.indexes {
+            if !ended.is_cancelled() {
+                let _ = rebuild(&database, index, timeout(limit, ended.cancelled())).await;
+            }
         }
-    }
-    closer.close().await;
+    };
+    database.serve(rebuilds).await;
     Ok(())
 }
 
 async fn rebuild(database: &Database, index: &str, give_up: impl Future) -> Result<(), Error> {
     let name = index.to_owned();
-    let find = database.call("reindex.find", Access::Read, async move |session| {
+    let find = database.read("reindex.find", async move |session| {
         session.rebuilding(&name).await
     });
     let Some(rebuilding) = find.await? else {
@@ -77,7 +79,7 @@ async fn rebuild(database: &Database, index: &str, give_up: impl Future) -> Resu
 
 async fn leftovers(database: &Database, index: &str) -> Result<Vec<IndexChange>, Error> {
     let index = index.to_owned();
-    let find = database.call("reindex.leftovers", Access::Read, async move |session| {
+    let find = database.read("reindex.leftovers", async move |session| {
         session.leftovers(&index).await
     });
     find.await
@@ -90,18 +92,16 @@ async fn change(
     give_up: impl Future,
 ) -> Result<(), Error> {
     let made = change.clone();
-    let mut making = pin!(
-        database.call("reindex.change", Access::Write, async move |session| {
-            session.change_index(&made).await
-        })
-    );
+    let mut making = pin!(database.write("reindex.change", async move |session| {
+        session.change_index(&made).await
+    }));
     tokio::select! {
         made = &mut making => return made,
         _ = give_up => {}
     }
     loop {
         let change = change.clone();
-        let interrupt = database.call("reindex.interrupt", Access::Write, async move |session| {
+        let interrupt = database.write("reindex.interrupt", async move |session| {
             session.interrupt(&change).await
         });
         interrupt.await?;

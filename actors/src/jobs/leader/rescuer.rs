@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use braidway_store::{Access, AttemptError, JobId, JobRow, JobState, Rescue};
+use braidway_store::{AttemptError, JobId, JobRow, JobState, Rescue};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tokio::time::sleep;
 
-use super::{BREATHER, Duties, Office, repeat};
+use super::{BATCH_PAUSE, Candidate, Duties, repeat};
 use crate::jobs::database::Database;
 use crate::jobs::outcome::{RESCUE_COUNT, RESCUED, delay_or_default};
 use crate::{Error, Handler};
@@ -15,17 +15,17 @@ use crate::{Error, Handler};
 /// The most jobs that are read, and rescued in one transaction.
 const BATCH: usize = 200;
 
-pub(super) async fn run(office: &Office, database: &Database) {
+pub(super) async fn run(leader: &Candidate, database: &Database) {
     // A failure is in the call's evidence, and the next round makes up for it.
-    let round = async || drop(sweep(office, database).await);
-    repeat(office.candidacy.rescue_interval, round).await;
+    let round = async || drop(sweep(leader, database).await);
+    repeat(leader.candidacy.rescue_interval, round).await;
 }
 
-async fn sweep(office: &Office, database: &Database) -> Result<(), Error> {
-    let age = office.candidacy.rescue_age;
+async fn sweep(leader: &Candidate, database: &Database) -> Result<(), Error> {
+    let age = leader.candidacy.rescue_age;
     let mut after = JobId(i64::MIN);
     loop {
-        let find = database.call("upkeep.find_stuck", Access::Read, async move |session| {
+        let find = database.read("upkeep.find_stuck", async move |session| {
             Ok((
                 session.stuck(age, after, BATCH).await?,
                 session.clock().await?,
@@ -39,18 +39,18 @@ async fn sweep(office: &Office, database: &Database) -> Result<(), Error> {
 
         let mut rescues = Vec::new();
         for job in jobs {
-            let handler = office.handler.clone();
-            let decided = office.ask(move |duties| decide(&job, now, duties, &*handler));
+            let handler = leader.handler.clone();
+            let decided = leader.ask(move |duties| decide(&job, now, duties, &*handler));
             rescues.extend(decided.await.flatten());
         }
         if !rescues.is_empty() {
-            let rescue = database.call("upkeep.rescue", Access::Write, async move |session| {
+            let rescue = database.write("upkeep.rescue", async move |session| {
                 session.rescue(age, &rescues).await
             });
             let jobs = rescue.await?;
             tracing::info!(jobs, "rescued stuck jobs");
         }
-        sleep(BREATHER).await;
+        sleep(BATCH_PAUSE).await;
     }
 }
 

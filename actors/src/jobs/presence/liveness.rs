@@ -10,17 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_store::{
-    Access, Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Recovery, Settlement,
+    Death, JobRow, LockFile, LockState, Locks, Process, ProcessRow, Recovery, Settlement,
     Transition,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::database::{Closer, DEADLINE, Database};
-use super::gate::Gate;
-use super::health::{Deadline, Vitals};
-use super::outcome::rescue;
-use crate::{Error, Wakes};
+use super::Resources;
+use crate::Error;
+use crate::jobs::database::Database;
+use crate::jobs::health::{Deadline, Vitals};
+use crate::jobs::outcome::rescue;
+use crate::jobs::queue::Queues;
 
 /// Renewals in one lease, so that several in a row can fail.
 const RENEWALS: u32 = 5;
@@ -37,13 +38,12 @@ const RECHECK: Duration = Duration::from_millis(100);
 /// How long leaving waits for locked rows, such as those of a transaction that is rolling back.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(crate) struct Liveness {
+pub(super) struct Liveness {
     process: Arc<Process>,
     lease: Duration,
     jobs: Jobs,
     locks: Locks,
     database: Database,
-    closer: Closer,
     lock: Option<LockFile>,
     /// `None` while this process is not registered.
     renewed: Option<Instant>,
@@ -58,7 +58,7 @@ pub(crate) struct Liveness {
 /// Whether the process works jobs.
 enum Jobs {
     Never,
-    Worked(Wakes),
+    Worked(Queues),
     /// Its execution has ended. Nobody recovers the jobs of a living process, so it goes on giving
     /// back any that were locked, or that an abandoned claim takes late.
     Withdrawn {
@@ -76,35 +76,24 @@ struct Contact {
 impl Liveness {
     /// Recovers what dead processes left, and registers this one. It waits for its id only until
     /// `unwanted`.
-    pub(crate) async fn enter(
-        gate: &Gate,
-        process: Arc<Process>,
-        lease: Duration,
-        vitals: Vitals,
+    pub(super) async fn enter(
+        resources: &Resources,
         unwanted: &CancellationToken,
     ) -> Result<Self, Error> {
-        let locks = gate.locks();
-        // With a lease to keep, a call that hangs must leave time for another.
-        let deadline = if locks.has_leases() {
-            lease / 3
-        } else {
-            DEADLINE
-        };
-        let (database, closer) = gate.open("liveness", 1, deadline)?;
+        let locks = resources.store.locks();
         let mut liveness = Self {
-            lock: locks.lock(&process)?,
+            process: resources.process.clone(),
+            lease: resources.lease,
+            jobs: Jobs::Never,
+            database: resources.database.clone(),
+            lock: locks.lock(&resources.process)?,
+            locks,
             renewed: None,
             contact: None,
-            vitals,
-            process,
-            lease,
-            jobs: Jobs::Never,
+            vitals: resources.vitals.clone(),
             next_round: Instant::now() + RECHECK,
             unregistered: HashMap::new(),
             next_search: Instant::now(),
-            locks,
-            database,
-            closer,
         };
         match liveness.take_id(unwanted).await {
             Ok(()) => Ok(liveness),
@@ -143,7 +132,7 @@ impl Liveness {
     }
 
     /// Keeps the lease and watches the others until `done`. Fails only if our id has been taken.
-    pub(crate) async fn watch<T>(&mut self, done: impl Future<Output = T>) -> Result<T, Error> {
+    pub(super) async fn watch<T>(&mut self, done: impl Future<Output = T>) -> Result<T, Error> {
         let mut done = pin!(done);
         loop {
             tokio::select! {
@@ -157,7 +146,7 @@ impl Liveness {
 
     /// Returns how soon the next is due. A failed call is in its evidence, and is made again then.
     async fn round(&mut self) -> Result<Duration, Error> {
-        let due = self.vitals.tenure().is_none()
+        let due = self.vitals.epoch().is_none()
             || self.renewed.is_none_or(|renewed| {
                 self.locks.has_leases() && renewed.elapsed() >= self.lease / RENEWALS
             });
@@ -192,7 +181,7 @@ impl Liveness {
 
     /// Makes ready for an execution's first claim: the dead are recovered, and this process has its
     /// row and no job.
-    pub(crate) async fn prepare(&mut self, wakes: Wakes) -> Result<(), Error> {
+    pub(super) async fn prepare(&mut self, queues: Queues) -> Result<(), Error> {
         if matches!(self.jobs, Jobs::Withdrawn { .. }) {
             self.withdraw().await?;
         }
@@ -200,20 +189,20 @@ impl Liveness {
         if !self.is_among(&rows) && !self.renew().await? {
             return Err(Error::IdInUse(self.process.engine_id.clone()));
         }
-        self.jobs = Jobs::Worked(wakes);
+        self.jobs = Jobs::Worked(queues);
         Ok(())
     }
 
     /// Gives back the jobs of an execution that has ended, and stops advertising its queues. The
     /// process stays registered, and later rounds do what this could not.
-    pub(crate) async fn withdraw(&mut self) -> Result<(), Error> {
+    pub(super) async fn withdraw(&mut self) -> Result<(), Error> {
         let (process, now) = (self.process.clone(), Instant::now());
         self.jobs = Jobs::Withdrawn { again: now };
-        let withdraw =
-            self.database
-                .call("process.withdraw", Access::Write, async move |session| {
-                    session.withdraw(&process).await
-                });
+        let withdraw = self
+            .database
+            .write("process.withdraw", async move |session| {
+                session.withdraw(&process).await
+            });
         if withdraw.await? {
             let again = now + self.lease;
             self.jobs = Jobs::Withdrawn { again };
@@ -223,7 +212,7 @@ impl Liveness {
 
     /// Gives back whatever this process still owns, and unregisters it. If that fails, its lock is
     /// released all the same, and others recover it.
-    pub(crate) async fn leave(self) -> Result<(), Error> {
+    pub(super) async fn leave(self) -> Result<(), Error> {
         let release = |job: &JobRow| Settlement::new(job, Transition::Release);
         let give_up = Instant::now() + LINGER;
         let left = loop {
@@ -233,7 +222,6 @@ impl Liveness {
             }
         };
         drop(self.lock);
-        self.closer.close().await;
         left.map(drop)
     }
 
@@ -248,11 +236,9 @@ impl Liveness {
     async fn renew(&mut self) -> Result<bool, Error> {
         let (process, lease, asked) = (self.process.clone(), self.lease, Instant::now());
         let ends = self.locks.has_leases().then(|| Deadline::after(lease));
-        let renew = self
-            .database
-            .call("process.renew", Access::Write, async move |session| {
-                session.register(&process, lease).await
-            });
+        let renew = self.database.write("process.renew", async move |session| {
+            session.register(&process, lease).await
+        });
         let renewed = renew.await;
         self.vitals.note_call(&renewed);
         let renewed = renewed?;
@@ -266,7 +252,7 @@ impl Liveness {
     /// Lists the processes, and recovers the dead among them.
     async fn check(&mut self) -> Result<(Vec<ProcessRow>, Recovered), Error> {
         let list = async |session: &mut braidway_store::Session<'_>| session.processes().await;
-        let listed = self.database.call("process.list", Access::Read, list).await;
+        let listed = self.database.read("process.list", list).await;
         self.vitals.note_call(&listed);
         let connected_for = self.note_contact(listed.is_ok());
         let rows = listed?;
@@ -301,11 +287,9 @@ impl Liveness {
 
     async fn search(&mut self) -> Result<(), Error> {
         let process = self.process.clone();
-        let search = self
-            .database
-            .call("process.search", Access::Read, async move |session| {
-                session.unregistered_owners(&process.engine_id).await
-            });
+        let search = self.database.read("process.search", async move |session| {
+            session.unregistered_owners(&process.engine_id).await
+        });
         let (owners, now) = (search.await, Instant::now());
         self.next_search = now + self.lease / SEARCHES;
         let dated = |owner| {
@@ -320,7 +304,7 @@ impl Liveness {
         let dead = engine_id.clone();
         let recover = self
             .database
-            .call("process.recover", Access::Write, async move |session| {
+            .write("process.recover", async move |session| {
                 session.recover_unregistered(&dead, rescue).await
             });
         self.announce(&engine_id, recover.await?);
@@ -351,7 +335,7 @@ impl Liveness {
         let dead = process.clone();
         let recover = self
             .database
-            .call("process.recover", Access::Write, async move |session| {
+            .write("process.recover", async move |session| {
                 session.recover(&dead, death, decide).await
             });
         let recovery = recover.await?;
@@ -370,8 +354,8 @@ impl Liveness {
     }
 
     fn wake_all(&self) {
-        if let Jobs::Worked(wakes) = &self.jobs {
-            wakes.wake_all();
+        if let Jobs::Worked(queues) = &self.jobs {
+            queues.wake_all();
         }
     }
 }

@@ -1,22 +1,33 @@
-//! The transactions of a lane.
+//! The transactions in which batches are taken, worked and ended, and failures are recorded.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use braidway_store::{
-    Access, JobId, JobRow, Pick, Selection, Settlement, Supply, Taken, Taking, Transaction,
-    Transition,
+    Access, JobId, JobRow, Pick, Process, Selection, Settlement, Store, Supply, Taken, Taking,
+    Transaction, Transition,
 };
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::BatchError;
-use super::lane::Lanes;
-use crate::jobs::completer::kind;
 use crate::jobs::database::DEADLINE;
 use crate::jobs::outcome::parent;
-use crate::jobs::telemetry::{OpenBatch, count_alone};
-use crate::{Event, Outcome, Report, Timings};
+use crate::jobs::queue::{Queue, Queues};
+use crate::jobs::telemetry::{BatchMeter, count_attempts};
+use crate::{BatchError, BatchHandler, Event, Outcome, Report, Subscribers, Timings};
+
+/// Makes the transactions of one kind in one queue.
+pub(super) struct Transactions {
+    pub(super) queue: Arc<Queue>,
+    pub(super) handler: Arc<dyn BatchHandler>,
+    pub(super) store: Store,
+    pub(super) process: Arc<Process>,
+    pub(super) queues: Queues,
+    pub(super) subscribers: Subscribers,
+    pub(super) cancel: CancellationToken,
+    pub(super) meter: BatchMeter,
+}
 
 /// Jobs whose rows an open transaction has ended.
 pub(super) struct Batch {
@@ -55,10 +66,10 @@ async fn bounded<T>(calls: impl Future<Output = Result<T, BatchError>>) -> Resul
     timeout(DEADLINE, calls).await.map_err(late)?
 }
 
-impl Lanes {
+impl Transactions {
     pub(super) fn supply(&self) -> Supply<'_> {
         Supply {
-            process: &self.around.process,
+            process: &self.process,
             queue: &self.queue.settings.name,
             kinds: &self.handler.settings().kinds,
         }
@@ -76,7 +87,7 @@ impl Lanes {
     /// Whether an earlier start died in the batch that comes next.
     pub(super) async fn stamp_head(&self) -> Result<bool, BatchError> {
         bounded(async {
-            let mut session = self.around.store.atomic(None, Access::Write).await?;
+            let mut session = self.store.atomic(None, Access::Write).await?;
             let stamped = session.stamp_head(self.supply()).await?;
             session.commit().await?;
             Ok(stamped)
@@ -85,7 +96,7 @@ impl Lanes {
     }
 
     pub(super) async fn take(&self, pick: Pick<'_>) -> Result<Batch, BatchError> {
-        let (store, watched) = (&self.around.store, self.around.subscribers.any());
+        let (store, watched) = (&self.store, self.subscribers.any());
         let taking = match self.deletes() && !watched {
             true => Taking::Delete,
             false => Taking::Complete,
@@ -130,13 +141,13 @@ impl Lanes {
         let (jobs, mut tx, began) = (batch.jobs, batch.tx, Instant::now());
         let limit = self.handler.settings().timeout;
         let mut ended = began;
-        let open = OpenBatch::new(&self.queue, &self.supply().kinds[0], &jobs);
+        let open = self.meter.open(&jobs);
         // A failure drops the transaction, since the handler may have left a `COPY` open in it.
         let work = async {
             tokio::select! {
                 biased;
                 worked = self.handler.work(&jobs, &mut tx) => worked?,
-                () = self.around.cancel.cancelled() => return Ok(false),
+                () = self.cancel.cancelled() => return Ok(false),
             }
             ended = Instant::now();
             tx.commit().await?;
@@ -150,7 +161,7 @@ impl Lanes {
         match worked {
             Ok(true) => {
                 self.publish(batch.rows, &Transition::Complete, ended - began, ended);
-                self.rouse(&batch.parents).await;
+                self.wake_parents(&batch.parents).await;
                 Ending::Committed
             }
             Ok(false) => Ending::Interrupted,
@@ -163,7 +174,7 @@ impl Lanes {
 
     /// Starts an attempt at one job, in a transaction that is still open.
     async fn start(&self, id: JobId) -> Result<Option<(Batch, Arc<JobRow>)>, BatchError> {
-        let (store, ids) = (&self.around.store, [id]);
+        let (store, ids) = (&self.store, [id]);
         let mut tx = store.begin(Access::Write).await?;
         let mut session = store.join(&mut tx)?;
         let jobs = session.take_batch(self.supply(), Pick::Only(&ids), Taking::Start, DEADLINE);
@@ -182,7 +193,7 @@ impl Lanes {
         }
     }
 
-    /// Records the failure of a job's `attempt`, unless another lane has ended that meanwhile.
+    /// Records the failure of a job's `attempt`, unless another task has ended that meanwhile.
     pub(super) async fn blame(
         &self,
         id: JobId,
@@ -193,7 +204,7 @@ impl Lanes {
             let started = bounded(self.start(id)).await?;
             Ok::<_, BatchError>(started.filter(|(_, row)| row.attempt == attempt))
         };
-        // The error handler may use the database, so it sees the row with no lock held.
+        // The error handler may use the database, so it sees the row with no lock taken.
         let Some((batch, row)) = start().await? else {
             return Ok(());
         };
@@ -208,7 +219,7 @@ impl Lanes {
     /// Works a job that may kill the process. Its attempt is committed first, as a claim's is, so
     /// recovery counts it. If the database then fails, the fetcher's sweep gives the job back.
     pub(super) async fn work_apart(&self, id: JobId) -> Result<(), BatchError> {
-        let store = &self.around.store;
+        let store = &self.store;
         let begin = async {
             let Some((mut batch, row)) = self.start(id).await? else {
                 return Ok(None);
@@ -254,50 +265,42 @@ impl Lanes {
     ) -> Result<(), BatchError> {
         let (settlement, ended) = ([report.settlement(job)], Instant::now());
         let rows = bounded(async {
-            let mut session = self.around.store.join(&mut tx)?;
+            let mut session = self.store.join(&mut tx)?;
             let rows = session.settle_returning(&settlement).await?;
             drop(session);
             tx.commit().await?;
             Ok(rows)
         });
         let rows = rows.await?;
-        self.around.wakes.wake(&job.queue);
+        self.queues.wake(&job.queue);
         let result = &settlement[0].transition;
-        count_alone(job, result, ran);
+        count_attempts([(job, result, ran)]);
         self.publish(rows, result, ran, ended);
-        self.rouse(parent(job).as_slice()).await;
+        self.wake_parents(parent(job).as_slice()).await;
         Ok(())
     }
 
     fn publish(&self, rows: Vec<JobRow>, result: &Transition, run: Duration, ended: Instant) {
         let completion = ended.elapsed();
         let event = |job: JobRow| {
-            let waited = job.attempted_at?.duration_since(job.scheduled_at);
-            Some(Event {
-                kind: kind(job.state, result)?,
-                job: Arc::new(job),
-                timings: Timings {
-                    queue_wait: waited.try_into().unwrap_or_default(),
-                    run,
-                    completion,
-                },
-            })
+            let timings = Timings::new(&job, run, completion)?;
+            Event::new(job, result, timings)
         };
         let events = Vec::from_iter(rows.into_iter().filter_map(event));
-        self.around.subscribers.jobs.publish(&events);
+        self.subscribers.jobs.publish(&events);
     }
 
     /// Wakes the parents whose last children these were. If that fails, the scheduler does it.
-    async fn rouse(&self, parents: &[JobId]) {
+    async fn wake_parents(&self, parents: &[JobId]) {
         if parents.is_empty() {
             return;
         }
         let queues = bounded(async {
-            let mut session = self.around.store.session(Access::Write).await?;
+            let mut session = self.store.session(Access::Write).await?;
             Ok(session.rouse_parents(parents).await?)
         });
         for queue in queues.await.iter().flatten() {
-            self.around.wakes.wake(queue);
+            self.queues.wake(queue);
         }
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::*;
+use crate::jobs::database::*;
 use crate::{
     Cancellation, Candidacy, Cleaning, Duties, Execution, Handler, Outcome, QueueSettings,
     Registrar, Report, Settings,
@@ -136,14 +136,16 @@ async fn no_actor_reaches_the_database_outside_admission(database: &TestDatabase
     execution.ended().await.unwrap();
 
     assert_eq!(execution.under_way().count(), 0);
-    assert_eq!(store.requests() - before, execution.gate.admitted());
+    let admitted = &execution.resources.database.siblings.admitted;
+    assert_eq!(store.requests() - before, admitted.load(Relaxed));
 }
 
 async fn a_result_that_meets_a_full_queue_is_stored_when_there_is_room(database: &TestDatabase) {
     let store = store_with_a_job(database).await;
     let (execution, application) = start(&store, false).await;
     application.working.notified().await;
-    let runtimes = Vec::from_iter(execution.gate.runtimes.lock().open.values().cloned());
+    let runtimes = &execution.resources.database.siblings.runtimes;
+    let runtimes = Vec::from_iter(runtimes.lock().iter().filter_map(Weak::upgrade));
     let jobs = runtimes
         .iter()
         .find(|runtime| runtime.options().name == "jobs");
@@ -153,7 +155,7 @@ async fn a_result_that_meets_a_full_queue_is_stored_when_there_is_room(database:
     };
     let rival = Endpoint::new(jobs.unwrap(), &Inbox::new(roomy).unwrap());
 
-    // Requests that are never polled again keep their slots, and their places in the queue.
+    // Requests that are never polled again keep their slots, and their turns in the queue.
     let mut crowd = Vec::new();
     let hog = |call: Call<()>| async move {
         std::future::pending::<()>().await;

@@ -12,12 +12,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
-use super::batch::{Ending, Failure};
-use super::{BatchError, BatchHandler, PART, Transactor};
-use crate::Backoff;
-use crate::jobs::error::contain;
-use crate::jobs::queues::Queue;
+use super::transactions::{Ending, Failure, Transactions};
+use crate::jobs::threads::contain;
+use crate::{Backoff, BatchError};
+
+/// What an error calls these tasks.
+pub(super) const PART: &str = "transactor";
 
 /// How long a bookmark may hide a job that committed late or is more urgent.
 const BOOKMARK_LIFE: Duration = Duration::from_millis(500);
@@ -29,65 +31,64 @@ const TRIES: usize = 4;
 /// A look that takes longer than this to find nothing has read through other kinds' backlog.
 const SLOW_LOOK: Duration = Duration::from_millis(20);
 
-/// The lanes of one kind in one queue.
-pub(super) struct Lanes {
-    pub(super) around: Arc<Transactor>,
-    pub(super) queue: Arc<Queue>,
-    pub(super) handler: Arc<dyn BatchHandler>,
+/// Works the batches of one kind in one queue, in as many tasks as may be open at once.
+pub(super) struct Batcher {
+    batches: Transactions,
+    /// A permit for each batch of the kind that may be open, over all queues.
     turns: Arc<Semaphore>,
+    stop: CancellationToken,
     /// The last job taken, and when the queue was last read from its head.
     bookmark: Mutex<Option<(Rank, Instant)>>,
 }
 
-impl Lanes {
+impl Batcher {
     pub(super) fn new(
-        around: &Arc<Transactor>,
-        queue: &Arc<Queue>,
-        handler: &Arc<dyn BatchHandler>,
-        turns: &Arc<Semaphore>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            around: around.clone(),
-            queue: queue.clone(),
-            handler: handler.clone(),
-            turns: turns.clone(),
+        batches: Transactions,
+        turns: Arc<Semaphore>,
+        stop: CancellationToken,
+    ) -> Self {
+        Self {
+            batches,
+            turns,
+            stop,
             bookmark: Mutex::default(),
-        })
+        }
     }
 
     pub(super) async fn run(self: Arc<Self>) -> Result<(), crate::Error> {
         // The first batch runs alone, so that no other can kill the process before it commits.
         self.turn(true).await;
-        self.bell().notify_one();
-        let mut lanes = JoinSet::new();
-        for _ in 0..self.handler.settings().concurrency {
+        self.due().notify_one();
+        let mut tasks = JoinSet::new();
+        for _ in 0..self.batches.handler.settings().concurrency {
             let this = self.clone();
-            lanes.spawn(contain(PART, async move {
-                while this.unless_ended(this.bell().notified()).await.is_some() {
+            tasks.spawn(contain(PART, async move {
+                while this.unless_ended(this.due().notified()).await.is_some() {
                     this.turn(false).await;
                 }
                 Ok(())
             }));
         }
-        while let Some(ended) = lanes.join_next().await {
+        while let Some(ended) = tasks.join_next().await {
             ended.map_err(std::io::Error::from)??;
         }
         Ok(())
     }
 
-    fn bell(&self) -> &Notify {
-        &self.queue.bells.by_kind[&self.handler.settings().kinds[0]]
+    /// Makes one of the tasks look for jobs.
+    fn due(&self) -> &Notify {
+        &self.batches.queue.batch_due[&self.batches.handler.settings().kinds[0]]
     }
 
     fn has_ended(&self) -> bool {
-        self.around.stop.is_cancelled() || self.queue.removed.is_cancelled()
+        self.stop.is_cancelled() || self.batches.queue.removed.is_cancelled()
     }
 
     async fn unless_ended<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
-            () = self.around.stop.cancelled() => None,
-            () = self.queue.removed.cancelled() => None,
+            () = self.stop.cancelled() => None,
+            () = self.batches.queue.removed.cancelled() => None,
             value = wait => Some(value),
         }
     }
@@ -96,7 +97,7 @@ impl Lanes {
     async fn turn(&self, first: bool) {
         let mut backoff = Backoff::default();
         while let Some(turn) = self.unless_ended(self.turns.acquire()).await {
-            let busy = self.queue.bells.busy.read().await;
+            let busy = self.batches.queue.slots.begin_batch().await;
             if self.has_ended() {
                 return;
             }
@@ -106,7 +107,8 @@ impl Lanes {
                 Ok(Duration::ZERO) => return,
                 Ok(rest) => return self.unless_ended(sleep(rest)).await.unwrap_or_default(),
                 Err(error) => {
-                    let (queue, kind) = (self.supply().queue, &self.supply().kinds[0]);
+                    let supply = self.batches.supply();
+                    let (queue, kind) = (supply.queue, &supply.kinds[0]);
                     tracing::warn!(queue, kind, %error, "a batch could not be taken or recorded");
                     self.bookmark.lock().take();
                     self.unless_ended(backoff.pause()).await;
@@ -115,20 +117,20 @@ impl Lanes {
         }
     }
 
-    /// Returns how long the lane should rest.
+    /// Returns how long the task should rest.
     async fn next_batch(&self, first: bool) -> Result<Duration, BatchError> {
-        let suspected = first && self.stamp_head().await?;
-        let (limit, began) = (self.handler.settings().size, Instant::now());
+        let suspected = first && self.batches.stamp_head().await?;
+        let (limit, began) = (self.batches.handler.settings().size, Instant::now());
         let after = {
             let mut bookmark = self.bookmark.lock();
             bookmark.take_if(|(_, since)| since.elapsed() > BOOKMARK_LIFE);
             bookmark.map(|(rank, _)| rank)
         };
-        let batch = self.take(Pick::Next { limit, after }).await?;
+        let batch = self.batches.take(Pick::Next { limit, after }).await?;
         let full = batch.jobs.len() == limit;
         self.move_bookmark(batch.jobs.last().filter(|_| full), began);
         if full || after.is_some() {
-            self.bell().notify_one();
+            self.due().notify_one();
         }
         let ids = Vec::from_iter(batch.jobs.iter().map(|job| job.rank.id));
         let dangerous = |job: &&Taken| suspected || job.rescued;
@@ -138,10 +140,10 @@ impl Lanes {
                 [apart, rest].map(|jobs| Vec::from_iter(jobs.iter().map(|job| job.rank.id)));
             batch.give_back().await;
             for &job in apart.iter().take_while(|_| !self.has_ended()) {
-                self.work_apart(job).await?;
+                self.batches.work_apart(job).await?;
             }
             self.bisect(&rest, None).await?;
-        } else if let Ending::Failed(failure) = self.work(batch).await {
+        } else if let Ending::Failed(failure) = self.batches.work(batch).await {
             self.bisect(&ids, Some(failure)).await?;
         }
         let took = began.elapsed();
@@ -167,15 +169,18 @@ impl Lanes {
                 let failure = match known.take() {
                     Some(failure) => failure,
                     None if self.has_ended() => return Ok(()),
-                    None => match self.work(self.take(Pick::Only(part)).await?).await {
-                        Ending::Failed(failure) => failure,
-                        Ending::Committed | Ending::Interrupted => continue 'parts,
-                    },
+                    None => {
+                        let batch = self.batches.take(Pick::Only(part)).await?;
+                        match self.batches.work(batch).await {
+                            Ending::Failed(failure) => failure,
+                            Ending::Committed | Ending::Interrupted => continue 'parts,
+                        }
+                    }
                 };
                 if tries < TRIES && Error::is_transient(&*failure.error) {
                     self.unless_ended(backoff.pause()).await;
                 } else if let Some((job, attempt)) = failure.alone {
-                    self.blame(job, attempt, failure).await?;
+                    self.batches.blame(job, attempt, failure).await?;
                     break;
                 } else {
                     let (first, second) = part.split_at(part.len() / 2);

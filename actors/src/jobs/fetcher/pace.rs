@@ -31,7 +31,7 @@ const CAUTION: Duration = Duration::from_secs(5);
 const REWIND_SHARE: u32 = 20;
 const MAX_REWIND_PAUSE: Duration = Duration::from_secs(5);
 
-pub(crate) struct Pace {
+pub(super) struct Pace {
     workers: usize,
     /// Whether the latest claim got all that it asked for.
     backlog: bool,
@@ -50,7 +50,7 @@ pub(crate) struct Pace {
 
 /// What the fetcher is to do about a queue.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(super) enum Step {
     Claim(Order),
     /// Ask again when no more than this many slots are taken.
     AwaitRoom(usize),
@@ -59,16 +59,16 @@ pub(crate) enum Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Order {
-    pub(crate) jobs: usize,
+pub(super) struct Order {
+    pub(super) jobs: usize,
     /// Whether some of them may find no worker free.
-    pub(crate) ahead: bool,
-    pub(crate) bookmark: Bookmark,
-    placed: Instant,
+    pub(super) ahead: bool,
+    pub(super) bookmark: Bookmark,
+    asked_at: Instant,
 }
 
 impl Pace {
-    pub(crate) fn new(workers: usize, now: Instant) -> Self {
+    pub(super) fn new(workers: usize, now: Instant) -> Self {
         Self {
             workers,
             backlog: false,
@@ -84,7 +84,7 @@ impl Pace {
     }
 
     /// Notes how many of the queue's jobs have ever ended.
-    pub(crate) fn measure(&mut self, ended: usize, now: Instant) {
+    pub(super) fn measure(&mut self, ended: usize, now: Instant) {
         let (then, before) = self.sample;
         if now - then >= SAMPLE {
             let share = HORIZON.div_duration_f64(now - then);
@@ -95,13 +95,13 @@ impl Pace {
     }
 
     /// Claims nothing ahead for a while.
-    pub(crate) fn caution(&mut self, now: Instant) {
+    pub(super) fn caution(&mut self, now: Instant) {
         self.cautious_until = now + CAUTION;
         self.bookmark = Bookmark::default();
     }
 
     /// `taken` slots are in use, and `marked` says whether the queue has been woken.
-    pub(crate) fn next(&mut self, marked: bool, taken: usize, now: Instant) -> Step {
+    pub(super) fn next(&mut self, marked: bool, taken: usize, now: Instant) -> Step {
         let ahead = match self.backlog && now >= self.cautious_until {
             true => (self.ahead.min(MAX_AHEAD)).min(MAX_AHEAD_BYTES / self.job_bytes.max(1)),
             false => 0,
@@ -129,20 +129,20 @@ impl Pace {
             jobs,
             ahead: self.went_ahead,
             bookmark,
-            placed: now,
+            asked_at: now,
         })
     }
 
     /// Notes what an order brought. Returns whether the queue may have more.
-    pub(crate) fn filled(&mut self, order: &Order, jobs: &[JobRow], now: Instant) -> bool {
+    pub(super) fn filled(&mut self, order: &Order, jobs: &[JobRow], now: Instant) -> bool {
         let rewound = order.bookmark == Bookmark::default();
         if rewound {
             self.bookmark = order.bookmark;
-            self.rewind_at = now + ((now - order.placed) * REWIND_SHARE).min(MAX_REWIND_PAUSE);
+            self.rewind_at = now + ((now - order.asked_at) * REWIND_SHARE).min(MAX_REWIND_PAUSE);
         }
         self.in_flight -= 1;
         self.backlog = jobs.len() == order.jobs;
-        // Those of a claim that was recalled on its way go back to their places.
+        // Those of a claim that was recalled on its way are given back.
         if !order.ahead || now >= self.cautious_until {
             jobs.iter().for_each(|job| self.bookmark.pass(job));
         }

@@ -1,31 +1,32 @@
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Once;
+use std::sync::atomic::AtomicUsize;
 
 use braidway_store::Process;
 use braidway_testbed::{TestDatabase, on_both_databases};
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 
-use super::*;
+use crate::jobs::database::*;
 
 on_both_databases!(
     a_call_commits_after_its_caller_is_gone,
     a_call_that_meets_a_full_inbox_waits_for_the_receiver,
-    a_call_that_hangs_ends_at_its_deadline_and_frees_its_place,
+    a_call_that_hangs_ends_at_its_deadline_and_frees_its_slot,
     a_call_that_panics_says_where_and_can_be_made_again,
     evidence_is_still_received_after_the_recorder_has_panicked,
 );
 
-async fn open(database: &TestDatabase, deadline: Duration) -> (Store, Database, Closer) {
+async fn open(database: &TestDatabase, deadline: Duration) -> (Store, Database) {
     let store = Store::open(database.url()).await.unwrap();
     store.migrate().await.unwrap();
-    let (database, closer) = Gate::new(&store).open("test", 1, deadline).unwrap();
-    (store, database, closer)
+    let database = Database::new(&store, "test", 1, deadline).unwrap();
+    (store, database)
 }
 
 async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
-    let (store, database, closer) = open(database, Duration::from_secs(60)).await;
+    let (store, database) = open(database, Duration::from_secs(60)).await;
     let (begun, has_begun) = oneshot::channel();
     let (resume, resumed) = oneshot::channel();
-    let call = database.call("test.register", Access::Write, async move |session| {
+    let call = database.write("test.register", async move |session| {
         begun.send(()).unwrap();
         resumed.await.unwrap();
         session.register(&Process::new("a"), Duration::ZERO).await
@@ -36,16 +37,24 @@ async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
     }
 
     resume.send(()).unwrap();
-    closer.close().await;
+    database.serve(async {}).await;
 
     let mut session = store.session(Access::Read).await.unwrap();
     assert_eq!(session.processes().await.unwrap().len(), 1);
 }
 
 async fn a_call_that_panics_says_where_and_can_be_made_again(database: &TestDatabase) {
-    let (_, database, _closer) = open(database, Duration::from_secs(60)).await;
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            crate::record_panic(panic);
+            print(panic);
+        }));
+    });
+    let (_, database) = open(database, Duration::from_secs(60)).await;
     let list = |broken: bool| {
-        database.call("test.list", Access::Write, async move |session| {
+        database.write("test.list", async move |session| {
             assert!(!broken, "the log is broken");
             session.processes().await
         })
@@ -53,22 +62,22 @@ async fn a_call_that_panics_says_where_and_can_be_made_again(database: &TestData
 
     let error = list(true).await.unwrap_err();
 
-    let (text, place) = (
+    let (text, location) = (
         error.to_string(),
         format!("`test.list` panicked at {}:", file!()),
     );
     assert!(
-        text.contains(&place) && text.ends_with("the log is broken"),
+        text.contains(&location) && text.ends_with("the log is broken"),
         "{text}"
     );
     assert!(error.is_transient());
     list(false).await.unwrap();
 }
 
-async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_place(database: &TestDatabase) {
-    let (_, mut database, _closer) = open(database, Duration::from_millis(200)).await;
+async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_slot(database: &TestDatabase) {
+    let (_, mut database) = open(database, Duration::from_millis(200)).await;
     let hang = async |_: &mut Session<'_>| std::future::pending::<Result<(), _>>().await;
-    let hung = database.call("test.hang", Access::Write, hang).await;
+    let hung = database.write("test.hang", hang).await;
     assert!(matches!(
         hung,
         Err(Error::Timeout {
@@ -78,24 +87,19 @@ async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_place(database: &T
     ));
 
     database.deadline = Duration::from_secs(60);
-    let next = database.call("test.list", Access::Write, async |session| {
-        session.processes().await
-    });
+    let next = database.write("test.list", async |session| session.processes().await);
     assert_eq!(next.await.unwrap(), []);
 }
 
 async fn a_call_that_meets_a_full_inbox_waits_for_the_receiver(database: &TestDatabase) {
-    let (_, database, mut closer) = open(database, Duration::from_secs(60)).await;
-    closer.receiver.abort();
-    let _ = (&mut closer.receiver).await;
-    while database.hold("test.fill").await.is_ok() {}
+    let (_, database) = open(database, Duration::from_secs(60)).await;
+    while database.guard("test.fill").await.is_ok() {}
 
     let list = async |session: &mut Session<'_>| session.processes().await;
-    let mut call = std::pin::pin!(database.call("test.list", Access::Read, list));
+    let mut call = std::pin::pin!(database.read("test.list", list));
     assert!(timeout(Duration::from_millis(50), &mut call).await.is_err());
 
-    closer.receiver = tokio::spawn(receive(closer.inbox.clone()));
-    assert_eq!(call.await.unwrap(), []);
+    assert_eq!(database.serve(call).await.unwrap(), []);
 }
 
 /// Counts the histograms that it is asked for, and panics.
@@ -122,20 +126,15 @@ impl Recorder for Broken {
 }
 
 async fn evidence_is_still_received_after_the_recorder_has_panicked(database: &TestDatabase) {
-    let (_, database, mut closer) = open(database, Duration::from_secs(60)).await;
-    closer.receiver.abort();
-    let _ = (&mut closer.receiver).await;
+    let (_, database) = open(database, Duration::from_secs(60)).await;
     for _ in 0..2 {
         let list = async |session: &mut Session<'_>| session.processes().await;
-        database
-            .call("test.list", Access::Read, list)
-            .await
-            .unwrap();
+        database.read("test.list", list).await.unwrap();
     }
-    closer.inbox.seal();
+    database.inbox.seal();
 
     let recorder = Broken::default();
     let _installed = metrics::set_default_local_recorder(&recorder);
-    receive(closer.inbox.clone()).await;
+    database.receive().await;
     assert_eq!(recorder.0.load(Relaxed), 2);
 }
