@@ -58,7 +58,8 @@ struct Siblings {
     /// The application's pool.
     store: Store,
     runtimes: Mutex<Vec<Weak<Runtime>>>,
-    /// The calls whose evidence has been received. Each took one connection.
+    /// The calls that were admitted and began, each of which takes one connection. Closing cancels
+    /// one that was admitted a moment ago.
     admitted: AtomicU64,
 }
 
@@ -128,7 +129,7 @@ impl Database {
         let _watch = self.watch();
         // A set, so that the receiver ends if this is dropped.
         let mut receiver = JoinSet::new();
-        receiver.spawn(self.clone().receive());
+        receiver.spawn(receive(self.inbox.clone()));
         let output = work.await;
         self.runtime.close().await;
         self.inbox.seal();
@@ -181,11 +182,12 @@ impl Database {
         // A refusal drops its producer, so the verb is handed over only on acceptance.
         let (receipt, hand_over) = loop {
             let (hand_over, handed) = oneshot::channel::<(V, oneshot::Sender<_>)>();
-            let store = self.store.clone();
+            let (store, siblings) = (self.store.clone(), self.siblings.clone());
             let producer = move |call: Call<Elapsed>| async move {
                 let Ok((verb, reply)) = handed.await else {
                     return Ok(());
                 };
+                siblings.admitted.fetch_add(1, Relaxed);
                 let started = Instant::now();
                 let work = Box::pin(perform(&store, access, started + limit, verb));
                 let result = match catch_panic(work).await {
@@ -240,7 +242,7 @@ impl Database {
         let result = async { verb(control.store.session(Access::Write).await?).await }.await;
         drop(guard);
         control.inbox.seal();
-        control.receive().await;
+        receive(control.inbox.clone()).await;
         result
     }
 
@@ -266,35 +268,13 @@ impl Database {
         };
         let receipt = self.endpoint.run(request(label), producer).await?;
         receipt.snapshot().result()?;
+        self.siblings.admitted.fetch_add(1, Relaxed);
         Ok(guard.expect("the producer succeeded"))
     }
 
     fn watch(&self) -> Watch {
         let name = format!("braidway.{}", self.runtime.options().name);
         Watch::admission(&name, &self.runtime)
-    }
-
-    /// Turns evidence into metrics and logs, until the inbox is closed and empty.
-    async fn receive(self) {
-        while let Some(delivery) = self.inbox.next_released().await {
-            let evidence = delivery.snapshot();
-            let call = evidence.label();
-            // The recorder and the subscriber are the application's. If a panic of theirs ended this
-            // task, the inbox would fill, and no call would ever be admitted again.
-            shielded(|| {
-                let (labels, error) = ([("call", call)], evidence.primary_error());
-                if let Some(&elapsed) = evidence.value() {
-                    DATABASE_CALL_SECONDS.with(&labels).record(elapsed);
-                }
-                let failures = DATABASE_CALL_FAILURES.with(&labels);
-                failures.increment(error.is_some().into());
-                if let Some(error) = error {
-                    tracing::warn!(call, %error, "a database call failed");
-                }
-            });
-            self.siblings.admitted.fetch_add(1, Relaxed);
-            delivery.ack().expect("the record was released");
-        }
     }
 }
 
@@ -343,6 +323,28 @@ async fn perform<T>(
             session.abandon();
             None
         }
+    }
+}
+
+/// Turns evidence into metrics and logs, until the inbox is closed and empty.
+async fn receive(inbox: Inbox<Elapsed>) {
+    while let Some(delivery) = inbox.next_released().await {
+        let evidence = delivery.snapshot();
+        let call = evidence.label();
+        // The recorder and the subscriber are the application's. If a panic of theirs ended this
+        // task, the inbox would fill, and no call would ever be admitted again.
+        shielded(|| {
+            let (labels, error) = ([("call", call)], evidence.primary_error());
+            if let Some(&elapsed) = evidence.value() {
+                DATABASE_CALL_SECONDS.with(&labels).record(elapsed);
+            }
+            let failures = DATABASE_CALL_FAILURES.with(&labels);
+            failures.increment(error.is_some().into());
+            if let Some(error) = error {
+                tracing::warn!(call, %error, "a database call failed");
+            }
+        });
+        delivery.ack().expect("the record was released");
     }
 }
 

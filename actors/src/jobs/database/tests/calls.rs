@@ -135,6 +135,6 @@ async fn evidence_is_still_received_after_the_recorder_has_panicked(database: &T
 
     let recorder = Broken::default();
     let _installed = metrics::set_default_local_recorder(&recorder);
-    database.receive().await;
+    receive(database.inbox.clone()).await;
     assert_eq!(recorder.0.load(Relaxed), 2);
 }
