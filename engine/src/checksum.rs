@@ -1,4 +1,4 @@
-//! A checksum on what a run stores and later acts on: chunks, rejects' replays, positions and
+//! A checksum on what a run stores and later acts on: chunks, rejects' retry inputs, positions and
 //! aggregations' states.
 //!
 //! Most flipped bits leave these readable, and would silently change, lose or repeat items.

@@ -114,7 +114,7 @@ pub use inspect::{
 };
 pub use job::{AttemptError, JobId, JobRow, JobState, JobStates};
 pub use keyset::{Key, Keyed};
-pub use limit::{Ask, Grant, Limit, LimitedClaim, QueueLimits};
+pub use limit::{Limit, LimitedClaim, QueueLimits};
 pub use listener::Listener;
 pub use lock_file::{LockFile, LockState, Locks};
 pub use maintenance::{

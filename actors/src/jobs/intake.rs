@@ -15,7 +15,12 @@ impl Intake {
     /// How many of a queue's attempts may run at once, if it is worked.
     pub fn workers(&self, queue: &str) -> Option<usize> {
         let settings = &self.queues.get(queue)?.settings;
-        Some(settings.workers.get().min(settings.limits.whole.places(0)))
+        Some(
+            settings
+                .workers
+                .get()
+                .min(settings.limits.whole.free_slots(0)),
+        )
     }
 
     /// Waits until the queue is removed or the execution stops. It is cancel safe.

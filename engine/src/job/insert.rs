@@ -72,7 +72,7 @@ impl Engine {
         self.extend_insert(jobs, |jobs| async move {
             if let ([job], Some(wakes)) = (&*jobs, self.wakes())
                 && self.store().inserts_claimed()
-                && let Some(started) = wakes.offer(job).await?
+                && let Some(started) = wakes.insert_and_start(job).await?
             {
                 let rows = vec![started];
                 count_inserted(&rows);

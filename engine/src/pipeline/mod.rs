@@ -39,7 +39,6 @@ pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo};
 pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;
-pub(crate) use self::work::Execution;
 pub use self::write::{
     CsvFile, DeliveryError, Destination, Items, Jobs, JsonLinesFile, Sink, SinkContext, SinkFn,
     Slice, Table,

@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use super::effect::Effect;
 use super::skipped::Skipped;
 use crate::BoxError;
-use crate::checksum::{seal_text, unseal_text};
+use crate::checksum;
 
 /// The most splits that one statement looks up.
 pub(super) const PAGE: usize = 1000;
@@ -232,7 +232,7 @@ impl Listing {
 pub(crate) fn encode_position(position: &impl Serialize) -> Result<String, BoxError> {
     let json = serde_json::to_string(position);
     let json = json.map_err(|error| format!("a position cannot be stored as JSON: {error}"))?;
-    Ok(seal_text(&json))
+    Ok(checksum::append_text(&json))
 }
 
 /// The outer error says that it is damaged, and the inner one that it has another type.
@@ -247,10 +247,10 @@ pub(crate) fn decode_position<P: DeserializeOwned>(
             name.map_or_else(|| format!("split {:?}", split.name), String::clone)
         )
     };
-    let Some(sealed) = &split.position else {
+    let Some(checksummed) = &split.position else {
         return Ok(Err(format!("{} is missing", what())));
     };
-    let json = unseal_text(sealed).ok_or_else(|| {
+    let json = checksum::verify_text(checksummed).ok_or_else(|| {
         format!(
             "{} is damaged, so it is not known what has been read; restore it in `braidway_split` \
              from a backup and run again, or remove what was loaded and delete that run",

@@ -33,7 +33,6 @@ pub(crate) use self::batch::{Contents, RawRecords};
 pub use self::csv::Csv;
 pub(crate) use self::escape::{check_verbatim, escape_invalid};
 pub use self::inbox::Inbox;
-pub(crate) use self::inbox::InboxWatch;
 pub use self::keyset::Keyset;
 pub use self::lines::{JsonLines, Lines};
 pub(crate) use self::listing::{Listing, Outcome, Request, decode_position, encode_position};

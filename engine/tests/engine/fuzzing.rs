@@ -3,13 +3,15 @@
 use braidway::job::{Cursor, Filter, Order};
 use braidway::periodic::Schedule;
 use braidway::queue::QueueOptions;
-use braidway::source::{ChunkLimits, FilePosition, Source};
+use braidway::source::{ChunkLimits, Source};
 use braidway::{Csv, Engine, Job, JobError, Limit};
 use braidway_testbed::{TestDatabase, fuzz, on_both_databases};
 use jiff::Timestamp;
 
 use crate::numbers::{Load, Number, store};
 use crate::script::*;
+
+type FilePosition = <braidway::Lines as braidway::source::Source>::Position;
 
 on_both_databases!(
     fuzzed_cursors_round_trip_and_list,

@@ -31,6 +31,11 @@ fn stops_with_the_cause(test: &str, part: &str, line: &'static str, cause: &str)
             let peer = Peer::start(&format!("panics::{test}"), (), Vec::new()).await;
             return peer.stop().await;
         }
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            braidway::record_panic(panic);
+            print(panic);
+        }));
         let subscriber = tracing_subscriber::registry().with(Fragile(line));
         tracing::subscriber::set_global_default(subscriber).unwrap();
         let database = TestDatabase::sqlite().await;
@@ -77,9 +82,9 @@ fn in_a_recovery() {
 }
 
 #[test]
-fn in_a_transactional_lane() {
+fn in_a_transactional_batch() {
     let refuse = "CREATE TRIGGER refuse BEFORE UPDATE ON river_job
                   BEGIN SELECT RAISE(ABORT, 'refused'); END";
     let line = "a batch could not be taken";
-    stops_with_the_cause("in_a_transactional_lane", "transactor", line, refuse);
+    stops_with_the_cause("in_a_transactional_batch", "transactor", line, refuse);
 }

@@ -23,8 +23,6 @@ mod overflow;
 mod parallel;
 mod placement;
 mod plans;
-#[cfg(feature = "tokio")]
-mod policy;
 mod pool_sizes;
 mod probes;
 mod random_graphs;

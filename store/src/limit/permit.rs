@@ -6,55 +6,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::Limit;
+use braidway_admission::internal::{Ask, Grant};
+
 use super::scope::Scope;
 use crate::{Error, Process, Session, WorkerId};
 
 /// How long, in nanoseconds, a process has a permit that cannot be shared out evenly.
 const SPELL: i64 = 1_000_000_000;
-
-/// What a process has and wants in one lane.
-#[derive(Clone, Debug)]
-pub struct Ask {
-    /// The key, or `None` for the scope as a whole.
-    pub key: Option<String>,
-    /// The lane's limit.
-    pub limit: Limit,
-    /// The most calls that it will have under way until it is answered.
-    pub keeps: usize,
-    /// How many it would like to have under way.
-    pub permits: usize,
-    /// How many it would like to start soon.
-    pub starts: usize,
-    /// The starts of its last grant that it has not made, and will not.
-    pub unused: usize,
-}
-
-/// The answer to an [`Ask`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grant {
-    /// It may start a call while fewer than this are under way.
-    pub permits: usize,
-    /// How many it may start now. `None` if there is no rate.
-    pub starts: Option<usize>,
-    /// If the rate fell short of what was asked, how soon it allows another.
-    pub again: Option<Duration>,
-    /// What was left of the process's lease. After that, others may take it for dead and be given
-    /// its permits. `None` if there is no lease.
-    pub lasts: Option<Duration>,
-}
-
-impl Grant {
-    /// Nothing of what `limit` limits.
-    pub fn nothing(limit: Limit) -> Self {
-        Self {
-            permits: limit.concurrency.map_or(usize::MAX, |_| 0),
-            starts: limit.rate.map(|_| 0),
-            again: None,
-            lasts: None,
-        }
-    }
-}
 
 /// A stage's row in a lane.
 #[derive(Clone, Copy)]

@@ -57,8 +57,11 @@ where
         chunk: &mut Chunk,
         ticket: Ticket,
     ) -> Result<(), String> {
-        let (name, context, own_runtime) =
-            (&self.name, chunk.ledger.context.clone(), Handle::current());
+        let (name, context, own_runtime) = (
+            &self.name,
+            chunk.accounting.context.clone(),
+            Handle::current(),
+        );
         let service = self.service.get_or_init(|| {
             let policy = self
                 .calls
@@ -66,9 +69,9 @@ where
             Arc::new(Service::new(policy, self.calls.clone(), self.call.clone()))
         });
         let (items, origins) = chunk.take::<T>();
-        chunk.ledger.enter(name, items.len());
+        chunk.accounting.enter(name, items.len());
         let provenance = Provenance {
-            input: chunk.ledger.input.clone(),
+            input: chunk.accounting.input.clone(),
             origins: origins.into(),
         };
         let mut tasks = JoinSet::new();
@@ -101,7 +104,7 @@ where
                     items.push(item);
                     origins.push(origin);
                 }
-                Err(reason) => chunk.ledger.reject(name, origin, &reason),
+                Err(reason) => chunk.accounting.reject(name, origin, &reason),
             }
         }
         chunk.put(name, items, origins);

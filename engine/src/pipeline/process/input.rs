@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Span;
 use super::payload::unpack_spans;
-use crate::checksum::unseal;
+use crate::checksum;
 
 /// The entries of several spans, counted through.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Input {
 
     /// Reads what a durable edge stored, unless it is corrupt or of a newer format.
     pub(in crate::pipeline) fn unpack(payload: Vec<u8>) -> Option<Self> {
-        let input = Self::new(unpack_spans(unseal(&payload)?)?);
+        let input = Self::new(unpack_spans(checksum::verify(&payload)?)?);
         let payload = Some(Arc::new(payload));
         Some(Self { payload, ..input })
     }
@@ -65,7 +65,7 @@ impl Input {
             let spans = self
                 .payload
                 .as_ref()
-                .and_then(|payload| unpack_spans(unseal(payload)?));
+                .and_then(|payload| unpack_spans(checksum::verify(payload)?));
             spans.expect("it has been unpacked before")
         })
     }

@@ -30,8 +30,3 @@ pub(in crate::pipeline) async fn panic_to_error<T>(
 fn reason(panic: Panic) -> String {
     format!("panicked: {}", panic.message())
 }
-
-/// The reason for rejecting an item that caused a panic.
-pub(super) fn panicked(panic: &(dyn std::any::Any + Send)) -> String {
-    format!("panicked: {}", braidway_actors::panic_message(panic))
-}

@@ -19,7 +19,7 @@ use braidway_store::RunId;
 use serde_bytes::ByteBuf;
 
 use super::{Entries, Span, SplitName};
-use crate::checksum::seal;
+use crate::checksum;
 
 const FORMAT: u8 = 3;
 
@@ -59,7 +59,7 @@ pub(super) fn pack_spans<'a>(
     items.splice(..0, heads);
     let compressed = lz4_flex::block::compress_prepend_size(&items);
     drop(items);
-    seal([&[FORMAT], &*compressed].concat())
+    checksum::append([&[FORMAT], &*compressed].concat())
 }
 
 /// Why a run stops at a chunk whose payload cannot be read. `start` names the part before it.
@@ -129,7 +129,7 @@ fn inflate(block: &[u8]) -> Option<Vec<u8>> {
     lz4_flex::block::decompress(rest, is_possible.then_some(size)?).ok()
 }
 
-/// Reads a payload that has been unsealed, unless it is corrupt or of a newer format.
+/// Reads a payload that has been verified, unless it is corrupt or of a newer format.
 pub(super) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
     let (&format, block) = payload
         .split_first()

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::lineage::{Choice, Sides, decode_path};
 use super::{Entries, SplitName, cause_of};
-use crate::checksum::{seal, unseal};
+use crate::checksum;
 use crate::source::escape_invalid;
 
 /// The first byte of a chunk in which format 1 kept retried rejects. Each input follows its length
@@ -60,23 +60,26 @@ pub(super) fn sides(shape: &[Part], start: usize) -> Sides {
 
 impl RetryInput {
     /// Reads that of a reject whose segment begins at `edge`, unless it is damaged.
-    pub(in crate::pipeline) fn decode(sealed: &[u8], edge: &str) -> Option<Self> {
-        let retry: Self = rmp_serde::from_slice(unseal(sealed)?).ok()?;
+    pub(in crate::pipeline) fn decode(checksummed: &[u8], edge: &str) -> Option<Self> {
+        let retry: Self = rmp_serde::from_slice(checksum::verify(checksummed)?).ok()?;
         let is_item = !edge.is_empty();
         Some(Self { is_item, ..retry })
     }
 
     pub(in crate::pipeline) fn encode(&self) -> Vec<u8> {
-        seal(rmp_serde::to_vec(self).expect("numbers, text and bytes serialise"))
+        checksum::append(rmp_serde::to_vec(self).expect("numbers, text and bytes serialise"))
     }
 
     /// The rejects that a chunk of [`RETRY_CHUNK`] before the part `start` stands for.
     pub(in crate::pipeline) fn rejects_in_chunk(
-        sealed: &[u8],
+        checksummed: &[u8],
         start: &str,
         edge: &str,
     ) -> Option<Vec<Reject>> {
-        let (mut rest, mut rejects) = (unseal(sealed)?.strip_prefix(&[RETRY_CHUNK])?, Vec::new());
+        let (mut rest, mut rejects) = (
+            checksum::verify(checksummed)?.strip_prefix(&[RETRY_CHUNK])?,
+            Vec::new(),
+        );
         while !rest.is_empty() {
             let length = u64::from_le_bytes(*rest.split_off(..8)?.first_chunk()?);
             let retry = Self::decode(rest.split_off(..usize::try_from(length).ok()?)?, edge)?;
@@ -211,17 +214,20 @@ mod tests {
             ByteBuf::from(*b"1,2"),
         );
         let plain = rmp_serde::to_vec(&format_1).unwrap();
-        let valid = seal(plain.clone());
-        let read = |sealed: &[u8]| Some(RetryInput::decode(sealed, "")?.input.into_vec());
+        let valid = checksum::append(plain.clone());
+        let read = |checksummed: &[u8]| Some(RetryInput::decode(checksummed, "")?.input.into_vec());
         fuzz::bytes(&[&valid], |stored| {
             assert_eq!(read(stored), (stored == valid).then(|| b"1,2".to_vec()));
         });
         // Behind a checksum that holds, lengths may still lie.
-        fuzz::bytes(&[plain], |plain| drop(read(&seal(plain.to_vec()))));
+        fuzz::bytes(&[plain], |plain| {
+            drop(read(&checksum::append(plain.to_vec())))
+        });
         let framed = [&(valid.len() as u64).to_le_bytes(), &*valid].concat();
         let chunk = [&[RETRY_CHUNK], &*framed, &*framed].concat();
-        let rejects =
-            |chunk: &[u8]| RetryInput::rejects_in_chunk(&seal(chunk.to_vec()), "read", "");
+        let rejects = |chunk: &[u8]| {
+            RetryInput::rejects_in_chunk(&checksum::append(chunk.to_vec()), "read", "")
+        };
         assert_eq!(rejects(&chunk).unwrap().len(), 2);
         fuzz::bytes(&[chunk], |chunk| drop(rejects(chunk)));
     }

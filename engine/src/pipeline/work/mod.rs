@@ -23,6 +23,5 @@ mod worker;
 
 pub(super) use self::call::Call;
 pub(super) use self::crash::CrashCounter;
-pub(crate) use self::execution::Execution;
 pub(super) use self::run::{Options, run};
 pub(super) use self::serve::serve;

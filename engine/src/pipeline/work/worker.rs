@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use braidway_store::{Claim, Process, RunRow, RunStanding, WorkerId};
 use tokio::sync::Mutex;
 
+use super::Call;
 use super::cores::Cores;
 use super::crash::CrashGuard;
+use super::execution::Execution;
 use super::monitor::Monitor;
-use super::{Call, Execution};
 use crate::Error;
 use crate::pipeline::commit::{Commit, CommitOutcome, Fence, Output, Streaks};
 use crate::pipeline::context::Context;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Items, Sink, SinkContext, Slice};
-use crate::checksum::{seal_under, unseal_under};
+use crate::checksum;
 use crate::pipeline::RunId;
 use crate::pipeline::paging::paged;
 use crate::pipeline::process::{MessagePack, decode, encode};
@@ -136,12 +136,12 @@ where
         let mut states = session.lock_states(run, name, keys).await?;
         for (key, stored) in &mut states {
             let damaged = || format!("key {key} of aggregation `{name}` {DAMAGED}");
-            let unseal = |sealed| unseal_under(key, sealed).ok_or_else(damaged);
-            let mut state = stored.as_deref().map(unseal).transpose()?.map(Vec::from);
+            let verify = |checksummed| checksum::verify_keyed(key, checksummed).ok_or_else(damaged);
+            let mut state = stored.as_deref().map(verify).transpose()?.map(Vec::from);
             let folded = self.fold(&mut state, &groups[&**key]);
             folded
                 .map_err(|problem| format!("the state of key {key} cannot be kept: {problem}"))?;
-            *stored = state.map(|state| seal_under(key, state));
+            *stored = state.map(|state| checksum::append_keyed(key, state));
         }
         Ok(session.save_states(run, name, &states).await?)
     }
@@ -169,8 +169,8 @@ impl Engine {
             let unfit = |error: &dyn std::error::Error| {
                 Error::invalid(what(), format!("does not fit the types asked for: {error}"))
             };
-            let state =
-                unseal_under(&key, &state).ok_or_else(|| Error::invalid(what(), DAMAGED))?;
+            let state = checksum::verify_keyed(&key, &state)
+                .ok_or_else(|| Error::invalid(what(), DAMAGED))?;
             let key = serde_json::from_str(&key).map_err(|error| unfit(&error))?;
             Ok((key, decode(state).map_err(|error| unfit(&error))?))
         })

@@ -12,10 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
-use super::POLL;
 use super::receiver::Receiver;
-use crate::job::encode::encode;
-use crate::round_trip::{self, Json};
+use super::watch::POLL;
+use crate::round_trip;
 use crate::source::Source;
 use crate::{Connection, Engine, Error, Operation};
 
@@ -123,17 +122,12 @@ impl<T: Serialize + DeserializeOwned> Inbox<T> {
             let problem = format!("is larger than its inbox of {}; split it", self.capacity);
             return Err(invalid("a batch", problem));
         }
-        let one = |item| match encode(item) {
-            Ok(json) if json.len() <= MAX_ITEM_BYTES => {
-                let checked = round_trip::check::<T, Json>(item, json.as_bytes(), &mut Vec::new());
-                checked
-                    .map(|()| json)
-                    .map_err(|unfit| format!("cannot be stored: {unfit}"))
-            }
+        let one = |item| match round_trip::to_json(item) {
+            Ok(json) if json.len() <= MAX_ITEM_BYTES => Ok(json),
             Ok(_) => Err(format!(
                 "is over {MAX_ITEM_BYTES} bytes as JSON; send a reference to it"
             )),
-            Err(error) => Err(format!("cannot be stored as JSON: {error}")),
+            Err(problem) => Err(problem),
         };
         let encoded = items.iter().map(one).collect::<Result<_, _>>();
         encoded.map_err(|problem| invalid("an item", problem))

@@ -129,6 +129,6 @@ impl OutputFile {
 pub(super) fn as_json<T: Serialize>(items: &Items<T>) -> impl Iterator<Item = String> {
     items.iter().enumerate().filter_map(|(index, item)| {
         let refuse = |error| items.refuse(index, format!("it cannot be written as JSON: {error}"));
-        crate::job::encode(item).map_err(refuse).ok()
+        crate::json::encode(item).map_err(refuse).ok()
     })
 }
