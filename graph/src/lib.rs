@@ -48,16 +48,32 @@
 //! | drain, quiesce or abort | [`Running`] |
 //! | observe | [`Monitor`], [`Account`], [`metrics`] |
 
+// The modules, from the bottom up. Each uses only those before it.
+//
+// - `wait`, `ring`, `edge`, `slab`: waiting, bounded queues and pools. They know of no graph.
+// - `placement`, `plan`, `report`, `metrics`: the values that describe a graph.
+// - `control`: what the nodes and handles of one graph share.
+// - `port`, `stage`: what a node works with: the ends of its edges, and its logic.
+// - `run`: threads, and starting and stopping them.
+// - `build`: from a declaration to a graph that can run.
+// - `node`, and on it `route`, `join`, `window`, `parallel`, `inline`, `concurrent` and `channel`:
+//   the kinds of node, each of which adds its own methods to `Flow` or `GraphBuilder`.
+
 mod build;
+mod channel;
 #[cfg(feature = "tokio")]
 pub mod concurrent;
+mod control;
 mod edge;
 mod inline;
 pub mod join;
 pub mod metrics;
 mod node;
 mod parallel;
+mod placement;
 pub mod plan;
+mod port;
+mod report;
 mod ring;
 pub mod route;
 mod run;
@@ -66,21 +82,24 @@ pub mod stage;
 mod wait;
 pub mod window;
 
+// For `braidway-actors`, which runs its actors as hosted nodes.
+#[doc(hidden)]
+pub use crate::run::Host;
 pub use crate::{
-    build::{Affinity, Boxed, BuildError, Flow, GraphBuilder, Inlining, Upstream},
-    edge::{
-        Edge, Emitter, Inlet, IntoIter, Outlet, Overflow, SendError, SendSink, Sent, Stamped,
-        TryRecvError,
-    },
+    build::{Boxed, BuildError, Flow, GraphBuilder, Inlining, Upstream},
+    edge::{Edge, Overflow, Sent, TryRecvError},
     inline::{EmitError, Inline, InlineEmitter},
     node::{Batch, Batches, Hosted, Then},
     parallel::Parallel,
+    placement::{Affinity, Placed, Placement, PlacementStatus},
     plan::Plan,
-    run::{
-        Aborted, Account, Cause, EdgeAccount, Failure, Graph, Host, Monitor, NodeAccount, Placed,
-        Placement, PlacementStatus, Reaction, ResumeError, Running, StartError, State, StopError,
-        Unfinished, Waiting,
+    port::{Emitter, Inlet, IntoIter, Outlet, SendSink, Stamped},
+    report::{
+        Account, Cause, EdgeAccount, Failure, NodeAccount, Reaction, ResumeError, StartError,
+        State, StopError, Unfinished, Waiting,
     },
+    ring::SendError,
+    run::{Aborted, Graph, Monitor, Running},
     stage::{Output, Stage, StageError},
     wait::Wait,
 };

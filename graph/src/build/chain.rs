@@ -7,10 +7,10 @@
 
 use std::fmt;
 
-use super::{Compiler, EdgeId, NodeId};
+use super::{Compiler, NodeId, topology::EdgeId};
 use crate::{
-    edge::{Receiver, Sender},
-    run::{Pump, Push},
+    port::{Push, Receiver, Sender},
+    run::Pump,
 };
 
 /// The chain of nodes behind a [`Flow`](crate::Flow). Only this crate implements it.

@@ -1,6 +1,6 @@
 //! Why a declaration is not a graph.
 
-use crate::Edge;
+use crate::edge::Edge;
 
 /// A mistake in the declaration of a graph.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -78,7 +78,7 @@ pub enum BuildError {
     Redirect { from: String, to: String },
     /// Nodes could hold every value of a pool while they wait for more.
     #[error(
-        "pool `{pool}` has {capacity} places, all of which may be held while `{node}` waits for more; give it at least {needed}, or let that node hold less"
+        "pool `{pool}` has {capacity} slots, all of which may be held while `{node}` waits for more; give it at least {needed}, or let that node hold less"
     )]
     PoolTooSmall {
         pool: String,

@@ -1,12 +1,13 @@
 //! Deciding which edges become direct calls. Nothing here knows a type or starts anything.
 
 use super::{
-    NodeId, NodeKind, Topology,
-    topology::{EdgeSpec, NodeSpec},
+    NodeId,
+    topology::{EdgeSpec, NodeSpec, Topology},
 };
 use crate::{
-    Affinity, Overflow,
-    plan::{FusionKind, Reason},
+    edge::Overflow,
+    placement::Affinity,
+    plan::{FusionKind, NodeKind, Reason},
     ring::Producers,
 };
 

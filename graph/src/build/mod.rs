@@ -1,6 +1,6 @@
 //! From a declaration to a graph, in three steps.
 //!
-//! 1. Declaring records the untyped [`Topology`], while each [`Flow`] carries the typed chain of
+//! 1. Declaring records the untyped `Topology`, while each [`Flow`] carries the typed chain of
 //!    stages that leads to it. A node that ends a chain leaves a closure in the [`Draft`].
 //! 2. `validate` and `plan` are plain functions of the topology. They make every decision.
 //! 3. The closures run against a [`Compiler`], which carries the plan out from each end upstream.
@@ -8,6 +8,7 @@
 mod builder;
 mod chain;
 mod compiler;
+mod draft;
 mod error;
 mod flow;
 mod fusion;
@@ -18,18 +19,11 @@ mod pools;
 mod topology;
 mod validate;
 
-pub(crate) use self::{
-    builder::Draft,
-    chain::Input,
-    compiler::Compiler,
-    options::NodeOptions,
-    topology::{EdgeId, NodeId, Topology},
-};
 pub use self::{
     builder::GraphBuilder,
     chain::{Boxed, Upstream},
     error::BuildError,
     flow::Flow,
-    options::{Affinity, Inlining},
-    topology::NodeKind,
+    options::Inlining,
 };
+pub(crate) use self::{chain::Input, compiler::Compiler, draft::Draft, topology::NodeId};

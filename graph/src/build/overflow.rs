@@ -4,12 +4,15 @@
 use std::collections::VecDeque;
 
 use super::{Boxed, Flow, Upstream};
-use crate::{Emitter, Overflow, edge::Remedy};
+use crate::{
+    edge::Overflow,
+    port::{Emitter, TypedPolicy},
+};
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     /// Has an item that finds the edge full replace the newest queued item with an equal `key`.
     ///
-    /// The new item takes the old one's place, and the old one is dropped and counted as shed. It
+    /// The new item takes the old one's position, and the old one is dropped and counted as shed. It
     /// may overtake items of other keys, but never one of its own, so a key's latest value arrives
     /// last. With no match the send waits, and while there is room nothing is replaced.
     ///
@@ -20,7 +23,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
             let wanted = key(item);
             queue.iter().rposition(|queued| key(queued) == wanted)
         };
-        self.remedy(Overflow::Coalesce, Remedy::Coalesce(Box::new(matcher)))
+        self.set_policy(Overflow::Coalesce, TypedPolicy::Coalesce(Box::new(matcher)))
     }
 
     /// Sends what finds the edge full down a second flow. Returns this flow and that one.
@@ -31,34 +34,21 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         let (target, full) = (Emitter::unbound(), self.edge);
         let emitter = target.clone();
         let port = Boxed::port(move |sender, compiler| {
-            let (claim, open) = emitter.bind(&sender);
+            let (writer, open) = emitter.bind(&sender);
             open();
-            compiler.state(full).redirect_to(claim);
+            compiler.state(full).redirect_to(writer);
         });
-        let overflow = self.draft.redirect(&self, port);
-        let flow = self.remedy(Overflow::Redirect, Remedy::Redirect(target));
+        let edge = self.draft.topology().add_redirect(full);
+        let overflow = Flow::new(self.draft.clone(), edge, port);
+        let flow = self.set_policy(Overflow::Redirect, target.into_redirect());
         (flow, overflow)
     }
 
-    fn remedy(mut self, policy: Overflow, remedy: Remedy<T>) -> Flow<T> {
+    fn set_policy(mut self, policy: Overflow, typed: TypedPolicy<T>) -> Flow<T> {
         let options = self.options.unwrap_or_default();
         self.options = Some(options.overflow(self.sole_policy(options.overflow, policy)));
         self.map_chain(|chain| {
-            Boxed::port(move |sender, compiler| chain.feed(sender.with_remedy(remedy), compiler))
+            Boxed::port(move |sender, compiler| chain.feed(sender.with_policy(typed), compiler))
         })
-    }
-}
-
-impl<T, C> Flow<T, C> {
-    /// Whichever of two policies is not the default. If neither is, the build fails.
-    pub(super) fn sole_policy(&self, first: Overflow, second: Overflow) -> Overflow {
-        if first == Overflow::Block {
-            return second;
-        }
-        if second != Overflow::Block {
-            let problem = format!("has two overflow policies, {first:?} and {second:?}; keep one");
-            self.draft.invalid_output(self.edge, problem);
-        }
-        first
     }
 }

@@ -1,15 +1,14 @@
 //! Writing the decisions down as the rows of a [`Plan`].
 
 use super::{
-    NodeId, NodeKind, Topology,
+    Inlining, NodeId,
     fusion::{Decisions, Rules, Verdict},
-    topology::EdgeSpec,
+    topology::{EdgeSpec, Topology},
 };
 use crate::{
-    Inlining,
     plan::{
-        Fallback, Fusion, FusionKind, Plan, PlannedEdge, PlannedNode, Purpose, Reason, Runner,
-        Transport,
+        Fallback, Fusion, FusionKind, NodeKind, Plan, PlannedEdge, PlannedNode, Purpose, Reason,
+        Runner, Transport,
     },
     ring::Producers,
 };

@@ -6,7 +6,10 @@
 
 use std::mem;
 
-use super::{BuildError, EdgeId, Topology, topology::NodeSpec};
+use super::{
+    BuildError,
+    topology::{EdgeId, NodeSpec, Topology},
+};
 
 pub(super) fn check(topology: &Topology) -> Result<(), BuildError> {
     for pool in &topology.pools {

@@ -1,48 +1,13 @@
 //! The shape of a graph as it was declared, without types or logic.
 
-use super::{Inlining, NodeOptions};
-use crate::{Edge, ring::Producers};
+use super::{Inlining, options::NodeOptions};
+use crate::{edge::Edge, placement::Affinity, plan::NodeKind, ring::Producers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct NodeId(pub(super) usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EdgeId(pub(super) usize);
-
-/// What a node does, which settles how many edges it has and whether it can be fused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum NodeKind {
-    /// Lets items in.
-    Source,
-    /// Handles one item at a time.
-    Stage,
-    /// Handles several items at a time.
-    BatchStage,
-    /// A stage that runs a loop of its own, such as an async one, or that which puts the outputs
-    /// of parallel copies in order.
-    TaskStage,
-    /// Lets items out.
-    Sink,
-    /// Sends each item down one branch.
-    Dispatch,
-    /// Sends each item down every branch.
-    Broadcast,
-    /// Sends each item down the lane of its key.
-    Partition,
-    /// Groups the items of several inputs.
-    Join,
-    /// Leads several flows into one ring.
-    Merge,
-    /// Is driven by a task, an actor or a thread outside the graph.
-    Hosted,
-}
-
-impl NodeKind {
-    pub(super) fn is_router(self) -> bool {
-        matches!(self, Self::Dispatch | Self::Broadcast | Self::Partition)
-    }
-}
 
 pub(super) struct NodeSpec {
     pub(super) name: String,
@@ -65,6 +30,42 @@ pub(super) struct NodeSpec {
 impl NodeSpec {
     pub(super) fn refuse(&mut self, setting: &'static str, problem: String) {
         self.invalid.get_or_insert((setting, problem));
+    }
+
+    /// Adds what one of its inputs asks for.
+    pub(super) fn apply(&mut self, asked: NodeOptions) {
+        if let Some(problem) = asked.pin.as_ref().and_then(Affinity::problem) {
+            self.refuse("pin", problem);
+        }
+        let has_thread = !matches!(self.kind, NodeKind::Merge | NodeKind::Hosted);
+        // Whether a hosted node gets a thread to pin is known only at the build.
+        let may_pin = self.kind != NodeKind::Merge;
+        if let Err(problem) = set(&mut self.options.pin, asked.pin, may_pin) {
+            self.refuse("pin", problem.to_owned());
+        }
+        if let Err(problem) = set(&mut self.options.wait, asked.wait, has_thread) {
+            self.refuse("wait strategy", problem.to_owned());
+        }
+    }
+}
+
+pub(super) const NO_THREAD: &str = "has no thread of the graph to apply to; remove it";
+
+fn set<V: PartialEq>(
+    slot: &mut Option<V>,
+    value: Option<V>,
+    has_thread: bool,
+) -> Result<(), &'static str> {
+    match value {
+        None => Ok(()),
+        Some(_) if !has_thread => Err(NO_THREAD),
+        Some(_) if slot.is_some() && *slot != value => {
+            Err("differs between its inputs; set it on one")
+        }
+        Some(_) => {
+            *slot = value;
+            Ok(())
+        }
     }
 }
 
@@ -106,16 +107,13 @@ impl EdgeSpec {
 }
 
 #[derive(Default)]
-pub(crate) struct Topology {
+pub(super) struct Topology {
     pub(super) nodes: Vec<NodeSpec>,
     pub(super) edges: Vec<EdgeSpec>,
     pub(super) pools: Vec<PoolSpec>,
 }
 
 impl Topology {
-    /// The port name of a node that has one output.
-    pub(crate) const ONLY_PORT: &str = "out";
-
     pub(super) fn add_node(&mut self, name: &str, kind: NodeKind) -> NodeId {
         self.nodes.push(NodeSpec {
             name: name.trim().to_owned(),

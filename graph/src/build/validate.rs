@@ -2,8 +2,15 @@
 
 use std::collections::HashSet;
 
-use super::{BuildError, NodeKind, Topology, pools, topology::EdgeSpec};
-use crate::{Edge, Overflow, ring::Producers};
+use super::{
+    BuildError, pools,
+    topology::{EdgeSpec, NO_THREAD, Topology},
+};
+use crate::{
+    edge::{Edge, Overflow},
+    plan::NodeKind,
+    ring::Producers,
+};
 
 pub(super) fn validate(graph: &str, topology: &Topology) -> Result<(), BuildError> {
     names(graph, topology)?;
@@ -53,8 +60,8 @@ fn names(graph: &str, topology: &Topology) -> Result<(), BuildError> {
 fn settings(topology: &Topology) -> Result<(), BuildError> {
     for node in &topology.nodes {
         let is_foreign = node.kind == NodeKind::Hosted && !node.has_body;
-        let idle_pin = (is_foreign && node.options.pin.is_some())
-            .then(|| ("pin", super::options::NO_THREAD.to_owned()));
+        let idle_pin =
+            (is_foreign && node.options.pin.is_some()).then(|| ("pin", NO_THREAD.to_owned()));
         if let Some((setting, problem)) = node.invalid.clone().or(idle_pin) {
             return Err(BuildError::InvalidSetting {
                 node: node.name.clone(),

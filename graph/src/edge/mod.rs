@@ -1,39 +1,18 @@
-//! Edges: a ring, the policy for when it is full, and the handles at its ends.
+//! Edges, without their item types: the options of each, its ring's state, and its counts.
 //!
-//! Both ends have one inlined fast path, into or out of slots that are already known of. All else
-//! (overflow policies, other kinds of ring, late binding, waiting) lies behind its failure, and so
-//! costs a flowing edge nothing.
+//! This is all that a graph needs in order to close an edge and to observe it. The ends through
+//! which items pass are in `port`.
 
-mod blocked;
-mod channel;
-mod emitter;
-mod first_with_room;
-mod inlet;
-mod late;
-mod lease;
-mod meter;
-mod offer;
+mod counts;
 mod options;
 mod outcome;
-mod outlet;
-mod policy;
-mod receiver;
-mod sender;
-mod shared;
-mod sink;
-mod stamp;
 mod state;
 
 pub(crate) use self::{
-    blocked::Patience, first_with_room::FirstWithRoom, lease::Claim, meter::EdgeCounts,
-    policy::Remedy, receiver::Receiver, sender::Sender, state::EdgeState,
+    counts::EdgeCounts,
+    state::{EdgeState, Writer, WriterGuard},
 };
 pub use self::{
-    emitter::Emitter,
-    inlet::{Inlet, IntoIter},
     options::{Edge, Overflow},
-    outcome::{SendError, Sent, TryRecvError},
-    outlet::Outlet,
-    sink::SendSink,
-    stamp::Stamped,
+    outcome::{Sent, TryRecvError},
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Wait, ring::Producers};
+use crate::{ring::Producers, wait::Wait};
 
 /// The options of one edge, set with [`Flow::edge`](crate::Flow::edge).
 ///

@@ -19,7 +19,7 @@ struct Setting {
 }
 
 impl Alarm {
-    /// Has the worker attend to the chain at `due`, unless it is to do so sooner.
+    /// Has the worker service the chain at `due`, unless it is to do so sooner.
     pub(super) fn set(&self, due: Instant) {
         let mut setting = self.0.lock();
         setting.due = Some(setting.due.map_or(due, |earlier| earlier.min(due)));

@@ -4,8 +4,11 @@ use std::{sync::Arc, time::Instant};
 
 use super::alarm::Alarm;
 use crate::{
+    control::{Halt, NodeContext, Outputs},
+    metrics::bump,
+    port::Push,
     ring::Backlog,
-    run::{Down, Halt, NodeContext, Outputs, Push, bump},
+    run::Downstream,
 };
 
 /// The most items in one call. Between two calls the graph can close, pause or abort the source.
@@ -25,7 +28,7 @@ pub(super) trait Chain<T>: Send {
 }
 
 pub(super) struct Fused<T, D: Push<T>> {
-    down: Down<T, D>,
+    down: Downstream<T, D>,
     /// Without one, there is no worker, and the sender runs the timers.
     alarm: Option<Arc<Alarm>>,
     /// What the alarm has been set to since the last tick.
@@ -35,7 +38,7 @@ pub(super) struct Fused<T, D: Push<T>> {
 impl<T, D: Push<T>> Fused<T, D> {
     pub(super) fn new(source: NodeContext, down: D, alarm: Option<Arc<Alarm>>) -> Self {
         Self {
-            down: Down::new(source, down, Outputs::All),
+            down: Downstream::new(source, down, Outputs::All),
             alarm,
             announced: None,
         }
@@ -43,7 +46,7 @@ impl<T, D: Push<T>> Fused<T, D> {
 
     /// For a chain without timers, this compiles to nothing.
     #[inline]
-    fn mind_timers(&mut self) -> Result<(), Halt> {
+    fn check_timers(&mut self) -> Result<(), Halt> {
         let Some(deadline) = self.down.push.deadline()? else {
             return Ok(());
         };
@@ -69,20 +72,20 @@ impl<T, D: Push<T>> Fused<T, D> {
 
 impl<T, D: Push<T>> Chain<T> for Fused<T, D> {
     fn push(&mut self, item: T) -> Result<(), Halt> {
-        bump(&self.down.node.tally().surplus, 1);
+        bump(&self.down.node.state().surplus, 1);
         self.down.push.push(item)?;
-        self.mind_timers()
+        self.check_timers()
     }
 
     fn push_some(&mut self, items: &mut Backlog<'_, T>) -> Result<(), Halt> {
         let before = items.len();
         let pushed = items.try_take(STRIDE, |item| self.down.push.push(item));
         bump(
-            &self.down.node.tally().surplus,
+            &self.down.node.state().surplus,
             (before - items.len()) as u64,
         );
         pushed?;
-        self.mind_timers()
+        self.check_timers()
     }
 
     fn tick(&mut self) -> Result<(), Halt> {
@@ -90,7 +93,7 @@ impl<T, D: Push<T>> Chain<T> for Fused<T, D> {
             self.run_timers(deadline)?;
         }
         self.announced = None;
-        self.mind_timers()
+        self.check_timers()
     }
 
     fn finish(&mut self) -> Result<(), Halt> {

@@ -3,14 +3,14 @@
 use std::{fmt, mem, sync::Arc};
 
 use super::{
+    cell::{BoxedChain, ChainCell},
     chain::{Chain, STRIDE},
-    station::{BoxedChain, Station},
 };
 use crate::{
-    Failure, Outlet, SendError,
-    edge::Sender,
-    ring::{Backlog, Borrower},
-    run::Halt,
+    control::Halt,
+    port::{Outlet, Sender},
+    report::Failure,
+    ring::{Backlog, FastSide, SendError},
 };
 
 /// Runs items through the chain of an [inline source](crate::GraphBuilder::inline_source), on the
@@ -28,8 +28,8 @@ use crate::{
 /// let second = emitter.clone();
 /// ```
 pub struct InlineEmitter<T> {
-    chain: Borrower<BoxedChain<T>>,
-    station: Arc<Station<T>>,
+    chain: FastSide<BoxedChain<T>>,
+    cell: Arc<ChainCell<T>>,
     /// Refuses everything, unless the plan fell back on a ring.
     ring: Outlet<T>,
     /// The room in which [`Self::emit_iter`] gathers items.
@@ -49,13 +49,13 @@ pub enum EmitError<T> {
 
 impl<T> InlineEmitter<T> {
     pub(super) fn new(
-        chain: Borrower<BoxedChain<T>>,
-        station: Arc<Station<T>>,
+        chain: FastSide<BoxedChain<T>>,
+        cell: Arc<ChainCell<T>>,
         ring: Sender<T>,
     ) -> Self {
         Self {
             chain,
-            station,
+            cell,
             ring: Outlet::new(ring),
             gathered: Vec::new(),
         }
@@ -77,7 +77,7 @@ impl<T> InlineEmitter<T> {
     #[cold]
     #[inline(never)]
     fn emit_slowly(&mut self, mut item: T) -> Result<(), EmitError<T>> {
-        while self.borrow_chain() {
+        while self.obtain_chain() {
             match self.call(item, |chain, item| chain.push(item)) {
                 Ok(outcome) => return outcome.map_err(|Halt| self.failed()),
                 Err(unsent) => item = unsent,
@@ -98,7 +98,7 @@ impl<T> InlineEmitter<T> {
         while !rest.is_empty() {
             match self.call((), |chain, ()| chain.push_some(&mut rest)) {
                 Ok(outcome) => outcome.map_err(|Halt| self.failed())?,
-                Err(()) if self.borrow_chain() => {}
+                Err(()) if self.obtain_chain() => {}
                 Err(()) => {
                     drop(rest);
                     return self
@@ -139,19 +139,19 @@ impl<T> InlineEmitter<T> {
         Ok(())
     }
 
-    /// Calls the chain with `argument`, or hands that back if the chain is not on loan.
+    /// Calls the chain with `argument`, or hands that back if the chain is not granted.
     #[inline]
     fn call<A>(
         &mut self,
         argument: A,
         method: impl FnOnce(&mut dyn Chain<T>, A) -> Result<(), Halt>,
     ) -> Result<Result<(), Halt>, A> {
-        let (outcome, is_lent) = self.chain.with(|chain| match chain {
+        let (outcome, is_granted) = self.chain.with(|chain| match chain {
             Some(chain) => Ok(method(&mut **chain, argument)),
             None => Err(argument),
         });
-        if !is_lent {
-            self.stand_in();
+        if !is_granted {
+            self.take_over();
         }
         outcome
     }
@@ -159,26 +159,26 @@ impl<T> InlineEmitter<T> {
     /// Does the work of whoever may have found the chain in use.
     #[cold]
     #[inline(never)]
-    fn stand_in(&self) {
-        if self.station.is_inlined() {
-            self.station.attend();
+    fn take_over(&self) {
+        if self.cell.is_inlined() {
+            self.cell.service();
         }
     }
 
-    fn borrow_chain(&mut self) -> bool {
-        self.station.is_inlined() && self.station.lend(&mut self.chain)
+    fn obtain_chain(&mut self) -> bool {
+        self.cell.is_inlined() && self.cell.grant(&mut self.chain)
     }
 
     #[cold]
     fn failed<U>(&self) -> EmitError<U> {
-        let failure = self.station.failure();
+        let failure = self.cell.failure();
         EmitError::Failed(failure.expect("without a handler, a chain halts only by failing"))
     }
 }
 
 impl<T> Drop for InlineEmitter<T> {
     fn drop(&mut self) {
-        self.station.close();
+        self.cell.close();
     }
 }
 

@@ -1,28 +1,25 @@
 //! Inline sources: a chain that runs on the thread that sends to it.
 //!
-//! The `chain` is compiled like any fused run of nodes. Its `station` lends it to the `emitter`,
-//! which calls it without a lock, and calls it back whenever the graph has need of it.
+//! The `chain` is compiled like any fused run of nodes. Its `cell` grants it to the `emitter`,
+//! which calls it without a lock, and revokes it whenever the graph has need of it.
 
 mod alarm;
+mod cell;
 mod chain;
 mod emitter;
-mod station;
 
 pub use self::emitter::{EmitError, InlineEmitter};
-pub(crate) use self::station::InlineControl;
 
 use std::{fmt, sync::Arc};
 
 use self::{
+    cell::{ChainCell, TimerTask},
     chain::Fused,
-    station::{Keeper, Station},
 };
 use crate::{
-    Flow, GraphBuilder, Inlining, Upstream,
-    build::{Compiler, NodeId, NodeKind, Topology},
-    edge::Sender,
-    ring::Producers,
-    run::Push,
+    build::{Compiler, Flow, GraphBuilder, Inlining, NodeId, Upstream},
+    plan::NodeKind,
+    port::{Push, Sender},
 };
 
 impl GraphBuilder {
@@ -57,18 +54,17 @@ impl GraphBuilder {
     ) -> (InlineEmitter<T>, Flow<T, Inline<T>>) {
         let node = self.draft.node(name, NodeKind::Source);
         self.draft.inline(node, inlining);
-        let (station, borrower) = Station::new();
+        let (cell, fast_side) = ChainCell::new();
         let (ring, bind) = Sender::unbound();
         let chain = Inline {
             node,
             inlining,
-            station: Arc::clone(&station),
+            cell: Arc::clone(&cell),
             bind: Box::new(bind),
         };
-        let port = Topology::ONLY_PORT;
         (
-            InlineEmitter::new(borrower, station, ring),
-            self.draft.output(node, port, Producers::One, chain),
+            InlineEmitter::new(fast_side, cell, ring),
+            self.draft.output(node, chain),
         )
     }
 }
@@ -77,7 +73,7 @@ impl GraphBuilder {
 pub struct Inline<T> {
     node: NodeId,
     inlining: Inlining,
-    station: Arc<Station<T>>,
+    cell: Arc<ChainCell<T>>,
     /// Gives the emitter a ring, if the plan falls back on one.
     bind: Box<dyn FnOnce(Sender<T>) + Send>,
 }
@@ -89,17 +85,16 @@ impl<T: Send + 'static> Upstream for Inline<T> {
         let source = compiler.context(self.node);
         let alarm = (self.inlining == Inlining::WithWorker).then(Arc::default);
         if let Some(alarm) = alarm.clone() {
-            let station = Arc::clone(&self.station);
-            compiler.add_task(self.node, Keeper { station, alarm });
+            let cell = Arc::clone(&self.cell);
+            compiler.add_task(self.node, TimerTask { cell, alarm });
         }
         let chain = Box::new(Fused::new(source.clone(), down, alarm.clone()));
-        let presence = compiler.add_inline(self.node, self.station.clone());
-        self.station.install(chain, source, alarm, presence);
+        let keep_alive = compiler.add_inline(self.node, self.cell.clone());
+        self.cell.install(chain, source, alarm, keep_alive);
     }
 
     fn feed(self, sender: Sender<T>, compiler: &mut Compiler) {
-        let claim = Arc::clone(sender.claim().expect("the compiler's senders are bound"));
-        compiler.add_source(claim, move || (self.bind)(sender));
+        compiler.add_single_source(sender, self.bind);
     }
 }
 

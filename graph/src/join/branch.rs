@@ -2,7 +2,10 @@
 
 use std::{fmt, hash::Hash};
 
-use crate::{Flow, Stamped, Upstream};
+use crate::{
+    build::{Flow, Upstream},
+    port::Stamped,
+};
 
 /// One input of a join: a flow of [`Stamped`] items, whose stamps are the keys, or any flow given to
 /// [`on`]. Only this crate implements it.

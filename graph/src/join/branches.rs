@@ -1,4 +1,4 @@
-//! The shapes that a join's inputs can have. Each input knows its own place among a group's values,
+//! The shapes that a join's inputs can have. Each input knows its own field among a group's values,
 //! so that the join itself need not know their types.
 
 use std::{
@@ -13,9 +13,9 @@ use super::{
     groups::{Blank, Groups, Ready, Share},
 };
 use crate::{
-    StageError,
     build::{Compiler, Draft, NodeId},
-    edge::Receiver,
+    port::Receiver,
+    stage::StageError,
 };
 
 /// The inputs of a join, each a [`Branch`] with the same type of key. Only this crate implements it.
@@ -147,7 +147,7 @@ impl<'a, K: Hash + Eq + Clone + 'static, V: 'static> Inputs<'a, K, V> {
     fn add<B: Branch<Key = K>>(
         &mut self,
         branch: B,
-        place: impl Fn(&mut V) -> &mut Option<B::Value> + Send + 'static,
+        field: impl Fn(&mut V) -> &mut Option<B::Value> + Send + 'static,
     ) {
         let (flow, split) = branch.into_parts();
         let input = self.draft.input(self.node, flow);
@@ -157,7 +157,7 @@ impl<'a, K: Hash + Eq + Clone + 'static, V: 'static> Inputs<'a, K, V> {
                 receiver: input.receiver(compiler),
                 branch,
                 split,
-                place,
+                field,
             })
         }));
     }
@@ -197,7 +197,7 @@ struct Typed<T, S, P> {
     receiver: Receiver<T>,
     branch: usize,
     split: S,
-    place: P,
+    field: P,
 }
 
 impl<T: Send, K: Hash + Eq + Clone, V, X, S, P> Reader<K, V> for Typed<T, S, P>
@@ -214,7 +214,7 @@ where
             return Ok(Read::Nothing);
         };
         let (key, value) = (self.split)(item);
-        let put = |values: &mut V| *(self.place)(values) = Some(value);
+        let put = |values: &mut V| *(self.field)(values) = Some(value);
         groups.add(key, self.branch, put).map(Read::Item)
     }
 }

@@ -40,19 +40,20 @@
 //! # A full join
 //!
 //! A join reads its inputs in turn until [`Join::DEFAULT_CAPACITY`] groups are open. Then
-//! [`Join::all_of`] holds back the inputs that have supplied the oldest group, so a branch that is
-//! only slow loses nothing. That group is evicted, and follows [`Missing`], only if a branch that it
-//! lacks has ended, or has supplied a group that opened 32,768 or more groups later.
+//! [`Join::all_of`] stops reading the inputs that have supplied the oldest group, so a branch that
+//! is only slow loses nothing. That group is evicted, and follows [`Missing`], only if a branch that
+//! it lacks has ended, or has supplied a group that opened 32,768 or more groups later.
 //!
-//! A branch that sends nothing looks like a slow one. If it is starved by the input that is held
-//! back, the graph fails as [stalled](crate::Cause::Stalled); if it has a source of its own, the
+//! A branch that sends nothing looks like a slow one. If it is starved by the input that is left
+//! unread, the graph fails as [stalled](crate::Cause::Stalled); if it has a source of its own, the
 //! join waits for it. Give such a join a [`Join::timeout`] or a [`Join::capacity`], and say with
 //! [`Join::missing`] what becomes of the groups that these end.
 //!
-//! With a capacity, and in [`Join::any_of`], no input is held back: a new group evicts the oldest.
+//! With a capacity, and in [`Join::any_of`], every input is read: a new group evicts the oldest.
 
 mod branch;
 mod branches;
+mod group;
 mod groups;
 mod options;
 mod task;
@@ -60,43 +61,16 @@ mod task;
 pub use self::{
     branch::{Branch, On, on},
     branches::{Branches, OneToMany, one_to_many},
+    group::{Group, Reason},
     options::{Duplicates, Join, Missing},
 };
 
 use self::task::Joined;
 use crate::{
-    Flow, GraphBuilder, Stage, Upstream,
-    build::{NodeKind, Topology},
-    ring::Producers,
-    stage::Map,
+    build::{Flow, GraphBuilder, Upstream},
+    plan::NodeKind,
+    stage::{Map, Stage},
 };
-
-/// The values that a join has gathered for one key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Group<K, V> {
-    /// The key, or stamp, that they share.
-    pub key: K,
-    /// An `Option` for each branch, in the shape of the [`Branches`]: a tuple, an array or a `Vec`.
-    pub values: V,
-    /// Why the group is passed on now.
-    pub reason: Reason,
-}
-
-/// Why a join passes a group on. Branches are numbered from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    /// Every branch has supplied a value, and this one came last.
-    Complete(usize),
-    /// This branch came first, in [`Join::any_of`].
-    First(usize),
-    /// The group's timeout passed.
-    TimedOut,
-    /// It was the oldest group, and a new one needed its place.
-    Evicted,
-    /// Every input has ended.
-    Ended,
-}
 
 impl GraphBuilder {
     /// Adds a node that groups the items of `branches` by key, and passes on what `combine` makes of
@@ -151,6 +125,6 @@ impl GraphBuilder {
             share,
             combiner,
         };
-        draft.output(node, Topology::ONLY_PORT, Producers::One, chain.boxed())
+        draft.output(node, chain.boxed())
     }
 }

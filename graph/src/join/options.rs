@@ -86,7 +86,7 @@ impl Join {
         self.capacity.unwrap_or(Self::DEFAULT_CAPACITY)
     }
 
-    /// Whether a full join holds back the inputs that lead.
+    /// Whether a full join stops reading the inputs that lead.
     pub(super) fn waits_when_full(&self) -> bool {
         self.capacity.is_none() && !self.on_first
     }

@@ -12,11 +12,13 @@ use super::{
     groups::{Blank, Groups, Ready, Share, Unmatched},
 };
 use crate::{
-    Stage, Upstream,
-    build::{Compiler, NodeId},
+    build::{Compiler, NodeId, Upstream},
+    control::{Halt, NodeContext},
     metrics::Counter,
     node::Grouped,
-    run::{Awaiting, Halt, NodeContext, Push, Task, Waiter},
+    port::Push,
+    run::{Awaiting, Task, Waiter},
+    stage::Stage,
 };
 
 /// How many items one input may give before the join looks again at the clock and at the inputs that
@@ -75,7 +77,8 @@ impl<K: Hash + Eq + Clone, V, L: Push<Ready<K, V>>> Joiner<K, V, L> {
                 Poll::Pending => {}
             }
         }
-        let can_read = |n: usize| ready & (1 << n) != 0 && !self.groups.holds_back(n, self.ended);
+        let can_read =
+            |n: usize| ready & (1 << n) != 0 && !self.groups.leaves_unread(n, self.ended);
         if (0..self.inputs.len()).any(can_read) {
             Poll::Ready(true)
         } else if self.ended.count_ones() as usize == self.inputs.len() {
@@ -85,10 +88,10 @@ impl<K: Hash + Eq + Clone, V, L: Push<Ready<K, V>>> Joiner<K, V, L> {
         }
     }
 
-    /// Takes an item from `branch` unless it is held back, and returns whether it did.
+    /// Takes an item from `branch` unless it is to be left unread, and returns whether it did.
     #[inline]
     fn take(&mut self, branch: usize) -> Result<bool, Halt> {
-        if self.groups.holds_back(branch, self.ended) {
+        if self.groups.leaves_unread(branch, self.ended) {
             return Ok(false);
         }
         let read = self

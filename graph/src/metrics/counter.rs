@@ -1,5 +1,7 @@
 //! The events that a node counts.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 /// Something that a node counts. Those that record a loss are always kept, and the others only
 /// with counters switched on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,8 +30,8 @@ pub enum Counter {
     /// Calls that were tried again.
     Retries,
     /// Items that a router gave to a branch.
-    LanePicks,
-    /// Lanes that reached their hot threshold.
+    BranchPicks,
+    /// Branches that reached their hot threshold.
     HotSignals,
 }
 
@@ -39,4 +41,10 @@ impl Counter {
     pub(crate) const fn is_always_kept(self) -> bool {
         (self as usize) < Self::Joined as usize
     }
+}
+
+/// Adds to a figure that one thread at a time writes, which takes no locked instruction.
+#[inline]
+pub(crate) fn bump(figure: &AtomicU64, by: u64) {
+    figure.store(figure.load(Relaxed).wrapping_add(by), Relaxed);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::run::bump;
+use super::bump;
 
 /// Each doubling is cut into `1 << PRECISION` buckets.
 const PRECISION: u32 = 3;

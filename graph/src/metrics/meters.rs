@@ -7,25 +7,18 @@ use std::{
 
 use crossbeam_utils::CachePadded;
 
-use super::{Counter, Switches, histogram::Recorder};
-use crate::run::{WiredEdge, Wiring, bump};
-
-pub(crate) struct Meters {
-    /// One for each node, in use if a thread begins there.
-    pub(crate) workers: Vec<WorkerMeter>,
-    pub(crate) edges: Vec<EdgeMeter>,
-    observes_workers: bool,
-}
+use super::{Counter, Recorder, Switches, bump};
+use crate::edge::EdgeState;
 
 pub(crate) struct WorkerMeter {
     pub(crate) counts: Option<Box<CachePadded<WorkerCounts>>>,
-    pub(super) batch_size: Option<Recorder>,
-    pub(super) service_time: Option<Recorder>,
+    pub(crate) batch_size: Option<Recorder>,
+    pub(crate) service_time: Option<Recorder>,
 }
 
 #[derive(Default)]
 pub(crate) struct WorkerCounts {
-    pub(super) batches: AtomicU64,
+    pub(crate) batches: AtomicU64,
     pub(crate) spins: AtomicU64,
     pub(crate) yields: AtomicU64,
     pub(crate) parks: AtomicU64,
@@ -34,32 +27,18 @@ pub(crate) struct WorkerCounts {
 pub(crate) struct EdgeMeter {
     /// What the producing node has counted of this branch.
     pub(crate) counters: [AtomicU64; Counter::COUNT],
-    pub(super) residence: Option<Arc<Recorder>>,
-}
-
-impl Meters {
-    /// Also switches on what the edges measure, so it must come before any is opened.
-    pub(crate) fn new(wiring: &Wiring, switches: Switches) -> Self {
-        let workers = wiring.nodes.iter().map(|_| WorkerMeter {
-            counts: switches.counters.then(Box::default),
-            batch_size: switches.histograms.then(Recorder::new),
-            service_time: switches.histograms.then(Recorder::new),
-        });
-        let edges = wiring.edges.iter();
-        Self {
-            workers: workers.collect(),
-            edges: edges.map(|e| EdgeMeter::new(wiring, e, switches)).collect(),
-            observes_workers: switches.counters || switches.histograms || switches.tracing,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn observes_workers(&self) -> bool {
-        self.observes_workers
-    }
+    pub(crate) residence: Option<Arc<Recorder>>,
 }
 
 impl WorkerMeter {
+    pub(crate) fn new(switches: Switches) -> Self {
+        Self {
+            counts: switches.counters.then(Box::default),
+            batch_size: switches.histograms.then(Recorder::new),
+            service_time: switches.histograms.then(Recorder::new),
+        }
+    }
+
     pub(crate) fn record_batch(&self, items: u64, began: Option<Instant>) {
         if let Some(counts) = &self.counts {
             bump(&counts.batches, 1);
@@ -74,25 +53,26 @@ impl WorkerMeter {
 }
 
 impl EdgeMeter {
-    fn new(wiring: &Wiring, edge: &WiredEdge, switches: Switches) -> Self {
+    /// Also switches on what `edge` measures, so it must come before that is opened. `names` are
+    /// those of the graph, the producer and the consumer.
+    pub(crate) fn new(edge: Option<&EdgeState>, names: [&str; 3], switches: Switches) -> Self {
         let mut meter = Self {
             counters: Default::default(),
             residence: None,
         };
-        let Some(ring) = &edge.ring else {
+        let Some(edge) = edge else {
             return meter;
         };
         if switches.counters {
-            ring.enable_counters();
+            edge.enable_counters();
         }
         if switches.residence {
             let recorder = Arc::clone(meter.residence.insert(Arc::new(Recorder::new())));
-            ring.enable_residence(move |stay| recorder.record(nanos(stay)));
+            edge.enable_residence(move |stay| recorder.record(nanos(stay)));
         }
         if switches.tracing {
-            let graph = wiring.graph.clone();
-            let [from, to] = [edge.from, edge.to].map(|node| wiring.nodes[node].name.clone());
-            ring.on_block(move || {
+            let [graph, from, to] = names.map(str::to_owned);
+            edge.on_block(move || {
                 tracing::debug!(target: "braidway_graph", graph, from, to, "edge full");
             });
         }

@@ -22,28 +22,17 @@
 mod counter;
 mod histogram;
 mod meters;
-mod snapshot;
+mod reading;
 mod switches;
 
-pub(crate) use self::meters::Meters;
 pub use self::{
     counter::Counter,
     histogram::Histogram,
-    snapshot::{EdgeMetrics, Metrics, NodeMetrics, WorkerState},
+    reading::{EdgeMetrics, Metrics, NodeMetrics, WorkerState},
     switches::Switches,
 };
-
-/// Emits an event at a level, with the graph's name, if the graph of this `Control` traces.
-macro_rules! trace {
-    ($control:expr, $level:ident, $($event:tt)+) => {
-        if $control.settings.switches.tracing {
-            tracing::event!(
-                target: "braidway_graph",
-                tracing::Level::$level,
-                graph = $control.wiring.graph,
-                $($event)+
-            );
-        }
-    };
-}
-pub(crate) use trace;
+pub(crate) use self::{
+    counter::bump,
+    histogram::Recorder,
+    meters::{EdgeMeter, WorkerCounts, WorkerMeter},
+};

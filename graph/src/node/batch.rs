@@ -11,12 +11,13 @@ use super::{
     sink::{Consume, Nowhere},
 };
 use crate::{
-    Boxed, Edge, Flow, Stage, StageError, Upstream,
-    build::{Compiler, Draft, Input, NodeKind, Topology},
-    edge::Receiver,
-    ring::Producers,
-    run::{Awaiting, Halt, NodeContext, Push, Task, Waiter},
-    stage::{Context, Map},
+    build::{Boxed, Compiler, Draft, Flow, Input, Upstream},
+    control::{Halt, NodeContext},
+    edge::Edge,
+    plan::NodeKind,
+    port::{Push, Receiver},
+    run::{Awaiting, Task, Waiter},
+    stage::{Context, Map, Stage, StageError},
 };
 
 /// How the items of an edge are gathered into batches, set with [`Flow::batches`].
@@ -90,7 +91,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Batches<T, C> {
     {
         let (draft, chain) = self.node(name, stage);
         let node = chain.input.node;
-        draft.output(node, Topology::ONLY_PORT, Producers::One, chain.boxed())
+        draft.output(node, chain.boxed())
     }
 
     /// Adds a node that replaces each batch with what `convert` makes of it.

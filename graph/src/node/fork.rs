@@ -1,11 +1,10 @@
 //! A second output, for what a node sets aside.
 
 use crate::{
-    Boxed, Flow, Upstream,
-    build::{Draft, NodeId, Topology},
-    edge::Sender,
-    ring::Producers,
-    run::{Halt, Push},
+    build::{Draft, Flow, NodeId, Upstream},
+    control::Halt,
+    plan::ONLY_PORT,
+    port::{Push, Sender},
 };
 
 impl Draft {
@@ -17,17 +16,10 @@ impl Draft {
         aside: &str,
         chain: impl Upstream<Item = Result<T, E>>,
     ) -> (Flow<T>, Flow<E>) {
-        let (ok, ok_flow) = self.port(node, Topology::ONLY_PORT);
+        let (ok, ok_flow) = self.port(node, ONLY_PORT);
         let (err, err_flow) = self.port(node, aside);
         self.defer(move |compiler| chain.fuse(Fork { ok, err }, compiler));
         (ok_flow, err_flow)
-    }
-
-    /// Adds an output to `node`. Its sender is bound before any thread starts.
-    pub(crate) fn port<T: Send + 'static>(&self, node: NodeId, name: &str) -> (Sender<T>, Flow<T>) {
-        let (sender, bind) = Sender::unbound();
-        let chain = Boxed::port(move |bound, _| bind(bound));
-        (sender, self.output(node, name, Producers::One, chain))
     }
 }
 

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use crate::{
-    Boxed, Emitter, Flow, GraphBuilder, Host, Inlet, Outlet, StageError, Upstream,
-    build::{Draft, NodeId, NodeKind},
-    edge::Receiver,
+    build::{Boxed, Draft, Flow, GraphBuilder, NodeId, Upstream},
+    plan::NodeKind,
+    port::{Emitter, Inlet, Outlet, Receiver},
     ring::Producers,
-    run::Body,
+    run::{Body, Host},
+    stage::StageError,
 };
 
 /// Declares the ports of a node that a task, an actor or a thread of yours drives.
@@ -34,7 +35,7 @@ pub struct Hosted {
 }
 
 impl GraphBuilder {
-    /// Adds a node for which the graph starts no thread, unless [`Hosted::run`] asks for one.
+    /// Adds a node for which the graph starts no thread.
     pub fn hosted(&mut self, name: impl Into<String>) -> Hosted {
         Hosted {
             node: self.draft.node(name, NodeKind::Hosted),
@@ -68,13 +69,13 @@ impl Hosted {
         let emitter = Emitter::unbound();
         let handle = emitter.clone();
         let chain = Boxed::port(move |sender, _| {
-            let (_claim, open) = emitter.bind(&sender);
+            let (_writer, open) = emitter.bind(&sender);
             open();
         });
         (
             handle,
             self.draft
-                .output(self.node, &port.into(), Producers::Many, chain),
+                .named_output(self.node, &port.into(), Producers::Many, chain),
         )
     }
 
@@ -82,6 +83,7 @@ impl Hosted {
     ///
     /// The graph does not end before it has returned, and its error or panic fails the node. What it
     /// captures is dropped after that is on record, so let it keep the node's outlets.
+    #[doc(hidden)]
     pub fn run(self, body: impl FnMut(&Host) -> Result<(), StageError> + Send + 'static) {
         let id = self.node;
         self.draft.give_thread(id);

@@ -3,22 +3,24 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    Output, SendError, Sent, Stage, StageError,
-    edge::Patience,
-    metrics::Counter,
-    run::{Down, Halt, NodeContext, Outputs, Push, bump},
-    stage::Context,
+    control::{Halt, NodeContext, Outputs},
+    edge::Sent,
+    metrics::{Counter, bump},
+    port::{MaxWait, Push},
+    ring::SendError,
+    run::Downstream,
+    stage::{Context, Output, Stage, StageError},
 };
 
 /// A stage, and everything that runs after it on the same thread.
 pub(crate) struct StageLogic<S, U, D: Push<U>> {
     stage: S,
-    down: Down<U, D>,
+    down: Downstream<U, D>,
 }
 
 impl<S, U, D: Push<U>> StageLogic<S, U, D> {
     pub(crate) fn new(stage: S, down: D, node: NodeContext) -> Self {
-        let down = Down::new(node, down, Outputs::BeyondInputs);
+        let down = Downstream::new(node, down, Outputs::BeyondInputs);
         Self { stage, down }
     }
 
@@ -27,22 +29,22 @@ impl<S, U, D: Push<U>> StageLogic<S, U, D> {
     fn call(
         &mut self,
         inputs: u64,
-        method: impl FnOnce(&mut S, &mut Downstream<'_, D>) -> Result<(), StageError>,
+        method: impl FnOnce(&mut S, &mut StageOutput<'_, D>) -> Result<(), StageError>,
     ) -> Result<(), Halt> {
         let node = &self.down.node;
-        let mut out = Downstream {
+        let mut out = StageOutput {
             down: &mut self.down.push,
             node,
             made: 0,
             halted_at: None,
         };
         let outcome = node.guard(|| method(&mut self.stage, &mut out));
-        let Downstream {
+        let StageOutput {
             made, halted_at, ..
         } = out;
         // For a stage that always makes one item of one, this compiles to nothing.
         if made != inputs {
-            bump(&node.tally().surplus, made.wrapping_sub(inputs));
+            bump(&node.state().surplus, made.wrapping_sub(inputs));
         }
         if outcome.is_ok() && halted_at.is_none() {
             return Ok(());
@@ -97,7 +99,7 @@ pub(crate) struct Grouped<S, U, D: Push<U>>(StageLogic<S, U, D>);
 
 impl<S, U, D: Push<U>> Grouped<S, U, D> {
     pub(crate) fn new(stage: S, down: D, node: NodeContext) -> Self {
-        let down = Down::new(node, down, Outputs::All);
+        let down = Downstream::new(node, down, Outputs::All);
         Self(StageLogic { stage, down })
     }
 }
@@ -106,7 +108,7 @@ impl<T, U: 'static, S: Stage<T, Out = U>, D: Push<U>> Push<(T, u64)> for Grouped
     #[inline]
     fn push(&mut self, (item, inputs): (T, u64)) -> Result<(), Halt> {
         // The call counts only the outputs beyond its inputs.
-        bump(&self.0.down.node.tally().surplus, inputs);
+        bump(&self.0.down.node.state().surplus, inputs);
         self.0.call(inputs, |stage, out| stage.process(item, out))
     }
 
@@ -125,7 +127,7 @@ impl<T, U: 'static, S: Stage<T, Out = U>, D: Push<U>> Push<(T, u64)> for Grouped
 }
 
 /// A stage's output during one call. It remembers a halt, which [`Output::push`] cannot return.
-struct Downstream<'a, D> {
+struct StageOutput<'a, D> {
     down: &'a mut D,
     node: &'a NodeContext,
     made: u64,
@@ -133,16 +135,16 @@ struct Downstream<'a, D> {
     halted_at: Option<u64>,
 }
 
-impl<D> Downstream<'_, D> {
+impl<D> StageOutput<'_, D> {
     /// An item that a full edge hands back is still the stage's, so it does not count as made.
     #[inline]
-    fn offer<T>(&mut self, item: T, patience: Patience) -> Result<Sent, SendError<T>>
+    fn offer<T>(&mut self, item: T, max_wait: MaxWait) -> Result<Sent, SendError<T>>
     where
         D: Push<T>,
     {
         let outcome = match self.halted_at {
             Some(_) => Ok(Err(SendError::Closed(item))),
-            None => self.down.offer(item, patience),
+            None => self.down.offer(item, max_wait),
         };
         if !matches!(outcome, Ok(Err(SendError::Full(_) | SendError::Timeout(_)))) {
             self.made += 1;
@@ -155,7 +157,7 @@ impl<D> Downstream<'_, D> {
     }
 }
 
-impl<T, D: Push<T>> Output<T> for Downstream<'_, D> {
+impl<T, D: Push<T>> Output<T> for StageOutput<'_, D> {
     #[inline(always)]
     fn push(&mut self, item: T) {
         self.made += 1;
@@ -165,11 +167,11 @@ impl<T, D: Push<T>> Output<T> for Downstream<'_, D> {
     }
 
     fn try_push(&mut self, item: T) -> Result<Sent, SendError<T>> {
-        self.offer(item, Patience::Never)
+        self.offer(item, MaxWait::Zero)
     }
 
     fn push_timeout(&mut self, item: T, timeout: Duration) -> Result<Sent, SendError<T>> {
-        self.offer(item, Patience::Within(timeout))
+        self.offer(item, MaxWait::Within(timeout))
     }
 
     fn is_closed(&self) -> bool {

@@ -1,8 +1,8 @@
 //! Merge: several flows into one ring.
 
 use crate::{
-    Boxed, Flow, GraphBuilder, Upstream,
-    build::{Draft, NodeKind, Topology},
+    build::{Boxed, Draft, Flow, GraphBuilder, Upstream},
+    plan::{NodeKind, ONLY_PORT},
     ring::Producers,
 };
 
@@ -38,6 +38,6 @@ impl Draft {
                 input.chain.feed(sender, compiler);
             }
         });
-        self.output(node, Topology::ONLY_PORT, Producers::Many, port)
+        self.named_output(node, ONLY_PORT, Producers::Many, port)
     }
 }

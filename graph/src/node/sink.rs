@@ -3,11 +3,13 @@
 
 use std::convert::Infallible;
 
+use super::Then;
 use crate::{
-    Flow, Output, Stage, StageError, Then, Upstream,
-    build::NodeKind,
-    run::{Halt, Push},
-    stage::Context,
+    build::{Flow, Upstream},
+    control::Halt,
+    plan::NodeKind,
+    port::Push,
+    stage::{Context, Output, Stage, StageError},
 };
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
@@ -35,8 +37,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         name: impl Into<String>,
         consume: impl FnMut(T, Context<'_>) -> Result<(), E> + Send + 'static,
     ) {
-        let draft = self.draft.clone();
-        let input = draft.input(draft.node(name, NodeKind::Sink), self);
+        let (draft, input) = self.lead_into(name, NodeKind::Sink);
         let chain = Then::new(input, Consume(consume));
         draft.defer(move |compiler| chain.fuse(Nowhere, compiler));
     }

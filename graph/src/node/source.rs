@@ -1,11 +1,9 @@
 //! Sources: where items enter. They are open from the graph's start until it is closed.
 
-use std::sync::Arc;
-
 use crate::{
-    Boxed, Emitter, Flow, GraphBuilder, Outlet, Stamped,
-    build::{NodeKind, Topology},
-    edge::Sender,
+    build::{Boxed, Flow, GraphBuilder},
+    plan::{NodeKind, ONLY_PORT},
+    port::{Emitter, Outlet, Sender, Stamped},
     ring::Producers,
 };
 
@@ -15,8 +13,8 @@ impl GraphBuilder {
         let emitter = Emitter::unbound();
         let handle = emitter.clone();
         let port = Boxed::port(move |sender, compiler| {
-            let (claim, open) = emitter.bind(&sender);
-            compiler.add_source(claim, open);
+            let (writer, open) = emitter.bind(&sender);
+            compiler.add_source(writer, open);
         });
         (handle, self.source_node(name, Producers::Many, port))
     }
@@ -27,10 +25,7 @@ impl GraphBuilder {
         name: impl Into<String>,
     ) -> (Outlet<T>, Flow<T>) {
         let (handle, bind) = Sender::unbound();
-        let port = Boxed::port(move |sender: Sender<T>, compiler| {
-            let claim = Arc::clone(sender.claim().expect("the compiler's senders are bound"));
-            compiler.add_source(claim, move || bind(sender));
-        });
+        let port = Boxed::port(move |sender, compiler| compiler.add_single_source(sender, bind));
         (
             Outlet::new(handle),
             self.source_node(name, Producers::One, port),
@@ -48,8 +43,8 @@ impl GraphBuilder {
         let emitter = Emitter::unbound();
         let handle = emitter.clone();
         let port = Boxed::port(move |sender, compiler| {
-            let (claim, open) = emitter.bind_stamping(&sender);
-            compiler.add_source(claim, open);
+            let (writer, open) = emitter.bind_stamping(&sender);
+            compiler.add_source(writer, open);
         });
         (handle, self.source_node(name, Producers::Many, port))
     }
@@ -61,7 +56,6 @@ impl GraphBuilder {
         port: Boxed<T>,
     ) -> Flow<T> {
         let node = self.draft.node(name, NodeKind::Source);
-        self.draft
-            .output(node, Topology::ONLY_PORT, producers, port)
+        self.draft.named_output(node, ONLY_PORT, producers, port)
     }
 }

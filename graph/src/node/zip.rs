@@ -3,12 +3,12 @@
 use std::task::{Poll, Waker, ready};
 
 use crate::{
-    Boxed, Flow, Upstream,
-    build::{Compiler, Input, NodeKind, Topology},
-    edge::Receiver,
+    build::{Boxed, Compiler, Flow, Input, Upstream},
+    control::{Halt, NodeContext},
     metrics::Counter,
-    ring::Producers,
-    run::{Awaiting, Halt, NodeContext, Push, Task, Waiter},
+    plan::NodeKind,
+    port::{Push, Receiver},
+    run::{Awaiting, Task, Waiter},
 };
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
@@ -40,7 +40,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         let node = draft.node(name, NodeKind::Join);
         let left = self.boxed();
         let chain = Zipped(draft.input(node, left), draft.input(node, right), rest);
-        draft.output(node, Topology::ONLY_PORT, Producers::One, chain.boxed())
+        draft.output(node, chain.boxed())
     }
 }
 

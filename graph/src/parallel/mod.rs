@@ -6,14 +6,13 @@
 mod ordered;
 
 use crate::{
-    Edge, Flow, Stage, Upstream,
-    build::{Compiler, Input, NodeId, NodeKind, Topology},
-    edge::FirstWithRoom,
-    node::StageLogic,
-    ring::Producers,
+    build::{Flow, NodeId, Upstream},
+    edge::Edge,
+    node::Then,
+    plan::NodeKind,
+    port::FirstWithRoom,
     route::Router,
-    run::Push,
-    stage::Map,
+    stage::{Map, Stage},
 };
 
 /// The options of [`Flow::parallel`]. A number converts into that many copies, in order.
@@ -62,7 +61,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     ///
     /// A copy may make any number of outputs of an item. Copies share no state, and any item may go
     /// to any of them; for state by key, use [`Self::partition`]. If order is kept, what the copies
-    /// hand over in [`Stage::finish`] comes last, and what their timers make is not held back.
+    /// hand over in [`Stage::finish`] comes last, and what their timers make waits for no turn.
     ///
     /// A failure is reported under `name`. In the plan and the account, `name` deals the items,
     /// `name[0]` and so on are the copies, and `name[out]` gathers their outputs. A single copy is
@@ -89,13 +88,13 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         };
         let gather = format!("{}[out]", copies.name);
         if options.ordered {
-            let lanes = router.in_turn("copy count", options.copies);
-            let lanes = copies.run(lanes, ordered::Marked(stage));
-            ordered::gather(&draft, gather, lanes, copies.edge)
+            let branches = router.in_turn("copy count", options.copies);
+            let branches = copies.run(branches, ordered::Marked(stage));
+            ordered::gather(&draft, gather, branches, copies.edge)
         } else {
-            let (senders, lanes) = router.branches("copy count", options.copies);
+            let (senders, branches) = router.branches("copy count", options.copies);
             router.run(|node| FirstWithRoom::new(senders, node));
-            draft.merge(gather, copies.run(lanes, stage))
+            draft.merge(gather, copies.run(branches, stage))
         }
     }
 
@@ -134,39 +133,19 @@ struct Copies<'a> {
 }
 
 impl Copies<'_> {
-    /// Leads each lane through a clone of `stage`.
+    /// Leads each branch through a clone of `stage`.
     fn run<T: Send + 'static, S: Stage<T, Out: Send + 'static> + Clone>(
         self,
-        lanes: Vec<Flow<T>>,
+        branches: Vec<Flow<T>>,
         stage: S,
     ) -> Vec<Flow<S::Out>> {
-        let copies = lanes.into_iter().enumerate().map(|(n, lane)| {
-            let draft = lane.draft.clone();
-            let node = draft.node(format!("{}[{n}]", self.name), NodeKind::Stage);
-            let copy = OneCopy {
-                input: draft.input(node, lane.edge(self.edge)),
-                stage: stage.clone(),
-                owner: self.owner,
-            };
-            draft.output(node, Topology::ONLY_PORT, Producers::One, copy.boxed())
+        let copies = branches.into_iter().enumerate().map(|(n, branch)| {
+            let name = format!("{}[{n}]", self.name);
+            let (draft, input) = branch.edge(self.edge).lead_into(name, NodeKind::Stage);
+            let node = input.node;
+            let copy = Then::new(input, stage.clone()).blaming(self.owner);
+            draft.output(node, copy.boxed())
         });
         copies.collect()
-    }
-}
-
-struct OneCopy<C, S> {
-    input: Input<C>,
-    stage: S,
-    owner: NodeId,
-}
-
-impl<C: Upstream, S: Stage<C::Item, Out: Send + 'static>> Upstream for OneCopy<C, S> {
-    type Item = S::Out;
-
-    fn fuse(self, down: impl Push<S::Out>, compiler: &mut Compiler) {
-        let owner = compiler.context(self.owner);
-        let node = compiler.context(self.input.node).blaming(&owner);
-        self.input
-            .attach(StageLogic::new(self.stage, down, node), compiler);
     }
 }

@@ -1,8 +1,9 @@
 //! Putting the outputs of parallel copies back in order, with no buffer but their edges.
 //!
 //! Items are dealt in turn, and each copy marks where the outputs of one item end. The gatherer
-//! reads one lane up to that mark, and then the next. So it only ever waits for the oldest item in
-//! the stage, whose copy has nothing older to do and an edge that is being read: it cannot deadlock.
+//! reads one branch up to that mark, and then the next. So it only ever waits for the oldest item
+//! in the stage, whose copy has nothing older to do and an edge that is being read: it cannot
+//! deadlock.
 
 use std::{
     task::{Poll, Waker},
@@ -10,17 +11,18 @@ use std::{
 };
 
 use crate::{
-    Boxed, Edge, Flow, Output, Stage, StageError, Upstream,
-    build::{Compiler, Draft, Input, NodeId, NodeKind, Topology},
-    edge::Receiver,
-    ring::Producers,
-    run::{Awaiting, Halt, Push, Task, Waiter},
-    stage::Context,
+    build::{Boxed, Compiler, Draft, Flow, Input, NodeId, Upstream},
+    control::Halt,
+    edge::Edge,
+    plan::NodeKind,
+    port::{Push, Receiver},
+    run::{Awaiting, Task, Waiter},
+    stage::{Context, Output, Stage, StageError},
 };
 
 /// What a copy sends to the gatherer.
 pub(super) enum Piece<U> {
-    /// An output, after which it is still this lane's turn.
+    /// An output, after which it is still this branch's turn.
     More(U),
     /// The end of a turn, with the last output if there was any.
     Last(Option<U>),
@@ -42,7 +44,7 @@ impl<T, S: Stage<T>> Stage<T> for Marked<S> {
         Ok(())
     }
 
-    /// The end of the lane ends this turn.
+    /// The end of the branch ends this turn.
     fn finish(&mut self, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
         if let Some(last) = marking(out, Piece::More, |out| self.0.finish(out))? {
             out.push(Piece::More(last));
@@ -108,22 +110,22 @@ impl<U, O: Output<Piece<U>>, M: Fn(U) -> Piece<U>> Output<U> for Marker<'_, U, O
     }
 }
 
-/// Adds the node that reads `lanes` in turn.
+/// Adds the node that reads `branches` in turn.
 pub(super) fn gather<U: Send + 'static>(
     draft: &Draft,
     name: String,
-    lanes: Vec<Flow<Piece<U>>>,
+    branches: Vec<Flow<Piece<U>>>,
     edge: Edge,
 ) -> Flow<U> {
     let node = draft.node(name, NodeKind::TaskStage);
-    let inputs = lanes
+    let inputs = branches
         .into_iter()
-        .map(|lane| draft.input(node, lane.edge(edge)));
+        .map(|branch| draft.input(node, branch.edge(edge)));
     let chain = Gathered {
         node,
         inputs: inputs.collect(),
     };
-    draft.output(node, Topology::ONLY_PORT, Producers::One, chain.boxed())
+    draft.output(node, chain.boxed())
 }
 
 struct Gathered<U> {
@@ -135,12 +137,12 @@ impl<U: Send + 'static> Upstream for Gathered<U> {
     type Item = U;
 
     fn fuse(self, down: impl Push<U>, compiler: &mut Compiler) {
-        let lanes = self.inputs.into_iter().map(|input| Lane {
+        let branches = self.inputs.into_iter().map(|input| Branch {
             receiver: input.receiver(compiler),
             early: None,
         });
         let task = Gatherer {
-            lanes: lanes.collect(),
+            branches: branches.collect(),
             turn: 0,
             down: compiler.context(self.node).counted(down),
         };
@@ -148,13 +150,13 @@ impl<U: Send + 'static> Upstream for Gathered<U> {
     }
 }
 
-struct Lane<U> {
+struct Branch<U> {
     receiver: Receiver<Piece<U>>,
     /// A piece that was taken in search of a loose one, and waits for its turn.
     early: Option<Piece<U>>,
 }
 
-impl<U> Lane<U> {
+impl<U> Branch<U> {
     #[inline]
     fn pop(&mut self) -> Option<Piece<U>> {
         self.early.take().or_else(|| self.receiver.pop())
@@ -170,22 +172,22 @@ impl<U> Lane<U> {
 
 struct Gatherer<U, D> {
     /// Those that have not ended.
-    lanes: Vec<Lane<U>>,
+    branches: Vec<Branch<U>>,
     turn: usize,
     down: D,
 }
 
 impl<U, D: Push<U>> Gatherer<U, D> {
-    /// The next piece of the lane whose turn it is, `None` at its end, or else a loose piece.
+    /// The next piece of the branch whose turn it is, `None` at its end, or else a loose piece.
     fn poll(&mut self, waker: Option<&Waker>) -> Poll<Option<Piece<U>>> {
-        if let found @ Poll::Ready(_) = self.lanes[self.turn].poll(waker) {
+        if let found @ Poll::Ready(_) = self.branches[self.turn].poll(waker) {
             return found;
         }
-        for (n, lane) in self.lanes.iter_mut().enumerate() {
+        for (n, branch) in self.branches.iter_mut().enumerate() {
             if n != self.turn {
-                match lane.poll(waker) {
+                match branch.poll(waker) {
                     loose @ Poll::Ready(Some(Piece::Loose(_))) => return loose,
-                    Poll::Ready(piece) => lane.early = piece,
+                    Poll::Ready(piece) => branch.early = piece,
                     Poll::Pending => {}
                 }
             }
@@ -205,24 +207,28 @@ impl<U, D: Push<U>> Gatherer<U, D> {
     }
 
     #[inline]
-    fn move_to(&mut self, lane: usize) {
-        self.turn = if lane < self.lanes.len() { lane } else { 0 };
+    fn move_to(&mut self, branch: usize) {
+        self.turn = if branch < self.branches.len() {
+            branch
+        } else {
+            0
+        };
     }
 }
 
 impl<U: Send + 'static, D: Push<U>> Task for Gatherer<U, D> {
     fn run(&mut self, waiter: &mut Waiter) -> Result<(), Halt> {
-        while !self.lanes.is_empty() {
+        while !self.branches.is_empty() {
             let timer = self.down.tick_if_due()?;
             match waiter.wait(Awaiting::Input, timer, |waker| self.poll(waker))? {
                 None => {}
                 Some(None) => {
-                    self.lanes.remove(self.turn);
+                    self.branches.remove(self.turn);
                     self.move_to(self.turn);
                 }
                 Some(Some(piece)) => {
                     self.pass(piece)?;
-                    while let Some(piece) = self.lanes[self.turn].pop() {
+                    while let Some(piece) = self.branches[self.turn].pop() {
                         self.pass(piece)?;
                     }
                 }

@@ -8,8 +8,7 @@ use std::{
     fmt::{self, Display, Write},
 };
 
-use super::{Plan, Purpose, Runner, Transport};
-use crate::build::Topology;
+use super::{ONLY_PORT, Plan, Purpose, Runner, Transport};
 
 impl Plan {
     /// The graph as a [Mermaid](https://mermaid.js.org) flowchart.
@@ -72,7 +71,7 @@ impl<'a> Picture<'a> {
                 (_, Transport::Fused | Transport::Inline) => Line::Thick,
                 _ => Line::Plain,
             },
-            port: (edge.port != Topology::ONLY_PORT).then(|| edge.port.clone()),
+            port: (edge.port != ONLY_PORT).then(|| edge.port.clone()),
             label: edge.label(),
         });
         Self {

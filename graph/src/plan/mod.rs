@@ -41,9 +41,11 @@ mod fallback;
 mod summary;
 
 pub use self::fallback::{Fallback, Reason};
-pub use crate::build::NodeKind;
 
-use crate::{Affinity, Overflow};
+use crate::{edge::Overflow, placement::Affinity};
+
+/// The port name of a node that has one output.
+pub(crate) const ONLY_PORT: &str = "out";
 
 /// How a graph runs. It is fixed at build, and costs nothing afterwards.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +83,41 @@ pub struct PlannedNode {
     pub runner: Runner,
     /// The pin that it asked for, or took over from a sink fused into its thread.
     pub pin: Option<Affinity>,
+}
+
+/// What a node does, which settles how many edges it has and whether it can be fused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeKind {
+    /// Lets items in.
+    Source,
+    /// Handles one item at a time.
+    Stage,
+    /// Handles several items at a time.
+    BatchStage,
+    /// A stage that runs a loop of its own, such as an async one, or that which puts the outputs
+    /// of parallel copies in order.
+    TaskStage,
+    /// Lets items out.
+    Sink,
+    /// Sends each item down one branch.
+    Dispatch,
+    /// Sends each item down every branch.
+    Broadcast,
+    /// Sends each item down the branch of its key.
+    Partition,
+    /// Groups the items of several inputs.
+    Join,
+    /// Leads several flows into one ring.
+    Merge,
+    /// Is driven by a task, an actor or a thread outside the graph.
+    Hosted,
+}
+
+impl NodeKind {
+    pub(crate) fn is_router(self) -> bool {
+        matches!(self, Self::Dispatch | Self::Broadcast | Self::Partition)
+    }
 }
 
 /// Who runs a node.

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::{NodeKind, Plan, PlannedEdge, Runner, Transport};
-use crate::Overflow;
+use crate::edge::Overflow;
 
 /// A line for each node, edge and fallback. The wording may change.
 impl Display for Plan {

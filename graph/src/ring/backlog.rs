@@ -2,7 +2,7 @@
 
 use std::{ptr, slice};
 
-use crate::SendError;
+use super::SendError;
 
 /// The items of a `Vec` that have yet to be sent. Dropping it leaves exactly those in the `Vec`.
 ///
@@ -50,7 +50,7 @@ impl<'a, T> Backlog<'a, T> {
         let item = unsafe { self.items.as_ptr().add(index).read() };
         offer(item).map(drop).map_err(|refusal| {
             refusal.map(|item| {
-                // SAFETY: the place is within the buffer, and has been empty since the read.
+                // SAFETY: the index is within the buffer, and has been empty since the read.
                 unsafe { self.items.as_mut_ptr().add(index).write(item) };
                 self.start = index;
             })

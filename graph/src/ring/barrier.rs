@@ -93,6 +93,6 @@ mod imp {
     pub(in crate::ring) fn light() {}
 
     pub(in crate::ring) fn heavy() {
-        unreachable!("a bell stays fenced where there is no heavy barrier");
+        unreachable!("a wait queue stays fenced where there is no heavy barrier");
     }
 }

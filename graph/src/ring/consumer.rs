@@ -9,7 +9,7 @@ use std::{
     task::{Poll, Waker},
 };
 
-use super::{Core, Place, pace::Pace, slots::Slots, sync::yield_now};
+use super::{Core, WaitEntry, pace::Pace, slots::Slots, sync::yield_now};
 
 /// Dropping it closes the ring and drops the items in it.
 pub(crate) struct Consumer<T> {
@@ -19,11 +19,11 @@ pub(crate) struct Consumer<T> {
     head: u64,
     /// `head..published` is known to be filled.
     published: u64,
-    /// Where the ring ends, once this end has sealed it.
+    /// Where the ring ends, once this end has fixed that.
     end: Option<u64>,
     pace: Pace,
     quiet: u32,
-    place: Place,
+    entry: WaitEntry,
 }
 
 impl<T> Consumer<T> {
@@ -34,7 +34,7 @@ impl<T> Consumer<T> {
             end: None,
             pace: Pace::new(core.capacity),
             quiet: 0,
-            place: Place::default(),
+            entry: WaitEntry::default(),
             core,
             slots,
         }
@@ -75,13 +75,13 @@ impl<T> Consumer<T> {
         let (Poll::Pending, Some(waker)) = (self.look(wanted), waker) else {
             return self.verdict();
         };
-        self.core.items.enlist(&mut self.place, waker);
+        self.core.items.register(&mut self.entry, waker);
         let ready = self.look(wanted);
         if ready.is_pending()
-            && self.core.stamps.is_some()
+            && self.core.run_ends.is_some()
             && self.core.tail.position.load(Relaxed) != self.published
         {
-            // A producer is between reserving and publishing, and may have listened for waiters
+            // A producer is between reserving and publishing, and may have checked for waiters
             // before this one came. Let it finish, and look again.
             yield_now();
             waker.wake_by_ref();
@@ -94,7 +94,7 @@ impl<T> Consumer<T> {
             if self.core.is_aborted() {
                 self.discard();
             } else {
-                self.seal();
+                self.fix_end();
             }
         }
         if self.known() < wanted {
@@ -120,14 +120,14 @@ impl<T> Consumer<T> {
     fn refresh(&mut self) {
         let mut position = self.published;
         self.pace.refresh(&mut self.published, || {
-            let Some(stamps) = &self.core.stamps else {
+            let Some(run_ends) = &self.core.run_ends else {
                 // Past the end, a racing producer takes its items back.
                 return self
                     .end
                     .unwrap_or_else(|| self.core.tail.position.load(Acquire));
             };
             loop {
-                let run_end = stamps[self.slots.index(position)].load(Acquire);
+                let run_end = run_ends[self.slots.index(position)].load(Acquire);
                 if run_end <= position {
                     return position;
                 }
@@ -138,19 +138,19 @@ impl<T> Consumer<T> {
 
     #[cold]
     fn notify(&mut self, freed: usize) {
-        if self.core.room.check(&mut self.quiet).waiting() {
+        if self.core.room.check(&mut self.quiet).has_waiters() {
             self.core.room.wake(freed);
         }
     }
 
-    fn seal(&mut self) -> u64 {
-        *self.end.get_or_insert_with(|| self.core.seal())
+    fn fix_end(&mut self) -> u64 {
+        *self.end.get_or_insert_with(|| self.core.fix_end())
     }
 
     /// Drops what a closed ring holds. The shared head stays, so these do not count as delivered.
     #[cold]
     fn discard(&mut self) {
-        let end = self.seal();
+        let end = self.fix_end();
         while self.head < end {
             if self.known() == 0 {
                 self.refresh();
@@ -171,13 +171,13 @@ impl<T> Consumer<T> {
 #[inline]
 fn release(core: &Core, head: u64) -> bool {
     core.head.store(head, Release);
-    core.room.is_silent()
+    core.room.is_clear()
 }
 
 impl<T> Drop for Consumer<T> {
     fn drop(&mut self) {
         self.core.close();
         self.discard();
-        self.core.items.withdraw(&mut self.place);
+        self.core.items.deregister(&mut self.entry);
     }
 }

@@ -1,11 +1,11 @@
-//! The part of a ring that does not depend on the item type: cursors, flags and bells.
+//! The part of a ring that does not depend on the item type: cursors, flags and wait queues.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crossbeam_utils::CachePadded;
 
 use super::{
-    Bell, barrier,
+    WaitQueue, barrier,
     sync::{AtomicBool, AtomicU8, AtomicU64, Mutex},
 };
 
@@ -29,18 +29,18 @@ pub(crate) struct Core {
     /// The next position to read. Only the consumer writes it, with a release that pairs with the
     /// producers' acquire before they reuse a slot.
     pub(super) head: CachePadded<AtomicU64>,
-    /// Rung by producers, for the consumer.
-    pub(super) items: CachePadded<Bell>,
-    /// Rung by the consumer, for producers.
-    pub(super) room: CachePadded<Bell>,
+    /// Where the consumer waits, and producers notify.
+    pub(super) items: CachePadded<WaitQueue>,
+    /// Where producers wait, and the consumer notifies.
+    pub(super) room: CachePadded<WaitQueue>,
     /// For a shared ring, one per slot: where the reservation that begins at this slot ends. The
     /// producer's release pairs with the consumer's acquire before it reads those slots.
-    pub(super) stamps: Option<Box<[AtomicU64]>>,
+    pub(super) run_ends: Option<Box<[AtomicU64]>>,
     pub(super) capacity: usize,
     status: AtomicU8,
-    /// The position after the last item, once sealed.
+    /// The position after the last item, once that is fixed.
     end: Mutex<Option<u64>>,
-    claimed: AtomicBool,
+    is_opened: AtomicBool,
 }
 
 /// The producers' cache line.
@@ -63,20 +63,20 @@ impl Core {
                 limit: AtomicU64::new(capacity as u64),
             }),
             head: CachePadded::new(AtomicU64::new(0)),
-            items: CachePadded::new(Bell::new()),
-            room: CachePadded::new(Bell::new()),
-            stamps: (producers == Producers::Many)
+            items: CachePadded::new(WaitQueue::new()),
+            room: CachePadded::new(WaitQueue::new()),
+            run_ends: (producers == Producers::Many)
                 .then(|| (0..capacity).map(|_| AtomicU64::new(0)).collect()),
             capacity,
             status: AtomicU8::new(0),
             end: Mutex::new(None),
-            claimed: AtomicBool::new(false),
+            is_opened: AtomicBool::new(false),
         }
     }
 
     /// Makes sure that the cursors govern one set of slots, with one consumer.
-    pub(super) fn claim(&self) {
-        assert!(!self.claimed.swap(true, Relaxed), "a ring is opened once");
+    pub(super) fn mark_opened(&self) {
+        assert!(!self.is_opened.swap(true, Relaxed), "a ring is opened once");
     }
 
     /// Refuses later pushes for good, and wakes both sides. Accepted items can still be read.
@@ -128,11 +128,12 @@ impl Core {
     /// Fixes the position at which a closed ring ends. Only the consumer calls this.
     ///
     /// A producer may have found the ring open just before it closed, and move the tail at any
-    /// later time. By the bell's handshake, either the load below sees that move, or the producer
-    /// hears of the seal and asks [`Self::admits`]. So both sides agree on whether the item is in.
-    pub(super) fn seal(&self) -> u64 {
+    /// later time. By the [`WaitQueue`]'s handshake, either the load below sees that move, or the
+    /// producer finds the end fixed and asks [`Self::admits`]. So both sides agree on whether the
+    /// item is in.
+    pub(super) fn fix_end(&self) -> u64 {
         *self.end.lock().get_or_insert_with(|| {
-            self.items.seal();
+            self.items.fix_end();
             self.tail.position.load(Acquire)
         })
     }
@@ -178,7 +179,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn cursors_bells_and_flags_are_on_separate_cache_lines() {
+    fn cursors_wait_queues_and_flags_are_on_separate_cache_lines() {
         let core = Core::new(8, Producers::One);
         let mut lines = [
             from_ref(&core.tail.position).addr(),

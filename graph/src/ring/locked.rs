@@ -3,9 +3,9 @@
 //! It keeps the cursors of its [`Core`], so that it is observed and awaited like any ring. An item
 //! that displaces another moves neither cursor.
 //!
-//! The lock does the work of the handshakes. A waiter enlists and then looks under the lock, and the
-//! other side listens after its own turn, so one notices the other. A push checks for a close under
-//! the lock, so none follows the look that found the ring closed and empty.
+//! The lock does the work of the handshakes. A waiter registers and then looks under the lock, and
+//! the other side checks for waiters after its own turn, so one notices the other. A push checks
+//! for a close under the lock, so none follows the look that found the ring closed and empty.
 
 use std::{
     collections::VecDeque,
@@ -18,17 +18,16 @@ use std::{
 };
 
 use super::{
-    Core, Place,
+    Core, SendError, WaitEntry,
     sync::{AtomicU64, Mutex},
 };
-use crate::SendError;
 
 /// The item that makes way in a full ring.
 #[derive(Clone, Copy)]
 pub(crate) enum Victim {
     /// The oldest leaves, and the new item joins at the back.
     Oldest,
-    /// The new item takes this place, counted from the oldest.
+    /// The new item replaces the one at this index, counted from the oldest.
     At(usize),
 }
 
@@ -43,18 +42,18 @@ pub(crate) struct LockedConsumer<T> {
     queue: Arc<Mutex<VecDeque<T>>>,
     /// So many items are there at least, since only this end shortens the queue.
     known: usize,
-    place: Place,
+    entry: WaitEntry,
 }
 
 /// Like [`open`](super::open), for this kind of ring.
 pub(crate) fn open_locked<T>(core: &Arc<Core>) -> (LockedProducer<T>, LockedConsumer<T>) {
-    core.claim();
+    core.mark_opened();
     let queue = Arc::new(Mutex::new(VecDeque::with_capacity(core.capacity)));
     let consumer = LockedConsumer {
         core: Arc::clone(core),
         queue: Arc::clone(&queue),
         known: 0,
-        place: Place::default(),
+        entry: WaitEntry::default(),
     };
     let core = Arc::clone(core);
     (LockedProducer { core, queue }, consumer)
@@ -100,7 +99,7 @@ impl<T> LockedProducer<T> {
         queue.push_back(item);
         advance(&self.core.tail.position, 1);
         drop(queue);
-        if self.core.items.listen().waiting() {
+        if self.core.items.check_shared().has_waiters() {
             self.core.items.wake(1);
         }
         Ok(None)
@@ -129,7 +128,7 @@ impl<T> LockedConsumer<T> {
         self.known -= count;
         advance(&self.core.head, count);
         drop(queue);
-        if self.core.room.listen().waiting() {
+        if self.core.room.check_shared().has_waiters() {
             self.core.room.wake(count);
         }
         taken
@@ -139,7 +138,7 @@ impl<T> LockedConsumer<T> {
     pub(crate) fn poll_ready(&mut self, waker: Option<&Waker>) -> Poll<bool> {
         match (self.look(), waker) {
             (Poll::Pending, Some(waker)) => {
-                self.core.items.enlist(&mut self.place, waker);
+                self.core.items.register(&mut self.entry, waker);
                 self.look()
             }
             (verdict, _) => verdict,
@@ -171,7 +170,7 @@ impl<T> LockedConsumer<T> {
 impl<T> Drop for LockedConsumer<T> {
     fn drop(&mut self) {
         self.core.close();
-        self.core.items.withdraw(&mut self.place);
+        self.core.items.deregister(&mut self.entry);
         self.discard();
     }
 }

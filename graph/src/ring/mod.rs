@@ -9,36 +9,38 @@
 //!   that has been published.
 //! - `tail..head + capacity` is empty and belongs to the producers.
 //!
-//! A ring knows nothing of overflow policies or graphs, and never blocks. [`Bell`] tells how a side
-//! sleeps without missing its wake-up, and [`Core::seal`] how a close that races a push loses
-//! nothing.
+//! A ring knows nothing of overflow policies or graphs, and never blocks. [`WaitQueue`] tells how a
+//! side sleeps without missing its wake-up, and [`Core::fix_end`] how a close that races a push
+//! loses nothing.
 
 #![allow(unsafe_code)]
 
 mod backlog;
 mod barrier;
-mod bell;
+mod biased;
 mod consumer;
 mod core;
-mod loan;
+mod error;
 mod locked;
 mod mpsc;
 mod pace;
+mod room;
 mod slots;
 mod spsc;
 pub(crate) mod sync;
-mod ticket;
+mod wait_queue;
 
+pub use self::error::SendError;
 pub(crate) use self::{
     backlog::Backlog,
-    bell::{Bell, Place},
+    biased::{FastSide, SlowSide, biased_lock},
     consumer::Consumer,
     core::{Core, Producers},
-    loan::{Borrower, Lender, loan},
     locked::{LockedConsumer, LockedProducer, Victim, open_locked},
     mpsc::SharedProducer,
+    room::RoomWaiter,
     spsc::Producer,
-    ticket::Ticket,
+    wait_queue::{WaitEntry, WaitQueue},
 };
 
 use std::sync::Arc;
@@ -57,10 +59,10 @@ pub(crate) enum ProducerEnd<T> {
 ///
 /// If `core` has been opened before.
 pub(crate) fn open<T>(core: &Arc<Core>) -> (ProducerEnd<T>, Consumer<T>) {
-    core.claim();
+    core.mark_opened();
     let slots = Slots::new(core.capacity);
     let consumer = Consumer::new(Arc::clone(core), slots.clone());
-    let producer = match core.stamps {
+    let producer = match core.run_ends {
         None => ProducerEnd::Sole(Producer::new(Arc::clone(core), slots)),
         Some(_) => ProducerEnd::Shared(SharedProducer::new(Arc::clone(core), slots)),
     };

@@ -1,8 +1,8 @@
 //! The producers of a ring that has many.
 //!
 //! A producer reserves a run of positions by compare-and-swap on the tail, fills their slots, and
-//! publishes them by stamping the first slot with the position at which the run ends. A batch
-//! therefore costs one swap and one stamp. A stamp left from an earlier lap is at most the slot's
+//! publishes them by storing, for the first slot, the position at which the run ends. A batch
+//! therefore costs one swap and one store. A run end left from an earlier lap is at most the slot's
 //! present position, since a run is no longer than the ring, so it reads as "not yet".
 
 use std::sync::{
@@ -10,8 +10,7 @@ use std::sync::{
     atomic::Ordering::{Acquire, Relaxed, Release, SeqCst},
 };
 
-use super::{Backlog, Core, bell::Heard, slots::Slots, sync::pause};
-use crate::SendError;
+use super::{Backlog, Core, SendError, slots::Slots, sync::pause, wait_queue::Flags};
 
 /// How long the loser of a race for the tail stands back, at first and at most. Meanwhile the
 /// winner pushes from its own cache, which is many times faster than taking turns.
@@ -28,7 +27,7 @@ pub(crate) struct SharedProducer<T> {
 struct Reservation {
     start: u64,
     count: usize,
-    heard: Heard,
+    flags: Flags,
 }
 
 impl<T> Clone for SharedProducer<T> {
@@ -91,15 +90,15 @@ impl<T> SharedProducer<T> {
                 .compare_exchange(start, end, SeqCst, Relaxed)
                 .is_ok()
             {
-                let heard = core.items.listen();
-                if heard.sealed() && !core.admits(end) {
+                let flags = core.items.check_shared();
+                if flags.is_end_fixed() && !core.admits(end) {
                     return Err(SendError::Closed(()));
                 }
                 let count = (end - start) as usize;
                 return Ok(Reservation {
                     start,
                     count,
-                    heard,
+                    flags,
                 });
             }
             pause(back_off);
@@ -113,12 +112,12 @@ impl<T> SharedProducer<T> {
         Reservation {
             start,
             count,
-            heard,
+            flags,
         }: Reservation,
     ) {
-        let stamps = self.core.stamps.as_deref().unwrap_or_default();
-        stamps[self.slots.index(start)].store(start + count as u64, Release);
-        if heard.waiting() {
+        let run_ends = self.core.run_ends.as_deref().unwrap_or_default();
+        run_ends[self.slots.index(start)].store(start + count as u64, Release);
+        if flags.has_waiters() {
             self.core.items.wake(1);
         }
     }

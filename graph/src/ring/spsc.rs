@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Release};
 
-use super::{Backlog, Core, pace::Pace, slots::Slots};
-use crate::SendError;
+use super::{Backlog, Core, SendError, pace::Pace, slots::Slots};
 
 pub(crate) struct Producer<T> {
     core: Arc<Core>,
@@ -81,12 +80,12 @@ impl<T> Producer<T> {
     /// only then wakes the consumer, because a waker may panic.
     #[cold]
     fn notify(&mut self, accepted: impl FnOnce()) -> bool {
-        let heard = self.core.items.check(&mut self.quiet);
-        if heard.sealed() && !self.core.admits(self.tail) {
+        let flags = self.core.items.check(&mut self.quiet);
+        if flags.is_end_fixed() && !self.core.admits(self.tail) {
             return false;
         }
         accepted();
-        if heard.waiting() {
+        if flags.has_waiters() {
             self.core.items.wake(1);
         }
         true
@@ -113,5 +112,5 @@ impl<T> Producer<T> {
 #[inline]
 fn publish(core: &Core, tail: u64) -> bool {
     core.tail.position.store(tail, Release);
-    core.items.is_silent()
+    core.items.is_clear()
 }

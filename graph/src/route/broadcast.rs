@@ -2,10 +2,12 @@
 
 use super::{MAX_BRANCHES, Port, Router, ports};
 use crate::{
-    Flow, SendError, Upstream,
-    build::NodeKind,
+    build::{Flow, Upstream},
+    control::{Halt, NodeContext},
     metrics::Counter,
-    run::{Halt, NodeContext, Push},
+    plan::NodeKind,
+    port::Push,
+    ring::SendError,
 };
 
 /// The options of [`Flow::broadcast_with`]. A number converts into that many branches.

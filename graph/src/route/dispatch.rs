@@ -2,12 +2,13 @@
 
 use std::hash::Hash;
 
-use super::{Port, Router, hash::lane, ports};
+use super::{Port, Router, hash::branch_of, ports};
 use crate::{
-    Flow, Upstream,
-    build::NodeKind,
+    build::{Flow, Upstream},
+    control::{Halt, NodeContext},
     metrics::Counter,
-    run::{Halt, NodeContext, Push},
+    plan::NodeKind,
+    port::Push,
 };
 
 /// The longest cycle of a weighted dispatch.
@@ -42,7 +43,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     }
 
     /// Sends items with equal keys to the same one of `branches` flows, which is also the same in
-    /// every run. See [`route::hash`](crate::route::hash) for a key that borrows from its item.
+    /// every run. See [`route::hash`](crate::route::hash()) for a key that borrows from its item.
     #[must_use = "a flow that leads nowhere fails the build"]
     pub fn dispatch_keyed<K: Hash>(
         self,
@@ -53,7 +54,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         Router::new(self, name, NodeKind::Dispatch).pick(
             "branch count",
             branches,
-            move |item, _| lane(&key(item), branches),
+            move |item, _| branch_of(&key(item), branches),
         )
     }
 }
@@ -109,7 +110,7 @@ where
     #[inline]
     fn push(&mut self, item: T) -> Result<(), Halt> {
         let branch = self.node.guard_item(|| (self.pick)(&item, &self.node))?;
-        self.node.count_branch(branch, Counter::LanePicks, 1);
+        self.node.count_branch(branch, Counter::BranchPicks, 1);
         self.branches[branch].push(item)
     }
 }

@@ -15,10 +15,11 @@ pub fn hash<K: Hash + ?Sized>(key: &K) -> u64 {
     hasher.finish()
 }
 
-/// Which of `lanes` takes `key`. Scaling the hash spreads as evenly as a remainder, without dividing.
+/// Which of `branches` takes `key`. Scaling the hash spreads as evenly as a remainder, without
+/// dividing.
 #[inline]
-pub(super) fn lane(key: &impl Hash, lanes: usize) -> usize {
-    ((u128::from(hash(key)) * lanes as u128) >> u64::BITS) as usize
+pub(super) fn branch_of(key: &impl Hash, branches: usize) -> usize {
+    ((u128::from(hash(key)) * branches as u128) >> u64::BITS) as usize
 }
 
 /// Each part of a key seeds the hash of the next. XXH3's own hasher first fills a large buffer,

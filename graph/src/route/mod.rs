@@ -41,10 +41,11 @@ mod rejects;
 pub use self::{broadcast::Broadcast, hash::hash, partition::Partition};
 
 use crate::{
-    Flow, Upstream,
-    build::{Draft, Input, NodeId, NodeKind},
-    edge::Sender,
-    run::{Counted, NodeContext, Push},
+    build::{Draft, Flow, Input, NodeId, Upstream},
+    control::NodeContext,
+    plan::NodeKind,
+    port::{Push, Sender},
+    run::Counted,
 };
 
 /// The most branches of a router, and the most copies of a parallel stage. Each takes a thread.
@@ -66,9 +67,8 @@ pub(crate) struct Router<C> {
 
 impl<C: Upstream> Router<C> {
     pub(crate) fn new(flow: Flow<C::Item, C>, name: impl Into<String>, kind: NodeKind) -> Self {
-        let draft = flow.draft.clone();
-        let node = draft.node(name, kind);
-        let input = draft.input(node, flow);
+        let (draft, input) = flow.lead_into(name, kind);
+        let node = input.node;
         Self { draft, node, input }
     }
 

@@ -2,10 +2,11 @@
 
 use super::{Port, Router};
 use crate::{
-    Flow, Upstream,
-    build::{NodeKind, Topology},
+    build::{Flow, Upstream},
+    control::{Halt, NodeContext},
     metrics::Counter,
-    run::{Halt, NodeContext, Push},
+    plan::{NodeKind, ONLY_PORT},
+    port::Push,
 };
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
@@ -34,7 +35,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         convert: impl FnMut(T) -> Result<U, E> + Send + 'static,
     ) -> (Flow<U>, Flow<E>) {
         let router = Router::new(self, name, NodeKind::Dispatch);
-        let (results, result_flow) = router.port(Topology::ONLY_PORT);
+        let (results, result_flow) = router.port(ONLY_PORT);
         let (rejects, reject_flow) = router.port("rejects");
         router.run(|node| Sorter {
             convert,

@@ -2,11 +2,15 @@
 
 use std::{marker::PhantomData, time::Instant};
 
-use super::{Halt, NodeContext, Outputs, Push, bump};
-use crate::{SendError, edge::Sender, metrics::Counter};
+use crate::{
+    control::{Halt, NodeContext, Outputs},
+    metrics::{Counter, bump},
+    port::{Push, Sender},
+    ring::SendError,
+};
 
 /// Whatever runs after a node on its thread. If the node is poisoned, this is still finished.
-pub(crate) struct Down<T, D: Push<T>> {
+pub(crate) struct Downstream<T, D: Push<T>> {
     pub(crate) push: D,
     pub(crate) node: NodeContext,
     /// It has halted or finished, and may only be dropped.
@@ -14,9 +18,9 @@ pub(crate) struct Down<T, D: Push<T>> {
     item: PhantomData<fn(T)>,
 }
 
-impl<T, D: Push<T>> Down<T, D> {
+impl<T, D: Push<T>> Downstream<T, D> {
     pub(crate) fn new(node: NodeContext, push: D, outputs: Outputs) -> Self {
-        node.tally().outputs.get_or_init(|| outputs);
+        node.state().outputs.get_or_init(|| outputs);
         Self {
             push,
             node,
@@ -35,7 +39,7 @@ impl<T, D: Push<T>> Down<T, D> {
     }
 }
 
-impl<T, D: Push<T>> Drop for Down<T, D> {
+impl<T, D: Push<T>> Drop for Downstream<T, D> {
     fn drop(&mut self) {
         // Behind a ring, the next node would see its input end cleanly. So it must when fused.
         if !self.is_over && self.node.is_poisoned() && !self.node.control.is_aborted() {
@@ -45,7 +49,7 @@ impl<T, D: Push<T>> Drop for Down<T, D> {
 }
 
 /// The output of a node that is not a plain stage. See [`NodeContext::counted`].
-pub(crate) struct Counted<T, D: Push<T>>(Down<T, D>);
+pub(crate) struct Counted<T, D: Push<T>>(Downstream<T, D>);
 
 impl NodeContext {
     /// Wraps the `down` that [`Upstream::fuse`](crate::Upstream::fuse) was given, or each sender
@@ -53,7 +57,7 @@ impl NodeContext {
     ///
     /// An item that a closed edge refuses is counted, and one input is shed for it.
     pub(crate) fn counted<T, D: Push<T>>(&self, down: D) -> Counted<T, D> {
-        Counted(Down::new(self.clone(), down, Outputs::All))
+        Counted(Downstream::new(self.clone(), down, Outputs::All))
     }
 }
 
@@ -62,7 +66,7 @@ impl<T: Send + 'static> Counted<T, Sender<T>> {
     #[inline]
     pub(crate) fn try_send(&mut self, item: T) -> Result<(), SendError<T>> {
         self.0.push.try_send(item)?;
-        bump(&self.0.node.tally().surplus, 1);
+        bump(&self.0.node.state().surplus, 1);
         Ok(())
     }
 }
@@ -71,7 +75,7 @@ impl<T: 'static, D: Push<T>> Push<T> for Counted<T, D> {
     #[inline]
     fn push(&mut self, item: T) -> Result<(), Halt> {
         let down = &mut self.0;
-        bump(&down.node.tally().surplus, 1);
+        bump(&down.node.state().surplus, 1);
         down.push.push(item).inspect_err(|_| {
             down.is_over = true;
             if down.push.is_edge() {

@@ -7,8 +7,13 @@ use std::{
     thread,
 };
 
-use super::{Control, Monitor, Placed, Running, StartError, State, Worker, placement, stall};
-use crate::{GraphBuilder, Plan, metrics::trace};
+use super::{Monitor, Running, Worker, stall};
+use crate::{
+    control::{Control, trace},
+    placement::{self, Placed},
+    plan::Plan,
+    report::{StartError, State},
+};
 
 /// A checked graph, whose shape never changes. Dropping it stops it, and closes every edge.
 #[must_use = "a graph does nothing until it is started"]
@@ -20,11 +25,6 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Begins the declaration of a graph.
-    pub fn builder(name: impl Into<String>) -> GraphBuilder {
-        GraphBuilder::new(&name.into())
-    }
-
     pub(crate) fn new(control: Arc<Control>) -> Self {
         Self {
             running: Running::new(control),

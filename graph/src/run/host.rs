@@ -6,12 +6,17 @@ use std::{
     task::{Context, Poll},
 };
 
-use super::{Activity, Halt, NodeContext, Task, Waiter};
-use crate::{StageError, metrics::Counter};
+use super::{Task, Waiter};
+use crate::{
+    control::{Activity, Halt, NodeContext},
+    metrics::Counter,
+    report::StageError,
+};
 
 /// The link from the body of [`Hosted::run`](crate::Hosted::run) to its graph.
 ///
 /// Only the latest waker that any of its methods was given is woken.
+#[doc(hidden)]
 #[derive(Clone)]
 pub struct Host(NodeContext);
 
@@ -35,13 +40,13 @@ impl Host {
 
     /// Ready once the graph has been closed or aborted. A node without inputs should then end.
     pub fn poll_closing(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.tally().pulse.register(cx.waker());
+        self.0.state().thread.register(cx.waker());
         ready_if(self.0.control.is_shutting_down())
     }
 
     /// Ready once the graph has been aborted or has failed. The node should then end at once.
     pub fn poll_aborted(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.tally().pulse.register(cx.waker());
+        self.0.state().thread.register(cx.waker());
         ready_if(self.0.control.is_aborted())
     }
 
@@ -50,15 +55,15 @@ impl Host {
     /// Call it after each wake-up for which that holds: a quiescing graph wakes the node, and waits
     /// for this answer.
     pub fn idle(&self) {
-        let pulse = &self.0.tally().pulse;
+        let thread = &self.0.state().thread;
         // More than input can wake it, so it is never proof of a stall.
-        pulse.set(Activity::Timed);
-        pulse.looked();
+        thread.set(Activity::Timed);
+        thread.looked();
     }
 
     /// Has the graph's metrics show the node as busy until [`Self::idle`].
     pub fn busy(&self) {
-        self.0.tally().pulse.set(Activity::Working);
+        self.0.state().thread.set(Activity::Working);
     }
 }
 

@@ -2,8 +2,13 @@
 
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 
-use super::{Account, Control, Failure, Placed, State};
-use crate::{Plan, metrics::Metrics};
+use crate::{
+    control::Control,
+    metrics::Metrics,
+    placement::Placed,
+    plan::Plan,
+    report::{Account, Failure, State},
+};
 
 /// Observes a graph from any thread, before, during and after its run. It cannot change the graph.
 ///
@@ -50,17 +55,17 @@ impl Monitor {
 
     /// The nodes that were [poisoned](crate::Reaction::PoisonStage), and why, earliest first.
     pub fn poisoned(&self) -> Vec<Failure> {
-        self.0.progress.lock().poisoned.clone()
+        self.0.poisoned()
     }
 
     /// What has become of the items so far.
     pub fn account(&self) -> Account {
-        Account::of(&self.0)
+        self.0.account()
     }
 
     /// The measurements so far.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(&self.0)
+        self.0.metrics()
     }
 
     /// Where each node that runs on one of the graph's threads was placed. Empty until the start.

@@ -1,7 +1,10 @@
 //! The loop that passes the items of one edge through a fused run of nodes.
 
-use super::{Awaiting, Halt, Push, Task, Waiter};
-use crate::edge::Receiver;
+use super::{Awaiting, Task, Waiter};
+use crate::{
+    control::Halt,
+    port::{Push, Receiver},
+};
 
 pub(crate) struct Pump<T, L> {
     pub(crate) input: Receiver<T>,
@@ -18,7 +21,7 @@ impl<T: Send + 'static, L: Push<T>> Task for Pump<T, L> {
                 Some(false) => return self.logic.finish(),
                 None => continue,
             }
-            // Each slot is freed as its item is taken, so a slow node holds back only that item.
+            // Each slot is freed as its item is taken, so a slow node holds only that item.
             while let Some(item) = self.input.pop() {
                 self.logic.push(item)?;
             }

@@ -8,7 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Activity, Control, State};
+use crate::{
+    control::{Activity, Control},
+    report::State,
+};
 
 /// The pause between two checks doubles from the first of these to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(5));
@@ -16,19 +19,19 @@ const PAUSES: (Duration, Duration) = (Duration::from_micros(50), Duration::from_
 /// Blocks until the graph is at rest, and says whether it was within `limit`.
 pub(super) fn settle(control: &Control, limit: Duration) -> bool {
     let (began, mut pause) = (Instant::now(), PAUSES.0);
-    let mut calm = None;
+    let mut empty: Option<Empty> = None;
     loop {
         match control.state() {
             State::Running | State::Stopping | State::Failed => return false,
             State::Stopped => return true,
             _ => {}
         }
-        if calm.as_ref().is_some_and(|calm: &Calm| calm.held(control)) {
+        if empty.as_ref().is_some_and(|it| it.has_lasted(control)) {
             return true;
         }
         let moves = moves_if_empty(control);
-        if moves.as_ref() != calm.as_ref().map(|calm| &calm.moves) {
-            calm = moves.map(|moves| Calm::begin(control, moves));
+        if moves.as_ref() != empty.as_ref().map(|empty| &empty.moves) {
+            empty = moves.map(|moves| Empty::begin(control, moves));
         }
         let Some(left) = limit.checked_sub(began.elapsed()) else {
             return false;
@@ -39,23 +42,23 @@ pub(super) fn settle(control: &Control, limit: Duration) -> bool {
 }
 
 /// A moment at which every edge was empty.
-struct Calm {
+struct Empty {
     moves: Vec<u64>,
     looks: Vec<u64>,
 }
 
-impl Calm {
+impl Empty {
     fn begin(control: &Control, moves: Vec<u64>) -> Self {
-        let looks = control.tallies.iter().map(|tally| tally.pulse.looks());
+        let looks = control.wiring.threads().map(|thread| thread.looks());
         let looks = looks.collect();
-        control.prod();
+        control.wake_workers();
         Self { moves, looks }
     }
 
-    fn held(&self, control: &Control) -> bool {
-        let mut workers = control.tallies.iter().zip(&self.looks);
+    fn has_lasted(&self, control: &Control) -> bool {
+        let mut workers = control.wiring.threads().zip(&self.looks);
         control.tell_inline()
-            && workers.all(|(tally, &looks)| !tally.pulse.is_live() || tally.pulse.looks() > looks)
+            && workers.all(|(thread, &looks)| !thread.is_live() || thread.looks() > looks)
             && moves_if_empty(control).as_ref() == Some(&self.moves)
     }
 }
@@ -63,8 +66,8 @@ impl Calm {
 /// How many items have crossed each edge, if none is queued for a node that may still take it.
 fn moves_if_empty(control: &Control) -> Option<Vec<u64>> {
     let rings = control.wiring.edges.iter().filter_map(|edge| {
-        let ended = control.tallies[edge.to].pulse.activity() == Activity::Ended;
-        Some((edge.ring.as_ref()?.counts(), ended))
+        let ended = control.wiring.nodes[edge.to].state.thread.activity() == Activity::Ended;
+        Some((edge.state.as_ref()?.counts(), ended))
     });
     rings
         .map(|(counts, ended)| (counts.depth == 0 || ended).then_some(counts.consumed))

@@ -14,7 +14,11 @@ use std::{
 
 use futures_timer::Delay;
 
-use super::{Account, Control, Monitor, ResumeError, State, StopError, Unfinished, quiesce};
+use super::{Monitor, quiesce};
+use crate::{
+    control::Control,
+    report::{Account, ResumeError, State, StopError},
+};
 
 /// How long an abort waits for logic that is in the middle of an item.
 const ABORT_WAIT: Duration = Duration::from_secs(5);
@@ -29,8 +33,8 @@ const ABORT_WAIT: Duration = Duration::from_secs(5);
 #[must_use = "dropping a running graph aborts it"]
 pub struct Running {
     monitor: Monitor,
-    /// An abort has waited for the workers, so dropping need not wait again.
-    waited: AtomicBool,
+    /// Cleared by an abort, which has waited for the workers already.
+    aborts_on_drop: AtomicBool,
 }
 
 /// How an abort went.
@@ -46,12 +50,17 @@ impl Running {
     pub(super) fn new(control: Arc<Control>) -> Self {
         Self {
             monitor: Monitor(control),
-            waited: AtomicBool::new(false),
+            aborts_on_drop: AtomicBool::new(true),
         }
     }
 
     pub(crate) fn control(&self) -> &Arc<Control> {
         &self.monitor.0
+    }
+
+    /// Leaves the graph to run until its own handles have closed it.
+    pub(crate) fn detach(mut self) {
+        *self.aborts_on_drop.get_mut() = false;
     }
 
     /// Closes the sources, without waiting. What they have accepted goes on through the graph.
@@ -96,7 +105,7 @@ impl Running {
     pub fn stop_within(&self, limit: Duration) -> Result<Account, StopError> {
         self.close();
         self.ends_within(limit);
-        self.outcome()
+        self.control().outcome()
     }
 
     /// [`Self::stop_within`] for async code. It leaves the thread free, so that async stages, and
@@ -124,27 +133,7 @@ impl Running {
             (ended, _) => ended,
         })
         .await;
-        self.outcome()
-    }
-
-    /// How a stop has gone so far.
-    fn outcome(&self) -> Result<Account, StopError> {
-        // In this order, so that an abort which ends the graph meanwhile cannot pass for a drain.
-        let unfinished = Unfinished::of(self.control());
-        let has_ended = self.control().has_ended();
-        let progress = self.control().progress.lock();
-        match &progress.failure {
-            Some(_) if progress.drains && !has_ended && progress.cut_off.is_empty() => {
-                Err(StopError::TimedOut(unfinished))
-            }
-            Some(failure) => Err(failure.clone().into()),
-            None if !progress.cut_off.is_empty() => {
-                Err(StopError::Aborted(progress.cut_off.clone()))
-            }
-            None if !has_ended => Err(StopError::TimedOut(unfinished)),
-            None if progress.poisoned.is_empty() => Ok(self.account()),
-            None => Err(StopError::Poisoned(progress.poisoned.clone())),
-        }
+        self.control().outcome()
     }
 
     /// Has the sources refuse items, and blocks until every edge is empty and every worker idle.
@@ -181,7 +170,7 @@ impl Running {
     /// does dropping the graph afterwards.
     pub fn abort_within(&self, wait: Duration) -> Aborted {
         self.control().abort();
-        self.waited.store(true, Relaxed);
+        self.aborts_on_drop.store(false, Relaxed);
         if self.ends_within(wait) {
             Aborted::Ended
         } else {
@@ -200,7 +189,7 @@ impl Deref for Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if !*self.waited.get_mut() {
+        if *self.aborts_on_drop.get_mut() {
             self.abort();
         }
     }

@@ -11,8 +11,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Activity, Cause, Control, Failure, Waiting};
-use crate::{build::NodeKind, edge::EdgeCounts};
+use crate::{
+    control::{Activity, Control},
+    edge::EdgeCounts,
+    plan::NodeKind,
+    report::{Cause, Failure, Waiting},
+};
 
 /// A stall is found within four of these.
 const PERIOD: Duration = Duration::from_millis(200);
@@ -31,23 +35,23 @@ pub(super) fn watch(control: &Control) {
     let is_over = || control.await_end(PERIOD) || control.is_aborted();
     let mut suspicions = 0;
     while !is_over() {
-        let (counts, signs) = (counts(control), signs(control));
-        if signs.iter().all(|sign| sign.blocked_on.is_none()) {
+        let (counts, samples) = (control.wiring.counts(), samples(control));
+        if samples.iter().all(|sample| sample.blocked_on.is_none()) {
             suspicions = 0;
             continue;
         }
         // Of two looks that end from now on, the second has also begun from now on.
         for _ in 0..2 {
-            control.prod();
+            control.wake_workers();
             if is_over() {
                 return;
             }
         }
-        if let Some(failure) = diagnose(control, &counts, &signs, Evidence::Proof) {
+        if let Some(failure) = diagnose(control, &counts, &samples, Evidence::Proof) {
             control.announce(&failure);
             return control.fail(&failure);
         }
-        let suspected = diagnose(control, &counts, &signs, Evidence::Suspicion);
+        let suspected = diagnose(control, &counts, &samples, Evidence::Suspicion);
         suspicions = suspected.as_ref().map_or(0, |_| suspicions + 1);
         if let Some(stall) = suspected.filter(|_| suspicions == SUSPICIONS) {
             let graph = &control.wiring.graph;
@@ -63,26 +67,19 @@ enum Evidence {
     Suspicion,
 }
 
-struct Sign {
+struct Sample {
     activity: Activity,
     blocked_on: Option<usize>,
     looks: u64,
 }
 
-fn signs(control: &Control) -> Vec<Sign> {
-    let signs = control.tallies.iter().map(|tally| Sign {
-        activity: tally.pulse.activity(),
-        blocked_on: tally.pulse.blocked_on(),
-        looks: tally.pulse.looks(),
+fn samples(control: &Control) -> Vec<Sample> {
+    let samples = control.wiring.threads().map(|thread| Sample {
+        activity: thread.activity(),
+        blocked_on: thread.blocked_on(),
+        looks: thread.looks(),
     });
-    signs.collect()
-}
-
-fn counts(control: &Control) -> Vec<Option<EdgeCounts>> {
-    let edges = control.wiring.edges.iter();
-    edges
-        .map(|edge| Some(edge.ring.as_ref()?.counts()))
-        .collect()
+    samples.collect()
 }
 
 /// A worker's wait on another, which is named by its first node.
@@ -94,16 +91,21 @@ struct Link {
 fn diagnose(
     control: &Control,
     counts: &[Option<EdgeCounts>],
-    signs: &[Sign],
+    samples: &[Sample],
     evidence: Evidence,
 ) -> Option<Failure> {
-    let (later, later_counts) = (self::signs(control), self::counts(control));
+    let (later, later_counts) = (self::samples(control), control.wiring.counts());
     let still = |edge: usize| {
         let (then, now) = (counts[edge]?, later_counts[edge]?);
         ((then.consumed, then.depth) == (now.consumed, now.depth)).then_some(now.depth)
     };
-    let mut stuck: BTreeMap<usize, Vec<Link>> = (0..signs.len())
-        .filter_map(|node| Some((node, links(control, node, signs, &later, evidence, still)?)))
+    let mut stuck: BTreeMap<usize, Vec<Link>> = (0..samples.len())
+        .filter_map(|node| {
+            Some((
+                node,
+                links(control, node, samples, &later, evidence, still)?,
+            ))
+        })
         .collect();
     // Leave out whoever waits on a worker that can go on, then whoever merely waits on the stall.
     while let Some(node) = stuck.iter().find_map(|(&node, links)| {
@@ -129,8 +131,8 @@ fn diagnose(
 fn links(
     control: &Control,
     node: usize,
-    then: &[Sign],
-    now: &[Sign],
+    then: &[Sample],
+    now: &[Sample],
     evidence: Evidence,
     still: impl Fn(usize) -> Option<u64>,
 ) -> Option<Vec<Link>> {
@@ -139,7 +141,7 @@ fn links(
     if let Some(index) = now[node].blocked_on {
         let edge = &wiring.edges[index];
         let is_full = still(index)? >= edge.capacity as u64;
-        let is_open = !edge.ring.as_ref()?.ring.is_closed();
+        let is_open = !edge.state.as_ref()?.ring.is_closed();
         let (from, to) = (name(edge.from), name(edge.to));
         let link = Link {
             on: edge.to,
@@ -147,14 +149,14 @@ fn links(
         };
         return (then[node].blocked_on == Some(index) && is_full && is_open).then(|| vec![link]);
     }
-    let is_idle = [&then[node], &now[node]].map(|sign| sign.activity) == [Activity::Idle; 2];
+    let is_idle = [&then[node], &now[node]].map(|sample| sample.activity) == [Activity::Idle; 2];
     let is_suspect = evidence == Evidence::Suspicion && wiring.nodes[node].kind == NodeKind::Hosted;
     if !(is_suspect || is_idle && now[node].looks >= then[node].looks + 2) {
         return None;
     }
     let mut links = Vec::new();
     for &input in &wiring.nodes[node].inputs {
-        let edge = wiring.edges[input].ring.as_ref()?;
+        let edge = wiring.edges[input].state.as_ref()?;
         if still(input)? > 0 || edge.ring.is_closed() {
             continue;
         }

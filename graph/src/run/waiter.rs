@@ -1,15 +1,15 @@
 //! How a worker waits, and what it shows of that to those who observe it.
 
 use std::{
-    cell::OnceCell,
-    marker::PhantomData,
-    ptr,
     task::{Poll, Waker},
     time::Instant,
 };
 
-use super::{Activity, Halt, NodeContext, bump};
-use crate::{Wait, edge::EdgeState, metrics::trace, wait::Idle};
+use crate::{
+    control::{Activity, Halt, NodeContext, trace},
+    metrics::bump,
+    wait::{Idle, Wait},
+};
 
 /// What a task waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,15 +20,12 @@ pub(crate) enum Awaiting {
     Work,
 }
 
-thread_local! {
-    /// The first node of the worker that this thread is.
-    static WORKER: OnceCell<NodeContext> = const { OnceCell::new() };
-}
-
 /// How a task waits. What it does between two waits is one batch.
 pub(crate) struct Waiter {
     node: NodeContext,
     wait: Wait,
+    /// Its batches and its waits are measured or traced.
+    is_observed: bool,
     /// When this batch began, if that is measured.
     began: Option<Instant>,
     /// How many items earlier batches took, if that is measured.
@@ -38,10 +35,12 @@ pub(crate) struct Waiter {
 impl Waiter {
     /// Makes the calling thread the worker that begins at `node`.
     pub(super) fn enter(node: &NodeContext, wait: Wait) -> Self {
-        WORKER.with(|worker| _ = worker.set(node.clone()));
+        node.enter_thread();
+        let switches = node.control.settings.switches;
         Self {
             node: node.clone(),
             wait,
+            is_observed: switches.counters || switches.histograms || switches.tracing,
             began: None,
             taken: 0,
         }
@@ -55,12 +54,12 @@ impl Waiter {
         deadline: Option<Instant>,
         mut poll: impl FnMut(Option<&Waker>) -> Poll<R>,
     ) -> Result<Option<R>, Halt> {
-        let is_observed = self.node.control.meters.observes_workers();
+        let is_observed = self.is_observed;
         if is_observed {
             self.end_batch();
         }
-        let (control, pulse) = (&*self.node.control, &self.node.tally().pulse);
-        pulse.set(match (awaiting, deadline) {
+        let (control, thread) = (&*self.node.control, &self.node.state().thread);
+        thread.set(match (awaiting, deadline) {
             (Awaiting::Work, _) => Activity::Working,
             (Awaiting::Input, Some(_)) => Activity::Timed,
             (Awaiting::Input, None) => Activity::Idle,
@@ -71,7 +70,7 @@ impl Waiter {
                 return Poll::Ready(Err(Halt));
             }
             if found.is_pending() && awaiting == Awaiting::Input {
-                pulse.looked();
+                thread.looked();
             }
             found.map(Ok)
         };
@@ -80,7 +79,7 @@ impl Waiter {
                 self.observe(step);
             }
         });
-        pulse.set(Activity::Working);
+        thread.set(Activity::Working);
         if control.settings.switches.histograms {
             self.began = Some(Instant::now());
         }
@@ -89,7 +88,7 @@ impl Waiter {
 
     /// Says that until the next wait, the worker has one item in hand that no node counts as held.
     pub(super) fn handle_items(&self) {
-        self.node.tally().pulse.set(Activity::Handling);
+        self.node.state().thread.set(Activity::Handling);
     }
 
     fn observe(&self, step: Idle) {
@@ -97,7 +96,7 @@ impl Waiter {
         if step == Idle::Park {
             trace!(control, TRACE, node = self.node.name(), "worker parked");
         }
-        if let Some(counts) = &control.meters.workers[self.node.index].counts {
+        if let Some(counts) = &self.node.meter().counts {
             let count = match step {
                 Idle::Spin => &counts.spins,
                 Idle::Yield => &counts.yields,
@@ -113,42 +112,8 @@ impl Waiter {
         let taken: u64 = inputs.map(|input| input.counts().consumed).sum();
         let items = taken - std::mem::replace(&mut self.taken, taken);
         if items > 0 {
-            control.meters.workers[index].record_batch(items, self.began);
+            self.node.meter().record_batch(items, self.began);
             trace!(control, TRACE, node = self.node.name(), items, "batch done");
         }
     }
-}
-
-/// Shows, until dropped, that the calling thread waits for room. It does nothing unless that
-/// thread is a worker of the edge's graph.
-pub(crate) struct BlockedSign(PhantomData<*const ()>);
-
-impl BlockedSign {
-    /// `is_timed` says that the wait ends by itself, so that it cannot be part of a stall.
-    pub(crate) fn on(edge: &EdgeState, is_timed: bool) -> Self {
-        if let Some(tell) = edge.on_block.get() {
-            tell();
-        }
-        with_worker(|node| {
-            let control = &*node.control;
-            let mut edges = control.wiring.edges.iter();
-            let is_edge = |ring: &EdgeState| ptr::eq(ring, edge);
-            if let Some(index) = edges.position(|e| e.ring.as_deref().is_some_and(is_edge)) {
-                node.tally().pulse.block(index, is_timed);
-                trace!(control, DEBUG, node = node.name(), "worker blocked");
-            }
-        });
-        Self(PhantomData)
-    }
-}
-
-impl Drop for BlockedSign {
-    fn drop(&mut self) {
-        with_worker(|node| node.tally().pulse.unblock());
-    }
-}
-
-fn with_worker(act: impl FnOnce(&NodeContext)) {
-    // The cell is gone if another thread-local's destructor is what sends.
-    let _ = WORKER.try_with(|worker| worker.get().map(act));
 }

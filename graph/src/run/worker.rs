@@ -2,8 +2,13 @@
 
 use std::{io, sync::mpsc, thread, time::Duration};
 
-use super::{Activity, Halt, NodeContext, Placed, Role, State, Waiter, placement::place};
-use crate::{Affinity, Wait, build::NodeOptions};
+use super::Waiter;
+use crate::{
+    control::{Activity, Halt, NodeContext, Role},
+    placement::{Affinity, Placed, place},
+    report::State,
+    wait::Wait,
+};
 
 /// The loop of a worker. Dropping it closes the worker's edges.
 pub(crate) trait Task: Send + 'static {
@@ -21,28 +26,28 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(node: NodeContext, options: &NodeOptions, task: impl Task) -> Self {
+    pub(crate) fn new(node: NodeContext, wait: Wait, task: impl Task) -> Self {
         Self {
+            pin: node.control.plan.nodes[node.index].pin.clone(),
             node,
-            pin: options.pin.clone(),
-            wait: options.wait.unwrap_or_default(),
+            wait,
             task: Box::new(task),
         }
     }
 
     /// Starts the thread, which sends `placed` its first node and its placement.
     pub(super) fn spawn(self, placed: mpsc::Sender<(usize, Placed)>) -> io::Result<()> {
-        let presence = self.node.control.enter(Role::Worker);
+        let keep_alive = self.node.control.enter(Role::Worker);
         let thread = thread::Builder::new().name(self.node.name().replace('\0', " "));
         let body = move || {
-            let pulse = &self.node.tally().pulse;
-            pulse.thread.get_or_init(thread::current);
-            pulse.set(Activity::Working);
+            let thread = &self.node.state().thread;
+            thread.handle.get_or_init(thread::current);
+            thread.set(Activity::Working);
             // Nobody listens if the start has failed.
             let _ = placed.send((self.node.index, place(self.node.name(), self.pin.clone())));
             drop(placed);
             self.run();
-            drop(presence);
+            drop(keep_alive);
         };
         thread.spawn(body).map(drop)
     }
@@ -58,7 +63,7 @@ impl Worker {
         // Nodes guard their own logic; the guards here are for panics in a `Drop`. The task
         // outlives the first, so that no output closes before the failure is on record.
         let _ = node.guard(|| Ok(task.run(&mut waiter)));
-        node.tally().pulse.set(Activity::Working);
+        node.state().thread.set(Activity::Working);
         waiter.end_batch();
         let inputs = control.wiring.input_rings(node.index);
         inputs.for_each(|input| input.ring.close());
@@ -66,6 +71,6 @@ impl Worker {
             drop(task);
             Ok(())
         });
-        node.tally().pulse.set(Activity::Ended);
+        node.state().thread.set(Activity::Ended);
     }
 }

@@ -1,8 +1,8 @@
-//! The owners of a place.
+//! The owners of a slot.
 //!
 //! A slot's value is touched only through an [`Owner`]. The first owner takes the slot's index from
-//! [`Places`], each further one is made from an existing one, and the last gives the index back. So
-//! an owner that finds the count at 1 while it is mutably borrowed has the slot to itself.
+//! [`FreeList`], each further one is made from an existing one, and the last gives the index back.
+//! So an owner that finds the count at 1 while it is mutably borrowed has the slot to itself.
 
 #![allow(unsafe_code)]
 
@@ -22,10 +22,10 @@ use std::{
 
 use crossbeam_utils::CachePadded;
 
-use super::places::Places;
+use super::free_list::FreeList;
 
 pub(super) struct Slab<T> {
-    pub(super) places: Places,
+    pub(super) free_list: FreeList,
     slots: Box<[CachePadded<Slot<T>>]>,
     /// Values outlive their owners.
     reuses: bool,
@@ -51,7 +51,7 @@ impl<T> Slab<T> {
         };
         let mut slots: Box<[_]> = (0..capacity).map(slot).collect();
         Self {
-            places: Places::new(capacity),
+            free_list: FreeList::new(capacity),
             reuses: slots[0].value.get_mut().is_some(),
             slots,
         }
@@ -61,9 +61,9 @@ impl<T> Slab<T> {
         self.slots.len()
     }
 
-    /// A free place, whose value is there only if it is reused.
+    /// A free slot, whose value is there only if it is reused.
     pub(super) fn take(self: &Arc<Self>) -> Option<Vacancy<T>> {
-        let index = self.places.take()?;
+        let index = self.free_list.take()?;
         self.slots[index].owners.store(1, Relaxed);
         let slab = Arc::clone(self);
         Some(Vacancy(Owner { slab, index }))
@@ -98,8 +98,8 @@ impl<T> Owner<T> {
 
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
-        /// Frees the place after the payload has gone, even if its `Drop` panics.
-        struct GiveBack<'a>(&'a Places, usize);
+        /// Frees the slot after the payload has gone, even if its `Drop` panics.
+        struct GiveBack<'a>(&'a FreeList, usize);
 
         impl Drop for GiveBack<'_> {
             fn drop(&mut self) {
@@ -113,12 +113,12 @@ impl<T> Drop for Owner<T> {
         }
         // SAFETY: The count has just shown that this is the last owner.
         let payload = (!self.slab.reuses).then(|| unsafe { self.value_mut() }.take());
-        let _give_back = GiveBack(&self.slab.places, self.index);
+        let _give_back = GiveBack(&self.slab.free_list, self.index);
         drop(payload);
     }
 }
 
-/// A place that is yet to get its payload. Dropping it frees the place.
+/// A slot that is yet to get its payload. Dropping it frees the slot.
 pub struct Vacancy<T>(Owner<T>);
 
 impl<T> Vacancy<T> {
@@ -134,7 +134,7 @@ impl<T> Vacancy<T> {
     }
 }
 
-/// The only owner of a reused payload, which it may change. Dropping it frees the place.
+/// The only owner of a reused payload, which it may change. Dropping it frees the slot.
 ///
 /// The payload is as its previous owner left it.
 pub struct Unique<T>(Owner<T>, PhantomData<T>);
@@ -162,7 +162,7 @@ impl<T> DerefMut for Unique<T> {
     }
 }
 
-/// One owner of a read-only payload. Dropping the last one frees the place.
+/// One owner of a read-only payload. Dropping the last one frees the slot.
 ///
 /// There is no other way to release it, so a use after release does not compile:
 ///

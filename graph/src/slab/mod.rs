@@ -1,7 +1,7 @@
 //! Pools that bound how many payloads exist at once, and can reuse their memory.
 //!
-//! A payload lives in a *place* of a [`Pool`], and only a small handle travels along the edges. The
-//! place is free again when its last handle is dropped, and not before: a payload that a stage
+//! A payload lives in a *slot* of a [`Pool`], and only a small handle travels along the edges. The
+//! slot is free again when its last handle is dropped, and not before: a payload that a stage
 //! keeps is never overwritten, and the producer waits instead.
 //!
 //! ```
@@ -27,15 +27,15 @@
 //!
 //! # Sizing
 //!
-//! A pool never holds up a producer if it has, for each concurrent producer, one place more than
+//! A pool never holds up a producer if it has, for each concurrent producer, one slot more than
 //! the longest path can hold: the capacities of its edges, and what its nodes keep.
 
+mod free_list;
 mod handle;
-mod places;
 mod pool;
 
 pub use self::{
+    free_list::Statistics,
     handle::{Handle, Unique, Vacancy},
-    places::Statistics,
     pool::{CapacityError, FilledPool, Pool},
 };

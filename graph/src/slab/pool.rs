@@ -1,4 +1,4 @@
-//! Making a pool, and taking places from it.
+//! Making a pool, and taking slots from it.
 
 use std::{
     convert::identity,
@@ -9,9 +9,9 @@ use std::{
 };
 
 use super::{Statistics, Unique, Vacancy, handle::Slab};
-use crate::{Edge, Flow, wait::Wait};
+use crate::{edge::Edge, wait::Wait};
 
-/// A fixed number of places for payloads. Its clones share them.
+/// A fixed number of slots for payloads. Its clones share them.
 ///
 /// Acquiring gives an `A`: a [`Vacancy`] to move a payload into or, from a [`FilledPool`], a
 /// [`Unique`] payload to reuse. Waiters are woken in order of arrival, but a newcomer may overtake.
@@ -36,7 +36,7 @@ pub struct CapacityError {
 }
 
 impl<T> Pool<T> {
-    /// A pool of empty places.
+    /// A pool of empty slots.
     ///
     /// # Errors
     ///
@@ -79,18 +79,18 @@ impl<T, A> Pool<T, A> {
         })
     }
 
-    /// Takes a place if one is free.
+    /// Takes a slot if one is free.
     pub fn try_acquire(&self) -> Option<A> {
         self.slab.take().map(self.present)
     }
 
-    /// Waits for a free place, on any async runtime.
+    /// Waits for a free slot, on any async runtime.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future takes no place, and costs no other waiter its turn.
+    /// Dropping the future takes no slot, and costs no other waiter its turn.
     pub async fn acquire(&self) -> A {
-        let mut waiter = self.slab.places.queue();
+        let mut waiter = self.slab.free_list.queue();
         poll_fn(|cx| waiter.poll(Some(cx.waker()), || self.try_acquire())).await
     }
 
@@ -107,7 +107,7 @@ impl<T, A> Pool<T, A> {
     }
 
     fn block_until(&self, deadline: Option<Instant>) -> Option<A> {
-        let mut waiter = self.slab.places.queue();
+        let mut waiter = self.slab.free_list.queue();
         Wait::PHASED.until_deadline(deadline, |waker| waiter.poll(waker, || self.try_acquire()))
     }
 
@@ -116,25 +116,14 @@ impl<T, A> Pool<T, A> {
         &self.name
     }
 
-    /// How many places it has.
+    /// How many slots it has.
     pub fn capacity(&self) -> usize {
         self.slab.capacity()
     }
 
-    /// How its places have been used so far.
+    /// How its slots have been used so far.
     pub fn statistics(&self) -> Statistics {
-        self.slab.places.statistics()
-    }
-}
-
-impl<T, C> Flow<T, C> {
-    /// Says that each item from here on occupies a place of `pool`.
-    ///
-    /// The build then fails if the nodes downstream could hold every place while they wait for
-    /// more items, as a batch, a window or a join may.
-    pub fn pool<P, A>(self, pool: &Pool<P, A>) -> Self {
-        self.draft.pool(&self, pool.name(), pool.capacity());
-        self
+        self.slab.free_list.statistics()
     }
 }
 

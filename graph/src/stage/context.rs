@@ -3,9 +3,9 @@
 use std::{fmt, thread, time::Duration};
 
 use crate::{
-    State,
-    metrics::{Counter, Metrics, NodeMetrics},
-    run::NodeContext,
+    control::NodeContext,
+    metrics::{Counter, NodeMetrics},
+    report::State,
 };
 
 /// A stage's view of its node, from [`Output::context`](crate::Output::context).
@@ -51,7 +51,7 @@ impl<'a> Context<'a> {
     /// The node's measurements so far. This reads the whole graph's, so do not call it for each item.
     pub fn metrics(self) -> Option<NodeMetrics> {
         let node = self.0?;
-        Metrics::of(&node.control).node(node.name()).cloned()
+        node.control.metrics().node(node.name()).cloned()
     }
 
     /// Adds `n` to one of the node's counters.

@@ -1,7 +1,6 @@
 //! Only some items go on.
 
 use super::{Output, Stage, StageError};
-use crate::{Flow, Then, Upstream};
 
 /// Passes on the items that a function approves, and drops the others.
 #[derive(Clone, Debug)]
@@ -26,15 +25,5 @@ impl<T, F: FnMut(&T) -> bool + Send + 'static> Stage<T> for Filter<F> {
             out.push(item);
         }
         Ok(())
-    }
-}
-
-impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
-    /// Adds a stage that passes on the items for which `keep` is true.
-    pub fn filter<F>(self, name: impl Into<String>, keep: F) -> Flow<T, Then<C, Filter<F>>>
-    where
-        F: FnMut(&T) -> bool + Send + 'static,
-    {
-        self.stage(name, Filter::new(keep))
     }
 }

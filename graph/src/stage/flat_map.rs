@@ -1,7 +1,6 @@
 //! Any number of items out for each item in.
 
 use super::{Output, Stage, StageError};
-use crate::{Flow, Then, Upstream};
 
 /// Replaces each item with all that a function makes of it.
 ///
@@ -32,21 +31,5 @@ impl<In, I: IntoIterator, F: FnMut(In) -> I + Send + 'static> Stage<In> for Flat
             }
         }
         Ok(())
-    }
-}
-
-impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
-    /// Adds a stage that replaces each item with all that `expand` makes of it. Return an `Option`
-    /// to filter and map at once.
-    pub fn flat_map<I, F>(
-        self,
-        name: impl Into<String>,
-        expand: F,
-    ) -> Flow<I::Item, Then<C, FlatMap<F>>>
-    where
-        I: IntoIterator<Item: Send + 'static>,
-        F: FnMut(T) -> I + Send + 'static,
-    {
-        self.stage(name, FlatMap::new(expand))
     }
 }

@@ -5,13 +5,13 @@ use std::{fmt, hash::Hash};
 use hashlink::{LinkedHashMap, linked_hash_map::Entry};
 
 use super::{Output, Stage, StageError};
-use crate::{Flow, Then, Upstream, metrics::Counter};
+use crate::metrics::Counter;
 
 /// How many keys a [`Keyed`] stage keeps state for, and what one more does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Keys {
-    limit: usize,
+    pub(crate) limit: usize,
     evict: bool,
 }
 
@@ -130,30 +130,5 @@ impl<K, S, G, F> fmt::Debug for Keyed<K, S, G, F> {
             .field("keys", &self.keys)
             .field("kept", &self.states.len())
             .finish_non_exhaustive()
-    }
-}
-
-impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
-    /// Adds a [`Keyed`] stage, which calls `update` with each item and the state of its `key`.
-    ///
-    /// The build fails if `keys` allows none.
-    #[expect(clippy::type_complexity, reason = "the chain's type is what fuses it")]
-    pub fn map_keyed<K, S, U, G, F>(
-        self,
-        name: impl Into<String>,
-        keys: Keys,
-        key: G,
-        update: F,
-    ) -> Flow<U, Then<C, Keyed<K, S, G, F>>>
-    where
-        K: Hash + Eq + Send + 'static,
-        S: Send + 'static,
-        U: Send + 'static,
-        G: FnMut(&T) -> K + Send + 'static,
-        F: FnMut(&mut Option<S>, T) -> U + Send + 'static,
-    {
-        let problem = (keys.limit == 0).then(|| ("key limit", "is 0; use at least 1".to_owned()));
-        self.stage(name, Keyed::new(keys, key, update))
-            .refused_if(problem)
     }
 }

@@ -26,16 +26,11 @@ pub use self::{
     map::Map,
     try_map::TryMap,
 };
+pub use crate::report::StageError;
 
-use std::{
-    error::Error,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use crate::{SendError, Sent};
-
-/// Why a stage cannot go on. By default it fails the graph.
-pub type StageError = Box<dyn Error + Send + Sync>;
+use crate::{edge::Sent, ring::SendError};
 
 /// The logic of a node with one input and one output, added with [`Flow::stage`](crate::Flow::stage).
 ///

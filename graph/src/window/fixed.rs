@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, hash::Hash, time::Duration};
 
 use foldhash::HashMap;
 
-use super::store::{Invalid, Nanos, Shape, Store, Window, duration, length, nanos};
+use super::{
+    Shape, Window,
+    store::{Invalid, Nanos, Store, duration, length, nanos},
+};
 
 /// The most windows that one event may belong to. An hour that slides by the second fits.
 const MAX_OVERLAP: u32 = 4096;

@@ -50,6 +50,7 @@ mod fixed;
 mod options;
 mod sessions;
 mod store;
+mod untimely;
 mod windower;
 
 pub use self::{
@@ -58,27 +59,15 @@ pub use self::{
     options::Windows,
     sessions::Sessions,
     store::{Shape, Window},
+    untimely::Untimely,
 };
 
-use std::time::Instant;
-
-use self::windower::{Verdict, Windower};
+use self::{untimely::Shedding, windower::Windower};
 use crate::{
-    Flow, Output, Stage, StageError, Then, Upstream,
-    build::{Draft, Input, NodeKind, Topology},
-    ring::Producers,
-    stage::Context,
+    build::{Draft, Flow, Input, Upstream},
+    node::Then,
+    plan::NodeKind,
 };
-
-/// An event that is in no window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Untimely<T> {
-    /// Its window had closed. It counts in [`Counter::Late`](crate::metrics::Counter::Late).
-    Late(T),
-    /// It was too far in the future: see [`Windows::max_jump`]. It counts in
-    /// [`Counter::Rejects`](crate::metrics::Counter::Rejects).
-    Ahead(T),
-}
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     /// Adds a stage that folds each key's events into [windows](crate::window), each beginning
@@ -97,7 +86,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         let node = input.node;
         let stage = Shedding(Windower::new(windows, key, fold));
         let chain = Then::new(input, stage);
-        draft.output(node, Topology::ONLY_PORT, Producers::One, chain)
+        draft.output(node, chain)
     }
 
     /// [`Self::window`] with a second output, `untimely`, for the events that are in no window.
@@ -129,54 +118,5 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
         }
         let input = draft.input(node, self);
         (draft, input)
-    }
-}
-
-/// Around a stage or its output, sheds the untimely events.
-struct Shedding<S>(S);
-
-impl<T, K, A, S: Stage<T, Out = Verdict<T, K, A>>> Stage<T> for Shedding<S> {
-    type Out = Window<K, A>;
-
-    #[inline]
-    fn process(&mut self, event: T, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
-        self.0.process(event, &mut Shedding(out))
-    }
-
-    fn finish(&mut self, out: &mut impl Output<Self::Out>) -> Result<(), StageError> {
-        self.0.finish(&mut Shedding(out))
-    }
-
-    #[inline]
-    fn deadline(&self) -> Option<Instant> {
-        self.0.deadline()
-    }
-
-    fn on_deadline(
-        &mut self,
-        now: Instant,
-        out: &mut impl Output<Self::Out>,
-    ) -> Result<(), StageError> {
-        self.0.on_deadline(now, &mut Shedding(out))
-    }
-}
-
-impl<T, K, A, O: Output<Window<K, A>>> Output<Verdict<T, K, A>> for Shedding<&mut O> {
-    #[inline]
-    fn push(&mut self, verdict: Verdict<T, K, A>) {
-        match verdict {
-            Ok(window) => self.0.push(window),
-            Err(_) => self.0.context().shed(1),
-        }
-    }
-
-    #[inline]
-    fn is_closed(&self) -> bool {
-        self.0.is_closed()
-    }
-
-    #[inline]
-    fn context(&self) -> Context<'_> {
-        self.0.context()
     }
 }

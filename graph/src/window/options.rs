@@ -112,7 +112,7 @@ impl<S, F> Windows<S, EventTime<F>> {
     /// Lets one event move time by at most `limit`. By default there is no limit, and an event
     /// dated a day ahead makes a day of others late.
     ///
-    /// An event further ahead is held back. If another then moves time within the limit, the held
+    /// An event further ahead is held. If another then moves time within the limit, the held
     /// one is set aside as [`Untimely::Ahead`](super::Untimely::Ahead). An event that does not move
     /// time, such as a late one, has no say. Once `quorum` (2 to 4,096) are held, or the input ends,
     /// the stream is taken to have paused: the earliest of them is believed, and with it those that

@@ -9,7 +9,10 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::store::{Invalid, Nanos, Shape, Store, Window, duration, length, nanos};
+use super::{
+    Shape, Window,
+    store::{Invalid, Nanos, Store, duration, length, nanos},
+};
 
 /// The shape of [session](super::Windows::sessions) windows.
 #[derive(Clone, Copy)]

@@ -7,13 +7,14 @@ use std::{
 };
 
 use super::{
-    Clock, Shape, Untimely, Window, Windows,
+    Clock, Shape, Untimely, Windows,
     store::{MAX_TIME, Nanos, Store, duration, nanos},
+    untimely::Verdict,
 };
-use crate::{Output, Stage, StageError, metrics::Counter};
-
-/// What [`Windower`] produces.
-pub(super) type Verdict<T, K, A> = Result<Window<K, A>, Untimely<T>>;
+use crate::{
+    metrics::Counter,
+    stage::{Output, Stage, StageError},
+};
 
 /// Earlier than any event by more than any jump, and still safe to subtract a length from.
 const NEVER: Nanos = Nanos::MIN / 2;

@@ -37,6 +37,7 @@ fn losses_are_counted_by_kind_with_every_switch_off() {
         [[3, 0, 0, 0], [0, 3, 0, 0], [0, 0, 3, 0], [0, 0, 0, 1]]
     );
     assert!(edges.iter().all(|edge| edge.high_water == 0));
+    assert_eq!(running.metrics().shed, 3 + 3 + 1);
 }
 
 #[test]
@@ -57,7 +58,7 @@ fn depth_refusals_and_waits_are_counted_only_when_switched_on() {
             .blocking_send_timeout(0, Duration::from_millis(2))
             .unwrap_err();
         let edge = &running.metrics().edges[0];
-        let figures = [edge.high_water, edge.failed_offers, edge.blocked_offers];
+        let figures = [edge.high_water, edge.failed_sends, edge.blocked_sends];
         assert_eq!(figures, if on { [4, 2, 1] } else { [0; 3] });
         assert_eq!(edge.blocked_time.is_zero(), !on);
     }

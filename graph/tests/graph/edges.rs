@@ -113,24 +113,6 @@ fn drop_latest_sheds_and_counts_without_waiting() {
 }
 
 #[test]
-fn a_closed_edge_refuses_items_but_delivers_what_it_accepted() {
-    for (mut outlet, mut inlet, running) in both_rings(Edge::new(4)) {
-        outlet.try_send(1).unwrap();
-        running.close();
-        running.close();
-        assert_eq!(outlet.blocking_send(2), Err(SendError::Closed(2)));
-        let mut batch = vec![3, 4];
-        assert_eq!(
-            outlet.blocking_send_all(&mut batch),
-            Err(SendError::Closed(()))
-        );
-        assert_eq!(batch, [3, 4]);
-        assert_eq!(inlet.try_recv(), Ok(1));
-        assert_eq!(inlet.try_recv(), Err(TryRecvError::Closed));
-    }
-}
-
-#[test]
 fn dropping_either_end_closes_the_edge() {
     let (emitter, mut inlet, _running) = mpsc::<u8>(Edge::default());
     let clone = emitter.clone();

@@ -3,8 +3,10 @@
 use std::sync::{Arc, mpsc::channel};
 
 use braidway_graph::{
-    Account, Graph, Output, Reaction, Stage, StageError, State, StopError, metrics::Counter,
+    Account, Graph, Output, Reaction, SendError, Stage, StageError, State, StopError,
+    metrics::Counter,
 };
+use futures_executor::block_on;
 
 use crate::{
     fixtures::start,
@@ -144,7 +146,7 @@ fn the_account_is_exact_without_metrics_fused_or_not() {
 }
 
 #[test]
-fn no_item_goes_uncounted_wherever_a_failure_strikes() {
+fn wherever_a_panic_strikes_its_node_is_named_and_no_item_goes_uncounted() {
     for (fusion, culprit) in (0..8).map(|n| (n < 4, n % 4)) {
         let step = |node| fail_on(if node == culprit { 300 } else { u32::MAX });
         let mut graph = Graph::builder("g").fusion(fusion);
@@ -156,6 +158,13 @@ fn no_item_goes_uncounted_wherever_a_failure_strikes() {
             .sink("out", move |n| _ = last(n));
         let running = start(graph);
         let sent = (0..).find(|&n| emitter.blocking_send(n).is_err()).unwrap();
+        let failure = block_on(running.finished()).unwrap_err();
+        let name = ["a", "b", "c", "out"][culprit];
+        assert_eq!(
+            failure.to_string(),
+            format!("node `{name}` panicked: cannot take 300")
+        );
+        assert_eq!(emitter.try_send(8), Err(SendError::Closed(8)));
         running.stop().unwrap_err();
 
         let (account, metrics) = (running.account(), running.metrics());

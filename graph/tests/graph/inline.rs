@@ -181,10 +181,10 @@ fn a_graph_ends_or_is_freed_whenever_its_emitter_went() {
         .flat_map(|mode| [(mode, true), (mode, false)])
     {
         let logic = Arc::new(());
-        let held = Arc::clone(&logic);
+        let captured = Arc::clone(&logic);
         let mut graph = Graph::builder("g");
         let (_, flow) = graph.inline_source::<u32>("in", mode);
-        flow.sink("out", move |_| drop(Arc::clone(&held)));
+        flow.sink("out", move |_| drop(Arc::clone(&captured)));
         let graph = graph.build().unwrap();
         if starts {
             assert!(graph.start().unwrap().ends_within(Duration::MAX));

@@ -31,7 +31,7 @@ fn shop(options: Join) -> ([Outlet<Item>; 2], mpsc::Receiver<Pair>, Running) {
     ([orders, payments], pairs, start(graph))
 }
 
-/// Has the join take each `(branch, key)` in turn. Values are numbered by their place.
+/// Has the join take each `(branch, key)` in turn. Values are numbered by their position.
 fn feed(options: Join, script: &[(usize, u32)]) -> (mpsc::Receiver<Pair>, Running) {
     let (mut outlets, pairs, running) = shop(options);
     for (&(branch, key), n) in script.iter().zip(0..) {
@@ -43,13 +43,13 @@ fn feed(options: Join, script: &[(usize, u32)]) -> (mpsc::Receiver<Pair>, Runnin
 
 #[test]
 fn each_payment_meets_its_order_whichever_comes_first() {
-    for place in 0..4 {
+    for position in 0..4 {
         let mut script = vec![(PAYMENTS, 7); 3];
-        script.insert(place as usize, (ORDERS, 7));
+        script.insert(position as usize, (ORDERS, 7));
         let (pairs, running) = feed(Join::all_of(), &script);
         let account = running.stop().unwrap();
-        let payments = (0..4).filter(|n| *n != place);
-        let expected = payments.map(|n| (Some((7, place)), Some((7, n))));
+        let payments = (0..4).filter(|n| *n != position);
+        let expected = payments.map(|n| (Some((7, position)), Some((7, n))));
         assert_eq!(Vec::from_iter(pairs), Vec::from_iter(expected));
         let paid = account.node("paid").unwrap();
         assert_eq!((paid.delivered, paid.shed, paid.held), (4, 0, 0));

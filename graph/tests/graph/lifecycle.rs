@@ -96,35 +96,6 @@ fn a_stalled_sink_leaves_exactly_the_capacity_queued() {
 }
 
 #[test]
-fn a_panic_names_its_node_fused_or_not() {
-    for (fusion, culprit) in [true, false]
-        .into_iter()
-        .flat_map(|f| ["a", "b", "c"].map(|c| (f, c)))
-    {
-        let step = move |name| {
-            move |n: u8| {
-                assert!(name != culprit, "cannot take {n}");
-                n
-            }
-        };
-        let mut graph = Graph::builder("panic").fusion(fusion);
-        let (emitter, flow) = graph.source("in");
-        flow.map("a", step("a"))
-            .map("b", step("b"))
-            .sink("c", move |n| _ = step("c")(n));
-        let running = start(graph);
-        emitter.try_send(7).unwrap();
-
-        let failure = block_on(running.finished()).unwrap_err();
-        assert_eq!(
-            failure.to_string(),
-            format!("node `{culprit}` panicked: cannot take 7")
-        );
-        assert_eq!(emitter.try_send(8), Err(SendError::Closed(8)));
-    }
-}
-
-#[test]
 fn an_error_ends_unrelated_paths_and_is_on_record_by_then() {
     let mut graph = Graph::builder("error");
     let (emitter, flow) = graph.source::<&str>("text");

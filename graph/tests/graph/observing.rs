@@ -3,7 +3,7 @@
 use std::{fmt, sync::Once, thread, time::Duration};
 
 use braidway_graph::{
-    Edge, Graph, Overflow, Running, Wait,
+    Edge, Graph, Running, Wait,
     metrics::{Counter, Switches, WorkerState},
 };
 use parking_lot::Mutex;
@@ -48,7 +48,7 @@ fn each_switch_enables_its_own_measurements_and_no_others() {
             node.batches > 0,
             node.blocked_outputs > 0,
             edge.high_water == 2,
-            edge.blocked_offers > 0,
+            edge.blocked_sends > 0,
             edge.blocked_time > Duration::ZERO,
         ];
         assert_eq!(counters, [switch == 1; 5]);
@@ -63,27 +63,15 @@ fn each_switch_enables_its_own_measurements_and_no_others() {
 }
 
 #[test]
-fn losses_are_counted_with_every_switch_off() {
-    let mut graph = Graph::builder("lossy");
-    let (emitter, flow) = graph.source("in");
-    let edge = Edge::new(2).overflow(Overflow::DropLatest);
-    let _inlet = graph.hosted("out").input(flow.edge(edge));
-    let running = start(graph);
-    (0..5).for_each(|n| _ = emitter.try_send(n));
-    let metrics = running.metrics();
-    assert_eq!((metrics.edges[0].dropped_latest, metrics.shed), (3, 3));
-}
-
-#[test]
-fn lane_picks_are_counted_for_each_branch() {
-    let mut graph = Graph::builder("lanes").metrics(Switches::default().counters());
+fn picks_are_counted_for_each_branch() {
+    let mut graph = Graph::builder("branches").metrics(Switches::default().counters());
     let (emitter, flow) = graph.source::<u32>("in");
-    for (n, lane) in flow
+    for (n, branch) in flow
         .dispatch_weighted("deal", &[2, 1])
         .into_iter()
         .enumerate()
     {
-        lane.sink(format!("lane {n}"), drop);
+        branch.sink(format!("branch {n}"), drop);
     }
     let running = start(graph);
     emitter.blocking_send_all(&mut (0..9).collect()).unwrap();
@@ -92,9 +80,9 @@ fn lane_picks_are_counted_for_each_branch() {
     let picks = metrics
         .edges
         .iter()
-        .map(|edge| edge.count(Counter::LanePicks));
+        .map(|edge| edge.count(Counter::BranchPicks));
     assert_eq!(Vec::from_iter(picks), [0, 6, 3]);
-    assert_eq!(metrics.nodes[0].count(Counter::LanePicks), 9);
+    assert_eq!(metrics.nodes[0].count(Counter::BranchPicks), 9);
 }
 
 #[test]

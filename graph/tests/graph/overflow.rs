@@ -290,19 +290,31 @@ const SHAPES: [Shape; 7] = [
 ];
 
 #[test]
-fn a_closed_edge_says_so_under_every_policy_and_sheds_nothing() {
-    for shape in SHAPES {
+fn under_every_policy_a_closed_edge_refuses_items_and_delivers_what_it_accepted() {
+    for (shape, is_merged) in SHAPES.into_iter().flat_map(|s| [(s, false), (s, true)]) {
         let mut graph = Graph::builder("closed");
-        let (mut outlet, flow) = graph.single_source("in");
-        let inlet = shape(flow).inlet("out");
+        let (mut outlet, mut flow) = graph.single_source("in");
+        if is_merged {
+            let (_, unused) = graph.single_source("unused");
+            flow = graph.merge("merge", [flow, unused]);
+        }
+        let mut inlet = shape(flow).inlet("out");
         let running = start(graph);
         outlet.blocking_send_iter([1, 2]).unwrap();
         running.close();
-        assert_eq!(outlet.try_send(1), Err(SendError::Closed(1)));
-        assert_eq!(block_on(outlet.send(1)), Err(SendError::Closed(1)));
-        let closed = outlet.blocking_send_all(&mut vec![1]);
-        assert_eq!(closed, Err(SendError::Closed(())));
-        assert_eq!(Vec::from_iter(inlet), [1, 2]);
+        running.close();
+
+        let outcomes = [
+            outlet.try_send(1),
+            outlet.blocking_send(1),
+            block_on(outlet.send(1)),
+        ];
+        assert_eq!(outcomes, [Err(SendError::Closed(1)); 3]);
+        let mut batch = vec![3, 4];
+        let refusal = outlet.blocking_send_all(&mut batch);
+        assert_eq!((refusal, batch), (Err(SendError::Closed(())), vec![3, 4]));
+        let received = [(); 3].map(|()| inlet.try_recv());
+        assert_eq!(received, [Ok(1), Ok(2), Err(TryRecvError::Closed)]);
         assert_eq!(running.stop().unwrap().edges[0].accepted, 2);
     }
 }

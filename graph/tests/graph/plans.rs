@@ -258,8 +258,8 @@ fn names_stay_text_in_a_diagram() {
 #[test]
 fn a_router_joins_a_stage_that_begins_its_thread_and_its_branches_keep_their_rings() {
     let routed = |flow: Flow<u8>| {
-        for (lane, name) in flow.dispatch("deal", 2).into_iter().zip(["x", "y"]) {
-            lane.sink(name, drop);
+        for (branch, name) in flow.dispatch("deal", 2).into_iter().zip(["x", "y"]) {
+            branch.sink(name, drop);
         }
     };
     let branches = [

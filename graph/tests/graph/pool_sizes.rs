@@ -14,7 +14,7 @@ fn linger(size: usize) -> Batch {
     Batch::linger(size, Duration::from_secs(3600))
 }
 
-/// Checks that `needed` places are enough and one fewer is not, for which `node` is blamed.
+/// Checks that `needed` slots are enough and one fewer is not, for which `node` is blamed.
 #[track_caller]
 fn needs(needed: usize, node: &str, declare: impl Fn(&mut GraphBuilder, Flow<u8>)) {
     let build = |capacity| {

@@ -67,19 +67,19 @@ fn a_weight_is_how_many_items_a_branch_gets_in_a_row() {
 }
 
 #[test]
-fn equal_keys_stay_in_order_in_one_lane() {
-    let lanes = routed(1000, |flow| flow.partition("route", 4, |n| n % 100));
+fn equal_keys_stay_in_order_in_one_branch() {
+    let branches = routed(1000, |flow| flow.partition("route", 4, |n| n % 100));
     let mut homes = HashMap::new();
-    for (lane, items) in lanes.iter().enumerate() {
+    for (branch, items) in branches.iter().enumerate() {
         assert!(items.is_sorted() && items.len() >= 150, "{items:?}");
         for n in items {
-            assert_eq!(*homes.entry(n % 100).or_insert(lane), lane);
+            assert_eq!(*homes.entry(n % 100).or_insert(branch), branch);
         }
     }
-    assert_eq!(lanes.concat().len(), 1000);
+    assert_eq!(branches.concat().len(), 1000);
     assert_eq!(
         routed(1000, |flow| flow.dispatch_keyed("route", 4, |n| n % 100)),
-        lanes
+        branches
     );
 }
 
@@ -98,10 +98,10 @@ fn the_hash_is_the_same_in_every_run() {
 }
 
 #[test]
-fn a_hot_lane_signals_once_and_routing_goes_on_alike() {
+fn a_hot_branch_signals_once_and_routing_goes_on_alike() {
     let key = |n: &u32| if *n < 50 { 0 } else { *n };
     let plain = routed(60, |flow| flow.partition("route", 4, key));
-    let hot = plain.iter().position(|lane| lane.len() >= 50).unwrap();
+    let hot = plain.iter().position(|branch| branch.len() >= 50).unwrap();
     let total = plain[hot].len() as u64;
     for (threshold, expected) in [
         (0, vec![]),
@@ -110,9 +110,10 @@ fn a_hot_lane_signals_once_and_routing_goes_on_alike() {
         (total + 1, vec![]),
     ] {
         let (signal, signals) = mpsc::channel();
-        let lanes = Partition::new(4).on_hot(threshold, move |lane| signal.send(lane).unwrap());
+        let branches =
+            Partition::new(4).on_hot(threshold, move |branch| signal.send(branch).unwrap());
         assert_eq!(
-            routed(60, |flow| flow.partition("route", lanes, key)),
+            routed(60, |flow| flow.partition("route", branches, key)),
             plain
         );
         assert_eq!(Vec::from_iter(signals), expected);
@@ -223,7 +224,7 @@ fn a_count_or_weight_out_of_range_fails_the_build() {
         [
             "the branch count of node `r` is 0; use 1 to 1024",
             &format!(
-                "the lane count of node `r` is {}; use 1 to 1024",
+                "the branch count of node `r` is {}; use 1 to 1024",
                 usize::MAX
             ),
             "the branch count of node `r` is 0; use 1 to 1024",
@@ -266,17 +267,17 @@ fn a_broadcast_slab_payload_is_freed_by_the_last_branch() {
 }
 
 #[test]
-fn picks_and_hot_signals_are_counted_on_the_lane() {
+fn picks_and_hot_signals_are_counted_on_the_branch() {
     let mut graph = Graph::builder("routing").metrics(Switches::default().counters());
     let (mut outlet, flow) = graph.single_source::<u32>("in");
-    let lanes = flow.partition("route", Partition::new(2).on_hot(3, drop), |_| "one key");
-    let mut inlets = inlets(&mut graph, lanes);
+    let branches = flow.partition("route", Partition::new(2).on_hot(3, drop), |_| "one key");
+    let mut inlets = inlets(&mut graph, branches);
     let running = start(graph);
     outlet.blocking_send_all(&mut (0..5).collect()).unwrap();
     drop(outlet);
     let items = Vec::from_iter(inlets.iter_mut().map(|inlet| drain(inlet).len()));
     for (items, edge) in items.into_iter().zip(&running.metrics().edges[1..]) {
-        let counts = [Counter::LanePicks, Counter::HotSignals].map(|it| edge.count(it));
+        let counts = [Counter::BranchPicks, Counter::HotSignals].map(|it| edge.count(it));
         assert_eq!(counts, if items == 5 { [5, 1] } else { [0, 0] });
     }
     assert_eq!(count(&running, "route", Counter::HotSignals), 1);

@@ -33,18 +33,18 @@ fn a_pool_needs_a_capacity_within_the_limits() {
 #[test]
 fn a_pool_bounds_and_counts_what_is_outstanding() {
     let pool = Pool::new("numbers", 3).unwrap();
-    let held = [1, 2].map(|n| pool.blocking_acquire().fill(n));
+    let taken = [1, 2].map(|n| pool.blocking_acquire().fill(n));
     let vacancy = pool.try_acquire().unwrap();
     assert!(pool.try_acquire().is_none());
     assert_eq!(counts(&pool), (3, 0, 0, 3));
     drop(vacancy);
     assert_eq!(counts(&pool), (3, 1, 1, 2));
-    assert_eq!(held.map(|n| *n), [1, 2]);
+    assert_eq!(taken.map(|n| *n), [1, 2]);
     assert_eq!(counts(&pool), (3, 3, 3, 0));
 }
 
 #[test]
-fn the_last_owner_drops_the_payload_and_frees_the_place() {
+fn the_last_owner_drops_the_payload_and_frees_the_slot() {
     let (pool, token) = (Pool::new("tokens", 1).unwrap(), Arc::new(()));
     let first = pool.blocking_acquire().fill(Arc::clone(&token));
     let (retained, mut last) = (first.retain(), first.clone());
@@ -74,7 +74,7 @@ fn a_filled_pool_reuses_its_values_and_drops_them_after_its_last_handle() {
 }
 
 #[test]
-fn a_payload_that_panics_in_drop_still_frees_its_place() {
+fn a_payload_that_panics_in_drop_still_frees_its_slot() {
     struct Bomb;
 
     impl Drop for Bomb {
@@ -113,13 +113,13 @@ fn a_value_that_a_stage_keeps_is_never_overwritten() {
 #[test]
 fn a_waiter_that_gives_up_passes_its_wake_up_on() {
     let pool = Pool::<u8>::new("one", 1).unwrap();
-    let held = pool.blocking_acquire();
+    let taken = pool.blocking_acquire();
     let alarms = [Alarm::new(), Alarm::new()];
     let (mut first, mut second) = (Box::pin(pool.acquire()), pin!(pool.acquire()));
     assert!(first.as_mut().poll(&mut alarms[0].context()).is_pending());
     assert!(second.as_mut().poll(&mut alarms[1].context()).is_pending());
 
-    drop(held);
+    drop(taken);
     assert_eq!(alarms.each_ref().map(Alarm::take), [1, 0]);
     drop(first);
     assert_eq!(alarms[1].take(), 1);
@@ -127,7 +127,7 @@ fn a_waiter_that_gives_up_passes_its_wake_up_on() {
 }
 
 #[test]
-fn rival_threads_and_tasks_never_share_a_place() {
+fn rival_threads_and_tasks_never_share_a_slot() {
     let pool = Pool::filled("counters", 2, || 0).unwrap();
     thread::scope(|scope| {
         for rival in 0..4 {
@@ -151,7 +151,7 @@ fn rival_threads_and_tasks_never_share_a_place() {
 }
 
 #[test]
-fn shedding_and_aborting_leak_no_place() {
+fn shedding_and_aborting_leak_no_slot() {
     let pool = Pool::new("numbers", 3).unwrap();
     for (mut outlet, inlet, running) in both_rings(Edge::new(2).overflow(Overflow::DropLatest)) {
         for n in 0..10 {
@@ -166,7 +166,7 @@ fn shedding_and_aborting_leak_no_place() {
 }
 
 #[test]
-fn a_failure_frees_the_places_that_a_producer_waits_for() {
+fn a_failure_frees_the_slots_that_a_producer_waits_for() {
     let pool = Pool::new("numbers", 4).unwrap();
     let mut graph = Graph::builder("g");
     let (mut numbers, flow) = graph.single_source::<Handle<u32>>("in");

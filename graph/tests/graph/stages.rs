@@ -182,10 +182,10 @@ fn a_deadline_fires_without_traffic_even_deep_in_a_fused_chain() {
 #[test]
 fn an_endless_stage_learns_that_its_output_has_closed() {
     struct Repeat;
-    impl Stage<u8> for Repeat {
-        type Out = u8;
+    impl Stage<u64> for Repeat {
+        type Out = u64;
 
-        fn process(&mut self, item: u8, out: &mut impl Output<u8>) -> Result<(), StageError> {
+        fn process(&mut self, item: u64, out: &mut impl Output<u64>) -> Result<(), StageError> {
             while !out.is_closed() {
                 out.push(item);
             }
@@ -193,20 +193,30 @@ fn an_endless_stage_learns_that_its_output_has_closed() {
         }
     }
 
-    let mut graph = Graph::builder("endless");
-    let (emitter, flow) = graph.source("in");
-    let mut inlet = graph
-        .hosted("out")
-        .input(flow.stage("repeat", Repeat).map("pass", |n| n));
-    let running = start(graph);
-    emitter.try_send(7).unwrap();
-    assert_eq!(inlet.blocking_recv(), Some(7));
-    drop(inlet);
-    futures_executor::block_on(running.finished()).unwrap();
-    assert!(
-        emitter.try_send(8).is_err(),
-        "the close has travelled upstream"
-    );
+    type Endless = fn(Flow<u64>) -> Flow<u64>;
+    let stages: [(Endless, _); 2] = [
+        (
+            |flow| flow.stage("repeat", Repeat).map("pass", |n| n).boxed(),
+            [7, 7],
+        ),
+        (|flow| flow.flat_map("from", |n| n..).boxed(), [7, 8]),
+    ];
+    for (endless, first) in stages {
+        let mut graph = Graph::builder("endless");
+        let (emitter, flow) = graph.source("in");
+        let mut inlet = endless(flow).inlet("out");
+        let running = start(graph);
+        emitter.try_send(7).unwrap();
+        assert!(inlet.iter().take(2).eq(first));
+        drop(inlet);
+        futures_executor::block_on(running.finished()).unwrap();
+        assert!(
+            emitter.try_send(8).is_err(),
+            "the close has travelled upstream"
+        );
+        let account = running.stop().unwrap();
+        assert!(account.edges.last().unwrap().accepted <= 2 + 1024);
+    }
 }
 
 #[test]

@@ -223,8 +223,8 @@ fn a_stage_sees_its_names_its_metrics_and_the_shutdown() {
     let names = || "seen/look".to_owned();
     assert_eq!(sights.recv(), Ok((names(), 1, State::Running, false)));
 
-    let (go, held) = channel();
-    emitter.try_send(held).unwrap();
+    let (go, signal) = channel();
+    emitter.try_send(signal).unwrap();
     running.close();
     drop(go);
     assert_eq!(sights.recv(), Ok((names(), 2, State::Draining, true)));

@@ -3,8 +3,12 @@
 
 use std::{hash::Hash, mem};
 
-use super::{Group, Groups, Ready, Reason, Share};
-use crate::{StageError, metrics::Counter};
+use super::{Groups, Ready, Share};
+use crate::{
+    join::{Group, Reason},
+    metrics::Counter,
+    stage::StageError,
+};
 
 const ONE: usize = 0;
 const MANY: usize = 1;

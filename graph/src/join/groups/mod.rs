@@ -9,7 +9,7 @@ use std::{collections::VecDeque, hash::Hash, iter, time::Instant};
 use hashlink::{LinkedHashMap, linked_hash_map::Entry};
 
 use super::{Duplicates, Group, Join, Missing, Reason};
-use crate::{StageError, metrics::Counter, run::NodeContext};
+use crate::{control::NodeContext, metrics::Counter, stage::StageError};
 
 /// Makes the values of a new group, given the number of branches.
 pub(super) type Blank<V> = fn(usize) -> V;
@@ -215,7 +215,7 @@ impl<K: Hash + Eq + Clone, V> Groups<K, V> {
     /// Whether to leave `branch` unread, because it could evict a group that may yet complete.
     /// `ended` has a bit for each branch that has ended.
     #[inline]
-    pub(super) fn holds_back(&self, branch: usize, ended: u64) -> bool {
+    pub(super) fn leaves_unread(&self, branch: usize, ended: u64) -> bool {
         self.len() - self.matched >= Join::DEFAULT_CAPACITY
             && self.options.waits_when_full()
             && self.open.front().is_some_and(|(_, oldest)| {
