@@ -27,7 +27,7 @@ impl<T> Port<T> {
     /// If the policy is to wait, the item waits in the port. Until it has left, the actor answers
     /// messages but gets no items. A push that makes 1,024 waiting items blocks the actor's thread
     /// until they have left. Items that never leave, as after an abort, are counted as
-    /// [refused](Host::refused).
+    /// [refused](braidway_graph::metrics::Counter::Refused).
     pub fn push(&mut self, item: T) {
         if !self.buffer.lock().push(item) {
             self.congestion.present.store(true, Relaxed);

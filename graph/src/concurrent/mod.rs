@@ -48,11 +48,10 @@ use tokio::runtime::Handle;
 
 use self::node::{AsyncNode, counted};
 use crate::{
-    Flow, Upstream,
-    build::{Draft, Input, NodeId, NodeKind, Topology},
+    build::{Draft, Flow, Input, NodeId, Upstream},
+    control::NodeContext,
     metrics::Counter,
-    ring::Producers,
-    run::NodeContext,
+    plan::NodeKind,
 };
 
 /// An item whose every attempt failed.
@@ -83,7 +82,7 @@ impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     {
         let (draft, node, chain) =
             self.call_once(name.into(), NodeKind::TaskStage, calls.into(), call);
-        draft.output(node, Topology::ONLY_PORT, Producers::One, chain)
+        draft.output(node, chain)
     }
 
     /// Declares a node that makes one attempt for each item.

@@ -15,11 +15,12 @@ use tokio::{
 };
 
 use crate::{
-    StageError, Upstream,
-    build::{Compiler, Input},
-    edge::Receiver,
+    build::{Compiler, Input, Upstream},
+    control::{Halt, NodeContext},
     metrics::Counter,
-    run::{Awaiting, Halt, NodeContext, Push, Task, Waiter},
+    port::{Push, Receiver},
+    run::{Awaiting, Task, Waiter},
+    stage::StageError,
 };
 
 /// The chain `C` followed by an async stage. `run` makes the task for one item.

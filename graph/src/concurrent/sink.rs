@@ -5,7 +5,13 @@ use std::{convert::Infallible, sync::Arc};
 use braidway_admission::{CallError, Calls, Policy};
 
 use super::node::{AsyncNode, counted};
-use crate::{Flow, StageError, Upstream, build::NodeKind, node::Nowhere, run::NodeContext};
+use crate::{
+    build::{Flow, Upstream},
+    control::NodeContext,
+    node::Nowhere,
+    plan::NodeKind,
+    stage::StageError,
+};
 
 impl<T: Send + 'static, C: Upstream<Item = T>> Flow<T, C> {
     /// Ends the flow in an [async node](crate::concurrent) that gives each item to `consume`.
