@@ -1,35 +1,36 @@
 //! The rows and SQL of Braidway, on PostgreSQL and SQLite.
 //!
-//! A [`Store`] hands out [`Session`]s, and a session's methods are the domain's verbs: insert,
-//! claim, settle, recover, record. A verb means the same on both databases. Statements that differ
-//! live in the module of their database; those that do not are written once.
+//! A [`Store`] lends [`Session`]s, and a session gives a view of each subject, whose methods are
+//! the domain's verbs: `session.jobs().insert(..)`, `session.attempts().claim(..)`. A verb means
+//! the same on both databases. Each subject has a folder with its rows, its verbs and its
+//! statements, above `connection` and `dialect`, which know no subject.
 //!
 //! This crate is the storage layer of `braidway`, which re-exports what applications need.
 
 #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
 compile_error!("enable the feature `postgres`, `sqlite` or both");
 
-/// Declares an enum of the types of the same name in `postgres` and `sqlite`.
+/// Declares an enum of the types of the same name in the modules `postgres` and `sqlite`.
 macro_rules! per_database {
     ($(#[$attribute:meta])* $visibility:vis enum $name:ident $(<$lifetime:lifetime>)?) => {
         $(#[$attribute])*
         $visibility enum $name $(<$lifetime>)? {
             #[cfg(feature = "postgres")]
-            Postgres(crate::postgres::$name $(<$lifetime>)?),
+            Postgres(postgres::$name $(<$lifetime>)?),
             #[cfg(feature = "sqlite")]
-            Sqlite(crate::sqlite::$name $(<$lifetime>)?),
+            Sqlite(sqlite::$name $(<$lifetime>)?),
         }
 
         #[cfg(feature = "postgres")]
-        impl $(<$lifetime>)? From<crate::postgres::$name $(<$lifetime>)?> for $name $(<$lifetime>)? {
-            fn from(inner: crate::postgres::$name $(<$lifetime>)?) -> Self {
+        impl $(<$lifetime>)? From<postgres::$name $(<$lifetime>)?> for $name $(<$lifetime>)? {
+            fn from(inner: postgres::$name $(<$lifetime>)?) -> Self {
                 Self::Postgres(inner)
             }
         }
 
         #[cfg(feature = "sqlite")]
-        impl $(<$lifetime>)? From<crate::sqlite::$name $(<$lifetime>)?> for $name $(<$lifetime>)? {
-            fn from(inner: crate::sqlite::$name $(<$lifetime>)?) -> Self {
+        impl $(<$lifetime>)? From<sqlite::$name $(<$lifetime>)?> for $name $(<$lifetime>)? {
+            fn from(inner: sqlite::$name $(<$lifetime>)?) -> Self {
                 Self::Sqlite(inner)
             }
         }
@@ -48,96 +49,121 @@ macro_rules! on_database {
     };
 }
 
-mod account;
-mod aftermath;
-mod aggregate;
-mod batch;
-mod child;
-mod claim;
-mod class;
-mod compensation;
-mod database;
+/// Calls `$function` of the module `postgres` or `sqlite`, with the connection of `$session` first.
+macro_rules! by_database {
+    ($session:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        match &mut $session.conn {
+            #[cfg(feature = "postgres")]
+            crate::connection::Conn::Postgres(conn) => {
+                postgres::$function(conn, $($argument),*).await.map_err(crate::Error::from)
+            }
+            #[cfg(feature = "sqlite")]
+            crate::connection::Conn::Sqlite(conn) => {
+                sqlite::$function(conn, $($argument),*).await.map_err(crate::Error::from)
+            }
+        }
+    };
+}
+
+/// Declares the view that has one subject's verbs, and the method by which a session gives it.
+///
+/// A verb takes its view by value, so that its future borrows only the session.
+macro_rules! view {
+    ($(#[$doc:meta])+ $name:ident, $method:ident) => {
+        $(#[$doc])+
+        #[derive(Debug)]
+        pub struct $name<'s, 'c> {
+            pub(crate) session: &'s mut crate::Session<'c>,
+        }
+
+        impl $name<'_, '_> {
+            pub(crate) fn dialect(&self) -> crate::dialect::Dialect {
+                self.session.dialect()
+            }
+
+            pub(crate) fn query(&mut self, sql: &str) -> crate::Query<'_> {
+                self.session.query(sql)
+            }
+        }
+
+        impl<'c> crate::Session<'c> {
+            $(#[$doc])+
+            pub fn $method(&mut self) -> $name<'_, 'c> {
+                $name { session: self }
+            }
+        }
+    };
+}
+
+mod attempt;
+mod connection;
 mod diagnostic;
+mod dialect;
 mod error;
-mod file;
-mod generation;
-mod guards;
+mod id;
 mod inbox;
-mod insert;
 mod inspect;
 mod job;
-mod keyset;
+mod json;
 mod limit;
-mod listener;
-mod lock_file;
 mod maintenance;
-mod manage;
 mod notification;
-mod outstanding;
-mod parameter;
-#[cfg(feature = "postgres")]
-mod postgres;
 mod process;
-mod query;
 mod queue;
-mod record;
-mod rehearsal;
+mod random;
 mod run;
-mod savepoint;
 mod scratch;
-mod session;
-mod signal;
-#[cfg(feature = "sqlite")]
-mod sqlite;
-mod store;
 mod table;
-mod transaction;
-mod unbegun;
-mod wait;
-mod watch;
+mod workflow;
 
-pub use account::Account;
-pub use aggregate::States;
-pub use batch::{Pick, Rank, Supply, Taken, Taking};
 pub use braidway_migrations as migrations;
-pub use child::{Brood, ChildRow};
-pub use claim::Bookmark;
-pub use compensation::{COMPENSATED, Place};
-pub use database::Database;
-pub use diagnostic::explain;
-pub use error::Error;
-pub use file::Extent;
-pub use insert::{Due, Inserted, NewJob};
-pub use inspect::{
-    Bucket, Count, Leader, Liveness, ProcessInfo, QueueStats, Snapshot, SnapshotHolder, Stuck,
-    Throughput,
+
+pub use self::connection::{
+    Connection, Database, Outstanding, OutstandingWork, Parameter, Query, Row, Transaction,
 };
-pub use job::{AttemptError, JobId, JobRow, JobState, JobStates};
-pub use keyset::{Key, Keyed};
-pub use limit::{Ask, Grant, Limit, LimitedClaim, QueueLimits};
-pub use listener::Listener;
-pub use lock_file::{LockFile, LockState, Locks};
-pub use maintenance::{
-    IndexChange, Litter, MAX_NOTIFICATION_AGE, PeriodicCursor, Rescue, Term, UNIQUE_UNTIL,
+pub use self::error::Error;
+pub use self::id::{JobId, RunId};
+pub use self::inspect::{
+    Bucket, Count, Leader, Liveness, ProcessInfo, QueueStats, Throughput, Unserved,
 };
-pub use manage::{Cursor, CursorError, JobCount, Order, QueueRow, Selection, Unserved};
-pub use notification::Notification;
-pub use outstanding::{Outstanding, OutstandingWork};
-pub use parameter::Parameter;
-pub use process::{Death, Process, ProcessRow, Recovery, new_engine_id};
-pub use query::{Query, Row};
-pub use queue::{Fence, MAX_DELAY, Removal, SCHEDULE_AHEAD, Settlement, Transition};
-pub use record::{Holder, Record, RecordKind};
-pub use run::{
-    Backlog, Change, Changes, Claim, ClaimedChunk, Counts, EdgeStanding, Lookup, Marking, Move,
-    NewRun, NewSplit, Part, PartCounts, PartKind, Reject, RejectCursor, RejectPage, RunId, RunRow,
-    RunState, SplitRow, Standing as RunStanding, StoredReject, Tally, Terms, WorkerId,
+pub use self::job::{
+    AttemptError, Cursor, CursorError, Due, Inserted, JobCount, JobRow, JobState, JobStates,
+    NewJob, Order,
 };
-pub use scratch::Scratch;
-pub use session::Session;
-pub use store::{Access, Store};
-pub use table::{Blame, RefusedRow, Replacing, Rows, Staging, UnfitRow, Upsert};
-pub use transaction::{Connection, Transaction};
-pub use unbegun::UNBEGUN;
-pub use wait::{Awaited, NewWait, Prospect, Standing, Wait};
-pub use watch::Outlook;
+pub use self::limit::Limit;
+pub use self::queue::QueueRow;
+pub use self::run::{Account, Backlog, PartKind, Reject, RejectPage, RunState};
+pub use self::scratch::Scratch;
+pub use self::workflow::{Awaited, Record, RecordKind, Wait};
+
+// What only the crates above this one use.
+#[doc(hidden)]
+pub use self::{
+    attempt::{
+        Attempts, Bookmark, Fence, Pick, Rank, Recovery, Removal, Settlement, Supply, Taken,
+        Taking, Transition, UNBEGUN,
+    },
+    connection::{Access, Session, Store},
+    diagnostic::explain,
+    id::WorkerId,
+    inbox::Inboxes,
+    inspect::{Inspection, Snapshot, SnapshotHolder, Stuck},
+    job::{Jobs, MAX_DELAY, SCHEDULE_AHEAD, Selection},
+    limit::{Ask, Grant, Limits, QueueLimits},
+    maintenance::{
+        Cleanable, IndexChange, Maintenance, PeriodicCursor, Rescue, Term, UNIQUE_UNTIL,
+    },
+    notification::{Listener, MAX_NOTIFICATION_AGE, Notification},
+    process::{Death, LockFile, LockState, Locks, Process, ProcessRow, Processes, new_engine_id},
+    queue::Queues,
+    run::{
+        Change, Changes, Chunks, Claim, ClaimedChunk, Counts, Extent, Lookup, Marking, Move,
+        NewRun, NewSplit, Part, RejectCursor, Rejects, Replacing, RunRow, RunStatus, Runs, Sinks,
+        SplitRow, Splits, StoredReject, Tally, Terms,
+    },
+    table::{Blame, Key, Keyed, Rows, Tables, UnfitRow, Upsert},
+    workflow::{
+        COMPENSATED, ChildOutcomes, ChildRow, NewWait, RecordOwner, StepOrder, WaitProgress,
+        WaitStatus, Workflows,
+    },
+};

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::instant;
-use crate::job::from_stored_json;
-use crate::{Error, LockState, Locks, Process, Session};
+use super::{Inspection, instant};
+use crate::dialect::Dialect;
+use crate::json::from_stored_json;
+use crate::{Error, LockState, Locks, Process};
 
 /// The most running jobs that are shared out among the processes.
 const RUNNING: i64 = 100_000;
@@ -56,13 +57,15 @@ pub struct Leader {
 
 type Stored = (String, i64, i64, bool, String, String);
 
-impl Session<'_> {
+impl Inspection<'_, '_> {
     /// Reads the leader, if a term is current.
-    pub async fn leader(&mut self) -> Result<Option<Leader>, Error> {
+    pub async fn leader(mut self) -> Result<Option<Leader>, Error> {
+        let dialect = self.dialect();
+        let Dialect { schema, now, .. } = &dialect;
         let sql = format!(
-            "SELECT leader_id, {}, {} FROM {{schema}}.river_leader WHERE expires_at >= {{now}}",
-            self.millis("elected_at"),
-            self.millis("expires_at"),
+            "SELECT leader_id, {}, {} FROM {schema}.river_leader WHERE expires_at >= {now}",
+            dialect.millis("elected_at"),
+            dialect.millis("expires_at"),
         );
         let row: Option<(_, Option<_>, Option<_>)> = self.query(&sql).fetch().await?.pop();
         Ok(row.map(|(id, elected_at, expires_at)| Leader {
@@ -73,15 +76,24 @@ impl Session<'_> {
     }
 
     /// Describes the registered processes, oldest first.
-    pub async fn process_infos(&mut self, locks: &Locks) -> Result<Vec<ProcessInfo>, Error> {
-        let leader = self.leader().await?.map(|leader| leader.id);
+    pub async fn process_infos(mut self, locks: &Locks) -> Result<Vec<ProcessInfo>, Error> {
+        let leader = self
+            .session
+            .inspection()
+            .leader()
+            .await?
+            .map(|leader| leader.id);
         let running = self.running_by_owner().await?;
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let is_expired = dialect.lease_expired();
+        let served = dialect.served();
         let sql = format!(
-            "SELECT engine_id, token, {}, {{lease expired}}, {{served as json}}
-             FROM {{schema}}.braidway_process ORDER BY started_at, engine_id",
-            self.millis("started_at")
+            "SELECT engine_id, token, {}, {is_expired}, {served}
+             FROM {schema}.braidway_process ORDER BY started_at, engine_id",
+            dialect.millis("started_at")
         );
-        let rows = self.phrased(&sql).fetch().await?;
+        let rows = self.query(&sql).fetch().await?;
         let describe = |(engine_id, token, started_at, expired, queues, kinds): Stored| {
             let process = Process { engine_id, token };
             ProcessInfo {
@@ -102,12 +114,17 @@ impl Session<'_> {
     }
 
     async fn running_by_owner(&mut self) -> Result<HashMap<String, u64>, Error> {
-        let sql = "SELECT coalesce(CAST(owner AS text), ''), count(*) FROM (
-                       SELECT {owner} AS owner FROM {schema}.river_job WHERE state = 'running'
-                       ORDER BY queue, priority LIMIT $1) AS running
-                   GROUP BY 1";
-        let mut session = self.on_indexes().await?;
-        let rows = session.phrased(sql).bind(RUNNING).fetch().await?;
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let job_owner = dialect.owner();
+        let sql = format!(
+            "SELECT coalesce(CAST(owner AS text), ''), count(*) FROM (
+                 SELECT {job_owner} AS owner FROM {schema}.river_job WHERE state = 'running'
+                 ORDER BY queue, priority LIMIT $1) AS running
+             GROUP BY 1"
+        );
+        let mut session = self.session.on_indexes().await?;
+        let rows = session.query(&sql).bind(RUNNING).fetch().await?;
         let unsigned = |(owner, jobs): (_, i64)| (owner, jobs.unsigned_abs());
         Ok(rows.into_iter().map(unsigned).collect())
     }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::instant;
-use crate::queue::to_json;
-use crate::{Error, JobState, Session};
+use super::{Inspection, instant};
+use crate::job::WAITING;
+use crate::json::to_json;
+use crate::{Error, JobState};
 
 /// The most queues that are described.
 const QUEUES: u32 = 1000;
@@ -17,13 +18,6 @@ const CAPS: [u64; 4] = [100, 1000, 10_000, 100_000];
 
 /// The most jobs that all the counts together may pass with one cap.
 const BUDGET: u64 = 1_000_000;
-
-/// The states in which a job waits only for its time and a worker.
-pub(crate) const WAITING: [JobState; 3] = [
-    JobState::Available,
-    JobState::Retryable,
-    JobState::Scheduled,
-];
 
 /// A number of jobs, counted up to a cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,14 +49,14 @@ impl QueueStats {
     }
 }
 
-impl Session<'_> {
+impl Inspection<'_, '_> {
     /// Describes the first 1,000 queues, by name, that have a row or unfinished jobs.
-    pub async fn queue_stats(&mut self) -> Result<Vec<QueueStats>, Error> {
-        let mut session = self.on_indexes().await?;
-        let rows = session.queues(QUEUES).await?.into_iter();
+    pub async fn queue_stats(self) -> Result<Vec<QueueStats>, Error> {
+        let mut session = self.session.on_indexes().await?;
+        let rows = session.queues().list(QUEUES).await?.into_iter();
         let mut pauses = BTreeMap::from_iter(rows.map(|row| (row.name, row.paused_at)));
         for state in JobState::ALL.into_iter().filter(|state| !state.is_final()) {
-            for name in session.queues_with(state).await? {
+            for name in session.jobs().queues_with(state).await? {
                 pauses.entry(name).or_default();
             }
         }
@@ -72,33 +66,9 @@ impl Session<'_> {
             paused_at,
             ..QueueStats::default()
         }));
-        session.count_states(&mut queues).await?;
-        session.find_oldest_due(&mut queues).await?;
+        session.inspection().count_states(&mut queues).await?;
+        session.inspection().find_oldest_due(&mut queues).await?;
         Ok(queues)
-    }
-
-    /// The first queues that have a job in `state`.
-    pub(crate) async fn queues_with(&mut self, state: JobState) -> Result<Vec<String>, Error> {
-        self.distinct("queue", &format!("state = '{state}'")).await
-    }
-
-    /// The first 1,000 values of an indexed column, with one step in its index for each.
-    pub(crate) async fn distinct(&mut self, column: &str, of: &str) -> Result<Vec<String>, Error> {
-        let next = |after| {
-            format!(
-                "(SELECT {column} FROM {{schema}}.river_job WHERE {of} AND {column} > {after}
-                  ORDER BY {column} LIMIT 1)"
-            )
-        };
-        let sql = format!(
-            "WITH RECURSIVE found (name) AS (
-                 SELECT {} UNION ALL SELECT {} FROM found WHERE name IS NOT NULL)
-             SELECT CAST(name AS text) FROM found WHERE name IS NOT NULL LIMIT {QUEUES}",
-            next("''"),
-            next("found.name"),
-        );
-        let names = self.query(&sql).fetch().await?;
-        Ok(names.into_iter().map(|(name,)| name).collect())
     }
 
     /// Raises the cap for as long as the counts that reached the last one fit the budget.
@@ -110,6 +80,9 @@ impl Session<'_> {
         queues
             .iter_mut()
             .for_each(|queue| queue.counts.fill(unknown));
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let texts = dialect.texts("$1");
         for cap in CAPS {
             let counts = queues.iter().flat_map(|queue| queue.counts);
             if counts.filter(|count| count.capped).count() as u64 * cap > BUDGET {
@@ -123,13 +96,13 @@ impl Session<'_> {
                 }
                 let sql = format!(
                     "SELECT list.value, (SELECT count(*) FROM (
-                         SELECT 1 FROM {{schema}}.river_job
+                         SELECT 1 FROM {schema}.river_job
                          WHERE state = '{state}' AND queue = list.value
                          ORDER BY priority, scheduled_at LIMIT $2) AS counted)
-                     FROM {{texts $1}}"
+                     FROM {texts}"
                 );
                 let names = to_json(&Vec::from_iter(open.keys()));
-                let query = self.phrased(&sql).bind(names).bind(cap as i64 + 1);
+                let query = self.query(&sql).bind(names).bind(cap as i64 + 1);
                 for (name, jobs) in query.fetch::<(String, i64)>().await? {
                     if let Some(queue) = open.get_mut(&name) {
                         queue.counts[state as usize] = Count {
@@ -145,18 +118,21 @@ impl Session<'_> {
 
     async fn find_oldest_due(&mut self, queues: &mut [QueueStats]) -> Result<(), Error> {
         let names = to_json(&Vec::from_iter(queues.iter().map(|queue| &queue.name)));
-        let now = self.clock().await?;
+        let now = self.session.clock().await?;
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let texts = dialect.texts("$1");
         for state in WAITING {
             let sql = format!(
                 "WITH urgency (level) AS (VALUES (1), (2), (3), (4))
                  SELECT list.value, min((
-                     SELECT {} FROM {{schema}}.river_job
+                     SELECT {} FROM {schema}.river_job
                      WHERE state = '{state}' AND queue = list.value AND priority = level
                      ORDER BY scheduled_at LIMIT 1))
-                 FROM {{texts $1}} CROSS JOIN urgency GROUP BY list.value",
-                self.millis("scheduled_at")
+                 FROM {texts} CROSS JOIN urgency GROUP BY list.value",
+                dialect.millis("scheduled_at")
             );
-            let query = self.phrased(&sql).bind(&*names);
+            let query = self.query(&sql).bind(&*names);
             let firsts = BTreeMap::<String, Option<i64>>::from_iter(query.fetch().await?);
             for queue in &mut *queues {
                 let first = firsts.get(&queue.name).copied().flatten().map(instant);

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Error, Session};
+use super::Inspection;
+use crate::Error;
+use crate::dialect::Vendor;
 
 /// Sessions of this database, standbys, and writers anywhere: a transaction that has written holds
 /// back every snapshot in the cluster. Any role sees their process and transaction ids, but only
@@ -32,7 +34,7 @@ const HOLDERS: &str = "
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Snapshot {
     /// On PostgreSQL, it holds back vacuum.
-    Held {
+    Open {
         /// What it is.
         by: SnapshotHolder,
         /// Its process id, or its name.
@@ -59,14 +61,18 @@ pub enum SnapshotHolder {
     Slot,
 }
 
-impl Session<'_> {
+impl Inspection<'_, '_> {
     /// Whatever holds a snapshot, oldest first. On SQLite, call it outside any transaction.
-    pub async fn snapshots(&mut self) -> Result<Vec<Snapshot>, Error> {
-        if !self.is_postgres() {
-            return Ok(vec![Snapshot::Log(self.unfolded_log().await?)]);
+    pub async fn snapshots(mut self) -> Result<Vec<Snapshot>, Error> {
+        match self.session.vendor() {
+            Vendor::Postgres => self.snapshot_holders().await,
+            Vendor::Sqlite => Ok(vec![Snapshot::Log(self.unfolded_log().await?)]),
         }
-        let held = |(by, name, details, age, transactions): (String, _, _, Option<f64>, i64)| {
-            Snapshot::Held {
+    }
+
+    async fn snapshot_holders(&mut self) -> Result<Vec<Snapshot>, Error> {
+        let open = |(by, name, details, age, transactions): (String, _, _, Option<f64>, i64)| {
+            Snapshot::Open {
                 by: match &*by {
                     "session" => SnapshotHolder::Session,
                     "prepared" => SnapshotHolder::Prepared,
@@ -79,7 +85,7 @@ impl Session<'_> {
             }
         };
         let rows = self.query(HOLDERS).fetch().await?;
-        Ok(rows.into_iter().map(held).collect())
+        Ok(rows.into_iter().map(open).collect())
     }
 
     /// The log's size would not do: it stays large after the reader has gone. An SQLite before 3.51

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::instant;
-use crate::{Error, JobState, Session};
+use super::{Inspection, instant};
+use crate::{Error, JobState};
 
 /// The most jobs of each state that are counted. Each costs a read of its row, for its queue.
 const JOBS: i64 = 100_000;
-
 const ENDS: [JobState; 2] = [JobState::Completed, JobState::Discarded];
 
 /// The jobs that ended in equal spans of time, the last of which is under way.
@@ -35,20 +34,24 @@ pub struct Bucket {
     pub discarded: u64,
 }
 
-impl Session<'_> {
+impl Inspection<'_, '_> {
     /// Counts the jobs that ended in the latest `buckets` spans of `width` milliseconds. The width
     /// is halved until they hold no more than can be counted.
-    pub async fn throughput(&mut self, mut width: i64, buckets: u32) -> Result<Throughput, Error> {
-        let mut session = self.on_indexes().await?;
+    pub async fn throughput(self, mut width: i64, buckets: u32) -> Result<Throughput, Error> {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let mut session = self.session.on_indexes().await?;
         let now = session.clock().await?.as_millisecond();
         // Buckets begin at multiples of their width, so that a chart does not shimmer.
         let start = |width| (now / width + 1 - i64::from(buckets)) * width;
         let text = |millis| instant(millis).to_string();
-        let between = "finalized_at >= {time $1} AND finalized_at < {time $2}";
-        let ended_at = session.millis("finalized_at");
+        let time_1 = dialect.time("$1");
+        let time_2 = dialect.time("$2");
+        let between = format!("finalized_at >= {time_1} AND finalized_at < {time_2}");
+        let ended_at = dialect.millis("finalized_at");
         let latest = |columns: &str, state| {
             format!(
-                "SELECT {columns} FROM {{schema}}.river_job WHERE state = '{state}' AND {between}
+                "SELECT {columns} FROM {schema}.river_job WHERE state = '{state}' AND {between}
                  ORDER BY finalized_at DESC"
             )
         };
@@ -58,7 +61,7 @@ impl Session<'_> {
                 "SELECT {ended_at} FROM ({} LIMIT 1 OFFSET {JOBS}) AS job",
                 latest("finalized_at", state)
             );
-            let query = session.phrased(&sql).bind(text(start(width)));
+            let query = session.query(&sql).bind(text(start(width)));
             if let Some((excess,)) = query.bind(text(now + 1)).fetch::<(i64,)>().await?.pop() {
                 while start(width) <= excess && width > 1 {
                     width /= 2;
@@ -73,12 +76,12 @@ impl Session<'_> {
                  GROUP BY 1, 2",
                 latest("queue, finalized_at", state)
             );
-            let query = session.phrased(&sql).bind(text(start(width)));
+            let query = session.query(&sql).bind(text(start(width)));
             let query = query.bind(text(now + 1)).bind(start(width)).bind(width);
-            for (queue, place, jobs) in query.fetch::<(_, Option<i64>, i64)>().await? {
+            for (queue, index, jobs) in query.fetch::<(_, Option<i64>, i64)>().await? {
                 let empty = || vec![Bucket::default(); buckets as usize];
                 let row = queues.entry(queue).or_insert_with(empty);
-                match place.and_then(|place| row.get_mut(place as usize)) {
+                match index.and_then(|index| row.get_mut(index as usize)) {
                     Some(bucket) if state == JobState::Completed => bucket.completed = jobs as u64,
                     Some(bucket) => bucket.discarded = jobs as u64,
                     None => {}

@@ -1,16 +1,16 @@
 //! A claim from a queue that has limits.
 //!
-//! What runs is counted from the queue's running jobs, so whatever ends an attempt frees its place.
+//! What runs is counted from the queue's running jobs, so whatever ends an attempt frees its slot.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::Limit;
-use super::held::DUE;
 use super::scope::Scope;
-use crate::queue::to_json;
-use crate::session::Link;
-use crate::{Error, JobRow, Process, Session};
+use super::throttled::due;
+use super::{Limit, Limits};
+use crate::job::fetch_jobs;
+use crate::json::to_json;
+use crate::{Error, JobRow, Process};
 
 /// The limits of a queue. The default has none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl QueueLimits {
     }
 }
 
-/// What [`Session::claim_limited`] got.
+/// What [`claim_limited`](crate::Limits::claim_limited) got.
 #[derive(Debug, Default)]
 pub struct LimitedClaim {
     /// The jobs that it started an attempt at, most urgent first.
@@ -49,10 +49,10 @@ pub(super) fn scope_of(queue: &str) -> String {
     format!("queue:{queue}")
 }
 
-impl Session<'_> {
+impl Limits<'_, '_> {
     /// Starts an attempt at up to `wanted` due jobs of these kinds, as far as `limits` allow.
     pub async fn claim_limited(
-        &mut self,
+        mut self,
         process: &Process,
         queue: &str,
         kinds: &[String],
@@ -91,34 +91,40 @@ impl Session<'_> {
 impl Scope<'_> {
     /// When the queue as a whole has rested, unless it is paused or `process` is not registered.
     async fn admit(&mut self, process: &Process, queue: &str) -> Result<Option<i64>, Error> {
-        let sql = "
-            SELECT coalesce((SELECT rested_at FROM {schema}.braidway_rate WHERE lane = $1), 0)
-            FROM {schema}.braidway_process
-            WHERE engine_id = $6 AND token = $7 AND NOT EXISTS (
-                SELECT 1 FROM {schema}.river_queue WHERE name = $5 AND paused_at IS NOT NULL)
-            {keep}";
-        let query = self.query(sql, &()).bind(queue).bind(&process.engine_id);
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let for_key_share = dialect.for_key_share;
+        let sql = format!(
+            "SELECT coalesce((SELECT rested_at FROM {schema}.braidway_rate WHERE lane = $1), 0)
+             FROM {schema}.braidway_process
+             WHERE engine_id = $6 AND token = $7 AND NOT EXISTS (
+                 SELECT 1 FROM {schema}.river_queue WHERE name = $5 AND paused_at IS NOT NULL)
+             {for_key_share}"
+        );
+        let query = self.query(&sql, &()).bind(queue).bind(&process.engine_id);
         let rows: Vec<(i64,)> = query.bind(process.token).fetch().await?;
         Ok(rows.first().map(|row| row.0))
     }
 
-    /// How many jobs run in each lane.
+    /// How many jobs run in each key.
     async fn running(
         &mut self,
         queue: &str,
         limits: &QueueLimits,
     ) -> Result<HashMap<String, usize>, Error> {
-        let lane = match (&limits.per_key, limits.whole.concurrency) {
-            (Some(_), _) => "{lane}",
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let key = match (&limits.per_key, limits.whole.concurrency) {
+            (Some(_), _) => dialect.job_key(),
             (None, Some(_)) => "queue",
             (None, None) => return Ok(HashMap::new()),
         };
         let sql = format!(
-            "SELECT {lane}, count(*) FROM {{schema}}.river_job AS job
+            "SELECT {key}, count(*) FROM {schema}.river_job AS job
              WHERE state = 'running' AND queue = $5 GROUP BY 1"
         );
         let rows: Vec<(String, i64)> = self.query(&sql, &()).bind(queue).fetch().await?;
-        let count = |(lane, jobs)| (lane, jobs as usize);
+        let count = |(key, jobs)| (key, jobs as usize);
         Ok(rows.into_iter().map(count).collect())
     }
 
@@ -128,16 +134,19 @@ impl Scope<'_> {
         queue: &str,
         room: usize,
     ) -> Result<LimitedClaim, Error> {
+        let dialect = self.tx.dialect();
+        let due = due(&dialect);
+        let skip_locked = dialect.skip_locked;
         let sql =
-            format!("SELECT id {DUE} ORDER BY priority, scheduled_at, id LIMIT $6 {{skip_locked}}");
+            format!("SELECT id {due} ORDER BY priority, scheduled_at, id LIMIT $6 {skip_locked}");
         let first = self.query(&sql, &()).bind(queue).bind(room as i64);
         let ids = Vec::from_iter(first.fetch().await?.into_iter().map(|(id,): (i64,)| id));
-        let all = "SELECT CAST(value AS bigint) FROM {list}";
-        let jobs = self.start(process, all, &ids).await?;
+        let all = format!("SELECT CAST(value AS bigint) FROM {}", dialect.texts("$2"));
+        let jobs = self.start(process, &all, &ids).await?;
         Ok(LimitedClaim { jobs, again: None })
     }
 
-    /// Starts an attempt at each job that `chosen` selects from `ids`.
+    /// Starts an attempt at each job that `chosen` selects from `ids`, which are its `$2`.
     pub(super) async fn start(
         &mut self,
         process: &Process,
@@ -147,9 +156,24 @@ impl Scope<'_> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let ids = to_json(&ids);
-        Ok(on_database!(&mut self.tx.link, Link(link) => {
-            link.claim_chosen(process, chosen, &ids).await
-        })?)
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let begin_attempt = dialect.begin_attempt();
+        let unmarked = dialect.unmarked();
+        let columns = dialect.job_columns();
+        let sql = format!(
+            "UPDATE {schema}.river_job AS job SET {begin_attempt},
+                 metadata = CASE state WHEN 'pending' THEN {unmarked} ELSE metadata END
+             WHERE id {}
+             RETURNING {columns}",
+            dialect.among(chosen)
+        );
+        fetch_jobs(
+            self.tx
+                .query(&sql)
+                .bind(&process.engine_id)
+                .bind(to_json(&ids)),
+        )
+        .await
     }
 }

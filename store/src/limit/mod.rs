@@ -1,28 +1,34 @@
 //! Limits that hold across processes: on a queue's jobs, and on the calls of a pipeline's stage.
 //!
-//! A *scope* is what a limit is set on, and a *lane* is one key of a scope, or the whole of it.
+//! A *scope* is what a limit is set on, and a *key* is one part of a scope, or the whole of it. The
+//! tables call a key a `lane`.
 //! Every decision in a scope is made under the lock of its row, by the database's clock. What is
 //! under way is never kept as a total: it is counted from rows that go when their process does.
 
 mod claim;
-mod held;
 mod permit;
+mod phrases;
 mod rate;
 mod scope;
+mod throttled;
 mod turns;
 mod upkeep;
 
 use std::time::Duration;
 
-pub use self::claim::{LimitedClaim, QueueLimits};
-pub(crate) use self::held::{HELD_MARK, IS_HELD};
+pub use self::claim::QueueLimits;
 pub use self::permit::{Ask, Grant};
 use self::rate::Rate;
-pub(crate) use self::scope::Dialect;
+pub(crate) use self::throttled::IS_THROTTLED;
 
 const MAX_COUNT: u32 = 1_000_000_000;
 const MIN_PERIOD: Duration = Duration::from_secs(1);
 const MAX_PERIOD: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+view! {
+    /// The limits on queues and on calls.
+    Limits, limits
+}
 
 /// How many jobs or calls may run at once, and how often one may start, in all processes together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,7 +86,7 @@ impl Limit {
 
     /// How many more may run beside `running`.
     #[doc(hidden)]
-    pub fn places(&self, running: usize) -> usize {
+    pub fn free_slots(&self, running: usize) -> usize {
         let free = |count: u32| (count as usize).saturating_sub(running);
         self.concurrency.map_or(usize::MAX, free)
     }
@@ -88,6 +94,6 @@ impl Limit {
     /// How many may start at `now`.
     fn room(&self, running: usize, rested_at: i64, now: i64) -> usize {
         let starts = self.rate.map(|rate| rate.starts(rested_at, now));
-        self.places(running).min(starts.unwrap_or(usize::MAX))
+        self.free_slots(running).min(starts.unwrap_or(usize::MAX))
     }
 }

@@ -1,24 +1,24 @@
 //! Limits on calls, which have no rows to be counted by.
 //!
 //! A process takes permits in bulk, and uses each for one call after another. Its row never says
-//! less than it may be using, so the rows of a lane add up to no more than the limit.
+//! less than it may be using, so the rows of a key add up to no more than the limit.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::Limit;
 use super::scope::Scope;
-use crate::{Error, Process, Session, WorkerId};
+use super::{Limit, Limits};
+use crate::{Error, Process, WorkerId};
 
 /// How long, in nanoseconds, a process has a permit that cannot be shared out evenly.
 const SPELL: i64 = 1_000_000_000;
 
-/// What a process has and wants in one lane.
+/// What a process has and wants under one key.
 #[derive(Clone, Debug)]
 pub struct Ask {
     /// The key, or `None` for the scope as a whole.
     pub key: Option<String>,
-    /// The lane's limit.
+    /// The key's limit.
     pub limit: Limit,
     /// The most calls that it will have under way until it is answered.
     pub keeps: usize,
@@ -56,40 +56,43 @@ impl Grant {
     }
 }
 
-/// A stage's row in a lane.
+/// A stage's row for a key.
 #[derive(Clone, Copy)]
-struct Holder {
+struct PermitRow {
     id: i64,
     taken: usize,
     wanted: usize,
 }
 
-impl Session<'_> {
+impl Limits<'_, '_> {
     /// Answers each of `asks` under the limits called `name`, for the `holder` that is one of the
     /// process's stages. A process that is not registered gets nothing, since nobody would count it.
     pub async fn exchange_permits(
-        &mut self,
+        mut self,
         process: &Process,
         holder: WorkerId,
         name: &str,
         asks: &[Ask],
     ) -> Result<Vec<Grant>, Error> {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
         let mut scope = self.lock_scope(format!("calls:{name}")).await?;
-        let sql = "SELECT {lease_left} FROM {schema}.braidway_process WHERE token = $5";
-        let own: Vec<(Option<i64>,)> = scope.query(sql, &()).bind(process.token).fetch().await?;
+        let lease_left = dialect.lease_left();
+        let sql = format!("SELECT {lease_left} FROM {schema}.braidway_process WHERE token = $5");
+        let own: Vec<(Option<i64>,)> = scope.query(&sql, &()).bind(process.token).fetch().await?;
         let mut grants = Vec::from_iter(asks.iter().map(|ask| Grant::nothing(ask.limit)));
-        let [(lease_left,)] = own[..] else {
+        let [(left,)] = own[..] else {
             scope.tx.commit().await?;
             return Ok(grants);
         };
         for grant in &mut grants {
-            grant.lasts = lease_left.map(|left| Duration::from_millis(left.max(0).unsigned_abs()));
+            grant.lasts = left.map(|left| Duration::from_millis(left.max(0).unsigned_abs()));
         }
-        let lanes = Vec::from_iter(asks.iter().map(|ask| match &ask.key {
+        let keys = Vec::from_iter(asks.iter().map(|ask| match &ask.key {
             Some(key) => format!("{}={key}", scope.name),
             None => scope.name.clone(),
         }));
-        let asks = Vec::from_iter(lanes.iter().map(String::as_str).zip(asks));
+        let asks = Vec::from_iter(keys.iter().map(String::as_str).zip(asks));
         scope
             .grant_permits(process, holder.0, &asks, &mut grants)
             .await?;
@@ -110,54 +113,67 @@ impl Scope<'_> {
         let limited = asks
             .iter()
             .filter(|(_, ask)| ask.limit.concurrency.is_some());
-        let lanes = Vec::from_iter(limited.map(|&(lane, _)| lane));
-        if lanes.is_empty() {
+        let keys = Vec::from_iter(limited.map(|&(key, _)| key));
+        if keys.is_empty() {
             return Ok(());
         }
-        let mut holders = self.holders(&lanes).await?;
+        let mut holders = self.holders(&keys).await?;
         let (mut changed, mut done) = (HashMap::new(), Vec::new());
-        for (&(lane, ask), grant) in asks.iter().zip(grants) {
+        for (&(key, ask), grant) in asks.iter().zip(grants) {
             let Some(limit) = ask.limit.concurrency else {
                 continue;
             };
-            let mut others = holders.remove(lane).unwrap_or_default();
+            let mut others = holders.remove(key).unwrap_or_default();
             let before = others.extract_if(.., |row| row.id == holder).last();
             let spell = (self.now / SPELL) as usize;
             grant.permits = allot(limit as usize, holder, ask.permits, &others, spell);
             let row = (grant.permits.max(ask.keeps), ask.permits);
             if row == (0, 0) {
-                done.push(lane);
+                done.push(key);
             } else if before.is_none_or(|before| (before.taken, before.wanted) != row) {
-                changed.insert(lane, row);
+                changed.insert(key, row);
             }
         }
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let json = dialect.member_json();
+        let members = dialect.members("$4");
         if !changed.is_empty() {
-            let sql = "
-                INSERT INTO {schema}.braidway_permit (lane, token, holder, taken, wanted)
-                SELECT key, $5, $6, CAST({json_value} ->> 0 AS bigint), CAST({json_value} ->> 1 AS bigint)
-                FROM {map} WHERE TRUE
-                ON CONFLICT (lane, token, holder)
-                DO UPDATE SET taken = excluded.taken, wanted = excluded.wanted";
-            let write = self.query(sql, &changed).bind(process.token);
+            let sql = format!(
+                "INSERT INTO {schema}.braidway_permit (lane, token, holder, taken, wanted)
+                 SELECT key, $5, $6, CAST({json} ->> 0 AS bigint), CAST({json} ->> 1 AS bigint)
+                 FROM {members} WHERE TRUE
+                 ON CONFLICT (lane, token, holder)
+                 DO UPDATE SET taken = excluded.taken, wanted = excluded.wanted"
+            );
+            let write = self.query(&sql, &changed).bind(process.token);
             write.bind(holder).execute().await?;
         }
+        let is_given = dialect.is_among_texts("lane", "$4");
         if !done.is_empty() {
-            let sql = "DELETE FROM {schema}.braidway_permit
-                       WHERE lane {among} SELECT value FROM {list} {end} AND holder = $5";
-            self.query(sql, &done).bind(holder).execute().await?;
+            let sql = format!(
+                "DELETE FROM {schema}.braidway_permit
+                 WHERE {is_given} AND holder = $5"
+            );
+            self.query(&sql, &done).bind(holder).execute().await?;
         }
         Ok(())
     }
 
-    /// The rows of registered processes, by lane.
-    async fn holders(&mut self, lanes: &[&str]) -> Result<HashMap<String, Vec<Holder>>, Error> {
-        let sql = "SELECT lane, holder, taken, wanted FROM {schema}.braidway_permit
-                   WHERE lane {among} SELECT value FROM {list} {end}
-                     AND token IN (SELECT token FROM {schema}.braidway_process)";
-        let rows: Vec<(String, i64, i64, i64)> = self.query(sql, &lanes).fetch().await?;
+    /// The rows of registered processes, by key.
+    async fn holders(&mut self, keys: &[&str]) -> Result<HashMap<String, Vec<PermitRow>>, Error> {
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let is_given = dialect.is_among_texts("lane", "$4");
+        let sql = format!(
+            "SELECT lane, holder, taken, wanted FROM {schema}.braidway_permit
+             WHERE {is_given}
+               AND token IN (SELECT token FROM {schema}.braidway_process)"
+        );
+        let rows: Vec<(String, i64, i64, i64)> = self.query(&sql, &keys).fetch().await?;
         let mut holders = HashMap::<_, Vec<_>>::new();
-        for (lane, id, taken, wanted) in rows {
-            holders.entry(lane).or_default().push(Holder {
+        for (key, id, taken, wanted) in rows {
+            holders.entry(key).or_default().push(PermitRow {
                 id,
                 taken: taken as usize,
                 wanted: wanted as usize,
@@ -172,18 +188,18 @@ impl Scope<'_> {
         grants: &mut [Grant],
     ) -> Result<(), Error> {
         let limited = asks.iter().filter(|(_, ask)| ask.limit.rate.is_some());
-        let lanes = Vec::from_iter(limited.map(|&(lane, _)| lane));
-        let (rates, mut changed) = (self.rates(&lanes).await?, HashMap::new());
-        for (&(lane, ask), grant) in asks.iter().zip(grants) {
+        let keys = Vec::from_iter(limited.map(|&(key, _)| key));
+        let (rates, mut changed) = (self.rates(&keys).await?, HashMap::new());
+        for (&(key, ask), grant) in asks.iter().zip(grants) {
             let Some(rate) = ask.limit.rate else {
                 continue;
             };
-            let before = rates.get(lane).copied().unwrap_or(0);
+            let before = rates.get(key).copied().unwrap_or(0);
             let rested_at = rate.refund(before, ask.unused);
             let starts = rate.starts(rested_at, self.now).min(ask.starts);
             let rested_at = rate.spend(rested_at, self.now, starts);
             if rested_at != before.max(self.now) {
-                changed.insert(lane, rested_at);
+                changed.insert(key, rested_at);
             }
             grant.starts = Some(starts);
             grant.again = (starts < ask.starts).then(|| self.until(rate.next(rested_at, self.now)));
@@ -194,14 +210,14 @@ impl Scope<'_> {
 
 /// How many of `limit` permits the holder `id` may use: what the others neither have taken nor
 /// want of their even shares. The permits left over from those shares move on with each `spell`.
-fn allot(limit: usize, id: i64, wanted: usize, others: &[Holder], spell: usize) -> usize {
+fn allot(limit: usize, id: i64, wanted: usize, others: &[PermitRow], spell: usize) -> usize {
     let mut ids = Vec::from_iter(others.iter().map(|other| other.id).chain([id]));
     ids.sort_unstable();
     let share = |id| {
-        let place = (ids.partition_point(|&other| other < id) + spell) % ids.len();
-        limit / ids.len() + usize::from(place < limit % ids.len())
+        let slot = (ids.partition_point(|&other| other < id) + spell) % ids.len();
+        limit / ids.len() + usize::from(slot < limit % ids.len())
     };
-    let due = |other: &Holder| other.taken.max(other.wanted.min(share(other.id)));
+    let due = |other: &PermitRow| other.taken.max(other.wanted.min(share(other.id)));
     wanted.min(limit.saturating_sub(others.iter().map(due).sum()))
 }
 
@@ -212,7 +228,7 @@ mod tests {
     #[test]
     fn permits_are_shared_evenly_and_never_taken_twice() {
         let other = |taken, wanted| {
-            [Holder {
+            [PermitRow {
                 id: 2,
                 taken,
                 wanted,

@@ -8,28 +8,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::queue::to_json;
-use crate::session::Link;
+use super::Limits;
+use crate::json::to_json;
 use crate::{Error, Query, Session};
 
-/// How each database writes what the statements on limits leave open.
-pub(crate) struct Dialect {
-    /// Run first in a transaction.
-    pub(crate) settings: Option<&'static str>,
-    /// The form in which `{lane}` takes a path of field names.
-    pub(crate) path: fn(&str) -> String,
-    /// Each placeholder, and its text.
-    pub(crate) words: &'static [(&'static str, &'static str)],
-}
-
-impl Dialect {
-    pub(crate) fn fill(&self, template: &str) -> String {
-        let fill = |sql: String, (word, text): &(&str, &str)| sql.replace(word, text);
-        self.words.iter().fold(template.to_owned(), fill)
-    }
-}
-
-/// The least that a scope's clock advances, in nanoseconds. The turns of new lanes fit in between.
+/// The least that a scope's clock advances, in nanoseconds. The turns of new keys fit in between.
 pub(super) const TICK: i64 = 10_000;
 
 /// A database clock that is this many nanoseconds behind a scope's has been set back. The scope's
@@ -45,36 +28,37 @@ pub(super) struct Scope<'a> {
     kinds: String,
 }
 
-impl Session<'_> {
-    pub(crate) fn limit_dialect(&self) -> &'static Dialect {
-        on_database!(&self.link, Link(link) => link.limit_dialect())
-    }
-
+impl Limits<'_, '_> {
     /// Opens a transaction whose statements keep to the indexes.
     pub(super) async fn begin_on_limits(&mut self) -> Result<Session<'_>, Error> {
-        let mut tx = self.begin().await?;
-        if let Some(settings) = tx.limit_dialect().settings {
+        let dialect = self.dialect();
+        let mut tx = self.session.begin().await?;
+        if let Some(settings) = dialect.limit_settings() {
             tx.query(settings).execute().await?;
         }
         Ok(tx)
     }
 
     pub(super) async fn lock_scope(&mut self, name: String) -> Result<Scope<'_>, Error> {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
         let mut tx = self.begin_on_limits().await?;
-        let sql = tx.limit_dialect().fill(
+        let clock = dialect.nanos();
+        let greatest = dialect.greatest();
+        let sql = format!(
             "INSERT INTO {schema}.braidway_limit AS old (scope, clock) VALUES ($1, {clock})
              ON CONFLICT (scope) DO UPDATE SET
                  clock = {greatest}(({clock}) + old.shift, old.clock + $2),
                  shift = CASE WHEN ({clock}) + old.shift < old.clock - $3
                               THEN old.clock - ({clock}) ELSE old.shift END
-             RETURNING clock",
+             RETURNING clock"
         );
         let query = tx.query(&sql).bind(&name).bind(TICK).bind(STEP);
-        let clock: Vec<(i64,)> = query.fetch().await?;
+        let rows: Vec<(i64,)> = query.fetch().await?;
         Ok(Scope {
             tx,
             name,
-            now: clock[0].0,
+            now: rows[0].0,
             path: String::new(),
             kinds: String::new(),
         })
@@ -84,14 +68,13 @@ impl Session<'_> {
 impl Scope<'_> {
     /// Says which jobs the statements are about, and where those have their key.
     pub(super) fn over(mut self, kinds: &[String], path: &str) -> Self {
-        self.path = (self.tx.limit_dialect().path)(path);
+        self.path = self.tx.dialect().key_path(path);
         self.kinds = to_json(&kinds);
         self
     }
 
-    pub(super) fn query(&mut self, template: &str, batch: &impl Serialize) -> Query<'_> {
-        let sql = self.tx.limit_dialect().fill(template);
-        let query = self.tx.query(&sql).bind(&self.name).bind(&self.path);
+    pub(super) fn query(&mut self, sql: &str, batch: &impl Serialize) -> Query<'_> {
+        let query = self.tx.query(sql).bind(&self.name).bind(&self.path);
         query.bind(&self.kinds).bind(to_json(batch))
     }
 
@@ -100,22 +83,32 @@ impl Scope<'_> {
         Duration::from_nanos((time - self.now).max(0).unsigned_abs())
     }
 
-    /// When each of these lanes has rested. One that is missing has.
-    pub(super) async fn rates(&mut self, lanes: &[&str]) -> Result<HashMap<String, i64>, Error> {
-        if lanes.is_empty() {
+    /// When each of these keys has rested. One that is missing has.
+    pub(super) async fn rates(&mut self, keys: &[&str]) -> Result<HashMap<String, i64>, Error> {
+        if keys.is_empty() {
             return Ok(HashMap::new());
         }
-        let sql = "SELECT lane, rested_at FROM {schema}.braidway_rate
-                   WHERE lane {among} SELECT value FROM {list} {end}";
-        Ok(HashMap::from_iter(self.query(sql, &lanes).fetch().await?))
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let is_given = dialect.is_among_texts("lane", "$4");
+        let sql = format!(
+            "SELECT lane, rested_at FROM {schema}.braidway_rate
+             WHERE {is_given}"
+        );
+        Ok(HashMap::from_iter(self.query(&sql, &keys).fetch().await?))
     }
 
     pub(super) async fn set_rates(&mut self, rates: &HashMap<&str, i64>) -> Result<(), Error> {
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let members = dialect.members("$4");
         if !rates.is_empty() {
-            let sql = "INSERT INTO {schema}.braidway_rate (lane, rested_at)
-                       SELECT key, CAST(value AS bigint) FROM {map} WHERE TRUE
-                       ON CONFLICT (lane) DO UPDATE SET rested_at = excluded.rested_at";
-            self.query(sql, rates).execute().await?;
+            let sql = format!(
+                "INSERT INTO {schema}.braidway_rate (lane, rested_at)
+                 SELECT key, CAST(value AS bigint) FROM {members} WHERE TRUE
+                 ON CONFLICT (lane) DO UPDATE SET rested_at = excluded.rested_at"
+            );
+            self.query(&sql, rates).execute().await?;
         }
         Ok(())
     }

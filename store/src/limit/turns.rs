@@ -1,19 +1,20 @@
-//! Fair shares: which lanes of a queue are served, and with how many jobs each.
+//! Fair shares: which keys of a queue are served, and with how many jobs each.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::time::Duration;
 
-use super::held::{FRONT, still_held};
+use super::Limit;
+use super::claim::LimitedClaim;
 use super::scope::Scope;
-use super::{Limit, LimitedClaim};
+use super::throttled::{FRONT, still_throttled};
 use crate::{Error, JobRow, Process};
 
 /// How soon to claim again after passing over a job that another transaction had locked.
 const LOCKED_PAUSE: Duration = Duration::from_millis(100);
 
-/// A lane whose turn has come.
-struct Lane {
+/// A key whose turn has come.
+struct Key {
     name: String,
     running: usize,
     rested_at: i64,
@@ -24,18 +25,18 @@ struct Lane {
     used: usize,
 }
 
-/// What came of the lanes' shares.
+/// What came of the keys' shares.
 #[derive(Default)]
 struct Served {
     jobs: Vec<JobRow>,
-    /// Whether any row left its lane.
+    /// Whether any job is throttled no longer.
     moved: bool,
     /// Whether a job that was to start was locked.
     locked: bool,
 }
 
 impl Scope<'_> {
-    /// Shares `room` among the lanes whose turn it is.
+    /// Shares `room` among the keys whose turn it is.
     pub(super) async fn serve(
         &mut self,
         process: &Process,
@@ -44,27 +45,30 @@ impl Scope<'_> {
         running: &HashMap<String, usize>,
         room: usize,
     ) -> Result<LimitedClaim, Error> {
-        let unseen = self.hold(queue).await?;
+        let unseen = self.throttle(queue).await?;
         let mut claim = LimitedClaim::default();
         let (mut more, mut locked) = (unseen.is_some(), false);
         if room > 0 {
-            let mut lanes = self.lanes(limit, running, room).await?;
-            share(&mut lanes, room);
-            let shared: usize = lanes.iter().map(|lane| lane.share).sum();
-            let served = self.take(process, &mut lanes, unseen).await?;
+            let mut keys = self.keys(limit, running, room).await?;
+            share(&mut keys, room);
+            let shared: usize = keys.iter().map(|key| key.share).sum();
+            let served = self.take(process, &mut keys, unseen).await?;
             let moved = served.moved;
             (claim.jobs, locked) = (served.jobs, served.locked);
-            let put_off = self.pass_turns(limit, &lanes).await?;
-            // What a lane left of its share, or could not use, may do for another.
+            let put_off = self.pass_turns(limit, &keys).await?;
+            // What a key left of its share, or could not use, may do for another.
             more |= claim.jobs.len() < room && (put_off || moved && claim.jobs.len() < shared);
         }
+        let schema = self.tx.dialect().schema;
         if more {
             claim.again = Some(Duration::ZERO);
         } else if limit.rate.is_some() && claim.jobs.len() < room {
-            let sql = "SELECT turn FROM {schema}.braidway_lane WHERE scope = $1 AND turn > $5
-                       ORDER BY turn LIMIT 1";
+            let sql = format!(
+                "SELECT turn FROM {schema}.braidway_lane WHERE scope = $1 AND turn > $5
+                 ORDER BY turn LIMIT 1"
+            );
             let now = self.now;
-            let next: Vec<(i64,)> = self.query(sql, &()).bind(now).fetch().await?;
+            let next: Vec<(i64,)> = self.query(&sql, &()).bind(now).fetch().await?;
             claim.again = next.first().map(|&(turn,)| self.until(turn));
         }
         if locked {
@@ -73,26 +77,30 @@ impl Scope<'_> {
         Ok(claim)
     }
 
-    /// The next lanes in turn: enough to fill `room`, even if all that have jobs running are full.
-    async fn lanes(
+    /// The next keys in turn: enough to fill `room`, even if all that have jobs running are full.
+    async fn keys(
         &mut self,
         limit: Limit,
         running: &HashMap<String, usize>,
         room: usize,
-    ) -> Result<Vec<Lane>, Error> {
-        let sql = "
-            SELECT lane, coalesce(
-                (SELECT rested_at FROM {schema}.braidway_rate WHERE lane = own.lane), 0)
-            FROM {schema}.braidway_lane AS own
-            WHERE scope = $1 AND turn <= $5 AND (
-                SELECT 1 FROM {schema}.braidway_held WHERE lane = own.lane AND {known}
-                ORDER BY priority LIMIT 1) = 1
-            ORDER BY turn LIMIT $6";
+    ) -> Result<Vec<Key>, Error> {
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let is_known = dialect.is_known();
+        let sql = format!(
+            "SELECT lane, coalesce(
+                 (SELECT rested_at FROM {schema}.braidway_rate WHERE lane = own.lane), 0)
+             FROM {schema}.braidway_lane AS own
+             WHERE scope = $1 AND turn <= $5 AND (
+                 SELECT 1 FROM {schema}.braidway_held WHERE lane = own.lane AND {is_known}
+                 ORDER BY priority LIMIT 1) = 1
+             ORDER BY turn LIMIT $6"
+        );
         let (now, count) = (self.now, (room + running.len()) as i64);
-        let rows = self.query(sql, &()).bind(now).bind(count).fetch().await?;
-        let lane = |(name, rested_at): (String, i64)| {
+        let rows = self.query(&sql, &()).bind(now).bind(count).fetch().await?;
+        let key = |(name, rested_at): (String, i64)| {
             let running = running.get(&name).copied().unwrap_or(0);
-            Lane {
+            Key {
                 room: limit.room(running, rested_at, now),
                 share: 0,
                 used: 0,
@@ -101,41 +109,47 @@ impl Scope<'_> {
                 rested_at,
             }
         };
-        Ok(rows.into_iter().map(lane).collect())
+        Ok(rows.into_iter().map(key).collect())
     }
 
-    /// Starts each lane's share, as far as it has jobs.
+    /// Starts each key's share, as far as it has jobs.
     async fn take(
         &mut self,
         process: &Process,
-        lanes: &mut [Lane],
+        keys: &mut [Key],
         unseen: Option<i64>,
     ) -> Result<Served, Error> {
-        let served = lanes.iter().filter(|lane| lane.share > 0);
-        let mut left: HashMap<_, _> = served.map(|lane| (&*lane.name, lane.share)).collect();
+        let served = keys.iter().filter(|key| key.share > 0);
+        let mut left: HashMap<_, _> = served.map(|key| (&*key.name, key.share)).collect();
         let Some(&depth) = left.values().max() else {
             return Ok(Served::default());
         };
         let names = Vec::from_iter(left.keys().copied());
-        let (mut chosen, mut littered) = (HashMap::new(), HashSet::new());
-        for held in self.fronts(&names, depth).await? {
+        let (mut chosen, mut stale) = (HashMap::new(), HashSet::new());
+        for throttled in self.fronts(&names, depth).await? {
             // A job that has not been seen yet may be of this key, and more urgent.
-            let is_next = unseen.is_none_or(|priority| held.priority <= priority);
-            if !held.belongs {
-                littered.insert(held.lane);
-            } else if let Some(left @ 1..) = left.get_mut(&*held.lane).filter(|_| is_next) {
+            let is_next = unseen.is_none_or(|priority| throttled.priority <= priority);
+            if !throttled.belongs {
+                stale.insert(throttled.key);
+            } else if let Some(left @ 1..) = left.get_mut(&*throttled.key).filter(|_| is_next) {
                 *left -= 1;
-                chosen.insert(held.id, held.lane);
+                chosen.insert(throttled.id, throttled.key);
             }
         }
         let mut ids = Vec::from_iter(chosen.keys().copied());
-        let jobs = self.start(process, &still_held(), &ids).await?;
-        if !littered.is_empty() {
+        let dialect = self.tx.dialect();
+        let jobs = self
+            .start(process, &still_throttled(&dialect, "$2"), &ids)
+            .await?;
+        if !stale.is_empty() {
             // Jobs are cancelled and deleted in bulk, so where there is one there may be many.
-            let littered = Vec::from_iter(littered.iter().map(String::as_str));
-            let fronts = self.fronts(&littered, depth.max(FRONT / littered.len()));
-            let strays = fronts.await?.into_iter().filter(|held| !held.belongs);
-            let strays = Vec::from_iter(strays.map(|held| held.id));
+            let stale = Vec::from_iter(stale.iter().map(String::as_str));
+            let fronts = self.fronts(&stale, depth.max(FRONT / stale.len()));
+            let strays = fronts
+                .await?
+                .into_iter()
+                .filter(|throttled| !throttled.belongs);
+            let strays = Vec::from_iter(strays.map(|throttled| throttled.id));
             self.give_back(&strays).await?;
             ids.extend(strays);
         }
@@ -144,8 +158,8 @@ impl Scope<'_> {
         for job in &jobs {
             *used.entry(&chosen[&job.id.0]).or_default() += 1;
         }
-        for lane in lanes {
-            lane.used = used.get(&lane.name).copied().unwrap_or(0);
+        for key in keys {
+            key.used = used.get(&key.name).copied().unwrap_or(0);
         }
         Ok(Served {
             locked: jobs.len() < chosen.len(),
@@ -154,45 +168,50 @@ impl Scope<'_> {
         })
     }
 
-    /// Sends the lanes that were served to the back, and those that have spent their rate to the
+    /// Sends the keys that were served to the back, and those that have spent their rate to the
     /// time of their next start. Returns whether one of the latter had stood in the way.
-    async fn pass_turns(&mut self, limit: Limit, lanes: &[Lane]) -> Result<bool, Error> {
+    async fn pass_turns(&mut self, limit: Limit, keys: &[Key]) -> Result<bool, Error> {
         let (mut turns, mut rates, mut put_off) = (HashMap::new(), HashMap::new(), false);
-        for lane in lanes {
+        for key in keys {
             let mut turn = self.now;
             if let Some(rate) = limit.rate {
-                let rested_at = rate.spend(lane.rested_at, self.now, lane.used);
+                let rested_at = rate.spend(key.rested_at, self.now, key.used);
                 turn = rate.next(rested_at, self.now);
-                if lane.used > 0 || turn > self.now {
-                    rates.insert(&*lane.name, rested_at);
+                if key.used > 0 || turn > self.now {
+                    rates.insert(&*key.name, rested_at);
                 }
             }
-            if lane.share > 0 || turn > self.now {
-                put_off |= lane.share == 0;
-                turns.insert(&*lane.name, turn);
+            if key.share > 0 || turn > self.now {
+                put_off |= key.share == 0;
+                turns.insert(&*key.name, turn);
             }
         }
         self.set_rates(&rates).await?;
+        let dialect = self.tx.dialect();
+        let schema = &dialect.schema;
+        let members = dialect.members("$4");
         if !turns.is_empty() {
-            let sql = "UPDATE {schema}.braidway_lane SET turn = CAST(entry.value AS bigint)
-                       FROM {map} AS entry WHERE lane = entry.key";
-            self.query(sql, &turns).execute().await?;
+            let sql = format!(
+                "UPDATE {schema}.braidway_lane SET turn = CAST(entry.value AS bigint)
+                 FROM {members} AS entry WHERE lane = entry.key"
+            );
+            self.query(&sql, &turns).execute().await?;
         }
         Ok(put_off)
     }
 }
 
-/// Gives each place to the lane with the fewest jobs running, and of those to the first in turn.
-fn share(lanes: &mut [Lane], places: usize) {
-    let open = lanes.iter().enumerate().filter(|(_, lane)| lane.room > 0);
-    let mut next = BinaryHeap::from_iter(open.map(|(turn, lane)| Reverse((lane.running, turn))));
-    for _ in 0..places {
+/// Gives each slot to the key with the fewest jobs running, and of those to the first in turn.
+fn share(keys: &mut [Key], slots: usize) {
+    let open = keys.iter().enumerate().filter(|(_, key)| key.room > 0);
+    let mut next = BinaryHeap::from_iter(open.map(|(turn, key)| Reverse((key.running, turn))));
+    for _ in 0..slots {
         let Some(Reverse((running, turn))) = next.pop() else {
             return;
         };
-        let lane = &mut lanes[turn];
-        lane.share += 1;
-        if lane.share < lane.room {
+        let key = &mut keys[turn];
+        key.share += 1;
+        if key.share < key.room {
             next.push(Reverse((running + 1, turn)));
         }
     }

@@ -3,16 +3,19 @@
 //! Two leaders can overlap for a moment, so each verb is safe to run twice at once.
 
 mod cleaning;
-mod dialect;
 mod election;
 mod periodic;
 mod reindexing;
 mod rescuing;
 mod scheduling;
 
-pub(crate) use self::dialect::read_time;
-pub use cleaning::{Litter, MAX_NOTIFICATION_AGE, UNIQUE_UNTIL};
-pub use election::Term;
-pub use periodic::PeriodicCursor;
-pub use reindexing::IndexChange;
-pub use rescuing::Rescue;
+pub use self::cleaning::{Cleanable, UNIQUE_UNTIL};
+pub use self::election::Term;
+pub use self::periodic::PeriodicCursor;
+pub use self::reindexing::IndexChange;
+pub use self::rescuing::Rescue;
+
+view! {
+    /// The leadership, and the upkeep that the leader does.
+    Maintenance, maintenance
+}

@@ -1,9 +1,8 @@
 //! Rebuilding indexes on PostgreSQL, without blocking writers.
 
-use sqlx::AssertSqlSafe;
-
-use crate::session::Link;
-use crate::{Error, Query, Session};
+use super::Maintenance;
+use crate::Error;
+use crate::dialect::Vendor;
 
 /// A statement that may wait long for other transactions, and that another session can interrupt.
 #[derive(Clone, Debug)]
@@ -23,16 +22,16 @@ impl IndexChange {
     }
 }
 
-impl Session<'_> {
+impl Maintenance<'_, '_> {
     /// The change that rebuilds `index`. There is none if the index is missing, or on SQLite.
-    pub async fn rebuilding(&mut self, index: &str) -> Result<Option<IndexChange>, Error> {
+    pub async fn rebuilding(mut self, index: &str) -> Result<Option<IndexChange>, Error> {
         let mut found = self.indexes("relname = $1", index).await?;
         let rebuild = |index: String| IndexChange::new("REINDEX INDEX CONCURRENTLY", &index);
         Ok(found.pop().map(rebuild))
     }
 
     /// The changes that drop what unfinished rebuilds of `index` have left.
-    pub async fn leftovers(&mut self, index: &str) -> Result<Vec<IndexChange>, Error> {
+    pub async fn leftovers(mut self, index: &str) -> Result<Vec<IndexChange>, Error> {
         // The server cuts a long name short to make room for the suffix.
         let condition =
             "relname ~ '_cc(new|old)[0-9]*$' AND regexp_replace(relname, '_cc(new|old)[0-9]*$', '')
@@ -43,13 +42,13 @@ impl Session<'_> {
     }
 
     /// Makes a change. Call it outside any transaction.
-    pub async fn change_index(&mut self, change: &IndexChange) -> Result<(), Error> {
-        let sql = AssertSqlSafe(format!("{} {}", change.tag, change.statement));
-        Query::new(self.connection(), sql).execute().await.map(drop)
+    pub async fn change_index(mut self, change: &IndexChange) -> Result<(), Error> {
+        let sql = format!("{} {}", change.tag, change.statement);
+        self.query(&sql).execute().await.map(drop)
     }
 
     /// Makes `change` fail, if the server is working on it.
-    pub async fn interrupt(&mut self, change: &IndexChange) -> Result<(), Error> {
+    pub async fn interrupt(mut self, change: &IndexChange) -> Result<(), Error> {
         let sql = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity
                    WHERE state = 'active' AND starts_with(query, $1)";
         self.query(sql).bind(&*change.tag).execute().await.map(drop)
@@ -57,10 +56,12 @@ impl Session<'_> {
 
     /// The quoted names of the indexes in our schema that meet `condition`.
     async fn indexes(&mut self, condition: &str, index: &str) -> Result<Vec<String>, Error> {
-        if !self.is_postgres() {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        if dialect.vendor == Vendor::Sqlite {
             return Ok(Vec::new());
         }
-        let jobs = on_database!(&self.link, Link(link) => link.fill("{schema}.river_job"));
+        let jobs = format!("{schema}.river_job");
         let sql = format!(
             "SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class
              WHERE relkind = 'i' AND {condition}

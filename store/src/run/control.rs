@@ -3,106 +3,104 @@
 //! Each change is made under the run's lock, at which every commit checks the state and the shape.
 //! So once one has returned, no commit goes against it.
 
-use super::{Part, PartKind, RESTART_CLOCK, REVISE, RunId, RunRow, Terms, row};
-use crate::queue::to_json;
-use crate::{Error, Session};
+use super::{REVISE, Runs, columns, restart_clock};
+use crate::dialect::Dialect;
+use crate::json::to_json;
+use crate::{Error, Part, RunId, RunRow, Terms};
 
-impl RunRow {
-    /// The first source, stage, branch or sink that `shape` has on the other side of `edge`.
-    pub fn moved_across(&self, edge: &str, shape: &[Part]) -> Option<&str> {
-        let is_before = |shape: &[Part], name: &str| {
-            let at = |name: &str| shape.iter().position(|part| part.name == name);
-            Some(at(name)? < at(edge)?)
-        };
-        let parts = self
-            .terms
-            .shape
-            .iter()
-            .filter(|part| part.kind != PartKind::Edge);
-        parts.map(|part| &*part.name).find(|name| {
-            let sides = is_before(&self.terms.shape, name).zip(is_before(shape, name));
-            sides.is_some_and(|(was, is)| was != is)
-        })
-    }
-}
-
-impl Session<'_> {
+impl Runs<'_, '_> {
     /// Takes a run's lock until the end of the transaction, and raises its revision.
-    pub async fn lock_run(&mut self, id: RunId) -> Result<Option<RunRow>, Error> {
+    pub async fn lock_run(mut self, id: RunId) -> Result<Option<RunRow>, Error> {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
         let sql = format!(
-            "UPDATE {{schema}}.braidway_run SET {REVISE} WHERE id = $1 RETURNING {}",
-            self.run_columns()
+            "UPDATE {schema}.braidway_run SET {REVISE} WHERE id = $1 RETURNING {}",
+            dialect.run_columns()
         );
-        row::one(self.query(&sql).bind(id.0)).await
+        columns::one(self.query(&sql).bind(id.0)).await
     }
 
     /// Gives a run the limits of a call that is to work on it. A failed one is running again.
     pub async fn open_run(
-        &mut self,
+        mut self,
         id: RunId,
         reject_limit: f64,
         max_rejects: Option<u64>,
     ) -> Result<Option<RunRow>, Error> {
+        let dialect = self.dialect();
+        let Dialect { schema, now, .. } = &dialect;
+        let restart_clock = restart_clock(&dialect);
         let sql = format!(
-            "UPDATE {{schema}}.braidway_run AS run SET reject_limit = $2, max_rejects = $3,
+            "UPDATE {schema}.braidway_run AS run SET reject_limit = $2, max_rejects = $3,
                  state = CASE state WHEN 'failed' THEN 'running' ELSE state END,
-                 error = NULL, opened_at = {{now}}, {RESTART_CLOCK}, {REVISE}
+                 error = NULL, opened_at = {now}, {restart_clock}, {REVISE}
              WHERE id = $1 RETURNING {}",
-            self.run_columns()
+            dialect.run_columns()
         );
         let most = max_rejects.map(|most| i64::try_from(most).unwrap_or(i64::MAX));
-        row::one(self.query(&sql).bind(id.0).bind(reject_limit).bind(most)).await
+        columns::one(self.query(&sql).bind(id.0).bind(reject_limit).bind(most)).await
     }
 
     /// Pauses a run, if it is running.
-    pub async fn pause_run(&mut self, id: RunId) -> Result<(), Error> {
+    pub async fn pause_run(mut self, id: RunId) -> Result<(), Error> {
+        let schema = self.dialect().schema;
         let sql = format!(
-            "UPDATE {{schema}}.braidway_run SET state = 'paused', {REVISE}
+            "UPDATE {schema}.braidway_run SET state = 'paused', {REVISE}
              WHERE id = $1 AND state = 'running'"
         );
-        self.on_run(id, [&*sql]).await.map(drop)
+        self.on_run(id, [sql]).await.map(drop)
     }
 
     /// Lets a run go on, if it is paused or failed.
-    pub async fn resume_run(&mut self, id: RunId) -> Result<(), Error> {
+    pub async fn resume_run(mut self, id: RunId) -> Result<(), Error> {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let restart_clock = restart_clock(&dialect);
         let sql = format!(
-            "UPDATE {{schema}}.braidway_run AS run
-             SET state = 'running', error = NULL, {RESTART_CLOCK}, {REVISE}
+            "UPDATE {schema}.braidway_run AS run
+             SET state = 'running', error = NULL, {restart_clock}, {REVISE}
              WHERE id = $1 AND state IN ('paused', 'failed')"
         );
-        self.on_run(id, [&*sql]).await.map(drop)
+        self.on_run(id, [sql]).await.map(drop)
     }
 
     /// Ends a run that has work left, and removes its chunks. Its counts and rejects stay.
-    pub async fn cancel_run(&mut self, id: RunId) -> Result<(), Error> {
+    pub async fn cancel_run(self, id: RunId) -> Result<(), Error> {
+        let Dialect { schema, now, .. } = self.dialect();
         let cancel = format!(
-            "UPDATE {{schema}}.braidway_run
-             SET state = 'cancelled', error = NULL, finished_at = {{now}}, {REVISE}
+            "UPDATE {schema}.braidway_run
+             SET state = 'cancelled', error = NULL, finished_at = {now}, {REVISE}
              WHERE id = $1 AND state NOT IN ('finished', 'cancelled')"
         );
         let drop_work = [
-            "DELETE FROM {schema}.braidway_chunk WHERE run_id = $1",
-            "UPDATE {schema}.braidway_reject SET retry = NULL WHERE run_id = $1 AND retry IS NOT NULL",
+            format!("DELETE FROM {schema}.braidway_chunk WHERE run_id = $1"),
+            format!(
+                "UPDATE {schema}.braidway_reject SET retry = NULL
+                 WHERE run_id = $1 AND retry IS NOT NULL"
+            ),
         ];
-        let mut tx = self.begin().await?;
-        tx.lock_staging(id).await?;
-        if tx.on_run(id, [&*cancel]).await? == 1 {
-            tx.on_run(id, drop_work).await?;
-            tx.drop_staging(id).await?;
+        let mut tx = self.session.begin().await?;
+        tx.sinks().lock_staging(id).await?;
+        if tx.runs().on_run(id, [cancel]).await? == 1 {
+            tx.runs().on_run(id, drop_work).await?;
+            tx.sinks().drop_staging(id).await?;
         }
         tx.commit().await
     }
 
     /// Removes a run, with all that is stored for it. Returns whether it existed.
-    pub async fn delete_run(&mut self, id: RunId) -> Result<bool, Error> {
-        let mut tx = self.begin().await?;
-        tx.lock_staging(id).await?;
+    pub async fn delete_run(self, id: RunId) -> Result<bool, Error> {
+        let schema = self.dialect().schema;
+        let mut tx = self.session.begin().await?;
+        tx.sinks().lock_staging(id).await?;
         // A listing that has seen its splits is void.
-        let void = "UPDATE {schema}.braidway_pipeline SET listings = listings + 1
-                    WHERE name = (SELECT pipeline FROM {schema}.braidway_run WHERE id = $1)";
-        tx.on_run(id, [void]).await?;
-        tx.lock_run(id).await?;
-        tx.drop_staging(id).await?;
+        let void = format!(
+            "UPDATE {schema}.braidway_pipeline SET listings = listings + 1
+             WHERE name = (SELECT pipeline FROM {schema}.braidway_run WHERE id = $1)"
+        );
+        tx.runs().on_run(id, [void]).await?;
+        tx.runs().lock_run(id).await?;
+        tx.sinks().drop_staging(id).await?;
         // An application's own SQLite pool may have foreign keys switched off.
         for table in [
             "chunk",
@@ -114,11 +112,11 @@ impl Session<'_> {
             "aggregate",
             "replacement",
         ] {
-            let sql = format!("DELETE FROM {{schema}}.braidway_{table} WHERE run_id = $1");
-            tx.on_run(id, [&*sql]).await?;
+            let sql = format!("DELETE FROM {schema}.braidway_{table} WHERE run_id = $1");
+            tx.runs().on_run(id, [sql]).await?;
         }
-        let delete = "DELETE FROM {schema}.braidway_run WHERE id = $1";
-        let deleted = tx.on_run(id, [delete]).await?;
+        let delete = format!("DELETE FROM {schema}.braidway_run WHERE id = $1");
+        let deleted = tx.runs().on_run(id, [delete]).await?;
         tx.commit().await?;
         Ok(deleted == 1)
     }
@@ -129,13 +127,15 @@ impl Session<'_> {
     /// Changes nothing if an edge that holds items is not among `edges`, or if a part has
     /// [moved across](RunRow::moved_across) it.
     pub async fn reshape(
-        &mut self,
+        self,
         id: RunId,
         edges: &[String],
         shape: &[Part],
     ) -> Result<Option<RunRow>, Error> {
-        let mut tx = self.begin().await?;
-        let Some(run) = tx.lock_run(id).await? else {
+        let dialect = self.dialect();
+        let Dialect { schema, now, .. } = &dialect;
+        let mut tx = self.session.begin().await?;
+        let Some(run) = tx.runs().lock_run(id).await? else {
             return Ok(None);
         };
         let old = &run.terms;
@@ -147,29 +147,32 @@ impl Session<'_> {
             edges: edges.to_vec(),
             ..old.clone()
         };
-        for from in tx.backlogs(id).await?.into_keys() {
+        for from in tx.chunks().backlogs(id).await?.into_keys() {
             match new.segment(old.edge(from)) {
                 None => return Ok(Some(run)),
                 Some(_) if run.moved_across(old.edge(from), shape).is_some() => {
                     return Ok(Some(run));
                 }
                 Some(to) if to == from => {}
-                Some(to) => tx.move_chunks(id, from, to).await?,
+                Some(to) => tx.runs().move_chunks(id, from, to).await?,
             }
         }
         // Whoever has claimed something under the old shape can no longer commit it.
-        let dismiss = "DELETE FROM {schema}.braidway_worker WHERE run_id = $1";
-        let land = "UPDATE {schema}.braidway_chunk SET segment = -segment
-                    WHERE run_id = $1 AND segment < 0";
-        tx.on_run(id, [dismiss, land]).await?;
+        let dismiss = format!("DELETE FROM {schema}.braidway_worker WHERE run_id = $1");
+        let land = format!(
+            "UPDATE {schema}.braidway_chunk SET segment = -segment
+             WHERE run_id = $1 AND segment < 0"
+        );
+        tx.runs().on_run(id, [dismiss, land]).await?;
 
         let renamed = old.edges.iter().zip(edges).filter(|(from, to)| {
             old.edges.len() == edges.len() && !edges.contains(from) && !old.edges.contains(to)
         });
         for (from, to) in renamed.collect::<Vec<_>>() {
-            let sql =
-                "UPDATE {schema}.braidway_reject SET edge = $3 WHERE run_id = $1 AND edge = $2";
-            tx.query(sql)
+            let sql = format!(
+                "UPDATE {schema}.braidway_reject SET edge = $3 WHERE run_id = $1 AND edge = $2"
+            );
+            tx.query(&sql)
                 .bind(id.0)
                 .bind(&**from)
                 .bind(&**to)
@@ -178,21 +181,23 @@ impl Session<'_> {
         }
 
         let sql = format!(
-            "UPDATE {{schema}}.braidway_run SET edges = $2, shape = $3, opened_at = {{now}}
+            "UPDATE {schema}.braidway_run SET edges = $2, shape = $3, opened_at = {now}
              WHERE id = $1 RETURNING {}",
-            tx.run_columns()
+            dialect.run_columns()
         );
         let query = tx.query(&sql).bind(id.0).bind(to_json(&edges));
-        let run = row::one(query.bind(to_json(&shape))).await?;
+        let run = columns::one(query.bind(to_json(&shape))).await?;
         tx.commit().await?;
         Ok(run)
     }
 
     /// The new segment is stored negated for now, so that no chunk is moved twice.
     async fn move_chunks(&mut self, id: RunId, from: u32, to: u32) -> Result<(), Error> {
-        let sql =
-            "UPDATE {schema}.braidway_chunk SET segment = $3 WHERE run_id = $1 AND segment = $2";
-        let query = self.query(sql).bind(id.0).bind(from as i32);
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "UPDATE {schema}.braidway_chunk SET segment = $3 WHERE run_id = $1 AND segment = $2"
+        );
+        let query = self.query(&sql).bind(id.0).bind(from as i32);
         query.bind(-(to as i32)).execute().await.map(drop)
     }
 
@@ -200,11 +205,11 @@ impl Session<'_> {
     pub(super) async fn on_run<const N: usize>(
         &mut self,
         id: RunId,
-        all: [&str; N],
+        all: [impl AsRef<str>; N],
     ) -> Result<u64, Error> {
         let mut changed = 0;
         for sql in all {
-            changed = self.query(sql).bind(id.0).execute().await?;
+            changed = self.query(sql.as_ref()).bind(id.0).execute().await?;
         }
         Ok(changed)
     }

@@ -5,8 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Session;
-use crate::session::Link;
+use crate::dialect::{Dialect, Vendor};
 
 /// Items by the name of a part: a run's totals, or what one transaction adds to them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,21 +48,14 @@ impl Counts {
     }
 }
 
-impl Session<'_> {
+impl Dialect {
     /// An assignment that adds the [`Counts`] in `parameter` to those in `column`.
     pub(super) fn add_counts(&self, column: &str, parameter: &str) -> String {
-        let (object, [stored, added]) = match self.link {
-            #[cfg(feature = "postgres")]
-            Link::Postgres(_) => (
-                "json_object_agg",
-                [column, parameter].map(|json| format!("json_each_text(CAST({json} AS json))")),
-            ),
-            #[cfg(feature = "sqlite")]
-            Link::Sqlite(_) => (
-                "json_group_object",
-                [column, parameter].map(|json| format!("json_each({json})")),
-            ),
+        let object = match self.vendor {
+            Vendor::Postgres => "json_object_agg",
+            Vendor::Sqlite => "json_group_object",
         };
+        let [stored, added] = [column, parameter].map(|json| self.members(json));
         format!(
             "{column} = CASE {parameter} WHEN '{{}}' THEN {column} ELSE (
                 SELECT CAST({object}(key, total) AS text) FROM (

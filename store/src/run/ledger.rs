@@ -2,9 +2,10 @@
 
 use sqlx::{ColumnIndex, Decode, FromRow, Type};
 
-use super::RunId;
-use crate::queue::to_json;
-use crate::{Error, Session};
+use super::Splits;
+use crate::dialect::Dialect;
+use crate::json::to_json;
+use crate::{Error, RunId};
 
 pub(super) const SPLIT_COLUMNS: &str = "id, run_id, name, part_of, file, location, fingerprint, position, \
     version, remaining, ended, rank, read, unproven, all_rejected, deaths";
@@ -46,29 +47,33 @@ pub enum Lookup<'a> {
 }
 
 /// The table `split`, with whether its run is cancelled.
-fn select_splits() -> String {
+fn select_splits(dialect: &Dialect) -> String {
+    let schema = &dialect.schema;
     format!(
-        "SELECT {SPLIT_COLUMNS}, (SELECT state = 'cancelled' FROM {{schema}}.braidway_run
+        "SELECT {SPLIT_COLUMNS}, (SELECT state = 'cancelled' FROM {schema}.braidway_run
                                   WHERE id = split.run_id) AS cancelled
-         FROM {{schema}}.braidway_split AS split"
+         FROM {schema}.braidway_split AS split"
     )
 }
 
-impl Session<'_> {
+impl Splits<'_, '_> {
     /// The splits that have one of `keys`.
     pub async fn find_splits(
-        &mut self,
+        mut self,
         by: Lookup<'_>,
         keys: &[String],
     ) -> Result<Vec<SplitRow>, Error> {
-        let of_pipeline = "(SELECT pipeline FROM {schema}.braidway_run WHERE id = split.run_id)";
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let of_pipeline =
+            format!("(SELECT pipeline FROM {schema}.braidway_run WHERE id = split.run_id)");
         let (column, scope) = match by {
             Lookup::Name(_) => ("name", "run_id"),
-            Lookup::Location(_) => ("location", of_pipeline),
-            Lookup::Fingerprint(_) => ("fingerprint", of_pipeline),
+            Lookup::Location(_) => ("location", &*of_pipeline),
+            Lookup::Fingerprint(_) => ("fingerprint", &*of_pipeline),
         };
-        let among = self.among_texts(column, "$1");
-        let sql = format!("{} WHERE {among} AND {scope} = $2", select_splits());
+        let among = dialect.is_among_texts(column, "$1");
+        let sql = format!("{} WHERE {among} AND {scope} = $2", select_splits(&dialect));
         let query = self.query(&sql).bind(to_json(&keys));
         let query = match by {
             Lookup::Name(run) => query.bind(run.0),
@@ -79,14 +84,15 @@ impl Session<'_> {
 
     /// The first `limit` of a run's splits that have not ended, after the row `after`.
     pub async fn open_splits(
-        &mut self,
+        mut self,
         run: RunId,
         after: i64,
         limit: usize,
     ) -> Result<Vec<SplitRow>, Error> {
+        let dialect = self.dialect();
         let sql = format!(
             "{} WHERE run_id = $1 AND NOT ended AND id > $2 ORDER BY id LIMIT $3",
-            select_splits()
+            select_splits(&dialect)
         );
         let query = self.query(&sql).bind(run.0).bind(after);
         query.bind(limit as i64).fetch().await

@@ -1,72 +1,18 @@
-//! Saving what a listing has found: a run, and changes to its splits.
+//! Saving what a listing has found.
 //!
 //! A pipeline counts its saved listings. Saving raises that count first, and does nothing if it is
 //! not the one that the listing began with.
 
-use super::{Counts, RESTART_CLOCK, RunId, RunRow, RunState, Terms, row};
-use crate::queue::to_json;
-use crate::{Error, Session};
+use super::{Splits, columns, restart_clock};
+use crate::json::to_json;
+use crate::{Change, Changes, Counts, Error, NewRun, RunId, RunRow, RunState};
 
-/// What a run begins with.
-#[derive(Clone, Debug)]
-pub struct NewRun {
-    /// The pipeline's name.
-    pub pipeline: String,
-    /// What a call finds it by.
-    pub key: String,
-    /// Whether the user chose that.
-    pub is_named: bool,
-    /// See [`RunRow::input_name`].
-    pub input_name: String,
-    /// Its edges and its shape.
-    pub terms: Terms,
-}
-
-/// A split as a source lists it.
-#[derive(Clone, Debug)]
-#[expect(missing_docs, reason = "the columns are described in their migration")]
-pub struct NewSplit {
-    pub name: String,
-    pub part_of: Option<String>,
-    pub file: Option<String>,
-    pub location: Option<String>,
-    pub fingerprint: Option<String>,
-    pub position: String,
-    pub remaining: Option<u64>,
-    pub in_sequence: bool,
-    pub whole_file: bool,
-    pub ended: bool,
-}
-
-/// A change to one split. A stored one is known by its row and its version.
-#[derive(Clone, Debug)]
-pub enum Change {
-    /// Adds it, unless the run has one of that name.
-    Add(NewSplit),
-    /// Replaces it.
-    Update(i64, i64, NewSplit),
-    /// Deletes it.
-    Remove(i64, i64),
-}
-
-/// What a listing saves at once.
-#[derive(Clone, Debug, Default)]
-pub struct Changes {
-    /// In the order of the listing.
-    pub splits: Vec<Change>,
-    /// Whether the run takes the key from whichever has it.
-    pub takes_key: bool,
-    /// Whether that one is cancelled.
-    pub cancels: bool,
-    /// Whether all the run's splits are then known.
-    pub listed: bool,
-}
-
-impl Session<'_> {
+impl Splits<'_, '_> {
     /// How many listings of a pipeline's inputs have been saved.
-    pub async fn listings(&mut self, pipeline: &str) -> Result<i64, Error> {
-        let sql = "SELECT listings FROM {schema}.braidway_pipeline WHERE name = $1";
-        let mut rows = self.query(sql).bind(pipeline).fetch().await?;
+    pub async fn listings(mut self, pipeline: &str) -> Result<i64, Error> {
+        let schema = self.dialect().schema;
+        let sql = format!("SELECT listings FROM {schema}.braidway_pipeline WHERE name = $1");
+        let mut rows = self.query(&sql).bind(pipeline).fetch().await?;
         Ok(rows.pop().map_or(0, |(listings,)| listings))
     }
 
@@ -76,28 +22,31 @@ impl Session<'_> {
     /// Returns `None`, having changed nothing, unless the pipeline still has that many `listings` and
     /// each split its version.
     pub async fn save_listing(
-        &mut self,
+        self,
         new: &NewRun,
         listings: i64,
         run: Option<RunId>,
         changes: &Changes,
     ) -> Result<Option<RunRow>, Error> {
-        let mut tx = self.begin().await?;
-        let sql = "INSERT INTO {schema}.braidway_pipeline AS pipeline VALUES ($1, $2 + 1)
-                   ON CONFLICT (name) DO UPDATE SET listings = $2 + 1 WHERE pipeline.listings = $2";
-        let query = tx.query(sql).bind(&*new.pipeline).bind(listings);
+        let schema = self.dialect().schema;
+        let mut tx = self.session.begin().await?;
+        let sql = format!(
+            "INSERT INTO {schema}.braidway_pipeline AS pipeline VALUES ($1, $2 + 1)
+             ON CONFLICT (name) DO UPDATE SET listings = $2 + 1 WHERE pipeline.listings = $2"
+        );
+        let query = tx.query(&sql).bind(&*new.pipeline).bind(listings);
         if query.execute().await? == 0 {
             return Ok(None);
         }
         let id = match run {
             Some(run) if !changes.takes_key => run,
-            _ => tx.take_key(new, run, changes.cancels).await?,
+            _ => tx.splits().take_key(new, run, changes.cancels).await?,
         };
-        let Some(mut run) = tx.lock_run(id).await? else {
+        let Some(mut run) = tx.runs().lock_run(id).await? else {
             return Ok(None);
         };
         if run.state != RunState::Cancelled {
-            let Some(changed) = tx.change_splits(&run, changes).await? else {
+            let Some(changed) = tx.splits().change_splits(&run, changes).await? else {
                 return Ok(None);
             };
             run = changed;
@@ -113,21 +62,28 @@ impl Session<'_> {
         run: Option<RunId>,
         cancels: bool,
     ) -> Result<RunId, Error> {
-        let sql = "UPDATE {schema}.braidway_run SET key = 'run:' || id
-                   WHERE pipeline = $1 AND key = $2 RETURNING id";
-        let query = self.query(sql).bind(&*new.pipeline).bind(&*new.key);
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "UPDATE {schema}.braidway_run SET key = 'run:' || id
+             WHERE pipeline = $1 AND key = $2 RETURNING id"
+        );
+        let query = self.query(&sql).bind(&*new.pipeline).bind(&*new.key);
         if let Some((retired,)) = query.fetch().await?.pop().filter(|_| cancels) {
-            self.cancel_run(RunId(retired)).await?;
+            self.session.runs().cancel_run(RunId(retired)).await?;
         }
         if let Some(run) = run {
-            let sql = "UPDATE {schema}.braidway_run SET key = $2, input_name = $3 WHERE id = $1";
-            let query = self.query(sql).bind(run.0).bind(&*new.key);
+            let sql =
+                format!("UPDATE {schema}.braidway_run SET key = $2, input_name = $3 WHERE id = $1");
+            let query = self.query(&sql).bind(run.0).bind(&*new.key);
             query.bind(&*new.input_name).execute().await?;
             return Ok(run);
         }
-        let sql = "INSERT INTO {schema}.braidway_run (pipeline, key, input_name, edges, shape, reject_limit)
-                   VALUES ($1, $2, $3, $4, $5, 1) RETURNING id";
-        let query = self.query(sql).bind(&*new.pipeline).bind(&*new.key);
+        let sql = format!(
+            "INSERT INTO {schema}.braidway_run
+                 (pipeline, key, input_name, edges, shape, reject_limit)
+             VALUES ($1, $2, $3, $4, $5, 1) RETURNING id"
+        );
+        let query = self.query(&sql).bind(&*new.pipeline).bind(&*new.key);
         let query = query.bind(&*new.input_name).bind(to_json(&new.terms.edges));
         let rows: Vec<(i64,)> = query.bind(to_json(&new.terms.shape)).fetch().await?;
         Ok(RunId(rows[0].0))
@@ -138,13 +94,16 @@ impl Session<'_> {
         run: &RunRow,
         changes: &Changes,
     ) -> Result<Option<RunRow>, Error> {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let restart_clock = restart_clock(&dialect);
         let (mut added, mut updated, mut size) = (Vec::new(), Vec::new(), None);
         let mut grow = |by: Option<i64>| size = by.map(|by| by + size.unwrap_or(0)).or(size);
-        for (place, change) in (1_i64..).zip(&changes.splits) {
+        for (index, change) in (1_i64..).zip(&changes.splits) {
             match change {
-                Change::Add(split) => added.push(split.values(place, 0, 0)),
+                Change::Add(split) => added.push(split.values(index, 0, 0)),
                 Change::Update(id, version, split) => {
-                    updated.push(split.values(place, *id, *version))
+                    updated.push(split.values(index, *id, *version))
                 }
                 Change::Remove(id, version) => match self.remove_split(*id, *version).await? {
                     Some((of, remaining)) if of == run.id => grow(remaining.map(|size| -size)),
@@ -153,10 +112,13 @@ impl Session<'_> {
                 },
             }
         }
-        let rank = "(SELECT ranks FROM {schema}.braidway_run WHERE id = $1) + CAST(given.value ->> 9 AS bigint)";
+        let rank = format!(
+            "(SELECT ranks FROM {schema}.braidway_run
+             WHERE id = $1) + CAST(given.value ->> 9 AS bigint)"
+        );
         let flag = |index: usize| format!("CAST(given.value ->> {index} AS bigint) = 1");
         let (given, returning) = (
-            self.json_rows("$2"),
+            dialect.json_rows("$2"),
             "RETURNING CASE WHEN NOT ended THEN remaining END, ended",
         );
         let (in_sequence, whole_file, ended) = (flag(6), flag(7), flag(8));
@@ -164,13 +126,15 @@ impl Session<'_> {
         if !updated.is_empty() {
             let ids = to_json(&Vec::from_iter(updated.iter().map(|values| values.10)));
             let sql = format!(
-                "SELECT CAST(sum(remaining) AS bigint) FROM {{schema}}.braidway_split WHERE {} AND NOT ended",
-                self.among_numbers("id", "$1")
+                "SELECT CAST(sum(remaining) AS bigint) FROM {schema}.braidway_split
+                 WHERE {} AND NOT ended",
+                dialect.is_among_numbers("id", "$1")
             );
             let before: Vec<(Option<i64>,)> = self.query(&sql).bind(&*ids).fetch().await?;
             grow(before[0].0.map(|size| -size));
             let sql = format!(
-                "UPDATE {{schema}}.braidway_split AS split SET file = given.value ->> 1, part_of = given.value ->> 12,
+                "UPDATE {schema}.braidway_split AS split
+                 SET file = given.value ->> 1, part_of = given.value ->> 12,
                      location = given.value ->> 2, fingerprint = given.value ->> 3,
                      position = given.value ->> 4, remaining = CAST(given.value ->> 5 AS bigint),
                      in_sequence = {in_sequence}, ended = {ended},
@@ -179,9 +143,10 @@ impl Session<'_> {
                      rank = CASE WHEN split.ended THEN {rank} ELSE split.rank END,
                      version = split.version + 1, worker = NULL, declined = ',', error = NULL
                  FROM {given} AS given
-                 WHERE split.id = CAST(given.value ->> 10 AS bigint) AND {} AND split.run_id + 0 = $1
+                 WHERE split.id = CAST(given.value ->> 10 AS bigint) AND {}
+                   AND split.run_id + 0 = $1
                    AND split.version = CAST(given.value ->> 11 AS bigint) {returning}",
-                self.among_numbers("split.id", "$3")
+                dialect.is_among_numbers("split.id", "$3")
             );
             let query = self.query(&sql).bind(run.id.0).bind(to_json(&updated));
             stored = query.bind(&*ids).fetch().await?;
@@ -191,12 +156,14 @@ impl Session<'_> {
         }
         if !added.is_empty() {
             let sql = format!(
-                "INSERT INTO {{schema}}.braidway_split (run_id, name, file, location, fingerprint,
+                "INSERT INTO {schema}.braidway_split (run_id, name, file, location, fingerprint,
                      position, remaining, in_sequence, unproven, ended, rank, part_of)
                  SELECT $1, given.value ->> 0, given.value ->> 1, given.value ->> 2, given.value ->> 3,
-                     given.value ->> 4, CAST(given.value ->> 5 AS bigint), {in_sequence}, {whole_file}, {ended},
+                     given.value ->> 4, CAST(given.value ->> 5
+                       AS bigint), {in_sequence}, {whole_file}, {ended},
                      {rank}, given.value ->> 12
-                 FROM {given} AS given WHERE true ON CONFLICT (run_id, name) DO NOTHING {returning}"
+                 FROM {given} AS given
+                   WHERE true ON CONFLICT (run_id, name) DO NOTHING {returning}"
             );
             let query = self.query(&sql).bind(run.id.0).bind(to_json(&added));
             stored.extend(query.fetch::<(Option<i64>, bool)>().await?);
@@ -205,14 +172,14 @@ impl Session<'_> {
 
         let reopens = run.state == RunState::Finished && stored.iter().any(|(_, ended)| !ended);
         let reopen = match reopens {
-            true => format!(", state = 'running', {RESTART_CLOCK}"),
+            true => format!(", state = 'running', {restart_clock}"),
             false => String::new(),
         };
         let sql = format!(
-            "UPDATE {{schema}}.braidway_run AS run SET ranks = ranks + $2, listed = $3,
+            "UPDATE {schema}.braidway_run AS run SET ranks = ranks + $2, listed = $3,
                  input_size = coalesce(input_size + $4, input_size, $4) {reopen}
              WHERE id = $1 RETURNING {}",
-            self.run_columns()
+            dialect.run_columns()
         );
         // A run that stays finished lacks no split.
         let listed = changes.listed || (run.state == RunState::Finished && !reopens);
@@ -220,7 +187,7 @@ impl Session<'_> {
             .query(&sql)
             .bind(run.id.0)
             .bind(changes.splits.len() as i64);
-        row::one(query.bind(listed).bind(size)).await
+        columns::one(query.bind(listed).bind(size)).await
     }
 
     /// Gives the run of the split and what was left of it, unless it has another version. The records
@@ -230,9 +197,13 @@ impl Session<'_> {
         id: i64,
         version: i64,
     ) -> Result<Option<(RunId, Option<i64>)>, Error> {
-        let sql = "DELETE FROM {schema}.braidway_split WHERE id = $1 AND version = $2
-                   RETURNING run_id, CASE WHEN NOT ended THEN remaining END, read, all_rejected, file";
-        let query = self.query(sql).bind(id).bind(version);
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let sql = format!(
+            "DELETE FROM {schema}.braidway_split WHERE id = $1 AND version = $2
+             RETURNING run_id, CASE WHEN NOT ended THEN remaining END, read, all_rejected, file"
+        );
+        let query = self.query(&sql).bind(id).bind(version);
         let Some((run, remaining, read, all_rejected, file)) = query
             .fetch::<(_, _, i64, bool, Option<String>)>()
             .await?
@@ -240,10 +211,12 @@ impl Session<'_> {
         else {
             return Ok(None);
         };
-        if all_rejected && let Some(run) = self.lock_run(RunId(run)).await? {
-            let sql = "DELETE FROM {schema}.braidway_reject WHERE run_id = $1 AND split_id = $2
-                       AND coalesce(file, '') = $3 RETURNING stage";
-            let query = self.query(sql).bind(run.id.0).bind(id);
+        if all_rejected && let Some(run) = self.session.runs().lock_run(RunId(run)).await? {
+            let sql = format!(
+                "DELETE FROM {schema}.braidway_reject WHERE run_id = $1 AND split_id = $2
+                   AND coalesce(file, '') = $3 RETURNING stage"
+            );
+            let query = self.query(&sql).bind(run.id.0).bind(id);
             let stages: Vec<(String,)> = query.bind(file.unwrap_or_default()).fetch().await?;
             let (mut passed, mut rejected) = (Counts::default(), Counts::default());
             for (stage,) in &stages {
@@ -253,10 +226,10 @@ impl Session<'_> {
                     .for_each(|part| passed.add(&part.name, -1));
             }
             let sql = format!(
-                "UPDATE {{schema}}.braidway_run SET read = read - $2, rejected = rejected - $3,
+                "UPDATE {schema}.braidway_run SET read = read - $2, rejected = rejected - $3,
                      added = added - ($3 - $2), {}, {} WHERE id = $1",
-                self.add_counts("passed_by_part", "$4"),
-                self.add_counts("rejected_by_part", "$5"),
+                dialect.add_counts("passed_by_part", "$4"),
+                dialect.add_counts("rejected_by_part", "$5"),
             );
             let query = self
                 .query(&sql)
@@ -270,49 +243,5 @@ impl Session<'_> {
                 .await?;
         }
         Ok(Some((RunId(run), remaining)))
-    }
-}
-
-type Text<'a> = Option<&'a str>;
-
-/// A split's columns, its place in the listing, the row and version that it replaces, and what it
-/// is part of.
-type Values<'a> = (
-    &'a str,
-    Text<'a>,
-    Text<'a>,
-    Text<'a>,
-    &'a str,
-    Option<u64>,
-    u8,
-    u8,
-    u8,
-    i64,
-    i64,
-    i64,
-    Text<'a>,
-);
-
-impl NewSplit {
-    fn values(&self, place: i64, id: i64, version: i64) -> Values<'_> {
-        let [file, location, fingerprint] =
-            [&self.file, &self.location, &self.fingerprint].map(Option::as_deref);
-        let [in_sequence, whole_file, ended] =
-            [self.in_sequence, self.whole_file, self.ended].map(u8::from);
-        (
-            &self.name,
-            file,
-            location,
-            fingerprint,
-            &self.position,
-            self.remaining,
-            in_sequence,
-            whole_file,
-            ended,
-            place,
-            id,
-            version,
-            self.part_of.as_deref(),
-        )
     }
 }

@@ -4,191 +4,74 @@
 //! revision. That lock orders the commits and keeps the account balanced, and a worker that waits
 //! need only watch the revision.
 
+mod account;
+mod aggregate;
+mod changes;
 mod chunk;
 mod claim;
+mod columns;
 mod control;
 mod counts;
-mod json;
+mod file;
 mod ledger;
 mod listing;
 mod progress;
 mod reading;
 mod reject;
+mod replace;
 mod retry;
 mod row;
+mod split;
 mod staged;
-mod standing;
+mod status;
 mod worker;
 
-use std::fmt;
-
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
-pub use self::chunk::Backlog;
-pub use self::claim::{Claim, ClaimedChunk};
-pub use self::counts::{Counts, PartCounts};
+pub use self::account::Account;
+pub use self::changes::{Change, Changes, NewRun, NewSplit};
+pub use self::chunk::{Backlog, ClaimedChunk};
+pub use self::claim::Claim;
+pub use self::counts::Counts;
+pub use self::file::Extent;
 pub use self::ledger::{Lookup, SplitRow};
-pub use self::listing::{Change, Changes, NewRun, NewSplit};
-pub use self::progress::{Move, Tally};
+pub use self::progress::Tally;
 pub use self::reject::{Reject, RejectCursor, RejectPage};
+pub use self::replace::Replacing;
 pub use self::retry::{Marking, StoredReject};
-pub use self::standing::{EdgeStanding, Standing};
-pub use self::worker::WorkerId;
-use crate::Account;
+pub use self::row::{Part, PartKind, RunRow, RunState, Terms};
+pub use self::split::Move;
+pub use self::status::RunStatus;
+use crate::dialect::Dialect;
 
-/// The id of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RunId(pub i64);
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+view! {
+    /// The runs, and the workers on them.
+    Runs, runs
 }
 
-/// Whether a run has work left.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RunState {
-    /// It has, whether or not a process is doing it now.
-    Running,
-    /// Nothing commits until it is resumed.
-    Paused,
-    /// It was given up for good. The items that it held are gone, and still counted as held.
-    Cancelled,
-    /// Every split has ended and no item is held.
-    Finished,
-    /// It stopped for this reason, and goes on when it is resumed or run again.
-    Failed(String),
+view! {
+    /// The splits of the runs' inputs.
+    Splits, splits
 }
 
-impl RunState {
-    /// Whether it is finished or cancelled.
-    pub fn is_over(&self) -> bool {
-        matches!(self, Self::Finished | Self::Cancelled)
-    }
+view! {
+    /// The chunks on the runs' durable edges.
+    Chunks, chunks
 }
 
-impl fmt::Display for RunState {
-    /// One word, without a failure's reason.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Running => "running",
-            Self::Paused => "paused",
-            Self::Cancelled => "cancelled",
-            Self::Finished => "finished",
-            Self::Failed(_) => "failed",
-        })
-    }
+view! {
+    /// The items that runs have set aside.
+    Rejects, rejects
 }
 
-/// One named part of a pipeline.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
-    /// The name that it was declared with.
-    pub name: String,
-    /// What it does.
-    pub kind: PartKind,
-    /// The index in the shape of the part whose items it takes. Only the source has none.
-    pub fed_by: Option<usize>,
-}
-
-/// What a part of a pipeline does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum PartKind {
-    /// It reads the input.
-    Source,
-    /// It changes, drops or multiplies items.
-    Stage,
-    /// It holds items in the database, and begins a segment.
-    Edge,
-    /// It leads items to stages and sinks of their own.
-    Branch,
-    /// It writes items.
-    Sink,
-}
-
-/// A run as it was stored when it was read.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct RunRow {
-    /// The run's id.
-    pub id: RunId,
-    /// The pipeline's name.
-    pub pipeline: String,
-    /// What its source calls the input.
-    pub input_name: String,
-    /// What `progress` will be at the end of the splits that are known, if they have sizes.
-    pub input_size: Option<u64>,
-    /// The share of its items that a part may reject before it stops.
-    pub reject_limit: f64,
-    /// The most rejects that it may have.
-    pub max_rejects: Option<u64>,
-    /// Rises with every change that a worker may be waiting for.
-    pub revision: i64,
-    /// Whether it has work left.
-    pub state: RunState,
-    /// What it stores on the way.
-    pub terms: Terms,
-    /// How much of the input has been read.
-    pub progress: u64,
-    /// Whether all its splits are known.
-    pub listed: bool,
-    /// What became of its items.
-    pub account: Account,
-    /// What its parts did with them.
-    pub counts: PartCounts,
-    /// When it was first opened.
-    pub created_at: Timestamp,
-    /// When a process last declared its shape.
-    pub opened_at: Timestamp,
-    /// When it was last opened or resumed.
-    pub resumed_at: Timestamp,
-    /// [`Account::settled`] at that time.
-    pub resumed_from: u64,
-    /// When it last finished, or was cancelled. Reading more or retrying its rejects leaves
-    /// this as it is.
-    pub finished_at: Option<Timestamp>,
-    /// The database's clock when the row was read.
-    pub seen_at: Timestamp,
-}
-
-/// What every process that works on a run must agree on. Opening a run can change these, and
-/// those who still have the old ones can then commit no more to it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Terms {
-    /// The names of the pipeline's durable edges.
-    pub edges: Vec<String>,
-    /// The pipeline's parts, in the order of their declaration.
-    pub shape: Vec<Part>,
-}
-
-impl Terms {
-    /// The name of the edge at which `segment` begins. It is empty for the source's segment.
-    pub fn edge(&self, segment: u32) -> &str {
-        segment
-            .checked_sub(1)
-            .map_or("", |edge| &self.edges[edge as usize])
-    }
-
-    /// The parts that an item passes on its way to `part`, the nearest first.
-    pub fn feeders(&self, part: &str) -> impl Iterator<Item = &Part> {
-        let feeder = |part: &Part| part.fed_by.map(|index| &self.shape[index]);
-        let own = self.shape.iter().find(|own| own.name == part);
-        std::iter::successors(own.and_then(feeder), move |part| feeder(part))
-    }
-
-    /// The reverse of [`Self::edge`].
-    pub fn segment(&self, edge: &str) -> Option<u32> {
-        (0..=self.edges.len() as u32).find(|&segment| self.edge(segment) == edge)
-    }
+view! {
+    /// What the runs' sinks keep: files, aggregations, tokens to publish, and staging tables.
+    Sinks, sinks
 }
 
 /// The assignment with which every change to a run's work begins.
 const REVISE: &str = "revision = revision + 1";
 
 /// The assignments that start a run's rate afresh.
-const RESTART_CLOCK: &str =
-    "resumed_at = {now}, resumed_from = run.written + run.rejected + run.filtered";
+fn restart_clock(dialect: &Dialect) -> String {
+    let now = dialect.now;
+    format!("resumed_at = {now}, resumed_from = run.written + run.rejected + run.filtered")
+}

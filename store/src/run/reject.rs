@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use crate::{Error, RunId, RunRow, Session, diagnostic};
+use super::Rejects;
+use crate::{Error, Rows, RunId, RunRow, diagnostic};
 
 /// An item that was set aside, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +68,7 @@ impl Reject {
     }
 }
 
-/// A place in the list of a run's rejects. The default is its start.
+/// A position in the list of a run's rejects. The default is its start.
 #[derive(Clone, Debug, Default)]
 pub struct RejectCursor {
     file: String,
@@ -107,10 +108,10 @@ fn blob<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
 }
 
-impl Session<'_> {
-    /// Stores rejects. [`Self::record`] counts them.
-    pub async fn reject(&mut self, run: RunId, rejects: &[&Reject]) -> Result<(), Error> {
-        let (mut rows, table) = self.rows_for("{schema}.braidway_reject");
+impl Rejects<'_, '_> {
+    /// Stores rejects. [`record`](crate::Runs::record) counts them.
+    pub async fn reject(self, run: RunId, rejects: &[&Reject]) -> Result<(), Error> {
+        let mut rows = Rows::new(self.session.vendor());
         for reject in rejects {
             let stored = Row {
                 run_id: run.0,
@@ -127,30 +128,35 @@ impl Session<'_> {
             rows.push(&stored)
                 .map_err(|unfit| sqlx::Error::Encode(unfit.into()))?;
         }
-        self.load_into(&table, &[&rows]).await
+        self.session
+            .tables()
+            .load_into("braidway_reject", &[&rows])
+            .await
     }
 
     /// The next `limit` rejects of a run, by file and line, or fewer once they take 4 MiB.
     /// Moves `cursor` past them.
-    pub async fn rejects(
-        &mut self,
+    pub async fn list(
+        mut self,
         run: RunId,
         cursor: &mut RejectCursor,
         limit: u32,
     ) -> Result<Vec<Reject>, Error> {
-        let sql = "
-            SELECT id, stage, file, line, content, reason FROM {schema}.braidway_reject
-            WHERE id IN (
-                SELECT id FROM (
-                    SELECT id, sum(size) OVER (ORDER BY name, line, id) - size AS earlier FROM (
-                        SELECT id, coalesce(file, '') AS name, line,
-                               octet_length(content) + octet_length(reason) AS size
-                        FROM {schema}.braidway_reject
-                        WHERE run_id = $1 AND (coalesce(file, ''), line, id) > ($2, $3, $4)
-                        ORDER BY coalesce(file, ''), line, id LIMIT $5) AS page) AS summed
-                WHERE earlier < $6)
-            ORDER BY coalesce(file, ''), line, id";
-        let query = self.query(sql).bind(run.0).bind(&*cursor.file);
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT id, stage, file, line, content, reason FROM {schema}.braidway_reject
+             WHERE id IN (
+                 SELECT id FROM (
+                     SELECT id, sum(size) OVER (ORDER BY name, line, id) - size AS earlier FROM (
+                         SELECT id, coalesce(file, '') AS name, line,
+                                octet_length(content) + octet_length(reason) AS size
+                         FROM {schema}.braidway_reject
+                         WHERE run_id = $1 AND (coalesce(file, ''), line, id) > ($2, $3, $4)
+                         ORDER BY coalesce(file, ''), line, id LIMIT $5) AS page) AS summed
+                 WHERE earlier < $6)
+             ORDER BY coalesce(file, ''), line, id"
+        );
+        let query = self.query(&sql).bind(run.0).bind(&*cursor.file);
         let query = query.bind(cursor.line).bind(cursor.id);
         let rows = query
             .bind(i64::from(limit))
@@ -178,7 +184,7 @@ impl Session<'_> {
     /// The latest `limit` rejects whose ids are below `before`, of one part or of all, or fewer once
     /// they take 4 MiB.
     pub async fn reject_page(
-        &mut self,
+        mut self,
         run: &RunRow,
         stage: Option<&str>,
         before: i64,
@@ -187,12 +193,15 @@ impl Session<'_> {
         // One index serves both listings: that of all parts is merged from theirs.
         let stages = run.counts.rejected.parts();
         let stages = Vec::from_iter(stages.filter(|&part| stage.is_none_or(|one| one == part)));
-        let sql = "SELECT id, CAST(octet_length(content) + octet_length(reason) AS bigint)
-                   FROM {schema}.braidway_reject WHERE run_id = $1 AND stage = $2 AND id + 0 < $3
-                   ORDER BY id + 0 DESC LIMIT $4";
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT id, CAST(octet_length(content) + octet_length(reason) AS bigint)
+             FROM {schema}.braidway_reject WHERE run_id = $1 AND stage = $2 AND id + 0 < $3
+             ORDER BY id + 0 DESC LIMIT $4"
+        );
         let mut sizes: Vec<(i64, i64)> = Vec::new();
         for &stage in &stages {
-            let query = self.query(sql).bind(run.id.0).bind(stage).bind(before);
+            let query = self.query(&sql).bind(run.id.0).bind(stage).bind(before);
             sizes.extend(query.bind(limit as i64 + 1).fetch::<(i64, i64)>().await?);
         }
         sizes.sort_unstable_by_key(|&(id, _)| Reverse(id));
@@ -205,11 +214,13 @@ impl Session<'_> {
             return Ok(RejectPage::default());
         };
 
-        let sql = "SELECT id, file, line, content, reason FROM {schema}.braidway_reject
-                   WHERE run_id = $1 AND stage = $2 AND id + 0 BETWEEN $3 AND $4";
+        let sql = format!(
+            "SELECT id, file, line, content, reason FROM {schema}.braidway_reject
+             WHERE run_id = $1 AND stage = $2 AND id + 0 BETWEEN $3 AND $4"
+        );
         let mut rejects = BTreeMap::new();
         for stage in stages {
-            let query = self.query(sql).bind(run.id.0).bind(stage).bind(last);
+            let query = self.query(&sql).bind(run.id.0).bind(stage).bind(last);
             let rows: Vec<(i64, _, i64, _, _)> = query.bind(sizes[0].0).fetch().await?;
             for (id, file, line, content, reason) in rows {
                 let reject = Reject {
@@ -232,13 +243,16 @@ impl Session<'_> {
     /// The stage, cause and number of the `limit` commonest causes of a run's rejects. Those that have
     /// none come first.
     pub async fn causes(
-        &mut self,
+        mut self,
         run: RunId,
         limit: u32,
     ) -> Result<Vec<(String, Option<String>, u64)>, Error> {
-        let sql = "SELECT stage, cause, count(*) FROM {schema}.braidway_reject WHERE run_id = $1
-                   GROUP BY stage, cause ORDER BY cause IS NOT NULL, count(*) DESC LIMIT $2";
-        let query = self.query(sql).bind(run.0).bind(i64::from(limit));
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT stage, cause, count(*) FROM {schema}.braidway_reject WHERE run_id = $1
+             GROUP BY stage, cause ORDER BY cause IS NOT NULL, count(*) DESC LIMIT $2"
+        );
+        let query = self.query(&sql).bind(run.0).bind(i64::from(limit));
         let rows = query.fetch::<(_, _, i64)>().await?.into_iter();
         Ok(rows
             .map(|(stage, cause, rejects)| (stage, cause, rejects as u64))
@@ -247,12 +261,15 @@ impl Session<'_> {
 
     /// The id, stage, reason and the start of the content of the next 1,000 rejects with no cause.
     pub async fn rejects_without_cause(
-        &mut self,
+        mut self,
         run: RunId,
         after: i64,
     ) -> Result<Vec<(i64, String, String, String)>, Error> {
-        let sql = "SELECT id, stage, reason, substr(content, 1, 4096) FROM {schema}.braidway_reject
-                   WHERE run_id = $1 AND id > $2 AND cause IS NULL ORDER BY id LIMIT 1000";
-        self.query(sql).bind(run.0).bind(after).fetch().await
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT id, stage, reason, substr(content, 1, 4096) FROM {schema}.braidway_reject
+             WHERE run_id = $1 AND id > $2 AND cause IS NULL ORDER BY id LIMIT 1000"
+        );
+        self.query(&sql).bind(run.0).bind(after).fetch().await
     }
 }

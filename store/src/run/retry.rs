@@ -4,9 +4,10 @@
 //! is there until its item has another fate.
 
 use super::reject::BATCH_BYTES;
-use super::{Counts, RESTART_CLOCK, RunId, RunState};
-use crate::queue::to_json;
-use crate::{Error, Reject, Session, diagnostic};
+use super::{Rejects, restart_clock};
+use crate::dialect::Dialect;
+use crate::json::to_json;
+use crate::{Counts, Error, Query, Reject, RunId, RunState, diagnostic};
 
 /// The most rejects that are read at once.
 const PAGE: i64 = 256;
@@ -43,21 +44,24 @@ pub enum Marking<'a> {
     Mended(&'a [(i64, String, Vec<u8>)]),
 }
 
-impl Session<'_> {
+impl Rejects<'_, '_> {
     /// Marks rejects for a retry, and returns how many. A finished run is then running again.
     /// Returns `None` if the run is cancelled or deleted.
     pub async fn mark_rejects(
-        &mut self,
+        self,
         run: RunId,
         which: Marking<'_>,
         overwrite: bool,
     ) -> Result<Option<u64>, Error> {
-        let mut tx = self.begin().await?;
-        let locked = tx.lock_run(run).await?;
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let restart_clock = restart_clock(&dialect);
+        let mut tx = self.session.begin().await?;
+        let locked = tx.runs().lock_run(run).await?;
         let Some(row) = locked.filter(|run| run.state != RunState::Cancelled) else {
             return Ok(None);
         };
-        let mark = "UPDATE {schema}.braidway_reject SET retry = $2, overwrite = $3";
+        let mark = format!("UPDATE {schema}.braidway_reject SET retry = $2, overwrite = $3");
         let mut marked = 0;
         match which {
             Marking::All => {
@@ -81,36 +85,43 @@ impl Session<'_> {
         }
         if marked > 0 {
             let reopen = format!(
-                "UPDATE {{schema}}.braidway_run AS run SET {RESTART_CLOCK},
-                     state = CASE state WHEN 'finished' THEN 'running' ELSE state END WHERE id = $1"
+                "UPDATE {schema}.braidway_run AS run SET {restart_clock},
+                     state = CASE state WHEN 'finished' THEN 'running' ELSE state END
+                       WHERE id = $1"
             );
             // Their files must not be read anew as well.
-            let keep = "UPDATE {schema}.braidway_split SET all_rejected = false
-                        WHERE run_id = $1 AND all_rejected AND id IN (
-                            SELECT split_id FROM {schema}.braidway_reject
-                            WHERE run_id = $1 AND retry IS NOT NULL)";
-            let void = "UPDATE {schema}.braidway_split SET version = version + 1
-                        WHERE run_id = $1 AND all_rejected";
-            tx.on_run(run, [&*reopen, void, keep]).await?;
+            let keep = format!(
+                "UPDATE {schema}.braidway_split SET all_rejected = false
+                 WHERE run_id = $1 AND all_rejected AND id IN (
+                     SELECT split_id FROM {schema}.braidway_reject
+                     WHERE run_id = $1 AND retry IS NOT NULL)"
+            );
+            let void = format!(
+                "UPDATE {schema}.braidway_split SET version = version + 1
+                 WHERE run_id = $1 AND all_rejected"
+            );
+            tx.runs().on_run(run, [reopen, void, keep]).await?;
         }
         tx.commit().await?;
         Ok(Some(marked))
     }
 
     /// The first few hundred marked rejects in the order of the source, or fewer once they take 4 MiB.
-    pub async fn marked_rejects(&mut self, run: RunId) -> Result<Vec<StoredReject>, Error> {
-        let sql = page("retry IS NOT NULL", ORDER);
+    pub async fn marked_rejects(mut self, run: RunId) -> Result<Vec<StoredReject>, Error> {
+        let dialect = self.dialect();
+        let sql = page(&dialect, "retry IS NOT NULL", ORDER);
         fetch(self.query(&sql).bind(run.0)).await
     }
 
     /// Likewise the rejects that follow the row `after`, marked or not, by file and line.
     pub async fn stored_rejects(
-        &mut self,
+        mut self,
         run: RunId,
         after: (&str, u64, i64),
     ) -> Result<Vec<StoredReject>, Error> {
         let order = "coalesce(file, ''), line, id";
-        let sql = page(&format!("({order}) > ($2, $3, $4)"), order);
+        let dialect = self.dialect();
+        let sql = page(&dialect, &format!("({order}) > ($2, $3, $4)"), order);
         let (file, line, id) = after;
         fetch(
             self.query(&sql)
@@ -124,52 +135,61 @@ impl Session<'_> {
 
     /// Removes rejects that have been retried. Returns `false` unless all were there, and none has
     /// been marked again since the revision `marked`.
-    pub async fn remove_rejects(&mut self, rejects: &[i64], marked: i64) -> Result<bool, Error> {
-        let among = self.among_numbers("id", "$1");
-        let sql = format!("DELETE FROM {{schema}}.braidway_reject WHERE {among} AND retry <= $2");
+    pub async fn remove_rejects(mut self, rejects: &[i64], marked: i64) -> Result<bool, Error> {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let among = dialect.is_among_numbers("id", "$1");
+        let sql = format!("DELETE FROM {schema}.braidway_reject WHERE {among} AND retry <= $2");
         let query = self.query(&sql).bind(to_json(&rejects)).bind(marked);
         Ok(query.execute().await? == rejects.len() as u64)
     }
 
     /// Takes the mark off the rejects from `edge`, or off one of them.
     pub async fn unmark_rejects(
-        &mut self,
+        mut self,
         run: RunId,
         edge: &str,
         only: Option<i64>,
     ) -> Result<(), Error> {
-        let sql = "UPDATE {schema}.braidway_reject SET retry = NULL
-                   WHERE run_id = $1 AND retry IS NOT NULL AND edge = $2 AND id = coalesce($3, id)";
-        let query = self.query(sql).bind(run.0).bind(edge);
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "UPDATE {schema}.braidway_reject SET retry = NULL
+             WHERE run_id = $1 AND retry IS NOT NULL AND edge = $2 AND id = coalesce($3, id)"
+        );
+        let query = self.query(&sql).bind(run.0).bind(edge);
         query.bind(only).execute().await.map(drop)
     }
 
-    /// Turns a chunk in which format 1 held retried rejects into marked rejects, unless it is gone.
+    /// Turns a chunk in which format 1 kept retried rejects into marked rejects, unless it is gone.
     pub async fn reject_chunk(
-        &mut self,
+        self,
         run: RunId,
         chunk: i64,
         rejects: &[Reject],
     ) -> Result<(), Error> {
-        let mut tx = self.begin().await?;
-        let locked = tx.lock_run(run).await?;
-        let consume = "DELETE FROM {schema}.braidway_chunk WHERE id = $1";
-        let (Some(row), 1) = (locked, tx.query(consume).bind(chunk).execute().await?) else {
+        let dialect = self.dialect();
+        let schema = &dialect.schema;
+        let mut tx = self.session.begin().await?;
+        let locked = tx.runs().lock_run(run).await?;
+        let consume = format!("DELETE FROM {schema}.braidway_chunk WHERE id = $1");
+        let (Some(row), 1) = (locked, tx.query(&consume).bind(chunk).execute().await?) else {
             return Ok(());
         };
-        let latest = "SELECT coalesce(max(id), 0) FROM {schema}.braidway_reject";
-        let latest: Vec<(i64,)> = tx.query(latest).fetch().await?;
-        tx.reject(run, &Vec::from_iter(rejects)).await?;
-        let mark = "UPDATE {schema}.braidway_reject SET retry = $3 WHERE run_id = $1 AND id > $2";
-        let query = tx.query(mark).bind(run.0).bind(latest[0].0);
+        let latest = format!("SELECT coalesce(max(id), 0) FROM {schema}.braidway_reject");
+        let latest: Vec<(i64,)> = tx.query(&latest).fetch().await?;
+        tx.rejects().reject(run, &Vec::from_iter(rejects)).await?;
+        let mark =
+            format!("UPDATE {schema}.braidway_reject SET retry = $3 WHERE run_id = $1 AND id > $2");
+        let query = tx.query(&mark).bind(run.0).bind(latest[0].0);
         query.bind(row.revision).execute().await?;
         let mut counts = Counts::default();
         rejects
             .iter()
             .for_each(|reject| counts.add(&reject.stage, 1));
         let sql = format!(
-            "UPDATE {{schema}}.braidway_run SET held = held - $2, rejected = rejected + $2, {} WHERE id = $1",
-            tx.add_counts("rejected_by_part", "$3")
+            "UPDATE {schema}.braidway_run SET held = held - $2, rejected = rejected + $2, {}
+             WHERE id = $1",
+            dialect.add_counts("rejected_by_part", "$3")
         );
         let query = tx.query(&sql).bind(run.0).bind(rejects.len() as i64);
         query.bind(to_json(&counts)).execute().await?;
@@ -177,20 +197,23 @@ impl Session<'_> {
     }
 }
 
-fn page(condition: &str, order: &str) -> String {
+fn page(dialect: &Dialect, condition: &str, order: &str) -> String {
+    let schema = &dialect.schema;
     format!(
-        "SELECT id, stage, edge, split_id, retry, overwrite, replay FROM {{schema}}.braidway_reject
+        "SELECT id, stage, edge, split_id, retry, overwrite, replay FROM {schema}.braidway_reject
          WHERE id IN (
              SELECT id FROM (
                  SELECT id, sum(size) OVER (ORDER BY {order}) - size AS earlier FROM (
-                     SELECT id, split_id, file, line, length(replay) AS size FROM {{schema}}.braidway_reject
-                     WHERE run_id = $1 AND {condition} ORDER BY {order} LIMIT {PAGE}) AS page) AS summed
+                     SELECT id, split_id, file, line, length(replay) AS size
+                       FROM {schema}.braidway_reject
+                     WHERE run_id = $1 AND {condition}
+                       ORDER BY {order} LIMIT {PAGE}) AS page) AS summed
              WHERE earlier < {BATCH_BYTES})
          ORDER BY {order}"
     )
 }
 
-async fn fetch(query: crate::Query<'_>) -> Result<Vec<StoredReject>, Error> {
+async fn fetch(query: Query<'_>) -> Result<Vec<StoredReject>, Error> {
     let reject = |(id, stage, edge, split, marked, overwrite, replay)| StoredReject {
         id,
         stage,

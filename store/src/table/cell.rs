@@ -1,13 +1,8 @@
-//! One field's value as a cell: a scalar as itself, anything else as JSON.
+//! A value for one column.
 
-use std::any::type_name;
-use std::fmt;
 use std::ops::BitOr;
 
-use serde::ser::{Impossible, Serialize, Serializer};
-
-use super::finite::Finite;
-use super::values::Values;
+use crate::dialect::Vendor;
 
 /// A value for one column.
 #[derive(Clone, Copy, Debug)]
@@ -41,12 +36,17 @@ pub(crate) struct Kinds(u8);
 
 impl Kinds {
     pub(crate) const NULL: Self = Self(1);
+
     pub(crate) const BOOL: Self = Self(2);
+
     pub(crate) const REAL: Self = Self(4);
+
     /// Plain text, other than the next.
     pub(crate) const TEXT: Self = Self(8);
+
     /// Plain text in the shape of `2013-01-31T05:00:00Z`, which is no number and needs no locale.
     pub(crate) const INSTANT: Self = Self(32);
+
     /// Text of any other form.
     pub(crate) const JSON: Self = Self(16);
 
@@ -68,12 +68,6 @@ impl Kinds {
     }
 }
 
-#[inline(always)]
-fn is_instant(text: &str) -> bool {
-    let (year, rest) = text.as_bytes().split_at_checked(4).unwrap_or_default();
-    matches!(rest, [b'-', _, _, b'-', _, _, b'T', .., b'Z']) && year.iter().all(u8::is_ascii_digit)
-}
-
 impl BitOr for Kinds {
     type Output = Self;
 
@@ -83,204 +77,28 @@ impl BitOr for Kinds {
     }
 }
 
-/// Adds a value's cell, and returns its kind.
-#[inline]
-pub(super) fn write<T: ?Sized + Serialize>(
-    value: &T,
-    values: &mut Values,
-) -> Result<Kinds, String> {
-    let is_json = is_json::<T>();
-    match value.serialize(Scalar { values, is_json }) {
-        Ok(kind) => Ok(kind),
-        Err(NoScalar::Unfit(why)) => Err(why),
-        Err(NoScalar::Compound) => {
-            let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
-            if json.contains("null") {
-                value.serialize(Finite).map_err(|error| error.to_string())?;
-            }
-            let name = type_name::<T>().trim_end_matches('>');
-            let is_bytes = name.ends_with("Vec<u8") || name.contains("[u8");
-            let form = if is_bytes {
-                Form::JsonBytes
-            } else {
-                Form::Json
-            };
-            values.push(Cell::Text(&json, form)).map(|()| Kinds::JSON)
-        }
-    }
-}
-
-/// Whether `T` is a `serde_json::Value`, or points to one. A serializer is told nothing of that.
 #[inline(always)]
-fn is_json<T: ?Sized>() -> bool {
-    let name = type_name::<T>();
-    let pointee = name.strip_suffix(">").unwrap_or(name);
-    pointee.ends_with(type_name::<serde_json::Value>())
+fn is_instant(text: &str) -> bool {
+    let (year, rest) = text.as_bytes().split_at_checked(4).unwrap_or_default();
+    matches!(rest, [b'-', _, _, b'-', _, _, b'T', .., b'Z']) && year.iter().all(u8::is_ascii_digit)
 }
 
-#[derive(Debug, thiserror::Error)]
-enum NoScalar {
-    #[error("the value has parts")]
-    Compound,
-    #[error("{0}")]
-    Unfit(String),
-}
-
-impl serde::ser::Error for NoScalar {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::Unfit(message.to_string())
-    }
-}
-
-struct Scalar<'a> {
-    values: &'a mut Values,
-    is_json: bool,
-}
-
-impl Scalar<'_> {
+impl Cell<'_> {
+    /// Fails if the database cannot store it faithfully.
     #[inline(always)]
-    fn push(self, cell: Cell<'_>) -> Result<Kinds, NoScalar> {
-        self.values.push(cell).map_err(NoScalar::Unfit)?;
-        Ok(Kinds::of(cell))
-    }
-
-    #[inline(always)]
-    fn inner<T: ?Sized + Serialize>(self, value: &T) -> Result<Kinds, NoScalar> {
-        let is_json = is_json::<T>();
-        value.serialize(Self { is_json, ..self })
-    }
-
-    #[inline]
-    fn integer(self, value: impl TryInto<i64> + itoa::Integer) -> Result<Kinds, NoScalar> {
-        match value.try_into() {
-            Ok(narrow) => self.push(Cell::Integer(narrow)),
-            Err(_) => self.push(Cell::WideInteger(itoa::Buffer::new().format(value))),
+    pub(super) fn check(self, vendor: Vendor) -> Result<(), String> {
+        let has_nul = |text: &str| text.bytes().fold(false, |nul, byte| nul | (byte == 0));
+        match (self, vendor) {
+            (Self::Text(text, _), Vendor::Postgres) if has_nul(text) => {
+                Err("PostgreSQL cannot store text that contains a NUL".into())
+            }
+            (Self::WideInteger(digits), Vendor::Sqlite) => Err(format!(
+                "SQLite would round {digits}, which is beyond 64 signed bits"
+            )),
+            (Self::Real(value), Vendor::Sqlite) if value.is_nan() => {
+                Err("SQLite would store NaN as null".into())
+            }
+            _ => Ok(()),
         }
-    }
-}
-
-macro_rules! integers {
-    ($($method:ident($type:ty))+) => {$(
-        #[inline]
-        fn $method(self, value: $type) -> Result<Kinds, NoScalar> {
-            self.integer(value)
-        }
-    )+};
-}
-
-macro_rules! compounds {
-    ($($method:ident($($argument:ty),+))+) => {$(
-        fn $method(self, $(_: $argument),+) -> Result<Never, NoScalar> {
-            Err(NoScalar::Compound)
-        }
-    )+};
-}
-
-type Never = Impossible<Kinds, NoScalar>;
-
-impl Serializer for Scalar<'_> {
-    type Ok = Kinds;
-    type Error = NoScalar;
-    type SerializeSeq = Never;
-    type SerializeTuple = Never;
-    type SerializeTupleStruct = Never;
-    type SerializeTupleVariant = Never;
-    type SerializeMap = Never;
-    type SerializeStruct = Never;
-    type SerializeStructVariant = Never;
-
-    integers! {
-        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
-        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
-        serialize_i128(i128) serialize_u128(u128)
-    }
-
-    compounds! {
-        serialize_seq(Option<usize>)
-        serialize_tuple(usize)
-        serialize_tuple_struct(&'static str, usize)
-        serialize_tuple_variant(&'static str, u32, &'static str, usize)
-        serialize_map(Option<usize>)
-        serialize_struct(&'static str, usize)
-        serialize_struct_variant(&'static str, u32, &'static str, usize)
-    }
-
-    fn serialize_bool(self, value: bool) -> Result<Kinds, NoScalar> {
-        match self.is_json {
-            true => self.push(Cell::Text(if value { "true" } else { "false" }, Form::Json)),
-            false => self.push(Cell::Bool(value)),
-        }
-    }
-
-    fn serialize_f32(self, value: f32) -> Result<Kinds, NoScalar> {
-        // Through its shortest decimal form, so that 0.1 is not stored as 0.10000000149011612.
-        let wide = zmij::Buffer::new().format(value).parse();
-        self.push(Cell::Real(wide.unwrap_or(value.into())))
-    }
-
-    fn serialize_f64(self, value: f64) -> Result<Kinds, NoScalar> {
-        self.push(Cell::Real(value))
-    }
-
-    fn serialize_char(self, value: char) -> Result<Kinds, NoScalar> {
-        self.push(Cell::Text(value.encode_utf8(&mut [0; 4]), Form::JsonString))
-    }
-
-    #[inline]
-    fn serialize_str(self, value: &str) -> Result<Kinds, NoScalar> {
-        let form = if self.is_json {
-            Form::JsonString
-        } else {
-            Form::Plain
-        };
-        self.push(Cell::Text(value, form))
-    }
-
-    fn serialize_bytes(self, value: &[u8]) -> Result<Kinds, NoScalar> {
-        self.push(Cell::Bytes(value))
-    }
-
-    fn serialize_none(self) -> Result<Kinds, NoScalar> {
-        self.push(Cell::Null)
-    }
-
-    #[inline]
-    fn serialize_some<T: ?Sized + Serialize>(self, value: &T) -> Result<Kinds, NoScalar> {
-        self.inner(value)
-    }
-
-    fn serialize_unit(self) -> Result<Kinds, NoScalar> {
-        match self.is_json {
-            true => self.push(Cell::Text("null", Form::Json)),
-            false => self.push(Cell::Null),
-        }
-    }
-
-    fn serialize_unit_struct(self, _: &'static str) -> Result<Kinds, NoScalar> {
-        self.push(Cell::Null)
-    }
-
-    fn serialize_unit_variant(self, _: &str, _: u32, name: &str) -> Result<Kinds, NoScalar> {
-        self.push(Cell::Text(name, Form::JsonString))
-    }
-
-    fn serialize_newtype_struct<T>(self, _: &'static str, value: &T) -> Result<Kinds, NoScalar>
-    where
-        T: ?Sized + Serialize,
-    {
-        self.inner(value)
-    }
-
-    fn serialize_newtype_variant<T>(
-        self,
-        _: &str,
-        _: u32,
-        _: &str,
-        _: &T,
-    ) -> Result<Kinds, NoScalar>
-    where
-        T: ?Sized + Serialize,
-    {
-        Err(NoScalar::Compound)
     }
 }

@@ -5,7 +5,8 @@
 
 use std::borrow::Cow;
 
-use super::{Cell, Form, Kinds, Load, RefusedRow};
+use super::cell::{Cell, Form, Kinds};
+use super::load::{Load, RefusedRow};
 
 /// What a column holds, as far as both databases treat that alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,13 +1,12 @@
-//! Loading rows: inserting them, or upserting them by a key.
+//! Rows on their way into a table, and those that it refuses.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-#[cfg(feature = "postgres")]
-use super::Kinds;
-use super::{Row, Rows, list, quote};
-use crate::session::Link;
-use crate::{Error, Session};
+use super::cell::Kinds;
+use super::values::Row;
+use crate::dialect::{list, quote};
+use crate::{Error, Rows};
 
 /// What becomes of a row whose key the table holds. By default there is no key.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,7 +21,7 @@ pub struct Upsert<'a> {
     pub blame: Blame,
 }
 
-/// For what a row may be held to be at fault.
+/// For what a row may be found to be at fault.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Blame {
     /// Only for what it would be refused for alone, since the other rows may yet be withdrawn.
@@ -42,9 +41,6 @@ pub struct RefusedRow {
     /// Why, and what to do.
     pub reason: Cow<'static, str>,
 }
-
-const STALE: &str = "the table has a row with its key, and it may overwrite a newer row; \
-                     let a column decide with `if_newer`, or retry with `.overwrite()` or `--overwrite`";
 
 /// At least one row on its way into a table. All have the same columns.
 pub(crate) struct Load<'a> {
@@ -66,7 +62,7 @@ pub(crate) struct Load<'a> {
 
 impl<'a> Load<'a> {
     /// One for each run of batches that have the same columns.
-    pub(super) fn all(
+    pub(crate) fn all(
         table: &'a str,
         name: Option<&'a str>,
         upsert: Upsert<'a>,
@@ -128,7 +124,7 @@ impl<'a> Load<'a> {
     }
 
     /// Refuses each row for which `at_fault` gives true.
-    pub(super) fn refuse(
+    pub(crate) fn refuse(
         &self,
         at_fault: impl Iterator<Item = bool>,
         reason: Cow<'static, str>,
@@ -147,12 +143,12 @@ impl<'a> Load<'a> {
         &self,
         reasons: impl Iterator<Item = Option<Cow<'static, str>>>,
     ) -> Vec<RefusedRow> {
-        let places = (self.batches.iter())
+        let indexes = (self.batches.iter())
             .flat_map(|(batch, rows)| (0..rows.len()).map(move |row| (*batch, row)));
         let refusal = |((batch, row), reason): (_, Option<_>)| {
             reason.map(|reason| RefusedRow { batch, row, reason })
         };
-        places.zip(reasons).filter_map(refusal).collect()
+        indexes.zip(reasons).filter_map(refusal).collect()
     }
 
     pub(crate) fn is_key(&self, column: &str) -> bool {
@@ -167,7 +163,7 @@ impl<'a> Load<'a> {
 
     /// The table and its columns, for an `INSERT` that ends in [`Self::on_conflict`].
     pub(crate) fn aliased_target(&self) -> String {
-        format!("{} AS held ({})", self.table, list(self.columns))
+        format!("{} AS existing ({})", self.table, list(self.columns))
     }
 
     /// The clause that makes an `INSERT` replace by the key, if there is one. `condition` is that of
@@ -192,74 +188,11 @@ impl<'a> Load<'a> {
         if let Some(version) = self.version.map(|index| quote(self.columns[index]))
             && !updates.is_empty()
         {
-            action +=
-                &format!(" WHERE held.{version} IS NULL OR excluded.{version} >= held.{version}");
+            action += &format!(
+                " WHERE existing.{version} IS NULL OR excluded.{version} >= existing.{version}"
+            );
         }
         let condition = condition.map_or_else(String::new, |it| format!("WHERE {it}"));
         format!("ON CONFLICT ({}) {condition} DO {action}", list(self.key))
-    }
-}
-
-impl Session<'_> {
-    /// Inserts rows into the application's table of exactly this name. With a key, a row whose key the
-    /// table already holds updates that row's other loaded columns.
-    ///
-    /// Call it in a transaction, and roll that back if it returns any refusal.
-    ///
-    /// On PostgreSQL an upsert goes in key order, so that two calls seldom deadlock. Where keys repeat
-    /// and a trigger or another constraint must see each row, it goes in the order given.
-    pub async fn upsert(
-        &mut self,
-        table: &str,
-        upsert: Upsert<'_>,
-        batches: &[&Rows],
-    ) -> Result<Vec<RefusedRow>, Error> {
-        let quoted = quote(table);
-        self.write_rows(&Load::all(&quoted, Some(table), upsert, batches)?)
-            .await
-    }
-
-    /// `table` is one of ours, as SQL.
-    pub(crate) async fn load_into(&mut self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
-        let loads = Load::all(table, None, Upsert::default(), batches)?;
-        self.write_rows(&loads).await.map(drop)
-    }
-
-    pub(super) async fn write_rows(
-        &mut self,
-        loads: &[Load<'_>],
-    ) -> Result<Vec<RefusedRow>, Error> {
-        let mut refused = Vec::new();
-        for load in loads {
-            if load.keys_are_new {
-                let mut key = Vec::from_iter(load.columns.iter().copied().zip(0..));
-                key.retain(|(column, _)| load.is_key(column));
-                let held = self.held(load, load.table, &key).await?;
-                refused.extend(load.refuse(held.into_iter(), STALE.into()));
-            }
-        }
-        for load in loads {
-            if refused.is_empty() {
-                refused = on_database!(&mut self.link, Link(link) => link.load(load).await?);
-            }
-        }
-        Ok(refused)
-    }
-
-    /// Whether `table` has a row with the same values, for each row. Each pair is a column of that
-    /// table and the index of a field.
-    pub(super) async fn held(
-        &mut self,
-        load: &Load<'_>,
-        table: &str,
-        pairs: &[(&str, usize)],
-    ) -> Result<Vec<bool>, Error> {
-        let mut held = vec![false; load.len()];
-        for index in
-            on_database!(&mut self.link, Link(link) => link.find(load, table, pairs).await)?
-        {
-            held[index as usize] = true;
-        }
-        Ok(held)
     }
 }

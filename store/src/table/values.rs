@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::slice;
 
-use super::{Cell, Cells, Form};
+use super::cell::{Cell, Form};
+use crate::dialect::Vendor;
 
 #[derive(Clone)]
 pub(super) struct Values {
-    pub(super) storable: Cells,
+    pub(super) vendor: Vendor,
     values: Vec<Value>,
     text: String,
     bytes: Vec<u8>,
@@ -50,9 +51,9 @@ impl Span {
 }
 
 impl Values {
-    pub(super) fn new(storable: Cells) -> Self {
+    pub(super) fn new(vendor: Vendor) -> Self {
         Self {
-            storable,
+            vendor,
             values: Vec::new(),
             text: String::new(),
             bytes: Vec::new(),
@@ -62,7 +63,7 @@ impl Values {
     /// Once inlined, it is only the code for one kind of cell.
     #[inline(always)]
     pub(super) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
-        on_database!(self.storable, Cells(storable) => storable.check(cell))?;
+        cell.check(self.vendor)?;
         let value = match cell {
             Cell::Null => Value::Null,
             Cell::Bool(value) => Value::Bool(value),

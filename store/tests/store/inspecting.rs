@@ -106,12 +106,12 @@ async fn costs(database: &TestDatabase, store: &Store) -> Vec<(String, i64)> {
             costs.push(($name.to_string(), meter.cost(store, read).await));
         };
     }
-    measure!("queues", queue_stats());
-    measure!("throughput", throughput(60_000, 60));
-    measure!("processes", process_infos(&store.locks()));
-    measure!("unserved", unserved());
-    measure!("running", running_jobs(Duration::ZERO));
-    measure!("parked", parked_jobs());
+    measure!("queues", inspection().queue_stats());
+    measure!("throughput", inspection().throughput(60_000, 60));
+    measure!("processes", inspection().process_infos(&store.locks()));
+    measure!("unserved", inspection().unserved());
+    measure!("running", inspection().running_jobs(Duration::ZERO));
+    measure!("parked", inspection().parked_jobs());
 
     let mut selections = Vec::new();
     for state in [
@@ -138,11 +138,14 @@ async fn costs(database: &TestDatabase, store: &Store) -> Vec<(String, i64)> {
     });
     for mut selection in selections {
         let mut session = store.session(Access::Read).await.unwrap();
-        let page = session.jobs(&selection, 50).await.unwrap();
+        let page = session.jobs().list(&selection, 50).await.unwrap();
         let name = format!("{selection:?}");
-        measure!(name, jobs(&selection, 50));
+        measure!(name, jobs().list(&selection, 50));
         selection.after = page.last().map(|job| selection.cursor(job));
-        measure!(format!("the second page of {name}"), jobs(&selection, 50));
+        measure!(
+            format!("the second page of {name}"),
+            jobs().list(&selection, 50)
+        );
     }
     costs
 }
@@ -181,7 +184,7 @@ async fn no_read_grows_with_the_number_of_jobs(database: &TestDatabase) {
     assert!(before[0].1 > 50_000, "the meter saw little: {before:?}");
 
     let mut session = store.session(Access::Read).await.unwrap();
-    let queues = session.queue_stats().await.unwrap();
+    let queues = session.inspection().queue_stats().await.unwrap();
     let count = |jobs, capped| Count { jobs, capped };
     let available = queues.iter().map(|queue| queue.count(JobState::Available));
     assert_eq!(
@@ -189,11 +192,11 @@ async fn no_read_grows_with_the_number_of_jobs(database: &TestDatabase) {
         [count(100_000, true), count(3, false)]
     );
     assert!(queues[1].oldest_due.unwrap() > Duration::from_secs(8990));
-    let chart = session.throughput(60_000, 60).await.unwrap();
+    let chart = session.inspection().throughput(60_000, 60).await.unwrap();
     assert_eq!(chart.bucket, Duration::from_secs(30));
 
     add(database, 2, 1, "'available', 'big', 'last'").await;
-    let unserved = session.unserved().await.unwrap();
+    let unserved = session.inspection().unserved().await.unwrap();
     let last = unserved.iter().find(|waiting| waiting.kind == "last");
     assert_eq!(last.map(|last| (last.jobs, last.capped)), Some((2, true)));
 }
@@ -226,7 +229,7 @@ async fn a_search_finds_what_a_plain_statement_does(database: &TestDatabase) {
             };
             let mut found = Vec::new();
             for _ in 0..3 {
-                let page = session.jobs(&selection, 12).await.unwrap();
+                let page = session.jobs().list(&selection, 12).await.unwrap();
                 found.extend(page.iter().map(|job| job.id.to_string()));
                 let Some(last) = page.last() else { break };
                 selection.after = Some(selection.cursor(last));
@@ -245,10 +248,15 @@ async fn throughput_counts_each_ended_job_in_its_bucket(database: &TestDatabase)
     add(database, 3, 600, "'completed', 'mail', 'task'").await;
     add(database, 2, 600, "'available', 'mail', 'task'").await;
 
-    let chart = session.throughput(60_000, 60).await.unwrap();
+    let chart = session.inspection().throughput(60_000, 60).await.unwrap();
     assert_eq!(Vec::from_iter(chart.queues.keys()), ["mail"]);
     let mut expected = vec![(0, 0); 60];
-    for job in session.jobs(&newest(None, "mail", ""), 10).await.unwrap() {
+    for job in session
+        .jobs()
+        .list(&newest(None, "mail", ""), 10)
+        .await
+        .unwrap()
+    {
         let Some(end) = job.finalized_at else {
             continue;
         };
@@ -276,14 +284,19 @@ async fn a_read_that_times_out_ends_in_the_database(database: &TestDatabase) {
     database.sql(endless).await;
 
     let limit = Duration::from_millis(300);
-    let read = store.read_within(limit, |session| Box::pin(session.queues(1)));
+    let read = store.read_within(limit, |session| Box::pin(session.queues().list(1)));
     assert!(matches!(read.await, Err(Error::TimedOut { .. })));
 
     // The limit does not stay with a connection.
     let mut session = store.session(Access::Read).await.unwrap();
     add(database, 5000, 1, "'available', 'mail', 'task'").await;
     assert_eq!(
-        session.count_jobs(&Selection::default()).await.unwrap()[0].jobs,
+        session
+            .jobs()
+            .count_jobs(&Selection::default())
+            .await
+            .unwrap()[0]
+            .jobs,
         5000
     );
     drop(session);

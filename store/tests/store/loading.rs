@@ -66,6 +66,7 @@ pub(crate) async fn refusals(
     let refused = store
         .join(&mut tx)
         .unwrap()
+        .tables()
         .upsert(table, upsert, &[rows])
         .await
         .unwrap();
@@ -86,7 +87,11 @@ async fn write_as(
     rows: &[&Rows],
 ) -> Result<Vec<(usize, usize)>, Error> {
     let mut tx = store.begin(Access::Write).await?;
-    let refused = store.join(&mut tx)?.upsert(table, upsert, rows).await?;
+    let refused = store
+        .join(&mut tx)?
+        .tables()
+        .upsert(table, upsert, rows)
+        .await?;
     if refused.is_empty() {
         tx.commit().await?;
     }

@@ -26,7 +26,7 @@ async fn open(database: &TestDatabase) -> Store {
 async fn registered(database: &TestDatabase) -> (Session<'static>, Process) {
     let mut session = open(database).await.session(Access::Write).await.unwrap();
     let process = Process::new("one");
-    assert!(session.register(&process, LEASE).await.unwrap());
+    assert!(session.processes().register(&process, LEASE).await.unwrap());
     (session, process)
 }
 
@@ -37,16 +37,17 @@ fn job() -> NewJob {
 async fn claim(session: &mut Session<'_>, process: &Process, limit: usize) -> Vec<JobRow> {
     let kinds = ["known".to_owned()];
     session
+        .attempts()
         .claim(&Bookmark::default(), process, "default", &kinds, limit)
         .await
         .unwrap()
 }
 
 async fn claim_new(session: &mut Session<'_>, process: &Process) -> JobRow {
-    session.insert(&[job()]).await.unwrap();
+    session.jobs().insert(&[job()]).await.unwrap();
     claim(session, process, 1).await.pop().unwrap()
 }
 
 async fn reread(session: &mut Session<'_>, job: &JobRow) -> JobRow {
-    session.job(job.id).await.unwrap().unwrap()
+    session.jobs().job(job.id).await.unwrap().unwrap()
 }

@@ -23,19 +23,21 @@ fn release(job: &JobRow) -> Settlement {
 async fn an_id_belongs_to_one_start_at_a_time(database: &TestDatabase) {
     let (mut session, first) = registered(database).await;
     let second = Process::new("one");
-    session.insert(&[job()]).await.unwrap();
+    session.jobs().insert(&[job()]).await.unwrap();
 
-    assert!(!session.register(&second, LEASE).await.unwrap());
+    assert!(!session.processes().register(&second, LEASE).await.unwrap());
     assert_eq!(claim(&mut session, &second, 1).await, []);
 
     session
+        .attempts()
         .recover(&first, Death::Certain, release)
         .await
         .unwrap();
-    assert!(session.register(&second, LEASE).await.unwrap());
+    assert!(session.processes().register(&second, LEASE).await.unwrap());
     assert_eq!(claim(&mut session, &first, 1).await, []);
     assert_eq!(claim(&mut session, &second, 1).await.len(), 1);
     let late = session
+        .attempts()
         .recover(&first, Death::Certain, release)
         .await
         .unwrap();
@@ -45,13 +47,14 @@ async fn an_id_belongs_to_one_start_at_a_time(database: &TestDatabase) {
 async fn recovery_takes_the_jobs_of_the_dead_alone(database: &TestDatabase) {
     let (mut session, dead) = registered(database).await;
     let living = Process::new("two");
-    session.register(&living, LEASE).await.unwrap();
+    session.processes().register(&living, LEASE).await.unwrap();
     let (lost, kept) = (
         claim_new(&mut session, &dead).await,
         claim_new(&mut session, &living).await,
     );
 
     let recovery = session
+        .attempts()
         .recover(&dead, Death::Certain, release)
         .await
         .unwrap();
@@ -74,8 +77,9 @@ async fn recovery_takes_the_jobs_of_the_dead_alone(database: &TestDatabase) {
 async fn a_process_with_a_fresh_lease_is_not_presumed_dead(database: &TestDatabase) {
     let (mut session, process) = registered(database).await;
     claim_new(&mut session, &process).await;
-    assert!(!session.processes().await.unwrap()[0].lease_expired);
+    assert!(!session.processes().list().await.unwrap()[0].lease_expired);
     let recovery = session
+        .attempts()
         .recover(&process, Death::Presumed, release)
         .await
         .unwrap();
@@ -90,7 +94,11 @@ async fn rows_that_nothing_holds_are_given_back(database: &TestDatabase) {
     );
 
     assert_eq!(
-        session.release_strays(&process, &[held.id]).await.unwrap(),
+        session
+            .attempts()
+            .release_strays(&process, &[held.id])
+            .await
+            .unwrap(),
         1
     );
 
@@ -102,7 +110,7 @@ async fn rows_that_nothing_holds_are_given_back(database: &TestDatabase) {
 async fn a_released_lock_shows(database: &TestDatabase) {
     let (store, process) = (open(database).await, Process::new("one"));
     let lock = store.locks().lock(&process).unwrap();
-    assert_eq!(store.locks().lock_state(&process), LockState::Held);
+    assert_eq!(store.locks().lock_state(&process), LockState::Locked);
     drop(lock);
     assert_eq!(store.locks().lock_state(&process), LockState::Released);
 
@@ -128,6 +136,7 @@ async fn recovery_passes_over_a_locked_row_and_comes_back_for_it() {
     lock.bind(locked.id.0).execute().await.unwrap();
 
     let recovery = session
+        .attempts()
         .recover(&frozen, Death::Certain, release)
         .await
         .unwrap();
@@ -141,6 +150,7 @@ async fn recovery_passes_over_a_locked_row_and_comes_back_for_it() {
 
     tx.commit().await.unwrap();
     let recovery = session
+        .attempts()
         .recover(&frozen, Death::Certain, release)
         .await
         .unwrap();
@@ -156,13 +166,13 @@ async fn recovery_passes_over_a_locked_row_and_comes_back_for_it() {
 async fn permits_go_with_their_process(database: &TestDatabase) {
     let (mut session, dead) = registered(database).await;
     let living = Process::new("two");
-    session.register(&living, LEASE).await.unwrap();
+    session.processes().register(&living, LEASE).await.unwrap();
     for Process { token, .. } in [&dead, &living] {
         let permit = format!("INSERT INTO braidway_permit VALUES ('calls:bank', {token}, 1, 1, 0)");
         database.sql(&permit).await;
     }
 
-    let recovery = session.recover(&dead, Death::Certain, release);
+    let recovery = session.attempts().recover(&dead, Death::Certain, release);
     assert!(recovery.await.unwrap().finished);
 
     let left = database.sql("SELECT token FROM braidway_permit").await;
@@ -179,7 +189,11 @@ async fn joined(
                VALUES ('load', 'input:file', 'file', '[]', '[]', 1)";
     database.sql(run).await;
     let (run, worker) = (RunId(1), WorkerId::random());
-    session.join_run(run, worker, process, true).await.unwrap();
+    session
+        .runs()
+        .join_run(run, worker, process, true)
+        .await
+        .unwrap();
     (run, worker)
 }
 
@@ -188,7 +202,7 @@ async fn a_shape_that_a_run_has_already_dismisses_no_worker(database: &TestDatab
     let (run, _) = joined(database, &mut session, &process).await;
 
     for (edges, workers) in [(Vec::new(), "1"), (vec!["edge".to_owned()], "0")] {
-        session.reshape(run, &edges, &[]).await.unwrap();
+        session.runs().reshape(run, &edges, &[]).await.unwrap();
         assert_eq!(
             database.sql("SELECT count(*) FROM braidway_worker").await,
             [workers]
@@ -200,24 +214,37 @@ async fn a_process_that_was_taken_for_dead_commits_no_chunk_that_it_had(database
     let (mut session, process) = registered(database).await;
     let (run, worker) = joined(database, &mut session, &process).await;
     for _ in 0..2 {
-        session.enqueue(run, 1, 1, b"items").await.unwrap();
+        session.chunks().enqueue(run, 1, 1, b"items").await.unwrap();
     }
     let claim = Claim {
         run,
         worker,
-        held: None,
+        claimed: None,
         limit: 2,
     };
-    let chunks = session.claim_chunks(claim, 1).await.unwrap();
-    assert!(session.consume(worker, &[chunks[0].id]).await.unwrap());
+    let chunks = session.chunks().claim_chunks(claim, 1).await.unwrap();
+    assert!(
+        session
+            .chunks()
+            .consume(worker, &[chunks[0].id])
+            .await
+            .unwrap()
+    );
 
     session
+        .attempts()
         .recover(&process, Death::Certain, release)
         .await
         .unwrap();
-    assert!(session.register(&process, LEASE).await.unwrap());
+    assert!(session.processes().register(&process, LEASE).await.unwrap());
 
-    assert!(!session.consume(worker, &[chunks[1].id]).await.unwrap());
+    assert!(
+        !session
+            .chunks()
+            .consume(worker, &[chunks[1].id])
+            .await
+            .unwrap()
+    );
 }
 
 #[test]
@@ -227,13 +254,15 @@ fn recovery_dismisses_workers_without_waiting_for_a_locked_one() {
         let database = TestDatabase::postgres().await;
         let (mut session, frozen) = registered(&database).await;
         let (run, _) = joined(&database, &mut session, &frozen).await;
-        let other = session.join_run(run, WorkerId::random(), &frozen, false);
+        let other = session
+            .runs()
+            .join_run(run, WorkerId::random(), &frozen, false);
         other.await.unwrap();
         let mut tx = open(&database).await.begin(Access::Write).await.unwrap();
         let lock = tx.query("SELECT FROM braidway_worker WHERE reads FOR UPDATE");
         lock.execute().await.unwrap();
 
-        let recovery = session.recover(&frozen, Death::Certain, release);
+        let recovery = session.attempts().recover(&frozen, Death::Certain, release);
 
         assert!(recovery.await.unwrap().finished);
         // This fails if the server has ended the transaction, and so let a waiting recovery through.

@@ -42,7 +42,7 @@ async fn a_batch_is_stored_in_order_with_its_values(database: &TestDatabase) {
         ..job()
     };
 
-    let rows = session.insert(&jobs).await.unwrap();
+    let rows = session.jobs().insert(&jobs).await.unwrap();
 
     assert!(
         rows.iter()
@@ -65,6 +65,7 @@ async fn a_batch_is_stored_in_order_with_its_values(database: &TestDatabase) {
 async fn a_claim_takes_due_jobs_of_known_kinds_most_urgent_first(database: &TestDatabase) {
     let (mut session, process) = registered(database).await;
     let rows = session
+        .jobs()
         .insert(&[
             NewJob {
                 priority: 2,
@@ -109,26 +110,30 @@ async fn a_claim_ahead_ends_before_a_job_on_its_last_attempt(database: &TestData
         max_attempts,
         ..job()
     });
-    session.insert(&jobs).await.unwrap();
+    session.jobs().insert(&jobs).await.unwrap();
     let spend = "UPDATE river_job SET attempt = 2 WHERE id = 4";
     database.sql(spend).await;
     let (start, kinds) = (Bookmark::default(), ["known".to_owned()]);
 
     for (ahead, last) in [(&[2, 3][..], 4), (&[5], 6)] {
         for expected in [ahead, &[]] {
-            let jobs = session.claim_ahead(&start, &process, "default", &kinds, 10);
+            let jobs = session
+                .attempts()
+                .claim_ahead(&start, &process, "default", &kinds, 10);
             let ids = Vec::from_iter(jobs.await.unwrap().iter().map(|job| job.id.0));
             assert_eq!(ids, expected);
         }
         assert_eq!(claim(&mut session, &process, 1).await[0].id.0, last);
     }
-    let rest = session.claim_ahead(&start, &process, "default", &kinds, 10);
+    let rest = session
+        .attempts()
+        .claim_ahead(&start, &process, "default", &kinds, 10);
     assert_eq!(rest.await.unwrap().len(), 1);
 }
 
 async fn a_paused_queue_gives_nothing(database: &TestDatabase) {
     let (mut session, process) = registered(database).await;
-    session.insert(&[job()]).await.unwrap();
+    session.jobs().insert(&[job()]).await.unwrap();
     database
         .sql("INSERT INTO river_queue (name, paused_at) VALUES ('default', CURRENT_TIMESTAMP)")
         .await;
@@ -142,14 +147,14 @@ async fn a_paused_queue_gives_nothing(database: &TestDatabase) {
 
 async fn rival_claims_never_share_a_job(database: &TestDatabase) {
     let (mut session, _) = registered(database).await;
-    session.insert(&vec![job(); 400]).await.unwrap();
+    session.jobs().insert(&vec![job(); 400]).await.unwrap();
     let mut rivals = Vec::new();
     for rival in 0..4 {
         let store = open(database).await;
         rivals.push(tokio::spawn(async move {
             let mut session = store.session(Access::Write).await.unwrap();
             let process = Process::new(rival.to_string());
-            session.register(&process, LEASE).await.unwrap();
+            session.processes().register(&process, LEASE).await.unwrap();
             let mut ids = Vec::new();
             while let jobs @ [_, ..] = &*claim(&mut session, &process, 20).await {
                 ids.extend(jobs.iter().map(|job| job.id));
@@ -166,11 +171,12 @@ async fn rival_claims_never_share_a_job(database: &TestDatabase) {
 
 async fn each_transition_leaves_its_own_marks(database: &TestDatabase) {
     let (mut session, process) = registered(database).await;
-    session.insert(&vec![job(); 5]).await.unwrap();
+    session.jobs().insert(&vec![job(); 5]).await.unwrap();
     let jobs = claim(&mut session, &process, 5).await;
     let error = AttemptError::new(&jobs[3], "boom");
 
     let mut rows = session
+        .attempts()
         .settle_returning(&[
             Settlement::new(&jobs[0], Transition::Complete),
             retry(&jobs[1], 2),
@@ -223,6 +229,7 @@ async fn a_superseded_attempt_changes_nothing(database: &TestDatabase) {
             break held;
         }
         session
+            .attempts()
             .settle(&[Settlement::new(&held, Transition::Release)])
             .await
             .unwrap();
@@ -236,15 +243,27 @@ async fn a_superseded_attempt_changes_nothing(database: &TestDatabase) {
     for attempt in [&stale, &other_owner, &other_number] {
         let mut settlement = Settlement::new(attempt, Transition::Complete);
         settlement.metadata.insert("stale".into(), true.into());
-        assert_eq!(session.settle(&[settlement]).await.unwrap(), 0);
-        assert!(!session.extend(&Fence::of(attempt), 50).await.unwrap());
+        assert_eq!(session.attempts().settle(&[settlement]).await.unwrap(), 0);
+        assert!(
+            !session
+                .attempts()
+                .extend(&Fence::of(attempt), 50)
+                .await
+                .unwrap()
+        );
     }
     assert_eq!(reread(&mut session, &stale).await, current);
 
-    assert!(session.extend(&Fence::of(&current), 50).await.unwrap());
+    assert!(
+        session
+            .attempts()
+            .extend(&Fence::of(&current), 50)
+            .await
+            .unwrap()
+    );
     let complete = [Settlement::new(&current, Transition::Complete)];
-    assert_eq!(session.settle(&complete).await.unwrap(), 1);
-    assert_eq!(session.settle(&complete).await.unwrap(), 0);
+    assert_eq!(session.attempts().settle(&complete).await.unwrap(), 1);
+    assert_eq!(session.attempts().settle(&complete).await.unwrap(), 0);
     assert_eq!(reread(&mut session, &stale).await.max_attempts, 51);
 }
 
@@ -259,6 +278,7 @@ async fn a_job_cancelled_while_running_does_not_run_again(database: &TestDatabas
         .await;
 
     session
+        .attempts()
         .settle(&[
             retry(&failed, 0),
             Settlement::new(&done, Transition::Complete),
@@ -280,6 +300,7 @@ async fn an_unstorable_message_fails_no_batch(database: &TestDatabase) {
     let error = AttemptError::new(&job, &format!("a\0b{}", "é".repeat(5_000_000)));
 
     session
+        .attempts()
         .settle(&[Settlement::new(&job, Transition::Discard { error })])
         .await
         .unwrap();
@@ -294,9 +315,10 @@ async fn only_the_newest_hundred_claimants_are_kept(database: &TestDatabase) {
     let (mut session, first) = registered(database).await;
     let mut job = claim_new(&mut session, &first).await;
     let later = Process::new("later");
-    session.register(&later, LEASE).await.unwrap();
+    session.processes().register(&later, LEASE).await.unwrap();
     for claims in 2..=101 {
         session
+            .attempts()
             .settle(&[Settlement::new(&job, Transition::Release)])
             .await
             .unwrap();
@@ -315,11 +337,13 @@ async fn waiting_jobs_become_available_shortly_before_their_time(database: &Test
         ..job()
     };
     let rows = session
+        .jobs()
         .insert(&[due_in("past", -9), due_in("soon", 3), due_in("far", 3600)])
         .await
         .unwrap();
 
     let mut queues = session
+        .maintenance()
         .schedule(braidway_store::SCHEDULE_AHEAD, 10)
         .await
         .unwrap();
@@ -345,7 +369,7 @@ async fn a_batch_too_large_for_one_statement_is_settled_whole(database: &TestDat
         settlements.push(settlement);
     }
 
-    assert_eq!(session.settle(&settlements).await.unwrap(), 3);
+    assert_eq!(session.attempts().settle(&settlements).await.unwrap(), 3);
 
     let lengths = "SELECT length(metadata ->> 'output') FROM river_job ORDER BY id";
     assert_eq!(database.sql(lengths).await, ["1", "34603008", "1"]);

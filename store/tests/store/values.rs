@@ -340,6 +340,7 @@ async fn a_time_is_read_as_psql_would_or_refused(database: &TestDatabase) {
                 store
                     .join(&mut tx)
                     .unwrap()
+                    .tables()
                     .upsert("t", upsert, &[rows])
                     .await
                     .unwrap(),

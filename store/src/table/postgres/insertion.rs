@@ -1,0 +1,138 @@
+//! The statements that insert or upsert rows from an array of text for each column.
+
+use sqlx::postgres::PgArguments;
+use sqlx::{Arguments, AssertSqlSafe};
+
+use super::catalog::Traits;
+use super::column::Column;
+use super::copy::as_text;
+use crate::connection::postgres::Conn;
+use crate::table::load::Load;
+use crate::table::values::Row;
+
+/// Rows that have been fitted to their table.
+pub(super) struct Insertion<'a> {
+    pub(super) load: &'a Load<'a>,
+    pub(super) columns: &'a [Column],
+    pub(super) traits: &'a Traits,
+}
+
+/// The table `given` of the parameters: a text `c0`, `c1` and so on for each field, and a `position`.
+pub(super) fn given(fields: &[usize]) -> String {
+    let arrays = each(1..=fields.len(), |n| format!("${n}::text[]"));
+    let texts = each(fields.iter(), |field| format!("c{field}"));
+    format!("unnest({arrays}) WITH ORDINALITY AS given ({texts}, position)")
+}
+
+/// The parameters of [`given`].
+pub(super) fn arrays(load: &Load<'_>, fields: &[usize]) -> sqlx::Result<PgArguments> {
+    let mut arguments = PgArguments::default();
+    for &field in fields {
+        let text = |mut row: Row<'_>| as_text(row.nth(field)?, str::to_owned);
+        let array = Vec::from_iter(load.rows().map(text));
+        arguments.add(array).map_err(sqlx::Error::Encode)?;
+    }
+    Ok(arguments)
+}
+
+pub(super) fn each<T>(items: impl Iterator<Item = T>, part: impl Fn(T) -> String) -> String {
+    Vec::from_iter(items.map(part)).join(", ")
+}
+
+impl Insertion<'_> {
+    pub(super) fn fields(&self) -> Vec<usize> {
+        (0..self.columns.len()).collect()
+    }
+
+    pub(super) fn value(&self, field: usize) -> String {
+        self.columns[field].value(&format!("c{field}"))
+    }
+
+    /// Keys are compared as their types.
+    fn key(&self) -> String {
+        let fields = (0..self.columns.len()).filter(|&at| self.load.is_key(self.load.columns[at]));
+        each(fields, |field| self.value(field))
+    }
+
+    /// Like `COPY`, it stores what is given for an identity column.
+    fn insert(&self, rest: &str) -> String {
+        let values = each(0..self.columns.len(), |field| self.value(field));
+        let target = self.load.aliased_target();
+        format!("INSERT INTO {target} OVERRIDING SYSTEM VALUE SELECT {values} FROM {rest}")
+    }
+
+    fn on_conflict(&self) -> String {
+        // A row with one of these keys can only be one that has come since they were looked up.
+        if self.load.keys_are_new {
+            return String::new();
+        }
+        let condition = self.traits.key_condition.as_deref();
+        (self.load).on_conflict(condition, |field| !self.columns[field].is_generated)
+    }
+
+    /// Writes every row of `given`. An upsert fails if it would update one row twice.
+    pub(super) fn of_all(&self, given: &str) -> String {
+        match self.load.key.is_empty() {
+            true => self.insert(given),
+            false => {
+                let (key, on_conflict) = (self.key(), self.on_conflict());
+                self.insert(&format!("{given} ORDER BY {key}, position {on_conflict}"))
+            }
+        }
+    }
+
+    /// The rows in the order of their keys, where the newest of each has the `recency` 1. A key
+    /// with a null in it equals no other.
+    fn ranked(&self) -> String {
+        let key = self.key();
+        let identity = format!("{key}, CASE WHEN num_nulls({key}) > 0 THEN position END");
+        let newest = self.load.version.map_or_else(String::new, |field| {
+            let collate = &self.columns[field].collate;
+            format!("{} {collate} DESC NULLS LAST,", self.value(field))
+        });
+        format!(
+            "SELECT *, row_number() OVER (PARTITION BY {identity}
+             ORDER BY {newest} position DESC) AS recency
+             FROM {} ORDER BY {identity}",
+            given(&self.fields())
+        )
+    }
+}
+
+pub(super) async fn insert_arrays(
+    conn: &mut Conn<'_>,
+    insertion: &Insertion<'_>,
+) -> sqlx::Result<()> {
+    let (load, fields) = (insertion.load, insertion.fields());
+    let arrays = arrays(load, &fields)?;
+    let traits = insertion.traits;
+    // Without `ON CONFLICT`, a later row could not replace an earlier one.
+    let must_rank = load.keys_are_new && traits.key_condition.is_none();
+    if load.key.is_empty() || !(must_rank || traits.keeps_only_the_newest()) {
+        return run_unprepared(conn, insertion.of_all(&given(&fields)), arrays).await;
+    }
+    let (ranked, on_conflict) = (insertion.ranked(), insertion.on_conflict());
+    let newest = insertion.insert(&format!("ranked WHERE recency = 1 {on_conflict}"));
+    let sql = format!(
+        "WITH ranked AS ({ranked}), written AS ({newest})
+         SELECT EXISTS (SELECT FROM ranked WHERE recency > 1)"
+    );
+    let query = sqlx::query_scalar_with::<_, bool, _>(AssertSqlSafe(sql), arrays);
+    if query.persistent(false).fetch_one(conn.raw()).await? {
+        // This stores nothing, but a row is checked before its conflict is found.
+        let others = format!("({ranked}) AS ranked WHERE recency > 1 ON CONFLICT DO NOTHING");
+        let arrays = self::arrays(load, &fields)?;
+        run_unprepared(conn, insertion.insert(&others), arrays).await?;
+    }
+    Ok(())
+}
+
+/// The statement is not kept prepared, since the table's types may change.
+pub(super) async fn run_unprepared(
+    conn: &mut Conn<'_>,
+    sql: String,
+    arguments: PgArguments,
+) -> sqlx::Result<()> {
+    let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(false);
+    query.execute(conn.raw()).await.map(drop)
+}

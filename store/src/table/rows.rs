@@ -1,0 +1,106 @@
+//! Rows that their database can represent.
+
+use std::fmt;
+
+use super::cell::{Cell, Kinds};
+use super::values::{Row, Values};
+use crate::Store;
+use crate::dialect::Vendor;
+
+/// Rows that their database can represent, from [`Store::rows`].
+#[derive(Clone)]
+pub struct Rows {
+    /// The fields of the first row, which every other must share.
+    pub(crate) columns: Vec<&'static str>,
+    /// The kinds of cell that each may have.
+    pub(super) kinds: Vec<Kinds>,
+    pub(super) values: Values,
+}
+
+/// Why a value cannot be a row.
+#[derive(Debug, thiserror::Error)]
+pub enum UnfitRow {
+    /// This value cannot be stored, though others of its type can.
+    #[error("{0}")]
+    Value(String),
+    /// No value of its type can be: that has not the shape of a row, or the rows are full.
+    #[error("{0}")]
+    Shape(&'static str),
+}
+
+impl serde::ser::Error for UnfitRow {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::Value(message.to_string())
+    }
+}
+
+impl Store {
+    /// No rows yet. They will take only values that this database can store.
+    pub fn rows(&self) -> Rows {
+        Rows::new(self.vendor())
+    }
+}
+
+impl Rows {
+    pub(crate) fn new(vendor: Vendor) -> Self {
+        Self {
+            columns: Vec::new(),
+            kinds: Vec::new(),
+            values: Values::new(vendor),
+        }
+    }
+
+    /// Makes room for this many more rows, once there is one to tell their width.
+    pub fn reserve(&mut self, rows: usize) {
+        self.values.reserve(rows * self.columns.len());
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.values.len() / self.columns.len().max(1)
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A copy of the rows at these indices, in the order given.
+    ///
+    /// # Panics
+    ///
+    /// If an index is not below [`Self::len`].
+    pub fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
+        let mut values = Values::new(self.values.vendor);
+        for index in indices {
+            assert!(index < self.len(), "no row {index} among {}", self.len());
+            for cell in self.row(index) {
+                values.push(cell).expect("it has been pushed before");
+            }
+        }
+        Self {
+            columns: self.columns.clone(),
+            kinds: self.kinds.clone(),
+            values,
+        }
+    }
+
+    pub(super) fn set(&mut self, index: usize, cell: Cell<'_>) -> Result<(), String> {
+        let kinds = &mut self.kinds[index % self.columns.len()];
+        *kinds = *kinds | Kinds::of(cell);
+        self.values.set(index, cell)
+    }
+
+    #[inline]
+    pub(super) fn row(&self, index: usize) -> Row<'_> {
+        let width = self.columns.len();
+        self.values.row(index * width..(index + 1) * width)
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rows = f.debug_struct("Rows");
+        rows.field("columns", &self.columns).finish_non_exhaustive()
+    }
+}
