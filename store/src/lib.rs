@@ -5,6 +5,9 @@
 //! the same on both databases. Each subject has a folder with its rows, its verbs and its
 //! statements, above `connection` and `dialect`, which know no subject.
 //!
+//! From the lowest, the subjects are `notification`, `process`, `job`, `queue`, `table`, `inbox`, `run`,
+//! `workflow`, `limit`, `attempt`, `maintenance` and `inspect`. Each calls only those before it.
+//!
 //! This crate is the storage layer of `braidway`, which re-exports what applications need.
 
 #[cfg(not(any(feature = "postgres", feature = "sqlite")))]

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::pool::Pool;
 use crate::Error;
 
-/// Pool that may be open at once, while transactions finish on the older ones.
+/// Pools that may be open at once, while transactions finish on the older ones.
 const MAX_GENERATIONS: usize = 16;
 
 /// Callers that may hold a connection or wait for one.
@@ -87,7 +87,7 @@ impl Generation {
 }
 
 impl Dedicated {
-    pub(crate) fn new(connections: u32) -> Self {
+    pub(super) fn new(connections: u32) -> Self {
         let latest = Mutex::default();
         Self {
             connections,

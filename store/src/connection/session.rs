@@ -11,7 +11,7 @@ use crate::dialect::{Dialect, Vendor};
 use crate::{Connection, Error, Query};
 
 /// One connection, which lends itself to a view of each subject, as in
-/// `session.jobs().list().insert(..)`. Outside a transaction, each verb commits by itself.
+/// `session.jobs().insert(..)`. Outside a transaction, each verb commits by itself.
 pub struct Session<'a> {
     pub(crate) conn: Conn<'a>,
     /// These are dropped after the connection. A session on another's connection has neither.

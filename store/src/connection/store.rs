@@ -31,6 +31,20 @@ pub struct Store {
     guarded: bool,
 }
 
+/// What a store shares with those made from it.
+pub(super) struct Shared {
+    /// For what no replacement changes, such as the schema. It lends no connection.
+    pub(super) model: Pool,
+    pub(super) generations: Owner<Pool, Generation>,
+    /// Replacements take turns, so that each knows which generation it supersedes. The close takes
+    /// a turn too, and sets this.
+    pub(super) closed: tokio::sync::Mutex<bool>,
+    pub(super) guards: Guards,
+    requests: AtomicU64,
+    #[cfg(feature = "postgres")]
+    watchdog: postgres::Watchdog,
+}
+
 impl Store {
     /// Connects, failing within 10 s if the database does not answer.
     pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
@@ -151,7 +165,7 @@ impl Store {
 
     /// A session on the caller's connection, inside whatever transaction is open there.
     pub fn join<'a>(&self, connection: impl Into<Connection<'a>>) -> Result<Session<'a>, Error> {
-        let conn = match (&self.shared.model, connection.into().0) {
+        let conn = match (self.model(), connection.into().0) {
             #[cfg(feature = "postgres")]
             (Pool::Postgres(pool), Raw::Postgres(raw)) => pool.join(raw).into(),
             #[cfg(feature = "sqlite")]
@@ -233,18 +247,4 @@ impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store").finish_non_exhaustive()
     }
-}
-
-/// What a store shares with those made from it.
-pub(super) struct Shared {
-    /// For what no replacement changes, such as the schema. It lends no connection.
-    pub(super) model: Pool,
-    pub(super) generations: Owner<Pool, Generation>,
-    /// Replacements take turns, so that each knows which generation it supersedes. The close takes
-    /// a turn too, and sets this.
-    pub(super) closed: tokio::sync::Mutex<bool>,
-    pub(super) guards: Guards,
-    requests: AtomicU64,
-    #[cfg(feature = "postgres")]
-    watchdog: postgres::Watchdog,
 }

@@ -106,7 +106,7 @@ impl Scope<'_> {
         Ok(rows.first().map(|row| row.0))
     }
 
-    /// How many jobs run in each key.
+    /// How many jobs run with each key.
     async fn running(
         &mut self,
         queue: &str,

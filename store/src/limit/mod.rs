@@ -2,6 +2,7 @@
 //!
 //! A *scope* is what a limit is set on, and a *key* is one part of a scope, or the whole of it. The
 //! tables call a key a `lane`.
+//!
 //! Every decision in a scope is made under the lock of its row, by the database's clock. What is
 //! under way is never kept as a total: it is counted from rows that go when their process does.
 

@@ -156,8 +156,8 @@ impl Scope<'_> {
         self.query(&sql, &ids).execute().await.map(drop)
     }
 
-    /// Drops the rows of those `ids` that are throttled no longer, and then those `keys` that are
-    /// empty. Returns how many rows went.
+    /// Drops the rows of those `ids` that are throttled no longer, and then those `keys` that have
+    /// no jobs left. Returns how many rows went.
     pub(super) async fn forget(&mut self, ids: &[i64], keys: &[&str]) -> Result<u64, Error> {
         let dialect = self.tx.dialect();
         let schema = &dialect.schema;

@@ -20,8 +20,8 @@ fn no_unique_period(dialect: &Dialect) -> String {
 fn no_compensations(dialect: &Dialect) -> String {
     let schema = &dialect.schema;
     format!(
-        "(
-         SELECT 1 FROM {schema}.braidway_compensation WHERE job_id = river_job.id LIMIT 1) IS NULL"
+        "(SELECT 1 FROM {schema}.braidway_compensation WHERE job_id = river_job.id
+          LIMIT 1) IS NULL"
     )
 }
 
@@ -52,7 +52,8 @@ impl Maintenance<'_, '_> {
                 "river_job",
                 "id",
                 format!(
-                    "state = '{state}' AND {no_unique_period} AND {no_compensations} AND finalized_at"
+                    "state = '{state}' AND {no_unique_period} AND {no_compensations}
+                       AND finalized_at"
                 ),
             ),
             Cleanable::Queues => {

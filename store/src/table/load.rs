@@ -21,7 +21,7 @@ pub struct Upsert<'a> {
     pub blame: Blame,
 }
 
-/// For what a row may be found to be at fault.
+/// For what a row may be blamed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Blame {
     /// Only for what it would be refused for alone, since the other rows may yet be withdrawn.

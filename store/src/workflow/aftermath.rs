@@ -49,15 +49,11 @@ impl Workflows<'_, '_> {
             reached.append(&mut jobs);
             jobs = self.unsettled(&children).await?;
         }
-        match reached.is_empty() {
-            true => Ok(Vec::new()),
-            false => {
-                self.session
-                    .workflows()
-                    .advance_compensations(&reached)
-                    .await
-            }
+        if reached.is_empty() {
+            return Ok(Vec::new());
         }
+        let workflows = self.session.workflows();
+        workflows.advance_compensations(&reached).await
     }
 
     /// Those of `jobs` for which something is due.

@@ -2,12 +2,15 @@
 
 mod connections;
 mod inspecting;
+mod limits;
 mod loading;
+mod managing;
 mod processes;
 mod queue;
 mod tables;
 mod targets;
 mod values;
+mod workflows;
 
 use std::time::Duration;
 

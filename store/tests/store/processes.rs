@@ -11,7 +11,7 @@ on_both_databases!(
     an_id_belongs_to_one_start_at_a_time,
     recovery_takes_the_jobs_of_the_dead_alone,
     a_process_with_a_fresh_lease_is_not_presumed_dead,
-    rows_that_nothing_holds_are_given_back,
+    rows_that_no_attempt_has_are_given_back,
     a_released_lock_shows,
     permits_go_with_their_process,
 );
@@ -86,7 +86,7 @@ async fn a_process_with_a_fresh_lease_is_not_presumed_dead(database: &TestDataba
     assert_eq!(recovery, Recovery::default());
 }
 
-async fn rows_that_nothing_holds_are_given_back(database: &TestDatabase) {
+async fn rows_that_no_attempt_has_are_given_back(database: &TestDatabase) {
     let (mut session, process) = registered(database).await;
     let (held, stray) = (
         claim_new(&mut session, &process).await,

@@ -1,4 +1,4 @@
-//! Whether two pool lead to the same database.
+//! Whether two pools lead to the same database.
 
 use sqlx::PgPool;
 

@@ -1,4 +1,6 @@
 //! How each database speaks of a job's row. Where a phrase needs a name for it, that is `job`.
+//!
+//! States are written as literals everywhere, so that a generic plan can use the indexes.
 
 pub(crate) mod postgres;
 pub(crate) mod sqlite;
