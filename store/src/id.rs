@@ -15,7 +15,7 @@ impl fmt::Display for JobId {
     }
 }
 
-/// Ids as a parameter, for [`Dialect::among_ids`].
+/// Ids as a parameter, for [`among_ids`](crate::dialect::Dialect::among_ids).
 pub(crate) fn id_list(jobs: &[JobId]) -> String {
     to_json(&Vec::from_iter(jobs.iter().map(|job| job.0)))
 }

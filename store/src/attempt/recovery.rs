@@ -53,7 +53,7 @@ impl Attempts<'_, '_> {
     }
 
     /// The engine ids that own running jobs and have no row: `own`, and those that end as
-    /// [`new_engine_id`]'s do. Any other may be a River client's.
+    /// [`new_engine_id`](crate::new_engine_id)'s do. Any other may be a River client's.
     pub async fn unregistered_owners(self, own: &str) -> Result<Vec<String>, Error> {
         let dialect = self.dialect();
         let schema = &dialect.schema;

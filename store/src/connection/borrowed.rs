@@ -2,7 +2,7 @@
 
 /// A connection with a transaction open on it, which a call can join.
 ///
-/// Made from a `&mut` to a [`Transaction`], an sqlx transaction, the connection of one, or another
+/// Made from a `&mut` to a [`Transaction`](crate::Transaction), an sqlx transaction, the connection of one, or another
 /// of these.
 #[derive(Debug)]
 pub struct Connection<'a>(pub(crate) Raw<'a>);

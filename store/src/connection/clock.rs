@@ -16,7 +16,7 @@ impl Session<'_> {
     }
 }
 
-/// Reads what [`Dialect::rfc3339`] has written.
+/// Reads what [`rfc3339`](crate::dialect::Dialect::rfc3339) has written.
 pub(crate) fn read_time(text: &str) -> Result<Timestamp, Error> {
     let malformed = |error: jiff::Error| sqlx::Error::Decode(error.into()).into();
     text.parse().map_err(malformed)

@@ -11,7 +11,9 @@ use super::postgres;
 use super::sqlite;
 use super::{Access, Purpose};
 use crate::dialect::Vendor;
-use crate::error::{URL_FORMS, malformed_url};
+use crate::error::URL_FORMS;
+#[cfg(feature = "sqlite")]
+use crate::error::malformed_url;
 use crate::{Database, Error};
 
 per_database! {

@@ -54,7 +54,6 @@ impl Transaction {
     ///
     /// If the future is dropped or the connection is lost, the transaction may or may not have
     /// committed.
-
     pub async fn commit(mut self) -> Result<(), Error> {
         // PostgreSQL answers the COMMIT of an aborted transaction by rolling back, without an
         // error. Any other statement reports the abort. SQLite refuses the COMMIT itself.

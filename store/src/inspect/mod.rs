@@ -24,7 +24,7 @@ view! {
     Inspection, inspection
 }
 
-/// Reads what [`Dialect::millis`] has written.
+/// Reads what [`millis`](crate::dialect::Dialect::millis) has written.
 fn instant(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or_default()
 }

@@ -11,7 +11,7 @@ pub struct NewRun {
     pub key: String,
     /// Whether the user chose that.
     pub is_named: bool,
-    /// See [`RunRow::input_name`].
+    /// See [`RunRow::input_name`](crate::RunRow::input_name).
     pub input_name: String,
     /// Its edges and its shape.
     pub terms: Terms,

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+#[cfg(feature = "postgres")]
 use super::cell::Kinds;
 use super::values::Row;
 use crate::dialect::{list, quote};

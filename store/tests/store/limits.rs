@@ -15,8 +15,7 @@ async fn claim_within(
     limits: &QueueLimits,
 ) -> Vec<JobRow> {
     let kinds = ["known".to_owned()];
-    let claim = session.limits();
-    let claim = claim
+    let claim = session
         .limits()
         .claim_limited(process, "default", &kinds, limits, 10);
     claim.await.unwrap().jobs

@@ -100,8 +100,7 @@ async fn cancelling_a_parent_cancels_its_children_and_starts_its_compensation(
         .adopt(id, "step", &[child])
         .await
         .unwrap();
-    let plan = session.workflows();
-    let plan = plan
+    let plan = session
         .workflows()
         .plan_compensation(id, "step", StepOrder::Last(0), undo);
     plan.await.unwrap();

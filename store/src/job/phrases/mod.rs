@@ -59,7 +59,7 @@ impl Dialect {
     /// The id of the engine that claimed it last.
     pub(crate) fn owner(&self) -> &'static str {
         match self.vendor {
-            Vendor::Postgres => "attempted_by[cardinality(attempted_by)]",
+            Vendor::Postgres => postgres::OWNER,
             Vendor::Sqlite => sqlite::OWNER,
         }
     }

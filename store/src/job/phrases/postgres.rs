@@ -31,4 +31,4 @@ pub(crate) const EARLIER_OWNERS: &str =
 
 /// A fence could not match a negative number.
 pub(crate) const NEXT_ATTEMPT: &str = "greatest(least(attempt, 32766::int2), 0::int2) + 1::int2";
-pub(crate) const OWNER: &str = "job.attempted_by[cardinality(job.attempted_by)]";
+pub(crate) const OWNER: &str = "attempted_by[cardinality(attempted_by)]";

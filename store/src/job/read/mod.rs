@@ -69,7 +69,7 @@ impl Jobs<'_, '_> {
     }
 }
 
-/// Runs a statement that gives [`Dialect::job_columns`].
+/// Runs a statement that gives [`job_columns`](crate::dialect::Dialect::job_columns).
 pub(crate) async fn fetch_jobs(query: Query<'_>) -> Result<Vec<JobRow>, Error> {
     Ok(match query.0 {
         #[cfg(feature = "postgres")]
