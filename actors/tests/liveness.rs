@@ -85,9 +85,10 @@ async fn claim_a_job(store: &Store, process: &Process, lease: Duration, max_atte
         ..NewJob::new("work", "default", "{}")
     };
     let mut session = store.session(Access::Write).await.unwrap();
-    session.register(process, lease).await.unwrap();
-    session.insert(&[job]).await.unwrap();
+    session.processes().register(process, lease).await.unwrap();
+    session.jobs().insert(&[job]).await.unwrap();
     let claimed = session
+        .attempts()
         .claim(
             &Bookmark::default(),
             process,
@@ -131,6 +132,7 @@ async fn a_job_that_keeps_killing_its_process_uses_up_its_attempts(database: &Te
     assert_eq!(database.sql(JOBS).await[0], "discarded|1");
     let mut session = store.session(Access::Read).await.unwrap();
     let again = session
+        .jobs()
         .job(braidway_store::JobId(2))
         .await
         .unwrap()
@@ -168,6 +170,7 @@ async fn a_stopped_execution_leaves_nothing_behind(database: &TestDatabase) {
         .await
         .unwrap()
         .processes()
+        .list()
         .await
         .unwrap();
 
@@ -255,7 +258,12 @@ async fn a_stop_gives_back_jobs_and_queues_though_the_presence_stays(database: &
     let presence = registrar.presence().await.unwrap();
     let served = async || {
         let mut session = store.session(Access::Read).await.unwrap();
-        let info = session.process_infos(&store.locks()).await.unwrap().pop();
+        let info = session
+            .inspection()
+            .process_infos(&store.locks())
+            .await
+            .unwrap()
+            .pop();
         info.map(|info| [info.queues, info.kinds].concat()).unwrap()
     };
     let execution = execute(presence.clone()).await.unwrap();
@@ -264,9 +272,11 @@ async fn a_stop_gives_back_jobs_and_queues_though_the_presence_stays(database: &
     // As after a claim whose reply was lost.
     let mut session = store.session(Access::Write).await.unwrap();
     let (job, kinds) = (NewJob::new("work", "lost", "{}"), ["work".into()]);
-    session.insert(&[job]).await.unwrap();
+    session.jobs().insert(&[job]).await.unwrap();
     let bookmark = Bookmark::default();
-    let claim = session.claim(&bookmark, presence.process(), "lost", &kinds, 1);
+    let claim = session
+        .attempts()
+        .claim(&bookmark, presence.process(), "lost", &kinds, 1);
     assert_eq!(claim.await.unwrap().len(), 1);
     drop(session);
 

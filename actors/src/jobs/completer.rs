@@ -170,9 +170,12 @@ impl Writer {
         let settle = async move |session: &mut Session<'_>| {
             let mut tx = session.begin_impatiently().await?;
             let rows = if watched {
-                tx.settle_returning(&settlements).await?
+                tx.attempts().settle_returning(&settlements).await?
             } else {
-                tx.settle(&settlements).await.map(|_| Vec::new())?
+                tx.attempts()
+                    .settle(&settlements)
+                    .await
+                    .map(|_| Vec::new())?
             };
             tx.commit().await.map(|()| rows)
         };
@@ -226,7 +229,7 @@ impl Writer {
         let parents = Vec::from_iter(BTreeSet::from_iter(parents.chain(failed)));
         if !parents.is_empty() {
             let queues = self.database.write("jobs.rouse", async move |session| {
-                session.rouse_parents(&parents).await
+                session.workflows().wake_parents(&parents).await
             });
             for queue in queues.await.iter().flatten() {
                 self.queues.wake(queue);

@@ -113,7 +113,7 @@ impl Execution {
             .resources
             .database
             .control("queue.add", async move |mut session| {
-                session.touch_queues(&name).await?;
+                session.queues().touch_queues(&name).await?;
                 rows::read(&mut session, &name).await
             });
         let row = row.await?.pop();
@@ -161,7 +161,7 @@ impl Execution {
             .resources
             .database
             .control("leader.dismiss", async |mut session| {
-                session.dismiss_leader().await
+                session.maintenance().dismiss_leader().await
             });
         dismissed.await
     }

@@ -66,9 +66,12 @@ impl Poller {
         let (database, seen, moved) = (&self.database, queue.clone(), queue.clone());
         let outlook = database.read("queue.poll", async move |session| {
             let queue = &seen.settings;
-            let mut outlook = session.outlook(&queue.name, &queue.served()).await?;
+            let mut outlook = session
+                .queues()
+                .outlook(&queue.name, &queue.served())
+                .await?;
             if !outlook.due && queue.limits.per_key.is_some() {
-                outlook.due = session.holds_jobs(&queue.name).await?;
+                outlook.due = session.limits().has_throttled(&queue.name).await?;
             }
             Ok(outlook)
         });
@@ -81,7 +84,7 @@ impl Poller {
         }
         let promoted = database.write("jobs.promote", async move |session| {
             let queue = &moved.settings;
-            session.promote(&queue.name, &queue.served()).await
+            session.queues().promote(&queue.name, &queue.served()).await
         });
         let promoted = promoted.await?;
         self.wake(queue);

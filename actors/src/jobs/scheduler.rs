@@ -59,7 +59,7 @@ impl Scheduler {
     async fn round(&self, swept: &mut Option<JobId>) -> Result<Vec<String>, Error> {
         let after = *swept;
         let woken = self.database.write("jobs.rouse", async move |session| {
-            session.rouse_stirred(after).await
+            session.workflows().wake_ready_parents(after).await
         });
         let (woken, last) = woken.await.unwrap_or((Vec::new(), after));
         *swept = last;
@@ -67,7 +67,7 @@ impl Scheduler {
         // Past the next round, so that no job's time passes between two.
         let ahead = SCHEDULE_AHEAD.max(self.interval.mul_f64(1.25));
         let scheduled = self.database.write("jobs.schedule", async move |session| {
-            session.schedule(ahead, BATCH).await
+            session.maintenance().schedule(ahead, BATCH).await
         });
         let mut names = scheduled.await?;
         names.extend(woken);

@@ -61,7 +61,7 @@ async fn write(attempts: &[Attempt], unbegun: bool) -> HashSet<JobId> {
     let write = async {
         // In a transaction, so that a mark which is dropped cannot land after its clearing.
         let mut session = store.atomic(None, Access::Write).await?;
-        let written = session.mark_unbegun(&fences, unbegun).await?;
+        let written = session.attempts().mark_unbegun(&fences, unbegun).await?;
         session.commit().await?;
         Ok::<_, BoxError>(HashSet::from_iter(written))
     };

@@ -29,7 +29,11 @@ impl Attempt {
                 Box::pin(async move {
                     self.check_may_complete()?;
                     let settlement = self.begin_completion();
-                    Ok(session.settle_returning(&[settlement]).await?.pop())
+                    Ok(session
+                        .attempts()
+                        .settle_returning(&[settlement])
+                        .await?
+                        .pop())
                 })
             })
         })

@@ -40,21 +40,24 @@ impl Facts {
         patience: Duration,
     ) -> Result<Self, DatabaseError> {
         let locks = store.locks();
-        let unserved = session.unserved_without(|p| locks.is_released(p)).await?;
+        let unserved = session
+            .inspection()
+            .unserved_without(|p| locks.is_released(p))
+            .await?;
         Ok(Self {
             patience,
             unserved,
             now: session.clock().await?,
-            processes: session.process_infos(&locks).await?,
-            leader: session.leader().await?,
-            queues: session.queue_stats().await?,
-            ended: session.throughput(10_000, 30).await?,
-            running: session.running_jobs(Duration::ZERO).await?,
-            long_running: session.running_jobs(patience).await?,
-            parked: session.parked_jobs().await?,
-            runs: session.runs_with_work().await?,
-            run_engines: session.run_engines().await?,
-            snapshots: session.snapshots().await?,
+            processes: session.inspection().process_infos(&locks).await?,
+            leader: session.inspection().leader().await?,
+            queues: session.inspection().queue_stats().await?,
+            ended: session.inspection().throughput(10_000, 30).await?,
+            running: session.inspection().running_jobs(Duration::ZERO).await?,
+            long_running: session.inspection().running_jobs(patience).await?,
+            parked: session.inspection().parked_jobs().await?,
+            runs: session.runs().runs_with_work().await?,
+            run_engines: session.runs().run_engines().await?,
+            snapshots: session.inspection().snapshots().await?,
         })
     }
 

@@ -46,14 +46,16 @@ impl Engine {
     /// clients do not register, and are not among them.
     pub async fn processes(&self) -> Result<Vec<ProcessInfo>, Error> {
         let (store, locks) = (self.store(), &self.store().locks());
-        let read = store.read_within(TIMEOUT, |session| Box::pin(session.process_infos(locks)));
+        let read = store.read_within(TIMEOUT, |session| {
+            Box::pin(session.inspection().process_infos(locks))
+        });
         Ok(read.await?)
     }
 
     /// The leader, if there is one.
     pub async fn leader(&self) -> Result<Option<Leader>, Error> {
         let store = self.store();
-        let read = store.read_within(TIMEOUT, |session| Box::pin(session.leader()));
+        let read = store.read_within(TIMEOUT, |session| Box::pin(session.inspection().leader()));
         Ok(read.await?)
     }
 
@@ -63,7 +65,9 @@ impl Engine {
     /// that together they pass about a million jobs. [`Self::count_jobs`] has no cap.
     pub async fn queue_stats(&self) -> Result<Vec<QueueStats>, Error> {
         let store = self.store();
-        let read = store.read_within(TIMEOUT, |session| Box::pin(session.queue_stats()));
+        let read = store.read_within(TIMEOUT, |session| {
+            Box::pin(session.inspection().queue_stats())
+        });
         Ok(read.await?)
     }
 
@@ -80,7 +84,7 @@ impl Engine {
         }
         let (store, width) = (self.store(), (window / buckets).as_millis() as i64);
         let read = store.read_within(TIMEOUT, |session| {
-            Box::pin(session.throughput(width, buckets))
+            Box::pin(session.inspection().throughput(width, buckets))
         });
         Ok(read.await?)
     }

@@ -16,7 +16,7 @@ const LOG_BYTES: u64 = 32 << 20;
 pub(super) fn fault(snapshot: &Snapshot, patience: Duration) -> Option<Fault> {
     let (by, name, details, age, transactions) = match snapshot {
         Snapshot::Log(bytes) => return (*bytes >= LOG_BYTES).then(|| growing_log(*bytes)),
-        Snapshot::Held {
+        Snapshot::Open {
             by,
             name,
             details,

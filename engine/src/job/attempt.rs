@@ -167,7 +167,7 @@ impl Attempt {
             .await?;
         let written = write(&mut session).await?;
         if written.is_none() && joined {
-            session.veto().await?;
+            session.attempts().veto().await?;
         }
         session.commit().await?;
         written.ok_or(Error::Superseded(self.row().id))
@@ -177,7 +177,7 @@ impl Attempt {
     pub(super) async fn stored_row(&self) -> Option<JobRow> {
         let read = async {
             let mut session = self.engine().store().session(Access::Read).await?;
-            session.job(self.row().id).await
+            session.jobs().job(self.row().id).await
         };
         contain("a read of a failed job", read).await?.ok()?
     }

@@ -53,7 +53,7 @@ impl Engine {
         jobs: Vec<NewJob>,
     ) -> Result<Vec<Inserted>, Error> {
         self.extend_insert(jobs, |jobs| async move {
-            let rows = session.insert_and_notify(&jobs).await?;
+            let rows = session.jobs().insert_and_notify(&jobs).await?;
             count_inserted(&rows);
             Ok(rows)
         })

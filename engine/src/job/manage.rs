@@ -69,7 +69,7 @@ impl Engine {
     /// Reads a job, if it exists.
     pub fn job(&self, id: JobId) -> Operation<'_, Option<JobRow>> {
         self.read(Ok(id), |session, id| {
-            Box::pin(async move { Ok(session.job(id).await?) })
+            Box::pin(async move { Ok(session.jobs().job(id).await?) })
         })
     }
 
@@ -79,7 +79,7 @@ impl Engine {
         self.read(Ok(id), |session, id| {
             Box::pin(async move {
                 let typed = |row| decode(&row).map(|args| TypedJob { args, row });
-                session.job(id).await?.map(typed).transpose()
+                session.jobs().job(id).await?.map(typed).transpose()
             })
         })
     }
@@ -98,12 +98,14 @@ impl Engine {
             let jobs = match timeout {
                 Some(timeout) => {
                     let store = self.store();
-                    (store.read_within(timeout, |session| Box::pin(session.jobs(selection, limit))))
-                        .await?
+                    (store.read_within(timeout, |session| {
+                        Box::pin(session.jobs().list(selection, limit))
+                    }))
+                    .await?
                 }
                 None => {
                     let mut session = self.store().atomic(connection, Access::Read).await?;
-                    let jobs = session.jobs(selection, limit).await?;
+                    let jobs = session.jobs().list(selection, limit).await?;
                     session.commit().await?;
                     jobs
                 }
@@ -119,7 +121,7 @@ impl Engine {
     /// the number of jobs in those states.
     pub fn count_jobs(&self, filter: Filter) -> Operation<'_, Vec<JobCount>> {
         self.read(filter.check(), |session, (selection, _)| {
-            Box::pin(async move { Ok(session.count_jobs(&selection).await?) })
+            Box::pin(async move { Ok(session.jobs().count_jobs(&selection).await?) })
         })
     }
 
@@ -135,7 +137,7 @@ impl Engine {
         self.read(Ok(self.store()), |session, store| {
             Box::pin(async move {
                 let dead = |process: &_| store.locks().is_released(process);
-                Ok(session.unserved_without(dead).await?)
+                Ok(session.inspection().unserved_without(dead).await?)
             })
         })
     }
@@ -156,7 +158,7 @@ impl Engine {
                 }
                 let queue = job.queue.clone();
                 let news = Notification::Cancel { job: id, queue };
-                Ok((session.cancel_job(job).await?, Some(news)))
+                Ok((session.jobs().cancel_job(job).await?, Some(news)))
             })
         })
     }
@@ -170,7 +172,7 @@ impl Engine {
         self.change(Ok(id), |session, id| {
             Box::pin(async move {
                 let job = lock(session, id).await?;
-                let job = session.retry_job(job).await?;
+                let job = session.jobs().retry_job(job).await?;
                 let queue = job.queue.clone();
                 let available = job.state == JobState::Available;
                 Ok((job, available.then_some(Notification::Insert { queue })))
@@ -185,7 +187,7 @@ impl Engine {
             move |session, keys| {
                 Box::pin(async move {
                     let job = lock(session, id).await?;
-                    Ok((session.update_job(job, &keys).await?, None))
+                    Ok((session.jobs().update_job(job, &keys).await?, None))
                 })
             },
         )
@@ -205,7 +207,7 @@ impl Engine {
                 if state != JobState::Running {
                     return Err(Error::JobNotRunning { id, state });
                 }
-                let row = session.complete_job(job).await?;
+                let row = session.jobs().complete_job(job).await?;
                 Ok((TypedJob { args, row }, None))
             })
         })
@@ -218,7 +220,7 @@ impl Engine {
             move |session, (selection, _)| {
                 Box::pin(async move {
                     lock(session, id).await?;
-                    let deleted = session.delete_jobs(&selection, 1).await?.pop();
+                    let deleted = session.jobs().delete_jobs(&selection, 1).await?.pop();
                     Ok((deleted.ok_or(Error::JobRunning(id))?, None))
                 })
             },
@@ -236,13 +238,19 @@ impl Engine {
             false => Err(Error::invalid("the filter of jobs to delete", problem)),
         };
         self.change(checked, |session, (selection, limit)| {
-            Box::pin(async move { Ok((session.delete_jobs(&selection, limit).await?, None)) })
+            Box::pin(
+                async move { Ok((session.jobs().delete_jobs(&selection, limit).await?, None)) },
+            )
         })
     }
 }
 
 async fn lock(session: &mut Session<'_>, id: JobId) -> Result<JobRow, Error> {
-    session.lock_job(id).await?.ok_or(Error::JobNotFound(id))
+    session
+        .jobs()
+        .lock_job(id)
+        .await?
+        .ok_or(Error::JobNotFound(id))
 }
 
 fn decode<A: JobArgs>(job: &JobRow) -> Result<A, Error> {

@@ -126,8 +126,8 @@ impl Attempt {
         let fence = Fence::of(self.row());
         // In a transaction, so that a write which is given up cannot land after a later one.
         let mut session = self.engine().store().atomic(None, Access::Write).await?;
-        let is_current =
-            session.checkpoint(&fence, keys).await? || session.hold_attempt(&fence).await?;
+        let is_current = session.attempts().checkpoint(&fence, keys).await?
+            || session.attempts().lock_attempt(&fence).await?;
         session.commit().await?;
         Ok(is_current)
     }
@@ -150,7 +150,13 @@ impl Attempt {
             let keys = self.checkpoint_keys(cursor?)?;
             let fence = Fence::of(self.row());
             let written = self.fenced(connection, |session| {
-                Box::pin(async move { Ok(session.checkpoint(&fence, &keys).await?.then_some(())) })
+                Box::pin(async move {
+                    Ok(session
+                        .attempts()
+                        .checkpoint(&fence, &keys)
+                        .await?
+                        .then_some(()))
+                })
             });
             written.await
         })

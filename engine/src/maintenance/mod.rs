@@ -28,7 +28,7 @@ mod duties;
 use std::time::Duration;
 
 use braidway_actors::Cleaning;
-use braidway_store::{Litter, MAX_NOTIFICATION_AGE};
+use braidway_store::{Cleanable, MAX_NOTIFICATION_AGE};
 
 use crate::bounds::{DAY, INTERVALS, within};
 use crate::job::{Timeout, Workers};
@@ -244,9 +244,9 @@ impl Maintenance {
         } in self.cleanings()
         {
             let (setting, range) = match litter {
-                Litter::Jobs { .. } => ("jobs' retention", Duration::ZERO..=CENTURY),
-                Litter::Queues => ("queues' retention", MINUTE..=CENTURY),
-                Litter::Notifications => {
+                Cleanable::Jobs { .. } => ("jobs' retention", Duration::ZERO..=CENTURY),
+                Cleanable::Queues => ("queues' retention", MINUTE..=CENTURY),
+                Cleanable::Notifications => {
                     let range = Duration::from_secs(1)..=MAX_NOTIFICATION_AGE;
                     ("notifications' retention", range)
                 }
@@ -269,14 +269,18 @@ impl Maintenance {
 
     /// What to delete once it is old.
     fn cleanings(&self) -> Vec<Cleaning> {
-        let jobs = |state, age| (Litter::Jobs { state }, age, self.clean_jobs_interval);
+        let jobs = |state, age| (Cleanable::Jobs { state }, age, self.clean_jobs_interval);
         let (age, interval) = (self.keep_notifications, self.clean_notifications_interval);
         let all = [
             jobs(JobState::Cancelled, self.keep_cancelled),
             jobs(JobState::Completed, self.keep_completed),
             jobs(JobState::Discarded, self.keep_discarded),
-            (Litter::Notifications, Some(age), interval),
-            (Litter::Queues, self.keep_queues, self.clean_queues_interval),
+            (Cleanable::Notifications, Some(age), interval),
+            (
+                Cleanable::Queues,
+                self.keep_queues,
+                self.clean_queues_interval,
+            ),
         ];
         let cleaning = |(litter, retention, interval): (_, Option<_>, _)| {
             Some(Cleaning {

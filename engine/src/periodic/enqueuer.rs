@@ -140,7 +140,7 @@ impl Enqueuer<'_> {
     async fn prepare(&mut self) -> Result<(Vec<Arc<PeriodicJob>>, Timestamp), Error> {
         if !self.pruned {
             let mut session = self.store.session(Access::Read).await?;
-            let mut idle = session.idle_cursors(ABANDONED).await?;
+            let mut idle = session.maintenance().idle_cursors(ABANDONED).await?;
             let mut state = self.jobs.0.state.lock();
             idle.retain(|id| !state.jobs.contains_key(id));
             state.removed.append(&mut idle);
@@ -155,7 +155,7 @@ impl Enqueuer<'_> {
                 }
             };
             let mut session = self.store.session(Access::Write).await?;
-            session.forget_cursor(&id).await?;
+            session.maintenance().forget_cursor(&id).await?;
             self.known.remove(&id);
             let removed = &mut self.jobs.0.state.lock().removed;
             if let Some(index) = removed.iter().rposition(|other| *other == id) {
@@ -180,7 +180,7 @@ impl Enqueuer<'_> {
     /// that is refused stays owed, for as long as it is to be tried [`again`].
     async fn step(&mut self, job: &PeriodicJob, now: Timestamp) -> Result<(), Error> {
         let mut session = self.store.session(Access::Read).await?;
-        let stored = session.cursor(&job.id).await?;
+        let stored = session.maintenance().cursor(&job.id).await?;
         drop(session);
         let (due, cursor) = advance(job, stored.as_ref(), now);
         let known = self.known.get(&job.id).copied().unwrap_or_default();
@@ -188,7 +188,11 @@ impl Enqueuer<'_> {
 
         let mut session = self.store.session(Access::Write).await?;
         let mut tx = session.begin().await?;
-        if !tx.move_cursor(&job.id, stored.as_ref(), &cursor).await? {
+        if !tx
+            .maintenance()
+            .move_cursor(&job.id, stored.as_ref(), &cursor)
+            .await?
+        {
             return Ok(());
         }
         let mut queue = None;
@@ -235,7 +239,9 @@ impl Enqueuer<'_> {
                     next_at,
                     ..cursor.clone()
                 };
-                tx.move_cursor(&job.id, Some(&cursor), &owed).await?;
+                tx.maintenance()
+                    .move_cursor(&job.id, Some(&cursor), &owed)
+                    .await?;
                 // A refused start must not delay the schedule.
                 let scheduled = next_at.filter(|_| due.is_none() || again.is_none());
                 next = Known {

@@ -51,10 +51,10 @@ where
 ///
 /// A function would take an async closure, whose future the compiler cannot prove to be `Send`.
 macro_rules! in_session {
-    ($store:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
+    ($store:expr, $access:ident, $subject:ident().$verb:ident($($argument:expr),*)) => {
         async {
             let mut session = $store.session(braidway_store::Access::$access).await?;
-            let outcome = session.$verb($($argument),*).await;
+            let outcome = session.$subject().$verb($($argument),*).await;
             session.end(outcome)
         }
     };
@@ -63,9 +63,9 @@ pub(super) use in_session;
 
 /// Calls one of the store's verbs for whatever has a `store`, through an outage.
 macro_rules! ask {
-    ($context:expr, $access:ident, $verb:ident($($argument:expr),*)) => {
+    ($context:expr, $access:ident, $subject:ident().$verb:ident($($argument:expr),*)) => {
         $crate::pipeline::outage::through_outage($context.store(), || async {
-            Ok($crate::pipeline::outage::in_session!($context.store(), $access, $verb($($argument),*)).await?)
+            Ok($crate::pipeline::outage::in_session!($context.store(), $access, $subject().$verb($($argument),*)).await?)
         })
         .await
     };

@@ -26,14 +26,14 @@ impl Engine {
     /// Reads a queue, if it is recorded.
     pub fn queue(&self, name: impl Into<String>) -> Operation<'_, Option<QueueRow>> {
         self.read(check_name(name), |session, name| {
-            Box::pin(async move { Ok(session.queue(&name).await?) })
+            Box::pin(async move { Ok(session.queues().queue(&name).await?) })
         })
     }
 
     /// Lists the first queues by name, from 1 to 10,000 of them.
     pub fn queues(&self, limit: u32) -> Operation<'_, Vec<QueueRow>> {
         self.read(check_limit(limit), |session, limit| {
-            Box::pin(async move { Ok(session.queues(limit).await?) })
+            Box::pin(async move { Ok(session.queues().list(limit).await?) })
         })
     }
 
@@ -47,11 +47,11 @@ impl Engine {
         self.change(check_name(name), |session, queue| {
             Box::pin(async move {
                 if queue == ALL {
-                    session.record_queues_in_use().await?;
+                    session.queues().record_queues_in_use().await?;
                 } else if limits::queue(&queue).is_ok() {
-                    session.record_queue(&queue).await?;
+                    session.queues().record_queue(&queue).await?;
                 }
-                let queue = found(session.pause_queue(&queue).await?, queue)?;
+                let queue = found(session.queues().pause_queue(&queue).await?, queue)?;
                 Ok(((), Some(Notification::Pause { queue })))
             })
         })
@@ -61,7 +61,7 @@ impl Engine {
     pub fn resume_queue(&self, name: impl Into<String>) -> Operation<'_, ()> {
         self.change(check_name(name), |session, queue| {
             Box::pin(async move {
-                let queue = found(session.resume_queue(&queue).await?, queue)?;
+                let queue = found(session.queues().resume_queue(&queue).await?, queue)?;
                 Ok(((), Some(Notification::Resume { queue })))
             })
         })
@@ -93,7 +93,7 @@ impl Engine {
         });
         self.change(checked, |session, (queue, json, news)| {
             Box::pin(async move {
-                let row = session.update_queue(&queue, &json).await?;
+                let row = session.queues().update_queue(&queue, &json).await?;
                 Ok((row.ok_or(Error::QueueNotFound(queue))?, Some(news)))
             })
         })

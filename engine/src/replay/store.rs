@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::future::ready;
 use std::sync::Arc;
 
-use braidway_store::{Access, Holder};
+use braidway_store::{Access, RecordOwner};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
@@ -106,7 +106,10 @@ impl Store for DatabaseStore {
     fn get<'a>(&'a self, scope: &'a str, key: &'a str) -> Call<'a, Option<Record>> {
         Box::pin(async move {
             let mut session = self.0.store().session(Access::Read).await?;
-            Ok(session.find_record(Holder::Scope(scope), key).await?)
+            Ok(session
+                .workflows()
+                .find_record(RecordOwner::Scope(scope), key)
+                .await?)
         })
     }
 
@@ -114,7 +117,8 @@ impl Store for DatabaseStore {
         Box::pin(async move {
             let mut session = self.0.store().session(Access::Write).await?;
             Ok(session
-                .set_record(Holder::Scope(scope), key, record)
+                .workflows()
+                .set_record(RecordOwner::Scope(scope), key, record)
                 .await?)
         })
     }
@@ -123,7 +127,8 @@ impl Store for DatabaseStore {
         Box::pin(async move {
             let mut session = self.0.store().session(Access::Write).await?;
             Ok(session
-                .add_record(Holder::Scope(scope), key, record)
+                .workflows()
+                .add_record(RecordOwner::Scope(scope), key, record)
                 .await?)
         })
     }
@@ -131,14 +136,20 @@ impl Store for DatabaseStore {
     fn list<'a>(&'a self, scope: &'a str) -> Call<'a, Vec<(String, Record)>> {
         Box::pin(async move {
             let mut session = self.0.store().session(Access::Read).await?;
-            Ok(session.records(Holder::Scope(scope)).await?)
+            Ok(session
+                .workflows()
+                .records(RecordOwner::Scope(scope))
+                .await?)
         })
     }
 
     fn delete<'a>(&'a self, scope: &'a str) -> Call<'a, ()> {
         Box::pin(async move {
             let mut session = self.0.store().session(Access::Write).await?;
-            Ok(session.delete_records(Holder::Scope(scope)).await?)
+            Ok(session
+                .workflows()
+                .delete_records(RecordOwner::Scope(scope))
+                .await?)
         })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use braidway_store::{MAX_DELAY, NewWait, Session, Standing};
+use braidway_store::{MAX_DELAY, NewWait, Session, WaitStatus};
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,7 +33,7 @@ impl JobSteps {
         &self,
         scope: &Scope,
         mut terms: Terms<'a, T>,
-        look: impl for<'s> FnOnce(&'s mut Session<'a>, Standing) -> Look<'s, T>,
+        look: impl for<'s> FnOnce(&'s mut Session<'a>, WaitStatus) -> Look<'s, T>,
     ) -> Result<T, Error> {
         terms.wait.step = terms.wait.step.trim();
         let step = Step::wait(terms.wait.step, terms.wait.kind);
@@ -80,7 +80,7 @@ async fn reach<'a, T: Serialize + DeserializeOwned>(
         signals,
         lapse,
     }: Terms<'_, T>,
-    look: impl for<'s> FnOnce(&'s mut Session<'a>, Standing) -> Look<'s, T>,
+    look: impl for<'s> FnOnce(&'s mut Session<'a>, WaitStatus) -> Look<'s, T>,
 ) -> Result<Option<T>, Error> {
     if wait.limit > MAX_DELAY {
         let problem = format!("cannot wait for {:?}; the limit is 292 years", wait.limit);
@@ -119,7 +119,11 @@ async fn reach<'a, T: Serialize + DeserializeOwned>(
     }
     let (job, writing) = (store.job, store.writing.lock().await);
     let mut session: Session<'a> = store.begin_locked().await.map_err(Error::store)?;
-    let standing = session.reach_wait(job, wait).await.map_err(Error::store)?;
+    let standing = session
+        .workflows()
+        .reach_wait(job, wait)
+        .await
+        .map_err(Error::store)?;
     if standing.is_new
         && store
             .discover(&mut session, capture.id())
@@ -143,7 +147,7 @@ async fn reach<'a, T: Serialize + DeserializeOwned>(
     };
     let (record, outcome) = capture.prepare(Ok(value))?;
     let steps = Vec::from_iter(rows.iter().map(|(step, _)| step.as_str()));
-    let ended = session.end_waits(job, &steps).await;
+    let ended = session.workflows().end_waits(job, &steps).await;
     ended.map_err(Error::store)?;
     let added = store.commit(session, capture.id(), &record).await;
     drop(writing);

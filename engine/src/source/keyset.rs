@@ -80,6 +80,7 @@ impl<T> Keyset<T> {
         let nulls = self
             .store
             .join(&mut tx)?
+            .tables()
             .count_key(&self.query, None)
             .await?;
         tx.commit().await?;
@@ -99,13 +100,17 @@ impl<T: Row + Serialize + Send> Keyset<T> {
         // In a transaction, a slow query is told from a dead connection.
         let mut tx = self.store.begin(Access::Read).await?;
         let mut session = self.store.join(&mut tx)?;
-        let page = session.page::<T>(&self.query, position.after.as_ref(), limit);
+        let page = session
+            .tables()
+            .page::<T>(&self.query, position.after.as_ref(), limit);
         let (mut keys, rows): (Vec<_>, Vec<_>) = page.await?.into_iter().unzip();
         let pair = keys.windows(2).find(|pair| pair[0] == pair[1]);
         let repeated = match (pair, keys.last()) {
             (Some(pair), _) => Some(&pair[0]),
             // The next page starts above the last key, and would skip its equals.
-            (None, Some(last)) if session.count_key(&self.query, Some(last)).await? > 1 => {
+            (None, Some(last))
+                if session.tables().count_key(&self.query, Some(last)).await? > 1 =>
+            {
                 Some(last)
             }
             _ => None,

@@ -76,12 +76,12 @@ impl Listing {
     pub(crate) async fn begin(request: Arc<Request>, must_restart: bool) -> Result<Self, BoxError> {
         let NewRun { pipeline, key, .. } = &request.new_run;
         let mut session = request.store.session(Access::Read).await?;
-        let listings = session.listings(pipeline).await?;
-        let run = session.run_with_key(pipeline, key).await?;
+        let listings = session.splits().listings(pipeline).await?;
+        let run = session.runs().run_with_key(pipeline, key).await?;
         // Once another input has replaced this one's rows, it has to be loaded again.
         let is_outdated = match &run {
             Some(run) if request.effect == Effect::Replaces && run.state.is_over() => {
-                session.is_outdated(run.id).await?
+                session.runs().is_outdated(run.id).await?
             }
             _ => false,
         };
@@ -120,7 +120,7 @@ impl Listing {
     ) -> Result<Vec<SplitRow>, BoxError> {
         let mut rows = Vec::new();
         for keys in keys.chunks(PAGE) {
-            rows.extend(self.session().await?.find_splits(by, keys).await?);
+            rows.extend(self.session().await?.splits().find_splits(by, keys).await?);
         }
         rows.sort_unstable_by_key(|row| row.id);
         Ok(rows)
@@ -135,7 +135,10 @@ impl Listing {
         };
         if self.has_looked.swap(false, Relaxed) && !self.outcome.is_void {
             let mut session = self.request.store.session(Access::Read).await?;
-            let listings = session.listings(&self.request.new_run.pipeline).await?;
+            let listings = session
+                .splits()
+                .listings(&self.request.new_run.pipeline)
+                .await?;
             self.outcome.is_void = listings != self.listings;
         }
         if !self.outcome.is_void {
@@ -189,6 +192,7 @@ impl Listing {
             let (request, run) = (&self.request, self.run.as_ref().map(|run| run.id));
             let mut session = request.store.session(Access::Write).await?;
             saved = session
+                .splits()
                 .save_listing(&request.new_run, self.listings, run, changes)
                 .await?;
         }

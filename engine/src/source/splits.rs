@@ -120,7 +120,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         };
         let after = after.map_or(0, |known| known.row);
         let mut session = self.listing.session().await?;
-        let rows = session.open_splits(run, after, PAGE).await?;
+        let rows = session.splits().open_splits(run, after, PAGE).await?;
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
 
@@ -133,7 +133,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         let Request { store, worker, .. } = &*self.listing.request;
         let rows = Vec::from_iter(splits.iter().map(|known| known.row));
         let mut session = self.listing.session().await?;
-        let readers = session.other_readers(run, *worker, &rows).await?;
+        let readers = session.runs().other_readers(run, *worker, &rows).await?;
         Ok(readers.iter().any(|it| !store.locks().is_released(it)))
     }
 
@@ -167,7 +167,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         let listing = &mut self.listing;
         if !listing.request.new_run.is_named && listing.run.as_ref().is_none_or(|own| own.id != run)
         {
-            listing.run = listing.session().await?.run(run).await?;
+            listing.run = listing.session().await?.runs().run(run).await?;
             listing.changes.takes_key = true;
         }
         Ok(())

@@ -118,6 +118,7 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
         .store()
         .session(Access::Write)
         .await?
+        .attempts()
         .claim_job(&owner, id)
         .await?;
     let job = Arc::new(claimed.ok_or_else(|| {
@@ -132,7 +133,10 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
         .await;
     let mut session = engine.store().session(Access::Write).await?;
     let mut tx = session.begin().await?;
-    let mut rows = tx.settle_returning(&[report.settlement(&job)]).await?;
+    let mut rows = tx
+        .attempts()
+        .settle_returning(&[report.settlement(&job)])
+        .await?;
     tx.commit().await?;
     wake_workflows(&mut session).await?;
     rows.pop().ok_or(Error::Superseded(id))
@@ -140,9 +144,9 @@ pub async fn work(engine: &Engine, id: JobId) -> Result<JobRow, Error> {
 
 /// Takes a scheduler's looks until they have covered every workflow, and gives the queues to wake.
 async fn wake_workflows(session: &mut braidway_store::Session<'_>) -> Result<Vec<String>, Error> {
-    let (mut queues, mut after) = session.rouse_stirred(None).await?;
+    let (mut queues, mut after) = session.workflows().wake_ready_parents(None).await?;
     while after.is_some() {
-        let (more, last) = session.rouse_stirred(after).await?;
+        let (more, last) = session.workflows().wake_ready_parents(after).await?;
         queues.extend(more);
         after = last;
     }
@@ -157,9 +161,15 @@ async fn wake_workflows(session: &mut braidway_store::Session<'_>) -> Result<Vec
 /// earlier. Timeouts, periodic jobs and unique periods keep to real time.
 pub async fn advance(engine: &Engine, time: Duration) -> Result<(), Error> {
     let mut session = engine.store().session(Access::Write).await?;
-    let mut queues = BTreeSet::from_iter(session.bring_forward(time).await?);
+    let mut queues = BTreeSet::from_iter(session.maintenance().bring_forward(time).await?);
     queues.extend(wake_workflows(&mut session).await?);
-    while session.schedule(SCHEDULE_AHEAD, BATCH).await?.len() == BATCH {}
+    while session
+        .maintenance()
+        .schedule(SCHEDULE_AHEAD, BATCH)
+        .await?
+        .len()
+        == BATCH
+    {}
     for queue in queues {
         engine.wake(&queue);
         session.notify(&[Notification::Insert { queue }]).await?;

@@ -1,6 +1,6 @@
 //! Starting jobs and waiting for their outputs.
 
-use braidway_store::{Brood, ChildRow, MAX_DELAY, NewWait, Session};
+use braidway_store::{ChildOutcomes, ChildRow, MAX_DELAY, NewWait, Session};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -94,13 +94,17 @@ impl Attempt {
                     self.start_children(session, step, jobs).await?;
                 }
                 let limit = self.engine().part::<StepLimits>().step_bytes;
-                match session.children(self.row().id, step, limit).await? {
-                    Brood::Unfinished => Ok(None),
-                    Brood::TooLarge(size) => Err(JobError::park(format!(
+                match session
+                    .workflows()
+                    .children(self.row().id, step, limit)
+                    .await?
+                {
+                    ChildOutcomes::Unfinished => Ok(None),
+                    ChildOutcomes::TooLarge(size) => Err(JobError::park(format!(
                         "its children gave {size} bytes, over the limit of \
                          {limit}; raise `max_step_bytes`, and retry the job"
                     ))),
-                    Brood::Finished(rows) => {
+                    ChildOutcomes::Finished(rows) => {
                         let endings = rows.into_iter().map(ending);
                         endings.collect::<Result<Vec<_>, _>>().map(Some)
                     }
@@ -145,6 +149,6 @@ impl Attempt {
         if children.contains(&parent) {
             return refuse("would wait for its own job, whose unique key one of its children has");
         }
-        Ok(session.adopt(parent, step, &children).await?)
+        Ok(session.workflows().adopt(parent, step, &children).await?)
     }
 }

@@ -75,11 +75,11 @@ impl JobStore {
         keys.remove(UNIQUE_UNTIL);
         keys.extend(own);
         let write = async move {
-            if let Some(row) = session.lock_job(self.job).await? {
-                session.update_job(row, &keys).await?;
+            if let Some(row) = session.jobs().lock_job(self.job).await? {
+                session.jobs().update_job(row, &keys).await?;
             }
-            session.replace_args(self.job, next.args).await?;
-            session.start_afresh(self.job).await?;
+            session.jobs().replace_args(self.job, next.args).await?;
+            session.workflows().start_afresh(self.job).await?;
             session.commit().await
         };
         write.await.map_err(Error::store)

@@ -115,10 +115,10 @@ impl<'a, T> Race<'a, T> {
         };
         let winners = attempt.wait(terms, move |session, standing| {
             Box::pin(async move {
-                let Some(name) = session.first_signal(job, names).await? else {
+                let Some(name) = session.workflows().first_signal(job, names).await? else {
                     return Ok(standing.expired.then(Vec::new));
                 };
-                let payload = session.take_signal(job, &name).await?;
+                let payload = session.workflows().take_signal(job, &name).await?;
                 let payload = payload.expect("the job is locked, so its signal is still there");
                 checks[index_of(&name)?](attempt, step, &payload)?;
                 Ok(Some(vec![(name, RawValue::from_string(payload)?)]))

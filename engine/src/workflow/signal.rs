@@ -50,13 +50,14 @@ async fn send(
     name: &str,
     payload: &str,
 ) -> Result<Option<Notification>, Error> {
-    let row = session.lock_job(job).await?;
+    let row = session.jobs().lock_job(job).await?;
     let row = row.ok_or(Error::JobNotFound(job))?;
     if row.finalized_at.is_some() {
         let state = row.state;
         return Err(Error::JobFinished { id: job, state });
     }
     if !session
+        .workflows()
         .add_signal(job, name, payload, MAX_UNRECEIVED)
         .await?
     {
@@ -66,7 +67,7 @@ async fn send(
         );
         return Err(Error::invalid(format!("job {job}"), problem));
     }
-    let woken = session.rouse(&[job]).await?.pop();
+    let woken = session.workflows().wake(&[job]).await?.pop();
     Ok(woken.map(|queue| Notification::Insert { queue }))
 }
 
@@ -140,7 +141,7 @@ impl Engine {
                         problem,
                     ));
                 };
-                let id = session.key_holder(&key).await?;
+                let id = session.jobs().key_holder(&key).await?;
                 let id = id.ok_or(Error::NoKeyHolder { kind: job.kind })?;
                 Ok((id, send(session, id, &name, &payload).await?))
             })
@@ -153,10 +154,11 @@ impl Engine {
         self.change(check_name(name).map(str::to_owned), move |session, name| {
             Box::pin(async move {
                 session
+                    .jobs()
                     .lock_job(job)
                     .await?
                     .ok_or(Error::JobNotFound(job))?;
-                Ok((session.take_signal(job, &name).await?, None))
+                Ok((session.workflows().take_signal(job, &name).await?, None))
             })
         })
     }
@@ -207,7 +209,7 @@ impl Attempt {
         };
         let received = self.wait(terms, move |session, standing| {
             Box::pin(async move {
-                let Some(payload) = session.take_signal(job, name).await? else {
+                let Some(payload) = session.workflows().take_signal(job, name).await? else {
                     return Ok(standing.expired.then(Vec::<Json>::new));
                 };
                 self.check_signal::<T>(step, &payload)?;

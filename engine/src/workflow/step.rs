@@ -1,6 +1,6 @@
 //! An attempt's steps and gates, and a job's history.
 
-use braidway_store::Holder;
+use braidway_store::RecordOwner;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -102,8 +102,8 @@ impl Engine {
     pub fn steps(&self, id: JobId) -> Operation<'_, Vec<Entry>> {
         self.read(Ok(id), |session, id| {
             Box::pin(async move {
-                let records = session.records(Holder::Job(id)).await?;
-                if records.is_empty() && session.job(id).await?.is_none() {
+                let records = session.workflows().records(RecordOwner::Job(id)).await?;
+                if records.is_empty() && session.jobs().job(id).await?.is_none() {
                     return Err(Error::JobNotFound(id));
                 }
                 Ok(Entry::all(records))

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use braidway_store::{Session, Standing, Wait};
+use braidway_store::{Session, Wait, WaitStatus};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -35,7 +35,7 @@ impl Attempt {
     pub(super) async fn wait<'a, T: Serialize + DeserializeOwned>(
         &'a self,
         terms: Terms<'a, T>,
-        look: impl for<'s> FnOnce(&'s mut Session<'a>, Standing) -> Look<'s, T>,
+        look: impl for<'s> FnOnce(&'s mut Session<'a>, WaitStatus) -> Look<'s, T>,
     ) -> Result<T, JobError> {
         let (scope, steps) = self.workflow();
         Ok(steps.wait(scope, terms, look).await?)
@@ -69,8 +69,8 @@ impl Engine {
     pub fn waits(&self, id: JobId) -> Operation<'_, Vec<Wait>> {
         self.read(Ok(id), |session, id| {
             Box::pin(async move {
-                let waits = session.waits(id).await?;
-                if waits.is_empty() && session.job(id).await?.is_none() {
+                let waits = session.workflows().waits(id).await?;
+                if waits.is_empty() && session.jobs().job(id).await?.is_none() {
                     return Err(crate::Error::JobNotFound(id));
                 }
                 Ok(waits)

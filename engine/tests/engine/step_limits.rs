@@ -25,6 +25,7 @@ async fn pick(store: &Store) -> [Rescue; 1] {
     loop {
         let mut session = store.session(Access::Read).await.unwrap();
         if let Some(job) = session
+            .maintenance()
             .stuck(Duration::ZERO, JobId(0), 1)
             .await
             .unwrap()
@@ -43,7 +44,11 @@ async fn pick(store: &Store) -> [Rescue; 1] {
 
 async fn rescue(store: &Store, rescues: &[Rescue]) -> u64 {
     let mut session = store.session(Access::Write).await.unwrap();
-    session.rescue(Duration::ZERO, rescues).await.unwrap()
+    session
+        .maintenance()
+        .rescue(Duration::ZERO, rescues)
+        .await
+        .unwrap()
 }
 
 /// An engine whose first attempt at a job meets the test twice at `pause`, between two steps.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use braidway_store::{Access, Bookmark, JobState, Litter, Process, Store};
+use braidway_store::{Access, Bookmark, Cleanable, JobState, Process, Store};
 use braidway_testbed::TestDatabase;
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 use parking_lot::Mutex;
@@ -41,7 +41,7 @@ impl Meter {
         database.sql("VACUUM ANALYZE river_job").await;
         let mut session = store.session(Access::Write).await.unwrap();
         let process = Process::new("one");
-        assert!(session.register(&process, HOUR).await.unwrap());
+        assert!(session.processes().register(&process, HOUR).await.unwrap());
         let connection = PgConnection::connect(database.url()).await.unwrap();
         Self {
             store,
@@ -57,7 +57,9 @@ impl Meter {
             ["task".to_owned()],
         );
         let mut session = self.store.join(&mut *tx).unwrap();
-        let claim = session.claim(bookmark, &self.process, "default", &kinds, limit);
+        let claim = session
+            .attempts()
+            .claim(bookmark, &self.process, "default", &kinds, limit);
         let jobs = claim.await.unwrap();
         drop(session);
         let cost = Cost::so_far(&mut tx, "river_job").await.since(before);
@@ -71,7 +73,10 @@ impl Meter {
         let mut tx = self.connection.begin().await.unwrap();
         let before = Cost::so_far(&mut tx, "river_job").await;
         let mut session = self.store.join(&mut *tx).unwrap();
-        let deleted = session.clean(Litter::Jobs { state }, HOUR, limit).await;
+        let deleted = session
+            .maintenance()
+            .clean(Cleanable::Jobs { state }, HOUR, limit)
+            .await;
         drop(session);
         let cost = Cost::so_far(&mut tx, "river_job").await.since(before);
         tx.commit().await.unwrap();
@@ -216,7 +221,7 @@ async fn a_claim_that_is_given_up_ends_on_the_server(database: &TestDatabase) {
     let _blocker = holding(database, LOCK).await;
     let (start, kinds) = (Bookmark::default(), ["task".to_owned()]);
     tokio::select! {
-        _ = session.claim(&start, &process, "default", &kinds, 1) => panic!("it is blocked"),
+        _ = session.attempts().claim(&start, &process, "default", &kinds, 1) => panic!("it is blocked"),
         () = database.until(WAITING, &["1"]) => {}
     }
 

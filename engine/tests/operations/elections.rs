@@ -42,19 +42,29 @@ async fn an_old_term_neither_renews_nor_ends_its_successors(database: &TestDatab
     let expire = "UPDATE river_leader SET elected_at = '2001-01-01 00:00:00.000',
                                           expires_at = '2001-01-02 00:00:00.000'";
     for successor in ["old", "new"] {
-        let old = session.bid("old", HOUR).await.unwrap().unwrap();
+        let old = session
+            .maintenance()
+            .bid("old", HOUR)
+            .await
+            .unwrap()
+            .unwrap();
         database.sql(expire).await;
         // SQLite tells terms apart by the millisecond.
         tokio::time::sleep(Duration::from_millis(2)).await;
-        let new = session.bid(successor, HOUR).await.unwrap().unwrap();
+        let new = session
+            .maintenance()
+            .bid(successor, HOUR)
+            .await
+            .unwrap()
+            .unwrap();
         let row = "SELECT leader_id, elected_at, expires_at FROM river_leader";
         let before = database.sql(row).await;
 
-        assert!(!session.prolong(&old, 2 * HOUR).await.unwrap());
-        session.resign(&old).await.unwrap();
+        assert!(!session.maintenance().prolong(&old, 2 * HOUR).await.unwrap());
+        session.maintenance().resign(&old).await.unwrap();
 
         assert_eq!(database.sql(row).await, before);
-        session.resign(&new).await.unwrap();
+        session.maintenance().resign(&new).await.unwrap();
     }
 }
 

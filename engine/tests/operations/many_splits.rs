@@ -24,8 +24,12 @@ async fn a_step_reads_only_the_splits_at_the_front(database: &TestDatabase) {
     }
     let (run, worker, process) = (RunId(1), WorkerId::random(), Process::new("one"));
     let mut session = store.session(Access::Write).await.unwrap();
-    assert!(session.register(&process, HOUR).await.unwrap());
-    session.join_run(run, worker, &process, true).await.unwrap();
+    assert!(session.processes().register(&process, HOUR).await.unwrap());
+    session
+        .runs()
+        .join_run(run, worker, &process, true)
+        .await
+        .unwrap();
     let mut connection = PgConnection::connect(database.url()).await.unwrap();
 
     for statistics in ["none", "from mid-run"] {
@@ -35,11 +39,20 @@ async fn a_step_reads_only_the_splits_at_the_front(database: &TestDatabase) {
         let claim = Claim {
             run,
             worker,
-            held: None,
+            claimed: None,
             limit: 256,
         };
-        let claimed = session.claim_splits(claim, Some(1 << 20)).await.unwrap();
-        let standing = session.run_standing(run, worker).await.unwrap().unwrap();
+        let claimed = session
+            .splits()
+            .claim_splits(claim, Some(1 << 20))
+            .await
+            .unwrap();
+        let standing = session
+            .runs()
+            .run_status(run, worker)
+            .await
+            .unwrap()
+            .unwrap();
         drop(session);
         let cost = Cost::so_far(&mut tx, "braidway_split").await.since(before);
         tx.rollback().await.unwrap();

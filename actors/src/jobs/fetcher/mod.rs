@@ -144,7 +144,7 @@ impl Fetcher {
                 let (database, process) = (self.database.clone(), self.process.clone());
                 let call = async move {
                     let rows = database.write("jobs.insert", async move |session| {
-                        session.insert_claimed(&process, &job).await
+                        session.attempts().insert_claimed(&process, &job).await
                     });
                     let rows = rows.await.map(Option::unzip);
                     let _ = answer.send(rows.clone().map(|(inserted, _)| inserted));
@@ -195,7 +195,7 @@ impl Fetcher {
         let claimed = self.attempts.job_ids();
         let call = async move {
             let released = database.write("jobs.sweep", async move |session| {
-                session.release_strays(&process, &claimed).await
+                session.attempts().release_strays(&process, &claimed).await
             });
             Reply::Sweep(released.await)
         };
@@ -247,14 +247,24 @@ async fn fetch(
 ) -> Result<Found, braidway_store::Error> {
     let (name, kinds, from, most) = (&queue.name, &queue.kinds, &order.bookmark, order.jobs);
     let (jobs, again) = if !queue.limits.is_empty() {
-        let claim = session.claim_limited(process, name, kinds, &queue.limits, most);
+        let claim = session
+            .limits()
+            .claim_limited(process, name, kinds, &queue.limits, most);
         let claim = claim.await?;
         (claim.jobs, claim.again)
     } else if order.ahead {
-        let jobs = session.claim_ahead(from, process, name, kinds, most);
+        let jobs = session
+            .attempts()
+            .claim_ahead(from, process, name, kinds, most);
         (jobs.await?, None)
     } else {
-        (session.claim(from, process, name, kinds, most).await?, None)
+        (
+            session
+                .attempts()
+                .claim(from, process, name, kinds, most)
+                .await?,
+            None,
+        )
     };
     Ok(Found { jobs, again })
 }

@@ -17,6 +17,7 @@ pub(super) async fn run(cleaning: Cleaning, database: &Database) {
     let round = async || loop {
         let clean = database.write("upkeep.clean", async move |session| {
             session
+                .maintenance()
                 .clean(cleaning.litter, cleaning.retention, batch)
                 .await
         });

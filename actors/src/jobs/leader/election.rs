@@ -111,7 +111,7 @@ impl Election {
     async fn bid(&self) -> Option<Term> {
         let (id, lease) = (self.candidate.engine_id.clone(), self.interval + GRACE);
         let bid = self.database.write("leader.bid", async move |session| {
-            session.bid(&id, lease).await
+            session.maintenance().bid(&id, lease).await
         });
         bid.await.ok().flatten()
     }
@@ -126,7 +126,7 @@ impl Election {
             let renewal = async {
                 sleep(pause).await;
                 let renew = self.database.write("leader.renew", async move |session| {
-                    session.prolong(&term, lease).await
+                    session.maintenance().prolong(&term, lease).await
                 });
                 (Instant::now(), renew.await)
             };
@@ -141,7 +141,7 @@ impl Election {
     /// If this fails, the lease runs out by itself.
     async fn resign(&self, term: Term) {
         let resign = self.database.write("leader.resign", async move |session| {
-            session.resign(&term).await
+            session.maintenance().resign(&term).await
         });
         let _ = resign.await;
     }

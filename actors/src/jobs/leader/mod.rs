@@ -14,7 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::Litter;
+use braidway_store::Cleanable;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
@@ -60,7 +60,7 @@ impl fmt::Debug for Candidacy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cleaning {
     /// Which.
-    pub litter: Litter,
+    pub litter: Cleanable,
     /// How long each is kept.
     pub retention: Duration,
     /// How often to look.

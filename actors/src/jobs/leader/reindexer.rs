@@ -56,7 +56,7 @@ async fn round(leader: &Candidate, ended: &CancellationToken) -> Result<(), Erro
 async fn rebuild(database: &Database, index: &str, give_up: impl Future) -> Result<(), Error> {
     let name = index.to_owned();
     let find = database.read("reindex.find", async move |session| {
-        session.rebuilding(&name).await
+        session.maintenance().rebuilding(&name).await
     });
     let Some(rebuilding) = find.await? else {
         return Ok(());
@@ -80,7 +80,7 @@ async fn rebuild(database: &Database, index: &str, give_up: impl Future) -> Resu
 async fn leftovers(database: &Database, index: &str) -> Result<Vec<IndexChange>, Error> {
     let index = index.to_owned();
     let find = database.read("reindex.leftovers", async move |session| {
-        session.leftovers(&index).await
+        session.maintenance().leftovers(&index).await
     });
     find.await
 }
@@ -93,7 +93,7 @@ async fn change(
 ) -> Result<(), Error> {
     let made = change.clone();
     let mut making = pin!(database.write("reindex.change", async move |session| {
-        session.change_index(&made).await
+        session.maintenance().change_index(&made).await
     }));
     tokio::select! {
         made = &mut making => return made,
@@ -102,7 +102,7 @@ async fn change(
     loop {
         let change = change.clone();
         let interrupt = database.write("reindex.interrupt", async move |session| {
-            session.interrupt(&change).await
+            session.maintenance().interrupt(&change).await
         });
         interrupt.await?;
         if let Ok(made) = timeout(INSIST, &mut making).await {

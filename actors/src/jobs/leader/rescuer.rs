@@ -27,7 +27,7 @@ async fn sweep(leader: &Candidate, database: &Database) -> Result<(), Error> {
     loop {
         let find = database.read("upkeep.find_stuck", async move |session| {
             Ok((
-                session.stuck(age, after, BATCH).await?,
+                session.maintenance().stuck(age, after, BATCH).await?,
                 session.clock().await?,
             ))
         });
@@ -45,7 +45,7 @@ async fn sweep(leader: &Candidate, database: &Database) -> Result<(), Error> {
         }
         if !rescues.is_empty() {
             let rescue = database.write("upkeep.rescue", async move |session| {
-                session.rescue(age, &rescues).await
+                session.maintenance().rescue(age, &rescues).await
             });
             let jobs = rescue.await?;
             tracing::info!(jobs, "rescued stuck jobs");

@@ -122,7 +122,7 @@ impl Liveness {
             let id = &self.process.engine_id;
             let rival = others.iter().find(|other| other.process.engine_id == *id);
             let alive = rival.is_some_and(|rival| {
-                !rival.lease_expired && self.locks.lock_state(&rival.process) == LockState::Held
+                !rival.lease_expired && self.locks.lock_state(&rival.process) == LockState::Locked
             });
             if alive || unwanted.is_cancelled() || Instant::now() > give_up {
                 return Err(Error::IdInUse(id.clone()));
@@ -152,7 +152,7 @@ impl Liveness {
             });
         // Somebody who tidies up stale files may have removed ours.
         if self.lock.is_some()
-            && self.locks.lock_state(&self.process) != LockState::Held
+            && self.locks.lock_state(&self.process) != LockState::Locked
             && let Ok(Some(lock)) = self.locks.lock(&self.process)
         {
             self.lock = Some(lock);
@@ -201,7 +201,7 @@ impl Liveness {
         let withdraw = self
             .database
             .write("process.withdraw", async move |session| {
-                session.withdraw(&process).await
+                session.attempts().withdraw(&process).await
             });
         if withdraw.await? {
             let again = now + self.lease;
@@ -237,7 +237,7 @@ impl Liveness {
         let (process, lease, asked) = (self.process.clone(), self.lease, Instant::now());
         let ends = self.locks.has_leases().then(|| Deadline::after(lease));
         let renew = self.database.write("process.renew", async move |session| {
-            session.register(&process, lease).await
+            session.processes().register(&process, lease).await
         });
         let renewed = renew.await;
         self.vitals.note_call(&renewed);
@@ -251,7 +251,8 @@ impl Liveness {
 
     /// Lists the processes, and recovers the dead among them.
     async fn check(&mut self) -> Result<(Vec<ProcessRow>, Recovered), Error> {
-        let list = async |session: &mut braidway_store::Session<'_>| session.processes().await;
+        let list =
+            async |session: &mut braidway_store::Session<'_>| session.processes().list().await;
         let listed = self.database.read("process.list", list).await;
         self.vitals.note_call(&listed);
         let connected_for = self.note_contact(listed.is_ok());
@@ -288,7 +289,10 @@ impl Liveness {
     async fn search(&mut self) -> Result<(), Error> {
         let process = self.process.clone();
         let search = self.database.read("process.search", async move |session| {
-            session.unregistered_owners(&process.engine_id).await
+            session
+                .attempts()
+                .unregistered_owners(&process.engine_id)
+                .await
         });
         let (owners, now) = (search.await, Instant::now());
         self.next_search = now + self.lease / SEARCHES;
@@ -305,7 +309,7 @@ impl Liveness {
         let recover = self
             .database
             .write("process.recover", async move |session| {
-                session.recover_unregistered(&dead, rescue).await
+                session.attempts().recover_unregistered(&dead, rescue).await
             });
         self.announce(&engine_id, recover.await?);
         Ok(())
@@ -336,7 +340,7 @@ impl Liveness {
         let recover = self
             .database
             .write("process.recover", async move |session| {
-                session.recover(&dead, death, decide).await
+                session.attempts().recover(&dead, death, decide).await
             });
         let recovery = recover.await?;
         self.announce(&process.engine_id, recovery);
@@ -370,7 +374,7 @@ enum Recovered {
 fn verdict(lock: LockState, lease_expired: bool, witnessed: bool) -> Option<Death> {
     match lock {
         LockState::Released => Some(Death::Certain),
-        LockState::Held | LockState::Unknown => {
+        LockState::Locked | LockState::Unknown => {
             (lease_expired && witnessed).then_some(Death::Presumed)
         }
     }

@@ -16,8 +16,8 @@ pub(crate) async fn advertise(
     let names = Vec::from_iter(table.keys().cloned());
     let kinds = table.values().flat_map(|queue| queue.settings.served());
     let kinds = Vec::from_iter(BTreeSet::from_iter(kinds));
-    session.keep_pauses().await?;
-    session.advertise(process, &names, &kinds).await
+    session.queues().keep_pauses().await?;
+    session.processes().advertise(process, &names, &kinds).await
 }
 
 /// The rows of those queues that have one.
@@ -27,7 +27,7 @@ pub(crate) async fn read(
 ) -> Result<Vec<QueueRow>, Error> {
     let mut rows = Vec::new();
     for name in names {
-        rows.extend(session.queue(name).await?);
+        rows.extend(session.queues().queue(name).await?);
     }
     Ok(rows)
 }

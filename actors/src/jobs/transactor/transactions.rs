@@ -88,7 +88,7 @@ impl Transactions {
     pub(super) async fn stamp_head(&self) -> Result<bool, BatchError> {
         bounded(async {
             let mut session = self.store.atomic(None, Access::Write).await?;
-            let stamped = session.stamp_head(self.supply()).await?;
+            let stamped = session.attempts().stamp_head(self.supply()).await?;
             session.commit().await?;
             Ok(stamped)
         })
@@ -104,11 +104,13 @@ impl Transactions {
         bounded(async {
             let mut tx = store.begin(Access::Write).await?;
             let mut session = store.join(&mut tx)?;
-            let jobs = session.take_batch(self.supply(), pick, taking, self.patience());
+            let jobs = session
+                .attempts()
+                .take_batch(self.supply(), pick, taking, self.patience());
             let jobs = jobs.await?;
             let awaited = jobs.iter().filter(|job| job.awaited);
             let awaited = Vec::from_iter(awaited.map(|job| job.rank.id));
-            let parents = session.tell_parents(&awaited).await?;
+            let parents = session.workflows().tell_parents(&awaited).await?;
             let mut rows = Vec::new();
             if watched && !jobs.is_empty() {
                 let ids = Vec::from_iter(jobs.iter().map(|job| job.rank.id));
@@ -116,9 +118,9 @@ impl Transactions {
                     ids: Some(ids.clone()),
                     ..Selection::default()
                 };
-                rows = session.jobs(&selection, u32::MAX).await?;
+                rows = session.jobs().list(&selection, u32::MAX).await?;
                 if self.deletes() {
-                    session.delete_taken(&ids).await?;
+                    session.attempts().delete_taken(&ids).await?;
                 }
             }
             drop(session);
@@ -177,9 +179,12 @@ impl Transactions {
         let (store, ids) = (&self.store, [id]);
         let mut tx = store.begin(Access::Write).await?;
         let mut session = store.join(&mut tx)?;
-        let jobs = session.take_batch(self.supply(), Pick::Only(&ids), Taking::Start, DEADLINE);
+        let jobs =
+            session
+                .attempts()
+                .take_batch(self.supply(), Pick::Only(&ids), Taking::Start, DEADLINE);
         let jobs = jobs.await?;
-        let row = session.job(id).await?.filter(|_| !jobs.is_empty());
+        let row = session.jobs().job(id).await?.filter(|_| !jobs.is_empty());
         drop(session);
         let batch = Batch {
             jobs,
@@ -227,15 +232,15 @@ impl Transactions {
             batch.tx.commit().await?;
             batch.tx = store.begin(Access::Write).await?;
             let mut session = store.join(&mut batch.tx)?;
-            session.limit_statements(self.patience()).await?;
+            session.attempts().limit_statements(self.patience()).await?;
             let completion = [Settlement::new(&row, Transition::Complete)];
-            batch.rows = session.settle_returning(&completion).await?;
+            batch.rows = session.attempts().settle_returning(&completion).await?;
             if batch.rows.is_empty() {
                 return Ok(None);
             }
-            batch.parents = session.tell_parents(&[id]).await?;
+            batch.parents = session.workflows().tell_parents(&[id]).await?;
             if self.deletes() {
-                session.delete_taken(&[id]).await?;
+                session.attempts().delete_taken(&[id]).await?;
             }
             drop(session);
             Ok(Some((batch, row)))
@@ -266,7 +271,7 @@ impl Transactions {
         let (settlement, ended) = ([report.settlement(job)], Instant::now());
         let rows = bounded(async {
             let mut session = self.store.join(&mut tx)?;
-            let rows = session.settle_returning(&settlement).await?;
+            let rows = session.attempts().settle_returning(&settlement).await?;
             drop(session);
             tx.commit().await?;
             Ok(rows)
@@ -297,7 +302,7 @@ impl Transactions {
         }
         let queues = bounded(async {
             let mut session = self.store.session(Access::Write).await?;
-            Ok(session.rouse_parents(parents).await?)
+            Ok(session.workflows().wake_parents(parents).await?)
         });
         for queue in queues.await.iter().flatten() {
             self.queues.wake(queue);

@@ -73,7 +73,7 @@ async fn announce(database: &Database, queue: &Queue) {
 /// Releases the throttled jobs of the queues that have no keys here, and deletes spent rows.
 async fn clear_up(database: &Database, queues: &Queues) -> Result<(), Error> {
     let names = database.read("limits.read", async |session| {
-        session.holding_queues().await
+        session.limits().throttling_queues().await
     });
     let Some(names) = names.await? else {
         return Ok(());
@@ -83,7 +83,7 @@ async fn clear_up(database: &Database, queues: &Queues) -> Result<(), Error> {
         loop {
             let (name, kinds) = (queue.settings.name.clone(), queue.settings.served());
             let released = database.write("limits.release", async move |session| {
-                session.release_held(&name, &kinds).await
+                session.limits().release_throttled(&name, &kinds).await
             });
             if !released.await? {
                 break;
@@ -91,7 +91,11 @@ async fn clear_up(database: &Database, queues: &Queues) -> Result<(), Error> {
             queues.wake(&queue.settings.name);
         }
     }
-    let tidy = || database.write("limits.tidy", async |session| session.tidy_limits().await);
+    let tidy = || {
+        database.write("limits.tidy", async |session| {
+            session.limits().tidy_limits().await
+        })
+    };
     while tidy().await? {}
     Ok(())
 }

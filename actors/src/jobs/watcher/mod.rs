@@ -95,7 +95,7 @@ impl Watcher {
     async fn read_cancels(&self) -> Result<(), Error> {
         let process = self.process.clone();
         let cancelled = self.database.read("jobs.cancelled", async move |session| {
-            session.cancelled_attempts(&process).await
+            session.attempts().cancelled_attempts(&process).await
         });
         for (job, attempted_at) in cancelled.await? {
             // One that is unknown may be in the reply to a claim, which is still on its way.
@@ -142,7 +142,7 @@ impl Watcher {
             let refresh = self.database.write("queue.refresh", async move |session| {
                 rows::advertise(session, &process, &queues).await?;
                 let names = Vec::from_iter(queues.table().keys().cloned());
-                session.touch_queues(&names).await
+                session.queues().touch_queues(&names).await
             });
             // A failure is in the call's evidence, and the next round makes up for it.
             let _ = refresh.await;
@@ -153,7 +153,9 @@ impl Watcher {
         sleep(self.grace).await;
         loop {
             let database = &self.database;
-            let unserved = database.read("jobs.unserved", async |session| session.unserved().await);
+            let unserved = database.read("jobs.unserved", async |session| {
+                session.inspection().unserved().await
+            });
             for waiting in unserved.await.unwrap_or_default() {
                 tracing::warn!(
                     kind = waiting.kind,

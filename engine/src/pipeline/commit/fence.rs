@@ -44,13 +44,17 @@ impl Fence {
                 releases,
                 ..
             } => {
-                let moved =
-                    moves.is_empty() || session.move_splits(worker, moves, *version).await?;
+                let moved = moves.is_empty()
+                    || session
+                        .splits()
+                        .move_splits(worker, moves, *version)
+                        .await?;
                 for (split, release) in releases {
                     match release {
-                        Release::Yield => session.yield_split(*split, worker).await?,
+                        Release::Yield => session.splits().yield_split(*split, worker).await?,
                         Release::Decline(why) => {
                             session
+                                .splits()
                                 .decline_split(*split, worker, why.as_deref())
                                 .await?
                         }
@@ -58,8 +62,10 @@ impl Fence {
                 }
                 moved
             }
-            Self::Chunks { ids, .. } => session.consume(worker, ids).await?,
-            Self::Rejects { ids, marked, .. } => session.remove_rejects(ids, *marked).await?,
+            Self::Chunks { ids, .. } => session.chunks().consume(worker, ids).await?,
+            Self::Rejects { ids, marked, .. } => {
+                session.rejects().remove_rejects(ids, *marked).await?
+            }
         })
     }
 
@@ -69,10 +75,10 @@ impl Fence {
         Ok(match self {
             Self::Splits { moves, version, .. } => {
                 let splits = Vec::from_iter(moves.iter().map(|moved| moved.split));
-                let versions = session.split_versions(&splits).await?;
+                let versions = session.splits().split_versions(&splits).await?;
                 versions.iter().any(|(_, stored)| stored == version)
             }
-            Self::Chunks { ids, .. } => session.count_chunks(ids).await? == 0,
+            Self::Chunks { ids, .. } => session.chunks().count_chunks(ids).await? == 0,
             Self::Rejects { .. } => false,
         })
     }

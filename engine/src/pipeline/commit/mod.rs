@@ -204,11 +204,12 @@ impl Commit<'_> {
         {
             if let Some(payload) = payload {
                 session
+                    .chunks()
                     .enqueue(run, self.segment + 1, accounting.account.held, payload)
                     .await?;
             }
         }
-        session.reject(run, &rejects).await?;
+        session.rejects().reject(run, &rejects).await?;
         drop(session);
 
         let tally = self.tally(writing, refused, &rejects);
@@ -219,9 +220,12 @@ impl Commit<'_> {
         let shares = shares(self.outputs, refused);
         self.streaks.check(&row, &shares, tally.retried, &rejects)?;
         let mut session = store.join(&mut tx)?;
-        session.prove_splits(&self.proven(writing, refused)).await?;
+        session
+            .splits()
+            .prove_splits(&self.proven(writing, refused))
+            .await?;
         for (sink, token) in tokens {
-            session.stage(run, sink, token).await?;
+            session.sinks().stage(run, sink, token).await?;
         }
         drop(session);
         tx.commit().await?;
@@ -234,7 +238,11 @@ impl Commit<'_> {
     /// Returns the run, unless the work is no longer this worker's.
     async fn record(&self, tx: &mut Transaction, tally: &Tally) -> Result<Option<RunRow>, Error> {
         let (context, mut session) = (self.context, self.context.store().join(tx)?);
-        let Some(run) = session.record(context.run, &context.terms, tally).await? else {
+        let Some(run) = session
+            .runs()
+            .record(context.run, &context.terms, tally)
+            .await?
+        else {
             return Ok(None);
         };
         Ok(self

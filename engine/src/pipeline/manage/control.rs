@@ -36,7 +36,11 @@ impl Engine {
         paged(start, |(engine, pipeline, before)| async move {
             let mut session = engine.store().session(Access::Read).await?;
             let mut page = Vec::new();
-            for run in session.runs(pipeline.as_deref(), before, PAGE).await? {
+            for run in session
+                .runs()
+                .list(pipeline.as_deref(), before, PAGE)
+                .await?
+            {
                 page.push(RunInfo::of(run, &mut session).await?);
             }
             let next = page.last().map(|last| (engine, pipeline, last.id));
@@ -55,7 +59,7 @@ impl Engine {
     /// The calls that run it wait, even those made later. A run in any other state is left as it is.
     pub async fn pause_run(&self, run: RunId) -> Result<RunInfo, Error> {
         let mut session = self.store().session(Access::Write).await?;
-        session.pause_run(run).await?;
+        session.runs().pause_run(run).await?;
         drop(session);
         self.run_info(run).await
     }
@@ -67,6 +71,7 @@ impl Engine {
         self.store()
             .session(Access::Write)
             .await?
+            .runs()
             .resume_run(run)
             .await?;
         self.run_info(run).await
@@ -79,7 +84,7 @@ impl Engine {
     pub async fn cancel_run(&self, run: RunId) -> Result<RunInfo, Error> {
         let cancel = || async {
             let mut session = self.store().session(Access::Write).await?;
-            session.cancel_run(run).await
+            session.runs().cancel_run(run).await
         };
         through_deadlocks(cancel).await?;
         self.run_info(run).await
@@ -90,13 +95,19 @@ impl Engine {
     pub async fn delete_run(&self, run: RunId) -> Result<bool, Error> {
         through_deadlocks(|| async {
             let mut session = self.store().session(Access::Write).await?;
-            session.delete_run(run).await
+            session.runs().delete_run(run).await
         })
         .await
     }
 
     pub(super) async fn run_row(&self, run: RunId) -> Result<RunRow, Error> {
-        let row = self.store().session(Access::Read).await?.run(run).await?;
+        let row = self
+            .store()
+            .session(Access::Read)
+            .await?
+            .runs()
+            .run(run)
+            .await?;
         row.ok_or(Error::RunNotFound(run))
     }
 }

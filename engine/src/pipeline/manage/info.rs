@@ -58,7 +58,7 @@ impl RunInfo {
         let over = run.state.is_over();
         let backlogs = match over {
             true => Default::default(),
-            false => session.backlogs(run.id).await?,
+            false => session.chunks().backlogs(run.id).await?,
         };
         let part = |part: &Part| {
             let segment = run.terms.segment(&part.name);

@@ -85,6 +85,7 @@ impl Engine {
             let mut session = self.store().session(Access::Read).await?;
             let mut page = Vec::new();
             for row in session
+                .rejects()
                 .stored_rejects(run, (&after.0, after.1, after.2))
                 .await?
             {

@@ -40,7 +40,7 @@ impl Engine {
         let start = (self.clone(), RejectCursor::default());
         paged(start, move |(engine, mut cursor)| async move {
             let mut session = engine.store().session(Access::Read).await?;
-            let page = session.rejects(run, &mut cursor, PAGE).await?;
+            let page = session.rejects().list(run, &mut cursor, PAGE).await?;
             let next = (!page.is_empty()).then_some((engine, cursor));
             Ok((page, next))
         })
@@ -58,7 +58,10 @@ impl Engine {
     ) -> Result<RejectPage, Error> {
         let (run, before) = (self.run_row(run).await?, before.unwrap_or(i64::MAX));
         let mut session = self.store().session(Access::Read).await?;
-        Ok(session.reject_page(&run, stage, before, SCREEN).await?)
+        Ok(session
+            .rejects()
+            .reject_page(&run, stage, before, SCREEN)
+            .await?)
     }
 
     /// The causes of a run's rejects, each with their number: the commonest first, and at most 1,000.
@@ -67,7 +70,7 @@ impl Engine {
         let mut session = self.store().session(Access::Read).await?;
         let mut counts = BTreeMap::new();
         let mut after = None;
-        for (stage, cause, rejects) in session.causes(run, PAGE).await? {
+        for (stage, cause, rejects) in session.rejects().causes(run, PAGE).await? {
             match cause {
                 Some(cause) => drop(counts.insert((stage, cause), rejects)),
                 None => after = Some(0),
@@ -75,7 +78,9 @@ impl Engine {
         }
         // Format 1 stored no causes.
         while let Some(id) = after.take() {
-            for (id, stage, reason, content) in session.rejects_without_cause(run, id).await? {
+            for (id, stage, reason, content) in
+                session.rejects().rejects_without_cause(run, id).await?
+            {
                 let cause = (stage, cause_of(&reason, &content));
                 if counts.len() < UNSTORED || counts.contains_key(&cause) {
                     *counts.entry(cause).or_default() += 1;

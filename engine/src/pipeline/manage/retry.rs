@@ -80,7 +80,10 @@ impl Retry<'_> {
         };
         let which = mended.as_deref().map_or(Marking::All, Marking::Mended);
         let mut session = self.engine.store().session(Access::Write).await?;
-        let marked = session.mark_rejects(run.id, which, self.overwrite).await?;
+        let marked = session
+            .rejects()
+            .mark_rejects(run.id, which, self.overwrite)
+            .await?;
         marked.ok_or_else(|| refusal(run.id, "cannot be retried, since it is cancelled"))
     }
 }

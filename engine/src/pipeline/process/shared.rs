@@ -175,7 +175,11 @@ impl DatabasePermits {
     async fn try_exchange(&self, asks: &[Ask]) -> Result<Vec<Grant>, Error> {
         let Self { store, process, .. } = self;
         let (id, name) = (self.id, &self.name);
-        let exchange = in_session!(store, Write, exchange_permits(process, id, name, asks));
+        let exchange = in_session!(
+            store,
+            Write,
+            limits().exchange_permits(process, id, name, asks)
+        );
         store.watched(exchange).await
     }
 }

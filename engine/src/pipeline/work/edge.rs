@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use braidway_store::{ClaimedChunk, RunStanding};
+use braidway_store::{ClaimedChunk, RunStatus};
 use tokio::task::JoinSet;
 
 use super::segment::Route;
@@ -100,14 +100,14 @@ impl Worker {
         let (context, id) = (self.context.clone(), chunk.id);
         let edge = self.plan().start(segment).to_owned();
         if chunk.deaths >= DEATHS {
-            ask!(context, Write, forget_deaths(id))?;
+            ask!(context, Write, chunks().forget_deaths(id))?;
             return Err(context.stopped(format!(
                 "{DEATHS} processes in a row have died with chunk {id}, after `{edge}`; find out \
                  why, and run again to resume"
             )));
         }
         let permit = self.cores.reserve_input(segment).await;
-        let Some(payload) = ask!(context, Read, payload(id))? else {
+        let Some(payload) = ask!(context, Read, chunks().payload(id))? else {
             return Ok(Event::Processed(id, None));
         };
         let tracker = context.in_flight.track();
@@ -133,7 +133,7 @@ impl Consumer {
         (self.claimed.values().take(heads)).all(|state| matches!(state, State::Abandoned))
     }
 
-    fn follows_a_free_chunk(&self, standing: &RunStanding) -> bool {
+    fn follows_a_free_chunk(&self, standing: &RunStatus) -> bool {
         let free = standing
             .edges
             .get(&self.segment)
@@ -142,7 +142,7 @@ impl Consumer {
         self.is_ordered && free.zip(first).is_some_and(|(free, &first)| free < first)
     }
 
-    async fn claim(&mut self, standing: &RunStanding) -> Result<(), Error> {
+    async fn claim(&mut self, standing: &RunStatus) -> Result<(), Error> {
         let (worker, context) = (&self.worker, &self.worker.context);
         let is_free = standing
             .edges
@@ -158,7 +158,7 @@ impl Consumer {
         if limit > 0 {
             let claimed = Vec::from_iter(self.claimed.keys().copied());
             let claim = worker.claims(&claimed, limit);
-            for chunk in ask!(context, Write, claim_chunks(claim(), self.segment))? {
+            for chunk in ask!(context, Write, chunks().claim_chunks(claim(), self.segment))? {
                 // An id is drawn before its commit, so a chunk can appear behind the turn.
                 if self.is_ordered {
                     self.turn = self.turn.min(chunk.id - 1);
@@ -192,7 +192,11 @@ impl Consumer {
             let mut ids = Vec::from_iter(ready.take(worker.group(worker.call.workers.div_ceil(2))));
             if ids.last().is_some_and(|&last| last > self.turn) {
                 let claimed = Vec::from_iter(self.claimed.keys().copied());
-                let next = ask!(context, Read, next_chunk(context.run, segment, &claimed))?;
+                let next = ask!(
+                    context,
+                    Read,
+                    chunks().next_chunk(context.run, segment, &claimed)
+                )?;
                 self.turn = claimed[claimed.len() - 1].min(next.map_or(i64::MAX, |next| next - 1));
                 ids.retain(|&id| id <= self.turn);
             }

@@ -91,6 +91,7 @@ impl Execution {
         let now = Vec::from_iter(
             session
                 .processes()
+                .list()
                 .await?
                 .iter()
                 .map(|row| row.process.token),
@@ -108,7 +109,7 @@ impl Execution {
         };
         if !pipelines.is_empty() {
             let mut running = HashMap::<_, Vec<_>>::new();
-            for (pipeline, run) in session.running_runs(&pipelines).await? {
+            for (pipeline, run) in session.runs().running_runs(&pipelines).await? {
                 running.entry(pipeline).or_default().push(run);
             }
             for (pipeline, runs) in &*self.served.lock() {
@@ -151,7 +152,12 @@ async fn compare(store: &Store, monitors: &[Arc<Monitor>]) -> Result<(), Error> 
         return Ok(());
     }
     let runs = Vec::from_iter(monitors.iter().map(|monitor| monitor.run));
-    let revisions = store.session(Access::Read).await?.revisions(&runs).await?;
+    let revisions = store
+        .session(Access::Read)
+        .await?
+        .runs()
+        .revisions(&runs)
+        .await?;
     let revisions: HashMap<_, _> = revisions.into_iter().collect();
     for monitor in monitors {
         if let Some(seen) = monitor.latest()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Access, RunStanding, RunState};
+use braidway_store::{Access, RunState, RunStatus};
 use tokio::time::sleep;
 
 use super::listing::{Lister, ListingState};
@@ -22,11 +22,11 @@ const PAUSE: Duration = Duration::from_millis(250);
 const TRIES: u32 = 8;
 
 /// Whether all that has been read has met its fate.
-fn is_settled(standing: &RunStanding) -> bool {
+fn is_settled(standing: &RunStatus) -> bool {
     standing.run.account.held == 0 && !standing.has_retries && !standing.has_staged
 }
 
-fn is_complete(standing: &RunStanding) -> bool {
+fn is_complete(standing: &RunStatus) -> bool {
     is_settled(standing)
         && standing.run.listed
         && !standing.has_splits
@@ -87,7 +87,11 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
             let mut problems = outcome
                 .as_ref()
                 .map_or_else(Vec::new, |it| it.refusals.clone());
-            problems.extend(ask!(context, Read, split_errors(context.run, NAMED + 1))?);
+            problems.extend(ask!(
+                context,
+                Read,
+                splits().split_errors(context.run, NAMED + 1)
+            )?);
             if !problems.is_empty() && is_stuck {
                 through_outage(context.store(), || worker.check_files(&problems)).await?;
             }
@@ -99,7 +103,7 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
             stopping
                 .run_until_cancelled(sleep(PAUSE * (1 << failures.min(TRIES))))
                 .await;
-            ask!(context, Write, forget_declines(context.run))?;
+            ask!(context, Write, splits().forget_declines(context.run))?;
             failures += 1;
             monitor.touch();
         }
@@ -131,8 +135,8 @@ impl Worker {
         self.check_files(&[]).await?;
         let mut tx = store.begin(Access::Write).await?;
         let mut session = store.join(&mut tx)?;
-        session.lock_run(context.run).await?;
-        let standing = session.run_standing(context.run, self.id).await?;
+        session.runs().lock_run(context.run).await?;
+        let standing = session.runs().run_status(context.run, self.id).await?;
         drop(session);
         let Some(standing) = standing.filter(|it| is_complete(it) && it.run.terms == context.terms)
         else {
@@ -150,7 +154,7 @@ impl Worker {
                 panic_to_error(async { finisher(&mut tx, standing.run.account).await }).await;
             finished.map_err(|cause| sink_failed("on_finish", cause))?;
         }
-        store.join(&mut tx)?.finish_run(context.run).await?;
+        store.join(&mut tx)?.runs().finish_run(context.run).await?;
         tx.commit().await?;
         Ok(())
     }
@@ -159,21 +163,23 @@ impl Worker {
     /// `problems`. It marks them and fails the run in one transaction, so no other worker finishes it.
     async fn check_files(&self, problems: &[String]) -> Result<(), Error> {
         let context = &self.context;
-        let might = |it: &RunStanding| {
+        let might = |it: &RunStatus| {
             is_settled(it) && it.run.account.rejected > 0 && it.run.reject_limit < 1.0
         };
         if !might(&*self.monitor.current().await) {
             return Ok(());
         }
         let mut tx = context.store().atomic(None, Access::Write).await?;
-        tx.lock_run(context.run).await?;
+        tx.runs().lock_run(context.run).await?;
         let mut files = Vec::new();
         if tx
-            .run_standing(context.run, self.id)
+            .runs()
+            .run_status(context.run, self.id)
             .await?
             .is_some_and(|now| might(&now))
         {
-            for (file, records, stage, reason) in tx.mark_all_rejected(context.run).await? {
+            for (file, records, stage, reason) in tx.splits().mark_all_rejected(context.run).await?
+            {
                 files.push(format!(
                     "{file}: all its {records} records were rejected, the first at `{stage}`: \
                      {reason}; put that right and run again, which reads it anew"
@@ -184,7 +190,9 @@ impl Worker {
             return Ok(tx.commit().await?);
         }
         let reason = join([problems, &files].concat());
-        tx.fail_run(context.run, &context.terms, &reason).await?;
+        tx.runs()
+            .fail_run(context.run, &context.terms, &reason)
+            .await?;
         tx.commit().await?;
         Err(context.stopped(reason))
     }

@@ -170,11 +170,11 @@ async fn let_the_other_list(request: &Request) -> Result<(), Error> {
     let mut before = None;
     loop {
         let mut session = request.store.session(Access::Read).await?;
-        let listings = Some(session.listings(pipeline).await?);
+        let listings = Some(session.splits().listings(pipeline).await?);
         if std::mem::replace(&mut before, listings) == listings {
             return Ok(());
         }
-        let run = session.run_with_key(pipeline, key).await?;
+        let run = session.runs().run_with_key(pipeline, key).await?;
         if let Some(run) = run.filter(|run| run.state == RunState::Running && !run.listed) {
             request.announce(run.id);
         }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use braidway_store::{RunId, RunStanding};
+use braidway_store::{RunId, RunStatus};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -21,7 +21,7 @@ pub(super) struct Seen {
     /// How many touches came before it was read.
     touches: u64,
     pub(super) at: Instant,
-    pub(super) standing: Arc<RunStanding>,
+    pub(super) standing: Arc<RunStatus>,
 }
 
 impl Monitor {
@@ -42,7 +42,7 @@ impl Monitor {
     }
 
     /// Shows the tasks a standing that was read after that many `touches`.
-    pub(super) fn show(&self, touches: u64, standing: Arc<RunStanding>) {
+    pub(super) fn show(&self, touches: u64, standing: Arc<RunStatus>) {
         self.latest.send_replace(Some(Seen {
             touches,
             at: Instant::now(),
@@ -55,15 +55,15 @@ impl Monitor {
     }
 
     /// Waits for a standing that shows every change so far. It is cancel safe.
-    pub(super) async fn current(&self) -> Arc<RunStanding> {
+    pub(super) async fn current(&self) -> Arc<RunStatus> {
         self.until(|_| true).await
     }
 
     /// Waits for a standing of which `holds` is true. It is cancel safe.
     pub(super) async fn until(
         &self,
-        mut holds: impl FnMut(&Arc<RunStanding>) -> bool,
-    ) -> Arc<RunStanding> {
+        mut holds: impl FnMut(&Arc<RunStatus>) -> bool,
+    ) -> Arc<RunStatus> {
         let (touches, mut latest) = (*self.touches.borrow(), self.latest.subscribe());
         loop {
             let seen = latest.borrow_and_update().clone();
@@ -79,7 +79,7 @@ impl Monitor {
     }
 
     /// Waits for a standing that was read after `seen`. It is cancel safe.
-    pub(super) async fn after(&self, seen: &Arc<RunStanding>) -> Arc<RunStanding> {
+    pub(super) async fn after(&self, seen: &Arc<RunStatus>) -> Arc<RunStatus> {
         self.until(|standing| !Arc::ptr_eq(standing, seen)).await
     }
 }

@@ -14,7 +14,11 @@ pub(super) async fn open(
     reject_limit: f64,
     max_rejects: Option<u64>,
 ) -> Result<RunRow, Error> {
-    let run = ask!(call.engine, Write, open_run(id, reject_limit, max_rejects))?;
+    let run = ask!(
+        call.engine,
+        Write,
+        runs().open_run(id, reject_limit, max_rejects)
+    )?;
     reshape(call, run.ok_or(Error::RunNotFound(id))?).await
 }
 
@@ -26,7 +30,11 @@ pub(super) async fn reshape(call: &Call, mut run: RunRow) -> Result<RunRow, Erro
         through_outage(store, || unpack_retry_chunks(store, &run)).await?;
     }
     if run.terms != terms {
-        let changed = ask!(call.engine, Write, reshape(id, &terms.edges, &terms.shape))?;
+        let changed = ask!(
+            call.engine,
+            Write,
+            runs().reshape(id, &terms.edges, &terms.shape)
+        )?;
         run = changed.ok_or(Error::RunNotFound(id))?;
     }
     let reason = if run.terms.edges != terms.edges {
@@ -60,18 +68,22 @@ async fn unpack_retry_chunks(store: &Store, run: &RunRow) -> Result<(), Error> {
     let chunks = store
         .session(Access::Read)
         .await?
+        .chunks()
         .chunks_in_format(run.id, RETRY_CHUNK)
         .await?;
     for (chunk, segment) in chunks {
         let mut session = store.session(Access::Write).await?;
-        let Some(payload) = session.payload(chunk).await? else {
+        let Some(payload) = session.chunks().payload(chunk).await? else {
             continue;
         };
         let edge = run.terms.edge(segment as u32);
         let start = if edge.is_empty() { &run.pipeline } else { edge };
         let damaged = || Error::run(&run.pipeline, damaged_chunk(run.id, chunk, start));
         let rejects = RetryInput::rejects_in_chunk(&payload, start, edge).ok_or_else(damaged)?;
-        session.reject_chunk(run.id, chunk, &rejects).await?;
+        session
+            .rejects()
+            .reject_chunk(run.id, chunk, &rejects)
+            .await?;
     }
     Ok(())
 }
@@ -88,6 +100,7 @@ pub(super) async fn fail(store: &Store, run: RunId, terms: &Terms, error: &Error
         store
             .session(Access::Write)
             .await?
+            .runs()
             .fail_run(run, terms, &reason)
             .await
     };

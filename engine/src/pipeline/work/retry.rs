@@ -22,7 +22,7 @@ pub(super) async fn retry(worker: Arc<Worker>) -> Result<Ended, Error> {
                 .monitor
                 .until(|standing| standing.has_retries && standing.is_first)
                 .await;
-            let rejects = ask!(context, Read, marked_rejects(context.run))?;
+            let rejects = ask!(context, Read, rejects().marked_rejects(context.run))?;
             worker.monitor.touch();
             worker.let_earlier_items_pass().await;
             Ok::<_, Error>(rejects)
@@ -91,7 +91,11 @@ impl Worker {
     ) -> Result<(u32, Vec<RetryInput>), Error> {
         let (context, edge) = (&self.context, &rejects[0].edge);
         let Some(segment) = context.terms.segment(edge) else {
-            ask!(context, Write, unmark_rejects(context.run, edge, None))?;
+            ask!(
+                context,
+                Write,
+                rejects().unmark_rejects(context.run, edge, None)
+            )?;
             return Err(context.stopped(format!(
                 "some rejects come from the durable edge `{edge}`, which it no longer has; restore \
                  that edge or mend their records to retry them, or run again to go on without"
@@ -103,7 +107,7 @@ impl Worker {
                 ask!(
                     context,
                     Write,
-                    unmark_rejects(context.run, edge, Some(reject.id))
+                    rejects().unmark_rejects(context.run, edge, Some(reject.id))
                 )?;
                 return Err(context.stopped(format!(
                     "reject {} is damaged; restore it in `braidway_reject` from a backup to retry \

@@ -135,7 +135,7 @@ impl Runner<'_> {
     async fn work_on(&mut self, id: RunId) -> Result<(), Error> {
         let (call, lister) = (self.call.clone(), self.lister.clone());
         let is_listed = lister.done().now_or_never().is_some();
-        let run = ask!(call.engine, Read, run(id))?.ok_or(Error::RunNotFound(id))?;
+        let run = ask!(call.engine, Read, runs().run(id))?.ok_or(Error::RunNotFound(id))?;
         (self.view.has_worked, self.view.shown) = (false, 0.0);
         let Options {
             reject_limit,

@@ -63,7 +63,7 @@ async fn help(
 ) -> Result<(), Error> {
     let mut supervisor = None;
     let work = async {
-        let run = ask!(call.engine, Read, run(id))?;
+        let run = ask!(call.engine, Read, runs().run(id))?;
         let Some(run) = run.filter(|run| is_ours(call, run, started)) else {
             return Ok(());
         };

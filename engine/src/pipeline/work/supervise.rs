@@ -72,7 +72,7 @@ impl Supervisor {
             let seen = *touches.borrow_and_update();
             let is_listed = |lister: &Lister| matches!(lister.state(), ListingState::Done(_));
             let was_listed = self.lister.as_ref().is_none_or(is_listed);
-            let standing = ask!(context, Read, run_standing(context.run, worker.id))?;
+            let standing = ask!(context, Read, runs().run_status(context.run, worker.id))?;
             let standing =
                 Arc::new(standing.ok_or_else(|| context.stopped("its run was deleted"))?);
             let run = &standing.run;
@@ -139,7 +139,7 @@ impl Supervisor {
         ask!(
             context,
             Write,
-            join_run(run.id, worker.id, &context.process, reads)
+            runs().join_run(run.id, worker.id, &context.process, reads)
         )?;
         worker.monitor.touch();
         if reads {
@@ -180,6 +180,7 @@ impl Supervisor {
                 .session(Access::Read)
                 .await
                 .ok()?
+                .runs()
                 .run(context.run)
                 .await
                 .ok()?;
@@ -192,7 +193,11 @@ impl Supervisor {
 
 impl Worker {
     async fn leave(&self) -> Result<(), Error> {
-        ask!(self.context, Write, leave_run(self.context.run, self.id))
+        ask!(
+            self.context,
+            Write,
+            runs().leave_run(self.context.run, self.id)
+        )
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use braidway_store::{Claim, Process, RunRow, RunStanding, WorkerId};
+use braidway_store::{Claim, Process, RunRow, RunStatus, WorkerId};
 use tokio::sync::Mutex;
 
 use super::Call;
@@ -74,7 +74,7 @@ impl Worker {
     }
 
     /// How many more chunks the edge after `segment` takes.
-    pub(super) fn room_after(&self, segment: u32, standing: &RunStanding) -> usize {
+    pub(super) fn room_after(&self, segment: u32, standing: &RunStatus) -> usize {
         let waiting = standing
             .edges
             .get(&(segment + 1))
@@ -93,7 +93,7 @@ impl Worker {
         move || Claim {
             run,
             worker,
-            held: is_repeated.swap(true, Relaxed).then_some(claimed),
+            claimed: is_repeated.swap(true, Relaxed).then_some(claimed),
             limit,
         }
     }
@@ -139,7 +139,8 @@ impl Worker {
 
     async fn publish_in(&self, _: &CrashGuard<'_>) -> Result<(), Error> {
         let (_alone, context) = (self.publishing.lock().await, &self.context);
-        while let Some((id, name, token)) = ask!(context, Read, first_staged(context.run))? {
+        while let Some((id, name, token)) = ask!(context, Read, sinks().first_staged(context.run))?
+        {
             let mut sinks = self.plan().sinks.iter();
             let sink = sinks.find(|sink| **sink.name() == name).ok_or_else(|| {
                 context.stopped(format!(
@@ -152,7 +153,7 @@ impl Worker {
                 published.map_err(|cause| sink_failed(&name, cause))
             };
             through_outage(context.store(), publish).await?;
-            ask!(context, Write, published(context.run, id))?;
+            ask!(context, Write, sinks().published(context.run, id))?;
             self.monitor.touch();
         }
         Ok(())

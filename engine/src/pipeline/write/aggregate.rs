@@ -133,7 +133,7 @@ where
         let (run, name) = (context.run(), context.name());
         let mut session = context.engine().store().join(tx)?;
         let keys = Vec::from_iter(groups.keys().map(|&key| key.to_owned()));
-        let mut states = session.lock_states(run, name, keys).await?;
+        let mut states = session.sinks().lock_states(run, name, keys).await?;
         for (key, stored) in &mut states {
             let damaged = || format!("key {key} of aggregation `{name}` {DAMAGED}");
             let verify = |checksummed| checksum::verify_keyed(key, checksummed).ok_or_else(damaged);
@@ -143,7 +143,7 @@ where
                 .map_err(|problem| format!("the state of key {key} cannot be kept: {problem}"))?;
             *stored = state.map(|state| checksum::append_keyed(key, state));
         }
-        Ok(session.save_states(run, name, &states).await?)
+        Ok(session.sinks().save_states(run, name, &states).await?)
     }
 }
 
@@ -159,7 +159,7 @@ impl Engine {
     ) -> impl Stream<Item = Result<(K, A), Error>> {
         let rows = paged(String::new(), move |after| async move {
             let mut session = self.store().session(Access::Read).await?;
-            let page = session.states(run, name, &after, PAGE).await?;
+            let page = session.sinks().states(run, name, &after, PAGE).await?;
             let last = page.last().map(|(key, _)| key.clone());
             Ok((page, last))
         });

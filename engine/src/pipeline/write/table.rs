@@ -227,6 +227,7 @@ impl<T, F: ToRows<T>> Sink<T> for Table<F> {
         if self.target.replace {
             let mut session = context.engine().store().join(tx)?;
             session
+                .sinks()
                 .replace(context.run(), context.name(), name, key)
                 .await?;
         }
@@ -272,12 +273,19 @@ impl Target {
         };
         let (run, name) = (context.run(), &self.name);
         let replacing = match self.replace {
-            true => session.replacing(run, context.name(), name, &rows).await?,
+            true => {
+                session
+                    .sinks()
+                    .replacing(run, context.name(), name, &rows)
+                    .await?
+            }
             false => Replacing::Done,
         };
         let refused = match replacing {
-            Replacing::Done => session.upsert(name, upsert, &rows).await?,
-            Replacing::Staging(staging) => session.stage_rows(&staging, upsert, &rows).await?,
+            Replacing::Done => session.tables().upsert(name, upsert, &rows).await?,
+            Replacing::Staging(staging) => {
+                session.sinks().stage_rows(&staging, upsert, &rows).await?
+            }
             Replacing::Superseded => {
                 let reason = format!(
                     "a later run has replaced table `{name}`; put the record into the current input"

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem::take;
 use std::time::Duration;
 
-use braidway_store::{Holder, NewWait, Prospect, Session};
+use braidway_store::{NewWait, RecordOwner, Session, WaitProgress};
 use parking_lot::Mutex;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::{Instant, sleep};
@@ -64,8 +64,8 @@ impl Arrival {
         })
     }
 
-    fn answer(&self, prospects: &HashMap<String, Prospect>) -> Answer {
-        let calm = |prospect: &Prospect| prospect.kind == self.kind && !prospect.signalled;
+    fn answer(&self, prospects: &HashMap<String, WaitProgress>) -> Answer {
+        let calm = |prospect: &WaitProgress| prospect.kind == self.kind && !prospect.signalled;
         if !self
             .rows
             .iter()
@@ -150,15 +150,18 @@ async fn answer_all(
     for arrival in arrivals {
         waits.extend(arrival.waits());
     }
-    let prospects = session.reach_waits(store.job, &waits).await?;
+    let prospects = session.workflows().reach_waits(store.job, &waits).await?;
     let (mut answers, mut lapsed, mut ended, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
     for arrival in arrivals {
         let (step, mut answer) = (arrival.step(), arrival.answer(&prospects));
         if answer == Answer::Lapsed {
             bytes += step.len() + arrival.lapse.payload.len();
-            let holder = Holder::Job(store.job);
+            let holder = RecordOwner::Job(store.job);
             if store.check_room(lapsed.len() + 1, bytes).is_ok()
-                && session.add_record(holder, step, &arrival.lapse).await?
+                && session
+                    .workflows()
+                    .add_record(holder, step, &arrival.lapse)
+                    .await?
             {
                 lapsed.push(arrival);
                 ended.extend(arrival.waits().map(|wait| wait.step));
@@ -169,7 +172,7 @@ async fn answer_all(
         answers.push(answer);
     }
     if !ended.is_empty() {
-        session.end_waits(store.job, &ended).await?;
+        session.workflows().end_waits(store.job, &ended).await?;
     }
     session.commit().await?;
     for arrival in lapsed {

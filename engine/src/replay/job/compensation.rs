@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use braidway_store::{Access, NewJob, Place, Session};
+use braidway_store::{Access, NewJob, Session, StepOrder};
 
 use super::store::JobStore;
 use crate::job::{AnyJob, Prepared, name_parent};
@@ -13,12 +13,12 @@ impl JobStore {
     pub(crate) async fn plan_if_missing(
         &self,
         step: &str,
-        position: Place,
+        position: StepOrder,
         job: AnyJob,
     ) -> Result<(), Error> {
         let read = || async {
             let mut session = self.engine.store().session(Access::Read).await?;
-            let steps = session.compensated_steps(self.job).await;
+            let steps = session.workflows().compensated_steps(self.job).await;
             steps.map(HashSet::from_iter)
         };
         let planned = self.planned.get_or_try_init(read).await;
@@ -32,7 +32,7 @@ impl JobStore {
     pub(crate) async fn plan_alone(
         &self,
         step: &str,
-        position: Place,
+        position: StepOrder,
         job: AnyJob,
     ) -> Result<(), Error> {
         let _writing = self.writing.lock().await;
@@ -46,12 +46,13 @@ impl JobStore {
         &self,
         session: &mut Session<'_>,
         step: &str,
-        position: Place,
+        position: StepOrder,
         job: AnyJob,
     ) -> Result<(), Error> {
         let mut job = self.rehearse(session, job).await?;
         name_parent(&mut job, self.job);
         let planned = session
+            .workflows()
             .plan_compensation(self.job, step, position, job)
             .await;
         planned.map_err(Error::store)
@@ -72,7 +73,7 @@ impl JobStore {
         let mut written = None;
         let kept = &mut written;
         let insert = self.engine.extend_insert(jobs, |mut jobs| async move {
-            let rows = session.begin().await?.insert(&jobs).await?;
+            let rows = session.begin().await?.jobs().insert(&jobs).await?;
             *kept = jobs.pop();
             Ok(rows)
         });

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use braidway_actors::Cancellation;
-use braidway_store::{Access, COMPENSATED, Fence, Holder, NewWait, Place, Session};
+use braidway_store::{Access, COMPENSATED, Fence, NewWait, RecordOwner, Session, StepOrder};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -89,17 +89,17 @@ impl JobStore {
     }
 
     /// The position of a step that begins now.
-    pub(crate) fn position_now(&self) -> Place {
+    pub(crate) fn position_now(&self) -> StepOrder {
         let known = self.known.get();
-        Place::Last(known.map_or(0, |known| known.lock().records.len()))
+        StepOrder::Last(known.map_or(0, |known| known.lock().records.len()))
     }
 
     /// Notes that the recorded step `key` is being replayed, and gives the position at which it began:
     /// after the steps that were replayed before it, unless those ended later than it did.
-    pub(crate) fn note_replay(&self, key: &str) -> Place {
+    pub(crate) fn note_replay(&self, key: &str) -> StepOrder {
         let mut known = self.known.get().expect("its record has been read").lock();
         let earlier = known.records.get(key).map_or(0, |(earlier, _)| *earlier);
-        let position = Place::Among(earlier.min(known.replayed));
+        let position = StepOrder::Among(earlier.min(known.replayed));
         known.replayed = known.replayed.max(earlier + 1);
         position
     }
@@ -151,7 +151,7 @@ impl JobStore {
 
     /// Locks the job until the transaction ends. Fails if it has passed to another attempt.
     async fn lock_job(&self, session: &mut Session<'_>) -> Result<(), BoxError> {
-        if session.hold_attempt(&self.fence).await? {
+        if session.attempts().lock_attempt(&self.fence).await? {
             return Ok(());
         }
         let error = Error::store(crate::Error::Superseded(self.job));
@@ -181,7 +181,8 @@ impl JobStore {
         let known = self.known().await?;
         self.lock_job(&mut session).await?;
         let added = session
-            .add_record(Holder::Job(self.job), key, record)
+            .workflows()
+            .add_record(RecordOwner::Job(self.job), key, record)
             .await?;
         if added {
             session.commit().await?;
@@ -202,7 +203,10 @@ impl JobStore {
     ) -> Result<(), BoxError> {
         let _writing = self.writing.lock().await;
         let mut session = self.begin_locked().await?;
-        session.reach_wait(self.job, sleep_wait(step, time)).await?;
+        session
+            .workflows()
+            .reach_wait(self.job, sleep_wait(step, time))
+            .await?;
         match self.commit(session, key, record).await? {
             true => Ok(()),
             // The sleep was rolled back, so a suspension would have no end.
@@ -217,7 +221,11 @@ impl JobStore {
         session: &mut Session<'_>,
         key: &str,
     ) -> Result<bool, BoxError> {
-        let Some(record) = session.find_record(Holder::Job(self.job), key).await? else {
+        let Some(record) = session
+            .workflows()
+            .find_record(RecordOwner::Job(self.job), key)
+            .await?
+        else {
             return Ok(false);
         };
         self.known().await?.lock().insert(key.to_owned(), record);
@@ -263,7 +271,10 @@ impl Store for JobStore {
     fn list<'a>(&'a self, _: &'a str) -> Call<'a, Vec<(String, Record)>> {
         Box::pin(async move {
             let mut session = self.engine.store().session(Access::Read).await?;
-            let records = session.records(Holder::Job(self.job)).await;
+            let records = session
+                .workflows()
+                .records(RecordOwner::Job(self.job))
+                .await;
             if let Err(DatabaseError::Database(
                 cause @ (sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. }),
             )) = &records
@@ -278,8 +289,11 @@ impl Store for JobStore {
         Box::pin(async move {
             let (known, _writing) = (self.known().await?, self.writing.lock().await);
             let mut session = self.begin_locked().await?;
-            session.delete_records(Holder::Job(self.job)).await?;
-            session.delete_earlier_waits(self.job).await?;
+            session
+                .workflows()
+                .delete_records(RecordOwner::Job(self.job))
+                .await?;
+            session.workflows().delete_earlier_waits(self.job).await?;
             session.commit().await?;
             *known.lock() = Known::default();
             Ok(())

@@ -48,14 +48,16 @@ impl<T> Receiver<T> {
     ) -> Result<Vec<(i64, String)>, DatabaseError> {
         let (store, pipeline) = (self.engine.store(), &*self.pipeline);
         let mut session = store.session(Access::Read).await?;
-        if session.has_unnumbered(pipeline).await? {
+        if session.inboxes().has_unnumbered(pipeline).await? {
             drop(session);
             let mut tx = store.atomic(None, Access::Write).await?;
-            tx.number(pipeline, limits.records).await?;
+            tx.inboxes().number(pipeline, limits.records).await?;
             tx.commit().await?;
             session = store.session(Access::Read).await?;
         }
-        let items = session.numbered(pipeline, last, limits.records, limits.bytes);
+        let items = session
+            .inboxes()
+            .numbered(pipeline, last, limits.records, limits.bytes);
         items.await
     }
 
@@ -64,7 +66,10 @@ impl<T> Receiver<T> {
             let store = self.engine.store();
             let remove = async {
                 let mut session = store.session(Access::Write).await?;
-                let removed = session.remove_numbered(&self.pipeline, last).await;
+                let removed = session
+                    .inboxes()
+                    .remove_numbered(&self.pipeline, last)
+                    .await;
                 session.end(removed)
             };
             store.watched(remove).await?;

@@ -136,7 +136,10 @@ impl<T: Serialize + DeserializeOwned> Inbox<T> {
     async fn try_send(&self, tx: Option<Connection<'_>>, items: &[String]) -> Result<bool, Error> {
         let commits = tx.is_none();
         let mut session = self.engine.store().atomic(tx, Access::Write).await?;
-        let sent = session.send(&self.pipeline, items, self.capacity).await?;
+        let sent = session
+            .inboxes()
+            .send(&self.pipeline, items, self.capacity)
+            .await?;
         session.commit().await?;
         if sent && commits {
             self.engine.inboxes().wake(&self.pipeline, None);

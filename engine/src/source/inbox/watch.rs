@@ -100,7 +100,14 @@ impl Poll {
             if watch.0.lock().waiters.is_empty() {
                 return Ok(());
             }
-            let filled = async { store.session(Access::Read).await?.filled_inboxes().await };
+            let filled = async {
+                store
+                    .session(Access::Read)
+                    .await?
+                    .inboxes()
+                    .filled_inboxes()
+                    .await
+            };
             for (pipeline, highest) in store.watched(filled).await? {
                 watch.wake(&pipeline, highest);
             }

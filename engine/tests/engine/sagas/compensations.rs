@@ -241,8 +241,8 @@ async fn a_look_sweeps_one_batch_of_workflows_and_the_next_goes_on_from_there(
 
     let store = Store::open(database.url()).await.unwrap();
     let mut session = store.session(Access::Write).await.unwrap();
-    let (queues, after) = session.rouse_stirred(None).await.unwrap();
+    let (queues, after) = session.workflows().wake_ready_parents(None).await.unwrap();
     assert_eq!((queues.len(), after), (0, Some(JobId(id.0 - 1))));
-    let (queues, after) = session.rouse_stirred(after).await.unwrap();
+    let (queues, after) = session.workflows().wake_ready_parents(after).await.unwrap();
     assert_eq!((queues.len(), after), (1, None));
 }

@@ -29,7 +29,10 @@ async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
     let call = database.write("test.register", async move |session| {
         begun.send(()).unwrap();
         resumed.await.unwrap();
-        session.register(&Process::new("a"), Duration::ZERO).await
+        session
+            .processes()
+            .register(&Process::new("a"), Duration::ZERO)
+            .await
     });
     tokio::select! {
         _ = call => panic!("the call ended before it was resumed"),
@@ -40,7 +43,7 @@ async fn a_call_commits_after_its_caller_is_gone(database: &TestDatabase) {
     database.serve(async {}).await;
 
     let mut session = store.session(Access::Read).await.unwrap();
-    assert_eq!(session.processes().await.unwrap().len(), 1);
+    assert_eq!(session.processes().list().await.unwrap().len(), 1);
 }
 
 async fn a_call_that_panics_says_where_and_can_be_made_again(database: &TestDatabase) {
@@ -56,7 +59,7 @@ async fn a_call_that_panics_says_where_and_can_be_made_again(database: &TestData
     let list = |broken: bool| {
         database.write("test.list", async move |session| {
             assert!(!broken, "the log is broken");
-            session.processes().await
+            session.processes().list().await
         })
     };
 
@@ -87,7 +90,9 @@ async fn a_call_that_hangs_ends_at_its_deadline_and_frees_its_slot(database: &Te
     ));
 
     database.deadline = Duration::from_secs(60);
-    let next = database.write("test.list", async |session| session.processes().await);
+    let next = database.write("test.list", async |session| {
+        session.processes().list().await
+    });
     assert_eq!(next.await.unwrap(), []);
 }
 
@@ -95,7 +100,7 @@ async fn a_call_that_meets_a_full_inbox_waits_for_the_receiver(database: &TestDa
     let (_, database) = open(database, Duration::from_secs(60)).await;
     while database.guard("test.fill").await.is_ok() {}
 
-    let list = async |session: &mut Session<'_>| session.processes().await;
+    let list = async |session: &mut Session<'_>| session.processes().list().await;
     let mut call = std::pin::pin!(database.read("test.list", list));
     assert!(timeout(Duration::from_millis(50), &mut call).await.is_err());
 
@@ -128,7 +133,7 @@ impl Recorder for Broken {
 async fn evidence_is_still_received_after_the_recorder_has_panicked(database: &TestDatabase) {
     let (_, database) = open(database, Duration::from_secs(60)).await;
     for _ in 0..2 {
-        let list = async |session: &mut Session<'_>| session.processes().await;
+        let list = async |session: &mut Session<'_>| session.processes().list().await;
         database.read("test.list", list).await.unwrap();
     }
     database.inbox.seal();

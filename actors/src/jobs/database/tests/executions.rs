@@ -1,7 +1,7 @@
 use std::num::NonZeroUsize;
 
 use braidway_admission::{Call, Endpoint, Inbox, InboxOptions, Outcome as Resolved, Request};
-use braidway_store::{JobRow, JobState, Litter, NewJob};
+use braidway_store::{Cleanable, JobRow, JobState, NewJob};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, poll};
@@ -76,6 +76,7 @@ async fn store_with_a_job(database: &TestDatabase) -> Store {
     store.migrate().await.unwrap();
     let mut session = store.session(Access::Write).await.unwrap();
     session
+        .jobs()
         .insert(&[NewJob::new("work", "default", "{}")])
         .await
         .unwrap();
@@ -89,7 +90,7 @@ async fn start(store: &Store, leads: bool) -> (Execution, Arc<Application>) {
         rescue_interval: OFTEN,
         rescue_age: Duration::from_hours(1),
         cleanings: vec![Cleaning {
-            litter: Litter::Jobs {
+            litter: Cleanable::Jobs {
                 state: JobState::Completed,
             },
             retention: Duration::ZERO,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
 
-use braidway_store::{RunStanding, SplitRow};
+use braidway_store::{RunStatus, SplitRow};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -38,7 +38,7 @@ impl Reader {
             let mut made_alone = 0_u64;
             for number in 0.. {
                 let slot = sender.reserve().await.expect("both ends are here");
-                let is_free = |now: &Arc<RunStanding>| {
+                let is_free = |now: &Arc<RunStatus>| {
                     now.next_in_sequence.is_some() && (now.sequence_moves || !self.is_ordered)
                 };
                 let is_alone = self.worker.monitor.until(is_free).await.readers <= 1;
@@ -106,7 +106,7 @@ impl Reader {
         let (number, bytes) = in_sequence.unzip();
         let before = Vec::from_iter(self.claimed.lock().keys().copied());
         let claim = worker.claims(&before, limit);
-        let splits = ask!(context, Write, claim_splits(claim(), bytes))?;
+        let splits = ask!(context, Write, splits().claim_splits(claim(), bytes))?;
         worker.monitor.touch();
         let mut claimed = self.claimed.lock();
         let last = claimed.values().filter_map(|split| split.order).max();

@@ -108,7 +108,7 @@ impl Reader {
         let ranks = |(&id, split): (&i64, &ClaimedSplit)| Some((id, split.order?.rank));
         let (claimed, ranks): (Vec<_>, Vec<_>) =
             self.claimed.lock().iter().filter_map(ranks).unzip();
-        let next = ask!(context, Read, next_split(context.run, &claimed))?;
+        let next = ask!(context, Read, splits().next_split(context.run, &claimed))?;
         let last = ranks.into_iter().max().unwrap_or(i64::MIN);
         Ok(last.min(next.map_or(i64::MAX, |next| next - 1)))
     }

@@ -49,7 +49,11 @@ pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
             Ended::Superseded if !worker.call.stopping.is_cancelled() => {}
             _ => return Ok(Ended::Drained),
         }
-        ask!(context, Write, release_splits(context.run, worker.id))?;
+        ask!(
+            context,
+            Write,
+            splits().release_splits(context.run, worker.id)
+        )?;
         worker.monitor.touch();
     }
 }

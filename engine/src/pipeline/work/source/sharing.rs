@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::RunStanding;
+use braidway_store::RunStatus;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -38,7 +38,7 @@ struct Quota {
 
 impl Quota {
     /// Splits are given up for a worker that has joined, or so that overdue ones have a turn.
-    fn new(standing: &RunStanding, has_joined: bool, is_overdue: bool) -> Self {
+    fn new(standing: &RunStatus, has_joined: bool, is_overdue: bool) -> Self {
         let share = standing.side_splits.div_ceil(standing.readers.max(1));
         let share = (share as usize).min(MOST_OPEN);
         let (keep, fill) = match (has_joined, is_overdue) {

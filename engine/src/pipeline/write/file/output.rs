@@ -45,10 +45,10 @@ impl OutputFile {
         let (run, sink) = (context.run(), context.name());
         let mut tx = context.engine().store().atomic(None, Access::Write).await?;
         // Under the lock nobody fills the file between the second look and the claim.
-        tx.lock_extent(run, sink).await?;
-        if !tx.has_ended(run).await?
+        tx.sinks().lock_extent(run, sink).await?;
+        if !tx.runs().has_ended(run).await?
             && let Some((path, identity)) = self.on_disk(disk::create).await?
-            && !tx.claim_file(run, sink, &path, &identity).await?
+            && !tx.sinks().claim_file(run, sink, &path, &identity).await?
         {
             let problem = "belongs to another sink or unfinished run; choose another path";
             return Err(format!("{path} {problem}").into());
@@ -64,13 +64,13 @@ impl OutputFile {
     ) -> Result<(), BoxError> {
         let (run, sink) = (context.run(), context.name());
         let mut session = context.engine().store().join(tx)?;
-        session.lock_extent(run, sink).await?;
+        session.sinks().lock_extent(run, sink).await?;
         // Then this commit will fail its fence, and nobody would cut off its lines.
-        if session.has_ended(run).await? {
+        if session.runs().has_ended(run).await? {
             return Ok(());
         }
         let file = self.lock().await?;
-        let committed = session.lock_extent(run, sink).await?;
+        let committed = session.sinks().lock_extent(run, sink).await?;
 
         let (header, mut text) = (slices[0].prepared.header().to_vec(), Vec::new());
         for slice in slices {
@@ -78,7 +78,10 @@ impl OutputFile {
             text.extend_from_slice(&bytes[bounds[slice.range.start]..bounds[slice.range.end]]);
         }
         let extent = self.on_disk(move |_| file.extend(committed.as_ref(), &header, &text));
-        Ok(session.save_extent(run, sink, &extent.await?).await?)
+        Ok(session
+            .sinks()
+            .save_extent(run, sink, &extent.await?)
+            .await?)
     }
 
     pub(super) async fn finish(
@@ -88,7 +91,7 @@ impl OutputFile {
     ) -> Result<(), BoxError> {
         let (run, sink) = (context.run(), context.name());
         let mut session = context.engine().store().join(tx)?;
-        let Some(mut extent) = session.lock_extent(run, sink).await? else {
+        let Some(mut extent) = session.sinks().lock_extent(run, sink).await? else {
             return Ok(());
         };
         // With nothing committed since the run last finished, the file may have been taken away.
@@ -98,7 +101,7 @@ impl OutputFile {
         }
         let file = self.lock().await?;
         // This fails if the row's lock has been lost, and the length may have changed.
-        session.lock_extent(run, sink).await?;
+        session.sinks().lock_extent(run, sink).await?;
         let committed = extent.clone();
         let cut = self.on_disk(move |_| match idle && !file.holds(&committed)? {
             true => Ok(()),
@@ -106,7 +109,7 @@ impl OutputFile {
         });
         cut.await?;
         extent.complete = true;
-        Ok(session.save_extent(run, sink, &extent).await?)
+        Ok(session.sinks().save_extent(run, sink, &extent).await?)
     }
 
     async fn lock(&self) -> Result<Locked, BoxError> {
