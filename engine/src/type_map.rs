@@ -6,7 +6,7 @@ use std::any::{Any, TypeId};
 use std::sync::OnceLock;
 
 /// A list that only grows, so a lookup takes no lock. It compares one id for each earlier entry, and
-/// the crate has about a dozen types to put there.
+/// the crate has about twenty types to put there.
 #[derive(Default)]
 pub(crate) struct TypeMap(OnceLock<Box<Entry>>);
 

@@ -110,6 +110,12 @@ impl Excerpt {
     }
 }
 
+/// The last part of a path, which tells most in a narrow place.
+pub(super) fn file_name(path: &str) -> &str {
+    let mut names = path.rsplit(['/', '\\']);
+    names.find(|name| !name.is_empty()).unwrap_or(path)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,10 +142,4 @@ mod tests {
         let deep = Excerpt::json(&"[".repeat(100_000), 1000);
         assert!(deep.cut.is_some() && deep.text.len() < 1200);
     }
-}
-
-/// The last part of a path, which tells most in a narrow place.
-pub(super) fn file_name(path: &str) -> &str {
-    let mut names = path.rsplit(['/', '\\']);
-    names.find(|name| !name.is_empty()).unwrap_or(path)
 }

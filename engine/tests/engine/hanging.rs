@@ -23,6 +23,7 @@ on_both_databases!(
     a_silent_service_is_probed_only_with_calls_that_are_owed,
     items_that_always_hang_are_rejected_even_at_the_end,
     the_latest_item_of_a_stream_outlasts_a_long_hang,
+    an_item_that_hangs_and_keeps_all_others_out_is_rejected,
     a_closure_that_always_idles_too_long_stops_the_run_on_postgres,
 );
 
@@ -173,6 +174,15 @@ async fn the_latest_item_of_a_stream_outlasts_a_long_hang(database: &TestDatabas
         ended = call_after(&load, read, 1, hangs) => panic!("{ended:?}"),
         () = database.until(settled, &["30"]) => load.assert_loaded(30).await,
     }
+}
+
+async fn an_item_that_hangs_and_keeps_all_others_out_is_rejected(database: &TestDatabase) {
+    let load = Load::new(database, 90).await;
+    let read = load.read().chunk_size(30).durable_with_capacity("edge", 1);
+
+    let report = call_after(&load, read, 1, |n| n == 30).await.unwrap();
+
+    assert_eq!((report.account.written, report.account.rejected), (89, 1));
 }
 
 async fn a_closure_that_always_idles_too_long_stops_the_run_on_postgres(database: &TestDatabase) {

@@ -12,6 +12,8 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
 
+use crate::script::{errors, metadata};
+
 on_both_databases!(
     every_job_runs_once_within_the_worker_limit,
     a_failed_job_is_retried_until_its_attempts_run_out,
@@ -347,7 +349,8 @@ async fn bad_settings_fail_before_the_database_is_touched() {
 async fn a_worker_that_ignores_its_timeout_is_dropped() {
     let database = TestDatabase::sqlite().await;
     let (started, mut starts) = mpsc::channel(1);
-    let work = move |_: Job<Task>| {
+    let work = move |job: Job<Task>| {
+        job.set_output("so far").unwrap();
         let _ = started.try_send(());
         pending()
     };
@@ -366,8 +369,9 @@ async fn a_worker_that_ignores_its_timeout_is_dropped() {
     let job = events.recv().await.unwrap().job;
 
     assert_eq!(
-        job.errors[0].error,
-        "timed out after 60s, and was dropped 10s later"
+        errors(&job),
+        ["timed out after 60s, and was dropped 10s later"]
     );
+    assert_eq!(metadata(&job), serde_json::json!({"output": "so far"}));
     running.stop().await.unwrap();
 }

@@ -26,6 +26,7 @@ on_both_databases!(
     an_ordinary_stop_repeats_no_call,
     a_stop_abandons_the_chunks_that_have_made_no_call,
     nor_does_a_stop_before_a_full_edge,
+    a_stop_frees_abandoned_chunks_while_it_waits_for_others,
     a_sink_that_is_stuck_in_its_transaction_is_rolled_back,
 );
 
@@ -208,6 +209,39 @@ async fn a_stop_abandons_the_chunks_that_have_made_no_call(database: &TestDataba
         load.assert_loaded(300).await;
         (database.sql("DELETE FROM numbers; UPDATE total SET sum = 0")).await;
     }
+}
+
+async fn a_stop_frees_abandoned_chunks_while_it_waits_for_others(database: &TestDatabase) {
+    let load = Load::new(database, 300).await;
+    let (is_stuck, stop, seen) =
+        <(CancellationToken, CancellationToken, CancellationToken)>::default();
+    let (stuck, stopped, freed) = (is_stuck.clone(), stop.clone(), seen.clone());
+    let early = move |number: Number| {
+        let (stuck, freed) = (stuck.clone(), freed.clone());
+        async move {
+            if number.n == 101 {
+                stuck.cancel();
+                freed.cancelled().await;
+            }
+            number
+        }
+    };
+    let late = move |number: Number| stopped.clone().cancelled_owned().map(|()| number);
+    let read = load.read().chunk_size(10).map_async("early", 2, early);
+    let run = store(read.durable("edge").map_async("late", 1, late)).run(&load.engine);
+    let watch = async {
+        let chunks = "SELECT count(*), count(worker) FROM braidway_chunk";
+        is_stuck.cancelled().await;
+        database.until(chunks, &["10|4"]).await;
+        stop.cancel();
+        (database.until("SELECT count(worker) FROM braidway_chunk", &["0"])).await;
+        seen.cancel();
+    };
+
+    let run = run.workers(4).stop_on(stop.cancelled()).grace(FOREVER);
+    let (report, ()) = tokio::join!(run.into_future(), watch);
+
+    assert_eq!(cut_off(&report.unwrap()), []);
 }
 
 async fn nor_does_a_stop_before_a_full_edge(database: &TestDatabase) {

@@ -1,6 +1,5 @@
 //! When an attempt is asked to end, and when it is dropped.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,6 @@ use braidway::job::{Timeout, Work};
 use braidway::{Engine, Job, JobError, JobRow, JobState, Worker};
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::FutureExt;
-use serde_json::json;
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::script::*;
@@ -17,7 +15,6 @@ on_both_databases!(
     a_trait_object_chooses_its_timeout_and_retry_time,
     a_timeout_fires_during_a_graceful_stop,
     a_finished_worker_is_not_cancelled_while_its_result_waits,
-    a_worker_that_ignores_its_timeout_is_dropped,
 );
 
 async fn a_trait_object_chooses_its_timeout_and_retry_time(database: &TestDatabase) {
@@ -134,25 +131,4 @@ async fn a_finished_worker_is_not_cancelled_while_its_result_waits(database: &Te
             .await,
         ["completed"]
     );
-}
-
-async fn a_worker_that_ignores_its_timeout_is_dropped(database: &TestDatabase) {
-    let work = async |job: Job<Script>| {
-        job.set_output("so far")?;
-        pending().await
-    };
-    let engine = open(
-        database,
-        Engine::builder().job_timeout(Duration::from_millis(1)),
-        work,
-    )
-    .await;
-
-    let job = play(&engine, "").await;
-
-    assert_eq!(
-        errors(&job),
-        ["timed out after 1ms, and was dropped 10s later"]
-    );
-    assert_eq!(metadata(&job), json!({"output": "so far"}));
 }

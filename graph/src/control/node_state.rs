@@ -68,7 +68,7 @@ pub(crate) enum Activity {
 /// A wait for room that ends by itself.
 const TIMED: usize = usize::MAX;
 
-/// What a worker's thread is doing. Only that worker writes them, between batches.
+/// What a worker's thread is doing. Only that worker writes it, between batches.
 #[derive(Default)]
 pub(crate) struct ThreadStatus {
     activity: AtomicU8,

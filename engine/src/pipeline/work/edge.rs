@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use braidway_store::{ClaimedChunk, RunStatus};
+use braidway_store::{Claim, ClaimedChunk, RunStatus};
 use tokio::task::JoinSet;
 
 use super::segment::Route;
@@ -50,11 +50,17 @@ struct Consumer {
 
 pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, Error> {
     let is_ordered = worker.plan().is_ordered(segment);
+    let capacity = worker.plan().edge(segment).map_or(0, |edge| edge.capacity);
+    let most = capacity.min(worker.call.workers);
+    let feed = worker.feed(move |standing| {
+        let waiting = standing.edges.get(&segment).map_or(0, |edge| edge.chunks);
+        waiting < most && (!standing.run.listed || standing.has_splits)
+    });
     let mut consumer = Consumer {
         worker: worker.clone(),
         segment,
         is_ordered,
-        feed: worker.feed(segment, Arc::default()),
+        feed,
         claimed: BTreeMap::new(),
         turn: if is_ordered { 0 } else { i64::MAX },
         commits: 0,
@@ -68,7 +74,7 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
         }
         consumer.commit().await?;
         if is_stopping && (consumer.is_drained() || consumer.follows_a_free_chunk(&standing)) {
-            return Ok(Ended::Drained);
+            return consumer.release().await.map(|()| Ended::Drained);
         }
         let mut joined = tokio::select! {
             Some(joined) = consumer.tasks.join_next() => Some(joined),
@@ -127,6 +133,22 @@ impl Worker {
 }
 
 impl Consumer {
+    /// Gives back the chunks that a stop has left, since other workers' commits may wait for them.
+    async fn release(mut self) -> Result<(), Error> {
+        self.tasks.shutdown().await;
+        let (worker, context) = (&self.worker, &self.worker.context);
+        if !self.claimed.is_empty() {
+            let none = Claim {
+                run: context.run,
+                worker: worker.id,
+                claimed: Some(&[]),
+                limit: 0,
+            };
+            ask!(context, Write, chunks().claim_chunks(none, self.segment))?;
+        }
+        Ok(())
+    }
+
     /// Whether none of its chunks will commit.
     fn is_drained(&self) -> bool {
         let heads = if self.is_ordered { 1 } else { usize::MAX };

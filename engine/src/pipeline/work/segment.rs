@@ -4,14 +4,12 @@
 //! side. So stages never run inside a transaction, nor on tokio's workers.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
+use braidway_store::RunStatus;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::cores::permit_of;
-use super::monitor::Seen;
 use super::worker::Worker;
 use crate::pipeline::commit::Output;
 use crate::pipeline::plan::{Plan, Step};
@@ -42,19 +40,15 @@ struct Traversal {
 }
 
 impl Worker {
-    /// `has_idled` says whether a split of this worker has begun to wait for more records.
-    pub(super) fn feed(&self, segment: u32, has_idled: Arc<AtomicBool>) -> Arc<Feed> {
-        let (call, monitor) = (self.call.clone(), self.monitor.clone());
-        let awaits_input = move || {
-            let Some(Seen { standing, .. }) = monitor.latest().filter(|_| !call.until_idle) else {
-                return false;
-            };
-            let waiting = standing.edges.get(&segment).map_or(0, |edge| edge.chunks);
-            !standing.run.listed
-                || has_idled.load(Relaxed)
-                || (segment > 0 && standing.has_splits && waiting <= call.workers)
-        };
-        Feed::new(self.call.stopping.clone(), awaits_input)
+    /// `awaits_input` says whether the segment has room for chunks that may yet come.
+    pub(super) fn feed(
+        &self,
+        awaits_input: impl Fn(&RunStatus) -> bool + Send + Sync + 'static,
+    ) -> Arc<Feed> {
+        let (monitor, until_idle) = (self.monitor.clone(), self.call.until_idle);
+        Feed::new(self.call.stopping.clone(), move || {
+            !until_idle && (monitor.latest()).is_some_and(|seen| awaits_input(&seen.standing))
+        })
     }
 
     /// `accounting` makes the segment's input, on a thread. Gives `None` if a stop abandons the chunk.

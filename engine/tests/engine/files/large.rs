@@ -21,12 +21,10 @@ on_both_databases!(
     a_half_read_file_goes_on_when_it_is_compressed_or_mended,
     unread_ranges_that_a_change_has_left_alone_load_with_their_keys,
     a_file_may_grow_under_its_readers,
+    a_file_that_changes_under_its_readers_is_never_mixed,
 );
 
-on_sqlite!(
-    a_file_that_changes_under_its_readers_is_never_mixed,
-    a_batch_ends_at_about_half_a_mebibyte,
-);
+on_sqlite!(a_batch_ends_at_about_half_a_mebibyte);
 
 /// With records of 8 KiB, these are four ranges.
 const COUNT: i64 = 800;

@@ -17,10 +17,10 @@ on_both_databases!(
 );
 
 #[cfg(target_os = "linux")]
-on_sqlite!(
-    a_half_line_waits_while_its_file_is_open_for_writing,
-    a_file_that_is_open_for_writing_replaces_no_table,
-);
+on_both_databases!(a_file_that_is_open_for_writing_replaces_no_table);
+
+#[cfg(target_os = "linux")]
+on_sqlite!(a_half_line_waits_while_its_file_is_open_for_writing);
 
 on_sqlite!(
     a_file_that_was_just_written_loads_whole,

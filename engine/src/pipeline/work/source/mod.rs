@@ -41,19 +41,23 @@ pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
         tasks.spawn(reader.clone().read_in_sequence(read.clone()));
         tasks.spawn(reader.clone().read_side_by_side(read));
         tasks.spawn(reader.clone().pack(reads, chunk));
-        tasks.spawn(reader.commit(chunks));
+        tasks.spawn(reader.clone().commit(chunks));
         // Only the commits end for a stop. The others end to start over, or not at all.
         let ended = tasks.join_next().await.expect("it has tasks");
         tasks.shutdown().await;
-        match ended.map_err(|error| worker.lost(error))?? {
-            Ended::Superseded if !worker.call.stopping.is_cancelled() => {}
-            _ => return Ok(Ended::Drained),
+        let ended = ended.map_err(|error| worker.lost(error))??;
+        let goes_on = matches!(ended, Ended::Superseded) && !worker.call.stopping.is_cancelled();
+        // While the edges drain, other workers' commits may wait for these splits.
+        if goes_on || (plan.edge(1).is_some() && !reader.claimed.lock().is_empty()) {
+            ask!(
+                context,
+                Write,
+                splits().release_splits(context.run, worker.id)
+            )?;
+            worker.monitor.touch();
         }
-        ask!(
-            context,
-            Write,
-            splits().release_splits(context.run, worker.id)
-        )?;
-        worker.monitor.touch();
+        if !goes_on {
+            return Ok(Ended::Drained);
+        }
     }
 }

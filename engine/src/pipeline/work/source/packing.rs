@@ -4,6 +4,7 @@
 //! room for it, so small splits share chunks exactly when there is a queue.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
@@ -50,7 +51,11 @@ impl Reader {
         let pack = async move {
             let (mut packing, mut next) = (Packing::default(), None);
             let limits = reader.worker.plan().chunk();
-            let (feed, mut sent) = (reader.worker.feed(0, reader.has_idled.clone()), 0);
+            let (has_idled, ahead, mut sent) = (reader.has_idled.clone(), chunks.downgrade(), 0);
+            let feed = reader.worker.feed(move |standing| {
+                let has_room = ahead.upgrade().is_some_and(|ahead| ahead.capacity() > 0);
+                has_room && (!standing.run.listed || has_idled.load(Relaxed))
+            });
             loop {
                 next = next.and_then(|read| reader.add(&mut packing, read));
                 let is_full = next.is_some() || packing.records >= limits.records;
