@@ -1,4 +1,13 @@
+//! Waiting between the tries of what keeps failing.
+
 use std::time::Duration;
+
+use braidway_admission::internal;
+
+const PAUSES: internal::Backoff = internal::Backoff {
+    first: Duration::from_millis(10),
+    longest: Duration::from_secs(2),
+};
 
 /// Pauses between tries of a call: 10 ms at first, doubling up to 2 s, each cut by up to half at
 /// random so that rivals fall out of step.
@@ -8,14 +17,10 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    const FIRST: Duration = Duration::from_millis(10);
-    const LONGEST: Duration = Duration::from_secs(2);
-
     /// Waits before the next try.
     pub async fn pause(&mut self) {
-        let pause = Self::LONGEST.min(Self::FIRST * (1 << self.tries.min(16)));
         self.tries += 1;
-        tokio::time::sleep(pause.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
+        tokio::time::sleep(PAUSES.after(self.tries)).await;
     }
 
     /// How many pauses there have been.

@@ -97,7 +97,7 @@ pub use supervisor::Panicked;
 pub use jobs::{
     Error, Event, EventKind, Health, QueueEvent, QueueEventKind, Subscription, Timings, Unready,
 };
-pub use panic::{Panic, record_panic};
+pub use panic::record_panic;
 
 // What only `braidway` itself uses. It may change in any release.
 #[doc(hidden)]
@@ -110,4 +110,4 @@ pub use jobs::{
     Subscribers, Wakes, batch_span,
 };
 #[doc(hidden)]
-pub use panic::{catch_panic, catch_panic_in};
+pub use panic::{Panic, catch_panic, catch_panic_in};

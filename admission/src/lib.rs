@@ -122,5 +122,5 @@ pub use wait::until;
 /// What only the other crates of Braidway use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::policy::{Ask, Grant, Permit, PermitSource, Rate, Setback};
+    pub use crate::policy::{Ask, Backoff, Grant, Permit, PermitSource, Rate, Setback};
 }

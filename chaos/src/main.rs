@@ -6,15 +6,14 @@
 
 mod checker;
 mod driver;
+mod error;
 mod journal;
 mod sql;
 mod worker;
 
-use std::error::Error;
-
 use clap::Parser;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+use self::error::Result;
 
 #[derive(Parser)]
 enum Role {

@@ -117,6 +117,7 @@ mod random;
 mod run;
 mod scratch;
 mod table;
+mod walk;
 mod workflow;
 
 pub use braidway_migrations as migrations;
@@ -165,6 +166,7 @@ pub use self::{
         SplitRow, Splits, StoredReject, Tally, Terms,
     },
     table::{Blame, Key, Keyed, Rows, Tables, UnfitRow, Upsert},
+    walk::count_some_none,
     workflow::{
         COMPENSATED, ChildOutcomes, ChildRow, NewWait, RecordOwner, StepOrder, WaitProgress,
         WaitStatus, Workflows,

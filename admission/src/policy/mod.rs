@@ -19,14 +19,15 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::{broker::Broker, rate::LocalRate};
 pub use self::{
+    backoff::Backoff,
     broker::Permit,
     calls::{Calls, InvalidCalls},
     limit::Limit,
     rate::Rate,
     source::{Ask, Grant, PermitSource},
 };
+use self::{broker::Broker, rate::LocalRate};
 use crate::slots::{Slot, Slots};
 
 /// Applies [`Calls`] to any future, as async stages do. Clones share their concurrency and their

@@ -5,8 +5,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{CONCURRENCY, CONCURRENCY_PER_TENANT, Job, LIMITED, RATE, Verdict};
-use crate::Result;
+use super::limits::{CONCURRENCY, CONCURRENCY_PER_TENANT, RATE};
+use super::rows::Job;
+use super::verdict::{LIMITED, Verdict};
+use crate::error::Result;
 use crate::journal::Entry;
 use crate::sql::Database;
 

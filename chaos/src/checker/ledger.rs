@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::pipelines::{BALANCES, ONCE};
-use super::{Verdict, lines};
-use crate::Result;
+use super::rows::lines;
+use super::verdict::{BALANCES, ONCE, Verdict};
+use crate::error::Result;
 use crate::sql::Database;
 
 /// The amount that the stage after the durable edge rejects.

@@ -4,37 +4,25 @@
 
 mod history;
 pub(crate) mod ledger;
+pub(crate) mod limits;
 mod orders;
 pub(crate) mod periodic;
 mod pipelines;
+mod rows;
 pub(crate) mod streams;
 mod verdict;
 
 use std::ops::Range;
-use std::time::Duration;
 
 pub(crate) use self::pipelines::audit;
+use self::rows::{Job, lines};
 use self::streams::Fed;
 pub(crate) use self::verdict::Verdict;
-use crate::Result;
+use crate::error::Result;
 use crate::journal::Entry;
 use crate::sql::Database;
 
-/// The limits of the queue `narrow`.
-pub(crate) const CONCURRENCY: usize = 3;
-pub(crate) const CONCURRENCY_PER_TENANT: usize = 2;
-
-/// The starts in a second of the queue `paced`.
-pub(crate) const RATE: usize = 20;
-
-/// The concurrency of each service that a pipeline calls, for all processes together.
-pub(crate) const CALLS: usize = 4;
-
-/// The interval of the periodic job `tick`.
-pub(crate) const TICK: Duration = Duration::from_millis(250);
-
 pub(crate) const ENOUGH: &str = "enough work is done to prove something";
-const LIMITED: &str = "no limit is exceeded";
 
 /// A run proves nothing unless it has some of each.
 const REQUIRED: [&str; 22] = [
@@ -62,15 +50,6 @@ const REQUIRED: [&str; 22] = [
     "waived: updates found out of order",
 ];
 
-struct Job {
-    id: String,
-    kind: String,
-    queue: String,
-    state: String,
-    key: i64,
-    tenant: String,
-}
-
 pub(crate) async fn prepare(database: &Database) -> Result {
     let (serial, triggers) = match database.is_postgres() {
         true => ("bigserial", include_str!("postgres.sql")),
@@ -79,11 +58,6 @@ pub(crate) async fn prepare(database: &Database) -> Result {
     let tables = include_str!("tables.sql").replace("{serial}", serial);
     database.rows(&(tables + triggers)).await?;
     periodic::prepare(database).await
-}
-
-async fn lines(database: &Database, sql: &str) -> Result<Vec<String>> {
-    let rows = database.rows(sql).await?;
-    Ok(rows.iter().map(|row| row.join(" ")).collect())
 }
 
 /// What must be done before the random faults begin, and is not.

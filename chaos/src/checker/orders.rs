@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Job, Verdict, lines};
-use crate::Result;
+use super::rows::{Job, lines};
+use super::verdict::Verdict;
+use crate::error::Result;
 use crate::journal::Entry;
 use crate::sql::Database;
 

@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
-use super::{Job, TICK, Verdict, lines};
-use crate::Result;
+use super::limits::TICK;
+use super::rows::{Job, lines};
+use super::verdict::Verdict;
+use crate::error::Result;
 use crate::sql::Database;
 
 const ONCE: &str = "each periodic occurrence is inserted once";

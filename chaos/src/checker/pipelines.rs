@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{CALLS, LIMITED, Verdict, lines, streams};
-use crate::Result;
+use super::limits::CALLS;
+use super::rows::lines;
+use super::streams;
+use super::verdict::{BALANCES, LIMITED, ONCE, Verdict};
+use crate::error::Result;
 use crate::journal::Entry;
 use crate::sql::Database;
-
-pub(super) const BALANCES: &str = "every pipeline account balances";
-pub(super) const ONCE: &str = "each item is written or rejected once";
 
 /// The runs whose counts differ from each other, or from the rows that they count. An inbox's items
 /// are numbered from 1, and removed some time after they have been read.

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use super::pipelines::ONCE;
-use super::{Verdict, lines};
-use crate::Result;
+use super::rows::lines;
+use super::verdict::{ONCE, Verdict};
+use crate::error::Result;
 use crate::sql::Database;
 
 pub(crate) const PARTITIONS: u64 = 5;

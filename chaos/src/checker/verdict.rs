@@ -3,6 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+// The promises that more than one check looks at.
+pub(super) const BALANCES: &str = "every pipeline account balances";
+pub(super) const ONCE: &str = "each item is written or rejected once";
+pub(super) const LIMITED: &str = "no limit is exceeded";
+
 /// How many breaches of one promise are shown.
 const SHOWN: usize = 8;
 

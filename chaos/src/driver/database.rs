@@ -11,8 +11,8 @@ use sqlx::{Connection, SqliteConnection};
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use super::{LONG_STALL, Run, linger, until_none};
-use crate::Result;
+use super::run::{LONG_STALL, Run, linger, until_none};
+use crate::error::Result;
 
 pub(super) async fn harm(run: &Run, mut rng: Rng) -> Result {
     let postgres = run.database.is_postgres();

@@ -5,9 +5,9 @@
 use std::slice;
 
 use super::process::Seat;
-use super::{Run, WORKERS, until_none};
-use crate::Result;
+use super::run::{Run, WORKERS, until_none};
 use crate::checker;
+use crate::error::Result;
 
 /// Gives what did not happen.
 pub(super) async fn perform(run: &Run, seats: &mut [Seat<'_>]) -> Result<Vec<String>> {

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use fastrand::Rng;
 
-use super::{Run, linger};
-use crate::Result;
+use super::run::{Run, linger};
 use crate::checker::streams::{Fed, key};
+use crate::error::Result;
 
 /// The records in each of the folder's files, once the next has been begun.
 const FILE: u64 = 40;

@@ -9,10 +9,9 @@ mod drills;
 mod feed;
 mod network;
 mod process;
+mod run;
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -24,139 +23,13 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use self::process::Seat;
+pub(crate) use self::run::Options;
+use self::run::{Run, WORKERS, until_none};
 use crate::checker::streams::Fed;
-use crate::checker::{self, Verdict, ledger, periodic};
+use crate::checker::{self, Verdict, periodic};
+use crate::error::Result;
+use crate::journal;
 use crate::sql::Database;
-use crate::{Result, journal};
-
-const WORKERS: usize = 3;
-
-/// Far above what recovery needs; it only turns a hang into a violation.
-const PATIENCE: Duration = Duration::from_secs(90);
-
-/// Longer than the 30 s that the engine gives a call, and PostgreSQL an idle transaction.
-const LONG_STALL: Duration = Duration::from_secs(35);
-
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    #[arg(long)]
-    seed: u64,
-    #[arg(long)]
-    seconds: u64,
-    #[arg(long)]
-    faults: Option<usize>,
-    #[arg(long)]
-    url: String,
-    /// For the journal, the pipelines' inputs and the workers' other files.
-    #[arg(long)]
-    folder: PathBuf,
-    /// A tmpfs that holds the database and nothing else.
-    #[arg(long)]
-    volume: Option<PathBuf>,
-    #[arg(long, requires = "cluster")]
-    pg_ctl: Option<PathBuf>,
-    /// The data folder of a PostgreSQL that may be crashed.
-    #[arg(long)]
-    cluster: Option<PathBuf>,
-}
-
-/// What the tracks share.
-struct Run {
-    options: Options,
-    database: Database,
-    /// The clock of all processes on SQLite, which share a machine.
-    clock: SkewedClock,
-    faults: Arc<Mutex<BTreeMap<String, usize>>>,
-    /// When the random faults began.
-    started: Mutex<Instant>,
-    /// Whether enough work has been done since.
-    progressed: AtomicBool,
-}
-
-impl Run {
-    fn count(&self, fault: &str) {
-        *self.faults.lock().entry(fault.to_owned()).or_default() += 1;
-    }
-
-    fn total(&self) -> usize {
-        self.faults.lock().values().sum()
-    }
-
-    /// Whether `share` of the time, or of the faults, has been used.
-    fn has_spent(&self, share: f64) -> bool {
-        let Options {
-            seconds, faults, ..
-        } = self.options;
-        faults.is_some_and(|most| self.total() as f64 >= most as f64 * share)
-            || self.started.lock().elapsed().as_secs_f64() >= seconds as f64 * share
-    }
-
-    fn is_half_over(&self) -> bool {
-        self.has_spent(0.5)
-    }
-
-    fn is_over(&self) -> bool {
-        let stuck = self.started.lock().elapsed() > PATIENCE;
-        self.has_spent(1.0) && (self.progressed.load(Relaxed) || stuck)
-    }
-
-    /// About how long the faults will last. At least four come in a second.
-    fn seconds(&self) -> usize {
-        let for_faults = self.options.faults.unwrap_or(usize::MAX) / 4;
-        for_faults.min(self.options.seconds as usize)
-    }
-
-    /// Whether there is time for stalls that outlast the engine's deadlines.
-    fn is_long(&self) -> bool {
-        self.seconds() >= 120
-    }
-
-    /// Writes about what its slow stage can load during the faults, and is quick to load after.
-    fn write_ledger(&self) -> Result<usize> {
-        let rows = (self.seconds().min(500) + 5) * 10;
-        let ledger = self.options.folder.join("ledger.csv");
-        let draft = ledger.with_extension("draft");
-        std::fs::write(&draft, ledger::text(rows))?;
-        std::fs::rename(draft, ledger)?;
-        Ok(rows)
-    }
-
-    fn journal(&self) -> PathBuf {
-        self.options.folder.join("journal")
-    }
-
-    /// The living workers that have not noted `event`.
-    fn silent(&self, seats: &[Seat<'_>], event: &str) -> Result<Vec<String>> {
-        let mut journal = journal::read(&self.journal())?;
-        journal.retain(|entry| entry.event == event);
-        let names = seats.iter().map(Seat::name);
-        let silent = names.filter(|name| !journal.iter().any(|entry| entry.worker == *name));
-        Ok(silent
-            .map(|name| format!("{name} is not {event}"))
-            .collect())
-    }
-
-    async fn hear(&self, seats: &[Seat<'_>], event: &str) -> Result<Vec<String>> {
-        until_none(async || self.silent(seats, event)).await
-    }
-}
-
-/// Sleeps for up to `most` milliseconds.
-async fn linger(rng: &mut Rng, most: u64) {
-    sleep(Duration::from_millis(rng.u64(most / 10..most))).await;
-}
-
-/// Waits until `look` finds nothing, or gives what it still finds when patience runs out.
-async fn until_none(mut look: impl AsyncFnMut() -> Result<Vec<String>>) -> Result<Vec<String>> {
-    let give_up = Instant::now() + PATIENCE;
-    loop {
-        let found = look().await?;
-        if found.is_empty() || Instant::now() > give_up {
-            return Ok(found);
-        }
-        sleep(Duration::from_millis(200)).await;
-    }
-}
 
 pub(crate) async fn run(options: Options) -> Result {
     let mut rng = Rng::with_seed(options.seed);

@@ -6,7 +6,7 @@ use braidway_testbed::{Fault, Moment, Proxy, Target};
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
-use super::{LONG_STALL, Run, linger};
+use super::run::{LONG_STALL, Run, linger};
 
 pub(super) async fn harm(run: &Run, proxy: &Proxy, mut rng: Rng) {
     let mut until_long_stall = rng.u32(5..60);

@@ -9,10 +9,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Run, WORKERS, linger};
-use crate::Result;
+use super::run::{Run, WORKERS, linger, until_none};
+use crate::error::Result;
+use crate::journal;
 
-/// A place for one worker. Like a service manager, it starts another when that one has gone.
+/// A slot for one worker. Like a service manager, it starts another when that one has gone.
 pub(super) struct Seat<'a> {
     run: &'a Run,
     index: usize,
@@ -154,5 +155,22 @@ impl<'a> Seat<'a> {
         tokio::time::sleep(std::time::Duration::from_millis(least)).await;
         linger(&mut self.rng, more).await;
         self.signal(Signal::CONT)
+    }
+}
+
+impl Run {
+    /// The living workers that have not noted `event`.
+    pub(super) fn silent(&self, seats: &[Seat<'_>], event: &str) -> Result<Vec<String>> {
+        let mut journal = journal::read(&self.journal())?;
+        journal.retain(|entry| entry.event == event);
+        let names = seats.iter().map(Seat::name);
+        let silent = names.filter(|name| !journal.iter().any(|entry| entry.worker == *name));
+        Ok(silent
+            .map(|name| format!("{name} is not {event}"))
+            .collect())
+    }
+
+    pub(super) async fn hear(&self, seats: &[Seat<'_>], event: &str) -> Result<Vec<String>> {
+        until_none(async || self.silent(seats, event)).await
     }
 }

@@ -10,8 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use super::jobs::{Credit, Flow, Nudge, Pay, Plain, Probe, Single, Straggle};
 use super::pipeline::{self, Item};
-use super::{Options, PAUSE, SLOTS};
-use crate::Result;
+use super::state::{Options, PAUSE, SLOTS};
+use crate::error::Result;
 use crate::journal::note;
 
 /// An order's key is its process's number times this, plus a count.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Barrier;
 use tokio::time::sleep;
 
-use super::{SLOTS, panics};
+use super::panics;
+use super::state::SLOTS;
 use crate::journal::note;
 
 macro_rules! kinds {

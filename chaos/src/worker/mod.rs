@@ -7,13 +7,12 @@ mod inserter;
 mod jobs;
 mod panics;
 mod pipeline;
+mod state;
 mod streams;
 mod topic;
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use braidway::batch::TransactionalOptions;
 use braidway::maintenance::Maintenance;
@@ -23,34 +22,11 @@ use braidway::{Builder, Engine, Limit};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
-use crate::checker::{CONCURRENCY, CONCURRENCY_PER_TENANT, RATE, TICK};
-use crate::{Result, journal};
-
-/// The workers of the queue that only one process serves.
-const SLOTS: usize = 4;
-
-const SECOND: Duration = Duration::from_secs(1);
-const PAUSE: Duration = Duration::from_millis(200);
-
-/// Whether the faults have stopped.
-static QUIET: AtomicBool = AtomicBool::new(false);
-
-fn is_quiet() -> bool {
-    QUIET.load(Relaxed)
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    url: String,
-    journal: PathBuf,
-    /// The folder in which the pipelines' inputs appear.
-    inputs: PathBuf,
-    /// The queue that only this process and its successors serve.
-    queue: String,
-    /// Unlike that of any other process in the run.
-    number: i64,
-    seed: u64,
-}
+pub(crate) use self::state::Options;
+use self::state::{PAUSE, QUIET, SECOND, SLOTS, is_quiet};
+use crate::checker::limits::{CONCURRENCY, CONCURRENCY_PER_TENANT, RATE, TICK};
+use crate::error::Result;
+use crate::journal;
 
 pub(crate) async fn run(options: Options) -> Result {
     journal::open(&options.journal, &format!("w{}", options.number))?;

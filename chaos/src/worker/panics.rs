@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber, field::Field};
 
-use crate::Result;
+use crate::error::Result;
 use crate::journal::note;
 
 static ARMED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());

@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::{PAUSE, SECOND, is_quiet, streams};
-use crate::checker::{CALLS, ledger};
+use super::state::{PAUSE, SECOND, is_quiet};
+use super::streams;
+use crate::checker::ledger;
+use crate::checker::limits::CALLS;
 use crate::journal::note;
 
 pub(super) const NAME: &str = "items";

@@ -9,9 +9,9 @@ use braidway::{BoxError, Csv, Engine, Pipeline, Table, Transaction};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use super::state::{PAUSE, is_quiet};
 use super::topic::{Topic, Update};
-use super::{PAUSE, is_quiet};
-use crate::Result;
+use crate::error::Result;
 
 /// An update, with the number of the process that read it.
 #[derive(Clone, Serialize, Deserialize)]

@@ -47,7 +47,7 @@ async fn a_step_reads_only_the_splits_at_the_front(database: &TestDatabase) {
             .claim_splits(claim, Some(1 << 20))
             .await
             .unwrap();
-        let standing = session
+        let status = session
             .runs()
             .run_status(run, worker)
             .await
@@ -57,7 +57,7 @@ async fn a_step_reads_only_the_splits_at_the_front(database: &TestDatabase) {
         let cost = Cost::so_far(&mut tx, "braidway_split").await.since(before);
         tx.rollback().await.unwrap();
 
-        assert_eq!((claimed.len(), standing.next_in_sequence), (256, Some(514)));
+        assert_eq!((claimed.len(), status.next_in_sequence), (256, Some(514)));
         assert!(cost.rows < 5000, "{cost:?} with statistics {statistics}");
         database.sql("ANALYZE braidway_split").await;
     }

@@ -10,6 +10,7 @@ mod claim;
 mod permit;
 mod phrases;
 mod scope;
+mod start;
 mod throttled;
 mod turns;
 mod upkeep;

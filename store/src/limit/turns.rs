@@ -5,8 +5,8 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::Limit;
-use super::claim::LimitedClaim;
 use super::scope::Scope;
+use super::start::LimitedClaim;
 use super::throttled::{FRONT, still_throttled};
 use crate::{Error, JobRow, Process};
 

@@ -15,6 +15,7 @@ mod counts;
 mod file;
 mod ledger;
 mod listing;
+mod lock;
 mod progress;
 mod reading;
 mod reject;

@@ -32,7 +32,7 @@ struct Stored {
     split: i64,
     edge: String,
     cause: String,
-    replay: Vec<u8>,
+    retry_input: Vec<u8>,
 }
 
 impl Reject {
@@ -51,12 +51,12 @@ impl Reject {
     /// Adds the row of its split, the edge that begins its segment, its cause, and what that
     /// segment needs to make the item again.
     #[doc(hidden)]
-    pub fn with_origin(self, split: i64, edge: &str, cause: &str, replay: Vec<u8>) -> Self {
+    pub fn with_origin(self, split: i64, edge: &str, cause: &str, retry_input: Vec<u8>) -> Self {
         let stored = Stored {
             split,
             edge: edge.to_owned(),
             cause: diagnostic::escape(cause),
-            replay,
+            retry_input,
         };
         Self { stored, ..self }
     }
@@ -64,7 +64,7 @@ impl Reject {
     /// About how many bytes it takes to store.
     #[doc(hidden)]
     pub fn size(&self) -> usize {
-        self.content.len() + self.reason.len() + self.stored.replay.len()
+        self.content.len() + self.reason.len() + self.stored.retry_input.len()
     }
 }
 
@@ -100,8 +100,8 @@ struct Row<'a> {
     content: &'a str,
     reason: &'a str,
     edge: &'a str,
-    #[serde(serialize_with = "blob")]
-    replay: &'a [u8],
+    #[serde(rename = "replay", serialize_with = "blob")]
+    retry_input: &'a [u8],
 }
 
 fn blob<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
@@ -123,7 +123,7 @@ impl Rejects<'_, '_> {
                 content: &reject.content,
                 reason: &reject.reason,
                 edge: &reject.stored.edge,
-                replay: &reject.stored.replay,
+                retry_input: &reject.stored.retry_input,
             };
             rows.push(&stored)
                 .map_err(|unfit| sqlx::Error::Encode(unfit.into()))?;

@@ -32,7 +32,7 @@ pub struct StoredReject {
     /// Whether its retry may overwrite rows.
     pub overwrite: bool,
     /// What its segment needs.
-    pub replay: Vec<u8>,
+    pub retry_input: Vec<u8>,
 }
 
 /// Which of a run's rejects to mark.
@@ -40,7 +40,7 @@ pub struct StoredReject {
 pub enum Marking<'a> {
     /// All of them.
     All,
-    /// These rows, each with new content and a new replay, which begins at the source.
+    /// These rows, each with new content and a new retry input, which begins at the source.
     Mended(&'a [(i64, String, Vec<u8>)]),
 }
 
@@ -72,14 +72,14 @@ impl Rejects<'_, '_> {
                 let sql = format!(
                     "{mark}, content = $5, replay = $6, edge = '' WHERE id = $4 AND run_id = $1"
                 );
-                for (id, content, replay) in rejects {
+                for (id, content, retry_input) in rejects {
                     let query = tx
                         .query(&sql)
                         .bind(run.0)
                         .bind(row.revision)
                         .bind(overwrite);
                     let query = query.bind(*id).bind(diagnostic::escape(content));
-                    marked += query.bind(&**replay).execute().await?;
+                    marked += query.bind(&**retry_input).execute().await?;
                 }
             }
         }
@@ -214,14 +214,14 @@ fn page(dialect: &Dialect, condition: &str, order: &str) -> String {
 }
 
 async fn fetch(query: Query<'_>) -> Result<Vec<StoredReject>, Error> {
-    let reject = |(id, stage, edge, split, marked, overwrite, replay)| StoredReject {
+    let reject = |(id, stage, edge, split, marked, overwrite, retry_input)| StoredReject {
         id,
         stage,
         edge,
         split,
         marked,
         overwrite,
-        replay,
+        retry_input,
     };
     Ok(query.fetch().await?.into_iter().map(reject).collect())
 }

@@ -3,7 +3,6 @@
 
 mod cell;
 mod fields;
-mod finite;
 mod fit;
 mod keyset;
 pub(crate) mod load;

@@ -6,8 +6,8 @@ use std::fmt;
 use serde::ser::{Impossible, Serialize, Serializer};
 
 use super::cell::{Cell, Form, Kinds};
-use super::finite::Finite;
 use super::values::Values;
+use crate::walk::{check_finite, is_json};
 
 /// Adds a value's cell, and returns its kind.
 #[inline]
@@ -15,14 +15,14 @@ pub(super) fn write<T: ?Sized + Serialize>(
     value: &T,
     values: &mut Values,
 ) -> Result<Kinds, String> {
-    let is_json = is_json::<T>();
+    let is_json = is_json(type_name::<T>());
     match value.serialize(Scalar { values, is_json }) {
         Ok(kind) => Ok(kind),
         Err(NoScalar::Unfit(why)) => Err(why),
         Err(NoScalar::Compound) => {
             let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
             if json.contains("null") {
-                value.serialize(Finite).map_err(|error| error.to_string())?;
+                check_finite(value).map_err(|error| error.to_string())?;
             }
             let name = type_name::<T>().trim_end_matches('>');
             let is_bytes = name.ends_with("Vec<u8") || name.contains("[u8");
@@ -34,14 +34,6 @@ pub(super) fn write<T: ?Sized + Serialize>(
             values.push(Cell::Text(&json, form)).map(|()| Kinds::JSON)
         }
     }
-}
-
-/// Whether `T` is a `serde_json::Value`, or points to one. A serializer is told nothing of that.
-#[inline(always)]
-fn is_json<T: ?Sized>() -> bool {
-    let name = type_name::<T>();
-    let pointee = name.strip_suffix(">").unwrap_or(name);
-    pointee.ends_with(type_name::<serde_json::Value>())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +64,7 @@ impl Scalar<'_> {
 
     #[inline(always)]
     fn inner<T: ?Sized + Serialize>(self, value: &T) -> Result<Kinds, NoScalar> {
-        let is_json = is_json::<T>();
+        let is_json = is_json(type_name::<T>());
         value.serialize(Self { is_json, ..self })
     }
 

@@ -7,10 +7,12 @@
 use std::collections::BTreeSet;
 
 use super::Workflows;
-use super::wake::BATCH;
 use crate::dialect::Dialect;
 use crate::id::id_list;
 use crate::{COMPENSATED, Error, JobId, JobRow, Jobs};
+
+/// The most workflows that one look sweeps, or wakes. The next look takes the rest.
+pub(super) const BATCH: i64 = 10_000;
 
 /// The condition that `job` will never hear from its children. One that is only discarded may be
 /// retried, and will then want them.

@@ -11,12 +11,10 @@
 use std::collections::BTreeSet;
 
 use super::Workflows;
+use super::aftermath::BATCH;
 use crate::dialect::Dialect;
 use crate::id::id_list;
 use crate::{Error, JobId, Notification, SCHEDULE_AHEAD};
-
-/// The most parents that one look wakes. The next look takes the rest.
-pub(crate) const BATCH: i64 = 10_000;
 
 impl Workflows<'_, '_> {
     /// Brings each of these jobs that is suspended forward to when one of its waits can end.

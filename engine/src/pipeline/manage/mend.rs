@@ -95,7 +95,7 @@ impl Engine {
                         "include one that is damaged; restore `braidway_reject` from a backup",
                     )
                 };
-                let retry = RetryInput::decode(&row.replay, &row.edge).ok_or_else(damaged)?;
+                let retry = RetryInput::decode(&row.retry_input, &row.edge).ok_or_else(damaged)?;
                 if file.is_none() || retry.file.as_deref() == file {
                     page.push((row, retry));
                 }
@@ -156,7 +156,7 @@ impl Mended<'_> {
         let (mut rejects, mut bytes) = (Vec::new(), 0);
         let mut stored = pin!(engine.rejected(run.id, self.file));
         while let Some(reject) = stored.try_next().await? {
-            bytes += reject.row.replay.len();
+            bytes += reject.row.retry_input.len();
             if bytes > 8 * MAX_BYTES {
                 return Err(unfit(
                     "they are too many; mend one input file's at a time".to_owned(),

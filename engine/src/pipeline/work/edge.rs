@@ -52,9 +52,9 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
     let is_ordered = worker.plan().is_ordered(segment);
     let capacity = worker.plan().edge(segment).map_or(0, |edge| edge.capacity);
     let most = capacity.min(worker.call.workers);
-    let feed = worker.feed(move |standing| {
-        let waiting = standing.edges.get(&segment).map_or(0, |edge| edge.chunks);
-        waiting < most && (!standing.run.listed || standing.has_splits)
+    let feed = worker.feed(move |status| {
+        let waiting = status.edges.get(&segment).map_or(0, |edge| edge.chunks);
+        waiting < most && (!status.run.listed || status.has_splits)
     });
     let mut consumer = Consumer {
         worker: worker.clone(),
@@ -68,17 +68,17 @@ pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, 
     };
     let stopping = &worker.call.stopping;
     loop {
-        let (standing, is_stopping) = (worker.monitor.current().await, stopping.is_cancelled());
+        let (status, is_stopping) = (worker.monitor.current().await, stopping.is_cancelled());
         if !is_stopping {
-            consumer.claim(&standing).await?;
+            consumer.claim(&status).await?;
         }
         consumer.commit().await?;
-        if is_stopping && (consumer.is_drained() || consumer.follows_a_free_chunk(&standing)) {
+        if is_stopping && (consumer.is_drained() || consumer.follows_a_free_chunk(&status)) {
             return consumer.release().await.map(|()| Ended::Drained);
         }
         let mut joined = tokio::select! {
             Some(joined) = consumer.tasks.join_next() => Some(joined),
-            _ = worker.monitor.after(&standing) => None,
+            _ = worker.monitor.after(&status) => None,
             () = stopping.cancelled(), if !is_stopping => None,
         };
         while let Some(event) = joined {
@@ -155,8 +155,8 @@ impl Consumer {
         (self.claimed.values().take(heads)).all(|state| matches!(state, State::Abandoned))
     }
 
-    fn follows_a_free_chunk(&self, standing: &RunStatus) -> bool {
-        let free = standing
+    fn follows_a_free_chunk(&self, status: &RunStatus) -> bool {
+        let free = status
             .edges
             .get(&self.segment)
             .and_then(|edge| edge.first_free);
@@ -164,19 +164,19 @@ impl Consumer {
         self.is_ordered && free.zip(first).is_some_and(|(free, &first)| free < first)
     }
 
-    async fn claim(&mut self, standing: &RunStatus) -> Result<(), Error> {
+    async fn claim(&mut self, status: &RunStatus) -> Result<(), Error> {
         let (worker, context) = (&self.worker, &self.worker.context);
-        let is_free = standing
+        let is_free = status
             .edges
             .get(&self.segment)
             .is_some_and(|edge| edge.first_free.is_some());
-        let has_room = worker.room_after(self.segment, standing) > 0;
+        let has_room = worker.room_after(self.segment, status) > 0;
         let share = worker.call.workers.saturating_sub(self.claimed.len());
         let limit = match is_free && has_room {
             true => share,
             false => 0,
         };
-        let limit = limit.max(self.follows_a_free_chunk(standing).into());
+        let limit = limit.max(self.follows_a_free_chunk(status).into());
         if limit > 0 {
             let claimed = Vec::from_iter(self.claimed.keys().copied());
             let claim = worker.claims(&claimed, limit);

@@ -127,7 +127,7 @@ async fn watch(execution: Weak<Execution>, store: Store, nudge: Arc<Notify>) {
         let mut busy = execution.monitors();
         busy.retain(|monitor| {
             let latest = monitor.latest();
-            latest.is_some_and(|seen| seen.standing.workers > 1 && seen.at.elapsed() < BUSY)
+            latest.is_some_and(|seen| seen.status.workers > 1 && seen.at.elapsed() < BUSY)
         });
         // A failure is made up for by the next look, and a worker reports one of its own.
         if Instant::now() >= due {
@@ -163,7 +163,7 @@ async fn compare(store: &Store, monitors: &[Arc<Monitor>]) -> Result<(), Error> 
         if let Some(seen) = monitor.latest()
             && revisions
                 .get(&monitor.run)
-                .is_none_or(|&now| now > seen.standing.run.revision)
+                .is_none_or(|&now| now > seen.status.run.revision)
         {
             monitor.touch();
         }

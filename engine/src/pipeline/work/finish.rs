@@ -22,15 +22,15 @@ const PAUSE: Duration = Duration::from_millis(250);
 const TRIES: u32 = 8;
 
 /// Whether all that has been read has met its fate.
-fn is_settled(standing: &RunStatus) -> bool {
-    standing.run.account.held == 0 && !standing.has_retries && !standing.has_staged
+fn is_settled(status: &RunStatus) -> bool {
+    status.run.account.held == 0 && !status.has_retries && !status.has_staged
 }
 
-fn is_complete(standing: &RunStatus) -> bool {
-    is_settled(standing)
-        && standing.run.listed
-        && !standing.has_splits
-        && standing.run.state == RunState::Running
+fn is_complete(status: &RunStatus) -> bool {
+    is_settled(status)
+        && status.run.listed
+        && !status.has_splits
+        && status.run.state == RunState::Running
 }
 
 /// Without a `lister`, the call reads no input.
@@ -42,8 +42,8 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
     };
     let (mut outcome, mut failures) = (None, 0);
     while !stopping.is_cancelled() {
-        let standing = monitor.current().await;
-        // The standing must show all that the listing has saved.
+        let status = monitor.current().await;
+        // The status must show all that the listing has saved.
         if outcome.is_none()
             && let Some(listed) = done()
         {
@@ -52,33 +52,33 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
             continue;
         }
         let sequence_has_work = match worker.plan().is_ordered(0) {
-            true => standing.sequence_moves,
-            false => standing.sequence_has_work,
+            true => status.sequence_moves,
+            false => status.sequence_has_work,
         };
         // A worker that waits for more never lets go of an idle split.
         let side_has_work = match worker.call.until_idle {
-            true => standing.side_claimed || standing.side_free > 0,
-            false => standing.side_has_work,
+            true => status.side_claimed || status.side_free > 0,
+            false => status.side_has_work,
         };
-        let is_stuck = is_settled(&standing) && !sequence_has_work && !side_has_work;
+        let is_stuck = is_settled(&status) && !sequence_has_work && !side_has_work;
         let is_watching = outcome.is_none() && lister.as_ref().is_some_and(Lister::is_watching);
-        failures = if standing.has_errors { failures } else { 0 };
+        failures = if status.has_errors { failures } else { 0 };
         // What cannot be read holds up all that a watch will find, or only itself.
-        let is_lost = standing.side_failed
-            || (failures >= TRIES && standing.has_failed && worker.plan().is_ordered(0));
+        let is_lost = status.side_failed
+            || (failures >= TRIES && status.has_failed && worker.plan().is_ordered(0));
         let is_clean = outcome
             .as_ref()
             .is_some_and(|it| it.refusals.is_empty() && it.again.is_none());
 
-        if standing.has_staged && standing.is_first {
+        if status.has_staged && status.is_first {
             worker.publish().await?;
-        } else if is_complete(&standing) && (is_clean || lister.is_none()) {
+        } else if is_complete(&status) && (is_clean || lister.is_none()) {
             through_outage(context.store(), || worker.finish()).await?;
             monitor.touch();
         } else if let Some(lister) = &lister
             && is_clean
             && is_stuck
-            && !standing.has_splits
+            && !status.has_splits
         {
             // Another call has begun a listing since this one's, and may never end it.
             lister.again();
@@ -96,10 +96,10 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
                 through_outage(context.store(), || worker.check_files(&problems)).await?;
             }
             // Otherwise a reader has just joined, and has yet to try.
-            if !problems.is_empty() || !standing.has_failed {
+            if !problems.is_empty() || !status.has_failed {
                 return report(problems).map(|()| Ended::Exhausted);
             }
-        } else if is_watching && standing.has_failed {
+        } else if is_watching && status.has_failed {
             stopping
                 .run_until_cancelled(sleep(PAUSE * (1 << failures.min(TRIES))))
                 .await;
@@ -107,7 +107,7 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
             failures += 1;
             monitor.touch();
         }
-        stopping.run_until_cancelled(monitor.after(&standing)).await;
+        stopping.run_until_cancelled(monitor.after(&status)).await;
     }
     Ok(Ended::Drained)
 }
@@ -136,9 +136,9 @@ impl Worker {
         let mut tx = store.begin(Access::Write).await?;
         let mut session = store.join(&mut tx)?;
         session.runs().lock_run(context.run).await?;
-        let standing = session.runs().run_status(context.run, self.id).await?;
+        let status = session.runs().run_status(context.run, self.id).await?;
         drop(session);
-        let Some(standing) = standing.filter(|it| is_complete(it) && it.run.terms == context.terms)
+        let Some(status) = status.filter(|it| is_complete(it) && it.run.terms == context.terms)
         else {
             tx.rollback().await?;
             return Ok(());
@@ -151,7 +151,7 @@ impl Worker {
         }
         for finisher in &self.plan().finishers {
             let finished =
-                panic_to_error(async { finisher(&mut tx, standing.run.account).await }).await;
+                panic_to_error(async { finisher(&mut tx, status.run.account).await }).await;
             finished.map_err(|cause| sink_failed("on_finish", cause))?;
         }
         store.join(&mut tx)?.runs().finish_run(context.run).await?;

@@ -1,8 +1,8 @@
 //! One call's work on one run.
 //!
 //! A worker has a task for the source, one for each durable edge, one for retries and one for the
-//! run's end. They share nothing but the run's [standing](monitor), and each waits for that to show
-//! work for it. The rows decide: a task that acts on a standing that has aged is only fenced.
+//! run's end. They share nothing but the run's [status](monitor), and each waits for that to show
+//! work for it. The rows decide: a task that acts on a status that has aged is only fenced.
 
 mod call;
 mod cores;

@@ -1,6 +1,6 @@
-//! A run's standing, as a worker's tasks wait for it.
+//! A run's status, as a worker's tasks wait for it.
 //!
-//! Whoever knows of a change touches the monitor, and the worker's supervisor then reads the standing
+//! Whoever knows of a change touches the monitor, and the worker's supervisor then reads the status
 //! again. A task is only shown one that was read after the last touch before it asked, so it always
 //! sees its own writes.
 
@@ -21,7 +21,7 @@ pub(super) struct Seen {
     /// How many touches came before it was read.
     touches: u64,
     pub(super) at: Instant,
-    pub(super) standing: Arc<RunStatus>,
+    pub(super) status: Arc<RunStatus>,
 }
 
 impl Monitor {
@@ -41,12 +41,12 @@ impl Monitor {
         self.touches.subscribe()
     }
 
-    /// Shows the tasks a standing that was read after that many `touches`.
-    pub(super) fn show(&self, touches: u64, standing: Arc<RunStatus>) {
+    /// Shows the tasks a status that was read after that many `touches`.
+    pub(super) fn show(&self, touches: u64, status: Arc<RunStatus>) {
         self.latest.send_replace(Some(Seen {
             touches,
             at: Instant::now(),
-            standing,
+            status,
         }));
     }
 
@@ -54,12 +54,12 @@ impl Monitor {
         self.latest.borrow().clone()
     }
 
-    /// Waits for a standing that shows every change so far. It is cancel safe.
+    /// Waits for a status that shows every change so far. It is cancel safe.
     pub(super) async fn current(&self) -> Arc<RunStatus> {
         self.until(|_| true).await
     }
 
-    /// Waits for a standing of which `holds` is true. It is cancel safe.
+    /// Waits for a status of which `holds` is true. It is cancel safe.
     pub(super) async fn until(
         &self,
         mut holds: impl FnMut(&Arc<RunStatus>) -> bool,
@@ -67,9 +67,8 @@ impl Monitor {
         let (touches, mut latest) = (*self.touches.borrow(), self.latest.subscribe());
         loop {
             let seen = latest.borrow_and_update().clone();
-            if let Some(seen) = seen.filter(|seen| seen.touches >= touches && holds(&seen.standing))
-            {
-                return seen.standing;
+            if let Some(seen) = seen.filter(|seen| seen.touches >= touches && holds(&seen.status)) {
+                return seen.status;
             }
             latest
                 .changed()
@@ -78,8 +77,8 @@ impl Monitor {
         }
     }
 
-    /// Waits for a standing that was read after `seen`. It is cancel safe.
+    /// Waits for a status that was read after `seen`. It is cancel safe.
     pub(super) async fn after(&self, seen: &Arc<RunStatus>) -> Arc<RunStatus> {
-        self.until(|standing| !Arc::ptr_eq(standing, seen)).await
+        self.until(|status| !Arc::ptr_eq(status, seen)).await
     }
 }

@@ -20,7 +20,7 @@ pub(super) async fn retry(worker: Arc<Worker>) -> Result<Ended, Error> {
         let next = async {
             worker
                 .monitor
-                .until(|standing| standing.has_retries && standing.is_first)
+                .until(|status| status.has_retries && status.is_first)
                 .await;
             let rejects = ask!(context, Read, rejects().marked_rejects(context.run))?;
             worker.monitor.touch();
@@ -103,7 +103,7 @@ impl Worker {
         };
         let mut inputs = Vec::new();
         for reject in rejects {
-            let Some(input) = RetryInput::decode(&reject.replay, edge) else {
+            let Some(input) = RetryInput::decode(&reject.retry_input, edge) else {
                 ask!(
                     context,
                     Write,

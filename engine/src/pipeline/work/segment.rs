@@ -47,7 +47,7 @@ impl Worker {
     ) -> Arc<Feed> {
         let (monitor, until_idle) = (self.monitor.clone(), self.call.until_idle);
         Feed::new(self.call.stopping.clone(), move || {
-            !until_idle && (monitor.latest()).is_some_and(|seen| awaits_input(&seen.standing))
+            !until_idle && (monitor.latest()).is_some_and(|seen| awaits_input(&seen.status))
         })
     }
 

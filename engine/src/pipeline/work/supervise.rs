@@ -72,10 +72,9 @@ impl Supervisor {
             let seen = *touches.borrow_and_update();
             let is_listed = |lister: &Lister| matches!(lister.state(), ListingState::Done(_));
             let was_listed = self.lister.as_ref().is_none_or(is_listed);
-            let standing = ask!(context, Read, runs().run_status(context.run, worker.id))?;
-            let standing =
-                Arc::new(standing.ok_or_else(|| context.stopped("its run was deleted"))?);
-            let run = &standing.run;
+            let status = ask!(context, Read, runs().run_status(context.run, worker.id))?;
+            let status = Arc::new(status.ok_or_else(|| context.stopped("its run was deleted"))?);
+            let run = &status.run;
             show(run);
             match &run.state {
                 // What had committed before the cancel stands.
@@ -90,7 +89,7 @@ impl Supervisor {
                         "another process has opened its run with other stages, edges or sinks, and carries it on",
                     ));
                 }
-                RunState::Running if standing.is_living && self.membership.is_some() => {}
+                RunState::Running if status.is_living && self.membership.is_some() => {}
                 _ if stopping.is_cancelled() => return Ok(()),
                 RunState::Running => {
                     self.start(run).await?;
@@ -102,10 +101,10 @@ impl Supervisor {
             if let Some(membership) = &self.membership {
                 membership.active.update(run);
             }
-            if standing.workers > 1 {
+            if status.workers > 1 {
                 worker.execution.nudge();
             }
-            monitor.show(seen, standing);
+            monitor.show(seen, status);
 
             loop {
                 let relisted = async { listed.as_mut()?.changed().await.ok() };

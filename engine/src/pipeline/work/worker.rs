@@ -74,8 +74,8 @@ impl Worker {
     }
 
     /// How many more chunks the edge after `segment` takes.
-    pub(super) fn room_after(&self, segment: u32, standing: &RunStatus) -> usize {
-        let waiting = standing
+    pub(super) fn room_after(&self, segment: u32, status: &RunStatus) -> usize {
+        let waiting = status
             .edges
             .get(&(segment + 1))
             .map_or(0, |edge| edge.chunks);

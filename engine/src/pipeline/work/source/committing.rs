@@ -115,15 +115,15 @@ impl Reader {
 
     /// Returns `None` if an earlier split is free, which this worker must then read first.
     async fn wait_for_turn(&self, rank: i64) -> Result<Option<i64>, Error> {
-        let mut standing = self.worker.monitor.current().await;
+        let mut status = self.worker.monitor.current().await;
         loop {
             let reach = self.reach().await?;
             if reach >= rank {
                 return Ok(Some(reach));
-            } else if standing.next_in_sequence.is_some_and(|free| free < rank) {
+            } else if status.next_in_sequence.is_some_and(|free| free < rank) {
                 return Ok(None);
             }
-            standing = self.worker.monitor.after(&standing).await;
+            status = self.worker.monitor.after(&status).await;
         }
     }
 
@@ -134,15 +134,15 @@ impl Reader {
         if worker.plan().edge(1).is_none() {
             return Some(READ_AHEAD);
         }
-        let mut standing = worker.monitor.current().await;
-        while worker.room_after(0, &standing) == 0 {
-            let next = worker.monitor.after(&standing);
+        let mut status = worker.monitor.current().await;
+        while worker.room_after(0, &status) == 0 {
+            let next = worker.monitor.after(&status);
             match worker.call.stopping.run_until_cancelled(next).await {
-                Some(next) => standing = next,
+                Some(next) => status = next,
                 None => return worker.plan().makes_calls(0).then_some(ONTO_EDGE),
             }
         }
-        Some(worker.room_after(0, &standing).min(ONTO_EDGE))
+        Some(worker.room_after(0, &status).min(ONTO_EDGE))
     }
 
     /// One move for each split, to the last of its positions.

@@ -52,9 +52,9 @@ impl Reader {
             let (mut packing, mut next) = (Packing::default(), None);
             let limits = reader.worker.plan().chunk();
             let (has_idled, ahead, mut sent) = (reader.has_idled.clone(), chunks.downgrade(), 0);
-            let feed = reader.worker.feed(move |standing| {
+            let feed = reader.worker.feed(move |status| {
                 let has_room = ahead.upgrade().is_some_and(|ahead| ahead.capacity() > 0);
-                has_room && (!standing.run.listed || has_idled.load(Relaxed))
+                has_room && (!status.run.listed || has_idled.load(Relaxed))
             });
             loop {
                 next = next.and_then(|read| reader.add(&mut packing, read));

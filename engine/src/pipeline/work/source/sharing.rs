@@ -38,8 +38,8 @@ struct Quota {
 
 impl Quota {
     /// Splits are given up for a worker that has joined, or so that overdue ones have a turn.
-    fn new(standing: &RunStatus, has_joined: bool, is_overdue: bool) -> Self {
-        let share = standing.side_splits.div_ceil(standing.readers.max(1));
+    fn new(status: &RunStatus, has_joined: bool, is_overdue: bool) -> Self {
+        let share = status.side_splits.div_ceil(status.readers.max(1));
         let share = (share as usize).min(MOST_OPEN);
         let (keep, fill) = match (has_joined, is_overdue) {
             (true, _) => (share, share),

@@ -4,16 +4,14 @@
 //! and would do so again. Values need not be comparable, so the one that is read back is written once
 //! more, and the two encodings are compared.
 
-mod options;
-
 use std::any::type_name;
 use std::fmt::{self, Display};
 
+use braidway_store::count_some_none;
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use self::options::count_some_none;
 use crate::json;
 
 /// A way of storing values.
