@@ -95,7 +95,7 @@ pub mod testing;
 #[doc(inline)]
 pub use braidway_actors::record_panic;
 #[doc(inline)]
-pub use braidway_actors::{Error as ExecutionError, Event, EventKind, Subscription};
+pub use braidway_actors::{Error as ExecutionError, EventKind};
 pub use braidway_admission as admission;
 pub use braidway_graph as graph;
 pub use braidway_store::{
@@ -105,7 +105,7 @@ pub use braidway_store::{
 pub use builder::{Builder, Migrations};
 pub use engine::Engine;
 pub use error::{BoxError, Error};
-pub use job::{DEFAULT_QUEUE, Insert, InsertOptions, Job, JobArgs, JobError, Worker};
+pub use job::{DEFAULT_QUEUE, InsertOptions, Job, JobArgs, JobError, Worker};
 pub use operation::Operation;
 #[doc(inline)]
 pub use pipeline::{Pipeline, Table};

@@ -82,18 +82,20 @@ pub mod stage;
 mod wait;
 pub mod window;
 
+// Types that calls return, and that nobody has to name.
+#[doc(hidden)]
+pub use crate::{inline::Inline, node::Then, port::IntoIter};
 // For `braidway-actors`, which runs its actors as hosted nodes.
 #[doc(hidden)]
 pub use crate::run::Host;
 pub use crate::{
     build::{Boxed, BuildError, Flow, GraphBuilder, Inlining, Upstream},
     edge::{Edge, Overflow, Sent, TryRecvError},
-    inline::{EmitError, Inline, InlineEmitter},
-    node::{Batch, Batches, Hosted, Then},
+    inline::{EmitError, InlineEmitter},
+    node::{Batch, Batches, Hosted},
     parallel::Parallel,
     placement::{Affinity, Placed, Placement, PlacementStatus},
-    plan::Plan,
-    port::{Emitter, Inlet, IntoIter, Outlet, SendSink, Stamped},
+    port::{Emitter, Inlet, Outlet, SendSink, Stamped},
     report::{
         Account, Cause, EdgeAccount, Failure, NodeAccount, Reaction, ResumeError, StartError,
         State, StopError, Unfinished, Waiting,

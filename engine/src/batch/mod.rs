@@ -14,8 +14,10 @@ mod unbegun;
 pub(crate) use self::gather::BatchWorkers;
 pub use self::gather::{BatchOptions, Outcome};
 pub(crate) use self::open::OpenBatches;
+#[doc(hidden)]
+pub use self::transactional::TransactionalFn;
 pub(crate) use self::transactional::TransactionalWorkers;
-pub use self::transactional::{Item, TransactionalFn, TransactionalOptions};
+pub use self::transactional::{Item, TransactionalOptions};
 #[cfg(doc)]
 use crate::Builder;
 use crate::Error;

@@ -34,14 +34,17 @@ mod manage;
 pub use braidway_graph::concurrent::Calls;
 pub use braidway_store::{Account, Backlog, PartKind, Reject, RejectPage, RunId, RunState};
 
-pub use self::declare::{Complete, FinishFn, Open, Pipeline, Run, Serve, Stateless};
+#[doc(hidden)]
+pub use self::{declare::FinishFn, write::SinkFn};
+
+pub use self::declare::{Complete, Open, Pipeline, Run, Serve, Stateless};
 pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo};
 pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;
 pub use self::write::{
-    CsvFile, DeliveryError, Destination, Items, Jobs, JsonLinesFile, Sink, SinkContext, SinkFn,
-    Slice, Table,
+    CsvFile, DeliveryError, Destination, Items, Jobs, JsonLinesFile, Sink, SinkContext, Slice,
+    Table,
 };
 pub use crate::error::Outage;
 pub use crate::source::effect::Effect;

@@ -126,7 +126,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
 
     /// Whether another call reads this run now, and has not failed to open any of these splits. It
     /// may be able to read them where this one cannot.
-    pub async fn is_shared(&self, splits: &[&Known<P>]) -> Result<bool, BoxError> {
+    pub(super) async fn is_shared(&self, splits: &[&Known<P>]) -> Result<bool, BoxError> {
         let Some(run) = self.run() else {
             return Ok(false);
         };
@@ -139,7 +139,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
 
     /// Whether the run's last call failed with this reason, among any others. A refusal that is to be
     /// made once is repeated until then, since a call may be killed before it fails.
-    pub fn has_reported(&self, reason: &str) -> bool {
+    pub(super) fn has_reported(&self, reason: &str) -> bool {
         let state = self.listing.run.as_ref().map(|run| &run.state);
         matches!(state, Some(RunState::Failed(reasons)) if reasons.contains(reason))
     }

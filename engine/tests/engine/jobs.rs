@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use braidway::event::Subscription;
 use braidway::{
     Builder, Engine, EventKind, InsertOptions, Job, JobArgs, JobError, JobState, Migrations,
-    Subscription,
 };
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde::{Deserialize, Serialize};

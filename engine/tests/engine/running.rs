@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use braidway::event::{QueueEvent, QueueEventKind};
+use braidway::event::{QueueEvent, QueueEventKind, Subscription};
 use braidway::queue::{self, QueueOptions};
 use braidway::{
     Builder, Engine, EventKind, InsertOptions, Job, JobArgs, JobError, JobId, JobState, Running,
-    Subscription,
 };
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::StreamExt;

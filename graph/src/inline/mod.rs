@@ -46,7 +46,7 @@ impl GraphBuilder {
     /// This needs a chain of stages that [fuses](crate::plan#fusion) from the source to a sink,
     /// with no pin or wait strategy, in a graph that neither spreads its threads nor has a failure
     /// handler of its own. Otherwise the source sends into a ring as
-    /// [`single_source`](Self::single_source) does, and the [plan](crate::Plan::fallbacks) says why.
+    /// [`single_source`](Self::single_source) does, and the [plan](crate::plan::Plan::fallbacks) says why.
     pub fn inline_source<T: Send + 'static>(
         &mut self,
         name: impl Into<String>,

@@ -58,9 +58,11 @@ mod groups;
 mod options;
 mod task;
 
+#[doc(hidden)]
+pub use self::branches::OneToMany;
 pub use self::{
     branch::{Branch, On, on},
-    branches::{Branches, OneToMany, one_to_many},
+    branches::{Branches, one_to_many},
     group::{Group, Reason},
     options::{Duplicates, Join, Missing},
 };

@@ -188,6 +188,7 @@ pub enum Transport {
 
 impl Transport {
     /// Whether items queue on the way.
+    #[doc(hidden)]
     pub fn has_ring(self) -> bool {
         matches!(self, Self::Spsc | Self::Mpsc | Self::Evicting)
     }

@@ -12,7 +12,7 @@ pub struct Account {
     /// The nodes, in order of declaration. Sources and merges are left out: the edge after each
     /// is its account.
     pub nodes: Vec<NodeAccount>,
-    /// The edges, in the order of the [`Plan`](crate::Plan). Those into a merge are left out.
+    /// The edges, in the order of the [`Plan`](crate::plan::Plan). Those into a merge are left out.
     pub edges: Vec<EdgeAccount>,
 }
 

@@ -3,9 +3,9 @@
 use std::{sync::mpsc, thread};
 
 use braidway_graph::{
-    Affinity, Batch, Edge, Flow, Graph, GraphBuilder, Overflow, Plan, Wait,
+    Affinity, Batch, Edge, Flow, Graph, GraphBuilder, Overflow, Wait,
     join::{self, Join},
-    plan::{FusionKind, Purpose, Runner, Transport},
+    plan::{FusionKind, Plan, Purpose, Runner, Transport},
 };
 
 pub(crate) fn plan_of(mut graph: GraphBuilder, declare: impl FnOnce(&mut GraphBuilder)) -> Plan {

@@ -3,9 +3,9 @@
 use std::{mem, sync::mpsc};
 
 use braidway_graph::{
-    Account, Batch, Edge, Flow, Graph, GraphBuilder, Inlining, Overflow, Plan,
+    Account, Batch, Edge, Flow, Graph, GraphBuilder, Inlining, Overflow,
     join::{self, Join, Missing},
-    plan::{FusionKind, NodeKind},
+    plan::{FusionKind, NodeKind, Plan},
 };
 use fastrand::Rng;
 
