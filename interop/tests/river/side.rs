@@ -29,7 +29,7 @@ pub(crate) enum Side {
 
 /// A side that works [`Task`]s in [`QUEUES`].
 pub(crate) enum Started {
-    Braidway(Running),
+    Braidway(Box<Running>),
     River(RunHandle),
 }
 
@@ -117,7 +117,7 @@ impl Side {
                     builder = builder.queue(queue, 4);
                 }
                 let engine = builder.open(url).await.unwrap();
-                Started::Braidway(engine.start().await.unwrap())
+                Started::Braidway(Box::new(engine.start().await.unwrap()))
             }
             Self::River(_, river) => {
                 let mut workers = Workers::new();

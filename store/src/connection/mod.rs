@@ -1,4 +1,5 @@
-//! The way from a caller to a connection, which knows no subject.
+//! The way from a caller to a connection, which knows no subject beyond one table that a
+//! replacement must be able to read.
 //!
 //! A [`Store`] lends [`Session`]s. Each has one connection of the current pool, with a lease that
 //! keeps that pool open and a guard by which admission supervises it.

@@ -2,8 +2,8 @@
 //!
 //! A verb formats its statement from one [`Dialect`], and binds whatever its caller supplies. The
 //! phrases here suit any table, and a subject adds those for its own in an `impl Dialect`. Only
-//! where a statement's whole shape differs does a verb call into its subject's `postgres` or
-//! `sqlite`.
+//! where a statement's shape or the driver's types differ does a verb call into its subject's
+//! `postgres` or `sqlite`.
 
 mod json;
 
