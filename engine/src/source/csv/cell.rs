@@ -6,6 +6,8 @@ use std::str::FromStr;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, Deserializer, Visitor};
 
+use super::reading::{Kind, Reading};
+
 /// Why a record does not parse.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ParseError {
@@ -44,11 +46,12 @@ pub(super) struct Cell<'a> {
     pub(super) text: &'a str,
     /// The texts, besides the empty one, that mean "no value".
     pub(super) nulls: &'a [String],
+    pub(super) reading: Option<Reading>,
 }
 
 impl Cell<'_> {
     #[inline]
-    fn is_null(&self) -> bool {
+    pub(super) fn is_null(&self) -> bool {
         self.text.is_empty() || self.nulls.iter().any(|null| null == self.text)
     }
 
@@ -62,11 +65,24 @@ impl Cell<'_> {
         de::Error::custom(format_args!("expected {what}{hint}"))
     }
 
+    /// The number with a decimal point and no grouping, if it is one.
+    #[cold]
+    fn respelt(&self) -> Result<Option<String>, ParseError> {
+        let respelt = Kind::Float.respell(self.text, self.reading);
+        respelt.map_err(de::Error::custom)
+    }
+
     /// Reads any integer, also one that is padded inside its quotes, or passed through a float (`7.0`).
     ///
-    /// `7.000` is refused, because in much of the world it is seven thousand.
+    /// `7.000` is never seven, because in much of the world it is seven thousand.
     fn integer<N: FromStr + Display>(&self, min: N, max: N) -> Result<N, ParseError> {
         let text = self.text.trim();
+        let plain = text.strip_suffix(".0").filter(|_| self.reading.is_none());
+        if let Ok(number) = plain.unwrap_or(text).parse() {
+            return Ok(number);
+        }
+        let respelt = self.respelt()?;
+        let text = respelt.as_deref().unwrap_or(text);
         let whole = text.strip_suffix(".0").or(text.strip_suffix(".00"));
         let number = whole.unwrap_or(text).parse();
         number.map_err(|_| self.expected(format_args!("a whole number from {min} to {max}")))
@@ -104,7 +120,13 @@ macro_rules! floats {
     ($($method:ident $visit:ident $type:ty,)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
-            match self.text.trim().parse::<$type>() {
+            let mut number = self.text.trim().parse::<$type>();
+            if (number.is_err() || self.reading == Some(Reading::DecimalComma))
+                && let Some(respelt) = self.respelt()?
+            {
+                number = respelt.parse();
+            }
+            match number {
                 Ok(number) if number.is_infinite() && self.text.contains(char::is_numeric) => {
                     Err(self.expected(concat!("a number that fits an ", stringify!($type))))
                 }

@@ -1,11 +1,20 @@
 //! The fields of a struct, learnt by watching its `Deserialize` implementation at work.
 
+use std::any::type_name;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem;
 
 use serde::de::value::Error;
-use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, Visitor};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, Error as _, Expected, MapAccess, Visitor,
+};
 use serde::forward_to_deserialize_any;
+
+use super::dates::DateForm;
+use super::reading::Kind;
+
+/// How many wrappers around a field are looked into, since one may contain itself.
+const MAX_WRAPPERS: u8 = 8;
 
 #[derive(Debug)]
 pub(super) struct Field {
@@ -13,6 +22,7 @@ pub(super) struct Field {
     pub(super) names: Vec<&'static str>,
     pub(super) key: Key,
     pub(super) is_option: bool,
+    pub(super) kind: Kind,
 }
 
 /// What tells a struct's visitor which field comes next.
@@ -66,6 +76,7 @@ pub(super) fn fields_of<T: DeserializeOwned>() -> Option<Vec<Field>> {
                 names: vec![name],
                 key: index.map_or(Key::Name(name), Key::Index),
                 is_option: probe.is_option,
+                kind: probe.kind,
             }),
         }
     }
@@ -79,6 +90,8 @@ struct Probe {
     /// Identifies the variant of the visitor's private field enum that `key` selected.
     variant: Option<u64>,
     is_option: bool,
+    kind: Kind,
+    wrappers: u8,
 }
 
 impl Probe {
@@ -88,11 +101,41 @@ impl Probe {
             names: &[],
             variant: None,
             is_option: false,
+            kind: Kind::Text,
+            wrappers: 0,
         };
         // The outcome is always the probe's own error.
         let _ = T::deserialize(&mut probe);
         probe
     }
+
+    /// Whether to look into one more wrapper around the field.
+    fn unwraps(&mut self) -> bool {
+        self.wrappers += 1;
+        self.wrappers <= MAX_WRAPPERS
+    }
+}
+
+/// What a visitor makes of text. Only the libraries' own are known, so a field with a parser of the
+/// user's gets its cell as it was written.
+fn kind_of<'de, V: Visitor<'de>>(visitor: &V) -> Kind {
+    match type_name::<V>().trim_start_matches('<').split("::").next() {
+        Some("jiff" | "chrono" | "time") => {
+            let expecting = (visitor as &dyn Expected).to_string();
+            DateForm::expected_as(&expecting).map_or(Kind::Text, Kind::Date)
+        }
+        Some("rust_decimal") => Kind::Decimal,
+        _ => Kind::Text,
+    }
+}
+
+macro_rules! numbers {
+    ($($kind:ident: $($method:ident)*;)*) => {$($(
+        fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+            self.kind = Kind::$kind;
+            stop()
+        }
+    )*)*};
 }
 
 fn stop<T>() -> Result<T, Error> {
@@ -102,13 +145,23 @@ fn stop<T>() -> Result<T, Error> {
 impl<'de> Deserializer<'de> for &mut Probe {
     type Error = Error;
 
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.kind = kind_of(&visitor);
         stop()
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
-        self.is_option = true;
-        stop()
+    numbers! {
+        Integer: deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128;
+        Integer: deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128;
+        Float: deserialize_f32 deserialize_f64;
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.is_option |= self.wrappers == 0;
+        if self.variant.is_none() || !self.unwraps() {
+            return stop();
+        }
+        visitor.visit_some(self)
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -116,8 +169,7 @@ impl<'de> Deserializer<'de> for &mut Probe {
         _: &'static str,
         visitor: V,
     ) -> Result<V::Value, Error> {
-        // Around a field, a wrapper is not looked into, since it may contain itself.
-        if self.variant.is_some() {
+        if self.variant.is_some() && !self.unwraps() {
             return stop();
         }
         visitor.visit_newtype_struct(self)
@@ -137,8 +189,8 @@ impl<'de> Deserializer<'de> for &mut Probe {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
-        unit unit_struct seq tuple tuple_struct map enum identifier ignored_any
+        bool char str string bytes byte_buf unit unit_struct seq tuple tuple_struct map enum
+        identifier ignored_any
     }
 }
 

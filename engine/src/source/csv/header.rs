@@ -6,58 +6,19 @@ use std::iter;
 use serde::de::DeserializeOwned;
 
 use super::cell::{ParseError, excerpt};
-use super::fields::{Field, fields_of};
+use super::error::{HEAD_LINES, HeaderError, label, list};
+use super::fields::fields_of;
+use super::layout::{Dialect, Layout, row_of};
 use super::names::{Names, nearest};
-use super::records::{Layout, RecordBuffer};
-use super::split::{can_delimit, is_blank, line_starts, span, split, unquote};
-use crate::source::escape::escape_invalid;
+use super::reading::Kind;
+use super::records::RecordBuffer;
+use super::split::{Syntax, can_delimit, cell_texts, is_blank, line_starts, split};
+use super::titles::first_record;
 
 /// The delimiters that are tried, unless one is set or declared.
 pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The header must end within this many bytes of text.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
-/// The header must start within this many lines.
-const HEAD_LINES: usize = 100;
-/// The most columns that a message lists.
-const LISTED_COLUMNS: usize = 40;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum HeaderError {
-    #[error(
-        "rows cannot be read into `{0}`; use a struct with named fields and no `#[serde(flatten)]`"
-    )]
-    NotAStruct(&'static str),
-    #[error("the file is empty; check that it was written or copied in full")]
-    Empty,
-    #[error("this is not text, or it is UTF-16 with no byte-order mark; save it as CSV in UTF-8")]
-    Binary,
-    #[error(
-        "no header ends in the first MiB; check that the file is CSV and its quotes are closed"
-    )]
-    Endless,
-    #[error(
-        "none of the first {HEAD_LINES} lines names a column such as {wanted}, and line {line} has \
-         {found}; add a header, or set the delimiter"
-    )]
-    NotFound {
-        wanted: String,
-        line: u64,
-        found: String,
-    },
-    #[error(
-        "the header on line {line} has no column {missing}; it has {found}; correct the header, or \
-         give the field `#[serde(rename)]`, or `#[serde(default)]` if its column may be absent"
-    )]
-    Missing {
-        line: u64,
-        missing: String,
-        found: String,
-    },
-    #[error("columns {0} and {1} both match the field {2}; rename or remove one")]
-    TwoColumns(String, String, String),
-    #[error("column {0} matches the fields {1} and {2}; spell it exactly as one of them")]
-    TwoFields(String, String, String),
-}
 
 /// The start of a file's text.
 #[derive(Clone, Copy)]
@@ -70,6 +31,8 @@ pub(super) struct Head<'a> {
 /// A record that may be the header.
 struct Candidate {
     line: u64,
+    /// Where it starts.
+    offset: usize,
     delimiter: u8,
     text: Vec<u8>,
     columns: Vec<String>,
@@ -89,22 +52,30 @@ pub(super) struct Body {
 /// Works out how to read `T` from a file, and where its first record is.
 pub(super) fn layout<T: DeserializeOwned>(
     head: Head<'_>,
-    delimiter: Option<u8>,
-    nulls: &[String],
+    dialect: &Dialect,
 ) -> Result<(Layout, Body), HeaderError> {
     let fields = fields_of::<T>().ok_or(HeaderError::NotAStruct(std::any::type_name::<T>()))?;
     let names = Names::new(&fields);
-    let header = find(head, delimiter, &names)?;
-    let columns = assign(&header.columns, &names)?;
-    let layout = Layout {
-        delimiter: header.delimiter,
-        header: header.text.clone(),
-        columns: header.columns.clone(),
-        fields: iter::zip(&fields, &columns)
-            .filter_map(|(field, &column)| Some((field.key, column?)))
-            .collect(),
-        nulls: nulls.to_vec(),
+    let top = top(head, dialect)?;
+    let delimiters = match dialect.delimiter.or(declared_delimiter(head.text)) {
+        Some(delimiter) => vec![delimiter],
+        None => DELIMITERS.to_vec(),
     };
+    let syntaxes = Vec::from_iter(delimiters.into_iter().map(|it| dialect.syntax(it)));
+    let header = match &dialect.columns {
+        Some(columns) => stand_in(head, top, &syntaxes, columns)?,
+        None => find(head, top, &syntaxes, &names)?,
+    };
+    let columns = assign(&header.columns, &names)?;
+    let bound = iter::zip(&fields, &columns).filter_map(|(field, &column)| Some((field, column?)));
+    let bound = Vec::from_iter(bound);
+    let layout = Layout::new(
+        dialect,
+        header.delimiter,
+        &header.text,
+        &header.columns,
+        &bound,
+    );
 
     let mut absent: Vec<_> = iter::zip(&fields, &columns)
         .filter_map(|(field, column)| column.is_none().then_some(field))
@@ -115,7 +86,15 @@ pub(super) fn layout<T: DeserializeOwned>(
             .retain(|field| field.is_option || required.is_some_and(|n| field.names.contains(&n)));
     }
     if absent.is_empty() {
-        return Ok((layout, header.body));
+        return match first_record::<T>(&head.text[top.offset as usize..header.offset], &layout) {
+            Some(index) => Err(HeaderError::RecordAbove {
+                line: top.line + index as u64,
+                header: header.line,
+            }),
+            None => Ok((layout, header.body)),
+        };
+    } else if dialect.columns.is_some() {
+        return Err(HeaderError::Unnamed(label(absent[0])));
     }
     let spare = || {
         header
@@ -134,25 +113,76 @@ pub(super) fn layout<T: DeserializeOwned>(
     })
 }
 
+/// What follows the lines that are to be skipped, and any that declares the delimiter.
+fn top(head: Head<'_>, dialect: &Dialect) -> Result<Body, HeaderError> {
+    let is_declared = declared_delimiter(head.text).is_some();
+    let skipped = dialect.skip_lines.max(is_declared.into());
+    let offset = match iter::once(0).chain(line_starts(head.text)).nth(skipped) {
+        Some(offset) => offset,
+        None if dialect.skip_lines == 0 => head.text.len(),
+        None => return Err(HeaderError::Skipped),
+    };
+    Ok(Body {
+        offset: offset as u64,
+        line: skipped as u64 + 1,
+    })
+}
+
+/// The number and the offset of each of the first lines from `top` on.
+fn first_lines(head: Head<'_>, top: Body) -> impl Iterator<Item = (u64, usize)> {
+    let offset = top.offset as usize;
+    let starts = iter::once(0).chain(line_starts(&head.text[offset..]));
+    iter::zip(top.line.., starts.map(move |start| offset + start)).take(HEAD_LINES)
+}
+
+/// A header for a file that has none, with the delimiter that gives the most lines these columns.
+fn stand_in(
+    head: Head<'_>,
+    top: Body,
+    syntaxes: &[Syntax],
+    columns: &[String],
+) -> Result<Candidate, HeaderError> {
+    let fitting = |syntax: Syntax| {
+        let fits = |&(_, start): &(u64, usize)| {
+            let cells = cell_texts(&head.text[start..], syntax);
+            let beyond = cells.get(columns.len()..);
+            beyond.is_some_and(|beyond| beyond.len() <= 1 && beyond.iter().all(String::is_empty))
+        };
+        first_lines(head, top).filter(fits).count()
+    };
+    let counted = syntaxes.iter().map(|&it| (fitting(it), it.delimiter));
+    let is_empty = head.text[top.offset as usize..].trim_ascii().is_empty();
+    match counted.min_by_key(|&(count, _)| Reverse(count)) {
+        Some((count, delimiter)) if !columns.is_empty() && (count > 0 || is_empty) => {
+            Ok(Candidate {
+                line: top.line,
+                offset: top.offset as usize,
+                delimiter,
+                text: row_of(columns, delimiter),
+                columns: columns.to_vec(),
+                named: 0,
+                body: top,
+            })
+        }
+        _ if head.text.contains(&0) => Err(HeaderError::Binary),
+        _ => Err(HeaderError::Width {
+            columns: columns.len(),
+        }),
+    }
+}
+
 /// The first record that names most of the fields, or else the one that names the most.
 fn find(
     head: Head<'_>,
-    delimiter: Option<u8>,
+    top: Body,
+    syntaxes: &[Syntax],
     names: &Names<'_>,
 ) -> Result<Candidate, HeaderError> {
-    let declared = declared_delimiter(head.text);
-    let delimiters = match delimiter.or(declared) {
-        Some(delimiter) => vec![delimiter],
-        None => DELIMITERS.to_vec(),
-    };
-    let starts = iter::once(0).chain(line_starts(head.text));
-    let lines = iter::zip(1.., starts).take(HEAD_LINES);
-
     let mut best: Option<Candidate> = None;
-    for (line, start) in lines.skip(declared.is_some().into()) {
-        let readings = delimiters
+    for (line, start) in first_lines(head, top) {
+        let readings = syntaxes
             .iter()
-            .map(|&d| candidate(head, line, start, d, names));
+            .map(|&syntax| candidate(head, line, start, syntax, names));
         let reading = readings
             .flatten()
             .min_by_key(|reading| Reverse((reading.named, reading.columns.len())));
@@ -196,24 +226,22 @@ fn candidate(
     head: Head<'_>,
     line: u64,
     start: usize,
-    delimiter: u8,
+    syntax: Syntax,
     names: &Names<'_>,
 ) -> Option<Candidate> {
     let (text, mut ends) = (&head.text[start..], Vec::new());
-    let extent = split(text, delimiter, head.ended, &mut ends).ok()?;
+    let extent = split(text, syntax, head.ended, &mut ends).ok()?;
     if is_blank(text, &ends) {
         return None;
     }
-    let columns: Vec<String> = (0..ends.len())
-        .map(|column| escape_invalid(&text[span(&ends, column)]))
-        .map(|cell| unquote(&cell).as_deref().unwrap_or(&cell).to_owned())
-        .collect();
+    let columns = cell_texts(text, syntax);
     let mut named: Vec<_> = columns.iter().flat_map(|name| names.fields(name)).collect();
     named.sort_unstable();
     named.dedup();
     Some(Candidate {
         line,
-        delimiter,
+        offset: start,
+        delimiter: syntax.delimiter,
         text: text[..extent.len].to_vec(),
         named: named.len(),
         columns,
@@ -255,20 +283,30 @@ fn assign(columns: &[String], names: &Names<'_>) -> Result<Vec<Option<usize>>, H
 
 /// The first field that has neither a column nor a default.
 ///
-/// serde tells only after it has accepted every other cell of a row. So this tries a row of ones,
-/// which suits most types, and then the rows in `head`. If none of those parses either, nothing is
+/// serde tells only after it has accepted every other cell of a row. So this tries a row of ones
+/// and dates, which suits most types, and then the rows in `head`. If none of those parses either, nothing is
 /// known, and a later row that gets that far is rejected for the missing column.
 fn first_required<T: DeserializeOwned>(
     layout: &Layout,
     head: Head<'_>,
     body: Body,
 ) -> Option<&'static str> {
-    let ones = vec![&b"1"[..]; layout.columns.len()].join(&layout.delimiter);
+    let mut ones = vec!["1".to_owned(); layout.columns.len()];
+    for field in &layout.fields {
+        if let Kind::Date(_) = field.kind {
+            ones[field.column] = "2001-01-01".to_owned();
+        }
+    }
     let mut sample = RecordBuffer::default();
-    let _ = sample.take(&ones, layout.delimiter, true, 0);
+    let _ = sample.take(
+        &row_of(&ones, layout.syntax.delimiter),
+        layout.syntax,
+        true,
+        0,
+    );
     let mut rest = &head.text[body.offset as usize..];
     while !rest.is_empty()
-        && let Ok(extent) = sample.take(rest, layout.delimiter, head.ended, 0)
+        && let Ok(extent) = sample.take(rest, layout.syntax, head.ended, 0)
     {
         rest = &rest[extent.next..];
     }
@@ -278,20 +316,4 @@ fn first_required<T: DeserializeOwned>(
         Err(ParseError::Missing(name)) => Some(Some(name)),
         Err(ParseError::Invalid(_)) => None,
     })?
-}
-
-fn label(field: &Field) -> String {
-    format!("`{}`", field.names.join("` or `"))
-}
-
-fn list(columns: &[String]) -> String {
-    let mut shown: Vec<_> = columns
-        .iter()
-        .take(LISTED_COLUMNS)
-        .map(|c| excerpt(c))
-        .collect();
-    if columns.len() > LISTED_COLUMNS {
-        shown.push(format!("and {} more", columns.len() - LISTED_COLUMNS));
-    }
-    shown.join(", ")
 }

@@ -1,12 +1,22 @@
 //! The CSV source. Every line below the header is blank, or part of exactly one record.
 
 mod cell;
+mod dates;
+mod error;
+mod evidence;
 mod fields;
+mod findings;
 mod header;
+mod headings;
+mod layout;
 mod names;
+mod numbers;
 mod parser;
+mod reading;
 mod records;
 mod split;
+mod survey;
+mod titles;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -15,10 +25,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use self::findings::Findings;
+pub(crate) use self::findings::{mended_header, written_header};
 use self::header::{DELIMITERS, HEAD_BYTES, Head};
-use self::parser::Rows;
+use self::layout::{Dialect, Layout};
 pub(super) use self::parser::mended_records;
-use self::records::{Layout, RecordBuffer};
+use self::parser::{Rows, refusal};
+use self::reading::Reading;
+use self::records::RecordBuffer;
 use self::split::can_delimit;
 use super::files::{FileError, FilePosition, Files, Format, Parser, Text, file_source};
 use super::{ChunkLimits, Record};
@@ -46,27 +60,47 @@ use crate::BoxError;
 /// as nulls. Maps, tuples and `flatten` are refused.
 ///
 /// Each file has a header of its own. It is the first line that names most of the fields, and must be
-/// within the first 100 lines and the first MiB. The lines above it are skipped as titles.
+/// within the first 100 lines and the first MiB. The lines above it are skipped as titles. A file that has
+/// no header needs [`columns`](Self::columns). The header alone may end in a delimiter, and so may the
+/// rows alone, if over nine in ten of the first 1,000 do.
 ///
 /// # Cells
 ///
 /// The text is UTF-8, or UTF-16 with a byte-order mark. Lines end in LF, CRLF or CR. Spaces around
 /// a cell are dropped, and those inside its quotes are kept. Rows with nothing in any cell are skipped.
 ///
-/// Numbers have a decimal point and no grouping, whatever the delimiter, and a float may be `NaN` or
-/// `inf`. A `bool` is `true`, `t`, `yes`, `y` or `1`, or an opposite, in any case. An enum is the
-/// name of a variant.
+/// A float may be `NaN` or `inf`. A `bool` is `true`, `t`, `yes`, `y` or `1`, or an opposite, in any
+/// case. An enum is the name of a variant.
+///
+/// # Numbers and dates
+///
+/// An integer, a float or a `rust_decimal::Decimal` may have a decimal point or comma, and its
+/// thousands may be grouped by the other of those, by spaces or by apostrophes.
+///
+/// The dates, civil times and timestamps of jiff, chrono and time may be written as `2024-03-21`,
+/// `2024/03/21`, `21.03.2024`, `3/21/2024`, `21 Mar 2024` or `March 21, 2024`, with a year of four
+/// digits. A time such as `9:30`, `09:30:15.5` or `9:30 PM` may follow, and then an offset, which a
+/// timestamp must have. A `String`, or a field with a parser of your own, gets the cell as it was written.
+///
+/// A value such as `1,234` or `03/04/2024` has two readings. It takes the one that the other values
+/// of its column prove, as `7,25` or `21/03/2024` does. If they prove neither or both, the file is
+/// refused until you set [`decimal_comma`](Self::decimal_comma), [`day_first`](Self::day_first) or
+/// their opposites. The point of `1.234` marks decimals, unless the column proves a decimal comma and the
+/// delimiter is no comma. Where other values cast doubt on that, the file is refused too.
+///
+/// What a file proves is stored with it. So it holds after a crash, in other processes, for lines that
+/// are added, and for rejects that are retried or mended. A setting overrules it.
 ///
 /// # Bad input
 ///
 /// A row is rejected alone if it has the wrong number of cells, repeats the header, or has a cell
-/// that does not suit its field or is not UTF-8. A file is refused where the rows that follow cannot
-/// be trusted: at an unclosed quote, an [oversized record](Self::max_record_bytes) or damaged gzip
-/// data.
+/// that does not suit its field or is not UTF-8. A file is refused if a line above its header looks
+/// like a record. It is also refused where the rows that follow cannot be trusted: at a second header
+/// with other columns or another order, an unclosed quote, an [escape](Self::backslash_escapes), an
+/// [oversized record](Self::max_record_bytes) or damaged compressed data.
 pub struct Csv<T> {
     files: Files,
-    delimiter: Option<u8>,
-    nulls: Vec<String>,
+    dialect: Dialect,
     /// The layout under which a record was last parsed by itself, and the file that was read for it.
     last: Mutex<Option<(Arc<Layout>, Option<String>)>>,
     item: PhantomData<fn() -> T>,
@@ -78,8 +112,7 @@ impl<T> Csv<T> {
     fn of(files: Files) -> Self {
         Self {
             files,
-            delimiter: None,
-            nulls: Vec::new(),
+            dialect: Dialect::default(),
             last: Mutex::default(),
             item: PhantomData,
         }
@@ -88,7 +121,7 @@ impl<T> Csv<T> {
     /// Adds a text that is `None` in an `Option` field, as an empty cell always is.
     #[must_use]
     pub fn null(mut self, text: impl Into<String>) -> Self {
-        self.nulls.push(text.into());
+        self.dialect.nulls.push(text.into());
         self
     }
 
@@ -98,7 +131,61 @@ impl<T> Csv<T> {
     /// comma, semicolon, tab and `|` makes the header match the fields.
     #[must_use]
     pub fn delimiter(mut self, delimiter: u8) -> Self {
-        self.delimiter = Some(delimiter);
+        self.dialect.delimiter = Some(delimiter);
+        self
+    }
+
+    /// Says that the files have no header, and names all their columns in order.
+    ///
+    /// The names are matched to fields as a header's are, and exported rejects get them as their header.
+    #[must_use]
+    pub fn columns(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.dialect.columns = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Leaves out each file's first lines, whatever they hold. They must end within the first MiB.
+    #[must_use]
+    pub fn skip_lines(mut self, lines: usize) -> Self {
+        self.dialect.skip_lines = lines;
+        self
+    }
+
+    /// Says whether a backslash makes text of a quote, a delimiter, a line ending or a backslash after
+    /// it, as in `"16\" pipe"`. Before anything else, as in `\N` or `\t`, it stays as it is.
+    ///
+    /// By default it does not, and a file is refused if it has a row that is sound only with escapes.
+    #[must_use]
+    pub fn backslash_escapes(mut self, escapes: bool) -> Self {
+        self.dialect.backslash = Some(escapes);
+        self
+    }
+
+    /// Reads `1,234` as over a thousand in every column, and rejects a row with `7,25`.
+    #[must_use]
+    pub fn decimal_point(mut self) -> Self {
+        self.dialect.numbers = Some(Reading::DecimalPoint);
+        self
+    }
+
+    /// Reads `1.234` as over a thousand in every column, and rejects a row with `7.25`.
+    #[must_use]
+    pub fn decimal_comma(mut self) -> Self {
+        self.dialect.numbers = Some(Reading::DecimalComma);
+        self
+    }
+
+    /// Reads `03/04/2024` as 3 April in every column, and rejects a row with `03/21/2024`.
+    #[must_use]
+    pub fn day_first(mut self) -> Self {
+        self.dialect.dates = Some(Reading::DayFirst);
+        self
+    }
+
+    /// Reads `03/04/2024` as 4 March in every column, and rejects a row with `21/03/2024`.
+    #[must_use]
+    pub fn month_first(mut self) -> Self {
+        self.dialect.dates = Some(Reading::MonthFirst);
         self
     }
 }
@@ -106,22 +193,22 @@ impl<T> Csv<T> {
 impl<T: DeserializeOwned> Csv<T> {
     /// Consumes a file's header.
     fn layout(&self, text: &mut Text) -> Result<Layout, FileError> {
-        if let Some(delimiter) = self.delimiter.filter(|&byte| !can_delimit(byte)) {
-            return Err(FileError::Format(BadDelimiter(delimiter).into()));
+        if let Some(delimiter) = self.dialect.delimiter.filter(|&byte| !can_delimit(byte)) {
+            return Err(refusal(BadDelimiter(delimiter)));
         }
         text.fill(HEAD_BYTES)?;
         let head = Head {
             text: text.window(),
             ended: text.ended(),
         };
-        let found = header::layout::<T>(head, self.delimiter, &self.nulls);
-        let (layout, body) = found.map_err(|error| FileError::Format(error.into()))?;
+        let (layout, body) = header::layout::<T>(head, &self.dialect).map_err(refusal)?;
         text.consume(body.offset as usize, body.line - 1);
         Ok(layout)
     }
 
-    /// The layout that a header gives, with whichever delimiter makes it name the most fields.
-    fn layout_under(&self, header: &[u8]) -> Result<Layout, BoxError> {
+    /// The layout that a reject's header gives, with whichever delimiter makes it name the most fields.
+    fn layout_under(&self, stored: &[u8]) -> Result<Layout, BoxError> {
+        let (header, findings) = Findings::detach(stored);
         let head = Head {
             text: header,
             ended: true,
@@ -132,20 +219,36 @@ impl<T: DeserializeOwned> Csv<T> {
             .copied()
             .filter(|&byte| can_delimit(byte) && !byte.is_ascii_alphanumeric());
         let mut delimiters = Vec::new();
-        for delimiter in self.delimiter.into_iter().chain(DELIMITERS).chain(others) {
+        for delimiter in self
+            .dialect
+            .delimiter
+            .into_iter()
+            .chain(DELIMITERS)
+            .chain(others)
+        {
             if !delimiters.contains(&delimiter) {
                 delimiters.push(delimiter);
             }
         }
-        let under =
-            |delimiter| header::layout::<T>(head, delimiter, &self.nulls).map(|(layout, _)| layout);
+        let under = |delimiter| {
+            let dialect = Dialect {
+                delimiter,
+                backslash: self.dialect.backslash.or(Some(findings.backslash)),
+                skip_lines: 0,
+                columns: None,
+                ..self.dialect.clone()
+            };
+            header::layout::<T>(head, &dialect).map(|(layout, _)| layout)
+        };
         let layouts = delimiters
             .into_iter()
             .filter_map(|delimiter| under(Some(delimiter)).ok());
-        match layouts.min_by_key(|layout| std::cmp::Reverse(layout.fields.len())) {
-            Some(layout) => Ok(layout),
-            None => Ok(under(self.delimiter)?),
-        }
+        let mut layout = match layouts.min_by_key(|layout| std::cmp::Reverse(layout.fields.len())) {
+            Some(layout) => layout,
+            None => under(self.dialect.delimiter)?,
+        };
+        layout.recall(&findings);
+        Ok(layout)
     }
 
     fn parse_record(&self, record: Record<'_>) -> Result<T, BoxError> {
@@ -157,7 +260,8 @@ impl<T: DeserializeOwned> Csv<T> {
         let last = self.last.lock().clone();
         let layout = match last {
             Some((layout, of))
-                if of.as_deref() == file && (file.is_some() || layout.header == record.header) =>
+                if of.as_deref() == file
+                    && (file.is_some() || layout.stored_header == record.header) =>
             {
                 layout
             }
@@ -171,7 +275,7 @@ impl<T: DeserializeOwned> Csv<T> {
             }
         };
         let mut batch = RecordBuffer::default();
-        let taken = batch.take(record.bytes, layout.delimiter, true, 1);
+        let taken = batch.take(record.bytes, layout.syntax, true, 1);
         if !taken.is_ok_and(|extent| extent.next == record.bytes.len()) || batch.count() == 0 {
             return Err("the content is not one CSV record".into());
         }
@@ -191,7 +295,7 @@ impl<T> Clone for Csv<T> {
     fn clone(&self) -> Self {
         Self {
             files: self.files.clone(),
-            nulls: self.nulls.clone(),
+            dialect: self.dialect.clone(),
             last: Mutex::default(),
             ..*self
         }
@@ -202,8 +306,7 @@ impl<T> fmt::Debug for Csv<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Csv")
             .field("files", &self.files)
-            .field("delimiter", &self.delimiter.map(char::from))
-            .field("nulls", &self.nulls)
+            .field("dialect", &self.dialect)
             .finish()
     }
 }

@@ -12,24 +12,16 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, Map
 use serde::forward_to_deserialize_any;
 
 use super::cell::{Cell, ParseError, excerpt};
-use super::fields::Key;
-use super::split::{is_blank, is_content, span, split, split_unquoted, unquote, unquoted_line};
+use super::headings::Heading;
+use super::layout::{Binding, Layout, row_of};
+use super::reading::{Kind, Reading};
+use super::split::{
+    Syntax, is_blank, is_content, span, split, split_unquoted, unquote, unquoted_line,
+};
 use crate::BoxError;
 use crate::source::Records;
 use crate::source::escape::escape_invalid;
 use crate::source::files::{Extent, NoRecord};
-
-/// How one file's records map to a struct.
-#[derive(Debug)]
-pub(super) struct Layout {
-    pub(super) delimiter: u8,
-    /// The header as it is written.
-    pub(super) header: Vec<u8>,
-    pub(super) columns: Vec<String>,
-    /// Each field that has a column, with that column.
-    pub(super) fields: Vec<(Key, usize)>,
-    pub(super) nulls: Vec<String>,
-}
 
 /// Records as they are written in the file. `S` holds their text.
 #[derive(Default)]
@@ -62,13 +54,13 @@ impl RecordBuffer {
     pub(super) fn take(
         &mut self,
         text: &[u8],
-        delimiter: u8,
+        syntax: Syntax,
         ended: bool,
         line: u64,
     ) -> Result<Extent, NoRecord> {
         let (start, first) = (self.text.len(), self.ends.len());
-        let plain = unquoted_line(text).filter(|_| is_content(text[0], delimiter));
-        let outcome = plain.map_or_else(|| split(text, delimiter, ended, &mut self.ends), Ok);
+        let plain = unquoted_line(text, syntax).filter(|_| is_content(text[0], syntax.delimiter));
+        let outcome = plain.map_or_else(|| split(text, syntax, ended, &mut self.ends), Ok);
         match outcome {
             Ok(extent) if plain.is_some() || !is_blank(text, &self.ends[first..]) => {
                 self.text.extend_from_slice(&text[..extent.next]);
@@ -81,6 +73,19 @@ impl RecordBuffer {
             _ => self.ends.truncate(first),
         }
         outcome
+    }
+
+    /// Parses a row that has these cells.
+    pub(super) fn parse_texts<T: DeserializeOwned>(
+        cells: &[String],
+        layout: &Layout,
+    ) -> Result<T, ParseError> {
+        let (mut batch, row) = (Self::default(), row_of(cells, layout.syntax.delimiter));
+        if row.is_empty() || batch.take(&row, layout.syntax, true, 0).is_err() || batch.count() == 0
+        {
+            return Err(ParseError::custom("the row is empty"));
+        }
+        batch.finish().parse(0, layout)
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -119,7 +124,7 @@ impl RecordBuffer<Checked> {
             found.clear();
             split_unquoted(
                 &self.bytes()[row.text.clone()],
-                layout.delimiter,
+                layout.syntax.delimiter,
                 &mut found,
             );
             ends = &found;
@@ -143,12 +148,18 @@ impl RecordBuffer<Checked> {
             ends,
             fields: layout.fields.iter(),
             column: 0,
+            kind: Kind::Text,
+            reading: None,
         };
-        if cells.ends.len() != layout.columns.len() {
+        let record = &self.bytes()[row.text.clone()];
+        if !layout.fits(record, ends) {
             return Err(cells.wrong_length());
         }
         // Joined files have this, and a struct of strings would take it for data.
-        if cells.ends.len() > 1 && self.bytes()[row.text.clone()] == layout.header {
+        if (ends.len() > 1 && record == layout.header)
+            || (layout.is_all_text
+                && layout.headings.recognise(record, layout.syntax) == Some(Heading::Same))
+        {
             return Err(ParseError::custom("the row repeats the header"));
         }
         T::deserialize(cells)
@@ -161,9 +172,11 @@ struct Cells<'a> {
     layout: &'a Layout,
     start: usize,
     ends: &'a [u32],
-    fields: slice::Iter<'a, (Key, usize)>,
-    /// The column of the field whose key was given last.
+    fields: slice::Iter<'a, Binding>,
+    /// These are of the field whose key was given last.
     column: usize,
+    kind: Kind,
+    reading: Option<Reading>,
 }
 
 impl Cells<'_> {
@@ -192,12 +205,16 @@ impl Cells<'_> {
     #[cold]
     fn wrong_length(&self) -> ParseError {
         let (cells, columns) = (self.ends.len(), self.layout.columns.len());
+        let expected = self.layout.trailing.map_or(columns, |it| it.cells(columns));
         let detail = match self.layout.columns.get(cells) {
+            _ if expected != columns => format!(
+                "the file's rows have {expected}, and only the header or only they end in a delimiter"
+            ),
             Some(name) => format!("it ends before column {}", excerpt(name)),
             None => format!(
                 "{} follows the last column; quote any cell that contains {:?}",
                 self.excerpt(columns),
-                char::from(self.layout.delimiter),
+                char::from(self.layout.syntax.delimiter),
             ),
         };
         ParseError::custom(format_args!(
@@ -236,11 +253,11 @@ impl<'de> MapAccess<'de> for Cells<'_> {
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, ParseError> {
-        let Some(&(key, column)) = self.fields.next() else {
+        let Some(field) = self.fields.next() else {
             return Ok(None);
         };
-        self.column = column;
-        seed.deserialize(key).map(Some)
+        (self.column, self.kind, self.reading) = (field.column, field.kind, field.reading);
+        seed.deserialize(field.key).map(Some)
     }
 
     #[inline]
@@ -254,13 +271,20 @@ impl<'de> MapAccess<'de> for Cells<'_> {
             Err(mixed) => str::from_utf8(&mixed.as_bytes()[span])
                 .map_err(|_| self.bad_cell("it is not UTF-8; save the file as UTF-8"))?,
         };
-        let text = unquote(written).ok_or_else(|| {
+        let text = unquote(written, self.layout.syntax).ok_or_else(|| {
             self.bad_cell("text follows the closing quote; write a quote inside quotes as \"\"")
         })?;
-        let cell = Cell {
+        let mut cell = Cell {
             text: &text,
-            nulls: &self.layout.nulls,
+            nulls: &self.layout.dialect.nulls,
+            reading: self.reading,
         };
+        let respelt;
+        if !self.kind.takes_as_written(cell.text, self.reading) && !cell.is_null() {
+            let outcome = self.kind.respell(cell.text, self.reading);
+            respelt = outcome.map_err(|unclear| self.bad_cell(unclear))?;
+            cell.text = respelt.as_deref().unwrap_or(cell.text);
+        }
         seed.deserialize(cell).map_err(|error| self.bad_cell(error))
     }
 }
@@ -296,6 +320,6 @@ impl<T: DeserializeOwned + 'static> Records for CsvRecords<T> {
     }
 
     fn header(&self) -> &[u8] {
-        &self.layout.header
+        &self.layout.stored_header
     }
 }

@@ -7,9 +7,18 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use memchr::{memchr, memchr2_iter, memchr3};
+use memchr::{memchr, memchr2, memchr2_iter, memchr3};
 
+use crate::source::escape::escape_invalid;
 use crate::source::files::{Extent, NoRecord};
+
+/// What differs between the grammars of two files.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Syntax {
+    pub(super) delimiter: u8,
+    /// Whether a backslash makes text of a quote, a delimiter, a line ending or a backslash after it.
+    pub(super) backslash: bool,
+}
 
 pub(super) fn can_delimit(byte: u8) -> bool {
     byte.is_ascii() && !matches!(byte, b'"' | b'\r' | b'\n')
@@ -20,11 +29,18 @@ pub(super) fn can_delimit(byte: u8) -> bool {
 /// `ended` says that no text follows. After an error, `ends` may hold some of the record's cells.
 pub(super) fn split(
     text: &[u8],
-    delimiter: u8,
+    syntax: Syntax,
     ended: bool,
     ends: &mut Vec<u32>,
 ) -> Result<Extent, NoRecord> {
-    let mut at = split_plain(text, delimiter, ends);
+    let Syntax {
+        delimiter,
+        backslash,
+    } = syntax;
+    let mut at = match backslash {
+        true => 0,
+        false => split_plain(text, delimiter, ends),
+    };
     let (mut cell, mut breaks) = (at, 0);
     let ending = loop {
         match text.get(at) {
@@ -32,9 +48,16 @@ pub(super) fn split(
                 ends.push(at as u32);
                 cell = at + 1;
             }
+            Some(b'\\') if backslash => match text[at + 1..] {
+                [] | [b'\r'] if !ended => return Err(NoRecord::Partial),
+                [] => {}
+                [b'\r', b'\n', ..] => (at, breaks) = (at + 2, breaks + 1),
+                [b'\r' | b'\n', ..] => (at, breaks) = (at + 1, breaks + 1),
+                _ => at += 1,
+            },
             Some(&byte) if byte > b'"' => {}
             Some(b'"') if text[cell..at].trim_ascii_end().is_empty() => {
-                let close = match closing_quote(text, at) {
+                let close = match closing_quote(text, at, backslash) {
                     Some(close) => close,
                     None if ended => return Err(NoRecord::Unclosed(breaks)),
                     None => return Err(NoRecord::Partial),
@@ -70,23 +93,23 @@ pub(super) fn split(
 #[inline]
 pub(super) fn measure(
     text: &[u8],
-    delimiter: u8,
+    syntax: Syntax,
     ended: bool,
     ends: &mut Vec<u32>,
 ) -> Result<Extent, NoRecord> {
-    unquoted_line(text).map_or_else(
+    unquoted_line(text, syntax).map_or_else(
         || {
             ends.clear();
-            split(text, delimiter, ended, ends)
+            split(text, syntax, ended, ends)
         },
         Ok,
     )
 }
 
-/// The record at the start of `text`, if it has no quote, and ends in LF or CRLF.
+/// The record at the start of `text`, if it can have no quote or escape, and ends in LF or CRLF.
 #[inline]
-pub(super) fn unquoted_line(text: &[u8]) -> Option<Extent> {
-    let len = memchr3(b'"', b'\n', b'\r', text)?;
+pub(super) fn unquoted_line(text: &[u8], syntax: Syntax) -> Option<Extent> {
+    let len = memchr3(b'"', b'\n', b'\r', text).filter(|_| !syntax.backslash)?;
     let next = match text[len..] {
         [b'\n', ..] => len + 1,
         [b'\r', b'\n', ..] => len + 2,
@@ -134,15 +157,19 @@ fn find_delimiters(words: &[[u8; 8]], delimiter: u8, ends: &mut Vec<u32>) {
     }
 }
 
-/// The first quote after the one at `open` that is not doubled.
-fn closing_quote(text: &[u8], open: usize) -> Option<usize> {
+/// The first quote after the one at `open` that is neither doubled nor escaped.
+fn closing_quote(text: &[u8], open: usize, backslash: bool) -> Option<usize> {
     let mut from = open + 1;
     loop {
-        let quote = from + memchr(b'"', &text[from..])?;
-        if text.get(quote + 1) != Some(&b'"') {
-            return Some(quote);
+        let found = from
+            + match backslash {
+                true => memchr2(b'"', b'\\', text.get(from..)?)?,
+                false => memchr(b'"', &text[from..])?,
+            };
+        if text[found] == b'"' && text.get(found + 1) != Some(&b'"') {
+            return Some(found);
         }
-        from = quote + 2;
+        from = found + 2;
     }
 }
 
@@ -191,7 +218,10 @@ pub(super) fn is_blank(record: &[u8], ends: &[u32]) -> bool {
 
 /// A cell's text without its padding and quoting, or `None` if more follows its closing quote.
 #[inline]
-pub(super) fn unquote(cell: &str) -> Option<Cow<'_, str>> {
+pub(super) fn unquote(cell: &str, syntax: Syntax) -> Option<Cow<'_, str>> {
+    if syntax.backslash {
+        return unescape(cell, syntax.delimiter).map(Cow::Owned);
+    }
     let cell = cell.trim_ascii();
     if cell.starts_with('"') {
         strip_quotes(cell)
@@ -201,11 +231,56 @@ pub(super) fn unquote(cell: &str) -> Option<Cow<'_, str>> {
 }
 
 fn strip_quotes(cell: &str) -> Option<Cow<'_, str>> {
-    let close = closing_quote(cell.as_bytes(), 0).filter(|close| close + 1 == cell.len())?;
-    let inner = &cell[1..close];
+    let inner = between_quotes(cell, false)?;
     Some(if inner.contains('"') {
         Cow::Owned(inner.replace("\"\"", "\""))
     } else {
         Cow::Borrowed(inner)
     })
+}
+
+fn between_quotes(cell: &str, backslash: bool) -> Option<&str> {
+    let close = closing_quote(cell.as_bytes(), 0, backslash)?;
+    (close + 1 == cell.len()).then(|| &cell[1..close])
+}
+
+fn unescape(cell: &str, delimiter: u8) -> Option<String> {
+    let cell = cell.trim_ascii_start();
+    let is_quoted = cell.starts_with('"');
+    let inner = match is_quoted {
+        true => between_quotes(cell.trim_ascii_end(), true)?,
+        false => cell,
+    };
+    let escaped = ['"', '\\', '\r', '\n', char::from(delimiter)];
+    let (mut text, mut kept, mut rest) = (String::new(), 0, inner.chars().peekable());
+    while let Some(character) = rest.next() {
+        let literal = match character {
+            '\\' => rest.next_if(|next| escaped.contains(next)),
+            '"' if is_quoted => rest.next(),
+            _ => None,
+        };
+        text.push(literal.unwrap_or(character));
+        if is_quoted || !character.is_ascii_whitespace() {
+            kept = text.len();
+        }
+    }
+    text.truncate(kept);
+    Some(text)
+}
+
+/// The text of each cell of the record at the start of `text`. There are none if it has no end.
+pub(super) fn cell_texts(text: &[u8], syntax: Syntax) -> Vec<String> {
+    let mut ends = Vec::new();
+    match split(text, syntax, true, &mut ends) {
+        Ok(_) => (0..ends.len())
+            .map(|column| escape_invalid(&text[span(&ends, column)]))
+            .map(|cell| {
+                unquote(&cell, syntax)
+                    .as_deref()
+                    .unwrap_or(&cell)
+                    .to_owned()
+            })
+            .collect(),
+        Err(_) => Vec::new(),
+    }
 }

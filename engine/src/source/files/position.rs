@@ -64,6 +64,9 @@ pub(super) struct TextRange {
     /// How far it has been read.
     pub(super) at: Mark,
     pub(super) end: Mark,
+    /// What its format has [concluded](super::Grammar::conclude) of the file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) findings: String,
 }
 
 impl TextRange {

@@ -122,7 +122,8 @@ impl<T> OpenRange<T> {
         if text.checksum_ahead(header) != Some(range.body.checksum) {
             return Err(FileError::Changed);
         }
-        let parser = text.with_end_at(header as u64, |text| format.begin(text))?;
+        let mut parser = text.with_end_at(header as u64, |text| format.begin(text))?;
+        parser.recall(&range.findings)?;
         text.end_at(range.end.offset);
         file.stamp = range.stamp;
         Ok(Box::new(Self {

@@ -116,6 +116,9 @@ impl FileListing<'_> {
         samples.retain(is_loaded);
         let mut namesake = namesake.unwrap_or_default();
         namesake.retain(is_loaded);
+        let findings = best
+            .as_ref()
+            .map(|(listed, _)| listed.entry.value.range.findings.clone());
         let history = match best {
             Some((listed, shared)) => self.history(listed, shared)?,
             None if effect == Effect::Replaces
@@ -159,6 +162,7 @@ impl FileListing<'_> {
             is_name_free,
             samples,
         );
+        update.inherit(findings.unwrap_or_default());
         lookups.changed.extend(update.key());
         let stored = self.store_ranges(&mut update, scan).await;
         *has_changes = update.is_stored;

@@ -1,7 +1,8 @@
 //! Turning the new text of one file into ranges, and storing them with its entry.
 //!
 //! An entry is saved together with the ranges that it has advanced past, so a listing that is cut
-//! short goes on from there. Nothing is saved unless all that was scanned is of one content.
+//! short goes on from there. Nothing is saved unless all that was scanned is of one content,
+//! and no later record could change what it means.
 
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
@@ -51,6 +52,7 @@ impl Entry {
                 body: scan.body,
                 at: to,
                 end: to,
+                findings: String::new(),
             },
             listed: to,
             hash: None,
@@ -129,6 +131,21 @@ impl EntryUpdate {
     /// The stored entry that it changes.
     pub(super) fn key(&self) -> Option<(RunId, String)> {
         self.rows[0].as_ref().map(|row| (row.run, row.id.clone()))
+    }
+
+    /// Goes on from the findings under which the start of the file was listed.
+    pub(super) fn inherit(&mut self, findings: String) {
+        self.entry.range.findings = findings;
+    }
+
+    /// Gives the ranges that are yet to be stored the findings of the scan so far.
+    fn conclude(&mut self, scan: &Scan) -> Result<(), FileError> {
+        let findings = &mut self.entry.range.findings;
+        *findings = scan.grammar.conclude(findings)?;
+        for range in &mut self.new_parts {
+            range.findings.clone_from(findings);
+        }
+        Ok(())
     }
 
     /// Makes a part of the text up to `end`.
@@ -225,7 +242,8 @@ impl FileListing<'_> {
                 update.cut(end);
                 // The first range is saved at once, and then twice as many each time.
                 let is_due = end.offset - saved >= saved - first || update.new_parts.len() >= PAGE;
-                if is_due && scan.is_steady {
+                if is_due && scan.is_steady && !scan.grammar.is_in_doubt() {
+                    update.conclude(&scan)?;
                     update.store(self.splits, &mut scan, Rest::Unknown);
                     self.unseen.remove(&update.id);
                     self.splits.save().await?;
@@ -256,6 +274,9 @@ impl FileListing<'_> {
             Prefixes::read(&scan.file, [end.offset])
                 .await?
                 .verify(end)?;
+        }
+        if end.offset > saved {
+            update.conclude(&scan)?;
         }
         if end.offset > update.next.offset && scan.last_fingerprint().is_some() {
             update.finish(end, scan.text.is_plain);

@@ -1,7 +1,10 @@
 //! The CSV source, on files as people save them.
 
-#[path = "engine/files/rows.rs"]
+mod findings;
+mod notation;
+#[path = "../engine/files/rows.rs"]
 mod rows;
+mod shape;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -85,6 +88,15 @@ fn assert_refused<T: Item>(bytes: impl AsRef<[u8]>, words: &str) {
     let message = refusal(Csv::<T>::open(file.path()));
     assert_says(&message, file.path().to_str().unwrap());
     assert_says(&message, words);
+}
+
+/// The outcome of each row, or the error of the file, with these settings.
+fn read_with<T: Item>(
+    bytes: impl AsRef<[u8]>,
+    set: impl Fn(Csv<T>) -> Csv<T>,
+) -> Result<Vec<Result<T, String>>, String> {
+    let rows = read(set(Csv::open(file(bytes).path())), false)?;
+    Ok(rows.into_iter().map(|row| row.2).collect())
 }
 
 #[test]
@@ -288,7 +300,7 @@ fn a_bad_row_is_rejected_alone() {
         ),
         (b"1.000,a,1", "column `order_id` has `1.000`"),
         (b",a,1", "column `order_id` is empty"),
-        (b"1,a,\"1,5\"", "column `price` has `\"1,5\"`"),
+        (b"1,a,\"1,5,0\"", "column `price` has `\"1,5,0\"`"),
         (b"1,a,1e999", "fits an f64"),
         (b"1,a", "ends before column `price`"),
         (b"1,a,b,2", "`2` follows the last column"),

@@ -1,0 +1,81 @@
+//! Why a file has no header that can be used.
+
+use super::cell::excerpt;
+use super::fields::Field;
+
+/// The header must start within this many lines.
+pub(super) const HEAD_LINES: usize = 100;
+/// The most columns that a message lists.
+const LISTED_COLUMNS: usize = 40;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum HeaderError {
+    #[error(
+        "rows cannot be read into `{0}`; use a struct with named fields and no `#[serde(flatten)]`"
+    )]
+    NotAStruct(&'static str),
+    #[error("the file is empty; check that it was written or copied in full")]
+    Empty,
+    #[error("this is not text, or it is UTF-16 with no byte-order mark; save it as CSV in UTF-8")]
+    Binary,
+    #[error(
+        "no header ends in the first MiB; check that the file is CSV and its quotes are closed"
+    )]
+    Endless,
+    #[error(
+        "none of the first {HEAD_LINES} lines names a column such as {wanted}, and line {line} has \
+         {found}; add a header, or name the columns with `columns` if it has none, or set the \
+         delimiter"
+    )]
+    NotFound {
+        wanted: String,
+        line: u64,
+        found: String,
+    },
+    #[error(
+        "the header on line {line} has no column {missing}; it has {found}; correct the header, or \
+         give the field `#[serde(rename)]`, or `#[serde(default)]` if its column may be absent"
+    )]
+    Missing {
+        line: u64,
+        missing: String,
+        found: String,
+    },
+    #[error(
+        "line {line} looks like a record, and is above the header on line {header}; move the header \
+         to the top, or set `skip_lines` to {} if the lines above it are titles",
+        header - 1
+    )]
+    RecordAbove { line: u64, header: u64 },
+    #[error(
+        "the lines that `skip_lines` leaves out do not end within the file or its first MiB; lower it"
+    )]
+    Skipped,
+    #[error(
+        "`columns` has {columns} names, and none of the first {HEAD_LINES} lines has that many \
+         cells; name every column, or set the delimiter"
+    )]
+    Width { columns: usize },
+    #[error("`columns` has no {0}; add it, or give the field `#[serde(default)]`")]
+    Unnamed(String),
+    #[error("columns {0} and {1} both match the field {2}; rename or remove one")]
+    TwoColumns(String, String, String),
+    #[error("column {0} matches the fields {1} and {2}; spell it exactly as one of them")]
+    TwoFields(String, String, String),
+}
+
+pub(super) fn label(field: &Field) -> String {
+    format!("`{}`", field.names.join("` or `"))
+}
+
+pub(super) fn list(columns: &[String]) -> String {
+    let mut shown: Vec<_> = columns
+        .iter()
+        .take(LISTED_COLUMNS)
+        .map(|c| excerpt(c))
+        .collect();
+    if columns.len() > LISTED_COLUMNS {
+        shown.push(format!("and {} more", columns.len() - LISTED_COLUMNS));
+    }
+    shown.join(", ")
+}

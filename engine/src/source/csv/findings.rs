@@ -1,0 +1,92 @@
+//! What has been decided about one file, as it is stored with its ranges and its rejects.
+//!
+//! A reject keeps it after its header, behind a line ending and a NUL. A file that needs no decision
+//! has no findings, so its header is stored as it is written.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::reading::Reading;
+
+const AFTER_HEADER: &[u8] = b"\n\0";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Findings {
+    /// The delimiter, if there is no header to show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) delimiter: Option<u8>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) backslash: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) trailing: Option<Trailing>,
+    /// By the folded name of the column.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) readings: BTreeMap<String, Reading>,
+}
+
+/// Which lines end in a delimiter that the others lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Trailing {
+    Header,
+    Rows,
+}
+
+impl Trailing {
+    /// The cells of a row under a header that has this many.
+    pub(super) fn cells(self, columns: usize) -> usize {
+        match self {
+            Self::Header => columns - 1,
+            Self::Rows => columns + 1,
+        }
+    }
+}
+
+impl Findings {
+    pub(super) fn encode(&self) -> String {
+        match *self == Self::default() {
+            true => String::new(),
+            false => serde_json::to_string(self).expect("its keys are strings"),
+        }
+    }
+
+    pub(super) fn decode(text: &str) -> serde_json::Result<Self> {
+        match text {
+            "" => Ok(Self::default()),
+            text => serde_json::from_str(text),
+        }
+    }
+
+    /// What a reject stores of its header and these.
+    pub(super) fn attach(&self, header: &[u8]) -> Vec<u8> {
+        match self.encode().as_bytes() {
+            [] => header.to_vec(),
+            findings => [header, AFTER_HEADER, findings].concat(),
+        }
+    }
+
+    /// The reverse of [`Self::attach`].
+    pub(super) fn detach(stored: &[u8]) -> (&[u8], Self) {
+        let split = memchr::memmem::rfind(stored, AFTER_HEADER).and_then(|at| {
+            let findings = serde_json::from_slice(&stored[at + AFTER_HEADER.len()..]);
+            Some((&stored[..at], findings.ok()?))
+        });
+        split.unwrap_or((stored, Self::default()))
+    }
+}
+
+/// A reject's header as its file had it.
+pub(crate) fn written_header(stored: &[u8]) -> &[u8] {
+    Findings::detach(stored).0
+}
+
+/// The header of a mended file, for a record whose reject had the header `stored`.
+///
+/// The rejects of one export may be of several files, so each keeps its own readings.
+pub(crate) fn mended_header(mended: &[u8], stored: &[u8]) -> Vec<u8> {
+    let (header, mut findings) = Findings::detach(mended);
+    findings.readings = Findings::detach(stored).1.readings;
+    findings.attach(header)
+}
