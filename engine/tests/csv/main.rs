@@ -5,6 +5,7 @@ mod notation;
 #[path = "../engine/files/rows.rs"]
 mod rows;
 mod shape;
+mod untyped;
 
 use std::collections::HashMap;
 use std::fmt::Debug;

@@ -11,7 +11,8 @@ const LISTED_COLUMNS: usize = 40;
 #[derive(Debug, thiserror::Error)]
 pub(super) enum HeaderError {
     #[error(
-        "rows cannot be read into `{0}`; use a struct with named fields and no `#[serde(flatten)]`"
+        "rows cannot be read into `{0}`; use a struct with named fields and no `#[serde(flatten)]`, \
+         or a `Row` with a `schema` of at least one column"
     )]
     NotAStruct(&'static str),
     #[error("the file is empty; check that it was written or copied in full")]
@@ -58,6 +59,10 @@ pub(super) enum HeaderError {
     Width { columns: usize },
     #[error("`columns` has no {0}; add it, or give the field `#[serde(default)]`")]
     Unnamed(String),
+    #[error(
+        "column {0} is not in the schema; `ignore` it, or make it the `alias` of a column there"
+    )]
+    Unknown(String),
     #[error("columns {0} and {1} both match the field {2}; rename or remove one")]
     TwoColumns(String, String, String),
     #[error("column {0} matches the fields {1} and {2}; spell it exactly as one of them")]

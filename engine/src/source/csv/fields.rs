@@ -19,9 +19,10 @@ const MAX_WRAPPERS: u8 = 8;
 #[derive(Debug)]
 pub(super) struct Field {
     /// Its name and its aliases.
-    pub(super) names: Vec<&'static str>,
+    pub(super) names: Vec<String>,
     pub(super) key: Key,
-    pub(super) is_option: bool,
+    /// Whether it is known to need one. An `Option` does, whatever its default.
+    pub(super) needs_column: bool,
     pub(super) kind: Kind,
 }
 
@@ -71,11 +72,11 @@ pub(super) fn fields_of<T: DeserializeOwned>() -> Option<Vec<Field>> {
         };
         let same = |field: &&mut Field| matches!(field.key, Key::Index(i) if Some(i) == index);
         match fields.iter_mut().find(same) {
-            Some(field) => field.names.push(name),
+            Some(field) => field.names.push(name.into()),
             None => fields.push(Field {
-                names: vec![name],
+                names: vec![name.into()],
                 key: index.map_or(Key::Name(name), Key::Index),
-                is_option: probe.is_option,
+                needs_column: probe.is_option,
                 kind: probe.kind,
             }),
         }

@@ -5,6 +5,7 @@ use std::iter;
 
 use serde::de::DeserializeOwned;
 
+use super::assign::{assign, check_all_known};
 use super::cell::{ParseError, excerpt};
 use super::error::{HEAD_LINES, HeaderError, label, list};
 use super::fields::fields_of;
@@ -12,6 +13,7 @@ use super::layout::{Dialect, Layout, row_of};
 use super::names::{Names, nearest};
 use super::reading::Kind;
 use super::records::RecordBuffer;
+use super::schema::{RowShape, fields_for};
 use super::split::{Syntax, can_delimit, cell_texts, is_blank, line_starts, split};
 use super::titles::first_record;
 
@@ -50,11 +52,15 @@ pub(super) struct Body {
 }
 
 /// Works out how to read `T` from a file, and where its first record is.
-pub(super) fn layout<T: DeserializeOwned>(
+pub(super) fn layout<T: DeserializeOwned + 'static>(
     head: Head<'_>,
     dialect: &Dialect,
 ) -> Result<(Layout, Body), HeaderError> {
-    let fields = fields_of::<T>().ok_or(HeaderError::NotAStruct(std::any::type_name::<T>()))?;
+    let fields = match &dialect.schema {
+        Some(schema) => Some(fields_for(schema)).filter(|fields| !fields.is_empty()),
+        None => fields_of::<T>(),
+    };
+    let fields = fields.ok_or(HeaderError::NotAStruct(std::any::type_name::<T>()))?;
     let names = Names::new(&fields);
     let top = top(head, dialect)?;
     let delimiters = match dialect.delimiter.or(declared_delimiter(head.text)) {
@@ -69,21 +75,26 @@ pub(super) fn layout<T: DeserializeOwned>(
     let columns = assign(&header.columns, &names)?;
     let bound = iter::zip(&fields, &columns).filter_map(|(field, &column)| Some((field, column?)));
     let bound = Vec::from_iter(bound);
-    let layout = Layout::new(
+    let mut layout = Layout::new(
         dialect,
         header.delimiter,
         &header.text,
         &header.columns,
         &bound,
     );
+    if let Some(schema) = &dialect.schema {
+        check_all_known(&header.columns, &names, &dialect.ignored)?;
+        layout.shape = Some(RowShape::new(schema, &columns));
+    }
 
     let mut absent: Vec<_> = iter::zip(&fields, &columns)
         .filter_map(|(field, column)| column.is_none().then_some(field))
         .collect();
     if !absent.is_empty() {
         let required = first_required::<T>(&layout, head, header.body);
-        absent
-            .retain(|field| field.is_option || required.is_some_and(|n| field.names.contains(&n)));
+        absent.retain(|field| {
+            field.needs_column || required.is_some_and(|n| field.names.iter().any(|it| it == n))
+        });
     }
     if absent.is_empty() {
         return match first_record::<T>(&head.text[top.offset as usize..header.offset], &layout) {
@@ -252,41 +263,12 @@ fn candidate(
     })
 }
 
-/// Each field's column, if it has one.
-fn assign(columns: &[String], names: &Names<'_>) -> Result<Vec<Option<usize>>, HeaderError> {
-    let column = |index: usize| format!("{} ({})", index + 1, excerpt(&columns[index]));
-    let field = |index: usize| label(&names.fields[index]);
-    let mut assigned = vec![None; names.fields.len()];
-    for (index, name) in columns.iter().enumerate() {
-        match *names.fields(name) {
-            [] => {}
-            [only] => {
-                if let Some(earlier) = assigned[only].replace(index) {
-                    return Err(HeaderError::TwoColumns(
-                        column(earlier),
-                        column(index),
-                        field(only),
-                    ));
-                }
-            }
-            [one, other, ..] => {
-                return Err(HeaderError::TwoFields(
-                    column(index),
-                    field(one),
-                    field(other),
-                ));
-            }
-        }
-    }
-    Ok(assigned)
-}
-
 /// The first field that has neither a column nor a default.
 ///
 /// serde tells only after it has accepted every other cell of a row. So this tries a row of ones
 /// and dates, which suits most types, and then the rows in `head`. If none of those parses either, nothing is
 /// known, and a later row that gets that far is rejected for the missing column.
-fn first_required<T: DeserializeOwned>(
+fn first_required<T: DeserializeOwned + 'static>(
     layout: &Layout,
     head: Head<'_>,
     body: Body,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::names::fold;
+use super::names::{fold, named_width};
 use super::split::{Syntax, cell_texts};
 
 /// A record that is a header.
@@ -31,10 +31,10 @@ pub(super) struct Headings {
 
 impl Headings {
     /// `used` has the column of each field that has one, and the field's names.
-    pub(super) fn new(columns: &[String], used: &[(usize, &[&str])]) -> Self {
+    pub(super) fn new(columns: &[String], used: &[(usize, &[String])]) -> Self {
         let aliases = used
             .iter()
-            .flat_map(|&(column, names)| names.iter().map(move |&name| (name, column)));
+            .flat_map(|&(column, names)| names.iter().map(move |name| (name.as_str(), column)));
         let names = columns.iter().map(String::as_str).zip(0..).chain(aliases);
         let (mut outlines, mut digit_is_data, mut known) = ([0; 32], true, HashMap::new());
         for (name, column) in names {
@@ -48,7 +48,7 @@ impl Headings {
         Self {
             columns: known,
             used: used.iter().map(folded).collect(),
-            width: width(columns),
+            width: named_width(columns),
             needed: used.len().min(3.max(used.len() / 2 + 1)),
             outlines,
             digit_is_data,
@@ -86,16 +86,11 @@ impl Headings {
             return None;
         }
         let stays = |used: &(usize, String)| names.get(used.0).is_some_and(|it| means(it, used));
-        match width(cells) == self.width && self.used.iter().all(stays) {
+        match named_width(cells) == self.width && self.used.iter().all(stays) {
             true => Some(Heading::Same),
             false => Some(Heading::Other),
         }
     }
-}
-
-fn width(names: &[String]) -> usize {
-    let last = names.iter().rposition(|name| !name.is_empty());
-    last.map_or(0, |last| last + 1)
 }
 
 /// The first and last bytes of a name, without what [`fold`] or unquoting would drop.

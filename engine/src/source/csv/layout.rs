@@ -5,7 +5,9 @@ use super::findings::{Findings, Trailing};
 use super::headings::Headings;
 use super::names::fold;
 use super::reading::{Kind, Reading};
+use super::schema::RowShape;
 use super::split::{Syntax, span};
+use crate::source::row::Column;
 
 /// What the user says of the files. Each of these overrules what a file shows.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,9 @@ pub(super) struct Dialect {
     pub(super) columns: Option<Vec<String>>,
     pub(super) numbers: Option<Reading>,
     pub(super) dates: Option<Reading>,
+    /// The columns of untyped rows, and the names of those that such rows leave out.
+    pub(super) schema: Option<Vec<Column>>,
+    pub(super) ignored: Vec<String>,
 }
 
 impl Dialect {
@@ -52,11 +57,13 @@ pub(super) struct Layout {
     pub(super) dialect: Dialect,
     pub(super) syntax: Syntax,
     /// The header as it is written. A file without one gets one here, for its rejects.
-    pub(super) header: Vec<u8>,
+    pub(super) written_header: Vec<u8>,
     /// That, with the file's findings [attached](Findings::attach).
     pub(super) stored_header: Vec<u8>,
     pub(super) columns: Vec<String>,
     pub(super) fields: Vec<Binding>,
+    /// What those make, if that is an untyped row.
+    pub(super) shape: Option<RowShape>,
     pub(super) trailing: Option<Trailing>,
     pub(super) headings: Headings,
     /// Whether no field is a number or a date, so that a header might parse as a row.
@@ -82,10 +89,11 @@ impl Layout {
         Self {
             dialect: dialect.clone(),
             syntax: dialect.syntax(delimiter),
-            header: header.to_vec(),
+            written_header: header.to_vec(),
             stored_header: header.to_vec(),
             columns: columns.to_vec(),
             fields: bound.iter().map(bind).collect(),
+            shape: None,
             trailing: None,
             headings: Headings::new(columns, &names),
             is_all_text: bound.iter().all(|(field, _)| field.kind == Kind::Text),
@@ -96,7 +104,7 @@ impl Layout {
     pub(super) fn recall(&mut self, findings: &Findings) {
         if let (Some(columns), Some(delimiter)) = (&self.dialect.columns, findings.delimiter) {
             self.syntax.delimiter = delimiter;
-            self.header = row_of(columns, delimiter);
+            self.written_header = row_of(columns, delimiter);
         }
         self.syntax.backslash = self.dialect.backslash.unwrap_or(findings.backslash);
         self.trailing = findings
@@ -107,7 +115,7 @@ impl Layout {
             let found = found.filter(|found| field.kind.readings().contains(found));
             field.reading = field.reading.or(found.copied());
         }
-        self.stored_header = findings.attach(&self.header);
+        self.stored_header = findings.attach(&self.written_header);
     }
 
     /// Whether the header ends in a delimiter.

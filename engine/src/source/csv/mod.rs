@@ -1,5 +1,6 @@
 //! The CSV source. Every line below the header is blank, or part of exactly one record.
 
+mod assign;
 mod cell;
 mod dates;
 mod error;
@@ -14,6 +15,7 @@ mod numbers;
 mod parser;
 mod reading;
 mod records;
+mod schema;
 mod split;
 mod survey;
 mod titles;
@@ -35,6 +37,7 @@ use self::reading::Reading;
 use self::records::RecordBuffer;
 use self::split::can_delimit;
 use super::files::{FileError, FilePosition, Files, Format, Parser, Text, file_source};
+use super::row::{Column, Row};
 use super::{ChunkLimits, Record};
 use crate::BoxError;
 
@@ -57,7 +60,8 @@ use crate::BoxError;
 /// Columns are matched to fields by name, in any order, ignoring case, spaces, `_` and `-`. serde's
 /// `rename` and `alias` apply, and other columns are ignored. Every field needs a column unless it
 /// has a serde `default`. An `Option` field always needs one, so that a misspelt header cannot load
-/// as nulls. Maps, tuples and `flatten` are refused.
+/// as nulls. Maps, tuples and `flatten` are refused. For columns that are known only at run time, see
+/// [`schema`](Self::schema).
 ///
 /// Each file has a header of its own. It is the first line that names most of the fields, and must be
 /// within the first 100 lines and the first MiB. The lines above it are skipped as titles. A file that has
@@ -190,7 +194,34 @@ impl<T> Csv<T> {
     }
 }
 
-impl<T: DeserializeOwned> Csv<T> {
+impl Csv<Row> {
+    /// Gives the columns of the rows, which are matched and read as the fields of a struct are.
+    ///
+    /// A file is refused if it has another column that is not [ignored](Self::ignore).
+    ///
+    /// ```
+    /// use braidway::source::{Column, ColumnType, Csv, Row};
+    ///
+    /// let orders = Csv::<Row>::open("orders.csv").schema([
+    ///     Column::new("id", ColumnType::Integer).alias("order no").required(),
+    ///     Column::new("total", ColumnType::Decimal),
+    /// ]);
+    /// ```
+    #[must_use]
+    pub fn schema(mut self, columns: impl IntoIterator<Item = Column>) -> Self {
+        self.dialect.schema = Some(columns.into_iter().collect());
+        self
+    }
+
+    /// Lets the files have a column of this name, which the rows leave out.
+    #[must_use]
+    pub fn ignore(mut self, name: impl Into<String>) -> Self {
+        self.dialect.ignored.push(name.into());
+        self
+    }
+}
+
+impl<T: DeserializeOwned + 'static> Csv<T> {
     /// Consumes a file's header.
     fn layout(&self, text: &mut Text) -> Result<Layout, FileError> {
         if let Some(delimiter) = self.dialect.delimiter.filter(|&byte| !can_delimit(byte)) {

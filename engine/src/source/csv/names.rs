@@ -7,7 +7,7 @@ use super::fields::Field;
 /// Looks up fields by the names of columns.
 pub(super) struct Names<'a> {
     pub(super) fields: &'a [Field],
-    exact: HashMap<&'static str, usize>,
+    exact: HashMap<&'a str, usize>,
     folded: HashMap<String, Vec<usize>>,
 }
 
@@ -16,8 +16,8 @@ impl<'a> Names<'a> {
         let mut exact = HashMap::new();
         let mut folded = HashMap::<_, Vec<_>>::new();
         for (index, field) in fields.iter().enumerate() {
-            for &name in &field.names {
-                exact.insert(name, index);
+            for name in &field.names {
+                exact.insert(name.as_str(), index);
                 let alike = folded.entry(fold(name)).or_default();
                 alike.push(index);
                 alike.dedup();
@@ -45,6 +45,12 @@ pub(super) fn fold(name: &str) -> String {
         .filter(|&c| !c.is_whitespace() && !matches!(c, '_' | '-' | '\u{feff}'))
         .flat_map(char::to_lowercase)
         .collect()
+}
+
+/// The number of columns up to the last that has a name.
+pub(super) fn named_width(names: &[String]) -> usize {
+    let last = names.iter().rposition(|name| !name.is_empty());
+    last.map_or(0, |last| last + 1)
 }
 
 /// The column that is most likely a misspelling of `field`.

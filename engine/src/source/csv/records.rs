@@ -1,5 +1,6 @@
 //! A batch of records in three flat buffers, and the parsing of one of them.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::marker::PhantomData;
@@ -76,7 +77,7 @@ impl RecordBuffer {
     }
 
     /// Parses a row that has these cells.
-    pub(super) fn parse_texts<T: DeserializeOwned>(
+    pub(super) fn parse_texts<T: DeserializeOwned + 'static>(
         cells: &[String],
         layout: &Layout,
     ) -> Result<T, ParseError> {
@@ -112,7 +113,7 @@ impl RecordBuffer<Checked> {
             .map_or_else(FromUtf8Error::as_bytes, String::as_bytes)
     }
 
-    pub(super) fn parse<T: DeserializeOwned>(
+    pub(super) fn parse<T: DeserializeOwned + 'static>(
         &self,
         index: usize,
         layout: &Layout,
@@ -135,7 +136,7 @@ impl RecordBuffer<Checked> {
     }
 
     #[inline]
-    fn parse_cells<T: DeserializeOwned>(
+    fn parse_cells<T: DeserializeOwned + 'static>(
         &self,
         row: &Row,
         ends: &[u32],
@@ -156,13 +157,18 @@ impl RecordBuffer<Checked> {
             return Err(cells.wrong_length());
         }
         // Joined files have this, and a struct of strings would take it for data.
-        if (ends.len() > 1 && record == layout.header)
+        if (ends.len() > 1 && record == layout.written_header)
             || (layout.is_all_text
                 && layout.headings.recognise(record, layout.syntax) == Some(Heading::Same))
         {
             return Err(ParseError::custom("the row repeats the header"));
         }
-        T::deserialize(cells)
+        let Some(shape) = &layout.shape else {
+            return T::deserialize(cells);
+        };
+        let row: &mut dyn Any = &mut Some(shape.read(cells)?);
+        let item = row.downcast_mut().and_then(Option::take);
+        Ok(item.expect("only a `Csv<Row>` has a schema"))
     }
 }
 

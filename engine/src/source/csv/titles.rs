@@ -3,21 +3,24 @@
 use serde::de::DeserializeOwned;
 
 use super::layout::Layout;
+use super::names::named_width;
 use super::reading::Kind;
 use super::records::RecordBuffer;
 use super::split::{cell_texts, line_starts};
 
 /// The first line of `text` that starts a record, counted from 0.
-pub(super) fn first_record<T: DeserializeOwned>(text: &[u8], layout: &Layout) -> Option<usize> {
+pub(super) fn first_record<T: DeserializeOwned + 'static>(
+    text: &[u8],
+    layout: &Layout,
+) -> Option<usize> {
     let mut starts = std::iter::once(0).chain(line_starts(text));
     starts.position(|start| start < text.len() && is_record::<T>(&text[start..], layout))
 }
 
 /// A spreadsheet pads its titles to the width of the table, so a record must also have the content of one.
-fn is_record<T: DeserializeOwned>(text: &[u8], layout: &Layout) -> bool {
+fn is_record<T: DeserializeOwned + 'static>(text: &[u8], layout: &Layout) -> bool {
     let mut cells = cell_texts(text, layout.syntax);
-    let named = layout.columns.iter().rposition(|name| !name.is_empty());
-    let width = named.map_or(0, |last| last + 1);
+    let width = named_width(&layout.columns);
     let beyond = cells.get(layout.columns.len()..).unwrap_or_default();
     if cells.len() < width || beyond.iter().any(|cell| !cell.is_empty()) {
         return false;
