@@ -103,7 +103,12 @@ impl<T: 'static> FileReader<T> {
 /// The file as it is now, if it has the text that it had before `end`.
 async fn check(path: PathBuf, end: Mark) -> Result<DiskFile, FileError> {
     let file = blocking(move || DiskFile::find(path)).await?;
-    Prefixes::read(&file, [end.offset]).await?.verify(end)?;
+    match Prefixes::read(&file, [end.offset]).await {
+        Ok(prefixes) => prefixes.verify(end)?,
+        Err(error) if error.is_transient() => return Err(error),
+        // The listing decoded this text, so the file is being written again.
+        Err(_) => return Err(FileError::Changed),
+    }
     Ok(file)
 }
 
