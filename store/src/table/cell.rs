@@ -7,6 +7,8 @@ use crate::dialect::Vendor;
 /// A value for one column.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Cell<'a> {
+    /// The row leaves the column out. No statement stores this, and to a lookup it is null.
+    Absent,
     Null,
     Bool(bool),
     Integer(i64),
@@ -28,6 +30,8 @@ pub(crate) enum Form {
     Json,
     /// A sequence of `u8`, as JSON.
     JsonBytes,
+    /// The default of its column, as the database gave it.
+    Default,
 }
 
 /// A set of kinds of cell.
@@ -50,9 +54,12 @@ impl Kinds {
     /// Text of any other form.
     pub(crate) const JSON: Self = Self(16);
 
+    pub(crate) const ABSENT: Self = Self(64);
+
     #[inline(always)]
     pub(super) fn of(cell: Cell<'_>) -> Self {
         match cell {
+            Cell::Absent => Self::ABSENT,
             Cell::Null => Self::NULL,
             Cell::Bool(_) => Self::BOOL,
             Cell::Real(_) => Self::REAL,
@@ -84,6 +91,11 @@ fn is_instant(text: &str) -> bool {
 }
 
 impl Cell<'_> {
+    #[inline]
+    pub(super) fn is_absent(self) -> bool {
+        matches!(self, Self::Absent)
+    }
+
     /// Fails if the database cannot store it faithfully.
     #[inline(always)]
     pub(super) fn check(self, vendor: Vendor) -> Result<(), String> {

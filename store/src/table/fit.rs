@@ -81,6 +81,9 @@ impl Load<'_> {
                 for row in 0..given.len() {
                     let index = row * columns.len() + field;
                     let cell = given.values.get(index);
+                    if let Cell::Absent | Cell::Text(_, Form::Default) = cell {
+                        continue;
+                    }
                     let fitted = column.fit(cell).and_then(|fitted| match fitted {
                         Fitted::Same => Ok(()),
                         other => rows.to_mut().set(index, other.or(cell)),

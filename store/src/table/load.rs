@@ -5,9 +5,10 @@ use std::collections::HashMap;
 
 #[cfg(feature = "postgres")]
 use super::cell::Kinds;
+use super::rows::Field;
 use super::values::Row;
+use crate::Rows;
 use crate::dialect::{list, quote};
-use crate::{Error, Rows};
 
 /// What becomes of a row whose key the table holds. By default there is no key.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,10 +17,24 @@ pub struct Upsert<'a> {
     pub key: &'a [String],
     /// The field whose highest value wins, with null as the lowest. Among equals, the last does.
     pub if_newer: Option<&'a str>,
+    /// The only fields that an update writes, besides that of `if_newer`. If the list is empty, a
+    /// conflict is ignored: that of the key, or without a key any.
+    pub update_only: Option<&'a [String]>,
+    /// Whether these rows, or others of their source, may be deletions.
+    pub may_delete: bool,
     /// Whether the table's rows may be the newer ones. Unless `if_newer` decides, none is updated.
     pub may_be_stale: bool,
     /// Which refused rows are named. Any other refusal is an error.
     pub blame: Blame,
+}
+
+impl Upsert<'_> {
+    /// Whether a row whose key the table holds writes this field.
+    pub(super) fn updates(&self, field: &str) -> bool {
+        let is_among = |names: &[String]| names.iter().any(|name| name == field);
+        let is_chosen = self.update_only.is_none_or(is_among) || self.if_newer == Some(field);
+        is_chosen && !self.key.is_empty() && !is_among(self.key)
+    }
 }
 
 /// For what a row may be blamed.
@@ -43,18 +58,27 @@ pub struct RefusedRow {
     pub reason: Cow<'static, str>,
 }
 
-/// At least one row on its way into a table. All have the same columns.
-pub(crate) struct Load<'a> {
+/// Where rows go, and how.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
     /// As SQL.
     pub(crate) table: &'a str,
     /// The name of the application's table that this is, or is a copy of. Our own have none.
     pub(crate) name: Option<&'a str>,
-    pub(crate) blame: Blame,
-    pub(crate) columns: &'a [&'static str],
-    /// The columns that identify the row to replace. Without any, rows are only inserted.
-    pub(crate) key: &'a [String],
+    pub(crate) upsert: Upsert<'a>,
+}
+
+/// At least one row on its way into a table. All have the same columns.
+pub(crate) struct Load<'a> {
+    /// See [`Target`].
+    pub(crate) table: &'a str,
+    pub(crate) name: Option<&'a str>,
+    pub(crate) upsert: Upsert<'a>,
+    pub(crate) columns: &'a [Field],
     /// The index of the column that says which row of a key is newer.
     pub(crate) version: Option<usize>,
+    /// Whether the table's rows with these keys are deleted.
+    pub(crate) deletes: bool,
     /// Whether the table must hold none of the keys.
     pub(crate) keys_are_new: bool,
     /// Each with its index among those of the call. None is empty.
@@ -63,40 +87,33 @@ pub(crate) struct Load<'a> {
 
 impl<'a> Load<'a> {
     /// One for each run of batches that have the same columns.
-    pub(crate) fn all(
-        table: &'a str,
-        name: Option<&'a str>,
-        upsert: Upsert<'a>,
-        batches: &[&'a Rows],
-    ) -> Result<Vec<Self>, Error> {
+    pub(crate) fn all(target: Target<'a>, batches: &[&'a Rows]) -> Vec<Self> {
         let mut batches = Vec::from_iter(batches.iter().copied().enumerate());
         batches.retain(|(_, rows)| !rows.is_empty());
         let alike = batches.chunk_by(|(_, a), (_, b)| a.columns == b.columns);
-        let load = |batches: &[(usize, &'a Rows)]| {
-            let (columns, key) = (&batches[0].1.columns, upsert.key);
-            let index = |name: &str| columns.iter().position(|&column| column == name);
-            if let Some(column) = key.iter().find(|name| index(name).is_none()).cloned() {
-                return Err(Error::KeyNotInRow { column });
-            }
-            let version = upsert.if_newer.map(|name| {
-                let column = name.to_owned();
-                index(name).ok_or(Error::VersionNotInRow { column })
-            });
-            let updates = !key.is_empty() && columns.len() > key.len();
-            Ok(Self {
-                table,
-                name,
-                blame: upsert.blame,
-                columns,
-                key,
-                keys_are_new: upsert.may_be_stale && version.is_none() && updates,
-                version: version.transpose()?,
-                batches: Vec::from_iter(
-                    batches.iter().map(|&(at, rows)| (at, Cow::Borrowed(rows))),
-                ),
-            })
-        };
-        alike.map(load).collect()
+        alike.map(|batches| Self::new(target, batches)).collect()
+    }
+
+    pub(super) fn new(target: Target<'a>, batches: &[(usize, &'a Rows)]) -> Self {
+        let Target {
+            table,
+            name,
+            upsert,
+        } = target;
+        let first = batches[0].1;
+        let (columns, deletes) = (&first.columns, first.deletions.len() == first.len());
+        let version = upsert.if_newer.and_then(|name| first.position(name));
+        let changes_rows = deletes || columns.iter().any(|column| upsert.updates(column));
+        Self {
+            table,
+            name,
+            upsert,
+            columns,
+            version,
+            deletes,
+            keys_are_new: upsert.may_be_stale && version.is_none() && changes_rows,
+            batches: Vec::from_iter(batches.iter().map(|&(at, rows)| (at, Cow::Borrowed(rows)))),
+        }
     }
 
     pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> + Send {
@@ -152,8 +169,10 @@ impl<'a> Load<'a> {
         indexes.zip(reasons).filter_map(refusal).collect()
     }
 
-    pub(crate) fn is_key(&self, column: &str) -> bool {
-        self.key.iter().any(|name| name == column)
+    /// The indexes of the key's fields.
+    pub(crate) fn key_fields(&self) -> Vec<usize> {
+        let is_key = |&field: &usize| self.upsert.key.iter().any(|it| *it == self.columns[field]);
+        (0..self.columns.len()).filter(is_key).collect()
     }
 
     /// The table and its columns, as `INSERT` and `COPY` name them.
@@ -167,33 +186,44 @@ impl<'a> Load<'a> {
         format!("{} AS existing ({})", self.table, list(self.columns))
     }
 
-    /// The clause that makes an `INSERT` replace by the key, if there is one. `condition` is that of
-    /// the key's index, and `may_change` says whether the column of a field can be updated.
+    /// The condition that the row `existing` is no newer than the version `given`, if versions decide.
+    pub(crate) fn is_no_newer(&self, given: impl FnOnce(usize) -> String) -> Option<String> {
+        let field = self.version?;
+        let (existing, given) = (quote(&self.columns[field]), given(field));
+        Some(format!(
+            "(existing.{existing} IS NULL OR existing.{existing} <= {given})"
+        ))
+    }
+
+    /// The clause that says what an `INSERT` does about a conflict. `condition` is that of the key's
+    /// index, and `may_change` says whether the column of a field can be updated.
     pub(crate) fn on_conflict(
         &self,
         condition: Option<&str>,
         may_change: impl Fn(usize) -> bool,
     ) -> String {
-        if self.key.is_empty() {
-            return String::new();
+        let Upsert {
+            key, update_only, ..
+        } = self.upsert;
+        if key.is_empty() {
+            return update_only
+                .map_or("", |_| "ON CONFLICT DO NOTHING")
+                .to_owned();
         }
         let others = self.columns.iter().enumerate();
         let updates: Vec<_> = others
-            .filter(|&(field, name)| !self.is_key(name) && may_change(field))
+            .filter(|&(field, name)| self.upsert.updates(name) && may_change(field))
             .map(|(_, name)| format!("{0} = excluded.{0}", quote(name)))
             .collect();
         let mut action = match updates.is_empty() {
             true => "NOTHING".to_owned(),
             false => format!("UPDATE SET {}", updates.join(", ")),
         };
-        if let Some(version) = self.version.map(|index| quote(self.columns[index]))
-            && !updates.is_empty()
-        {
-            action += &format!(
-                " WHERE existing.{version} IS NULL OR excluded.{version} >= existing.{version}"
-            );
+        let excluded = |field: usize| format!("excluded.{}", quote(&self.columns[field]));
+        if let Some(is_no_newer) = self.is_no_newer(excluded).filter(|_| !updates.is_empty()) {
+            action += &format!(" WHERE {is_no_newer}");
         }
         let condition = condition.map_or_else(String::new, |it| format!("WHERE {it}"));
-        format!("ON CONFLICT ({}) {condition} DO {action}", list(self.key))
+        format!("ON CONFLICT ({}) {condition} DO {action}", list(key))
     }
 }

@@ -6,6 +6,8 @@ mod fields;
 mod fit;
 mod keyset;
 pub(crate) mod load;
+mod name;
+mod parts;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
@@ -19,6 +21,7 @@ pub(crate) use self::cell::{Cell, Form};
 pub use self::keyset::{Key, Keyed};
 pub(crate) use self::load::Load;
 pub use self::load::{Blame, Upsert};
+pub(crate) use self::name::TableName;
 pub use self::rows::{Rows, UnfitRow};
 
 view! {

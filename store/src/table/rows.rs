@@ -1,5 +1,6 @@
 //! Rows that their database can represent.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use super::cell::{Cell, Kinds};
@@ -7,14 +8,21 @@ use super::values::{Row, Values};
 use crate::Store;
 use crate::dialect::Vendor;
 
+/// The name of a field, and so of its column.
+pub(crate) type Field = Cow<'static, str>;
+
 /// Rows that their database can represent, from [`Store::rows`].
 #[derive(Clone)]
 pub struct Rows {
-    /// The fields of the first row, which every other must share.
-    pub(crate) columns: Vec<&'static str>,
+    /// The fields of all the rows. Each row has a cell for each, which may be absent.
+    pub(crate) columns: Vec<Field>,
     /// The kinds of cell that each may have.
     pub(super) kinds: Vec<Kinds>,
     pub(super) values: Values,
+    /// The indexes of the rows that are to be deleted, in order.
+    pub(super) deletions: Vec<usize>,
+    /// Whether other rows of their type may have other fields, as maps may.
+    pub(super) is_open: bool,
 }
 
 /// Why a value cannot be a row.
@@ -47,6 +55,8 @@ impl Rows {
             columns: Vec::new(),
             kinds: Vec::new(),
             values: Values::new(vendor),
+            deletions: Vec::new(),
+            is_open: false,
         }
     }
 
@@ -72,7 +82,9 @@ impl Rows {
     /// If an index is not below [`Self::len`].
     pub fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
         let mut values = Values::new(self.values.vendor);
-        for index in indices {
+        let mut deletions = Vec::new();
+        for (new, index) in indices.into_iter().enumerate() {
+            deletions.extend(self.is_deletion(index).then_some(new));
             assert!(index < self.len(), "no row {index} among {}", self.len());
             for cell in self.row(index) {
                 values.push(cell).expect("it has been pushed before");
@@ -82,7 +94,41 @@ impl Rows {
             columns: self.columns.clone(),
             kinds: self.kinds.clone(),
             values,
+            deletions,
+            is_open: self.is_open,
         }
+    }
+
+    /// The index of the field that the database takes `name` for.
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|it| self.is_same(it, name))
+    }
+
+    /// Whether the database takes two names for the same column's.
+    pub(super) fn is_same(&self, one: &str, other: &str) -> bool {
+        match self.values.vendor {
+            Vendor::Postgres => one == other,
+            Vendor::Sqlite => one.eq_ignore_ascii_case(other),
+        }
+    }
+
+    /// How many rows have the field of this name.
+    pub(crate) fn count(&self, name: &str) -> usize {
+        let has = |field| (0..self.len()).filter(move |&row| !self.cell(row, field).is_absent());
+        match self.position(name) {
+            Some(field) if self.kinds[field].meets(Kinds::ABSENT) => has(field).count(),
+            Some(_) => self.len(),
+            None => 0,
+        }
+    }
+
+    pub(super) fn is_deletion(&self, row: usize) -> bool {
+        self.deletions.binary_search(&row).is_ok()
+    }
+
+    #[inline]
+    pub(super) fn cell(&self, row: usize, field: usize) -> Cell<'_> {
+        self.values.get(row * self.columns.len() + field)
     }
 
     pub(super) fn set(&mut self, index: usize, cell: Cell<'_>) -> Result<(), String> {

@@ -17,6 +17,7 @@ pub(super) struct Values {
 /// A [`Cell`] in 9 bytes, since many chunks' rows wait in memory for their commit.
 #[derive(Clone, Copy)]
 enum Value {
+    Absent,
     Null,
     Bool(bool),
     Integer([u8; 8]),
@@ -65,6 +66,7 @@ impl Values {
     pub(super) fn push(&mut self, cell: Cell<'_>) -> Result<(), String> {
         cell.check(self.vendor)?;
         let value = match cell {
+            Cell::Absent => Value::Absent,
             Cell::Null => Value::Null,
             Cell::Bool(value) => Value::Bool(value),
             Cell::Integer(value) => Value::Integer(value.to_ne_bytes()),
@@ -89,8 +91,29 @@ impl Values {
 
     pub(super) fn set(&mut self, index: usize, cell: Cell<'_>) -> Result<(), String> {
         self.push(cell)?;
-        self.values.swap_remove(index);
+        self.move_last(index);
         Ok(())
+    }
+
+    /// Puts the last cell in the place of an earlier one.
+    pub(super) fn move_last(&mut self, index: usize) {
+        self.values.swap_remove(index);
+    }
+
+    /// Adds absent cells, until there are `len` in all.
+    pub(super) fn pad(&mut self, len: usize) {
+        self.values.resize(len.max(self.len()), Value::Absent);
+    }
+
+    /// Adds `more` absent cells to each row of `width` among the first `cells`.
+    pub(super) fn widen(&mut self, cells: usize, width: usize, more: usize) {
+        let mut wider = Vec::with_capacity(self.len() + cells / width * more);
+        for row in self.values[..cells].chunks(width) {
+            wider.extend_from_slice(row);
+            wider.resize(wider.len() + more, Value::Absent);
+        }
+        wider.extend_from_slice(&self.values[cells..]);
+        self.values = wider;
     }
 
     #[inline]
@@ -146,6 +169,7 @@ impl<'a> Iterator for Row<'a> {
     fn next(&mut self) -> Option<Cell<'a>> {
         let Values { text, bytes, .. } = self.of;
         Some(match *self.rest.next()? {
+            Value::Absent => Cell::Absent,
             Value::Null => Cell::Null,
             Value::Bool(value) => Cell::Bool(value),
             Value::Integer(value) => Cell::Integer(i64::from_ne_bytes(value)),

@@ -80,7 +80,7 @@ pub(crate) async fn refusals(
 }
 
 /// Returns the batch and the row of each refusal.
-async fn write_as(
+pub(crate) async fn write_as(
     store: &Store,
     table: &str,
     upsert: Upsert<'_>,
@@ -138,8 +138,7 @@ async fn the_highest_version_wins_however_the_rows_are_grouped(database: &TestDa
     let upsert = Upsert {
         key: &["k".to_owned()],
         if_newer: Some("version"),
-        may_be_stale: false,
-        blame: Blame::Alone,
+        ..Upsert::default()
     };
     let mut random = fastrand::Rng::with_seed(7);
     let mut latest = std::collections::BTreeMap::<_, Change>::new();
@@ -175,8 +174,7 @@ async fn versions_compare_by_their_columns_collation(database: &TestDatabase) {
     let upsert = Upsert {
         key: &["k".to_owned()],
         if_newer: Some("v"),
-        may_be_stale: false,
-        blame: Blame::Alone,
+        ..Upsert::default()
     };
     for (collation, highest) in collations.into_iter().zip(["a", "B"]) {
         let table = format!(r#"CREATE TABLE t (k int UNIQUE, v text COLLATE "{collation}")"#);
@@ -195,9 +193,8 @@ async fn stale_rows_are_refused_exactly_where_the_table_has_their_key(database: 
     database.sql(table).await;
     let upsert = Upsert {
         key: &["k".to_owned()],
-        if_newer: None,
         may_be_stale: true,
-        blame: Blame::Alone,
+        ..Upsert::default()
     };
     let few = pairs(
         &store,
@@ -376,9 +373,9 @@ fn binary_copy_text_copy_and_upsert_store_and_refuse_the_same() {
                     let ways = [(json!(1), &[][..]), (json!("2"), &[]), (json!(3), &["k"])];
                     let mut errors = Vec::new();
                     for (k, key) in ways {
-                        let written =
-                            write(&store, "t", key, &[&pairs(&store, [(k, value)])]).await;
-                        errors.extend(written.err().map(|error| error.to_string()));
+                        let rows = pairs(&store, [(k, value)]);
+                        let refused = refusals(&store, "t", key, &rows).await;
+                        errors.extend(refused.into_iter().map(|(_, reason)| reason));
                     }
                     let stored = database.sql("DELETE FROM t RETURNING quote_nullable(v::text)");
                     let outcomes = if errors.is_empty() {

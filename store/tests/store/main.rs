@@ -7,6 +7,7 @@ mod loading;
 mod managing;
 mod processes;
 mod queue;
+mod shapes;
 mod tables;
 mod targets;
 mod values;

@@ -1,5 +1,6 @@
 //! A replaced table holds its old rows or exactly the input's, and never anything else.
 
+mod fields;
 mod references;
 
 use std::collections::BTreeSet;

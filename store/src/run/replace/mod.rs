@@ -4,6 +4,7 @@
 //! table is made in a commit and recorded in `braidway_replacement`, so it exists exactly when the
 //! record says so. Whoever touches either has the run's [turn](crate::Sinks::lock_staging).
 
+mod fields;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod references;
@@ -18,10 +19,9 @@ use sqlx::AssertSqlSafe;
 pub use self::staging::Replacing;
 use self::staging::{Replacement, Staging};
 use super::Sinks;
-use crate::dialect::quote;
 use crate::json::to_json;
-use crate::table::Load;
-use crate::table::load::RefusedRow;
+use crate::table::load::{RefusedRow, Target};
+use crate::table::{Load, TableName};
 use crate::{Error, PartKind, Rows, RunId, RunRow, Upsert};
 
 /// Whether items have reached the end of the branch of a sink that has staged none.
@@ -53,20 +53,7 @@ impl Sinks<'_, '_> {
             Replacing::Staging(staging) => staging,
             other => return Ok(other),
         };
-        let own = &mut staging.own;
-        for rows in batches {
-            if !rows.is_empty() && own.staging.is_none() {
-                self.create_staging(run, own, &rows.columns).await?;
-            }
-            let known = |column| own.fields.iter().any(|field| field == column);
-            let same = rows.columns.len() == own.fields.len() && rows.columns.iter().all(known);
-            if !rows.is_empty() && !same {
-                return Err(own.impossible(format!(
-                    "the run's earlier rows had the fields {}; give all rows those, or delete the run",
-                    own.fields.join(", ")
-                )));
-            }
-        }
+        self.make_room(run, &mut staging.own, batches).await?;
         Ok(Replacing::Staging(staging))
     }
 
@@ -82,12 +69,18 @@ impl Sinks<'_, '_> {
         };
         let dialect = self.dialect();
         let table = dialect.qualified(name);
-        let loads = Load::all(&table, Some(&staging.name), upsert, batches)?;
-        let dangling = self.dangling_rows(staging, &loads).await?;
+        let target = Target {
+            table: &table,
+            name: Some(&staging.name),
+            upsert,
+        };
+        let dangling = self
+            .dangling_rows(staging, &Load::all(target, batches))
+            .await?;
         if !dangling.is_empty() {
             return Ok(dangling);
         }
-        let written = self.session.tables().write_rows(&loads).await;
+        let written = self.session.tables().write_rows(target, batches).await;
         let mut refused = written.map_err(|error| renamed::rename(error, name, &staging.name))?;
         for row in refused.iter_mut().filter(|row| row.reason.contains(name)) {
             row.reason = row.reason.replace(name, &staging.name).into();
@@ -156,7 +149,8 @@ impl Sinks<'_, '_> {
         self.session.sinks().lock_staging(run).await?;
         let dialect = self.dialect();
         let schema = &dialect.schema;
-        let target = dialect.folded(&quote(table));
+        let TableName { sql, bare } = self.session.tables().resolve(table).await?;
+        let target = dialect.folded(&sql);
         let mut all = self.replacements(run).await?;
         if all.iter().all(|known| known.target != target) {
             let sql = format!(
@@ -192,7 +186,7 @@ impl Sinks<'_, '_> {
         };
         if own.state == "staging" {
             all.retain(|other| other.state == "staging");
-            let (name, pending) = (table.to_owned(), all);
+            let (name, pending) = (bare.to_owned(), all);
             return Ok(Replacing::Staging(Staging { name, own, pending }));
         }
         // A run that replaces the table again marks this row first, and so waits for our rows.
@@ -234,33 +228,6 @@ impl Sinks<'_, '_> {
             })
         };
         rows.into_iter().map(decode).collect()
-    }
-
-    async fn create_staging(
-        &mut self,
-        run: RunId,
-        replacement: &mut Replacement,
-        fields: &[&'static str],
-    ) -> Result<(), Error> {
-        let all = self.replacements(run).await?;
-        let made = all.iter().filter(|other| other.staging.is_some()).count();
-        let (name, target) = (
-            format!("braidway_staging_{run}_{made}"),
-            &*replacement.target,
-        );
-        // Reverting the migration leaves these tables, and gives out the runs' ids again.
-        self.drop_table(&name).await?;
-        by_database!(self.session, copy_table(target, &name, fields))?;
-        let schema = self.dialect().schema;
-        let sql = format!(
-            "UPDATE {schema}.braidway_replacement SET staging = $3, fields = $4
-             WHERE run_id = $1 AND target = $2"
-        );
-        let query = self.query(&sql).bind(run.0).bind(target).bind(&*name);
-        query.bind(to_json(&fields)).execute().await?;
-        replacement.staging = Some(name);
-        replacement.fields = fields.iter().map(|&field| field.to_owned()).collect();
-        Ok(())
     }
 
     async fn close_replacement(

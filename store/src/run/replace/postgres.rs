@@ -9,13 +9,17 @@ use crate::dialect::quote;
 /// The column that keeps the rows' order, in the staging table of one that numbers its rows.
 const POSITION: &str = "braidway_position";
 
-/// Each column, whether it takes numbers from a sequence, and whether only a trigger can fill it.
+/// Each column, whether it takes numbers from a sequence, and whether something may depend on a
+/// trigger to fill it.
 const COLUMNS: &str = "
     SELECT attname::text, attidentity <> '',
            coalesce(pg_get_expr(adbin, adrelid) LIKE 'nextval(%', false),
            adbin IS NULL AND EXISTS (
                -- The bits of a trigger that runs for each row, before, an insert.
                SELECT FROM pg_trigger WHERE tgrelid = attrelid AND tgtype & 7 = 7)
+           AND (attnotnull OR (SELECT typtype = 'd' FROM pg_type WHERE oid = atttypid) OR EXISTS (
+               SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass
+                                       AND refobjid = attrelid AND refobjsubid = attnum))
     FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
     WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped";
 
@@ -59,13 +63,29 @@ pub(super) async fn references(conn: &mut Conn<'_>, table: &str) -> sqlx::Result
     Ok(rows.into_iter().map(reference).collect())
 }
 
+/// The columns whose defaults a staging table cannot give.
+pub(super) async fn filled_at_the_end(
+    conn: &mut Conn<'_>,
+    table: &str,
+) -> sqlx::Result<Vec<String>> {
+    let sql = format!(
+        "SELECT name FROM ({COLUMNS}) AS all_columns (name, is_identity, is_serial, is_left)
+         WHERE is_identity OR is_serial OR is_left
+            OR (SELECT relkind NOT IN ('r', 'p') FROM pg_class WHERE oid = $1::text::regclass)"
+    );
+    sqlx::query_scalar(AssertSqlSafe(sql))
+        .bind(table)
+        .fetch_all(conn.raw())
+        .await
+}
+
 /// Makes our table `name`, which refuses what `table` does of rows with these fields, foreign
 /// keys and triggers aside.
 pub(super) async fn copy_table(
     conn: &mut Conn<'_>,
     table: &str,
     name: &str,
-    fields: &[&str],
+    fields: &[String],
 ) -> sqlx::Result<()> {
     let copy = format!("{}.{}", conn.schema.quoted(), quote(name));
     // Without an identity, a publication of all tables would forbid its updates.
@@ -73,7 +93,7 @@ pub(super) async fn copy_table(
     let columns = sqlx::query_as::<_, (String, bool, bool, bool)>(COLUMNS).bind(table);
     let mut numbered = false;
     for (column, identity, serial, left_to_trigger) in columns.fetch_all(conn.raw()).await? {
-        let (given, column) = (fields.contains(&&*column), quote(&column));
+        let (given, column) = (fields.contains(&column), quote(&column));
         numbered |= !given && (identity || serial);
         if !given && (identity || serial || left_to_trigger) {
             changes.push(format!("DROP {column} CASCADE"));

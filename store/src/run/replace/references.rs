@@ -58,7 +58,7 @@ impl Sinks<'_, '_> {
                 let index = |from: &String| {
                     load.columns
                         .iter()
-                        .position(|&it| dialect.folded(it) == *from)
+                        .position(|it| dialect.folded(it) == *from)
                 };
                 let fields: Option<Vec<_>> = from.iter().map(index).collect();
                 let Some(fields) = fields else { continue };
@@ -71,7 +71,7 @@ impl Sinks<'_, '_> {
                     let is_null = |&(_, field): &_| {
                         matches!(
                             row.clone().nth(field),
-                            Some(Cell::Null | Cell::Text("null", Form::Json))
+                            Some(Cell::Null | Cell::Absent | Cell::Text("null", Form::Json))
                         )
                     };
                     !found && !pairs.iter().any(is_null)

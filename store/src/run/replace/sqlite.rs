@@ -24,6 +24,24 @@ const DEFINITIONS: &str = r#"
       AND (sql LIKE 'CREATE TABLE %' OR sql LIKE 'CREATE UNIQUE INDEX %')
     ORDER BY type DESC"#;
 
+/// The column that is a row's id, and all those of a view or a virtual table.
+const FILLED_AT_THE_END: &str = r#"
+    SELECT lower(info.name) FROM sqlite_schema AS own, pragma_table_info(own.name) AS info
+    WHERE '"' || replace(lower(own.name), '"', '""') || '"' = $1
+      AND (own.sql NOT LIKE 'CREATE TABLE %'
+           OR info.pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(own.name) WHERE origin = 'pk'))"#;
+
+/// The columns whose defaults a staging table cannot give.
+pub(super) async fn filled_at_the_end(
+    conn: &mut Conn<'_>,
+    table: &str,
+) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar(FILLED_AT_THE_END)
+        .bind(table)
+        .fetch_all(conn.raw())
+        .await
+}
+
 /// The foreign keys from a table and to it.
 pub(super) async fn references(conn: &mut Conn<'_>, table: &str) -> sqlx::Result<Vec<Reference>> {
     let query = sqlx::query_as::<_, (String, String, i64, String, String)>(REFERENCES);
@@ -51,7 +69,7 @@ pub(super) async fn copy_table(
     conn: &mut Conn<'_>,
     table: &str,
     name: &str,
-    fields: &[&str],
+    fields: &[String],
 ) -> sqlx::Result<()> {
     // Planning an insert reports a missing table or column under the name that the user knows.
     let (copy, columns) = (quote(name), list(fields));

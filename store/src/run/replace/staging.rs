@@ -17,7 +17,7 @@ pub enum Replacing {
 /// The right to stage rows for a table, until the transaction ends.
 #[derive(Debug)]
 pub struct Staging {
-    /// The table's name, as it was given.
+    /// The table's name, without its schema.
     pub(super) name: String,
     pub(super) own: Replacement,
     /// Those of the run whose rows are still waiting.

@@ -2,8 +2,8 @@
 //!
 //! The answers hold until the transaction ends.
 
-use sqlx::AssertSqlSafe;
 use sqlx::postgres::types::Oid;
+use sqlx::{AssertSqlSafe, Row};
 
 use super::column::{Column, Type};
 use crate::connection::postgres::Conn;
@@ -58,10 +58,12 @@ const TRAITS: &str = "
                    -- The two languages of compiled functions.
                    SELECT bool_or((SELECT prolang NOT IN (12, 13) FROM pg_proc WHERE oid = refobjid))
                    FROM pg_depend WHERE classid = class AND objid = object AND refclassid = 'pg_proc'::regclass)),
-           EXISTS (SELECT FROM pg_constraint WHERE conrelid = ANY (tree) AND contype = 'f')
-               OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree) AND NOT tgisinternal)
-               OR EXISTS (SELECT FROM pg_index WHERE indrelid = id AND (indisexclusion
-                          OR indisunique AND (indexprs IS NOT NULL OR indkey::int2[] && others))),
+           EXISTS (SELECT FROM pg_constraint WHERE conrelid = ANY (tree) AND contype = 'f'),
+           EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree) AND NOT tgisinternal)
+               OR EXISTS (SELECT FROM pg_constraint AS up JOIN pg_constraint AS back
+                          ON back.conrelid = up.confrelid AND back.confrelid = id WHERE up.conrelid = id),
+           EXISTS (SELECT FROM pg_index WHERE indrelid = id AND (indisexclusion
+                   OR indisunique AND (indexprs IS NOT NULL OR indkey::int2[] && others))),
            EXISTS (SELECT FROM pg_constraint WHERE conrelid = id AND confrelid = id),
            (SELECT pg_get_expr(indpred, indrelid) FROM pg_index
             WHERE indrelid = id AND indisunique AND indisvalid
@@ -93,8 +95,11 @@ pub(super) struct Traits {
     pub(super) has_policies: bool,
     /// Whether a constraint, a default or an index calls a function that may raise a notice.
     pub(super) calls_functions: bool,
-    /// Whether more than its key's index judges a row by other rows.
-    pub(super) relates_rows: bool,
+    pub(super) has_parents: bool,
+    /// Whether it has triggers, or foreign keys that lead back to it.
+    pub(super) sees_order: bool,
+    /// Whether an index other than its key's judges a row by other rows.
+    pub(super) has_other_keys: bool,
     pub(super) refers_to_itself: bool,
     /// The condition of the key's index, if that is partial.
     pub(super) key_condition: Option<String>,
@@ -113,7 +118,9 @@ impl Traits {
         is_direct: true,
         has_policies: false,
         calls_functions: false,
-        relates_rows: false,
+        has_parents: false,
+        sees_order: false,
+        has_other_keys: false,
         refers_to_itself: false,
         key_condition: None,
     };
@@ -124,18 +131,29 @@ impl Traits {
         self.is_direct && !self.has_policies && !self.calls_functions
     }
 
+    /// Whether rows of different keys come to the same in any order.
+    pub(super) fn keys_are_independent(&self) -> bool {
+        let relates_rows = self.sees_order || self.has_other_keys || self.key_condition.is_some();
+        self.is_direct && !self.has_policies && !relates_rows
+    }
+
     /// Whether the rows of one key come to the same as the newest alone, if each is valid.
     pub(super) fn keeps_only_the_newest(&self) -> bool {
-        self.is_direct && !self.has_policies && !self.relates_rows && self.key_condition.is_none()
+        self.keys_are_independent() && !self.has_parents
     }
 }
 
+/// Planning an insert takes the insert's lock, which keeps `ALTER TABLE` out. Unlike `LOCK TABLE`,
+/// it is allowed on every table that the user may insert into.
+pub(super) async fn lock(conn: &mut Conn<'_>, table: &str) -> sqlx::Result<()> {
+    let lock = sqlx::raw_sql(AssertSqlSafe(format!(
+        "EXPLAIN INSERT INTO {table} DEFAULT VALUES"
+    )));
+    lock.execute(conn.raw()).await.map(drop)
+}
+
 pub(super) async fn columns(conn: &mut Conn<'_>, load: &Load<'_>) -> sqlx::Result<Vec<Column>> {
-    // Planning an insert takes the insert's lock, which keeps `ALTER TABLE` out. Unlike
-    // `LOCK TABLE`, it is allowed on every table that the user may insert into.
-    let lock = format!("EXPLAIN INSERT INTO {} DEFAULT VALUES", load.table);
-    let lock = sqlx::raw_sql(AssertSqlSafe(lock));
-    lock.execute(conn.raw()).await?;
+    lock(conn, load.table).await?;
     let query = sqlx::query_as(COLUMNS).bind(load.table).bind(load.columns);
     let column = |(oid, element, base, exact, collate, is_required, is_generated)| {
         let element: Option<Oid> = element;
@@ -156,16 +174,17 @@ pub(super) async fn columns(conn: &mut Conn<'_>, load: &Load<'_>) -> sqlx::Resul
 }
 
 pub(super) async fn traits(conn: &mut Conn<'_>, load: &Load<'_>) -> sqlx::Result<Traits> {
-    let query = sqlx::query_as(TRAITS).bind(load.table).bind(load.columns);
-    let (is_direct, has_policies, calls_functions, relates_rows, refers_to_itself, key_condition) =
-        query.bind(load.key).fetch_one(conn.raw()).await?;
+    let query = sqlx::query(TRAITS).bind(load.table).bind(load.columns);
+    let row = query.bind(load.upsert.key).fetch_one(conn.raw()).await?;
     Ok(Traits {
-        is_direct,
-        has_policies,
-        calls_functions,
-        relates_rows,
-        refers_to_itself,
-        key_condition,
+        is_direct: row.try_get(0)?,
+        has_policies: row.try_get(1)?,
+        calls_functions: row.try_get(2)?,
+        has_parents: row.try_get(3)?,
+        sees_order: row.try_get(4)?,
+        has_other_keys: row.try_get(5)?,
+        refers_to_itself: row.try_get(6)?,
+        key_condition: row.try_get(7)?,
     })
 }
 

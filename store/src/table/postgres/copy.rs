@@ -48,7 +48,7 @@ impl Format<'_> {
 #[inline]
 pub(super) fn as_text<R>(cell: Cell<'_>, take: impl FnOnce(&str) -> R) -> Option<R> {
     Some(match cell {
-        Cell::Null => return None,
+        Cell::Null | Cell::Absent => return None,
         Cell::Bool(value) => take(if value { "1" } else { "0" }),
         Cell::Integer(value) => take(itoa::Buffer::new().format(value)),
         Cell::Real(value) => take(zmij::Buffer::new().format(value)),

@@ -1,4 +1,4 @@
-//! The statements that insert or upsert rows from an array of text for each column.
+//! The statements that insert, upsert or delete rows from an array of text for each column.
 
 use sqlx::postgres::PgArguments;
 use sqlx::{Arguments, AssertSqlSafe};
@@ -7,6 +7,7 @@ use super::catalog::Traits;
 use super::column::Column;
 use super::copy::as_text;
 use crate::connection::postgres::Conn;
+use crate::dialect::quote;
 use crate::table::load::Load;
 use crate::table::values::Row;
 
@@ -50,8 +51,9 @@ impl Insertion<'_> {
 
     /// Keys are compared as their types.
     fn key(&self) -> String {
-        let fields = (0..self.columns.len()).filter(|&at| self.load.is_key(self.load.columns[at]));
-        each(fields, |field| self.value(field))
+        each(self.load.key_fields().into_iter(), |field| {
+            self.value(field)
+        })
     }
 
     /// Like `COPY`, it stores what is given for an identity column.
@@ -72,13 +74,36 @@ impl Insertion<'_> {
 
     /// Writes every row of `given`. An upsert fails if it would update one row twice.
     pub(super) fn of_all(&self, given: &str) -> String {
-        match self.load.key.is_empty() {
-            true => self.insert(given),
-            false => {
-                let (key, on_conflict) = (self.key(), self.on_conflict());
-                self.insert(&format!("{given} ORDER BY {key}, position {on_conflict}"))
-            }
+        if self.load.deletes {
+            return self.delete(given);
         }
+        let order = match self.load.upsert.key.is_empty() || self.traits.has_other_keys {
+            true => String::new(),
+            false => format!("ORDER BY {}, position", self.key()),
+        };
+        self.insert(&format!("{given} {order} {}", self.on_conflict()))
+    }
+
+    /// The values are renamed, since the condition of an index does not qualify its columns.
+    fn delete(&self, given: &str) -> String {
+        let Load { table, columns, .. } = self.load;
+        let value = |field| format!("braidway_value_{field}");
+        let values = each(0..columns.len(), |at| {
+            format!("{} AS {}", self.value(at), value(at))
+        });
+        let same = |at: usize| format!("existing.{} = {}", quote(&columns[at]), value(at));
+        let mut conditions = Vec::from_iter(self.load.key_fields().into_iter().map(same));
+        conditions.extend(self.load.is_no_newer(value));
+        conditions.extend(
+            self.traits
+                .key_condition
+                .as_ref()
+                .map(|it| format!("({it})")),
+        );
+        format!(
+            "DELETE FROM {table} AS existing USING (SELECT {values} FROM {given}) AS deleted WHERE {}",
+            conditions.join(" AND ")
+        )
     }
 
     /// The rows in the order of their keys, where the newest of each has the `recency` 1. A key
@@ -108,7 +133,9 @@ pub(super) async fn insert_arrays(
     let traits = insertion.traits;
     // Without `ON CONFLICT`, a later row could not replace an earlier one.
     let must_rank = load.keys_are_new && traits.key_condition.is_none();
-    if load.key.is_empty() || !(must_rank || traits.keeps_only_the_newest()) {
+    // An earlier row of a key leaves its mark in the columns that are not updated.
+    let overwrites = !load.upsert.key.is_empty() && load.upsert.update_only.is_none();
+    if load.deletes || !overwrites || !(must_rank || traits.keeps_only_the_newest()) {
         return run_unprepared(conn, insertion.of_all(&given(&fields)), arrays).await;
     }
     let (ranked, on_conflict) = (insertion.ranked(), insertion.on_conflict());

@@ -3,6 +3,7 @@
 mod catalog;
 mod column;
 mod copy;
+mod defaults;
 mod insertion;
 mod locale;
 mod sift;
@@ -14,15 +15,16 @@ use sqlx::{AssertSqlSafe, Executor};
 use self::catalog::{Traits, columns, traits};
 use self::column::{Column, Type};
 use self::copy::{Binary, Format};
-use self::insertion::{Insertion, arrays, given, insert_arrays};
+pub(super) use self::defaults::{defaults, evaluate};
+use self::insertion::{Insertion, arrays, each, given, insert_arrays};
 use self::locale::{Earlier, adopt_locale, restore_locale};
 use self::sift::{failing_checks, write_in_order};
 use super::load::{Load, RefusedRow};
 use super::values::Row;
-use crate::Blame;
 use crate::connection::postgres::{Conn, Route};
 use crate::dialect::quote;
 use crate::error::{Class, postgres as codes};
+use crate::{Blame, Error};
 
 /// The server works on one piece of a `COPY` while the next is encoded.
 const PIECE_BYTES: usize = 128 * 1024;
@@ -100,8 +102,9 @@ async fn write(conn: &mut Conn<'_>, insertion: &Insertion<'_>) -> sqlx::Result<(
         columns,
         traits,
     } = insertion;
+    let may_conflict = !load.upsert.key.is_empty() || load.upsert.update_only.is_some();
     // After a failed `COPY`, PgBouncer may lose count of the server's replies.
-    if !load.key.is_empty() || conn.route != Route::Direct || !traits.takes_copy() {
+    if may_conflict || conn.route != Route::Direct || !traits.takes_copy() {
         return insert_arrays(conn, insertion).await;
     }
     let types: Option<Vec<_>> = columns.iter().map(|it| Binary::of(it.oid)).collect();
@@ -123,7 +126,7 @@ async fn sift(
     error: &sqlx::Error,
 ) -> sqlx::Result<Option<Vec<(usize, String)>>> {
     let Insertion { load, traits, .. } = insertion;
-    let may_blame = |code: &str| match (code, load.blame) {
+    let may_blame = |code: &str| match (code, load.upsert.blame) {
         (codes::NO_PRIVILEGE, _) => traits.has_policies,
         _ if codes::class_of(code) != Class::Refusal => false,
         (codes::NO_PARENT, _) if traits.refers_to_itself => false,
@@ -134,18 +137,18 @@ async fn sift(
         .as_database_error()
         .filter(|it| codes::class(*it) == Some(Class::Refusal));
     let code = answer.and_then(|answer| answer.code()).unwrap_or_default();
-    if answer.is_none() || load.len() == 1 || !(code == TWICE || may_blame(&code)) {
+    if answer.is_none() || !(code == TWICE || may_blame(&code)) {
         return Ok(None);
     }
     conn.raw().execute(UNDO).await?;
-    if traits.is_direct && matches!(&*code, codes::NULL | codes::CHECK) {
+    if traits.is_direct && !load.deletes && matches!(&*code, codes::NULL | codes::CHECK) {
         // It fails if a value is not even of its column's type.
         match failing_checks(conn, insertion).await {
             Ok(refused) if !refused.is_empty() => return Ok(Some(refused)),
             _ => conn.raw().execute(UNDO).await.map(drop)?,
         }
     }
-    if load.keys_are_new {
+    if load.keys_are_new && !load.deletes {
         return Ok(None);
     }
     let failures = write_in_order(conn, insertion).await?;
@@ -180,6 +183,39 @@ pub(super) async fn find(
     let query = sqlx::query_scalar_with(AssertSqlSafe(sql), arrays(&load, &fields)?);
     let found = query.persistent(false).fetch_all(conn.raw()).await?;
     restore_locale(conn, earlier).await.map(|()| found)
+}
+
+/// A number for each row, which is the same where their keys are, if rows of different keys come to
+/// the same in any order.
+pub(super) async fn independent_keys(
+    conn: &mut Conn<'_>,
+    load: &Load<'_>,
+) -> sqlx::Result<Option<Vec<u64>>> {
+    let mut columns = columns(conn, load).await?;
+    if !traits(conn, load).await?.keys_are_independent() {
+        return Ok(None);
+    }
+    let (load, _, earlier) = fit(conn, load, &mut columns).await?;
+    let fields = load.key_fields();
+    let key = each(fields.iter(), |&field| {
+        let Column { exact, collate, .. } = &columns[field];
+        format!(
+            "{}::{exact} {collate}",
+            columns[field].value(&format!("c{field}"))
+        )
+    });
+    let given = given(&fields);
+    let sql = format!("SELECT dense_rank() OVER (ORDER BY {key}) FROM {given} ORDER BY position");
+    let query = sqlx::query_scalar_with::<_, i64, _>(AssertSqlSafe(sql), arrays(&load, &fields)?);
+    conn.raw().execute(BEGIN).await?;
+    let ranks = match query.persistent(false).fetch_all(conn.raw()).await {
+        Ok(ranks) => Some(ranks.into_iter().map(i64::cast_unsigned).collect()),
+        // A key is not of its column's type. Writing its row will say so.
+        Err(error) if Error::is_refusal(&error) => conn.raw().execute(UNDO).await.map(|_| None)?,
+        Err(error) => return Err(error),
+    };
+    conn.raw().execute(END).await?;
+    restore_locale(conn, earlier).await.map(|()| ranks)
 }
 
 /// Copies `rows` up to the first that cannot be written in `format`.

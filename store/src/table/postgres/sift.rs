@@ -62,7 +62,7 @@ pub(super) async fn failing_checks(
             load.columns[field],
             quote(load.name.unwrap_or_default()),
         ),
-        condition: format!("num_nulls({}) = 0", quote(load.columns[field])),
+        condition: format!("num_nulls({}) = 0", quote(&load.columns[field])),
         fields: vec![field],
     });
     let mut checks = Vec::from_iter(not_null);
@@ -74,7 +74,7 @@ pub(super) async fn failing_checks(
     let fields = Vec::from_iter(fields);
     let typed = each(fields.iter(), |&field| {
         let (value, column) = (insertion.value(field), &columns[field]);
-        let name = quote(load.columns[field]);
+        let name = quote(&load.columns[field]);
         format!("{value}::{} {} AS {name}", column.exact, column.collate)
     });
     let case = |(n, check): (_, &Check)| format!(" WHEN NOT ({}) THEN {n}", check.condition);

@@ -1,4 +1,4 @@
-//! The statements that insert or upsert rows, and their parameters.
+//! The statements that insert, upsert or delete rows, and their parameters.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -8,6 +8,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{Arguments, AssertSqlSafe, SqlSafeStr, SqlStr};
 
 use super::recent::RecentTexts;
+use crate::dialect::{list, quote};
 use crate::table::cell::Cell;
 use crate::table::load::Load;
 use crate::table::values::Row;
@@ -21,7 +22,8 @@ const MAX_ROWS: usize = 1024;
 /// Rows that have been fitted to their table.
 pub(super) struct Insertion<'a> {
     pub(super) load: &'a Load<'a>,
-    pub(super) on_conflict: String,
+    /// The condition of the key's index, if that is partial.
+    pub(super) key_condition: Option<String>,
     /// Whether each row is a statement of its own. Foreign keys are checked at a statement's end, by
     /// when a later row of its key may have replaced one that has no parent.
     pub(super) keeps_rows_apart: bool,
@@ -31,7 +33,7 @@ impl<'a> Insertion<'a> {
     pub(super) fn plain(load: &'a Load<'a>) -> Self {
         Self {
             load,
-            on_conflict: String::new(),
+            key_condition: None,
             keeps_rows_apart: false,
         }
     }
@@ -40,12 +42,39 @@ impl<'a> Insertion<'a> {
     /// wins.
     pub(super) fn sql(&self, rows: usize) -> String {
         let row = format!("({})", vec!["?"; self.load.columns.len()].join(","));
-        let (target, on_conflict) = (self.load.aliased_target(), &self.on_conflict);
+        if self.load.deletes {
+            return self.delete(&vec![&*row; rows].join(","));
+        }
+        let target = self.load.aliased_target();
+        let on_conflict = self
+            .load
+            .on_conflict(self.key_condition.as_deref(), |_| true);
         let insert = |values: &str| format!("INSERT INTO {target} VALUES {values} {on_conflict}");
         match self.keeps_rows_apart {
             true => vec![insert(&row); rows].join(";"),
             false => insert(&vec![&*row; rows].join(",")),
         }
+    }
+
+    fn delete(&self, values: &str) -> String {
+        let Load {
+            table,
+            columns,
+            upsert,
+            ..
+        } = self.load;
+        // The `+` leaves it to the table's column how a value is converted.
+        let value = |field| format!("+given.column{}", field + 1);
+        let same = |at: usize| format!("existing.{} = {}", quote(&columns[at]), value(at));
+        let mut conditions = Vec::from_iter(self.load.key_fields().into_iter().map(same));
+        conditions.extend(self.load.is_no_newer(value));
+        let (conditions, key) = (conditions.join(" AND "), list(upsert.key));
+        let is_indexed = self.key_condition.as_deref().unwrap_or("TRUE");
+        format!(
+            "DELETE FROM {table} AS existing WHERE ({is_indexed}) AND ({key}) IN (
+                 SELECT {key} FROM (VALUES {values}) AS given CROSS JOIN {table} AS existing
+                 WHERE ({is_indexed}) AND {conditions})"
+        )
     }
 
     /// What writes all the rows.
@@ -74,22 +103,27 @@ pub(super) fn rows_in_statement(rows: usize, width: usize) -> Option<usize> {
     rows.min(most).checked_ilog2().map(|power| 1 << power)
 }
 
-/// Whether two rows may have the same key, under any of SQLite's collations and affinities.
-pub(super) fn repeats_a_key(load: &Load<'_>) -> bool {
-    let is_key = Vec::from_iter(load.columns.iter().map(|column| load.is_key(column)));
+/// A number for each row, which is the same if their keys may be, under any of SQLite's collations and
+/// affinities.
+pub(super) fn key_hashes(load: &Load<'_>) -> Vec<u64> {
+    let fields = load.key_fields();
     let hash = |row: Row<'_>| {
         let mut hasher = DefaultHasher::new();
-        let key = row.zip(&is_key).filter(|(_, is_key)| **is_key);
-        key.for_each(|(cell, _)| hash_loosely(cell, &mut hasher));
+        let key = fields.iter().filter_map(|&field| row.clone().nth(field));
+        key.for_each(|cell| hash_loosely(cell, &mut hasher));
         hasher.finish()
     };
+    load.rows().map(hash).collect()
+}
+
+pub(super) fn repeats_a_key(load: &Load<'_>) -> bool {
     let mut seen = HashSet::with_capacity(load.len());
-    !load.rows().map(hash).all(|key| seen.insert(key))
+    !key_hashes(load).into_iter().all(|key| seen.insert(key))
 }
 
 fn hash_loosely(cell: Cell<'_>, hasher: &mut DefaultHasher) {
     match cell {
-        Cell::Null => {}
+        Cell::Null | Cell::Absent => {}
         Cell::Bool(value) => i64::from(value).hash(hasher),
         Cell::Integer(value) => value.hash(hasher),
         Cell::Real(value) if value.fract() == 0.0 => (value as i64).hash(hasher),
@@ -113,7 +147,7 @@ pub(super) fn bind<'a>(
     arguments.reserve(count, 0);
     let mut recent = RecentTexts::default();
     let bound = cells.try_for_each(|cell| match cell {
-        Cell::Null => arguments.add(None::<i64>),
+        Cell::Null | Cell::Absent => arguments.add(None::<i64>),
         Cell::Bool(value) => arguments.add(value),
         Cell::Integer(value) => arguments.add(value),
         Cell::Real(value) => arguments.add(value),

@@ -1,6 +1,7 @@
 //! Bulk loading through multi-row inserts.
 
 mod column;
+mod defaults;
 pub(crate) mod definition;
 mod insertion;
 mod recent;
@@ -9,10 +10,12 @@ mod sift;
 use sqlx::AssertSqlSafe;
 
 use self::column::Column;
-use self::insertion::{Insertion, bind, repeats_a_key, rows_in_statement};
+pub(super) use self::defaults::{defaults, evaluate};
+use self::insertion::{Insertion, bind, key_hashes, repeats_a_key, rows_in_statement};
 use self::sift::{session, sift, undo_refused};
 use super::cell::Cell;
 use super::load::{Load, RefusedRow};
+use super::rows::Field;
 use crate::Error;
 use crate::connection::sqlite::Conn;
 use crate::dialect::quote;
@@ -35,6 +38,18 @@ const PARTIAL_INDEX: &str = r#"
     ORDER BY partial LIMIT 1"#;
 
 const HAS_PARENTS: &str = "SELECT EXISTS (SELECT 1 FROM pragma_foreign_key_list($1))";
+
+/// Whether a row of the table `$1` may affect one with another key: through a view, a trigger, foreign
+/// keys that lead back, or the uniqueness of more than the key. `$2` has the other fields.
+const RELATES_KEYS: &str = r#"
+    WITH others (name) AS (SELECT lower(value) FROM json_each($2))
+    SELECT EXISTS (SELECT 1 FROM pragma_table_list($1) WHERE type <> 'table')
+        OR EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND lower(tbl_name) = lower($1))
+        OR EXISTS (SELECT 1 FROM pragma_foreign_key_list($1) AS up, pragma_foreign_key_list(up."table") AS back
+                   WHERE lower(back."table") = lower($1))
+        OR EXISTS (SELECT 1 FROM pragma_table_info($1) WHERE pk AND lower(name) IN others)
+        OR EXISTS (SELECT 1 FROM pragma_index_list($1) AS list, pragma_index_info(list.name) AS part
+                   WHERE "unique" AND (partial OR part.name IS NULL OR lower(part.name) IN others))"#;
 
 pub(super) async fn load(conn: &mut Conn<'_>, load: &Load<'_>) -> Result<Vec<RefusedRow>, Error> {
     let Some(name) = load.name else {
@@ -62,7 +77,7 @@ pub(super) async fn load(conn: &mut Conn<'_>, load: &Load<'_>) -> Result<Vec<Ref
 async fn columns(conn: &mut Conn<'_>, table: &str, load: &Load<'_>) -> sqlx::Result<Vec<Column>> {
     let query = sqlx::query_as(COLUMNS).bind(table);
     let all: Vec<(String, String, bool)> = query.fetch_all(conn.raw()).await?;
-    let column = |field: &&str| match all
+    let column = |field: &Field| match all
         .iter()
         .find(|(name, ..)| name.eq_ignore_ascii_case(field))
     {
@@ -77,18 +92,18 @@ async fn insertion<'a>(
     table: &str,
     load: &'a Load<'a>,
 ) -> sqlx::Result<Insertion<'a>> {
-    if load.key.is_empty() {
+    if load.upsert.key.is_empty() {
         return Ok(Insertion::plain(load));
     }
     let query = sqlx::query_scalar::<_, Option<String>>(PARTIAL_INDEX).bind(table);
-    let query = query.bind(to_json(&load.key));
+    let query = query.bind(to_json(&load.upsert.key));
     let index = query.fetch_optional(conn.raw()).await?.flatten();
-    let condition = index.and_then(|sql| definition::condition(&sql, table, "existing"));
+    let key_condition = index.and_then(|sql| definition::condition(&sql, table, "existing"));
     let query = sqlx::query_scalar(HAS_PARENTS).bind(table);
     let has_parents: bool = query.fetch_one(conn.raw()).await?;
     Ok(Insertion {
         load,
-        on_conflict: load.on_conflict(condition.as_deref(), |_| true),
+        key_condition,
         keeps_rows_apart: has_parents && repeats_a_key(load),
     })
 }
@@ -104,6 +119,24 @@ async fn write(conn: &mut Conn<'_>, insertion: &Insertion<'_>) -> sqlx::Result<(
         outcome?;
     }
     Ok(())
+}
+
+/// A number for each row, which is the same where their keys are, if rows of different keys come to
+/// the same in any order.
+pub(super) async fn independent_keys(
+    conn: &mut Conn<'_>,
+    load: &Load<'_>,
+) -> sqlx::Result<Option<Vec<u64>>> {
+    let (table, mut others) = (load.name.unwrap_or_default(), load.columns.to_vec());
+    others.retain(|name| !load.upsert.key.iter().any(|it| it == name));
+    let query = sqlx::query_scalar(RELATES_KEYS)
+        .bind(table)
+        .bind(to_json(&others));
+    if query.fetch_one(conn.raw()).await? {
+        return Ok(None);
+    }
+    let columns = columns(conn, table, load).await?;
+    Ok(Some(key_hashes(&load.fit(&columns).0)))
 }
 
 /// The indexes of the rows for which `table` has one with the same values. Each pair is a column

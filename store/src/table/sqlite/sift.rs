@@ -26,7 +26,7 @@ pub(super) async fn sift(
     let may_blame = |kind| match kind {
         ErrorKind::NotNullViolation | ErrorKind::CheckViolation => true,
         ErrorKind::ForeignKeyViolation if refers_to_itself => false,
-        _ => load.blame == Blame::InOrder,
+        _ => load.upsert.blame == Blame::InOrder,
     };
     let (rows, width) = (Vec::from_iter(load.rows()), load.columns.len());
     let (mut first, mut size, mut refused) = (0, 16, Vec::new());

@@ -1,24 +1,28 @@
 //! Items as the rows of a table.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
+mod rows;
+mod target;
+
 use std::fmt;
 
-use braidway_store::{Blame, Replacing, Rows, Session, UnfitRow, Upsert};
+use braidway_store::UnfitRow;
 use serde::Serialize;
 
+use self::rows::{DeleteIf, ItemRows, ToRows};
+use self::target::Target;
 use super::{Items, Sink, SinkContext, Slice};
 use crate::source::effect::Effect;
 use crate::{BoxError, Transaction};
 
 /// A table in the engine's database, which takes each item as a row, or as [several](Self::rows).
 ///
-/// The item is a struct, and each field goes into the column of its serde name. It may be any table or
-/// view that `INSERT` can write to.
+/// The item is a struct or a map, and each field goes into the column of its serde name, as do those of
+/// a `#[serde(flatten)]` field. It may be any table or view that `INSERT` can write to.
 ///
 /// | Field | Is stored as |
 /// | --- | --- |
-/// | `None`, or one that `skip_serializing_if` leaves out | Null |
+/// | `None` | Null |
+/// | One that `skip_serializing_if` leaves out, or that a map lacks | The column's default in a new row. An update leaves the column as it is |
 /// | A string | Whatever its column's type reads in it, such as a date, a UUID or JSON |
 /// | A sequence | An array or bytes, if the column holds those, and otherwise JSON |
 /// | A map or a struct | JSON |
@@ -27,9 +31,13 @@ use crate::{BoxError, Transaction};
 /// A type that serialises as a bare string, such as a `#[serde(transparent)]` wrapper of a `Value`, counts
 /// as a string. In an array of JSON, `None` is JSON's `null`.
 ///
+/// Items may differ in their fields, and in the order of those. A field for which the table has no
+/// column stops the run.
+///
 /// An item is rejected if the database [refuses it](Sink#refused-items), or could not store one of its
 /// values as it was given:
 ///
+/// - A map without entries, or a row that has one field twice.
 /// - A NaN or an infinity within a sequence, a map or a struct.
 /// - On PostgreSQL, text with a NUL. Also a time that has no zone, or a date such as `03/04/2024`, if
 ///   the role cannot see the `TimeZone` or `DateStyle` under which `psql` would read it.
@@ -41,28 +49,20 @@ pub struct Table<F = ()> {
     rows: F,
 }
 
-/// A table, and how rows get into it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Target {
-    name: String,
-    key: Vec<String>,
-    if_newer: Option<String>,
-    replace: bool,
-}
-
 impl Table {
-    /// The existing table of exactly this name, to insert into.
+    /// The existing table `name` or `schema.name`, to insert into.
+    ///
+    /// Both are taken exactly as they are written, with no quotes. A table that has the whole for its
+    /// name, dot and all, comes first. On SQLite, the only schema is `main`.
     pub fn named(name: impl Into<String>) -> Self {
         let target = Target {
             name: name.into(),
-            key: Vec::new(),
-            if_newer: None,
-            replace: false,
+            ..Target::default()
         };
         Self { target, rows: () }
     }
 
-    /// Gives each item any number of rows, which are structs of another type that own their data.
+    /// Gives each item any number of rows, which are structs or maps that own their data.
     ///
     /// An item's rows, in all the tables of its branch, are stored or refused together. Declare a
     /// table before those that refer to it. `rows` may be called again for an item.
@@ -97,6 +97,10 @@ impl<F> Table<F> {
     /// The columns must be fields of the item, and have a unique index. Of several items with one
     /// key, the last in the source wins.
     ///
+    /// A field that an item leaves out keeps its value. But the database checks each item as a new row
+    /// first, so it must have every `NOT NULL` column that has no default. For a column of the key or
+    /// of `if_newer` that is left out, its default stands in.
+    ///
     /// A retried reject may be older than the row with its key. So if there is such a row, it stays
     /// rejected, unless [`if_newer`](Self::if_newer) decides or the retry says to overwrite.
     #[must_use]
@@ -116,6 +120,61 @@ impl<F> Table<F> {
         self
     }
 
+    /// Makes an [upsert](Self::upsert) update only these columns, and that of
+    /// [`if_newer`](Self::if_newer). A new row still takes all the fields.
+    #[must_use]
+    pub fn update_only(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.target.update_only = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Passes over an item that clashes with a row in a unique index, so the first in the source wins.
+    /// It counts as written.
+    ///
+    /// With [`upsert`](Self::upsert), that holds only for its key, and any other clash is rejected.
+    #[must_use]
+    pub fn ignore_conflicts(mut self) -> Self {
+        self.target.ignores_conflicts = true;
+        self
+    }
+
+    /// Makes each item for which `is_deletion` holds delete the row with its key, in order with the
+    /// [upserts](Self::upsert) of the others. It counts as written, also if there is no such row.
+    ///
+    /// A deletion needs only the key's fields. If it has that of [`if_newer`](Self::if_newer) too, it
+    /// spares a newer row. Nothing remembers a deleted row, so any later item brings it back. That is
+    /// why a retried reject whose key has no row stays rejected, unless the retry says to overwrite.
+    ///
+    /// ```
+    /// # use braidway::{Pipeline, Table};
+    /// # use serde::Serialize;
+    /// #[derive(Serialize)]
+    /// #[serde(untagged)]
+    /// enum Change {
+    ///     Put { id: i64, name: String },
+    ///     Delete { id: i64 },
+    /// }
+    ///
+    /// # fn declare(changes: Pipeline<Change>) {
+    /// let is_deletion = |change: &Change| matches!(change, Change::Delete { .. });
+    /// let users = Table::named("users").upsert(["id"]).delete_if(is_deletion);
+    /// let pipeline = changes.write("apply", users);
+    /// # }
+    /// ```
+    ///
+    /// If a field that is no column says so, leave that out with [`rows`](Table::rows), called first.
+    pub fn delete_if<T, P>(self, is_deletion: P) -> Table<DeleteIf<F, P>>
+    where
+        P: Fn(&T) -> bool + Send + Sync + 'static,
+    {
+        let Self { mut target, rows } = self;
+        target.deletes = true;
+        Table {
+            target,
+            rows: DeleteIf { rows, is_deletion },
+        }
+    }
+
     /// Makes the table hold exactly the rows of the run's input, from the moment the run finishes.
     ///
     /// Until then it keeps its old rows, also if the run fails, and readers never see a mixture.
@@ -127,6 +186,10 @@ impl<F> Table<F> {
     /// writers wait. So the table keeps its indexes, grants and views, and its defaults and
     /// triggers act then. If a trigger objects, or a reference within the table leads nowhere, the
     /// run fails.
+    ///
+    /// A field that only some rows have takes its default in the others, when they are read. The run
+    /// fails if that default is not known until the end: a number from a sequence, a trigger's value
+    /// for a column with constraints, or any of a view's.
     ///
     /// # Tables that refer to it
     ///
@@ -153,35 +216,6 @@ impl<F> fmt::Debug for Table<F> {
     }
 }
 
-/// The rows of some items.
-#[derive(Debug)]
-pub struct ItemRows {
-    rows: Rows,
-    /// Where each item's rows begin, and then where the last one's end.
-    bounds: Vec<usize>,
-}
-
-/// How a [`Table`] makes rows of an item: `()` takes the item itself, and a function what it returns.
-pub trait ToRows<T>: Send + Sync + 'static {
-    fn push(&self, item: &T, rows: &mut Rows) -> Result<(), UnfitRow>;
-}
-
-impl<T: Serialize> ToRows<T> for () {
-    fn push(&self, item: &T, rows: &mut Rows) -> Result<(), UnfitRow> {
-        rows.push(item)
-    }
-}
-
-impl<T, F, I> ToRows<T> for F
-where
-    F: Fn(&T) -> I + Send + Sync + 'static,
-    I: IntoIterator<Item: Serialize>,
-{
-    fn push(&self, item: &T, rows: &mut Rows) -> Result<(), UnfitRow> {
-        self(item).into_iter().try_for_each(|row| rows.push(&row))
-    }
-}
-
 impl<T, F: ToRows<T>> Sink<T> for Table<F> {
     type Prepared = ItemRows;
 
@@ -189,6 +223,8 @@ impl<T, F: ToRows<T>> Sink<T> for Table<F> {
         match (self.target.replace, self.target.key.is_empty()) {
             (true, _) => Effect::Replaces,
             (false, false) => Effect::Upserts,
+            // Without a key, nothing says that a repeated item would clash.
+            (false, true) if self.target.ignores_conflicts => Effect::Ordered,
             (false, true) => Effect::Adds,
         }
     }
@@ -198,11 +234,14 @@ impl<T, F: ToRows<T>> Sink<T> for Table<F> {
         let mut rows = context.engine().store().rows();
         let mut bounds = Vec::with_capacity(items.len() + 1);
         bounds.push(0);
+        let Target { key, if_newer, .. } = &self.target;
+        let delete_by = Vec::from_iter(key.iter().chain(if_newer).map(String::as_str));
         for (index, item) in items.iter().enumerate() {
             if index == 1 {
                 rows.reserve(items.len() - 1);
             }
-            match self.rows.push(item, &mut rows) {
+            let delete_by = self.rows.is_deletion(item).then_some(&*delete_by);
+            match self.rows.push(item, &mut rows, delete_by) {
                 Ok(()) => bounds.push(rows.len()),
                 Err(UnfitRow::Value(reason)) => items.refuse(index, reason),
                 Err(UnfitRow::Shape(rule)) => return Err(rule.into()),
@@ -232,92 +271,5 @@ impl<T, F: ToRows<T>> Sink<T> for Table<F> {
                 .await?;
         }
         Ok(())
-    }
-}
-
-impl Target {
-    fn check(&self) -> Result<(), String> {
-        match &self.if_newer {
-            Some(column) if self.key.is_empty() => Err(format!(
-                "`if_newer({column:?})` chooses among the rows of one key; name that with `upsert`"
-            )),
-            Some(column) if self.key.contains(column) => Err(format!(
-                "`if_newer({column:?})` names a column of the key, in which its rows cannot differ; \
-                 name another"
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    async fn write(
-        &self,
-        context: &SinkContext,
-        session: &mut Session<'_>,
-        slices: &[Slice<'_, ItemRows>],
-    ) -> Result<(), BoxError> {
-        let selected = Vec::from_iter(slices.iter().map(rows_of));
-        let rows = Vec::from_iter(selected.iter().map(|rows| &**rows));
-        // A row that another of its item takes with it must not count against a later one.
-        let is_plain = |slice: &Slice<'_, ItemRows>| {
-            let bounds = &slice.prepared.bounds[slice.range.start..=slice.range.end];
-            bounds.windows(2).all(|pair| pair[1] - pair[0] <= 1)
-        };
-        let upsert = Upsert {
-            blame: match slices.iter().all(is_plain) {
-                true => context.blame,
-                false => Blame::Alone,
-            },
-            key: &self.key,
-            if_newer: self.if_newer.as_deref(),
-            may_be_stale: context.may_be_stale(),
-        };
-        let (run, name) = (context.run(), &self.name);
-        let replacing = match self.replace {
-            true => {
-                session
-                    .sinks()
-                    .replacing(run, context.name(), name, &rows)
-                    .await?
-            }
-            false => Replacing::Done,
-        };
-        let refused = match replacing {
-            Replacing::Done => session.tables().upsert(name, upsert, &rows).await?,
-            Replacing::Staging(staging) => {
-                session.sinks().stage_rows(&staging, upsert, &rows).await?
-            }
-            Replacing::Superseded => {
-                let reason = format!(
-                    "a later run has replaced table `{name}`; put the record into the current input"
-                );
-                for slice in slices {
-                    (slice.range.clone()).for_each(|index| slice.refuse(index, &reason));
-                }
-                return Ok(());
-            }
-        };
-        let mut items = BTreeMap::new();
-        for refusal in &refused {
-            let slice = &slices[refusal.batch];
-            let bounds = &slices[refusal.batch].prepared.bounds;
-            let row = bounds[slice.range.start] + refusal.row;
-            let index = bounds.partition_point(|&start| start <= row) - 1;
-            items
-                .entry((refusal.batch, index))
-                .or_insert(&refusal.reason);
-        }
-        for ((slice, index), reason) in items {
-            slices[slice].refuse(index, reason);
-        }
-        Ok(())
-    }
-}
-
-fn rows_of<'a>(slice: &Slice<'a, ItemRows>) -> Cow<'a, Rows> {
-    let ItemRows { rows, bounds } = slice.prepared;
-    let range = bounds[slice.range.start]..bounds[slice.range.end];
-    match range.len() == rows.len() {
-        true => Cow::Borrowed(rows),
-        false => Cow::Owned(rows.select(range)),
     }
 }
