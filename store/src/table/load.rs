@@ -66,6 +66,28 @@ pub(crate) struct Target<'a> {
     /// The name of the application's table that this is, or is a copy of. Our own have none.
     pub(crate) name: Option<&'a str>,
     pub(crate) upsert: Upsert<'a>,
+    /// The fields in which a null stands for no value, so that an update keeps what is there.
+    pub(super) sparse: &'a [Field],
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn new(table: &'a str, name: Option<&'a str>, upsert: Upsert<'a>) -> Self {
+        Self {
+            table,
+            name,
+            upsert,
+            sparse: &[],
+        }
+    }
+}
+
+/// A column whose default can be worked out ahead of an insert.
+pub(super) struct ColumnDefault {
+    pub(super) name: String,
+    /// As SQL, unless it is null.
+    pub(super) sql: Option<String>,
+    /// Whether a trigger could fill it, or tell that an update has set it to itself.
+    pub(super) is_watched: bool,
 }
 
 /// At least one row on its way into a table. All have the same columns.
@@ -74,6 +96,7 @@ pub(crate) struct Load<'a> {
     pub(crate) table: &'a str,
     pub(crate) name: Option<&'a str>,
     pub(crate) upsert: Upsert<'a>,
+    pub(super) sparse: &'a [Field],
     pub(crate) columns: &'a [Field],
     /// The index of the column that says which row of a key is newer.
     pub(crate) version: Option<usize>,
@@ -99,6 +122,7 @@ impl<'a> Load<'a> {
             table,
             name,
             upsert,
+            sparse,
         } = target;
         let first = batches[0].1;
         let (columns, deletes) = (&first.columns, first.deletions.len() == first.len());
@@ -108,6 +132,7 @@ impl<'a> Load<'a> {
             table,
             name,
             upsert,
+            sparse,
             columns,
             version,
             deletes,
@@ -213,7 +238,10 @@ impl<'a> Load<'a> {
         let others = self.columns.iter().enumerate();
         let updates: Vec<_> = others
             .filter(|&(field, name)| self.upsert.updates(name) && may_change(field))
-            .map(|(_, name)| format!("{0} = excluded.{0}", quote(name)))
+            .map(|(_, name)| match self.sparse.contains(name) {
+                true => format!("{0} = coalesce(excluded.{0}, existing.{0})", quote(name)),
+                false => format!("{0} = excluded.{0}", quote(name)),
+            })
             .collect();
         let mut action = match updates.is_empty() {
             true => "NOTHING".to_owned(),

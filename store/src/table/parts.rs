@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::cell::{Cell, Kinds};
+use super::cell::{Cell, Form, Kinds};
 use super::load::{RefusedRow, Upsert};
 use super::rows::{Field, Rows};
 
@@ -13,6 +13,14 @@ use super::rows::{Field, Rows};
 pub(super) struct Part {
     pub(super) rows: Vec<usize>,
     pub(super) fields: Vec<usize>,
+}
+
+/// A field that some rows lack.
+pub(super) struct Gap {
+    pub(super) field: usize,
+    pub(super) lacking: Vec<usize>,
+    /// Whether an update by those rows must keep the column's value. No row has a null in it then.
+    pub(super) must_keep: bool,
 }
 
 /// The rows of several batches, with the fields of all.
@@ -84,18 +92,42 @@ impl Merged {
         Ok(Self { rows, origins })
     }
 
-    /// The fields whose defaults can be written in their place, each with the rows that lack it. A
-    /// field that no row has is better left out, and one that an update writes must be.
-    pub(super) fn gaps(&self, upsert: &Upsert<'_>) -> Vec<(usize, Vec<usize>)> {
+    /// The gaps that are worth filling. A field that no row has is better left out, unless it is needed.
+    pub(super) fn gaps(&self, upsert: &Upsert<'_>) -> Vec<Gap> {
         let rows = &self.rows;
         let is_blank = rows.columns.iter().all(|name| rows.count(name) == 0);
-        let gaps = rows.columns.iter().enumerate().filter_map(|(field, name)| {
+        let updated = Vec::from_iter(rows.columns.iter().map(|name| upsert.updates(name)));
+        // A row with nothing to update must not touch the table's.
+        let updates = |row| {
+            let mut cells = rows.row(row).zip(&updated);
+            upsert.if_newer.is_some() || cells.any(|(cell, &updated)| updated && !cell.is_absent())
+        };
+        let mut gaps = Vec::new();
+        for (field, name) in rows.columns.iter().enumerate() {
             let is_needed = upsert.key.iter().any(|it| it == name) || upsert.if_newer == Some(name);
-            let helps = !upsert.updates(name) && (is_blank || rows.count(name) > 0);
+            let must_keep = updated[field] && !is_needed;
+            let is_null = |row| {
+                matches!(
+                    rows.cell(row, field),
+                    Cell::Null | Cell::Text("null", Form::Json)
+                )
+            };
+            let is_unused = rows.count(name) == 0 && !is_needed && !is_blank;
+            if is_unused || must_keep && (0..rows.len()).any(is_null) {
+                continue;
+            }
             let lacks = |&row: &usize| rows.cell(row, field).is_absent() && !rows.is_deletion(row);
-            (is_needed || helps).then(|| (field, Vec::from_iter((0..rows.len()).filter(lacks))))
-        });
-        gaps.filter(|(_, rows)| !rows.is_empty()).collect()
+            let lacking = (0..rows.len())
+                .filter(lacks)
+                .filter(|&row| !must_keep || updates(row));
+            gaps.push(Gap {
+                field,
+                lacking: lacking.collect(),
+                must_keep,
+            });
+        }
+        gaps.retain(|gap| !gap.lacking.is_empty());
+        gaps
     }
 
     /// The rows that no statement can write, for what they lack.

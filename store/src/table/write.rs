@@ -3,9 +3,10 @@
 use super::Tables;
 use super::cell::Cell;
 use super::load::{Load, RefusedRow, Target};
-use super::parts::{Merged, Part};
+use super::parts::{Gap, Merged, Part};
 #[cfg(feature = "postgres")]
 use super::postgres;
+use super::rows::Field;
 #[cfg(feature = "sqlite")]
 use super::sqlite;
 use crate::dialect::quote;
@@ -34,31 +35,17 @@ impl Tables<'_, '_> {
     ) -> Result<Vec<RefusedRow>, Error> {
         let resolved = self.session.tables().resolve(table).await?;
         let (table, name) = (&*resolved.sql, Some(resolved.bare));
-        self.write_rows(
-            Target {
-                table,
-                name,
-                upsert,
-            },
-            batches,
-        )
-        .await
+        self.write_rows(Target::new(table, name, upsert), batches)
+            .await
     }
 
     /// `table` is one of ours.
     pub(crate) async fn load_into(self, table: &str, batches: &[&Rows]) -> Result<(), Error> {
         let table = &format!("{}.{table}", self.dialect().schema);
         let (name, upsert) = (None, Upsert::default());
-        self.write_rows(
-            Target {
-                table,
-                name,
-                upsert,
-            },
-            batches,
-        )
-        .await
-        .map(drop)
+        self.write_rows(Target::new(table, name, upsert), batches)
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn write_rows(
@@ -91,7 +78,8 @@ impl Tables<'_, '_> {
         mut merged: Merged,
     ) -> Result<Vec<RefusedRow>, Error> {
         self.check_updated_columns(target, &merged.rows).await?;
-        self.fill_gaps(target, &mut merged).await?;
+        let sparse = &self.fill_gaps(target, &mut merged).await?;
+        let target = Target { sparse, ..target };
         let mut refused = merged.incomplete(&target.upsert);
         if !refused.is_empty() {
             return Ok(refused);
@@ -161,34 +149,43 @@ impl Tables<'_, '_> {
         Ok(())
     }
 
-    /// Puts their columns' defaults in the place of absent cells, so that more rows are alike.
-    async fn fill_gaps(&mut self, target: Target<'_>, merged: &mut Merged) -> Result<(), Error> {
-        let gaps = merged.gaps(&target.upsert);
+    /// Puts their columns' defaults in the place of absent cells, so that more rows are alike. Returns
+    /// the fields that have become [sparse](Target::sparse).
+    async fn fill_gaps(
+        &mut self,
+        target: Target<'_>,
+        merged: &mut Merged,
+    ) -> Result<Vec<Field>, Error> {
+        let (gaps, mut sparse) = (merged.gaps(&target.upsert), Vec::new());
         if gaps.is_empty() {
-            return Ok(());
+            return Ok(sparse);
         }
         let (width, rows) = (merged.rows.columns.len(), &mut merged.rows);
         let defaults = by_database!(self.session, defaults(target))?;
-        for (field, lacking) in gaps {
+        for Gap {
+            field,
+            lacking,
+            must_keep,
+        } in gaps
+        {
             let name = &rows.columns[field];
-            let values = match defaults
-                .iter()
-                .find(|(column, _)| rows.is_same(column, name))
-            {
-                None => continue,
-                Some((_, None)) => None,
-                Some((_, Some(sql))) => {
-                    Some(by_database!(self.session, evaluate(sql, lacking.len()))?)
-                }
+            let Some(default) = defaults.iter().find(|it| rows.is_same(&it.name, name)) else {
+                continue;
+            };
+            if must_keep && (default.sql.is_some() || default.is_watched) {
+                continue;
+            }
+            sparse.extend(must_keep.then(|| name.clone()));
+            let values = match &default.sql {
+                Some(sql) => Some(by_database!(self.session, evaluate(sql, lacking.len()))?),
+                None => None,
             };
             for (index, row) in lacking.into_iter().enumerate() {
-                let cell = values
-                    .as_ref()
-                    .map_or(Cell::Null, |values| values.get(index));
+                let cell = values.as_ref().map_or(Cell::Null, |it| it.get(index));
                 rows.set(row * width + field, cell).map_err(unencodable)?;
             }
         }
-        Ok(())
+        Ok(sparse)
     }
 
     /// The retried rows that could undo something newer.

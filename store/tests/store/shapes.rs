@@ -15,6 +15,8 @@ on_both_databases!(
     partial_updates_come_to_what_a_statement_for_each_row_does,
     every_kind_of_default_applies,
     alternating_rows_share_statements,
+    optional_fields_share_one_statement,
+    a_trigger_sees_only_the_columns_that_a_row_updates,
     keys_that_are_spelt_differently_keep_their_order,
     a_trigger_sees_differing_rows_in_order,
     a_deletion_follows_a_composite_key_and_a_partial_index,
@@ -43,6 +45,7 @@ impl Change {
             let value = (random.u8(..12) > 0).then(|| random.i32(0..12));
             fields.extend((random.u8(..3) > 0).then_some((name, value)));
         }
+        fields.extend(random.bool().then(|| ("c", Some(random.i32(..)))));
         random.shuffle(&mut fields);
         let deletes = upsert.may_delete && random.u8(..4) == 0;
         Self { fields, deletes }
@@ -73,7 +76,7 @@ impl Change {
                 .is_none_or(|only| only.iter().any(|it| it == name));
             is_listed && names.contains(name) || upsert.if_newer == Some(name)
         };
-        let set = ["a", "b", "v"].into_iter().filter(is_set);
+        let set = ["a", "b", "c", "v"].into_iter().filter(is_set);
         let set = Vec::from_iter(set.map(|it| format!("{it} = excluded.{it}"))).join(", ");
         let newer = upsert
             .if_newer
@@ -110,7 +113,7 @@ async fn compare(database: &TestDatabase, seed: u64, ways: &[Upsert<'_>]) {
     for (upsert, b) in ways.iter().flat_map(|way| columns.map(|b| (way, b))) {
         let table = |name| {
             format!(
-                "CREATE TABLE {name} (n {}, k int UNIQUE, a int NOT NULL DEFAULT 70, b int {b}, v int);
+                "CREATE TABLE {name} (n {}, k int UNIQUE, a int NOT NULL DEFAULT 70, b int {b}, c int, v int);
                  CREATE TABLE {name}_child (k int REFERENCES {name} (k));
                  INSERT INTO {name} (k) VALUES (1), (2); INSERT INTO {name}_child VALUES (1);",
                 numbered(database)
@@ -163,7 +166,7 @@ async fn compare(database: &TestDatabase, seed: u64, ways: &[Upsert<'_>]) {
         assert_eq!(written, accepted, "{way}");
         assert!(rounds <= 1, "{rounds} rounds for {way}");
         let order = if upsert.key.is_empty() { "n" } else { "k" };
-        let rows_of = |table| format!("SELECT k, a, b, v FROM {table} ORDER BY {order}");
+        let rows_of = |table| format!("SELECT k, a, b, c, v FROM {table} ORDER BY {order}");
         let expected = database.sql(&rows_of("oracle")).await;
         assert_eq!(database.sql(&rows_of("t")).await, expected, "{way}");
         let drop = "DROP TABLE t_child; DROP TABLE oracle_child; DROP TABLE t; DROP TABLE oracle";
@@ -206,7 +209,7 @@ async fn upserts_and_deletions_come_to_what_a_statement_for_each_row_does(databa
 }
 
 async fn partial_updates_come_to_what_a_statement_for_each_row_does(database: &TestDatabase) {
-    let (key, only) = (&["k".to_owned()], &["b".to_owned()]);
+    let (key, only) = (&["k".to_owned()], &["b", "c"].map(String::from));
     let partial = Upsert {
         key,
         update_only: Some(only),
@@ -344,6 +347,60 @@ async fn alternating_rows_share_statements(database: &TestDatabase) {
         database.sql("DELETE FROM t").await;
         write(&store, "t", &[], &[&rows]).await.unwrap();
         assert_eq!(database.sql(statements).await, ["1"]);
+    }
+}
+
+async fn optional_fields_share_one_statement(database: &TestDatabase) {
+    let store = open(database).await;
+    database
+        .sql("CREATE TABLE t (k int UNIQUE, a int, b int, c int)")
+        .await;
+    let row = |k: i32| {
+        let fields = [("k", k), ("a", k & 1), ("b", k & 2), ("c", k & 4)];
+        Value::from_iter(fields.into_iter().filter(|&(_, value)| value > 0))
+    };
+    let rows = objects(&store, (1..100).filter(|k| k % 8 > 0).map(row));
+
+    write(&store, "t", &["k"], &[&rows]).await.unwrap();
+
+    let statements = database.sql(match database.is_postgres() {
+        true => "SELECT count(DISTINCT xmin::text) FROM t",
+        false => {
+            "SELECT 1 + count(*) FROM t, t AS next WHERE next.rowid = t.rowid + 1 AND next.k < t.k"
+        }
+    });
+    assert_eq!(statements.await, ["1"]);
+}
+
+async fn a_trigger_sees_only_the_columns_that_a_row_updates(database: &TestDatabase) {
+    let store = open(database).await;
+    let mut action = "BEGIN INSERT INTO log VALUES (new.k); END";
+    database.sql("CREATE TABLE log (k int)").await;
+    if database.is_postgres() {
+        let function = "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+                        AS 'BEGIN INSERT INTO log VALUES (new.k); RETURN new; END'";
+        database.sql(function).await;
+        action = "EXECUTE FUNCTION note()";
+    }
+    let rows = objects(
+        &store,
+        [
+            json!({"k": 1}),
+            json!({"k": 2, "a": 0}),
+            json!({"k": 3, "b": 0}),
+        ],
+    );
+    for (event, expected) in [("UPDATE", &["2", "3"][..]), ("UPDATE OF a", &["2"])] {
+        let table = format!(
+            "CREATE TABLE t (k int UNIQUE, a int, b int); INSERT INTO t (k) VALUES (1), (2), (3);
+             CREATE TRIGGER note AFTER {event} ON t FOR EACH ROW {action}"
+        );
+        database.sql(&table).await;
+
+        write(&store, "t", &["k"], &[&rows]).await.unwrap();
+
+        let log = database.sql("SELECT k FROM log ORDER BY k; DELETE FROM log; DROP TABLE t");
+        assert_eq!(log.await, expected, "{event}");
     }
 }
 

@@ -69,11 +69,7 @@ impl Sinks<'_, '_> {
         };
         let dialect = self.dialect();
         let table = dialect.qualified(name);
-        let target = Target {
-            table: &table,
-            name: Some(&staging.name),
-            upsert,
-        };
+        let target = Target::new(&table, Some(&staging.name), upsert);
         let dangling = self
             .dangling_rows(staging, &Load::all(target, batches))
             .await?;

@@ -6,7 +6,7 @@ use super::catalog::lock;
 use crate::connection::postgres::Conn;
 use crate::dialect::Vendor;
 use crate::table::cell::{Cell, Form};
-use crate::table::load::Target;
+use crate::table::load::{ColumnDefault, Target};
 use crate::table::values::Values;
 
 /// A view or a foreign table leaves defaults to the table behind it, and an identity needs no right to
@@ -14,7 +14,10 @@ use crate::table::values::Values;
 const DEFAULTS: &str = "
     SELECT attname::text, '(' || CASE WHEN attidentity <> '' THEN format('nextval(%L)', sequence)
                ELSE coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0))
-           END || ')::' || format_type(atttypid, -1)
+           END || ')::' || format_type(atttypid, -1),
+           -- The bits of a trigger that runs for each row, before, an insert; or one for some columns.
+           EXISTS (SELECT FROM pg_trigger WHERE (tgtype & 7 = 7 OR cardinality(tgattr::int2[]) > 0)
+                   AND tgrelid = ANY (ARRAY (SELECT relid::oid FROM pg_partition_tree(attrelid)) || attrelid))
     FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid JOIN pg_type ON pg_type.oid = atttypid
     LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum,
     LATERAL (SELECT CASE WHEN attidentity <> '' THEN pg_get_serial_sequence($1, attname) END)
@@ -22,16 +25,23 @@ const DEFAULTS: &str = "
     WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
       AND relkind IN ('r', 'p') AND coalesce(has_sequence_privilege(sequence, 'USAGE, UPDATE'), true)";
 
-/// Each column whose default can be worked out ahead of an insert, with that as SQL unless it is null.
 pub(in crate::table) async fn defaults(
     conn: &mut Conn<'_>,
     target: Target<'_>,
-) -> sqlx::Result<Vec<(String, Option<String>)>> {
+) -> sqlx::Result<Vec<ColumnDefault>> {
     lock(conn, target.table).await?;
-    sqlx::query_as(DEFAULTS)
-        .bind(target.table)
+    let query = sqlx::query_as(DEFAULTS).bind(target.table);
+    let column = |(name, sql, is_watched)| ColumnDefault {
+        name,
+        sql,
+        is_watched,
+    };
+    Ok(query
         .fetch_all(conn.raw())
-        .await
+        .await?
+        .into_iter()
+        .map(column)
+        .collect())
 }
 
 /// The values of a default for this many rows.

@@ -134,8 +134,12 @@ pub(super) async fn insert_arrays(
     // Without `ON CONFLICT`, a later row could not replace an earlier one.
     let must_rank = load.keys_are_new && traits.key_condition.is_none();
     // An earlier row of a key leaves its mark in the columns that are not updated.
-    let overwrites = !load.upsert.key.is_empty() && load.upsert.update_only.is_none();
-    if load.deletes || !overwrites || !(must_rank || traits.keeps_only_the_newest()) {
+    let is_partial = load.upsert.update_only.is_some() || !load.sparse.is_empty();
+    if load.upsert.key.is_empty()
+        || load.deletes
+        || is_partial
+        || !(must_rank || traits.keeps_only_the_newest())
+    {
         return run_unprepared(conn, insertion.of_all(&given(&fields)), arrays).await;
     }
     let (ranked, on_conflict) = (insertion.ranked(), insertion.on_conflict());

@@ -5,24 +5,33 @@ use sqlx::{AssertSqlSafe, Row};
 use crate::connection::sqlite::Conn;
 use crate::dialect::Vendor;
 use crate::table::cell::{Cell, Form};
-use crate::table::load::Target;
+use crate::table::load::{ColumnDefault, Target};
 use crate::table::values::Values;
 
-/// A primary key may be the row's id, which takes no notice of its default.
-const DEFAULTS: &str = "SELECT name, dflt_value FROM pragma_table_xinfo($1)
-                        WHERE NOT hidden AND NOT (pk AND lower(type) = 'integer' AND dflt_value NOTNULL)";
+/// A primary key may be the row's id, which takes no notice of its default, and fills itself.
+const DEFAULTS: &str = "
+    SELECT name, dflt_value, pk OR EXISTS (
+        SELECT 1 FROM sqlite_schema
+        WHERE type = 'trigger' AND lower(tbl_name) = lower($1) AND sql LIKE '%UPDATE%OF%')
+    FROM pragma_table_xinfo($1)
+    WHERE NOT hidden AND NOT (pk AND lower(type) = 'integer' AND dflt_value NOTNULL)";
 
 const KEYWORDS: &str = "NULL TRUE FALSE CURRENT_DATE CURRENT_TIME CURRENT_TIMESTAMP";
 
-/// Each column whose default can be worked out ahead of an insert, with that as SQL unless it is null.
 pub(in crate::table) async fn defaults(
     conn: &mut Conn<'_>,
     target: Target<'_>,
-) -> sqlx::Result<Vec<(String, Option<String>)>> {
+) -> sqlx::Result<Vec<ColumnDefault>> {
     let query = sqlx::query_as(DEFAULTS).bind(target.name);
-    let mut columns: Vec<(String, Option<String>)> = query.fetch_all(conn.raw()).await?;
-    columns.retain(|(_, default)| !default.as_deref().is_some_and(is_name));
-    Ok(columns)
+    let column = |(name, sql, is_watched)| ColumnDefault {
+        name,
+        sql,
+        is_watched,
+    };
+    let columns = query.fetch_all(conn.raw()).await?.into_iter().map(column);
+    Ok(columns
+        .filter(|it| !it.sql.as_deref().is_some_and(is_name))
+        .collect())
 }
 
 /// Whether it is an identifier, which stands for its own text only as a default.

@@ -143,7 +143,7 @@ impl<F> Table<F> {
     ///
     /// A deletion needs only the key's fields. If it has that of [`if_newer`](Self::if_newer) too, it
     /// spares a newer row. Nothing remembers a deleted row, so any later item brings it back. That is
-    /// why a retried reject whose key has no row stays rejected, unless the retry says to overwrite.
+    /// why a retried upsert whose key has no row stays rejected, unless the retry says to overwrite.
     ///
     /// ```
     /// # use braidway::{Pipeline, Table};
