@@ -92,7 +92,8 @@ impl Merged {
         Ok(Self { rows, origins })
     }
 
-    /// The gaps that are worth filling. A field that no row has is better left out, unless it is needed.
+    /// The gaps that are worth filling. A field that no row has is better left out, unless it is the
+    /// version. A key is never made up: a default would merge different rows, or repeat the same.
     pub(super) fn gaps(&self, upsert: &Upsert<'_>) -> Vec<Gap> {
         let rows = &self.rows;
         let is_blank = rows.columns.iter().all(|name| rows.count(name) == 0);
@@ -104,16 +105,17 @@ impl Merged {
         };
         let mut gaps = Vec::new();
         for (field, name) in rows.columns.iter().enumerate() {
-            let is_needed = upsert.key.iter().any(|it| it == name) || upsert.if_newer == Some(name);
-            let must_keep = updated[field] && !is_needed;
+            let is_key = upsert.key.iter().any(|it| it == name);
+            let is_version = upsert.if_newer == Some(name);
+            let must_keep = updated[field] && !is_version;
             let is_null = |row| {
                 matches!(
                     rows.cell(row, field),
                     Cell::Null | Cell::Text("null", Form::Json)
                 )
             };
-            let is_unused = rows.count(name) == 0 && !is_needed && !is_blank;
-            if is_unused || must_keep && (0..rows.len()).any(is_null) {
+            let is_unused = rows.count(name) == 0 && !is_version && !is_blank;
+            if is_key || is_unused || must_keep && (0..rows.len()).any(is_null) {
                 continue;
             }
             let lacks = |&row: &usize| rows.cell(row, field).is_absent() && !rows.is_deletion(row);
@@ -143,7 +145,7 @@ impl Merged {
                 .chain(version.filter(|_| !rows.is_deletion(row)));
             let reason = match needed.find(|&field| rows.cell(row, field).is_absent()) {
                 Some(field) => format!(
-                    "field `{}`: it is needed, and left out",
+                    "field `{}`: it is left out, but decides which row is changed; give it a value",
                     rows.columns[field]
                 ),
                 None if rows.row(row).all(Cell::is_absent) => "it has no fields".to_owned(),
@@ -164,9 +166,19 @@ impl Merged {
     pub(super) fn parts(&self, keys: Option<&[u64]>) -> Vec<Part> {
         let mut parts = Vec::<Part>::new();
         let (mut of_shape, mut last_of_key) = (HashMap::<_, Vec<usize>>::new(), HashMap::new());
+        let mut fields = Vec::new();
         for row in 0..self.rows.len() {
             let cells = self.rows.row(row).enumerate();
-            let fields = Vec::from_iter(cells.filter(|(_, it)| !it.is_absent()).map(|(at, _)| at));
+            fields.clear();
+            fields.extend(cells.filter(|(_, it)| !it.is_absent()).map(|(at, _)| at));
+            // Most rows are like the one before, once their gaps are filled.
+            if let Some(part) = parts.last_mut().filter(|_| keys.is_none())
+                && part.fields == fields
+                && self.rows.is_deletion(row - 1) == self.rows.is_deletion(row)
+            {
+                part.rows.push(row);
+                continue;
+            }
             let alike = of_shape
                 .entry((self.rows.is_deletion(row), fields.clone()))
                 .or_default();
@@ -176,7 +188,7 @@ impl Merged {
                 alike.push(parts.len());
                 parts.push(Part {
                     rows: Vec::new(),
-                    fields,
+                    fields: fields.clone(),
                 });
             }
             *last = alike[first];

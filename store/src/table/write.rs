@@ -77,11 +77,21 @@ impl Tables<'_, '_> {
         target: Target<'_>,
         mut merged: Merged,
     ) -> Result<Vec<RefusedRow>, Error> {
-        self.check_updated_columns(target, &merged.rows).await?;
+        for name in target.upsert.update_only.unwrap_or_default() {
+            if merged.rows.count(name) == 0 {
+                self.check_column(target.table, name).await?;
+            }
+        }
         let sparse = &self.fill_gaps(target, &mut merged).await?;
         let target = Target { sparse, ..target };
         let mut refused = merged.incomplete(&target.upsert);
         if !refused.is_empty() {
+            // A name that is misspelt, in the key or in the rows, is one error and not a refusal of each.
+            if refused.len() == merged.rows.len() && !target.upsert.key.is_empty() {
+                for name in &merged.rows.columns {
+                    self.check_column(target.table, name).await?;
+                }
+            }
             return Ok(refused);
         }
         let mut parts = merged.parts(None);
@@ -133,19 +143,11 @@ impl Tables<'_, '_> {
         Ok(all)
     }
 
-    /// Has the database report a column to update that it lacks, if no row would bring that to light.
-    async fn check_updated_columns(
-        &mut self,
-        target: Target<'_>,
-        rows: &Rows,
-    ) -> Result<(), Error> {
-        for name in target.upsert.update_only.unwrap_or_default() {
-            if rows.count(name) == 0 {
-                let (column, table) = (quote(name), target.table);
-                let sql = format!("SELECT existing.{column} FROM {table} AS existing LIMIT 0");
-                self.session.run_once(sqlx::AssertSqlSafe(sql)).await?;
-            }
-        }
+    /// Has the database report a column that it lacks, where no row would bring that to light.
+    async fn check_column(&mut self, table: &str, name: &str) -> Result<(), Error> {
+        let column = quote(name);
+        let sql = format!("SELECT existing.{column} FROM {table} AS existing LIMIT 0");
+        self.session.run_once(sqlx::AssertSqlSafe(sql)).await?;
         Ok(())
     }
 
@@ -173,6 +175,10 @@ impl Tables<'_, '_> {
                 continue;
             };
             if must_keep && (default.sql.is_some() || default.is_watched) {
+                continue;
+            }
+            // A default such as `now()` would make an item of unknown age the newest.
+            if target.upsert.if_newer == Some(name) && default.sql.is_some() {
                 continue;
             }
             sparse.extend(must_keep.then(|| name.clone()));

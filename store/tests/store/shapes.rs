@@ -20,6 +20,8 @@ on_both_databases!(
     keys_that_are_spelt_differently_keep_their_order,
     a_trigger_sees_differing_rows_in_order,
     a_deletion_follows_a_composite_key_and_a_partial_index,
+    no_default_stands_in_for_a_key_or_a_version,
+    a_misspelt_key_is_one_error,
     a_map_that_is_no_row_leaves_no_trace,
     a_dot_names_a_schema_unless_a_table_has_it_in_its_name,
 );
@@ -474,14 +476,52 @@ async fn a_deletion_follows_a_composite_key_and_a_partial_index(database: &TestD
         .await
         .unwrap();
 
-    assert_eq!(
-        refused,
-        [(1, "field `j`: it is needed, and left out".to_owned())]
-    );
+    let reason = "field `j`: it is left out, but decides which row is changed; give it a value";
+    assert_eq!(refused, [(1, reason.to_owned())]);
     assert_eq!(
         database.sql("SELECT position FROM t ORDER BY 1").await,
         ["-2", "3", "4"]
     );
+}
+
+async fn no_default_stands_in_for_a_key_or_a_version(database: &TestDatabase) {
+    let store = open(database).await;
+    let upsert = Upsert {
+        key: &["k".to_owned()],
+        if_newer: Some("v"),
+        may_delete: true,
+        ..Upsert::default()
+    };
+    let rows = [
+        json!({"k": 1, "v": 1}),
+        json!({"v": 2}),
+        json!({"k": 1, "a": 3}),
+        json!({"j": 1, "gone": true}),
+    ];
+    let rows = objects(&store, rows);
+    for key in ["int UNIQUE", "int UNIQUE DEFAULT 1", numbered(database)] {
+        let table = format!("CREATE TABLE t (k {key}, j int, a int, v int DEFAULT 99)");
+        database.sql(&table).await;
+
+        let refused = write_as(&store, "t", upsert, &[&rows]).await.unwrap();
+        let alone = write_as(&store, "t", upsert, &[&rows.select([1])]).await;
+
+        assert_eq!(refused, [(0, 1), (0, 2), (0, 3)], "{key}");
+        assert_eq!(alone.unwrap(), [(0, 0)], "{key}");
+        database.sql("DROP TABLE t").await;
+    }
+}
+
+async fn a_misspelt_key_is_one_error(database: &TestDatabase) {
+    let store = open(database).await;
+    database.sql("CREATE TABLE t (k int UNIQUE)").await;
+
+    for (key, row) in [("kay", json!({"k": 1})), ("k", json!({"kay": 1}))] {
+        let written = write(&store, "t", &[key], &[&objects(&store, [row])]).await;
+
+        let error = written.unwrap_err().to_string();
+        assert!(error.contains("kay"), "{error}");
+    }
 }
 
 async fn a_map_that_is_no_row_leaves_no_trace(database: &TestDatabase) {

@@ -9,6 +9,7 @@ use super::{Item, Shop, items};
 
 on_both_databases!(
     a_field_that_only_some_rows_have_takes_its_default_in_the_others,
+    a_field_that_every_row_skips_loses_its_old_value,
     a_number_must_be_given_by_all_rows_or_none,
     related_tables_are_replaced_in_any_schema,
 );
@@ -50,6 +51,33 @@ async fn a_field_that_only_some_rows_have_takes_its_default_in_the_others(databa
     run().await.unwrap();
 
     assert!(shop.items().await.starts_with("1,none 2,b 3,none 10,none"));
+}
+
+async fn a_field_that_every_row_skips_loses_its_old_value(database: &TestDatabase) {
+    for (name, expected) in [
+        ("DEFAULT 'none'", "1,none 2,none"),
+        ("GENERATED ALWAYS AS ('made') STORED", "1,made 2,made"),
+    ] {
+        let old = if name.starts_with("DEFAULT") {
+            "VALUES (1, 'old')"
+        } else {
+            "(id) VALUES (1)"
+        };
+        let tables = format!(
+            "CREATE TABLE items (id bigint PRIMARY KEY, name text {name});
+             CREATE TABLE sales (item bigint REFERENCES items);
+             INSERT INTO items {old}; INSERT INTO sales VALUES (1)"
+        );
+        let shop = Shop::new(database, &tables).await;
+        shop.export("1, 2,");
+
+        let pipeline = shop.read().write("store", items().rows(sparse).replace());
+        let report = pipeline.run(&shop.engine).await.unwrap();
+
+        assert_eq!(shop.items().await, expected);
+        shop.engine.delete_run(report.run.unwrap()).await.unwrap();
+        database.sql("DROP TABLE sales; DROP TABLE items").await;
+    }
 }
 
 async fn a_number_must_be_given_by_all_rows_or_none(database: &TestDatabase) {

@@ -1,4 +1,4 @@
-//! The fields of a staging table: all that any row of the run has had.
+//! The fields of a staging table: all that any row of the run has had, or has skipped.
 //!
 //! A row that lacks one of them takes the staging table's default, which is the table's own.
 
@@ -23,13 +23,17 @@ impl Sinks<'_, '_> {
         let Some(first) = batches.iter().find(|rows| !rows.is_empty()) else {
             return Ok(());
         };
+        let is_new = |fields: &[String], name: &str| {
+            let name = dialect.folded(name);
+            fields.iter().all(|it| dialect.folded(it) != name)
+        };
+        let mut skipped = Vec::new();
         for rows in batches {
-            for name in rows.columns.iter().filter(|name| rows.count(name) > 0) {
-                if !fields
-                    .iter()
-                    .any(|it| dialect.folded(it) == dialect.folded(name))
-                {
-                    fields.push(name.to_string());
+            for name in &rows.columns {
+                match (is_new(&fields, name), rows.count(name)) {
+                    (true, 0) => skipped.push(name),
+                    (true, _) => fields.push(name.to_string()),
+                    (false, _) => {}
                 }
             }
         }
@@ -44,13 +48,19 @@ impl Sinks<'_, '_> {
             }
         }
         let target = &*own.target;
-        if !sparse.is_empty() {
+        if !sparse.is_empty() || !skipped.is_empty() {
             let deferred = by_database!(self.session, filled_at_the_end(target))?;
             if let Some(name) = sparse.iter().find(|name| deferred.contains(name)) {
                 return Err(own.impossible(format!(
                     "only some rows have the field `{name}`, and its default is not known until the \
                      run finishes; give it to all rows or to none, and delete the run"
                 )));
+            }
+            // A row that is updated in place must lose its old value, also if no row has a new one.
+            for name in skipped {
+                if is_new(&fields, name) && !deferred.contains(&dialect.folded(name)) {
+                    fields.push(name.to_string());
+                }
             }
         }
         if fields == own.fields {

@@ -71,6 +71,8 @@ pub(super) async fn filled_at_the_end(
     let sql = format!(
         "SELECT name FROM ({COLUMNS}) AS all_columns (name, is_identity, is_serial, is_left)
          WHERE is_identity OR is_serial OR is_left
+            OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = $1::text::regclass
+                                                  AND attname = name AND attgenerated <> '')
             OR (SELECT relkind NOT IN ('r', 'p') FROM pg_class WHERE oid = $1::text::regclass)"
     );
     sqlx::query_scalar(AssertSqlSafe(sql))

@@ -24,11 +24,11 @@ const DEFINITIONS: &str = r#"
       AND (sql LIKE 'CREATE TABLE %' OR sql LIKE 'CREATE UNIQUE INDEX %')
     ORDER BY type DESC"#;
 
-/// The column that is a row's id, and all those of a view or a virtual table.
+/// The column that is a row's id, generated ones, and all those of a view or a virtual table.
 const FILLED_AT_THE_END: &str = r#"
-    SELECT lower(info.name) FROM sqlite_schema AS own, pragma_table_info(own.name) AS info
+    SELECT lower(info.name) FROM sqlite_schema AS own, pragma_table_xinfo(own.name) AS info
     WHERE '"' || replace(lower(own.name), '"', '""') || '"' = $1
-      AND (own.sql NOT LIKE 'CREATE TABLE %'
+      AND (own.sql NOT LIKE 'CREATE TABLE %' OR info.hidden
            OR info.pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(own.name) WHERE origin = 'pk'))"#;
 
 /// The columns whose defaults a staging table cannot give.

@@ -98,8 +98,9 @@ impl<F> Table<F> {
     /// key, the last in the source wins.
     ///
     /// A field that an item leaves out keeps its value. But the database checks each item as a new row
-    /// first, so it must have every `NOT NULL` column that has no default. For a column of the key or
-    /// of `if_newer` that is left out, its default stands in.
+    /// first, so it must have every `NOT NULL` column that has no default. An item that leaves out a
+    /// column of the key is rejected. So is one that leaves out that of `if_newer`, if that has a
+    /// default; otherwise it counts as null.
     ///
     /// A retried reject may be older than the row with its key. So if there is such a row, it stays
     /// rejected, unless [`if_newer`](Self::if_newer) decides or the retry says to overwrite.
