@@ -1,8 +1,18 @@
 //! A query as a source.
 
-use braidway::pipeline::{Report, Status};
-use braidway::{Error, Keyset, Pipeline};
-use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use braidway::jiff::Timestamp;
+use braidway::pipeline::{Complete, Report, Status};
+use braidway::serde_json::{Value, json};
+use braidway::sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
+use braidway::sqlx::{self, Connection, PgConnection, PgPool, SqlitePool};
+use braidway::testing::Collector;
+use braidway::{Database, Engine, Error, Keyset, Pipeline, Table};
+use braidway_testbed::{Proxy, TestDatabase, on_both_databases, on_postgres};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use crate::numbers::{Load, Number, store};
 
@@ -10,9 +20,25 @@ on_both_databases!(
     a_query_resumes_after_its_last_key_and_finishes_once,
     a_key_that_would_skip_rows_fails_the_run,
     a_query_that_has_given_no_row_can_be_put_right,
+    the_same_name_over_another_database_is_another_run,
+    the_engines_database_is_the_same_by_its_url,
+    a_finished_run_of_format_1_is_that_of_the_first_database_to_come,
+    parameters_are_bound_and_must_not_change,
+    a_row_that_serde_refuses_is_rejected_and_can_be_retried,
+    processes_share_the_ranges_and_keep_their_order,
+    a_watch_goes_on_with_a_finished_run_and_notices_a_row_behind_it,
+    a_watch_by_a_key_that_is_no_counter_asks_for_the_change_feed,
 );
 
-on_postgres!(keys_are_compared_in_their_own_type);
+on_postgres!(
+    keys_are_compared_in_their_own_type,
+    a_role_that_only_reads_is_known_after_a_new_password_and_host,
+    a_table_goes_to_sqlite_and_back_through_crashes,
+    every_type_arrives_exactly_and_can_be_a_key,
+    a_watch_waits_for_a_row_that_commits_late,
+);
+
+on_sqlite!(a_file_is_left_as_it_was_and_known_after_a_move);
 
 async fn seed(database: &TestDatabase) -> Load<'_> {
     let load = Load::new(database, 0).await;
@@ -76,11 +102,7 @@ async fn a_key_that_would_skip_rows_fails_the_run(database: &TestDatabase) {
             "b",
             "several rows have 7",
         ),
-        (
-            "SELECT n, n + 0.5 AS c FROM old",
-            "c",
-            "not an integer or text",
-        ),
+        ("SELECT n FROM old WHERE n > $1", "n", "`bind` one value"),
         ("SELECT n FROM old", "typo", "typo"),
         ("SELECT code, n FROM old", "n", "in the row with key 1"),
     ] {
@@ -93,6 +115,9 @@ async fn a_key_that_would_skip_rows_fails_the_run(database: &TestDatabase) {
 async fn a_query_that_has_given_no_row_can_be_put_right(database: &TestDatabase) {
     let load = seed(database).await;
     copy(&load, "SELECT n FROM typo", "n").await.unwrap_err();
+    copy(&load, "SELECT code, n FROM old", "n")
+        .await
+        .unwrap_err();
     copy(&load, "SELECT n FROM old", "n").await.unwrap();
     load.assert_loaded(50).await;
 }
@@ -111,4 +136,426 @@ async fn keys_are_compared_in_their_own_type(database: &TestDatabase) {
 
     let error = copy(&load, sql, "padded").await.unwrap_err().to_string();
     assert!(error.contains("several rows have \"7   \""), "{error}");
+}
+
+/// A database of the same kind, which no engine has opened.
+async fn another(database: &TestDatabase) -> TestDatabase {
+    if database.is_postgres() {
+        return TestDatabase::postgres().await;
+    }
+    empty_file().await
+}
+
+async fn empty_file() -> TestDatabase {
+    let database = TestDatabase::sqlite().await;
+    std::fs::write(database.folder().join("test.db"), "").unwrap();
+    database
+}
+
+/// Makes the table `given`, whose key counts up, with the numbers from `first` to `last`.
+async fn give(database: &TestDatabase, first: i64, last: i64) {
+    let key = match database.is_postgres() {
+        true => "bigserial PRIMARY KEY",
+        false => "INTEGER PRIMARY KEY AUTOINCREMENT",
+    };
+    let create = format!("CREATE TABLE given (id {key}, n bigint)");
+    database.sql(&create).await;
+    give_more(database, first, last).await;
+}
+
+async fn give_more(database: &TestDatabase, first: i64, last: i64) {
+    let rows = Vec::from_iter((first..=last).map(|n| format!("({n})"))).join(", ");
+    let insert = format!("INSERT INTO given (n) VALUES {rows}");
+    database.sql(&insert).await;
+}
+
+fn given(database: impl Into<Database>) -> Keyset<Number> {
+    Keyset::table(database, "given").page_rows(4).split_rows(10)
+}
+
+fn copying(rows: Keyset<Number>) -> Pipeline<Number, Complete> {
+    store(Pipeline::read("copy", rows.serde()))
+}
+
+async fn status(load: &Load<'_>, rows: Keyset<Number>) -> Status {
+    copying(rows).run(&load.engine).await.unwrap().status
+}
+
+async fn assert_fails(load: &Load<'_>, rows: Keyset<Number>, cause: &str) -> String {
+    let run = copying(rows).run(&load.engine).until_idle();
+    let error = run.await.unwrap_err().to_string();
+    assert!(error.contains(cause), "{error}");
+    error
+}
+
+async fn a_file_is_left_as_it_was_and_known_after_a_move(database: &TestDatabase) {
+    let (load, source) = (Load::new(database, 0).await, empty_file().await);
+    give(&source, 1, 25).await;
+    let [file, moved, missing] = ["test.db", "moved", "missing"].map(|it| source.folder().join(it));
+    let mut permissions = file.metadata().unwrap().permissions();
+    permissions.set_readonly(true);
+    std::fs::set_permissions(&file, permissions).unwrap();
+    let before = std::fs::read(&file).unwrap();
+
+    assert_eq!(status(&load, given(source.url())).await, Status::Finished);
+    let options = SqliteConnectOptions::new().filename(&file);
+    let pool = SqlitePool::connect_lazy_with(options.journal_mode(SqliteJournalMode::Wal));
+    assert_eq!(status(&load, given(pool)).await, Status::AlreadyFinished);
+    assert_fails(&load, given(&*missing), "cannot open the SQLite file").await;
+    assert!(std::fs::read(&file).unwrap() == before);
+    assert_eq!(source.folder().read_dir().unwrap().count(), 1);
+
+    let id = file.canonicalize().unwrap().display().to_string();
+    std::fs::rename(&file, &moved).unwrap();
+    let same = given(&*moved).database_id(id);
+    assert_eq!(status(&load, same).await, Status::AlreadyFinished);
+    load.assert_loaded(25).await;
+}
+
+async fn a_role_that_only_reads_is_known_after_a_new_password_and_host(source: &TestDatabase) {
+    let (database, role) = (TestDatabase::sqlite().await, source.role("").await);
+    let (load, name) = (Load::new(&database, 0).await, &role.name);
+    give(source, 1, 25).await;
+    let schema = source.sql("SELECT current_schema()").await.remove(0);
+    let grant = format!(
+        "GRANT USAGE ON SCHEMA {schema} TO {name}; GRANT SELECT ON given TO {name};
+         ALTER ROLE {name} SET default_transaction_read_only = on"
+    );
+    source.sql(&grant).await;
+    let crashed = copying(given(&role.url)).run(&load.engine);
+    let run = crashed.crash_after_commit(1).await.unwrap().run;
+
+    let change = format!("ALTER ROLE {name} PASSWORD 'secret_2'");
+    source.sql(&change).await;
+    let error = assert_fails(&load, given(&role.url), "password").await;
+    assert!(!error.contains("secret_"), "{error}");
+    let url = role.url.replace(&role.password, "secret_2");
+    let proxy = Proxy::start(&url);
+    let pool = PgPool::connect(proxy.url()).await.unwrap();
+    let report = copying(given(pool)).run(&load.engine).await.unwrap();
+    assert_eq!((report.run, report.status), (run, Status::Finished));
+    assert_eq!(status(&load, given(&url)).await, Status::AlreadyFinished);
+    load.assert_loaded(25).await;
+
+    let tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()";
+    assert_eq!(source.sql(tables).await, ["given"]);
+    for table in ["braidway_run", "braidway_split"] {
+        let stored = database.sql(&format!("SELECT * FROM {table}")).await;
+        assert!(!stored.concat().contains("secret_"), "{stored:?}");
+    }
+
+    // As after a restore, the address now leads to tables that cannot be told to be the same.
+    source
+        .sql(&format!("ALTER SCHEMA {schema} RENAME TO {name}"))
+        .await;
+    let at = |url: &str| url.replace(&format!("%3D{schema}"), "%3D$user");
+    let (before, after) = (given(at(&url)).database_id("before"), given(at(&url)));
+    let run = async |rows: Keyset<Number>| {
+        let pipeline = Pipeline::read("other", rows.serde()).write("out", Collector::new());
+        pipeline.run(&load.engine).await
+    };
+    run(before).await.unwrap();
+    let error = run(after).await.unwrap_err().to_string();
+    assert!(error.contains("`database_id(\"before\")`"), "{error}");
+}
+
+async fn the_same_name_over_another_database_is_another_run(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let (first, second) = (another(database).await, another(database).await);
+    give(&first, 1, 25).await;
+    give(&second, 26, 40).await;
+    let crashed = copying(given(first.url())).run(&load.engine);
+    crashed.crash_after_commit(1).await.unwrap();
+    for expected in [Status::Finished, Status::AlreadyFinished] {
+        assert_eq!(status(&load, given(second.url())).await, expected);
+        assert_eq!(status(&load, given(first.url())).await, expected);
+    }
+    load.assert_loaded(40).await;
+}
+
+async fn the_engines_database_is_the_same_by_its_url(database: &TestDatabase) {
+    let (load, sql) = (seed(database).await, "SELECT n FROM old");
+    let own = Keyset::new(&load.engine, "old", sql, "n");
+    assert_eq!(status(&load, own).await, Status::Finished);
+    database.sql("DROP TABLE old").await;
+    let by_url = Keyset::open(database.url(), "old", sql, "n");
+    assert_eq!(status(&load, by_url).await, Status::AlreadyFinished);
+    load.assert_loaded(50).await;
+}
+
+async fn a_finished_run_of_format_1_is_that_of_the_first_database_to_come(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let (first, second) = (another(database).await, another(database).await);
+    give(&first, 1, 25).await;
+    give(&second, 26, 40).await;
+    let rows =
+        |source: &TestDatabase| Keyset::open(source.url(), "old", "SELECT n FROM given", "n");
+    status(&load, rows(&first)).await;
+    let forget = r#"UPDATE braidway_split SET fingerprint = substr(fingerprint, 1, 38);
+                    UPDATE braidway_run SET key = 'input:the query "old"'"#;
+    database.sql(forget).await;
+
+    let edited = Keyset::open(first.url(), "old", "SELECT * FROM given", "n");
+    assert_fails(&load, edited, "has changed its statement").await;
+    assert_eq!(status(&load, rows(&first)).await, Status::AlreadyFinished);
+    assert_eq!(status(&load, rows(&second)).await, Status::Finished);
+    load.assert_loaded(40).await;
+}
+
+async fn parameters_are_bound_and_must_not_change(database: &TestDatabase) {
+    let load = seed(database).await;
+    let rows = |most: i64| {
+        let sql = "SELECT n, n % 3 AS part, code FROM old WHERE n <= $2 AND code <> $1";
+        let rows = Keyset::new(&load.engine, "some", sql, "part").then_by("code");
+        rows.bind("it's 31").bind(most).page_rows(4).split_rows(9)
+    };
+    assert_eq!(status(&load, rows(31)).await, Status::Finished);
+    assert_fails(&load, rows(40), "its parameters").await;
+    load.assert_loaded(30).await;
+}
+
+async fn a_table_goes_to_sqlite_and_back_through_crashes(postgres: &TestDatabase) {
+    #[derive(Serialize, Deserialize)]
+    struct Event {
+        at: Timestamp,
+        device: String,
+        price: String,
+        paid: Option<bool>,
+    }
+
+    let sqlite = empty_file().await;
+    let create = r#"CREATE TABLE "Odd; name" (device uuid, at timestamptz, price numeric, paid bool,
+                        PRIMARY KEY (at, device));
+                    CREATE TABLE back (LIKE "Odd; name");
+                    INSERT INTO "Odd; name" SELECT md5(n::text)::uuid,
+                        '2024-03-31 00:59:59.99999Z'::timestamptz + n / 4 * interval '1 microsecond',
+                        n * 12345678901234567890.10, nullif(n % 3, 2) = 1
+                    FROM generate_series(1, 90) AS n"#;
+    postgres.sql(create).await;
+    let create = "CREATE TABLE between_them (at text, device text, price text, paid boolean,
+                      PRIMARY KEY (device, at))";
+    sqlite.sql(create).await;
+    let schema = postgres.sql("SELECT current_schema()").await.remove(0);
+
+    for (source, from, target, into) in [
+        (
+            postgres,
+            &*format!("{schema}.Odd; name"),
+            &sqlite,
+            "between_them",
+        ),
+        (&sqlite, "between_them", postgres, "back"),
+    ] {
+        let engine = Engine::open(target.url()).await.unwrap();
+        let mut crashes = 0;
+        loop {
+            let rows = Keyset::<Event>::table(source.url(), from).serde();
+            let copy = Pipeline::read("copy", rows.page_rows(3).split_rows(5));
+            let run = copy.write("store", Table::named(into)).run(&engine);
+            match run.crash_after_commit(3).await.unwrap().status {
+                Status::Stopped => crashes += 1,
+                _ => break,
+            }
+        }
+        assert!(crashes > 0);
+    }
+    let [original, back] =
+        [r#""Odd; name""#, "back"].map(|table| format!("SELECT * FROM {table} ORDER BY device"));
+    assert_eq!(postgres.sql(&back).await, postgres.sql(&original).await);
+}
+
+async fn every_type_arrives_exactly_and_can_be_a_key(database: &TestDatabase) {
+    #[derive(Clone, Debug, PartialEq, Deserialize)]
+    struct Typed {
+        exact: f64,
+        bytes: Vec<u8>,
+        document: Value,
+        odd: f32,
+    }
+
+    let engine = Engine::open(database.url()).await.unwrap();
+    let create = r#"CREATE TYPE size AS ENUM ('small', 'medium', 'large');
+        CREATE TABLE kinds AS SELECT n::int2 AS small, n * 0.1::float4 AS wide, (n / 10.0)::float4 AS narrow,
+            n + 9007199254740992.10 AS exact, date '2024-02-27' + n AS day, n * interval '90 min' AS span,
+            timestamp '2024-01-01 10:00:00.000001' + n * interval '1 h' AS local,
+            timestamptz '2024-01-01 10:00+02' + n * interval '1 h' AS instant,
+            (enum_range(NULL::size))[n] AS size, ARRAY[n, NULL] AS list, NULL::uuid AS nothing,
+            (ARRAY['-inf', '1', 'NaN'])[n]::float8 AS odd, int2send((n * 127)::int2) AS bytes,
+            jsonb_build_object('n', n) AS document
+        FROM generate_series(1, 3) AS n"#;
+    database.sql(create).await;
+    let sql = "SELECT * FROM kinds";
+
+    for key in "narrow exact day span local instant size list odd bytes document".split(' ') {
+        let rows = Keyset::<(i16,)>::new(&engine, key, sql, key);
+        let out = Collector::new();
+        let copy = Pipeline::read(key, rows.page_rows(1)).write("out", out.clone());
+        copy.run(&engine).await.unwrap();
+        assert_eq!(out.items(), [(1,), (2,), (3,)], "{key}");
+    }
+
+    let (first, out) = ("SELECT * FROM kinds WHERE small = 1", Collector::new());
+    let rows = Keyset::<Typed>::new(&engine, "typed", first, "small").serde();
+    let copy = Pipeline::read("typed", rows).write("out", out.clone());
+    copy.run(&engine).await.unwrap();
+    let typed = Typed {
+        exact: 9007199254740994.0,
+        bytes: vec![0, 127],
+        document: json!({"n": 1}),
+        odd: f32::NEG_INFINITY,
+    };
+    assert_eq!(out.items(), [typed]);
+
+    database
+        .sql("ALTER TABLE kinds DROP bytes, DROP wide")
+        .await;
+    let (first, out) = (
+        "SELECT kinds.* FROM kinds WHERE small = 1",
+        Collector::new(),
+    );
+    let rows = Keyset::<BTreeMap<String, Value>>::new(&engine, "untyped", first, "small");
+    let copy = Pipeline::read("untyped", rows.serde()).write("out", out.clone());
+    copy.run(&engine).await.unwrap();
+    let untyped = json!([{
+        "small": 1, "narrow": 0.1, "exact": "9007199254740993.10", "day": "2024-02-28",
+        "span": "01:30:00", "local": "2024-01-01T11:00:00.000001", "instant": "2024-01-01T09:00:00Z",
+        "size": "small", "list": "{1,NULL}", "nothing": null, "odd": "-Infinity", "document": {"n": 1},
+    }]);
+    assert_eq!(json!(out.items()), untyped);
+}
+
+async fn a_row_that_serde_refuses_is_rejected_and_can_be_retried(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    let sql = match database.is_postgres() {
+        true => {
+            r"SELECT n * 100 AS n, '\x00ff'::bytea AS b, 'inf'::float8 AS f, int2send(n::int2) AS k FROM given"
+        }
+        false => "SELECT n * 100 AS n, x'00ff' AS b, 9e999 AS f, unhex('0' || n) AS k FROM given",
+    };
+    give(database, 1, 3).await;
+    let narrow = Keyset::<(u8, Vec<u8>, f64)>::new(&load.engine, "rows", sql, "k").serde();
+    let copy = Pipeline::read("copy", narrow.page_rows(1).split_rows(2));
+    let copy = copy.write("out", Collector::new());
+    let report = copy.run(&load.engine).await.unwrap();
+    let rejects = load.rejects(&report).await;
+    assert_eq!((report.account.written, rejects.len()), (2, 1));
+    assert_eq!(rejects[0].line, 3);
+    assert!(rejects[0].reason.contains("column `n`"), "{rejects:?}");
+
+    load.engine
+        .retry_rejects(report.run.unwrap())
+        .await
+        .unwrap();
+    let wide = Keyset::<(u16, Vec<u8>, f64)>::new(&load.engine, "rows", sql, "k").serde();
+    let out = Collector::new();
+    let copy = Pipeline::read("copy", wide).write("out", out.clone());
+    copy.run(&load.engine).await.unwrap();
+    assert_eq!(out.items(), [(300, vec![0, 255], f64::INFINITY)]);
+}
+
+async fn processes_share_the_ranges_and_keep_their_order(database: &TestDatabase) {
+    let source = another(database).await;
+    give(&source, 1, 200).await;
+    let (out, working) = (Collector::new(), Arc::new(watch::Sender::new([false; 2])));
+    let process = async |index: usize| {
+        let (engine, working) = (Engine::open(database.url()).await.unwrap(), working.clone());
+        let rows = given(source.url()).serde().split_rows(4).page_rows(1);
+        // Neither passes a row on until each has one.
+        let meet = move |number: Number| {
+            working.send_modify(|working| working[index] = true);
+            let mut working = working.subscribe();
+            async move {
+                working.wait_for(|now| *now == [true; 2]).await.unwrap();
+                number.n
+            }
+        };
+        let copy = Pipeline::read("copy", rows).map_async("meet", 1, meet);
+        copy.write("out", out.clone()).run(&engine).await.unwrap();
+    };
+    tokio::join!(process(0), process(1));
+    assert_eq!(out.items(), Vec::from_iter(1..=200));
+}
+
+async fn catch_up(load: &Load<'_>, source: &TestDatabase) {
+    let run = copying(given(source.url()).watch()).run(&load.engine);
+    assert_eq!(run.until_idle().await.unwrap().status, Status::Stopped);
+}
+
+async fn a_watch_goes_on_with_a_finished_run_and_notices_a_row_behind_it(database: &TestDatabase) {
+    let (load, source) = (Load::new(database, 0).await, another(database).await);
+    give(&source, 1, 25).await;
+    assert_eq!(status(&load, given(source.url())).await, Status::Finished);
+    give_more(&source, 26, 37).await;
+    catch_up(&load, &source).await;
+    load.assert_loaded(37).await;
+
+    source.sql("INSERT INTO given VALUES (0, 38)").await;
+    let rows = given(source.url()).watch();
+    assert_fails(
+        &load,
+        rows,
+        "has 38 rows up to the key 37, where 37 were read",
+    )
+    .await;
+}
+
+async fn a_watch_waits_for_a_row_that_commits_late(source: &TestDatabase) {
+    let database = TestDatabase::sqlite().await;
+    let load = Load::new(&database, 0).await;
+    give(source, 1, 25).await;
+    catch_up(&load, source).await;
+
+    // It has drawn its key, and has yet to touch the table.
+    let mut connection = PgConnection::connect(source.url()).await.unwrap();
+    let mut late = connection.begin().await.unwrap();
+    let draw = sqlx::raw_sql("SELECT nextval('given_id_seq')");
+    draw.execute(&mut *late).await.unwrap();
+    give_more(source, 27, 30).await;
+    catch_up(&load, source).await;
+    load.assert_loaded(25).await;
+
+    let writing = async {
+        let insert = sqlx::raw_sql("INSERT INTO given VALUES (lastval(), 26)");
+        insert.execute(&mut *late).await.unwrap();
+        late.commit().await.unwrap();
+        database
+            .until("SELECT count(*) FROM numbers", &["30"])
+            .await;
+        give_more(source, 31, 33).await;
+        database
+            .until("SELECT count(*) FROM numbers", &["33"])
+            .await;
+    };
+    let run = copying(given(source.url()).watch()).run(&load.engine);
+    run.stop_on(writing).await.unwrap();
+    load.assert_loaded(33).await;
+}
+
+async fn a_watch_by_a_key_that_is_no_counter_asks_for_the_change_feed(database: &TestDatabase) {
+    let load = Load::new(database, 0).await;
+    give(database, 1, 3).await;
+    let create = match database.is_postgres() {
+        true => "CREATE TABLE loose (n bigint GENERATED ALWAYS AS IDENTITY (CACHE 5) PRIMARY KEY)",
+        false => "CREATE TABLE loose (n INTEGER PRIMARY KEY)",
+    };
+    database.sql(create).await;
+    let (url, sum) = (database.url(), "SELECT n, id + 0 AS id FROM given");
+    for rows in [
+        given(url).then_by("n"),
+        given(url).then_by("n").then_by("id"),
+        Keyset::open(url, "sum", sum, "id"),
+        Keyset::table(url, "loose"),
+    ] {
+        assert_fails(&load, rows.watch(), "needs the database's change feed").await;
+    }
+    assert_fails(&load, Keyset::table(url, "numbers"), "no primary key").await;
+    assert_eq!(database.sql("SELECT count(*) FROM numbers").await, ["0"]);
+
+    if database.is_postgres() {
+        let mend = "ALTER TABLE loose ALTER n SET CACHE 1; INSERT INTO loose DEFAULT VALUES";
+        database.sql(mend).await;
+        let run = copying(Keyset::table(url, "loose").watch()).run(&load.engine);
+        run.until_idle().await.unwrap();
+        load.assert_loaded(1).await;
+    }
 }

@@ -10,6 +10,8 @@ use sqlx::sqlite::SqliteConnectOptions;
 /// An SQLite file is created if it is missing, and put in WAL mode. On PostgreSQL, the tables are
 /// in the connection's current schema unless [another](Self::schema) is named. A pool is never closed.
 ///
+/// A database that a `Keyset` reads is left as it is.
+///
 /// A PostgreSQL URL is refused if it, or a `PG*` variable, asks for security that its connections
 /// would not have. A pool connects as the application has set it up.
 #[derive(Clone)]

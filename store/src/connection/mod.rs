@@ -4,6 +4,7 @@
 //! A [`Store`] lends [`Session`]s. Each has one connection of the current pool, with a lease that
 //! keeps that pool open and a guard by which admission supervises it.
 
+mod address;
 mod borrowed;
 mod bounds;
 mod clock;
@@ -12,7 +13,7 @@ mod database;
 mod generation;
 mod guards;
 mod outstanding;
-pub(crate) mod parameter;
+mod parameter;
 mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
@@ -54,9 +55,11 @@ pub enum Access {
 }
 
 /// Why a database is opened.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Use,
     /// It may yet be refused, so opening must leave no trace.
     Replacement,
+    /// It is another's, so nothing in it may be made or changed.
+    Reading,
 }

@@ -59,9 +59,6 @@ impl Parameter<Timestamp> for Option<Timestamp> {
 
 struct Instant(Timestamp);
 
-/// Text that takes the type of whatever it is compared with, as a literal would.
-pub(crate) struct Untyped<'a>(pub(crate) &'a str);
-
 macro_rules! encode {
     ($type:ty as $database:ty, $info:expr, |$value:ident| $encodable:expr) => {
         impl Type<$database> for $type {
@@ -84,16 +81,12 @@ macro_rules! encode {
 
 #[cfg(feature = "postgres")]
 mod postgres {
-    use sqlx::postgres::PgTypeInfo;
-    use sqlx::postgres::types::Oid;
-
     use super::*;
     use crate::connection::postgres::Time;
 
     encode!(Instant as sqlx::Postgres, Time::type_info(), |time| Time(
         time
     ));
-    encode!(Untyped<'_> as sqlx::Postgres, PgTypeInfo::with_oid(Oid(0)), |text| text);
 }
 
 #[cfg(feature = "sqlite")]
@@ -105,5 +98,4 @@ mod sqlite {
         <str as Type<Sqlite>>::type_info(),
         |time| time.to_string()
     );
-    encode!(Untyped<'_> as sqlx::Sqlite, <str as Type<Sqlite>>::type_info(), |text| text);
 }

@@ -35,12 +35,17 @@ impl Pool {
         on_database!(self, Pool(pool) => pool.close().await);
     }
 
-    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
     pub(crate) async fn open(database: Database, purpose: Purpose) -> Result<Self, Error> {
         let Database { given, schema } = database;
+        // A reader uses none of our tables, and its role need have no schema on its search path.
+        let schema = schema.filter(|_| purpose != Purpose::Reading);
+        #[cfg(feature = "postgres")]
+        let unused = (purpose == Purpose::Reading).then(|| "public".to_owned());
         Ok(match given {
             #[cfg(feature = "postgres")]
-            Given::Postgres(pool) => Pool::Postgres(postgres::Pool::adopt(pool, schema).await?),
+            Given::Postgres(pool) => {
+                Pool::Postgres(postgres::Pool::adopt(pool, schema.or(unused)).await?)
+            }
             #[cfg(feature = "sqlite")]
             Given::Sqlite(options) => {
                 Pool::Sqlite(sqlite::Pool::open(&options, schema, purpose).await?)
@@ -49,7 +54,7 @@ impl Pool {
                 #[cfg(feature = "postgres")]
                 Some("postgres" | "postgresql") => {
                     let options = postgres::url::options(&url)?;
-                    Pool::Postgres(postgres::Pool::open(options, schema).await?)
+                    Pool::Postgres(postgres::Pool::open(options, schema.or(unused)).await?)
                 }
                 #[cfg(feature = "sqlite")]
                 Some("sqlite") => {

@@ -48,7 +48,16 @@ pub(super) struct Shared {
 impl Store {
     /// Connects, failing within 10 s if the database does not answer.
     pub async fn open(database: impl Into<Database>) -> Result<Self, Error> {
-        let pool = Pool::open(database.into(), Purpose::Use).await?;
+        Self::on(Pool::open(database.into(), Purpose::Use).await?).await
+    }
+
+    /// Like [`Self::open`], for a database that is only read. It needs no right to write, and makes
+    /// no file and changes no journal mode.
+    pub async fn open_to_read(database: Database) -> Result<Self, Error> {
+        Self::on(Pool::open(database, Purpose::Reading).await?).await
+    }
+
+    async fn on(pool: Pool) -> Result<Self, Error> {
         let shared = Shared {
             model: pool.dedicated(1),
             generations: Generation::owner(pool).await?,

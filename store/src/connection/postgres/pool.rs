@@ -120,6 +120,11 @@ impl Pool {
         self.route != Route::Direct
     }
 
+    /// What a server shares with its standbys, if the role may read it.
+    pub(crate) fn cluster(&self) -> Option<i64> {
+        self.identity.cluster
+    }
+
     pub(crate) fn named_schema(&self) -> Option<String> {
         self.named.then(|| self.schema.name().to_owned())
     }

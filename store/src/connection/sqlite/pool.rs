@@ -36,9 +36,13 @@ impl Pool {
             return Err(Error::NoSchemas { schema });
         }
         let given = options.clone();
-        let options = given.clone().journal_mode(SqliteJournalMode::Wal);
+        let options = match purpose {
+            // sqlx cannot forget a pool's journal mode, and SQLite passes over one that it does not know.
+            Purpose::Reading => (given.clone().read_only(true)).pragma("journal_mode", "unchanged"),
+            _ => given.clone().journal_mode(SqliteJournalMode::Wal),
+        };
         let contact = match purpose {
-            Purpose::Use => options.clone(),
+            Purpose::Use | Purpose::Reading => options.clone(),
             Purpose::Replacement => given.create_if_missing(false),
         };
         let file = first_contact(&contact).await.map_err(|cause| Error::Open {

@@ -1,0 +1,222 @@
+//! Finding a keyset's run, and cutting its keys into ranges.
+//!
+//! The ranges are the splits `""`, `"1"`, `"2"` and so on. Each begins where the one before ends,
+//! and the listing is whole once one has no end. Their fingerprint is the query's, a space and the
+//! database's id. Format 1 has one split, and no such id.
+
+use braidway_store::Key;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::input::Input;
+use super::position::KeysetPosition;
+use super::tail::Tail;
+use crate::BoxError;
+use crate::source::effect::Effect;
+use crate::source::listing::PAGE;
+use crate::source::{Known, Split, Splits};
+
+/// The id of the database that holds the run, which is the same wherever that is moved.
+const OWN_DATABASE: &str = "own";
+
+/// The ranges that are saved together, so that they are read while the next are found.
+const SAVED_TOGETHER: usize = 16;
+
+type Range = Known<KeysetPosition>;
+
+/// One listing of a keyset.
+pub(super) struct Lister<'a> {
+    input: &'a Input,
+    splits: &'a mut Splits<KeysetPosition>,
+    query: String,
+    database: String,
+}
+
+impl<'a> Lister<'a> {
+    pub(super) async fn list(
+        input: &'a Input,
+        splits: &'a mut Splits<KeysetPosition>,
+    ) -> Result<(), BoxError> {
+        if input.watch && splits.effect() == Effect::Replaces {
+            return Err(
+                "it is watched, and so has no end at which a table could be replaced; \
+                        use `upsert`"
+                    .into(),
+            );
+        }
+        let (source, own) = (input.store().await?, &splits.listing.request.store);
+        let database = match &input.database_id {
+            Some(id) => id.clone(),
+            None => match source.watched(source.identity()).await? {
+                id if id == own.identity().await? => OWN_DATABASE.to_owned(),
+                id => id,
+            },
+        };
+        let mut lister = Self {
+            query: input.fingerprint().await?,
+            input,
+            splits,
+            database,
+        };
+        input.identity.get_or_init(|| lister.identity());
+        lister.find_run().await?;
+        let mut ranges = lister.known_ranges().await?;
+        if !lister.are_its_own(&ranges).await? {
+            (ranges.drain(..)).for_each(|range| lister.splits.remove(&range));
+        }
+        lister.add_ranges(&ranges).await
+    }
+
+    fn fingerprint(&self) -> String {
+        format!("{} {}", self.query, self.database)
+    }
+
+    fn identity(&self) -> u64 {
+        xxh3_64(self.fingerprint().as_bytes())
+    }
+
+    /// Whether its run goes by its input. One that the user has named does not, and one that replaces
+    /// a table has to read anew whatever is not its latest input.
+    fn is_found_by_input(&self) -> bool {
+        !self.splits.listing.request.new_run.is_named && self.splits.effect() != Effect::Replaces
+    }
+
+    /// Goes on with the run that has read this database at any address, or else with one of format 1.
+    async fn find_run(&mut self) -> Result<(), BoxError> {
+        if !self.is_found_by_input() {
+            return Ok(());
+        }
+        let firsts = self.splits.at(&[self.input.title()]).await?;
+        let same = (firsts.iter()).rfind(|it| parts(it).1 == Some(&*self.database));
+        let run = same.map(|it| it.run).or(self.splits.run());
+        let format_1 = firsts.last().filter(|it| parts(it).1.is_none());
+        match run.or(format_1.map(|it| it.run)) {
+            Some(run) => self.splits.resume(run).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn known_ranges(&self) -> Result<Vec<Range>, BoxError> {
+        let mut ranges = Vec::new();
+        loop {
+            let ids = Vec::from_iter((ranges.len()..ranges.len() + PAGE).map(id));
+            let found = self.splits.with_ids(&ids).await?;
+            let is_all = found.len() < PAGE;
+            ranges.extend(found);
+            if is_all {
+                return Ok(ranges);
+            }
+        }
+    }
+
+    /// Fails if they are of another query or database, and cannot be given up.
+    async fn are_its_own(&self, ranges: &[Range]) -> Result<bool, BoxError> {
+        let Some(first) = ranges.first() else {
+            return Ok(true);
+        };
+        let (query, database) = parts(first);
+        let (change, remedy) = match database.filter(|known| *known != self.database) {
+            Some(known) => (
+                "its address has come to lead to another database or schema",
+                format!("if that is the same one, say so with `database_id({known:?})`"),
+            ),
+            None if query == self.query => return Ok(true),
+            None => (
+                "it has changed its statement, its parameters or its key",
+                "restore it".to_owned(),
+            ),
+        };
+        let (run, read) = (first.run, ranges.iter().map(|it| it.read).sum::<u64>());
+        let reason = if read > 0 {
+            format!(
+                "{change} since run {run} read {read} of its rows, so going on could load some \
+                 twice; {remedy}, or else give it another name, or remove what was loaded and \
+                 delete that run"
+            )
+        } else if self.splits.is_shared(&[]).await? {
+            format!("{change} while another call works on run {run}; stop that call first")
+        } else {
+            return Ok(false);
+        };
+        Err(reason.into())
+    }
+
+    async fn add_ranges(&mut self, known: &[Range]) -> Result<(), BoxError> {
+        let (input, mut next) = (self.input, Some(KeysetPosition::default()));
+        if let Some(last) = known.last() {
+            let position = last.position.clone();
+            let position = position.ok_or("its stored position is not that of a query")?;
+            next = position.end.clone().map(beginning_after);
+            let ended = last.ended && !(input.watch && next.is_none());
+            if ended != last.ended || parts(last).1.is_none() {
+                let split = self.split(known.len() - 1, position).ended(ended);
+                self.splits.update(last, split);
+            }
+        }
+        if !input.watch && next.is_none() && known.iter().all(|range| range.ended) {
+            return Ok(());
+        }
+        let pager = input.pager().await?;
+        let tail = match input.watch {
+            true => Some(Tail::new(pager).await?),
+            false => None,
+        };
+        pager.check_nulls().await?;
+        let Some(mut position) = next else {
+            return Ok(());
+        };
+        // A range that has an end is read once, so no row may yet commit into it.
+        let (mut until, mut may_cut) = (None, true);
+        if let Some(mut tail) = tail {
+            until = tail.until(pager, &KeysetPosition::default()).await?;
+            may_cut = until.is_some();
+        }
+        for index in known.len().. {
+            if may_cut {
+                let within = [position.after.as_ref(), until.as_ref()];
+                let cut = pager.cut(within, input.split_rows).await?;
+                position.end = cut.map(|key| (key, position.rows + input.split_rows));
+            }
+            let end = position.end.clone();
+            let split = self.split(index, position);
+            self.splits.add(split);
+            let Some(end) = end else { break };
+            position = beginning_after(end);
+            if (index + 1) % SAVED_TOGETHER == 0 {
+                self.splits.save().await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn split(&self, index: usize, mut position: KeysetPosition) -> Split<KeysetPosition> {
+        position.input = self.identity();
+        let split = Split::new(id(index), position).in_sequence();
+        let split = split.fingerprint(self.fingerprint());
+        match index == 0 && self.is_found_by_input() {
+            true => split.location(self.input.title()),
+            false => split,
+        }
+    }
+}
+
+fn id(index: usize) -> String {
+    match index {
+        0 => String::new(),
+        _ => index.to_string(),
+    }
+}
+
+/// The fingerprint of its query, and the id of its database.
+fn parts(range: &Range) -> (&str, Option<&str>) {
+    let whole = range.fingerprint.as_deref().unwrap_or_default();
+    let parts = whole.split_once(' ');
+    parts.map_or((whole, None), |(query, database)| (query, Some(database)))
+}
+
+fn beginning_after((key, rows): (Key, u64)) -> KeysetPosition {
+    KeysetPosition {
+        after: Some(key),
+        rows,
+        ..KeysetPosition::default()
+    }
+}

@@ -1,0 +1,255 @@
+//! The statements that page through a query.
+
+use std::sync::Arc;
+
+use super::Failure;
+use super::deserialize::NamedValues;
+#[cfg(feature = "postgres")]
+use super::postgres;
+use super::query::{Column, Keyed, qualified};
+use super::row::PageRow;
+#[cfg(feature = "sqlite")]
+use super::sqlite;
+use super::value::{Key, Value};
+use crate::connection::Bound;
+use crate::{Error, Query, Session, Store};
+
+/// The form in which a page has its columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// In their own types, for [`PageRow::decode`].
+    Typed,
+    /// For [`Pager::values`].
+    Values,
+}
+
+/// A query whose columns and key are known.
+#[derive(Debug)]
+pub struct Pager {
+    pub(super) store: Store,
+    query: Keyed,
+    columns: Vec<Column>,
+    names: Arc<[String]>,
+    pub(super) key: Vec<Column>,
+}
+
+/// How the key must compare with a value, if there is one.
+type Condition<'a> = (&'static str, Option<&'a Key>);
+
+/// Evaluates `$body` with a session in a transaction that only reads. In one, a slow statement is
+/// told from a dead connection.
+macro_rules! reading {
+    ($store:expr, $session:ident => $body:expr) => {
+        $store.watched(async {
+            let mut tx = $store.begin(crate::Access::Read).await?;
+            let $session = &mut tx.session;
+            let value = $body;
+            tx.session.commit().await?;
+            Ok::<_, super::Failure>(value)
+        })
+    };
+}
+pub(super) use reading;
+
+impl Pager {
+    /// Asks the database about the query.
+    pub async fn new(store: Store, query: Keyed) -> Result<Self, Failure> {
+        let (columns, key) = reading!(store, session => {
+            let columns = by_database!(session, columns(&query))?;
+            match &query.table {
+                Some(table) if query.key.is_empty() => {
+                    (columns, by_database!(session, primary_key(table))?)
+                }
+                _ => (columns, query.key.clone()),
+            }
+        })
+        .await?;
+        let columns = columns.ok_or_else(|| {
+            let bound = query.parameters();
+            format!("its parameters are not the {bound} that were bound; `bind` one value for each")
+        })?;
+        if key.is_empty() {
+            return Err("its table has no primary key; name a unique key with `then_by`".into());
+        }
+        let names = Arc::from_iter(columns.iter().map(|column| column.name.clone()));
+        let find = |name: &String| {
+            let found = columns.iter().find(|column| column.name == *name);
+            found.cloned().ok_or_else(|| {
+                format!("its key `{name}` is not among its columns, which are {names:?}")
+            })
+        };
+        Ok(Self {
+            key: key.iter().map(find).collect::<Result<_, _>>()?,
+            store,
+            query,
+            columns,
+            names,
+        })
+    }
+
+    /// The names of the key's columns.
+    pub fn key(&self) -> Vec<String> {
+        self.key.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// Fails if a row's key has a null, which no comparison would find.
+    pub async fn check_nulls(&self) -> Result<(), Failure> {
+        reading!(self.store, session => for column in &self.key {
+            let rest = format!("WHERE {} IS NULL LIMIT 1", qualified(&column.name));
+            if !self.select(session, "1", &[], &rest).await?.is_empty() {
+                return Err(has_nulls(column));
+            }
+        })
+        .await
+    }
+
+    /// The first `limit` rows whose keys are above `after` and not above `until`, in their order.
+    /// It fails if the next page would skip a row.
+    pub async fn page(
+        &self,
+        shape: Shape,
+        [after, until]: [Option<&Key>; 2],
+        limit: usize,
+    ) -> Result<Vec<(Key, PageRow)>, Failure> {
+        let columns = match shape {
+            Shape::Typed => "page.*".to_owned(),
+            Shape::Values => list(&self.columns, |column| column.as_value.clone()),
+        };
+        let columns = format!("{columns}, {}", self.key_values());
+        let rest = format!("{} LIMIT {limit}", self.order("ASC"));
+        reading!(self.store, session => {
+            let mut page = Vec::new();
+            for row in self.select(session, &columns, &[(">", after), ("<=", until)], &rest).await? {
+                page.push((self.key_of(&row)?, row));
+            }
+            let pair = page.windows(2).find(|pair| pair[0].0 == pair[1].0);
+            let mut repeated = pair.map(|pair| pair[0].0.clone());
+            // The next page starts above the last key, and would skip its equals.
+            if let Some((last, _)) = page.last().filter(|_| repeated.is_none())
+                && self.select(session, "1", &[("=", Some(last))], "LIMIT 2").await?.len() > 1
+            {
+                repeated = Some(last.clone());
+            }
+            if let Some(value) = repeated {
+                let key = self.key().join("`, `");
+                let cause = format!("several rows have {value} as their `{key}`; use a unique key");
+                return Err(cause.into());
+            }
+            page
+        })
+        .await
+    }
+
+    /// The columns of a row that has them as [`Shape::Values`].
+    pub fn values(&self, row: &PageRow) -> Result<NamedValues, Error> {
+        let (names, values) = (self.names.clone(), row.values(0..self.names.len())?);
+        Ok(NamedValues { names, values })
+    }
+
+    /// The key of the last of the next `rows` rows, if more follow it before `until`.
+    pub async fn cut(
+        &self,
+        [after, until]: [Option<&Key>; 2],
+        rows: u64,
+    ) -> Result<Option<Key>, Failure> {
+        let rest = format!("{} LIMIT 2 OFFSET {}", self.order("ASC"), rows - 1);
+        let (key, within) = (self.key_values(), [(">", after), ("<=", until)]);
+        let found =
+            reading!(self.store, session => self.select(session, &key, &within, &rest).await?);
+        match &found.await?[..] {
+            [last, _] => Ok(Some(self.key_of(last)?)),
+            _ => Ok(None),
+        }
+    }
+
+    /// How many rows have a key that is not above `until`.
+    pub async fn count(&self, until: &Key) -> Result<u64, Failure> {
+        let within = [("<=", Some(until))];
+        let rows =
+            reading!(self.store, session => self.select(session, "count(*)", &within, "").await?);
+        let (count,): (i64,) = rows.await?[0].decode()?;
+        Ok(count as u64)
+    }
+
+    /// The greatest key, if it is above `after`.
+    pub(super) async fn greatest(
+        &self,
+        session: &mut Session<'_>,
+        after: Option<&Key>,
+    ) -> Result<Option<Key>, Failure> {
+        let (key, rest) = (self.key_values(), format!("{} LIMIT 1", self.order("DESC")));
+        let rows = self.select(session, &key, &[(">", after)], &rest).await?;
+        rows.first().map(|row| self.key_of(row)).transpose()
+    }
+
+    /// These end the list of a `SELECT`, under names that hide none of the query's.
+    fn key_values(&self) -> String {
+        list(&self.key, |it| {
+            format!("{} AS \"braidway key\"", it.as_value)
+        })
+    }
+
+    fn key_of(&self, row: &PageRow) -> Result<Key, Failure> {
+        let values = row.values(row.len() - self.key.len()..row.len())?;
+        match values.iter().position(|value| *value == Value::Null) {
+            Some(null) => Err(has_nulls(&self.key[null])),
+            None => Ok(Key(values)),
+        }
+    }
+
+    fn order(&self, direction: &str) -> String {
+        let term = |column: &Column| format!("{} {direction}", qualified(&column.name));
+        format!("ORDER BY {}", list(&self.key, term))
+    }
+
+    /// The key is compared in its columns' own types, which need not order as text does.
+    async fn select(
+        &self,
+        session: &mut Session<'_>,
+        columns: &str,
+        conditions: &[Condition<'_>],
+        rest: &str,
+    ) -> Result<Vec<PageRow>, Error> {
+        let key = list(&self.key, |column| qualified(&column.name));
+        let (mut filter, mut values) = (String::new(), Vec::new());
+        for (test, bound) in conditions {
+            let Some(Key(bound)) = bound else { continue };
+            let places = self.key.iter().zip(bound).map(|(column, value)| {
+                values.push((column, value));
+                let place = self.query.parameters() + values.len();
+                match &column.cast {
+                    Some(cast) => format!("${place}::text::{cast}"),
+                    None => format!("${place}"),
+                }
+            });
+            let places = Vec::from_iter(places).join(", ");
+            let word = if filter.is_empty() { "WHERE" } else { "AND" };
+            filter += &format!("{word} ({key}) {test} ({places}) ");
+        }
+        let table = self.query.as_table();
+        let sql = format!("SELECT {columns} FROM {table} {filter}{rest}");
+        let query = (values.into_iter()).fold(self.query.bound(session.query(&sql)), bind);
+        on_database!(query.0, Bound(query, connection) => {
+            let rows = query.fetch_all(connection).await?;
+            Ok(rows.into_iter().map(|row| PageRow(row.into())).collect())
+        })
+    }
+}
+
+fn bind<'a>(query: Query<'a>, (column, value): (&Column, &Value)) -> Query<'a> {
+    match (&column.cast, value) {
+        (None, Value::Integer(integer)) => query.bind(*integer),
+        (None, Value::Real(real)) => query.bind(*real),
+        (None, Value::NotFinite { float }) => query.bind(float.parse::<f64>().ok()),
+        (None, Value::Bytes { hex }) => query.bind(hex.clone()),
+        _ => query.bind(value.text()),
+    }
+}
+
+fn list(columns: &[Column], term: impl Fn(&Column) -> String) -> String {
+    Vec::from_iter(columns.iter().map(term)).join(", ")
+}
+
+fn has_nulls(Column { name, .. }: &Column) -> Failure {
+    format!("its key `{name}` is null in some rows; leave them out of it").into()
+}
