@@ -28,6 +28,7 @@ on_both_databases!(
     processes_share_the_ranges_and_keep_their_order,
     a_watch_goes_on_with_a_finished_run_and_notices_a_row_behind_it,
     a_watch_by_a_key_that_is_no_counter_asks_for_the_change_feed,
+    a_statement_made_at_run_time_gives_only_its_own_columns,
 );
 
 on_postgres!(
@@ -38,7 +39,11 @@ on_postgres!(
     a_watch_waits_for_a_row_that_commits_late,
 );
 
-on_sqlite!(a_file_is_left_as_it_was_and_known_after_a_move);
+on_sqlite!(
+    a_file_is_left_as_it_was_and_known_after_a_move,
+    a_key_that_is_not_utf_8_fails_the_run_and_can_be_read_as_a_blob,
+    a_comment_does_not_make_a_key_a_counter,
+);
 
 async fn seed(database: &TestDatabase) -> Load<'_> {
     let load = Load::new(database, 0).await;
@@ -381,12 +386,12 @@ async fn every_type_arrives_exactly_and_can_be_a_key(database: &TestDatabase) {
             timestamptz '2024-01-01 10:00+02' + n * interval '1 h' AS instant,
             (enum_range(NULL::size))[n] AS size, ARRAY[n, NULL] AS list, NULL::uuid AS nothing,
             (ARRAY['-inf', '1', 'NaN'])[n]::float8 AS odd, int2send((n * 127)::int2) AS bytes,
-            jsonb_build_object('n', n) AS document
+            jsonb_build_object('n', n) AS document, (n * 1000.25)::money AS cash
         FROM generate_series(1, 3) AS n"#;
     database.sql(create).await;
     let sql = "SELECT * FROM kinds";
 
-    for key in "narrow exact day span local instant size list odd bytes document".split(' ') {
+    for key in "narrow exact day span local instant size list odd bytes document cash".split(' ') {
         let rows = Keyset::<(i16,)>::new(&engine, key, sql, key);
         let out = Collector::new();
         let copy = Pipeline::read(key, rows.page_rows(1)).write("out", out.clone());
@@ -420,6 +425,7 @@ async fn every_type_arrives_exactly_and_can_be_a_key(database: &TestDatabase) {
         "small": 1, "narrow": 0.1, "exact": "9007199254740993.10", "day": "2024-02-28",
         "span": "01:30:00", "local": "2024-01-01T11:00:00.000001", "instant": "2024-01-01T09:00:00Z",
         "size": "small", "list": "{1,NULL}", "nothing": null, "odd": "-Infinity", "document": {"n": 1},
+        "cash": "1000.25",
     }]);
     assert_eq!(json!(out.items()), untyped);
 }
@@ -558,4 +564,55 @@ async fn a_watch_by_a_key_that_is_no_counter_asks_for_the_change_feed(database: 
         run.until_idle().await.unwrap();
         load.assert_loaded(1).await;
     }
+}
+
+async fn a_statement_made_at_run_time_gives_only_its_own_columns(database: &TestDatabase) {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Width(usize);
+
+    impl<R: sqlx::Row> sqlx::FromRow<'_, R> for Width {
+        fn from_row(row: &R) -> sqlx::Result<Self> {
+            Ok(Self(row.len()))
+        }
+    }
+
+    let load = seed(database).await;
+    for key in ["id", "code"] {
+        let sql = format!("SELECT n, {key} FROM old").leak();
+        let rows = Keyset::<Width>::new(&load.engine, key, sql, key).page_rows(7);
+        let out = Collector::new();
+        let copy = Pipeline::read(key, rows).write("out", out.clone());
+        copy.run(&load.engine).await.unwrap();
+        assert_eq!(out.items(), vec![Width(2); 50]);
+    }
+}
+
+async fn a_key_that_is_not_utf_8_fails_the_run_and_can_be_read_as_a_blob(database: &TestDatabase) {
+    let load = seed(database).await;
+    // It is the last key of the first page.
+    let latin_1 = "UPDATE old SET code = printf('%02d', n);
+                   UPDATE old SET code = code || CAST(x'e9' AS text) WHERE n = 7";
+    database.sql(latin_1).await;
+    let error = copy(&load, "SELECT n, code FROM old", "code").await;
+    let error = error.unwrap_err().to_string();
+    assert!(error.contains(r#""07\xe9", which is not UTF-8"#), "{error}");
+
+    let sql = "SELECT n, CAST(code AS blob) AS code FROM old";
+    copy(&load, sql, "code").await.unwrap();
+    load.assert_loaded(50).await;
+}
+
+async fn a_comment_does_not_make_a_key_a_counter(database: &TestDatabase) {
+    let (load, source) = (Load::new(database, 0).await, empty_file().await);
+    let watched = |table| Keyset::table(source.url(), table).watch();
+    let create = "CREATE TABLE loose (n INTEGER PRIMARY KEY /* not AUTOINCREMENT */)";
+    source.sql(create).await;
+    assert_fails(&load, watched("loose"), "change feed").await;
+
+    let create = "CREATE TABLE counted (n INTEGER PRIMARY KEY AUTOINCREMENT);
+                  INSERT INTO loose VALUES (1)";
+    source.sql(create).await;
+    assert_fails(&load, watched("loose"), "change feed").await;
+    let run = copying(watched("counted")).run(&load.engine);
+    assert_eq!(run.until_idle().await.unwrap().status, Status::Stopped);
 }

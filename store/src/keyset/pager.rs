@@ -111,16 +111,25 @@ impl Pager {
         [after, until]: [Option<&Key>; 2],
         limit: usize,
     ) -> Result<Vec<(Key, PageRow)>, Failure> {
-        let columns = match shape {
+        // A `FromRow` may take every column, so none is added if the key can be read from its own.
+        let is_plain = |column: &Column| column.as_value == qualified(&column.name);
+        let is_in_place = shape == Shape::Typed && self.key.iter().all(is_plain);
+        let mut columns = match shape {
             Shape::Typed => "page.*".to_owned(),
             Shape::Values => list(&self.columns, |column| column.as_value.clone()),
         };
-        let columns = format!("{columns}, {}", self.key_values());
+        if !is_in_place {
+            columns += &format!(", {}", self.key_values());
+        }
         let rest = format!("{} LIMIT {limit}", self.order("ASC"));
         reading!(self.store, session => {
             let mut page = Vec::new();
             for row in self.select(session, &columns, &[(">", after), ("<=", until)], &rest).await? {
-                page.push((self.key_of(&row)?, row));
+                let key = match is_in_place {
+                    true => self.key_at(&row, self.key.iter().map(|it| row.place(&it.name)))?,
+                    false => self.key_of(&row)?,
+                };
+                page.push((key, row));
             }
             let pair = page.windows(2).find(|pair| pair[0].0 == pair[1].0);
             let mut repeated = pair.map(|pair| pair[0].0.clone());
@@ -142,7 +151,8 @@ impl Pager {
 
     /// The columns of a row that has them as [`Shape::Values`].
     pub fn values(&self, row: &PageRow) -> Result<NamedValues, Error> {
-        let (names, values) = (self.names.clone(), row.values(0..self.names.len())?);
+        let values = (0..self.names.len()).map(|place| row.value(place));
+        let (names, values) = (self.names.clone(), values.collect::<Result<_, _>>()?);
         Ok(NamedValues { names, values })
     }
 
@@ -190,11 +200,31 @@ impl Pager {
     }
 
     fn key_of(&self, row: &PageRow) -> Result<Key, Failure> {
-        let values = row.values(row.len() - self.key.len()..row.len())?;
-        match values.iter().position(|value| *value == Value::Null) {
-            Some(null) => Err(has_nulls(&self.key[null])),
-            None => Ok(Key(values)),
-        }
+        self.key_at(row, (row.len() - self.key.len()..row.len()).map(Ok))
+    }
+
+    fn key_at(
+        &self,
+        row: &PageRow,
+        places: impl Iterator<Item = sqlx::Result<usize>>,
+    ) -> Result<Key, Failure> {
+        let values = self.key.iter().zip(places).map(|(column, place)| {
+            let place = place?;
+            match row.value(place)? {
+                Value::Null => Err(has_nulls(column)),
+                // It would be bound as bytes, which come after all text.
+                Value::Bytes { hex } if row.is_text(place) => {
+                    let (name, text) = (&column.name, hex.escape_ascii());
+                    let cause = format!(
+                        "its key `{name}` has the text \"{text}\", which is not UTF-8; select it as \
+                         a blob, or use another key"
+                    );
+                    Err(cause.into())
+                }
+                value => Ok(value),
+            }
+        });
+        values.collect::<Result<_, Failure>>().map(Key)
     }
 
     fn order(&self, direction: &str) -> String {

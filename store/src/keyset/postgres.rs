@@ -16,14 +16,17 @@ pub(super) const COUNTER: &str = "a `serial` or identity column, whose sequence 
 
 const BOOL: u32 = 16;
 const BYTEA: u32 = 17;
+const NAME: u32 = 19;
 const INT8: u32 = 20;
 const INT2: u32 = 21;
 const INT4: u32 = 23;
+const TEXT: u32 = 25;
 const JSON: u32 = 114;
 const FLOAT4: u32 = 700;
 const FLOAT8: u32 = 701;
 const MONEY: u32 = 790;
 const BPCHAR: u32 = 1042;
+const VARCHAR: u32 = 1043;
 const DATE: u32 = 1082;
 const TIMESTAMP: u32 = 1114;
 const TIMESTAMPTZ: u32 = 1184;
@@ -60,10 +63,15 @@ pub(super) async fn columns(
     let names: Vec<String> = names.fetch_all(conn.raw()).await?;
     let columns = row.columns().iter().zip(names).map(|(column, cast)| {
         let origin = column.relation_id().zip(column.relation_attribute_no());
+        let oid = oid(column.type_info());
         Column {
             name: column.name().to_owned(),
-            as_value: as_value(qualified(column.name()), oid(column.type_info())),
-            cast: Some(cast),
+            as_value: as_value(qualified(column.name()), oid, &cast),
+            cast: Some(match oid {
+                // Under `lc_monetary`, its own text may have a point between the thousands.
+                MONEY => format!("numeric::{cast}"),
+                _ => cast,
+            }),
             origin: origin.map(|(table, number)| (table.0.to_string(), number.to_string())),
         }
     });
@@ -79,9 +87,11 @@ fn lacks_parameter(error: &sqlx::Error) -> bool {
 
 /// The server writes out what [`value`] does not read. Its JSON has times as ISO 8601 has them,
 /// whatever the settings.
-fn as_value(column: String, oid: u32) -> String {
+fn as_value(column: String, oid: u32, type_name: &str) -> String {
     match oid {
-        BOOL | BYTEA | INT2 | INT4 | INT8 | FLOAT4 | FLOAT8 | JSON | JSONB | BPCHAR => column,
+        BOOL | BYTEA | INT2 | INT4 | INT8 | FLOAT4 | FLOAT8 | JSON | JSONB => column,
+        TEXT | VARCHAR | BPCHAR | NAME => column,
+        _ if type_name.rsplit('.').next() == Some("citext") => column,
         DATE | TIMESTAMP | TIMESTAMPTZ => {
             format!("replace(to_json({column}) #>> '{{}}', '+00:00', 'Z')")
         }

@@ -1,7 +1,8 @@
 //! A row as the driver gave it.
 
 use std::fmt;
-use std::ops::Range;
+
+use sqlx::{TypeInfo, ValueRef};
 
 #[cfg(feature = "postgres")]
 use super::postgres;
@@ -27,14 +28,23 @@ impl PageRow {
         on_database!(&self.0, Fetched(row) => sqlx::Row::len(row))
     }
 
-    pub(super) fn values(&self, columns: Range<usize>) -> Result<Vec<Value>, Error> {
-        let values = columns.map(|index| match &self.0 {
+    pub(super) fn place(&self, column: &str) -> sqlx::Result<usize> {
+        on_database!(&self.0, Fetched(row) => sqlx::ColumnIndex::index(&column, row))
+    }
+
+    pub(super) fn is_text(&self, place: usize) -> bool {
+        on_database!(&self.0, Fetched(row) => {
+            sqlx::Row::try_get_raw(row, place).is_ok_and(|it| it.type_info().name() == "TEXT")
+        })
+    }
+
+    pub(super) fn value(&self, place: usize) -> sqlx::Result<Value> {
+        match &self.0 {
             #[cfg(feature = "postgres")]
-            Fetched::Postgres(row) => postgres::value(row, index),
+            Fetched::Postgres(row) => postgres::value(row, place),
             #[cfg(feature = "sqlite")]
-            Fetched::Sqlite(row) => sqlite::value(row, index),
-        });
-        Ok(values.collect::<Result<_, _>>()?)
+            Fetched::Sqlite(row) => sqlite::value(row, place),
+        }
     }
 }
 

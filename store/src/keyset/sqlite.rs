@@ -8,6 +8,7 @@ use sqlx::{
 use super::query::{Column, Keyed, TableName, qualified};
 use super::value::Value;
 use crate::connection::sqlite::Conn;
+use crate::dialect::quote;
 
 pub(super) type Fetched = SqliteRow;
 
@@ -61,8 +62,18 @@ pub(super) async fn counter(
     (table, column): &(String, String),
 ) -> sqlx::Result<Option<Vec<i64>>> {
     let sql = "SELECT 1 FROM sqlite_schema AS entry, pragma_table_info($1) AS info
-               WHERE entry.name = $1 AND entry.sql LIKE '%AUTOINCREMENT%' AND info.name = $2 AND info.pk = 1";
+               WHERE entry.name = $1 AND entry.sql LIKE '%AUTOINCREMENT%' AND info.name = $2 AND info.pk = 1
+                 AND EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'sqlite_sequence')";
     let found = sqlx::query(sql).bind(table).bind(column);
+    if found.fetch_optional(conn.raw()).await?.is_none() {
+        return Ok(None);
+    }
+    // The word may be in a comment or a name. The counter itself appears with the first row.
+    let sql = format!(
+        "SELECT 1 WHERE $1 IN (SELECT name FROM sqlite_sequence) OR NOT EXISTS (SELECT 1 FROM {})",
+        quote(table)
+    );
+    let found = sqlx::query(AssertSqlSafe(sql)).bind(table);
     Ok(found.fetch_optional(conn.raw()).await?.map(|_| Vec::new()))
 }
 

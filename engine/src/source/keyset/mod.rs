@@ -32,10 +32,9 @@ pub struct Keyset<T, D = BySqlx> {
 
 impl<T> Keyset<T> {
     /// The input `name`: the rows of the `SELECT` `sql` on the engine's database, by its column `key`.
-    pub fn new(engine: &Engine, name: &str, sql: impl SqlSafeStr, key: &str) -> Self {
+    pub fn new(engine: &Engine, name: &str, sql: &'static str, key: &str) -> Self {
         let origin = Origin::Open(engine.store().clone());
-        let query = Keyed::query(sql.into_sql_str().as_str(), key);
-        Self::of(Input::new(origin, name, query))
+        Self::of(Input::new(origin, name, Keyed::query(sql, key)))
     }
 
     /// The same on any database: a URL, the path of an SQLite file, or an sqlx pool. It connects when
