@@ -5,8 +5,8 @@
 //! the same on both databases. Each subject has a folder with its rows, its verbs and its
 //! statements, above `connection` and `dialect`, which know no subject.
 //!
-//! From the lowest, the subjects are `notification`, `process`, `job`, `queue`, `table`, `inbox`, `run`,
-//! `workflow`, `limit`, `attempt`, `maintenance` and `inspect`. Each calls only those before it.
+//! From the lowest, the subjects are `notification`, `process`, `job`, `queue`, `table`, `keyset`, `inbox`,
+//! `run`, `workflow`, `limit`, `attempt`, `maintenance` and `inspect`. Each calls only those before it.
 //!
 //! This crate is the storage layer of `braidway`, which re-exports what applications need.
 
@@ -108,6 +108,7 @@ mod inbox;
 mod inspect;
 mod job;
 mod json;
+mod keyset;
 mod limit;
 mod maintenance;
 mod notification;
@@ -153,6 +154,7 @@ pub use self::{
     inbox::Inboxes,
     inspect::{Inspection, Snapshot, SnapshotHolder, Stuck},
     job::{Jobs, MAX_DELAY, SCHEDULE_AHEAD, Selection},
+    keyset::{Horizon, Key, Keyed, NamedValues, PageRow, Pager, Shape},
     limit::{Limits, QueueLimits},
     maintenance::{
         Cleanable, IndexChange, Maintenance, PeriodicCursor, Rescue, Term, UNIQUE_UNTIL,
@@ -165,7 +167,7 @@ pub use self::{
         NewRun, NewSplit, Part, RejectCursor, Rejects, Replacing, RunRow, RunStatus, Runs, Sinks,
         SplitRow, Splits, StoredReject, Tally, Terms,
     },
-    table::{Blame, Key, Keyed, Rows, Tables, UnfitRow, Upsert},
+    table::{Blame, Rows, Tables, UnfitRow, Upsert},
     walk::count_some_none,
     workflow::{
         COMPENSATED, ChildOutcomes, ChildRow, NewWait, RecordOwner, StepOrder, WaitProgress,

@@ -6,7 +6,7 @@
 //! | Source | Reads | Ends |
 //! | --- | --- | --- |
 //! | [`Csv`], [`JsonLines`], [`Lines`] | A file, or the files that match a glob | With the last file, unless it is watched |
-//! | [`Keyset`] | A query on the engine's database | When no row has a greater key |
+//! | [`Keyset`] | A query or a table, in any database | When no row has a greater key, unless it is watched |
 //! | [`Inbox`] | What the application sends | Never |
 //! | Your own [`Source`] | Anything that has positions | When its splits do |
 #![doc = include_str!("files.md")]
@@ -33,7 +33,7 @@ pub(crate) use self::batch::{Contents, RawRecords};
 pub use self::csv::Csv;
 pub(crate) use self::escape::{check_verbatim, escape_invalid};
 pub use self::inbox::Inbox;
-pub use self::keyset::Keyset;
+pub use self::keyset::{BySerde, BySqlx, Keyset};
 pub use self::lines::{JsonLines, Lines};
 pub(crate) use self::listing::{Listing, Outcome, Request, decode_position, encode_position};
 pub(crate) use self::mended::split_records;

@@ -1,10 +1,8 @@
-//! The application's tables: rows that are taken apart ahead of the transaction that loads them,
-//! and pages of its queries.
+//! The application's tables: rows that are taken apart ahead of the transaction that loads them.
 
 mod cell;
 mod fields;
 mod fit;
-mod keyset;
 pub(crate) mod load;
 mod name;
 mod parts;
@@ -18,7 +16,6 @@ mod values;
 mod write;
 
 pub(crate) use self::cell::{Cell, Form};
-pub use self::keyset::{Key, Keyed};
 pub(crate) use self::load::Load;
 pub use self::load::{Blame, Upsert};
 pub(crate) use self::name::TableName;
