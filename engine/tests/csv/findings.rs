@@ -9,13 +9,15 @@ use braidway_testbed::{TestDatabase, on_both_databases};
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::assert_says;
 use crate::rows::write_old;
+use crate::{Item, assert_says, file};
 
 on_both_databases!(
     a_proof_in_the_last_range_decides_the_first_through_crashes,
     added_lines_are_read_as_the_earlier_ones_or_refused,
     rejects_are_retried_and_mended_as_their_file_was_read,
+    a_column_that_was_listed_as_text_is_not_guessed_at,
+    a_later_delimiter_overrules_the_stored_one,
 );
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -138,4 +140,73 @@ async fn rejects_are_retried_and_mended_as_their_file_was_read(database: &TestDa
         sales.seen(),
         ["7.25 2024-03-21", "1234 2024-04-03", "2345 2024-04-05"]
     );
+}
+
+#[derive(Clone, Deserialize)]
+struct Amount<T> {
+    amount: T,
+}
+
+/// Loads the amounts that pass, and rejects the others.
+async fn amounts<T: Item + Clone + Sync>(
+    engine: &Engine,
+    csv: Csv<Amount<T>>,
+    passes: fn(&T) -> bool,
+) -> (Report, Vec<T>) {
+    let seen = Collector::new();
+    let check = move |row: Amount<T>| Some(row).filter(|it| passes(&it.amount)).ok_or("held");
+    let rows = Pipeline::read("amounts", csv).try_map("check", check);
+    let report = rows.write("seen", seen.clone()).run(engine).await.unwrap();
+    (
+        report,
+        seen.items().into_iter().map(|it| it.amount).collect(),
+    )
+}
+
+async fn a_column_that_was_listed_as_text_is_not_guessed_at(database: &TestDatabase) {
+    let Sales { engine, path, .. } = Sales::new(database).await;
+    write_old(&path, "id;amount\n1;7,25\n2;1.234\n3;12\n4;0\n");
+    let (report, _) = amounts::<String>(&engine, Csv::open(&path), |it| it == "0").await;
+    let run = report.run.unwrap();
+
+    engine.retry_rejects(run).await.unwrap();
+    assert_eq!(
+        amounts::<f64>(&engine, Csv::open(&path), |_| true).await.1,
+        [12.0]
+    );
+    engine.retry_rejects(run).await.unwrap();
+    let set = Csv::open(&path).decimal_comma();
+    assert_eq!(
+        amounts::<f64>(&engine, set, |_| true).await.1,
+        [7.25, 1234.0]
+    );
+}
+
+async fn a_later_delimiter_overrules_the_stored_one(database: &TestDatabase) {
+    let Sales { engine, path, .. } = Sales::new(database).await;
+    write_old(&path, "Meier;7,25\nAl;1,0\n");
+    let csv = |delimiter| {
+        Csv::open(&path)
+            .columns(["name", "amount"])
+            .delimiter(delimiter)
+    };
+    let (report, _) = amounts::<String>(&engine, csv(b','), |it| it == "0").await;
+
+    engine.retry_rejects(report.run.unwrap()).await.unwrap();
+    assert_eq!(
+        amounts::<String>(&engine, csv(b';'), |_| true).await.1,
+        ["7,25"]
+    );
+}
+
+/// Nothing is stored of a file with commas between cells of text, as of any that an earlier version listed.
+#[tokio::test]
+async fn a_file_without_findings_has_decimal_points_and_no_commas() {
+    let engine = braidway::testing::engine().await.unwrap();
+    let file = file("id,amount\n0,0\n1,\"7,25\"\n2,1.234\n3,\"1,234\"\n4,\"1,234.5\"\n");
+    let (report, _) = amounts::<String>(&engine, Csv::open(file.path()), |it| it == "0").await;
+
+    engine.retry_rejects(report.run.unwrap()).await.unwrap();
+    let (report, seen) = amounts::<f64>(&engine, Csv::open(file.path()), |_| true).await;
+    assert_eq!((report.account.rejected, seen), (3, vec![1.234]));
 }

@@ -39,7 +39,7 @@ fn value<T: Item>(cell: &str) -> T {
 
 #[test]
 fn a_number_with_two_readings_takes_the_one_that_its_column_proves() {
-    let cases: [(_, &[_], &[_]); 11] = [
+    let cases: [(_, &[_], &[_]); 9] = [
         (';', &["1.234", "1,234", "7,25"], &["1234", "1.234", "7.25"]),
         (';', &["1.234", "1,234", "7.25"], &["1.234", "1234", "7.25"]),
         (';', &["-1.234", "1.234.567"], &["-1234", "1234567"]),
@@ -60,14 +60,8 @@ fn a_number_with_two_readings_takes_the_one_that_its_column_proves() {
             &["7,25", "1,23,4", "12.34,5"],
             &["7.25", "rejected", "rejected"],
         ),
-        // A point marks decimals where nothing proves otherwise, and under a comma delimiter.
+        // A point marks decimals where nothing proves otherwise.
         (';', &["1.234", "12"], &["1.234", "12"]),
-        (',', &["7,25", "1.234"], &["rejected", "1.234"]),
-        (
-            ';',
-            &["2.5", "1.234", "7,25"],
-            &["2.5", "1.234", "rejected"],
-        ),
     ];
     for (delimiter, cells, values) in cases {
         assert_eq!(
@@ -269,4 +263,72 @@ fn the_order_of_day_and_month_is_never_guessed() {
     );
     let days = column_with::<Date>(',', &cells[..3], Csv::month_first).unwrap();
     assert_eq!(days, ["2024-03-04", "rejected", "2024-03-21"]);
+}
+
+#[test]
+fn decimal_commas_are_strays_only_as_a_small_minority() {
+    let commas = ["7,25"; 20];
+    let cases: [(_, &[_]); 4] = [
+        (',', &["1.234"]),
+        (';', &["0.5", "1.234"]),
+        (';', &["0.5"]),
+        (';', &["0.5"; 199]),
+    ];
+    for (delimiter, points) in cases {
+        let error = column::<f64>(delimiter, &[points, &commas].concat()).unwrap_err();
+        assert_says(&error, "`7,25` on line");
+        assert_says(&error, "set `decimal_point` or `decimal_comma`");
+    }
+    for (delimiter, point) in [(',', "1.234"), (';', "0.5")] {
+        let values = column::<f64>(delimiter, &[&commas[..], &[point; 200]].concat());
+        assert_eq!(
+            values.unwrap(),
+            [&["rejected"; 20][..], &[point; 200]].concat()
+        );
+    }
+    assert_eq!(
+        column::<f64>(',', &["2.5", "1,234.5"]).unwrap(),
+        ["2.5", "1234.5"]
+    );
+}
+
+#[test]
+fn dates_in_another_form_count_after_many_iso_dates() {
+    let after = |last: &[&'static str]| [&["2024-03-21"; 1100][..], last].concat();
+    for late in [["03/04/2024", "21/03/2024"], ["3-4-2024", " 21. 3. 2024"]] {
+        let days = column::<Date>(',', &after(&late)).unwrap();
+        assert_eq!(days[1100..], ["2024-04-03", "2024-03-21"]);
+    }
+    let error = column::<Date>(',', &after(&["03/04/2024"])).unwrap_err();
+    assert_says(&error, "`03/04/2024` on line 1102");
+}
+
+#[test]
+fn a_column_with_no_readable_date_refuses_its_file() {
+    let short = ["", "?", "21/03/24", "22-Mar-24"];
+    for set in [|csv| csv, Csv::day_first] {
+        let error = column_with::<Date>(',', &short, set).unwrap_err();
+        assert_says(
+            &error,
+            "column `value` can be read, such as `21/03/24` on line 4",
+        );
+        assert_says(&error, "save the years with four");
+    }
+    let local = ["2024-03-21T09:30:00", "21.03.2024 9:30"];
+    for outcome in [
+        column::<jiff::Timestamp>(',', &local),
+        column::<chrono::DateTime<chrono::Utc>>(',', &local),
+        column::<time::OffsetDateTime>(',', &local),
+    ] {
+        assert_says(&outcome.unwrap_err(), "no offset from UTC");
+    }
+    assert_says(
+        &column::<Date>(',', &["soon"; 10]).unwrap_err(),
+        "no date in a known form",
+    );
+
+    let sparse = read_with::<Cell<Option<Date>>>(file(',', &["soon", ""]), |csv| csv).unwrap();
+    assert!(sparse[0].is_err() && sparse[1].is_ok());
+    let days = column::<Date>(',', &["21/03/24", "20240321"]);
+    assert_eq!(days.unwrap(), ["rejected", "2024-03-21"]);
 }

@@ -76,6 +76,8 @@ fn a_second_header_never_puts_values_in_other_columns() {
         "\u{feff}\"Price\", \"NAME\" ,Order ID",
         "x,order_id,name,price",
         "order_id,name,price,x",
+        "order_id,price,cost",
+        "order_id,price",
     ] {
         let error = rows::<Order>(format!("{CLEAN}{header}\n3,4,5\n")).unwrap_err();
         assert_says(&error, "line 4 is a second header");
@@ -115,6 +117,22 @@ fn a_file_without_a_header_is_read_by_the_names_given() {
     );
     let error = read_with::<Order>("1,2\n", |csv| csv.columns(["order_id", "price"]));
     assert_says(&error.unwrap_err(), "`columns` has no `name`");
+}
+
+#[test]
+fn a_delimiter_is_never_guessed_for_a_file_without_a_header() {
+    let named = |csv: Csv<Pair>| csv.columns(["left", "right"]);
+    for text in ["Meier;7,25\n", "Meier;7,25\nJo;3,50\nAl;1,5;x\n"] {
+        assert_says(&read_with(text, named).unwrap_err(), "set `delimiter`");
+        let rows = read_with(text, |csv| named(csv).delimiter(b';')).unwrap();
+        assert_eq!(rows[0], Ok(pair("Meier", "7,25")));
+    }
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct One {
+        id: u8,
+    }
+    let rows = read_with("1\n2\n", |csv| csv.columns(["id"]));
+    assert_eq!(rows, Ok(vec![Ok(One { id: 1 }), Ok(One { id: 2 })]));
 }
 
 #[test]

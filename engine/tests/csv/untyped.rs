@@ -48,7 +48,8 @@ fn a_value_is_rejected_rather_than_cut_to_fit() {
         ("local", "2024-03-21T09:30:00+01:00"),
         ("at", "2024-03-21T09:30:00"),
     ] {
-        let rows = read_with(format!("order_id,{column}\n1,{value}\n2,\n"), with_schema).unwrap();
+        let text = format!("order_id,{column}\n1,{value}\n2,\n3,2024-03-21T09:30:00Z\n");
+        let rows = read_with(text, with_schema).unwrap();
         assert_says(
             rows[0].as_ref().unwrap_err(),
             &format!("column `{column}` has `{value}`"),
@@ -75,6 +76,19 @@ fn no_column_of_a_file_is_left_out_unless_it_is_ignored() {
         &read_with::<Row>(text, |csv| csv.schema([])).unwrap_err(),
         "`schema`",
     );
+}
+
+#[test]
+fn text_in_an_unnamed_last_column_is_never_dropped() {
+    let text = "order_id,\n1,keep me\n2,\n3,\"\"\n";
+    let rows = read_with(text, with_schema).unwrap();
+    assert_says(
+        rows[0].as_ref().unwrap_err(),
+        "column 2 has `keep me` and no name",
+    );
+    assert!(rows[1].is_ok() && rows[2].is_ok());
+    let rows = read_with(text, |csv| with_schema(csv).ignore("")).unwrap();
+    assert_eq!(json!(rows[0].as_ref().unwrap()), json!({"order_id": 1}));
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Giving each field its column.
 
+use std::ops::Range;
+
 use super::cell::excerpt;
 use super::error::{HeaderError, label};
 use super::names::{Names, fold, named_width};
@@ -36,18 +38,21 @@ pub(super) fn assign(
     Ok(assigned)
 }
 
-/// Fails if a column would be dropped. Those that only trailing delimiters make have no name.
+/// Fails if a column would be dropped. Those that only trailing delimiters make have no name, and
+/// are returned: they may stay as long as they are empty.
 pub(super) fn check_all_known(
     columns: &[String],
     names: &Names<'_>,
     ignored: &[String],
-) -> Result<(), HeaderError> {
+) -> Result<Range<usize>, HeaderError> {
     let is_unknown = |name: &String| {
         names.fields(name).is_empty() && !ignored.iter().any(|it| fold(it) == fold(name))
     };
-    match columns[..named_width(columns)].iter().position(is_unknown) {
+    let width = named_width(columns);
+    match columns[..width].iter().position(is_unknown) {
         Some(index) => Err(HeaderError::Unknown(numbered(columns, index))),
-        None => Ok(()),
+        None if is_unknown(&String::new()) => Ok(width..columns.len()),
+        None => Ok(width..width),
     }
 }
 

@@ -121,7 +121,7 @@ macro_rules! floats {
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
             let mut number = self.text.trim().parse::<$type>();
-            if (number.is_err() || self.reading == Some(Reading::DecimalComma))
+            if (number.is_err() || self.reading.is_some_and(Reading::doubts_points))
                 && let Some(respelt) = self.respelt()?
             {
                 number = respelt.parse();

@@ -69,23 +69,65 @@ impl DateForm {
     }
 }
 
-/// Whether a date is written so that the order of day and month cannot matter, whichever day it is.
-pub(super) fn has_plain_order(text: &str) -> bool {
-    let mut rest = Rest(text.trim());
-    let mut parts = [rest.part(), rest.part()].into_iter().flatten();
-    text.bytes().take_while(u8::is_ascii_digit).count() >= 4
-        || parts.any(|part| named_month(part).is_some())
+/// Whether a cell starts with two small numbers, as a date does if the order of day and month matters.
+#[inline]
+pub(super) fn may_need_order(cell: &[u8]) -> bool {
+    let is_between = |byte: &u8| matches!(byte, b'/' | b'.' | b'-' | b',' | b' ');
+    let rest = match cell.strip_prefix(b"\"").unwrap_or(cell).trim_ascii_start() {
+        [b'0'..=b'9', b'0'..=b'9', rest @ ..] | [b'0'..=b'9', rest @ ..] => rest,
+        _ => return false,
+    };
+    rest.first().is_some_and(is_between)
+        && rest
+            .iter()
+            .find(|it| !is_between(it))
+            .is_some_and(u8::is_ascii_digit)
 }
 
-/// `text` in `form`, if it is a date. `day_first` matters only if it is all numbers, with the year last.
+/// A date in its parts.
+pub(super) struct Written<'a> {
+    year: &'a str,
+    pub(super) month: u8,
+    day: u8,
+    time: Time<'a>,
+}
+
+impl<'a> Written<'a> {
+    /// `day_first` matters only if the date is all numbers, with the year last.
+    pub(super) fn parse(text: &'a str, day_first: bool) -> Option<Self> {
+        let mut rest = Rest(text);
+        let (year, month, day) = rest.date(day_first)?;
+        let time = match rest.0 {
+            "" => Time::default(),
+            _ => rest.time()?,
+        };
+        Some(Self {
+            year,
+            month,
+            day,
+            time,
+        })
+    }
+
+    /// Whether its year has four digits. The century of any other would be a guess.
+    pub(super) fn has_century(&self) -> bool {
+        self.year.len() == 4
+    }
+
+    pub(super) fn has_offset(&self) -> bool {
+        self.time.offset.is_some()
+    }
+}
+
+/// `text` in `form`, if it is a date.
 pub(super) fn respell_date(text: &str, day_first: bool, form: DateForm) -> Option<String> {
-    let mut rest = Rest(text);
-    let (year, month, day) = rest.date(day_first)?;
+    let Written {
+        year,
+        month,
+        day,
+        time,
+    } = Written::parse(text, day_first).filter(Written::has_century)?;
     let date = format!("{year}-{month:02}-{day:02}");
-    let time = match rest.0 {
-        "" => Time::default(),
-        _ => rest.time()?,
-    };
     let Time {
         clock: [hour, minute, second],
         fraction,
@@ -164,7 +206,6 @@ impl<'a> Rest<'a> {
         (1..=2).contains(&between.len()).then_some(part)
     }
 
-    /// A year has four digits, since the century of any other would be a guess.
     fn date(&mut self, day_first: bool) -> Option<(&'a str, u8, u8)> {
         let (first, second, third) = (self.part()?, self.part()?, self.digits());
         let is_year = |part: &str| part.len() == 4 && part.bytes().all(|it| it.is_ascii_digit());
@@ -180,7 +221,7 @@ impl<'a> Rest<'a> {
             (third, small(first)?, second)
         };
         let day = small(day)?;
-        (is_year(year) && (1..=12).contains(&month) && (1..=31).contains(&day))
+        (matches!(year.len(), 2 | 4) && (1..=12).contains(&month) && (1..=31).contains(&day))
             .then_some((year, month, day))
     }
 

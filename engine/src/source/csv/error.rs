@@ -57,6 +57,11 @@ pub(super) enum HeaderError {
          cells; name every column, or set the delimiter"
     )]
     Width { columns: usize },
+    #[error(
+        "both {0:?} and {1:?} split the first lines into the cells that `columns` names; set \
+         `delimiter`"
+    )]
+    Tie(char, char),
     #[error("`columns` has no {0}; add it, or give the field `#[serde(default)]`")]
     Unnamed(String),
     #[error(

@@ -3,14 +3,24 @@
 use std::fmt;
 
 use super::cell::excerpt;
-use super::dates::has_plain_order;
-use super::reading::{Kind, Reading};
+use super::dates::may_need_order;
+use super::reading::{Fit, Kind, Reading};
+
+/// Decimal commas are strays if their column has this many values with a point for each.
+const POINTS_PER_STRAY: u64 = 10;
 
 /// A value, and where it is.
 #[derive(Clone, Debug)]
 pub(super) struct Example {
     line: u64,
     text: String,
+}
+
+impl Example {
+    pub(super) fn new(text: &str, line: u64) -> Self {
+        let text = text.to_owned();
+        Self { line, text }
+    }
 }
 
 impl fmt::Display for Example {
@@ -28,6 +38,8 @@ pub(super) enum Doubt {
     Mixed(Example, Example, Example),
     #[error("has {0}, whose point may mark decimals or, to judge by {1}, thousands")]
     Grouped(Example, Example),
+    #[error("has both a decimal point and a decimal comma: {0} and {1}")]
+    Marks(Example, Example),
     #[error("was loaded with {}, and now has {}", .0.describe(), .1)]
     Changed(Reading, Example),
 }
@@ -35,8 +47,11 @@ pub(super) enum Doubt {
 /// The first value of each sort that a column has had.
 pub(super) struct Evidence {
     kind: Kind,
-    /// Whether it has had a date such as `2024-03-21` or `21 Mar 2024`.
-    has_plain_date: bool,
+    /// Whether it has had a number with a comma, of whatever meaning.
+    has_comma: bool,
+    /// How many of the numbers that were looked at have a point, and how many need a decimal comma.
+    points: u64,
+    commas: u64,
     /// Those that fit only the first of [`Kind::readings`], and only the second.
     proofs: [Option<Example>; 2],
     /// One with two readings, as `1,234` or `03/04/2024`.
@@ -51,7 +66,9 @@ impl Evidence {
     pub(super) fn new(kind: Kind) -> Self {
         Self {
             kind,
-            has_plain_date: false,
+            has_comma: false,
+            points: 0,
+            commas: 0,
             proofs: [None, None],
             ambiguous: None,
             pointed: None,
@@ -59,52 +76,49 @@ impl Evidence {
         }
     }
 
-    /// Whether a cell may add anything. This spares reading most of them.
+    /// Counts a cell, and says whether it may [add](Self::add) more. This spares reading most of them.
     #[inline]
-    pub(super) fn may_learn_from(&self, cell: &[u8]) -> bool {
+    pub(super) fn glance(&mut self, cell: &[u8]) -> bool {
         if self.kind.is_date() {
-            return !self.has_plain_date || !matches!(cell, [_, _, _, b'0'..=b'9', b'-', ..]);
+            return may_need_order(cell);
         }
+        let has_point = cell.contains(&b'.');
+        self.points += u64::from(has_point);
         let is_new =
             || self.proofs[0].is_none() || matches!(cell, [.., b'.', _, _, _] | [.., b'"']);
-        cell.contains(&b',') || (cell.contains(&b'.') && is_new())
+        cell.contains(&b',') || (has_point && is_new())
     }
 
     pub(super) fn add(&mut self, text: &str, line: u64) {
-        self.has_plain_date |= self.kind.is_date() && has_plain_order(text);
-        let example = || Example {
-            line,
-            text: text.to_owned(),
-        };
-        let has_point = !self.kind.is_date() && text.contains('.');
-        let first = match self.kind.spellings(text) {
-            [Some(_), None] => &mut self.proofs[0],
-            [None, Some(_)] => {
+        let example = || Example::new(text, line);
+        let has_point = self.kind.is_number() && text.contains('.');
+        let first = match self.kind.fit(text) {
+            Fit::First => &mut self.proofs[0],
+            Fit::Second => {
+                self.commas += 1;
                 if has_point {
                     self.grouped.get_or_insert_with(example);
                 }
                 &mut self.proofs[1]
             }
-            [one, other] if one == other => return,
-            _ if has_point => &mut self.pointed,
-            _ => &mut self.ambiguous,
+            Fit::Indifferent => return,
+            Fit::Both if has_point => &mut self.pointed,
+            Fit::Both => &mut self.ambiguous,
         };
         first.get_or_insert_with(example);
+        self.has_comma |= text.contains(',');
     }
 
-    /// Whether any later value may bear on the column.
+    /// Whether any later number may bear on the column.
     pub(super) fn is_open(&self) -> bool {
-        let is_unusual = self.proofs[1].is_some() || self.ambiguous.is_some();
-        is_unusual || (self.kind.is_date() && (!self.has_plain_date || self.proofs[0].is_some()))
+        self.proofs[1].is_some() || self.ambiguous.is_some()
     }
 
     /// Whether a number with a point would be news.
     pub(super) fn awaits_point(&self, delimiter: u8) -> bool {
         // Semicolons are what spreadsheets write where points group thousands.
-        let may_have_one = match self.kind {
-            Kind::Integer => delimiter == b';' || self.pointed.is_some(),
-            kind => !kind.is_date(),
-        };
+        let may_have_one =
+            self.kind != Kind::Integer || delimiter == b';' || self.pointed.is_some();
         may_have_one && self.proofs[0].is_none()
     }
 
@@ -116,7 +130,7 @@ impl Evidence {
 
     /// A number that has only a decimal comma for its reading.
     pub(super) fn decimal_comma(&self) -> Option<&Example> {
-        self.proofs[1].as_ref().filter(|_| !self.kind.is_date())
+        self.proofs[1].as_ref()
     }
 
     /// The column's reading, if it needs one. `earlier` is what its file has been loaded with, and
@@ -130,22 +144,25 @@ impl Evidence {
         let [first, second] = self.kind.readings();
         let earlier = earlier.filter(|earlier| [first, second].contains(earlier));
         let unclear = self.ambiguous.as_ref().or(self.pointed.as_ref());
+        // A stray decimal comma is its own row's fault.
+        let are_strays = self.points >= POINTS_PER_STRAY * self.commas;
         let (reading, proof) = match (&self.proofs, unclear) {
-            ([Some(_), Some(_)], None) => return Ok(None),
+            ([Some(_), Some(_)], None) if self.kind.is_date() => return Ok(None),
+            ([Some(point), Some(_)], None) if are_strays => (first, point),
+            ([Some(point), Some(comma)], None) => {
+                return Err(Doubt::Marks(point.clone(), comma.clone()));
+            }
             ([None, None], None) => return Ok(earlier),
-            ([Some(_), None], None) if !self.kind.is_date() => return Ok(None),
+            ([Some(_), None], None) if self.kind.is_number() && !self.has_comma => return Ok(None),
             ([Some(proof), None], _) => (first, proof),
             ([None, Some(proof)], _) if delimiter != b',' || self.pointed.is_none() => {
                 (second, proof)
             }
             ([None, Some(proof)], None) => (second, proof),
             ([point, Some(comma)], Some(unclear)) => {
-                // A stray decimal comma is its own row's fault.
-                let is_stray =
-                    delimiter == b',' || point.as_ref().is_some_and(|it| it.line < comma.line);
                 let (unclear_value, comma) = (unclear.clone(), comma.clone());
                 match (point, &self.grouped) {
-                    (_, None) if is_stray && self.ambiguous.is_none() => (first, unclear),
+                    (_, None) if are_strays && self.ambiguous.is_none() => (first, unclear),
                     (Some(point), _) => {
                         return Err(Doubt::Mixed(unclear_value, point.clone(), comma));
                     }

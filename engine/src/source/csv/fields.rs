@@ -123,7 +123,15 @@ fn kind_of<'de, V: Visitor<'de>>(visitor: &V) -> Kind {
     match type_name::<V>().trim_start_matches('<').split("::").next() {
         Some("jiff" | "chrono" | "time") => {
             let expecting = (visitor as &dyn Expected).to_string();
-            DateForm::expected_as(&expecting).map_or(Kind::Text, Kind::Date)
+            let needs_offset = ["timestamp", "RFC", "Offset"]
+                .iter()
+                .any(|it| expecting.contains(it));
+            let kind = if needs_offset {
+                Kind::Instant
+            } else {
+                Kind::Date
+            };
+            DateForm::expected_as(&expecting).map_or(Kind::Text, kind)
         }
         Some("rust_decimal") => Kind::Decimal,
         _ => Kind::Text,

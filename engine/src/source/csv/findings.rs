@@ -3,11 +3,11 @@
 //! A reject keeps it after its header, behind a line ending and a NUL. A file that needs no decision
 //! has no findings, so its header is stored as it is written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::reading::Reading;
+use super::reading::{Kind, Reading};
 
 const AFTER_HEADER: &[u8] = b"\n\0";
 
@@ -24,6 +24,10 @@ pub(super) struct Findings {
     /// By the folded name of the column.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) readings: BTreeMap<String, Reading>,
+    /// The columns that were surveyed as numbers, if the delimiter is no comma, so that the point of
+    /// any other may group thousands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) surveyed: Option<BTreeSet<String>>,
 }
 
 /// Which lines end in a delimiter that the others lack.
@@ -45,6 +49,28 @@ impl Trailing {
 }
 
 impl Findings {
+    /// What still holds if this delimiter is set. Cells that another made prove nothing.
+    pub(super) fn under(&self, delimiter: Option<u8>) -> Self {
+        match (self.delimiter, delimiter) {
+            (Some(found), Some(set)) if found != set => Self {
+                delimiter,
+                backslash: self.backslash,
+                surveyed: Some(BTreeSet::new()),
+                ..Self::default()
+            },
+            _ => self.clone(),
+        }
+    }
+
+    /// How a field of this kind reads the column with this folded name.
+    pub(super) fn reading(&self, name: &str, kind: Kind) -> Option<Reading> {
+        let found = self.readings.get(name).copied();
+        let is_missed = self.surveyed.as_ref().is_some_and(|it| !it.contains(name));
+        found
+            .filter(|found| kind.readings().contains(found))
+            .or((is_missed && kind.is_number()).then_some(Reading::Unsurveyed))
+    }
+
     pub(super) fn encode(&self) -> String {
         match *self == Self::default() {
             true => String::new(),
@@ -87,6 +113,7 @@ pub(crate) fn written_header(stored: &[u8]) -> &[u8] {
 /// The rejects of one export may be of several files, so each keeps its own readings.
 pub(crate) fn mended_header(mended: &[u8], stored: &[u8]) -> Vec<u8> {
     let (header, mut findings) = Findings::detach(mended);
-    findings.readings = Findings::detach(stored).1.readings;
+    let (_, own) = Findings::detach(stored);
+    (findings.readings, findings.surveyed) = (own.readings, own.surveyed);
     findings.attach(header)
 }

@@ -11,7 +11,6 @@ use super::error::{HEAD_LINES, HeaderError, label, list};
 use super::fields::fields_of;
 use super::layout::{Dialect, Layout, row_of};
 use super::names::{Names, nearest};
-use super::reading::Kind;
 use super::records::RecordBuffer;
 use super::schema::{RowShape, fields_for};
 use super::split::{Syntax, can_delimit, cell_texts, is_blank, line_starts, split};
@@ -83,8 +82,8 @@ pub(super) fn layout<T: DeserializeOwned + 'static>(
         &bound,
     );
     if let Some(schema) = &dialect.schema {
-        check_all_known(&header.columns, &names, &dialect.ignored)?;
-        layout.shape = Some(RowShape::new(schema, &columns));
+        let unnamed = check_all_known(&header.columns, &names, &dialect.ignored)?;
+        layout.shape = Some(RowShape::new(schema, &columns, unnamed));
     }
 
     let mut absent: Vec<_> = iter::zip(&fields, &columns)
@@ -147,39 +146,52 @@ fn first_lines(head: Head<'_>, top: Body) -> impl Iterator<Item = (u64, usize)> 
 }
 
 /// A header for a file that has none, with the delimiter that gives the most lines these columns.
+///
+/// Another that does as well, or that reads over half as many lines in another way, leaves it open.
 fn stand_in(
     head: Head<'_>,
     top: Body,
     syntaxes: &[Syntax],
     columns: &[String],
 ) -> Result<Candidate, HeaderError> {
-    let fitting = |syntax: Syntax| {
-        let fits = |&(_, start): &(u64, usize)| {
-            let cells = cell_texts(&head.text[start..], syntax);
-            let beyond = cells.get(columns.len()..);
-            beyond.is_some_and(|beyond| beyond.len() <= 1 && beyond.iter().all(String::is_empty))
+    let fitting = |&syntax: &Syntax| {
+        let row = |(line, start): (u64, usize)| {
+            let mut cells = cell_texts(&head.text[start..], syntax);
+            if cells.len() == columns.len() + 1 {
+                cells.pop_if(|last| last.is_empty());
+            }
+            (cells.len() == columns.len()).then_some((line, cells))
         };
-        first_lines(head, top).filter(fits).count()
+        let lines = first_lines(head, top).filter(|&(_, start)| start < head.text.len());
+        (syntax.delimiter, Vec::from_iter(lines.filter_map(row)))
     };
-    let counted = syntaxes.iter().map(|&it| (fitting(it), it.delimiter));
+    let mut fitted = Vec::from_iter(syntaxes.iter().map(fitting));
+    fitted.sort_by_key(|(_, rows)| Reverse(rows.len()));
+    let (delimiter, rows) = fitted.remove(0);
     let is_empty = head.text[top.offset as usize..].trim_ascii().is_empty();
-    match counted.min_by_key(|&(count, _)| Reverse(count)) {
-        Some((count, delimiter)) if !columns.is_empty() && (count > 0 || is_empty) => {
-            Ok(Candidate {
-                line: top.line,
-                offset: top.offset as usize,
-                delimiter,
-                text: row_of(columns, delimiter),
-                columns: columns.to_vec(),
-                named: 0,
-                body: top,
-            })
-        }
-        _ if head.text.contains(&0) => Err(HeaderError::Binary),
-        _ => Err(HeaderError::Width {
-            columns: columns.len(),
-        }),
+    if columns.is_empty() || (rows.is_empty() && !is_empty) {
+        return Err(match head.text.contains(&0) {
+            true => HeaderError::Binary,
+            false => HeaderError::Width {
+                columns: columns.len(),
+            },
+        });
     }
+    for (rival, others) in fitted {
+        let differing = others.iter().filter(|it| !rows.contains(it)).count();
+        if 2 * differing > rows.len() || (differing > 0 && others.len() == rows.len()) {
+            return Err(HeaderError::Tie(delimiter.into(), rival.into()));
+        }
+    }
+    Ok(Candidate {
+        line: top.line,
+        offset: top.offset as usize,
+        delimiter,
+        text: row_of(columns, delimiter),
+        columns: columns.to_vec(),
+        named: 0,
+        body: top,
+    })
 }
 
 /// The first record that names most of the fields, or else the one that names the most.
@@ -275,7 +287,7 @@ fn first_required<T: DeserializeOwned + 'static>(
 ) -> Option<&'static str> {
     let mut ones = vec!["1".to_owned(); layout.columns.len()];
     for field in &layout.fields {
-        if let Kind::Date(_) = field.kind {
+        if field.kind.is_date() {
             ones[field.column] = "2001-01-01".to_owned();
         }
     }

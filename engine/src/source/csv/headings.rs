@@ -21,7 +21,7 @@ pub(super) struct Headings {
     used: Vec<(usize, String)>,
     /// The columns up to the last that has a name.
     width: usize,
-    /// How many fields a header names.
+    /// How many fields a header names, which is most of them.
     needed: usize,
     /// A bit for the first and last letters of each name, which rules out most rows at little cost.
     outlines: [u32; 32],
@@ -49,7 +49,7 @@ impl Headings {
             columns: known,
             used: used.iter().map(folded).collect(),
             width: named_width(columns),
-            needed: used.len().min(3.max(used.len() / 2 + 1)),
+            needed: used.len() / 2 + 1,
             outlines,
             digit_is_data,
         }

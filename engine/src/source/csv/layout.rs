@@ -37,7 +37,7 @@ impl Dialect {
     pub(super) fn reading(&self, kind: Kind) -> Option<Reading> {
         match kind {
             Kind::Text => None,
-            Kind::Date(_) => self.dates,
+            Kind::Date(_) | Kind::Instant(_) => self.dates,
             Kind::Integer | Kind::Float | Kind::Decimal => self.numbers,
         }
     }
@@ -102,18 +102,18 @@ impl Layout {
 
     /// Takes up what was decided about the file, wherever the dialect leaves that open.
     pub(super) fn recall(&mut self, findings: &Findings) {
-        if let (Some(columns), Some(delimiter)) = (&self.dialect.columns, findings.delimiter) {
+        let findings = findings.under(self.dialect.delimiter);
+        if let Some(delimiter) = findings.delimiter {
             self.syntax.delimiter = delimiter;
-            self.written_header = row_of(columns, delimiter);
+            self.written_header = row_of(&self.columns, delimiter);
         }
         self.syntax.backslash = self.dialect.backslash.unwrap_or(findings.backslash);
         self.trailing = findings
             .trailing
             .filter(|&trailing| trailing == Trailing::Rows || self.ends_unnamed());
         for field in &mut self.fields {
-            let found = findings.readings.get(&fold(&self.columns[field.column]));
-            let found = found.filter(|found| field.kind.readings().contains(found));
-            field.reading = field.reading.or(found.copied());
+            let found = findings.reading(&fold(&self.columns[field.column]), field.kind);
+            field.reading = field.reading.or(found);
         }
         self.stored_header = findings.attach(&self.written_header);
     }

@@ -10,6 +10,7 @@ mod findings;
 mod header;
 mod headings;
 mod layout;
+mod legibility;
 mod names;
 mod numbers;
 mod parser;
@@ -85,22 +86,28 @@ use crate::BoxError;
 /// `2024/03/21`, `21.03.2024`, `3/21/2024`, `21 Mar 2024` or `March 21, 2024`, with a year of four
 /// digits. A time such as `9:30`, `09:30:15.5` or `9:30 PM` may follow, and then an offset, which a
 /// timestamp must have. A `String`, or a field with a parser of your own, gets the cell as it was written.
+/// A file is refused if none of a column's first 1,000 dates can be read, as when all their years have two
+/// digits.
 ///
 /// A value such as `1,234` or `03/04/2024` has two readings. It takes the one that the other values
 /// of its column prove, as `7,25` or `21/03/2024` does. If they prove neither or both, the file is
 /// refused until you set [`decimal_comma`](Self::decimal_comma), [`day_first`](Self::day_first) or
 /// their opposites. The point of `1.234` marks decimals, unless the column proves a decimal comma and the
-/// delimiter is no comma. Where other values cast doubt on that, the file is refused too.
+/// delimiter is no comma. Where other values cast doubt on that, the file is refused too. So is one with both
+/// decimal marks in a column, unless it has ten points for each comma: then those rows are rejected.
 ///
 /// What a file proves is stored with it. So it holds after a crash, in other processes, for lines that
-/// are added, and for rejects that are retried or mended. A setting overrules it.
+/// are added, and for rejects that are retried or mended. A setting overrules it. A column that becomes
+/// a number after its file was listed has no such proof. Without a setting, its values with a comma are
+/// rejected, and so is `1.234` unless the delimiter is a comma.
 ///
 /// # Bad input
 ///
 /// A row is rejected alone if it has the wrong number of cells, repeats the header, or has a cell
 /// that does not suit its field or is not UTF-8. A file is refused if a line above its header looks
 /// like a record. It is also refused where the rows that follow cannot be trusted: at a second header
-/// with other columns or another order, an unclosed quote, an [escape](Self::backslash_escapes), an
+/// that names most of the fields, and at least two columns, but has other columns or another order,
+/// an unclosed quote, an [escape](Self::backslash_escapes), an
 /// [oversized record](Self::max_record_bytes) or damaged compressed data.
 pub struct Csv<T> {
     files: Files,
@@ -142,6 +149,8 @@ impl<T> Csv<T> {
     /// Says that the files have no header, and names all their columns in order.
     ///
     /// The names are matched to fields as a header's are, and exported rejects get them as their header.
+    /// If two delimiters fit, as in `Meier;7,25`, the file is refused until you set the
+    /// [`delimiter`](Self::delimiter).
     #[must_use]
     pub fn columns(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.dialect.columns = Some(names.into_iter().map(Into::into).collect());
@@ -197,7 +206,8 @@ impl<T> Csv<T> {
 impl Csv<Row> {
     /// Gives the columns of the rows, which are matched and read as the fields of a struct are.
     ///
-    /// A file is refused if it has another column that is not [ignored](Self::ignore).
+    /// A file is refused if it has another column that is not [ignored](Self::ignore). Its last columns
+    /// may have no name, but a row with text in one is rejected, unless `""` is ignored.
     ///
     /// ```
     /// use braidway::source::{Column, ColumnType, Csv, Row};
@@ -278,6 +288,7 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
             Some(layout) => layout,
             None => under(self.dialect.delimiter)?,
         };
+        layout.dialect.delimiter = self.dialect.delimiter;
         layout.recall(&findings);
         Ok(layout)
     }

@@ -178,6 +178,8 @@ pub(in crate::source) fn mended_records(
             "the file is empty; keep the header that it was exported with",
         ));
     }
+    // Its header shows its delimiter.
+    findings.delimiter = None;
     // A spreadsheet gives all lines one width.
     let is_kept = |trailing: &Trailing| widths.contains(&trailing.cells(widths[0]));
     findings.trailing = findings.trailing.filter(is_kept);

@@ -1,11 +1,12 @@
 //! Values whose spelling depends on the place where a file was saved.
 //!
 //! A number or a date is tried under both conventions. Most have one reading, and take it. One that
-//! has two, as `1,234` and `03/04/2024` do, needs its column's [`Reading`].
+//! has two, as `1,234` and `03/04/2024` do, needs its column's [`Reading`]. So does any number with a
+//! comma: a survey gives a reading to every column that has one, so a column without is read as plain.
 
 use serde::{Deserialize, Serialize};
 
-use super::dates::{DateForm, respell_date};
+use super::dates::{DateForm, Written, respell_date};
 use super::numbers::respell_number;
 
 /// What a field makes of its cell.
@@ -18,6 +19,8 @@ pub(super) enum Kind {
     /// An exact number, which parses its own text.
     Decimal,
     Date(DateForm),
+    /// A date that must have an offset.
+    Instant(DateForm),
 }
 
 /// The convention of one column.
@@ -28,6 +31,30 @@ pub(super) enum Reading {
     DecimalComma,
     DayFirst,
     MonthFirst,
+    /// Of numbers that were listed as something else, in a file where a point may group thousands.
+    #[serde(skip)]
+    Unsurveyed,
+}
+
+/// The readings that a value fits, of the two that its [`Kind`] has.
+pub(super) enum Fit {
+    First,
+    Second,
+    /// Both, with different results.
+    Both,
+    /// Neither, or both alike.
+    Indifferent,
+}
+
+impl Fit {
+    fn of<V: PartialEq>(values: [Option<V>; 2]) -> Self {
+        match values {
+            [Some(_), None] => Self::First,
+            [None, Some(_)] => Self::Second,
+            [one, other] if one == other => Self::Indifferent,
+            _ => Self::Both,
+        }
+    }
 }
 
 /// Why a number or a date is not read.
@@ -37,6 +64,8 @@ pub(super) enum Unclear {
     Ambiguous(&'static str),
     #[error("the column is read with {0}, and this is written the other way")]
     Contrary(&'static str),
+    #[error("the file was listed without proof of how this column marks decimals; set {0}")]
+    Unproven(&'static str),
 }
 
 impl Reading {
@@ -46,18 +75,29 @@ impl Reading {
             Self::DecimalComma => "a decimal comma",
             Self::DayFirst => "the day first",
             Self::MonthFirst => "the month first",
+            Self::Unsurveyed => "no known notation",
         }
+    }
+
+    /// Whether a number that parses as it is written may mean something else, or be refused.
+    #[inline]
+    pub(super) fn doubts_points(self) -> bool {
+        matches!(self, Self::DecimalComma | Self::Unsurveyed)
     }
 }
 
 impl Kind {
     pub(super) fn is_date(self) -> bool {
-        matches!(self, Self::Date(_))
+        matches!(self, Self::Date(_) | Self::Instant(_))
+    }
+
+    pub(super) fn is_number(self) -> bool {
+        matches!(self, Self::Integer | Self::Float | Self::Decimal)
     }
 
     pub(super) fn readings(self) -> [Reading; 2] {
         match self {
-            Self::Date(_) => [Reading::DayFirst, Reading::MonthFirst],
+            Self::Date(_) | Self::Instant(_) => [Reading::DayFirst, Reading::MonthFirst],
             _ => [Reading::DecimalPoint, Reading::DecimalComma],
         }
     }
@@ -65,7 +105,7 @@ impl Kind {
     /// The settings that choose between those.
     pub(super) fn settings(self) -> &'static str {
         match self {
-            Self::Date(_) => "`day_first` or `month_first`",
+            Self::Date(_) | Self::Instant(_) => "`day_first` or `month_first`",
             _ => "`decimal_point` or `decimal_comma`",
         }
     }
@@ -74,7 +114,9 @@ impl Kind {
     fn spelling(self, text: &str, reading: Reading) -> Option<String> {
         match self {
             Self::Text => None,
-            Self::Date(form) => respell_date(text.trim(), reading == Reading::DayFirst, form),
+            Self::Date(form) | Self::Instant(form) => {
+                respell_date(text.trim(), reading == Reading::DayFirst, form)
+            }
             _ => respell_number(text.trim(), reading == Reading::DecimalComma),
         }
     }
@@ -84,12 +126,36 @@ impl Kind {
         self.readings().map(|reading| self.spelling(text, reading))
     }
 
-    /// That, under the column's reading or else the only one. `None` if it fits neither.
+    /// Which of those there are. A date is not spelt for this, so it allocates nothing.
+    pub(super) fn fit(self, text: &str) -> Fit {
+        let month = |day_first| {
+            let date = Written::parse(text.trim(), day_first).filter(Written::has_century);
+            date.map(|date| date.month)
+        };
+        match self.is_date() {
+            true => Fit::of([true, false].map(month)),
+            false => Fit::of(self.spellings(text)),
+        }
+    }
+
+    /// Its spelling under the column's reading, or else the one that needs none. `None` if it fits neither.
     pub(super) fn respell(
         self,
         text: &str,
         reading: Option<Reading>,
     ) -> Result<Option<String>, Unclear> {
+        if self.is_number() && matches!(reading, None | Some(Reading::Unsurveyed)) {
+            return match self.spellings(text) {
+                [None, None] => Ok(None),
+                [Some(point), comma]
+                    if !text.contains(',')
+                        && (reading.is_none() || comma.as_ref().is_none_or(|it| *it == point)) =>
+                {
+                    Ok(Some(point))
+                }
+                _ => Err(Unclear::Unproven(self.settings())),
+            };
+        }
         if let Some(spelling) = reading.and_then(|reading| self.spelling(text, reading)) {
             return Ok(Some(spelling));
         }
@@ -108,8 +174,10 @@ impl Kind {
     pub(super) fn takes_as_written(self, text: &str, reading: Option<Reading>) -> bool {
         match self {
             Self::Text | Self::Integer | Self::Float => true,
-            Self::Decimal => reading != Some(Reading::DecimalComma) && text.parse::<f64>().is_ok(),
-            Self::Date(form) => form.fits(text),
+            Self::Decimal => {
+                !reading.is_some_and(Reading::doubts_points) && text.parse::<f64>().is_ok()
+            }
+            Self::Date(form) | Self::Instant(form) => form.fits(text),
         }
     }
 }

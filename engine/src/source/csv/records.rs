@@ -166,6 +166,12 @@ impl RecordBuffer<Checked> {
         let Some(shape) = &layout.shape else {
             return T::deserialize(cells);
         };
+        let has_text = |&it: &usize| !matches!(record[span(ends, it)].trim_ascii(), b"" | b"\"\"");
+        if let Some(column) =
+            (shape.unnamed.start..shape.unnamed.end.min(ends.len())).find(has_text)
+        {
+            return Err(cells.unnamed(column));
+        }
         let row: &mut dyn Any = &mut Some(shape.read(cells)?);
         let item = row.downcast_mut().and_then(Option::take);
         Ok(item.expect("only a `Csv<Row>` has a schema"))
@@ -206,6 +212,15 @@ impl Cells<'_> {
             value => format!("has {value}"),
         };
         ParseError::custom(format_args!("column {name} {value}: {problem}"))
+    }
+
+    #[cold]
+    fn unnamed(&self, column: usize) -> ParseError {
+        ParseError::custom(format_args!(
+            "column {} has {} and no name; name it in the header, or leave it out with `ignore(\"\")`",
+            column + 1,
+            self.excerpt(column),
+        ))
     }
 
     #[cold]

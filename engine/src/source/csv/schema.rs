@@ -1,5 +1,6 @@
 //! Reading [`Row`]s, whose columns stand in for the fields of a struct.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -23,7 +24,8 @@ pub(super) fn fields_for(schema: &[Column]) -> Vec<Field> {
             ColumnType::Decimal => Kind::Decimal,
             ColumnType::Float => Kind::Float,
             ColumnType::Date => Kind::Date(DateForm::Date),
-            ColumnType::DateTime | ColumnType::Timestamp => Kind::Date(DateForm::Relaxed),
+            ColumnType::DateTime => Kind::Date(DateForm::Relaxed),
+            ColumnType::Timestamp => Kind::Instant(DateForm::Relaxed),
         },
     };
     (0..).zip(schema).map(field).collect()
@@ -34,15 +36,22 @@ pub(super) fn fields_for(schema: &[Column]) -> Vec<Field> {
 pub(super) struct RowShape {
     names: Arc<[String]>,
     types: Vec<ColumnType>,
+    /// The file's last columns, which have no name and so no place in a row.
+    pub(super) unnamed: Range<usize>,
 }
 
 impl RowShape {
     /// `assigned` has the file's column for each of the schema's.
-    pub(super) fn new(schema: &[Column], assigned: &[Option<usize>]) -> Self {
+    pub(super) fn new(
+        schema: &[Column],
+        assigned: &[Option<usize>],
+        unnamed: Range<usize>,
+    ) -> Self {
         let present = schema.iter().zip(assigned).filter(|(_, it)| it.is_some());
         Self {
             names: present.clone().map(|(it, _)| it.names[0].clone()).collect(),
             types: present.map(|(it, _)| it.column_type).collect(),
+            unnamed,
         }
     }
 

@@ -1,15 +1,19 @@
 //! What a listing learns from a file's rows, before any of them is read.
 //!
 //! It depends only on the text so far, and a listing always scans a file from its start. Every one of
-//! the first rows is looked into, and after those only the rows that may bear on a column.
+//! the first rows is looked into, and after those only the rows that may bear on a column of numbers.
+//! Any row may bear on a column of dates, but most of its cells need only a glance.
+
+use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter};
 
 use super::cell::excerpt;
-use super::evidence::{Doubt, Evidence};
+use super::evidence::{Doubt, Evidence, Example};
 use super::findings::{Findings, Trailing};
 use super::headings::Heading;
 use super::layout::Layout;
+use super::legibility::{Flaw, Legibility};
 use super::names::fold;
 use super::reading::Kind;
 use super::split::{Syntax, span, split, unquote};
@@ -35,17 +39,22 @@ pub(super) enum SurveyError {
         doubt: Box<Doubt>,
         settings: &'static str,
     },
+    #[error("none of the first values of column {0} can be read, such as {1}: {2}")]
+    Illegible(String, Example, Flaw),
 }
 
 pub(super) struct Survey {
-    /// Each column of numbers or dates whose reading is not set.
-    columns: Vec<(usize, Evidence)>,
+    /// Each column of numbers whose reading is not set, and each such column of dates.
+    numbers: Vec<(usize, Evidence)>,
+    dates: Vec<(usize, Evidence)>,
+    /// Each column of dates, until it has had one that can be read.
+    unread: Vec<(usize, Legibility)>,
     rows: usize,
     /// How many of the first rows have the header's cells, and how many differ by a trailing delimiter.
     full: usize,
     longer: usize,
     shorter: usize,
-    /// Whether any row may bear on a column, and whether one with a point may.
+    /// Whether any row may bear on a column of numbers, and whether one with a point may.
     is_open: bool,
     awaits_point: bool,
     ends: Vec<u32>,
@@ -53,10 +62,18 @@ pub(super) struct Survey {
 
 impl Survey {
     pub(super) fn new(layout: &Layout) -> Self {
-        let fields = layout.fields.iter();
-        let unset = fields.filter(|it| it.kind != Kind::Text && it.reading.is_none());
+        let of =
+            |is_wanted: fn(Kind) -> bool| layout.fields.iter().filter(move |it| is_wanted(it.kind));
+        let unset = |is_wanted| {
+            let fields = of(is_wanted).filter(|it| it.reading.is_none());
+            Vec::from_iter(fields.map(|it| (it.column, Evidence::new(it.kind))))
+        };
         Self {
-            columns: Vec::from_iter(unset.map(|it| (it.column, Evidence::new(it.kind)))),
+            numbers: unset(Kind::is_number),
+            dates: unset(Kind::is_date),
+            unread: Vec::from_iter(
+                of(Kind::is_date).map(|it| (it.column, Legibility::new(it.kind))),
+            ),
             rows: 0,
             full: 0,
             longer: 0,
@@ -86,8 +103,13 @@ impl Survey {
             return Err(SurveyError::Backslash(line));
         }
         self.rows += 1;
-        if self.rows <= FIRST_ROWS || self.may_learn_from(layout, row) {
-            self.look_into(layout, row, line);
+        let is_news = self.rows <= FIRST_ROWS || self.may_learn_from(layout, row);
+        let has_dates = !(self.dates.is_empty() && self.unread.is_empty());
+        if (is_news || has_dates) && self.find_cells(layout, row) {
+            if is_news {
+                self.look_at_numbers(layout, row, line);
+            }
+            self.look_at_dates(layout, row, line);
         }
         Ok(())
     }
@@ -98,13 +120,14 @@ impl Survey {
             b',' => memchr_iter(b',', row).count() >= layout.columns.len().min(self.cells(layout)),
             _ => memchr(b',', row).is_some(),
         };
-        !self.columns.is_empty()
+        !self.numbers.is_empty()
             && (self.is_open
                 || (self.awaits_point && memchr(b'.', row).is_some())
                 || has_inner_comma())
     }
 
-    fn look_into(&mut self, layout: &Layout, row: &[u8], line: u64) {
+    /// Splits a row, and says whether it has a cell for each column.
+    fn find_cells(&mut self, layout: &Layout, row: &[u8]) -> bool {
         self.ends.clear();
         // It has been measured, so it splits.
         let _ = split(row, layout.syntax, true, &mut self.ends);
@@ -112,23 +135,44 @@ impl Survey {
             Some(Trailing::Rows) => &mut self.longer,
             Some(Trailing::Header) => &mut self.shorter,
             None if self.ends.len() == layout.columns.len() => &mut self.full,
-            None => return,
+            None => return false,
         };
         *count += usize::from(self.rows <= FIRST_ROWS);
+        true
+    }
+
+    fn look_at_numbers(&mut self, layout: &Layout, row: &[u8], line: u64) {
         (self.is_open, self.awaits_point) = (false, false);
-        for (column, evidence) in &mut self.columns {
+        for (column, evidence) in &mut self.numbers {
             let cell = row[span(&self.ends, *column)].trim_ascii();
-            if evidence.may_learn_from(cell)
-                && let Ok(cell) = str::from_utf8(cell)
-                && let Some(text) = unquote(cell, layout.syntax)
-                && !text.is_empty()
-                && !layout.dialect.nulls.iter().any(|null| *null == text)
+            if evidence.glance(cell)
+                && let Some(text) = value(layout, cell)
             {
                 evidence.add(&text, line);
             }
             self.is_open |= evidence.is_open();
             self.awaits_point |= evidence.awaits_point(layout.syntax.delimiter);
         }
+    }
+
+    #[inline]
+    fn look_at_dates(&mut self, layout: &Layout, row: &[u8], line: u64) {
+        let cell = |column: usize| row[span(&self.ends, column)].trim_ascii();
+        for (column, evidence) in &mut self.dates {
+            if evidence.glance(cell(*column))
+                && let Some(text) = value(layout, cell(*column))
+            {
+                evidence.add(&text, line);
+            }
+        }
+        self.unread.retain_mut(|(column, legibility)| {
+            if legibility.is_open()
+                && let Some(text) = value(layout, cell(*column))
+            {
+                legibility.add(&text, line);
+            }
+            legibility.is_open() || legibility.fault().is_some()
+        });
     }
 
     /// Whether a row is broken as it stands, and sound if its backslashes are escapes.
@@ -174,8 +218,12 @@ impl Survey {
 
     /// Whether a later row could change the meaning of an earlier one.
     pub(super) fn is_in_doubt(&self, layout: &Layout) -> bool {
-        let mut columns = self.columns.iter();
+        let mut columns = self.numbers.iter().chain(&self.dates);
         (self.rows < FIRST_ROWS && self.longer + self.shorter > 0)
+            || self
+                .unread
+                .iter()
+                .any(|(_, it)| it.is_open() && it.fault().is_some())
             || columns.any(|(_, evidence)| evidence.is_in_doubt(layout.syntax.delimiter))
     }
 
@@ -185,14 +233,26 @@ impl Survey {
         layout: &Layout,
         earlier: &Findings,
     ) -> Result<Findings, SurveyError> {
+        for (column, legibility) in &self.unread {
+            if let Some((example, flaw)) = legibility.fault().cloned() {
+                let column = excerpt(&layout.columns[*column]);
+                return Err(SurveyError::Illegible(column, example, flaw));
+            }
+        }
         let delimiter = layout.syntax.delimiter;
+        let earlier = earlier.under(layout.dialect.delimiter);
+        let surveyed = self
+            .numbers
+            .iter()
+            .map(|(it, _)| fold(&layout.columns[*it]));
         let mut findings = Findings {
             delimiter: layout.dialect.columns.is_some().then_some(delimiter),
             backslash: layout.syntax.backslash,
             trailing: earlier.trailing.or(self.trailing()),
+            surveyed: (delimiter != b',').then(|| surveyed.collect()),
             ..Findings::default()
         };
-        let comma = self.columns.iter().find_map(|(_, it)| it.decimal_comma());
+        let comma = self.numbers.iter().find_map(|(_, it)| it.decimal_comma());
         for field in &layout.fields {
             let name = &layout.columns[field.column];
             let unclear = |doubt| SurveyError::Unclear {
@@ -200,7 +260,8 @@ impl Survey {
                 doubt: Box::new(doubt),
                 settings: field.kind.settings(),
             };
-            let reading = match self.columns.iter().find(|(it, _)| *it == field.column) {
+            let mut columns = self.numbers.iter().chain(&self.dates);
+            let reading = match columns.find(|(it, _)| *it == field.column) {
                 Some((_, evidence)) => {
                     let earlier = earlier.readings.get(&fold(name)).copied();
                     evidence
@@ -213,4 +274,11 @@ impl Survey {
         }
         Ok(findings)
     }
+}
+
+/// The text of a cell, unless it is null or broken.
+fn value<'a>(layout: &Layout, cell: &'a [u8]) -> Option<Cow<'a, str>> {
+    let text = unquote(str::from_utf8(cell).ok()?, layout.syntax)?;
+    let is_null = text.is_empty() || layout.dialect.nulls.iter().any(|null| *null == text);
+    (!is_null).then_some(text)
 }
