@@ -13,7 +13,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use crate::pipeline::RunId;
 use crate::pipeline::paging::paged;
 use crate::pipeline::process::{Entries, RetryInput};
-use crate::source::{escape_invalid, split_records};
+use crate::source::{escape_invalid, mended_header, split_records, written_header};
 use crate::{Engine, Error};
 
 /// The most bytes of a file of mended records.
@@ -60,7 +60,8 @@ impl Engine {
             ..
         }) = rejects.try_next().await?
         {
-            let header = Some(&retry.header[..]).filter(|header| count == 0 && !header.is_empty());
+            let header = written_header(&retry.header);
+            let header = Some(header).filter(|header| count == 0 && !header.is_empty());
             for line in header
                 .into_iter()
                 .chain((!is_sibling).then_some(&record[..]))
@@ -109,7 +110,8 @@ impl Engine {
         let (mut header, mut previous) = (None, None);
         rejects.try_filter_map(move |(row, retry): (StoredReject, RetryInput)| {
             let rejected = retry.record(0).map(Vec::from).map(|record| {
-                if *header.get_or_insert_with(|| retry.header.clone()) != retry.header {
+                let written = written_header(&retry.header);
+                if header.get_or_insert_with(|| written.to_vec()) != written {
                     return Err(refusal(
                         run,
                         "have different headers; take those of one file at a time",
@@ -164,10 +166,8 @@ impl Mended<'_> {
             }
             rejects.push(reject);
         }
-        let has_header = rejects
-            .first()
-            .is_some_and(|first| !first.retry.header.is_empty());
-        let (header, records) = split_records(self.text, has_header).map_err(unfit)?;
+        let stored = rejects.first().map_or(&[][..], |first| &first.retry.header);
+        let (header, records) = split_records(self.text, stored).map_err(unfit)?;
         let groups = Vec::from_iter(rejects.chunk_by(|_, next| next.is_sibling));
         if groups.len() != records.len() {
             return Err(unfit(format!(
@@ -193,6 +193,7 @@ impl Mended<'_> {
         let mut mended = Vec::new();
         for (group, record) in std::iter::zip(groups, &records) {
             for Rejected { row, retry, .. } in group {
+                let header = mended_header(&header, &retry.header);
                 let retry = retry.mended(&run.terms, &row.stage, &header, record);
                 let retry = retry.ok_or_else(|| unfit("one of them is damaged".to_owned()))?;
                 mended.push((row.id, escape_invalid(record), retry.encode()));

@@ -25,11 +25,12 @@ pub(in crate::source) enum FileError {
     Gzip(io::Error),
     #[error("the file cannot be read ({0}); check its permissions and its disk")]
     Io(io::Error),
-    /// It does not begin as its format must.
+    /// It is not as its format must be.
     #[error("{0}")]
     Format(BoxError),
     #[error(
-        "a quote on line {0} is never closed; close it, and write a quote inside quotes as \"\""
+        "a quote on line {0} is never closed; close it, and write a quote inside quotes as \"\", or \
+         set `backslash_escapes` if the file writes it as \\\""
     )]
     Unclosed(u64),
     #[error(

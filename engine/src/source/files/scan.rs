@@ -44,7 +44,7 @@ pub(super) enum Ahead {
 pub(super) struct Scan {
     pub(super) file: DiskFile,
     pub(super) text: Text,
-    grammar: Box<dyn Grammar>,
+    pub(super) grammar: Box<dyn Grammar>,
     /// Where the header ends.
     pub(super) body: Mark,
     pub(super) ahead: Ahead,
@@ -203,6 +203,7 @@ impl Scan {
             {
                 return Err(FileError::Overlaps(self.text.line()));
             }
+            self.grammar.survey(record, self.text.line())?;
             let before = self.sampler.records();
             self.sampler.add(|| self.grammar.identify(record));
             self.last.clear();
