@@ -1,4 +1,8 @@
-//! The sources in which a record is a line: plain text, and JSON Lines.
+//! The sources in which a record is a line: plain text, and JSON Lines, for which one array may stand.
+
+mod array;
+mod json;
+mod whole;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,6 +11,8 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use self::json::BOM;
+pub(super) use self::json::parse_json;
 use super::files::{
     Extent, FileError, FilePosition, Files, Format, Grammar, Mark, NoRecord, Parser, Text,
     file_source, line,
@@ -14,10 +20,9 @@ use super::files::{
 use super::{Batch, ChunkLimits, RawRecords, Record, Records};
 use crate::BoxError;
 
-/// [Text files](super#files), plain or gzipped, whose lines become `String`s.
+/// [Text files](super#files), plain or compressed, whose lines become `String`s.
 ///
-/// Every line is an item, even an empty one, without its line ending. A line that is not UTF-8 is
-/// rejected.
+/// Every line is an item, even an empty one, without its line ending.
 ///
 /// ```
 /// let requests = braidway::Lines::glob("logs/access-*.log.gz");
@@ -27,10 +32,10 @@ pub struct Lines {
     files: Files,
 }
 
-/// [Files](super#files) with a JSON value on each line, plain or gzipped, which become `T`s.
+/// [Files](super#files) with a JSON value on each line, or with one array of values, which become `T`s.
 ///
-/// Blank lines are skipped, and a line that does not parse is rejected alone. A file that starts
-/// like one JSON document, an array of objects or an indented object, is refused.
+/// Blank lines are skipped, and a value that does not parse is rejected alone, naming its field. A
+/// file that starts with an indented object is refused.
 ///
 /// ```
 /// #[derive(serde::Deserialize)]
@@ -40,6 +45,22 @@ pub struct Lines {
 ///
 /// let clicks = braidway::JsonLines::<Click>::open("clicks.jsonl");
 /// ```
+///
+/// An integer may be written as `7.0` or `7e3`, if that says exactly which it is. This does not hold
+/// within `#[serde(flatten)]`, or an enum that is untagged or has its tag inside.
+///
+/// # One array
+///
+/// An array of any size is read element by element, and resumes as lines do. A file that starts with
+/// a list on one line has a list on each line if `T` is a list. A `T` that takes anything, such as
+/// `serde_json::Value`, gets the elements if they are objects and that line is the only one.
+///
+/// A reject has the line on which its element starts, and shows the element on one line. An element
+/// that starts on the same line as the one before counts as starting a new line, so in an array
+/// without line breaks, line 7 is the seventh element.
+///
+/// The file is refused where its syntax is broken or it ends early. An array that is saved again
+/// with more elements is a [corrected copy](super#files-that-change).
 pub struct JsonLines<T> {
     files: Files,
     item: PhantomData<fn() -> T>,
@@ -77,7 +98,7 @@ impl Format for Lines {
     fn begin(&self, text: &mut Text) -> Result<Box<dyn Parser<String>>, FileError> {
         check_is_text(text)?;
         Ok(Box::new(LineGrammar {
-            is_json: false,
+            shape: Shape::Text,
             parse: |line| Ok(line.to_owned()),
         }))
     }
@@ -88,25 +109,17 @@ impl<T: DeserializeOwned + 'static> Format for JsonLines<T> {
 
     fn begin(&self, text: &mut Text) -> Result<Box<dyn Parser<T>>, FileError> {
         check_is_text(text)?;
-        let mut lines = text
-            .window()
-            .trim_ascii_start()
-            .split(|byte| b"\r\n".contains(byte));
-        let is_document = match lines.next().unwrap_or_default().trim_ascii() {
-            b"[" | b"{" => true,
-            line @ [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
-                // A line that the window cuts short may yet be a list that `T` takes.
-                serde_json::from_slice::<T>(line).is_err_and(|error| !error.is_eof())
-            }
-            _ => false,
-        };
-        if is_document {
+        let start = text.window().trim_ascii_start();
+        let mut lines = start.split(|byte| b"\r\n".contains(byte));
+        if lines.next().unwrap_or_default().trim_ascii() == b"{" {
             return Err(FileError::Format(LineError::Document.into()));
         }
-        Ok(Box::new(LineGrammar {
-            is_json: true,
-            parse: parse_json,
-        }))
+        let shape = match array::open::<T>(text) {
+            true => Shape::JsonArray,
+            false => Shape::JsonLines,
+        };
+        let parse = parse_json;
+        Ok(Box::new(LineGrammar { shape, parse }))
     }
 }
 
@@ -129,40 +142,36 @@ fn utf8(line: &[u8]) -> Result<&str, &'static str> {
     str::from_utf8(line).map_err(|_| "the line is not UTF-8; save the file as UTF-8")
 }
 
-/// A byte-order mark, which starts a line where files have been joined.
-const BOM: &str = "\u{feff}";
-
-pub(super) fn parse_json<T: DeserializeOwned>(line: &str) -> Result<T, String> {
-    serde_json::from_str(line.strip_prefix(BOM).unwrap_or(line)).map_err(|error| {
-        // Its line would be 1, whichever of the file's this is.
-        let message = error.to_string();
-        match message.rsplit_once(" at line 1 ") {
-            Some((problem, column)) => format!("{problem} at {column}"),
-            None => message,
-        }
-    })
-}
-
 #[derive(Debug, thiserror::Error)]
 enum LineError {
-    #[error("this is not text, or it is UTF-16 with no byte-order mark; save it in UTF-8")]
+    #[error(
+        "this is not text, or it is UTF-16 with no byte-order mark; save it in UTF-8, or set \
+         `encoding`"
+    )]
     Binary,
     #[error(
-        "this is one JSON document, and not a value on each line; convert it, with `jq -c '.[]'` \
-         for an array or `jq -c .` for indented objects"
+        "this is one JSON document, and neither an array nor a value on each line; convert it, \
+         with `jq -c .` for indented objects or `jq -c '.name[]'` for an array in a member"
     )]
     Document,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Text,
+    JsonLines,
+    JsonArray,
+}
+
 /// What the lines of a file mean.
 struct LineGrammar<T> {
-    is_json: bool,
+    shape: Shape,
     parse: fn(&str) -> Result<T, String>,
 }
 
 impl<T> LineGrammar<T> {
     fn skips(&self, line: &[u8]) -> bool {
-        self.is_json && content(line).is_empty()
+        self.shape != Shape::Text && content(line).is_empty()
     }
 }
 
@@ -174,7 +183,10 @@ fn content(line: &[u8]) -> &[u8] {
 
 impl<T> Grammar for LineGrammar<T> {
     fn measure(&mut self, text: &[u8], ended: bool) -> Result<Extent, NoRecord> {
-        line(text, ended)
+        match self.shape {
+            Shape::JsonArray => array::element_of_file(text, ended),
+            Shape::Text | Shape::JsonLines => line(text, ended),
+        }
     }
 
     fn is_blank(&mut self, record: &[u8]) -> bool {
@@ -184,7 +196,7 @@ impl<T> Grammar for LineGrammar<T> {
     fn identify(&mut self, record: &[u8]) -> u64 {
         match content(record) {
             [] => 0,
-            [b'{', members @ .., b'}'] if self.is_json => hash_members(members),
+            [b'{', members @ .., b'}'] if self.shape != Shape::Text => hash_members(members),
             line => xxh3_64(line),
         }
     }
@@ -202,7 +214,7 @@ fn hash_members(members: &[u8]) -> u64 {
             b'{' | b'[' => depth += 1,
             b'}' | b']' => depth -= 1,
             b',' if depth > 0 => {}
-            b',' | b' ' | b'\t' => {
+            b',' | b' ' | b'\t' | b'\r' | b'\n' => {
                 member.update(&members[start..at]);
                 start = at + 1;
                 if byte == b',' {
@@ -224,15 +236,21 @@ impl<T: 'static> Parser<T> for LineGrammar<T> {
         limits: ChunkLimits,
         position: &dyn Fn(Mark) -> FilePosition,
     ) -> Result<Batch<T, FilePosition>, FileError> {
-        let mut lines = RawRecords::default();
+        let (mut lines, is_array) = (RawRecords::default(), self.shape == Shape::JsonArray);
+        let measure = |text: &[u8], ended| match is_array {
+            true => array::element_of_range(text, ended),
+            false => line(text, ended),
+        };
         while limits.has_room(lines.count(), lines.size())
-            && let Some(extent) = text.peek(line)?
+            && let Some(extent) = text.peek(measure)?
         {
             let record = &text.window()[..extent.len];
-            if !self.skips(record) {
-                lines.push(text.line(), record);
+            match self.skips(record) {
+                true => {}
+                false if is_array => lines.push(text.line(), &array::on_one_line(record)),
+                false => lines.push(text.line(), record),
             }
-            text.consume(extent.next, 1);
+            text.consume(extent.next, extent.lines);
         }
         let records = LineRecords {
             lines,

@@ -1,16 +1,18 @@
 //! Leaving out the copy where a file lies beside its compressed form, as after `gzip -k`.
 //!
-//! Of `x` and `x.gz`, one is a copy if the other has all of its text. The ledger sees only the other, so
+//! Of two [`namesakes`], one is a copy if the other has all of its text. The ledger sees only the other, so
 //! to it the pair is one file, which at times changes its name.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::iter;
 
 use super::disk::in_steps;
 use super::folder::Folder;
+use super::input::{FilePath, Settings};
 use super::text::STEP;
-use super::{FileError, Input, Text};
+use super::{FileError, Text};
 use crate::source::blocking;
 
 #[derive(Clone, Copy)]
@@ -19,17 +21,44 @@ enum Form {
     Packed,
 }
 
-pub(super) async fn without_copies(input: &Input, mut folder: Folder) -> Folder {
+/// What compressing a file adds to its name.
+const SUFFIXES: [&str; 4] = [".gz", ".zst", ".bz2", ".zip"];
+
+fn without_suffix(name: &str) -> Option<&str> {
+    SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix))
+}
+
+/// The other names that a file would have if it were compressed or unpacked.
+pub(super) fn namesakes(name: &str) -> impl Iterator<Item = String> {
+    let plain = without_suffix(name).unwrap_or(name);
+    let suffixed = iter::once("").chain(SUFFIXES);
+    // Desktops zip `x.csv` as `x.zip`.
+    let stem = plain.rsplit_once('.').filter(|(_, end)| !end.contains('/'));
+    (suffixed.map(move |suffix| format!("{plain}{suffix}")))
+        .chain(stem.map(|(stem, _)| format!("{stem}.zip")))
+        .filter(move |other| other != name)
+}
+
+pub(super) async fn without_copies(settings: &Settings, mut folder: Folder) -> Folder {
+    let files = || (folder.files.iter().enumerate()).filter(|(_, file)| file.state.is_ok());
+    let compressed = files().filter(|(_, file)| without_suffix(&file.name).is_some());
+    let compressed = HashMap::<&str, _>::from_iter(compressed.map(|(at, it)| (&*it.name, at)));
+    if compressed.is_empty() {
+        return folder;
+    }
+    let mut pairs = Vec::new();
+    for (plain, file) in files() {
+        let others = namesakes(&file.name).filter_map(|name| compressed.get(&*name).copied());
+        let is_plain = without_suffix(&file.name).is_none();
+        // Of two compressed files, the first stands for the plain one.
+        let others = others.filter(|&packed| is_plain || plain < packed);
+        pairs.extend(others.map(|packed| [plain, packed]));
+    }
     let mut is_copy = vec![false; folder.files.len()];
-    for (packed, file) in folder.files.iter().enumerate() {
-        let name = file.name.strip_suffix(".gz");
-        let Some(plain) = name.and_then(|name| folder.index_of(name)) else {
-            continue;
-        };
-        let pair = [plain, packed].map(|index| &folder.files[index]);
-        if pair.iter().all(|file| file.state.is_ok()) {
+    for pair @ [plain, packed] in pairs {
+        if !is_copy[plain] && !is_copy[packed] {
             // What is wrong with a file is reported when it is listed.
-            match find_copy(pair.map(|file| input.path(&file.name))).await {
+            match find_copy(pair.map(|index| settings.path(&folder.files[index].name))).await {
                 Ok(Some(Form::Plain)) => is_copy[plain] = true,
                 Ok(Some(Form::Packed)) => is_copy[packed] = true,
                 Ok(None) | Err(_) => {}
@@ -41,13 +70,14 @@ pub(super) async fn without_copies(input: &Input, mut folder: Folder) -> Folder 
     folder
 }
 
-async fn find_copy([plain, packed]: [PathBuf; 2]) -> Result<Option<Form>, FileError> {
+async fn find_copy([plain, packed]: [FilePath; 2]) -> Result<Option<Form>, FileError> {
     let begin = move || {
-        let (plain, mut packed) = (File::open(plain)?, File::open(packed)?);
+        let decoding = &plain.decoding;
+        let (plain, mut packed) = (File::open(&*plain)?, File::open(&*packed)?);
         let is_kept = is_as_gzip_left_it(&plain, &mut packed)?;
         let text = |file: File| {
             let size = file.metadata()?.len();
-            Text::new(file, size, 0)
+            Text::decode(file, size, 0, decoding)
         };
         Ok::<_, FileError>(Comparison {
             plain: text(plain)?,
@@ -93,7 +123,7 @@ impl Comparison {
         while plain.offset() < stop {
             // A compression that is under way, or was interrupted, has its text up to there.
             let is_last = match packed.fill(1) {
-                Err(FileError::Gzip(_)) => true,
+                Err(FileError::Damaged(..)) => true,
                 filled => filled.map(|()| packed.ended())?,
             };
             let length = packed.window().len();

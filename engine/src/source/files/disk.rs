@@ -7,13 +7,14 @@ use std::time::{Duration, SystemTime, SystemTimeError};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::input::FilePath;
 use super::{FileError, Text};
 use crate::source::blocking;
 
 /// A file, as it was when it was found.
 #[derive(Clone, Debug)]
 pub(super) struct DiskFile {
-    pub(super) path: PathBuf,
+    pub(super) path: FilePath,
     pub(super) size: u64,
     /// Changes whenever the content may have.
     pub(super) stamp: u64,
@@ -21,8 +22,8 @@ pub(super) struct DiskFile {
 }
 
 impl DiskFile {
-    pub(super) fn find(path: PathBuf) -> Result<Self, FileError> {
-        let metadata = fs::metadata(&path)?;
+    pub(super) fn find(path: FilePath) -> Result<Self, FileError> {
+        let metadata = fs::metadata(&*path)?;
         Ok(Self {
             stamp: stamp(&metadata)?,
             size: metadata.len(),
@@ -33,7 +34,8 @@ impl DiskFile {
 
     /// The text of the bytes that it had then.
     pub(super) fn text(&self, max_record: usize) -> Result<Text, FileError> {
-        Text::new(File::open(&self.path)?, self.size, max_record)
+        let file = File::open(&*self.path)?;
+        Text::decode(file, self.size, max_record, &self.path.decoding)
     }
 
     /// Whether it is as it was. Asking after a read verifies the bytes that were read.

@@ -21,8 +21,51 @@ pub(in crate::source) enum FileError {
     Name,
     #[error("the file changed while it was being read; run again once nothing is writing to it")]
     Changed,
-    #[error("the gzip data is truncated or corrupt ({0}); copy or compress the file again")]
-    Gzip(io::Error),
+    #[error("the {0} data is truncated or corrupt ({1}); copy or compress the file again")]
+    Damaged(&'static str, BoxError),
+    #[error(
+        "the file inflates to over {0} times its size, which real data seldom does; if you trust \
+         it, raise `max_inflation`"
+    )]
+    Inflates(u32),
+    #[error(
+        "the zstd data needs {} MiB of memory for its window, and the limit is {} MiB; unpack it, \
+         or compress it again without `--long`", .needed >> 20, .limit >> 20
+    )]
+    Window { needed: u64, limit: u64 },
+    #[error("the zip archive is encrypted; unpack it with its password, and load its file")]
+    Encrypted,
+    #[error("the zip archive holds no file; check that it is the right one")]
+    NoMember,
+    #[error(
+        "the zip archive holds several files, such as {0:?} and {1:?}; unpack it, and load them \
+         with a pattern"
+    )]
+    Members(String, String),
+    #[error("this is a workbook or another Office document, and not text; save its sheet as CSV")]
+    Workbook,
+    #[error("this is {0}, which cannot be read; unpack it, and load what it holds")]
+    Packed(String),
+    #[error(
+        "the file is not UTF-8, as line {0} shows; set `encoding` to the one that it was saved in, \
+         such as `windows-1252`"
+    )]
+    NotUtf8(u64),
+    #[error(
+        "{0:?} is not an encoding; set `encoding` to a label such as `windows-1252`, `shift_jis` or \
+         `utf-16le`"
+    )]
+    Label(String),
+    #[error(
+        "the JSON array is broken on line {0}, or other text follows it, so its further elements \
+         cannot be told apart; correct the syntax there"
+    )]
+    BrokenArray(u64),
+    #[error(
+        "the file ends before its JSON array does, on or after line {0}; check that it was written \
+         or copied in full"
+    )]
+    OpenArray(u64),
     #[error("the file cannot be read ({0}); check its permissions and its disk")]
     Io(io::Error),
     /// It does not begin as its format must.
@@ -50,7 +93,7 @@ pub(in crate::source) enum FileError {
     )]
     Overlaps(u64),
     #[error(
-        "the file is an earlier copy of one that has been loaded, with or without `.gz`, as line {0} \
+        "the file is an earlier copy of one that has been loaded, compressed or not, as line {0} \
          shows, so loading it would bring old values back; remove it, or give it another name"
     )]
     Outdated(u64),
@@ -85,15 +128,11 @@ impl FileError {
 
 impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::NotFound => Self::NotFound,
-            // Only the gzip decoder raises errors that are not the operating system's.
-            io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof
-                if error.raw_os_error().is_none() =>
-            {
-                Self::Gzip(error)
-            }
-            _ => Self::Io(error),
+        // Decoders pass theirs on through `Read`.
+        match error.downcast() {
+            Ok(error) => error,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::NotFound,
+            Err(error) => Self::Io(error),
         }
     }
 }

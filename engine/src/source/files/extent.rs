@@ -20,6 +20,10 @@ pub(in crate::source) enum NoRecord {
     Partial,
     /// A quote, opened this many lines into the record, runs past its line and never closes a cell.
     Unclosed(u64),
+    /// A JSON array has a fault of syntax this many lines into the record.
+    BrokenArray(u64),
+    /// The text ends within a JSON array.
+    OpenArray,
 }
 
 /// The line at the start of `text`. `ended` says that no text follows.

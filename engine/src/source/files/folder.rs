@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 
 use super::FileError;
-use super::disk::{DiskFile, stamp};
+use super::disk::stamp;
 use super::input::{Input, real_path, split_pattern};
 
 /// The most names that one blocking call looks at.
@@ -117,9 +117,9 @@ impl Walk {
     }
 
     fn find(&mut self, path: &Path) {
-        let state = match DiskFile::find(path.to_owned()) {
+        let state = match fs::metadata(path).map_err(FileError::from) {
             Err(FileError::NotFound) => return,
-            other => other.map(|file| (file.stamp, file.size)),
+            other => other.and_then(|metadata| Ok((stamp(&metadata)?, metadata.len()))),
         };
         let name = path.file_name().unwrap_or(path.as_os_str());
         self.folder.real_path = real_path(path.parent().unwrap_or(path));

@@ -90,8 +90,11 @@ impl Search {
     fn step(&mut self) -> Result<bool, FileError> {
         let stop = self.text.offset() + STEP / 4;
         while self.text.offset() < stop {
-            let Some(extent) = self.text.peek(line)? else {
-                return Ok(true);
+            let extent = match self.text.peek(line) {
+                Ok(Some(extent)) => extent,
+                // Format 1 read no such line, though a JSON array may be one.
+                Ok(None) | Err(FileError::Oversized { .. }) => return Ok(true),
+                Err(error) => return Err(error),
             };
             let mut found = None;
             for (bytes, lines) in [(extent.len, 1), (extent.next - extent.len, 0)] {

@@ -1,6 +1,10 @@
 //! What a user says of a file source: its path or pattern, and how to read that.
 
+use std::ops::Deref;
 use std::path::{self, Component, Path, PathBuf};
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
 
 use super::FileError;
 
@@ -10,6 +14,61 @@ pub(in crate::source) struct Settings {
     pub(in crate::source) input: Input,
     pub(in crate::source) watch: bool,
     pub(in crate::source) max_record_bytes: usize,
+    pub(in crate::source) decoding: Decoding,
+}
+
+impl Settings {
+    /// The file that has this name.
+    pub(super) fn path(&self, name: &str) -> FilePath {
+        let path = match &self.input {
+            Input::Path(path) => path.clone(),
+            Input::Glob(pattern) => split_pattern(pattern).0.join(name),
+        };
+        let decoding = self.decoding.clone();
+        FilePath { path, decoding }
+    }
+}
+
+/// How a file's bytes become its text.
+#[derive(Clone, Debug)]
+pub(in crate::source) struct Decoding {
+    /// Names the encoding of a text that has no byte-order mark.
+    pub(in crate::source) label: Option<Arc<str>>,
+    pub(in crate::source) max_inflation: u32,
+}
+
+impl Default for Decoding {
+    fn default() -> Self {
+        Self {
+            label: None,
+            max_inflation: 1000,
+        }
+    }
+}
+
+impl Decoding {
+    pub(super) fn encoding(&self) -> Result<Option<&'static Encoding>, FileError> {
+        let find = |label: &str| {
+            Encoding::for_label_no_replacement(label.as_bytes())
+                .ok_or_else(|| FileError::Label(label.to_owned()))
+        };
+        self.label.as_deref().map(find).transpose()
+    }
+}
+
+/// Where a file is, and how to decode it, so that every pass over it sees the same text.
+#[derive(Clone, Debug)]
+pub(super) struct FilePath {
+    path: PathBuf,
+    pub(super) decoding: Decoding,
+}
+
+impl Deref for FilePath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.path
+    }
 }
 
 /// The files that a source reads.
@@ -34,14 +93,6 @@ impl Input {
 
     pub(super) fn is_glob(&self) -> bool {
         matches!(self, Self::Glob(_))
-    }
-
-    /// The path of the file that has this name.
-    pub(in crate::source) fn path(&self, name: &str) -> PathBuf {
-        match self {
-            Self::Path(path) => path.clone(),
-            Self::Glob(pattern) => split_pattern(pattern).0.join(name),
-        }
     }
 
     /// Why it cannot be read, when it has no file.

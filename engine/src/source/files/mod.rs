@@ -5,13 +5,14 @@
 //!
 //! | Modules | Do |
 //! | --- | --- |
-//! | `utf16`, `stream`, `extent`, `text` | Turn bytes into text, and find its records |
+//! | `compression`, `transcode`, `stream`, `extent`, `text` | Turn bytes into text, and find its records |
 //! | `input`, `disk`, `folder`, `copies` | Find files on a local disk |
-//! | `format`, `sample`, `scan`, `prefix` | Pass over a file's text |
+//! | `format`, `sample`, `utf8`, `scan`, `prefix` | Pass over a file's text |
 //! | `position`, `format1`, `ledger` | Say what is stored, and which stored text a file goes on with |
 //! | `reader` | Reads a range |
 //! | `listing` | Lists an input |
 
+mod compression;
 mod copies;
 mod disk;
 mod error;
@@ -29,7 +30,8 @@ mod sample;
 mod scan;
 mod stream;
 mod text;
-mod utf16;
+mod transcode;
+mod utf8;
 
 use std::fmt;
 use std::sync::Arc;
@@ -42,7 +44,7 @@ pub(super) use self::extent::{Extent, NoRecord, line};
 use self::folder::Walk;
 pub(super) use self::format::{Format, Grammar, Parser};
 pub(super) use self::input::Input;
-use self::input::Settings;
+use self::input::{Decoding, Settings};
 use self::listing::CachedListing;
 pub(super) use self::position::FilePosition;
 pub(super) use self::reader::FileReader;
@@ -64,6 +66,7 @@ impl Files {
             input,
             watch: false,
             max_record_bytes: 16 << 20,
+            decoding: Decoding::default(),
         };
         Self {
             settings,
@@ -76,6 +79,7 @@ impl Files {
         format: impl Format,
         splits: &mut Splits<FilePosition>,
     ) -> Result<(), BoxError> {
+        self.settings.decoding.encoding()?;
         let scanner = Scanner {
             begin: Arc::new(move |text| Ok(format.begin(text)? as Box<dyn Grammar>)),
             max_record: self.settings.max_record_bytes,
@@ -101,10 +105,10 @@ impl Files {
         name: &str,
         look: impl FnOnce(&mut Text) -> Result<T, FileError>,
     ) -> Result<T, BoxError> {
-        let path = self.settings.input.path(name);
+        let path = self.settings.path(name);
         let text =
             DiskFile::find(path.clone()).and_then(|file| file.text(self.settings.max_record_bytes));
-        let seen = text.and_then(|mut text| look(&mut text));
+        let seen = text.and_then(|mut text| Ok(scan::begin(&mut text, look)?.0));
         Ok(seen.map_err(|error| error.at(&path))?)
     }
 }
@@ -153,6 +157,23 @@ macro_rules! file_source {
             #[must_use]
             pub fn max_record_bytes(mut self, bytes: usize) -> Self {
                 self.files.settings.max_record_bytes = bytes.min(1 << 30);
+                self
+            }
+
+            /// Names the [encoding](super#encodings) of files that have no byte-order mark, by a
+            /// [label](https://encoding.spec.whatwg.org/#names-and-labels) such as `windows-1252` or
+            /// `shift_jis`. By default they are UTF-8. An unknown label fails the call.
+            #[must_use]
+            pub fn encoding(mut self, label: &str) -> Self {
+                self.files.settings.decoding.label = Some(label.into());
+                self
+            }
+
+            /// Sets how many times its size [compressed data](super#compression) may inflate to: 1,000
+            /// by default. A file is refused as soon as it passes both this and 64 MiB.
+            #[must_use]
+            pub fn max_inflation(mut self, times: u32) -> Self {
+                self.files.settings.decoding.max_inflation = times;
                 self
             }
         }

@@ -57,6 +57,7 @@ impl Prefixes {
         };
         // The mark has counted its last line, so an ending that has come since belongs before it.
         let ending: &[u8] = match (prefix.last, prefix.next) {
+            _ if mark.in_array => b"",
             (b'\n', _) | (_, [None, _]) => b"",
             (_, [Some(b'\n'), _]) => b"\n",
             (b'\r', _) => b"",

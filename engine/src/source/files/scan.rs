@@ -4,15 +4,17 @@
 //! since only its caller can tell whether that is half written.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use memchr::memchr2;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::compression::check_is_unpacked;
 use super::disk::{DiskFile, in_steps};
+use super::input::FilePath;
 use super::sample::Sampler;
 use super::text::STEP;
+use super::utf8::Utf8Check;
 use super::{Extent, FileError, Grammar, Mark, NoRecord, Text};
 use crate::source::blocking;
 
@@ -48,6 +50,7 @@ pub(super) struct Scan {
     /// Where the header ends.
     pub(super) body: Mark,
     pub(super) ahead: Ahead,
+    pub(super) utf8: Utf8Check,
     /// Whether the file has kept its stamp, so that what was scanned is of one content.
     pub(super) is_steady: bool,
     /// Of the first record, the first two, the first four and so on. A file that has grown still
@@ -69,6 +72,17 @@ struct Sought {
     from: u64,
 }
 
+/// Lets `look` consume a file's header, and blames a failure on the packing or the encoding if either
+/// is at fault.
+pub(super) fn begin<T>(
+    text: &mut Text,
+    look: impl FnOnce(&mut Text) -> Result<T, FileError>,
+) -> Result<(T, Utf8Check), FileError> {
+    text.fill(1)?;
+    check_is_unpacked(text.window())?;
+    Utf8Check::around(text, look)
+}
+
 impl Scanner {
     pub(super) fn open(&self, file: DiskFile) -> Result<Scan, FileError> {
         let text = file.text(self.max_record)?;
@@ -76,7 +90,7 @@ impl Scanner {
     }
 
     /// Begins to scan files, until that has read about a range of text. Only the last may be left open.
-    pub(super) fn open_some(&self, paths: Vec<PathBuf>, watch: bool) -> Vec<OpenedFile> {
+    pub(super) fn open_some(&self, paths: Vec<FilePath>, watch: bool) -> Vec<OpenedFile> {
         let (mut opened, mut read) = (Vec::new(), 0);
         for path in paths {
             let mut open = || {
@@ -84,14 +98,15 @@ impl Scanner {
                 let mut text = file.text(self.max_record)?;
                 text.fill(1)?;
                 read += text.fetched();
-                if watch
+                let has_no_line = watch
                     && text.ended()
-                    && !text.is_gzip
-                    && memchr2(b'\n', b'\r', text.window()).is_none()
-                {
+                    && !text.is_compressed
+                    && memchr2(b'\n', b'\r', text.window()).is_none();
+                let (before, scan) = (text.fetched(), self.over(file, text));
+                if has_no_line && !scan.as_ref().is_ok_and(|scan| scan.body.in_array) {
                     return Ok(None);
                 }
-                let (before, mut scan) = (text.fetched(), self.over(file, text)?);
+                let mut scan = scan?;
                 let outcome = scan.advance(RANGE);
                 read += scan.text.fetched() - before;
                 outcome.map(|()| Some(scan))
@@ -105,7 +120,7 @@ impl Scanner {
     }
 
     fn over(&self, file: DiskFile, mut text: Text) -> Result<Scan, FileError> {
-        let grammar = (self.begin)(&mut text)?;
+        let (grammar, utf8) = begin(&mut text, |text| (self.begin)(text))?;
         let body = text.mark();
         Ok(Scan {
             file,
@@ -113,6 +128,7 @@ impl Scanner {
             grammar,
             body,
             ahead: Ahead::Records,
+            utf8,
             is_steady: true,
             fingerprints: Vec::new(),
             chain: body.checksum.into(),
@@ -203,6 +219,7 @@ impl Scan {
             {
                 return Err(FileError::Overlaps(self.text.line()));
             }
+            self.utf8.add(&self.text, extent);
             let before = self.sampler.records();
             self.sampler.add(|| self.grammar.identify(record));
             self.last.clear();
@@ -234,6 +251,13 @@ impl Scan {
     pub(super) fn sample(&mut self) -> Option<String> {
         let has_records = self.sampler.records() > 0;
         has_records.then(|| self.sampler.encode(self.grammar.identify(&self.last)))
+    }
+
+    /// Fails if what has been passed is plainly not UTF-8. `listed` is where its new text starts.
+    pub(super) fn check_encoding(&self, listed: u64) -> Result<(), FileError> {
+        let listed = if listed > self.body.offset { listed } else { 0 };
+        let records = (self.ahead != Ahead::Records).then(|| self.sampler.records());
+        self.utf8.check(listed, records)
     }
 
     /// The hash of what has been passed.

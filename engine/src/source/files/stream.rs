@@ -1,22 +1,21 @@
 //! A file's bytes as its text.
 //!
-//! A file's *text* is what remains after inflating gzip, dropping a byte-order mark and turning
-//! UTF-16 into UTF-8. Any other bytes pass through unchanged, and broken UTF-16 stays broken, so the
-//! text need not be valid UTF-8.
+//! A file's *text* is what remains after inflating it, dropping a byte-order mark and turning the
+//! encoding of that mark, or else of the settings, into UTF-8. Any other bytes pass through unchanged,
+//! and what is malformed stays so, so the text need not be valid UTF-8.
 
 use std::collections::VecDeque;
-use std::io::{self, Cursor, Read, Seek};
+use std::io::{self, Cursor, Read};
 
 use encoding_rs::{Encoding, UTF_8};
-use flate2::read::MultiGzDecoder;
 
-use super::utf16::Utf16;
+use super::FileError;
+use super::compression::{Bytes, Compression};
+use super::input::Decoding;
+use super::transcode::Transcoded;
 
 /// The least that is read at a time.
 pub(super) const BLOCK: usize = 64 << 10;
-
-pub(in crate::source) trait Bytes: Read + Seek + Send + Sync + 'static {}
-impl<T: Read + Seek + Send + Sync + 'static> Bytes for T {}
 
 /// The text that has yet to be read.
 pub(super) enum Stream {
@@ -57,54 +56,72 @@ pub(super) struct Start {
     /// The length of the text, or `u64::MAX` if only decoding it can tell.
     pub(super) end: u64,
     pub(super) is_plain: bool,
-    pub(super) is_gzip: bool,
-    pub(super) is_utf16: bool,
+    pub(super) is_compressed: bool,
+    /// The encoding, if a mark or the settings give one.
+    pub(super) encoding: Option<&'static Encoding>,
 }
 
 impl Start {
     /// Begins the text of the first `size` of these bytes.
-    pub(super) fn read(mut bytes: impl Bytes, size: u64) -> io::Result<Self> {
-        let first = size.min(BLOCK as u64);
+    pub(super) fn read(
+        mut bytes: impl Bytes,
+        size: u64,
+        decoding: &Decoding,
+    ) -> Result<Self, FileError> {
+        let (first, set) = (size.min(BLOCK as u64), decoding.encoding()?);
         let mut buffer = Vec::with_capacity(first as usize);
         bytes.by_ref().take(first).read_to_end(&mut buffer)?;
 
-        let is_gzip = buffer.starts_with(&[0x1f, 0x8b]);
-        let is_plain = !is_gzip && !matches!(buffer[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        let ((stream, is_utf16), end) = if is_plain {
-            let bom = "\u{feff}".as_bytes();
-            let before = buffer.strip_prefix(bom).map_or(0, |_| bom.len());
-            buffer.drain(..before);
-            let stream = match size > first {
-                true => Stream::Plain(Box::new(bytes), before as u64),
-                false => Stream::Ended,
-            };
-            ((stream, false), size - before as u64)
-        } else {
-            let bytes = Cursor::new(std::mem::take(&mut buffer)).chain(bytes.take(size - first));
-            match is_gzip {
-                true => (decode(MultiGzDecoder::new(bytes))?, u64::MAX),
-                false => (decode(bytes)?, u64::MAX),
-            }
+        if let Some(compression) = Compression::of(&buffer) {
+            let inflated = compression.inflate(bytes, size, decoding.max_inflation)?;
+            return Ok(Self {
+                is_compressed: true,
+                ..Self::decode(inflated, set)?
+            });
+        }
+        let (encoding, before) = declared(&buffer, set);
+        if encoding.is_some_and(|encoding| encoding != UTF_8) {
+            return Self::decode(Cursor::new(buffer).chain(bytes.take(size - first)), set);
+        }
+        buffer.drain(..before);
+        let stream = match size > first {
+            true => Stream::Plain(Box::new(bytes), before as u64),
+            false => Stream::Ended,
         };
         Ok(Self {
             buffer,
             stream,
-            end,
-            is_plain,
-            is_gzip,
-            is_utf16,
+            end: size - before as u64,
+            is_plain: true,
+            is_compressed: false,
+            encoding,
+        })
+    }
+
+    fn decode(
+        mut bytes: impl Read + Send + Sync + 'static,
+        set: Option<&'static Encoding>,
+    ) -> Result<Self, FileError> {
+        let mut start = Vec::new();
+        bytes.by_ref().take(3).read_to_end(&mut start)?;
+        let (encoding, bom) = declared(&start, set);
+        let bytes = Cursor::new(start.split_off(bom)).chain(bytes);
+        let stream = Stream::Decoded(match encoding.filter(|&encoding| encoding != UTF_8) {
+            Some(encoding) => Box::new(Transcoded::new(encoding, bytes)),
+            None => Box::new(bytes),
+        });
+        Ok(Self {
+            buffer: Vec::new(),
+            stream,
+            end: u64::MAX,
+            is_plain: false,
+            is_compressed: false,
+            encoding,
         })
     }
 }
 
-/// The text of `bytes`, and whether they are UTF-16.
-fn decode(mut bytes: impl Read + Send + Sync + 'static) -> io::Result<(Stream, bool)> {
-    let mut start = Vec::new();
-    bytes.by_ref().take(3).read_to_end(&mut start)?;
-    let (encoding, bom) = Encoding::for_bom(&start).unwrap_or((UTF_8, 0));
-    let bytes = Cursor::new(start.split_off(bom)).chain(bytes);
-    Ok(match encoding == UTF_8 {
-        true => (Stream::Decoded(Box::new(bytes)), false),
-        false => (Stream::Decoded(Box::new(Utf16::new(encoding, bytes))), true),
-    })
+/// The encoding of a text's byte-order mark or else the one that is `set`, and the length of the mark.
+fn declared(start: &[u8], set: Option<&'static Encoding>) -> (Option<&'static Encoding>, usize) {
+    Encoding::for_bom(start).map_or((set, 0), |(encoding, bom)| (Some(encoding), bom))
 }

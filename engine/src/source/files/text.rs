@@ -5,11 +5,14 @@
 use std::collections::VecDeque;
 use std::io::{Seek, SeekFrom};
 
+use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::stream::{BLOCK, Bytes, Start, Stream};
-use super::{Extent, FileError, NoRecord, utf16};
+use super::compression::Bytes;
+use super::input::Decoding;
+use super::stream::{BLOCK, Start, Stream};
+use super::{Extent, FileError, NoRecord, transcode};
 
 /// The most text that one blocking call passes over.
 pub(super) const STEP: u64 = 16 << 20;
@@ -26,15 +29,22 @@ pub(in crate::source) struct Mark {
     pub(super) line: u64,
     /// The CRC-32 of the text before it. Unlike a stronger hash, it can be continued from its value.
     pub(super) checksum: u32,
+    /// Whether it is in a JSON array, whose records need no line endings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) in_array: bool,
 }
 
 pub(in crate::source) struct Text {
     stream: Stream,
     /// Whether a byte of text is a byte of the file, so that any part can be read by itself.
     pub(super) is_plain: bool,
-    /// Whether it is gzipped, and so has a trailer to prove it complete.
-    pub(super) is_gzip: bool,
-    is_utf16: bool,
+    /// Whether it is compressed, and so has a trailer to prove it complete.
+    pub(super) is_compressed: bool,
+    /// Whether a byte-order mark or the settings give its encoding.
+    pub(super) is_declared: bool,
+    is_transcoded: bool,
+    /// See [`Mark::in_array`].
+    pub(in crate::source) in_array: bool,
     /// The least by which the window widens.
     pub(super) block: usize,
     /// The size of the longest record.
@@ -55,25 +65,36 @@ pub(in crate::source) struct Text {
 }
 
 impl Text {
-    /// The text of the first `size` of these bytes.
+    /// The text of the first `size` of these bytes, under the default settings.
     pub(in crate::source) fn new(
         bytes: impl Bytes,
         size: u64,
         max_record: usize,
+    ) -> Result<Self, FileError> {
+        Self::decode(bytes, size, max_record, &Decoding::default())
+    }
+
+    pub(super) fn decode(
+        bytes: impl Bytes,
+        size: u64,
+        max_record: usize,
+        decoding: &Decoding,
     ) -> Result<Self, FileError> {
         let Start {
             buffer,
             stream,
             end,
             is_plain,
-            is_gzip,
-            is_utf16,
-        } = Start::read(bytes, size)?;
+            is_compressed,
+            encoding,
+        } = Start::read(bytes, size, decoding)?;
         Ok(Self {
             stream,
             is_plain,
-            is_gzip,
-            is_utf16,
+            is_compressed,
+            is_declared: encoding.is_some(),
+            is_transcoded: encoding.is_some_and(|encoding| encoding != UTF_8),
+            in_array: false,
             block: BLOCK,
             max_record,
             buffer,
@@ -134,6 +155,7 @@ impl Text {
             offset: self.offset(),
             line: self.line,
             checksum: self.checksum.clone().finalize(),
+            in_array: self.in_array,
         }
     }
 
@@ -145,7 +167,7 @@ impl Text {
 
     fn sum(&mut self) {
         let text = &self.buffer[self.summed..self.consumed];
-        as_summed(text, self.is_utf16, |text| {
+        as_summed(text, self.is_transcoded, |text| {
             self.checksum.update(text);
             if let Some(hash) = &mut self.hash {
                 hash.update(text);
@@ -157,7 +179,7 @@ impl Text {
     /// The CRC-32 of the window's first `bytes`, if it has that many.
     pub(super) fn checksum_ahead(&self, bytes: usize) -> Option<u32> {
         let (text, mut checksum) = (self.window().get(..bytes)?, crc32fast::Hasher::new());
-        as_summed(text, self.is_utf16, |text| checksum.update(text));
+        as_summed(text, self.is_transcoded, |text| checksum.update(text));
         Some(checksum.finalize())
     }
 
@@ -194,7 +216,9 @@ impl Text {
     pub(super) fn read_into_memory(&mut self) -> Result<(u64, u32), FileError> {
         self.sum();
         let (mut offset, mut checksum) = (self.fetched(), self.checksum.clone());
-        as_summed(self.window(), self.is_utf16, |text| checksum.update(text));
+        as_summed(self.window(), self.is_transcoded, |text| {
+            checksum.update(text)
+        });
         let mut blocks = VecDeque::new();
         while offset < self.end {
             let wanted = (self.end - offset).min(BLOCK as u64);
@@ -203,7 +227,7 @@ impl Text {
                 break;
             }
             offset += block.len() as u64;
-            as_summed(&block, self.is_utf16, |text| checksum.update(text));
+            as_summed(&block, self.is_transcoded, |text| checksum.update(text));
             blocks.push_back(block);
         }
         self.stream = match blocks.is_empty() {
@@ -230,6 +254,10 @@ impl Text {
                     self.widen(width.min(limit + 1 - width))?;
                 }
                 Err(NoRecord::Unclosed(lines)) => return Err(FileError::Unclosed(line + lines)),
+                Err(NoRecord::BrokenArray(lines)) => {
+                    return Err(FileError::BrokenArray(line + lines));
+                }
+                Err(NoRecord::OpenArray) => return Err(FileError::OpenArray(line)),
                 Ok(_) | Err(NoRecord::Partial) => return Err(FileError::Oversized { line, limit }),
             }
         }
@@ -248,7 +276,7 @@ impl Text {
         Ok(self.offset() >= offset || self.is_spent())
     }
 
-    /// Takes a step towards a mark, whose checksum it trusts. Says whether it has got there.
+    /// Takes a step towards a mark, whose checksum it trusts if it can seek. Says whether it has got there.
     pub(super) fn skip(&mut self, to: Mark) -> Result<bool, FileError> {
         self.hash = None;
         let is_ahead = (self.fetched() + 1..=self.end).contains(&to.offset);
@@ -258,7 +286,7 @@ impl Text {
             (self.base, self.consumed) = (to.offset, 0);
         } else if !self.pass(to.offset)? {
             return Ok(false);
-        } else if self.offset() != to.offset {
+        } else if (self.offset(), self.mark().checksum) != (to.offset, to.checksum) {
             return Err(FileError::Changed);
         }
         (self.summed, self.line) = (self.consumed, to.line);
@@ -287,9 +315,9 @@ impl Text {
 }
 
 /// Gives `sum` the bytes that stand for `text` in checksums and hashes.
-fn as_summed(text: &[u8], is_utf16: bool, mut sum: impl FnMut(&[u8])) {
-    match is_utf16 {
-        true => utf16::lossily(text, sum),
+fn as_summed(text: &[u8], is_transcoded: bool, mut sum: impl FnMut(&[u8])) {
+    match is_transcoded {
+        true => transcode::lossily(text, sum),
         false => sum(text),
     }
 }

@@ -1,6 +1,6 @@
-//! UTF-16 as UTF-8, in which whatever was not Unicode stays invalid.
+//! Another encoding as UTF-8, in which whatever was malformed stays invalid.
 //!
-//! An unpaired surrogate, or half a code unit at the end, becomes U+FFFD with its first byte spoilt.
+//! A malformed sequence, such as an unpaired surrogate, becomes U+FFFD with its first byte spoilt.
 //! So its record is rejected, while offsets and checksums are those of the usual, lossy decoding.
 
 use std::io::{self, BufRead, BufReader, Read};
@@ -15,7 +15,7 @@ const SPOILT: [u8; 3] = [0xff, REPLACEMENT[1], REPLACEMENT[2]];
 /// The most text that is decoded at a time.
 const PIECE: usize = 16 << 10;
 
-pub(super) struct Utf16<R> {
+pub(super) struct Transcoded<R> {
     bytes: BufReader<R>,
     /// None once the bytes have ended.
     decoder: Option<Decoder>,
@@ -24,8 +24,8 @@ pub(super) struct Utf16<R> {
     left: Range<usize>,
 }
 
-impl<R: Read> Utf16<R> {
-    /// `bytes` follow the byte-order mark. A second mark is dropped too.
+impl<R: Read> Transcoded<R> {
+    /// `bytes` follow any byte-order mark. A second mark is dropped too.
     pub(super) fn new(encoding: &'static Encoding, bytes: R) -> Self {
         Self {
             bytes: BufReader::new(bytes),
@@ -36,7 +36,7 @@ impl<R: Read> Utf16<R> {
     }
 }
 
-impl<R: Read> Read for Utf16<R> {
+impl<R: Read> Read for Transcoded<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         while self.left.is_empty()
             && let Some(decoder) = &mut self.decoder
@@ -63,7 +63,7 @@ impl<R: Read> Read for Utf16<R> {
     }
 }
 
-/// Gives `sum` the lossy decoding, in pieces, for any part of the text of a [`Utf16`].
+/// Gives `sum` the lossy decoding, in pieces, for any part of the text of a [`Transcoded`].
 pub(super) fn lossily(mut text: &[u8], mut sum: impl FnMut(&[u8])) {
     while let Some(at) = memchr::memchr(SPOILT[0], text) {
         sum(&text[..at]);
