@@ -39,11 +39,6 @@ impl Folder {
         }
     }
 
-    pub(super) fn index_of(&self, name: &str) -> Option<usize> {
-        let order = |file: &FoundFile| natural_order(&file.name, name);
-        self.files.binary_search_by(order).ok()
-    }
-
     /// The folder's path without links, and a file's name as it is.
     pub(super) fn real_name(&self, name: &str) -> PathBuf {
         self.real_path.join(name)

@@ -32,18 +32,20 @@ impl Utf8Check {
             check.clear_to = u64::MAX;
         }
         let has_more = !text.is_declared && !text.window().is_ascii();
-        let head = if has_more {
+        let mut head = if has_more {
             text.window().to_vec()
         } else {
             Vec::new()
         };
-        let seen = look(text);
+        let (is_all, seen) = (text.ended(), look(text));
         // Binary data has NULs, and an error of its own.
         let is_suspect = matches!(seen, Err(FileError::Format(_))) && !head.contains(&0);
         let end = if is_suspect { u64::MAX } else { text.offset() };
+        let is_whole = end <= head.len() as u64 || is_all;
+        head.truncate(end.min(head.len() as u64) as usize);
         let (mut offset, mut number) = (0, 1);
-        while (offset as u64) < end.min(head.len() as u64)
-            && let Ok(extent) = line(&head[offset..], text.ended())
+        while offset < head.len()
+            && let Ok(extent) = line(&head[offset..], is_whole)
         {
             check.count(&head[offset..][..extent.len], offset as u64, number);
             (offset, number) = (offset + extent.next, number + 1);

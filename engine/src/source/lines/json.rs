@@ -39,6 +39,8 @@ fn describe(error: &serde_json::Error) -> String {
     // Its line would be 1, whichever of the file's this is.
     let message = error.to_string();
     match message.rsplit_once(" at line 1 ") {
+        // The field says where, and a column would part rejects that have one cause.
+        Some((problem, _)) if error.is_data() => problem.to_owned(),
         Some((problem, column)) => format!("{problem} at {column}"),
         None => message,
     }
