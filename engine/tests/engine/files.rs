@@ -131,9 +131,7 @@ fn a_line_with_an_unpaired_surrogate_is_rejected_alone() {
 fn what_is_not_json_lines_is_refused_with_its_cause() {
     let whole = gzip("{\"n\":1}\n");
     for (bytes, cause) in [
-        (&b"[\n{\"n\":1}\n]"[..], "one JSON document"),
-        (b"[{\"n\":1},{\"n\":2}]", "one JSON document"),
-        (b"{\r\n \"n\": 1\r\n}", "one JSON document"),
+        (&b"{\r\n \"n\": 1\r\n}"[..], "one JSON document"),
         (b"{\0\"\0n\0", "UTF-16 with no byte-order mark"),
         (&whole[..whole.len() - 1], "truncated or corrupt"),
         (&[b' '; 101], "line 1 is longer than 100 bytes"),

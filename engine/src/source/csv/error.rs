@@ -17,7 +17,9 @@ pub(super) enum HeaderError {
     NotAStruct(&'static str),
     #[error("the file is empty; check that it was written or copied in full")]
     Empty,
-    #[error("this is not text, or it is UTF-16 with no byte-order mark; save it as CSV in UTF-8")]
+    #[error(
+        "this is not text, or it is UTF-16 with no byte-order mark; save it as CSV in UTF-8, or set `encoding`"
+    )]
     Binary,
     #[error(
         "no header ends in the first MiB; check that the file is CSV and its quotes are closed"

@@ -42,7 +42,7 @@ use super::row::{Column, Row};
 use super::{ChunkLimits, Record};
 use crate::BoxError;
 
-/// [CSV files](super#files), plain or gzipped, whose rows become values of the struct `T`.
+/// [CSV files](super#files), plain or compressed, whose rows become values of the struct `T`.
 ///
 /// ```
 /// use braidway::source::Csv;
@@ -71,7 +71,7 @@ use crate::BoxError;
 ///
 /// # Cells
 ///
-/// The text is UTF-8, or UTF-16 with a byte-order mark. Lines end in LF, CRLF or CR. Spaces around
+/// The text is UTF-8, unless it has [another encoding](super#encodings). Lines end in LF, CRLF or CR. Spaces around
 /// a cell are dropped, and those inside its quotes are kept. Rows with nothing in any cell are skipped.
 ///
 /// A float may be `NaN` or `inf`. A `bool` is `true`, `t`, `yes`, `y` or `1`, or an opposite, in any

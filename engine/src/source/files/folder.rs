@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 
 use super::FileError;
-use super::disk::{DiskFile, stamp};
+use super::disk::stamp;
 use super::input::{Input, real_path, split_pattern};
 
 /// The most names that one blocking call looks at.
@@ -37,11 +37,6 @@ impl Folder {
             Some(path) => path.to_path_buf(),
             None => self.real_name(&file.name),
         }
-    }
-
-    pub(super) fn index_of(&self, name: &str) -> Option<usize> {
-        let order = |file: &FoundFile| natural_order(&file.name, name);
-        self.files.binary_search_by(order).ok()
     }
 
     /// The folder's path without links, and a file's name as it is.
@@ -117,9 +112,9 @@ impl Walk {
     }
 
     fn find(&mut self, path: &Path) {
-        let state = match DiskFile::find(path.to_owned()) {
+        let state = match fs::metadata(path).map_err(FileError::from) {
             Err(FileError::NotFound) => return,
-            other => other.map(|file| (file.stamp, file.size)),
+            other => other.and_then(|metadata| Ok((stamp(&metadata)?, metadata.len()))),
         };
         let name = path.file_name().unwrap_or(path.as_os_str());
         self.folder.real_path = real_path(path.parent().unwrap_or(path));

@@ -2,14 +2,13 @@
 //!
 //! A reader gives only text that has the checksums which the listing saw, so it never mixes two
 //! contents, and does not mind what is added after its range. A range of the usual size is read
-//! whole and checked. A longer one, as of a gzipped file, is trusted while the file keeps its stamp.
+//! whole and checked. A longer one, as of a compressed file, is trusted while the file keeps its stamp.
 
 use std::fmt;
-use std::path::PathBuf;
 
 use super::disk::{DiskFile, in_steps};
 use super::format::{Format, Parser};
-use super::input::Settings;
+use super::input::{FilePath, Settings};
 use super::position::{Entry, Part, Row, TextRange};
 use super::prefix::Prefixes;
 use super::scan::RANGE;
@@ -26,7 +25,7 @@ const GROWING_BLOCK: usize = 32 << 20;
 
 /// Reads a file, or a range of one.
 pub struct FileReader<T> {
-    path: PathBuf,
+    path: FilePath,
     /// None after a read that failed or was dropped.
     open: Option<Box<OpenRange<T>>>,
 }
@@ -58,7 +57,7 @@ impl<T: 'static> FileReader<T> {
         let range = position.range().map(|range| range.clone());
         let range =
             range.ok_or("the split has not been listed yet; run the pipeline with its input")?;
-        let (path, max_record) = (settings.input.path(&range.name), settings.max_record_bytes);
+        let (path, max_record) = (settings.path(&range.name), settings.max_record_bytes);
         let own_path = path.clone();
         let opening = async {
             let begin = move || {
@@ -101,7 +100,7 @@ impl<T: 'static> FileReader<T> {
 }
 
 /// The file as it is now, if it has the text that it had before `end`.
-async fn check(path: PathBuf, end: Mark) -> Result<DiskFile, FileError> {
+async fn check(path: FilePath, end: Mark) -> Result<DiskFile, FileError> {
     let file = blocking(move || DiskFile::find(path)).await?;
     match Prefixes::read(&file, [end.offset]).await {
         Ok(prefixes) => prefixes.verify(end)?,
@@ -114,7 +113,7 @@ async fn check(path: PathBuf, end: Mark) -> Result<DiskFile, FileError> {
 
 impl<T> OpenRange<T> {
     fn begin(
-        path: PathBuf,
+        path: FilePath,
         max_record: usize,
         format: &impl Format<Item = T>,
         position: FilePosition,
@@ -185,6 +184,6 @@ impl<T> OpenRange<T> {
 
 impl<T> fmt::Debug for FileReader<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("FileReader").field(&self.path).finish()
+        f.debug_tuple("FileReader").field(&&*self.path).finish()
     }
 }

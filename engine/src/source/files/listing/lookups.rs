@@ -1,7 +1,6 @@
 //! The rows of the ledger that a group of new or changed files may have to do with, in three queries.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 
 use braidway_store::RunId;
 
@@ -10,6 +9,7 @@ use crate::BoxError;
 use crate::source::blocking;
 use crate::source::effect::Effect;
 use crate::source::files::disk::DiskFile;
+use crate::source::files::input::FilePath;
 use crate::source::files::ledger::distinct;
 use crate::source::files::position::{Entry, Sample, Stored, sample_location};
 use crate::source::files::scan::OpenedFile;
@@ -37,8 +37,8 @@ impl FileListing<'_> {
             if let Ok(Some(scan)) = opened {
                 let sample = sample_location(&self.name_location(*index));
                 locations.extend([sample, self.location(*index)]);
-                let namesake = self.namesake_location(*index);
-                locations.extend(namesake.as_deref().map(sample_location));
+                let namesakes = self.namesake_locations(*index);
+                locations.extend(namesakes.iter().map(|name| sample_location(name)));
                 names.push(self.folder.files[*index].name.to_string());
                 let open = scan
                     .fingerprints
@@ -76,7 +76,7 @@ impl FileListing<'_> {
             }
         }
         // Stamps are taken anew, since a file that has just been compressed is removed just after.
-        let is_there = |(path, entry): &(Option<PathBuf>, Stored<Entry>)| {
+        let is_there = |(path, entry): &(Option<FilePath>, Stored<Entry>)| {
             let file = path.clone().and_then(|path| DiskFile::find(path).ok());
             file.is_some_and(|file| file.stamp == entry.value.range.stamp)
         };

@@ -89,7 +89,8 @@ impl FileListing<'_> {
         let (location, effect) = (self.location(index), self.splits.effect());
         let samples_under = |name: String| lookups.samples.get(&sample_location(&name)).cloned();
         let mut samples = samples_under(self.name_location(index)).unwrap_or_default();
-        let namesake = self.namesake_location(index).and_then(samples_under);
+        let namesakes = self.namesake_locations(index).into_iter();
+        let mut namesake = Vec::from_iter(namesakes.filter_map(samples_under).flatten());
         let keys = scan.fingerprints.iter().chain([&location]);
         let entries = keys.filter_map(|key| lookups.entries.get(key)).flatten();
         let mut seen = HashSet::new();
@@ -114,7 +115,6 @@ impl FileListing<'_> {
                 .any(|entry| entry.key() == (sample.known.run, sample.value.of.clone()))
         };
         samples.retain(is_loaded);
-        let mut namesake = namesake.unwrap_or_default();
         namesake.retain(is_loaded);
         let findings = best
             .as_ref()

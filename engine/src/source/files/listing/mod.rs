@@ -65,7 +65,7 @@ pub(super) async fn list(
     let left_out = match cached {
         Some(last) if last.input == Some((splits.run(), stamps)) => last.left_out,
         last => {
-            let folder = without_copies(&settings.input, folder).await;
+            let folder = without_copies(settings, folder).await;
             let mut listing = FileListing::new(settings, scanner, splits, &folder);
             listing.last = last.map(|last| last.left_out);
             listing.run(Summary::of(&folder)).await?;

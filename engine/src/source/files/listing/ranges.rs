@@ -234,6 +234,7 @@ impl FileListing<'_> {
         let (first, mut saved) = (update.next.offset, update.next.offset);
         let mut fault = None;
         while scan.ahead == Ahead::Records && fault.is_none() {
+            scan.check_encoding(first)?;
             let end = scan.text.mark();
             if scan.text.is_plain
                 && end.offset >= update.next.offset + RANGE / 2
@@ -242,7 +243,11 @@ impl FileListing<'_> {
                 update.cut(end);
                 // The first range is saved at once, and then twice as many each time.
                 let is_due = end.offset - saved >= saved - first || update.new_parts.len() >= PAGE;
-                if is_due && scan.is_steady && !scan.grammar.is_in_doubt() {
+                if is_due
+                    && scan.is_steady
+                    && !scan.utf8.is_in_doubt()
+                    && !scan.grammar.is_in_doubt()
+                {
                     update.conclude(&scan)?;
                     update.store(self.splits, &mut scan, Rest::Unknown);
                     self.unseen.remove(&update.id);
@@ -269,6 +274,7 @@ impl FileListing<'_> {
         if let Some(error) = fault.take_if(|_| !update.is_stored) {
             return Err(error.into());
         }
+        scan.check_encoding(first)?;
         let end = scan.text.mark();
         if !scan.is_steady {
             Prefixes::read(&scan.file, [end.offset])
@@ -295,7 +301,7 @@ impl FileListing<'_> {
                 return Err(FileError::Changed);
             }
             Ahead::Nothing => return Ok(Rest::Nothing),
-            _ if is_listed || scan.text.is_gzip => Rest::Nothing,
+            _ if is_listed || scan.text.is_compressed => Rest::Nothing,
             Ahead::Line if self.settings.watch => Rest::Line,
             _ if self.settings.watch && scan.file.age() < QUIET => {
                 self.is_settled = false;

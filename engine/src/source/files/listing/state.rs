@@ -9,10 +9,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::BoxError;
 use crate::source::effect::Effect;
+use crate::source::files::copies::namesakes;
 use crate::source::files::disk::DiskFile;
 use crate::source::files::folder::Folder;
 use crate::source::files::format1::Format1;
-use crate::source::files::input::Settings;
+use crate::source::files::input::{FilePath, Settings};
 use crate::source::files::position::{Entry, Stored, Summary, Unreported, location};
 use crate::source::files::scan::Scanner;
 use crate::source::files::{FileError, FilePosition};
@@ -176,8 +177,8 @@ impl<'a> FileListing<'a> {
         Some(row.known.run) == self.splits.run()
     }
 
-    pub(super) fn path(&self, index: usize) -> PathBuf {
-        self.settings.input.path(&self.folder.files[index].name)
+    pub(super) fn path(&self, index: usize) -> FilePath {
+        self.settings.path(&self.folder.files[index].name)
     }
 
     pub(super) fn location(&self, index: usize) -> String {
@@ -189,19 +190,16 @@ impl<'a> FileListing<'a> {
         location(&self.folder.real_name(&self.folder.files[index].name))
     }
 
-    /// Where the file's name would be with `.gz` added or taken off, if the input is a glob. A file
-    /// may be a copy of what that name has had.
-    pub(super) fn namesake_location(&self, index: usize) -> Option<String> {
-        let file = &self.folder.files[index];
-        let name = match file.name.strip_suffix(".gz") {
-            Some(name) => name.to_owned(),
-            None => format!("{}.gz", file.name),
-        };
-        (self.settings.input.is_glob()).then(|| location(&self.folder.real_name(&name)))
+    /// Where the file's [`namesakes`] would be, if the input is a glob. A file may be a copy of what
+    /// those names have had.
+    pub(super) fn namesake_locations(&self, index: usize) -> Vec<String> {
+        let names = namesakes(&self.folder.files[index].name);
+        let names = names.filter(|_| self.settings.input.is_glob());
+        Vec::from_iter(names.map(|name| location(&self.folder.real_name(&name))))
     }
 
     /// The path of the input's file that is where an entry was last seen, if there is one.
-    pub(super) fn path_at(&mut self, entry: &Stored<Entry>) -> Option<PathBuf> {
+    pub(super) fn path_at(&mut self, entry: &Stored<Entry>) -> Option<FilePath> {
         let key = |location: &str| xxh3_64(location.as_bytes());
         if self.indexes.is_empty() {
             let indexes = 0..self.folder.files.len();

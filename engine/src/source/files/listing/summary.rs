@@ -3,8 +3,6 @@
 //! Each run keeps a [`Summary`] of its files. The same texts in the same order are the same input,
 //! under any path or pattern.
 
-use std::path::PathBuf;
-
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed};
 
 use super::state::FileListing;
@@ -12,6 +10,7 @@ use crate::BoxError;
 use crate::source::effect::Effect;
 use crate::source::files::disk::{DiskFile, in_steps};
 use crate::source::files::folder::Folder;
+use crate::source::files::input::FilePath;
 use crate::source::files::position::{Row, SUMMARY, Stored, Summary};
 use crate::source::files::scan::{FINGERPRINT_BYTES, Scanner};
 use crate::source::files::text::{Hashes, STEP};
@@ -167,7 +166,7 @@ impl FileListing<'_> {
 
 struct Hashing {
     /// Those still to be read, with the next last.
-    paths: Vec<PathBuf>,
+    paths: Vec<FilePath>,
     text: Option<Text>,
     hashes: Vec<Hashes>,
 }
