@@ -53,7 +53,8 @@ pub struct Lines {
 ///
 /// An array of any size is read element by element, and resumes as lines do. A file that starts with
 /// a list on one line has a list on each line if `T` is a list. A `T` that takes anything, such as
-/// `serde_json::Value`, gets the elements if they are objects and that line is the only one.
+/// `serde_json::Value`, gets the elements if they are objects and that line is the only one, or is
+/// longer than 64 KiB.
 ///
 /// A reject has the line on which its element starts, and shows the element on one line. An element
 /// that starts on the same line as the one before counts as starting a new line, so in an array

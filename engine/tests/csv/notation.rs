@@ -332,3 +332,20 @@ fn a_column_with_no_readable_date_refuses_its_file() {
     let days = column::<Date>(',', &["21/03/24", "20240321"]);
     assert_eq!(days.unwrap(), ["rejected", "2024-03-21"]);
 }
+
+#[test]
+fn a_late_proof_is_seen_in_any_column_of_unquoted_rows() {
+    for (header, row) in [
+        ("value,a,b,c", "#,1,2,3"),
+        ("a,b,value,c", "1,2,#,3"),
+        ("a,b,value,c", "1,2,#,"),
+        ("a,b,c,value", "1,2,3,#"),
+        ("a,b,c,value", "1,2,3,#,"),
+        ("a,b,c,value,", "1,2,3,#"),
+    ] {
+        let days = [&["2024-03-21"; 1100][..], &["03/04/2024", "21/03/2024"]].concat();
+        let rows = String::from_iter(days.iter().map(|day| row.replace('#', day) + "\r\n"));
+        let read = items::<Cell<Date>>(format!("{header}\r\n{rows}"));
+        assert_eq!(read[1100].value, date(2024, 4, 3), "{header} {row}");
+    }
+}

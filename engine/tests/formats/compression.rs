@@ -9,6 +9,7 @@ use crate::{assert_refused, on_lines, read};
 
 on_both_databases!(
     a_file_loads_once_however_it_is_compressed_afterwards,
+    a_corrected_copy_is_known_under_the_name_of_its_zip,
     a_truncated_archive_loads_nothing_until_it_is_whole,
 );
 
@@ -119,6 +120,18 @@ async fn a_file_loads_once_however_it_is_compressed_afterwards(database: &TestDa
 
     folder.write("a.csv", "n\n7\n2\n");
     assert_says(folder.load("*").await, &["would repeat records"]);
+}
+
+async fn a_corrected_copy_is_known_under_the_name_of_its_zip(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a.csv", "n\n0\n2\n3\n");
+    folder.load("*").await.unwrap();
+
+    folder.remove("a.csv");
+    folder.write("a.zip", archive("numbers.macos.zip"));
+
+    assert_says(folder.load("*").await, &["would repeat records"]);
+    folder.assert_holds([0, 2, 3]).await;
 }
 
 async fn a_truncated_archive_loads_nothing_until_it_is_whole(database: &TestDatabase) {

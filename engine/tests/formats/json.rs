@@ -75,6 +75,10 @@ fn lists_on_lines_stay_items() {
         read(JsonLines::<u8>::open, "[7,8]", false).unwrap(),
         ["1 7", "2 8"]
     );
+    assert_eq!(
+        read(JsonLines::<u8>::open, "[7.0,8.0]", false).unwrap(),
+        ["1 7", "2 8"]
+    );
 }
 
 #[test]

@@ -119,7 +119,7 @@ impl Layout {
     }
 
     /// Whether the header ends in a delimiter.
-    fn ends_unnamed(&self) -> bool {
+    pub(super) fn ends_unnamed(&self) -> bool {
         matches!(&self.columns[..], [_, .., last] if last.is_empty())
     }
 

@@ -6,9 +6,10 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr_iter};
+use memchr::{memchr, memchr_iter, memchr2};
 
 use super::cell::excerpt;
+use super::dates::may_need_order;
 use super::evidence::{Doubt, Evidence, Example};
 use super::findings::{Findings, Trailing};
 use super::headings::Heading;
@@ -96,15 +97,21 @@ impl Survey {
             Some(Heading::Same) => return Ok(()),
             None => {}
         }
-        if layout.dialect.backslash.is_none()
+        // In a plain row, every delimiter ends a cell.
+        let is_plain = memchr2(b'"', b'\\', row).is_none();
+        if !is_plain
+            && layout.dialect.backslash.is_none()
             && memchr(b'\\', row).is_some()
             && self.needs_escapes(layout, row)
         {
             return Err(SurveyError::Backslash(line));
         }
         self.rows += 1;
-        let is_news = self.rows <= FIRST_ROWS || self.may_learn_from(layout, row);
-        let has_dates = !(self.dates.is_empty() && self.unread.is_empty());
+        let is_news = self.rows <= FIRST_ROWS || self.may_learn_from(layout, row, is_plain);
+        let may_tell = |&(column, _): &(usize, _)| {
+            !is_plain || plain_cell(layout, row, column).is_some_and(may_need_order)
+        };
+        let has_dates = !self.unread.is_empty() || self.dates.iter().any(may_tell);
         if (is_news || has_dates) && self.find_cells(layout, row) {
             if is_news {
                 self.look_at_numbers(layout, row, line);
@@ -115,8 +122,9 @@ impl Survey {
     }
 
     #[inline]
-    fn may_learn_from(&self, layout: &Layout, row: &[u8]) -> bool {
+    fn may_learn_from(&self, layout: &Layout, row: &[u8], is_plain: bool) -> bool {
         let has_inner_comma = || match layout.syntax.delimiter {
+            b',' if is_plain => false,
             b',' => memchr_iter(b',', row).count() >= layout.columns.len().min(self.cells(layout)),
             _ => memchr(b',', row).is_some(),
         };
@@ -274,6 +282,24 @@ impl Survey {
         }
         Ok(findings)
     }
+}
+
+/// One cell of a row that has no quote or escape, from the nearer end. In a row of the wrong length
+/// it may be another.
+#[inline]
+fn plain_cell<'a>(layout: &Layout, row: &'a [u8], column: usize) -> Option<&'a [u8]> {
+    let is_delimiter = |byte: &u8| *byte == layout.syntax.delimiter;
+    let after = layout.columns.len() - 1 - column;
+    if after < column && !layout.ends_unnamed() {
+        let mut cells = row.rsplit(is_delimiter).map(<[u8]>::trim_ascii);
+        // An empty last cell may follow a trailing delimiter.
+        if let Some(last) = cells.next().filter(|last| !last.is_empty()) {
+            return after
+                .checked_sub(1)
+                .map_or(Some(last), |more| cells.nth(more));
+        }
+    }
+    row.split(is_delimiter).nth(column).map(<[u8]>::trim_ascii)
 }
 
 /// The text of a cell, unless it is null or broken.

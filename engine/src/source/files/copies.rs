@@ -24,6 +24,9 @@ enum Form {
 /// What compressing a file adds to its name.
 const SUFFIXES: [&str; 4] = [".gz", ".zst", ".bz2", ".zip"];
 
+/// What zipping a file may take from its name.
+const EXTENSIONS: [&str; 6] = [".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson"];
+
 fn without_suffix(name: &str) -> Option<&str> {
     SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix))
 }
@@ -34,8 +37,11 @@ pub(super) fn namesakes(name: &str) -> impl Iterator<Item = String> {
     let suffixed = iter::once("").chain(SUFFIXES);
     // Desktops zip `x.csv` as `x.zip`.
     let stem = plain.rsplit_once('.').filter(|(_, end)| !end.contains('/'));
+    let zipped = name.strip_suffix(".zip").into_iter();
+    let unzipped = zipped.flat_map(|stem| EXTENSIONS.map(|extension| format!("{stem}{extension}")));
     (suffixed.map(move |suffix| format!("{plain}{suffix}")))
         .chain(stem.map(|(stem, _)| format!("{stem}.zip")))
+        .chain(unzipped)
         .filter(move |other| other != name)
 }
 

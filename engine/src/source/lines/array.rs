@@ -10,6 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Deserializer;
 
 use super::json::parse_json;
+use super::whole::Whole;
 use crate::source::files::{Extent, NoRecord, Text};
 
 /// Consumes the opening bracket, if the text is one array of `T`s.
@@ -32,7 +33,7 @@ fn is_array<T: DeserializeOwned>(start: &[u8]) -> bool {
     let (has_objects, is_empty) = (inside.starts_with(b"{"), inside == b"]");
     // What the window cuts short may yet be taken.
     let takes = |json: &[u8]| {
-        let taken = T::deserialize(&mut Deserializer::from_slice(json));
+        let taken = T::deserialize(Whole(&mut Deserializer::from_slice(json)));
         taken.map_or_else(|error| error.is_eof(), |_| true)
     };
     let is_cut = serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof());

@@ -271,7 +271,8 @@ impl FileListing<'_> {
             }
         }
         // A file that has begun to load goes on up to its fault, so that each call ends alike.
-        if let Some(error) = fault.take_if(|_| !update.is_stored) {
+        // Text whose encoding is in doubt has to wait until the rest can decide it.
+        if let Some(error) = fault.take_if(|_| !update.is_stored || scan.utf8.is_in_doubt()) {
             return Err(error.into());
         }
         scan.check_encoding(first)?;
