@@ -144,6 +144,25 @@ impl Chunks<'_, '_> {
         Ok(chunks)
     }
 
+    /// Frees the chunks before `segment` that a worker has claimed.
+    pub async fn release_chunks(
+        self,
+        run: RunId,
+        worker: WorkerId,
+        segment: u32,
+    ) -> Result<(), Error> {
+        let schema = self.dialect().schema;
+        let mut tx = self.session.begin().await?;
+        tx.runs().lock_run(run).await?;
+        let sql = format!(
+            "UPDATE {schema}.braidway_chunk SET worker = NULL
+             WHERE run_id = $1 AND worker = $2 AND segment = $3"
+        );
+        let query = tx.query(&sql).bind(run.0).bind(worker.0);
+        query.bind(segment as i32).execute().await?;
+        tx.commit().await
+    }
+
     /// Lets a chunk that has outlived too many workers have as many again.
     pub async fn forget_deaths(mut self, chunk: i64) -> Result<(), Error> {
         let schema = self.dialect().schema;

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use braidway_store::{Claim, ClaimedChunk, RunStatus};
+use braidway_store::{ClaimedChunk, RunStatus};
 use tokio::task::JoinSet;
 
 use super::segment::Route;
@@ -138,13 +138,11 @@ impl Consumer {
         self.tasks.shutdown().await;
         let (worker, context) = (&self.worker, &self.worker.context);
         if !self.claimed.is_empty() {
-            let none = Claim {
-                run: context.run,
-                worker: worker.id,
-                claimed: Some(&[]),
-                limit: 0,
-            };
-            ask!(context, Write, chunks().claim_chunks(none, self.segment))?;
+            ask!(
+                context,
+                Write,
+                chunks().release_chunks(context.run, worker.id, self.segment)
+            )?;
         }
         Ok(())
     }
