@@ -1,5 +1,8 @@
 //! A query as a source.
 
+mod identity;
+mod watching;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -20,30 +23,18 @@ on_both_databases!(
     a_query_resumes_after_its_last_key_and_finishes_once,
     a_key_that_would_skip_rows_fails_the_run,
     a_query_that_has_given_no_row_can_be_put_right,
-    the_same_name_over_another_database_is_another_run,
-    the_engines_database_is_the_same_by_its_url,
-    a_finished_run_of_format_1_is_that_of_the_first_database_to_come,
-    parameters_are_bound_and_must_not_change,
     a_row_that_serde_refuses_is_rejected_and_can_be_retried,
     processes_share_the_ranges_and_keep_their_order,
-    a_watch_goes_on_with_a_finished_run_and_notices_a_row_behind_it,
-    a_watch_by_a_key_that_is_no_counter_asks_for_the_change_feed,
     a_statement_made_at_run_time_gives_only_its_own_columns,
 );
 
 on_postgres!(
     keys_are_compared_in_their_own_type,
-    a_role_that_only_reads_is_known_after_a_new_password_and_host,
     a_table_goes_to_sqlite_and_back_through_crashes,
     every_type_arrives_exactly_and_can_be_a_key,
-    a_watch_waits_for_a_row_that_commits_late,
 );
 
-on_sqlite!(
-    a_file_is_left_as_it_was_and_known_after_a_move,
-    a_key_that_is_not_utf_8_fails_the_run_and_can_be_read_as_a_blob,
-    a_comment_does_not_make_a_key_a_counter,
-);
+on_sqlite!(a_key_that_is_not_utf_8_fails_the_run_and_can_be_read_as_a_blob,);
 
 async fn seed(database: &TestDatabase) -> Load<'_> {
     let load = Load::new(database, 0).await;
@@ -191,132 +182,6 @@ async fn assert_fails(load: &Load<'_>, rows: Keyset<Number>, cause: &str) -> Str
     let error = run.await.unwrap_err().to_string();
     assert!(error.contains(cause), "{error}");
     error
-}
-
-async fn a_file_is_left_as_it_was_and_known_after_a_move(database: &TestDatabase) {
-    let (load, source) = (Load::new(database, 0).await, empty_file().await);
-    give(&source, 1, 25).await;
-    let [file, moved, missing] = ["test.db", "moved", "missing"].map(|it| source.folder().join(it));
-    let mut permissions = file.metadata().unwrap().permissions();
-    permissions.set_readonly(true);
-    std::fs::set_permissions(&file, permissions).unwrap();
-    let before = std::fs::read(&file).unwrap();
-
-    assert_eq!(status(&load, given(source.url())).await, Status::Finished);
-    let options = SqliteConnectOptions::new().filename(&file);
-    let pool = SqlitePool::connect_lazy_with(options.journal_mode(SqliteJournalMode::Wal));
-    assert_eq!(status(&load, given(pool)).await, Status::AlreadyFinished);
-    assert_fails(&load, given(&*missing), "cannot open the SQLite file").await;
-    assert!(std::fs::read(&file).unwrap() == before);
-    assert_eq!(source.folder().read_dir().unwrap().count(), 1);
-
-    let id = file.canonicalize().unwrap().display().to_string();
-    std::fs::rename(&file, &moved).unwrap();
-    let same = given(&*moved).database_id(id);
-    assert_eq!(status(&load, same).await, Status::AlreadyFinished);
-    load.assert_loaded(25).await;
-}
-
-async fn a_role_that_only_reads_is_known_after_a_new_password_and_host(source: &TestDatabase) {
-    let (database, role) = (TestDatabase::sqlite().await, source.role("").await);
-    let (load, name) = (Load::new(&database, 0).await, &role.name);
-    give(source, 1, 25).await;
-    let schema = source.sql("SELECT current_schema()").await.remove(0);
-    let grant = format!(
-        "GRANT USAGE ON SCHEMA {schema} TO {name}; GRANT SELECT ON given TO {name};
-         ALTER ROLE {name} SET default_transaction_read_only = on"
-    );
-    source.sql(&grant).await;
-    let crashed = copying(given(&role.url)).run(&load.engine);
-    let run = crashed.crash_after_commit(1).await.unwrap().run;
-
-    let change = format!("ALTER ROLE {name} PASSWORD 'secret_2'");
-    source.sql(&change).await;
-    let error = assert_fails(&load, given(&role.url), "password").await;
-    assert!(!error.contains("secret_"), "{error}");
-    let url = role.url.replace(&role.password, "secret_2");
-    let proxy = Proxy::start(&url);
-    let pool = PgPool::connect(proxy.url()).await.unwrap();
-    let report = copying(given(pool)).run(&load.engine).await.unwrap();
-    assert_eq!((report.run, report.status), (run, Status::Finished));
-    assert_eq!(status(&load, given(&url)).await, Status::AlreadyFinished);
-    load.assert_loaded(25).await;
-
-    let tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()";
-    assert_eq!(source.sql(tables).await, ["given"]);
-    for table in ["braidway_run", "braidway_split"] {
-        let stored = database.sql(&format!("SELECT * FROM {table}")).await;
-        assert!(!stored.concat().contains("secret_"), "{stored:?}");
-    }
-
-    // As after a restore, the address now leads to tables that cannot be told to be the same.
-    source
-        .sql(&format!("ALTER SCHEMA {schema} RENAME TO {name}"))
-        .await;
-    let at = |url: &str| url.replace(&format!("%3D{schema}"), "%3D$user");
-    let (before, after) = (given(at(&url)).database_id("before"), given(at(&url)));
-    let run = async |rows: Keyset<Number>| {
-        let pipeline = Pipeline::read("other", rows.serde()).write("out", Collector::new());
-        pipeline.run(&load.engine).await
-    };
-    run(before).await.unwrap();
-    let error = run(after).await.unwrap_err().to_string();
-    assert!(error.contains("`database_id(\"before\")`"), "{error}");
-}
-
-async fn the_same_name_over_another_database_is_another_run(database: &TestDatabase) {
-    let load = Load::new(database, 0).await;
-    let (first, second) = (another(database).await, another(database).await);
-    give(&first, 1, 25).await;
-    give(&second, 26, 40).await;
-    let crashed = copying(given(first.url())).run(&load.engine);
-    crashed.crash_after_commit(1).await.unwrap();
-    for expected in [Status::Finished, Status::AlreadyFinished] {
-        assert_eq!(status(&load, given(second.url())).await, expected);
-        assert_eq!(status(&load, given(first.url())).await, expected);
-    }
-    load.assert_loaded(40).await;
-}
-
-async fn the_engines_database_is_the_same_by_its_url(database: &TestDatabase) {
-    let (load, sql) = (seed(database).await, "SELECT n FROM old");
-    let own = Keyset::new(&load.engine, "old", sql, "n");
-    assert_eq!(status(&load, own).await, Status::Finished);
-    database.sql("DROP TABLE old").await;
-    let by_url = Keyset::open(database.url(), "old", sql, "n");
-    assert_eq!(status(&load, by_url).await, Status::AlreadyFinished);
-    load.assert_loaded(50).await;
-}
-
-async fn a_finished_run_of_format_1_is_that_of_the_first_database_to_come(database: &TestDatabase) {
-    let load = Load::new(database, 0).await;
-    let (first, second) = (another(database).await, another(database).await);
-    give(&first, 1, 25).await;
-    give(&second, 26, 40).await;
-    let rows =
-        |source: &TestDatabase| Keyset::open(source.url(), "old", "SELECT n FROM given", "n");
-    status(&load, rows(&first)).await;
-    let forget = r#"UPDATE braidway_split SET fingerprint = substr(fingerprint, 1, 38);
-                    UPDATE braidway_run SET key = 'input:the query "old"'"#;
-    database.sql(forget).await;
-
-    let edited = Keyset::open(first.url(), "old", "SELECT * FROM given", "n");
-    assert_fails(&load, edited, "has changed its statement").await;
-    assert_eq!(status(&load, rows(&first)).await, Status::AlreadyFinished);
-    assert_eq!(status(&load, rows(&second)).await, Status::Finished);
-    load.assert_loaded(40).await;
-}
-
-async fn parameters_are_bound_and_must_not_change(database: &TestDatabase) {
-    let load = seed(database).await;
-    let rows = |most: i64| {
-        let sql = "SELECT n, n % 3 AS part, code FROM old WHERE n <= $2 AND code <> $1";
-        let rows = Keyset::new(&load.engine, "some", sql, "part").then_by("code");
-        rows.bind("it's 31").bind(most).page_rows(4).split_rows(9)
-    };
-    assert_eq!(status(&load, rows(31)).await, Status::Finished);
-    assert_fails(&load, rows(40), "its parameters").await;
-    load.assert_loaded(30).await;
 }
 
 async fn a_table_goes_to_sqlite_and_back_through_crashes(postgres: &TestDatabase) {
@@ -482,90 +347,6 @@ async fn processes_share_the_ranges_and_keep_their_order(database: &TestDatabase
     assert_eq!(out.items(), Vec::from_iter(1..=200));
 }
 
-async fn catch_up(load: &Load<'_>, source: &TestDatabase) {
-    let run = copying(given(source.url()).watch()).run(&load.engine);
-    assert_eq!(run.until_idle().await.unwrap().status, Status::Stopped);
-}
-
-async fn a_watch_goes_on_with_a_finished_run_and_notices_a_row_behind_it(database: &TestDatabase) {
-    let (load, source) = (Load::new(database, 0).await, another(database).await);
-    give(&source, 1, 25).await;
-    assert_eq!(status(&load, given(source.url())).await, Status::Finished);
-    give_more(&source, 26, 37).await;
-    catch_up(&load, &source).await;
-    load.assert_loaded(37).await;
-
-    source.sql("INSERT INTO given VALUES (0, 38)").await;
-    let rows = given(source.url()).watch();
-    assert_fails(
-        &load,
-        rows,
-        "has 38 rows up to the key 37, where 37 were read",
-    )
-    .await;
-}
-
-async fn a_watch_waits_for_a_row_that_commits_late(source: &TestDatabase) {
-    let database = TestDatabase::sqlite().await;
-    let load = Load::new(&database, 0).await;
-    give(source, 1, 25).await;
-    catch_up(&load, source).await;
-
-    // It has drawn its key, and has yet to touch the table.
-    let mut connection = PgConnection::connect(source.url()).await.unwrap();
-    let mut late = connection.begin().await.unwrap();
-    let draw = sqlx::raw_sql("SELECT nextval('given_id_seq')");
-    draw.execute(&mut *late).await.unwrap();
-    give_more(source, 27, 30).await;
-    catch_up(&load, source).await;
-    load.assert_loaded(25).await;
-
-    let writing = async {
-        let insert = sqlx::raw_sql("INSERT INTO given VALUES (lastval(), 26)");
-        insert.execute(&mut *late).await.unwrap();
-        late.commit().await.unwrap();
-        database
-            .until("SELECT count(*) FROM numbers", &["30"])
-            .await;
-        give_more(source, 31, 33).await;
-        database
-            .until("SELECT count(*) FROM numbers", &["33"])
-            .await;
-    };
-    let run = copying(given(source.url()).watch()).run(&load.engine);
-    run.stop_on(writing).await.unwrap();
-    load.assert_loaded(33).await;
-}
-
-async fn a_watch_by_a_key_that_is_no_counter_asks_for_the_change_feed(database: &TestDatabase) {
-    let load = Load::new(database, 0).await;
-    give(database, 1, 3).await;
-    let create = match database.is_postgres() {
-        true => "CREATE TABLE loose (n bigint GENERATED ALWAYS AS IDENTITY (CACHE 5) PRIMARY KEY)",
-        false => "CREATE TABLE loose (n INTEGER PRIMARY KEY)",
-    };
-    database.sql(create).await;
-    let (url, sum) = (database.url(), "SELECT n, id + 0 AS id FROM given");
-    for rows in [
-        given(url).then_by("n"),
-        given(url).then_by("n").then_by("id"),
-        Keyset::open(url, "sum", sum, "id"),
-        Keyset::table(url, "loose"),
-    ] {
-        assert_fails(&load, rows.watch(), "needs the database's change feed").await;
-    }
-    assert_fails(&load, Keyset::table(url, "numbers"), "no primary key").await;
-    assert_eq!(database.sql("SELECT count(*) FROM numbers").await, ["0"]);
-
-    if database.is_postgres() {
-        let mend = "ALTER TABLE loose ALTER n SET CACHE 1; INSERT INTO loose DEFAULT VALUES";
-        database.sql(mend).await;
-        let run = copying(Keyset::table(url, "loose").watch()).run(&load.engine);
-        run.until_idle().await.unwrap();
-        load.assert_loaded(1).await;
-    }
-}
-
 async fn a_statement_made_at_run_time_gives_only_its_own_columns(database: &TestDatabase) {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     struct Width(usize);
@@ -600,19 +381,4 @@ async fn a_key_that_is_not_utf_8_fails_the_run_and_can_be_read_as_a_blob(databas
     let sql = "SELECT n, CAST(code AS blob) AS code FROM old";
     copy(&load, sql, "code").await.unwrap();
     load.assert_loaded(50).await;
-}
-
-async fn a_comment_does_not_make_a_key_a_counter(database: &TestDatabase) {
-    let (load, source) = (Load::new(database, 0).await, empty_file().await);
-    let watched = |table| Keyset::table(source.url(), table).watch();
-    let create = "CREATE TABLE loose (n INTEGER PRIMARY KEY /* not AUTOINCREMENT */)";
-    source.sql(create).await;
-    assert_fails(&load, watched("loose"), "change feed").await;
-
-    let create = "CREATE TABLE counted (n INTEGER PRIMARY KEY AUTOINCREMENT);
-                  INSERT INTO loose VALUES (1)";
-    source.sql(create).await;
-    assert_fails(&load, watched("loose"), "change feed").await;
-    let run = copying(watched("counted")).run(&load.engine);
-    assert_eq!(run.until_idle().await.unwrap().status, Status::Stopped);
 }
