@@ -21,10 +21,12 @@ mod keyset;
 mod lines;
 mod listing;
 mod mended;
+mod names;
 mod row;
 pub(crate) mod skipped;
 mod split;
 mod splits;
+mod tabular;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -39,10 +41,11 @@ pub use self::keyset::{BySerde, BySqlx, Keyset};
 pub use self::lines::{JsonLines, Lines};
 pub(crate) use self::listing::{Listing, Outcome, Request, decode_position, encode_position};
 pub(crate) use self::mended::split_records;
-pub use self::row::{Column, ColumnType, Row, Value};
+pub use self::row::{Binding, Column, ColumnType, Row, Schema, SchemaError, Value};
 pub use self::skipped::InputFile;
 pub use self::split::{Known, Split};
 pub use self::splits::Splits;
+pub use self::tabular::Tabular;
 use crate::BoxError;
 pub use crate::threads::blocking;
 

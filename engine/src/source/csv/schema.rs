@@ -19,13 +19,13 @@ pub(super) fn fields_for(schema: &[Column]) -> Vec<Field> {
         key: Key::Index(index),
         needs_column: column.is_required,
         kind: match column.column_type {
-            ColumnType::Text | ColumnType::Bool => Kind::Text,
             ColumnType::Integer => Kind::Integer,
-            ColumnType::Decimal => Kind::Decimal,
+            ColumnType::Decimal | ColumnType::BigDecimal => Kind::Decimal,
             ColumnType::Float => Kind::Float,
             ColumnType::Date => Kind::Date(DateForm::Date),
             ColumnType::DateTime => Kind::Date(DateForm::Relaxed),
             ColumnType::Timestamp => Kind::Instant(DateForm::Relaxed),
+            _ => Kind::Text,
         },
     };
     (0..).zip(schema).map(field).collect()
@@ -62,7 +62,7 @@ impl RowShape {
             values.push(cells.next_value_seed(Typed(column_type))?);
         }
         let names = self.names.clone();
-        Ok(Row { names, values })
+        Ok(Row::new(names, values))
     }
 }
 

@@ -1,0 +1,81 @@
+//! A column of untyped rows.
+
+use super::{ColumnType, Value};
+
+/// A column that a [`Row`](super::Row) may have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Column {
+    /// Its name, and then its aliases.
+    pub(crate) names: Vec<String>,
+    pub(crate) column_type: ColumnType,
+    pub(crate) is_required: bool,
+    pub(crate) decimals: Option<u32>,
+    /// Its type in the PostgreSQL table that it was read from, if every such database has that type.
+    pub(crate) declared: Option<String>,
+}
+
+impl Column {
+    /// A column that an input may lack. Its rows then lack it too, so a table gives it its default.
+    pub fn new(name: impl Into<String>, column_type: ColumnType) -> Self {
+        Self {
+            names: vec![name.into()],
+            column_type,
+            is_required: false,
+            decimals: None,
+            declared: None,
+        }
+    }
+
+    /// Adds another name that the input may have for it.
+    pub fn alias(mut self, name: impl Into<String>) -> Self {
+        self.names.push(name.into());
+        self
+    }
+
+    /// Gives it another name in the rows. The one that it had becomes an alias.
+    pub fn rename(mut self, name: impl Into<String>) -> Self {
+        self.names.insert(0, name.into());
+        self
+    }
+
+    /// Refuses an input that lacks it.
+    pub fn required(mut self) -> Self {
+        self.is_required = true;
+        self
+    }
+
+    /// Says how many digits after the point it keeps, of a number or of a time's seconds.
+    pub fn with_decimals(mut self, decimals: u32) -> Self {
+        self.decimals = Some(decimals);
+        self
+    }
+
+    /// Its name in the rows.
+    pub fn name(&self) -> &str {
+        &self.names[0]
+    }
+
+    /// Its type.
+    #[inline]
+    pub fn column_type(&self) -> ColumnType {
+        self.column_type
+    }
+
+    /// How many digits after the point it keeps, if it has a limit of its own.
+    pub fn decimals(&self) -> Option<u32> {
+        self.decimals
+    }
+
+    /// Whether the value has more digits after its point than the column keeps.
+    #[inline]
+    pub fn would_round(&self, value: &Value) -> bool {
+        (self.decimals).is_some_and(|kept| value.decimals().is_some_and(|it| it > kept))
+    }
+
+    /// Makes it [hold](ColumnType::holds) the values of this type too.
+    pub fn widen(&mut self, other: ColumnType) {
+        self.column_type = self.column_type.widen(other);
+        (self.decimals, self.declared) = (None, None);
+    }
+}
