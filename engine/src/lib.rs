@@ -84,6 +84,9 @@ pub mod queue;
 mod open;
 mod running;
 
+// Where files are kept.
+pub mod storage;
+
 // Pipelines.
 pub mod pipeline;
 pub mod source;

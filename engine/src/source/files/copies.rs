@@ -8,12 +8,14 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::iter;
 
-use super::disk::in_steps;
-use super::folder::Folder;
 use super::input::{FilePath, Settings};
+use super::seen::{SeenFile, unless_faulty};
 use super::text::STEP;
 use super::{FileError, Text};
+use crate::BoxError;
 use crate::source::blocking;
+use crate::storage::Folder;
+use crate::storage::in_steps;
 
 #[derive(Clone, Copy)]
 enum Form {
@@ -45,12 +47,15 @@ pub(super) fn namesakes(name: &str) -> impl Iterator<Item = String> {
         .filter(move |other| other != name)
 }
 
-pub(super) async fn without_copies(settings: &Settings, mut folder: Folder) -> Folder {
+pub(super) async fn without_copies(
+    settings: &Settings,
+    mut folder: Folder,
+) -> Result<Folder, BoxError> {
     let files = || (folder.files.iter().enumerate()).filter(|(_, file)| file.state.is_ok());
     let compressed = files().filter(|(_, file)| without_suffix(&file.name).is_some());
     let compressed = HashMap::<&str, _>::from_iter(compressed.map(|(at, it)| (&*it.name, at)));
     if compressed.is_empty() {
-        return folder;
+        return Ok(folder);
     }
     let mut pairs = Vec::new();
     for (plain, file) in files() {
@@ -63,32 +68,28 @@ pub(super) async fn without_copies(settings: &Settings, mut folder: Folder) -> F
     let mut is_copy = vec![false; folder.files.len()];
     for pair @ [plain, packed] in pairs {
         if !is_copy[plain] && !is_copy[packed] {
-            // What is wrong with a file is reported when it is listed.
-            match find_copy(pair.map(|index| settings.path(&folder.files[index].name))).await {
-                Ok(Some(Form::Plain)) => is_copy[plain] = true,
-                Ok(Some(Form::Packed)) => is_copy[packed] = true,
-                Ok(None) | Err(_) => {}
+            let paths = pair.map(|index| settings.path_in(&folder, index));
+            let copy = unless_faulty(find_copy(paths.clone()).await);
+            match copy.map_err(|error| paths[0].explain(&error))?.flatten() {
+                Some(Form::Plain) => is_copy[plain] = true,
+                Some(Form::Packed) => is_copy[packed] = true,
+                None => {}
             }
         }
     }
     let mut is_copy = is_copy.into_iter();
     folder.files.retain(|_| is_copy.next() == Some(false));
-    folder
+    Ok(folder)
 }
 
 async fn find_copy([plain, packed]: [FilePath; 2]) -> Result<Option<Form>, FileError> {
     let begin = move || {
-        let decoding = &plain.decoding;
-        let (plain, mut packed) = (File::open(&*plain)?, File::open(&*packed)?);
-        let is_kept = is_as_gzip_left_it(&plain, &mut packed)?;
-        let text = |file: File| {
-            let size = file.metadata()?.len();
-            Text::decode(file, size, 0, decoding)
-        };
+        let (original, plain) = SeenFile::open(plain, 0)?;
+        let (own, packed) = SeenFile::open(packed, 0)?;
         Ok::<_, FileError>(Comparison {
-            plain: text(plain)?,
-            packed: text(packed)?,
-            is_kept,
+            plain,
+            packed,
+            is_kept: is_as_gzip_left_it(&original, &own)?,
             copy: None,
         })
     };
@@ -97,16 +98,16 @@ async fn find_copy([plain, packed]: [FilePath; 2]) -> Result<Option<Form>, FileE
 }
 
 /// Whether `packed` has the time of `plain`, and ends in its size. That spares reading all of a kept
-/// pair at every listing.
-fn is_as_gzip_left_it(plain: &File, packed: &mut File) -> io::Result<bool> {
-    let (original, own, mut size) = (plain.metadata()?, packed.metadata()?, [0; 4]);
-    if own.modified()? != original.modified()? || own.len() < size.len() as u64 {
+/// pair at every listing. An object's time is only that of its upload.
+fn is_as_gzip_left_it(plain: &SeenFile, packed: &SeenFile) -> io::Result<bool> {
+    let mut size = [0; 4];
+    if packed.path.is_object() || packed.modified() != plain.modified() || packed.size() < 4 {
         return Ok(false);
     }
-    packed.seek(SeekFrom::End(-4))?;
-    packed.read_exact(&mut size)?;
-    packed.rewind()?;
-    Ok(u32::from_le_bytes(size) == original.len() as u32)
+    let mut file = File::open(&*packed.path)?;
+    file.seek(SeekFrom::End(-4))?;
+    file.read_exact(&mut size)?;
+    Ok(u32::from_le_bytes(size) == plain.size() as u32)
 }
 
 struct Comparison {

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use braidway_store::RunId;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::disk::{DiskFile, in_steps};
 use super::position::{Format1Position, Stored};
+use super::seen::SeenFile;
 use super::text::STEP;
 use super::{FileError, FilePosition, Mark, Text, line};
 use crate::BoxError;
 use crate::source::{Known, Splits, blocking};
+use crate::storage::in_steps;
 
 const LOCATION: &str = "format 1";
 
@@ -74,7 +75,7 @@ pub(super) struct Search {
 
 impl Search {
     pub(super) async fn run(
-        file: &DiskFile,
+        file: &SeenFile,
         max_record: usize,
         rows: &Arc<RowsByHash>,
     ) -> Result<Self, FileError> {

@@ -6,7 +6,7 @@
 //! | Modules | Do |
 //! | --- | --- |
 //! | `compression`, `transcode`, `stream`, `extent`, `text` | Turn bytes into text, and find its records |
-//! | `input`, `disk`, `folder`, `copies` | Find files on a local disk |
+//! | `input`, `seen`, `copies` | Open the files that [`storage`](crate::storage) finds |
 //! | `format`, `sample`, `utf8`, `scan`, `prefix` | Pass over a file's text |
 //! | `position`, `format1`, `ledger` | Say what is stored, and which stored text a file goes on with |
 //! | `reader` | Reads a range |
@@ -14,10 +14,8 @@
 
 mod compression;
 mod copies;
-mod disk;
 mod error;
 mod extent;
-mod folder;
 mod format;
 mod format1;
 mod input;
@@ -28,6 +26,7 @@ mod prefix;
 mod reader;
 mod sample;
 mod scan;
+mod seen;
 mod stream;
 mod text;
 mod transcode;
@@ -38,20 +37,19 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::disk::DiskFile;
 pub(super) use self::error::FileError;
 pub(super) use self::extent::{Extent, NoRecord, line};
-use self::folder::Walk;
 pub(super) use self::format::{Format, Grammar, Parser};
-pub(super) use self::input::Input;
 use self::input::{Decoding, Settings};
 use self::listing::CachedListing;
 pub(super) use self::position::FilePosition;
 pub(super) use self::reader::FileReader;
 use self::scan::Scanner;
+use self::seen::SeenFile;
 pub(super) use self::text::{Mark, Text};
 use super::Splits;
 use crate::BoxError;
+use crate::storage::FileSet;
 
 /// What the sources of all formats have in common.
 pub(super) struct Files {
@@ -61,7 +59,7 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn new(input: Input) -> Self {
+    pub(super) fn new(input: FileSet) -> Self {
         let settings = Settings {
             input,
             watch: false,
@@ -87,11 +85,19 @@ impl Files {
         listing::list(&self.settings, &self.cache, scanner, splits).await
     }
 
+    /// The names of the files that a listing would take, in order. Only a watched input may have none.
+    pub(super) async fn names(&self) -> Result<Vec<String>, BoxError> {
+        let folder = self.settings.input.search().await?;
+        if folder.files.is_empty() && !self.settings.watch {
+            return Err(self.settings.input.nothing_there());
+        }
+        let folder = copies::without_copies(&self.settings, folder).await?;
+        Ok(folder.files.into_iter().map(|it| it.name.into()).collect())
+    }
+
     /// Fails unless the input has a file, and the first begins as it must.
     pub(super) fn check(&self, format: &impl Format) -> Result<(), BoxError> {
-        let mut walk = Walk::new(self.settings.input.clone());
-        while !walk.step()? {}
-        let folder = walk.finish();
+        let folder = self.settings.input.search_at_once()?;
         let first = folder
             .files
             .first()
@@ -106,10 +112,9 @@ impl Files {
         look: impl FnOnce(&mut Text) -> Result<T, FileError>,
     ) -> Result<T, BoxError> {
         let path = self.settings.path(name);
-        let text =
-            DiskFile::find(path.clone()).and_then(|file| file.text(self.settings.max_record_bytes));
-        let seen = text.and_then(|mut text| Ok(scan::begin(&mut text, look)?.0));
-        Ok(seen.map_err(|error| error.at(&path))?)
+        let text = SeenFile::open_for(path.clone(), self.settings.max_record_bytes, 0..0);
+        let seen = text.and_then(|(_, mut text)| Ok(scan::begin(&mut text, look)?.0));
+        seen.map_err(|error| path.explain(&error))
     }
 }
 
@@ -132,14 +137,22 @@ impl fmt::Debug for Files {
 macro_rules! file_source {
     ($format:ident $(<$parameter:ident>)?, $item:ty) => {
         impl $(<$parameter>)? $format $(<$parameter>)? {
-            /// Names the file. Nothing is read until the pipeline runs.
+            /// Names the file, by its path or its address. Nothing is read until the pipeline runs.
             pub fn open(path: impl Into<std::path::PathBuf>) -> Self {
-                Self::of(Files::new(super::files::Input::Path(path.into())))
+                Self::of(Files::new(crate::storage::FileSet::open(path)))
             }
 
             /// Names the files that match a [pattern](super#globs).
             pub fn glob(pattern: impl Into<String>) -> Self {
-                Self::of(Files::new(super::files::Input::Glob(pattern.into())))
+                Self::of(Files::new(crate::storage::FileSet::glob(pattern)))
+            }
+
+            /// Gives the [storage](super#object-storage) that an address such as `s3://lake/*.csv` is in.
+            /// A path stays on the local disk.
+            #[must_use]
+            pub fn storage(mut self, storage: impl crate::storage::Storage) -> Self {
+                self.files.settings.input = self.files.settings.input.storage(storage);
+                self
             }
 
             /// [Keeps reading](super#files-that-are-being-written) as files appear and grow, until the

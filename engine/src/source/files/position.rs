@@ -20,6 +20,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::Mark;
 use crate::source::{Known, Split};
+use crate::storage::Metadata;
 
 pub(super) const SUMMARY: &str = "/input";
 pub(super) const UNREPORTED: &str = "/unreported";
@@ -59,6 +60,9 @@ pub(super) struct TextRange {
     pub(super) name: String,
     /// That file's stamp when it was listed.
     pub(super) stamp: u64,
+    /// The version that had that stamp, if the file is an object. A reader asks for it first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) object: Option<Metadata>,
     /// Where the file's header ends.
     pub(super) body: Mark,
     /// How far it has been read.

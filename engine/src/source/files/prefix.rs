@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::disk::{DiskFile, in_steps};
+use super::seen::SeenFile;
 use super::{FileError, Mark, Text};
+use crate::storage::in_steps;
 
 /// What a file has up to an offset, and just after.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +33,7 @@ pub(super) enum Fit {
 impl Prefixes {
     /// Reads a file up to the greatest of these offsets.
     pub(super) async fn read(
-        file: &DiskFile,
+        file: &SeenFile,
         offsets: impl IntoIterator<Item = u64>,
     ) -> Result<Self, FileError> {
         let mut offsets = Vec::from_iter(offsets);
@@ -84,7 +85,7 @@ impl Prefixes {
 }
 
 struct PrefixReader {
-    file: DiskFile,
+    file: SeenFile,
     text: Option<Text>,
     /// Those still ahead, with the nearest last.
     offsets: Vec<u64>,

@@ -6,15 +6,18 @@
 
 use std::fmt;
 
-use super::disk::{DiskFile, in_steps};
 use super::format::{Format, Parser};
 use super::input::{FilePath, Settings};
 use super::position::{Entry, Part, Row, TextRange};
 use super::prefix::Prefixes;
 use super::scan::RANGE;
+use super::seen::SeenFile;
+use super::stream::BLOCK;
 use super::{FileError, FilePosition, Mark, Text};
 use crate::BoxError;
+use crate::error::Outage;
 use crate::source::{Batch, ChunkLimits, blocking};
+use crate::storage::in_steps;
 
 /// The most text that is read whole.
 pub(super) const MAX_IN_MEMORY: u64 = 2 * RANGE;
@@ -36,7 +39,7 @@ struct OpenRange<T> {
     text: Text,
     parser: Box<dyn Parser<T>>,
     /// The file as it was when it was last known to have the range, unless that is in memory.
-    verified: Option<DiskFile>,
+    verified: Option<SeenFile>,
 }
 
 impl FilePosition {
@@ -58,7 +61,10 @@ impl<T: 'static> FileReader<T> {
         let range =
             range.ok_or("the split has not been listed yet; run the pipeline with its input")?;
         let (path, max_record) = (settings.path(&range.name), settings.max_record_bytes);
-        let own_path = path.clone();
+        let own_path = FilePath {
+            listed: range.object.clone(),
+            ..path.clone()
+        };
         let opening = async {
             let begin = move || {
                 let mut open = OpenRange::begin(own_path, max_record, &format, position, range)?;
@@ -70,7 +76,7 @@ impl<T: 'static> FileReader<T> {
             }
             Ok::<_, FileError>(open)
         };
-        let open = Some(opening.await.map_err(|error| error.at(&path))?);
+        let open = Some(opening.await.map_err(|error| failure(&path, &error))?);
         Ok(Self { path, open })
     }
 
@@ -88,20 +94,29 @@ impl<T: 'static> FileReader<T> {
         } else {
             ((batch, is_verified), open) = blocking(move || (open.read(limits), open)).await;
         }
-        if !is_verified {
+        if let Some(file) = open.verified.take_if(|_| !is_verified) {
             open.text.block = GROWING_BLOCK;
-            let checked = check(self.path.clone(), open.range.end).await;
-            open.verified = Some(checked.map_err(|error| error.at(&self.path))?);
+            let checked = check(file, open.range.end).await;
+            open.verified = Some(checked.map_err(|error| failure(&self.path, &error))?);
         }
-        let batch = batch.map_err(|error| error.at(&self.path))?;
+        let batch = batch.map_err(|error| failure(&self.path, &error))?;
         self.open = Some(open);
         Ok(batch)
     }
 }
 
+/// An object that was replaced in mid-read may only have grown. As after an outage, the split is then
+/// opened again, which compares the new version with the range's checksums.
+fn failure(path: &FilePath, error: &FileError) -> BoxError {
+    match error.is_superseded() {
+        true => Outage::new(path.explain(error)).into(),
+        false => path.explain(error),
+    }
+}
+
 /// The file as it is now, if it has the text that it had before `end`.
-async fn check(path: FilePath, end: Mark) -> Result<DiskFile, FileError> {
-    let file = blocking(move || DiskFile::find(path)).await?;
+async fn check(file: SeenFile, end: Mark) -> Result<SeenFile, FileError> {
+    let file = blocking(move || file.under_reader()).await?;
     match Prefixes::read(&file, [end.offset]).await {
         Ok(prefixes) => prefixes.verify(end)?,
         Err(error) if error.is_transient() => return Err(error),
@@ -119,8 +134,14 @@ impl<T> OpenRange<T> {
         position: FilePosition,
         range: TextRange,
     ) -> Result<Box<Self>, FileError> {
-        let mut file = DiskFile::find(path)?;
-        let mut text = file.text(max_record)?;
+        // The first block is always read, and a byte-order mark may come before the text.
+        let start = if range.at.offset <= BLOCK as u64 {
+            0
+        } else {
+            range.at.offset
+        };
+        let bytes = start..(range.end.offset + 3).max(BLOCK as u64);
+        let (mut file, mut text) = SeenFile::open_for(path, max_record, bytes)?;
         let header = range.body.offset.min(MAX_IN_MEMORY) as usize;
         text.fill(header)?;
         if text.checksum_ahead(header) != Some(range.body.checksum) {
@@ -178,7 +199,7 @@ impl<T> OpenRange<T> {
         });
         let has_read = is_first || batch.is_err() || self.text.fetched() != before;
         let file = self.verified.as_ref().filter(|_| has_read);
-        (batch, file.is_none_or(DiskFile::is_unchanged))
+        (batch, file.is_none_or(SeenFile::is_unchanged))
     }
 }
 

@@ -10,18 +10,19 @@ use memchr::memchr2;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::compression::check_is_unpacked;
-use super::disk::{DiskFile, in_steps};
 use super::input::FilePath;
 use super::sample::Sampler;
+use super::seen::SeenFile;
 use super::text::STEP;
 use super::utf8::Utf8Check;
 use super::{Extent, FileError, Grammar, Mark, NoRecord, Text};
 use crate::source::blocking;
+use crate::storage::in_steps;
 
 /// The text of one range of a large file.
 pub(super) const RANGE: u64 = 2 << 20;
 /// Fingerprints are of the records that start within this much text, up to the number below.
-pub(super) const FINGERPRINT_BYTES: u64 = 64 << 10;
+const FINGERPRINT_BYTES: u64 = 64 << 10;
 const FINGERPRINT_RECORDS: u64 = 256;
 
 type Begin = dyn Fn(&mut Text) -> Result<Box<dyn Grammar>, FileError> + Send + Sync;
@@ -44,7 +45,7 @@ pub(super) enum Ahead {
 }
 
 pub(super) struct Scan {
-    pub(super) file: DiskFile,
+    pub(super) file: SeenFile,
     pub(super) text: Text,
     pub(super) grammar: Box<dyn Grammar>,
     /// Where the header ends.
@@ -84,9 +85,11 @@ pub(super) fn begin<T>(
 }
 
 impl Scanner {
-    pub(super) fn open(&self, file: DiskFile) -> Result<Scan, FileError> {
-        let text = file.text(self.max_record)?;
-        self.over(file, text)
+    /// Scans a file as far as its fingerprints go.
+    pub(super) fn fingerprint(&self, path: FilePath) -> Result<Scan, FileError> {
+        let (file, text) = SeenFile::open_for(path, self.max_record, 0..3 * FINGERPRINT_BYTES)?;
+        let mut scan = self.over(file, text)?;
+        scan.advance(FINGERPRINT_BYTES).map(|()| scan)
     }
 
     /// Begins to scan files, until that has read about a range of text. Only the last may be left open.
@@ -94,11 +97,11 @@ impl Scanner {
         let (mut opened, mut read) = (Vec::new(), 0);
         for path in paths {
             let mut open = || {
-                let file = DiskFile::find(path.clone())?;
-                let mut text = file.text(self.max_record)?;
+                let (file, mut text) = SeenFile::open(path.clone(), self.max_record)?;
                 text.fill(1)?;
                 read += text.fetched();
                 let has_no_line = watch
+                    && !path.is_object()
                     && text.ended()
                     && !text.is_compressed
                     && memchr2(b'\n', b'\r', text.window()).is_none();
@@ -111,15 +114,17 @@ impl Scanner {
                 read += scan.text.fetched() - before;
                 outcome.map(|()| Some(scan))
             };
-            opened.push(open());
-            if read >= RANGE {
+            let file = open();
+            let is_cut_off = file.as_ref().is_err_and(FileError::is_outage);
+            opened.push(file);
+            if read >= RANGE || is_cut_off {
                 break;
             }
         }
         opened
     }
 
-    fn over(&self, file: DiskFile, mut text: Text) -> Result<Scan, FileError> {
+    fn over(&self, file: SeenFile, mut text: Text) -> Result<Scan, FileError> {
         let (grammar, utf8) = begin(&mut text, |text| (self.begin)(text))?;
         let body = text.mark();
         Ok(Scan {
@@ -141,7 +146,7 @@ impl Scanner {
     /// Fails if a record from the offset `from` on has one of these hashes.
     pub(super) async fn rule_out(
         &self,
-        file: &DiskFile,
+        file: &SeenFile,
         mut hashes: HashSet<u64>,
         from: u64,
     ) -> Result<(), FileError> {
@@ -150,7 +155,8 @@ impl Scanner {
             return Ok(());
         }
         let (scanner, file) = (self.clone(), file.clone());
-        let mut scan = blocking(move || scanner.open(file)).await?;
+        let mut scan =
+            blocking(move || scanner.over(file.clone(), file.text(scanner.max_record)?)).await?;
         scan.sought = Some(Sought { hashes, from });
         let step = |scan: &mut Scan| {
             scan.advance(STEP)?;

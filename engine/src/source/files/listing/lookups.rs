@@ -8,11 +8,11 @@ use super::state::FileListing;
 use crate::BoxError;
 use crate::source::blocking;
 use crate::source::effect::Effect;
-use crate::source::files::disk::DiskFile;
 use crate::source::files::input::FilePath;
 use crate::source::files::ledger::distinct;
 use crate::source::files::position::{Entry, Sample, Stored, sample_location};
 use crate::source::files::scan::OpenedFile;
+use crate::source::files::seen::{SeenFile, unless_faulty};
 
 /// What the ledger has for a group of files.
 #[derive(Default)]
@@ -76,21 +76,17 @@ impl FileListing<'_> {
             }
         }
         // Stamps are taken anew, since a file that has just been compressed is removed just after.
-        let is_there = |(path, entry): &(Option<FilePath>, Stored<Entry>)| {
-            let file = path.clone().and_then(|path| DiskFile::find(path).ok());
-            file.is_some_and(|file| file.stamp == entry.value.range.stamp)
-        };
-        let (there, free): (Vec<_>, Vec<_>) = match alike.is_empty() {
-            true => Default::default(),
-            false => blocking(move || alike.into_iter().partition(is_there)).await,
-        };
-        for (_, entry) in free {
+        let (mut there, mut free) = (Vec::new(), Vec::new());
+        if !alike.is_empty() {
+            (there, free) = blocking(move || part_by_presence(alike)).await?;
+        }
+        for entry in free {
             let fingerprint = entry.known.fingerprint.clone().unwrap_or_default();
             lookups.entries.entry(fingerprint).or_default().push(entry);
         }
         let in_use = there
             .into_iter()
-            .filter_map(|(_, entry)| entry.known.fingerprint);
+            .filter_map(|entry| entry.known.fingerprint);
         self.in_use
             .extend(in_use.filter(|key| !lookups.entries.contains_key(key)));
         Ok(lookups)
@@ -101,4 +97,23 @@ impl FileListing<'_> {
         let stands_for_text = entry.value.loaded_by.is_none() && !entry.is_blank();
         self.is_own(entry) || (stands_for_text && self.splits.effect() != Effect::Replaces)
     }
+}
+
+type Entries = Vec<Stored<Entry>>;
+
+/// The entries whose files are at these paths with their stamps, and the others.
+fn part_by_presence(
+    entries: Vec<(Option<FilePath>, Stored<Entry>)>,
+) -> Result<(Entries, Entries), BoxError> {
+    let (mut there, mut free) = (Vec::new(), Vec::new());
+    for (path, entry) in entries {
+        let find = |path: FilePath| {
+            unless_faulty(SeenFile::find(path.clone())).map_err(|error| path.explain(&error))
+        };
+        match path.map(find).transpose()?.flatten() {
+            Some(file) if file.stamp == entry.value.range.stamp => there.push(entry),
+            _ => free.push(entry),
+        }
+    }
+    Ok((there, free))
 }

@@ -12,12 +12,13 @@ use crate::BoxError;
 use crate::source::blocking;
 use crate::source::effect::Effect;
 use crate::source::files::FileError;
-use crate::source::files::disk::DiskFile;
 use crate::source::files::ledger::{History, Listed, Shared, forget, was_replaced};
 use crate::source::files::position::{Entry, Sample, Stored, sample_location};
 use crate::source::files::prefix::Prefixes;
 use crate::source::files::sample::Sampler;
 use crate::source::files::scan::Scan;
+use crate::source::files::seen::{SeenFile, unless_faulty};
+use crate::storage::Fault;
 
 /// How many lines of a watched file are compared with what its name has had, if it gets them one by one.
 const NEW_LINES: u64 = 1024;
@@ -41,9 +42,10 @@ impl FileListing<'_> {
         indexes: &mut VecDeque<usize>,
     ) -> Result<(), BoxError> {
         let folder = self.folder;
-        if let Some(Err(error)) = indexes.front().map(|&index| &folder.files[index].state) {
+        if let Some(Err(fault)) = indexes.front().map(|&index| &folder.files[index].state) {
             let index = indexes.pop_front().unwrap_or_default();
-            return self.refuse(index, error, false).await;
+            let error = FileError::of_storage(Fault::clone(fault).into());
+            return self.refuse(index, &error, false).await;
         }
         let regular = indexes
             .iter()
@@ -268,7 +270,7 @@ impl FileListing<'_> {
         found.is_own |= alike.iter().any(|(listed, _)| self.is_own(&listed.entry));
         for (listed, shared) in alike {
             let (is_own, known) = (self.is_own(&listed.entry), &listed.entry.known);
-            if is_own && !listed.is_at(location) && self.is_still_there(&listed).await {
+            if is_own && !listed.is_at(location) && self.is_still_there(&listed).await? {
                 found.has_twin = true;
             } else if known.all_rejected || (!is_own && known.cancelled && listed.is_unread()) {
                 found.void.push(listed.entry);
@@ -281,15 +283,15 @@ impl FileListing<'_> {
     }
 
     /// Whether the input has a file where an entry was last seen, which goes on with it.
-    async fn is_still_there(&mut self, listed: &Listed) -> bool {
+    async fn is_still_there(&mut self, listed: &Listed) -> Result<bool, FileError> {
         let Some(path) = self.path_at(&listed.entry) else {
-            return false;
+            return Ok(false);
         };
-        let Ok(file) = blocking(move || DiskFile::find(path)).await else {
-            return false;
+        let Some(file) = unless_faulty(blocking(move || SeenFile::find(path)).await)? else {
+            return Ok(false);
         };
-        let prefixes = Prefixes::read(&file, listed.offsets()).await;
-        prefixes.is_ok_and(|prefixes| listed.compare(&prefixes).is_some())
+        let prefixes = unless_faulty(Prefixes::read(&file, listed.offsets()).await)?;
+        Ok(prefixes.is_some_and(|prefixes| listed.compare(&prefixes).is_some()))
     }
 
     fn history(&self, listed: Listed, Shared { to, next }: Shared) -> Result<History, FileError> {

@@ -23,10 +23,9 @@ use parking_lot::Mutex;
 use self::state::{FileListing, LeftOut, PAGE};
 use super::FilePosition;
 use super::copies::without_copies;
-use super::disk::in_steps;
-use super::folder::Walk;
 use super::input::Settings;
-use super::position::{Entry, Rest, Stored, Summary};
+use super::ledger::{distinct, was_replaced};
+use super::position::{Entry, Rest, Sample, Stored, Summary, sample_location};
 use super::scan::Scanner;
 use crate::BoxError;
 use crate::source::Splits;
@@ -51,13 +50,11 @@ pub(super) async fn list(
     splits: &mut Splits<FilePosition>,
 ) -> Result<(), BoxError> {
     let began = Instant::now();
-    let folder = in_steps(Walk::new(settings.input.clone()), Walk::step)
-        .await?
-        .finish();
+    let folder = settings.input.search().await?;
     let may_be_empty =
         settings.input.is_glob() && splits.run().is_some() && splits.effect() != Effect::Replaces;
     if folder.files.is_empty() && !settings.watch && !may_be_empty {
-        return Err(settings.input.nothing_there().into());
+        return Err(settings.input.nothing_there());
     }
     let stamps = Summary::of(&folder).stamps;
     let cached = cache.lock().clone();
@@ -65,7 +62,7 @@ pub(super) async fn list(
     let left_out = match cached {
         Some(last) if last.input == Some((splits.run(), stamps)) => last.left_out,
         last => {
-            let folder = without_copies(settings, folder).await;
+            let folder = without_copies(settings, folder).await?;
             let mut listing = FileListing::new(settings, scanner, splits, &folder);
             listing.last = last.map(|last| last.left_out);
             listing.run(Summary::of(&folder)).await?;
@@ -140,7 +137,8 @@ impl FileListing<'_> {
         }
         let locations = Vec::from_iter(page.clone().map(|index| self.location(index)));
         let mut entries = HashMap::new();
-        for entry in Stored::<Entry>::all(self.splits.at(&locations).await?) {
+        let stored = Stored::<Entry>::all(self.splits.at(&locations).await?).collect();
+        for entry in self.without_overwritten(stored).await? {
             let is_listed = entry.value.rest == Rest::Nothing
                 || (entry.value.rest == Rest::Line && self.settings.watch);
             if self.is_own(&entry) && is_listed && !entry.value.parked && !entry.known.all_rejected
@@ -154,7 +152,7 @@ impl FileListing<'_> {
         let mut changed = VecDeque::new();
         for (index, location) in page.zip(locations) {
             let file = &self.folder.files[index];
-            let stamp = file.state.as_ref().ok().map(|&(stamp, _)| stamp);
+            let stamp = file.state.as_ref().ok().map(|found| found.stamp);
             match stamp.and_then(|stamp| entries.get(&(Some(location), stamp))) {
                 Some(entry) if entry.value.range.name == *file.name => {
                     self.note_seen(index, &entry.known.id, &entry.value)
@@ -163,5 +161,30 @@ impl FileListing<'_> {
             }
         }
         Ok(changed)
+    }
+
+    /// Leaves out the entries whose records an upsert has overwritten with those of a later object
+    /// under the same key. An object that goes back to an earlier content has its earlier stamp again.
+    async fn without_overwritten(
+        &self,
+        mut entries: Vec<Stored<Entry>>,
+    ) -> Result<Vec<Stored<Entry>>, BoxError> {
+        if self.settings.input.is_local() || self.splits.effect() != Effect::Upserts {
+            return Ok(entries);
+        }
+        let key = |entry: &Stored<Entry>| {
+            sample_location(entry.known.location.as_deref().unwrap_or_default())
+        };
+        let keys = distinct(entries.iter().map(key));
+        let mut samples = HashMap::<_, Vec<_>>::new();
+        for sample in Stored::<Sample>::all(self.splits.at(&keys).await?) {
+            let location = sample.known.location.clone().unwrap_or_default();
+            samples.entry(location).or_default().push(sample);
+        }
+        entries.retain(|entry| {
+            let samples = samples.get(&key(entry));
+            !samples.is_some_and(|samples| was_replaced(samples, entry.value.lineage))
+        });
+        Ok(entries)
     }
 }

@@ -12,14 +12,15 @@ use braidway_store::RunId;
 
 use super::state::{FileListing, ListingError, PAGE, QUIET};
 use crate::source::effect::Effect;
-use crate::source::files::disk::{DiskFile, open_for_writing};
 use crate::source::files::ledger::{History, Listed};
 use crate::source::files::position::{Entry, Part, Rest, Sample, Stored, TextRange, sample_id};
 use crate::source::files::prefix::Prefixes;
 use crate::source::files::reader::MAX_IN_MEMORY;
 use crate::source::files::scan::{Ahead, RANGE, Scan};
+use crate::source::files::seen::SeenFile;
 use crate::source::files::{FileError, FilePosition, Mark};
 use crate::source::{Known, Splits, blocking};
+use crate::storage::open_for_writing;
 
 /// How long a file must stay as it is before a last line with no line ending counts as whole.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -49,6 +50,7 @@ impl Entry {
             range: TextRange {
                 name: name.to_owned(),
                 stamp: scan.file.stamp,
+                object: scan.file.object(),
                 body: scan.body,
                 at: to,
                 end: to,
@@ -99,6 +101,7 @@ impl EntryUpdate {
                         continue;
                     }
                     (range.name, range.stamp) = (name.to_owned(), scan.file.stamp);
+                    range.object = scan.file.object();
                     old_parts.push(part);
                 }
                 (entry.listed, entry.has_parts) = (to, old.value.has_parts);
@@ -297,12 +300,15 @@ impl FileListing<'_> {
     async fn end(&mut self, update: &EntryUpdate, scan: &mut Scan) -> Result<Rest, FileError> {
         let is_listed = update.next.offset > scan.text.offset();
         let (ahead, replaces) = (scan.ahead, self.splits.effect() == Effect::Replaces);
+        let is_whole = scan.file.path.is_object();
         let rest = match ahead {
-            Ahead::Nothing if replaces && self.is_being_written(update.index, scan).await => {
+            Ahead::Nothing
+                if replaces && !is_whole && self.is_being_written(update.index, scan).await =>
+            {
                 return Err(FileError::Changed);
             }
             Ahead::Nothing => return Ok(Rest::Nothing),
-            _ if is_listed || scan.text.is_compressed => Rest::Nothing,
+            _ if is_listed || is_whole || scan.text.is_compressed => Rest::Nothing,
             Ahead::Line if self.settings.watch => Rest::Line,
             _ if self.settings.watch && scan.file.age() < QUIET => {
                 self.is_settled = false;
@@ -327,7 +333,7 @@ impl FileListing<'_> {
         let is_as_found = found
             .state
             .as_ref()
-            .is_ok_and(|&(stamp, _)| stamp == file.stamp);
+            .is_ok_and(|found| found.stamp == file.stamp);
         let watched = if is_as_found {
             self.found_at.elapsed()
         } else {
@@ -346,7 +352,7 @@ impl FileListing<'_> {
         let look = move || {
             (
                 writers.unwrap_or_else(open_for_writing),
-                DiskFile::is_unchanged(&file),
+                SeenFile::is_unchanged(&file),
             )
         };
         let (writers, is_unchanged) = blocking(look).await;

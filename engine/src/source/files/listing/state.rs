@@ -10,14 +10,14 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::BoxError;
 use crate::source::effect::Effect;
 use crate::source::files::copies::namesakes;
-use crate::source::files::disk::DiskFile;
-use crate::source::files::folder::Folder;
 use crate::source::files::format1::Format1;
 use crate::source::files::input::{FilePath, Settings};
 use crate::source::files::position::{Entry, Stored, Summary, Unreported, location};
 use crate::source::files::scan::Scanner;
+use crate::source::files::seen::SeenFile;
 use crate::source::files::{FileError, FilePosition};
 use crate::source::{InputFile, Splits, blocking};
+use crate::storage::Folder;
 
 /// The most files that are looked up, or saved, at once.
 pub(super) const PAGE: usize = 256;
@@ -132,7 +132,8 @@ impl<'a> FileListing<'a> {
         }
     }
 
-    /// Refuses a file, unless it has only gone, or is watched and may be half written.
+    /// Refuses a file, unless it has only gone, or is watched and may be half written. An outage ends
+    /// the listing, which is then made again.
     pub(super) async fn refuse(
         &mut self,
         index: usize,
@@ -140,12 +141,12 @@ impl<'a> FileListing<'a> {
         has_changes: bool,
     ) -> Result<(), BoxError> {
         let (path, watch) = (self.path(index), self.settings.watch);
-        let reason = error.at(&path);
-        if !watch && !self.settings.input.is_glob() && !has_changes {
-            // There is nothing else to read, and a wrong file should leave no run behind.
-            return Err(reason.into());
+        let reason = path.explain(error);
+        // If there is nothing else to read, a wrong file should leave no run behind.
+        if error.is_outage() || (!watch && !self.settings.input.is_glob() && !has_changes) {
+            return Err(reason);
         }
-        let is_young = move || DiskFile::find(path).is_ok_and(|file| file.age() < QUIET);
+        let is_young = move || SeenFile::find(path).is_ok_and(|file| file.age() < QUIET);
         let is_gone =
             matches!(error, FileError::NotFound) && self.splits.effect() != Effect::Replaces;
         let location = self.location(index);
@@ -162,7 +163,7 @@ impl<'a> FileListing<'a> {
         self.is_settled &= !waits && !error.is_transient();
         self.is_halted |= !is_gone && self.splits.needs_order();
         if !waits {
-            self.left_out.refusals.push(reason);
+            self.left_out.refusals.push(reason.to_string());
         }
         Ok(())
     }
@@ -178,7 +179,7 @@ impl<'a> FileListing<'a> {
     }
 
     pub(super) fn path(&self, index: usize) -> FilePath {
-        self.settings.path(&self.folder.files[index].name)
+        self.settings.path_in(self.folder, index)
     }
 
     pub(super) fn location(&self, index: usize) -> String {

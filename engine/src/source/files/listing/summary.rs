@@ -8,14 +8,15 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed};
 use super::state::FileListing;
 use crate::BoxError;
 use crate::source::effect::Effect;
-use crate::source::files::disk::{DiskFile, in_steps};
-use crate::source::files::folder::Folder;
 use crate::source::files::input::FilePath;
 use crate::source::files::position::{Row, SUMMARY, Stored, Summary};
-use crate::source::files::scan::{FINGERPRINT_BYTES, Scanner};
+use crate::source::files::scan::Scanner;
+use crate::source::files::seen::{SeenFile, unless_faulty};
 use crate::source::files::text::{Hashes, STEP};
 use crate::source::files::{FileError, FilePosition, Text};
 use crate::source::{Split, blocking};
+use crate::storage::Folder;
+use crate::storage::in_steps;
 
 /// How many of an input's first files are asked whether the ledger may know the input.
 const FIRST_FILES: usize = 8;
@@ -32,7 +33,7 @@ impl Summary {
     pub(super) fn of(folder: &Folder) -> Self {
         let (mut stamps, mut bytes) = (Xxh3Default::new(), 0_u64);
         for file in &folder.files {
-            let (stamp, size) = file.state.as_ref().copied().unwrap_or_default();
+            let (stamp, size) = file.state.as_ref().map_or((0, 0), |it| (it.stamp, it.size));
             stamps.update(&xxh3_64_with_seed(file.name.as_bytes(), stamp).to_le_bytes());
             bytes = bytes.wrapping_add(size);
         }
@@ -64,13 +65,13 @@ impl FileListing<'_> {
             let before = stored
                 .filter(|stored| stored.bytes == now.bytes)
                 .and_then(|stored| stored.texts);
-            if before.is_none() || before != self.hashes().await.as_deref().map(texts) {
+            if before.is_none() || before != self.hashes().await?.as_deref().map(texts) {
                 self.splits.restart();
                 // Whoever joins the run must see from its first save that it is of their input.
                 self.store_summary(now).await?;
             }
         } else if self.may_be_known().await?
-            && let Some(hashes) = self.hashes().await
+            && let Some(hashes) = self.hashes().await?
         {
             let keys = [
                 self.fingerprint(texts(&hashes)),
@@ -99,19 +100,19 @@ impl FileListing<'_> {
         let paths = Vec::from_iter(
             (0..self.folder.files.len().min(FIRST_FILES)).map(|index| self.path(index)),
         );
-        let fingerprints = |scanner: &Scanner, path| {
-            let mut scan = scanner.open(DiskFile::find(path).ok()?).ok()?;
-            scan.advance(FINGERPRINT_BYTES).ok()?;
-            Some(scan.fingerprints).filter(|keys| !keys.is_empty())
+        let fingerprints = |scanner: &Scanner, path: FilePath| {
+            let scan = unless_faulty(scanner.fingerprint(path.clone()));
+            let scan = scan.map_err(|error| path.explain(&error))?;
+            let keys = scan.map(|scan| scan.fingerprints);
+            Ok::<_, BoxError>(keys.filter(|keys| !keys.is_empty()))
         };
         let scanner = self.scanner.clone();
         let first = blocking(move || {
             paths
                 .into_iter()
-                .find_map(|path| fingerprints(&scanner, path))
-        })
-        .await;
-        let Some(keys) = first else {
+                .find_map(|path| fingerprints(&scanner, path).transpose())
+        });
+        let Some(keys) = first.await.transpose()? else {
             return Ok(false);
         };
         let alike = self.splits.holding(&keys).await?;
@@ -121,7 +122,7 @@ impl FileListing<'_> {
     }
 
     /// The hashes of the input's files, unless one cannot be read.
-    async fn hashes(&self) -> Option<Vec<Hashes>> {
+    async fn hashes(&self) -> Result<Option<Vec<Hashes>>, BoxError> {
         let paths = (0..self.folder.files.len())
             .rev()
             .map(|index| self.path(index));
@@ -130,7 +131,9 @@ impl FileListing<'_> {
             text: None,
             hashes: Vec::new(),
         };
-        Some(in_steps(hashing, Hashing::step).await.ok()?.hashes)
+        let hashed = unless_faulty(in_steps(hashing, Hashing::step).await);
+        let hashed = hashed.map_err(|error| self.path(0).explain(&error))?;
+        Ok(hashed.map(|hashing| hashing.hashes))
     }
 
     async fn summary(&self) -> Result<Option<Stored<Summary>>, BoxError> {
@@ -178,7 +181,7 @@ impl Hashing {
             let mut text = match self.text.take() {
                 Some(text) => text,
                 None => match self.paths.pop() {
-                    Some(path) => DiskFile::find(path)?.text(0)?,
+                    Some(path) => SeenFile::open(path, 0)?.1,
                     None => return Ok(true),
                 },
             };

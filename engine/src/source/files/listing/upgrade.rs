@@ -10,12 +10,11 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::state::{FileListing, ListingError};
 use crate::BoxError;
-use crate::source::files::disk::DiskFile;
 use crate::source::files::format1::{Format1, Search, chain, is_taken};
 use crate::source::files::ledger::History;
 use crate::source::files::position::{Entry, Format1Position, Row, Stored};
 use crate::source::files::prefix::{Fit, Prefixes};
-use crate::source::files::scan::{FINGERPRINT_BYTES, Scan};
+use crate::source::files::scan::Scan;
 use crate::source::files::text::Hashes;
 use crate::source::files::{FileError, FilePosition};
 use crate::source::{Known, Split, blocking};
@@ -141,11 +140,7 @@ impl FileListing<'_> {
         let (mut finished, mut count, mut earlier, mut current) = (HashSet::new(), 0, 0, None);
         for index in self.format1_order() {
             let (scanner, path) = (self.scanner.clone(), self.path(index));
-            let begin = move || {
-                let mut scan = scanner.open(DiskFile::find(path)?)?;
-                scan.advance(FINGERPRINT_BYTES).map(|()| scan)
-            };
-            let Ok(scan) = blocking(begin).await else {
+            let Ok(scan) = blocking(move || scanner.fingerprint(path)).await else {
                 continue;
             };
             if count < old.index {
