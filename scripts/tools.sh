@@ -7,8 +7,9 @@
 #   faketime_provide    Likewise for libfaketime's library, and BRAIDWAY_TEST_FAKETIME.
 #   chromium_provide    Likewise for ChromeDriver, and BRAIDWAY_TEST_CHROMEDRIVER. It finds the
 #                       browser itself, unless BRAIDWAY_TEST_CHROMIUM names one.
+#   minio_provide       Likewise for MinIO's server, and BRAIDWAY_TEST_MINIO.
 #
-# They unpack Debian's packages under target/, so they need no root and change nothing else.
+# They unpack Debian's packages, or conda-forge's, under target/, so they need no root.
 
 tools_folder="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/target/tools"
 
@@ -129,4 +130,28 @@ chromium_provide() {
     chromium_find || { chromium_install && chromium_find; } ||
         postgres_fail "ChromeDriver is missing and could not be installed; install it with Chromium" \
             "(apt-get install chromium-driver) or name it in BRAIDWAY_TEST_CHROMEDRIVER"
+}
+
+minio_find() {
+    local program
+    for program in "${BRAIDWAY_TEST_MINIO:-}" "$tools_folder/minio/bin/minio" minio; do
+        if command -v "$program" >/dev/null; then
+            export BRAIDWAY_TEST_MINIO=$program
+            return
+        fi
+    done
+    return 1
+}
+
+# Debian has no MinIO.
+minio_install() {
+    command -v micromamba >/dev/null || return
+    echo "Installing MinIO from conda-forge into $tools_folder/minio." >&2
+    micromamba create -q -y -p "$tools_folder/minio" --override-channels -c conda-forge minio-server >&2
+}
+
+minio_provide() {
+    minio_find || { minio_install && minio_find; } ||
+        postgres_fail "MinIO is missing and could not be installed; put micromamba on PATH, or" \
+            "install MinIO's server (brew install minio) or name it in BRAIDWAY_TEST_MINIO"
 }

@@ -1,8 +1,10 @@
 //! Throwaway databases, so that one suite of tests runs on both SQLite and PostgreSQL.
 //!
 //! `scripts/test` starts a PostgreSQL cluster and names it in [`POSTGRES_VARIABLE`]. Tests that
-//! need it are `#[ignore]`d, so that plain `cargo test` lists them as left out.
+//! need it are `#[ignore]`d, so that plain `cargo test` lists them as left out. So are those
+//! that need its MinIO server, in which a [`TestBucket`] is made.
 
+mod bucket;
 mod clock;
 mod pooler;
 mod proxy;
@@ -14,6 +16,7 @@ use std::time::Duration;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row, SqliteConnection};
 use tempfile::TempDir;
 
+pub use bucket::TestBucket;
 pub use clock::{FAKETIME_VARIABLE, SkewedClock};
 pub use pooler::Pooler;
 pub use proxy::{Fault, Moment, Proxy, Target};

@@ -1,4 +1,4 @@
-//! A loopback proxy in front of a test's PostgreSQL, which cuts, delays and stalls connections.
+//! A loopback proxy in front of a test's server, which cuts, delays and stalls connections.
 //!
 //! It runs on threads of its own, so it goes on while the runtime of a test is busy or gone.
 
@@ -96,7 +96,7 @@ enum Direction {
 impl Proxy {
     /// Starts a proxy for the server of `url`, which must name its host and port.
     pub fn start(url: &str) -> Self {
-        let options: PgConnectOptions = url.parse().expect("a PostgreSQL URL");
+        let options: PgConnectOptions = url.parse().expect("a URL");
         let server = format!("{}:{}", options.get_host(), options.get_port());
         assert!(url.contains(&server), "{url} must name its host and port");
         let listener = TcpListener::bind("127.0.0.1:0").expect("bind a loopback port");
