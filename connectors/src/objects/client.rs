@@ -59,7 +59,12 @@ impl Client {
             ));
         }
         // `reqwest` takes the process's default, and panics without one. An earlier one stays.
-        drop(rustls::crypto::ring::default_provider().install_default());
+        #[allow(
+            deprecated,
+            reason = "the engine has ring already, and the other provider is slow to build"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        drop(provider.install_default());
         let url = format!("{scheme}://{bucket}");
         Ok(match scheme {
             "s3" => {

@@ -63,7 +63,8 @@ use self::settings::Settings;
 ///
 /// Nothing is done until the first request. Requests run on up to four threads of their own, so the
 /// program may have any kind of runtime. The first makes `ring` the process's default provider for
-/// `rustls`, unless it has one.
+/// `rustls`, unless it has one. Certificates are checked against the system's roots, or on Linux those in
+/// the file that `SSL_CERT_FILE` names.
 #[derive(Clone)]
 pub struct Objects {
     settings: Settings,

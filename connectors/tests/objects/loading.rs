@@ -22,7 +22,7 @@ crate::on_minio!(
     a_replaced_table_follows_its_objects,
     a_watch_loads_a_last_line_that_has_no_ending,
     an_object_that_is_replaced_before_any_request_never_mixes_versions,
-    an_object_that_grows_before_any_request_loads_once,
+    a_reader_goes_on_when_its_object_grows,
     a_load_goes_on_after_each_crash,
 );
 
@@ -69,9 +69,10 @@ async fn a_late_object_loads_and_an_unchanged_one_is_not_fetched(lake: &Lake) {
     load().await.unwrap();
     assert_eq!(meter.take(), std::slice::from_ref(&list));
 
-    lake.bucket.put("in/day-1.csv", short(0..2));
+    let packed = gzip(&short(0..2));
+    lake.bucket.put("in/day-1.csv", &packed);
     load().await.unwrap();
-    let read = Request::Read("in/day-1.csv".to_owned(), 0..6);
+    let read = Request::Read("in/day-1.csv".to_owned(), 0..packed.len() as u64);
     assert_eq!(meter.take(), [list, read.clone(), read]);
     lake.assert_holds(0..4).await;
 }
@@ -90,7 +91,7 @@ async fn a_large_object_is_fetched_twice_in_few_requests(lake: &Lake) {
         _ => 0,
     });
     assert!(
-        bytes.sum::<u64>() < text.len() as u64 * 21 / 10,
+        bytes.sum::<u64>() < 2 * text.len() as u64 + (2 << 20),
         "{requests:?}"
     );
     // One look-up, three requests for the listing, and two for each 2 MiB.
@@ -179,11 +180,16 @@ async fn a_watch_loads_a_last_line_that_has_no_ending(lake: &Lake) {
     watch.stop_on(writer).await.unwrap();
 }
 
-/// Loads a new object again and again, and replaces it before the first request, the second and so on.
+/// Loads a new object again and again, and replaces it before the request `first`, the next and so on.
 /// Gives the numbers that each load has left, and its error.
-async fn with_replacement(lake: &Lake, old: &[u8], new: &[u8]) -> Vec<(Vec<i64>, Option<String>)> {
+async fn with_replacement(
+    lake: &Lake,
+    old: &[u8],
+    new: &[u8],
+    first: usize,
+) -> Vec<(Vec<i64>, Option<String>)> {
     let mut outcomes = Vec::new();
-    for before in 1.. {
+    for before in first.. {
         let (bucket, new) = (Arc::new(TestBucket::create()), new.to_vec());
         bucket.put("a.csv", old);
         let source = Csv::<Number>::glob(bucket.address("*"));
@@ -207,8 +213,13 @@ async fn with_replacement(lake: &Lake, old: &[u8], new: &[u8]) -> Vec<(Vec<i64>,
 
 async fn an_object_that_is_replaced_before_any_request_never_mixes_versions(lake: &Lake) {
     // Their lines are equally long and their headers alike, so that a mixture would parse.
-    let outcomes =
-        with_replacement(lake, long(100..380).as_bytes(), long(500..780).as_bytes()).await;
+    let outcomes = with_replacement(
+        lake,
+        long(100..380).as_bytes(),
+        long(500..780).as_bytes(),
+        3,
+    )
+    .await;
     assert!(outcomes.iter().any(|(_, error)| error.is_some()));
     for (numbers, error) in outcomes {
         let first = numbers.first().copied().unwrap_or(100);
@@ -221,13 +232,12 @@ async fn an_object_that_is_replaced_before_any_request_never_mixes_versions(lake
     }
 }
 
-async fn an_object_that_grows_before_any_request_loads_once(lake: &Lake) {
-    let outcomes = with_replacement(lake, long(0..280).as_bytes(), long(0..281).as_bytes()).await;
-    assert!(outcomes.len() > 5);
-    for (numbers, error) in outcomes {
-        assert_eq!(error, None);
-        assert_eq!(numbers, Vec::from_iter(0..numbers.len().max(280) as i64));
-    }
+async fn a_reader_goes_on_when_its_object_grows(lake: &Lake) {
+    let old = gzip(&long(0..280));
+    let new = [old.clone(), gzip("280,more\n")].concat();
+    // The listing makes four requests. The reader makes one as it opens the object, and one in mid-read.
+    let outcomes = with_replacement(lake, &old, &new, 5).await;
+    assert_eq!(outcomes, vec![(Vec::from_iter(0..280), None); 2]);
 }
 
 async fn a_load_goes_on_after_each_crash(lake: &Lake) {

@@ -92,7 +92,7 @@ fn read_one_version(file: &Location, write: impl Fn(&[u8])) {
     }
     for other in [vec![0; 300_001], vec![0; 10]] {
         write(&other);
-        content.rewind().unwrap();
+        let mut content = file.open(&version).unwrap();
         content.seek(SeekFrom::Start(200_000)).unwrap();
         assert!(Changed::is(&content.read(&mut [0; 8]).unwrap_err()));
     }

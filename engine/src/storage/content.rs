@@ -37,9 +37,12 @@ struct Stored {
     position: u64,
     /// See [`Content::will_read`].
     expected: Range<u64>,
-    /// The range of the latest download, unless there has been a seek since.
+    /// The first bytes, up to [`FIRST_DOWNLOAD`]. Whoever knows a format by them goes back for them.
+    head: Vec<u8>,
+    /// The range of the latest download, and how far that has come.
     requested: Range<u64>,
-    /// The rest of that range, from `position` on.
+    reached: u64,
+    /// The rest of that range.
     download: Option<Box<dyn Read + Send + Sync>>,
 }
 
@@ -55,7 +58,9 @@ impl Content {
             version: version.clone(),
             position: 0,
             expected: 0..0,
+            head: Vec::new(),
             requested: 0..0,
+            reached: 0,
             download: None,
         })))
     }
@@ -105,6 +110,12 @@ impl Stored {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if into.is_empty() || self.position >= self.version.size {
             return Ok(0);
+        } else if self.position < self.head.len() as u64 {
+            let read = (&self.head[self.position as usize..]).read(into)?;
+            self.position += read as u64;
+            return Ok(read);
+        } else if self.position != self.reached {
+            (self.requested, self.reached, self.download) = (0..0, self.position, None);
         }
         loop {
             let mut download = match self.download.take() {
@@ -119,7 +130,12 @@ impl Stored {
             let error = match download.read(&mut into[..wanted as usize]) {
                 Ok(0) => io::Error::other(Outage::new("the download ended early")),
                 Ok(read) => {
+                    if self.position == self.head.len() as u64 {
+                        let room = FIRST_DOWNLOAD as usize - self.head.len();
+                        self.head.extend_from_slice(&into[..read.min(room)]);
+                    }
                     self.position += read as u64;
+                    self.reached = self.position;
                     self.download = Some(download).filter(|_| self.position < self.requested.end);
                     return Ok(read);
                 }
@@ -153,10 +169,7 @@ impl Stored {
             SeekFrom::End(by) => self.version.size.checked_add_signed(by),
             SeekFrom::Current(by) => self.position.checked_add_signed(by),
         };
-        let position = position.ok_or(ErrorKind::InvalidInput)?;
-        if position != self.position {
-            (self.position, self.requested, self.download) = (position, 0..0, None);
-        }
-        Ok(position)
+        self.position = position.ok_or(ErrorKind::InvalidInput)?;
+        Ok(self.position)
     }
 }

@@ -2,6 +2,7 @@
 
 mod changing;
 pub(crate) mod folder;
+mod forms;
 mod large;
 pub(crate) mod rows;
 mod writing;

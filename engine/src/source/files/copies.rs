@@ -26,25 +26,35 @@ enum Form {
 /// What compressing a file adds to its name.
 const SUFFIXES: [&str; 4] = [".gz", ".zst", ".bz2", ".zip"];
 
-/// What zipping a file may take from its name.
-const EXTENSIONS: [&str; 6] = [".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson"];
+/// Anything longer is not an extension.
+const MAX_EXTENSION: usize = 16;
 
 fn without_suffix(name: &str) -> Option<&str> {
     SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix))
 }
 
-/// The other names that a file would have if it were compressed or unpacked.
+/// The other names that a file would have if it were compressed or unpacked, but for [`unzipped`].
 pub(super) fn namesakes(name: &str) -> impl Iterator<Item = String> {
     let plain = without_suffix(name).unwrap_or(name);
     let suffixed = iter::once("").chain(SUFFIXES);
     // Desktops zip `x.csv` as `x.zip`.
     let stem = plain.rsplit_once('.').filter(|(_, end)| !end.contains('/'));
-    let zipped = name.strip_suffix(".zip").into_iter();
-    let unzipped = zipped.flat_map(|stem| EXTENSIONS.map(|extension| format!("{stem}{extension}")));
     (suffixed.map(move |suffix| format!("{plain}{suffix}")))
         .chain(stem.map(|(stem, _)| format!("{stem}.zip")))
-        .chain(unzipped)
         .filter(move |other| other != name)
+}
+
+/// What zipping a file would take from its name. A rotated log's number or date is none.
+pub(super) fn extension(name: &str) -> Option<&str> {
+    let (_, end) = without_suffix(name).unwrap_or(name).rsplit_once('.')?;
+    let is_word = end.starts_with(char::is_alphabetic) && end.chars().all(char::is_alphanumeric);
+    (is_word && end.len() <= MAX_EXTENSION).then_some(end)
+}
+
+/// The names that a zip archive's file would have had with each of these extensions.
+pub(super) fn unzipped(name: &str, extensions: &[String]) -> impl Iterator<Item = String> {
+    let stem = name.strip_suffix(".zip").into_iter();
+    stem.flat_map(|stem| extensions.iter().map(move |it| format!("{stem}.{it}")))
 }
 
 pub(super) async fn without_copies(

@@ -112,7 +112,7 @@ impl Files {
         look: impl FnOnce(&mut Text) -> Result<T, FileError>,
     ) -> Result<T, BoxError> {
         let path = self.settings.path(name);
-        let text = SeenFile::open_for(path.clone(), self.settings.max_record_bytes, 0..0);
+        let text = SeenFile::open_for(path.clone(), self.settings.max_record_bytes, seen::HEAD);
         let seen = text.and_then(|(_, mut text)| Ok(scan::begin(&mut text, look)?.0));
         seen.map_err(|error| path.explain(&error))
     }

@@ -7,6 +7,7 @@
 //! | [`Sample`] | [`sample_id`] | [`sample_location`] | [`lineage_key`] |
 //! | [`Summary`] | [`SUMMARY`] | | Of all the input's text |
 //! | [`Unreported`] | [`UNREPORTED`] | | |
+//! | [`Tag`] | [`tag_id`] | | [`ENCODING`] or [`EXTENSION`] |
 //!
 //! No name of a file starts with a slash, so the ids that do are free.
 
@@ -24,6 +25,8 @@ use crate::storage::Metadata;
 
 pub(super) const SUMMARY: &str = "/input";
 pub(super) const UNREPORTED: &str = "/unreported";
+pub(super) const ENCODING: &str = "encoding";
+pub(super) const EXTENSION: &str = "extension";
 
 /// What a file source stores of a file, or of a range of one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +52,7 @@ pub(super) enum Row {
     Sample(Sample),
     Summary(Summary),
     Unreported(Unreported),
+    Tag(Tag),
     #[serde(untagged)]
     Format1(Format1Position),
 }
@@ -205,6 +209,14 @@ impl Summary {
 /// The refusals of vanished files, by the ids of their entries, until a call has failed with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Unreported(pub(super) BTreeMap<String, String>);
+
+/// An encoding or an extension that a file of the run has had.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Tag(pub(super) String);
+
+pub(super) fn tag_id(kind: &str, value: &str) -> String {
+    format!("/{kind}:{value}")
+}
 
 /// Format 1's position in one of an input's files, which were in the order of their paths.
 #[derive(Clone, Debug, Serialize, Deserialize)]

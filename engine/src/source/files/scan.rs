@@ -4,7 +4,11 @@
 //! since only its caller can tell whether that is half written.
 
 use std::collections::HashSet;
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use memchr::memchr2;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -12,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::compression::check_is_unpacked;
 use super::input::FilePath;
 use super::sample::Sampler;
-use super::seen::SeenFile;
+use super::seen::{HEAD, SeenFile};
 use super::text::STEP;
 use super::utf8::Utf8Check;
 use super::{Extent, FileError, Grammar, Mark, NoRecord, Text};
@@ -24,6 +28,8 @@ pub(super) const RANGE: u64 = 2 << 20;
 /// Fingerprints are of the records that start within this much text, up to the number below.
 const FINGERPRINT_BYTES: u64 = 64 << 10;
 const FINGERPRINT_RECORDS: u64 = 256;
+/// How many small objects are fetched at once, since most of their time is a wait for the answer.
+const AT_ONCE: usize = 8;
 
 type Begin = dyn Fn(&mut Text) -> Result<Box<dyn Grammar>, FileError> + Send + Sync;
 
@@ -87,41 +93,52 @@ pub(super) fn begin<T>(
 impl Scanner {
     /// Scans a file as far as its fingerprints go.
     pub(super) fn fingerprint(&self, path: FilePath) -> Result<Scan, FileError> {
-        let (file, text) = SeenFile::open_for(path, self.max_record, 0..3 * FINGERPRINT_BYTES)?;
+        let (file, text) = SeenFile::open_for(path, self.max_record, HEAD)?;
         let mut scan = self.over(file, text)?;
         scan.advance(FINGERPRINT_BYTES).map(|()| scan)
     }
 
-    /// Begins to scan files, until that has read about a range of text. Only the last may be left open.
-    pub(super) fn open_some(&self, paths: Vec<FilePath>, watch: bool) -> Vec<OpenedFile> {
-        let (mut opened, mut read) = (Vec::new(), 0);
-        for path in paths {
-            let mut open = || {
-                let (file, mut text) = SeenFile::open(path.clone(), self.max_record)?;
-                text.fill(1)?;
-                read += text.fetched();
-                let has_no_line = watch
-                    && !path.is_object()
-                    && text.ended()
-                    && !text.is_compressed
-                    && memchr2(b'\n', b'\r', text.window()).is_none();
-                let (before, scan) = (text.fetched(), self.over(file, text));
-                if has_no_line && !scan.as_ref().is_ok_and(|scan| scan.body.in_array) {
-                    return Ok(None);
-                }
-                let mut scan = scan?;
-                let outcome = scan.advance(RANGE);
-                read += scan.text.fetched() - before;
-                outcome.map(|()| Some(scan))
+    /// Begins to scan files, until that has read about a range of text. Only the last few may be left open.
+    pub(super) fn open_some(&self, paths: &[FilePath], watch: bool) -> Vec<OpenedFile> {
+        let (mut opened, read) = (Vec::new(), AtomicU64::new(0));
+        let open = |path| self.open(path, watch, &read);
+        while opened.len() < paths.len() && read.load(Relaxed) < RANGE {
+            let (done, rest) = (opened.len(), &paths[opened.len()..]);
+            let is_small = |path: &&FilePath| {
+                path.is_object() && path.listed.as_ref().is_some_and(|it| it.size() < RANGE)
             };
-            let file = open();
-            let is_cut_off = file.as_ref().is_err_and(FileError::is_outage);
-            opened.push(file);
-            if read >= RANGE || is_cut_off {
+            let others = rest[1..].iter().take(AT_ONCE - 1).take_while(is_small);
+            thread::scope(|scope| {
+                let others = Vec::from_iter(others.map(|path| scope.spawn(move || open(path))));
+                opened.push(open(&rest[0]));
+                let others = others.into_iter().map(|other| other.join());
+                opened.extend(others.map(|it| it.unwrap_or_else(|panic| resume_unwind(panic))));
+            });
+            if (opened[done..].iter()).any(|it| it.as_ref().is_err_and(FileError::is_outage)) {
                 break;
             }
         }
         opened
+    }
+
+    /// Begins to scan a file, and adds the text that this takes to `read`, which orders nothing.
+    fn open(&self, path: &FilePath, watch: bool, read: &AtomicU64) -> OpenedFile {
+        let (file, mut text) = SeenFile::open(path.clone(), self.max_record)?;
+        text.fill(1)?;
+        read.fetch_add(text.fetched(), Relaxed);
+        let has_no_line = watch
+            && !path.is_object()
+            && text.ended()
+            && !text.is_compressed
+            && memchr2(b'\n', b'\r', text.window()).is_none();
+        let (before, scan) = (text.fetched(), self.over(file, text));
+        if has_no_line && !scan.as_ref().is_ok_and(|scan| scan.body.in_array) {
+            return Ok(None);
+        }
+        let mut scan = scan?;
+        let outcome = scan.advance(RANGE);
+        read.fetch_add(scan.text.fetched() - before, Relaxed);
+        outcome.map(|()| Some(scan))
     }
 
     fn over(&self, file: SeenFile, mut text: Text) -> Result<Scan, FileError> {

@@ -14,6 +14,8 @@ use crate::storage::{Changed, Fault, Metadata, is_outage};
 
 /// What the first request for an object's text asks for. Most objects end before this.
 const FIRST_BYTES: Range<u64> = 0..4 << 20;
+/// What it asks for when only the start is wanted: a little more than a format searches for its header.
+pub(super) const HEAD: Range<u64> = 0..5 << 18;
 
 /// A file, as it was when it was found.
 #[derive(Clone, Debug)]

@@ -1,16 +1,17 @@
-//! The rows of the ledger that a group of new or changed files may have to do with, in three queries.
+//! The rows of the ledger that a group of new or changed files may have to do with, in a few queries.
 
 use std::collections::{HashMap, HashSet};
 
 use braidway_store::RunId;
 
 use super::state::FileListing;
+use super::tags;
 use crate::BoxError;
 use crate::source::blocking;
 use crate::source::effect::Effect;
 use crate::source::files::input::FilePath;
 use crate::source::files::ledger::distinct;
-use crate::source::files::position::{Entry, Sample, Stored, sample_location};
+use crate::source::files::position::{ENCODING, Entry, Sample, Stored, sample_location, tag_id};
 use crate::source::files::scan::OpenedFile;
 use crate::source::files::seen::{SeenFile, unless_faulty};
 
@@ -21,8 +22,10 @@ pub(super) struct Lookups {
     pub(super) entries: HashMap<String, Vec<Stored<Entry>>>,
     /// Samples, by their location.
     pub(super) samples: HashMap<String, Vec<Stored<Sample>>>,
-    /// The names that are ids in the run.
+    /// The names and tags that are ids in the run.
     pub(super) ids: HashSet<String>,
+    /// The encodings that the pipeline's runs are tagged with.
+    pub(super) encodings: Vec<String>,
     /// The entries that have been changed since.
     pub(super) changed: HashSet<(RunId, String)>,
 }
@@ -33,6 +36,10 @@ impl FileListing<'_> {
         group: &[(usize, OpenedFile)],
     ) -> Result<Lookups, BoxError> {
         let (mut locations, mut names, mut fingerprints) = (Vec::new(), Vec::new(), Vec::new());
+        let is_zip = |(index, _): &(usize, _)| self.folder.files[*index].name.ends_with(".zip");
+        if self.settings.input.is_glob() && group.iter().any(is_zip) {
+            self.load_extensions().await?;
+        }
         for (index, opened) in group {
             if let Ok(Some(scan)) = opened {
                 let sample = sample_location(&self.name_location(*index));
@@ -40,6 +47,7 @@ impl FileListing<'_> {
                 let namesakes = self.namesake_locations(*index);
                 locations.extend(namesakes.iter().map(|name| sample_location(name)));
                 names.push(self.folder.files[*index].name.to_string());
+                names.extend(self.tags(*index).map(|(kind, value)| tag_id(kind, &value)));
                 let open = scan
                     .fingerprints
                     .iter()
@@ -48,7 +56,7 @@ impl FileListing<'_> {
             }
         }
         let mut lookups = Lookups::default();
-        let ids = self.splits.with_ids(&names).await?;
+        let ids = self.splits.with_ids(&distinct(names)).await?;
         lookups.ids.extend(ids.into_iter().map(|known| known.id));
         let rows = self.splits.at(&locations).await?.into_iter();
         let (samples, here) = rows.partition(|row| {
@@ -67,7 +75,10 @@ impl FileListing<'_> {
 
         let mut alike = Vec::new();
         let mut texts = HashSet::new();
-        for entry in Stored::<Entry>::all(self.splits.holding(&distinct(fingerprints)).await?) {
+        fingerprints.push(ENCODING.to_owned());
+        let rows = self.splits.holding(&distinct(fingerprints)).await?;
+        lookups.encodings.extend(tags::values(&rows).cloned());
+        for entry in Stored::<Entry>::all(rows) {
             let (run, Entry { listed, hash, .. }) = (entry.known.run, &entry.value);
             if self.is_own(&entry) {
                 alike.push((self.path_at(&entry), entry));

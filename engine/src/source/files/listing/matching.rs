@@ -50,9 +50,9 @@ impl FileListing<'_> {
         let regular = indexes
             .iter()
             .take_while(|&&index| folder.files[index].state.is_ok());
-        let paths = regular.map(|&index| self.path(index)).collect();
+        let paths = Vec::from_iter(regular.map(|&index| self.path(index)));
         let (scanner, watch) = (self.scanner.clone(), self.settings.watch);
-        let opened = blocking(move || scanner.open_some(paths, watch)).await;
+        let opened = blocking(move || scanner.open_some(&paths, watch)).await;
         let group = Vec::from_iter(indexes.drain(..opened.len()).zip(opened));
 
         let mut lookups = self.look_up(&group).await?;
@@ -135,6 +135,10 @@ impl FileListing<'_> {
             (self.is_settled, self.is_halted) = (false, self.splits.needs_order());
             return Ok(());
         }
+        if matches!(history, History::New) {
+            self.check_other_encodings(&scan, &lookups.encodings)
+                .await?;
+        }
         self.check_overlap(&scan, &location, &history, [&samples, &namesake])
             .await?;
 
@@ -154,6 +158,7 @@ impl FileListing<'_> {
                 self.unseen.remove(&entry.known.id);
             }
         }
+        self.store_tags(index, |id| lookups.ids.insert(id));
         let is_name_free = !lookups.ids.contains(&*self.folder.files[index].name);
         let mut update = EntryUpdate::new(
             self,

@@ -5,8 +5,10 @@
 // Each of these uses only those above it.
 mod state;
 
-mod lookups;
 mod ranges;
+mod tags;
+
+mod lookups;
 
 mod upgrade;
 

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::BoxError;
 use crate::source::effect::Effect;
-use crate::source::files::copies::namesakes;
+use crate::source::files::copies::{namesakes, unzipped};
 use crate::source::files::format1::Format1;
 use crate::source::files::input::{FilePath, Settings};
 use crate::source::files::position::{Entry, Stored, Summary, Unreported, location};
@@ -44,6 +44,8 @@ pub(super) struct FileListing<'a> {
     pub(super) replaced: HashSet<String>,
     /// Fingerprints whose entries all have their files, and so need not be looked up again.
     pub(super) in_use: HashSet<String>,
+    /// Those that the pipeline's files have had. They are loaded when a zip archive is met.
+    pub(super) extensions: Vec<String>,
     /// Each file's index, by the hash of its location. It is filled when first needed.
     indexes: HashMap<u64, usize>,
     pub(super) writers: Option<HashSet<PathBuf>>,
@@ -104,6 +106,7 @@ impl<'a> FileListing<'a> {
             deferred: HashSet::new(),
             replaced: HashSet::new(),
             in_use: HashSet::new(),
+            extensions: Vec::new(),
             indexes: HashMap::new(),
             writers: None,
             format1: None,
@@ -195,6 +198,7 @@ impl<'a> FileListing<'a> {
     /// those names have had.
     pub(super) fn namesake_locations(&self, index: usize) -> Vec<String> {
         let names = namesakes(&self.folder.files[index].name);
+        let names = names.chain(unzipped(&self.folder.files[index].name, &self.extensions));
         let names = names.filter(|_| self.settings.input.is_glob());
         Vec::from_iter(names.map(|name| location(&self.folder.real_name(&name))))
     }

@@ -1,0 +1,126 @@
+//! The encodings and extensions that a pipeline's files have had, by which they are known in other forms.
+//!
+//! The ledger finds only exact keys. A [`Tag`] says which others are worth trying.
+
+use std::collections::BTreeSet;
+
+use encoding_rs::{Encoding, UTF_8};
+
+use super::state::{FileListing, ListingError};
+use crate::BoxError;
+use crate::source::effect::Effect;
+use crate::source::files::copies::extension;
+use crate::source::files::ledger::Listed;
+use crate::source::files::position::{ENCODING, EXTENSION, Entry, Row, Stored, Tag, tag_id};
+use crate::source::files::prefix::Prefixes;
+use crate::source::files::scan::Scan;
+use crate::source::files::seen::unless_faulty;
+use crate::source::files::{FileError, FilePosition};
+use crate::source::{Known, Split, blocking};
+
+/// The most extensions under which the file of a zip archive is looked for.
+const MAX_EXTENSIONS: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the file was loaded as {0}, so loading it in another encoding would repeat its records; set \
+     `encoding` as it was, or leave the file out, or write with `upsert` or `replace`"
+)]
+struct Recoded(&'static str);
+
+/// The values of the tags among these rows, in the order of their first coming.
+pub(super) fn values(rows: &[Known<FilePosition>]) -> impl Iterator<Item = &String> {
+    let mut seen = BTreeSet::new();
+    rows.iter().filter_map(move |row| match &row.position {
+        Some(FilePosition(Row::Tag(Tag(value)))) => seen.insert(value).then_some(value),
+        _ => None,
+    })
+}
+
+impl FileListing<'_> {
+    fn encoding(&self) -> &'static Encoding {
+        let encoding = self.settings.decoding.encoding();
+        encoding.ok().flatten().unwrap_or(UTF_8)
+    }
+
+    /// The kinds and values of a file's tags. UTF-8 is always tried, and needs none.
+    pub(super) fn tags(
+        &self,
+        index: usize,
+    ) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        let encoding = Some(self.encoding()).filter(|&it| it != UTF_8);
+        let extension = extension(&self.folder.files[index].name);
+        let extension = extension.filter(|_| self.settings.input.is_glob());
+        let encoding = encoding.map(|it| (ENCODING, it.name().to_owned()));
+        encoding
+            .into_iter()
+            .chain(extension.map(|it| (EXTENSION, it.to_owned())))
+    }
+
+    /// Gives the run those of a file's tags whose ids `is_new` accepts.
+    pub(super) fn store_tags(&mut self, index: usize, mut is_new: impl FnMut(String) -> bool) {
+        for (kind, value) in self.tags(index) {
+            let id = tag_id(kind, &value);
+            if is_new(id.clone()) {
+                let tag = Split::new(id, FilePosition(Row::Tag(Tag(value))));
+                self.splits.add(tag.fingerprint(kind).ended(true));
+            }
+        }
+    }
+
+    pub(super) async fn load_extensions(&mut self) -> Result<(), BoxError> {
+        let rows = self.splits.holding(&[EXTENSION.to_owned()]).await?;
+        self.extensions = values(&rows).take(MAX_EXTENSIONS).cloned().collect();
+        Ok(())
+    }
+
+    /// Fails if a file that seems new has been loaded in UTF-8 or in one of the tagged encodings.
+    pub(super) async fn check_other_encodings(
+        &mut self,
+        scan: &Scan,
+        tagged: &[String],
+    ) -> Result<(), ListingError> {
+        if matches!(self.splits.effect(), Effect::Upserts | Effect::Replaces) {
+            return Ok(());
+        }
+        let tagged = tagged
+            .iter()
+            .filter_map(|name| Encoding::for_label(name.as_bytes()));
+        for encoding in tagged.chain([UTF_8]) {
+            if encoding != self.encoding() && self.was_loaded_as(scan, encoding).await? {
+                return Err(FileError::Format(Recoded(encoding.name()).into()).into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn was_loaded_as(
+        &mut self,
+        scan: &Scan,
+        encoding: &'static Encoding,
+    ) -> Result<bool, ListingError> {
+        let (scanner, mut path) = (self.scanner.clone(), scan.file.path.clone());
+        (path.listed, path.decoding.label) = (scan.file.object(), Some(encoding.name().into()));
+        let Some(other) = unless_faulty(blocking(move || scanner.fingerprint(path)).await)? else {
+            return Ok(false);
+        };
+        let entries = Stored::<Entry>::all(self.splits.holding(&other.fingerprints).await?);
+        let entries = entries.filter(|entry| !entry.known.all_rejected).collect();
+        let mut entries = Listed::complete(self.splits, entries).await?;
+        // Two files side by side are two files.
+        entries.retain(|it| !it.is_unread() && !self.has_own_file(&it.entry));
+        if entries.is_empty() {
+            return Ok(false);
+        }
+        let offsets = Vec::from_iter(entries.iter().flat_map(Listed::offsets));
+        let then = Prefixes::read(&other.file, offsets.clone()).await?;
+        let now = Prefixes::read(&scan.file, offsets).await?;
+        Ok((entries.iter()).any(|it| it.compare(&then).is_some() && it.compare(&now).is_none()))
+    }
+
+    /// Whether an entry is the run's, and its file was found untouched.
+    fn has_own_file(&mut self, entry: &Stored<Entry>) -> bool {
+        let found = self.path_at(entry).and_then(|path| path.listed);
+        self.is_own(entry) && found.is_some_and(|file| file.stamp == entry.value.range.stamp)
+    }
+}
