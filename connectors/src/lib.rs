@@ -1,1 +1,7 @@
 //! Sources and sinks for Braidway, each behind a feature.
+
+#[cfg(feature = "object_store")]
+mod objects;
+
+#[cfg(feature = "object_store")]
+pub use {self::objects::Objects, object_store};

@@ -11,14 +11,6 @@ use crate::BoxError;
 pub(in crate::source) enum FileError {
     #[error("there is no such file; check the path")]
     NotFound,
-    #[error("this is a link to nothing; restore its target, or remove it")]
-    BrokenLink,
-    #[error("this is a directory; name a file in it")]
-    Directory,
-    #[error("this is a pipe or a device, which cannot be resumed; save its content to a file")]
-    NotRegular,
-    #[error("its name is not UTF-8; rename it")]
-    Name,
     #[error("the file changed while it was being read; run again once nothing is writing to it")]
     Changed,
     #[error("the {0} data is truncated or corrupt ({1}); copy or compress the file again")]
