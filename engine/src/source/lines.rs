@@ -1,23 +1,30 @@
 //! The sources in which a record is a line: plain text, and JSON Lines, for which one array may stand.
 
 mod array;
+mod census;
 mod json;
+mod members;
+mod rows;
+mod tabular;
 mod whole;
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use self::json::BOM;
 pub(super) use self::json::parse_json;
+use self::rows::RowReader;
 use super::files::{
     Extent, FileError, FilePosition, Files, Format, Grammar, Mark, NoRecord, Parser, Text,
     file_source, line,
 };
-use super::{Batch, ChunkLimits, RawRecords, Record, Records};
+use super::{Batch, ChunkLimits, RawRecords, Record, Records, Row, Schema};
 use crate::BoxError;
 
 /// [Text files](super#files), plain or compressed, whose lines become `String`s.
@@ -54,7 +61,7 @@ pub struct Lines {
 /// An array of any size is read element by element, and resumes as lines do. A file that starts with
 /// a list on one line has a list on each line if `T` is a list. A `T` that takes anything, such as
 /// `serde_json::Value`, gets the elements if they are objects and that line is the only one, or is
-/// longer than 64 KiB.
+/// longer than a [record](Self::max_record_bytes) may be.
 ///
 /// A reject has the line on which its element starts, and shows the element on one line. An element
 /// that starts on the same line as the one before counts as starting a new line, so in an array
@@ -62,8 +69,11 @@ pub struct Lines {
 ///
 /// The file is refused where its syntax is broken or it ends early. An array that is saved again
 /// with more elements is a [corrected copy](super#files-that-change).
+#[doc = include_str!("lines/untyped.md")]
 pub struct JsonLines<T> {
     files: Files,
+    /// What reads its records if `T` is [`Row`].
+    rows: Arc<RowReader>,
     item: PhantomData<fn() -> T>,
 }
 
@@ -82,14 +92,25 @@ impl Lines {
 
 impl<T> JsonLines<T> {
     fn of(files: Files) -> Self {
-        let item = PhantomData;
-        Self { files, item }
+        Self {
+            files,
+            rows: Arc::new(RowReader::new(Schema::new([]))),
+            item: PhantomData,
+        }
     }
 }
 
-impl<T: DeserializeOwned> JsonLines<T> {
+impl<T: DeserializeOwned + 'static> JsonLines<T> {
     fn parse_record(&self, record: Record<'_>) -> Result<T, BoxError> {
-        Ok(parse_json(utf8(record.bytes)?)?)
+        Ok(self.parser()(utf8(record.bytes)?)?)
+    }
+
+    /// A [`Row`] is not read through serde, which would round its numbers.
+    fn parser(&self) -> Parse<T> {
+        let rows = self.rows.clone();
+        let untyped: Parse<Row> = Arc::new(move |record| rows.read(record));
+        let own = (&untyped as &dyn Any).downcast_ref().cloned();
+        own.unwrap_or_else(|| Arc::new(parse_json))
     }
 }
 
@@ -100,7 +121,7 @@ impl Format for Lines {
         check_is_text(text)?;
         Ok(Box::new(LineGrammar {
             shape: Shape::Text,
-            parse: |line| Ok(line.to_owned()),
+            parse: Arc::new(|line| Ok(line.to_owned())),
         }))
     }
 }
@@ -115,11 +136,11 @@ impl<T: DeserializeOwned + 'static> Format for JsonLines<T> {
         if lines.next().unwrap_or_default().trim_ascii() == b"{" {
             return Err(FileError::Format(LineError::Document.into()));
         }
-        let shape = match array::open::<T>(text) {
+        let shape = match array::open::<T>(text, self.files.settings.max_record_bytes)? {
             true => Shape::JsonArray,
             false => Shape::JsonLines,
         };
-        let parse = parse_json;
+        let parse = self.parser();
         Ok(Box::new(LineGrammar { shape, parse }))
     }
 }
@@ -164,10 +185,12 @@ enum Shape {
     JsonArray,
 }
 
+type Parse<T> = Arc<dyn Fn(&str) -> Result<T, String> + Send + Sync>;
+
 /// What the lines of a file mean.
 struct LineGrammar<T> {
     shape: Shape,
-    parse: fn(&str) -> Result<T, String>,
+    parse: Parse<T>,
 }
 
 impl<T> LineGrammar<T> {
@@ -255,7 +278,7 @@ impl<T: 'static> Parser<T> for LineGrammar<T> {
         }
         let records = LineRecords {
             lines,
-            parse: self.parse,
+            parse: self.parse.clone(),
         };
         Ok(Batch::of(records, position(text.mark())))
     }
@@ -263,7 +286,7 @@ impl<T: 'static> Parser<T> for LineGrammar<T> {
 
 struct LineRecords<T> {
     lines: RawRecords,
-    parse: fn(&str) -> Result<T, String>,
+    parse: Parse<T>,
 }
 
 impl<T: 'static> Records for LineRecords<T> {
@@ -294,6 +317,7 @@ impl<T> Clone for JsonLines<T> {
     fn clone(&self) -> Self {
         Self {
             files: self.files.clone(),
+            rows: self.rows.clone(),
             ..*self
         }
     }

@@ -1,6 +1,9 @@
 //! The CSV source, on files as people save them.
 
 mod findings;
+mod inference;
+mod json;
+mod lossless;
 mod notation;
 #[path = "../engine/files/rows.rs"]
 mod rows;

@@ -349,3 +349,24 @@ fn a_late_proof_is_seen_in_any_column_of_unquoted_rows() {
         assert_eq!(read[1100].value, date(2024, 4, 3), "{header} {row}");
     }
 }
+
+#[test]
+fn dates_in_an_unknown_form_that_starts_with_a_year_refuse_their_file() {
+    let error = column::<Date>(',', &["2024-05-03", "2024-21-03", "2024-22-03"]).unwrap_err();
+    assert_says(
+        &error,
+        "`2024-21-03` on line 3: its day seems to be before its month",
+    );
+    for outcome in [
+        column::<chrono::NaiveDateTime>(',', &["20240321 0930"; 10]),
+        column::<Date>(',', &["2024 week 12"; 10]),
+    ] {
+        assert_says(&outcome.unwrap_err(), "no date in a known form");
+    }
+    let slips = column::<Date>(',', &["2024-21-03", "2024-22-03", "2024-03-21"]);
+    assert_eq!(slips.unwrap(), ["rejected", "rejected", "2024-03-21"]);
+    assert_eq!(
+        column::<Date>(',', &["20240321"; 10]).unwrap(),
+        ["2024-03-21"; 10]
+    );
+}

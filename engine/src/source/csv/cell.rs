@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, Deserializer, Visitor};
 
-use super::reading::{Kind, Reading};
+use crate::source::notation::{Kind, Reading, loose_truth, whole_number};
 
 /// Why a record does not parse.
 #[derive(Debug, thiserror::Error)]
@@ -72,20 +72,11 @@ impl Cell<'_> {
         respelt.map_err(de::Error::custom)
     }
 
-    /// Reads any integer, also one that is padded inside its quotes, or passed through a float (`7.0`).
-    ///
-    /// `7.000` is never seven, because in much of the world it is seven thousand.
+    /// Reads any integer, also one that is padded inside its quotes.
     fn integer<N: FromStr + Display>(&self, min: N, max: N) -> Result<N, ParseError> {
-        let text = self.text.trim();
-        let plain = text.strip_suffix(".0").filter(|_| self.reading.is_none());
-        if let Ok(number) = plain.unwrap_or(text).parse() {
-            return Ok(number);
-        }
-        let respelt = self.respelt()?;
-        let text = respelt.as_deref().unwrap_or(text);
-        let whole = text.strip_suffix(".0").or(text.strip_suffix(".00"));
-        let number = whole.unwrap_or(text).parse();
-        number.map_err(|_| self.expected(format_args!("a whole number from {min} to {max}")))
+        let number = whole_number(self.text.trim(), self.reading);
+        (number.map_err(<ParseError as de::Error>::custom)?)
+            .ok_or_else(|| self.expected(format_args!("a whole number from {min} to {max}")))
     }
 }
 
@@ -205,15 +196,8 @@ impl<'de> Deserializer<'de> for Cell<'_> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
-        let text = self.text.trim();
-        let is_among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-        if is_among(["true", "t", "yes", "y", "1"]) {
-            visitor.visit_bool(true)
-        } else if is_among(["false", "f", "no", "n", "0"]) {
-            visitor.visit_bool(false)
-        } else {
-            Err(self.expected("true or false"))
-        }
+        let truth = loose_truth(self.text.trim());
+        visitor.visit_bool(truth.ok_or_else(|| self.expected("true or false"))?)
     }
 
     #[inline]

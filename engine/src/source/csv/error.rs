@@ -2,6 +2,7 @@
 
 use super::cell::excerpt;
 use super::fields::Field;
+use crate::source::row::SchemaError;
 
 /// The header must start within this many lines.
 pub(super) const HEAD_LINES: usize = 100;
@@ -51,12 +52,13 @@ pub(super) enum HeaderError {
     )]
     RecordAbove { line: u64, header: u64 },
     #[error(
-        "the lines that `skip_lines` leaves out do not end within the file or its first MiB; lower it"
+        "the lines that `skip_lines` leaves out do not end within the file or its first MiB; set `skip_lines` \
+         lower"
     )]
     Skipped,
     #[error(
         "`columns` has {columns} names, and none of the first {HEAD_LINES} lines has that many \
-         cells; name every column, or set the delimiter"
+         cells; name every column, or set `delimiter`"
     )]
     Width { columns: usize },
     #[error(
@@ -64,6 +66,37 @@ pub(super) enum HeaderError {
          `delimiter`"
     )]
     Tie(char, char),
+    #[error(
+        "the header on line {line} has no column {missing}; it has {found}; correct the header, or \
+         give the column the `alias` that it has there"
+    )]
+    Required {
+        line: u64,
+        missing: String,
+        found: String,
+    },
+    #[error("`columns` has no {0}, which is required; add it")]
+    RequiredUnnamed(String),
+    #[error(transparent)]
+    Schema(SchemaError),
+    #[error(
+        "line {line} has {found}, which is data and no header; name the columns with `columns`, and \
+         if that line is a header after all, set `skip_lines` to {line} too; if the file has one \
+         column, set another `delimiter`"
+    )]
+    Data { line: u64, found: String },
+    #[error(
+        "none of the first {HEAD_LINES} lines has as many cells as most of those below it, so none \
+         is the header; set `delimiter`, or `skip_lines` if the file starts with titles"
+    )]
+    Shapeless,
+    #[error("both {0:?} and {1:?} split the header and the first rows alike; set `delimiter`")]
+    Delimiters(char, char),
+    #[error(
+        "columns {0} and {1} have the same name; rename one, or set `skip_lines` to leave the header \
+         out, and name all the columns with `columns`"
+    )]
+    Repeated(String, String),
     #[error("`columns` has no {0}; add it, or give the field `#[serde(default)]`")]
     Unnamed(String),
     #[error(

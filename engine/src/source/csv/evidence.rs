@@ -3,8 +3,7 @@
 use std::fmt;
 
 use super::cell::excerpt;
-use super::dates::may_need_order;
-use super::reading::{Fit, Kind, Reading};
+use crate::source::notation::{Fit, Kind, Reading, may_need_order};
 
 /// Decimal commas are strays if their column has this many values with a point for each.
 const POINTS_PER_STRAY: u64 = 10;
@@ -109,9 +108,37 @@ impl Evidence {
         self.has_comma |= text.contains(',');
     }
 
+    /// Counts a number that is written like one that has been added.
+    #[inline]
+    pub(super) fn add_alike(&mut self, has_point: bool, needs_comma: bool) {
+        self.points += u64::from(has_point);
+        self.commas += u64::from(needs_comma);
+    }
+
+    /// Takes up what other rows of the column have shown, earlier or later.
+    pub(super) fn join(&mut self, other: Self) {
+        let keep_first = |own: &mut Option<Example>, other: Option<Example>| {
+            *own = own.take().into_iter().chain(other).min_by_key(|it| it.line);
+        };
+        self.has_comma |= other.has_comma;
+        self.points += other.points;
+        self.commas += other.commas;
+        for (own, other) in self.proofs.iter_mut().zip(other.proofs) {
+            keep_first(own, other);
+        }
+        keep_first(&mut self.ambiguous, other.ambiguous);
+        keep_first(&mut self.pointed, other.pointed);
+        keep_first(&mut self.grouped, other.grouped);
+    }
+
     /// Whether any later number may bear on the column.
     pub(super) fn is_open(&self) -> bool {
         self.proofs[1].is_some() || self.ambiguous.is_some()
+    }
+
+    /// Whether a value has shown that its points mark decimals.
+    pub(super) fn has_point_proof(&self) -> bool {
+        self.proofs[0].is_some()
     }
 
     /// Whether a number with a point would be news.

@@ -10,8 +10,8 @@ use serde::de::{
 };
 use serde::forward_to_deserialize_any;
 
-use super::dates::DateForm;
-use super::reading::Kind;
+use super::cell::{Cell, ParseError};
+use crate::source::notation::{DateForm, Kind};
 
 /// How many wrappers around a field are looked into, since one may contain itself.
 const MAX_WRAPPERS: u8 = 8;
@@ -35,7 +35,7 @@ pub(super) enum Key {
 }
 
 impl<'de> Deserializer<'de> for Key {
-    type Error = super::cell::ParseError;
+    type Error = ParseError;
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
@@ -82,6 +82,70 @@ pub(super) fn fields_of<T: DeserializeOwned>() -> Option<Vec<Field>> {
         }
     }
     (!fields.is_empty()).then_some(fields)
+}
+
+/// Whether a field of `T` takes this text as it is.
+pub(super) fn accepts<T: DeserializeOwned>(key: Key, text: &str) -> bool {
+    let mut trial = Trial {
+        key: Some(key),
+        text,
+        is_refused: false,
+    };
+    // The other fields are missing, so only the trial can tell.
+    let _ = T::deserialize(&mut trial);
+    !trial.is_refused
+}
+
+/// A record of one cell.
+struct Trial<'a> {
+    key: Option<Key>,
+    text: &'a str,
+    is_refused: bool,
+}
+
+impl<'de> Deserializer<'de> for &mut Trial<'_> {
+    type Error = ParseError;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
+        visitor.visit_map(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, ParseError> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit unit_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+impl<'de> MapAccess<'de> for Trial<'_> {
+    type Error = ParseError;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, ParseError> {
+        self.key.take().map(|key| seed.deserialize(key)).transpose()
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(
+        &mut self,
+        seed: V,
+    ) -> Result<V::Value, ParseError> {
+        let cell = Cell {
+            text: self.text,
+            nulls: &[],
+            reading: None,
+        };
+        seed.deserialize(cell)
+            .inspect_err(|_| self.is_refused = true)
+    }
 }
 
 /// A deserializer that gives a struct one key, notes what it does, and then fails.

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::reading::{Kind, Reading};
+use crate::source::notation::{Kind, Reading};
 
 const AFTER_HEADER: &[u8] = b"\n\0";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Findings {
-    /// The delimiter, if there is no header to show it.
+    /// The delimiter, if there is no header to show it, or one of a single column that is not read with commas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) delimiter: Option<u8>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]

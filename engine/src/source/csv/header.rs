@@ -1,72 +1,36 @@
 //! Finding a file's header and delimiter: they are the ones that spell the struct's fields.
 
-use std::cmp::Reverse;
 use std::iter;
 
 use serde::de::DeserializeOwned;
 
-use super::assign::{assign, check_all_known};
+use super::assign::assign;
 use super::cell::{ParseError, excerpt};
-use super::error::{HEAD_LINES, HeaderError, label, list};
-use super::fields::fields_of;
+use super::error::{HeaderError, label, list};
+use super::fields::{accepts, fields_of};
+use super::head::{Body, Candidate, Head, candidates, not_found, stand_in, syntaxes, top};
 use super::layout::{Dialect, Layout, row_of};
+use super::matching;
 use super::names::{Names, nearest};
 use super::records::RecordBuffer;
-use super::schema::{RowShape, fields_for};
-use super::split::{Syntax, can_delimit, cell_texts, is_blank, line_starts, split};
+use super::split::Syntax;
 use super::titles::first_record;
-
-/// The delimiters that are tried, unless one is set or declared.
-pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
-/// The header must end within this many bytes of text.
-pub(super) const HEAD_BYTES: usize = 1 << 20;
-
-/// The start of a file's text.
-#[derive(Clone, Copy)]
-pub(super) struct Head<'a> {
-    pub(super) text: &'a [u8],
-    /// Whether it is all of the text.
-    pub(super) ended: bool,
-}
-
-/// A record that may be the header.
-struct Candidate {
-    line: u64,
-    /// Where it starts.
-    offset: usize,
-    delimiter: u8,
-    text: Vec<u8>,
-    columns: Vec<String>,
-    /// How many fields its columns name.
-    named: usize,
-    /// What follows it.
-    body: Body,
-}
-
-/// Where a file's records begin.
-#[derive(Clone, Copy)]
-pub(super) struct Body {
-    pub(super) offset: u64,
-    pub(super) line: u64,
-}
 
 /// Works out how to read `T` from a file, and where its first record is.
 pub(super) fn layout<T: DeserializeOwned + 'static>(
     head: Head<'_>,
     dialect: &Dialect,
 ) -> Result<(Layout, Body), HeaderError> {
-    let fields = match &dialect.schema {
-        Some(schema) => Some(fields_for(schema)).filter(|fields| !fields.is_empty()),
-        None => fields_of::<T>(),
-    };
-    let fields = fields.ok_or(HeaderError::NotAStruct(std::any::type_name::<T>()))?;
+    if let Some(schema) = dialect
+        .schema
+        .as_ref()
+        .filter(|it| !it.columns().is_empty())
+    {
+        return matching::layout(head, dialect, schema);
+    }
+    let fields = fields_of::<T>().ok_or(HeaderError::NotAStruct(std::any::type_name::<T>()))?;
     let names = Names::new(&fields);
-    let top = top(head, dialect)?;
-    let delimiters = match dialect.delimiter.or(declared_delimiter(head.text)) {
-        Some(delimiter) => vec![delimiter],
-        None => DELIMITERS.to_vec(),
-    };
-    let syntaxes = Vec::from_iter(delimiters.into_iter().map(|it| dialect.syntax(it)));
+    let (top, syntaxes) = (top(head, dialect)?, syntaxes(head, dialect));
     let header = match &dialect.columns {
         Some(columns) => stand_in(head, top, &syntaxes, columns)?,
         None => find(head, top, &syntaxes, &names)?,
@@ -79,12 +43,10 @@ pub(super) fn layout<T: DeserializeOwned + 'static>(
         header.delimiter,
         &header.text,
         &header.columns,
+        header.columns.clone(),
         &bound,
     );
-    if let Some(schema) = &dialect.schema {
-        let unnamed = check_all_known(&header.columns, &names, &dialect.ignored)?;
-        layout.shape = Some(RowShape::new(schema, &columns, unnamed));
-    }
+    layout.accepts = accepts::<T>;
 
     let mut absent: Vec<_> = iter::zip(&fields, &columns)
         .filter_map(|(field, column)| column.is_none().then_some(field))
@@ -123,77 +85,6 @@ pub(super) fn layout<T: DeserializeOwned + 'static>(
     })
 }
 
-/// What follows the lines that are to be skipped, and any that declares the delimiter.
-fn top(head: Head<'_>, dialect: &Dialect) -> Result<Body, HeaderError> {
-    let is_declared = declared_delimiter(head.text).is_some();
-    let skipped = dialect.skip_lines.max(is_declared.into());
-    let offset = match iter::once(0).chain(line_starts(head.text)).nth(skipped) {
-        Some(offset) => offset,
-        None if dialect.skip_lines == 0 => head.text.len(),
-        None => return Err(HeaderError::Skipped),
-    };
-    Ok(Body {
-        offset: offset as u64,
-        line: skipped as u64 + 1,
-    })
-}
-
-/// The number and the offset of each of the first lines from `top` on.
-fn first_lines(head: Head<'_>, top: Body) -> impl Iterator<Item = (u64, usize)> {
-    let offset = top.offset as usize;
-    let starts = iter::once(0).chain(line_starts(&head.text[offset..]));
-    iter::zip(top.line.., starts.map(move |start| offset + start)).take(HEAD_LINES)
-}
-
-/// A header for a file that has none, with the delimiter that gives the most lines these columns.
-///
-/// Another that does as well, or that reads over half as many lines in another way, leaves it open.
-fn stand_in(
-    head: Head<'_>,
-    top: Body,
-    syntaxes: &[Syntax],
-    columns: &[String],
-) -> Result<Candidate, HeaderError> {
-    let fitting = |&syntax: &Syntax| {
-        let row = |(line, start): (u64, usize)| {
-            let mut cells = cell_texts(&head.text[start..], syntax);
-            if cells.len() == columns.len() + 1 {
-                cells.pop_if(|last| last.is_empty());
-            }
-            (cells.len() == columns.len()).then_some((line, cells))
-        };
-        let lines = first_lines(head, top).filter(|&(_, start)| start < head.text.len());
-        (syntax.delimiter, Vec::from_iter(lines.filter_map(row)))
-    };
-    let mut fitted = Vec::from_iter(syntaxes.iter().map(fitting));
-    fitted.sort_by_key(|(_, rows)| Reverse(rows.len()));
-    let (delimiter, rows) = fitted.remove(0);
-    let is_empty = head.text[top.offset as usize..].trim_ascii().is_empty();
-    if columns.is_empty() || (rows.is_empty() && !is_empty) {
-        return Err(match head.text.contains(&0) {
-            true => HeaderError::Binary,
-            false => HeaderError::Width {
-                columns: columns.len(),
-            },
-        });
-    }
-    for (rival, others) in fitted {
-        let differing = others.iter().filter(|it| !rows.contains(it)).count();
-        if 2 * differing > rows.len() || (differing > 0 && others.len() == rows.len()) {
-            return Err(HeaderError::Tie(delimiter.into(), rival.into()));
-        }
-    }
-    Ok(Candidate {
-        line: top.line,
-        offset: top.offset as usize,
-        delimiter,
-        text: row_of(columns, delimiter),
-        columns: columns.to_vec(),
-        named: 0,
-        body: top,
-    })
-}
-
 /// The first record that names most of the fields, or else the one that names the most.
 fn find(
     head: Head<'_>,
@@ -201,15 +92,14 @@ fn find(
     syntaxes: &[Syntax],
     names: &Names<'_>,
 ) -> Result<Candidate, HeaderError> {
+    let naming = |columns: &[String]| {
+        let mut named = Vec::from_iter(columns.iter().flat_map(|name| names.fields(name)));
+        named.sort_unstable();
+        named.dedup();
+        named.len()
+    };
     let mut best: Option<Candidate> = None;
-    for (line, start) in first_lines(head, top) {
-        let readings = syntaxes
-            .iter()
-            .map(|&syntax| candidate(head, line, start, syntax, names));
-        let reading = readings
-            .flatten()
-            .min_by_key(|reading| Reverse((reading.named, reading.columns.len())));
-        let Some(reading) = reading else { continue };
+    for reading in candidates(head, top, syntaxes, naming) {
         if reading.named * 2 > names.fields.len() {
             return Ok(reading);
         }
@@ -219,60 +109,8 @@ fn find(
     }
     match best {
         Some(best) if best.named > 0 => Ok(best),
-        _ if head.text.contains(&0) => Err(HeaderError::Binary),
-        Some(first) => Err(HeaderError::NotFound {
-            wanted: label(&names.fields[0]),
-            line: first.line,
-            found: list(&first.columns),
-        }),
-        None if head.text.trim_ascii().is_empty() => Err(HeaderError::Empty),
-        None => Err(HeaderError::Endless),
+        first => Err(not_found(head, first, label(&names.fields[0]))),
     }
-}
-
-/// The delimiter in a first line such as `sep=;`, which spreadsheets understand.
-fn declared_delimiter(text: &[u8]) -> Option<u8> {
-    let line = text.split(|byte| b"\r\n".contains(byte)).next()?;
-    match line
-        .strip_prefix(b"\"")
-        .unwrap_or(line)
-        .split_at_checked(4)?
-    {
-        (key, [delimiter] | [delimiter, b'"']) if key.eq_ignore_ascii_case(b"sep=") => {
-            Some(*delimiter).filter(|&delimiter| can_delimit(delimiter))
-        }
-        _ => None,
-    }
-}
-
-fn candidate(
-    head: Head<'_>,
-    line: u64,
-    start: usize,
-    syntax: Syntax,
-    names: &Names<'_>,
-) -> Option<Candidate> {
-    let (text, mut ends) = (&head.text[start..], Vec::new());
-    let extent = split(text, syntax, head.ended, &mut ends).ok()?;
-    if is_blank(text, &ends) {
-        return None;
-    }
-    let columns = cell_texts(text, syntax);
-    let mut named: Vec<_> = columns.iter().flat_map(|name| names.fields(name)).collect();
-    named.sort_unstable();
-    named.dedup();
-    Some(Candidate {
-        line,
-        offset: start,
-        delimiter: syntax.delimiter,
-        text: text[..extent.len].to_vec(),
-        named: named.len(),
-        columns,
-        body: Body {
-            offset: (start + extent.next) as u64,
-            line: line + extent.lines,
-        },
-    })
 }
 
 /// The first field that has neither a column nor a default.

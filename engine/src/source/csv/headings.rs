@@ -58,6 +58,13 @@ impl Headings {
     /// What kind of header a record is, if it is one. It takes two names, since one may be a value.
     #[inline]
     pub(super) fn recognise(&self, record: &[u8], syntax: Syntax) -> Option<Heading> {
+        match record {
+            [b'0'..=b'9', ..] | [b'"', b'0'..=b'9', ..] if self.digit_is_data => None,
+            _ => self.look_into(record, syntax),
+        }
+    }
+
+    fn look_into(&self, record: &[u8], syntax: Syntax) -> Option<Heading> {
         let record = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record);
         let mut alike = 0;
         for (first, last) in record

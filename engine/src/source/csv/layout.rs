@@ -1,13 +1,16 @@
 //! How one file's records map to a struct: what the user has set, and what the file has shown.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::fields::{Field, Key};
 use super::findings::{Findings, Trailing};
-use super::headings::Headings;
+use super::headings::{Heading, Headings};
 use super::names::fold;
-use super::reading::{Kind, Reading};
 use super::schema::RowShape;
 use super::split::{Syntax, span};
-use crate::source::row::Column;
+use crate::source::notation::{Kind, Reading};
+use crate::source::row::Schema;
 
 /// What the user says of the files. Each of these overrules what a file shows.
 #[derive(Clone, Debug, Default)]
@@ -20,9 +23,8 @@ pub(super) struct Dialect {
     pub(super) columns: Option<Vec<String>>,
     pub(super) numbers: Option<Reading>,
     pub(super) dates: Option<Reading>,
-    /// The columns of untyped rows, and the names of those that such rows leave out.
-    pub(super) schema: Option<Vec<Column>>,
-    pub(super) ignored: Vec<String>,
+    /// The columns of untyped rows.
+    pub(super) schema: Option<Arc<Schema>>,
 }
 
 impl Dialect {
@@ -31,6 +33,12 @@ impl Dialect {
             delimiter,
             backslash: self.backslash == Some(true),
         }
+    }
+
+    /// Whether a cell's text means no value in any column.
+    #[inline]
+    pub(super) fn is_null(&self, text: &str) -> bool {
+        text.is_empty() || self.nulls.iter().any(|null| null == text)
     }
 
     /// The reading that is set for fields of this kind.
@@ -58,16 +66,22 @@ pub(super) struct Layout {
     pub(super) syntax: Syntax,
     /// The header as it is written. A file without one gets one here, for its rejects.
     pub(super) written_header: Vec<u8>,
-    /// That, with the file's findings [attached](Findings::attach).
+    /// The line on which that starts, if the file has one.
+    pub(super) header_line: Option<u64>,
+    /// The header, with the file's findings [attached](Findings::attach).
     pub(super) stored_header: Vec<u8>,
     pub(super) columns: Vec<String>,
+    /// Those, with the names that untyped rows give to columns that have none.
+    pub(super) names: Vec<String>,
     pub(super) fields: Vec<Binding>,
+    /// Whether a field of a struct takes a text as it is.
+    pub(super) accepts: fn(Key, &str) -> bool,
     /// What those make, if that is an untyped row.
     pub(super) shape: Option<RowShape>,
     pub(super) trailing: Option<Trailing>,
     pub(super) headings: Headings,
-    /// Whether no field is a number or a date, so that a header might parse as a row.
-    pub(super) is_all_text: bool,
+    /// Whether a header might parse as a row, as when no field is a number or a date.
+    pub(super) takes_any_text: bool,
 }
 
 impl Layout {
@@ -77,9 +91,13 @@ impl Layout {
         delimiter: u8,
         header: &[u8],
         columns: &[String],
+        names: Vec<String>,
         bound: &[(&Field, usize)],
     ) -> Self {
-        let names = Vec::from_iter(bound.iter().map(|&(it, column)| (column, &it.names[..])));
+        let named = bound
+            .iter()
+            .filter(|(_, column)| !columns[*column].is_empty());
+        let named = Vec::from_iter(named.map(|&(it, column)| (column, &it.names[..])));
         let bind = |&(field, column): &(&Field, usize)| Binding {
             key: field.key,
             column,
@@ -93,10 +111,13 @@ impl Layout {
             stored_header: header.to_vec(),
             columns: columns.to_vec(),
             fields: bound.iter().map(bind).collect(),
+            names,
+            accepts: |_, _| true,
             shape: None,
+            header_line: None,
             trailing: None,
-            headings: Headings::new(columns, &names),
-            is_all_text: bound.iter().all(|(field, _)| field.kind == Kind::Text),
+            headings: Headings::new(columns, &named),
+            takes_any_text: bound.iter().all(|(field, _)| field.kind == Kind::Text),
         }
     }
 
@@ -111,11 +132,32 @@ impl Layout {
         self.trailing = findings
             .trailing
             .filter(|&trailing| trailing == Trailing::Rows || self.ends_unnamed());
-        for field in &mut self.fields {
-            let found = findings.reading(&fold(&self.columns[field.column]), field.kind);
+        let keys = self.keys();
+        for (field, key) in self.fields.iter_mut().zip(keys) {
+            let found = findings.reading(&key, field.kind);
             field.reading = field.reading.or(found);
         }
         self.stored_header = findings.attach(&self.written_header);
+    }
+
+    /// What each field's findings are stored under: its column's folded name, unless another has that too.
+    pub(super) fn keys(&self) -> Vec<String> {
+        let names = self.fields.iter().map(|it| &self.names[it.column]);
+        let mut uses = HashMap::<_, usize>::new();
+        for name in names.clone() {
+            *uses.entry(fold(name)).or_default() += 1;
+        }
+        let key = |name: &String| Some(fold(name)).filter(|it| uses[it] == 1);
+        names
+            .map(|name| key(name).unwrap_or_else(|| name.clone()))
+            .collect()
+    }
+
+    /// Whether a record is the header again, as it was written or else in `any_spelling`.
+    #[inline]
+    pub(super) fn repeats_header(&self, record: &[u8], any_spelling: bool) -> bool {
+        (self.columns.len() > 1 && record == self.written_header)
+            || (any_spelling && self.headings.recognise(record, self.syntax) == Some(Heading::Same))
     }
 
     /// Whether the header ends in a delimiter.

@@ -2,23 +2,26 @@
 
 mod assign;
 mod cell;
-mod dates;
+mod census;
 mod error;
 mod evidence;
 mod fields;
 mod findings;
+mod head;
 mod header;
 mod headings;
 mod layout;
 mod legibility;
+mod matching;
 mod names;
-mod numbers;
 mod parser;
-mod reading;
 mod records;
 mod schema;
+mod sniff;
 mod split;
 mod survey;
+mod tabular;
+mod tally;
 mod titles;
 
 use std::fmt;
@@ -28,17 +31,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use self::error::HeaderError;
 use self::findings::Findings;
 pub(crate) use self::findings::{mended_header, written_header};
-use self::header::{DELIMITERS, HEAD_BYTES, Head};
+use self::head::{Body, DELIMITERS, HEAD_BYTES, Head};
 use self::layout::{Dialect, Layout};
 pub(super) use self::parser::mended_records;
 use self::parser::{Rows, refusal};
-use self::reading::Reading;
 use self::records::RecordBuffer;
 use self::split::can_delimit;
 use super::files::{FileError, FilePosition, Files, Format, Parser, Text, file_source};
-use super::row::{Column, Row};
+use super::notation::Reading;
 use super::{ChunkLimits, Record};
 use crate::BoxError;
 
@@ -62,7 +65,7 @@ use crate::BoxError;
 /// `rename` and `alias` apply, and other columns are ignored. Every field needs a column unless it
 /// has a serde `default`. An `Option` field always needs one, so that a misspelt header cannot load
 /// as nulls. Maps, tuples and `flatten` are refused. For columns that are known only at run time, see
-/// [`schema`](Self::schema).
+/// [below](#untyped-rows).
 ///
 /// Each file has a header of its own. It is the first line that names most of the fields, and must be
 /// within the first 100 lines and the first MiB. The lines above it are skipped as titles. A file that has
@@ -87,7 +90,7 @@ use crate::BoxError;
 /// digits. A time such as `9:30`, `09:30:15.5` or `9:30 PM` may follow, and then an offset, which a
 /// timestamp must have. A `String`, or a field with a parser of your own, gets the cell as it was written.
 /// A file is refused if none of a column's first 1,000 dates can be read, as when all their years have two
-/// digits.
+/// digits, or if they have the day between the year and the month.
 ///
 /// A value such as `1,234` or `03/04/2024` has two readings. It takes the one that the other values
 /// of its column prove, as `7,25` or `21/03/2024` does. If they prove neither or both, the file is
@@ -109,6 +112,7 @@ use crate::BoxError;
 /// that names most of the fields, and at least two columns, but has other columns or another order,
 /// an unclosed quote, an [escape](Self::backslash_escapes), an
 /// [oversized record](Self::max_record_bytes) or damaged compressed data.
+#[doc = include_str!("untyped.md")]
 pub struct Csv<T> {
     files: Files,
     dialect: Dialect,
@@ -203,37 +207,16 @@ impl<T> Csv<T> {
     }
 }
 
-impl Csv<Row> {
-    /// Gives the columns of the rows, which are matched and read as the fields of a struct are.
-    ///
-    /// A file is refused if it has another column that is not [ignored](Self::ignore). Its last columns
-    /// may have no name, but a row with text in one is rejected, unless `""` is ignored.
-    ///
-    /// ```
-    /// use braidway::source::{Column, ColumnType, Csv, Row};
-    ///
-    /// let orders = Csv::<Row>::open("orders.csv").schema([
-    ///     Column::new("id", ColumnType::Integer).alias("order no").required(),
-    ///     Column::new("total", ColumnType::Decimal),
-    /// ]);
-    /// ```
-    #[must_use]
-    pub fn schema(mut self, columns: impl IntoIterator<Item = Column>) -> Self {
-        self.dialect.schema = Some(columns.into_iter().collect());
-        self
-    }
-
-    /// Lets the files have a column of this name, which the rows leave out.
-    #[must_use]
-    pub fn ignore(mut self, name: impl Into<String>) -> Self {
-        self.dialect.ignored.push(name.into());
-        self
-    }
-}
+/// Works out how to read a file from its start, and where its first record is.
+type Find = fn(Head<'_>, &Dialect) -> Result<(Layout, Body), HeaderError>;
 
 impl<T: DeserializeOwned + 'static> Csv<T> {
     /// Consumes a file's header.
     fn layout(&self, text: &mut Text) -> Result<Layout, FileError> {
+        self.layout_by(text, header::layout::<T>)
+    }
+
+    fn layout_by(&self, text: &mut Text, find: Find) -> Result<Layout, FileError> {
         if let Some(delimiter) = self.dialect.delimiter.filter(|&byte| !can_delimit(byte)) {
             return Err(refusal(BadDelimiter(delimiter)));
         }
@@ -242,7 +225,7 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
             text: text.window(),
             ended: text.ended(),
         };
-        let (layout, body) = header::layout::<T>(head, &self.dialect).map_err(refusal)?;
+        let (layout, body) = find(head, &self.dialect).map_err(refusal)?;
         text.consume(body.offset as usize, body.line - 1);
         Ok(layout)
     }

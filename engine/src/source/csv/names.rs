@@ -1,5 +1,7 @@
 //! Which field a column's name means, however it is spelt.
 
+use std::collections::HashSet;
+
 use super::fields::Field;
 use crate::source::names::NameIndex;
 pub(super) use crate::source::names::fold;
@@ -42,4 +44,20 @@ pub(super) fn nearest<'a>(
     };
     let scored = columns.filter_map(|column| Some((distance(column)?, column)));
     scored.min().map(|(_, column)| column)
+}
+
+/// The names of a header's columns in untyped rows: the second is `column2` if it has none.
+pub(super) fn given_names(columns: &[String]) -> Vec<String> {
+    let taken: HashSet<_> = columns.iter().map(|name| fold(name)).collect();
+    let give = |(place, name): (usize, &String)| {
+        if !name.is_empty() {
+            return name.clone();
+        }
+        let mut name = format!("column{place}");
+        while taken.contains(&fold(&name)) {
+            name.insert_str(0, "unnamed_");
+        }
+        name
+    };
+    (1..).zip(columns).map(give).collect()
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::findings::{Findings, Trailing};
-use super::header::{DELIMITERS, HEAD_BYTES};
+use super::head::{DELIMITERS, HEAD_BYTES};
 use super::layout::Layout;
 use super::names::fold;
 use super::records::{CsvRecords, RecordBuffer};

@@ -13,16 +13,17 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, Map
 use serde::forward_to_deserialize_any;
 
 use super::cell::{Cell, ParseError, excerpt};
-use super::headings::Heading;
 use super::layout::{Binding, Layout, row_of};
-use super::reading::{Kind, Reading};
+use super::schema::RowShape;
 use super::split::{
-    Syntax, is_blank, is_content, span, split, split_unquoted, unquote, unquoted_line,
+    Syntax, cell_at, is_blank, is_content, span, split, split_unquoted, unquote, unquoted_line,
 };
 use crate::BoxError;
 use crate::source::Records;
 use crate::source::escape::escape_invalid;
 use crate::source::files::{Extent, NoRecord};
+use crate::source::notation::{Kind, Reading};
+use crate::source::row::{self, Value};
 
 /// Records as they are written in the file. `S` holds their text.
 #[derive(Default)]
@@ -157,22 +158,13 @@ impl RecordBuffer<Checked> {
             return Err(cells.wrong_length());
         }
         // Joined files have this, and a struct of strings would take it for data.
-        if (ends.len() > 1 && record == layout.written_header)
-            || (layout.is_all_text
-                && layout.headings.recognise(record, layout.syntax) == Some(Heading::Same))
-        {
+        if layout.repeats_header(record, layout.takes_any_text) {
             return Err(ParseError::custom("the row repeats the header"));
         }
         let Some(shape) = &layout.shape else {
             return T::deserialize(cells);
         };
-        let has_text = |&it: &usize| !matches!(record[span(ends, it)].trim_ascii(), b"" | b"\"\"");
-        if let Some(column) =
-            (shape.unnamed.start..shape.unnamed.end.min(ends.len())).find(has_text)
-        {
-            return Err(cells.unnamed(column));
-        }
-        let row: &mut dyn Any = &mut Some(shape.read(cells)?);
+        let row: &mut dyn Any = &mut Some(cells.untyped(shape, record)?);
         let item = row.downcast_mut().and_then(Option::take);
         Ok(item.expect("only a `Csv<Row>` has a schema"))
     }
@@ -191,7 +183,48 @@ struct Cells<'a> {
     reading: Option<Reading>,
 }
 
-impl Cells<'_> {
+impl<'a> Cells<'a> {
+    #[inline]
+    fn untyped(mut self, shape: &RowShape, record: &[u8]) -> Result<row::Row, ParseError> {
+        let (ends, dialect) = (self.ends, &self.layout.dialect);
+        let has_text = |&&column: &&usize| !matches!(cell_at(record, ends, column), b"" | b"\"\"");
+        if let Some(&column) = shape.unnamed.iter().find(has_text) {
+            return Err(self.unnamed(column));
+        }
+        let mut values = Vec::with_capacity(shape.types.len());
+        for (field, &(_, column_type)) in self.layout.fields.iter().zip(&shape.types) {
+            let cell = cell_at(record, ends, field.column);
+            let quick = RowShape::read_plain(cell, column_type);
+            values.push(match quick.filter(|_| dialect.nulls.is_empty()) {
+                Some(value) => value,
+                None if cell.is_empty() => Value::Null,
+                None => {
+                    self.column = field.column;
+                    match self.text()? {
+                        text if dialect.is_null(&text) => Value::Null,
+                        text => (shape.read(text, column_type, field.reading))
+                            .map_err(|unfit| self.bad_cell(unfit))?,
+                    }
+                }
+            });
+        }
+        Ok(row::Row::new(shape.names.clone(), values))
+    }
+
+    /// The text of the cell at hand.
+    #[inline(always)]
+    fn text(&self) -> Result<Cow<'a, str>, ParseError> {
+        let span = self.span(self.column);
+        let written = match &self.batch.text {
+            Ok(text) => &text[span],
+            Err(mixed) => str::from_utf8(&mixed.as_bytes()[span])
+                .map_err(|_| self.bad_cell("it is not UTF-8; save the file as UTF-8"))?,
+        };
+        unquote(written, self.layout.syntax).ok_or_else(|| {
+            self.bad_cell("text follows the closing quote; write a quote inside quotes as \"\"")
+        })
+    }
+
     #[inline]
     fn span(&self, column: usize) -> Range<usize> {
         let span = span(self.ends, column);
@@ -206,7 +239,7 @@ impl Cells<'_> {
 
     #[cold]
     fn bad_cell(&self, problem: impl Display) -> ParseError {
-        let name = excerpt(&self.layout.columns[self.column]);
+        let name = excerpt(&self.layout.names[self.column]);
         let value = match self.excerpt(self.column) {
             value if value == "``" => "is empty".to_owned(),
             value => format!("has {value}"),
@@ -217,9 +250,10 @@ impl Cells<'_> {
     #[cold]
     fn unnamed(&self, column: usize) -> ParseError {
         ParseError::custom(format_args!(
-            "column {} has {} and no name; name it in the header, or leave it out with `ignore(\"\")`",
+            "column {} has {} and no name; name it in the header, or leave it out as {} with `ignore`",
             column + 1,
             self.excerpt(column),
+            excerpt(&self.layout.names[column]),
         ))
     }
 
@@ -286,15 +320,7 @@ impl<'de> MapAccess<'de> for Cells<'_> {
         &mut self,
         seed: V,
     ) -> Result<V::Value, ParseError> {
-        let span = self.span(self.column);
-        let written = match &self.batch.text {
-            Ok(text) => &text[span],
-            Err(mixed) => str::from_utf8(&mixed.as_bytes()[span])
-                .map_err(|_| self.bad_cell("it is not UTF-8; save the file as UTF-8"))?,
-        };
-        let text = unquote(written, self.layout.syntax).ok_or_else(|| {
-            self.bad_cell("text follows the closing quote; write a quote inside quotes as \"\"")
-        })?;
+        let text = self.text()?;
         let mut cell = Cell {
             text: &text,
             nulls: &self.layout.dialect.nulls,

@@ -199,6 +199,15 @@ pub(super) fn span(ends: &[u32], column: usize) -> Range<usize> {
     start as usize..ends[column] as usize
 }
 
+/// A cell without its padding. It is empty if only the header has it, behind a trailing delimiter.
+#[inline]
+pub(super) fn cell_at<'a>(record: &'a [u8], ends: &[u32], column: usize) -> &'a [u8] {
+    match column < ends.len() {
+        true => record[span(ends, column)].trim_ascii(),
+        false => &[],
+    }
+}
+
 /// Whether a record that has this byte is surely not blank.
 #[inline]
 pub(super) fn is_content(byte: u8, delimiter: u8) -> bool {

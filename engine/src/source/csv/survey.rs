@@ -6,18 +6,16 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::{memchr, memchr_iter, memchr2, memchr3, memrchr};
 
 use super::cell::excerpt;
-use super::dates::may_need_order;
 use super::evidence::{Doubt, Evidence, Example};
 use super::findings::{Findings, Trailing};
 use super::headings::Heading;
-use super::layout::Layout;
+use super::layout::{Binding, Layout};
 use super::legibility::{Flaw, Legibility};
-use super::names::fold;
-use super::reading::Kind;
-use super::split::{Syntax, span, split, unquote};
+use super::split::{Syntax, cell_at, span, split, unquote};
+use crate::source::notation::{Kind, is_null_word, may_need_order};
 
 /// The rows that are all looked into, and that say whether the file has trailing delimiters.
 const FIRST_ROWS: usize = 1000;
@@ -42,14 +40,26 @@ pub(super) enum SurveyError {
     },
     #[error("none of the first values of column {0} can be read, such as {1}: {2}")]
     Illegible(String, Example, Flaw),
+    #[error("column {0} has dates such as {1}: {2}")]
+    Swapped(String, Example, Flaw),
+}
+
+impl SurveyError {
+    pub(super) fn unclear(column: &str, kind: Kind, doubt: Doubt) -> Self {
+        Self::Unclear {
+            column: excerpt(column),
+            doubt: Box::new(doubt),
+            settings: kind.settings(),
+        }
+    }
 }
 
 pub(super) struct Survey {
     /// Each column of numbers whose reading is not set, and each such column of dates.
     numbers: Vec<(usize, Evidence)>,
     dates: Vec<(usize, Evidence)>,
-    /// Each column of dates, until it has had one that can be read.
-    unread: Vec<(usize, Legibility)>,
+    /// Each field of dates, until it has had one that can be read. One that can be widened reads any.
+    unread: Vec<(Binding, Legibility)>,
     rows: usize,
     /// How many of the first rows have the header's cells, and how many differ by a trailing delimiter.
     full: usize,
@@ -58,6 +68,9 @@ pub(super) struct Survey {
     /// Whether any row may bear on a column of numbers, and whether one with a point may.
     is_open: bool,
     awaits_point: bool,
+    /// Whether one with a point before three digits may. In an untyped row that is never rejected for
+    /// being no integer.
+    awaits_groups: bool,
     ends: Vec<u32>,
 }
 
@@ -69,18 +82,19 @@ impl Survey {
             let fields = of(is_wanted).filter(|it| it.reading.is_none());
             Vec::from_iter(fields.map(|it| (it.column, Evidence::new(it.kind))))
         };
+        let is_guessed = layout.shape.as_ref().is_some_and(|it| it.is_guessed);
+        let unread = of(Kind::is_date).filter(|_| !is_guessed);
         Self {
             numbers: unset(Kind::is_number),
             dates: unset(Kind::is_date),
-            unread: Vec::from_iter(
-                of(Kind::is_date).map(|it| (it.column, Legibility::new(it.kind))),
-            ),
+            unread: unread.map(|&it| (it, Legibility::new(it.kind))).collect(),
             rows: 0,
             full: 0,
             longer: 0,
             shorter: 0,
             is_open: false,
             awaits_point: false,
+            awaits_groups: false,
             ends: Vec::new(),
         }
     }
@@ -97,8 +111,15 @@ impl Survey {
             Some(Heading::Same) => return Ok(()),
             None => {}
         }
-        // In a plain row, every delimiter ends a cell.
-        let is_plain = memchr2(b'"', b'\\', row).is_none();
+        // In a plain row, every delimiter ends a cell. Most have no point that matters either, and are
+        // searched only once.
+        let point = if self.awaits_point || self.awaits_groups {
+            b'.'
+        } else {
+            b'"'
+        };
+        let marked = memchr3(b'"', b'\\', point, row).map(|at| &row[at..]);
+        let is_plain = marked.is_none_or(|rest| memchr2(b'"', b'\\', rest).is_none());
         if !is_plain
             && layout.dialect.backslash.is_none()
             && memchr(b'\\', row).is_some()
@@ -107,7 +128,9 @@ impl Survey {
             return Err(SurveyError::Backslash(line));
         }
         self.rows += 1;
-        let is_news = self.rows <= FIRST_ROWS || self.may_learn_from(layout, row, is_plain);
+        let is_news = self.rows <= FIRST_ROWS
+            || marked.is_some_and(|rest| self.has_telling_point(rest))
+            || self.may_learn_from(layout, row, is_plain);
         let may_tell = |&(column, _): &(usize, _)| {
             !is_plain || plain_cell(layout, row, column).is_some_and(may_need_order)
         };
@@ -122,16 +145,23 @@ impl Survey {
     }
 
     #[inline]
+    fn has_telling_point(&self, row: &[u8]) -> bool {
+        let may_group = |at: usize| {
+            let digits = row[at + 1..].iter().take(4);
+            digits.take_while(|it| it.is_ascii_digit()).count() == 3
+        };
+        (self.awaits_point && memchr(b'.', row).is_some())
+            || (self.awaits_groups && memchr_iter(b'.', row).any(may_group))
+    }
+
+    #[inline]
     fn may_learn_from(&self, layout: &Layout, row: &[u8], is_plain: bool) -> bool {
         let has_inner_comma = || match layout.syntax.delimiter {
             b',' if is_plain => false,
             b',' => memchr_iter(b',', row).count() >= layout.columns.len().min(self.cells(layout)),
             _ => memchr(b',', row).is_some(),
         };
-        !self.numbers.is_empty()
-            && (self.is_open
-                || (self.awaits_point && memchr(b'.', row).is_some())
-                || has_inner_comma())
+        !self.numbers.is_empty() && (self.is_open || has_inner_comma())
     }
 
     /// Splits a row, and says whether it has a cell for each column.
@@ -151,8 +181,9 @@ impl Survey {
 
     fn look_at_numbers(&mut self, layout: &Layout, row: &[u8], line: u64) {
         (self.is_open, self.awaits_point) = (false, false);
+        self.awaits_groups = false;
         for (column, evidence) in &mut self.numbers {
-            let cell = row[span(&self.ends, *column)].trim_ascii();
+            let cell = cell_at(row, &self.ends, *column);
             if evidence.glance(cell)
                 && let Some(text) = value(layout, cell)
             {
@@ -160,12 +191,13 @@ impl Survey {
             }
             self.is_open |= evidence.is_open();
             self.awaits_point |= evidence.awaits_point(layout.syntax.delimiter);
+            self.awaits_groups |= layout.shape.is_some() && !evidence.has_point_proof();
         }
     }
 
     #[inline]
     fn look_at_dates(&mut self, layout: &Layout, row: &[u8], line: u64) {
-        let cell = |column: usize| row[span(&self.ends, column)].trim_ascii();
+        let cell = |column: usize| cell_at(row, &self.ends, column);
         for (column, evidence) in &mut self.dates {
             if evidence.glance(cell(*column))
                 && let Some(text) = value(layout, cell(*column))
@@ -173,11 +205,15 @@ impl Survey {
                 evidence.add(&text, line);
             }
         }
-        self.unread.retain_mut(|(column, legibility)| {
+        self.unread.retain_mut(|(field, legibility)| {
+            let accepts = |text: &str, is_known: bool| match &layout.shape {
+                Some(shape) => shape.accepts(field.column, text),
+                None => is_known || (layout.accepts)(field.key, text),
+            };
             if legibility.is_open()
-                && let Some(text) = value(layout, cell(*column))
+                && let Some(text) = value(layout, cell(field.column))
             {
-                legibility.add(&text, line);
+                legibility.add(&text, line, accepts);
             }
             legibility.is_open() || legibility.fault().is_some()
         });
@@ -241,44 +277,45 @@ impl Survey {
         layout: &Layout,
         earlier: &Findings,
     ) -> Result<Findings, SurveyError> {
-        for (column, legibility) in &self.unread {
+        for (field, legibility) in &self.unread {
             if let Some((example, flaw)) = legibility.fault().cloned() {
-                let column = excerpt(&layout.columns[*column]);
-                return Err(SurveyError::Illegible(column, example, flaw));
+                let column = excerpt(&layout.names[field.column]);
+                return Err(match flaw {
+                    Flaw::Swapped => SurveyError::Swapped(column, example, flaw),
+                    _ => SurveyError::Illegible(column, example, flaw),
+                });
             }
         }
         let delimiter = layout.syntax.delimiter;
         let earlier = earlier.under(layout.dialect.delimiter);
-        let surveyed = self
-            .numbers
-            .iter()
-            .map(|(it, _)| fold(&layout.columns[*it]));
+        let keys = layout.keys();
+        let fields = layout.fields.iter().zip(keys);
+        let is_surveyed = |field: &Binding| self.numbers.iter().any(|(it, _)| *it == field.column);
+        let surveyed = (fields.clone()).filter_map(|(it, key)| is_surveyed(it).then_some(key));
+        let is_unshown =
+            layout.dialect.columns.is_some() || layout.shape.as_ref().is_some_and(|it| it.is_lone);
         let mut findings = Findings {
-            delimiter: layout.dialect.columns.is_some().then_some(delimiter),
+            delimiter: is_unshown.then_some(delimiter),
             backslash: layout.syntax.backslash,
             trailing: earlier.trailing.or(self.trailing()),
             surveyed: (delimiter != b',').then(|| surveyed.collect()),
             ..Findings::default()
         };
         let comma = self.numbers.iter().find_map(|(_, it)| it.decimal_comma());
-        for field in &layout.fields {
-            let name = &layout.columns[field.column];
-            let unclear = |doubt| SurveyError::Unclear {
-                column: excerpt(name),
-                doubt: Box::new(doubt),
-                settings: field.kind.settings(),
-            };
+        for (field, key) in fields {
+            let unclear =
+                |doubt| SurveyError::unclear(&layout.names[field.column], field.kind, doubt);
             let mut columns = self.numbers.iter().chain(&self.dates);
             let reading = match columns.find(|(it, _)| *it == field.column) {
                 Some((_, evidence)) => {
-                    let earlier = earlier.readings.get(&fold(name)).copied();
+                    let earlier = earlier.readings.get(&key).copied();
                     evidence
                         .decide(delimiter, earlier, comma)
                         .map_err(unclear)?
                 }
                 None => field.reading,
             };
-            findings.readings.extend(reading.map(|it| (fold(name), it)));
+            findings.readings.extend(reading.map(|it| (key, it)));
         }
         Ok(findings)
     }
@@ -291,12 +328,17 @@ fn plain_cell<'a>(layout: &Layout, row: &'a [u8], column: usize) -> Option<&'a [
     let is_delimiter = |byte: &u8| *byte == layout.syntax.delimiter;
     let after = layout.columns.len() - 1 - column;
     if after < column && !layout.ends_unnamed() {
-        let mut cells = row.rsplit(is_delimiter).map(<[u8]>::trim_ascii);
+        let at = memrchr(layout.syntax.delimiter, row)?;
+        let last = row[at + 1..].trim_ascii();
         // An empty last cell may follow a trailing delimiter.
-        if let Some(last) = cells.next().filter(|last| !last.is_empty()) {
-            return after
-                .checked_sub(1)
-                .map_or(Some(last), |more| cells.nth(more));
+        if !last.is_empty() {
+            let earlier = |more| {
+                row[..at]
+                    .rsplit(is_delimiter)
+                    .nth(more)
+                    .map(<[u8]>::trim_ascii)
+            };
+            return after.checked_sub(1).map_or(Some(last), earlier);
         }
     }
     row.split(is_delimiter).nth(column).map(<[u8]>::trim_ascii)
@@ -305,6 +347,6 @@ fn plain_cell<'a>(layout: &Layout, row: &'a [u8], column: usize) -> Option<&'a [
 /// The text of a cell, unless it is null or broken.
 fn value<'a>(layout: &Layout, cell: &'a [u8]) -> Option<Cow<'a, str>> {
     let text = unquote(str::from_utf8(cell).ok()?, layout.syntax)?;
-    let is_null = text.is_empty() || layout.dialect.nulls.iter().any(|null| *null == text);
+    let is_null = layout.dialect.is_null(&text) || (layout.shape.is_some() && is_null_word(&text));
     (!is_null).then_some(text)
 }

@@ -4,9 +4,9 @@ use serde::de::DeserializeOwned;
 
 use super::layout::Layout;
 use super::names::named_width;
-use super::reading::Kind;
 use super::records::RecordBuffer;
 use super::split::{cell_texts, line_starts};
+use crate::source::notation::Kind;
 
 /// The first line of `text` that starts a record, counted from 0.
 pub(super) fn first_record<T: DeserializeOwned + 'static>(

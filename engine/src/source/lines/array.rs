@@ -11,31 +11,57 @@ use serde_json::Deserializer;
 
 use super::json::parse_json;
 use super::whole::Whole;
-use crate::source::files::{Extent, NoRecord, Text};
+use crate::source::files::{Extent, FileError, NoRecord, Text};
 
 /// Consumes the opening bracket, if the text is one array of `T`s.
-pub(super) fn open<T: DeserializeOwned>(text: &mut Text) -> bool {
-    let (spacing, start) = text.window().split_at(spacing(text.window()));
-    if start.starts_with(b"[") && is_array::<T>(start) {
-        text.consume(spacing.len() + 1, line_breaks(spacing));
+pub(super) fn open<T: DeserializeOwned>(
+    text: &mut Text,
+    max_record: usize,
+) -> Result<bool, FileError> {
+    let spacing = spacing(text.window());
+    let start = &text.window()[spacing..];
+    if start.starts_with(b"[")
+        && is_array::<T>(start)
+        && !(takes::<T>(first_line(start).0) && has_further_lines(text, spacing, max_record)?)
+    {
+        text.consume(spacing + 1, line_breaks(&text.window()[..spacing]));
         text.in_array = true;
     }
-    text.in_array
+    Ok(text.in_array)
+}
+
+/// Whether the line at `start` is one whole value that other lines follow, however long a record it is.
+fn has_further_lines(text: &mut Text, start: usize, max_record: usize) -> Result<bool, FileError> {
+    loop {
+        let (line, rest) = first_line(&text.window()[start..]);
+        if !rest.trim_ascii().is_empty() {
+            return Ok(serde_json::from_slice::<IgnoredAny>(line).is_ok());
+        } else if text.ended() || text.window().len() > max_record + 2 {
+            return Ok(false);
+        }
+        text.fill((2 * text.window().len()).min(max_record + 3))?;
+    }
+}
+
+fn first_line(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(memchr2(b'\n', b'\r', text).unwrap_or(text.len()))
+}
+
+/// Whether `json` starts with a `T`. What the window cuts short may yet be one.
+fn takes<T: DeserializeOwned>(json: &[u8]) -> bool {
+    let taken = T::deserialize(Whole(&mut Deserializer::from_slice(json)));
+    taken.map_or_else(|error| error.is_eof(), |_| true)
 }
 
 /// Whether a text that begins with a bracket is one array, and not lines of which the first has one.
 fn is_array<T: DeserializeOwned>(start: &[u8]) -> bool {
-    let (line, rest) = start.split_at(memchr2(b'\n', b'\r', start).unwrap_or(start.len()));
+    let (line, rest) = first_line(start);
     let (inside, is_only) = (line[1..].trim_ascii(), rest.trim_ascii().is_empty());
     if inside.is_empty() {
         return true;
     }
     let (has_objects, is_empty) = (inside.starts_with(b"{"), inside == b"]");
-    // What the window cuts short may yet be taken.
-    let takes = |json: &[u8]| {
-        let taken = T::deserialize(Whole(&mut Deserializer::from_slice(json)));
-        taken.map_or_else(|error| error.is_eof(), |_| true)
-    };
+    let takes = takes::<T>;
     let is_cut = serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof());
     let takes_line = match is_cut {
         true if !rest.is_empty() => return true,

@@ -35,7 +35,7 @@ fn field(path: &Path) -> String {
     )
 }
 
-fn describe(error: &serde_json::Error) -> String {
+pub(super) fn describe(error: &serde_json::Error) -> String {
     // Its line would be 1, whichever of the file's this is.
     let message = error.to_string();
     match message.rsplit_once(" at line 1 ") {

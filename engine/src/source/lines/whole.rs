@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 pub(super) struct Whole<X>(pub(super) X);
 
 /// The digits of a JSON number, if it is exactly one integer.
-fn integer(number: &str) -> Option<String> {
+pub(super) fn integer(number: &str) -> Option<String> {
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let shift = i32::from(exponent.parse::<i16>().ok()?);

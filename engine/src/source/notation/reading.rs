@@ -11,7 +11,7 @@ use super::numbers::respell_number;
 
 /// What a field makes of its cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(in crate::source) enum Kind {
     /// It is given the text as it was written.
     Text,
     Integer,
@@ -26,7 +26,7 @@ pub(super) enum Kind {
 /// The convention of one column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Reading {
+pub(in crate::source) enum Reading {
     DecimalPoint,
     DecimalComma,
     DayFirst,
@@ -37,7 +37,7 @@ pub(super) enum Reading {
 }
 
 /// The readings that a value fits, of the two that its [`Kind`] has.
-pub(super) enum Fit {
+pub(in crate::source) enum Fit {
     First,
     Second,
     /// Both, with different results.
@@ -59,7 +59,7 @@ impl Fit {
 
 /// Why a number or a date is not read.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unclear {
+pub(in crate::source) enum Unclear {
     #[error("it can be read in two ways; set {0}")]
     Ambiguous(&'static str),
     #[error("the column is read with {0}, and this is written the other way")]
@@ -69,7 +69,7 @@ pub(super) enum Unclear {
 }
 
 impl Reading {
-    pub(super) fn describe(self) -> &'static str {
+    pub(in crate::source) fn describe(self) -> &'static str {
         match self {
             Self::DecimalPoint => "a decimal point",
             Self::DecimalComma => "a decimal comma",
@@ -81,21 +81,23 @@ impl Reading {
 
     /// Whether a number that parses as it is written may mean something else, or be refused.
     #[inline]
-    pub(super) fn doubts_points(self) -> bool {
+    pub(in crate::source) fn doubts_points(self) -> bool {
         matches!(self, Self::DecimalComma | Self::Unsurveyed)
     }
 }
 
 impl Kind {
-    pub(super) fn is_date(self) -> bool {
+    pub(super) const DAY_SETTINGS: &str = "`day_first` or `month_first`";
+
+    pub(in crate::source) fn is_date(self) -> bool {
         matches!(self, Self::Date(_) | Self::Instant(_))
     }
 
-    pub(super) fn is_number(self) -> bool {
+    pub(in crate::source) fn is_number(self) -> bool {
         matches!(self, Self::Integer | Self::Float | Self::Decimal)
     }
 
-    pub(super) fn readings(self) -> [Reading; 2] {
+    pub(in crate::source) fn readings(self) -> [Reading; 2] {
         match self {
             Self::Date(_) | Self::Instant(_) => [Reading::DayFirst, Reading::MonthFirst],
             _ => [Reading::DecimalPoint, Reading::DecimalComma],
@@ -103,9 +105,9 @@ impl Kind {
     }
 
     /// The settings that choose between those.
-    pub(super) fn settings(self) -> &'static str {
+    pub(in crate::source) fn settings(self) -> &'static str {
         match self {
-            Self::Date(_) | Self::Instant(_) => "`day_first` or `month_first`",
+            Self::Date(_) | Self::Instant(_) => Self::DAY_SETTINGS,
             _ => "`decimal_point` or `decimal_comma`",
         }
     }
@@ -122,12 +124,12 @@ impl Kind {
     }
 
     /// That, under each of [`Self::readings`].
-    pub(super) fn spellings(self, text: &str) -> [Option<String>; 2] {
+    pub(in crate::source) fn spellings(self, text: &str) -> [Option<String>; 2] {
         self.readings().map(|reading| self.spelling(text, reading))
     }
 
     /// Which of those there are. A date is not spelt for this, so it allocates nothing.
-    pub(super) fn fit(self, text: &str) -> Fit {
+    pub(in crate::source) fn fit(self, text: &str) -> Fit {
         let month = |day_first| {
             let date = Written::parse(text.trim(), day_first).filter(Written::has_century);
             date.map(|date| date.month)
@@ -139,7 +141,7 @@ impl Kind {
     }
 
     /// Its spelling under the column's reading, or else the one that needs none. `None` if it fits neither.
-    pub(super) fn respell(
+    pub(in crate::source) fn respell(
         self,
         text: &str,
         reading: Option<Reading>,
@@ -171,7 +173,7 @@ impl Kind {
 
     /// Whether a field that parses its own text is to have this as it is.
     #[inline]
-    pub(super) fn takes_as_written(self, text: &str, reading: Option<Reading>) -> bool {
+    pub(in crate::source) fn takes_as_written(self, text: &str, reading: Option<Reading>) -> bool {
         match self {
             Self::Text | Self::Integer | Self::Float => true,
             Self::Decimal => {

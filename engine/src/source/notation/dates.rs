@@ -2,9 +2,13 @@
 //!
 //! Only the spelling is handled here. Whether there is such a day or hour is the library's to say.
 
+use jiff::{civil, tz};
+
+use crate::source::row::Value;
+
 /// The text that a date type parses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum DateForm {
+pub(in crate::source) enum DateForm {
     /// `2024-03-21`
     Date,
     /// `2024-03-21T09:30:00`, with any offset as `+01:00`
@@ -32,7 +36,7 @@ const MONTHS: [&str; 12] = [
 
 impl DateForm {
     /// The form for a visitor of jiff, chrono or time, which is known by what it says it expects.
-    pub(super) fn expected_as(expecting: &str) -> Option<Self> {
+    pub(in crate::source) fn expected_as(expecting: &str) -> Option<Self> {
         match expecting {
             "a date string" | "a formatted date string" | "a `Date`" => Some(Self::Date),
             "a datetime string"
@@ -51,7 +55,7 @@ impl DateForm {
 
     /// Whether a glance shows that `text` has this form already.
     #[inline]
-    pub(super) fn fits(self, text: &str) -> bool {
+    pub(in crate::source) fn fits(self, text: &str) -> bool {
         let [_, _, _, _, b'-', _, _, b'-', _, _, time @ ..] = text.as_bytes() else {
             return false;
         };
@@ -71,7 +75,7 @@ impl DateForm {
 
 /// Whether a cell starts with two small numbers, as a date does if the order of day and month matters.
 #[inline]
-pub(super) fn may_need_order(cell: &[u8]) -> bool {
+pub(in crate::source) fn may_need_order(cell: &[u8]) -> bool {
     let is_between = |byte: &u8| matches!(byte, b'/' | b'.' | b'-' | b',' | b' ');
     let rest = match cell.strip_prefix(b"\"").unwrap_or(cell).trim_ascii_start() {
         [b'0'..=b'9', b'0'..=b'9', rest @ ..] | [b'0'..=b'9', rest @ ..] => rest,
@@ -85,21 +89,21 @@ pub(super) fn may_need_order(cell: &[u8]) -> bool {
 }
 
 /// A date in its parts.
-pub(super) struct Written<'a> {
+pub(in crate::source) struct Written<'a> {
     year: &'a str,
-    pub(super) month: u8,
+    pub(in crate::source) month: u8,
     day: u8,
-    time: Time<'a>,
+    time: Option<Time<'a>>,
 }
 
 impl<'a> Written<'a> {
     /// `day_first` matters only if the date is all numbers, with the year last.
-    pub(super) fn parse(text: &'a str, day_first: bool) -> Option<Self> {
+    pub(in crate::source) fn parse(text: &'a str, day_first: bool) -> Option<Self> {
         let mut rest = Rest(text);
         let (year, month, day) = rest.date(day_first)?;
         let time = match rest.0 {
-            "" => Time::default(),
-            _ => rest.time()?,
+            "" => None,
+            _ => Some(rest.time()?),
         };
         Some(Self {
             year,
@@ -110,13 +114,44 @@ impl<'a> Written<'a> {
     }
 
     /// Whether its year has four digits. The century of any other would be a guess.
-    pub(super) fn has_century(&self) -> bool {
+    pub(in crate::source) fn has_century(&self) -> bool {
         self.year.len() == 4
     }
 
-    pub(super) fn has_offset(&self) -> bool {
-        self.time.offset.is_some()
+    pub(in crate::source) fn has_offset(&self) -> bool {
+        self.time.is_some_and(|time| time.offset.is_some())
     }
+
+    /// Whether its day could be a month.
+    pub(in crate::source) fn has_early_day(&self) -> bool {
+        self.day <= 12
+    }
+
+    /// It as a date, a civil time or a timestamp, if there is such a one.
+    pub(super) fn value(&self) -> Option<Value> {
+        let year = self.year.parse().ok().filter(|&year| year > 0)?;
+        let date = civil::Date::new(year, self.month as i8, self.day as i8).ok()?;
+        let Some(time) = self.time else {
+            return Some(Value::Date(date));
+        };
+        let seconds = match time.offset {
+            None => return Some(Value::DateTime(date.to_datetime(time.civil()?))),
+            Some(Offset::Utc) => 0,
+            Some(Offset::Numeric((_, _, 60..))) => return None,
+            Some(Offset::Numeric((sign, hours, minutes))) => {
+                let seconds = i32::from(hours) * 3600 + i32::from(minutes) * 60;
+                if sign == '-' { -seconds } else { seconds }
+            }
+        };
+        let offset = tz::Offset::from_seconds(seconds).ok()?;
+        let instant = offset.to_timestamp(date.to_datetime(time.civil()?));
+        instant.ok().map(Value::Timestamp)
+    }
+}
+
+/// A time of day by itself, with no offset.
+pub(super) fn time_of_day(text: &str) -> Option<civil::Time> {
+    Rest(text).time().filter(|it| it.offset.is_none())?.civil()
 }
 
 /// `text` in `form`, if it is a date.
@@ -127,7 +162,10 @@ pub(super) fn respell_date(text: &str, day_first: bool, form: DateForm) -> Optio
         day,
         time,
     } = Written::parse(text, day_first).filter(Written::has_century)?;
-    let date = format!("{year}-{month:02}-{day:02}");
+    let (date, time) = (
+        format!("{year}-{month:02}-{day:02}"),
+        time.unwrap_or_default(),
+    );
     let Time {
         clock: [hour, minute, second],
         fraction,
@@ -163,6 +201,16 @@ struct Time<'a> {
     clock: [u8; 3],
     fraction: &'a str,
     offset: Option<Offset>,
+}
+
+impl Time<'_> {
+    fn civil(self) -> Option<civil::Time> {
+        let [hour, minute, second] = self.clock.map(|part| part as i8);
+        let digits = self.fraction.trim_end_matches('0');
+        let scale = 10_i32.pow(9_u32.checked_sub(digits.len() as u32)?);
+        let fraction = (digits.bytes()).fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'));
+        civil::Time::new(hour, minute, second, fraction * scale).ok()
+    }
 }
 
 #[derive(Clone, Copy)]
