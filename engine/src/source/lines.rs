@@ -109,7 +109,7 @@ impl<T: DeserializeOwned + 'static> JsonLines<T> {
     fn parser(&self) -> Parse<T> {
         let rows = self.rows.clone();
         let untyped: Parse<Row> = Arc::new(move |record| rows.read(record));
-        let own = (&untyped as &dyn Any).downcast_ref().cloned();
+        let own = (&untyped as &dyn Any).downcast_ref::<Parse<T>>().cloned();
         own.unwrap_or_else(|| Arc::new(parse_json))
     }
 }

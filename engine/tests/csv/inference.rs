@@ -260,6 +260,20 @@ fn a_file_without_a_clear_header_names_the_setting() {
 }
 
 #[test]
+fn a_set_null_is_one_even_if_it_looks_like_a_value() {
+    let file = file("n,day,name\n-999,-999,-999\n?,?,?\n1,2024-03-21,NA\n");
+    assert_eq!(
+        load(Csv::open(file.path()).null("-999").null("?")).unwrap(),
+        [
+            "n: integer, day: date, name: text",
+            "||",
+            "||",
+            "1|2024-03-21|NA"
+        ]
+    );
+}
+
+#[test]
 fn rows_that_are_rejected_whatever_the_types_do_not_count() {
     let good = "1,né\n".repeat(3);
     let bad: &[u8] = b"x\nx,y,z\nx,y,\nid,name\n\"ID\",Name\nx,\"a\"b\nx,\xff\n";

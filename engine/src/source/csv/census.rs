@@ -142,7 +142,7 @@ impl Block {
         };
         let counts = layout.fits(record, ends)
             && ((is_plain && is_utf8) || layout.fields.iter().all(|it| is_sound(it.column)));
-        let (is_quick, mut has_closed) = (counts && dialect.nulls.is_empty(), false);
+        let (is_quick, mut has_closed) = (counts && !layout.has_numeric_null, false);
         for (column, tally) in &mut self.open {
             let cell = cell_at(record, ends, *column);
             if cell.is_empty() || (is_quick && tally.add_plain(cell)) {

@@ -87,7 +87,8 @@ pub(super) enum HeaderError {
     Data { line: u64, found: String },
     #[error(
         "none of the first {HEAD_LINES} lines has as many cells as most of those below it, so none \
-         is the header; set `delimiter`, or `skip_lines` if the file starts with titles"
+         is the header; set `delimiter`, or `skip_lines` if the file starts with titles, or \
+         `columns` if it has no header"
     )]
     Shapeless,
     #[error("both {0:?} and {1:?} split the header and the first rows alike; set `delimiter`")]

@@ -82,6 +82,8 @@ pub(super) struct Layout {
     pub(super) headings: Headings,
     /// Whether a header might parse as a row, as when no field is a number or a date.
     pub(super) takes_any_text: bool,
+    /// Whether a cell that looks like a number or a date may be null, as `-999` may.
+    pub(super) has_numeric_null: bool,
 }
 
 impl Layout {
@@ -114,6 +116,7 @@ impl Layout {
             names,
             accepts: |_, _| true,
             shape: None,
+            has_numeric_null: (dialect.nulls.iter()).any(|it| it.contains(char::is_numeric)),
             header_line: None,
             trailing: None,
             headings: Headings::new(columns, &named),

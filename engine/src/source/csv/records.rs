@@ -195,7 +195,7 @@ impl<'a> Cells<'a> {
         for (field, &(_, column_type)) in self.layout.fields.iter().zip(&shape.types) {
             let cell = cell_at(record, ends, field.column);
             let quick = RowShape::read_plain(cell, column_type);
-            values.push(match quick.filter(|_| dialect.nulls.is_empty()) {
+            values.push(match quick.filter(|_| !self.layout.has_numeric_null) {
                 Some(value) => value,
                 None if cell.is_empty() => Value::Null,
                 None => {

@@ -4,7 +4,7 @@ use super::evidence::{Doubt, Evidence, Example};
 use super::layout::Dialect;
 use crate::source::infer::Classes;
 use crate::source::notation::{
-    DateForm, Kind, Reading, clock, is_null_word, is_uuid, moment, number, plain_integer,
+    DateForm, Kind, Reading, is_null_word, is_uuid, iso_time, moment, number, plain_integer,
     plain_moment, truth,
 };
 use crate::source::row::Value;
@@ -70,7 +70,7 @@ impl Tally {
         let text = written.trim();
         if self.add_plain(text.as_bytes()) {
             return;
-        } else if let Some(value) = truth(text).or_else(|| clock(text)) {
+        } else if let Some(value) = truth(text).or_else(|| iso_time(text)) {
             self.plain |= Classes::of(&value);
             return;
         } else if is_uuid(text) {
@@ -141,11 +141,9 @@ impl Tally {
         elsewhere: Option<&Example>,
     ) -> (Classes, Option<(Kind, Doubt)>) {
         let (kind, evidence) = match self.classes() {
-            classes if classes.is_text() || self.read[2] == Classes::NONE => {
-                return (classes, None);
-            }
             classes if classes.is_number() => (Kind::Decimal, &self.numbers),
-            _ => (DATES, &self.dates),
+            classes if classes.is_date() => (DATES, &self.dates),
+            classes => return (classes, None),
         };
         match evidence.decide(delimiter, None, elsewhere) {
             Ok(Some(Reading::DecimalPoint | Reading::DayFirst)) => {

@@ -18,8 +18,9 @@ use super::{FileError, Files, Grammar, NoRecord, Text, scan};
 use crate::BoxError;
 use crate::source::{RawRecords, blocking};
 
-/// The text that one core works on at a time.
+/// The text that one core works on at a time, and the most records in that.
 const BLOCK: u64 = 1 << 20;
+const BLOCK_RECORDS: usize = 1 << 15;
 /// One thread reads a file, and keeps no more cores than this busy.
 const MAX_CORES: usize = 4;
 
@@ -194,7 +195,7 @@ impl<T> Pass<T> {
     fn read_block(&mut self) -> Result<RawRecords, FileError> {
         let (mut block, stop) = (RawRecords::default(), self.text.offset() + BLOCK);
         let (text, grammar) = (&mut self.text, &mut *self.grammar);
-        while text.offset() < stop {
+        while text.offset() < stop && block.count() < BLOCK_RECORDS {
             let extent = match text.peek(|text, ended| grammar.measure(text, ended)) {
                 Ok(extent) => extent.filter(|it| !self.may_grow || it.len < it.next),
                 Err(FileError::Unclosed(_) | FileError::OpenArray(_))

@@ -82,6 +82,10 @@ impl Classes {
         self.has(Self::NUMBERS) && self.is_within(Self::NUMBERS)
     }
 
+    pub(in crate::source) fn is_date(self) -> bool {
+        self.has(Self::DAYS | Self::TIMESTAMP) && !self.is_text()
+    }
+
     /// Whether no further scalar could make it anything but text.
     #[inline]
     pub(in crate::source) fn is_text(self) -> bool {

@@ -10,7 +10,7 @@ use crate::source::RawRecords;
 use crate::source::files::Tally;
 use crate::source::infer::{self, Classes, Found, MAX_COLUMNS, TooManyColumns};
 use crate::source::names::fold;
-use crate::source::notation::{clock, is_iso, moment};
+use crate::source::notation::iso_time;
 use crate::source::row::Value;
 
 #[derive(Default)]
@@ -137,12 +137,6 @@ fn classes_of(json: &str, is_text: bool) -> Classes {
         Ok(Json::Nested) => Classes::JSON,
         Ok(Json::Bool(truth)) => Classes::of(&Value::Bool(truth)),
         Ok(Json::Number) => Classes::of(&number(json)).as_number(),
-        Ok(Json::String(text)) => {
-            let value = match is_iso(&text) {
-                true => moment(&text, None).ok().flatten(),
-                false => clock(&text),
-            };
-            value.map_or(Classes::TEXT, |value| Classes::of(&value))
-        }
+        Ok(Json::String(text)) => iso_time(&text).map_or(Classes::TEXT, |it| Classes::of(&it)),
     }
 }

@@ -147,14 +147,17 @@ pub(in crate::source) fn moment(
     Ok(written.and_then(|date| date.value()))
 }
 
-/// Whether a text that is a [`moment`] is written as ISO 8601 has it.
-pub(in crate::source) fn is_iso(text: &str) -> bool {
+/// A [`moment`] or a [`clock`] that is written as ISO 8601 has it, and so needs no reading.
+pub(in crate::source) fn iso_time(text: &str) -> Option<Value> {
     let is_of_time = |byte: &u8| byte.is_ascii_digit() || b":.+-Z".contains(byte);
-    match text.as_bytes() {
-        [_, _, _, _, b'-', _, _, b'-', _, _] => true,
-        [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', time @ ..] => time.iter().all(is_of_time),
-        _ => false,
-    }
+    let [_, _, _, _, b'-', _, _, b'-', _, _, rest @ ..] = text.as_bytes() else {
+        return clock(text);
+    };
+    let is_iso = match rest {
+        [b'T' | b' ', time @ ..] => time.iter().all(is_of_time),
+        _ => rest.is_empty(),
+    };
+    is_iso.then(|| moment(text, None).ok()?)?
 }
 
 /// A time of day with its seconds. Without them, `12:34` may be a duration or a score.

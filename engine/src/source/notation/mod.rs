@@ -8,7 +8,7 @@ mod values;
 
 pub(super) use self::dates::{DateForm, Written, may_need_order};
 pub(super) use self::exact::{
-    clock, is_iso, is_null_word, is_uuid, moment, number, plain_integer, plain_moment, truth,
+    clock, is_null_word, is_uuid, iso_time, moment, number, plain_integer, plain_moment, truth,
 };
 pub(super) use self::reading::{Fit, Kind, Reading, Unclear};
 pub(super) use self::values::{
