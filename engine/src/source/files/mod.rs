@@ -9,6 +9,7 @@
 //! | `input`, `seen`, `copies` | Open the files that [`storage`](crate::storage) finds |
 //! | `format`, `sample`, `utf8`, `scan`, `prefix` | Pass over a file's text |
 //! | `position`, `format1`, `ledger` | Say what is stored, and which stored text a file goes on with |
+//! | `pass` | Shares all the records of a file among the cores, outside any run |
 //! | `reader` | Reads a range |
 //! | `listing` | Lists an input |
 
@@ -21,6 +22,7 @@ mod format1;
 mod input;
 mod ledger;
 mod listing;
+mod pass;
 mod position;
 mod prefix;
 mod reader;
@@ -42,6 +44,7 @@ pub(super) use self::extent::{Extent, NoRecord, line};
 pub(super) use self::format::{Format, Grammar, Parser};
 use self::input::{Decoding, Settings};
 use self::listing::CachedListing;
+pub(super) use self::pass::{Passed, Tally, cores};
 pub(super) use self::position::FilePosition;
 pub(super) use self::reader::FileReader;
 use self::scan::Scanner;
