@@ -5,8 +5,8 @@
 //! the same on both databases. Each subject has a folder with its rows, its verbs and its
 //! statements, above `connection` and `dialect`, which know no subject.
 //!
-//! From the lowest, the subjects are `notification`, `process`, `job`, `queue`, `table`, `keyset`, `inbox`,
-//! `run`, `workflow`, `limit`, `attempt`, `maintenance` and `inspect`. Each calls only those before it.
+//! From the lowest, the subjects are `notification`, `process`, `job`, `queue`, `table`, `inbox`, `run`,
+//! `layout`, `keyset`, `workflow`, `limit`, `attempt`, `maintenance` and `inspect`. Each calls only those before it.
 //!
 //! This crate is the storage layer of `braidway`, which re-exports what applications need.
 
@@ -109,6 +109,7 @@ mod inspect;
 mod job;
 mod json;
 mod keyset;
+mod layout;
 mod limit;
 mod maintenance;
 mod notification;
@@ -154,7 +155,8 @@ pub use self::{
     inbox::Inboxes,
     inspect::{Inspection, Snapshot, SnapshotHolder, Stuck},
     job::{Jobs, MAX_DELAY, SCHEDULE_AHEAD, Selection},
-    keyset::{Horizon, Key, Keyed, NamedValues, PageRow, Pager, Shape},
+    keyset::{Horizon, Key, Keyed, NamedValues, PageRow, Pager, Shape, Value as ColumnValue},
+    layout::{Layout, TableColumn},
     limit::{Limits, QueueLimits},
     maintenance::{
         Cleanable, IndexChange, Maintenance, PeriodicCursor, Rescue, Term, UNIQUE_UNTIL,
@@ -167,7 +169,7 @@ pub use self::{
         NewRun, NewSplit, Part, RejectCursor, Rejects, Replacing, RunRow, RunStatus, Runs, Sinks,
         SplitRow, Splits, StoredReject, Tally, Terms,
     },
-    table::{Blame, Rows, Tables, UnfitRow, Upsert},
+    table::{Blame, DataType, Rows, Tables, UnfitRow, Upsert},
     walk::count_some_none,
     workflow::{
         COMPENSATED, ChildOutcomes, ChildRow, NewWait, RecordOwner, StepOrder, WaitProgress,

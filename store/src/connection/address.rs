@@ -29,6 +29,18 @@ impl Database {
             },
         }
     }
+
+    pub(super) fn is_missing_file(&self) -> bool {
+        let is_file = match &self.given {
+            #[cfg(feature = "postgres")]
+            Given::Postgres(_) => false,
+            #[cfg(feature = "sqlite")]
+            Given::Sqlite(_) => true,
+            Given::Url(url) => url.starts_with("sqlite:"),
+        };
+        let file = self.address().filter(|_| is_file);
+        file.is_some_and(|file| matches!(std::fs::exists(file), Ok(false)))
+    }
 }
 
 impl Store {
@@ -39,6 +51,16 @@ impl Store {
             Pool::Postgres(pool) => of_server(&pool.pool.connect_options()),
             #[cfg(feature = "sqlite")]
             Pool::Sqlite(pool) => of_file(&pool.options),
+        }
+    }
+
+    /// Its file, if it is SQLite's.
+    pub fn file(&self) -> Option<&std::path::Path> {
+        match self.model() {
+            #[cfg(feature = "postgres")]
+            Pool::Postgres(_) => None,
+            #[cfg(feature = "sqlite")]
+            Pool::Sqlite(pool) => Some(&pool.file),
         }
     }
 

@@ -62,4 +62,6 @@ pub(crate) enum Purpose {
     Replacement,
     /// It is another's, so nothing in it may be made or changed.
     Reading,
+    /// It is to be used, but for now its tables are only looked at.
+    Looking,
 }

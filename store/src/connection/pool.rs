@@ -40,7 +40,8 @@ impl Pool {
         // A reader uses none of our tables, and its role need have no schema on its search path.
         let schema = schema.filter(|_| purpose != Purpose::Reading);
         #[cfg(feature = "postgres")]
-        let unused = (purpose == Purpose::Reading).then(|| "public".to_owned());
+        let unused =
+            matches!(purpose, Purpose::Reading | Purpose::Looking).then(|| "public".to_owned());
         Ok(match given {
             #[cfg(feature = "postgres")]
             Given::Postgres(pool) => {

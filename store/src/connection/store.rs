@@ -57,6 +57,15 @@ impl Store {
         Self::on(Pool::open(database, Purpose::Reading).await?).await
     }
 
+    /// Like [`Self::open`], but it makes nothing, and gives `None` for a file that is missing.
+    pub(crate) async fn open_to_look(database: Database) -> Result<Option<Self>, Error> {
+        if database.schema.is_none() && database.is_missing_file() {
+            return Ok(None);
+        }
+        let pool = Pool::open(database, Purpose::Looking).await?;
+        Self::on(pool).await.map(Some)
+    }
+
     async fn on(pool: Pool) -> Result<Self, Error> {
         let shared = Shared {
             model: pool.dedicated(1),

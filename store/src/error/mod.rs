@@ -111,6 +111,22 @@ pub enum Error {
         /// Why not, and what to do.
         problem: String,
     },
+    /// A table cannot be made with the columns that were given.
+    #[error("table {table:?} cannot be created: {problem}")]
+    NotCreated {
+        /// Its name.
+        table: String,
+        /// Why not, and what to do.
+        problem: String,
+    },
+    /// A table's columns cannot be given wider types. It is as it was.
+    #[error("table {table:?} cannot be widened: {problem}")]
+    NotWidened {
+        /// Its name.
+        table: String,
+        /// Why not, and what to do.
+        problem: String,
+    },
     /// A deferred foreign key is broken, which SQLite itself reports only at the commit.
     #[error("a deferred FOREIGN KEY constraint failed")]
     DanglingReference,

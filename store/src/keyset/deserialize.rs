@@ -28,7 +28,29 @@ pub struct NamedValues {
 impl NamedValues {
     /// Makes a `T` of it.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(Columns { row: self, next: 0 })
+        let read = |as_json| {
+            T::deserialize(Columns {
+                row: self,
+                next: 0,
+                as_json,
+            })
+        };
+        // A flattened field is read before its type is known. JSON values are tried first, since they
+        // would take the other forms without an error, and lose something.
+        read(AsJson {
+            json: true,
+            floats: true,
+        })
+        .or_else(|error| {
+            let others = [(true, false), (false, true), (false, false)].into_iter();
+            let mut others = others.map(|(json, floats)| read(AsJson { json, floats }));
+            others.find(Result::is_ok).unwrap_or(Err(error))
+        })
+    }
+
+    /// Its values, in the order of the columns.
+    pub fn into_values(self) -> Vec<Value> {
+        self.values
     }
 
     /// About how many bytes it takes.
@@ -78,6 +100,14 @@ impl<'de> Visitor<'de> for InOrder {
 struct Columns<'a> {
     row: &'a NamedValues,
     next: usize,
+    as_json: AsJson,
+}
+
+/// Which values serde's buffer gets as a `serde_json::Value` would: JSON, and floats that are not finite.
+#[derive(Clone, Copy)]
+struct AsJson {
+    json: bool,
+    floats: bool,
 }
 
 impl<'de> Deserializer<'de> for Columns<'de> {
@@ -130,7 +160,17 @@ impl<'de> MapAccess<'de> for Columns<'de> {
         let (name, value) = (&self.row.names[self.next], &self.row.values[self.next]);
         self.next += 1;
         let in_column = |error| Error::custom(format_args!("column `{name}`: {error}"));
-        seed.deserialize(value).map_err(in_column)
+        let is_buffered = || type_name::<V::Value>().contains("::content::Content");
+        let read = match value {
+            Value::Json { json } if self.as_json.json && is_buffered() => {
+                serde_json::from_str::<&RawValue>(json).and_then(|json| seed.deserialize(json))
+            }
+            Value::NotFinite { float } if self.as_json.floats && is_buffered() => {
+                seed.deserialize(float.as_str().into_deserializer())
+            }
+            _ => seed.deserialize(value),
+        };
+        read.map_err(in_column)
     }
 }
 

@@ -18,7 +18,7 @@ pub use self::horizon::Horizon;
 pub use self::pager::{Pager, Shape};
 pub use self::query::Keyed;
 pub use self::row::PageRow;
-pub use self::value::Key;
+pub use self::value::{Key, Value};
 
 /// The database's [`Error`](crate::Error), or a sentence on what is wrong with the query or its rows.
 type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -12,7 +12,8 @@ use super::row::PageRow;
 use super::sqlite;
 use super::value::{Key, Value};
 use crate::connection::Bound;
-use crate::{Error, Query, Session, Store};
+use crate::dialect::Vendor;
+use crate::{Error, Query, Session, Store, TableColumn};
 
 /// The form in which a page has its columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,15 +54,17 @@ pub(super) use reading;
 
 impl Pager {
     /// Asks the database about the query.
-    pub async fn new(store: Store, query: Keyed) -> Result<Self, Failure> {
+    pub async fn new(store: Store, mut query: Keyed) -> Result<Self, Failure> {
         let (columns, key) = reading!(store, session => {
-            let columns = by_database!(session, columns(&query))?;
-            match &query.table {
-                Some(table) if query.key.is_empty() => {
-                    (columns, by_database!(session, primary_key(table))?)
+            let mut key = query.key.clone();
+            if let Some(name) = &query.table {
+                let table = session.tables().resolve(name).await?;
+                query.sql = format!("SELECT * FROM {}", table.sql);
+                if key.is_empty() {
+                    key = session.layout(&table).await?.map_or(key, |it| it.key);
                 }
-                _ => (columns, query.key.clone()),
             }
+            (by_database!(session, columns(&query))?, key)
         })
         .await?;
         let columns = columns.ok_or_else(|| {
@@ -90,6 +93,29 @@ impl Pager {
     /// The names of the key's columns.
     pub fn key(&self) -> Vec<String> {
         self.key.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// The query's columns.
+    pub fn columns(&self) -> impl Iterator<Item = &TableColumn> {
+        self.columns.iter().map(|column| &column.described)
+    }
+
+    /// The names of those.
+    pub fn names(&self) -> &Arc<[String]> {
+        &self.names
+    }
+
+    /// The row with this key, as it is in the columns that come straight from a table. The key's are
+    /// left out.
+    pub async fn stored_row(&self, key: &Key) -> Result<Option<Vec<Value>>, Failure> {
+        let is_key = |column: &Column| self.key.iter().any(|it| it.name == column.name);
+        let stored = (self.columns.iter()).filter(|it| it.origin.is_some() && !is_key(it));
+        let columns = String::from_iter(stored.map(|it| format!(", {}", it.as_value)));
+        let (columns, within) = (format!("1{columns}"), [("=", Some(key))]);
+        let rows = reading!(self.store, session => self.select(session, &columns, &within, "LIMIT 1").await?);
+        let values = |row: PageRow| (1..row.len()).map(|place| row.value(place)).collect();
+        let values: Option<sqlx::Result<_>> = rows.await?.pop().map(values);
+        Ok(values.transpose()?)
     }
 
     /// Fails if a row's key has a null, which no comparison would find.
@@ -172,9 +198,9 @@ impl Pager {
         }
     }
 
-    /// How many rows have a key that is not above `until`.
-    pub async fn count(&self, until: &Key) -> Result<u64, Failure> {
-        let within = [("<=", Some(until))];
+    /// How many rows have a key that is above `after`, and not above `until`.
+    pub async fn count(&self, after: Option<&Key>, until: &Key) -> Result<u64, Failure> {
+        let within = [(">", after), ("<=", Some(until))];
         let rows =
             reading!(self.store, session => self.select(session, "count(*)", &within, "").await?);
         let (count,): (i64,) = rows.await?[0].decode()?;
@@ -260,7 +286,9 @@ impl Pager {
         let sql = format!("SELECT {columns} FROM {table} {filter}{rest}");
         let query = (values.into_iter()).fold(self.query.bound(session.query(&sql)), bind);
         on_database!(query.0, Bound(query, connection) => {
-            let rows = query.fetch_all(connection).await?;
+            // PostgreSQL refuses a kept statement once a column has another type.
+            let is_kept = self.store.vendor() == Vendor::Sqlite;
+            let rows = query.persistent(is_kept).fetch_all(connection).await?;
             Ok(rows.into_iter().map(|row| PageRow(row.into())).collect())
         })
     }

@@ -3,11 +3,12 @@
 use sqlx::postgres::{PgDatabaseError, PgRow, PgTypeInfo};
 use sqlx::{AssertSqlSafe, Column as _, Row as _, ValueRef};
 
-use super::query::{Column, Keyed, TableName, qualified};
+use super::query::{Column, Keyed, qualified};
 use super::value::Value;
 use crate::Query;
 use crate::connection::Bound;
 use crate::connection::postgres::Conn;
+use crate::layout::postgres::{Attribute, describe_columns};
 
 pub(super) type Fetched = PgRow;
 
@@ -61,7 +62,16 @@ pub(super) async fn columns(
                FROM unnest($1::bigint[]) WITH ORDINALITY AS given (type, place) ORDER BY place";
     let names = sqlx::query_scalar(sql).bind(Vec::<i64>::from_iter(types));
     let names: Vec<String> = names.fetch_all(conn.raw()).await?;
-    let columns = row.columns().iter().zip(names).map(|(column, cast)| {
+    let attributes = Vec::from_iter(row.columns().iter().map(|column| Attribute {
+        name: column.name().to_owned(),
+        type_id: oid(column.type_info()).into(),
+        table_id: column.relation_id().map_or(0, |table| table.0.into()),
+        number: column.relation_attribute_no().unwrap_or(0),
+        is_required: false,
+    }));
+    let described = describe_columns(conn, attributes).await?;
+    let columns = row.columns().iter().zip(names).zip(described);
+    let columns = columns.map(|((column, cast), described)| {
         let origin = column.relation_id().zip(column.relation_attribute_no());
         let oid = oid(column.type_info());
         Column {
@@ -73,6 +83,7 @@ pub(super) async fn columns(
                 _ => cast,
             }),
             origin: origin.map(|(table, number)| (table.0.to_string(), number.to_string())),
+            described,
         }
     });
     Ok(Some(columns.collect()))
@@ -127,18 +138,6 @@ pub(super) fn value(row: &PgRow, index: usize) -> sqlx::Result<Value> {
         },
         _ => Value::Text(text()?),
     })
-}
-
-pub(super) async fn primary_key(
-    conn: &mut Conn<'_>,
-    table: &TableName,
-) -> sqlx::Result<Vec<String>> {
-    let sql = "SELECT attname::text
-               FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY AS part (number, place), pg_attribute
-               WHERE indrelid = $1::text::regclass AND indisprimary AND place <= indnkeyatts
-                 AND (attrelid, attnum) = (indrelid, number) ORDER BY place";
-    let key = sqlx::query_scalar(sql).bind(table.quoted());
-    key.fetch_all(conn.raw()).await
 }
 
 /// If the column is a [`COUNTER`], its table and its sequence. A standby sees no locks of the primary.

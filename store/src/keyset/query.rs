@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::dialect::quote;
-use crate::{Parameter, Query};
+use crate::{Parameter, Query, TableColumn};
 
 type Bind = dyn for<'a> Fn(Query<'a>) -> Query<'a> + Send + Sync;
 
@@ -15,22 +15,9 @@ pub struct Keyed {
     pub sql: String,
     /// The columns. With none, they are those of the table's primary key.
     pub key: Vec<String>,
-    /// The table, if it is all of one.
-    pub(super) table: Option<TableName>,
+    /// The name of the table, if it is all of one. A pager finds out what that stands for.
+    pub(super) table: Option<String>,
     parameters: Vec<Arc<Bind>>,
-}
-
-#[derive(Clone)]
-pub(super) struct TableName {
-    schema: Option<String>,
-    pub(super) name: String,
-}
-
-impl TableName {
-    pub(super) fn quoted(&self) -> String {
-        let parts = self.schema.iter().chain([&self.name]);
-        Vec::from_iter(parts.map(|part| quote(part))).join(".")
-    }
 }
 
 impl Keyed {
@@ -46,15 +33,10 @@ impl Keyed {
 
     /// The rows of `table` or `schema.table`, by its primary key.
     pub fn table(name: &str) -> Self {
-        let (schema, name) = match name.split_once('.') {
-            Some((schema, name)) => (Some(schema.to_owned()), name.to_owned()),
-            None => (None, name.to_owned()),
-        };
-        let table = TableName { schema, name };
         Self {
-            sql: format!("SELECT * FROM {}", table.quoted()),
+            sql: format!("SELECT * FROM {}", quote(name)),
             key: Vec::new(),
-            table: Some(table),
+            table: Some(name.to_owned()),
             parameters: Vec::new(),
         }
     }
@@ -100,6 +82,7 @@ pub(super) struct Column {
     pub(super) cast: Option<String>,
     /// The table and the column that it is taken from unchanged, as the catalog knows them.
     pub(super) origin: Option<(String, String)>,
+    pub(super) described: TableColumn,
 }
 
 /// Unqualified, SQLite would take a misspelt name for a string.

@@ -5,10 +5,11 @@ use sqlx::{
     AssertSqlSafe, Column as _, Executor, Row as _, SqlSafeStr, Statement, TypeInfo, ValueRef,
 };
 
-use super::query::{Column, Keyed, TableName, qualified};
+use super::query::{Column, Keyed, qualified};
 use super::value::Value;
 use crate::connection::sqlite::Conn;
 use crate::dialect::quote;
+use crate::layout::sqlite::describe_column;
 
 pub(super) type Fetched = SqliteRow;
 
@@ -23,14 +24,23 @@ pub(super) async fn columns(
     let sql = AssertSqlSafe(format!("SELECT * FROM {}", query.as_table()));
     let statement = conn.raw().prepare(sql.into_sql_str()).await?;
     let parameters = statement.parameters().and_then(|count| count.right());
-    let columns = statement.columns().iter().map(|column| Column {
-        name: column.name().to_owned(),
-        as_value: qualified(column.name()),
-        cast: None,
-        origin: (column.origin().table_column())
-            .map(|origin| (origin.table.to_string(), origin.name.to_string())),
-    });
-    Ok((parameters == Some(query.parameters())).then(|| columns.collect()))
+    let mut columns = Vec::new();
+    for column in statement.columns() {
+        let origin = (column.origin().table_column())
+            .map(|origin| (origin.table.to_string(), origin.name.to_string()));
+        let (table, name) = origin.clone().unzip();
+        let sql = "SELECT type FROM pragma_table_xinfo($1) WHERE name = $2";
+        let declared = sqlx::query_scalar(sql).bind(table).bind(name);
+        let declared: Option<String> = declared.fetch_optional(conn.raw()).await?;
+        columns.push(Column {
+            name: column.name().to_owned(),
+            as_value: qualified(column.name()),
+            cast: None,
+            origin,
+            described: describe_column(column.name(), &declared.unwrap_or_default()),
+        });
+    }
+    Ok((parameters == Some(query.parameters())).then_some(columns))
 }
 
 pub(super) fn value(row: &SqliteRow, index: usize) -> sqlx::Result<Value> {
@@ -45,15 +55,6 @@ pub(super) fn value(row: &SqliteRow, index: usize) -> sqlx::Result<Value> {
             .map_or_else(|invalid| bytes(invalid.into_bytes()), Value::Text),
         _ => bytes(row.try_get_unchecked(index)?),
     })
-}
-
-pub(super) async fn primary_key(
-    conn: &mut Conn<'_>,
-    table: &TableName,
-) -> sqlx::Result<Vec<String>> {
-    let sql = "SELECT name FROM pragma_table_info($1) WHERE pk > 0 ORDER BY pk";
-    let key = sqlx::query_scalar(sql).bind(&table.name);
-    key.fetch_all(conn.raw()).await
 }
 
 /// Whether the column is a [`COUNTER`]. There are no locks to watch.

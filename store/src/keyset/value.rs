@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 /// One column of one row. It is stored in positions and rejects, so its JSON must stay readable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "a value of a column")]
-pub(super) enum Value {
+#[expect(missing_docs)]
+pub enum Value {
     Null,
     Bool(bool),
     Integer(i64),

@@ -56,6 +56,8 @@ impl Kinds {
 
     pub(crate) const ABSENT: Self = Self(64);
 
+    pub(crate) const BYTES: Self = Self(128);
+
     #[inline(always)]
     pub(super) fn of(cell: Cell<'_>) -> Self {
         match cell {
@@ -66,7 +68,8 @@ impl Kinds {
             Cell::Text(text, Form::Plain) if is_instant(text) => Self::INSTANT,
             Cell::Text(_, Form::Plain) => Self::TEXT,
             Cell::Text(..) => Self::JSON,
-            Cell::Integer(_) | Cell::WideInteger(_) | Cell::Bytes(_) => Self(0),
+            Cell::Bytes(_) => Self::BYTES,
+            Cell::Integer(_) | Cell::WideInteger(_) => Self(0),
         }
     }
 

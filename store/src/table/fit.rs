@@ -5,7 +5,11 @@
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+
 use super::cell::{Cell, Form, Kinds};
+use super::data_type::DataType;
 use super::load::{Load, RefusedRow};
 
 /// What a column holds, as far as both databases treat that alike.
@@ -32,6 +36,9 @@ pub(crate) trait Column {
 
     /// Its error says why the column cannot hold the value, and what to do.
     fn fit<'a>(&self, cell: Cell<'a>) -> Result<Fitted<'a>, String>;
+
+    /// Its type, if the database keeps the text that it is given for that.
+    fn spelt_type(&self) -> Option<DataType>;
 }
 
 impl Content {
@@ -56,6 +63,50 @@ impl Content {
     }
 }
 
+/// A value of an untyped row may be narrower than its column. It gets the spelling that widening gave
+/// the values before it, so that equal keys stay equal.
+impl DataType {
+    /// The kinds of cell that [`Self::respell`] may change or refuse.
+    fn respells(self) -> Kinds {
+        match self {
+            Self::Text => Kinds::BOOL | Kinds::REAL | Kinds::BYTES | Kinds::JSON,
+            Self::BigDecimal => Kinds::REAL,
+            Self::DateTime | Self::Timestamp => Kinds::TEXT,
+            _ => Kinds::default(),
+        }
+    }
+
+    /// A cell as a column of this type has it, if that keeps its values as text.
+    fn respell(self, cell: Cell<'_>) -> Result<Fitted<'_>, String> {
+        let text = |text| Fitted::Cell(Cell::Text(text, Form::Plain));
+        Ok(match (self, cell) {
+            (Self::Text | Self::BigDecimal, Cell::Real(real)) => Fitted::Text(self.spell(real)),
+            (Self::Text, Cell::Bool(truth)) => text(if truth { "true" } else { "false" }),
+            (Self::Text, Cell::Bytes(bytes)) => Fitted::Text(format!("\\x{}", hex::encode(bytes))),
+            (Self::Text, Cell::Text(json @ "null", Form::Json)) => text(json),
+            (Self::DateTime | Self::Timestamp, Cell::Text(time, Form::Plain)) => {
+                match time.parse::<DateTime>() {
+                    Ok(midnight) if time.len() == 10 => Fitted::Text(midnight.to_string()),
+                    Err(_) if time.parse::<Timestamp>().is_err() => {
+                        return Err(format!("`{time}` is no time like 2024-03-21T09:30:00"));
+                    }
+                    _ => Fitted::Same,
+                }
+            }
+            _ => Fitted::Same,
+        })
+    }
+
+    /// A float, in a column for text or for decimals of any length.
+    pub(crate) fn spell(self, real: f64) -> String {
+        match (self, real) {
+            (Self::BigDecimal, f64::INFINITY) => "Infinity".to_owned(),
+            (Self::BigDecimal, f64::NEG_INFINITY) => "-Infinity".to_owned(),
+            _ => real.to_string(),
+        }
+    }
+}
+
 impl Fitted<'_> {
     /// What has become of `cell`.
     pub(crate) fn or<'a>(&'a self, cell: Cell<'a>) -> Cell<'a> {
@@ -75,7 +126,9 @@ impl Load<'_> {
         for (batch, given) in &self.batches {
             let mut rows = Cow::Borrowed(&**given);
             for (field, column) in columns.iter().enumerate() {
-                if !column.concerns().meets(given.kinds[field]) {
+                let spelt = column.spelt_type().filter(|_| given.values.is_untyped);
+                let respelt = spelt.map_or(Kinds::default(), DataType::respells);
+                if !(column.concerns() | respelt).meets(given.kinds[field]) {
                     continue;
                 }
                 for row in 0..given.len() {
@@ -84,7 +137,11 @@ impl Load<'_> {
                     if let Cell::Absent | Cell::Text(_, Form::Default) = cell {
                         continue;
                     }
-                    let fitted = column.fit(cell).and_then(|fitted| match fitted {
+                    let fitted = match spelt.map(|it| it.respell(cell)) {
+                        None | Some(Ok(Fitted::Same)) => column.fit(cell),
+                        Some(respelt) => respelt,
+                    };
+                    let fitted = fitted.and_then(|fitted| match fitted {
                         Fitted::Same => Ok(()),
                         other => rows.to_mut().set(index, other.or(cell)),
                     });

@@ -29,6 +29,11 @@ pub struct Upsert<'a> {
 }
 
 impl Upsert<'_> {
+    /// Whether a row may be refused because the table holds its key.
+    pub(super) fn guards_rows(&self) -> bool {
+        self.may_be_stale && !self.key.is_empty()
+    }
+
     /// Whether a row whose key the table holds writes this field.
     pub(super) fn updates(&self, field: &str) -> bool {
         let is_among = |names: &[String]| names.iter().any(|name| name == field);

@@ -1,6 +1,7 @@
 //! The application's tables: rows that are taken apart ahead of the transaction that loads them.
 
 mod cell;
+mod data_type;
 mod fields;
 mod fit;
 pub(crate) mod load;
@@ -16,6 +17,7 @@ mod values;
 mod write;
 
 pub(crate) use self::cell::{Cell, Form};
+pub use self::data_type::DataType;
 pub(crate) use self::load::Load;
 pub use self::load::{Blame, Upsert};
 pub(crate) use self::name::TableName;

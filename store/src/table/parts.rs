@@ -54,6 +54,7 @@ impl Rows {
         Self {
             columns,
             kinds,
+            values: self.values.alike(),
             ..Self::new(self.values.vendor)
         }
     }

@@ -60,6 +60,12 @@ impl Rows {
         }
     }
 
+    /// Says that their values may be of narrower types than their columns. In a column for text, each
+    /// is then spelt as [widening](Store::widen_table) would spell it.
+    pub fn untyped(&mut self) {
+        self.values.is_untyped = true;
+    }
+
     /// Makes room for this many more rows, once there is one to tell their width.
     pub fn reserve(&mut self, rows: usize) {
         self.values.reserve(rows * self.columns.len());
@@ -81,7 +87,7 @@ impl Rows {
     ///
     /// If an index is not below [`Self::len`].
     pub fn select(&self, indices: impl IntoIterator<Item = usize>) -> Self {
-        let mut values = Values::new(self.values.vendor);
+        let mut values = self.values.alike();
         let mut deletions = Vec::new();
         for (new, index) in indices.into_iter().enumerate() {
             deletions.extend(self.is_deletion(index).then_some(new));

@@ -7,6 +7,7 @@ use serde::ser::{Impossible, Serialize, Serializer};
 
 use super::cell::{Cell, Form, Kinds};
 use super::values::Values;
+use crate::dialect::Vendor;
 use crate::walk::{check_finite, is_json};
 
 /// Adds a value's cell, and returns its kind.
@@ -137,7 +138,16 @@ impl Serializer for Scalar<'_> {
     }
 
     fn serialize_f64(self, value: f64) -> Result<Kinds, NoScalar> {
-        self.push(Cell::Real(value))
+        // A column for text takes that, where SQLite has no such float.
+        match value.is_nan() && self.values.is_untyped && self.values.vendor == Vendor::Sqlite {
+            true => self.push(Cell::Text("NaN", Form::Plain)),
+            false => self.push(Cell::Real(value)),
+        }
+    }
+
+    fn collect_str<T: ?Sized + fmt::Display>(self, value: &T) -> Result<Kinds, NoScalar> {
+        let cell = self.values.push_shown(value);
+        cell.map(Kinds::of).map_err(NoScalar::Unfit)
     }
 
     fn serialize_char(self, value: char) -> Result<Kinds, NoScalar> {

@@ -1,5 +1,6 @@
 //! Cells kept one after another, with no allocation of their own.
 
+use std::fmt::{self, Write};
 use std::ops::Range;
 use std::slice;
 
@@ -9,6 +10,8 @@ use crate::dialect::Vendor;
 #[derive(Clone)]
 pub(super) struct Values {
     pub(super) vendor: Vendor,
+    /// Whether they are those of [untyped rows](super::Rows::untyped).
+    pub(super) is_untyped: bool,
     values: Vec<Value>,
     text: String,
     bytes: Vec<u8>,
@@ -55,10 +58,30 @@ impl Values {
     pub(super) fn new(vendor: Vendor) -> Self {
         Self {
             vendor,
+            is_untyped: false,
             values: Vec::new(),
             text: String::new(),
             bytes: Vec::new(),
         }
+    }
+
+    /// None yet, of the same kind of rows.
+    pub(super) fn alike(&self) -> Self {
+        Self {
+            is_untyped: self.is_untyped,
+            ..Self::new(self.vendor)
+        }
+    }
+
+    /// Adds plain text that is written straight into its place, and returns that cell.
+    pub(super) fn push_shown(&mut self, value: impl fmt::Display) -> Result<Cell<'_>, String> {
+        let start = self.text.len();
+        write!(self.text, "{value}").map_err(|error| error.to_string())?;
+        let span = Span::new(start, self.text.len() - start)?;
+        let cell = Cell::Text(&self.text[start..], Form::Plain);
+        cell.check(self.vendor)?;
+        self.values.push(Value::Text(Form::Plain, span));
+        Ok(cell)
     }
 
     /// Once inlined, it is only the code for one kind of cell.

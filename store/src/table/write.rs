@@ -61,15 +61,12 @@ impl Tables<'_, '_> {
         for (_, rows) in &batches {
             check_fields(&target.upsert, rows)?;
         }
-        if !target.upsert.takes_whole(&batches) {
+        if !target.upsert.takes_whole(&batches) || target.upsert.guards_rows() {
             let merged = Merged::new(&target.upsert, &batches).map_err(unencodable)?;
             return self.write_merged(target, merged).await;
         }
         let load = &Load::new(target, &batches);
-        match self.stale_rows(load).await? {
-            stale if stale.is_empty() => by_database!(self.session, load(load)),
-            stale => Ok(stale),
-        }
+        by_database!(self.session, load(load))
     }
 
     async fn write_merged(
@@ -99,17 +96,30 @@ impl Tables<'_, '_> {
             let load = &Load::new(target, &[(0, &merged.rows)]);
             parts = merged.parts(by_database!(self.session, independent_keys(load))?.as_deref());
         }
-        if target.upsert.may_be_stale {
+        let mut is_repeat = vec![false; merged.rows.len()];
+        if target.upsert.guards_rows() {
             for part in &parts {
                 let rows = merged.rows_of(part);
                 for stale in self.stale_rows(&Load::new(target, &[(0, &rows)])).await? {
                     refused.push(merged.refusal(part.rows[stale.row], stale.reason));
                 }
             }
+            let load = &Load::new(target, &[(0, &merged.rows)]);
+            is_repeat = by_database!(self.session, repeated_keys(load))?;
         }
-        if refused.is_empty() {
-            for part in parts {
-                refused.extend(self.write_part(target, &merged, part).await?);
+        if !refused.is_empty() {
+            return Ok(refused);
+        }
+        for Part { rows, fields } in parts {
+            for rows in rows.chunk_by(|&one, &next| is_repeat[one] == is_repeat[next]) {
+                // The row that a repeated key finds is this transaction's own, and so the older.
+                let mut target = target;
+                target.upsert.may_be_stale &= !is_repeat[rows[0]];
+                let (rows, fields) = (rows.to_vec(), fields.clone());
+                refused.extend(
+                    self.write_part(target, &merged, Part { rows, fields })
+                        .await?,
+                );
             }
         }
         Ok(refused)

@@ -14,6 +14,7 @@ on_both_databases!(
     versions_compare_by_their_columns_collation,
     stale_rows_are_refused_exactly_where_the_table_has_their_key,
     stale_rows_are_looked_up_as_they_are_stored_and_the_last_wins,
+    stale_rows_of_one_new_key_update_each_other_in_order,
     only_bad_data_is_a_refusal,
     a_load_follows_a_table_that_has_changed,
 );
@@ -236,6 +237,30 @@ async fn stale_rows_are_looked_up_as_they_are_stored_and_the_last_wins(database:
     assert_eq!(database.sql("SELECT v FROM t").await, ["2"]);
 }
 
+async fn stale_rows_of_one_new_key_update_each_other_in_order(database: &TestDatabase) {
+    let store = open(database).await;
+    let table = "CREATE TABLE t (k int PRIMARY KEY, v int, w int DEFAULT 0)";
+    database.sql(table).await;
+    let alike =
+        json!([{"k": 1, "v": 1, "w": 1}, {"k": "01", "v": 2, "w": 2}, {"k": 1, "v": 3, "w": 3}]);
+    let differing = json!([{"k": 1, "v": 1, "w": 1}, {"k": 1, "v": 3}]);
+    let only = ["v".to_owned()];
+    for (items, update_only) in [(alike, Some(&only[..])), (differing, None)] {
+        let upsert = Upsert {
+            key: &["k".to_owned()],
+            update_only,
+            may_be_stale: true,
+            ..Upsert::default()
+        };
+        let mut rows = store.rows();
+        for item in items.as_array().unwrap() {
+            rows.push(item).unwrap();
+        }
+        assert_eq!(write_as(&store, "t", upsert, &[&rows]).await.unwrap(), []);
+        assert_eq!(database.sql("DELETE FROM t RETURNING *").await, ["1|3|1"]);
+    }
+}
+
 async fn only_bad_data_is_a_refusal(database: &TestDatabase) {
     let store = open(database).await;
     let table = "CREATE TABLE t (k integer PRIMARY KEY, v int NOT NULL CHECK (v > 0))";
@@ -351,8 +376,41 @@ fn binary_copy_text_copy_and_upsert_store_and_refuse_the_same() {
         "2013-01-31T25:00:00Z",
         "2013-01-31T05:06:07+02:00",
     ]);
+    let decimals = json!([
+        0,
+        i64::MIN,
+        u64::MAX,
+        true,
+        0.1,
+        1e300,
+        "-0.00",
+        "0.00001",
+        "10000",
+        "0012345.678900",
+        "999.995",
+        "5.",
+        ".5",
+        "-",
+        "1.2.3",
+        "1e3",
+        "NaN",
+        ""
+    ]);
+    let others = json!([
+        "09:30:00",
+        "23:59:59.5",
+        "24:00:00",
+        "09:30",
+        "09:30:00.1234567",
+        "09:30:00Z",
+        "123e4567-E89B-12d3-a456-426614174000",
+        "123e4567e89b12d3a456426614174000",
+        "123e4567-e89b-12d3-a456-42661417400g"
+    ]);
     let cases = [
-        (&["bool", "int2", "int4", "int8"][..], integers),
+        (&["numeric", "numeric(5, 2)"][..], decimals),
+        (&["time", "time(0)", "uuid"], others),
+        (&["bool", "int2", "int4", "int8"], integers),
         (&["float4", "float8"], reals),
         (&["text", "char(2)", "short", "json", "jsonb"], texts),
         (

@@ -1,14 +1,15 @@
 //! The two ways from a row to an item.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use braidway_store::{Key, NamedValues, PageRow, Pager, Shape};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::source::Records;
 use crate::source::lines::parse_json;
+use crate::source::{Records, Schema};
 use crate::{BoxError, Row};
 
 /// Marks a [`Keyset`](super::Keyset) that makes its items with sqlx's `FromRow`.
@@ -22,24 +23,34 @@ pub struct BySerde;
 /// How rows become `T`s.
 #[diagnostic::on_unimplemented(
     message = "a `Keyset` cannot make a `{T}` of a row",
-    note = "derive `FromRow`, `Serialize` and `Deserialize`, or derive `Deserialize` and call `.serde()`"
+    note = "derive `FromRow`, `Serialize` and `Deserialize`, or derive `Deserialize` and call `.serde()`; for a `Row`, call `.untyped()`"
 )]
 pub trait Decoding<T>: 'static {
     const SHAPE: Shape;
     type Page: Records<Item = T>;
 
-    /// The rows of a page, whose first has the line `first`.
-    fn page(pager: &Pager, rows: &[(Key, PageRow)], first: u64) -> Result<Self::Page, BoxError>;
+    /// The rows of a page, whose first has the line `first`. Only untyped rows have a schema.
+    fn page(
+        pager: &Pager,
+        rows: &[(Key, PageRow)],
+        first: u64,
+        schema: Option<&Arc<Schema>>,
+    ) -> Result<Self::Page, BoxError>;
 
     /// Makes an item of a reject's content.
-    fn parse(json: &str) -> Result<T, BoxError>;
+    fn parse(json: &str, schema: Option<&Arc<Schema>>) -> Result<T, BoxError>;
 }
 
 impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Decoding<T> for BySqlx {
     const SHAPE: Shape = Shape::Typed;
     type Page = Items<T>;
 
-    fn page(_: &Pager, rows: &[(Key, PageRow)], first: u64) -> Result<Self::Page, BoxError> {
+    fn page(
+        _: &Pager,
+        rows: &[(Key, PageRow)],
+        first: u64,
+        _: Option<&Arc<Schema>>,
+    ) -> Result<Self::Page, BoxError> {
         let (mut items, mut contents) = (Vec::new(), Vec::new());
         for (key, row) in rows {
             let item = row.decode::<T>();
@@ -54,7 +65,7 @@ impl<T: Row + Serialize + DeserializeOwned + Send + 'static> Decoding<T> for ByS
         })
     }
 
-    fn parse(json: &str) -> Result<T, BoxError> {
+    fn parse(json: &str, _: Option<&Arc<Schema>>) -> Result<T, BoxError> {
         Ok(parse_json(json)?)
     }
 }
@@ -96,7 +107,12 @@ impl<T: DeserializeOwned + 'static> Decoding<T> for BySerde {
     const SHAPE: Shape = Shape::Values;
     type Page = Values<T>;
 
-    fn page(pager: &Pager, rows: &[(Key, PageRow)], first: u64) -> Result<Self::Page, BoxError> {
+    fn page(
+        pager: &Pager,
+        rows: &[(Key, PageRow)],
+        first: u64,
+        _: Option<&Arc<Schema>>,
+    ) -> Result<Self::Page, BoxError> {
         let rows = rows.iter().map(|(_, row)| pager.values(row));
         Ok(Values {
             first,
@@ -105,7 +121,7 @@ impl<T: DeserializeOwned + 'static> Decoding<T> for BySerde {
         })
     }
 
-    fn parse(json: &str) -> Result<T, BoxError> {
+    fn parse(json: &str, _: Option<&Arc<Schema>>) -> Result<T, BoxError> {
         Ok(parse_json::<NamedValues>(json)?.parse()?)
     }
 }

@@ -1,11 +1,13 @@
 //! A keyset without the type of its rows: its settings, and its way to the database.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use braidway_store::{Keyed, Pager, Store};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::source::Schema;
 use crate::{BoxError, Database};
 
 /// The database that has the rows.
@@ -25,9 +27,13 @@ pub(super) struct Input {
     pub(super) page_rows: usize,
     pub(super) split_rows: u64,
     pub(super) watch: bool,
+    pub(super) schema: Option<Arc<Schema>>,
     pager: OnceCell<Pager>,
     /// What its listing has found that its positions must have as their `input`.
     pub(super) identity: OnceLock<u64>,
+    /// How many more rows the ranges before the last give than they had when they were cut, once a
+    /// listing that watches has found that out.
+    pub(super) gained: Mutex<Option<i64>>,
 }
 
 impl Input {
@@ -41,8 +47,10 @@ impl Input {
             page_rows: 1024,
             split_rows: 1 << 16,
             watch: false,
+            schema: None,
             pager: OnceCell::new(),
             identity: OnceLock::new(),
+            gained: Mutex::new(None),
         }
     }
 

@@ -4,12 +4,15 @@
 //! and the listing is whole once one has no end. Their fingerprint is the query's, a space and the
 //! database's id. Format 1 has one split, and no such id.
 
-use braidway_store::Key;
+use std::path::Path;
+
+use braidway_store::{Key, Pager};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::input::Input;
 use super::position::KeysetPosition;
 use super::tail::Tail;
+use super::witness::Witness;
 use crate::BoxError;
 use crate::source::effect::Effect;
 use crate::source::listing::PAGE;
@@ -29,6 +32,8 @@ pub(super) struct Lister<'a> {
     splits: &'a mut Splits<KeysetPosition>,
     query: String,
     database: String,
+    /// The SQLite file, if it is known only by its path.
+    file: Option<&'a Path>,
 }
 
 impl<'a> Lister<'a> {
@@ -55,6 +60,8 @@ impl<'a> Lister<'a> {
             query: input.fingerprint().await?,
             input,
             splits,
+            file: (source.file())
+                .filter(|_| input.database_id.is_none() && database != OWN_DATABASE),
             database,
         };
         input.identity.get_or_init(|| lister.identity());
@@ -62,6 +69,10 @@ impl<'a> Lister<'a> {
         let mut ranges = lister.known_ranges().await?;
         if !lister.are_its_own(&ranges).await? {
             (ranges.drain(..)).for_each(|range| lister.splits.remove(&range));
+        }
+        if lister.is_another_file(&ranges).await? {
+            lister.start_over(&ranges)?;
+            ranges.clear();
         }
         lister.add_ranges(&ranges).await
     }
@@ -140,6 +151,35 @@ impl<'a> Lister<'a> {
         Err(reason.into())
     }
 
+    async fn is_another_file(&self, ranges: &[Range]) -> Result<bool, BoxError> {
+        let first = ranges.first().and_then(|first| first.position.as_ref());
+        match self.file.zip(first.and_then(|it| it.witness.as_ref())) {
+            Some((file, witness)) => witness.denies(file, self.input.pager().await?).await,
+            None => Ok(false),
+        }
+    }
+
+    /// Leaves the ranges of the file that had the path before. Fails if that could load rows twice.
+    fn start_over(&mut self, ranges: &[Range]) -> Result<(), BoxError> {
+        let (run, read) = (ranges[0].run, ranges.iter().map(|it| it.read).sum::<u64>());
+        if read == 0 || matches!(self.splits.effect(), Effect::Upserts | Effect::Replaces) {
+            self.splits.restart();
+        }
+        if self.splits.run().is_none() {
+            return Ok(());
+        } else if read == 0 {
+            ranges.iter().for_each(|range| self.splits.remove(range));
+            return Ok(());
+        }
+        Err(format!(
+            "another file has taken its path since run {run} read {read} of its rows, so going on \
+             could miss some or load some twice; if it is the same one, say so with \
+             `database_id({:?})`, or else give it another name or path, or delete that run",
+            self.database
+        )
+        .into())
+    }
+
     async fn add_ranges(&mut self, known: &[Range]) -> Result<(), BoxError> {
         let (input, mut next) = (self.input, Some(KeysetPosition::default()));
         if let Some(last) = known.last() {
@@ -161,13 +201,20 @@ impl<'a> Lister<'a> {
             false => None,
         };
         pager.check_nulls().await?;
+        if input.watch {
+            let gained = gained(pager, known).await?;
+            *input.gained.lock() = Some(gained);
+        }
         let Some(mut position) = next else {
             return Ok(());
         };
+        if let Some(file) = self.file.filter(|_| known.is_empty()) {
+            position.witness = Some(Witness::of(file, pager).await?);
+        }
         // A range that has an end is read once, so no row may yet commit into it.
         let (mut until, mut may_cut) = (None, true);
         if let Some(mut tail) = tail {
-            until = tail.until(pager, &KeysetPosition::default()).await?;
+            until = tail.until(pager, &KeysetPosition::default(), None).await?;
             may_cut = until.is_some();
         }
         for index in known.len().. {
@@ -197,6 +244,24 @@ impl<'a> Lister<'a> {
             false => split,
         }
     }
+}
+
+/// How many more rows these ranges give than they had when they were cut. A call that does not watch
+/// cuts them while rows may yet commit.
+async fn gained(pager: &Pager, ranges: &[Range]) -> Result<i64, BoxError> {
+    let mut gained = 0;
+    for range in ranges {
+        if let Some(position) = &range.position
+            && let Some((end, rows)) = &position.end
+        {
+            let unread = match range.ended {
+                true => 0,
+                false => pager.count(position.after.as_ref(), end).await?,
+            };
+            gained += (position.rows + unread).cast_signed() - rows.cast_signed();
+        }
+    }
+    Ok(gained)
 }
 
 fn id(index: usize) -> String {

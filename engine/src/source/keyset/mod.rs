@@ -1,14 +1,19 @@
 //! The source that pages through a query, on the engine's database or another.
 
+mod cell;
 mod decoding;
 mod input;
 mod listing;
 mod position;
 mod reader;
 mod tail;
+mod types;
+mod untyped;
+mod witness;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use braidway_store::Keyed;
 use serde::Serialize;
@@ -21,7 +26,8 @@ use self::input::{Input, Origin};
 use self::listing::Lister;
 use self::position::KeysetPosition;
 use self::reader::KeysetReader;
-use super::{Batch, ChunkLimits, Record, Source, Splits};
+pub use self::untyped::Untyped;
+use super::{Batch, ChunkLimits, Column, Record, Row, Schema, Source, Splits, Tabular};
 use crate::{BoxError, Database, Engine, Parameter};
 
 #[doc = include_str!("keyset.md")]
@@ -50,8 +56,9 @@ impl<T> Keyset<T> {
         Self::of(Input::new(origin, name, query))
     }
 
-    /// All of `table` or `schema.table`, taken literally, which is also the input's name. The key is
-    /// its primary key, unless [`then_by`](Self::then_by) names the columns of another.
+    /// All of `table` or `schema.table`, which is found as a [`Table`](crate::Table::named) is, and is also
+    /// the input's name. The key is its primary key, unless [`then_by`](Self::then_by) names the columns
+    /// of another, as it must for a view.
     pub fn table(database: impl Into<Database>, table: &str) -> Self {
         let origin = Origin::Given(database.into(), OnceCell::new());
         Self::of(Input::new(origin, table, Keyed::table(table)))
@@ -76,6 +83,20 @@ impl<T> Keyset<T> {
     }
 }
 
+impl Keyset<Row> {
+    /// Gives untyped [`Row`]s, which makes it [`Tabular`]. Each value has its column's type.
+    ///
+    /// Arrays, enums, other types, and times such as `infinity` are PostgreSQL's text for them. On SQLite,
+    /// a value has the declared type only if it is of that type, and so `infer` reads all the rows.
+    ///
+    /// In a reject's content, a value for which JSON has no form is its text after its type, as in
+    /// `{"date": "2024-03-21"}`.
+    #[must_use]
+    pub fn untyped(self) -> Keyset<Row, Untyped> {
+        Keyset::of(self.input)
+    }
+}
+
 impl<T, D> Keyset<T, D> {
     fn of(input: Input) -> Self {
         let item = PhantomData;
@@ -87,6 +108,12 @@ impl<T, D> Keyset<T, D> {
     pub fn then_by(mut self, column: &str) -> Self {
         self.input.query.key.push(column.to_owned());
         self
+    }
+
+    /// The columns of its key: those that were named, or else those of the table's primary key.
+    pub async fn key(&self) -> Result<Vec<String>, BoxError> {
+        let pager = self.input.pager().await;
+        Ok(pager.map_err(|cause| self.input.failed(cause))?.key())
     }
 
     /// Gives the query's next parameter its value. Both databases number them `$1`, `$2` and so on.
@@ -178,7 +205,28 @@ impl<T: Send + 'static, D: Decoding<T>> Source for Keyset<T, D> {
     }
 
     fn parse(&self, record: Record<'_>) -> Result<T, BoxError> {
-        D::parse(str::from_utf8(record.bytes)?)
+        D::parse(str::from_utf8(record.bytes)?, self.input.schema.as_ref())
+    }
+}
+
+impl Tabular for Keyset<Row, Untyped> {
+    async fn infer(&self) -> Result<Vec<Column>, BoxError> {
+        let columns = untyped::infer(&self.input).await;
+        columns.map_err(|cause| self.input.failed(cause))
+    }
+
+    fn schema(mut self, schema: Schema) -> Self {
+        self.input.schema = Some(Arc::new(schema));
+        self
+    }
+
+    async fn dialect(&self) -> Result<Vec<String>, BoxError> {
+        let (key, store) = (self.key().await?, self.input.store().await?);
+        let kind = store.file().map_or("PostgreSQL", |_| "SQLite");
+        Ok(vec![
+            kind.to_owned(),
+            format!("in the order of {}", key.join(", ")),
+        ])
     }
 }
 

@@ -37,16 +37,19 @@ impl KeysetReader {
         let (pager, position) = (input.pager().await?, &mut self.position);
         let until = match &mut self.tail {
             None => position.end.clone().map(|(key, _)| key),
-            Some(tail) => match tail.until(pager, position).await? {
-                None => return Ok(Batch::idle(position.clone())),
-                until => until,
-            },
+            Some(tail) => {
+                let gained = *input.gained.lock();
+                match tail.until(pager, position, gained).await? {
+                    None => return Ok(Batch::idle(position.clone())),
+                    until => until,
+                }
+            }
         };
         let limit = input.page_rows.min(limits.records).max(1);
         let within = [position.after.as_ref(), until.as_ref()];
         let mut rows = pager.page(D::SHAPE, within, limit).await?;
         let (page, is_short) = (
-            D::page(pager, &rows, position.rows + 1)?,
+            D::page(pager, &rows, position.rows + 1, input.schema.as_ref())?,
             rows.len() < limit,
         );
         position.rows += rows.len() as u64;

@@ -37,17 +37,20 @@ impl Tail {
     }
 
     /// The key up to which rows may be read, unless there are none for now. After that answer, the
-    /// next call pauses first.
+    /// next call pauses first. Rows are counted once it is known what the earlier ranges have `gained`.
     pub(super) async fn until(
         &mut self,
         pager: &Pager,
         position: &KeysetPosition,
+        gained: Option<i64>,
     ) -> Result<Option<Key>, BoxError> {
         if self.until.is_none() {
             if self.is_idle {
                 sleep(POLL).await;
             }
-            self.check_count(pager, position).await?;
+            if let Some(gained) = gained {
+                self.check_count(pager, position, gained).await?;
+            }
             let (pauses, pause) = PATIENCE;
             for left in (0..=pauses).rev() {
                 self.until = self.horizon.advance(pager, position.after.as_ref()).await?;
@@ -67,12 +70,20 @@ impl Tail {
     }
 
     /// Finds rows that the counter did not put where they are.
-    async fn check_count(&mut self, pager: &Pager, at: &KeysetPosition) -> Result<(), BoxError> {
+    async fn check_count(
+        &mut self,
+        pager: &Pager,
+        at: &KeysetPosition,
+        gained: i64,
+    ) -> Result<(), BoxError> {
         let start = Instant::now();
         let Some(after) = at.after.as_ref().filter(|_| start >= self.next_count) else {
             return Ok(());
         };
-        let (count, read) = (pager.count(after).await?, at.rows);
+        let (count, read) = (
+            pager.count(None, after).await?,
+            at.rows.saturating_add_signed(gained),
+        );
         self.next_count = start + start.elapsed() * REST;
         if count > read {
             let reason = format!(

@@ -64,6 +64,14 @@ const fn demand(
 pub(crate) fn options(url: &str) -> Result<PgConnectOptions, Error> {
     let url = Url::parse(url).map_err(|cause| sqlx::Error::Configuration(cause.into()));
     let mut url = url.map_err(malformed_url)?;
+    // Parts of such a password would be taken for the host or the database, which are shown.
+    if url.path().contains('@') || url.fragment().is_some_and(|it| it.contains('@')) {
+        let problem = "has an `@` after its host; write `/`, `#` and `@` in a password or a name \
+                       as %2F, %23 and %40";
+        return Err(Error::Url {
+            problem: problem.to_owned(),
+        });
+    }
     let mut parameters = Parameters(url.query_pairs().into_owned().collect());
     for demand in DEMANDS {
         if let Some(given) = parameters.take(&[demand.name], demand.variable)

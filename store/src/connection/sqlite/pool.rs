@@ -39,10 +39,14 @@ impl Pool {
         let options = match purpose {
             // sqlx cannot forget a pool's journal mode, and SQLite passes over one that it does not know.
             Purpose::Reading => (given.clone().read_only(true)).pragma("journal_mode", "unchanged"),
+            // One that is opened read-only could not remove its log's files again.
+            Purpose::Looking => {
+                (given.clone().create_if_missing(false)).pragma("journal_mode", "unchanged")
+            }
             _ => given.clone().journal_mode(SqliteJournalMode::Wal),
         };
         let contact = match purpose {
-            Purpose::Use | Purpose::Reading => options.clone(),
+            Purpose::Use | Purpose::Reading | Purpose::Looking => options.clone(),
             Purpose::Replacement => given.create_if_missing(false),
         };
         let file = first_contact(&contact).await.map_err(|cause| Error::Open {

@@ -125,6 +125,23 @@ impl Sinks<'_, '_> {
         self.session.take_turn(&format!("staging {run}")).await
     }
 
+    /// The names of the tables in which rows wait to replace those of `table`, which is SQL. Nothing
+    /// more is staged in them until the transaction ends.
+    pub(crate) async fn staging_copies(mut self, table: &str) -> Result<Vec<String>, Error> {
+        let dialect = self.dialect();
+        let sql = format!(
+            "SELECT run_id, staging FROM {}.braidway_replacement
+             WHERE target = $1 AND state = 'staging' AND staging IS NOT NULL ORDER BY run_id",
+            dialect.schema
+        );
+        let query = self.query(&sql).bind(dialect.folded(table));
+        let copies: Vec<(i64, String)> = query.fetch().await?;
+        for &(run, _) in &copies {
+            self.session.sinks().lock_staging(RunId(run)).await?;
+        }
+        Ok(copies.into_iter().map(|(_, name)| name).collect())
+    }
+
     /// Drops the rows that a run has staged. Call it in the transaction that cancels or deletes it.
     pub(crate) async fn drop_staging(mut self, run: RunId) -> Result<(), Error> {
         self.session.sinks().lock_staging(run).await?;

@@ -7,6 +7,7 @@ use super::copy::as_text;
 use super::locale::Locale;
 use crate::dialect::Vendor;
 use crate::table::cell::{Cell, Form, Kinds};
+use crate::table::data_type::DataType;
 use crate::table::fit::{Content, Fitted};
 
 pub(super) struct Column {
@@ -70,6 +71,10 @@ impl crate::table::fit::Column for Column {
             }
             _ => self.fit_one(cell),
         }
+    }
+
+    fn spelt_type(&self) -> Option<DataType> {
+        (self.kind == Type::Holds(Content::Text) && !self.is_array).then_some(DataType::Text)
     }
 }
 

@@ -93,11 +93,14 @@ pub(super) enum Binary {
     Int8,
     Float4,
     Float8,
+    Numeric,
     /// Any type whose binary format is its text.
     Text,
     Jsonb,
     Bytea,
+    Uuid,
     Date,
+    Time,
     Timestamp,
     TimestampTz,
 }
@@ -116,8 +119,11 @@ impl Binary {
             700 => Self::Float4,
             701 => Self::Float8,
             1082 => Self::Date,
+            1083 => Self::Time,
             1114 => Self::Timestamp,
             1184 => Self::TimestampTz,
+            1700 => Self::Numeric,
+            2950 => Self::Uuid,
             3802 => Self::Jsonb,
             _ => return None,
         })
@@ -144,6 +150,11 @@ impl Binary {
             (Self::Float8, Cell::Integer(n)) => field(&[], &(n as f64).to_be_bytes(), out)?,
             (Self::Float8, Cell::Real(x)) => field(&[], &x.to_be_bytes(), out)?,
             (Self::Bytea, Cell::Bytes(bytes)) => field(&[], bytes, out)?,
+            (Self::Numeric, _) => as_text(cell, |text| numeric(text, out))??,
+            (Self::Uuid, Cell::Text(text, _)) => field(&[], &uuid(text)?.to_be_bytes(), out)?,
+            (Self::Time, Cell::Text(text, _)) => {
+                field(&[], &time_of_day(text.as_bytes())?.to_be_bytes(), out)?
+            }
             (Self::Date, Cell::Text(text, _)) => {
                 field(&[], &days(text.as_bytes())?.to_be_bytes(), out)?
             }
@@ -186,6 +197,36 @@ fn narrow(value: f64) -> Option<f32> {
     (narrow.classify() == value.classify()).then_some(narrow)
 }
 
+/// Writes a number like `-1234.50`: the count of its digits to the base 10,000, the power of the first,
+/// its sign, its decimals, and those digits. The server drops the zeros at either end.
+fn numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
+    let (sign, digits) = text.strip_prefix('-').map_or((0, text), |it| (0x4000, it));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    if whole.is_empty() || digits.len() > 1000 {
+        return None;
+    }
+    let (whole, fraction) = (whole.as_bytes().rchunks(4).rev(), fraction.as_bytes());
+    let count = whole.len() + fraction.len().div_ceil(4);
+    out.extend_from_slice(&(8 + 2 * count as i32).to_be_bytes());
+    for word in [count, whole.len() - 1, sign, fraction.len()] {
+        out.extend_from_slice(&(word as u16).to_be_bytes());
+    }
+    let fraction = fraction.chunks(4).map(|it| (it, 4 - it.len() as u32));
+    for (digits, missing) in whole.map(|it| (it, 0)).chain(fraction) {
+        out.extend_from_slice(&(number(digits)? as u16 * 10_u16.pow(missing)).to_be_bytes());
+    }
+    Some(())
+}
+
+/// Reads exactly the form with four hyphens.
+fn uuid(text: &str) -> Option<u128> {
+    let add = |uuid: u128, (at, byte): (usize, u8)| match at {
+        8 | 13 | 18 | 23 => (byte == b'-').then_some(uuid),
+        _ => Some(uuid << 4 | u128::from(char::from(byte).to_digit(16)?)),
+    };
+    (text.len() == 36).then(|| text.bytes().enumerate().try_fold(0, add))?
+}
+
 /// Reads exactly `2013-01-31`, which means the same under every `DateStyle`.
 fn days(text: &[u8]) -> Option<i32> {
     let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text else {
@@ -202,19 +243,15 @@ fn days(text: &[u8]) -> Option<i32> {
 /// many other spellings are left to the server.
 fn micros(text: &str) -> Option<i64> {
     let (date, time) = text.as_bytes().split_at_checked(10)?;
-    let &[
-        b'T' | b' ',
-        h1,
-        h2,
-        b':',
-        m1,
-        m2,
-        b':',
-        s1,
-        s2,
-        ref rest @ ..,
-    ] = time
-    else {
+    let [b'T' | b' ', time @ ..] = time else {
+        return None;
+    };
+    Some(i64::from(days(date)?) * 86_400_000_000 + time_of_day(time)?)
+}
+
+/// Reads what follows the date there, as microseconds.
+fn time_of_day(time: &[u8]) -> Option<i64> {
+    let &[h1, h2, b':', m1, m2, b':', s1, s2, ref rest @ ..] = time else {
         return None;
     };
     let fraction = match rest {
@@ -225,7 +262,7 @@ fn micros(text: &str) -> Option<i64> {
         _ => return None,
     };
     let below = |limit, digits: [u8; 2]| number(&digits).filter(|&value| value < limit);
-    let hours = i64::from(days(date)?) * 24 + below(24, [h1, h2])?;
+    let hours = below(24, [h1, h2])?;
     let seconds = (hours * 60 + below(60, [m1, m2])?) * 60 + below(60, [s1, s2])?;
     Some(seconds * 1_000_000 + fraction)
 }

@@ -131,15 +131,9 @@ pub(super) async fn insert_arrays(
     let (load, fields) = (insertion.load, insertion.fields());
     let arrays = arrays(load, &fields)?;
     let traits = insertion.traits;
-    // Without `ON CONFLICT`, a later row could not replace an earlier one.
-    let must_rank = load.keys_are_new && traits.key_condition.is_none();
     // An earlier row of a key leaves its mark in the columns that are not updated.
     let is_partial = load.upsert.update_only.is_some() || !load.sparse.is_empty();
-    if load.upsert.key.is_empty()
-        || load.deletes
-        || is_partial
-        || !(must_rank || traits.keeps_only_the_newest())
-    {
+    if load.upsert.key.is_empty() || load.deletes || is_partial || !traits.keeps_only_the_newest() {
         return run_unprepared(conn, insertion.of_all(&given(&fields)), arrays).await;
     }
     let (ranked, on_conflict) = (insertion.ranked(), insertion.on_conflict());

@@ -8,11 +8,12 @@ mod insertion;
 mod locale;
 mod sift;
 
+use std::collections::HashSet;
 use std::iter::Peekable;
 
 use sqlx::{AssertSqlSafe, Executor};
 
-use self::catalog::{Traits, columns, traits};
+use self::catalog::{Traits, columns, lock, traits};
 use self::column::{Column, Type};
 use self::copy::{Binary, Format};
 pub(super) use self::defaults::{defaults, evaluate};
@@ -191,10 +192,26 @@ pub(super) async fn independent_keys(
     conn: &mut Conn<'_>,
     load: &Load<'_>,
 ) -> sqlx::Result<Option<Vec<u64>>> {
-    let mut columns = columns(conn, load).await?;
-    if !traits(conn, load).await?.keys_are_independent() {
-        return Ok(None);
+    lock(conn, load.table).await?;
+    match traits(conn, load).await?.keys_are_independent() {
+        true => number_keys(conn, load).await,
+        false => Ok(None),
     }
+}
+
+/// Whether each row has the key of an earlier one. New keys are inserted without `ON CONFLICT`, so
+/// such a row needs another statement.
+pub(super) async fn repeated_keys(conn: &mut Conn<'_>, load: &Load<'_>) -> sqlx::Result<Vec<bool>> {
+    let (keys, mut seen) = (number_keys(conn, load).await?, HashSet::new());
+    Ok(match keys {
+        Some(keys) => keys.into_iter().map(|key| !seen.insert(key)).collect(),
+        None => vec![false; load.len()],
+    })
+}
+
+/// A number for each row, which is the same where their keys are, if all those are valid.
+async fn number_keys(conn: &mut Conn<'_>, load: &Load<'_>) -> sqlx::Result<Option<Vec<u64>>> {
+    let mut columns = columns(conn, load).await?;
     let (load, _, earlier) = fit(conn, load, &mut columns).await?;
     let fields = load.key_fields();
     let key = each(fields.iter(), |&field| {

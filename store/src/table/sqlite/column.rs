@@ -4,14 +4,12 @@
 //! a column's declared type. Whatever that would change is converted here exactly, or refused.
 
 use crate::table::cell::{Cell, Kinds};
+use crate::table::data_type::DataType;
 use crate::table::fit::{Content, Fitted};
-
-/// The first words of the types that are declared to hold numbers, exact and then approximate.
-const EXACT: &str = "INT INTEGER TINYINT SMALLINT MEDIUMINT BIGINT UNSIGNED INT2 INT4 INT8 DEC DECIMAL NUMERIC NUMBER";
-const APPROXIMATE: &str = "REAL FLOAT FLOAT4 FLOAT8 DOUBLE";
 
 pub(super) struct Column {
     declared: String,
+    data_type: Option<DataType>,
     content: Content,
     affinity: Affinity,
 }
@@ -32,26 +30,28 @@ impl Column {
     pub(super) fn new(declared: &str, is_strict: bool) -> Self {
         let name = declared.to_ascii_uppercase();
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-        let first = name.split([' ', '(']).next().unwrap_or_default();
-        let is_among = |words: &str| words.split(' ').any(|word| word == first);
+        let data_type = DataType::of_sqlite(declared);
         let affinity = match () {
-            () if is_among(EXACT) => Affinity::Exact,
+            () if matches!(data_type, Some(DataType::Integer | DataType::Decimal)) => {
+                Affinity::Exact
+            }
             () if has(&["INT"]) => Affinity::Accidental,
             () if has(&["CHAR", "CLOB", "TEXT"]) => Affinity::Text,
             () if has(&["BLOB"]) || name.is_empty() || (is_strict && name == "ANY") => {
                 Affinity::None
             }
-            () if is_among(APPROXIMATE) => Affinity::Approximate,
+            () if data_type == Some(DataType::Float) => Affinity::Approximate,
             () => Affinity::Accidental,
         };
-        let content = match affinity {
-            _ if has(&["JSON"]) => Content::Json,
-            _ if has(&["BLOB", "BYTEA", "BINARY"]) => Content::Bytes,
-            Affinity::Text => Content::Text,
+        let content = match (data_type, affinity) {
+            (Some(DataType::Json), _) => Content::Json,
+            (Some(DataType::Bytes), _) => Content::Bytes,
+            (_, Affinity::Text) => Content::Text,
             _ => Content::Other,
         };
         Self {
             declared: declared.to_owned(),
+            data_type,
             content,
             affinity,
         }
@@ -74,9 +74,17 @@ impl Column {
                 )),
             };
         };
-        let (cell, stored) = match digits.parse::<i64>() {
-            Ok(integer) => (Cell::Integer(integer), integer.to_string()),
-            Err(_) => (Cell::Real(real), real.to_string()),
+        let integer = digits.parse::<i64>().ok();
+        let cell = integer.map_or(Cell::Real(real), Cell::Integer);
+        // A float keeps any 15 digits.
+        if self.affinity == Affinity::Exact && digits.len() <= 15 && !digits.contains(['e', 'E']) {
+            return Ok(Fitted::Cell(cell));
+        }
+        let stored = integer.map_or_else(|| real.to_string(), |it| it.to_string());
+        // SQLite would make an integer of a whole float, and that has other digits beyond the 16th.
+        let cell = match (self.affinity, stored.parse()) {
+            (Affinity::Exact, Ok(whole)) => Cell::Integer(whole),
+            _ => cell,
         };
         let is_kept = match self.affinity {
             Affinity::Accidental if self.content != Content::Json => stored == text,
@@ -124,5 +132,9 @@ impl crate::table::fit::Column for Column {
             (Fitted::Same, Cell::Text(text, _), _) => self.fit_text(text)?,
             (fitted, ..) => fitted,
         })
+    }
+
+    fn spelt_type(&self) -> Option<DataType> {
+        (self.data_type).filter(|&it| it != DataType::Text || self.affinity == Affinity::Text)
     }
 }

@@ -33,6 +33,54 @@ pub(crate) fn condition(sql: &str, table: &str, alias: &str) -> Option<String> {
     Some(text.collect())
 }
 
+/// The words that end a column's type.
+const CONSTRAINTS: [&str; 12] = [
+    "CONSTRAINT",
+    "PRIMARY",
+    "NOT",
+    "NULL",
+    "UNIQUE",
+    "CHECK",
+    "DEFAULT",
+    "COLLATE",
+    "REFERENCES",
+    "DEFERRABLE",
+    "GENERATED",
+    "AS",
+];
+
+/// A `CREATE TABLE` in which the column of each index has the type that `new_type` gives, if any.
+pub(crate) fn retyped(sql: &str, new_type: impl Fn(usize) -> Option<&'static str>) -> String {
+    let tokens = tokens(sql);
+    let (mut rest, mut retyped) = (&tokens[..], String::new());
+    let (mut depth, mut column, mut is_name) = (0, 0, false);
+    while let [(space, token), after @ ..] = rest {
+        retyped.extend([*space, *token]);
+        rest = after;
+        if is_name {
+            if let Some(name) = new_type(column) {
+                retyped.extend([" ", name, " "]);
+                rest = after_type(rest);
+            }
+            column += 1;
+        }
+        depth += i32::from(*token == "(") - i32::from(*token == ")");
+        is_name = depth == 1 && matches!(*token, "(" | ",");
+    }
+    retyped
+}
+
+fn after_type<'a, 'b>(mut rest: &'a [Token<'b>]) -> &'a [Token<'b>] {
+    let mut is_in_size = false;
+    while let [(_, token), after @ ..] = rest
+        && (is_in_size || !is(rest, &CONSTRAINTS) && !is(rest, &[",", ")"]))
+    {
+        is_in_size = (is_in_size || *token == "(") && *token != ")";
+        rest = after;
+    }
+    rest
+}
+
 /// A token, after the spaces and comments before it.
 type Token<'a> = (&'a str, &'a str);
 

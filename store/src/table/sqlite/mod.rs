@@ -139,6 +139,11 @@ pub(super) async fn independent_keys(
     Ok(Some(key_hashes(&load.fit(&columns).0)))
 }
 
+/// No row needs a statement of its own for a repeated key: the one writer can always upsert.
+pub(super) async fn repeated_keys(_: &mut Conn<'_>, load: &Load<'_>) -> sqlx::Result<Vec<bool>> {
+    Ok(vec![false; load.len()])
+}
+
 /// The indexes of the rows for which `table` has one with the same values. Each pair is a column
 /// of that table and the index of a field.
 pub(super) async fn find(

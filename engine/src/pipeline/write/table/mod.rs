@@ -1,18 +1,22 @@
 //! Items as the rows of a table.
 
+mod layout;
 mod rows;
 mod target;
 
 use std::fmt;
 
-use braidway_store::UnfitRow;
+use braidway_store::{Layout, TableColumn, UnfitRow};
 use serde::Serialize;
 
+pub use self::layout::TableInfo;
+use self::layout::wider;
 use self::rows::{DeleteIf, ItemRows, ToRows};
 use self::target::Target;
 use super::{Items, Sink, SinkContext, Slice};
 use crate::source::effect::Effect;
-use crate::{BoxError, Transaction};
+use crate::source::{Column, ColumnType};
+use crate::{BoxError, Database, Engine, Error, Transaction};
 
 /// A table in the engine's database, which takes each item as a row, or as [several](Self::rows).
 ///
@@ -27,6 +31,8 @@ use crate::{BoxError, Transaction};
 /// | A sequence | An array or bytes, if the column holds those, and otherwise JSON |
 /// | A map or a struct | JSON |
 /// | A `serde_json::Value` | Itself in a JSON column. In any other, a scalar is what it stands for |
+///
+/// In a column for text, a value of an untyped [`Row`](crate::source::Row) is the text that it displays.
 ///
 /// A type that serialises as a bare string, such as a `#[serde(transparent)]` wrapper of a `Value`, counts
 /// as a string. In an array of JSON, `None` is JSON's `null`.
@@ -208,6 +214,96 @@ impl<F> Table<F> {
     pub fn replace(mut self) -> Self {
         self.target.replace = true;
         self
+    }
+}
+
+impl<F> Table<F> {
+    /// Its columns and its key, or `None` if the table, its schema or the SQLite file is missing.
+    ///
+    /// It finds the table as writing does, makes and changes nothing, and needs no migration.
+    ///
+    /// - A column is [required](Column::required) if it is `NOT NULL`, and no default, identity or trigger
+    ///   could fill it. Generated columns are left out.
+    /// - It has [decimals](Column::decimals) where PostgreSQL would round.
+    /// - A type that has no [`ColumnType`], such as an enum or an array, is text, which the database reads.
+    /// - On SQLite, the declared type counts, and some [leave it open](TableInfo::settle).
+    pub async fn describe(
+        &self,
+        database: impl Into<Database>,
+    ) -> Result<Option<TableInfo>, Error> {
+        let layout = Layout::read(database.into(), &self.target.name).await?;
+        Ok(layout.map(TableInfo::new))
+    }
+
+    /// Makes the table unless it exists, with the key of [`upsert`](Self::upsert) as its primary key.
+    /// Any number of processes may call it at once.
+    ///
+    /// ```
+    /// use braidway::source::{Schema, Tabular};
+    /// use braidway::{BoxError, Engine, Keyset, Pipeline, Table};
+    ///
+    /// async fn copy(engine: &Engine) -> Result<(), BoxError> {
+    ///     let orders = Keyset::table("postgres://reader@prod/shop", "orders").untyped();
+    ///     let (columns, key) = (orders.infer().await?, orders.key().await?);
+    ///     let table = Table::named("orders").upsert(key);
+    ///     table.create(engine, &columns).await?;
+    ///     let orders = Pipeline::read("copy", orders.schema(Schema::new(columns)));
+    ///     orders.write("store", table).run(engine).await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// | Type | PostgreSQL | SQLite |
+    /// | --- | --- | --- |
+    /// | `Bool`, `Integer`, `Float` | `boolean`, `bigint`, `double precision` | `BOOLEAN`, `BIGINT`, `REAL` |
+    /// | `Decimal` | `numeric` | `DECIMAL`, which holds numbers |
+    /// | `BigDecimal` | `numeric` | `DECIMAL_TEXT`, which holds text |
+    /// | `Date`, `Time`, `DateTime`, `Timestamp` | `date`, `time`, `timestamp`, `timestamptz` | `DATE`, `TIME`, `DATETIME`, `TIMESTAMPTZ`, which hold ISO 8601 text |
+    /// | `Uuid`, `Bytes`, `Text` | `uuid`, `bytea`, `text` | `UUID`, `BLOB`, `TEXT` |
+    /// | `Json` | `json`, or `jsonb` in the key | `JSON_TEXT` |
+    ///
+    /// From PostgreSQL to PostgreSQL, a column keeps its built-in type, such as `numeric(10,2)` or `text[]`.
+    /// Only the key is `NOT NULL`. A comment marks the table as [guessed](TableInfo::is_guessed).
+    ///
+    /// It fails for a name that the database would cut, reserves or takes for another's, and for more
+    /// than 1,600 columns on PostgreSQL or 2,000 on SQLite.
+    ///
+    /// # Cancel safety
+    ///
+    /// The table is made whole or not at all.
+    pub async fn create(&self, engine: &Engine, columns: &[Column]) -> Result<(), Error> {
+        let (target, columns) = (
+            &self.target,
+            Vec::from_iter(columns.iter().map(Column::stored)),
+        );
+        Ok(engine
+            .store()
+            .create_table(&target.name, &columns, &target.key)
+            .await?)
+    }
+
+    /// Makes the table's column of each name hold that column's values too: it gets the type that
+    /// [`ColumnType::widen`] makes of both. One that would round them, or is too narrow an integer, loses
+    /// that limit. One that holds them is left alone.
+    ///
+    /// Stored values keep their meaning, and as text they are what a [`Value`](crate::source::Value) displays. The table keeps
+    /// its indexes, keys and triggers, and the rows that wait to [replace](Self::replace) it are widened too.
+    ///
+    /// It rewrites the table in one transaction, for which it waits up to 30 s. It fails on PostgreSQL if a
+    /// view uses the column.
+    ///
+    /// # Cancel safety
+    ///
+    /// All the columns are widened, or none is.
+    pub async fn widen(&self, engine: &Engine, columns: &[Column]) -> Result<(), Error> {
+        let names = Vec::from_iter(columns.iter().map(Column::name));
+        let wider = |index: usize, now: &TableColumn| {
+            wider(&Column::of(now), &columns[index]).map(ColumnType::stored)
+        };
+        Ok(engine
+            .store()
+            .widen_table(&self.target.name, &names, &wider)
+            .await?)
     }
 }
 

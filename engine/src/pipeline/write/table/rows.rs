@@ -1,5 +1,6 @@
 //! How an item becomes rows.
 
+use std::any::type_name;
 use std::borrow::Cow;
 use std::fmt;
 
@@ -7,6 +8,7 @@ use braidway_store::{Rows, UnfitRow};
 use serde::Serialize;
 
 use crate::pipeline::write::Slice;
+use crate::source::Row;
 
 /// The rows of some items.
 #[derive(Debug)]
@@ -27,7 +29,14 @@ pub trait ToRows<T>: Send + Sync + 'static {
     }
 }
 
-fn push(row: &impl Serialize, rows: &mut Rows, delete_by: Option<&[&str]>) -> Result<(), UnfitRow> {
+fn push<R: Serialize>(
+    row: &R,
+    rows: &mut Rows,
+    delete_by: Option<&[&str]>,
+) -> Result<(), UnfitRow> {
+    if type_name::<R>() == type_name::<Row>() {
+        rows.untyped();
+    }
     match delete_by {
         None => rows.push(row),
         Some(fields) => rows.push_deletion(row, fields),

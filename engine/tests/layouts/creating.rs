@@ -1,0 +1,131 @@
+//! Making a table from columns.
+
+use futures_util::future::join_all;
+
+use super::*;
+
+on_both_databases!(
+    every_value_comes_back_from_the_table_that_was_made_for_it,
+    decimals_sort_as_numbers_and_a_null_key_is_rejected,
+    names_stay_text_or_are_refused,
+    processes_make_one_table_whose_mark_goes_with_it,
+);
+
+async fn every_value_comes_back_from_the_table_that_was_made_for_it(database: &TestDatabase) {
+    let (engine, table) = (open(database).await, Table::named("t").upsert(["k"]));
+    table.create(&engine, &sample_columns()).await.unwrap();
+    let info = describe(database, "t").await;
+    assert_eq!(types(&info.columns), types(&sample_columns()));
+    assert!(info.is_guessed && !info.is_open() && info.key == ["k"]);
+
+    write(&engine, Table::named("t"), sample_rows(0)).await;
+    write(&engine, table, sample_rows(5)).await;
+    let expected = [sample_rows(0), sample_rows(5)].concat();
+    assert_eq!(read(&engine, untyped(database, "t")).await, expected);
+    assert_eq!(
+        types(&untyped(database, "t").infer().await.unwrap()),
+        types(&info.columns)
+    );
+}
+
+async fn decimals_sort_as_numbers_and_a_null_key_is_rejected(database: &TestDatabase) {
+    let (engine, table) = (open(database).await, Table::named("t").upsert(["k"]));
+    let columns = [Column::new("k", Integer), Column::new("v", Decimal)];
+    table.create(&engine, &columns).await.unwrap();
+    let values = [
+        (Some(1), "10.5"),
+        (Some(2), "9.25"),
+        (Some(3), "1.2345678901234568e18"),
+        (None, "1"),
+    ];
+    let rows = values.map(|(key, text)| {
+        Row::from_iter([
+            ("k", key.map_or(Value::Null, Value::Integer)),
+            ("v", Value::Decimal(text.into())),
+        ])
+    });
+    let report = loading(rows.into())
+        .write("store", table)
+        .run(&engine)
+        .await
+        .unwrap();
+    assert_eq!(report.account.rejected, 1);
+    let sorted = database.sql("SELECT v FROM t WHERE v > 2 ORDER BY v").await;
+    assert_eq!(sorted, ["9.25", "10.5", "1234567890123456800"]);
+}
+
+async fn names_stay_text_or_are_refused(database: &TestDatabase) {
+    let engine = open(database).await;
+    let names = [
+        "a\" int); DROP TABLE river_job; --",
+        "it's $1 ?",
+        "select",
+        "é */ \\",
+        "rowid",
+    ];
+    let table = Table::named("x\"; --'").upsert([names[0]]);
+    table
+        .create(&engine, &names.map(|it| Column::new(it, Decimal)))
+        .await
+        .unwrap();
+    let row = |value: Value| Row::from_iter(names.map(|it| (it, value.clone())));
+    write(
+        &engine,
+        table.clone(),
+        vec![row(Value::Decimal("1.5".into()))],
+    )
+    .await;
+    table
+        .widen(&engine, &names.map(|it| Column::new(it, Text)))
+        .await
+        .unwrap();
+    assert_eq!(
+        read(&engine, untyped(database, "x\"; --'")).await,
+        [row(Value::Text("1.5".into()))]
+    );
+
+    let many = Vec::from_iter((0..2001).map(|n| format!("c{n}")));
+    let long = "é".repeat(32);
+    let mut cases = vec![
+        (vec!["k", ""], "is empty"),
+        (vec!["k", "k"], "have one name"),
+        (vec!["other"], "the key's column \"k\""),
+        (vec![], "no columns"),
+        (many.iter().map(String::as_str).collect(), "2001 columns"),
+    ];
+    cases.extend(match database.is_postgres() {
+        true => vec![
+            (vec!["k", &*long], "63 bytes"),
+            (vec!["k", "xmin"], "PostgreSQL's own"),
+        ],
+        false => vec![(vec!["k", "K"], "have one name")],
+    });
+    for (names, cause) in cases {
+        let columns = Vec::from_iter(names.into_iter().map(|it| Column::new(it, Text)));
+        let made = Table::named("t")
+            .upsert(["k"])
+            .create(&engine, &columns)
+            .await;
+        let error = made.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+async fn processes_make_one_table_whose_mark_goes_with_it(database: &TestDatabase) {
+    let engines = [
+        open(database).await,
+        open(database).await,
+        open(database).await,
+    ];
+    let (table, columns) = (Table::named("t"), [Column::new("a", Integer)]);
+    let made = join_all(engines.iter().map(|engine| table.create(engine, &columns)));
+    made.await.into_iter().for_each(Result::unwrap);
+    assert!(describe(database, "t").await.is_guessed);
+
+    database.sql("DROP TABLE t; CREATE TABLE t (a text)").await;
+    let [engine, ..] = engines;
+    let again = tokio::spawn(async move { table.create(&engine, &columns).await });
+    again.await.unwrap().unwrap();
+    let info = describe(database, "t").await;
+    assert_eq!((info.is_guessed, types(&info.columns)), (false, vec![Text]));
+}
