@@ -11,6 +11,38 @@ on_both_databases!(
     processes_make_one_table_whose_mark_goes_with_it,
 );
 
+on_postgres!(a_type_from_another_database_is_never_code);
+
+async fn a_type_from_another_database_is_never_code(database: &TestDatabase) {
+    use braidway_store::{DataType, Store, TableColumn};
+
+    database.sql("CREATE DOMAIN own AS int").await;
+    let declared = [
+        "int, extra int",
+        "int) --",
+        "int PRIMARY KEY",
+        "own",
+        "missing",
+        "numeric(5,2)[]",
+    ];
+    let columns = declared.map(|declared| TableColumn {
+        name: declared.to_owned(),
+        data_type: DataType::Text,
+        is_open: false,
+        is_required: false,
+        decimals: None,
+        declared: Some(declared.to_owned()),
+    });
+    let store = Store::open(database.url()).await.unwrap();
+    store.create_table("t", &columns, &[]).await.unwrap();
+    let types = "SELECT format_type(atttypid, atttypmod) FROM pg_attribute
+                 WHERE attrelid = 't'::regclass AND attnum > 0 ORDER BY attnum";
+    assert_eq!(
+        database.sql(types).await,
+        ["text", "text", "text", "text", "text", "numeric(5,2)[]"]
+    );
+}
+
 async fn every_value_comes_back_from_the_table_that_was_made_for_it(database: &TestDatabase) {
     let (engine, table) = (open(database).await, Table::named("t").upsert(["k"]));
     table.create(&engine, &sample_columns()).await.unwrap();

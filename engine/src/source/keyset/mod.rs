@@ -74,6 +74,8 @@ impl<T> Keyset<T> {
     /// | `json` or `jsonb` | Its text, or its value for a `serde_json::Value` |
     /// | Any other type, such as `uuid`, an enum or an array | PostgreSQL's text for it |
     ///
+    /// A flattened field gets JSON as its value, and a float that is not finite as text, if it takes those.
+    ///
     /// A field that has parts, such as a `Vec` or a struct, reads JSON. So select `to_json(tags)` for
     /// an array. In a reject's content, bytes are `{"hex": ..}`, JSON is `{"json": ..}` and a float that
     /// is not finite is `{"float": ..}`.
