@@ -44,7 +44,7 @@ pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;
 pub use self::write::{
     CsvFile, DeliveryError, Destination, Items, Jobs, JsonLinesFile, Sink, SinkContext, Slice,
-    Table,
+    Table, TableInfo,
 };
 pub use crate::error::Outage;
 pub use crate::source::effect::Effect;

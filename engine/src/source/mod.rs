@@ -39,7 +39,7 @@ pub use self::csv::Csv;
 pub(crate) use self::csv::{mended_header, written_header};
 pub(crate) use self::escape::{check_verbatim, escape_invalid};
 pub use self::inbox::Inbox;
-pub use self::keyset::{BySerde, BySqlx, Keyset};
+pub use self::keyset::{BySerde, BySqlx, Keyset, Untyped};
 pub use self::lines::{JsonLines, Lines};
 pub(crate) use self::listing::{Listing, Outcome, Request, decode_position, encode_position};
 pub(crate) use self::mended::split_records;

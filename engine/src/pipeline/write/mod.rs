@@ -20,4 +20,4 @@ pub(super) use self::items::Refusals;
 pub use self::items::{Items, SinkContext, Slice};
 pub use self::jobs::Jobs;
 pub use self::sink::Sink;
-pub use self::table::Table;
+pub use self::table::{Table, TableInfo};
