@@ -17,6 +17,7 @@ mod report;
 mod row;
 pub mod usage;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -50,8 +51,8 @@ fn run(bench: &str, rows: &[Row]) -> Result<()> {
     };
     let rows = select(bench, rows, &names)?;
     if services {
-        if rows.iter().any(|row| row.needs_postgres) {
-            println!("postgres");
+        for need in BTreeSet::from_iter(rows.iter().flat_map(|row| &row.needs)) {
+            println!("{need}");
         }
         return Ok(());
     }
@@ -78,7 +79,7 @@ fn run(bench: &str, rows: &[Row]) -> Result<()> {
 
 fn select<'a>(bench: &str, rows: &'a [Row], names: &[String]) -> Result<Vec<&'a Row>> {
     if names.is_empty() {
-        return Ok(rows.iter().collect());
+        return Ok(rows.iter().filter(|row| row.runs_unnamed).collect());
     }
     let known = Vec::from_iter(rows.iter().map(|row| row.name)).join(", ");
     let find = |name: &String| {

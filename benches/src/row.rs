@@ -50,7 +50,9 @@ impl Unit {
 #[must_use]
 pub struct Row {
     pub(crate) name: &'static str,
-    pub(crate) needs_postgres: bool,
+    /// What `scripts/bench` must start, build or install for it.
+    pub(crate) needs: Vec<&'static str>,
+    pub(crate) runs_unnamed: bool,
     unit: Unit,
     target: Option<f64>,
     bound: Option<f64>,
@@ -92,7 +94,8 @@ impl Row {
             bound: None,
             rounds: ROUNDS,
             limit: None,
-            needs_postgres: false,
+            needs: Vec::new(),
+            runs_unnamed: true,
             unit,
             contenders: vec![Contender {
                 name: "ours",
@@ -135,8 +138,19 @@ impl Row {
     }
 
     /// Has `scripts/bench` start PostgreSQL for this row.
-    pub fn needs_postgres(mut self) -> Self {
-        self.needs_postgres = true;
+    pub fn needs_postgres(self) -> Self {
+        self.needs("postgres")
+    }
+
+    /// Has `scripts/bench` provide a program for this row: `command`, `duckdb` or `pgloader`.
+    pub fn needs(mut self, program: &'static str) -> Self {
+        self.needs.push(program);
+        self
+    }
+
+    /// Leaves the row out unless it is named, because it takes long or needs much room.
+    pub fn only_when_named(mut self) -> Self {
+        self.runs_unnamed = false;
         self
     }
 

@@ -1,4 +1,4 @@
-//! What this process has used, as Linux counts it.
+//! What a process has used, as Linux counts it.
 
 use std::fs;
 use std::time::Duration;
@@ -7,7 +7,13 @@ use anyhow::{Context, Result};
 
 /// The most memory that was resident at once.
 pub fn peak_bytes() -> Result<u64> {
-    let status = fs::read_to_string("/proc/self/status").context("this row needs Linux")?;
+    peak_bytes_of(std::process::id())
+}
+
+/// The same for another process, while it lives.
+pub fn peak_bytes_of(process: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"));
+    let status = status.context("this row needs Linux")?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
     let kibibytes = line.and_then(|line| line.split_whitespace().next());
     Ok(kibibytes.context("no VmHWM")?.parse::<u64>()? * 1024)
