@@ -8,7 +8,10 @@ use crate::folder::{Folder, assert_says, insert};
 use crate::rows::gzip;
 use crate::{assert_refused, read};
 
-on_both_databases!(a_file_that_is_refused_late_loads_once_with_its_encoding);
+on_both_databases!(
+    a_file_that_is_refused_late_loads_once_with_its_encoding,
+    text_whose_encoding_is_in_doubt_is_not_stored_at_a_fault,
+);
 
 #[derive(Debug, Deserialize)]
 struct Size {
@@ -109,6 +112,31 @@ async fn a_file_that_is_refused_late_loads_once_with_its_encoding(database: &Tes
 
     assert_eq!(report.account.rejected, 0);
     folder.assert_holds(1..=900).await;
+}
+
+async fn text_whose_encoding_is_in_doubt_is_not_stored_at_a_fault(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    // An oversized record beyond the first range comes between the accent that raises the doubt and the
+    // one that would settle it.
+    let mut text = b"n,note\n".to_vec();
+    for n in 1..=500 {
+        let length = if n == 450 { 30_000 } else { 10_000 };
+        text.extend(format!("{n},{}", "x".repeat(length)).bytes());
+        text.extend([300, 490].contains(&n).then_some(0xe9));
+        text.push(b'\n');
+    }
+    folder.write("a", text);
+    let load = |source| insert(Pipeline::read("numbers", source)).run(folder.engine());
+    for _ in 0..2 {
+        let limited = folder.csv("a").max_record_bytes(20_000);
+        assert_says(load(limited).await, &["line 451", "`max_record_bytes`"]);
+    }
+    let so_far = "SELECT count(*) FROM numbers WHERE n IN (1, 300, 301)";
+    assert_eq!(database.sql(so_far).await, ["1"]);
+
+    let named = folder.csv("a").encoding("windows-1252");
+    assert_eq!(load(named).await.unwrap().account.rejected, 0);
+    folder.assert_holds(1..=500).await;
 }
 
 #[test]
