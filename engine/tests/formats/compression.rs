@@ -74,7 +74,6 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
             r#"several files, such as "numbers" and "other""#,
         ),
         ("folder.zip", "holds no file"),
-        ("workbook.zip", "is a workbook"),
         ("nested.zip", "zstd data inside other compression"),
         ("tar.gz", "a tar archive"),
         ("window.zst", "needs 256 MiB of memory"),
@@ -82,10 +81,15 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         assert_refused(csv(archive(name), false), cause);
         assert_refused(read(Lines::open, archive(name), false), cause);
     }
-    assert_refused(
-        csv(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", false),
-        "is a workbook",
-    );
+}
+
+#[test]
+fn a_workbook_is_not_taken_for_an_archive() {
+    let cause = match cfg!(feature = "xlsx") {
+        true => "the workbook is damaged",
+        false => "without the feature `xlsx`",
+    };
+    assert_refused(csv(archive("workbook.zip"), false), cause);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The file sources, on compressed files, other encodings and JSON arrays.
+//! The file sources, on compressed files, other encodings, JSON arrays and workbooks.
 
 #[allow(dead_code)]
 #[path = "../engine/files/folder.rs"]
@@ -10,8 +10,11 @@ mod numbers;
 mod rows;
 
 mod compression;
+mod detection;
 mod encodings;
 mod json;
+#[cfg(feature = "xlsx")]
+mod workbooks;
 
 use std::fmt::Debug;
 use std::path::PathBuf;

@@ -42,8 +42,12 @@ pub(in crate::source) enum FileError {
          with a pattern"
     )]
     Members(String, String),
-    #[error("this is a workbook or another Office document, and not text; save its sheet as CSV")]
+    #[error("this is a workbook, and not text; load it with `Csv`, or save its sheet as CSV")]
     Workbook,
+    #[error(
+        "this is {0}, which cannot be read; save its sheet as .xlsx with no password, or as CSV"
+    )]
+    Document(&'static str),
     #[error("this is {0}, which cannot be read; unpack it, and load what it holds")]
     Packed(String),
     #[error(

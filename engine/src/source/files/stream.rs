@@ -2,7 +2,8 @@
 //!
 //! A file's *text* is what remains after inflating it, dropping a byte-order mark and turning the
 //! encoding of that mark, or else of the settings, into UTF-8. Any other bytes pass through unchanged,
-//! and what is malformed stays so, so the text need not be valid UTF-8.
+//! and what is malformed stays so, so the text need not be valid UTF-8. The text of a
+//! [workbook](super::workbook) is one of its sheets.
 
 use std::collections::VecDeque;
 use std::io::{self, Cursor, Read};
@@ -10,7 +11,7 @@ use std::io::{self, Cursor, Read};
 use encoding_rs::{Encoding, UTF_8};
 
 use super::FileError;
-use super::compression::{Bytes, Compression};
+use super::compression::{Bytes, Compression, Contents};
 use super::input::Decoding;
 use super::transcode::Transcoded;
 
@@ -57,6 +58,7 @@ pub(super) struct Start {
     pub(super) end: u64,
     pub(super) is_plain: bool,
     pub(super) is_compressed: bool,
+    pub(super) is_sheet: bool,
     /// The encoding, if a mark or the settings give one.
     pub(super) encoding: Option<&'static Encoding>,
 }
@@ -73,10 +75,20 @@ impl Start {
         bytes.by_ref().take(first).read_to_end(&mut buffer)?;
 
         if let Some(compression) = Compression::of(&buffer) {
-            let inflated = compression.inflate(bytes, size, decoding.max_inflation)?;
+            let max_inflation = decoding.max_inflation;
+            let start = match compression.inflate(bytes, size, max_inflation)? {
+                Contents::Data(inflated) => Self::decode(inflated, set)?,
+                Contents::Workbook(bytes) => {
+                    let sheet = decoding.workbooks.text(bytes, size, max_inflation)?;
+                    Self {
+                        is_sheet: true,
+                        ..Self::decode(sheet, Some(UTF_8))?
+                    }
+                }
+            };
             return Ok(Self {
                 is_compressed: true,
-                ..Self::decode(inflated, set)?
+                ..start
             });
         }
         let (encoding, before) = declared(&buffer, set);
@@ -94,6 +106,7 @@ impl Start {
             end: size - before as u64,
             is_plain: true,
             is_compressed: false,
+            is_sheet: false,
             encoding,
         })
     }
@@ -116,6 +129,7 @@ impl Start {
             end: u64::MAX,
             is_plain: false,
             is_compressed: false,
+            is_sheet: false,
             encoding,
         })
     }

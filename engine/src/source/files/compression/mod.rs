@@ -62,14 +62,16 @@ impl Compression {
     }
 
     /// What the first `size` of these bytes hold.
-    pub(super) fn inflate(
+    pub(super) fn inflate<B: Bytes>(
         self,
-        mut bytes: impl Bytes,
+        mut bytes: B,
         size: u64,
         max_inflation: u32,
-    ) -> Result<Inflated, FileError> {
-        let member = (self == Self::Zip).then(|| Member::find(&mut bytes));
-        let member = member.transpose()?;
+    ) -> Result<Contents<B>, FileError> {
+        let member = match (self == Self::Zip).then(|| Member::find(&mut bytes)) {
+            Some(Err(FileError::Workbook)) => return Ok(Contents::Workbook(bytes)),
+            member => member.transpose()?,
+        };
         let range = member.as_ref().map_or(0..size, |it| it.range.clone());
         bytes.seek(SeekFrom::Start(range.start))?;
         let meter = Arc::<Mutex<Meter>>::default();
@@ -82,7 +84,7 @@ impl Compression {
             (Self::Zip, Some(Method::Deflate)) => Box::new(DeflateDecoder::new(bytes)),
             (Self::Zip, _) => Box::new(bytes),
         };
-        Ok(Inflated {
+        Ok(Contents::Data(Inflated {
             compression: self,
             decoder: match member {
                 Some(member) => Box::new(member.verified(decoder)),
@@ -91,16 +93,30 @@ impl Compression {
             meter,
             given: 0,
             max_inflation,
-        })
+        }))
     }
 }
 
-/// Fails if a text begins as an archive or a workbook does.
+/// What a compressed file holds.
+pub(super) enum Contents<B> {
+    Data(Inflated),
+    /// The parts of an `.xlsx` workbook, in these bytes.
+    Workbook(B),
+}
+
+/// The most that this many bytes may inflate to.
+pub(super) fn allowed_size(bytes: u64, max_inflation: u32) -> u64 {
+    (bytes.saturating_mul(max_inflation.into())).max(ALWAYS_ALLOWED)
+}
+
+/// Fails if a text begins as an archive or an Office document does.
 pub(super) fn check_is_unpacked(start: &[u8]) -> Result<(), FileError> {
     let what = match (start, Compression::of(start)) {
         (_, Some(inner)) => format!("{} data inside other compression", inner.name()),
         ([0xd0, 0xcf, 0x11, 0xe0, 0xa1, 0xb1, 0x1a, 0xe1, ..], _) => {
-            return Err(FileError::Workbook);
+            return Err(FileError::Document(
+                "an .xls workbook, a workbook with a password or an old Office document",
+            ));
         }
         ([0xfd, b'7', b'z', b'X', b'Z', 0, ..], _) => "xz data".to_owned(),
         ([0x04, 0x22, 0x4d, 0x18, ..], _) => "LZ4 data".to_owned(),
@@ -156,8 +172,7 @@ impl Read for Inflated {
             failure.unwrap_or_else(|| io::Error::other(error.downcast().unwrap_or_else(damaged)))
         })?;
         self.given += read as u64;
-        let allowed = meter.taken.saturating_mul(self.max_inflation.into());
-        match self.given > allowed.max(ALWAYS_ALLOWED) {
+        match self.given > allowed_size(meter.taken, self.max_inflation) {
             true => Err(io::Error::other(FileError::Inflates(self.max_inflation))),
             false => Ok(read),
         }

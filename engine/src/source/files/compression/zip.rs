@@ -7,13 +7,6 @@ use rawzip::{CompressionMethod, ErrorKind, ZipArchive, ZipVerification};
 
 use crate::source::files::FileError;
 
-/// Only Office and OpenDocument files have one of these.
-const WORKBOOK_PARTS: [&str; 3] = [
-    "[Content_Types].xml",
-    "xl/workbook.xml",
-    "META-INF/manifest.xml",
-];
-
 #[derive(Clone, Copy)]
 pub(super) enum Method {
     Store,
@@ -30,16 +23,25 @@ pub(super) struct Member {
 }
 
 impl Member {
+    /// It fails with [`FileError::Workbook`] if the archive is an `.xlsx` workbook.
     pub(super) fn find(bytes: impl Read + Seek) -> Result<Self, FileError> {
         let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
         let archive = ZipArchive::from_seekable(bytes, &mut buffer).map_err(unreadable)?;
         let (mut entries, mut count, mut files) = (archive.entries(&mut buffer), 0, Vec::new());
+        let mut document = None;
         while let Some(entry) = entries.next_entry().map_err(unreadable)? {
             count += 1;
             let name = String::from_utf8_lossy(entry.file_path().as_bytes());
-            if WORKBOOK_PARTS.contains(&&*name) {
-                return Err(FileError::Workbook);
-            } else if files.len() < 2 && is_data(&name) {
+            match &*name {
+                "xl/workbook.xml" => return Err(FileError::Workbook),
+                "xl/workbook.bin" => return Err(FileError::Document("an .xlsb workbook")),
+                "META-INF/manifest.xml" => {
+                    document = Some("an .ods workbook or another OpenDocument file");
+                }
+                "[Content_Types].xml" => document = Some("an Office document of another kind"),
+                _ => {}
+            }
+            if files.len() < 2 && is_data(&name) {
                 let name = name[..name.floor_char_boundary(200)].to_owned();
                 files.push((
                     name,
@@ -54,6 +56,9 @@ impl Member {
                 "zip",
                 "its directory is incomplete".into(),
             ));
+        }
+        if let Some(document) = document {
+            return Err(FileError::Document(document));
         }
         let (flags, method, place) = match &files[..] {
             [] => return Err(FileError::NoMember),
