@@ -38,6 +38,7 @@ pub(crate) use self::batch::{Contents, RawRecords};
 pub use self::csv::Csv;
 pub(crate) use self::csv::{mended_header, written_header};
 pub(crate) use self::escape::{check_verbatim, escape_invalid};
+pub use self::files::detect::Format;
 pub use self::inbox::Inbox;
 pub use self::keyset::{BySerde, BySqlx, Keyset, Untyped};
 pub use self::lines::{JsonLines, Lines};

@@ -149,6 +149,10 @@ impl Block {
                 continue;
             }
             match text(*column).filter(|text| !text.is_empty()) {
+                Some(_) if !counts && dialect.is_typed(cell) => {}
+                Some(text) if dialect.is_typed(cell) && !dialect.is_null(&text) => {
+                    tally.add_typed(&text)
+                }
                 Some(text) if counts => tally.add(&text, line, dialect),
                 Some(text) if !dialect.is_null(&text) => tally.witness(&text, line, dialect),
                 _ => {}

@@ -19,6 +19,9 @@ pub(super) struct Findings {
     pub(super) delimiter: Option<u8>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) backslash: bool,
+    /// Whether it is a workbook's sheet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) sheet: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) trailing: Option<Trailing>,
     /// By the folded name of the column.

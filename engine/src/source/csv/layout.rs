@@ -1,5 +1,6 @@
 //! How one file's records map to a struct: what the user has set, and what the file has shown.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -25,9 +26,30 @@ pub(super) struct Dialect {
     pub(super) dates: Option<Reading>,
     /// The columns of untyped rows.
     pub(super) schema: Option<Arc<Schema>>,
+    /// Whether the file is a workbook's sheet.
+    pub(super) is_sheet: bool,
 }
 
 impl Dialect {
+    /// What holds of it for one file. How a sheet's text is written is not the user's to say.
+    pub(super) fn of_file(&self, is_sheet: bool) -> Cow<'_, Self> {
+        let mut dialect = Cow::Borrowed(self);
+        if is_sheet {
+            let own = dialect.to_mut();
+            (own.delimiter, own.backslash, own.is_sheet) = (Some(b','), Some(false), true);
+            own.nulls.push("#N/A".to_owned());
+        }
+        dialect
+    }
+
+    /// Whether a sheet has this cell as a number or a date, which needs no reading and proves none.
+    ///
+    /// Its text cells are in quotes. A mended reject may have lost those, but no other cell has a comma.
+    #[inline]
+    pub(super) fn is_typed(&self, cell: &[u8]) -> bool {
+        self.is_sheet && !cell.iter().any(|byte| matches!(byte, b'"' | b','))
+    }
+
     pub(super) fn syntax(&self, delimiter: u8) -> Syntax {
         Syntax {
             delimiter,

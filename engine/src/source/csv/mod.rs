@@ -45,7 +45,8 @@ use super::notation::Reading;
 use super::{ChunkLimits, Record};
 use crate::BoxError;
 
-/// [CSV files](super#files), plain or compressed, whose rows become values of the struct `T`.
+/// [CSV files](super#files), plain or compressed, or [workbooks](#workbooks), whose rows become values of
+/// the struct `T`.
 ///
 /// ```
 /// use braidway::source::Csv;
@@ -113,6 +114,7 @@ use crate::BoxError;
 /// an unclosed quote, an [escape](Self::backslash_escapes), an
 /// [oversized record](Self::max_record_bytes) or damaged compressed data.
 #[doc = include_str!("untyped.md")]
+#[doc = include_str!("../files/workbook/workbooks.md")]
 pub struct Csv<T> {
     files: Files,
     dialect: Dialect,
@@ -124,13 +126,24 @@ pub struct Csv<T> {
 file_source!(Csv<T>, T);
 
 impl<T> Csv<T> {
-    fn of(files: Files) -> Self {
+    fn of(mut files: Files) -> Self {
+        files.settings.decoding.workbooks.are_read = true;
         Self {
             files,
             dialect: Dialect::default(),
             last: Mutex::default(),
             item: PhantomData,
         }
+    }
+
+    /// Names the sheet to read of each [workbook](#workbooks), which may be a hidden one. Other files are
+    /// read as they are.
+    ///
+    /// By default it is the only one that has cells and is not hidden. Each sheet is an input of its own.
+    #[must_use]
+    pub fn sheet(mut self, name: &str) -> Self {
+        self.files.settings.decoding.workbooks.sheet = Some(name.into());
+        self
     }
 
     /// Adds a text that is `None` in an `Option` field, as an empty cell always is.
@@ -225,7 +238,7 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
             text: text.window(),
             ended: text.ended(),
         };
-        let (layout, body) = find(head, &self.dialect).map_err(refusal)?;
+        let (layout, body) = find(head, &self.dialect.of_file(text.is_sheet)).map_err(refusal)?;
         text.consume(body.offset as usize, body.line - 1);
         Ok(layout)
     }
@@ -233,6 +246,7 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
     /// The layout that a reject's header gives, with whichever delimiter makes it name the most fields.
     fn layout_under(&self, stored: &[u8]) -> Result<Layout, BoxError> {
         let (header, findings) = Findings::detach(stored);
+        let own = self.dialect.of_file(findings.sheet);
         let head = Head {
             text: header,
             ended: true,
@@ -243,13 +257,7 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
             .copied()
             .filter(|&byte| can_delimit(byte) && !byte.is_ascii_alphanumeric());
         let mut delimiters = Vec::new();
-        for delimiter in self
-            .dialect
-            .delimiter
-            .into_iter()
-            .chain(DELIMITERS)
-            .chain(others)
-        {
+        for delimiter in own.delimiter.into_iter().chain(DELIMITERS).chain(others) {
             if !delimiters.contains(&delimiter) {
                 delimiters.push(delimiter);
             }
@@ -257,10 +265,10 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
         let under = |delimiter| {
             let dialect = Dialect {
                 delimiter,
-                backslash: self.dialect.backslash.or(Some(findings.backslash)),
+                backslash: own.backslash.or(Some(findings.backslash)),
                 skip_lines: 0,
                 columns: None,
-                ..self.dialect.clone()
+                ..Dialect::clone(&own)
             };
             header::layout::<T>(head, &dialect).map(|(layout, _)| layout)
         };
@@ -269,9 +277,9 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
             .filter_map(|delimiter| under(Some(delimiter)).ok());
         let mut layout = match layouts.min_by_key(|layout| std::cmp::Reverse(layout.fields.len())) {
             Some(layout) => layout,
-            None => under(self.dialect.delimiter)?,
+            None => under(own.delimiter)?,
         };
-        layout.dialect.delimiter = self.dialect.delimiter;
+        layout.dialect.delimiter = own.delimiter;
         layout.recall(&findings);
         Ok(layout)
     }

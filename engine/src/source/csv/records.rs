@@ -202,7 +202,7 @@ impl<'a> Cells<'a> {
                     self.column = field.column;
                     match self.text()? {
                         text if dialect.is_null(&text) => Value::Null,
-                        text => (shape.read(text, column_type, field.reading))
+                        text => (shape.read(text, column_type, self.reading_of(field)))
                             .map_err(|unfit| self.bad_cell(unfit))?,
                     }
                 }
@@ -223,6 +223,14 @@ impl<'a> Cells<'a> {
         unquote(written, self.layout.syntax).ok_or_else(|| {
             self.bad_cell("text follows the closing quote; write a quote inside quotes as \"\"")
         })
+    }
+
+    /// The reading of a field's column, unless its cell needs none.
+    #[inline]
+    fn reading_of(&self, field: &Binding) -> Option<Reading> {
+        let dialect = &self.layout.dialect;
+        let is_typed = || dialect.is_typed(&self.batch.bytes()[self.span(field.column)]);
+        field.reading.filter(|_| !(dialect.is_sheet && is_typed()))
     }
 
     #[inline]
@@ -311,7 +319,7 @@ impl<'de> MapAccess<'de> for Cells<'_> {
         let Some(field) = self.fields.next() else {
             return Ok(None);
         };
-        (self.column, self.kind, self.reading) = (field.column, field.kind, field.reading);
+        (self.column, self.kind, self.reading) = (field.column, field.kind, self.reading_of(field));
         seed.deserialize(field.key).map(Some)
     }
 

@@ -184,7 +184,8 @@ impl Survey {
         self.awaits_groups = false;
         for (column, evidence) in &mut self.numbers {
             let cell = cell_at(row, &self.ends, *column);
-            if evidence.glance(cell)
+            if !layout.dialect.is_typed(cell)
+                && evidence.glance(cell)
                 && let Some(text) = value(layout, cell)
             {
                 evidence.add(&text, line);
@@ -297,6 +298,7 @@ impl Survey {
         let mut findings = Findings {
             delimiter: is_unshown.then_some(delimiter),
             backslash: layout.syntax.backslash,
+            sheet: layout.dialect.is_sheet,
             trailing: earlier.trailing.or(self.trailing()),
             surveyed: (delimiter != b',').then(|| surveyed.collect()),
             ..Findings::default()

@@ -47,7 +47,11 @@ impl Tabular for Csv<Row> {
         };
         let mut layout = Arc::unwrap_or_clone(passed.tally);
         layout.recall(&Findings::decode(&passed.findings)?);
-        Ok([self.files.packing(&name).await?, phrases(&layout)].concat())
+        let packing = match layout.dialect.is_sheet {
+            true => Vec::new(),
+            false => self.files.packing(&name).await?,
+        };
+        Ok([packing, phrases(&layout)].concat())
     }
 }
 
@@ -69,6 +73,7 @@ impl Tally for Layout {
 
 fn phrases(layout: &Layout) -> Vec<String> {
     let delimiter = match layout.syntax.delimiter {
+        _ if layout.dialect.is_sheet => "workbook".to_owned(),
         _ if layout.columns.len() == 1 => "one column".to_owned(),
         b'\t' => "delimiter tab".to_owned(),
         other => format!("delimiter `{}`", other.escape_ascii()),

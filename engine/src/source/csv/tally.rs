@@ -106,6 +106,13 @@ impl Tally {
         self.witness(text, line, dialect);
     }
 
+    /// Adds a cell that its sheet has as a number or a date. It is that under any reading, and proves none.
+    pub(super) fn add_typed(&mut self, text: &str) {
+        let mut own = Self::new();
+        own.add(text, 0, &Dialect::default());
+        self.plain |= own.classes();
+    }
+
     /// Notes what a cell proves. A listing does so even if its row is rejected.
     pub(super) fn witness(&mut self, text: &str, line: u64, dialect: &Dialect) {
         let sorts = [

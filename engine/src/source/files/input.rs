@@ -7,6 +7,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 
 use super::FileError;
+use super::workbook::Workbooks;
 use crate::BoxError;
 use crate::storage::{FileSet, Folder, Location, Metadata};
 
@@ -20,6 +21,11 @@ pub(in crate::source) struct Settings {
 }
 
 impl Settings {
+    /// The name of the source. Two sheets of one workbook are two inputs.
+    pub(in crate::source) fn name(&self) -> String {
+        self.decoding.workbooks.qualify(self.input.name())
+    }
+
     /// The file that has this name.
     pub(super) fn path(&self, name: &str) -> FilePath {
         FilePath {
@@ -45,6 +51,7 @@ pub(in crate::source) struct Decoding {
     /// Names the encoding of a text that has no byte-order mark.
     pub(in crate::source) label: Option<Arc<str>>,
     pub(in crate::source) max_inflation: u32,
+    pub(in crate::source) workbooks: Workbooks,
 }
 
 impl Default for Decoding {
@@ -52,6 +59,7 @@ impl Default for Decoding {
         Self {
             label: None,
             max_inflation: 1000,
+            workbooks: Workbooks::default(),
         }
     }
 }

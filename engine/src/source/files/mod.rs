@@ -5,16 +5,18 @@
 //!
 //! | Modules | Do |
 //! | --- | --- |
-//! | `compression`, `transcode`, `stream`, `extent`, `text` | Turn bytes into text, and find its records |
+//! | `compression`, `workbook`, `transcode`, `stream`, `extent`, `text` | Turn bytes into text, and find its records |
 //! | `input`, `seen`, `copies` | Open the files that [`storage`](crate::storage) finds |
 //! | `format`, `sample`, `utf8`, `scan`, `prefix` | Pass over a file's text |
 //! | `position`, `format1`, `ledger` | Say what is stored, and which stored text a file goes on with |
 //! | `pass` | Shares all the records of a file among the cores, outside any run |
 //! | `reader` | Reads a range |
+//! | `detect` | Knows a file's format |
 //! | `listing` | Lists an input |
 
 mod compression;
 mod copies;
+pub(super) mod detect;
 mod error;
 mod extent;
 mod format;
@@ -33,6 +35,7 @@ mod stream;
 mod text;
 mod transcode;
 mod utf8;
+mod workbook;
 
 use std::fmt;
 use std::sync::Arc;
@@ -211,7 +214,7 @@ macro_rules! file_source {
             type Reader = super::files::FileReader<$item>;
 
             fn name(&self) -> String {
-                self.files.settings.input.name()
+                self.files.settings.name()
             }
 
             async fn splits(&self, splits: &mut super::Splits<FilePosition>) -> Result<(), BoxError> {

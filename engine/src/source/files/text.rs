@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::compression::Bytes;
 use super::input::Decoding;
 use super::stream::{BLOCK, Start, Stream};
-use super::{Extent, FileError, NoRecord, transcode};
+use super::{Extent, FileError, NoRecord, transcode, workbook};
 
 /// The most text that one blocking call passes over.
 pub(super) const STEP: u64 = 16 << 20;
@@ -43,6 +43,8 @@ pub(in crate::source) struct Text {
     /// Whether a byte-order mark or the settings give its encoding.
     pub(super) is_declared: bool,
     is_transcoded: bool,
+    /// Whether it is a workbook's sheet, whose rows count as its lines.
+    pub(in crate::source) is_sheet: bool,
     /// See [`Mark::in_array`].
     pub(in crate::source) in_array: bool,
     /// The least by which the window widens.
@@ -86,6 +88,7 @@ impl Text {
             end,
             is_plain,
             is_compressed,
+            is_sheet,
             encoding,
         } = Start::read(bytes, size, decoding)?;
         Ok(Self {
@@ -94,6 +97,7 @@ impl Text {
             is_compressed,
             is_declared: encoding.is_some(),
             is_transcoded: encoding.is_some_and(|encoding| encoding != UTF_8),
+            is_sheet,
             in_array: false,
             block: BLOCK,
             max_record,
@@ -143,7 +147,10 @@ impl Text {
     }
 
     #[inline]
-    pub(in crate::source) fn consume(&mut self, bytes: usize, lines: u64) {
+    pub(in crate::source) fn consume(&mut self, bytes: usize, mut lines: u64) {
+        if lines > 1 && self.is_sheet {
+            lines = workbook::rows_in(&self.window()[..bytes]);
+        }
         self.consumed += bytes;
         self.line = self.line.saturating_add(lines);
     }

@@ -186,21 +186,32 @@ impl<'a> FileListing<'a> {
     }
 
     pub(super) fn location(&self, index: usize) -> String {
-        location(&self.folder.real_path(&self.folder.files[index]))
+        self.with_sheet(location(&self.folder.real_path(&self.folder.files[index])))
     }
 
     /// Where the file's name is, which differs from [`Self::location`] if that is a link.
     pub(super) fn name_location(&self, index: usize) -> String {
-        location(&self.folder.real_name(&self.folder.files[index].name))
+        self.with_sheet(self.file_location(&self.folder.files[index].name))
+    }
+
+    fn file_location(&self, name: &str) -> String {
+        location(&self.folder.real_name(name))
+    }
+
+    fn with_sheet(&self, location: String) -> String {
+        self.settings.decoding.workbooks.qualify(location)
     }
 
     /// Where the file's [`namesakes`] would be, if the input is a glob. A file may be a copy of what
-    /// those names have had.
+    /// those names have had, and a named sheet of what its workbook gave while it had no other.
     pub(super) fn namesake_locations(&self, index: usize) -> Vec<String> {
-        let names = namesakes(&self.folder.files[index].name);
+        let name = &self.folder.files[index].name;
+        let names = namesakes(name);
         let names = names.chain(unzipped(&self.folder.files[index].name, &self.extensions));
         let names = names.filter(|_| self.settings.input.is_glob());
-        Vec::from_iter(names.map(|name| location(&self.folder.real_name(&name))))
+        let sheet = self.settings.decoding.workbooks.sheet.as_ref();
+        let names = names.chain(sheet.map(|_| name.to_string()));
+        Vec::from_iter(names.map(|name| self.file_location(&name)))
     }
 
     /// The path of the input's file that is where an entry was last seen, if there is one.
