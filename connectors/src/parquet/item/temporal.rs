@@ -1,0 +1,95 @@
+//! Which dates and times stand for which others, with nothing lost and no zone made up.
+
+use std::any::type_name;
+
+use braidway::source::{ColumnType, Value};
+use jiff::civil::{DateTime, Time};
+use jiff::tz::Offset;
+use serde::de::{Expected, Visitor};
+
+use super::unfit::Unfit;
+
+/// The value as one of this type, which is that of a date or a time.
+pub(super) fn convert(value: Value, to: ColumnType) -> Result<Value, Unfit> {
+    match (value, to) {
+        (value @ Value::Date(_), ColumnType::Date)
+        | (value @ Value::Time(_), ColumnType::Time)
+        | (value @ Value::DateTime(_), ColumnType::DateTime)
+        | (value @ Value::Timestamp(_), ColumnType::Timestamp) => Ok(value),
+        (Value::Date(date), ColumnType::DateTime) => Ok(Value::DateTime(date.into())),
+        (Value::DateTime(time), ColumnType::Date) => match time.time() == Time::midnight() {
+            true => Ok(Value::Date(time.date())),
+            false => Err(Unfit::inexact(time, "a date, since it has a time of day")),
+        },
+        _ => Err(Unfit::Type(
+            match to {
+                ColumnType::Date => "a date",
+                ColumnType::Time => "a time of day",
+                ColumnType::DateTime => "a timestamp without a zone",
+                _ => "a timestamp with a zone",
+            }
+            .into(),
+        )),
+    }
+}
+
+/// An INT96 is in UTC where an instant is wanted, as Spark and Hive write it, and else has no zone.
+pub(super) fn int96(time: DateTime, wanted: Option<ColumnType>) -> Value {
+    match wanted {
+        Some(ColumnType::Timestamp) => match Offset::UTC.to_timestamp(time) {
+            Ok(instant) => Value::Timestamp(instant),
+            Err(_) => Value::Text(format!("{time}Z")),
+        },
+        _ => Value::DateTime(time),
+    }
+}
+
+/// What a type of jiff, chrono or time wants. Left alone, some would drop a time of day in silence.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub(super) column_type: ColumnType,
+    /// Whether it reads `2024-03-21 09:30:00.0 +00:00:00`, and not ISO 8601.
+    is_spaced: bool,
+}
+
+impl Wanted {
+    /// Those types are known by what they say that they expect.
+    pub(super) fn by<'de, V: Visitor<'de>>(visitor: &V) -> Option<Self> {
+        use ColumnType::{Date, DateTime, Time, Timestamp};
+        let name = type_name::<V>().trim_start_matches('<');
+        if !["jiff::", "chrono::", "time::"]
+            .iter()
+            .any(|it| name.starts_with(it))
+        {
+            return None;
+        }
+        let (column_type, is_spaced) = match &*(visitor as &dyn Expected).to_string() {
+            "a date string" | "a formatted date string" | "a `Date`" => (Date, false),
+            "a time string" | "a formatted time string" => (Time, false),
+            "a datetime string" | "a formatted date and time string" => (DateTime, false),
+            "a timestamp string"
+            | "an RFC 3339 formatted date and time string"
+            | "an RFC3339-formatted `OffsetDateTime`"
+            | "an ISO 8601-formatted `OffsetDateTime`" => (Timestamp, false),
+            "a `Time`" => (Time, true),
+            "a `PlainDateTime`" | "a `PrimitiveDateTime`" => (DateTime, true),
+            "an `OffsetDateTime`" => (Timestamp, true),
+            _ => return None,
+        };
+        Some(Self {
+            column_type,
+            is_spaced,
+        })
+    }
+
+    pub(super) fn text(self, value: Value) -> Result<String, Unfit> {
+        Ok(match convert(value, self.column_type)? {
+            Value::Time(time) if self.is_spaced => format!("{time:.9}"),
+            Value::DateTime(time) if self.is_spaced => format!("{time:.9}").replace('T', " "),
+            Value::Timestamp(time) if self.is_spaced => format!("{time:.9}")
+                .replace('T', " ")
+                .replace('Z', " +00:00:00"),
+            value => value.to_string(),
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! Reads one row group. It only decodes: items are made on the stages' threads.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use braidway::BoxError;
+use braidway::source::{Batch, ChunkLimits, Records, blocking};
+use braidway::storage::Location;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::decode::{Block, GroupReader};
+use super::error::FileError;
+use super::input::{File, Input};
+use super::item::{Mapping, record};
+use super::position::{Group, Position, Stored};
+use super::sample::{SAMPLED_ROWS, key};
+
+/// How many files' footers are kept for their further row groups.
+const RECENT: usize = 3;
+
+/// The files that have been opened last, by name.
+#[derive(Default)]
+pub(super) struct Recent(Mutex<VecDeque<(String, File, Arc<Mapping>)>>);
+
+impl Recent {
+    async fn open<T: DeserializeOwned + 'static>(
+        &self,
+        input: &Input,
+        group: &Group,
+    ) -> Result<(File, Arc<Mapping>), FileError> {
+        let is_it = |(name, file, _): &&(String, File, _)| {
+            *name == group.name && file.version == group.version
+        };
+        if let Some((_, file, mapping)) = self.0.lock().iter().find(is_it) {
+            return Ok((file.clone(), mapping.clone()));
+        }
+        let file = File::open(input.files.location(&group.name), group.version.clone()).await?;
+        let mapping = Arc::new(input.mapping::<T>(&file.footer)?.0);
+        let mut recent = self.0.lock();
+        recent.truncate(RECENT - 1);
+        recent.push_front((group.name.clone(), file.clone(), mapping.clone()));
+        Ok((file, mapping))
+    }
+}
+
+/// What a source keeps while it reads one row group.
+pub struct Reader {
+    location: Location,
+    /// It is away during a read, and gone after an error.
+    state: Option<Box<State>>,
+}
+
+struct State {
+    reader: GroupReader,
+    mapping: Arc<Mapping>,
+    group: Group,
+    /// The keys of the columns for the sample, and the distance between its rows.
+    keys: Vec<u32>,
+    stride: u64,
+}
+
+impl Reader {
+    pub(super) async fn open<T: DeserializeOwned + 'static>(
+        input: &Input,
+        recent: &Recent,
+        position: Position,
+    ) -> Result<Self, BoxError> {
+        let Stored::Group(group) = position.0 else {
+            return Err("this split is no row group of a Parquet file".into());
+        };
+        let (location, limits) = (input.files.location(&group.name), input.limits);
+        let opened = recent.open::<T>(input, &group).await;
+        let (file, mapping) = opened.map_err(|error| error.at(&location))?;
+        let open = move || {
+            if file.footer.hash != group.footer {
+                return Err(FileError::damaged(
+                    "its footer is not the one that was listed",
+                ));
+            }
+            Ok(Box::new(State {
+                reader: file.reader((group.index, &mapping.inputs), group.read, limits)?,
+                keys: Vec::from_iter(mapping.names.iter().map(|name| key(name))),
+                stride: file.footer.rows().div_ceil(SAMPLED_ROWS).max(1),
+                mapping,
+                group,
+            }))
+        };
+        let state = Some(blocking(open).await.map_err(|error| error.at(&location))?);
+        Ok(Self { location, state })
+    }
+
+    pub(super) async fn read<T: DeserializeOwned + 'static>(
+        &mut self,
+        limits: ChunkLimits,
+    ) -> Result<Batch<T, Position>, BoxError> {
+        let mut state = self.state.take().ok_or("this reader has failed before")?;
+        let (rows, state) = blocking(move || (state.read::<T>(limits), state)).await;
+        let rows = rows.map_err(|error| error.at(&self.location))?;
+        let group = &self.state.insert(state).group;
+        let batch = Batch::of(rows, Position(Stored::Group(group.clone())));
+        Ok(batch.remaining(group.size_left()).last(group.is_finished()))
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reader").field(&self.location).finish()
+    }
+}
+
+impl State {
+    fn read<T>(&mut self, limits: ChunkLimits) -> Result<Rows<T>, FileError> {
+        let block = self.reader.read(limits)?;
+        let Group { read, rows, .. } = self.group;
+        let is_sampled = |&index: &usize| {
+            let row = read + index as u64;
+            row.is_multiple_of(self.stride) || row + 1 == rows
+        };
+        self.group
+            .sample
+            .add(&block, &self.keys, (0..block.rows).filter(is_sampled));
+        self.group.read = self.reader.row();
+        Ok(Rows {
+            block,
+            mapping: self.mapping.clone(),
+            before: self.group.before + read,
+            item: PhantomData,
+        })
+    }
+}
+
+struct Rows<T> {
+    block: Block,
+    mapping: Arc<Mapping>,
+    /// How many of the file's rows come before these.
+    before: u64,
+    item: PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned + 'static> Records for Rows<T> {
+    type Item = T;
+
+    fn count(&self) -> usize {
+        self.block.rows
+    }
+
+    fn size(&self) -> usize {
+        self.block.size
+    }
+
+    fn parse(&self, row: usize) -> Result<T, BoxError> {
+        Ok(self.mapping.item(|column| self.block.datum(column, row))?)
+    }
+
+    fn line(&self, row: usize) -> u64 {
+        self.before + row as u64 + 1
+    }
+
+    fn bytes(&self, row: usize) -> Cow<'_, [u8]> {
+        let data = (0..self.mapping.names.len()).map(|column| self.block.datum(column, row));
+        record(self.mapping.names.iter().zip(data)).into()
+    }
+}
