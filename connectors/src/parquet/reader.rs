@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use braidway::BoxError;
 use braidway::source::{Batch, ChunkLimits, Records, blocking};
-use braidway::storage::Location;
+use braidway::storage::{Location, Metadata};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
 use super::decode::{Block, GroupReader};
 use super::error::FileError;
@@ -22,28 +23,36 @@ use super::sample::{SAMPLED_ROWS, key};
 /// How many files' footers are kept for their further row groups.
 const RECENT: usize = 3;
 
-/// The files that have been opened last, by name.
+type Opened = Arc<OnceCell<(File, Arc<Mapping>)>>;
+
+/// The files that have been opened last. The readers of one file share its footer, which may be large.
 #[derive(Default)]
-pub(super) struct Recent(Mutex<VecDeque<(String, File, Arc<Mapping>)>>);
+pub(super) struct Recent(Mutex<VecDeque<(String, Metadata, Opened)>>);
 
 impl Recent {
+    fn cell(&self, group: &Group) -> Opened {
+        let mut recent = self.0.lock();
+        let mut files = recent.iter();
+        if let Some((.., cell)) = files.find(|it| it.0 == group.name && it.1 == group.version) {
+            return cell.clone();
+        }
+        let cell = Opened::default();
+        recent.truncate(RECENT - 1);
+        recent.push_front((group.name.clone(), group.version.clone(), cell.clone()));
+        cell
+    }
+
     async fn open<T: DeserializeOwned + 'static>(
         &self,
         input: &Input,
         group: &Group,
     ) -> Result<(File, Arc<Mapping>), FileError> {
-        let is_it = |(name, file, _): &&(String, File, _)| {
-            *name == group.name && file.version == group.version
+        let open = || async {
+            let file = File::open(input.files.location(&group.name), group.version.clone()).await?;
+            let mapping = Arc::new(input.mapping::<T>(&file.footer)?.0);
+            Ok((file, mapping))
         };
-        if let Some((_, file, mapping)) = self.0.lock().iter().find(is_it) {
-            return Ok((file.clone(), mapping.clone()));
-        }
-        let file = File::open(input.files.location(&group.name), group.version.clone()).await?;
-        let mapping = Arc::new(input.mapping::<T>(&file.footer)?.0);
-        let mut recent = self.0.lock();
-        recent.truncate(RECENT - 1);
-        recent.push_front((group.name.clone(), file.clone(), mapping.clone()));
-        Ok((file, mapping))
+        self.cell(group).get_or_try_init(open).await.cloned()
     }
 }
 

@@ -47,8 +47,8 @@ open("4.parquet", "wb").write(b"PAR1")"#;
 }
 
 async fn a_schema_picks_and_renames_columns_or_refuses_the_file(database: &TestDatabase) {
-    let script =
-        r#"write("a", {"Note": ["x"], "No": [1], "at": pa.array([0], pa.timestamp("us", "UTC"))})"#;
+    let script = r#"write("a", {"Note": ["x"], "No": [1], "at": pa.array([0], pa.timestamp("us", "UTC"))})
+write("json", {"id": pa.array(["{}"], pa.json_())})"#;
     let site = Site::new(database, script).await;
     let with = |more: Option<Column>| {
         let columns = [
@@ -71,6 +71,8 @@ async fn a_schema_picks_and_renames_columns_or_refuses_the_file(database: &TestD
         site.refusal(source(schema)).await,
         &[r#"no column "total""#],
     );
+    let refusal = site.refusal(site.open::<Row>("json").schema(with(None)));
+    assert_has(refusal.await, &["is of type JSON, which can never fit"]);
     for wrong in [DateTime, Date, Time, Integer] {
         let refusal = site
             .refusal(source(with(Some(Column::new("at", wrong)))))

@@ -19,6 +19,7 @@ on_sqlite!(
     the_same_files_under_another_pattern_do_not_load_twice,
     a_half_read_file_goes_on_if_only_its_unread_row_groups_have_changed,
     a_single_file_with_other_rows_is_a_new_run,
+    a_skipped_file_is_told_from_others_after_its_run_has_been_deleted,
     a_watched_file_waits_until_it_is_whole,
 );
 
@@ -239,6 +240,22 @@ async fn a_single_file_with_other_rows_is_a_new_run(database: &TestDatabase) {
     assert_eq!(site.ids().await, upto(2));
 }
 
+async fn a_skipped_file_is_told_from_others_after_its_run_has_been_deleted(
+    database: &TestDatabase,
+) {
+    let script =
+        format!("{ALIKE}alike('a.parquet', [0]); alike('b.parquet', [1]); alike('other', [2])");
+    let site = Site::new(database, &script).await;
+    let first = site.load_into("a*", Table::named("items")).await.unwrap();
+    site.load().await.unwrap();
+    site.engine.delete_run(first.run.unwrap()).await.unwrap();
+    site.copy("a.parquet", "a.parquet");
+    assert_eq!(site.load().await.unwrap().skipped.len(), 1);
+    site.copy("other", "a.parquet");
+    site.load().await.unwrap();
+    assert_eq!(site.ids().await, upto(3));
+}
+
 async fn a_watched_file_waits_until_it_is_whole(database: &TestDatabase) {
     let script = r#"ids("whole", [1]); ids("b.parquet", [0]); open("a.parquet", "wb").write(open("whole", "rb").read()[:50])"#;
     let site = Site::new(database, script).await;
@@ -246,7 +263,6 @@ async fn a_watched_file_waits_until_it_is_whole(database: &TestDatabase) {
         Pipeline::read("items", site.glob::<Item>("*.parquet").watch())
             .write("store", Table::named("items"))
     };
-    // A refusal would fail this call.
     pipeline().run(&site.engine).until_idle().await.unwrap();
     assert_eq!(site.ids().await, [0]);
     let finish = async {
@@ -257,4 +273,10 @@ async fn a_watched_file_waits_until_it_is_whole(database: &TestDatabase) {
     };
     pipeline().run(&site.engine).stop_on(finish).await.unwrap();
     assert_eq!(site.ids().await, upto(2));
+
+    std::fs::write(site.path("c.parquet"), "PAR1").unwrap();
+    let abandoned = std::fs::File::open(site.path("c.parquet")).unwrap();
+    abandoned.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let error = pipeline().run(&site.engine).until_idle().await.unwrap_err();
+    assert_has(error, &["c.parquet: the file ends before its footer"]);
 }

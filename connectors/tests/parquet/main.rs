@@ -3,6 +3,8 @@
 mod columns;
 mod damage;
 mod ledger;
+#[cfg(feature = "object_store")]
+mod objects;
 mod reading;
 mod structs;
 mod support;

@@ -121,10 +121,12 @@ async fn rows_that_are_suddenly_large_come_in_small_chunks(database: &TestDataba
     assert_has(refusal, &["raise `max_page_bytes`"]);
 }
 
+type Stored = (Metadata, Arc<[u8]>);
+
 /// Files in memory, which note what is read of them.
 #[derive(Debug, Default)]
 struct Store {
-    files: Mutex<BTreeMap<String, (Metadata, Arc<[u8]>)>>,
+    files: Mutex<BTreeMap<String, Stored>>,
     reads: Mutex<Vec<(String, u64)>>,
 }
 

@@ -12,6 +12,7 @@ use crate::support::{Site, assert_has, on_sqlite};
 on_sqlite!(
     fields_match_loosely_and_take_every_type,
     a_value_that_a_field_would_change_is_rejected,
+    the_types_of_other_crates_get_values_exact_or_not_at_all,
     a_file_whose_columns_can_never_fit_is_refused_once,
 );
 
@@ -111,6 +112,59 @@ write("a.parquet", columns)"#;
     assert_has(&rejects[3], &["4: column `day`", "time of day"]);
     assert_has(&rejects[4], &["5: column `whole`", "1.5"]);
     assert_has(&rejects[5], &["6: column `byte`", "`Option`"]);
+}
+
+async fn the_types_of_other_crates_get_values_exact_or_not_at_all(database: &TestDatabase) {
+    #[derive(Clone, Debug, Deserialize)]
+    struct Others {
+        utc: (
+            chrono::DateTime<chrono::Utc>,
+            time::OffsetDateTime,
+            jiff::ZonedDateTime,
+        ),
+        local: (chrono::NaiveDateTime, time::PrimitiveDateTime),
+        day: (chrono::NaiveDate, time::Date),
+        time: (chrono::NaiveTime, time::Time, jiff::civil::Time),
+        money: rust_decimal::Decimal,
+        any: serde_json::Value,
+    }
+    let script = r#"
+at = dt.datetime(2024, 3, 21, 9, 30, 0, 1)
+write("a.parquet", {
+    "utc": [[at.replace(tzinfo=dt.timezone.utc)] * 3] * 3, "local": [[at] * 2] * 3, "day": [[at.date()] * 2] * 3,
+    "time": [[at.time()] * 3] * 3, "money": [Decimal("19.9"), Decimal("0." + "1" * 29), Decimal(1)],
+    "any": [0.5, 0.5, float("nan")],
+})"#;
+    let site = Site::new(database, script).await;
+    let (items, rejects) = site
+        .try_read(site.open::<Others>("a.parquet"))
+        .await
+        .unwrap();
+    assert_eq!(rejects.len(), 2, "{rejects:?}");
+    assert_has(&rejects[0], &["2: column `money`", "28 digits"]);
+    assert_has(&rejects[1], &["3: column `any`", "NaN"]);
+    let Others {
+        utc,
+        local,
+        day,
+        time,
+        money,
+        any,
+    } = items[0].clone();
+    let microseconds = [
+        utc.0.timestamp_micros(),
+        (utc.1.unix_timestamp_nanos() / 1000) as i64,
+        utc.2.timestamp().as_microsecond(),
+        local.0.and_utc().timestamp_micros(),
+        (local.1.assume_utc().unix_timestamp_nanos() / 1000) as i64,
+        day.0.and_time(time.0).and_utc().timestamp_micros(),
+        (day.1.with_time(time.1).assume_utc().unix_timestamp_nanos() / 1000) as i64,
+    ];
+    assert_eq!(microseconds, [1_711_013_400_000_001; 7]);
+    assert_eq!(
+        format!("{} {} {any}", time.2, money.normalize()),
+        "09:30:00.000001 19.9 0.5"
+    );
 }
 
 async fn a_file_whose_columns_can_never_fit_is_refused_once(database: &TestDatabase) {

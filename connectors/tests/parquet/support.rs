@@ -84,11 +84,7 @@ impl<'a> Site<'a> {
     }
 
     /// Loads the files of a pattern.
-    pub(crate) async fn load_into(
-        &self,
-        pattern: &str,
-        table: Table,
-    ) -> Result<Report, Error> {
+    pub(crate) async fn load_into(&self, pattern: &str, table: Table) -> Result<Report, Error> {
         let pipeline = Pipeline::read("items", self.glob::<Item>(pattern));
         pipeline.write("store", table).run(&self.engine).await
     }

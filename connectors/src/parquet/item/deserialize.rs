@@ -7,7 +7,7 @@ use serde::forward_to_deserialize_any;
 
 use super::json;
 use super::temporal::{Wanted, int96};
-use super::unfit::Unfit;
+use super::unfit::{Unfit, is_from};
 use crate::parquet::datum::{Datum, widen};
 
 /// The name under which serde_json's `RawValue` asks for its text.
@@ -38,6 +38,30 @@ pub(super) fn exact_float(number: &Value) -> Result<f64, Unfit> {
         _ => None,
     };
     float.ok_or_else(|| Unfit::inexact(number, "a float"))
+}
+
+/// Fails if the visitor would round a number, or drop one that is not finite.
+#[inline]
+fn check_number<V>(datum: &Datum) -> Result<(), Unfit> {
+    match datum {
+        Datum::Scalar(Value::Float(float))
+            if !float.is_finite() && is_from::<V>("serde_json::") =>
+        {
+            Err(Unfit::Value(format!("JSON has no number for `{float}`")))
+        }
+        Datum::Scalar(number @ (Value::Float(_) | Value::Decimal(_)))
+            if is_from::<V>("rust_decimal::") =>
+        {
+            let text = number.to_string();
+            let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+            let fraction = fraction.trim_end_matches('0');
+            match [whole, fraction].concat().parse::<i128>() {
+                Ok(digits) if digits.unsigned_abs() < 1 << 96 && fraction.len() <= 28 => Ok(()),
+                _ => Err(Unfit::inexact(number, "a `Decimal`, which has 28 digits")),
+            }
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Datum {
@@ -74,7 +98,8 @@ impl Datum {
     }
 }
 
-fn temporal<'de, V: Visitor<'de>>(datum: Datum, visitor: V) -> Result<V::Value, Unfit> {
+/// Gives a scalar as its text, in the form that a type for dates or times wants.
+fn as_text<'de, V: Visitor<'de>>(datum: Datum, visitor: V) -> Result<V::Value, Unfit> {
     let wanted = Wanted::by(&visitor);
     let value = match datum {
         Datum::Int96(time) => int96(time, wanted.map(|it| it.column_type)),
@@ -102,7 +127,9 @@ impl<'de> Deserializer<'de> for Datum {
 
     /// A decimal is its text, as the types for decimals expect.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Unfit> {
-        match self.parsed()? {
+        let datum = self.parsed()?;
+        check_number::<V>(&datum)?;
+        match datum {
             Self::Scalar(Value::Null) => visitor.visit_unit(),
             Self::Scalar(Value::Bool(truth)) => visitor.visit_bool(truth),
             Self::Scalar(Value::Integer(number)) => visitor.visit_i64(number),
@@ -113,7 +140,7 @@ impl<'de> Deserializer<'de> for Datum {
                 _ => visitor.visit_string(text),
             },
             Self::Scalar(Value::Text(text) | Value::Uuid(text)) => visitor.visit_string(text),
-            time @ (Self::Scalar(_) | Self::Int96(_)) => temporal(time, visitor),
+            time @ (Self::Scalar(_) | Self::Int96(_)) => as_text(time, visitor),
             Self::List(elements) => {
                 SeqDeserializer::new(elements.into_iter()).deserialize_any(visitor)
             }
@@ -166,7 +193,10 @@ impl<'de> Deserializer<'de> for Datum {
             Self::Scalar(Value::Text(text) | Value::Json(text)) => visitor.visit_string(text),
             Self::Scalar(
                 Value::Bool(_) | Value::Integer(_) | Value::Float(_) | Value::Decimal(_),
-            ) => temporal(self, visitor),
+            ) => {
+                check_number::<V>(&self)?;
+                as_text(self, visitor)
+            }
             other => other.deserialize_any(visitor),
         }
     }

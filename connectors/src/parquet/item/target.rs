@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use braidway::BoxError;
-use braidway::source::{Column, Row, Schema, SchemaError};
+use braidway::source::{Column, ColumnType, Row, Schema, SchemaError};
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
@@ -181,10 +181,14 @@ impl Mapping {
         for (at, column) in self.inputs.iter().map(|&input| &file[input]).enumerate() {
             let (unfit, whose) = match &self.making {
                 Making::Own(..) => break,
-                Making::Fitted(_, columns) => (
-                    fit(example(at), &columns[at]).err(),
-                    "column that it goes to",
-                ),
+                Making::Fitted(_, columns) => {
+                    // A field may take JSON apart, and a column may not.
+                    let example = match column.column_type() {
+                        Some(ColumnType::Json) => Datum::List(Vec::new()),
+                        _ => example(at),
+                    };
+                    (fit(example, &columns[at]).err(), "column that it goes to")
+                }
                 Making::Serde(keys) => {
                     let mut own = None;
                     let keep = |_, unfit| {

@@ -1,13 +1,11 @@
 //! Which dates and times stand for which others, with nothing lost and no zone made up.
 
-use std::any::type_name;
-
 use braidway::source::{ColumnType, Value};
 use jiff::civil::{DateTime, Time};
 use jiff::tz::Offset;
 use serde::de::{Expected, Visitor};
 
-use super::unfit::Unfit;
+use super::unfit::{Unfit, is_from};
 
 /// The value as one of this type, which is that of a date or a time.
 pub(super) fn convert(value: Value, to: ColumnType) -> Result<Value, Unfit> {
@@ -48,48 +46,56 @@ pub(super) fn int96(time: DateTime, wanted: Option<ColumnType>) -> Value {
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
     pub(super) column_type: ColumnType,
-    /// Whether it reads `2024-03-21 09:30:00.0 +00:00:00`, and not ISO 8601.
-    is_spaced: bool,
+    spelling: Spelling,
+}
+
+#[derive(Clone, Copy)]
+enum Spelling {
+    Iso,
+    /// `2024-03-21 09:30:00.0 +00:00:00`
+    Spaced,
+    /// `2024-03-21T09:30:00Z[UTC]`
+    Zoned,
 }
 
 impl Wanted {
     /// Those types are known by what they say that they expect.
     pub(super) fn by<'de, V: Visitor<'de>>(visitor: &V) -> Option<Self> {
         use ColumnType::{Date, DateTime, Time, Timestamp};
-        let name = type_name::<V>().trim_start_matches('<');
-        if !["jiff::", "chrono::", "time::"]
-            .iter()
-            .any(|it| name.starts_with(it))
-        {
+        use Spelling::{Iso, Spaced, Zoned};
+        if !(is_from::<V>("jiff::") || is_from::<V>("chrono::") || is_from::<V>("time::")) {
             return None;
         }
-        let (column_type, is_spaced) = match &*(visitor as &dyn Expected).to_string() {
-            "a date string" | "a formatted date string" | "a `Date`" => (Date, false),
-            "a time string" | "a formatted time string" => (Time, false),
-            "a datetime string" | "a formatted date and time string" => (DateTime, false),
+        let (column_type, spelling) = match &*(visitor as &dyn Expected).to_string() {
+            "a date string" | "a formatted date string" | "a `Date`" => (Date, Iso),
+            "a time string" | "a formatted time string" => (Time, Iso),
+            "a datetime string" | "a formatted date and time string" => (DateTime, Iso),
             "a timestamp string"
             | "an RFC 3339 formatted date and time string"
             | "an RFC3339-formatted `OffsetDateTime`"
-            | "an ISO 8601-formatted `OffsetDateTime`" => (Timestamp, false),
-            "a `Time`" => (Time, true),
-            "a `PlainDateTime`" | "a `PrimitiveDateTime`" => (DateTime, true),
-            "an `OffsetDateTime`" => (Timestamp, true),
+            | "an ISO 8601-formatted `OffsetDateTime`" => (Timestamp, Iso),
+            "a zoned datetime string" => (Timestamp, Zoned),
+            "a `Time`" => (Time, Spaced),
+            "a `PlainDateTime`" | "a `PrimitiveDateTime`" => (DateTime, Spaced),
+            "an `OffsetDateTime`" => (Timestamp, Spaced),
             _ => return None,
         };
         Some(Self {
             column_type,
-            is_spaced,
+            spelling,
         })
     }
 
     pub(super) fn text(self, value: Value) -> Result<String, Unfit> {
-        Ok(match convert(value, self.column_type)? {
-            Value::Time(time) if self.is_spaced => format!("{time:.9}"),
-            Value::DateTime(time) if self.is_spaced => format!("{time:.9}").replace('T', " "),
-            Value::Timestamp(time) if self.is_spaced => format!("{time:.9}")
-                .replace('T', " ")
-                .replace('Z', " +00:00:00"),
-            value => value.to_string(),
+        Ok(match (convert(value, self.column_type)?, self.spelling) {
+            (Value::Time(time), Spelling::Spaced) => format!("{time:.9}"),
+            (Value::DateTime(time), Spelling::Spaced) => format!("{time:.9}").replace('T', " "),
+            (Value::Timestamp(time), Spelling::Spaced) => {
+                let text = format!("{time:.9}").replace('T', " ");
+                text.replace('Z', " +00:00:00")
+            }
+            (value, Spelling::Zoned) => format!("{value}[UTC]"),
+            (value, _) => value.to_string(),
         })
     }
 }

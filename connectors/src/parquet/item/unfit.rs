@@ -1,5 +1,6 @@
 //! Why a value is not given to a field or a column.
 
+use std::any::type_name;
 use std::fmt::Display;
 
 use serde::de::{self, Expected, Unexpected};
@@ -14,6 +15,12 @@ pub(in crate::parquet) enum Unfit {
     Value(String),
     #[error("field `{0}` is missing")]
     Missing(&'static str),
+}
+
+/// Whether a visitor is of the crate with this path. Some crates' types would change a value in silence.
+#[inline]
+pub(super) fn is_from<V>(path: &str) -> bool {
+    type_name::<V>().trim_start_matches('<').starts_with(path)
 }
 
 impl Unfit {

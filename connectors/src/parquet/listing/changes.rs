@@ -7,7 +7,7 @@ use braidway::pipeline::Effect;
 use braidway::storage::Entry as Found;
 
 use super::ledger::{self, Saved};
-use super::state::{Changed, Listing, open, side_by_side};
+use super::state::{Changed, Listing, open, place_of, side_by_side};
 use crate::parquet::decode::Limits;
 use crate::parquet::position::{Entry, pages_hash};
 
@@ -80,7 +80,7 @@ impl Listing<'_> {
     async fn compare(&mut self) -> Result<Vec<Changed>, BoxError> {
         let (files, mut changed) = (self.files, Vec::new());
         for (page, found) in files.chunks(PAGE).enumerate() {
-            let places = Vec::from_iter(found.iter().map(|it| it.full_name().to_owned()));
+            let places = Vec::from_iter(found.iter().map(place_of));
             let mut histories = HashMap::<_, Vec<_>>::new();
             for entry in ledger::entries(self.ledger.at(&places).await?) {
                 if self.counts(&entry) {

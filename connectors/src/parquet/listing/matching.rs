@@ -9,7 +9,7 @@ use braidway::source::blocking;
 use braidway::storage::Entry as Found;
 
 use super::ledger::{self, History, Saved};
-use super::state::{Changed, Fault, Listing, open, side_by_side};
+use super::state::{Changed, Fault, Listing, open, place_of, side_by_side};
 use crate::parquet::error::FileError;
 use crate::parquet::input::{File, Input};
 use crate::parquet::position::{Content, Entry, Group, pages_hash};
@@ -157,13 +157,18 @@ impl Listing<'_> {
         let history = History::of(self.ledger, content.id, alike).await?;
         let reader = history.groups.first().filter(|it| !self.is_own(it));
         let pages = hashes.map_or(content.pages, pages_hash);
-        if pages != content.pages {
-            let mut groups = history.groups.iter().zip(hashes.unwrap_or_default());
-            if reader.is_some()
-                || groups.any(|(it, &hash)| it.value.read > 0 && it.value.pages != hash)
-            {
-                return Ok(false);
-            }
+        let own = history.entries.iter().rfind(|it| self.is_own(it));
+        let listed = Vec::from_iter(history.groups.iter().map(|it| it.value.pages));
+        let may_differ = |group: &Saved<Group>| reader.is_none() && group.value.read == 0;
+        let is_it = match hashes {
+            // It has no rows, or the run that read them has been deleted.
+            _ if listed.is_empty() => own.is_some() && pages == content.pages,
+            None => pages == pages_hash(&listed),
+            Some(hashes) => (history.groups.iter().zip(hashes))
+                .all(|(group, &hash)| group.value.pages == hash || may_differ(group)),
+        };
+        if !is_it {
+            return Ok(false);
         }
         self.seen.insert(content.id);
         let is_cancelled = reader.is_some_and(|it| it.known.cancelled);
@@ -205,7 +210,7 @@ impl Listing<'_> {
             },
             name: found.name().to_owned(),
             version: Some(version.version()),
-            loaded_by: reader.map(|it| it.known.run.0),
+            loaded_by: (reader.map(|it| it.known.run.0)).or_else(|| own?.value.loaded_by),
         };
         let last = changed.history.last();
         let kept = last.filter(|it| self.is_own(it) && it.value.content.id == content.id);
@@ -279,7 +284,7 @@ impl Listing<'_> {
     }
 
     fn put_entry(&mut self, changed: &Changed, entry: Entry, old: Option<&Saved<Entry>>) {
-        let place = self.files[changed.index].full_name();
+        let place = &place_of(&self.files[changed.index]);
         self.note(changed.index, &entry);
         self.has_changes = true;
         match old {

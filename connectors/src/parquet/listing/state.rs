@@ -10,6 +10,7 @@ use braidway::source::InputFile;
 use braidway::storage::Entry as Found;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::ledger::{self, Ledger, Saved};
 use crate::parquet::error::FileError;
@@ -74,6 +75,14 @@ impl From<FileError> for Fault {
 impl From<BoxError> for Fault {
     fn from(error: BoxError) -> Self {
         Self::Ledger(error)
+    }
+}
+
+/// Where a file is, in few enough bytes for a split's location.
+pub(super) fn place_of(found: &Found) -> String {
+    match found.full_name() {
+        long if long.len() > 2000 => format!("{:032x}", xxh3_128(long.as_bytes())),
+        name => name.to_owned(),
     }
 }
 
