@@ -5,3 +5,9 @@ mod objects;
 
 #[cfg(feature = "object_store")]
 pub use {self::objects::Objects, object_store};
+
+#[cfg(feature = "parquet")]
+mod parquet;
+
+#[cfg(feature = "parquet")]
+pub use self::parquet::Parquet;

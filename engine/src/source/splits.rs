@@ -124,9 +124,21 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
 
+    /// The run's splits that are [`Known::all_rejected`], unless the run has finished since.
+    pub async fn all_rejected(&self) -> Result<Vec<Known<P>>, BoxError> {
+        // No index serves this, and most listings are of a run that has finished.
+        let run = self.listing.run.as_ref();
+        let Some(run) = run.filter(|run| run.state != RunState::Finished) else {
+            return Ok(Vec::new());
+        };
+        let mut session = self.listing.session().await?;
+        let rows = session.splits().all_rejected_splits(run.id).await?;
+        rows.into_iter().map(|row| self.decode(row)).collect()
+    }
+
     /// Whether another call reads this run now, and has not failed to open any of these splits. It
     /// may be able to read them where this one cannot.
-    pub(super) async fn is_shared(&self, splits: &[&Known<P>]) -> Result<bool, BoxError> {
+    pub async fn is_shared(&self, splits: &[&Known<P>]) -> Result<bool, BoxError> {
         let Some(run) = self.run() else {
             return Ok(false);
         };
@@ -139,7 +151,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
 
     /// Whether the run's last call failed with this reason, among any others. A refusal that is to be
     /// made once is repeated until then, since a call may be killed before it fails.
-    pub(super) fn has_reported(&self, reason: &str) -> bool {
+    pub fn has_reported(&self, reason: &str) -> bool {
         let state = self.listing.run.as_ref().map(|run| &run.state);
         matches!(state, Some(RunState::Failed(reasons)) if reasons.contains(reason))
     }

@@ -82,6 +82,13 @@ impl Splits<'_, '_> {
         query.fetch().await
     }
 
+    /// A run's splits of which every record was rejected.
+    pub async fn all_rejected_splits(mut self, run: RunId) -> Result<Vec<SplitRow>, Error> {
+        let splits = select_splits(&self.dialect());
+        let sql = format!("{splits} WHERE run_id = $1 AND all_rejected ORDER BY id");
+        self.query(&sql).bind(run.0).fetch().await
+    }
+
     /// The first `limit` of a run's splits that have not ended, after the row `after`.
     pub async fn open_splits(
         mut self,

@@ -55,6 +55,11 @@ impl Schema {
         self
     }
 
+    /// Whether its types were only [guessed](Self::guessed).
+    pub fn is_guessed(&self) -> bool {
+        self.is_guessed
+    }
+
     /// Its columns.
     pub fn columns(&self) -> &[Column] {
         &self.columns
