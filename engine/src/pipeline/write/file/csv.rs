@@ -8,8 +8,10 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::output::{FileText, OutputFile, as_json};
+use super::output::{FileText, as_json};
+use super::text::{Text, TextOutput};
 use crate::pipeline::write::{Items, Sink, SinkContext, Slice};
+use crate::storage::Storage;
 use crate::{BoxError, Transaction};
 
 /// A CSV file in UTF-8, with a header, that holds each item once.
@@ -27,17 +29,27 @@ use crate::{BoxError, Transaction};
 /// No reader can tell that `'` from one that the text had, so [`Csv`](crate::Csv) keeps it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CsvFile {
-    file: OutputFile,
+    file: TextOutput,
     verbatim: bool,
 }
 
 impl CsvFile {
     /// A file that does not exist yet, is empty, or was begun by the run that is being resumed.
+    /// An address, such as `s3://lake/orders`, names a folder of parts and needs a
+    /// [`storage`](Self::storage).
     pub fn create(path: impl Into<PathBuf>) -> Self {
         Self {
-            file: OutputFile(path.into()),
+            file: TextOutput::new(path.into()),
             verbatim: false,
         }
+    }
+
+    /// Gives the storage that an address is in. An object cannot be appended to, so there the sink
+    /// writes a [folder of parts](super::PartFiles), `part-….csv`, each with the header.
+    #[must_use]
+    pub fn storage(mut self, storage: impl Storage) -> Self {
+        self.file = self.file.storage(storage);
+        self
     }
 
     /// Leaves text that looks like a formula as it is, for a file that only programs will read.
@@ -60,9 +72,9 @@ impl CsvFile {
 }
 
 impl<T: Serialize> Sink<T> for CsvFile {
-    type Prepared = FileText;
+    type Prepared = Text;
 
-    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<FileText, BoxError> {
+    fn prepare(&self, context: &SinkContext, items: &Items<T>) -> Result<Text, BoxError> {
         let mut bytes = Vec::new();
         let (mut columns, mut bounds) = (Vec::new(), Vec::new());
         for json in as_json(items) {
@@ -78,28 +90,34 @@ impl<T: Serialize> Sink<T> for CsvFile {
             let cells = values.into_iter().map(|value| self.cell(value));
             bounds.push(record(&mut bytes, cells));
         }
-        Ok(FileText { bytes, bounds })
+        let text = FileText { bytes, bounds };
+        Ok(TextOutput::prepare(context, items, text))
     }
 
     async fn stage(
         &self,
         context: &SinkContext,
-        _: &[Slice<'_, FileText>],
+        slices: &[Slice<'_, Text>],
     ) -> Result<Option<Vec<u8>>, BoxError> {
-        self.file.claim(context).await.map(|()| None)
+        self.file.stage(context, slices, "csv").await
     }
 
     async fn write(
         &self,
         context: &SinkContext,
         tx: &mut Transaction,
-        slices: &[Slice<'_, FileText>],
+        slices: &[Slice<'_, Text>],
     ) -> Result<(), BoxError> {
-        let header = slices[0].prepared.header();
-        if slices.iter().any(|slice| slice.prepared.header() != header) {
+        let mut headers = slices.iter().map(|slice| slice.prepared.prepared.header());
+        let first = headers.next();
+        if headers.any(|header| Some(header) != first) {
             return Err(shape("have the same fields as every other; skip none"));
         }
-        self.file.append(context, tx, slices).await
+        self.file.write(context, tx, slices).await
+    }
+
+    async fn publish(&self, context: &SinkContext, token: &[u8]) -> Result<(), BoxError> {
+        self.file.publish(context, token).await
     }
 
     async fn finish(&self, context: &SinkContext, tx: &mut Transaction) -> Result<(), BoxError> {

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::output::{FileText, OutputFile, as_json};
+use super::output::{FileText, as_json};
+use super::text::{Text, TextOutput};
 use crate::pipeline::write::{Items, Sink, SinkContext, Slice};
+use crate::storage::Storage;
 use crate::{BoxError, Transaction};
 
 /// A file with each item on a line as JSON, once, however often the process is killed.
@@ -20,20 +22,31 @@ use crate::{BoxError, Transaction};
 /// A file is never overwritten. The run stops if the file has content that is not this run's, or
 /// has lost what the run wrote. Several processes can share the run if all see the same file, which
 /// across machines takes a shared file system with working locks. One that sees another stops the run.
+///
+/// All that is for a local file. In an [object store](Self::storage), it writes a folder of parts.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JsonLinesFile(OutputFile);
+pub struct JsonLinesFile(TextOutput);
 
 impl JsonLinesFile {
     /// A file that does not exist yet, is empty, or was begun by the run that is being resumed.
+    /// An address, such as `s3://lake/orders`, names a folder of parts and needs a
+    /// [`storage`](Self::storage).
     pub fn create(path: impl Into<PathBuf>) -> Self {
-        Self(OutputFile(path.into()))
+        Self(TextOutput::new(path.into()))
+    }
+
+    /// Gives the storage that an address is in. An object cannot be appended to, so there the sink
+    /// writes a [folder of parts](super::PartFiles), `part-….jsonl`.
+    #[must_use]
+    pub fn storage(self, storage: impl Storage) -> Self {
+        Self(self.0.storage(storage))
     }
 }
 
 impl<T: Serialize> Sink<T> for JsonLinesFile {
-    type Prepared = FileText;
+    type Prepared = Text;
 
-    fn prepare(&self, _: &SinkContext, items: &Items<T>) -> Result<FileText, BoxError> {
+    fn prepare(&self, context: &SinkContext, items: &Items<T>) -> Result<Text, BoxError> {
         let (mut bytes, mut bounds) = (Vec::new(), vec![0]);
         for json in as_json(items) {
             // Only a `RawValue` can hold a line break, and there it is mere spacing.
@@ -41,24 +54,29 @@ impl<T: Serialize> Sink<T> for JsonLinesFile {
             bytes.push(b'\n');
             bounds.push(bytes.len());
         }
-        Ok(FileText { bytes, bounds })
+        let text = FileText { bytes, bounds };
+        Ok(TextOutput::prepare(context, items, text))
     }
 
     async fn stage(
         &self,
         context: &SinkContext,
-        _: &[Slice<'_, FileText>],
+        slices: &[Slice<'_, Text>],
     ) -> Result<Option<Vec<u8>>, BoxError> {
-        self.0.claim(context).await.map(|()| None)
+        self.0.stage(context, slices, "jsonl").await
     }
 
     async fn write(
         &self,
         context: &SinkContext,
         tx: &mut Transaction,
-        slices: &[Slice<'_, FileText>],
+        slices: &[Slice<'_, Text>],
     ) -> Result<(), BoxError> {
-        self.0.append(context, tx, slices).await
+        self.0.write(context, tx, slices).await
+    }
+
+    async fn publish(&self, context: &SinkContext, token: &[u8]) -> Result<(), BoxError> {
+        self.0.publish(context, token).await
     }
 
     async fn finish(&self, context: &SinkContext, tx: &mut Transaction) -> Result<(), BoxError> {

@@ -8,6 +8,7 @@
 //! locks the file, and reads the length only then: no late write can land on a later commit's.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use braidway_store::Access;
@@ -15,7 +16,7 @@ use serde::Serialize;
 
 use super::disk::{self, Locked};
 use crate::error::Outage;
-use crate::pipeline::write::{Items, SinkContext, Slice};
+use crate::pipeline::write::{Items, SinkContext};
 use crate::{BoxError, Transaction};
 
 /// Items as the text of a file.
@@ -30,9 +31,12 @@ impl FileText {
     pub(super) fn header(&self) -> &[u8] {
         &self.bytes[..self.bounds[0]]
     }
+
+    pub(super) fn lines(&self, items: &Range<usize>) -> &[u8] {
+        &self.bytes[self.bounds[items.start]..self.bounds[items.end]]
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct OutputFile(pub PathBuf);
 
 impl OutputFile {
@@ -60,7 +64,8 @@ impl OutputFile {
         &self,
         context: &SinkContext,
         tx: &mut Transaction,
-        slices: &[Slice<'_, FileText>],
+        header: Vec<u8>,
+        text: Vec<u8>,
     ) -> Result<(), BoxError> {
         let (run, sink) = (context.run(), context.name());
         let mut session = context.engine().store().join(tx)?;
@@ -72,11 +77,6 @@ impl OutputFile {
         let file = self.lock().await?;
         let committed = session.sinks().lock_extent(run, sink).await?;
 
-        let (header, mut text) = (slices[0].prepared.header().to_vec(), Vec::new());
-        for slice in slices {
-            let FileText { bytes, bounds } = slice.prepared;
-            text.extend_from_slice(&bytes[bounds[slice.range.start]..bounds[slice.range.end]]);
-        }
         let extent = self.on_disk(move |_| file.extend(committed.as_ref(), &header, &text));
         Ok(session
             .sinks()

@@ -1,0 +1,22 @@
+//! A folder of Parquet files as a sink.
+
+// Each of these uses only those above it.
+mod shape;
+
+mod known;
+mod sample;
+mod trace;
+
+mod exact;
+mod fault;
+mod json;
+mod values;
+
+mod shred;
+
+mod file;
+mod format;
+
+mod files;
+
+pub use self::files::ParquetFiles;
