@@ -103,8 +103,10 @@ async fn an_item_that_another_sink_refuses_is_in_no_part(database: &TestDatabase
     assert_eq!((place.numbers(), place.staged()), (kept, vec![]));
 }
 
+type Call = (SinkContext, Vec<u8>);
+
 /// Keeps the calls of `publish` that it passes on.
-struct Spy<S>(S, Arc<Mutex<Vec<(SinkContext, Vec<u8>)>>>);
+struct Spy<S>(S, Arc<Mutex<Vec<Call>>>);
 
 impl<S: Sink<Number>> Sink<Number> for Spy<S> {
     type Prepared = S::Prepared;
@@ -227,8 +229,8 @@ pub(crate) async fn write_text(engine: &Engine, place: &Place) {
     };
     let (lines, tables) = (parts(".jsonl"), parts(".csv"));
     assert_eq!((lines.len(), tables.len(), place.staged()), (3, 3, vec![]));
-    assert_eq!(lines[2], "{\"n\":20,\"half\":10.0}\n");
-    assert_eq!(tables[2], "n,half\n20,10.0\n");
+    assert_eq!(lines[2], "{\"n\":20,\"half\":10}\n");
+    assert_eq!(tables[2], "n,half\n20,10\n");
 
     let expected = Vec::from_iter((0..21).map(number));
     let lines = lines.iter().flat_map(|part| part.lines());

@@ -2,7 +2,9 @@
 
 mod failures;
 mod folders;
+mod kills;
 mod memory;
+mod minio;
 mod place;
 mod readers;
 mod types;

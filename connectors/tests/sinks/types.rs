@@ -124,6 +124,8 @@ for (name, kind, *_), column in zip(sql("DESCRIBE FROM 'FOLDER/*.parquet'"), tab
         theirs = sql(f"SELECT \"{quoted}\" FROM 'FOLDER/*.parquet'")[3][0]
         assert theirs == (dict(value) if 'MAP' in kind else value), (name, theirs, value)
     print(name, '|', column.type if 'TIME' in kind else kind, '|', value)
+times = "time::text, epoch_ns(local), epoch_us(instant), epoch_ns(chrono_local), epoch_us(chrono_instant)"
+print(*sql(f"SELECT {times} FROM 'FOLDER/*.parquet'")[3])
 "#;
     let expected = r#"id | UBIGINT | 18446744073709551615
 small | TINYINT | -128
@@ -147,7 +149,8 @@ instant | timestamp[ns, tz=UTC] | 1711009800123456789
 chrono_day | DATE | 0001-01-01
 chrono_local | timestamp[ns] | 1711013400500000000
 chrono_instant | timestamp[ns, tz=UTC] | 1711009800000000000
-price | DECIMAL(38,18) | -12345678901234567890.123456780000000000"#;
+price | DECIMAL(38,18) | -12345678901234567890.123456780000000000
+23:59:59.000001 -1 1711009800123456 1711013400500000000 1711009800000000"#;
     assert_eq!(
         python(&place.folder(), script),
         Vec::from_iter(expected.lines())

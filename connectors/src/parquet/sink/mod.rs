@@ -10,6 +10,7 @@ mod trace;
 mod exact;
 mod fault;
 mod json;
+mod place;
 mod values;
 
 mod shred;

@@ -9,6 +9,7 @@ use serde::ser::{
 
 use super::fault::Fault;
 use super::json;
+use super::place::Place;
 use super::shape::{Field, Leaf, Shape};
 use super::values::{Scalar, Values};
 
@@ -77,42 +78,6 @@ impl Shredder {
         let done = self.put(place, key);
         self.key = self.columns.pop().unwrap_or_default();
         done.map(|()| &*self.key.bytes)
-    }
-}
-
-/// Where a value goes.
-#[derive(Clone, Copy)]
-struct Place<'a> {
-    shape: &'a Shape,
-    /// That of its first leaf.
-    column: usize,
-    /// The level that says it is not null.
-    definition: i16,
-    repetition: i16,
-    /// How many lists and maps it is in.
-    depth: i16,
-}
-
-impl<'a> Place<'a> {
-    fn field(self, field: &'a Field) -> Self {
-        Self {
-            shape: &field.shape,
-            column: self.column + field.offset,
-            definition: self.definition + 1,
-            ..self
-        }
-    }
-
-    /// That of an element of its list, or of a value of its map.
-    fn entry(self, shape: &'a Shape, offset: usize, is_first: bool) -> Self {
-        let depth = self.depth + 1;
-        Self {
-            shape,
-            column: self.column + offset,
-            definition: self.definition + 2,
-            repetition: if is_first { self.repetition } else { depth },
-            depth,
-        }
     }
 }
 
