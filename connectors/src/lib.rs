@@ -11,3 +11,6 @@ mod parquet;
 
 #[cfg(feature = "parquet")]
 pub use self::parquet::Parquet;
+
+#[cfg(feature = "parquet")]
+pub use self::parquet::ParquetFiles;

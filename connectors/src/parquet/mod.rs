@@ -21,4 +21,8 @@ mod reader;
 mod sample;
 mod source;
 
+mod sink;
+
+pub use self::sink::ParquetFiles;
+
 pub use self::source::Parquet;

@@ -43,8 +43,8 @@ pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;
 pub use self::write::{
-    CsvFile, DeliveryError, Destination, Items, Jobs, JsonLinesFile, Sink, SinkContext, Slice,
-    Table, TableInfo,
+    CsvFile, DeliveryError, Destination, Items, Jobs, JsonLinesFile, PartFiles, PartFormat,
+    PartItems, Sink, SinkContext, Slice, Table, TableInfo,
 };
 pub use crate::error::Outage;
 pub use crate::source::effect::Effect;

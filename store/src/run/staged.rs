@@ -27,6 +27,16 @@ impl Sinks<'_, '_> {
         Ok(self.query(&sql).bind(run.0).fetch().await?.pop())
     }
 
+    /// The tokens that one sink has yet to publish, in order.
+    pub async fn staged_tokens(mut self, run: RunId, sink: &str) -> Result<Vec<Vec<u8>>, Error> {
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT token FROM {schema}.braidway_staged WHERE run_id = $1 AND sink = $2 ORDER BY id"
+        );
+        let rows: Vec<(Vec<u8>,)> = self.query(&sql).bind(run.0).bind(sink).fetch().await?;
+        Ok(rows.into_iter().map(|(token,)| token).collect())
+    }
+
     /// Forgets a token that has been published.
     pub async fn published(self, run: RunId, id: i64) -> Result<(), Error> {
         let schema = self.dialect().schema;

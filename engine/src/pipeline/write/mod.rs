@@ -15,7 +15,7 @@ pub(super) use self::closure::Closure;
 pub use self::closure::SinkFn;
 pub use self::destination::{DeliveryError, Destination};
 pub(super) use self::erased::{AnySink, Piece, Selection, SinkCall, prepare, sink_failed};
-pub use self::file::{CsvFile, JsonLinesFile};
+pub use self::file::{CsvFile, JsonLinesFile, PartFiles, PartFormat, PartItems};
 pub(super) use self::items::Refusals;
 pub use self::items::{Items, SinkContext, Slice};
 pub use self::jobs::Jobs;

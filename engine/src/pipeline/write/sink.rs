@@ -16,6 +16,7 @@ use crate::{BoxError, Transaction};
 /// | [`Table`](super::Table) | a row, or several |
 /// | [`Jobs`](super::Jobs) | a job |
 /// | [`JsonLinesFile`](super::JsonLinesFile), [`CsvFile`](super::CsvFile) | a line of a file |
+/// | [`PartFiles`](super::PartFiles) | part of a file in a folder, in a format of yours |
 ///
 /// This one puts each commit's texts into a file of their own:
 ///
