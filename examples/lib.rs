@@ -22,6 +22,9 @@ mod jobs {}
 #[doc = include_str!("../docs/limits.md")]
 mod limits {}
 
+#[doc = include_str!("../docs/loading.md")]
+mod loading {}
+
 #[doc = include_str!("../docs/pipelines.md")]
 mod pipelines {}
 

@@ -1,4 +1,4 @@
-//! Finding and opening the database. Only `migrate up` creates anything.
+//! Finding and opening the database. Only `migrate up` and `load` create anything.
 
 use braidway::sqlx::sqlite::SqliteConnectOptions;
 use braidway::{Database, Engine, Migrations};
@@ -28,13 +28,7 @@ impl Connect {
                  as `sqlite://FILE` or `postgres://USER@HOST/DATABASE`",
             )
         })?;
-        if url.starts_with("postgres") && is_ambiguous(url) {
-            return Err(Failure::new(
-                "the database URL is malformed; begin it with `postgres://`, and in a name or a \
-                 password write `/` as %2F, `?` as %3F, `#` as %23 and `@` as %40",
-            ));
-        }
-        Ok(url)
+        checked_url(url)
     }
 
     pub(crate) fn is_named(&self) -> bool {
@@ -91,6 +85,17 @@ impl Connect {
         engine.close().await;
         result
     }
+}
+
+/// A database's URL, unless an error about it could show a password.
+pub(crate) fn checked_url(url: &str) -> Result<&str, Failure> {
+    if url.starts_with("postgres") && is_ambiguous(url) {
+        return Err(Failure::new(
+            "the database URL is malformed; begin it with `postgres://`, and in a name or a \
+             password write `/` as %2F, `?` as %3F, `#` as %23 and `@` as %40",
+        ));
+    }
+    Ok(url)
 }
 
 /// Whether a part of a password could be read as the host, the port or the database, which errors

@@ -16,6 +16,10 @@ impl Failure {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
+
+    pub(crate) fn reworded(self, reword: impl FnOnce(&str) -> String) -> Self {
+        Self(reword(&self.0))
+    }
 }
 
 impl fmt::Display for Failure {

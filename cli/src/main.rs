@@ -11,6 +11,7 @@ mod escape;
 mod failure;
 mod human;
 mod jobs;
+mod load;
 mod migrate;
 mod output;
 mod password;
@@ -27,7 +28,7 @@ use crate::connect::Connect;
 use crate::failure::Failure;
 use crate::output::Output;
 
-/// Operates a Braidway database: its tables, jobs, queues and pipeline runs.
+/// Loads data into a database, and operates its jobs, queues and pipeline runs.
 #[derive(Parser)]
 #[command(name = "braidway", version)]
 struct Arguments {
@@ -41,6 +42,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Load files, objects or another database's table into a table, each row once
+    Load(Box<load::Options>),
     /// Create, check or remove the tables
     #[command(subcommand)]
     Migrate(migrate::Command),
@@ -67,8 +70,9 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, connect: &Connect, output: Output) -> Result<(), Failure> {
-        match self {
+    async fn run(self, connect: &Connect, output: Output) -> Result<ExitCode, Failure> {
+        let done = match self {
+            Self::Load(options) => return load::run(&options, connect, output).await,
             Self::Migrate(command) => command.run(connect, output).await,
             Self::Jobs(command) => connect.with(async |e| command.run(e, output).await).await,
             Self::Queues(command) => connect.with(async |e| command.run(e, output).await).await,
@@ -77,7 +81,8 @@ impl Command {
             Self::Bench(options) => bench::run(options, connect, output).await,
             Self::Ui(options) => ui::run(options, connect, output).await,
             Self::Completions { shell } => completions(shell, output),
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 }
 
@@ -115,7 +120,7 @@ async fn main() -> ExitCode {
     let arguments = parse();
     let run = arguments.command.run(&arguments.connect, arguments.output);
     match run.await {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(failure) => {
             output::report(&failure);
             ExitCode::FAILURE

@@ -11,6 +11,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use self::arguments::{Run, id};
+pub(crate) use self::view::{account_record, cause_record};
 use crate::confirm::Confirm;
 use crate::escape;
 use crate::failure::Failure;

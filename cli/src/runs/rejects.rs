@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader, DuplexStream};
 
 use super::arguments::Run;
+use super::view::cause_record;
 use crate::escape::{self, abridged};
 use crate::failure::Failure;
 use crate::human;
@@ -108,7 +109,6 @@ async fn count(engine: &Engine, id: RunId, limit: usize, output: Output) -> Resu
     let more = causes.len() > limit;
     causes.truncate(limit);
     let mut table = Table::new([">REJECTS", "REJECTED BY", "COLUMN", "CAUSE"]);
-    let mut records = Vec::new();
     for cause in &causes {
         table.row([
             &human::count(cause.rejects),
@@ -116,13 +116,8 @@ async fn count(engine: &Engine, id: RunId, limit: usize, output: Output) -> Resu
             cause.column.as_deref().unwrap_or("-"),
             &abridged(&cause.fault, 160),
         ]);
-        records.push(json!({
-            "stage": cause.stage,
-            "column": cause.column,
-            "fault": cause.fault,
-            "rejects": cause.rejects,
-        }));
     }
+    let records = Value::from_iter(causes.iter().map(cause_record));
     let json = json!({ "causes": records, "more": more });
     output.show(&json, || match causes.is_empty() {
         true => format!("Run {id} has no rejects."),

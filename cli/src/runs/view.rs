@@ -1,6 +1,6 @@
 //! Runs as people and scripts read them.
 
-use braidway::pipeline::{PartInfo, RunInfo, RunState};
+use braidway::pipeline::{Account, Cause, PartInfo, RunInfo, RunState};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ fn error(run: &RunInfo) -> Option<&str> {
 }
 
 pub(super) fn record(run: &RunInfo) -> Value {
-    let (progress, account) = (run.progress, run.progress.account);
+    let progress = run.progress;
     let part = |part: &PartInfo| {
         let held = part.backlog;
         json!({
@@ -34,20 +34,33 @@ pub(super) fn record(run: &RunInfo) -> Value {
         "input": run.input,
         "state": run.state.to_string(),
         "error": error(run),
-        "account": {
-            "read": account.read,
-            "added": account.added,
-            "written": account.written,
-            "rejected": account.rejected,
-            "filtered": account.filtered,
-            "held": account.held,
-        },
+        "account": account_record(progress.account),
         "fraction": progress.fraction,
         "rate": progress.rate,
         "seconds_left": progress.time_left.map(|time| time.as_secs_f64()),
         "parts": Value::from_iter(run.parts.iter().map(part)),
         "created_at": run.created_at,
         "finished_at": run.finished_at,
+    })
+}
+
+pub(crate) fn account_record(account: Account) -> Value {
+    json!({
+        "read": account.read,
+        "added": account.added,
+        "written": account.written,
+        "rejected": account.rejected,
+        "filtered": account.filtered,
+        "held": account.held,
+    })
+}
+
+pub(crate) fn cause_record(cause: &Cause) -> Value {
+    json!({
+        "stage": cause.stage,
+        "column": cause.column,
+        "fault": cause.fault,
+        "rejects": cause.rejects,
     })
 }
 

@@ -7,6 +7,7 @@ mod doctor;
 mod harness;
 mod insert;
 mod jobs;
+mod load;
 mod mending;
 mod migrate;
 mod run_commands;

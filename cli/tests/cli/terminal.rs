@@ -26,6 +26,7 @@ impl Terminal {
         let name = ptsname(&near, Vec::new()).unwrap().into_string().unwrap();
         let far = || File::options().read(true).write(true).open(&name).unwrap();
         let mut command = command(database, arguments);
+        command.env("TERM", "xterm");
         let child = command.stdin(far()).stdout(far()).stderr(far()).spawn();
         let keyboard = File::from(near);
         let mut display = keyboard.try_clone().unwrap();
@@ -50,9 +51,14 @@ impl Terminal {
 
     /// Waits for the question, and returns what has been shown.
     pub(crate) async fn question(&mut self) -> String {
-        while !self.screen().ends_with("[y/N] ") {
+        self.until(|screen| screen.ends_with("[y/N] ")).await
+    }
+
+    /// Waits until what has been shown passes a test, and returns it.
+    pub(crate) async fn until(&mut self, is_there: impl Fn(&str) -> bool) -> String {
+        while !is_there(&self.screen()) {
             let Some(bytes) = self.shown.recv().await else {
-                panic!("it did not ask:\n{}", self.screen());
+                panic!("it has ended with:\n{}", self.screen());
             };
             self.screen.extend(bytes);
         }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use braidway_store::{Access, Process, RunId, Session, Store, Terms};
+use braidway_store::{Access, Account, Process, RunId, Session, Store, Terms};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::stop::InFlight;
 use crate::{Engine, Error};
@@ -18,6 +19,8 @@ pub(super) struct Context {
     /// The pipeline as this process has declared it.
     pub(super) terms: Terms,
     pub(super) in_flight: InFlight,
+    /// What its call has committed.
+    pub(super) committed: Arc<Mutex<Account>>,
 }
 
 impl Context {

@@ -17,6 +17,10 @@ pub struct Report {
     pub status: Status,
     /// What became of its items, over all the calls and processes that worked on it.
     pub account: Account,
+    /// How many items this call itself has written, unless a stop cut it off as it committed.
+    pub written: u64,
+    /// How many it has rejected, retried ones too.
+    pub rejected: u64,
     /// What was under way in this call when a stop's time ran out. A clean stop leaves it empty.
     pub cut_off: Vec<CutOff>,
     /// The files that the run leaves out because other runs of the pipeline had loaded them, in
@@ -41,6 +45,8 @@ pub enum Status {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
+    /// The run.
+    pub run: RunId,
     /// What became of its items so far.
     pub account: Account,
     /// The share of the work that is done, from 0 to 1, if the source knows the sizes of its splits.
@@ -79,6 +85,7 @@ impl Progress {
             Some(at_rate.max(at_slowest))
         });
         Self {
+            run: run.id,
             account,
             fraction,
             rate,

@@ -10,11 +10,15 @@ pub(super) struct NameIndex {
 }
 
 impl NameIndex {
+    /// The alias of one takes the place of another's own name.
     pub(super) fn new<'a>(names_of_each: impl IntoIterator<Item = &'a [String]>) -> Self {
         let mut names = Self::default();
         for (index, own) in names_of_each.into_iter().enumerate() {
-            for name in own {
-                names.exact.insert(name.clone(), index);
+            for (place, name) in own.iter().enumerate() {
+                let exact = names.exact.entry(name.clone()).or_insert(index);
+                if place > 0 {
+                    *exact = index;
+                }
                 let alike = names.folded.entry(fold(name)).or_default();
                 alike.push(index);
                 alike.dedup();

@@ -230,6 +230,7 @@ impl Commit<'_> {
         drop(session);
         tx.commit().await?;
         count_items(&row.pipeline, tally.account);
+        *self.context.committed.lock() += tally.account;
         self.streaks.add(&row, &shares);
         let has_staged = !tokens.is_empty();
         Ok(CommitOutcome::Committed { has_staged })

@@ -162,6 +162,7 @@ impl<'a> Run<'a> {
             until_idle: self.until_idle,
             crash: CrashCounter::new(self.crash_after),
             in_flight: Default::default(),
+            committed: Arc::default(),
             stopping: CancellationToken::new(),
         };
         Ok((Arc::new(call), self.stop, self.options))

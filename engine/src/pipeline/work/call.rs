@@ -1,5 +1,9 @@
 //! One call to `run` or `serve`.
 
+use std::sync::Arc;
+
+use braidway_store::Account;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::CrashCounter;
@@ -16,6 +20,8 @@ pub(in crate::pipeline) struct Call {
     pub(in crate::pipeline) until_idle: bool,
     pub(in crate::pipeline) crash: CrashCounter,
     pub(in crate::pipeline) in_flight: InFlight,
+    /// The sum of its commits.
+    pub(in crate::pipeline) committed: Arc<Mutex<Account>>,
     /// Once this is cancelled, no task takes more input.
     pub(in crate::pipeline) stopping: CancellationToken,
 }

@@ -75,7 +75,10 @@ pub(in crate::pipeline) async fn run(
     if status != Status::Cancelled && !call.crash.crashed.is_cancelled() {
         report(outcome.refusals.clone())?;
     }
+    let own = *call.committed.lock();
     Ok(Report {
+        written: own.written,
+        rejected: own.rejected,
         run: run.as_ref().map(|run| run.id),
         account: run.map(|run| run.account).unwrap_or_default(),
         status,

@@ -54,6 +54,7 @@ impl Worker {
                 created_at: run.created_at,
                 terms: call.plan.terms(),
                 in_flight: call.in_flight.clone(),
+                committed: call.committed.clone(),
             }),
             monitor: execution.monitor(run.id),
             execution,

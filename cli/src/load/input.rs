@@ -1,0 +1,169 @@
+//! What the input is, and the source that reads it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use braidway::source::{self, Row, Tabular, Untyped};
+use braidway::storage::FileSet;
+use braidway::{Csv, JsonLines, Keyset};
+use braidway_connectors::{Objects, Parquet};
+
+use super::options::{self, Format, Options};
+use crate::connect::checked_url;
+use crate::failure::Failure;
+use crate::output;
+
+/// How often a watched input is looked for, until it has something to go by.
+pub(super) const PAUSE: Duration = Duration::from_secs(1);
+
+/// Files, on a disk or in an object store.
+pub(super) struct Files<'a> {
+    options: &'a Options,
+    address: &'a str,
+    is_pattern: bool,
+    objects: Option<Objects>,
+}
+
+/// Applies a setting if its flag was given.
+fn set<S, V>(source: S, value: Option<V>, setting: impl FnOnce(S, V) -> S) -> S {
+    match value {
+        Some(value) => setting(source, value),
+        None => source,
+    }
+}
+
+/// Applies a setting that has no value.
+fn set_if<S>(source: S, is_given: bool, setting: impl FnOnce(S) -> S) -> S {
+    set(source, is_given.then_some(()), |source, ()| setting(source))
+}
+
+/// Names the files to a type that has `open`, `glob` and `storage`.
+macro_rules! locate {
+    ($files:expr, $source:ty) => {{
+        let source = match $files.is_pattern {
+            true => <$source>::glob($files.address),
+            false => <$source>::open($files.address),
+        };
+        set(source, $files.objects.clone(), <$source>::storage)
+    }};
+}
+
+/// A source of text, with the settings that all of those have.
+macro_rules! text {
+    ($files:expr, $source:ty, $watch:expr) => {{
+        let text = &$files.options.files.text;
+        let source = set_if(locate!($files, $source), $watch, <$source>::watch);
+        let source = set(source, text.encoding.as_deref(), <$source>::encoding);
+        let source = set(source, text.max_record_bytes, <$source>::max_record_bytes);
+        set(source, text.max_inflation, <$source>::max_inflation)
+    }};
+}
+
+impl<'a> Files<'a> {
+    pub(super) fn new(options: &'a Options, address: &'a str) -> Result<Self, Failure> {
+        let scheme = address.split_once("://").map(|(scheme, _)| scheme);
+        if let Some("postgres" | "postgresql" | "sqlite") = scheme {
+            return Err(Failure::new(
+                "the input is a database; name the table to read with --from TABLE",
+            ));
+        }
+        Ok(Self {
+            options,
+            address,
+            is_pattern: address.contains(['*', '?', '[']) && !Path::new(address).exists(),
+            objects: scheme.map(|_| Objects::from_env()),
+        })
+    }
+
+    /// The format that was named, or else that of the first file. A watch waits for one.
+    pub(super) async fn format(&self) -> Result<Format, Failure> {
+        let Options { files, csv, .. } = self.options;
+        let mut has_waited = false;
+        let format = loop {
+            let found = source::Format::of(&locate!(self, FileSet)).await;
+            break match (files.format, found.map_err(braidway::Error::Source)?) {
+                (Some(named), _) => named,
+                (_, Some(source::Format::Json)) => Format::Json,
+                (_, Some(source::Format::Parquet)) => Format::Parquet,
+                (_, Some(source::Format::Csv)) => Format::Csv,
+                (_, None) if !self.options.watch || self.options.dry_run => Format::Csv,
+                (_, None) => {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        output::note(format_args!("Waiting for {}.", self.address));
+                    }
+                    tokio::time::sleep(PAUSE).await;
+                    continue;
+                }
+            };
+        };
+        match format {
+            Format::Json if *csv != options::Csv::default() => Err(stray("JSON", "CSV")),
+            Format::Parquet if *csv != options::Csv::default() => Err(stray("Parquet", "CSV")),
+            Format::Parquet if files.text != options::Text::default() => {
+                Err(stray("Parquet", "text"))
+            }
+            format => Ok(format),
+        }
+    }
+
+    pub(super) fn csv(&self, watch: bool) -> impl Tabular + use<> {
+        let given = &self.options.csv;
+        let csv = given
+            .null
+            .iter()
+            .fold(text!(self, Csv<Row>, watch), Csv::null);
+        let csv = set(csv, given.delimiter, Csv::delimiter);
+        let csv = set_if(csv, !given.columns.is_empty(), |csv| {
+            csv.columns(&given.columns)
+        });
+        let csv = set(csv, given.skip_lines, Csv::skip_lines);
+        let csv = set(csv, given.backslash_escapes, Csv::backslash_escapes);
+        let csv = set_if(csv, given.decimal_point, Csv::decimal_point);
+        let csv = set_if(csv, given.decimal_comma, Csv::decimal_comma);
+        let csv = set_if(csv, given.day_first, Csv::day_first);
+        let csv = set_if(csv, given.month_first, Csv::month_first);
+        set(csv, given.sheet.as_deref(), Csv::sheet)
+    }
+
+    pub(super) fn json(&self, watch: bool) -> impl Tabular + use<> {
+        text!(self, JsonLines<Row>, watch)
+    }
+
+    pub(super) fn parquet(&self, watch: bool) -> impl Tabular + use<> {
+        set_if(locate!(self, Parquet<Row>), watch, Parquet::watch)
+    }
+}
+
+fn stray(input: &str, flags: &str) -> Failure {
+    Failure::new(format!(
+        "the input is {input}, and an option for {flags} was given; leave that out, or see --format"
+    ))
+}
+
+/// A table of another database.
+pub(super) struct SourceTable<'a> {
+    options: &'a options::Database,
+    url: &'a str,
+    name: &'a str,
+}
+
+impl<'a> SourceTable<'a> {
+    pub(super) fn new(options: &'a Options, url: &'a str, name: &'a str) -> Result<Self, Failure> {
+        if options.csv != options::Csv::default() || options.files != options::Files::default() {
+            return Err(Failure::new(
+                "the input is a database, and an option for files was given; leave that out",
+            ));
+        }
+        let (options, url) = (&options.database, checked_url(url)?);
+        Ok(Self { options, url, name })
+    }
+
+    pub(super) fn keyset(&self, watch: bool) -> Keyset<Row, Untyped> {
+        let (given, rows) = (self.options, Keyset::table(self.url, self.name).untyped());
+        let rows = given.key.iter().fold(rows, |rows, it| rows.then_by(it));
+        let rows = set(rows, given.database_id.as_deref(), Keyset::database_id);
+        let rows = set(rows, given.page_rows, Keyset::page_rows);
+        let rows = set(rows, given.split_rows, Keyset::split_rows);
+        set_if(rows, watch, Keyset::watch)
+    }
+}

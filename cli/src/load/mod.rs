@@ -1,0 +1,274 @@
+//! `braidway load`: a pipeline from a source of untyped rows to a table.
+//!
+//! Nothing is made or migrated until the input and the table have been looked at. A value that needs a
+//! wider column stops the run before it commits, and the run is resumed once the column is wide enough.
+
+mod columns;
+mod fitting;
+mod flags;
+mod input;
+mod options;
+mod preview;
+mod summary;
+mod target;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use braidway::pipeline::{Report, Status, TableInfo};
+use braidway::source::{Source, Tabular};
+use braidway::{Engine, Pipeline};
+
+use self::fitting::{Checked, Checks, Misfits};
+use self::input::{Files, SourceTable};
+use self::options::Format;
+pub(crate) use self::options::Options;
+use self::preview::Preview;
+use self::summary::{Bar, Summary};
+use self::target::{Design, Target, next_run_key};
+use crate::connect::Connect;
+use crate::failure::Failure;
+use crate::output::{self, Output};
+use crate::signal::Stops;
+
+/// The exit status of a load that has rejected rows.
+const REJECTED: u8 = 3;
+
+pub(crate) async fn run(
+    options: &Options,
+    connect: &Connect,
+    output: Output,
+) -> Result<ExitCode, Failure> {
+    let target = Target { options, connect };
+    let load = Load {
+        options,
+        target,
+        output,
+    };
+    load.any_input()
+        .await
+        .map_err(|failure| failure.reworded(flags::in_flags))
+}
+
+struct Load<'a> {
+    options: &'a Options,
+    target: Target<'a>,
+    output: Output,
+}
+
+impl Load<'_> {
+    async fn any_input(&self) -> Result<ExitCode, Failure> {
+        let options = self.options;
+        self.target.connect.url()?;
+        let [input] = &*options.inputs else {
+            return Err(Failure::new(
+                "give one input; for several files, put their pattern in quotes, as in 'exports/*.csv'",
+            ));
+        };
+        if let Some(name) = &options.database.from {
+            let table = SourceTable::new(options, input, name)?;
+            let key = table
+                .keyset(false)
+                .key()
+                .await
+                .map_err(braidway::Error::Source)?;
+            return self.load(|watch| table.keyset(watch), &key).await;
+        }
+        let files = Files::new(options, input)?;
+        match files.format().await? {
+            Format::Csv => self.load(|watch| files.csv(watch), &[]).await,
+            Format::Json => self.load(|watch| files.json(watch), &[]).await,
+            Format::Parquet => self.load(|watch| files.parquet(watch), &[]).await,
+        }
+    }
+
+    /// `source` makes the source, watched or not, and `key` is the input's own.
+    async fn load<S: Tabular>(
+        &self,
+        source: impl Fn(bool) -> S,
+        key: &[String],
+    ) -> Result<ExitCode, Failure> {
+        let (options, target) = (self.options, &self.target);
+        let found = target.describe().await?;
+        let (exists, is_guessed) = (
+            found.is_some(),
+            found.as_ref().is_none_or(|it| it.is_guessed),
+        );
+        let table = match found {
+            Some(TableInfo { columns, key, .. }) => Design { columns, key },
+            None if options.create => {
+                let source = source(options.watch && !options.dry_run);
+                target.design(source, key).await?
+            }
+            None => return Err(target.missing()),
+        };
+        let schema = columns::schema(options, &table.columns)?;
+        if options.dry_run {
+            let preview = Preview {
+                table: &options.into,
+                exists,
+                key: table.key,
+                schema: if options.create && is_guessed {
+                    schema.guessed()
+                } else {
+                    schema
+                },
+                may_round: options.writing.round,
+            };
+            preview.show(source(false), self.output).await?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let engine = Engine::open(target.connect.new_or_existing()?).await?;
+        let mut summary = Summary::default();
+        let loaded = async {
+            summary.is_created = !exists && target.create(&engine, &table).await?;
+            self.fill(&engine, || source(options.watch), &mut summary)
+                .await
+        };
+        let loaded = loaded.await;
+        let ended = self.conclude(&engine, &summary, loaded).await;
+        engine.close().await;
+        ended
+    }
+
+    /// Runs the pipeline to its end, widening columns on the way.
+    async fn fill<S: Tabular>(
+        &self,
+        engine: &Engine,
+        source: impl Fn() -> S,
+        summary: &mut Summary,
+    ) -> Result<(), Failure> {
+        let mut table = self.target.existing().await?;
+        let stops = Stops::listen()?;
+        loop {
+            let misfits = Arc::default();
+            let report = self
+                .call(engine, source(), &table, (&stops, &misfits), summary)
+                .await;
+            report.iter().for_each(|report| summary.add(report));
+            let wider = misfits.take();
+            if wider.is_empty() || stops.first.is_cancelled() {
+                summary.status = Some(report?.status);
+                return Ok(());
+            }
+            let widened = self.target.widen(engine, &wider).await?;
+            if widened == table {
+                let name = wider[0].name();
+                return Err(Failure::new(format!(
+                    "column {name:?} cannot be widened; change its type, or leave out --create to reject what does not fit"
+                )));
+            }
+            for (old, new) in table.columns.iter().zip(&widened.columns) {
+                if old != new {
+                    output::note(format_args!(
+                        "Widened column {:?} to {}.",
+                        new.name(),
+                        new.column_type()
+                    ));
+                }
+            }
+            table = widened;
+        }
+    }
+
+    /// Runs the pipeline once, on the table as it is.
+    async fn call(
+        &self,
+        engine: &Engine,
+        source: impl Tabular,
+        table: &TableInfo,
+        (stops, misfits): (&Stops, &Arc<Misfits>),
+        summary: &mut Summary,
+    ) -> Result<Report, Failure> {
+        let Options {
+            writing,
+            into,
+            create,
+            ..
+        } = self.options;
+        let (schema, may_widen) = (
+            columns::schema(self.options, &table.columns)?,
+            *create && table.is_guessed,
+        );
+        let source = source.schema(if may_widen { schema.guessed() } else { schema });
+        let checks = Checks::new(
+            &table.columns,
+            may_widen.then(|| (table.clone(), misfits.clone())),
+            writing.round,
+        );
+        let sink = writing.table(into, |name| columns::named(&table.columns, name))?;
+        let pipeline = self.target.pipeline(engine).await?;
+        let key = match self.rereads() {
+            true => next_run_key(engine, &pipeline, &Source::name(&source)).await?,
+            false => None,
+        };
+        let bar = Bar::new("Reading the input");
+        let mut run = Pipeline::read(&pipeline, source)
+            .write("table", Checked(checks, sink))
+            .run(engine)
+            .on_progress(|progress| {
+                (summary.run, summary.account) = (Some(progress.run), progress.account);
+                bar.show(&progress);
+            })
+            .stop_on(stops.first.cancelled())
+            .abort_on(async {
+                tokio::select! {
+                    () = stops.second.cancelled() => {}
+                    () = misfits.found.cancelled() => {}
+                }
+            });
+        if let Some(key) = key {
+            run = run.run_key(key);
+        }
+        if let Some(most) = writing.max_rejects {
+            run = run.max_rejects(most);
+        }
+        if let Some(share) = writing.reject_limit {
+            run = run.reject_limit(share);
+        }
+        Ok(run.await?)
+    }
+
+    /// Whether each command reads all of another database's table, since its rows may have changed.
+    fn rereads(&self) -> bool {
+        let Options {
+            database,
+            writing,
+            watch,
+            ..
+        } = self.options;
+        database.from.is_some() && !watch && (writing.replace || !writing.upsert.is_empty())
+    }
+
+    async fn conclude(
+        &self,
+        engine: &Engine,
+        summary: &Summary,
+        loaded: Result<(), Failure>,
+    ) -> Result<ExitCode, Failure> {
+        let run = summary.run.map_or_else(String::new, |run| run.to_string());
+        let remedy = match self.options.database.from {
+            Some(_) => "\nFor what has changed in it since, give --upsert, --replace or --watch."
+                .to_owned(),
+            None => format!("\nTo load it again, first run `braidway runs delete {run}`."),
+        };
+        if loaded.is_ok() || summary.account.read > 0 {
+            let shown = summary
+                .show(engine, &self.options.into, &remedy, self.output)
+                .await;
+            loaded.and(shown)?;
+        } else {
+            loaded?;
+        }
+        match summary.status {
+            Some(Status::Stopped) if !self.options.watch => Err(Failure::new(
+                "the load was stopped; run the same command again to resume it",
+            )),
+            Some(Status::Cancelled) => Err(Failure::new(format!(
+                "run {run} has been cancelled; to load this input anew, remove its rows and run `braidway runs delete {run}`"
+            ))),
+            _ if summary.rejected > 0 => Ok(ExitCode::from(REJECTED)),
+            _ => Ok(ExitCode::SUCCESS),
+        }
+    }
+}

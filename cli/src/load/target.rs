@@ -1,0 +1,132 @@
+//! The table that is loaded, and what the database remembers of its loads.
+
+use braidway::pipeline::{RunId, TableInfo};
+use braidway::source::{Column, Tabular};
+use braidway::{Engine, Error, Table};
+use futures_util::{TryStreamExt, future};
+
+use super::columns;
+use super::input::PAUSE;
+use super::options::Options;
+use super::summary::Bar;
+use crate::connect::Connect;
+use crate::failure::Failure;
+
+pub(super) struct Target<'a> {
+    pub(super) options: &'a Options,
+    pub(super) connect: &'a Connect,
+}
+
+/// A table as it is, or as it would be made.
+pub(super) struct Design {
+    pub(super) columns: Vec<Column>,
+    pub(super) key: Vec<String>,
+}
+
+impl Target<'_> {
+    fn table(&self) -> Table {
+        Table::named(&self.options.into)
+    }
+
+    pub(super) async fn describe(&self) -> Result<Option<TableInfo>, Failure> {
+        Ok(self
+            .table()
+            .describe(self.connect.new_or_existing()?)
+            .await?)
+    }
+
+    /// [`Self::describe`], for a table that must exist.
+    pub(super) async fn existing(&self) -> Result<TableInfo, Failure> {
+        self.describe().await?.ok_or_else(|| self.missing())
+    }
+
+    pub(super) fn missing(&self) -> Failure {
+        Failure::new(format!(
+            "table {:?} does not exist; check its name and the database, or give --create",
+            self.options.into
+        ))
+    }
+
+    /// The pipeline that loads it. Its ledger knows what the table has had, under any spelling of its name.
+    pub(super) async fn pipeline(&self, engine: &Engine) -> Result<String, Failure> {
+        Ok(format!("load {}", self.table().resolve(engine).await?))
+    }
+
+    /// The table that would hold the input. A watch waits for something to go by.
+    pub(super) async fn design(
+        &self,
+        source: impl Tabular,
+        key: &[String],
+    ) -> Result<Design, Failure> {
+        let _bar = Bar::new("Finding the input's types");
+        let input = loop {
+            match source.infer().await.map_err(Error::Source)? {
+                none if none.is_empty() && self.options.watch && !self.options.dry_run => {
+                    tokio::time::sleep(PAUSE).await;
+                }
+                input => break input,
+            }
+        };
+        let Options {
+            matching, writing, ..
+        } = self.options;
+        let columns = matching.of_new_table(&input)?;
+        if columns.is_empty() {
+            return Err(Failure::new(
+                "the input has no columns to make a table of; check it, and any --ignore",
+            ));
+        }
+        let key = match &*writing.upsert {
+            [] => matching.key_of_new_table(&columns, key),
+            named => Result::from_iter(named.iter().map(|it| columns::named(&columns, it)))?,
+        };
+        // A wrong flag must not leave a table behind.
+        writing.table(&self.options.into, |name| columns::named(&columns, name))?;
+        Ok(Design { columns, key })
+    }
+
+    /// Makes the table, unless another process has. Says whether it was missing.
+    ///
+    /// What was loaded into an earlier table of its name went with that, so those runs are deleted. They
+    /// are listed before the table is found missing, and so none can be of another process's new table.
+    pub(super) async fn create(&self, engine: &Engine, new: &Design) -> Result<bool, Failure> {
+        let runs = engine.runs(Some(&self.pipeline(engine).await?));
+        let earlier: Vec<RunId> = runs.map_ok(|run| run.id).try_collect().await?;
+        if self.describe().await?.is_some() {
+            return Ok(false);
+        }
+        for run in earlier {
+            match engine.delete_run(run).await {
+                Ok(()) | Err(Error::RunNotFound(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.table()
+            .upsert(&new.key)
+            .create(engine, &new.columns)
+            .await?;
+        Ok(true)
+    }
+
+    /// Widens these columns, and returns the table as it is then.
+    pub(super) async fn widen(
+        &self,
+        engine: &Engine,
+        wider: &[Column],
+    ) -> Result<TableInfo, Failure> {
+        self.table().widen(engine, wider).await?;
+        self.existing().await
+    }
+}
+
+/// A key under which an input that has been read to its end is read anew, and one that has not goes on.
+pub(super) async fn next_run_key(
+    engine: &Engine,
+    pipeline: &str,
+    input: &str,
+) -> Result<Option<String>, Error> {
+    let runs = engine.runs(Some(pipeline));
+    let ended = runs.try_filter(|run| future::ready(run.input == input && run.state.is_over()));
+    let last = std::pin::pin!(ended).try_next().await?;
+    Ok(last.map(|run| format!("after run {}", run.id)))
+}
