@@ -34,7 +34,7 @@ pub(super) fn named(columns: &[Column], name: &str) -> Result<String, Failure> {
 }
 
 impl Matching {
-    fn ignoring(&self, schema: Schema) -> Schema {
+    pub(super) fn ignoring(&self, schema: Schema) -> Schema {
         self.ignore.iter().fold(schema, Schema::ignore)
     }
 

@@ -1,7 +1,7 @@
 //! The library's messages, with flags in place of its settings.
 
 /// The settings whose flags have their names.
-const SETTINGS: [&str; 22] = [
+const SETTINGS: [&str; 23] = [
     "backslash_escapes",
     "columns",
     "database_id",
@@ -12,7 +12,7 @@ const SETTINGS: [&str; 22] = [
     "encoding",
     "if_newer",
     "ignore",
-    "max_inflation",
+    "max_inflation", "max_page_bytes",
     "max_record_bytes",
     "max_rejects",
     "month_first",
@@ -26,7 +26,7 @@ const SETTINGS: [&str; 22] = [
     "watch",
 ];
 
-const PHRASES: [(&str, &str); 9] = [
+const PHRASES: [(&str, &str); 10] = [
     (
         "is not in the schema; `ignore` it, or make it the `alias` of a column there",
         "is not in the table; add it there, load it with --map NAME=COLUMN, or leave it out with --ignore NAME",
@@ -43,7 +43,7 @@ const PHRASES: [(&str, &str); 9] = [
         "`backslash_escapes` to true if it does, or to false",
         "--backslash-escapes if it does, or --backslash-escapes=false",
     ),
-    ("`then_by`", "--key"),
+    ("`then_by`", "--key"), ("`rename`", "--map"),
     ("`alias`", "--map"),
     ("use `glob`", "give a quoted pattern such as 'FOLDER/*'"),
     ("the schema", "the table"),

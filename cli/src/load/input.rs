@@ -99,7 +99,8 @@ impl<'a> Files<'a> {
         match format {
             Format::Json if *csv != options::Csv::default() => Err(stray("JSON", "CSV")),
             Format::Parquet if *csv != options::Csv::default() => Err(stray("Parquet", "CSV")),
-            Format::Parquet if files.text != options::Text::default() => {
+            Format::Csv | Format::Json if files.max_page_bytes.is_some() => Err(stray("text", "Parquet")),
+ Format::Parquet if files.text.encoding.is_some() || files.text.max_inflation.is_some() => {
                 Err(stray("Parquet", "text"))
             }
             format => Ok(format),
@@ -130,7 +131,10 @@ impl<'a> Files<'a> {
     }
 
     pub(super) fn parquet(&self, watch: bool) -> impl Tabular + use<> {
-        set_if(locate!(self, Parquet<Row>), watch, Parquet::watch)
+        let (given, files) = (&self.options.files, locate!(self, Parquet<Row>));
+        let files = set(files, given.text.max_record_bytes, Parquet::max_record_bytes);
+        let files = set(files, given.max_page_bytes, Parquet::max_page_bytes);
+        set_if(files, watch, Parquet::watch)
     }
 }
 

@@ -123,6 +123,9 @@ pub(super) struct Files {
     /// The format, if not the one that the first file's content shows
     #[arg(long)]
     pub(super) format: Option<Format>,
+    /// The size of a Parquet file's largest page [default: 512 MiB]
+    #[arg(long, value_name = "BYTES")]
+    pub(super) max_page_bytes: Option<usize>,
     #[command(flatten)]
     pub(super) text: Text,
 }

@@ -1,7 +1,7 @@
 //! The table that is loaded, and what the database remembers of its loads.
 
 use braidway::pipeline::{RunId, TableInfo};
-use braidway::source::{Column, Tabular};
+use braidway::source::{Column, Schema, Tabular};
 use braidway::{Engine, Error, Table};
 use futures_util::{TryStreamExt, future};
 
@@ -49,7 +49,7 @@ impl Target<'_> {
 
     /// The pipeline that loads it. Its ledger knows what the table has had, under any spelling of its name.
     pub(super) async fn pipeline(&self, engine: &Engine) -> Result<String, Failure> {
-        Ok(format!("load {}", self.table().resolve(engine).await?))
+        Ok(format!("load {}", self.table().canonical_name(engine).await?))
     }
 
     /// The table that would hold the input. A watch waits for something to go by.
@@ -59,6 +59,8 @@ impl Target<'_> {
         key: &[String],
     ) -> Result<Design, Failure> {
         let _bar = Bar::new("Finding the input's types");
+        // What is left out must not be asked about.
+        let source = source.schema(self.options.matching.ignoring(Schema::new([])));
         let input = loop {
             match source.infer().await.map_err(Error::Source)? {
                 none if none.is_empty() && self.options.watch && !self.options.dry_run => {
@@ -97,7 +99,7 @@ impl Target<'_> {
         }
         for run in earlier {
             match engine.delete_run(run).await {
-                Ok(()) | Err(Error::RunNotFound(_)) => {}
+                Ok(_) | Err(Error::RunNotFound(_)) => {}
                 Err(error) => return Err(error.into()),
             }
         }
