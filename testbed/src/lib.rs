@@ -8,6 +8,7 @@ mod bucket;
 mod clock;
 mod pooler;
 mod proxy;
+mod python;
 
 pub mod fuzz;
 
@@ -20,6 +21,7 @@ pub use bucket::TestBucket;
 pub use clock::{FAKETIME_VARIABLE, SkewedClock};
 pub use pooler::Pooler;
 pub use proxy::{Fault, Moment, Proxy, Target};
+pub use python::python;
 
 /// The environment variable that holds the URL of the throwaway PostgreSQL cluster.
 pub const POSTGRES_VARIABLE: &str = "BRAIDWAY_TEST_POSTGRES";

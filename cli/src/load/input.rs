@@ -99,8 +99,12 @@ impl<'a> Files<'a> {
         match format {
             Format::Json if *csv != options::Csv::default() => Err(stray("JSON", "CSV")),
             Format::Parquet if *csv != options::Csv::default() => Err(stray("Parquet", "CSV")),
-            Format::Csv | Format::Json if files.max_page_bytes.is_some() => Err(stray("text", "Parquet")),
- Format::Parquet if files.text.encoding.is_some() || files.text.max_inflation.is_some() => {
+            Format::Csv | Format::Json if files.max_page_bytes.is_some() => {
+                Err(stray("text", "Parquet"))
+            }
+            Format::Parquet
+                if files.text.encoding.is_some() || files.text.max_inflation.is_some() =>
+            {
                 Err(stray("Parquet", "text"))
             }
             format => Ok(format),
@@ -132,7 +136,11 @@ impl<'a> Files<'a> {
 
     pub(super) fn parquet(&self, watch: bool) -> impl Tabular + use<> {
         let (given, files) = (&self.options.files, locate!(self, Parquet<Row>));
-        let files = set(files, given.text.max_record_bytes, Parquet::max_record_bytes);
+        let files = set(
+            files,
+            given.text.max_record_bytes,
+            Parquet::max_record_bytes,
+        );
         let files = set(files, given.max_page_bytes, Parquet::max_page_bytes);
         set_if(files, watch, Parquet::watch)
     }

@@ -49,7 +49,10 @@ impl Target<'_> {
 
     /// The pipeline that loads it. Its ledger knows what the table has had, under any spelling of its name.
     pub(super) async fn pipeline(&self, engine: &Engine) -> Result<String, Failure> {
-        Ok(format!("load {}", self.table().canonical_name(engine).await?))
+        Ok(format!(
+            "load {}",
+            self.table().canonical_name(engine).await?
+        ))
     }
 
     /// The table that would hold the input. A watch waits for something to go by.

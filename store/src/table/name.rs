@@ -22,6 +22,23 @@ pub(crate) struct TableName<'a> {
 }
 
 impl Tables<'_, '_> {
+    /// The shortest name of this table, or of the one that would be made under it.
+    pub async fn shortest_name(mut self, name: &str) -> Result<String, Error> {
+        let TableName { sql, bare } = self.session.tables().resolve(name).await?;
+        if self.session.vendor() == Vendor::Sqlite {
+            return Ok(bare.to_ascii_lowercase());
+        }
+        let current = self.query("SELECT current_schema()::text");
+        let (schema,): (Option<String>,) = current.fetch().await?.remove(0);
+        let is_here = schema.is_some_and(|it| sql == format!("{}.{}", quote(&it), quote(bare)));
+        Ok(if is_here || sql == quote(bare) {
+            bare
+        } else {
+            name
+        }
+        .to_owned())
+    }
+
     /// The table of exactly this name. If there is none, what is before the first dot is a schema.
     pub(crate) async fn resolve(mut self, name: &str) -> Result<TableName<'_>, Error> {
         let plain = |bare| TableName {

@@ -3,7 +3,7 @@
 use braidway_testbed::{TestDatabase, on_both_databases};
 use serde_json::json;
 
-use super::{load, rows, tables, write};
+use super::{define, load, rows, tables, write};
 use crate::harness::{UNRULY, assert_has, assert_tame, braidway, run};
 
 on_both_databases!(
@@ -76,7 +76,7 @@ async fn a_later_file_widens_its_columns(database: &TestDatabase) {
 }
 
 async fn a_column_is_widened_only_if_the_command_guessed_it(database: &TestDatabase) {
-    database.sql("CREATE TABLE t (id bigint)").await;
+    define(database, "CREATE TABLE t (id bigint)").await;
     let outcome = load(database, "id\n1\nx\n", "--create").await;
     assert_eq!(outcome.code, Some(3), "{outcome:#?}");
     assert_eq!(rows(database, "id").await, ["1"]);
@@ -96,7 +96,7 @@ async fn a_replacement_widens_its_columns(database: &TestDatabase) {
 }
 
 async fn names_from_a_file_stay_text(database: &TestDatabase) {
-    database.sql("CREATE TABLE kept (id bigint)").await;
+    define(database, "CREATE TABLE kept (id bigint)").await;
     let (table, column) = ("t\"; DROP TABLE kept; --", "a\" text); DROP TABLE kept; --");
     let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     write(
@@ -144,9 +144,11 @@ async fn a_dry_run_changes_nothing(database: &TestDatabase) {
     );
     assert_eq!(tables(database).await, [""; 0]);
 
-    database
-        .sql("CREATE TABLE t (id text, price text, day text, note text, more text)")
-        .await;
+    define(
+        database,
+        "CREATE TABLE t (id text, price text, day text, note text, more text)",
+    )
+    .await;
     let shown = load(database, &text, "--dry-run").await;
     assert_has(
         shown.success(),

@@ -2,7 +2,7 @@
 
 use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 
-use super::rows;
+use super::{define, rows};
 use crate::harness::{Outcome, assert_has, braidway};
 
 on_both_databases!(a_table_is_copied_and_kept_up_to_date);
@@ -15,7 +15,8 @@ async fn copy(into: &TestDatabase, url: &str, flags: &[&str]) -> Outcome {
 
 async fn a_table_is_copied_and_kept_up_to_date(database: &TestDatabase) {
     let shop = TestDatabase::sqlite().await;
-    shop.sql(
+    define(
+        &shop,
         "CREATE TABLE orders (id integer PRIMARY KEY, zip text, secret text);
               INSERT INTO orders VALUES (1, '00123', 'x'), (2, NULL, 'y')",
     )

@@ -3,7 +3,7 @@
 use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 use serde_json::json;
 
-use super::{load, rows, write};
+use super::{define, load, rows, write};
 use crate::harness::{assert_has, run};
 
 on_both_databases!(
@@ -18,7 +18,7 @@ on_postgres!(nothing_is_rounded_unless_that_is_allowed);
 async fn the_table_gives_the_types_and_the_defaults(database: &TestDatabase) {
     let columns =
         "order_id bigint NOT NULL, zip text, total numeric, day date, state text DEFAULT 'new'";
-    database.sql(&format!("CREATE TABLE t ({columns})")).await;
+    define(database, &format!("CREATE TABLE t ({columns})")).await;
     let text = "Day;Order ID;ZIP;total\n21.03.2024;007;00123;1.204,5\nNA;8;NA;NA\n";
     load(database, text, "").await.success();
     let expected = ["7|00123|1204.5|2024-03-21|new", "8|NA|NULL|NULL|new"];
@@ -30,9 +30,7 @@ async fn the_table_gives_the_types_and_the_defaults(database: &TestDatabase) {
 }
 
 async fn a_column_that_the_table_lacks_needs_a_flag(database: &TestDatabase) {
-    database
-        .sql("CREATE TABLE t (id bigint, name text, note text)")
-        .await;
+    define(database, "CREATE TABLE t (id bigint, name text, note text)").await;
     let inputs = [
         "id,note,secret\n1,Ada,x\n",
         r#"{"id": 2, "note": "Bo", "secret": "x"}"#,
@@ -54,9 +52,7 @@ async fn a_column_that_the_table_lacks_needs_a_flag(database: &TestDatabase) {
 }
 
 async fn only_the_call_that_rejects_rows_exits_with_3(database: &TestDatabase) {
-    database
-        .sql("CREATE TABLE t (id bigint CHECK (id > 0))")
-        .await;
+    define(database, "CREATE TABLE t (id bigint CHECK (id > 0))").await;
     let outcome = load(database, "id\n1\nx\ny\n-1\n", "").await;
     assert_eq!(outcome.code, Some(3), "{outcome:#?}");
     let parts = [
@@ -81,9 +77,7 @@ async fn only_the_call_that_rejects_rows_exits_with_3(database: &TestDatabase) {
 }
 
 async fn mended_rejects_are_loaded_by_the_next_call(database: &TestDatabase) {
-    database
-        .sql("CREATE TABLE t (id bigint, total numeric)")
-        .await;
+    define(database, "CREATE TABLE t (id bigint, total numeric)").await;
     load(database, "id;total\n1;7,25\nx;1,234\ny;2\n", "").await;
     write(database, "mended.csv", "id;total\n2;1,234\nz;2\n");
     run(database, "runs mend-rejects 1 mended.csv")
@@ -111,9 +105,11 @@ async fn a_table_is_known_under_any_spelling(database: &TestDatabase) {
 }
 
 async fn nothing_is_rounded_unless_that_is_allowed(database: &TestDatabase) {
-    database
-        .sql("CREATE TABLE t (total numeric(6, 2), at timestamp)")
-        .await;
+    define(
+        database,
+        "CREATE TABLE t (total numeric(6, 2), at timestamp)",
+    )
+    .await;
     let text = "total,at\n1.500,\n2.005,\n3,2024-03-21 09:30:00.0000001\n";
     let outcome = load(database, text, "").await;
     assert_has(&outcome.stdout, &["1 written + 2 rejected", "--round"]);

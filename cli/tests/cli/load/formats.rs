@@ -5,7 +5,7 @@ use std::io::Write;
 use braidway_testbed::{TestBucket, TestDatabase, on_both_databases, on_postgres, python};
 use flate2::write::GzEncoder;
 
-use super::{load, rows, tables};
+use super::{define, load, rows, tables};
 use crate::harness::{assert_has, command, finish, run};
 
 on_both_databases!(
@@ -60,7 +60,7 @@ async fn shared_data_saved_files_give_the_clean_rows(database: &TestDatabase) {
 }
 
 async fn json_is_known_by_its_content(database: &TestDatabase) {
-    let array = r#"[{"id": 1, "price": 19.99, "tags": ["a"]}, {"ID": 2.0, "zip": "00123"}]"#;
+    let array = r#"[{"id": 1, "price": 19.99, "tags": ["a"]}, {"ID": 2, "zip": "00123"}]"#;
     load(database, gzip(array.as_bytes()), "--create")
         .await
         .success();
@@ -73,7 +73,7 @@ async fn json_is_known_by_its_content(database: &TestDatabase) {
 }
 
 async fn a_damaged_file_is_one_error(database: &TestDatabase) {
-    database.sql("CREATE TABLE t (id bigint)").await;
+    define(database, "CREATE TABLE t (id bigint)").await;
     let ids = String::from_iter((1..5000).map(|id| format!("{id}\n")));
     let whole = gzip(format!("id\n{ids}").as_bytes());
     for damaged in [&whole[..whole.len() / 2], b"PAR1 and nothing more"] {

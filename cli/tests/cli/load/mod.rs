@@ -15,6 +15,15 @@ fn write(database: &TestDatabase, name: &str, content: impl AsRef<[u8]>) {
     std::fs::write(database.folder().join(name), content).unwrap();
 }
 
+/// Runs statements that make the user's own tables, and an SQLite file if there is none.
+async fn define(database: &TestDatabase, sql: &str) {
+    let file = database.folder().join("test.db");
+    if !database.is_postgres() && !file.exists() {
+        write(database, "test.db", "");
+    }
+    database.sql(sql).await;
+}
+
 /// Loads `content` as `in.csv` into the table `t`.
 async fn load(database: &TestDatabase, content: impl AsRef<[u8]>, flags: &str) -> Outcome {
     write(database, "in.csv", content);

@@ -6,7 +6,7 @@ mod target;
 
 use std::fmt;
 
-use braidway_store::{Layout, TableColumn, UnfitRow};
+use braidway_store::{Access, Layout, TableColumn, UnfitRow};
 use serde::Serialize;
 
 pub use self::layout::TableInfo;
@@ -233,6 +233,13 @@ impl<F> Table<F> {
     ) -> Result<Option<TableInfo>, Error> {
         let layout = Layout::read(database.into(), &self.target.name).await?;
         Ok(layout.map(TableInfo::new))
+    }
+
+    /// Its name in a form that all its spellings share, such as `orders` for `public.orders`. It need not
+    /// exist. A pipeline that is named after its table should use this.
+    pub async fn canonical_name(&self, engine: &Engine) -> Result<String, Error> {
+        let mut session = engine.store().session(Access::Read).await?;
+        Ok(session.tables().shortest_name(&self.target.name).await?)
     }
 
     /// Makes the table unless it exists, with the key of [`upsert`](Self::upsert) as its primary key.
