@@ -10,6 +10,9 @@ mod admission {}
 #[doc = include_str!("../docs/batches.md")]
 mod batches {}
 
+#[doc = include_str!("../docs/connectors.md")]
+mod connectors {}
+
 #[doc = include_str!("../docs/edges.md")]
 mod edges {}
 

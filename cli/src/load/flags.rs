@@ -1,7 +1,7 @@
 //! The library's messages, with flags in place of its settings.
 
 /// The settings whose flags have their names.
-const SETTINGS: [&str; 23] = [
+const SETTINGS: [&str; 24] = [
     "backslash_escapes",
     "columns",
     "database_id",
@@ -23,6 +23,7 @@ const SETTINGS: [&str; 23] = [
     "replace",
     "sheet",
     "skip_lines",
+    "time_zone",
     "upsert",
     "watch",
 ];

@@ -55,6 +55,7 @@ macro_rules! text {
         let source = set_if(locate!($files, $source), $watch, <$source>::watch);
         let source = set(source, text.encoding.as_deref(), <$source>::encoding);
         let source = set(source, text.max_record_bytes, <$source>::max_record_bytes);
+        let source = set(source, text.time_zone.as_deref(), <$source>::time_zone);
         set(source, text.max_inflation, <$source>::max_inflation)
     }};
 }
@@ -96,17 +97,20 @@ impl<'a> Files<'a> {
                 }
             };
         };
+        let options::Text {
+            encoding,
+            max_inflation,
+            time_zone,
+            ..
+        } = &files.text;
+        let is_for_text = encoding.is_some() || max_inflation.is_some() || time_zone.is_some();
         match format {
             Format::Json if *csv != options::Csv::default() => Err(stray("JSON", "CSV")),
             Format::Parquet if *csv != options::Csv::default() => Err(stray("Parquet", "CSV")),
             Format::Csv | Format::Json if files.max_page_bytes.is_some() => {
                 Err(stray("text", "Parquet"))
             }
-            Format::Parquet
-                if files.text.encoding.is_some() || files.text.max_inflation.is_some() =>
-            {
-                Err(stray("Parquet", "text"))
-            }
+            Format::Parquet if is_for_text => Err(stray("Parquet", "text")),
             format => Ok(format),
         }
     }

@@ -113,7 +113,7 @@ impl Load<'_> {
                 } else {
                     schema
                 },
-                may_round: options.writing.round,
+                may_round: options.writing.round || (options.create && is_guessed),
             };
             preview.show(source(false), self.output).await?;
             return Ok(ExitCode::SUCCESS);
@@ -199,7 +199,7 @@ impl Load<'_> {
         let sink = writing.table(into, |name| columns::named(&table.columns, name))?;
         let pipeline = self.target.pipeline(engine).await?;
         let key = match self.rereads() {
-            true => next_run_key(engine, &pipeline, &Source::name(&source)).await?,
+            true => Some(next_run_key(engine, &pipeline, &Source::name(&source)).await?),
             false => None,
         };
         let bar = Bar::new("Reading the input");

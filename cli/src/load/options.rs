@@ -142,6 +142,9 @@ pub(super) struct Text {
     /// How many times its size compressed data may inflate to [default: 1000]
     #[arg(long, value_name = "TIMES")]
     pub(super) max_inflation: Option<u32>,
+    /// The zone of times that have no offset, for a column that needs one, such as Europe/Paris or UTC
+    #[arg(long, value_name = "NAME")]
+    pub(super) time_zone: Option<String>,
 }
 
 #[derive(Default, PartialEq, clap::Args)]

@@ -129,9 +129,12 @@ pub(super) async fn next_run_key(
     engine: &Engine,
     pipeline: &str,
     input: &str,
-) -> Result<Option<String>, Error> {
+) -> Result<String, Error> {
     let runs = engine.runs(Some(pipeline));
     let ended = runs.try_filter(|run| future::ready(run.input == input && run.state.is_over()));
     let last = std::pin::pin!(ended).try_next().await?;
-    Ok(last.map(|run| format!("after run {}", run.id)))
+    Ok(format!(
+        "{input} after run {}",
+        last.map_or(0, |run| run.id.0)
+    ))
 }
