@@ -40,8 +40,8 @@ pub(in crate::parquet) struct Mapping {
 
 /// These have an entry for each column that is used.
 enum Making {
-    /// The values keep their own types. These are the row's names, and any columns that were guessed.
-    Own(Arc<[String]>, Vec<Column>),
+    /// The values keep their own types. These are the row's names.
+    Own(Arc<[String]>),
     Fitted(Arc<[String]>, Vec<Column>),
     Serde(Vec<Key>),
 }
@@ -73,7 +73,7 @@ impl Target {
                 }
                 let making = match self {
                     Self::Map => Making::Serde(names.iter().cloned().map(Key::Name).collect()),
-                    _ => Making::Own(names.into(), Vec::new()),
+                    _ => Making::Own(names.into()),
                 };
                 (Vec::from_iter(0..names.len()), making)
             }
@@ -86,10 +86,7 @@ impl Target {
                 let columns = indexes
                     .map(|index| schema.columns()[index].clone())
                     .collect();
-                let making = match schema.is_guessed() {
-                    true => Making::Own(binding.names().clone(), columns),
-                    false => Making::Fitted(binding.names().clone(), columns),
-                };
+                let making = Making::Fitted(binding.names().clone(), columns);
                 (binding.inputs().to_vec(), making)
             }
             Self::Fields(schema, Keys(keys)) => {
@@ -148,18 +145,21 @@ impl Mapping {
                 let fail = |at: usize, unfit| named(at)(unfit);
                 return T::deserialize(Cells::new(keys, datum, fail));
             }
-            Making::Own(names, guessed) => {
+            Making::Own(names) => {
                 values.reserve_exact(names.len());
                 for at in 0..names.len() {
-                    let guess = guessed.get(at).map(Column::column_type);
-                    values.push(own(datum(at), guess).map_err(named(at))?);
+                    values.push(own(datum(at), None).map_err(named(at))?);
                 }
                 names
             }
             Making::Fitted(names, columns) => {
                 values.reserve_exact(names.len());
                 for (at, column) in columns.iter().enumerate() {
-                    values.push(fit(datum(at), column).map_err(named(at))?);
+                    let value = match column.is_guessed() {
+                        true => own(datum(at), Some(column.column_type())),
+                        false => fit(datum(at), column),
+                    };
+                    values.push(value.map_err(named(at))?);
                 }
                 names
             }

@@ -14,7 +14,7 @@ use super::names::given_names;
 use super::schema::{RowShape, field_for};
 use super::sniff::{FIRST_ROWS, is_record};
 use super::split::Syntax;
-use crate::source::row::{Schema, SchemaError};
+use crate::source::row::{Column, ColumnType, Schema, SchemaError};
 
 /// Works out how to read rows of this schema from a file, and where its first record is.
 pub(super) fn layout(
@@ -63,12 +63,16 @@ pub(super) fn layout(
     let (text, columns) = (&header.text, &header.columns);
     let mut layout = Layout::new(dialect, header.delimiter, text, columns, names, &bound);
     layout.header_line = dialect.columns.is_none().then_some(header.line);
-    layout.takes_any_text |= schema.is_guessed;
+    let takes_any = |it: &Column| it.is_guessed || it.column_type == ColumnType::Text;
+    layout.takes_any_text |= present.iter().all(|(it, _)| takes_any(it));
     layout.shape = Some(RowShape {
         names: Arc::from_iter(present.iter().map(|(it, _)| it.name().to_owned())),
-        types: Vec::from_iter(present.iter().map(|(it, at)| (*at, it.column_type()))),
+        types: Vec::from_iter(
+            present
+                .iter()
+                .map(|(it, at)| (*at, it.column_type, it.is_guessed)),
+        ),
         unnamed,
-        is_guessed: schema.is_guessed,
         is_lone: lone.is_some(),
     });
     Ok((layout, header.body))

@@ -192,7 +192,7 @@ impl<'a> Cells<'a> {
             return Err(self.unnamed(column));
         }
         let mut values = Vec::with_capacity(shape.types.len());
-        for (field, &(_, column_type)) in self.layout.fields.iter().zip(&shape.types) {
+        for (field, &(_, column_type, is_guessed)) in self.layout.fields.iter().zip(&shape.types) {
             let cell = cell_at(record, ends, field.column);
             let quick = RowShape::read_plain(cell, column_type);
             values.push(match quick.filter(|_| !self.layout.has_numeric_null) {
@@ -202,8 +202,10 @@ impl<'a> Cells<'a> {
                     self.column = field.column;
                     match self.text()? {
                         text if dialect.is_null(&text) => Value::Null,
-                        text => (shape.read(text, column_type, self.reading_of(field)))
-                            .map_err(|unfit| self.bad_cell(unfit))?,
+                        text => {
+                            (RowShape::read(text, column_type, is_guessed, self.reading_of(field)))
+                                .map_err(|unfit| self.bad_cell(unfit))?
+                        }
                     }
                 }
             });

@@ -30,11 +30,10 @@ pub(super) fn field_for(column: &Column) -> Field {
 #[derive(Clone, Debug)]
 pub(super) struct RowShape {
     pub(super) names: Arc<[String]>,
-    /// The file's column for each of those, and its type.
-    pub(super) types: Vec<(usize, ColumnType)>,
+    /// The file's column for each of those, its type, and whether that is guessed.
+    pub(super) types: Vec<(usize, ColumnType, bool)>,
     /// The file's columns that have no name and no place in a row, and so must be empty.
     pub(super) unnamed: Vec<usize>,
-    pub(super) is_guessed: bool,
     /// Whether the file has one column, and a delimiter that was chosen because its rows lack it.
     pub(super) is_lone: bool,
 }
@@ -55,23 +54,23 @@ impl RowShape {
     /// The value of any text that is not null in every column.
     #[inline]
     pub(super) fn read(
-        &self,
         text: Cow<'_, str>,
         column_type: ColumnType,
+        is_guessed: bool,
         reading: Option<Reading>,
     ) -> Result<Value, Unfit> {
         match column_type {
             ColumnType::Text => Ok(Value::Text(text.into_owned())),
             _ if is_null_word(&text) => Ok(Value::Null),
-            _ if self.is_guessed => Ok(guess_as(&text, column_type, reading)),
+            _ if is_guessed => Ok(guess_as(&text, column_type, reading)),
             _ => read_as(&text, column_type, reading),
         }
     }
 
     /// Whether a column of dates takes this text, with either its day or its month first.
     pub(super) fn accepts(&self, column: usize, text: &str) -> bool {
-        let mut types = self.types.iter().filter(|(it, _)| *it == column);
-        types.any(|&(_, column_type)| {
+        let mut types = self.types.iter().filter(|(it, ..)| *it == column);
+        types.any(|&(_, column_type, _)| {
             let readings = [Reading::DayFirst, Reading::MonthFirst];
             (readings.into_iter()).any(|it| read_as(text, column_type, Some(it)).is_ok())
         })

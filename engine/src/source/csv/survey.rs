@@ -82,8 +82,9 @@ impl Survey {
             let fields = of(is_wanted).filter(|it| it.reading.is_none());
             Vec::from_iter(fields.map(|it| (it.column, Evidence::new(it.kind))))
         };
-        let is_guessed = layout.shape.as_ref().is_some_and(|it| it.is_guessed);
-        let unread = of(Kind::is_date).filter(|_| !is_guessed);
+        let types = || layout.shape.iter().flat_map(|it| &it.types);
+        let is_guessed = |column| types().any(|it| it.0 == column && it.2);
+        let unread = of(Kind::is_date).filter(|it| !is_guessed(it.column));
         Self {
             numbers: unset(Kind::is_number),
             dates: unset(Kind::is_date),

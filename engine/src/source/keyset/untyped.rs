@@ -80,7 +80,8 @@ impl Mapping {
         };
         let mut values = Vec::with_capacity(columns.len());
         for (&input, &column) in binding.inputs().iter().zip(columns) {
-            values.push(cells[input].value_for(&schema.columns()[column], schema.is_guessed)?);
+            let column = &schema.columns()[column];
+            values.push(cells[input].value_for(column, column.is_guessed)?);
         }
         Ok(Row::new(binding.names().clone(), values))
     }

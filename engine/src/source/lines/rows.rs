@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::members::{Json, Members, number};
 use super::whole::integer;
 use crate::source::notation::{Unclear, Unfit, float_if_exact, guess_as, is_null_word, read_as};
-use crate::source::row::{ColumnType, Row, Schema, SchemaError, Value};
+use crate::source::row::{Column, ColumnType, Row, Schema, SchemaError, Value};
 
 /// About how much memory the remembered shapes may take. They are all forgotten at that.
 const MAX_SHAPE_BYTES: usize = 4 << 20;
@@ -33,8 +33,8 @@ struct Shapes {
 struct Shape {
     members: Vec<String>,
     names: Arc<[String]>,
-    /// For each of those, its member and the type of its column, if it has one.
-    sources: Vec<(usize, Option<ColumnType>)>,
+    /// For each of those, its member and the index of its column, if it has one.
+    sources: Vec<(usize, Option<usize>)>,
 }
 
 impl RowReader {
@@ -47,9 +47,10 @@ impl RowReader {
         let members = Members::parse(record)?;
         let shape = self.shape(&members)?;
         let mut values = Vec::with_capacity(shape.sources.len());
-        for &(member, column_type) in &shape.sources {
+        for &(member, column) in &shape.sources {
             let (name, json) = &members.0[member];
-            let value = self.value(json, column_type).map_err(|problem| {
+            let column = column.map(|index| &self.schema.columns()[index]);
+            let value = Self::value(json, column).map_err(|problem| {
                 let name = name[..name.floor_char_boundary(200)].escape_debug();
                 format!("field `{name}`: {problem}")
             });
@@ -79,11 +80,12 @@ impl RowReader {
         Ok(shape)
     }
 
-    fn value(&self, json: &str, column_type: Option<ColumnType>) -> Result<Value, String> {
+    fn value(json: &str, column: Option<&Column>) -> Result<Value, String> {
         use ColumnType::{
             BigDecimal, Bool, Date, DateTime, Decimal, Float, Integer, Text, Timestamp,
         };
-        let is_guessed = self.schema.is_guessed;
+        let column_type = column.map(Column::column_type);
+        let is_guessed = column.is_some_and(Column::is_guessed);
         let read = |text: &str, column_type| {
             read_as(text, column_type, None).map_err(|unfit| match unfit {
                 // These would name settings that only CSV has.
@@ -166,14 +168,7 @@ impl Shape {
         if let Some((_, column)) = columns.find(|(at, it)| it.is_required && !is_present(*at)) {
             return Err(format!("missing field `{}`", column.name().escape_debug()));
         }
-        let source = |&(place, member): &(Result<usize, &str>, usize)| {
-            (
-                member,
-                place
-                    .ok()
-                    .map(|index| schema.columns()[index].column_type()),
-            )
-        };
+        let source = |&(place, member): &(Result<usize, &str>, usize)| (member, place.ok());
         Ok(Self {
             members: members.names().map(str::to_owned).collect(),
             names: places.iter().map(|&(place, _)| name(place)).collect(),

@@ -10,6 +10,7 @@ pub struct Column {
     pub(crate) names: Vec<String>,
     pub(crate) column_type: ColumnType,
     pub(crate) is_required: bool,
+    pub(crate) is_guessed: bool,
     pub(crate) decimals: Option<u32>,
     /// Its type in the PostgreSQL table that it was read from, if every such database has that type.
     pub(crate) declared: Option<String>,
@@ -22,6 +23,7 @@ impl Column {
             names: vec![name.into()],
             column_type,
             is_required: false,
+            is_guessed: false,
             decimals: None,
             declared: None,
         }
@@ -45,6 +47,14 @@ impl Column {
         self
     }
 
+    /// Says that its type is only a guess, as one that was [inferred](crate::source::Tabular::infer) is.
+    /// A value that the type does not [hold](ColumnType::holds), such as `1.5` or `007` among integers, is
+    /// then given with a type of its own, so that the column can be [widened](Self::widen).
+    pub fn guessed(mut self) -> Self {
+        self.is_guessed = true;
+        self
+    }
+
     /// Says how many digits after the point it keeps, of a number or of a time's seconds.
     pub fn with_decimals(mut self, decimals: u32) -> Self {
         self.decimals = Some(decimals);
@@ -60,6 +70,12 @@ impl Column {
     #[inline]
     pub fn column_type(&self) -> ColumnType {
         self.column_type
+    }
+
+    /// Whether its type is only [guessed](Self::guessed).
+    #[inline]
+    pub fn is_guessed(&self) -> bool {
+        self.is_guessed
     }
 
     /// How many digits after the point it keeps, if it has a limit of its own.

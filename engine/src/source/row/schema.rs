@@ -26,7 +26,6 @@ pub struct Schema {
     columns: Vec<Column>,
     names: NameIndex,
     pub(crate) ignored: Vec<String>,
-    pub(crate) is_guessed: bool,
 }
 
 impl Schema {
@@ -37,7 +36,6 @@ impl Schema {
             names: NameIndex::new(columns.iter().map(|it| &it.names[..])),
             columns,
             ignored: Vec::new(),
-            is_guessed: false,
         }
     }
 
@@ -47,17 +45,10 @@ impl Schema {
         self
     }
 
-    /// Says that the types were only [inferred](crate::source::Tabular::infer). A value that its column's
-    /// type does not [hold](super::ColumnType::holds), such as `1.5` or `007` among integers, is then given
-    /// with a type of its own, so that the column can be [widened](Column::widen).
+    /// Marks every column as [guessed](Column::guessed).
     pub fn guessed(mut self) -> Self {
-        self.is_guessed = true;
+        self.columns = self.columns.into_iter().map(Column::guessed).collect();
         self
-    }
-
-    /// Whether its types were only [guessed](Self::guessed).
-    pub fn is_guessed(&self) -> bool {
-        self.is_guessed
     }
 
     /// Its columns.
