@@ -181,6 +181,7 @@ impl Mapping {
         for (at, column) in self.inputs.iter().map(|&input| &file[input]).enumerate() {
             let (unfit, whose) = match &self.making {
                 Making::Own(..) => break,
+                Making::Fitted(_, columns) if columns[at].is_guessed() => continue,
                 Making::Fitted(_, columns) => {
                     // A field may take JSON apart, and a column may not.
                     let example = match column.column_type() {
