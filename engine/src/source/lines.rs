@@ -5,6 +5,7 @@ mod census;
 mod json;
 mod members;
 mod rows;
+mod survey;
 mod tabular;
 mod whole;
 
@@ -20,6 +21,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 use self::json::BOM;
 pub(super) use self::json::parse_json;
 use self::rows::RowReader;
+use self::survey::Survey;
 use super::files::{
     Extent, FileError, FilePosition, Files, Format, Grammar, Mark, NoRecord, Parser, Text,
     file_source, line,
@@ -94,7 +96,7 @@ impl<T> JsonLines<T> {
     fn of(files: Files) -> Self {
         Self {
             files,
-            rows: Arc::new(RowReader::new(Schema::new([]))),
+            rows: Arc::new(RowReader::new(Schema::new([]), None)),
             item: PhantomData,
         }
     }
@@ -121,6 +123,7 @@ impl Format for Lines {
         check_is_text(text)?;
         Ok(Box::new(LineGrammar {
             shape: Shape::Text,
+            survey: None,
             parse: Arc::new(|line| Ok(line.to_owned())),
         }))
     }
@@ -130,6 +133,9 @@ impl<T: DeserializeOwned + 'static> Format for JsonLines<T> {
     type Item = T;
 
     fn begin(&self, text: &mut Text) -> Result<Box<dyn Parser<T>>, FileError> {
+        if let Some(zone) = &self.rows.zone {
+            zone.rules().map_err(|it| FileError::Format(it.into()))?;
+        }
         check_is_text(text)?;
         let start = text.window().trim_ascii_start();
         let mut lines = start.split(|byte| b"\r\n".contains(byte));
@@ -140,8 +146,12 @@ impl<T: DeserializeOwned + 'static> Format for JsonLines<T> {
             true => Shape::JsonArray,
             false => Shape::JsonLines,
         };
-        let parse = self.parser();
-        Ok(Box::new(LineGrammar { shape, parse }))
+        let (parse, survey) = (self.parser(), Some(Survey::new(self.rows.clone())));
+        Ok(Box::new(LineGrammar {
+            shape,
+            parse,
+            survey,
+        }))
     }
 }
 
@@ -190,6 +200,7 @@ type Parse<T> = Arc<dyn Fn(&str) -> Result<T, String> + Send + Sync>;
 /// What the lines of a file mean.
 struct LineGrammar<T> {
     shape: Shape,
+    survey: Option<Survey>,
     parse: Parse<T>,
 }
 
@@ -223,6 +234,22 @@ impl<T> Grammar for LineGrammar<T> {
             [b'{', members @ .., b'}'] if self.shape != Shape::Text => hash_members(members),
             line => xxh3_64(line),
         }
+    }
+
+    fn survey(&mut self, record: &[u8], line: u64) -> Result<(), FileError> {
+        if let Some(survey) = &mut self.survey {
+            survey.add(record, line);
+        }
+        Ok(())
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        self.survey.as_ref().is_some_and(Survey::is_in_doubt)
+    }
+
+    fn conclude(&self, _: &str) -> Result<String, FileError> {
+        let fault = self.survey.as_ref().and_then(Survey::fault);
+        fault.map_or(Ok(String::new()), |it| Err(FileError::Format(it.into())))
     }
 }
 

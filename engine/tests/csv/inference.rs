@@ -92,7 +92,9 @@ fn a_column_has_the_narrowest_type_that_loses_nothing() {
                 &["7,25", "1.234"],
                 &["1e-05", ".5"],
                 &["5.00"],
-                &["1.234"],
+                &["1.234", "0.5"],
+                &["+12.50", "-3"],
+                &["+1.234,56", "-7,25", "n/a"],
             ],
         ),
         (
@@ -123,6 +125,9 @@ fn a_column_has_the_narrowest_type_that_loses_nothing() {
             &[
                 &["1", "00123"],
                 &["1", "+49"],
+                &["+49.301234567"],
+                &["+012.50"],
+                &["1", "Na"],
                 &["+49 30 123"],
                 &["1", "1E5"],
                 &["12 34"],
@@ -155,6 +160,7 @@ fn an_ambiguous_column_fails_as_its_load_would() {
     for (cells, column_type) in [
         ("1;12\n2;1,234\n", ColumnType::Decimal),
         ("1;7,25\n2;1.234\n3;2.5\n", ColumnType::Decimal),
+        ("1;1.234\n2;12\n", ColumnType::Decimal),
         ("1;03/04/2024\n", ColumnType::Date),
     ] {
         let file = file(format!("id;value\n{cells}"));
@@ -198,7 +204,16 @@ fn the_header_and_the_delimiter_are_found_without_names() {
         ];
         assert_eq!(load_text(text).unwrap(), lines, "{text}");
     }
-    let others: [(_, &[_]); 8] = [
+    let others: [(_, &[_]); 9] = [
+        (
+            ",name,score\nr1,Ann,-\nr2,Bob,3\nr3,Cy,4\n",
+            &[
+                "column1: text, name: text, score: text",
+                "r1|Ann|-",
+                "r2|Bob|3",
+                "r3|Cy|4",
+            ],
+        ),
         ("id\n1\n2\n", &["id: integer", "1", "2"]),
         ("Numbers\n\nid\n1\n", &["id: integer", "1"]),
         (
@@ -241,7 +256,11 @@ fn a_file_without_a_clear_header_names_the_setting() {
         ("1,Zoë\nid,name\n2,Bo\n", "`skip_lines` to 1"),
         ("a,b,c\nx,y\nz,w\nu,v\n", "`skip_lines`"),
         ("a,b;c\nx,y;z\n", "set `delimiter`"),
-        ("a,b\n1,2,3\n", "set `"),
+        ("a,b\n1,2,3\n", "`delimiter`"),
+        (
+            "id,,score\nr1,Ann,-\nr2,Bob,3\n",
+            "line 1 and line 2 could each be the header",
+        ),
         (
             "id,name,Name\n1,a,b\n",
             "columns 2 (`name`) and 3 (`Name`) have the same name",
@@ -301,7 +320,8 @@ fn files_give_the_union_of_their_columns() {
 #[test]
 fn a_refused_file_stops_inference_only_if_a_setting_mends_it_or_none_is_left() {
     let cut = gzip("id,cut\nx,y\n");
-    let refused: [&[u8]; 4] = [b"", &cut[..20], b"a,b\n1,2\nb,a\n", b"a,b\n1,\"2\n"];
+    let titled = b"Konto;DE12\nDatum;Text;Betrag\n";
+    let refused: [&[u8]; 5] = [b"", titled, &cut[..20], b"a,b\n1,2\nb,a\n", b"a,b\n1,\"2\n"];
     let beside = |others: &[&[u8]]| infer(&Csv::glob(&folder(&[others, &[b"id\n1\n"]].concat()).1));
     assert_eq!(describe(&beside(&refused).unwrap()), "id: integer");
     assert_says(

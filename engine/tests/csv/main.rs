@@ -3,12 +3,14 @@
 mod findings;
 mod inference;
 mod json;
+mod legibility;
 mod lossless;
 mod notation;
 #[path = "../engine/files/rows.rs"]
 mod rows;
 mod shape;
 mod untyped;
+mod zones;
 
 use std::collections::HashMap;
 use std::fmt::Debug;

@@ -1,12 +1,12 @@
 //! Rows whose columns are given at run time.
 
 use braidway::pipeline::Status;
-use braidway::source::{Column, ColumnType, Csv, Row, Schema, Tabular, Value};
+use braidway::source::{Column, ColumnType, Csv, JsonLines, Row, Schema, Tabular, Value};
 use braidway::{Pipeline, testing};
 use jiff::civil::date;
 use serde_json::json;
 
-use crate::inference::show;
+use crate::inference::{outcomes, show};
 use crate::{assert_says, file, read_with};
 
 fn with_schema(csv: Csv<Row>) -> Csv<Row> {
@@ -204,11 +204,56 @@ fn each_type_reads_its_spellings_and_rejects_the_rest() {
 }
 
 #[test]
+fn an_integer_may_be_written_as_a_float_that_says_which_it_is() {
+    let read = |cells| column(ColumnType::Integer, false, cells);
+    let whole = read(&["1e+05", "100.0000", "+2.5e1", "-3.00000"]);
+    assert_eq!(
+        whole,
+        ["integer 100000", "integer 100", "integer 25", "integer -3"]
+    );
+    assert_eq!(
+        read(&["100.0001", "7.000", "1e-05", "1e+18", "e5"]),
+        ["rejected"; 5]
+    );
+    assert_eq!(read(&["1.000,0000"]), ["integer 1000"]);
+}
+
+#[test]
+fn each_column_is_guessed_or_not_by_itself() {
+    let schema = Schema::new([
+        Column::new("n", ColumnType::Integer),
+        Column::new("at", ColumnType::DateTime).guessed(),
+    ]);
+    let csv = file("n,at\n1,2024-03-21 09:30+01:00\n2,1711009800\n3,2460390.5\n4,soon\n1.5,\n");
+    let json = file(
+        r#"{"n":1,"at":"2024-03-21 09:30+01:00"} {"n":2,"at":1711009800} {"n":3,"at":2460390.5} {"n":4,"at":"soon"} {"n":1.5}"#
+            .replace("} ", "}\n"),
+    );
+    for rows in [
+        outcomes(Csv::open(csv.path()).schema(schema.clone())),
+        outcomes(JsonLines::open(json.path()).schema(schema)),
+    ] {
+        let at = |row: Result<Row, _>| row.map_or("rejected".into(), |it| show(&it.values()[1]));
+        let expected = [
+            "timestamp 2024-03-21T08:30:00Z",
+            "integer 1711009800",
+            "decimal 2460390.5",
+            "text soon",
+            "rejected",
+        ];
+        assert_eq!(Vec::from_iter(rows.unwrap().into_iter().map(at)), expected);
+    }
+}
+
+#[test]
 fn words_for_null_are_text_only_among_text() {
-    let words = ["NA", "NULL", "\\N", "N/A", "#N/A", "null"].repeat(2);
+    let words = [
+        "NA", "NULL", "\\N", "N/A", "#N/A", "null", "n/a", "na", "Null",
+    ]
+    .repeat(2);
     for is_guessed in [false, true] {
         for column_type in [ColumnType::Integer, ColumnType::Date, ColumnType::Bool] {
-            assert_eq!(column(column_type, is_guessed, &words), ["null"; 12]);
+            assert_eq!(column(column_type, is_guessed, &words), ["null"; 18]);
         }
         let texts = Vec::from_iter(words.iter().map(|it| format!("text {it}")));
         assert_eq!(column(ColumnType::Text, is_guessed, &words), texts);

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use braidway::source::{Row, Schema, Source, Tabular};
+use braidway::source::{Column, ColumnType, Row, Schema, Source, Tabular};
 use braidway::testing::Collector;
 use braidway::{Csv, JsonLines, Lines, Pipeline};
 use braidway_testbed::{TestDatabase, on_both_databases};
@@ -116,6 +116,8 @@ fn a_formula_gives_its_saved_result_and_only_not_available_is_null() {
     assert_eq!([&results[0], &results[2]], ["Some(2.5)", "None"]);
     assert!(results[1].contains("#DIV/0!"), "{results:?}");
     assert_refused(numbers(workbook("uncalculated")), "cell B2 has a formula");
+    let zeros = numbers(workbook("uncalculated.xlsxwriter"));
+    assert_refused(zeros, "cell B2 has a formula");
 }
 
 #[test]
@@ -261,6 +263,42 @@ fn the_columns_of_a_sheet_are_inferred_from_its_cells() {
         untyped(Csv::open(path("notation")).decimal_comma()),
         notation
     );
+}
+
+#[test]
+fn a_format_with_dashes_or_sections_keeps_its_zeros() {
+    let codes = untyped(Csv::open(path("special")));
+    assert_eq!(codes, ["text", "012345678", "001234567", "00123"]);
+}
+
+#[test]
+fn a_sheet_is_no_sign_that_the_points_of_its_text_mark_decimals() {
+    let german = Csv::<Row>::open(path("german"));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let error = runtime.block_on(german.infer()).unwrap_err().to_string();
+    assert!(error.contains("to judge by `12,50`"), "{error}");
+    let columns = ["Menge", "Preis"].map(|it| Column::new(it, ColumnType::Decimal));
+    let source = |path| Csv::<Row>::open(path).schema(Schema::new(columns.clone()));
+    assert_refused(
+        read(source, workbook("german"), false),
+        "to judge by `12,50`",
+    );
+
+    assert_eq!(
+        untyped(Csv::open(path("grouped"))),
+        ["decimal", "1234", "1234.50"]
+    );
+}
+
+#[test]
+fn the_lines_that_are_skipped_are_rows_of_the_sheet() {
+    let source = Csv::open(path("broken"))
+        .skip_lines(1)
+        .columns(["net", "tax"]);
+    assert_eq!(untyped(source), ["integer|integer", "1|2"]);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let dialect = runtime.block_on(Csv::<Row>::open(path("orders")).dialect());
+    assert_eq!(dialect.unwrap()[1], "header on line 3");
 }
 
 fn sheet(folder: &Folder<'_>, name: &str) -> Pipeline<Number> {

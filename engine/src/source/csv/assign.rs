@@ -1,8 +1,8 @@
 //! Giving each field its column.
 
-use super::cell::excerpt;
 use super::error::{HeaderError, label};
 use super::names::Names;
+use crate::source::notation::excerpt;
 
 /// Each field's column, if it has one.
 pub(super) fn assign(

@@ -28,20 +28,6 @@ impl de::Error for ParseError {
     }
 }
 
-/// Quotes `text` for a one-line message, cutting it short if it is long.
-pub(super) fn excerpt(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(60)];
-    let mut quoted = String::from('`');
-    for character in shown.chars() {
-        if character.is_control() {
-            quoted.extend(character.escape_debug());
-        } else {
-            quoted.push(character);
-        }
-    }
-    quoted + if shown == text { "`" } else { "…`" }
-}
-
 pub(super) struct Cell<'a> {
     pub(super) text: &'a str,
     /// The texts, besides the empty one, that mean "no value".

@@ -92,7 +92,7 @@ impl infer::Census for Census {
         }
         let found = |(column, tally): (usize, &Tally)| {
             let name = &layout.names[column];
-            let (classes, doubt) = tally.conclude(layout.syntax.delimiter, comma);
+            let (classes, doubt) = tally.conclude(layout.telling_delimiter(), comma);
             let doubt = doubt.map(|(kind, doubt)| SurveyError::unclear(name, kind, doubt));
             (classes != Classes::NONE || !layout.columns[column].is_empty()).then(|| Found {
                 name: name.clone(),

@@ -1,7 +1,7 @@
 //! Why a file has no header that can be used.
 
-use super::cell::excerpt;
 use super::fields::Field;
+use crate::source::notation::excerpt;
 use crate::source::row::SchemaError;
 
 /// The header must start within this many lines.
@@ -86,8 +86,14 @@ pub(super) enum HeaderError {
     )]
     Data { line: u64, found: String },
     #[error(
+        "line {0} and line {1} could each be the header; set `skip_lines` to {0} if it is the second, \
+         or else give each column a name in the first"
+    )]
+    Rivals(u64, u64),
+    /// It does not say "set", so inference goes on without the file, which may be a title and no rows.
+    #[error(
         "none of the first {HEAD_LINES} lines has as many cells as most of those below it, so none \
-         is the header; set `delimiter`, or `skip_lines` if the file starts with titles, or \
+         is the header; give `delimiter`, or `skip_lines` if the file starts with titles, or \
          `columns` if it has no header"
     )]
     Shapeless,

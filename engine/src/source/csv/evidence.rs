@@ -1,32 +1,9 @@
 //! What the values of one column prove about its numbers or dates.
 
-use std::fmt;
-
-use super::cell::excerpt;
-use crate::source::notation::{Fit, Kind, Reading, may_need_order};
+use crate::source::notation::{Example, Fit, Kind, Reading, may_need_order};
 
 /// Decimal commas are strays if their column has this many values with a point for each.
 const POINTS_PER_STRAY: u64 = 10;
-
-/// A value, and where it is.
-#[derive(Clone, Debug)]
-pub(super) struct Example {
-    line: u64,
-    text: String,
-}
-
-impl Example {
-    pub(super) fn new(text: &str, line: u64) -> Self {
-        let text = text.to_owned();
-        Self { line, text }
-    }
-}
-
-impl fmt::Display for Example {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on line {}", excerpt(&self.text), self.line)
-    }
-}
 
 /// Why a column has no reading.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +23,8 @@ pub(super) enum Doubt {
 /// The first value of each sort that a column has had.
 pub(super) struct Evidence {
     kind: Kind,
+    /// Whether it is of untyped rows, whose type says less of its values than a field's does.
+    is_untyped: bool,
     /// Whether it has had a number with a comma, of whatever meaning.
     has_comma: bool,
     /// How many of the numbers that were looked at have a point, and how many need a decimal comma.
@@ -62,9 +41,10 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn new(kind: Kind) -> Self {
+    pub(super) fn new(kind: Kind, is_untyped: bool) -> Self {
         Self {
             kind,
+            is_untyped,
             has_comma: false,
             points: 0,
             commas: 0,
@@ -204,7 +184,9 @@ impl Evidence {
                 _ if self.ambiguous.is_some() => return Err(Doubt::Unproven(unclear.clone())),
                 _ if delimiter == b',' => (first, unclear),
                 Some(comma) => return Err(Doubt::Grouped(unclear.clone(), comma.clone())),
-                None if self.kind == Kind::Integer => return Err(Doubt::Unproven(unclear.clone())),
+                None if self.kind == Kind::Integer || (self.is_untyped && delimiter == b';') => {
+                    return Err(Doubt::Unproven(unclear.clone()));
+                }
                 None => (first, unclear),
             },
         };

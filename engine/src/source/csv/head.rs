@@ -5,8 +5,8 @@ use std::iter;
 
 use super::error::{HEAD_LINES, HeaderError, list};
 use super::layout::{Dialect, row_of};
-use super::split::{Syntax, can_delimit, cell_texts, is_blank, line_starts, split};
-use crate::source::files::NoRecord;
+use super::split::{Syntax, can_delimit, cell_texts, is_blank, line_starts, lines, split};
+use crate::source::files::{Extent, NoRecord};
 
 /// The delimiters that are tried, unless one is set or declared.
 pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -19,6 +19,14 @@ pub(super) struct Head<'a> {
     pub(super) text: &'a [u8],
     /// Whether it is all of the text.
     pub(super) ended: bool,
+    pub(super) is_sheet: bool,
+}
+
+impl Head<'_> {
+    /// The lines that a record takes. In a sheet it is one row.
+    fn lines_of(self, extent: Extent) -> u64 {
+        if self.is_sheet { 1 } else { extent.lines }
+    }
 }
 
 /// A record that may be the header.
@@ -50,7 +58,7 @@ impl Candidate {
             named: 0,
             body: Body {
                 offset: (start + extent.next) as u64,
-                line: line + extent.lines,
+                line: line + head.lines_of(extent),
             },
         })
     }
@@ -81,7 +89,7 @@ pub(super) struct Body {
 pub(super) fn top(head: Head<'_>, dialect: &Dialect) -> Result<Body, HeaderError> {
     let is_declared = declared_delimiter(head.text).is_some();
     let skipped = dialect.skip_lines.max(is_declared.into());
-    let offset = match iter::once(0).chain(line_starts(head.text)).nth(skipped) {
+    let offset = match lines(head.text, head.is_sheet).nth(skipped) {
         Some(offset) => offset,
         None if dialect.skip_lines == 0 => head.text.len(),
         None => return Err(HeaderError::Skipped),
@@ -95,7 +103,7 @@ pub(super) fn top(head: Head<'_>, dialect: &Dialect) -> Result<Body, HeaderError
 /// The number and the offset of each of the first lines from `top` on.
 fn first_lines(head: Head<'_>, top: Body) -> impl Iterator<Item = (u64, usize)> {
     let offset = top.offset as usize;
-    let starts = iter::once(0).chain(line_starts(&head.text[offset..]));
+    let starts = lines(&head.text[offset..], head.is_sheet);
     iter::zip(top.line.., starts.map(move |start| offset + start)).take(HEAD_LINES)
 }
 
@@ -181,7 +189,7 @@ pub(super) fn records(
         let (start, line) = (next.offset as usize, next.line);
         let text = Some(&head.text[start..]).filter(|text| !text.is_empty())?;
         let (bytes, lines) = match split(text, syntax, head.ended, &mut Vec::new()) {
-            Ok(extent) => (extent.next, extent.lines),
+            Ok(extent) => (extent.next, head.lines_of(extent)),
             Err(NoRecord::Partial) => return None,
             Err(_) => (line_starts(text).next()?, 1),
         };

@@ -5,7 +5,7 @@ use std::iter;
 use serde::de::DeserializeOwned;
 
 use super::assign::assign;
-use super::cell::{ParseError, excerpt};
+use super::cell::ParseError;
 use super::error::{HeaderError, label, list};
 use super::fields::{accepts, fields_of};
 use super::head::{Body, Candidate, Head, candidates, not_found, stand_in, syntaxes, top};
@@ -15,6 +15,7 @@ use super::names::{Names, nearest};
 use super::records::RecordBuffer;
 use super::split::Syntax;
 use super::titles::first_record;
+use crate::source::notation::excerpt;
 
 /// Works out how to read `T` from a file, and where its first record is.
 pub(super) fn layout<T: DeserializeOwned + 'static>(

@@ -10,7 +10,7 @@ use super::headings::{Heading, Headings};
 use super::names::fold;
 use super::schema::RowShape;
 use super::split::{Syntax, span};
-use crate::source::notation::{Kind, Reading};
+use crate::source::notation::{Kind, Reading, Zone};
 use crate::source::row::Schema;
 
 /// What the user says of the files. Each of these overrules what a file shows.
@@ -24,6 +24,8 @@ pub(super) struct Dialect {
     pub(super) columns: Option<Vec<String>>,
     pub(super) numbers: Option<Reading>,
     pub(super) dates: Option<Reading>,
+    /// That of timestamps that have no offset.
+    pub(super) zone: Option<Zone>,
     /// The columns of untyped rows.
     pub(super) schema: Option<Arc<Schema>>,
     /// Whether the file is a workbook's sheet.
@@ -183,6 +185,17 @@ impl Layout {
     pub(super) fn repeats_header(&self, record: &[u8], any_spelling: bool) -> bool {
         (self.columns.len() > 1 && record == self.written_header)
             || (any_spelling && self.headings.recognise(record, self.syntax) == Some(Heading::Same))
+    }
+
+    /// The delimiter, as a sign of how numbers are written. A sheet's commas are not its author's, so it
+    /// has the one that leaves that open.
+    #[inline]
+    pub(super) fn telling_delimiter(&self) -> u8 {
+        if self.dialect.is_sheet {
+            b';'
+        } else {
+            self.syntax.delimiter
+        }
     }
 
     /// Whether the header ends in a delimiter.

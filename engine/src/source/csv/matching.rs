@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use super::assign::numbered;
-use super::cell::excerpt;
 use super::error::{HeaderError, label, list};
 use super::head::{Body, Candidate, Head, candidates, not_found, records, stand_in, syntaxes, top};
 use super::layout::{Dialect, Layout};
@@ -14,7 +13,8 @@ use super::names::given_names;
 use super::schema::{RowShape, field_for};
 use super::sniff::{FIRST_ROWS, is_record};
 use super::split::Syntax;
-use crate::source::row::{Column, ColumnType, Schema, SchemaError};
+use crate::source::notation::excerpt;
+use crate::source::row::{Schema, SchemaError};
 
 /// Works out how to read rows of this schema from a file, and where its first record is.
 pub(super) fn layout(
@@ -63,15 +63,11 @@ pub(super) fn layout(
     let (text, columns) = (&header.text, &header.columns);
     let mut layout = Layout::new(dialect, header.delimiter, text, columns, names, &bound);
     layout.header_line = dialect.columns.is_none().then_some(header.line);
-    let takes_any = |it: &Column| it.is_guessed || it.column_type == ColumnType::Text;
-    layout.takes_any_text |= present.iter().all(|(it, _)| takes_any(it));
+
+    layout.takes_any_text |= present.iter().all(|(it, _)| it.takes_any_text());
     layout.shape = Some(RowShape {
         names: Arc::from_iter(present.iter().map(|(it, _)| it.name().to_owned())),
-        types: Vec::from_iter(
-            present
-                .iter()
-                .map(|(it, at)| (*at, it.column_type, it.is_guessed)),
-        ),
+        columns: Vec::from_iter(present.iter().map(|&(it, _)| it.clone())),
         unnamed,
         is_lone: lone.is_some(),
     });

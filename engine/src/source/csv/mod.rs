@@ -11,7 +11,6 @@ mod head;
 mod header;
 mod headings;
 mod layout;
-mod legibility;
 mod matching;
 mod names;
 mod parser;
@@ -41,7 +40,7 @@ use self::parser::{Rows, refusal};
 use self::records::RecordBuffer;
 use self::split::can_delimit;
 use super::files::{FileError, FilePosition, Files, Format, Parser, Text, file_source};
-use super::notation::Reading;
+use super::notation::{Reading, Zone};
 use super::{ChunkLimits, Record};
 use crate::BoxError;
 
@@ -89,7 +88,8 @@ use crate::BoxError;
 /// The dates, civil times and timestamps of jiff, chrono and time may be written as `2024-03-21`,
 /// `2024/03/21`, `21.03.2024`, `3/21/2024`, `21 Mar 2024` or `March 21, 2024`, with a year of four
 /// digits. A time such as `9:30`, `09:30:15.5` or `9:30 PM` may follow, and then an offset, which a
-/// timestamp must have. A `String`, or a field with a parser of your own, gets the cell as it was written.
+/// timestamp must have unless you set a [`time_zone`](Self::time_zone). A `String`, or a field with a
+/// parser of your own, gets the cell as it was written.
 /// A file is refused if none of a column's first 1,000 dates can be read, as when all their years have two
 /// digits, or if they have the day between the year and the month.
 ///
@@ -218,6 +218,16 @@ impl<T> Csv<T> {
         self.dialect.dates = Some(Reading::MonthFirst);
         self
     }
+
+    /// Names the time zone, such as `Europe/Paris` or `UTC`, of times that have no offset, wherever a
+    /// timestamp is wanted. A date is its midnight there.
+    ///
+    /// A row is rejected if the zone skips its time or has it twice. An unknown name refuses every file.
+    #[must_use]
+    pub fn time_zone(mut self, name: &str) -> Self {
+        self.dialect.zone = Some(Zone::named(name));
+        self
+    }
 }
 
 /// Works out how to read a file from its start, and where its first record is.
@@ -233,10 +243,14 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
         if let Some(delimiter) = self.dialect.delimiter.filter(|&byte| !can_delimit(byte)) {
             return Err(refusal(BadDelimiter(delimiter)));
         }
+        if let Some(zone) = &self.dialect.zone {
+            zone.rules().map_err(refusal)?;
+        }
         text.fill(HEAD_BYTES)?;
         let head = Head {
             text: text.window(),
             ended: text.ended(),
+            is_sheet: text.is_sheet,
         };
         let (layout, body) = find(head, &self.dialect.of_file(text.is_sheet)).map_err(refusal)?;
         text.consume(body.offset as usize, body.line - 1);
@@ -250,6 +264,7 @@ impl<T: DeserializeOwned + 'static> Csv<T> {
         let head = Head {
             text: header,
             ended: true,
+            is_sheet: findings.sheet,
         };
         // A mended file may have been saved with another, and `sep=` may have declared any.
         let others = header

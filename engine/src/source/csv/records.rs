@@ -12,7 +12,7 @@ use std::{cell, slice};
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::cell::{Cell, ParseError, excerpt};
+use super::cell::{Cell, ParseError};
 use super::layout::{Binding, Layout, row_of};
 use super::schema::RowShape;
 use super::split::{
@@ -22,7 +22,7 @@ use crate::BoxError;
 use crate::source::Records;
 use crate::source::escape::escape_invalid;
 use crate::source::files::{Extent, NoRecord};
-use crate::source::notation::{Kind, Reading};
+use crate::source::notation::{Kind, Reading, excerpt};
 use crate::source::row::{self, Value};
 
 /// Records as they are written in the file. `S` holds their text.
@@ -191,10 +191,11 @@ impl<'a> Cells<'a> {
         if let Some(&column) = shape.unnamed.iter().find(has_text) {
             return Err(self.unnamed(column));
         }
-        let mut values = Vec::with_capacity(shape.types.len());
-        for (field, &(_, column_type, is_guessed)) in self.layout.fields.iter().zip(&shape.types) {
+        let mut values = Vec::with_capacity(shape.columns.len());
+        let fields = self.layout.fields.iter().zip(&shape.columns);
+        for (at, (field, column)) in fields.enumerate() {
             let cell = cell_at(record, ends, field.column);
-            let quick = RowShape::read_plain(cell, column_type);
+            let quick = RowShape::read_plain(cell, column.column_type);
             values.push(match quick.filter(|_| !self.layout.has_numeric_null) {
                 Some(value) => value,
                 None if cell.is_empty() => Value::Null,
@@ -203,7 +204,7 @@ impl<'a> Cells<'a> {
                     match self.text()? {
                         text if dialect.is_null(&text) => Value::Null,
                         text => {
-                            (RowShape::read(text, column_type, is_guessed, self.reading_of(field)))
+                            (shape.read(at, text, self.reading_of(field), dialect.zone.as_ref()))
                                 .map_err(|unfit| self.bad_cell(unfit))?
                         }
                     }
@@ -225,6 +226,18 @@ impl<'a> Cells<'a> {
         unquote(written, self.layout.syntax).ok_or_else(|| {
             self.bad_cell("text follows the closing quote; write a quote inside quotes as \"\"")
         })
+    }
+
+    /// A time with no offset as one in UTC, if a zone is set.
+    #[inline]
+    fn in_zone(&self, text: &str) -> Result<Option<String>, ParseError> {
+        let Some(zone) = &self.layout.dialect.zone else {
+            return Ok(None);
+        };
+        let instant = zone
+            .read(text, self.reading)
+            .map_err(|it| self.bad_cell(it))?;
+        Ok(instant.map(|it| it.to_string()))
     }
 
     /// The reading of a field's column, unless its cell needs none.
@@ -336,7 +349,11 @@ impl<'de> MapAccess<'de> for Cells<'_> {
             nulls: &self.layout.dialect.nulls,
             reading: self.reading,
         };
-        let respelt;
+        let (instant, respelt);
+        if matches!(self.kind, Kind::Instant(_)) && !cell.is_null() {
+            instant = self.in_zone(&text)?;
+            cell.text = instant.as_deref().unwrap_or(cell.text);
+        }
         if !self.kind.takes_as_written(cell.text, self.reading) && !cell.is_null() {
             let outcome = self.kind.respell(cell.text, self.reading);
             respelt = outcome.map_err(|unclear| self.bad_cell(unclear))?;

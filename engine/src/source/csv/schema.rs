@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::fields::{Field, Key};
 use crate::source::notation::{
-    DateForm, Kind, Reading, Unfit, guess_as, is_null_word, plain_integer, plain_moment, read_as,
+    DateForm, Kind, Reading, Unfit, Zone, is_null_word, plain_integer, plain_moment, read_for,
 };
 use crate::source::row::{Column, ColumnType, Value};
 
@@ -30,8 +30,8 @@ pub(super) fn field_for(column: &Column) -> Field {
 #[derive(Clone, Debug)]
 pub(super) struct RowShape {
     pub(super) names: Arc<[String]>,
-    /// The file's column for each of those, its type, and whether that is guessed.
-    pub(super) types: Vec<(usize, ColumnType, bool)>,
+    /// The column for each of those, and so for each of the layout's fields.
+    pub(super) columns: Vec<Column>,
     /// The file's columns that have no name and no place in a row, and so must be empty.
     pub(super) unnamed: Vec<usize>,
     /// Whether the file has one column, and a delimiter that was chosen because its rows lack it.
@@ -51,28 +51,19 @@ impl RowShape {
         }
     }
 
-    /// The value of any text that is not null in every column.
+    /// The value, for the column with this index, of any text that is not null in every column.
     #[inline]
     pub(super) fn read(
+        &self,
+        index: usize,
         text: Cow<'_, str>,
-        column_type: ColumnType,
-        is_guessed: bool,
         reading: Option<Reading>,
+        zone: Option<&Zone>,
     ) -> Result<Value, Unfit> {
-        match column_type {
-            ColumnType::Text => Ok(Value::Text(text.into_owned())),
+        match &self.columns[index] {
+            column if column.column_type == ColumnType::Text => Ok(Value::Text(text.into_owned())),
             _ if is_null_word(&text) => Ok(Value::Null),
-            _ if is_guessed => Ok(guess_as(&text, column_type, reading)),
-            _ => read_as(&text, column_type, reading),
+            column => read_for(&text, column, reading, zone),
         }
-    }
-
-    /// Whether a column of dates takes this text, with either its day or its month first.
-    pub(super) fn accepts(&self, column: usize, text: &str) -> bool {
-        let mut types = self.types.iter().filter(|(it, ..)| *it == column);
-        types.any(|&(_, column_type, _)| {
-            let readings = [Reading::DayFirst, Reading::MonthFirst];
-            (readings.into_iter()).any(|it| read_as(text, column_type, Some(it)).is_ok())
-        })
     }
 }

@@ -58,6 +58,12 @@ pub(super) fn header(head: Head<'_>, dialect: &Dialect) -> Result<Vec<String>, H
         return Err(HeaderError::Binary);
     }
     let typed = typed_columns(&header, &rows);
+    let above = records(head, top, dialect.syntax(header.delimiter));
+    if let Some(above) = above.take_while(|it| it.offset < header.offset).last()
+        && is_rival(&above, &header, &typed)
+    {
+        return Err(HeaderError::Rivals(above.line, header.line));
+    }
     let data = (header.columns.iter().zip(typed)).filter(|(cell, _)| is_data(cell));
     let data = Vec::from_iter(data.map(|(_, is_typed)| is_typed || rows.is_empty()));
     if data.contains(&true) || 2 * data.len() > header.filled() {
@@ -133,7 +139,13 @@ fn outranks(records: &[Candidate], first: usize, later: usize) -> bool {
     let header = &records[later];
     let is_title = |title: &Candidate| {
         let stands_apart = || title.body.line < header.line || has_data(title);
-        title.filled() < header.filled() || (later == first + 1 && stands_apart())
+        // pandas and R give the column of row labels no name.
+        let heads_labels = title.columns[0].is_empty()
+            && title.filled() + 1 == header.filled()
+            && title.heads(header)
+            && !has_data(title);
+        (title.filled() < header.filled() && !heads_labels)
+            || (later == first + 1 && stands_apart())
     };
     if !records[first..later].iter().all(is_title)
         || has_data(header)
@@ -145,6 +157,19 @@ fn outranks(records: &[Candidate], first: usize, later: usize) -> bool {
     let typed = typed_columns(header, &Table::under(records, later).0);
     let mut over_typed = header.columns.iter().zip(&typed).filter(|(_, it)| **it);
     typed.contains(&true) && over_typed.all(|(name, _)| !name.is_empty())
+}
+
+/// Whether the line just above the header could be that too, with one name missing and a first row that
+/// has no data.
+fn is_rival(line: &Candidate, header: &Candidate, typed: &[bool]) -> bool {
+    let mut over_typed = line.columns.iter().zip(typed).filter(|(_, it)| **it);
+    line.body.line == header.line
+        && line.heads(header)
+        && line.filled() >= 2
+        && line.filled() + 1 == header.filled()
+        && !has_data(line)
+        && typed.contains(&true)
+        && over_typed.all(|(name, _)| !name.is_empty())
 }
 
 /// Whether a line above the header is a record, and no title. `rows` are the first below the header.

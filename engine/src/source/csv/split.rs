@@ -5,9 +5,10 @@
 //! join rows, up to the next quote or the end of the file, with no sign that it had.
 
 use std::borrow::Cow;
+use std::iter;
 use std::ops::Range;
 
-use memchr::{memchr, memchr2, memchr2_iter, memchr3};
+use memchr::{memchr, memchr_iter, memchr2, memchr2_iter, memchr3};
 
 use crate::source::escape::escape_invalid;
 use crate::source::files::{Extent, NoRecord};
@@ -190,6 +191,17 @@ pub(super) fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
     memchr2_iter(b'\n', b'\r', text)
         .filter(|&at| !text[at..].starts_with(b"\r\n"))
         .map(|at| at + 1)
+}
+
+/// Where each line starts, from the first. The lines of a sheet are its rows, whose cells may have breaks.
+pub(super) fn lines(text: &[u8], is_sheet: bool) -> impl Iterator<Item = usize> {
+    let (mut counted, mut quotes) = (0, 0);
+    let later = line_starts(text).filter(move |&start| {
+        quotes += memchr_iter(b'"', &text[counted..start]).count();
+        counted = start;
+        !is_sheet || quotes % 2 == 0
+    });
+    iter::once(0).chain(later)
 }
 
 /// Where a cell lies in its record, quotes and padding included.

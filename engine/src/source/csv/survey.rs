@@ -8,14 +8,13 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter, memchr2, memchr3, memrchr};
 
-use super::cell::excerpt;
-use super::evidence::{Doubt, Evidence, Example};
+use super::evidence::{Doubt, Evidence};
 use super::findings::{Findings, Trailing};
 use super::headings::Heading;
 use super::layout::{Binding, Layout};
-use super::legibility::{Flaw, Legibility};
+use super::schema::RowShape;
 use super::split::{Syntax, cell_at, span, split, unquote};
-use crate::source::notation::{Kind, is_null_word, may_need_order};
+use crate::source::notation::{Illegible, Kind, Legibility, excerpt, is_null_word, may_need_order};
 
 /// The rows that are all looked into, and that say whether the file has trailing delimiters.
 const FIRST_ROWS: usize = 1000;
@@ -38,10 +37,8 @@ pub(super) enum SurveyError {
         doubt: Box<Doubt>,
         settings: &'static str,
     },
-    #[error("none of the first values of column {0} can be read, such as {1}: {2}")]
-    Illegible(String, Example, Flaw),
-    #[error("column {0} has dates such as {1}: {2}")]
-    Swapped(String, Example, Flaw),
+    #[error(transparent)]
+    Illegible(Illegible),
 }
 
 impl SurveyError {
@@ -58,8 +55,9 @@ pub(super) struct Survey {
     /// Each column of numbers whose reading is not set, and each such column of dates.
     numbers: Vec<(usize, Evidence)>,
     dates: Vec<(usize, Evidence)>,
-    /// Each field of dates, until it has had one that can be read. One that can be widened reads any.
-    unread: Vec<(Binding, Legibility)>,
+    /// The index of each field of dates, and of each that may reject a value of an untyped row, until it
+    /// has had one that can be read.
+    unread: Vec<(usize, Legibility)>,
     rows: usize,
     /// How many of the first rows have the header's cells, and how many differ by a trailing delimiter.
     full: usize,
@@ -80,15 +78,23 @@ impl Survey {
             |is_wanted: fn(Kind) -> bool| layout.fields.iter().filter(move |it| is_wanted(it.kind));
         let unset = |is_wanted| {
             let fields = of(is_wanted).filter(|it| it.reading.is_none());
-            Vec::from_iter(fields.map(|it| (it.column, Evidence::new(it.kind))))
+            Vec::from_iter(
+                fields.map(|it| (it.column, Evidence::new(it.kind, layout.shape.is_some()))),
+            )
         };
-        let types = || layout.shape.iter().flat_map(|it| &it.types);
-        let is_guessed = |column| types().any(|it| it.0 == column && it.2);
-        let unread = of(Kind::is_date).filter(|it| !is_guessed(it.column));
+        let unread = layout.fields.iter().enumerate().filter_map(|(at, field)| {
+            let is_strict = |shape: &RowShape| !shape.columns[at].takes_any_text();
+            let kind = match field.kind {
+                Kind::Instant(form) if layout.dialect.zone.is_some() => Kind::Date(form),
+                kind => kind,
+            };
+            let is_wanted = layout.shape.as_ref().map_or(kind.is_date(), is_strict);
+            is_wanted.then(|| (at, Legibility::new(kind)))
+        });
         Self {
             numbers: unset(Kind::is_number),
             dates: unset(Kind::is_date),
-            unread: unread.map(|&it| (it, Legibility::new(it.kind))).collect(),
+            unread: unread.collect(),
             rows: 0,
             full: 0,
             longer: 0,
@@ -141,6 +147,7 @@ impl Survey {
                 self.look_at_numbers(layout, row, line);
             }
             self.look_at_dates(layout, row, line);
+            self.try_reading(layout, row, line);
         }
         Ok(())
     }
@@ -192,7 +199,7 @@ impl Survey {
                 evidence.add(&text, line);
             }
             self.is_open |= evidence.is_open();
-            self.awaits_point |= evidence.awaits_point(layout.syntax.delimiter);
+            self.awaits_point |= evidence.awaits_point(layout.telling_delimiter());
             self.awaits_groups |= layout.shape.is_some() && !evidence.has_point_proof();
         }
     }
@@ -207,17 +214,42 @@ impl Survey {
                 evidence.add(&text, line);
             }
         }
-        self.unread.retain_mut(|(field, legibility)| {
-            let accepts = |text: &str, is_known: bool| match &layout.shape {
-                Some(shape) => shape.accepts(field.column, text),
-                None => is_known || (layout.accepts)(field.key, text),
-            };
+    }
+
+    #[inline]
+    fn try_reading(&mut self, layout: &Layout, row: &[u8], line: u64) {
+        let zone = layout.dialect.zone.as_ref();
+        self.unread.retain_mut(|(at, legibility)| {
+            let field = &layout.fields[*at];
+            let cell = cell_at(row, &self.ends, field.column);
             if legibility.is_open()
-                && let Some(text) = value(layout, cell(field.column))
+                && let Some(text) = value(layout, cell)
             {
-                legibility.add(&text, line, accepts);
+                let read = |text: &str, shape: &RowShape| {
+                    let read = |it| shape.read(*at, text.into(), it, zone).map(drop);
+                    let [first, second] = field.kind.readings().map(Some);
+                    match field.reading {
+                        _ if layout.dialect.is_typed(cell) => read(None),
+                        set @ Some(_) if !field.kind.is_date() => read(set),
+                        _ => read(first).or_else(|unfit| read(second).map_err(|_| unfit)),
+                    }
+                };
+                match &layout.shape {
+                    Some(shape) if field.kind.is_date() => {
+                        legibility.add_date(&text, line, |text, _| read(text, shape).is_ok());
+                    }
+                    Some(shape) => {
+                        let advise = |unfit| format!("{unfit}; set `null` if it means no value");
+                        legibility.add(&text, line, read(&text, shape).map_err(advise));
+                    }
+                    None => legibility.add_date(&text, line, |text, is_known| {
+                        is_known || (layout.accepts)(field.key, text)
+                    }),
+                }
             }
-            legibility.is_open() || legibility.fault().is_some()
+            // A column that has hardly a value must not have every row split.
+            let is_awaited = field.kind.is_date() || self.rows < FIRST_ROWS;
+            (legibility.is_open() && is_awaited) || legibility.has_fault()
         });
     }
 
@@ -269,8 +301,8 @@ impl Survey {
             || self
                 .unread
                 .iter()
-                .any(|(_, it)| it.is_open() && it.fault().is_some())
-            || columns.any(|(_, evidence)| evidence.is_in_doubt(layout.syntax.delimiter))
+                .any(|(_, it)| it.is_open() && it.has_fault())
+            || columns.any(|(_, evidence)| evidence.is_in_doubt(layout.telling_delimiter()))
     }
 
     /// How the rows so far are to be read, given how those before them were.
@@ -279,16 +311,13 @@ impl Survey {
         layout: &Layout,
         earlier: &Findings,
     ) -> Result<Findings, SurveyError> {
-        for (field, legibility) in &self.unread {
-            if let Some((example, flaw)) = legibility.fault().cloned() {
-                let column = excerpt(&layout.names[field.column]);
-                return Err(match flaw {
-                    Flaw::Swapped => SurveyError::Swapped(column, example, flaw),
-                    _ => SurveyError::Illegible(column, example, flaw),
-                });
+        for (at, legibility) in &self.unread {
+            let column = excerpt(&layout.names[layout.fields[*at].column]);
+            if let Some(fault) = legibility.fault(column) {
+                return Err(SurveyError::Illegible(fault));
             }
         }
-        let delimiter = layout.syntax.delimiter;
+        let delimiter = layout.telling_delimiter();
         let earlier = earlier.under(layout.dialect.delimiter);
         let keys = layout.keys();
         let fields = layout.fields.iter().zip(keys);
@@ -297,7 +326,7 @@ impl Survey {
         let is_unshown =
             layout.dialect.columns.is_some() || layout.shape.as_ref().is_some_and(|it| it.is_lone);
         let mut findings = Findings {
-            delimiter: is_unshown.then_some(delimiter),
+            delimiter: is_unshown.then_some(layout.syntax.delimiter),
             backslash: layout.syntax.backslash,
             sheet: layout.dialect.is_sheet,
             trailing: earlier.trailing.or(self.trailing()),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::Csv;
-use super::cell::excerpt;
 use super::census::{self, Census};
 use super::findings::{Findings, Trailing};
 use super::layout::Layout;
@@ -11,7 +10,7 @@ use super::parser::Rows;
 use crate::BoxError;
 use crate::source::files::{FileError, Grammar, Tally, Text};
 use crate::source::infer::{self, Census as _};
-use crate::source::notation::Reading;
+use crate::source::notation::{Reading, excerpt};
 use crate::source::{Column, RawRecords, Row, Schema, Tabular};
 
 impl Tabular for Csv<Row> {

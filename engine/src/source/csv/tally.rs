@@ -1,11 +1,11 @@
 //! What the cells of one column are, under each reading that the column may turn out to have.
 
-use super::evidence::{Doubt, Evidence, Example};
+use super::evidence::{Doubt, Evidence};
 use super::layout::Dialect;
 use crate::source::infer::Classes;
 use crate::source::notation::{
-    DateForm, Kind, Reading, is_null_word, is_uuid, iso_time, moment, number, plain_integer,
-    plain_moment, truth,
+    DateForm, Example, Kind, Reading, is_null_word, is_uuid, iso_time, moment, number,
+    plain_integer, plain_moment, truth,
 };
 use crate::source::row::Value;
 
@@ -29,8 +29,8 @@ impl Tally {
         Self {
             plain: Classes::NONE,
             read: [Classes::NONE; 3],
-            numbers: Evidence::new(Kind::Decimal),
-            dates: Evidence::new(DATES),
+            numbers: Evidence::new(Kind::Decimal, true),
+            dates: Evidence::new(DATES, true),
             patterns: Vec::new(),
         }
     }

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use super::layout::Layout;
 use super::names::named_width;
 use super::records::RecordBuffer;
-use super::split::{cell_texts, line_starts};
+use super::split::{cell_texts, lines};
 use crate::source::notation::Kind;
 
 /// The first line of `text` that starts a record, counted from 0.
@@ -13,7 +13,7 @@ pub(super) fn first_record<T: DeserializeOwned + 'static>(
     text: &[u8],
     layout: &Layout,
 ) -> Option<usize> {
-    let mut starts = std::iter::once(0).chain(line_starts(text));
+    let mut starts = lines(text, layout.dialect.is_sheet);
     starts.position(|start| start < text.len() && is_record::<T>(&text[start..], layout))
 }
 

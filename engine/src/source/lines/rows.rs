@@ -7,8 +7,10 @@ use parking_lot::RwLock;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::members::{Json, Members, number};
-use super::whole::integer;
-use crate::source::notation::{Unclear, Unfit, float_if_exact, guess_as, is_null_word, read_as};
+
+use crate::source::notation::{
+    Unclear, Unfit, Zone, exact_integer, float_if_exact, is_null_word, read_for,
+};
 use crate::source::row::{Column, ColumnType, Row, Schema, SchemaError, Value};
 
 /// About how much memory the remembered shapes may take. They are all forgotten at that.
@@ -16,7 +18,9 @@ const MAX_SHAPE_BYTES: usize = 4 << 20;
 
 /// Makes rows of records, and remembers what it has made of each list of members.
 pub(super) struct RowReader {
-    schema: Schema,
+    pub(super) schema: Schema,
+    /// That of timestamps that have no offset.
+    pub(super) zone: Option<Zone>,
     shapes: RwLock<Shapes>,
 }
 
@@ -30,17 +34,21 @@ struct Shapes {
 }
 
 /// The rows of records that have the same members.
-struct Shape {
+pub(super) struct Shape {
     members: Vec<String>,
     names: Arc<[String]>,
     /// For each of those, its member and the index of its column, if it has one.
-    sources: Vec<(usize, Option<usize>)>,
+    pub(super) sources: Vec<(usize, Option<usize>)>,
 }
 
 impl RowReader {
-    pub(super) fn new(schema: Schema) -> Self {
+    pub(super) fn new(schema: Schema, zone: Option<Zone>) -> Self {
         let shapes = RwLock::default();
-        Self { schema, shapes }
+        Self {
+            schema,
+            zone,
+            shapes,
+        }
     }
 
     pub(super) fn read(&self, record: &str) -> Result<Row, String> {
@@ -49,8 +57,7 @@ impl RowReader {
         let mut values = Vec::with_capacity(shape.sources.len());
         for &(member, column) in &shape.sources {
             let (name, json) = &members.0[member];
-            let column = column.map(|index| &self.schema.columns()[index]);
-            let value = Self::value(json, column).map_err(|problem| {
+            let value = self.value(json, column).map_err(|problem| {
                 let name = name[..name.floor_char_boundary(200)].escape_debug();
                 format!("field `{name}`: {problem}")
             });
@@ -59,7 +66,7 @@ impl RowReader {
         Ok(Row::new(shape.names.clone(), values))
     }
 
-    fn shape(&self, members: &Members<'_>) -> Result<Arc<Shape>, String> {
+    pub(super) fn shape(&self, members: &Members<'_>) -> Result<Arc<Shape>, String> {
         let hash = (members.names()).fold(0, |hash, it| xxh3_64_with_seed(it.as_bytes(), hash));
         let known = self.shapes.read().known.get(&hash).cloned();
         if let Some(shape) = known.filter(|it| members.names().eq(&it.members)) {
@@ -80,14 +87,16 @@ impl RowReader {
         Ok(shape)
     }
 
-    fn value(json: &str, column: Option<&Column>) -> Result<Value, String> {
+    /// The value of a member, given the index of its column.
+    pub(super) fn value(&self, json: &str, column: Option<usize>) -> Result<Value, String> {
         use ColumnType::{
             BigDecimal, Bool, Date, DateTime, Decimal, Float, Integer, Text, Timestamp,
         };
+        let column = column.map(|index| &self.schema.columns()[index]);
         let column_type = column.map(Column::column_type);
         let is_guessed = column.is_some_and(Column::is_guessed);
-        let read = |text: &str, column_type| {
-            read_as(text, column_type, None).map_err(|unfit| match unfit {
+        let read = |text: &str, column| {
+            read_for(text, column, None, self.zone.as_ref()).map_err(|unfit| match unfit {
                 // These would name settings that only CSV has.
                 Unfit::Unclear(Unclear::Ambiguous(_)) => {
                     "it can be read in two ways; write dates like 2024-03-21".to_owned()
@@ -102,25 +111,25 @@ impl RowReader {
         let own = match (Json::of(json)?, column_type) {
             (Json::Null, _) => return Ok(Value::Null),
             (Json::Bool(_) | Json::Number, Some(Text)) => return Ok(Value::Text(json.to_owned())),
-            (Json::String(text), None | Some(Text)) => return Ok(Value::Text(text.into_owned())),
-            (Json::String(text), Some(column_type)) => {
-                return match column_type {
-                    Bool | Integer | Decimal | BigDecimal | Float if is_guessed => {
+            (Json::String(text), _) => {
+                return match column.map(|it| (it, it.column_type)) {
+                    None | Some((_, Text)) => Ok(Value::Text(text.into_owned())),
+                    Some((_, Bool | Integer | Decimal | BigDecimal | Float)) if is_guessed => {
                         Ok(Value::Text(text.into_owned()))
                     }
-                    _ if is_guessed => Ok(guess_as(&text, column_type, None)),
-                    _ if text.is_empty() || is_null_word(&text) => Ok(Value::Null),
-                    _ => read(&text, column_type),
+                    _ if !is_guessed && (text.is_empty() || is_null_word(&text)) => Ok(Value::Null),
+                    Some((column, _)) => read(&text, column),
                 };
             }
             (Json::Nested, _) => Value::Json(json.to_owned()),
             (Json::Bool(truth), _) => Value::Bool(truth),
             (Json::Number, _) => number(json),
         };
-        let Some(column_type) = column_type else {
+        let Some(column) = column else {
             return Ok(own);
         };
-        let whole = || integer(json)?.parse().ok().map(Value::Integer);
+        let column_type = column.column_type;
+        let whole = || exact_integer(json)?.parse().ok().map(Value::Integer);
         match (own, column_type) {
             (own @ Value::Integer(_), Integer)
             | (own @ Value::Decimal(_), Decimal | BigDecimal)
@@ -131,13 +140,20 @@ impl RowReader {
             (own @ (Value::Integer(_) | Value::Decimal(_)), Float) if is_guessed => {
                 Ok(float_if_exact(own))
             }
-            (own @ Value::Json(_), _) if is_guessed => Ok(own),
+            (own @ Value::Json(_), _)
+            | (own @ (Value::Integer(_) | Value::Decimal(_)), DateTime)
+                if is_guessed =>
+            {
+                Ok(own)
+            }
             _ if is_guessed => Ok(Value::Text(json.to_owned())),
             (Value::Decimal(_), Integer) => {
                 whole().ok_or_else(|| "expected a whole number of 64 bits".to_owned())
             }
-            (Value::Integer(_) | Value::Decimal(_), Float | Bool) => read(json, column_type),
-            (_, Date | DateTime | Timestamp) => Err("expected a date as a string".to_owned()),
+            (Value::Integer(_) | Value::Decimal(_), Float | Bool) => read(json, column),
+            (_, Date | DateTime | Timestamp) => {
+                Err("expected a date as a string, like \"2024-03-21\"".to_owned())
+            }
             _ => Err(format!("expected a value of the type {column_type}")),
         }
     }

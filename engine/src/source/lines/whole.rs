@@ -10,26 +10,10 @@ use serde::de::{
 };
 use serde_json::value::RawValue;
 
+use crate::source::notation::exact_integer;
+
 /// Wraps a deserializer of JSON text, and each thing through which that reaches a nested value.
 pub(super) struct Whole<X>(pub(super) X);
-
-/// The digits of a JSON number, if it is exactly one integer.
-pub(super) fn integer(number: &str) -> Option<String> {
-    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let shift = i32::from(exponent.parse::<i16>().ok()?);
-    let (sign, whole) = whole.split_at(whole.starts_with('-').into());
-    let digits = [whole, fraction].concat();
-    let point = usize::try_from(i32::try_from(whole.len()).ok()?.checked_add(shift)?).ok()?;
-    let (kept, dropped) = digits.split_at_checked(point.min(digits.len()))?;
-    let value: u128 = format!("0{kept}{}", "0".repeat(point - kept.len()))
-        .parse()
-        .ok()?;
-    // Where floats skip integers, digits that were left out may not have been zeros.
-    let is_exact =
-        dropped.bytes().all(|digit| digit == b'0') && (point <= digits.len() || value < 1 << 53);
-    is_exact.then(|| format!("{}{value}", if value == 0 { "" } else { sign }))
-}
 
 /// The error of a part of the text, without its position in that part.
 fn unplaced<E: Error>(error: serde_json::Error) -> E {
@@ -45,7 +29,7 @@ macro_rules! integers {
     ($($method:ident $visit:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
             let text = <&RawValue>::deserialize(self.0)?.get();
-            match integer(text).and_then(|digits| digits.parse().ok()) {
+            match exact_integer(text).and_then(|digits| digits.parse().ok()) {
                 Some(number) => visitor.$visit(number),
                 None => serde_json::Deserializer::from_str(text).$method(visitor).map_err(unplaced),
             }

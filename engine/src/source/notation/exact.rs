@@ -13,10 +13,13 @@ use crate::source::row::Value;
 /// The most digits of a number, and its greatest exponent. Databases hold these.
 const MAX_DIGITS: usize = 1000;
 
-/// Whether it is how some program writes a missing number or date.
+/// Whether it is how some program writes a missing number or date. `Na` and `nA` mean other things.
 #[inline]
 pub(in crate::source) fn is_null_word(text: &str) -> bool {
-    matches!(text, "NA" | "N/A" | "#N/A" | "NULL" | "null" | "\\N")
+    matches!(
+        text.as_bytes(),
+        b"NA" | b"na" | b"#N/A" | b"\\N" | [b'N' | b'n', b'/', b'A' | b'a']
+    ) || text.eq_ignore_ascii_case("null")
 }
 
 /// Reads up to 18 digits with no zero before them, perhaps after a minus.
@@ -76,8 +79,8 @@ fn pair(text: &[u8]) -> Option<i8> {
 
 /// An integer or a decimal, under its column's reading.
 ///
-/// A plus or a zero before it makes it a code or a telephone number. So does an exponent, as in `1E5`,
-/// unless that has a sign or follows a fraction.
+/// A zero before it makes it a code or a telephone number. So does a plus, unless it is an amount such as
+/// `+12.50`, and an exponent, as in `1E5`, unless that has a sign or follows a fraction.
 pub(in crate::source) fn number(text: &str, reading: Option<Reading>) -> Option<Value> {
     if let Some(number) = plain_integer(text.as_bytes()) {
         return Some(Value::Integer(number));
@@ -85,6 +88,9 @@ pub(in crate::source) fn number(text: &str, reading: Option<Reading>) -> Option<
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
     let plain = match unsigned.split_once('.') {
+        _ if matches!(text.as_bytes(), [b'+', b'0'..=b'9', ..]) => {
+            return number(&text[1..], reading).filter(is_amount);
+        }
         _ if text.len() > MAX_DIGITS => return None,
         Some(("", fraction)) if is_digits(fraction) => text.replace('.', "0."),
         _ if !unsigned.starts_with(|it: char| it.is_ascii_digit()) => {
@@ -110,6 +116,12 @@ pub(in crate::source) fn number(text: &str, reading: Option<Reading>) -> Option<
         }
     }
     Some(plain.parse().map_or(Value::Decimal(plain), Value::Integer))
+}
+
+/// Whether a number has a short fraction. `+49.301234567` is a telephone number.
+fn is_amount(number: &Value) -> bool {
+    let is_short = |(_, it): (_, &str)| it.len() <= 4 && it.bytes().all(|it| it.is_ascii_digit());
+    matches!(number, Value::Decimal(it) if it.split_once('.').is_some_and(is_short))
 }
 
 /// The name that a [`Value::Decimal`] has for `nan` or `inf`.

@@ -1,4 +1,4 @@
-//! Numbers with a decimal comma, or with grouped thousands.
+//! Numbers with a decimal comma or with grouped thousands, and integers that are written as floats.
 
 /// What may stand between thousands, besides the mark that is not the decimal one.
 const GROUPING: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
@@ -43,4 +43,22 @@ fn ungroup(whole: &str, between: char) -> Option<String> {
 
 fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The digits of a number written as in JSON, if it is exactly one integer.
+pub(in crate::source) fn exact_integer(number: &str) -> Option<String> {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let shift = i32::from(exponent.parse::<i16>().ok()?);
+    let (sign, whole) = whole.split_at(whole.starts_with('-').into());
+    let digits = [whole, fraction].concat();
+    let point = usize::try_from(i32::try_from(whole.len()).ok()?.checked_add(shift)?).ok()?;
+    let (kept, dropped) = digits.split_at_checked(point.min(digits.len()))?;
+    let value: u128 = format!("0{kept}{}", "0".repeat(point - kept.len()))
+        .parse()
+        .ok()?;
+    // Where floats skip integers, digits that were left out may not have been zeros.
+    let is_exact =
+        dropped.bytes().all(|digit| digit == b'0') && (point <= digits.len() || value < 1 << 53);
+    is_exact.then(|| format!("{}{value}", if value == 0 { "" } else { sign }))
 }

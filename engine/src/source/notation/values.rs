@@ -7,14 +7,23 @@ use serde::de::IgnoredAny;
 
 use super::dates::time_of_day;
 use super::exact::{clock, is_uuid, moment, non_finite, number, truth};
+use super::numbers::exact_integer;
 use super::reading::{Kind, Reading, Unclear};
-use crate::source::row::{ColumnType, Value};
+use super::zone::{Zone, ZoneError};
+use crate::source::row::{Column, ColumnType, Value};
 
 /// Why a text is no value of a type.
 #[derive(Debug, thiserror::Error)]
 pub(in crate::source) enum Unfit {
     #[error("expected {0}")]
     Expected(&'static str),
+    #[error(
+        "it has no offset from UTC, which a timestamp needs; set `time_zone` to the zone that it is \
+         in, or add one such as `Z` or `+01:00`"
+    )]
+    NoOffset,
+    #[error(transparent)]
+    Zone(#[from] ZoneError),
     #[error(transparent)]
     Unclear(#[from] Unclear),
 }
@@ -22,8 +31,27 @@ pub(in crate::source) enum Unfit {
 const WHOLE: &str = "a whole number from -9223372036854775808 to 9223372036854775807";
 const NUMBER: &str = "a number written like 1234.5";
 
-/// Reads text that is not null, as a field of this type would. Nothing is cut to make it fit.
-pub(in crate::source) fn read_as(
+/// Reads text that is not null for a column. `zone` is that of a timestamp that has no offset.
+#[inline]
+pub(in crate::source) fn read_for(
+    written: &str,
+    column: &Column,
+    reading: Option<Reading>,
+    zone: Option<&Zone>,
+) -> Result<Value, Unfit> {
+    if let (ColumnType::Timestamp, Some(zone)) = (column.column_type, zone)
+        && let Some(instant) = zone.read(written, reading)?
+    {
+        return Ok(Value::Timestamp(instant));
+    }
+    match column.is_guessed {
+        true => Ok(guess_as(written, column.column_type, reading)),
+        false => read_as(written, column.column_type, reading),
+    }
+}
+
+/// Reads it as a field of this type would. Nothing is cut to make it fit.
+fn read_as(
     written: &str,
     column_type: ColumnType,
     reading: Option<Reading>,
@@ -33,7 +61,7 @@ pub(in crate::source) fn read_as(
         ColumnType::Text => return Ok(Value::Text(written.to_owned())),
         ColumnType::Bytes => return Ok(Value::Bytes(hex(text).unwrap_or_else(|| written.into()))),
         ColumnType::Bool => (loose_truth(text).map(Value::Bool), "true or false"),
-        ColumnType::Integer => (whole_number(text, reading)?.map(Value::Integer), WHOLE),
+        ColumnType::Integer => (integer(text, reading)?.map(Value::Integer), WHOLE),
         ColumnType::Decimal => (decimal(text, reading)?.map(Value::Decimal), NUMBER),
         ColumnType::BigDecimal => {
             let digits = decimal(text, reading)?.or_else(|| non_finite(text).map(str::to_owned));
@@ -60,13 +88,9 @@ pub(in crate::source) fn read_as(
     value.ok_or(Unfit::Expected(expected))
 }
 
-/// Reads text that is not null as a value of this type if that keeps all of it, and otherwise as one of
-/// the narrowest type that holds both.
-pub(in crate::source) fn guess_as(
-    written: &str,
-    column_type: ColumnType,
-    reading: Option<Reading>,
-) -> Value {
+/// Reads it as a value of this type if that keeps all of it, and otherwise as one of the narrowest type
+/// that holds both.
+fn guess_as(written: &str, column_type: ColumnType, reading: Option<Reading>) -> Value {
     let text = written.trim();
     let value = match column_type {
         ColumnType::Text => None,
@@ -80,7 +104,14 @@ pub(in crate::source) fn guess_as(
         ColumnType::Float => number(text, reading).map(float_if_exact),
         ColumnType::Date | ColumnType::DateTime | ColumnType::Timestamp => {
             let value = moment(text, reading).ok().flatten();
-            value.map(|it| as_moment(it.clone(), column_type).unwrap_or(it))
+            match (value, column_type) {
+                // SQLite keeps instants and numbers in such a column too.
+                (Some(instant @ Value::Timestamp(_)), ColumnType::DateTime) => return instant,
+                (None, ColumnType::DateTime) => {
+                    number(text, None).filter(|_| non_finite(text).is_none())
+                }
+                (value, _) => value.map(|it| as_moment(it.clone(), column_type).unwrap_or(it)),
+            }
         }
         ColumnType::Time => clock(text),
         ColumnType::Uuid => is_uuid(text).then(|| Value::Uuid(text.to_owned())),
@@ -89,7 +120,7 @@ pub(in crate::source) fn guess_as(
     };
     // A column that has to become text gets the text as it was written.
     let stays_typed = |value: &Value| {
-        matches!(value, Value::Decimal(_))
+        matches!(value, Value::Integer(_) | Value::Decimal(_))
             || (value.column_type()).is_some_and(|it| column_type.widen(it) != ColumnType::Text)
     };
     (value.filter(stays_typed)).unwrap_or_else(|| Value::Text(written.to_owned()))
@@ -114,7 +145,7 @@ pub(in crate::source) fn float_if_exact(number: Value) -> Value {
 fn as_moment(value: Value, column_type: ColumnType) -> Result<Value, Unfit> {
     match (column_type, value) {
         (ColumnType::Timestamp, instant @ Value::Timestamp(_)) => Ok(instant),
-        (ColumnType::Timestamp, _) => Err(Unfit::Expected("a time with an offset from UTC")),
+        (ColumnType::Timestamp, _) => Err(Unfit::NoOffset),
         (_, Value::Timestamp(_)) => Err(Unfit::Expected("no offset from UTC")),
         (ColumnType::DateTime, Value::Date(date)) => Ok(Value::DateTime(DateTime::from(date))),
         (ColumnType::Date, Value::DateTime(time)) => match time.time() == Time::midnight() {
@@ -147,6 +178,16 @@ pub(in crate::source) fn whole_number<N: FromStr>(
     let text = respelt.as_deref().unwrap_or(text);
     let whole = text.strip_suffix(".0").or(text.strip_suffix(".00"));
     Ok(whole.unwrap_or(text).parse().ok())
+}
+
+/// The same, also as R and databases write one (`1e+05`, `100.0000`).
+fn integer(text: &str, reading: Option<Reading>) -> Result<Option<i64>, Unclear> {
+    if let Some(number) = whole_number(text, reading)? {
+        return Ok(Some(number));
+    }
+    let respelt = Kind::Integer.respell(text, reading)?;
+    let exact = |it: String| exact_integer(it.trim_start_matches('+'))?.parse().ok();
+    Ok(respelt.filter(|it| !it.ends_with(".000")).and_then(exact))
 }
 
 /// Any finite number, as a [`Value::Decimal`] has it.

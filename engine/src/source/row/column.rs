@@ -50,6 +50,9 @@ impl Column {
     /// Says that its type is only a guess, as one that was [inferred](crate::source::Tabular::infer) is.
     /// A value that the type does not [hold](ColumnType::holds), such as `1.5` or `007` among integers, is
     /// then given with a type of its own, so that the column can be [widened](Self::widen).
+    ///
+    /// In CSV and JSON that type is text unless a wider type holds both, except that a `DateTime` gives
+    /// way to a timestamp and to a number.
     pub fn guessed(mut self) -> Self {
         self.is_guessed = true;
         self
@@ -76,6 +79,11 @@ impl Column {
     #[inline]
     pub fn is_guessed(&self) -> bool {
         self.is_guessed
+    }
+
+    /// Whether a reader rejects no text for it.
+    pub(crate) fn takes_any_text(&self) -> bool {
+        self.is_guessed || matches!(self.column_type, ColumnType::Text | ColumnType::Bytes)
     }
 
     /// How many digits after the point it keeps, if it has a limit of its own.

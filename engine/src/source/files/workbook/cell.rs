@@ -16,7 +16,7 @@ const END_OF_DAYS: [f64; 2] = [2_958_466.0, 2_957_004.0];
 /// What a cell's format says of its number. calamine tells whether that is a date or a duration at all.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Look {
-    /// The length of a format such as `00000`, which pads with zeros.
+    /// The digits of a format such as `00000` or `000-00-0000`, which pads with zeros.
     zeros: u8,
     has_day: bool,
     has_time: bool,
@@ -26,8 +26,9 @@ impl Look {
     pub(super) fn of(format: &NumberFormat) -> Self {
         let code = &format.format_code;
         let (mut look, mut rest) = (Self::default(), code.chars());
-        if code.bytes().all(|byte| byte == b'0') {
-            look.zeros = code.len().try_into().unwrap_or_default();
+        let positive = code.split(';').next().unwrap_or_default();
+        if positive.bytes().all(|byte| b"0- ()\\\"".contains(&byte)) {
+            look.zeros = positive.matches('0').count().try_into().unwrap_or_default();
         }
         while let Some(character) = rest.next() {
             match character.to_ascii_lowercase() {
@@ -50,6 +51,13 @@ pub(super) fn is_empty(value: &DataRef<'_>) -> bool {
         DataRef::String(text) => text.is_empty(),
         DataRef::SharedString(text) => text.is_empty(),
         _ => false,
+    }
+}
+
+pub(super) fn is_zero(value: &DataRef<'_>) -> bool {
+    match value {
+        DataRef::DateTime(time) => time.as_f64() == 0.0,
+        value => matches!(value, DataRef::Int(0) | DataRef::Float(0.0)),
     }
 }
 

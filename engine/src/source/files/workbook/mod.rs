@@ -34,10 +34,14 @@ impl Workbooks {
     /// What tells the sheet that is set from the others, given the name or the location of its file.
     pub(in crate::source) fn qualify(&self, file: String) -> String {
         match &self.sheet {
-            // No sheet's name has a bracket.
-            Some(sheet) => format!("{file}[{sheet}]"),
+            Some(sheet) => Self::sheet_of(&file, sheet),
             None => file,
         }
+    }
+
+    /// The same, for any sheet. No sheet's name has a bracket.
+    pub(in crate::source) fn sheet_of(file: &str, sheet: &str) -> String {
+        format!("{file}[{sheet}]")
     }
 
     /// The text of the workbook in the first `size` of these bytes.
@@ -64,8 +68,8 @@ impl Workbooks {
             let key = (hash, self.sheet.clone(), max_inflation);
             let text = self.last.get_or_write(key, |text| {
                 let room = parts::Room::new(size, max_inflation);
-                parts::check(&mut copy, room)?;
-                sheet::write(copy, self.sheet.as_deref(), room, text)
+                let is_stale = parts::check(&mut copy, room)?;
+                sheet::write(copy, self.sheet.as_deref(), is_stale, room, text)
             })?;
             Ok(Box::new(text))
         }

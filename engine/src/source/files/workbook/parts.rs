@@ -3,9 +3,10 @@
 //! calamine holds all the shared strings and styles, however large. It also stops reading a part at its
 //! last cell, which is before the checksum is compared.
 
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 
 use flate2::read::DeflateDecoder;
+use memchr::memmem;
 use rawzip::{CompressionMethod, ZipArchive};
 
 use super::error::damaged;
@@ -35,7 +36,10 @@ impl Room {
 }
 
 /// Fails unless each part has its size and checksum, and all fit the room together.
-pub(super) fn check(workbook: impl Read + Seek, mut room: Room) -> Result<(), FileError> {
+///
+/// It says whether the workbook asks to be calculated when it is opened, which calamine does not tell.
+pub(super) fn check(workbook: impl Read + Seek, mut room: Room) -> Result<bool, FileError> {
+    let mut settings = Vec::new();
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let archive = ZipArchive::from_seekable(workbook, &mut buffer).map_err(damaged)?;
     let mut entries = archive.entries(&mut buffer);
@@ -50,9 +54,13 @@ pub(super) fn check(workbook: impl Read + Seek, mut room: Room) -> Result<(), Fi
             other => return Err(damaged(format_args!("a part has the method {other}"))),
         };
         let mut data = part.verifying_reader(data).take(size.saturating_add(1));
-        if io::copy(&mut data, &mut io::sink()).map_err(damaged)? != size {
+        let kept: &mut dyn Write = match entry.file_path().as_bytes() {
+            b"xl/workbook.xml" => &mut settings,
+            _ => &mut io::sink(),
+        };
+        if io::copy(&mut data, kept).map_err(damaged)? != size {
             return Err(damaged("a part has the wrong size"));
         }
     }
-    Ok(())
+    Ok(memmem::find(&settings, br#"fullCalcOnLoad="1""#).is_some())
 }

@@ -16,16 +16,19 @@ use crate::source::files::FileError;
 const MAX_COLUMNS: u32 = 16_384;
 
 /// Writes the sheet with this name, or else the only one that has cells and is not hidden.
+///
+/// `is_stale` says that the workbook asks to be calculated when it is opened.
 pub(super) fn write(
     workbook: impl Read + Seek,
     name: Option<&str>,
+    is_stale: bool,
     room: Room,
     text: &mut dyn Write,
 ) -> Result<(), FileError> {
     let write = AssertUnwindSafe(|| {
         let mut workbook = Xlsx::new(workbook).map_err(damaged)?;
         let name = choose(&mut workbook, name)?;
-        let columns = used_columns(&mut workbook, &name)?;
+        let columns = used_columns(&mut workbook, &name, is_stale)?;
         if columns.is_empty() {
             return Err(WorkbookError::Empty(name, names(&workbook, |_| true)).into());
         }
@@ -66,11 +69,21 @@ fn choose<R: Read + Seek>(workbook: &mut Xlsx<R>, set: Option<&str>) -> Result<S
 }
 
 /// The columns that hold anything, in order. It fails unless every cell can be written.
-fn used_columns<R: Read + Seek>(workbook: &mut Xlsx<R>, name: &str) -> Result<Vec<u32>, FileError> {
+fn used_columns<R: Read + Seek>(
+    workbook: &mut Xlsx<R>,
+    name: &str,
+    is_stale: bool,
+) -> Result<Vec<u32>, FileError> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     let (mut is_used, mut last) = (vec![false; MAX_COLUMNS as usize], None);
+    // XlsxWriter saves 0 for every formula that it is given no result for.
+    let (mut first_formula, mut has_result) = (None, !is_stale);
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
         let place @ (_, column) = cell.pos;
+        if cell.formula.is_some() {
+            first_formula.get_or_insert(place);
+            has_result |= !cell::is_zero(&cell.value);
+        }
         if cell.formula.is_some() && cell.value == DataRef::Empty {
             return Err(WorkbookError::Uncalculated(Place(place)).into());
         } else if cell::is_empty(&cell.value) {
@@ -80,6 +93,9 @@ fn used_columns<R: Read + Seek>(workbook: &mut Xlsx<R>, name: &str) -> Result<Ve
             return Err(damaged(format_args!("cell {place} is out of place")));
         }
         is_used[column as usize] = true;
+    }
+    if let Some(place) = first_formula.filter(|_| !has_result) {
+        return Err(WorkbookError::Uncalculated(Place(place)).into());
     }
     Ok(Vec::from_iter(
         (0..MAX_COLUMNS).filter(|&column| is_used[column as usize]),

@@ -1,27 +1,35 @@
-//! Knowing a column of dates that cannot be read at all, which is its file's fault and not each row's.
+//! Knowing a column that cannot be read at all, which is its file's fault and not each row's.
 
-use super::evidence::Example;
-use crate::source::notation::{Kind, Written};
+use super::dates::Written;
+use super::example::Example;
+use super::reading::Kind;
+use super::values::Unfit;
 
 /// The values of a column among which one must be readable.
 const FIRST_VALUES: usize = 1000;
-/// Fewer values than this that are no dates may each be a slip.
+/// Fewer values than this that cannot be read may each be a slip.
 const FEWEST_UNKNOWN: usize = 10;
 /// The same, of those that would be dates with their days and months exchanged.
 const FEWEST_SWAPPED: usize = 2;
 
-/// Why a date cannot be read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Flaw {
+/// Why a column refuses its file.
+#[derive(Debug, thiserror::Error)]
+pub(in crate::source) enum Illegible {
+    #[error("none of the first values of column {0} can be read, such as {1}: {2}")]
+    Unread(String, Example, Flaw),
+    #[error("column {0} has dates such as {1}: {2}")]
+    Swapped(String, Example, Flaw),
+}
+
+/// Why a value cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(in crate::source) enum Flaw {
     #[error(
         "its year has two digits; save the years with four, or read the column as text and parse it \
          yourself"
     )]
     ShortYear,
-    #[error(
-        "it has no offset from UTC, which a timestamp needs; add one such as `Z` or `+01:00`, or \
-         read the column as a civil `DateTime`"
-    )]
+    #[error("{}", Unfit::NoOffset)]
     NoOffset,
     #[error(
         "it is no date in a known form; save dates like 2024-03-21, or read the column as text, or \
@@ -37,17 +45,19 @@ pub(super) enum Flaw {
         "its day seems to be before its month; save dates like 2024-03-21, or read the column as text"
     )]
     Swapped,
+    #[error("{0}; if the values are right, give the column another type")]
+    Refused(String),
 }
 
 impl Flaw {
     /// Whether one value that has it may be a slip.
-    fn may_be_slip(self) -> bool {
-        matches!(self, Self::Unknown | Self::Unfit)
+    fn may_be_slip(&self) -> bool {
+        matches!(self, Self::Unknown | Self::Unfit | Self::Refused(_))
     }
 }
 
-/// What the first values of a column of dates are like.
-pub(super) struct Legibility {
+/// What the first values of a column are like.
+pub(in crate::source) struct Legibility {
     kind: Kind,
     values: usize,
     has_readable: bool,
@@ -60,7 +70,7 @@ pub(super) struct Legibility {
 }
 
 impl Legibility {
-    pub(super) fn new(kind: Kind) -> Self {
+    pub(in crate::source) fn new(kind: Kind) -> Self {
         Self {
             kind,
             values: 0,
@@ -73,12 +83,26 @@ impl Legibility {
 
     /// Whether it needs more values.
     #[inline]
-    pub(super) fn is_open(&self) -> bool {
+    pub(in crate::source) fn is_open(&self) -> bool {
         !self.is_proven && self.values < FIRST_VALUES
     }
 
-    /// `accepts` says whether the field takes a text, given whether that is in a known form.
-    pub(super) fn add(&mut self, text: &str, line: u64, accepts: impl Fn(&str, bool) -> bool) {
+    /// Adds a value, and what its reader has made of it.
+    pub(in crate::source) fn add(&mut self, text: &str, line: u64, read: Result<(), String>) {
+        self.values += 1;
+        match read {
+            Ok(()) => (self.has_readable, self.is_proven) = (true, true),
+            Err(problem) => self.note(text, line, Flaw::Refused(problem)),
+        }
+    }
+
+    /// Adds a date. `accepts` says whether the field takes a text, given whether that is in a known form.
+    pub(in crate::source) fn add_date(
+        &mut self,
+        text: &str,
+        line: u64,
+        accepts: impl Fn(&str, bool) -> bool,
+    ) {
         self.values += 1;
         let text = text.trim();
         let date = Written::parse(text, true).or_else(|| Written::parse(text, false));
@@ -98,17 +122,30 @@ impl Legibility {
             }
             None => Flaw::Unknown,
         };
+        self.note(text, line, flaw);
+    }
+
+    fn note(&mut self, text: &str, line: u64, flaw: Flaw) {
         let says_less = |(_, kept): &(_, Flaw)| kept.may_be_slip() && !flaw.may_be_slip();
         if self.flawed.as_ref().is_none_or(says_less) {
             self.flawed = Some((Example::new(text, line), flaw));
         }
     }
 
-    /// A value that shows why those so far cannot be read.
-    pub(super) fn fault(&self) -> Option<&(Example, Flaw)> {
-        self.flawed.as_ref().filter(|(_, flaw)| match flaw {
+    /// Whether those so far cannot be read.
+    pub(in crate::source) fn has_fault(&self) -> bool {
+        self.flawed.as_ref().is_some_and(|(_, flaw)| match flaw {
             Flaw::Swapped => !self.is_proven && self.swapped >= FEWEST_SWAPPED,
             _ => !self.has_readable && (!flaw.may_be_slip() || self.values >= FEWEST_UNKNOWN),
+        })
+    }
+
+    /// The error for that, given the column's name in quotes.
+    pub(in crate::source) fn fault(&self, column: String) -> Option<Illegible> {
+        let (example, flaw) = self.flawed.clone().filter(|_| self.has_fault())?;
+        Some(match flaw {
+            Flaw::Swapped => Illegible::Swapped(column, example, flaw),
+            _ => Illegible::Unread(column, example, flaw),
         })
     }
 }
