@@ -59,5 +59,6 @@ fn a_file_is_refused_if_none_of_a_columns_first_values_can_be_read() {
 #[test]
 fn a_few_values_that_cannot_be_read_are_their_own_rows_fault() {
     let column = Column::new("v", ColumnType::Decimal);
-    assert_eq!(rejects(column, &["\"x\""; 9]), [Ok(9), Ok(9)]);
+    let values = [&["\"x\""; 9][..], &["null"]].concat();
+    assert_eq!(rejects(column, &values), [Ok(9), Ok(9)]);
 }

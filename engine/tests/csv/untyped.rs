@@ -212,7 +212,7 @@ fn an_integer_may_be_written_as_a_float_that_says_which_it_is() {
         ["integer 100000", "integer 100", "integer 25", "integer -3"]
     );
     assert_eq!(
-        read(&["100.0001", "7.000", "1e-05", "1e+18", "e5"]),
+        read(&["100.0001", "7.000", "1e-05", "1e+18", "e5", ""])[..5],
         ["rejected"; 5]
     );
     assert_eq!(read(&["1.000,0000"]), ["integer 1000"]);

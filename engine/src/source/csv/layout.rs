@@ -9,8 +9,8 @@ use super::findings::{Findings, Trailing};
 use super::headings::{Heading, Headings};
 use super::names::fold;
 use super::schema::RowShape;
-use super::split::{Syntax, span};
-use crate::source::notation::{Kind, Reading, Zone};
+use super::split::{Syntax, span, unquote};
+use crate::source::notation::{Kind, Reading, Zone, is_null_word};
 use crate::source::row::Schema;
 
 /// What the user says of the files. Each of these overrules what a file shows.
@@ -185,6 +185,13 @@ impl Layout {
     pub(super) fn repeats_header(&self, record: &[u8], any_spelling: bool) -> bool {
         (self.columns.len() > 1 && record == self.written_header)
             || (any_spelling && self.headings.recognise(record, self.syntax) == Some(Heading::Same))
+    }
+
+    /// The text of a cell, unless it is null or broken.
+    pub(super) fn value<'a>(&self, cell: &'a [u8]) -> Option<Cow<'a, str>> {
+        let text = unquote(str::from_utf8(cell).ok()?, self.syntax)?;
+        let is_null = self.dialect.is_null(&text) || (self.shape.is_some() && is_null_word(&text));
+        (!is_null).then_some(text)
     }
 
     /// The delimiter, as a sign of how numbers are written. A sheet's commas are not its author's, so it

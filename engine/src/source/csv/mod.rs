@@ -22,6 +22,7 @@ mod survey;
 mod tabular;
 mod tally;
 mod titles;
+mod unread;
 
 use std::fmt;
 use std::marker::PhantomData;

@@ -4,17 +4,16 @@
 //! the first rows is looked into, and after those only the rows that may bear on a column of numbers.
 //! Any row may bear on a column of dates, but most of its cells need only a glance.
 
-use std::borrow::Cow;
-
 use memchr::{memchr, memchr_iter, memchr2, memchr3, memrchr};
 
 use super::evidence::{Doubt, Evidence};
 use super::findings::{Findings, Trailing};
 use super::headings::Heading;
 use super::layout::{Binding, Layout};
-use super::schema::RowShape;
+
 use super::split::{Syntax, cell_at, span, split, unquote};
-use crate::source::notation::{Illegible, Kind, Legibility, excerpt, is_null_word, may_need_order};
+use super::unread::Unread;
+use crate::source::notation::{Illegible, Kind, excerpt, may_need_order};
 
 /// The rows that are all looked into, and that say whether the file has trailing delimiters.
 const FIRST_ROWS: usize = 1000;
@@ -38,7 +37,7 @@ pub(super) enum SurveyError {
         settings: &'static str,
     },
     #[error(transparent)]
-    Illegible(Illegible),
+    Illegible(#[from] Illegible),
 }
 
 impl SurveyError {
@@ -55,9 +54,7 @@ pub(super) struct Survey {
     /// Each column of numbers whose reading is not set, and each such column of dates.
     numbers: Vec<(usize, Evidence)>,
     dates: Vec<(usize, Evidence)>,
-    /// The index of each field of dates, and of each that may reject a value of an untyped row, until it
-    /// has had one that can be read.
-    unread: Vec<(usize, Legibility)>,
+    unread: Unread,
     rows: usize,
     /// How many of the first rows have the header's cells, and how many differ by a trailing delimiter.
     full: usize,
@@ -82,19 +79,10 @@ impl Survey {
                 fields.map(|it| (it.column, Evidence::new(it.kind, layout.shape.is_some()))),
             )
         };
-        let unread = layout.fields.iter().enumerate().filter_map(|(at, field)| {
-            let is_strict = |shape: &RowShape| !shape.columns[at].takes_any_text();
-            let kind = match field.kind {
-                Kind::Instant(form) if layout.dialect.zone.is_some() => Kind::Date(form),
-                kind => kind,
-            };
-            let is_wanted = layout.shape.as_ref().map_or(kind.is_date(), is_strict);
-            is_wanted.then(|| (at, Legibility::new(kind)))
-        });
         Self {
             numbers: unset(Kind::is_number),
             dates: unset(Kind::is_date),
-            unread: unread.collect(),
+            unread: Unread::new(layout),
             rows: 0,
             full: 0,
             longer: 0,
@@ -147,7 +135,8 @@ impl Survey {
                 self.look_at_numbers(layout, row, line);
             }
             self.look_at_dates(layout, row, line);
-            self.try_reading(layout, row, line);
+            let is_early = self.rows < FIRST_ROWS;
+            (self.unread).add(layout, row, &self.ends, line, is_early);
         }
         Ok(())
     }
@@ -194,7 +183,7 @@ impl Survey {
             let cell = cell_at(row, &self.ends, *column);
             if !layout.dialect.is_typed(cell)
                 && evidence.glance(cell)
-                && let Some(text) = value(layout, cell)
+                && let Some(text) = layout.value(cell)
             {
                 evidence.add(&text, line);
             }
@@ -209,48 +198,11 @@ impl Survey {
         let cell = |column: usize| cell_at(row, &self.ends, column);
         for (column, evidence) in &mut self.dates {
             if evidence.glance(cell(*column))
-                && let Some(text) = value(layout, cell(*column))
+                && let Some(text) = layout.value(cell(*column))
             {
                 evidence.add(&text, line);
             }
         }
-    }
-
-    #[inline]
-    fn try_reading(&mut self, layout: &Layout, row: &[u8], line: u64) {
-        let zone = layout.dialect.zone.as_ref();
-        self.unread.retain_mut(|(at, legibility)| {
-            let field = &layout.fields[*at];
-            let cell = cell_at(row, &self.ends, field.column);
-            if legibility.is_open()
-                && let Some(text) = value(layout, cell)
-            {
-                let read = |text: &str, shape: &RowShape| {
-                    let read = |it| shape.read(*at, text.into(), it, zone).map(drop);
-                    let [first, second] = field.kind.readings().map(Some);
-                    match field.reading {
-                        _ if layout.dialect.is_typed(cell) => read(None),
-                        set @ Some(_) if !field.kind.is_date() => read(set),
-                        _ => read(first).or_else(|unfit| read(second).map_err(|_| unfit)),
-                    }
-                };
-                match &layout.shape {
-                    Some(shape) if field.kind.is_date() => {
-                        legibility.add_date(&text, line, |text, _| read(text, shape).is_ok());
-                    }
-                    Some(shape) => {
-                        let advise = |unfit| format!("{unfit}; set `null` if it means no value");
-                        legibility.add(&text, line, read(&text, shape).map_err(advise));
-                    }
-                    None => legibility.add_date(&text, line, |text, is_known| {
-                        is_known || (layout.accepts)(field.key, text)
-                    }),
-                }
-            }
-            // A column that has hardly a value must not have every row split.
-            let is_awaited = field.kind.is_date() || self.rows < FIRST_ROWS;
-            (legibility.is_open() && is_awaited) || legibility.has_fault()
-        });
     }
 
     /// Whether a row is broken as it stands, and sound if its backslashes are escapes.
@@ -298,10 +250,7 @@ impl Survey {
     pub(super) fn is_in_doubt(&self, layout: &Layout) -> bool {
         let mut columns = self.numbers.iter().chain(&self.dates);
         (self.rows < FIRST_ROWS && self.longer + self.shorter > 0)
-            || self
-                .unread
-                .iter()
-                .any(|(_, it)| it.is_open() && it.has_fault())
+            || self.unread.is_in_doubt()
             || columns.any(|(_, evidence)| evidence.is_in_doubt(layout.telling_delimiter()))
     }
 
@@ -311,12 +260,7 @@ impl Survey {
         layout: &Layout,
         earlier: &Findings,
     ) -> Result<Findings, SurveyError> {
-        for (at, legibility) in &self.unread {
-            let column = excerpt(&layout.names[layout.fields[*at].column]);
-            if let Some(fault) = legibility.fault(column) {
-                return Err(SurveyError::Illegible(fault));
-            }
-        }
+        self.unread.check(layout)?;
         let delimiter = layout.telling_delimiter();
         let earlier = earlier.under(layout.dialect.delimiter);
         let keys = layout.keys();
@@ -374,11 +318,4 @@ fn plain_cell<'a>(layout: &Layout, row: &'a [u8], column: usize) -> Option<&'a [
         }
     }
     row.split(is_delimiter).nth(column).map(<[u8]>::trim_ascii)
-}
-
-/// The text of a cell, unless it is null or broken.
-fn value<'a>(layout: &Layout, cell: &'a [u8]) -> Option<Cow<'a, str>> {
-    let text = unquote(str::from_utf8(cell).ok()?, layout.syntax)?;
-    let is_null = layout.dialect.is_null(&text) || (layout.shape.is_some() && is_null_word(&text));
-    (!is_null).then_some(text)
 }
