@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use super::assign::numbered;
-use super::cell::excerpt;
 use super::error::{HeaderError, label, list};
 use super::head::{Body, Candidate, Head, candidates, not_found, records, stand_in, syntaxes, top};
 use super::layout::{Dialect, Layout};
@@ -14,6 +13,7 @@ use super::names::given_names;
 use super::schema::{RowShape, field_for};
 use super::sniff::{FIRST_ROWS, is_record};
 use super::split::Syntax;
+use crate::source::notation::excerpt;
 use crate::source::row::{Schema, SchemaError};
 
 /// Works out how to read rows of this schema from a file, and where its first record is.
@@ -63,12 +63,12 @@ pub(super) fn layout(
     let (text, columns) = (&header.text, &header.columns);
     let mut layout = Layout::new(dialect, header.delimiter, text, columns, names, &bound);
     layout.header_line = dialect.columns.is_none().then_some(header.line);
-    layout.takes_any_text |= schema.is_guessed;
+
+    layout.takes_any_text |= present.iter().all(|(it, _)| it.takes_any_text());
     layout.shape = Some(RowShape {
         names: Arc::from_iter(present.iter().map(|(it, _)| it.name().to_owned())),
-        types: Vec::from_iter(present.iter().map(|(it, at)| (*at, it.column_type()))),
+        columns: Vec::from_iter(present.iter().map(|&(it, _)| it.clone())),
         unnamed,
-        is_guessed: schema.is_guessed,
         is_lone: lone.is_some(),
     });
     Ok((layout, header.body))

@@ -4,18 +4,16 @@
 //! the first rows is looked into, and after those only the rows that may bear on a column of numbers.
 //! Any row may bear on a column of dates, but most of its cells need only a glance.
 
-use std::borrow::Cow;
-
 use memchr::{memchr, memchr_iter, memchr2, memchr3, memrchr};
 
-use super::cell::excerpt;
-use super::evidence::{Doubt, Evidence, Example};
+use super::evidence::{Doubt, Evidence};
 use super::findings::{Findings, Trailing};
 use super::headings::Heading;
 use super::layout::{Binding, Layout};
-use super::legibility::{Flaw, Legibility};
+
 use super::split::{Syntax, cell_at, span, split, unquote};
-use crate::source::notation::{Kind, is_null_word, may_need_order};
+use super::unread::Unread;
+use crate::source::notation::{Illegible, Kind, excerpt, may_need_order};
 
 /// The rows that are all looked into, and that say whether the file has trailing delimiters.
 const FIRST_ROWS: usize = 1000;
@@ -38,10 +36,8 @@ pub(super) enum SurveyError {
         doubt: Box<Doubt>,
         settings: &'static str,
     },
-    #[error("none of the first values of column {0} can be read, such as {1}: {2}")]
-    Illegible(String, Example, Flaw),
-    #[error("column {0} has dates such as {1}: {2}")]
-    Swapped(String, Example, Flaw),
+    #[error(transparent)]
+    Illegible(#[from] Illegible),
 }
 
 impl SurveyError {
@@ -58,8 +54,7 @@ pub(super) struct Survey {
     /// Each column of numbers whose reading is not set, and each such column of dates.
     numbers: Vec<(usize, Evidence)>,
     dates: Vec<(usize, Evidence)>,
-    /// Each field of dates, until it has had one that can be read. One that can be widened reads any.
-    unread: Vec<(Binding, Legibility)>,
+    unread: Unread,
     rows: usize,
     /// How many of the first rows have the header's cells, and how many differ by a trailing delimiter.
     full: usize,
@@ -80,14 +75,14 @@ impl Survey {
             |is_wanted: fn(Kind) -> bool| layout.fields.iter().filter(move |it| is_wanted(it.kind));
         let unset = |is_wanted| {
             let fields = of(is_wanted).filter(|it| it.reading.is_none());
-            Vec::from_iter(fields.map(|it| (it.column, Evidence::new(it.kind))))
+            Vec::from_iter(
+                fields.map(|it| (it.column, Evidence::new(it.kind, layout.shape.is_some()))),
+            )
         };
-        let is_guessed = layout.shape.as_ref().is_some_and(|it| it.is_guessed);
-        let unread = of(Kind::is_date).filter(|_| !is_guessed);
         Self {
             numbers: unset(Kind::is_number),
             dates: unset(Kind::is_date),
-            unread: unread.map(|&it| (it, Legibility::new(it.kind))).collect(),
+            unread: Unread::new(layout),
             rows: 0,
             full: 0,
             longer: 0,
@@ -140,6 +135,8 @@ impl Survey {
                 self.look_at_numbers(layout, row, line);
             }
             self.look_at_dates(layout, row, line);
+            let is_early = self.rows < FIRST_ROWS;
+            (self.unread).add(layout, row, &self.ends, line, is_early);
         }
         Ok(())
     }
@@ -186,12 +183,12 @@ impl Survey {
             let cell = cell_at(row, &self.ends, *column);
             if !layout.dialect.is_typed(cell)
                 && evidence.glance(cell)
-                && let Some(text) = value(layout, cell)
+                && let Some(text) = layout.value(cell)
             {
                 evidence.add(&text, line);
             }
             self.is_open |= evidence.is_open();
-            self.awaits_point |= evidence.awaits_point(layout.syntax.delimiter);
+            self.awaits_point |= evidence.awaits_point(layout.telling_delimiter());
             self.awaits_groups |= layout.shape.is_some() && !evidence.has_point_proof();
         }
     }
@@ -201,23 +198,11 @@ impl Survey {
         let cell = |column: usize| cell_at(row, &self.ends, column);
         for (column, evidence) in &mut self.dates {
             if evidence.glance(cell(*column))
-                && let Some(text) = value(layout, cell(*column))
+                && let Some(text) = layout.value(cell(*column))
             {
                 evidence.add(&text, line);
             }
         }
-        self.unread.retain_mut(|(field, legibility)| {
-            let accepts = |text: &str, is_known: bool| match &layout.shape {
-                Some(shape) => shape.accepts(field.column, text),
-                None => is_known || (layout.accepts)(field.key, text),
-            };
-            if legibility.is_open()
-                && let Some(text) = value(layout, cell(field.column))
-            {
-                legibility.add(&text, line, accepts);
-            }
-            legibility.is_open() || legibility.fault().is_some()
-        });
     }
 
     /// Whether a row is broken as it stands, and sound if its backslashes are escapes.
@@ -265,11 +250,8 @@ impl Survey {
     pub(super) fn is_in_doubt(&self, layout: &Layout) -> bool {
         let mut columns = self.numbers.iter().chain(&self.dates);
         (self.rows < FIRST_ROWS && self.longer + self.shorter > 0)
-            || self
-                .unread
-                .iter()
-                .any(|(_, it)| it.is_open() && it.fault().is_some())
-            || columns.any(|(_, evidence)| evidence.is_in_doubt(layout.syntax.delimiter))
+            || self.unread.is_in_doubt()
+            || columns.any(|(_, evidence)| evidence.is_in_doubt(layout.telling_delimiter()))
     }
 
     /// How the rows so far are to be read, given how those before them were.
@@ -278,16 +260,8 @@ impl Survey {
         layout: &Layout,
         earlier: &Findings,
     ) -> Result<Findings, SurveyError> {
-        for (field, legibility) in &self.unread {
-            if let Some((example, flaw)) = legibility.fault().cloned() {
-                let column = excerpt(&layout.names[field.column]);
-                return Err(match flaw {
-                    Flaw::Swapped => SurveyError::Swapped(column, example, flaw),
-                    _ => SurveyError::Illegible(column, example, flaw),
-                });
-            }
-        }
-        let delimiter = layout.syntax.delimiter;
+        self.unread.check(layout)?;
+        let delimiter = layout.telling_delimiter();
         let earlier = earlier.under(layout.dialect.delimiter);
         let keys = layout.keys();
         let fields = layout.fields.iter().zip(keys);
@@ -296,7 +270,7 @@ impl Survey {
         let is_unshown =
             layout.dialect.columns.is_some() || layout.shape.as_ref().is_some_and(|it| it.is_lone);
         let mut findings = Findings {
-            delimiter: is_unshown.then_some(delimiter),
+            delimiter: is_unshown.then_some(layout.syntax.delimiter),
             backslash: layout.syntax.backslash,
             sheet: layout.dialect.is_sheet,
             trailing: earlier.trailing.or(self.trailing()),
@@ -344,11 +318,4 @@ fn plain_cell<'a>(layout: &Layout, row: &'a [u8], column: usize) -> Option<&'a [
         }
     }
     row.split(is_delimiter).nth(column).map(<[u8]>::trim_ascii)
-}
-
-/// The text of a cell, unless it is null or broken.
-fn value<'a>(layout: &Layout, cell: &'a [u8]) -> Option<Cow<'a, str>> {
-    let text = unquote(str::from_utf8(cell).ok()?, layout.syntax)?;
-    let is_null = layout.dialect.is_null(&text) || (layout.shape.is_some() && is_null_word(&text));
-    (!is_null).then_some(text)
 }

@@ -7,7 +7,7 @@
 //! | [`Sample`] | [`sample_id`] | [`sample_location`] | [`lineage_key`] |
 //! | [`Summary`] | [`SUMMARY`] | | Of all the input's text |
 //! | [`Unreported`] | [`UNREPORTED`] | | |
-//! | [`Tag`] | [`tag_id`] | | [`ENCODING`] or [`EXTENSION`] |
+//! | [`Tag`] | [`tag_id`] | | [`ENCODING`], [`EXTENSION`] or [`SHEET`] |
 //!
 //! No name of a file starts with a slash, so the ids that do are free.
 
@@ -27,6 +27,7 @@ pub(super) const SUMMARY: &str = "/input";
 pub(super) const UNREPORTED: &str = "/unreported";
 pub(super) const ENCODING: &str = "encoding";
 pub(super) const EXTENSION: &str = "extension";
+pub(super) const SHEET: &str = "sheet";
 
 /// What a file source stores of a file, or of a range of one.
 #[derive(Clone, Debug, Serialize, Deserialize)]

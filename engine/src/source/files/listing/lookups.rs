@@ -40,6 +40,10 @@ impl FileListing<'_> {
         if self.settings.input.is_glob() && group.iter().any(is_zip) {
             self.load_extensions().await?;
         }
+        let workbooks = &self.settings.decoding.workbooks;
+        if workbooks.are_read && workbooks.sheet.is_none() {
+            self.load_sheets().await?;
+        }
         for (index, opened) in group {
             if let Ok(Some(scan)) = opened {
                 let sample = sample_location(&self.name_location(*index));

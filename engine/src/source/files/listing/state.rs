@@ -15,6 +15,7 @@ use crate::source::files::input::{FilePath, Settings};
 use crate::source::files::position::{Entry, Stored, Summary, Unreported, location};
 use crate::source::files::scan::Scanner;
 use crate::source::files::seen::SeenFile;
+use crate::source::files::workbook::Workbooks;
 use crate::source::files::{FileError, FilePosition};
 use crate::source::{InputFile, Splits, blocking};
 use crate::storage::Folder;
@@ -46,6 +47,8 @@ pub(super) struct FileListing<'a> {
     pub(super) in_use: HashSet<String>,
     /// Those that the pipeline's files have had. They are loaded when a zip archive is met.
     pub(super) extensions: Vec<String>,
+    /// Those that the pipeline has named. They are loaded only if it names none now.
+    pub(super) sheets: Vec<String>,
     /// Each file's index, by the hash of its location. It is filled when first needed.
     indexes: HashMap<u64, usize>,
     pub(super) writers: Option<HashSet<PathBuf>>,
@@ -107,6 +110,7 @@ impl<'a> FileListing<'a> {
             replaced: HashSet::new(),
             in_use: HashSet::new(),
             extensions: Vec::new(),
+            sheets: Vec::new(),
             indexes: HashMap::new(),
             writers: None,
             format1: None,
@@ -203,7 +207,8 @@ impl<'a> FileListing<'a> {
     }
 
     /// Where the file's [`namesakes`] would be, if the input is a glob. A file may be a copy of what
-    /// those names have had, and a named sheet of what its workbook gave while it had no other.
+    /// those names have had, and a named sheet of what its workbook gave while it had no other. A
+    /// sheet that is not named may be any that has been.
     pub(super) fn namesake_locations(&self, index: usize) -> Vec<String> {
         let name = &self.folder.files[index].name;
         let names = namesakes(name);
@@ -211,7 +216,9 @@ impl<'a> FileListing<'a> {
         let names = names.filter(|_| self.settings.input.is_glob());
         let sheet = self.settings.decoding.workbooks.sheet.as_ref();
         let names = names.chain(sheet.map(|_| name.to_string()));
-        Vec::from_iter(names.map(|name| self.file_location(&name)))
+        let named = self.sheets.iter();
+        let named = named.map(|sheet| Workbooks::sheet_of(&self.file_location(name), sheet));
+        Vec::from_iter(names.map(|name| self.file_location(&name)).chain(named))
     }
 
     /// The path of the input's file that is where an entry was last seen, if there is one.

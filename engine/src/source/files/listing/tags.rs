@@ -1,4 +1,4 @@
-//! The encodings and extensions that a pipeline's files have had, by which they are known in other forms.
+//! The encodings, extensions and sheets that a pipeline's files have had, by which they are known in other forms.
 //!
 //! The ledger finds only exact keys. A [`Tag`] says which others are worth trying.
 
@@ -11,7 +11,7 @@ use crate::BoxError;
 use crate::source::effect::Effect;
 use crate::source::files::copies::extension;
 use crate::source::files::ledger::Listed;
-use crate::source::files::position::{ENCODING, EXTENSION, Entry, Row, Stored, Tag, tag_id};
+use crate::source::files::position::{ENCODING, EXTENSION, Entry, Row, SHEET, Stored, Tag, tag_id};
 use crate::source::files::prefix::Prefixes;
 use crate::source::files::scan::Scan;
 use crate::source::files::seen::unless_faulty;
@@ -20,6 +20,8 @@ use crate::source::{Known, Split, blocking};
 
 /// The most extensions under which the file of a zip archive is looked for.
 const MAX_EXTENSIONS: usize = 64;
+/// The most sheets under which a workbook is looked for when none is named.
+const MAX_SHEETS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -52,9 +54,11 @@ impl FileListing<'_> {
         let extension = extension(&self.folder.files[index].name);
         let extension = extension.filter(|_| self.settings.input.is_glob());
         let encoding = encoding.map(|it| (ENCODING, it.name().to_owned()));
+        let sheet = self.settings.decoding.workbooks.sheet.as_deref();
         encoding
             .into_iter()
             .chain(extension.map(|it| (EXTENSION, it.to_owned())))
+            .chain(sheet.map(|it| (SHEET, it.to_owned())))
     }
 
     /// Gives the run those of a file's tags whose ids `is_new` accepts.
@@ -71,6 +75,12 @@ impl FileListing<'_> {
     pub(super) async fn load_extensions(&mut self) -> Result<(), BoxError> {
         let rows = self.splits.holding(&[EXTENSION.to_owned()]).await?;
         self.extensions = values(&rows).take(MAX_EXTENSIONS).cloned().collect();
+        Ok(())
+    }
+
+    pub(super) async fn load_sheets(&mut self) -> Result<(), BoxError> {
+        let rows = self.splits.holding(&[SHEET.to_owned()]).await?;
+        self.sheets = values(&rows).take(MAX_SHEETS).cloned().collect();
         Ok(())
     }
 
