@@ -1,5 +1,6 @@
 //! One value of a file, exactly as the file has it.
 
+use std::io::Cursor;
 use std::sync::Arc;
 
 use braidway::source::Value;
@@ -31,12 +32,18 @@ impl Datum {
     }
 }
 
-/// The number that a float's shortest text spells, so that `0.1_f32` is `0.1`.
+/// The number that a float's shortest text spells, so that `0.1_f32` is `0.1`. A whole number that could
+/// become an integer stays as it is.
+#[inline]
 pub(super) fn widen(float: f32) -> f64 {
-    if float.fract() == 0.0 && float.abs() <= 16_777_216.0 {
+    let whole = float as i64;
+    if whole as f32 == float && whole.unsigned_abs() <= 1 << 53 {
         return float.into();
     }
-    format!("{float:e}").parse().unwrap_or(float.into())
+    let mut text = Cursor::new([0; 32]);
+    let _ = serde_json::to_writer(&mut text, &float);
+    let text = str::from_utf8(&text.get_ref()[..text.position() as usize]);
+    (text.ok().and_then(|text| text.parse().ok())).unwrap_or(float.into())
 }
 
 pub(super) fn hex(bytes: &[u8]) -> String {

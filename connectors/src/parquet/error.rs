@@ -39,6 +39,12 @@ pub(super) enum FileError {
     )]
     Overlaps(u64),
     #[error(
+        "the file has changed, and lacks a column that was loaded from it before, so there is no \
+         telling whether it would repeat records; put only its new records in a file of another \
+         name, or write with `upsert` or `replace`"
+    )]
+    OtherColumns,
+    #[error(
         "run {0} has the same rows among its files and has not finished them, so they could load \
          twice; finish that run first, or remove what was loaded and delete that run"
     )]

@@ -7,17 +7,15 @@ use std::sync::Arc;
 use braidway::source::{ChunkLimits, blocking};
 use braidway::storage::{Content, FileSet, Location, Metadata};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::decode::{Footer, GroupReader, Limits, ReadAt, check_group};
+use super::decode::{Block, Footer, GroupReader, Limits, ReadAt};
 use super::error::FileError;
 use super::item::{Mapping, Target};
 
-/// How many files are looked at side by side, and how many row groups of each are checked.
+/// How many files are looked at side by side.
 pub(super) const FILES_AT_ONCE: usize = 4;
-const GROUPS_AT_ONCE: usize = 2;
 
 #[derive(Clone, Debug)]
 pub(super) struct Input {
@@ -100,25 +98,27 @@ impl File {
         Vec::from_iter((0..self.footer.groups()).filter(|&group| self.footer.rows_in(group) > 0))
     }
 
-    /// Checks the pages of these columns, and gives their hash in each of [`Self::groups`].
-    pub(super) async fn hashes(
+    /// Shows `see` some rows of a row group, each block with its first row, while it asks for more. It
+    /// decodes no later row, and blocks.
+    pub(super) fn scan(
         &self,
-        columns: &[usize],
+        place: (usize, &[usize]),
+        rows: Range<u64>,
         limits: Limits,
-    ) -> Result<Vec<u64>, FileError> {
-        let (file, columns) = (self.clone(), Arc::<[usize]>::from(columns));
-        let check = move |group| {
-            let (file, columns) = (file.clone(), columns.clone());
-            blocking(move || {
-                let opened = Opened::at(&file.location, &file.version)?;
-                check_group(&opened, &file.footer, (group, &columns), limits)
-            })
-        };
-        stream::iter(self.groups())
-            .map(check)
-            .buffered(GROUPS_AT_ONCE)
-            .try_collect()
-            .await
+        mut see: impl FnMut(&Block, u64) -> bool,
+    ) -> Result<(), FileError> {
+        let mut reader = self.reader(place, rows.start, limits)?;
+        while reader.row() < rows.end && reader.rows_left() > 0 {
+            let first = reader.row();
+            let step = ChunkLimits {
+                records: (rows.end - first).min(8192) as usize,
+                bytes: 2 << 20,
+            };
+            if !see(&reader.read(step)?, first) {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -133,7 +133,7 @@ impl Input {
             .bind::<T>(&footer.names())
             .map_err(FileError::Columns)?;
         let is_complete = mapping.check::<T>(&footer.columns)?;
-        Ok((mapping, is_complete))
+        Ok((mapping.for_file(&footer.columns), is_complete))
     }
 }
 
@@ -150,6 +150,9 @@ pub(super) fn used_columns<T: DeserializeOwned + 'static>(
         return Ok(Vec::new());
     };
     let (mapping, is_complete) = input.mapping::<T>(&file.footer)?;
+    for group in file.groups() {
+        file.footer.leaves((group, &mapping.inputs))?;
+    }
     if !is_complete {
         let block = file
             .reader((group, &mapping.inputs), 0, input.limits)?
@@ -160,7 +163,5 @@ pub(super) fn used_columns<T: DeserializeOwned + 'static>(
             }
         }
     }
-    let mut columns = mapping.inputs;
-    columns.sort_unstable();
-    Ok(columns)
+    Ok(mapping.inputs)
 }

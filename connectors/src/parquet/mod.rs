@@ -4,13 +4,14 @@
 //! | --- | --- |
 //! | `error`, `datum`, `decode` | Turn a file's bytes into exact values |
 //! | `item` | Makes items of those |
-//! | `input`, `sample`, `position` | Open a file, and say what is stored of it |
+//! | `input`, `digest`, `sample`, `position` | Open a file, and say what is stored of it |
 //! | `reader` | Reads a row group |
 //! | `listing` | Lists an input against the ledger |
 //! | `infer`, `source` | Are what users call |
 
 mod datum;
 mod decode;
+mod digest;
 mod error;
 mod infer;
 mod input;

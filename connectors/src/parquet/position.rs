@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use braidway::source::Split;
 use braidway::storage::Metadata;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::digest::Digests;
 use super::sample::Sample;
 
 /// The id of a run's [`Summary`].
@@ -35,9 +35,6 @@ pub(super) struct Content {
     pub(super) id: u64,
     /// The hash of its footer.
     pub(super) footer: u64,
-    /// The columns that were used when it was listed, and the hash of their pages.
-    pub(super) columns: Vec<usize>,
-    pub(super) pages: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +45,8 @@ pub(super) struct Entry {
     pub(super) version: Option<String>,
     /// The run that has read it, if that is another.
     pub(super) loaded_by: Option<i64>,
+    /// What that run has read, since it may be deleted.
+    pub(super) digests: Digests,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,13 +58,13 @@ pub(super) struct Group {
     pub(super) name: String,
     pub(super) version: Metadata,
     pub(super) index: usize,
-    /// The hash of its pages in the content's columns, and its size in the file.
-    pub(super) pages: u64,
+    /// Its size in the file.
     pub(super) size: u64,
     /// How many of the file's rows come before it, how many it has, and how many have been read.
     pub(super) before: u64,
     pub(super) rows: u64,
     pub(super) read: u64,
+    pub(super) digests: Digests,
     pub(super) sample: Sample,
 }
 
@@ -77,13 +76,6 @@ pub(super) struct Summary {
     pub(super) versions: u64,
     /// The refusals of half-read contents that have gone, until a call has failed with them.
     pub(super) unreported: BTreeMap<u64, String>,
-}
-
-/// [`Content::pages`], from [`Group::pages`] of each row group.
-pub(super) fn pages_hash(groups: &[u64]) -> u64 {
-    (groups.iter()).fold(0, |hash, group| {
-        xxh3_64_with_seed(&group.to_le_bytes(), hash)
-    })
 }
 
 /// The fingerprint of the entries whose contents have this footer.
@@ -115,7 +107,7 @@ impl Group {
         (left / u128::from(self.rows.max(1))) as u64
     }
 
-    pub(super) fn split(self, is_only: bool) -> Split<Position> {
+    pub(super) fn split(self) -> Split<Position> {
         let (file, key) = (format!("{:016x}", self.content), content_key(self.content));
         let (id, name, size) = (
             format!("{file}#{}", self.index),
@@ -128,7 +120,7 @@ impl Group {
             .file(name)
             .size(size)
             .fingerprint(key)
-            .whole_file(is_only)
+            .whole_file(true)
     }
 }
 

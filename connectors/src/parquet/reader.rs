@@ -13,12 +13,13 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
-use super::decode::{Block, GroupReader};
+use super::decode::{Block, GroupReader, Limits};
+use super::digest::Digest;
 use super::error::FileError;
 use super::input::{File, Input};
 use super::item::{Mapping, record};
 use super::position::{Group, Position, Stored};
-use super::sample::{SAMPLED_ROWS, key};
+use super::sample::Sampler;
 
 /// How many files' footers are kept for their further row groups.
 const RECENT: usize = 3;
@@ -67,9 +68,8 @@ struct State {
     reader: GroupReader,
     mapping: Arc<Mapping>,
     group: Group,
-    /// The keys of the columns for the sample, and the distance between its rows.
-    keys: Vec<u32>,
-    stride: u64,
+    sampler: Sampler,
+    limits: Limits,
 }
 
 impl Reader {
@@ -92,8 +92,8 @@ impl Reader {
             }
             Ok(Box::new(State {
                 reader: file.reader((group.index, &mapping.inputs), group.read, limits)?,
-                keys: Vec::from_iter(mapping.names.iter().map(|name| key(name))),
-                stride: file.footer.rows().div_ceil(SAMPLED_ROWS).max(1),
+                sampler: Sampler::new(&file, group.index, &mapping.inputs),
+                limits,
                 mapping,
                 group,
             }))
@@ -124,19 +124,20 @@ impl fmt::Debug for Reader {
 impl State {
     fn read<T>(&mut self, limits: ChunkLimits) -> Result<Rows<T>, FileError> {
         let block = self.reader.read(limits)?;
-        let Group { read, rows, .. } = self.group;
-        let is_sampled = |&index: &usize| {
-            let row = read + index as u64;
-            row.is_multiple_of(self.stride) || row + 1 == rows
-        };
-        self.group
-            .sample
-            .add(&block, &self.keys, (0..block.rows).filter(is_sampled));
+        let Group { before, read, .. } = self.group;
+        (self.sampler).add(&mut self.group.sample, (&block, read), self.limits)?;
+        let mut columns = self.mapping.inputs.clone();
+        columns.sort_unstable();
+        self.group.digests.add(Digest {
+            columns,
+            rows: before + read..before + self.reader.row(),
+            hash: block.hash(before + read),
+        });
         self.group.read = self.reader.row();
         Ok(Rows {
             block,
             mapping: self.mapping.clone(),
-            before: self.group.before + read,
+            before: before + read,
             item: PhantomData,
         })
     }

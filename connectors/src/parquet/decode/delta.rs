@@ -2,9 +2,16 @@
 
 use parquet::basic::Encoding;
 use parquet::column::page::Page;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::thrift::varint;
+
+/// Whether strings may share their beginnings. The decoder copies those, so each string may take as much
+/// memory as its whole page.
+pub(super) fn has_prefixes(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.encodings().any(|it| it == Encoding::DELTA_BYTE_ARRAY)
+}
 
 /// How many lists of lengths precede the page's strings.
 pub(super) fn length_lists(page: &Page) -> usize {

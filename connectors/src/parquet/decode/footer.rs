@@ -10,6 +10,7 @@ use parquet::file::metadata::{
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::fetch::ReadAt;
+use super::kind::Kind;
 use super::node::Node;
 use super::thrift;
 use crate::parquet::error::{FileError, guarded};
@@ -19,6 +20,17 @@ const TAIL: u64 = 64 << 10;
 const MAX_BYTES: u64 = 128 << 20;
 /// A list or a map takes two levels.
 const MAX_LEVELS: usize = 64;
+/// The most that a value of a key takes on average, with the headers of its pages.
+const KEY_BYTES: u64 = 128;
+
+/// One primitive column of a row group.
+pub(in crate::parquet) struct Chunk<'a> {
+    pub(super) metadata: &'a ColumnChunkMetaData,
+    /// The file's column that it is, or is in.
+    pub(super) column: &'a Node,
+    pub(super) kind: Kind,
+    pub(super) range: Range<u64>,
+}
 
 pub(in crate::parquet) struct Footer {
     pub(super) metadata: ParquetMetaData,
@@ -103,8 +115,40 @@ impl Footer {
         sizes.fold(0, u64::saturating_add).min(self.start)
     }
 
+    /// Whether a column is primitive, and takes no more room in a row group than a key would.
+    pub(in crate::parquet) fn is_narrow(&self, group: usize, column: usize) -> bool {
+        let leaves = self.leaves((group, &[column])).unwrap_or_default();
+        matches!(&leaves[..], [leaf] if leaf.column.is_primitive()
+            && leaf.metadata.uncompressed_size() as u64 / self.rows_in(group).max(1) <= KEY_BYTES)
+    }
+
+    /// The primitive columns within these columns of a row group, unless one cannot be read.
+    pub(in crate::parquet) fn leaves(
+        &self,
+        (group, columns): (usize, &[usize]),
+    ) -> Result<Vec<Chunk<'_>>, FileError> {
+        let mut chunks = Vec::new();
+        for column in columns.iter().map(|&index| &self.columns[index]) {
+            let kinds = column.kinds().ok_or_else(|| {
+                let what = "a variant, an empty struct or a decimal of over 1,000 digits";
+                FileError::Unsupported(format!("{what} in column {:?}", column.name))
+            })?;
+            for (leaf, kind) in column.leaves.clone().zip(kinds) {
+                let metadata = self.metadata.row_group(group).columns().get(leaf);
+                let metadata = metadata.ok_or_else(|| FileError::damaged("it lacks a column"))?;
+                chunks.push(Chunk {
+                    range: self.range(metadata)?,
+                    metadata,
+                    column,
+                    kind,
+                });
+            }
+        }
+        Ok(chunks)
+    }
+
     /// Where a column of a row group is.
-    pub(super) fn range(&self, chunk: &ColumnChunkMetaData) -> Result<Range<u64>, FileError> {
+    fn range(&self, chunk: &ColumnChunkMetaData) -> Result<Range<u64>, FileError> {
         if chunk.file_path().is_some() {
             return Err(FileError::Unsupported("columns in other files".into()));
         } else if chunk.compression() == Compression::LZO {

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use braidway::source::ChunkLimits;
 use parquet::column::reader::{ColumnReader, get_column_reader};
-use parquet::file::metadata::ColumnChunkMetaData;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::delta;
 use super::fetch::{ReadAt, spans};
 use super::footer::Footer;
 use super::kind::Kind;
 use super::leaf::{Leaf, Request, skip};
-use super::node::Node;
 use super::pages::{Budget, Pages};
 use crate::parquet::datum::Datum;
 use crate::parquet::error::{FileError, guarded};
@@ -28,88 +27,39 @@ pub(in crate::parquet) struct Limits {
 /// Consecutive rows, with the columns that were asked for in that order.
 pub(in crate::parquet) struct Block {
     footer: Arc<Footer>,
-    /// Each column's index in the file, and its leaves.
-    columns: Vec<(usize, Vec<Leaf>)>,
+    columns: Vec<Column>,
     pub(in crate::parquet) rows: usize,
     pub(in crate::parquet) size: usize,
 }
 
+/// Each has its index in the file.
+enum Column {
+    Primitive(usize, Leaf),
+    Nested(usize, Vec<Leaf>),
+}
+
 impl Block {
-    #[inline]
+    #[inline(always)]
     pub(in crate::parquet) fn datum(&self, column: usize, row: usize) -> Datum {
-        let (index, leaves) = &self.columns[column];
-        self.footer.columns[*index].datum(leaves, row)
-    }
-}
-
-/// One primitive column of a row group.
-struct Chunk<'a> {
-    metadata: &'a ColumnChunkMetaData,
-    column: &'a Node,
-    kind: Kind,
-    pages: Pages,
-}
-
-fn chunks<'a>(
-    file: &Arc<dyn ReadAt>,
-    footer: &'a Footer,
-    (group, columns): (usize, &[usize]),
-    budget: &Arc<Budget>,
-) -> Result<Vec<Chunk<'a>>, FileError> {
-    let (mut leaves, mut ranges) = (Vec::new(), Vec::new());
-    for column in columns.iter().map(|&index| &footer.columns[index]) {
-        let kinds = column.kinds().ok_or_else(|| {
-            let what = "a variant, an empty struct or a decimal of over 1,000 digits";
-            FileError::Unsupported(format!("{what} in column {:?}", column.name))
-        })?;
-        for (leaf, kind) in column.leaves.clone().zip(kinds) {
-            let metadata = footer.metadata.row_group(group).column(leaf);
-            ranges.push(footer.range(metadata)?);
-            leaves.push((metadata, column, kind));
+        match &self.columns[column] {
+            Column::Primitive(_, leaf) => leaf.datum(row),
+            Column::Nested(index, leaves) => self.footer.columns[*index].nested(leaves, row),
         }
     }
-    let places = spans(file, &ranges).into_iter().zip(ranges);
-    let chunks = leaves
-        .into_iter()
-        .zip(places)
-        .map(|((metadata, column, kind), place)| {
-            Ok(Chunk {
-                metadata,
-                column,
-                kind,
-                pages: Pages::new(metadata, place, budget)?,
-            })
-        });
-    chunks.collect()
-}
 
-/// Inflates and checks the pages of these columns, and gives their hash. It blocks.
-pub(in crate::parquet) fn check_group(
-    file: &Arc<dyn ReadAt>,
-    footer: &Footer,
-    (group, columns): (usize, &[usize]),
-    limits: Limits,
-) -> Result<u64, FileError> {
-    let budget = Budget::new(limits.max_page_bytes);
-    let mut hash = 0;
-    for chunk in guarded(|| chunks(file, footer, (group, columns), &budget))? {
-        let checked = guarded(|| {
-            let mut values = 0;
-            for page in chunk.pages {
-                let page = page?;
-                hash = xxh3_64_with_seed(page.buffer(), hash);
-                values += u64::from(page.num_values()) * u64::from(page.is_data_page());
-            }
-            let is_right = match chunk.metadata.column_descr().max_rep_level() {
-                0 => values == footer.rows_in(group),
-                _ => values >= footer.rows_in(group),
+    /// The sum of the hashes of its values, each with its place. `first` is its first row in the file.
+    pub(in crate::parquet) fn hash(&self, first: u64) -> u64 {
+        let leaves = self.columns.iter().flat_map(|column| {
+            let (index, leaves) = match column {
+                Column::Primitive(index, leaf) => (index, std::slice::from_ref(leaf)),
+                Column::Nested(index, leaves) => (index, &leaves[..]),
             };
-            let wrong = || FileError::damaged("it has another number of rows than its row group");
-            is_right.then_some(()).ok_or_else(wrong)
+            self.footer.columns[*index].leaves.clone().zip(leaves)
         });
-        checked.map_err(|error| error.in_column(&chunk.column.name))?;
+        let seed = |index: usize| xxh3_64(&(index as u64).to_le_bytes());
+        let hashes = leaves.map(|(index, leaf)| leaf.hash(seed(index).wrapping_add(first)));
+        hashes.fold(0, u64::wrapping_add)
     }
-    Ok(hash)
 }
 
 /// All its methods block.
@@ -133,6 +83,8 @@ struct LeafReader {
     kind: Kind,
     /// The definition level of a value.
     defined: i16,
+    /// The most rows that are decoded at once.
+    step: usize,
 }
 
 impl GroupReader {
@@ -195,22 +147,25 @@ impl GroupReader {
 
     fn open(&self) -> Result<(Arc<Budget>, Vec<LeafReader>), FileError> {
         let budget = Budget::new(self.limits.max_page_bytes);
-        let chunks = chunks(
-            &self.file,
-            &self.footer,
-            (self.group, &self.columns),
-            &budget,
-        )?;
-        let readers = chunks.into_iter().map(|chunk| {
+        let chunks = self.footer.leaves((self.group, &self.columns))?;
+        let ranges = Vec::from_iter(chunks.iter().map(|chunk| chunk.range.clone()));
+        let places = chunks.into_iter().zip(spans(&self.file, &ranges));
+        let readers = places.map(|(chunk, span)| {
             let column = chunk.metadata.column_descr_ptr();
             let (kind, defined) = (chunk.kind, column.max_def_level());
-            let mut reader = get_column_reader(column, Box::new(chunk.pages));
-            let skipped = skip(&mut reader, self.row as usize);
+            let step = match delta::has_prefixes(chunk.metadata) {
+                true => 1,
+                false => usize::MAX,
+            };
+            let pages = Pages::new(chunk.metadata, (span, chunk.range), &budget)?;
+            let mut reader = get_column_reader(column, Box::new(pages));
+            let skipped = skip(&mut reader, self.row as usize, step);
             skipped.map_err(|error| error.in_column(&chunk.column.name))?;
             Ok(LeafReader {
                 reader,
                 kind,
                 defined,
+                step,
             })
         });
         Ok((budget.clone(), readers.collect::<Result<_, FileError>>()?))
@@ -228,6 +183,7 @@ impl GroupReader {
                 budget.begin_values();
                 let mut request = Request {
                     rows,
+                    step: leaf.step,
                     kind: leaf.kind,
                     defined: leaf.defined,
                     size: &mut size,
@@ -236,10 +192,11 @@ impl GroupReader {
                 Leaf::read(&mut leaf.reader, &mut request)
             };
             let leaves = guarded(|| rest.by_ref().take(column.leaves.len()).map(read).collect());
-            columns.push((
-                index,
-                leaves.map_err(|error| error.in_column(&column.name))?,
-            ));
+            let mut leaves: Vec<_> = leaves.map_err(|error| error.in_column(&column.name))?;
+            columns.push(match leaves.pop_if(|_| column.is_primitive()) {
+                Some(leaf) => Column::Primitive(index, leaf),
+                None => Column::Nested(index, leaves),
+            });
         }
         self.open = Some((budget, readers));
         Ok(Block {

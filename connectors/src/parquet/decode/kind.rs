@@ -130,24 +130,25 @@ impl Kind {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn integer(self, number: i64) -> Datum {
         match self {
             Self::Integer => Datum::Scalar(Value::Integer(number)),
-            _ => self.annotated(number).map_or_else(
-                || {
-                    let what = self.column_type().unwrap_or(ColumnType::Integer);
-                    Datum::Invalid(format!("the {what} stored as {number} is out of range"))
-                },
-                Datum::Scalar,
-            ),
+            _ => (self.annotated(number)).map_or_else(|| self.out_of_range(number), Datum::Scalar),
         }
     }
 
+    #[cold]
+    fn out_of_range(self, number: i64) -> Datum {
+        let what = self.column_type().unwrap_or(ColumnType::Integer);
+        Datum::Invalid(format!("the {what} stored as {number} is out of range"))
+    }
+
     fn annotated(self, number: i64) -> Option<Value> {
-        let split = |units: i64| {
-            let nanoseconds = number.rem_euclid(units) * (NANOSECONDS / units);
-            (number.div_euclid(units), nanoseconds as i32)
+        let split = |units: i64| match units {
+            1000 => seconds::<1000>(number),
+            1_000_000 => seconds::<1_000_000>(number),
+            _ => seconds::<NANOSECONDS>(number),
         };
         Some(match self {
             Self::Unsigned32 => Value::Integer((number as u32).into()),
@@ -211,6 +212,12 @@ pub(super) fn int96(stored: &Int96) -> Datum {
             "the timestamp on Julian day {julian} is out of range"
         )),
     }
+}
+
+/// Whole seconds and nanoseconds. A constant spares the divisions.
+fn seconds<const UNITS: i64>(number: i64) -> (i64, i32) {
+    let nanoseconds = number.rem_euclid(UNITS) * (NANOSECONDS / UNITS);
+    (number.div_euclid(UNITS), nanoseconds as i32)
 }
 
 /// The date that is this many days after 1970-01-01.

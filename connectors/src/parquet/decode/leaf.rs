@@ -5,6 +5,7 @@ use std::ops::Range;
 use braidway::source::Value;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{AsBytes, DataType, Int96};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::kind::{Kind, int96};
 use crate::parquet::datum::{Datum, widen};
@@ -16,6 +17,9 @@ const SLOT_BYTES: usize = 8;
 /// It has a *slot* for each value, null or empty list. Without lists, that is one for each row.
 pub(super) struct Leaf {
     values: Values,
+    kind: Kind,
+    /// The definition level of a slot that has a value.
+    defined: i16,
     /// Each slot's definition level. It is empty if all have values.
     definitions: Vec<i16>,
     /// Each slot's repetition level, and the first slot of each row, if it is in a list.
@@ -39,6 +43,8 @@ enum Values {
 /// One read of a column.
 pub(super) struct Request<'a> {
     pub(super) rows: usize,
+    /// The most rows that are decoded before their size is checked.
+    pub(super) step: usize,
     pub(super) kind: Kind,
     /// The definition level of a slot that has a value.
     pub(super) defined: i16,
@@ -76,9 +82,27 @@ fn too_few() -> FileError {
     FileError::damaged("it has fewer rows than its row group")
 }
 
-pub(super) fn skip(reader: &mut ColumnReader, rows: usize) -> Result<(), FileError> {
-    let skipped = with_reader!(reader, reader => reader.skip_records(rows)?);
-    (skipped == rows).then_some(()).ok_or_else(too_few)
+pub(super) fn skip(
+    reader: &mut ColumnReader,
+    mut rows: usize,
+    step: usize,
+) -> Result<(), FileError> {
+    while rows > 0 {
+        match with_reader!(reader, reader => reader.skip_records(rows.min(step))?) {
+            0 => return Err(too_few()),
+            skipped => rows = rows.checked_sub(skipped).ok_or_else(too_few)?,
+        }
+    }
+    Ok(())
+}
+
+/// Hashes a value with its place, as wyhash does: by folding their product. It is done for every value, and
+/// takes one multiplication.
+#[inline(always)]
+fn mix(place: u64, bits: u64) -> u64 {
+    let place = place.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let product = u128::from(place) * u128::from(bits ^ 0xe703_7ed1_a0b4_28db);
+    product as u64 ^ (product >> 64) as u64
 }
 
 impl Leaf {
@@ -89,6 +113,8 @@ impl Leaf {
         use ColumnReader as Of;
         let mut leaf = Self {
             values: Values::Bool(Vec::new()),
+            kind: request.kind,
+            defined: request.defined,
             definitions: Vec::new(),
             repetitions: Vec::new(),
             starts: Vec::new(),
@@ -113,9 +139,20 @@ impl Leaf {
         request: &mut Request<'_>,
     ) -> Result<Vec<T::T>, FileError> {
         let mut values = Vec::with_capacity(request.rows);
-        let (definitions, repetitions) = (Some(&mut self.definitions), Some(&mut self.repetitions));
-        let (rows, _, slots) =
-            reader.read_records(request.rows, definitions, repetitions, &mut values)?;
+        let (mut rows, mut slots, mut size) = (0, 0, 0);
+        while rows < request.rows {
+            let (step, known) = (request.step.min(request.rows - rows), values.len());
+            let levels = (Some(&mut self.definitions), Some(&mut self.repetitions));
+            let read = reader.read_records(step, levels.0, levels.1, &mut values)?;
+            (rows, slots) = (rows + read.0, slots + read.2);
+            if read.0 == 0 || rows >= request.rows {
+                break;
+            }
+            size += (values[known..].iter().map(|it: &T::T| it.as_bytes().len())).sum::<usize>();
+            if size > request.max_size {
+                return Err(FileError::LargeRow(request.max_size));
+            }
+        }
         request.grow(slots * SLOT_BYTES)?;
         if !self.repetitions.is_empty() {
             let starts = (0..slots).filter(|&slot| self.repetitions[slot] == 0);
@@ -204,9 +241,63 @@ impl Leaf {
         self.repetitions.get(slot).copied().unwrap_or(0)
     }
 
-    /// The value of a slot that has one.
+    /// The sum of the hashes of its slots. Its rows have the places from `first` on.
+    pub(super) fn hash(&self, first: u64) -> u64 {
+        let strings = |bytes: &[u8], bounds: &[usize]| {
+            let strings = bounds.windows(2).map(|it| &bytes[it[0]..it[1]]);
+            self.sum(first, strings.map(xxh3_64))
+        };
+        match &self.values {
+            Values::Bool(values) => self.sum(first, values.iter().map(|&it| it.into())),
+            Values::Int32(values) => self.sum(first, values.iter().map(|&it| it as u64)),
+            Values::Int64(values) => self.sum(first, values.iter().map(|&it| it as u64)),
+            Values::Int96(values) => {
+                let words = values.iter().map(Int96::data);
+                let bits =
+                    |it: &[u32]| mix(1, it[2].into()) ^ (u64::from(it[1]) << 32 | u64::from(it[0]));
+                self.sum(first, words.map(bits))
+            }
+            Values::Float(values) => self.sum(first, values.iter().map(|it| it.to_bits().into())),
+            Values::Double(values) => self.sum(first, values.iter().map(|it| it.to_bits())),
+            Values::Text(text, bounds) => strings(text.as_bytes(), bounds),
+            Values::Bytes(bytes, bounds) => strings(bytes, bounds),
+        }
+    }
+
+    /// `values` has 64 bits for each slot.
     #[inline]
-    pub(super) fn datum(&self, kind: Kind, slot: usize) -> Datum {
+    fn sum(&self, first: u64, mut values: impl Iterator<Item = u64>) -> u64 {
+        let place = |row: usize| first.wrapping_add(row as u64);
+        let with_level = |bits: u64, level: i16| match level < self.defined {
+            true => mix(1, level as u64),
+            false => bits,
+        };
+        if !self.starts.is_empty() {
+            let rows = (0..self.starts.len() - 1).map(|row| {
+                let slots = self.slots(row).zip(&mut values);
+                slots.fold(place(row), |hash, (slot, bits)| {
+                    let hash = mix(hash, self.repetition(slot) as u64);
+                    mix(hash, with_level(bits, self.definition(slot)))
+                })
+            });
+            rows.fold(0, u64::wrapping_add)
+        } else if self.definitions.is_empty() {
+            let rows = values.enumerate().map(|(row, bits)| mix(place(row), bits));
+            rows.fold(0, u64::wrapping_add)
+        } else {
+            let rows = values.zip(&self.definitions).enumerate();
+            rows.map(|(row, (bits, &level))| mix(place(row), with_level(bits, level)))
+                .fold(0, u64::wrapping_add)
+        }
+    }
+
+    /// The value of a slot, or null.
+    #[inline(always)]
+    pub(super) fn datum(&self, slot: usize) -> Datum {
+        let kind = self.kind;
+        if self.definition(slot) < self.defined {
+            return Datum::NULL;
+        }
         match &self.values {
             Values::Bool(values) => Datum::Scalar(Value::Bool(values[slot])),
             Values::Int32(values) => kind.integer(values[slot].into()),

@@ -8,7 +8,7 @@
 //! | --- | --- |
 //! | `thrift`, `footer` | Read what a file says of itself |
 //! | `fetch`, `delta`, `pages` | Get a column's pages, within the limits |
-//! | `kind`, `leaf`, `node` | Give its values their types, and nest them |
+//! | `kind`, `leaf`, `node` | Give its values their types, nest them, and hash them |
 //! | `group` | Reads a row group |
 
 mod delta;
@@ -23,5 +23,5 @@ mod thrift;
 
 pub(super) use self::fetch::ReadAt;
 pub(super) use self::footer::Footer;
-pub(super) use self::group::{Block, GroupReader, Limits, check_group};
+pub(super) use self::group::{Block, GroupReader, Limits};
 pub(super) use self::node::Node;

@@ -156,6 +156,20 @@ impl Node {
         }
     }
 
+    /// How many digits its seconds have after the point, if it is a time.
+    pub(in crate::parquet) fn second_decimals(&self) -> Option<u32> {
+        match self.form {
+            Form::Leaf(Kind::Time(units) | Kind::DateTime(units) | Kind::Timestamp(units)) => {
+                Some(units.ilog10())
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_primitive(&self) -> bool {
+        matches!(self.form, Form::Leaf(_))
+    }
+
     /// What its values are, for a message.
     pub(in crate::parquet) fn describe(&self) -> String {
         match &self.form {
@@ -185,17 +199,8 @@ impl Node {
         }
     }
 
-    /// A column's value in one row of its leaves.
-    #[inline]
-    pub(super) fn datum(&self, leaves: &[Leaf], row: usize) -> Datum {
-        match self.form {
-            Form::Leaf(_) if leaves[0].definition(row) < self.defined => Datum::NULL,
-            Form::Leaf(kind) => leaves[0].datum(kind, row),
-            _ => self.nested(leaves, row),
-        }
-    }
-
-    fn nested(&self, leaves: &[Leaf], row: usize) -> Datum {
+    /// The value of a column that is not primitive, in one row of its leaves.
+    pub(super) fn nested(&self, leaves: &[Leaf], row: usize) -> Datum {
         let mut slots = Vec::from_iter(leaves.iter().map(|leaf| leaf.slots(row)));
         let datum = self.take(leaves, &mut slots);
         let datum = datum.filter(|_| slots.iter().all(Range::is_empty));
@@ -221,7 +226,7 @@ impl Node {
             Some(elements)
         };
         Some(match &self.form {
-            Form::Leaf(kind) => leaves[0].datum(*kind, slots[0].next()?),
+            Form::Leaf(_) => leaves[0].datum(slots[0].next()?),
             Form::Struct(names, fields) => {
                 let values = fields.iter().map(|field| {
                     let own = field.leaves.start - self.leaves.start

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use parquet::basic::{Compression, Type};
+use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -123,6 +123,7 @@ pub(super) struct Pages {
     reader: SerializedPageReader<Chunk>,
     chunk: Arc<Chunk>,
     column: ColumnDescPtr,
+    has_prefixes: bool,
     /// The size of the latest data page.
     held: usize,
 }
@@ -151,6 +152,7 @@ impl Pages {
             reader: SerializedPageReader::new(chunk.clone(), &plain.build()?, 0, None)?,
             chunk,
             column: metadata.column_descr_ptr(),
+            has_prefixes: delta::has_prefixes(metadata),
             held: 0,
         })
     }
@@ -207,6 +209,11 @@ impl Pages {
             }
             size += count * decoded;
         } else {
+            if page.encoding() == Encoding::DELTA_BYTE_ARRAY && !self.has_prefixes {
+                return Err(FileError::damaged(
+                    "its footer lacks the encoding of a page",
+                ));
+            }
             let wrong = || FileError::damaged("a page has an impossible number of values");
             delta::check(page, &self.column).ok_or_else(wrong)?;
             let before = std::mem::replace(&mut self.held, size);

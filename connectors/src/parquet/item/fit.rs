@@ -9,27 +9,46 @@ use super::json;
 use super::temporal::{convert, int96};
 use super::unfit::Unfit;
 use crate::parquet::datum::{Datum, uuid};
+use crate::parquet::decode::Node;
 
 /// The value with the file's own type. `guess` only says how to read an INT96.
-#[inline]
+#[inline(always)]
 pub(super) fn own(datum: Datum, guess: Option<ColumnType>) -> Result<Value, Unfit> {
     match datum {
         Datum::Scalar(value) => Ok(value),
+        other => own_other(other, guess),
+    }
+}
+
+fn own_other(datum: Datum, guess: Option<ColumnType>) -> Result<Value, Unfit> {
+    match datum {
         Datum::Int96(time) => Ok(int96(time, guess)),
         Datum::Invalid(reason) => Err(Unfit::Value(reason)),
         nested => json::plain(&nested).map(Value::Json),
     }
 }
 
+/// Whether every value of the file's column is given to this one just as [`own`] gives it.
+pub(super) fn needs_no_fitting(from: &Node, to: &Column) -> bool {
+    use ColumnType::{Bool, Date, DateTime, Float, Integer, Text, Time, Timestamp, Uuid};
+    let is_same = from.column_type() == Some(to.column_type());
+    to.is_guessed()
+        || match to.column_type() {
+            Bool | Integer | Float | Date | Uuid | Text => is_same,
+            Time | DateTime | Timestamp => {
+                let kept = to.decimals().unwrap_or(6).min(6);
+                is_same && from.second_decimals().is_some_and(|it| it <= kept)
+            }
+            _ => false,
+        }
+}
+
 /// The value for a column, unless a database would store something else in such a column.
 #[inline]
 pub(super) fn fit(datum: Datum, column: &Column) -> Result<Value, Unfit> {
-    match (datum, column.column_type()) {
-        (Datum::Scalar(value @ Value::Null), _)
-        | (Datum::Scalar(value @ Value::Integer(_)), ColumnType::Integer)
-        | (Datum::Scalar(value @ Value::Float(_)), ColumnType::Float)
-        | (Datum::Scalar(value @ Value::Text(_)), ColumnType::Text) => Ok(value),
-        (datum, _) => fit_other(datum, column),
+    match datum {
+        Datum::Scalar(Value::Null) => Ok(Value::Null),
+        datum => fit_other(datum, column),
     }
 }
 
@@ -61,7 +80,10 @@ fn fit_other(datum: Datum, column: &Column) -> Result<Value, Unfit> {
             }
             value
         }
-        (value @ Value::Bool(_), To::Bool) | (value @ Value::Uuid(_), To::Uuid) => value,
+        (value @ Value::Bool(_), To::Bool)
+        | (value @ Value::Uuid(_), To::Uuid)
+        | (value @ Value::Integer(_), To::Integer)
+        | (value @ Value::Float(_), To::Float) => return Ok(value),
         (Value::Integer(number @ (0 | 1)), To::Bool) => Value::Bool(number == 1),
         (Value::Integer(number), To::Bool) => return Err(Unfit::inexact(number, "0 or 1")),
         (Value::Bool(truth), To::Integer) => Value::Integer(truth.into()),
@@ -94,7 +116,8 @@ fn check_decimals(value: &Value, column: &Column) -> Result<(), Unfit> {
     }
 }
 
-/// Text is left for the database to read, unless it plainly spells a value that would not be kept.
+/// Text is left for the database to read, unless it plainly spells a value that would not be kept, or is a
+/// date in which the database would guess at the day and the month.
 fn check_text(text: &str, column: &Column) -> Result<(), Unfit> {
     let spelt = match column.column_type() {
         ColumnType::Decimal | ColumnType::BigDecimal if column.decimals().is_some() => {
@@ -104,7 +127,23 @@ fn check_text(text: &str, column: &Column) -> Result<(), Unfit> {
             match (text.parse::<Timestamp>(), text.parse::<DateTime>()) {
                 (Ok(instant), _) => Value::Timestamp(instant),
                 (_, Ok(time)) => Value::DateTime(time),
-                _ => return Ok(()),
+                _ if column.column_type() == ColumnType::Time => return Ok(()),
+                // An instant on the last day of 9999 is beyond `Timestamp`.
+                _ => match text.strip_suffix('Z').map(str::parse) {
+                    Some(Ok(time)) if column.column_type() == ColumnType::Timestamp => {
+                        let time = Value::DateTime(time);
+                        return match ColumnType::DateTime.holds(&time) {
+                            true => check_decimals(&time, column),
+                            false => Err(Unfit::inexact(text, "a whole number of microseconds")),
+                        };
+                    }
+                    _ => {
+                        return Err(Unfit::Value(format!(
+                            "`{text}` is no date of ISO 8601, such as 2024-03-21; export the \
+                             column with a date's type, or load it as text"
+                        )));
+                    }
+                },
             }
         }
         _ => return Ok(()),

@@ -12,7 +12,7 @@ use serde::{Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::unfit::Unfit;
-use crate::parquet::datum::{Datum, Members, hex};
+use crate::parquet::datum::{Datum, Members, hex, widen};
 
 /// Each level of a file's column takes at most three.
 const MAX_DEPTH: usize = 128;
@@ -155,7 +155,8 @@ pub(in crate::parquet) fn record<'a>(
 }
 
 /// Bytes that stay the same when a value is written again in a wider type, as `1`, `1.0` and `1.00` are.
-pub(in crate::parquet) fn comparable(datum: Datum) -> Vec<u8> {
+pub(in crate::parquet) fn comparable(mut datum: Datum) -> Vec<u8> {
+    narrow(&mut datum);
     match datum {
         Datum::Scalar(Value::Text(text)) => text.into(),
         Datum::Scalar(Value::Decimal(text)) if text.contains('.') => {
@@ -170,6 +171,21 @@ pub(in crate::parquet) fn comparable(datum: Datum) -> Vec<u8> {
             writer.datum(&nested);
             writer.out
         }
+    }
+}
+
+/// Gives each float that may have been cast from one of 32 bits the value that it had as such.
+fn narrow(datum: &mut Datum) {
+    match datum {
+        Datum::Scalar(Value::Float(float)) if f64::from(*float as f32) == *float => {
+            *float = widen(*float as f32);
+        }
+        Datum::List(values) => values.iter_mut().for_each(narrow),
+        Datum::Struct(members) => members.values.iter_mut().for_each(narrow),
+        Datum::Map(entries) => {
+            (entries.iter_mut().flat_map(|(key, it)| [key, it])).for_each(narrow)
+        }
+        _ => {}
     }
 }
 

@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, Visi
 use serde::forward_to_deserialize_any;
 
 use super::fields::{Key, denies, fields_of};
-use super::fit::{fit, own};
+use super::fit::{fit, needs_no_fitting, own};
 use super::json::parse_record;
 use super::unfit::Unfit;
 use crate::parquet::datum::Datum;
@@ -42,7 +42,8 @@ pub(in crate::parquet) struct Mapping {
 enum Making {
     /// The values keep their own types. These are the row's names.
     Own(Arc<[String]>),
-    Fitted(Arc<[String]>, Vec<Column>),
+    /// Each column comes with whether it takes every value as it is.
+    Fitted(Arc<[String]>, Vec<(Column, bool)>),
     Serde(Vec<Key>),
 }
 
@@ -84,7 +85,8 @@ impl Target {
                     .iter()
                     .filter_map(|&input| index(schema, input));
                 let columns = indexes
-                    .map(|index| schema.columns()[index].clone())
+                    .map(|index| &schema.columns()[index])
+                    .map(|column| (column.clone(), column.is_guessed()))
                     .collect();
                 let making = Making::Fitted(binding.names().clone(), columns);
                 (binding.inputs().to_vec(), making)
@@ -132,6 +134,16 @@ impl Target {
 }
 
 impl Mapping {
+    /// Decides once, from the types of a file's columns, which of them need no check of each value.
+    pub(in crate::parquet) fn for_file(mut self, file: &[Node]) -> Self {
+        if let Making::Fitted(_, columns) = &mut self.making {
+            for ((column, takes_all), &input) in columns.iter_mut().zip(&self.inputs) {
+                *takes_all = needs_no_fitting(&file[input], column);
+            }
+        }
+        self
+    }
+
     /// Makes an item, given the datum of each column that is used.
     #[inline]
     pub(in crate::parquet) fn item<T: DeserializeOwned + 'static>(
@@ -154,8 +166,8 @@ impl Mapping {
             }
             Making::Fitted(names, columns) => {
                 values.reserve_exact(names.len());
-                for (at, column) in columns.iter().enumerate() {
-                    let value = match column.is_guessed() {
+                for (at, (column, takes_all)) in columns.iter().enumerate() {
+                    let value = match takes_all {
                         true => own(datum(at), Some(column.column_type())),
                         false => fit(datum(at), column),
                     };
@@ -181,14 +193,14 @@ impl Mapping {
         for (at, column) in self.inputs.iter().map(|&input| &file[input]).enumerate() {
             let (unfit, whose) = match &self.making {
                 Making::Own(..) => break,
-                Making::Fitted(_, columns) if columns[at].is_guessed() => continue,
+                Making::Fitted(_, columns) if columns[at].0.is_guessed() => continue,
                 Making::Fitted(_, columns) => {
                     // A field may take JSON apart, and a column may not.
                     let example = match column.column_type() {
                         Some(ColumnType::Json) => Datum::List(Vec::new()),
                         _ => example(at),
                     };
-                    (fit(example, &columns[at]).err(), "column that it goes to")
+                    (fit(example, &columns[at].0).err(), "column that it goes to")
                 }
                 Making::Serde(keys) => {
                     let mut own = None;

@@ -1,5 +1,7 @@
 //! Which dates and times stand for which others, with nothing lost and no zone made up.
 
+use std::io::{Cursor, Write};
+
 use braidway::source::{ColumnType, Value};
 use jiff::civil::{DateTime, Time};
 use jiff::tz::Offset;
@@ -66,7 +68,10 @@ impl Wanted {
         if !(is_from::<V>("jiff::") || is_from::<V>("chrono::") || is_from::<V>("time::")) {
             return None;
         }
-        let (column_type, spelling) = match &*(visitor as &dyn Expected).to_string() {
+        let mut text = Cursor::new([0; 64]);
+        write!(text, "{}", visitor as &dyn Expected).ok()?;
+        let text = str::from_utf8(&text.get_ref()[..text.position() as usize]).ok()?;
+        let (column_type, spelling) = match text {
             "a date string" | "a formatted date string" | "a `Date`" => (Date, Iso),
             "a time string" | "a formatted time string" => (Time, Iso),
             "a datetime string" | "a formatted date and time string" => (DateTime, Iso),

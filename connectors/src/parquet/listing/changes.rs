@@ -6,10 +6,11 @@ use braidway::BoxError;
 use braidway::pipeline::Effect;
 use braidway::storage::Entry as Found;
 
-use super::ledger::{self, Saved};
-use super::state::{Changed, Listing, open, place_of, side_by_side};
-use crate::parquet::decode::Limits;
-use crate::parquet::position::{Entry, pages_hash};
+use super::ledger::{self, History, Saved};
+use super::state::{Changed, Examined, Listing, Same, place_of, side_by_side};
+use crate::parquet::digest::Digests;
+use crate::parquet::input::Input;
+use crate::parquet::position::Entry;
 
 /// The most files that are looked up at once.
 const PAGE: usize = 1000;
@@ -20,22 +21,23 @@ fn has_version(found: &Found, entry: &Entry) -> bool {
         .is_ok_and(|it| Some(it.version()) == entry.version)
 }
 
-/// Whether a file has the content of the entry that its place had last.
-async fn is_same(found: &Found, last: Option<&Saved<Entry>>, limits: Limits) -> bool {
-    let Some(Saved { value: entry, .. }) = last else {
-        return false;
-    };
-    if has_version(found, entry) {
-        return true;
+/// Whether a file has the content of the entry that its place had last, of which `read` has been read.
+async fn same(
+    (input, effect): (&Input, Effect),
+    found: &Found,
+    last: Option<&Entry>,
+    read: Option<Digests>,
+) -> Option<Same> {
+    if has_version(found, last?) {
+        return Some(Same::Version);
     }
-    match open(found).await {
-        Ok(file) if file.footer.hash == entry.content.footer => {
-            let hashes = file.hashes(&entry.content.columns, limits).await;
-            hashes.is_ok_and(|hashes| pages_hash(&hashes) == entry.content.pages)
-        }
-        // Any fault is met again, and reported, in the file's turn.
-        _ => false,
-    }
+    // Any fault is met again, and reported, in the file's turn.
+    let (mut examined, read) = (Examined::new(input, found).await.ok()?, read?);
+    let footer = &examined.file.footer;
+    // If nothing has been read, the file may rather be one that has been loaded under another name.
+    let is_telling = !read.is_empty() || footer.rows() == 0 || effect == Effect::Replaces;
+    let is_alike = is_telling && footer.hash == last?.content.footer;
+    (is_alike && examined.has(&read, input, effect).await.ok()?).then_some(Same::Rows(read))
 }
 
 impl Listing<'_> {
@@ -65,7 +67,7 @@ impl Listing<'_> {
             self.ledger.effect() == Effect::Replaces && versions != Some(self.summary.versions);
         if !may_restart || places == Some(self.summary.places) {
             let changed = self.compare().await?;
-            if !may_restart || changed.iter().all(|file| file.is_same) {
+            if !may_restart || changed.iter().all(|file| file.same.is_some()) {
                 return Ok(changed);
             }
         }
@@ -97,19 +99,33 @@ impl Listing<'_> {
                     None => changed.push(Changed {
                         index,
                         history,
-                        is_same: false,
+                        same: None,
                     }),
                 }
             }
         }
-        let limits = self.input.limits;
-        let checks = changed
-            .iter()
-            .map(|it| is_same(&files[it.index], it.history.last(), limits));
+        let touched = changed.iter().filter_map(|it| {
+            let last = it.history.last()?;
+            (!has_version(&files[it.index], &last.value)).then(|| last.clone())
+        });
+        let touched = Vec::from_iter(touched);
+        let contents = Vec::from_iter(touched.iter().map(|it| it.value.content.id));
+        let histories = History::of_each(self.ledger, contents, &touched).await?;
+        let setting = (self.input, self.ledger.effect());
+        let checks = changed.iter().map(|it| {
+            let last = it.history.last().map(|it| &it.value);
+            let history = last.and_then(|it| histories.get(&it.content.id));
+            same(
+                setting,
+                &files[it.index],
+                last,
+                history.map(History::digests),
+            )
+        });
         let answers = side_by_side(checks).await;
-        for (file, is_same) in changed.iter_mut().zip(answers) {
+        for (file, same) in changed.iter_mut().zip(answers) {
             let last = file.history.last().map(|it| it.value.content.id);
-            file.is_same = is_same && last.is_some_and(|id| self.seen.insert(id));
+            file.same = same.filter(|_| last.is_some_and(|id| self.seen.insert(id)));
         }
         Ok(changed)
     }

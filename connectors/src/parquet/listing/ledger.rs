@@ -1,8 +1,11 @@
 //! The ledger's splits, with their positions as the types that they are.
 
+use std::collections::HashMap;
+
 use braidway::BoxError;
 use braidway::source::{Known, Splits};
 
+use crate::parquet::digest::Digests;
 use crate::parquet::position::{
     Entry, Group, Position, SUMMARY, Stored, Summary, content_key, footer_key,
 };
@@ -70,6 +73,7 @@ pub(super) async fn with_footers(
 }
 
 /// All that the ledger has of one content.
+#[derive(Default)]
 pub(super) struct History {
     pub(super) entries: Vec<Saved<Entry>>,
     pub(super) groups: Vec<Saved<Group>>,
@@ -89,6 +93,38 @@ impl History {
             entries: own.cloned().collect(),
             groups: groups_of(ledger, vec![content]).await?,
         })
+    }
+
+    /// The same for several contents, in one look-up.
+    pub(super) async fn of_each(
+        ledger: &Ledger,
+        contents: Vec<u64>,
+        alike: &[Saved<Entry>],
+    ) -> Result<HashMap<u64, Self>, BoxError> {
+        let mut all = HashMap::from_iter(contents.iter().map(|&id| (id, Self::default())));
+        for group in groups_of(ledger, contents).await? {
+            all.entry(group.value.content)
+                .or_default()
+                .groups
+                .push(group);
+        }
+        for entry in alike {
+            if let Some(history) = all.get_mut(&entry.value.content.id) {
+                history.entries.push(entry.clone());
+            }
+        }
+        Ok(all)
+    }
+
+    /// What has been read of it. If the run that did so has been deleted, the entries of others know.
+    pub(super) fn digests(&self) -> Digests {
+        let entries = self.entries.iter().filter(|_| self.groups.is_empty());
+        let groups = self.groups.iter().map(|it| &it.value.digests);
+        Digests::joined(groups.chain(entries.take(1).map(|it| &it.value.digests)))
+    }
+
+    pub(super) fn is_all_rejected(&self) -> bool {
+        !self.groups.is_empty() && self.groups.iter().all(|it| it.known.all_rejected)
     }
 
     pub(super) fn is_unread(&self) -> bool {

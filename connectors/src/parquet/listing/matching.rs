@@ -1,37 +1,17 @@
 //! Deciding what a changed file is: a content that the ledger has, or a new one.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use braidway::BoxError;
 use braidway::pipeline::Effect;
-use braidway::source::blocking;
-use braidway::storage::Entry as Found;
 
 use super::ledger::{self, History, Saved};
-use super::state::{Changed, Fault, Listing, open, place_of, side_by_side};
+use super::state::{Changed, Examined, Fault, Listing, Same, place_of, side_by_side};
+use crate::parquet::digest::Digests;
 use crate::parquet::error::FileError;
-use crate::parquet::input::{File, Input};
-use crate::parquet::position::{Content, Entry, Group, pages_hash};
+use crate::parquet::input::File;
+use crate::parquet::position::{Content, Entry, Group};
 use crate::parquet::sample::{Sample, find_repeat};
-
-struct Examined {
-    file: File,
-    /// The columns that are used, and their hash in each row group. An error matters only if the file is new.
-    used: Result<(Vec<usize>, Vec<u64>), FileError>,
-}
-
-async fn examine(input: &Input, found: &Found) -> Result<Examined, Fault> {
-    let file = open(found).await?;
-    let used = async {
-        let own = (input.clone(), file.clone());
-        let columns = blocking(move || (own.0.used_columns)(&own.0, &own.1)).await?;
-        let hashes = file.hashes(&columns, input.limits).await?;
-        Ok((columns, hashes))
-    };
-    let used = used.await;
-    Ok(Examined { file, used })
-}
 
 fn random() -> u64 {
     RandomState::new().hash_one(())
@@ -42,9 +22,9 @@ impl Listing<'_> {
     pub(super) async fn list_some(&mut self, files: &[Changed]) -> Result<(), BoxError> {
         let (input, found) = (self.input, self.files);
         let work = files.iter().map(|changed| async move {
-            match changed.is_same {
-                true => Ok(None),
-                false => examine(input, &found[changed.index]).await.map(Some),
+            match changed.same {
+                Some(_) => Ok(None),
+                None => Examined::new(input, &found[changed.index]).await.map(Some),
             }
         });
         let examined = side_by_side(work).await;
@@ -78,44 +58,54 @@ impl Listing<'_> {
         examined: Option<Examined>,
         alike: &[Saved<Entry>],
     ) -> Result<(), Fault> {
-        let examined = match examined {
+        if let (Some(same), Some(last)) = (&changed.same, changed.history.last()) {
+            let content = &last.value.content;
+            let history = History::of(self.ledger, content.id, alike).await?;
+            self.seen.remove(&content.id);
+            // A reader may have gone on since.
+            let is_it = !matches!(same, Same::Rows(read) if *read != history.digests());
+            if is_it && self.go_on(changed, content, &history).await? {
+                return Ok(());
+            }
+        }
+        let mut examined = match examined {
             Some(examined) => examined,
-            None => {
-                if let Some(last) = changed.history.last()
-                    && self
-                        .go_on(changed, &last.value.content, None, alike)
-                        .await?
-                {
-                    return Ok(());
-                }
-                examine(self.input, &self.files[changed.index]).await?
-            }
+            None => Examined::new(self.input, &self.files[changed.index]).await?,
         };
-        let Examined { file, used } = examined;
-        let mut hashes = HashMap::new();
-        hashes.extend(used.as_ref().ok().cloned());
-        for content in self.candidates(changed, file.footer.hash, alike) {
-            if self.seen.contains(&content.id) {
-                continue;
-            } else if !hashes.contains_key(&content.columns) {
-                let own = file.hashes(&content.columns, self.input.limits).await?;
-                hashes.insert(content.columns.clone(), own);
-            }
-            let own = &hashes[&content.columns];
-            let was_here = changed
-                .history
-                .last()
-                .is_some_and(|it| it.value.content.id == content.id);
-            if (was_here || pages_hash(own) == content.pages)
-                && self.go_on(changed, content, Some(own), alike).await?
+        let mut candidates = self.candidates(changed, examined.file.footer.hash, alike);
+        let ids = Vec::from_iter(candidates.iter().map(|content| content.id));
+        let histories = History::of_each(self.ledger, ids, alike).await?;
+        // Any file with its footer can be a content of which nothing has been read.
+        candidates.sort_by_cached_key(|content| histories[&content.id].digests().is_empty());
+        for content in candidates {
+            let (history, effect) = (&histories[&content.id], self.ledger.effect());
+            if !self.seen.contains(&content.id)
+                && examined.has(&history.digests(), self.input, effect).await?
+                && self.go_on(changed, content, history).await?
             {
                 return Ok(());
             }
         }
-        let (columns, hashes) = used?;
-        self.check_repeats(changed, &file).await?;
-        self.add(changed, &file, columns, &hashes);
-        Ok(())
+        examined.used?;
+        let earlier = self.check_repeats(changed, &examined.file).await?;
+        self.add(changed, &examined.file);
+        Ok(self.displace(earlier).await?)
+    }
+
+    /// Stops any reader of the row groups that a file's place has had, in the save that adds the file.
+    /// It would go on from its buffer, with rows that no sample has yet.
+    async fn displace(&mut self, mut groups: Vec<Saved<Group>>) -> Result<(), BoxError> {
+        groups.retain(|it| {
+            self.is_own(it) && !it.known.ended && !self.seen.contains(&it.value.content)
+        });
+        if groups.is_empty() {
+            return Ok(());
+        }
+        for Saved { known, value } in groups {
+            self.displaced.insert(value.content);
+            self.ledger.update(&known, value.split());
+        }
+        self.save().await
     }
 
     /// The contents that a file with this footer may be: first those of its place, then the run's.
@@ -145,36 +135,22 @@ impl Listing<'_> {
             .collect()
     }
 
-    /// Makes the file that of a content, if it can be. `hashes` are its row groups', unless it is
-    /// known to be equal.
+    /// Makes the file that of a content whose footer and rows it has, unless it is to be read anew.
     async fn go_on(
         &mut self,
         changed: &Changed,
         content: &Content,
-        hashes: Option<&[u64]>,
-        alike: &[Saved<Entry>],
+        history: &History,
     ) -> Result<bool, Fault> {
-        let history = History::of(self.ledger, content.id, alike).await?;
         let reader = history.groups.first().filter(|it| !self.is_own(it));
-        let pages = hashes.map_or(content.pages, pages_hash);
         let own = history.entries.iter().rfind(|it| self.is_own(it));
-        let listed = Vec::from_iter(history.groups.iter().map(|it| it.value.pages));
-        let may_differ = |group: &Saved<Group>| reader.is_none() && group.value.read == 0;
-        let is_it = match hashes {
-            // It has no rows, or the run that read them has been deleted.
-            _ if listed.is_empty() => own.is_some() && pages == content.pages,
-            None => pages == pages_hash(&listed),
-            Some(hashes) => (history.groups.iter().zip(hashes))
-                .all(|(group, &hash)| group.value.pages == hash || may_differ(group)),
-        };
-        if !is_it {
+        // It has no rows, or the run that read them has been deleted.
+        if history.groups.is_empty() && own.is_none() {
             return Ok(false);
         }
         self.seen.insert(content.id);
         let is_cancelled = reader.is_some_and(|it| it.known.cancelled);
-        if history.groups.iter().any(|it| it.known.all_rejected)
-            || (is_cancelled && history.is_unread())
-        {
+        if history.is_all_rejected() || (is_cancelled && history.is_unread()) {
             history.forget(self.ledger);
             self.save().await?;
             return Ok(false);
@@ -189,28 +165,23 @@ impl Listing<'_> {
 
         let found = &self.files[changed.index];
         let version = found.metadata().map_err(Fault::Place)?;
-        for (at, Saved { known, value }) in history.groups.iter().enumerate() {
+        for Saved { known, value } in &history.groups {
             if !value.is_finished() {
                 let group = Group {
                     name: found.name().to_owned(),
                     version: version.clone(),
-                    pages: hashes
-                        .and_then(|it| it.get(at).copied())
-                        .unwrap_or(value.pages),
                     ..value.clone()
                 };
-                self.ledger
-                    .update(known, group.split(history.groups.len() == 1));
+                self.ledger.update(known, group.split());
             }
         }
+        let loaded_by = (reader.map(|it| it.known.run.0)).or_else(|| own?.value.loaded_by);
         let entry = Entry {
-            content: Content {
-                pages,
-                ..content.clone()
-            },
+            content: content.clone(),
             name: found.name().to_owned(),
             version: Some(version.version()),
-            loaded_by: (reader.map(|it| it.known.run.0)).or_else(|| own?.value.loaded_by),
+            loaded_by,
+            digests: loaded_by.map(|_| history.digests()).unwrap_or_default(),
         };
         let last = changed.history.last();
         let kept = last.filter(|it| self.is_own(it) && it.value.content.id == content.id);
@@ -219,8 +190,13 @@ impl Listing<'_> {
         Ok(true)
     }
 
-    /// Fails if a new content has rows that its place has had, unless they may load again.
-    async fn check_repeats(&mut self, changed: &Changed, file: &File) -> Result<(), Fault> {
+    /// Fails if a new content has rows that its place has had, unless they may load again. Gives
+    /// the row groups that it has been compared with.
+    async fn check_repeats(
+        &mut self,
+        changed: &Changed,
+        file: &File,
+    ) -> Result<Vec<Saved<Group>>, Fault> {
         let may_repeat = matches!(self.ledger.effect(), Effect::Upserts | Effect::Replaces);
         // If they may, it matters only whether the rest of a half-read file is lost or corrected.
         let earlier = changed
@@ -232,18 +208,18 @@ impl Listing<'_> {
         let mut groups = ledger::groups_of(self.ledger, earlier.clone()).await?;
         groups.retain(|group| !group.known.all_rejected);
         if may_repeat && groups.iter().all(|group| group.value.is_finished()) {
-            return Ok(());
+            return Ok(groups);
         }
         let samples = Vec::from_iter(groups.iter().map(|group| &group.value.sample));
         match find_repeat(file, &samples, self.input.limits).await? {
             Some(_) if may_repeat => self.corrected.extend(earlier),
-            Some(row) => return Err(FileError::Overlaps(row).into()),
+            Some(repeat) => return Err(repeat.into()),
             None => {}
         }
-        Ok(())
+        Ok(groups)
     }
 
-    fn add(&mut self, changed: &Changed, file: &File, columns: Vec<usize>, hashes: &[u64]) {
+    fn add(&mut self, changed: &Changed, file: &File) {
         if !self.input.files.is_glob()
             && !self.input.watch
             && self.ledger.effect() != Effect::Replaces
@@ -252,33 +228,32 @@ impl Listing<'_> {
         }
         let (name, id) = (self.files[changed.index].name(), random());
         let (footer, mut before) = (&file.footer, 0);
-        for (index, &pages) in file.groups().into_iter().zip(hashes) {
+        for index in file.groups() {
             let group = Group {
                 content: id,
                 footer: footer.hash,
                 name: name.to_owned(),
                 version: file.version.clone(),
                 index,
-                pages,
                 size: footer.size_of(index),
                 before,
                 rows: footer.rows_in(index),
                 read: 0,
+                digests: Digests::default(),
                 sample: Sample::default(),
             };
             before += group.rows;
-            self.ledger.add(group.split(hashes.len() == 1));
+            self.ledger.add(group.split());
         }
         let entry = Entry {
             content: Content {
                 id,
                 footer: footer.hash,
-                columns,
-                pages: pages_hash(hashes),
             },
             name: name.to_owned(),
             version: Some(file.version.version()),
             loaded_by: None,
+            digests: Digests::default(),
         };
         self.put_entry(changed, entry, None);
     }

@@ -1,7 +1,8 @@
 //! One listing of an input: every file is found unchanged, matched with the ledger, or refused.
 //!
 //! A content is loaded once by a pipeline, and its row groups are only ever read from a file that has
-//! been shown to hold it. A file whose version is its entry's is not opened.
+//! been shown to hold it: one that has its footer, and the rows that have been read so far. A file whose
+//! version is its entry's is not opened, and one with a new footer is listed by that alone.
 
 // Each of these uses only those above it.
 mod ledger;
@@ -75,6 +76,7 @@ pub(super) async fn list(
                 seen: HashSet::new(),
                 deferred: HashSet::new(),
                 corrected: HashSet::new(),
+                displaced: HashSet::new(),
                 has_changes: false,
                 is_halted: false,
                 outcome: Outcome::default(),

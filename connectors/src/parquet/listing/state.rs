@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use braidway::BoxError;
 use braidway::pipeline::{Effect, Outage, RunId};
-use braidway::source::InputFile;
+use braidway::source::{InputFile, blocking};
 use braidway::storage::Entry as Found;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::ledger::{self, Ledger, Saved};
+use crate::parquet::digest::{Digests, Hashes};
 use crate::parquet::error::FileError;
 use crate::parquet::input::{FILES_AT_ONCE, File, Input};
 use crate::parquet::position::{Entry, Summary};
@@ -34,6 +35,8 @@ pub(super) struct Listing<'a> {
     pub(super) deferred: HashSet<u64>,
     /// The half-read contents whose places corrected copies have taken.
     pub(super) corrected: HashSet<u64>,
+    /// The unfinished contents whose places new ones have taken.
+    pub(super) displaced: HashSet<u64>,
     pub(super) has_changes: bool,
     /// Whether the files after one that cannot be loaded must wait for it.
     pub(super) is_halted: bool,
@@ -54,8 +57,14 @@ pub(super) struct Changed {
     pub(super) index: usize,
     /// The entries of its place, the oldest first.
     pub(super) history: Vec<Saved<Entry>>,
-    /// Whether it still has the content of the last of those.
-    pub(super) is_same: bool,
+    /// Why it is known to have the content of the last of those still, if it is.
+    pub(super) same: Option<Same>,
+}
+
+pub(super) enum Same {
+    Version,
+    /// It has the rows that had been read when it was looked at.
+    Rows(Digests),
 }
 
 /// Why a file has not been listed.
@@ -86,9 +95,38 @@ pub(super) fn place_of(found: &Found) -> String {
     }
 }
 
-pub(super) async fn open(found: &Found) -> Result<File, Fault> {
-    let version = found.metadata().map_err(Fault::Place)?.clone();
-    Ok(File::open(found.location().clone(), version).await?)
+/// A file whose footer has been read.
+pub(super) struct Examined {
+    pub(super) file: File,
+    /// The columns that are used. An error matters only if the file is new.
+    pub(super) used: Result<Vec<usize>, FileError>,
+    hashes: Hashes,
+}
+
+impl Examined {
+    pub(super) async fn new(input: &Input, found: &Found) -> Result<Self, Fault> {
+        let version = found.metadata().map_err(Fault::Place)?.clone();
+        let file = File::open(found.location().clone(), version).await?;
+        let own = (input.clone(), file.clone());
+        Ok(Self {
+            used: blocking(move || (own.0.used_columns)(&own.0, &own.1)).await,
+            file,
+            hashes: Hashes::default(),
+        })
+    }
+
+    /// Whether it has the rows that have been read of a content with its footer.
+    pub(super) async fn has(
+        &mut self,
+        read: &Digests,
+        input: &Input,
+        effect: Effect,
+    ) -> Result<bool, FileError> {
+        // A column that has come into use since may have been corrected.
+        let may_be_corrected = matches!(effect, Effect::Upserts | Effect::Replaces)
+            && self.used.as_ref().is_ok_and(|used| !read.cover(used));
+        Ok(!may_be_corrected && self.hashes.agree(&self.file, read, input.limits).await?)
+    }
 }
 
 /// Works on a few files at a time, and gives the results in their order.
@@ -114,7 +152,11 @@ impl Listing<'_> {
         self.seen.insert(entry.content.id);
         self.summary.unreported.remove(&entry.content.id);
         if let Some(run) = entry.loaded_by {
-            let (name, hash) = (entry.name.clone(), format!("{:016x}", entry.content.pages));
+            let (name, hash) = (
+                entry.name.clone(),
+                entry.content.footer ^ entry.digests.hash(),
+            );
+            let hash = format!("{hash:016x}");
             self.outcome
                 .skipped
                 .push((InputFile { index, name, hash }, RunId(run)));
@@ -126,7 +168,10 @@ impl Listing<'_> {
         let found = &self.files[changed.index];
         let is_gone = matches!(&fault, Fault::File(FileError::Storage(it)) if it.kind() == ErrorKind::NotFound)
             && self.ledger.effect() != Effect::Replaces;
-        let is_judged = matches!(fault, Fault::File(FileError::Overlaps(_)));
+        let is_judged = matches!(
+            fault,
+            Fault::File(FileError::Overlaps(_) | FileError::OtherColumns)
+        );
         let reason = match fault {
             Fault::Ledger(error) => return Err(error),
             Fault::File(error) => error.at(found.location()),

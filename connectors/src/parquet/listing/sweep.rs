@@ -17,11 +17,15 @@ impl Listing<'_> {
         }
         let names = HashSet::<_>::from_iter(self.files.iter().map(|found| found.name()));
         rejected.retain(|group| names.contains(&*group.value.name));
+        rejected.sort_unstable_by_key(|group| group.value.content);
+        rejected.dedup_by_key(|group| group.value.content);
         let footers = Vec::from_iter(rejected.iter().map(|group| group.value.footer));
         let alike = ledger::with_footers(self.ledger, footers).await?;
         for group in rejected {
             let history = History::of(self.ledger, group.value.content, &alike).await?;
-            history.forget(self.ledger);
+            if history.is_all_rejected() {
+                history.forget(self.ledger);
+            }
         }
         self.ledger.save().await
     }
@@ -53,7 +57,7 @@ impl Listing<'_> {
             };
             let left = Vec::from_iter(history.groups.iter().filter(|it| !it.value.is_finished()));
             let rows = Vec::from_iter(left.iter().map(|group| &group.known));
-            if self.ledger.is_shared(&rows).await? {
+            if !self.displaced.contains(&id) && self.ledger.is_shared(&rows).await? {
                 self.outcome.is_open = true;
                 continue;
             } else if history.is_unread() {
@@ -61,7 +65,7 @@ impl Listing<'_> {
                 continue;
             }
             for group in left {
-                let split = group.value.clone().split(history.groups.len() == 1);
+                let split = group.value.clone().split();
                 self.ledger.update(&group.known, split.ended(true));
             }
             history.unsettle(self.ledger, None);
