@@ -3,15 +3,16 @@
 //! A row's hash does not depend on the order of its columns, their encoding or the width of their types.
 //!
 //! Rows that are equal in the columns that are used need not be one row. If a row group itself has such
-//! *twins*, its sample also has the *keys* that tell them apart: unused columns without a repeated value.
-//! A later file that shares no value of any key has other rows. In every other case, equal rows count as
-//! repeated, since an unused column may as well be the time of the export or the number of the row.
+//! *twins*, its sample also has the *keys* that tell them apart: unused columns of integers without a
+//! repeated value. A later file that shares no value of any key has other rows. In every other case equal
+//! rows count as repeated, since an export may make up a time or a UUID for each row. If it numbers its
+//! rows, it uses the same numbers again.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
-use braidway::source::blocking;
+use braidway::source::{ColumnType, blocking};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -23,7 +24,7 @@ use super::item::comparable;
 
 /// The most rows of a file that are sampled, besides the first and last of each row group.
 const SAMPLED_ROWS: u64 = 1024;
-/// Twins and keys are looked for in the first rows of a row group, and keys in its first narrow columns.
+/// Twins and keys are looked for in the first rows of a row group, and keys in its first columns of integers.
 const FIRST_ROWS: u64 = 2048;
 const KEY_COLUMNS: usize = 16;
 const DIGITS: usize = 16;
@@ -89,8 +90,10 @@ pub(super) struct Sampler {
 
 impl Sampler {
     pub(super) fn new(file: &File, group: usize, used: &[usize]) -> Self {
-        let others = (0..file.footer.columns.len())
-            .filter(|column| !used.contains(column) && file.footer.is_narrow(group, *column));
+        let columns = &file.footer.columns;
+        let others = (0..columns.len()).filter(|it| {
+            !used.contains(it) && columns[*it].column_type() == Some(ColumnType::Integer)
+        });
         Self {
             file: file.clone(),
             group,

@@ -85,7 +85,7 @@ impl<T> Parquet<T> {
 
     /// Sets how large the pages may be that a reader needs at once, which are a dictionary and one page
     /// of each column that is used: 512 MiB by default, as they are once inflated. A file that needs
-    /// more is refused before that memory is taken.
+    /// more stops loading before that memory is taken.
     #[must_use]
     pub fn max_page_bytes(mut self, bytes: usize) -> Self {
         self.input.limits.max_page_bytes = bytes;

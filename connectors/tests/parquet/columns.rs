@@ -9,6 +9,9 @@ use crate::support::{Site, assert_has, on_sqlite, shown};
 
 on_sqlite!(
     columns_are_inferred_over_all_files,
+    only_iso_text_is_a_date,
+    a_large_float_of_32_bits_is_the_integer_that_it_stores,
+    only_a_guessed_column_takes_values_of_other_types,
     a_schema_picks_and_renames_columns_or_refuses_the_file,
     what_a_table_would_change_in_silence_is_rejected_unless_the_schema_is_guessed,
 );
@@ -123,6 +126,44 @@ write("a", columns | {"at": pa.array(columns["at"], pa.timestamp("ns"))})"#;
         .read(site.open::<Row>("a").schema(schema.guessed()))
         .await;
     assert_eq!(rows, site.read(site.open::<Row>("a")).await);
+}
+
+async fn only_iso_text_is_a_date(database: &TestDatabase) {
+    let script = r#"write("a", {"day": ["2024-04-03", "03/04/2024", "2024-04-03"],
+      "at": ["9999-12-31T23:00:00Z", "2024-04-03 09:00+02", "03/04/2024 09:00Z"]})"#;
+    let site = Site::new(database, script).await;
+    let schema = Schema::new([Column::new("day", Date), Column::new("at", Timestamp)]);
+    let source = site.open::<Row>("a").schema(schema);
+    let (rows, rejects) = site.try_read(source).await.unwrap();
+    assert_eq!((rows.len(), rejects.len()), (1, 2));
+    assert_has(&rejects[0], &["2: column `day`", "ISO 8601"]);
+    assert_has(&rejects[1], &["3: column `at`", "ISO 8601"]);
+}
+
+async fn a_large_float_of_32_bits_is_the_integer_that_it_stores(database: &TestDatabase) {
+    let script = r#"write("a", {"n": pa.array([123456792.0], pa.float32())})"#;
+    let site = Site::new(database, script).await;
+    let schema = Schema::new([Column::new("n", Integer)]);
+    let rows = site.read(site.open::<Row>("a").schema(schema)).await;
+    assert_eq!(shown(&rows[0]), ["Integer 123456792"]);
+}
+
+async fn only_a_guessed_column_takes_values_of_other_types(database: &TestDatabase) {
+    let script = r#"write("a", {"any": pa.array([0, 0], pa.timestamp("us", "UTC")),
+      "fixed": pa.array([1000, 1], pa.timestamp("us"))})"#;
+    let site = Site::new(database, script).await;
+    let schema = Schema::new([
+        Column::new("any", DateTime).guessed(),
+        Column::new("fixed", DateTime).with_decimals(3),
+    ]);
+    let source = site.open::<Row>("a").schema(schema);
+    let (rows, rejects) = site.try_read(source).await.unwrap();
+    let expected = [
+        "Timestamp 1970-01-01T00:00:00Z",
+        "DateTime 1970-01-01T00:00:00.001",
+    ];
+    assert_eq!(Vec::from_iter(rows.iter().map(shown)), [expected]);
+    assert_has(&rejects[0], &["2: column `fixed`"]);
 }
 
 async fn a_table_gets_each_value_exact(database: &TestDatabase) {

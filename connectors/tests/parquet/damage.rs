@@ -8,6 +8,7 @@ use crate::support::{Item, Site, assert_has, on_sqlite};
 
 on_sqlite!(
     a_damaged_file_is_refused_by_name_and_loads_once_it_is_restored,
+    a_file_that_is_damaged_within_a_page_goes_on_from_a_good_copy,
     a_hostile_size_is_not_believed,
     damage_at_any_byte_fails_no_other_file,
 );
@@ -33,7 +34,8 @@ for name, bytes in [("flipped", data.replace(b"old 77", b"old 78")), ("cut", dat
         ("long", "the file is damaged (its footer is longer"),
     ];
     let error = site.load().await.unwrap_err();
-    assert_eq!(site.ids().await, [100]);
+    // Nothing of the damaged page loads.
+    assert_eq!(site.ids().await, Vec::from_iter((0..50).chain([100])));
     for (name, cause) in causes {
         assert_has(&error, &[&format!("{name}.parquet: {cause}")]);
         site.rename(&format!("{name}.parquet"), name);
@@ -41,6 +43,21 @@ for name, bytes in [("flipped", data.replace(b"old 77", b"old 78")), ("cut", dat
     site.copy("whole", "flipped.parquet");
     site.load().await.unwrap();
     assert_eq!(site.ids().await, Vec::from_iter(0..101));
+}
+
+async fn a_file_that_is_damaged_within_a_page_goes_on_from_a_good_copy(database: &TestDatabase) {
+    let script = r#"
+write("whole", {"id": list(range(200)), "note": list("abcde") * 40}, compression="none", write_statistics=False)
+column = pq.ParquetFile("whole").metadata.row_group(0).column(1)
+end, data = column.dictionary_page_offset + column.total_compressed_size, open("whole", "rb").read()
+open("a.parquet", "wb").write(data[:end - 1] + b"\xff" + data[end:])"#;
+    let site = Site::new(database, script).await;
+    site.load_some().await;
+    assert_has(site.load().await.unwrap_err(), &["the file is damaged"]);
+    assert!((10..200).contains(&site.ids().await.len()));
+    site.copy("whole", "a.parquet");
+    site.load().await.unwrap();
+    assert_eq!(site.ids().await, Vec::from_iter(0..200));
 }
 
 async fn a_hostile_size_is_not_believed(database: &TestDatabase) {

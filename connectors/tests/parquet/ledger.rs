@@ -1,7 +1,7 @@
 //! Files that change between calls.
 
-use braidway::pipeline::Status;
-use braidway::{Pipeline, Table};
+use braidway::pipeline::{Report, RunId, Status};
+use braidway::{Error, Pipeline, Table};
 use braidway_testbed::TestDatabase;
 
 use crate::support::{Item, Site, assert_has, on_both, on_sqlite};
@@ -10,6 +10,8 @@ on_both!(
     a_loaded_file_does_not_load_again_whatever_is_done_to_it,
     a_half_read_file_that_has_gone_is_reported_once_and_goes_on_if_it_returns,
     a_file_that_was_all_rejected_is_read_anew,
+    a_row_group_that_is_all_rejected_does_not_condemn_its_file,
+    a_file_is_not_read_anew_once_one_of_its_rejects_is_retried,
 );
 on_sqlite!(
     a_new_content_under_an_old_name_loads_only_if_it_repeats_no_row,
@@ -198,7 +200,8 @@ async fn a_half_read_file_that_has_gone_is_reported_once_and_goes_on_if_it_retur
 }
 
 async fn a_file_that_was_all_rejected_is_read_anew(database: &TestDatabase) {
-    let site = Site::new(database, r#"ids("a.parquet", range(3))"#).await;
+    let script = r#"ids("a.parquet", range(3), row_group_size=2)"#;
+    let site = Site::new(database, script).await;
     let load = async |is_fixed: bool| {
         let check = move |item: Item| is_fixed.then_some(item).ok_or("not yet");
         let pipeline =
@@ -219,6 +222,34 @@ async fn a_file_that_was_all_rejected_is_read_anew(database: &TestDatabase) {
         (account.read, account.rejected, site.ids().await),
         (3, 0, upto(3))
     );
+}
+
+/// Loads the rows from this id on, and rejects the others.
+async fn load_from(site: &Site<'_>, first: i64) -> Result<Report, Error> {
+    let check = move |item: Item| (item.id >= first).then_some(item).ok_or("not yet");
+    let pipeline = Pipeline::read("items", site.glob::<Item>("*.parquet")).try_map("check", check);
+    let pipeline = pipeline.write("store", Table::named("items"));
+    pipeline.run(&site.engine).await
+}
+
+async fn a_row_group_that_is_all_rejected_does_not_condemn_its_file(database: &TestDatabase) {
+    let site = Site::new(database, r#"ids("a.parquet", range(9), row_group_size=2)"#).await;
+    for _ in 0..2 {
+        assert_eq!(load_from(&site, 2).await.unwrap().account.rejected, 2);
+    }
+    assert_eq!(site.ids().await, Vec::from_iter(2..9));
+}
+
+async fn a_file_is_not_read_anew_once_one_of_its_rejects_is_retried(database: &TestDatabase) {
+    let site = Site::new(database, r#"ids("a.parquet", range(3), row_group_size=2)"#).await;
+    load_from(&site, 3).await.unwrap_err();
+    let run = database
+        .sql("SELECT CAST(id AS text) FROM braidway_run")
+        .await;
+    let run = RunId(run[0].parse().unwrap());
+    site.engine.retry_rejects(run).await.unwrap();
+    load_from(&site, 0).await.unwrap();
+    assert_eq!(site.ids().await, upto(3));
 }
 
 async fn a_single_file_with_other_rows_is_a_new_run(database: &TestDatabase) {

@@ -6,6 +6,7 @@ mod ledger;
 #[cfg(feature = "object_store")]
 mod objects;
 mod reading;
+mod repeats;
 mod structs;
 mod support;
 mod values;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read};
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, SystemTime};
 
 use braidway::source::Row;
 use braidway::storage::{Changed, Depth, Metadata, Pages, Storage};
@@ -16,10 +16,14 @@ use parking_lot::Mutex;
 
 use crate::support::{Item, Site, assert_has, on_both, on_sqlite};
 
-on_both!(processes_share_the_row_groups_of_a_file);
+on_both!(
+    processes_share_the_row_groups_of_a_file,
+    a_process_stops_reading_a_file_whose_replacement_another_loads
+);
 on_sqlite!(
     every_codec_and_encoding_is_read,
     a_crash_resumes_inside_a_row_group,
+    large_strings_that_share_their_beginnings_come_in_small_chunks,
     rows_that_are_suddenly_large_come_in_small_chunks,
     a_store_is_asked_seldom_and_only_for_the_columns_and_files_that_are_needed,
     a_row_group_that_is_too_large_to_fetch_comes_in_parts,
@@ -78,21 +82,78 @@ async fn a_crash_resumes_inside_a_row_group(database: &TestDatabase) {
 }
 
 async fn processes_share_the_row_groups_of_a_file(database: &TestDatabase) {
+    // Small row groups would all be claimed at once.
+    let script = r#"write("a", {"id": list(range(120)), "note": ["x"] * 120, "bulk": [bytes(320_000)] * 120},
+      row_group_size=10, compression="none", use_dictionary=False, write_statistics=False)"#;
+    let site = Site::new(database, script).await;
+    let other = Engine::open(database.url()).await.unwrap();
+    // Neither gets its first pages until the other has asked for some too.
+    let (one, two) = (mpsc::channel(), mpsc::channel());
+    let stores = [(one.0, two.1), (two.0, one.1)].map(|pause| {
+        let store = Arc::new(Store::default());
+        store.add(&site, "a", "a");
+        *store.pause.lock() = Some(pause);
+        store
+    });
+    let run = |engine, store: &Arc<Store>| {
+        let pipeline = Pipeline::read("items", store.source::<Item>());
+        let pipeline = pipeline.write("store", Table::named("items"));
+        pipeline.run(engine).into_future()
+    };
+    tokio::try_join!(run(&site.engine, &stores[0]), run(&other, &stores[1])).unwrap();
+    assert!(stores.iter().all(|store| store.pause.lock().is_none()));
+    assert_eq!(site.ids().await, Vec::from_iter(0..120));
+}
+
+async fn a_process_stops_reading_a_file_whose_replacement_another_loads(database: &TestDatabase) {
     let site = Site::new(
         database,
-        r#"ids("a.parquet", range(3000), row_group_size=100)"#,
+        r#"ids("old", range(50)); ids("new", range(10, 60))"#,
     )
     .await;
     let other = Engine::open(database.url()).await.unwrap();
+    let store = Arc::new(Store::default());
     let run = |engine| {
-        let pipeline = Pipeline::read("items", site.open::<Item>("a.parquet")).chunk_size(40);
-        pipeline
-            .write("store", Table::named("items"))
-            .run(engine)
-            .into_future()
+        let pipeline = Pipeline::read("items", store.source::<Item>()).chunk_size(10);
+        pipeline.write("store", Table::named("items")).run(engine)
     };
-    tokio::try_join!(run(&site.engine), run(&other)).unwrap();
-    assert_eq!(site.ids().await, Vec::from_iter(0..3000));
+    store.add(&site, "old", "a");
+    run(&site.engine).crash_after_commit(1).await.unwrap();
+    let ((say, said), (answer, answered)) = (mpsc::channel(), mpsc::channel());
+    *store.pause.lock() = Some((say, answered));
+    let replace = async {
+        let has_fetched = tokio::task::spawn_blocking(move || said.recv_timeout(PATIENCE));
+        has_fetched.await.unwrap().unwrap();
+        store.add(&site, "new", "a");
+        let release = async {
+            let last = "SELECT CAST(id AS text) FROM items WHERE id = 59";
+            database.until(last, &["59"]).await;
+            answer.send(()).unwrap();
+        };
+        tokio::join!(run(&site.engine).into_future(), release).0
+    };
+    let (_, replaced) = tokio::join!(run(&other).into_future(), replace);
+    assert_eq!(site.ids().await, Vec::from_iter(0..60));
+    assert_has(replaced.unwrap_err(), &["removed or replaced"]);
+}
+
+async fn large_strings_that_share_their_beginnings_come_in_small_chunks(database: &TestDatabase) {
+    // A page of 200 kB, which decodes to 60 MB.
+    let script = r#"write("a", {"id": list(range(300)), "note": ["x" * 200_000] * 300}, use_dictionary=False,
+      column_encoding={"note": "DELTA_BYTE_ARRAY"}, write_statistics=False)"#;
+    let site = Site::new(database, script).await;
+    let sizes = Collector::new();
+    let run = || {
+        let pipeline = Pipeline::read("delta", site.open::<Item>("a").max_record_bytes(4 << 20));
+        let pipeline = pipeline.map("size", |item| (item.id, item.note.len()));
+        pipeline.write("keep", sizes.clone()).run(&site.engine)
+    };
+    assert!(run().crash_after_commit(1).await.unwrap().account.read < 300);
+    run().await.unwrap();
+    assert_eq!(
+        sizes.items(),
+        Vec::from_iter((0..300).map(|id| (id, 200_000)))
+    );
 }
 
 async fn rows_that_are_suddenly_large_come_in_small_chunks(database: &TestDatabase) {
@@ -128,7 +189,11 @@ type Stored = (Metadata, Arc<[u8]>);
 struct Store {
     files: Mutex<BTreeMap<String, Stored>>,
     reads: Mutex<Vec<(String, u64)>>,
+    /// Once it has fetched pages for the first time, it says so and waits for an answer.
+    pause: Mutex<Option<(mpsc::Sender<()>, mpsc::Receiver<()>)>>,
 }
+
+const PATIENCE: Duration = Duration::from_secs(30);
 
 impl Store {
     fn add(&self, site: &Site<'_>, from: &str, to: &str) {
@@ -166,6 +231,11 @@ impl Storage for Store {
         let (metadata, bytes) = self.files.lock()[address].clone();
         if metadata.version() != version.version() {
             return Err(io::Error::other(Changed));
+        }
+        let pause = self.pause.lock().take_if(|_| range.end < metadata.size());
+        if let Some((say, answer)) = pause {
+            say.send(()).unwrap();
+            answer.recv_timeout(PATIENCE).expect("an answer");
         }
         self.reads
             .lock()
@@ -210,8 +280,8 @@ write("large", {"id": list(range(1000)), "note": ["x"] * 1000, "blob": [os.urand
     };
     store.add(&site, "large", "b");
     let reads = load().await;
-    // The footer and the two columns, for the listing and again for the reader.
-    assert_eq!(reads.len(), 4, "{reads:?}");
+    // The footer for the listing and for the reader, and the two columns once.
+    assert_eq!(reads.len(), 3, "{reads:?}");
     assert!(
         reads.iter().all(|(_, bytes)| *bytes <= 64 << 10),
         "{reads:?}"
@@ -248,10 +318,10 @@ async fn a_row_group_that_is_too_large_to_fetch_comes_in_parts(database: &TestDa
     assert_eq!(ids.items(), Vec::from_iter(0..400));
     let sizes = Vec::from_iter(store.reads.lock().iter().map(|(_, bytes)| *bytes));
     assert!(
-        sizes.len() <= 12 && sizes.iter().all(|&size| size <= 16 << 20),
+        sizes.len() <= 7 && sizes.iter().all(|&size| size <= 16 << 20),
         "{sizes:?}"
     );
-    assert!(sizes.iter().sum::<u64>() < 2 * 40_200_000, "{sizes:?}");
+    assert!(sizes.iter().sum::<u64>() < 40_300_000, "{sizes:?}");
 }
 
 async fn a_file_that_is_overwritten_in_mid_read_is_never_mixed(database: &TestDatabase) {

@@ -20,8 +20,6 @@ const TAIL: u64 = 64 << 10;
 const MAX_BYTES: u64 = 128 << 20;
 /// A list or a map takes two levels.
 const MAX_LEVELS: usize = 64;
-/// The most that a value of a key takes on average, with the headers of its pages.
-const KEY_BYTES: u64 = 128;
 
 /// One primitive column of a row group.
 pub(in crate::parquet) struct Chunk<'a> {
@@ -113,13 +111,6 @@ impl Footer {
         let chunks = self.metadata.row_group(group).columns().iter();
         let sizes = chunks.map(|chunk| u64::try_from(chunk.compressed_size()).unwrap_or(0));
         sizes.fold(0, u64::saturating_add).min(self.start)
-    }
-
-    /// Whether a column is primitive, and takes no more room in a row group than a key would.
-    pub(in crate::parquet) fn is_narrow(&self, group: usize, column: usize) -> bool {
-        let leaves = self.leaves((group, &[column])).unwrap_or_default();
-        matches!(&leaves[..], [leaf] if leaf.column.is_primitive()
-            && leaf.metadata.uncompressed_size() as u64 / self.rows_in(group).max(1) <= KEY_BYTES)
     }
 
     /// The primitive columns within these columns of a row group, unless one cannot be read.
