@@ -68,8 +68,9 @@ impl<P> Split<P> {
         Self { file, ..self }
     }
 
-    /// Says whether it is all of a file. If every record of such a split is rejected, the call fails,
-    /// and the split is then [`Known::all_rejected`].
+    /// Says whether it is all of a file, with any other splits that are [part](Self::part_of) of the
+    /// same. If every record of such a file is rejected, the call fails, and each of its splits is then
+    /// [`Known::all_rejected`].
     pub fn whole_file(self, whole_file: bool) -> Self {
         Self { whole_file, ..self }
     }

@@ -92,9 +92,10 @@ impl Rejects<'_, '_> {
             // Their files must not be read anew as well.
             let keep = format!(
                 "UPDATE {schema}.braidway_split SET all_rejected = false
-                 WHERE run_id = $1 AND all_rejected AND id IN (
-                     SELECT split_id FROM {schema}.braidway_reject
-                     WHERE run_id = $1 AND retry IS NOT NULL)"
+                 WHERE run_id = $1 AND all_rejected AND coalesce(part_of, name) IN (
+                     SELECT coalesce(part_of, name) FROM {schema}.braidway_split WHERE id IN (
+                         SELECT split_id FROM {schema}.braidway_reject
+                         WHERE run_id = $1 AND retry IS NOT NULL))"
             );
             let void = format!(
                 "UPDATE {schema}.braidway_split SET version = version + 1

@@ -239,17 +239,25 @@ impl Splits<'_, '_> {
         mut self,
         run: RunId,
     ) -> Result<Vec<(String, i64, String, String)>, Error> {
-        let which = "run_id = $1 AND unproven AND ended AND read > 0 AND NOT all_rejected";
         let schema = self.dialect().schema;
+        let is_rejected = "unproven AND ended AND read > 0";
+        let which = format!(
+            "run_id = $1 AND {is_rejected} AND NOT all_rejected AND (part_of IS NULL OR part_of IN (
+                 SELECT part_of FROM {schema}.braidway_split WHERE run_id = $1 GROUP BY part_of
+                 HAVING min(CASE WHEN {is_rejected} THEN 1 ELSE 0 END) = 1))"
+        );
         let sql = format!(
-            "SELECT coalesce(split.file, split.name), split.read, reject.stage, reject.reason
-             FROM (SELECT * FROM {schema}.braidway_split WHERE {which}) AS split
+            "SELECT coalesce(split.file, split.name), split.records, reject.stage, reject.reason
+             FROM (SELECT *, CAST(sum(read) OVER parts AS bigint) AS records,
+                       min(id) OVER parts AS first_part
+                   FROM {schema}.braidway_split WHERE {which}
+                   WINDOW parts AS (PARTITION BY coalesce(part_of, name))) AS split
              JOIN {schema}.braidway_reject AS reject ON reject.id = (
                  SELECT id FROM {schema}.braidway_reject
                  WHERE run_id = $1 AND coalesce(file, '') = coalesce(split.file, '')
                    AND split_id = split.id
                  ORDER BY line, id LIMIT 1)
-             ORDER BY split.rank"
+             WHERE split.id = split.first_part ORDER BY split.rank"
         );
         let files: Vec<_> = self.query(&sql).bind(run.0).fetch().await?;
         if !files.is_empty() {
