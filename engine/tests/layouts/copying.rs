@@ -7,6 +7,7 @@ use super::*;
 on_postgres!(
     a_table_is_copied_with_its_types_and_values,
     a_password_is_shown_nowhere,
+    a_copy_takes_what_its_source_has_grown_to_hold,
 );
 on_both_databases!(
     a_reject_gives_the_same_row_again,
@@ -31,7 +32,7 @@ async fn copy(source: &TestDatabase, target: &TestDatabase, into: &str) {
     }
     table.widen(&engine, &info.columns).await.unwrap();
     let rows = untyped(source, "given").schema(Schema::new(info.columns).guessed());
-    let report = Pipeline::read("copy", rows)
+    let report = Pipeline::read(&format!("copy {}", fastrand::u64(..)), rows)
         .write("store", table)
         .run(&engine)
         .await
@@ -53,7 +54,7 @@ async fn a_table_is_copied_with_its_types_and_values(database: &TestDatabase) {
     let declared = "SELECT string_agg(format_type(atttypid, atttypmod), '; ' ORDER BY attnum)
                     FROM pg_attribute WHERE attrelid = 'copy'::regclass AND attnum > 0";
     let expected = "integer; numeric; text[]; interval day; date; timestamp(3) with time zone; real; jsonb; \
-                    text; character varying(5); numeric; numeric; time without time zone";
+                    text; text; numeric; numeric; time without time zone";
     assert_eq!(database.sql(declared).await, [expected]);
     let rows = |table| {
         format!("SELECT id, a, b, c, d, e, f, g, h, i, j::numeric, k, l FROM {table} ORDER BY id")
@@ -185,5 +186,24 @@ async fn types_are_inferred_from_what_is_stored(database: &TestDatabase) {
             .sql("SELECT a, b, c, d, e, f FROM copy ORDER BY id")
             .await,
         expected
+    );
+}
+
+async fn a_copy_takes_what_its_source_has_grown_to_hold(database: &TestDatabase) {
+    let create = "CREATE TABLE given (id int PRIMARY KEY, a varchar(2), b numeric(3,2), c char(2), d varchar(1)[], e real, f bit(1));
+                  INSERT INTO given VALUES (1, 'a', 1.5, 'ab', '{a}', 0.1, '1')";
+    database.sql(create).await;
+    copy(database, database, "copy").await;
+    let grow = "DELETE FROM given; ALTER TABLE given ALTER a TYPE varchar(9), ALTER b TYPE numeric(12,2), ALTER c TYPE char(3),
+                    ALTER d TYPE varchar(3)[], ALTER e TYPE float8, ALTER f TYPE bit(2);
+                INSERT INTO given VALUES (2, 'longer', 12345.5, 'abc', '{abc}', 0.123456789012, '10')";
+    database.sql(grow).await;
+    copy(database, database, "copy").await;
+    assert_eq!(
+        database.sql("TABLE copy ORDER BY id").await,
+        [
+            "1|a|1.50|ab|{a}|0.1|1",
+            "2|longer|12345.50|abc|{abc}|0.123456789012|10"
+        ]
     );
 }

@@ -8,6 +8,8 @@ on_both_databases!(
     every_value_comes_back_from_the_table_that_was_made_for_it,
     decimals_sort_as_numbers_and_a_null_key_is_rejected,
     names_stay_text_or_are_refused,
+    checking_a_new_table_makes_nothing,
+    the_last_day_of_9999_is_an_instant,
     processes_make_one_table_whose_mark_goes_with_it,
 );
 
@@ -48,7 +50,7 @@ async fn every_value_comes_back_from_the_table_that_was_made_for_it(database: &T
     table.create(&engine, &sample_columns()).await.unwrap();
     let info = describe(database, "t").await;
     assert_eq!(types(&info.columns), types(&sample_columns()));
-    assert!(info.is_guessed && !info.is_open() && info.key == ["k"]);
+    assert!(info.is_guessed && !info.columns.iter().any(Column::is_guessed) && info.key == ["k"]);
 
     write(&engine, Table::named("t"), sample_rows(0)).await;
     write(&engine, table, sample_rows(5)).await;
@@ -107,13 +109,13 @@ async fn names_stay_text_or_are_refused(database: &TestDatabase) {
         vec![row(Value::Decimal("1.5".into()))],
     )
     .await;
-    table
-        .widen(&engine, &names.map(|it| Column::new(it, Text)))
-        .await
-        .unwrap();
+    let texts = names.map(|it| Column::new(it, Text));
+    table.widen(&engine, &texts[1..]).await.unwrap();
+    let mut widened = row(Value::Text("1.5".into()));
+    *widened.get_mut(names[0]).unwrap() = Value::Decimal("1.5".into());
     assert_eq!(
         read(&engine, untyped(database, "x\"; --'")).await,
-        [row(Value::Text("1.5".into()))]
+        [widened]
     );
 
     let many = Vec::from_iter((0..2001).map(|n| format!("c{n}")));
@@ -140,6 +142,9 @@ async fn names_stay_text_or_are_refused(database: &TestDatabase) {
             .await;
         let error = made.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+        let table = Table::named("t").upsert(["k"]);
+        let checked = table.check_new(database.url(), &columns).await;
+        assert_eq!(checked.unwrap_err().to_string(), error);
     }
 }
 
@@ -160,4 +165,45 @@ async fn processes_make_one_table_whose_mark_goes_with_it(database: &TestDatabas
     again.await.unwrap().unwrap();
     let info = describe(database, "t").await;
     assert_eq!((info.is_guessed, types(&info.columns)), (false, vec![Text]));
+}
+
+async fn checking_a_new_table_makes_nothing(database: &TestDatabase) {
+    let check = async |names: [&str; 2]| {
+        let columns = names.map(|it| Column::new(it, Text));
+        Table::named("t").check_new(database.url(), &columns).await
+    };
+    check(["a", "b"]).await.unwrap();
+    assert_eq!(check(["a", "A"]).await.is_ok(), database.is_postgres());
+    assert_eq!(check(["a", "xmin"]).await.is_err(), database.is_postgres());
+    assert_eq!(database.folder().read_dir().unwrap().count(), 0);
+    assert_eq!(
+        Table::named("t").describe(database.url()).await.unwrap(),
+        None
+    );
+}
+
+async fn the_last_day_of_9999_is_an_instant(database: &TestDatabase) {
+    let (engine, table) = (open(database).await, Table::named("t"));
+    table
+        .create(&engine, &[Column::new("until", Timestamp)])
+        .await
+        .unwrap();
+    let info = describe(database, "t").await;
+    let needs = |text: &str| info.needs(&info.columns[0], &Value::Text(text.into()));
+    for text in [
+        "9999-12-32T00:00:00Z",
+        "9999-99-99",
+        "12345-abc",
+        "Vancouver BC",
+    ] {
+        assert_eq!(needs(text), Some(Text), "{text}");
+    }
+    let last = "9999-12-31T23:59:59Z";
+    assert_eq!(needs(last), None);
+
+    let rows = vec![Row::from_iter([("until", Value::Text(last.into()))])];
+    write(&engine, table, rows.clone()).await;
+    let stored = || untyped(database, "t").then_by("until");
+    assert_eq!(types(&stored().infer().await.unwrap()), [Timestamp]);
+    assert_eq!(read(&engine, stored()).await, rows);
 }

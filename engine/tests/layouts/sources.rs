@@ -4,7 +4,10 @@ use braidway::serde_json::{self, json};
 
 use super::*;
 
-on_sqlite!(another_file_at_the_same_path_is_noticed);
+on_sqlite!(
+    another_file_at_the_same_path_is_noticed,
+    a_copy_with_other_keys_is_noticed
+);
 on_both_databases!(
     a_table_with_a_dot_in_its_name_comes_first,
     a_watch_counts_the_rows_that_earlier_ranges_gained,
@@ -158,4 +161,30 @@ async fn a_flattened_map_keeps_json_and_nan(database: &TestDatabase) {
     );
     let typed: Typed = first(&engine).await;
     assert!(typed.odd.is_nan() && typed.document == r#"{"a": [1]}"#);
+}
+
+async fn a_copy_with_other_keys_is_noticed(database: &TestDatabase) {
+    let with = async |rows| {
+        file_with(&format!(
+            "CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES {rows}"
+        ))
+        .await
+    };
+    let (engine, source) = (
+        open(database).await,
+        with("(1), (2), (3), (4), (5), (6)").await,
+    );
+    database.sql("CREATE TABLE t (id)").await;
+    let add = || Pipeline::read("add", untyped(&source, "t")).write("store", Table::named("t"));
+    add().run(&engine).await.unwrap();
+    source.sql("DELETE FROM t WHERE id < 6").await;
+    assert_eq!(
+        add().run(&engine).await.unwrap().status,
+        Status::AlreadyFinished
+    );
+
+    let path = |database: &TestDatabase| database.folder().join("test.db");
+    std::fs::copy(path(&with("(7), (8)").await), path(&source)).unwrap();
+    let error = add().run(&engine).await.unwrap_err().to_string();
+    assert!(error.contains("another file has taken its path"), "{error}");
 }

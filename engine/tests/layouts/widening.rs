@@ -6,6 +6,7 @@ on_both_databases!(
     stored_and_later_values_become_the_text_that_they_display,
     numbers_and_dates_keep_their_meaning,
     what_the_user_has_added_survives,
+    a_key_whose_spelling_is_lost_does_not_become_text,
     the_rows_of_an_unfinished_replace_are_widened_too,
 );
 on_postgres!(a_view_is_named_and_limits_are_lifted);
@@ -177,12 +178,12 @@ async fn the_rows_of_an_unfinished_replace_are_widened_too(database: &TestDataba
         Table::named("t").upsert(["v"]).replace(),
     );
     table
-        .create(&engine, &[Column::new("v", Bool)])
+        .create(&engine, &[Column::new("v", Integer)])
         .await
         .unwrap();
-    let source = testing::source(vec![Some(true)]);
+    let source = testing::source(vec![Some(7)]);
     let load = |source| {
-        let value = |it: Option<bool>| it.map_or(Value::Text("007".into()), Value::Bool);
+        let value = |it: Option<i64>| it.map_or(Value::Text("007".into()), Value::Integer);
         let rows =
             Pipeline::read("load", source).map("row", move |it| Row::from_iter([("v", value(it))]));
         rows.write("store", table.clone())
@@ -203,7 +204,7 @@ async fn the_rows_of_an_unfinished_replace_are_widened_too(database: &TestDataba
     assert_eq!((report.status, report.account.read), (Status::Finished, 2));
     assert_eq!(
         database.sql("SELECT v FROM t ORDER BY v").await,
-        ["007", "true"]
+        ["007", "7"]
     );
 }
 
@@ -249,10 +250,10 @@ async fn many_floats_and_the_counter_survive_and_references_are_not_broken(
     database: &TestDatabase,
 ) {
     let (engine, table) = (open(database).await, Table::named("t"));
-    let create = "CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, v DOUBLE PRECISION NOT NULL, b BOOL UNIQUE);
+    let create = "CREATE TABLE parent (b BOOL UNIQUE); INSERT INTO parent VALUES (1);
+        CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, v DOUBLE PRECISION NOT NULL, b BOOL REFERENCES parent (b));
         WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < 9001)
-        INSERT INTO t (v) SELECT n / 7.0 FROM up; DELETE FROM t WHERE id > 9000; UPDATE t SET b = 1 WHERE id = 1;
-        CREATE TABLE child (b REFERENCES t (b)); INSERT INTO child VALUES (1)";
+        INSERT INTO t (v) SELECT n / 7.0 FROM up; DELETE FROM t WHERE id > 9000; UPDATE t SET b = 1 WHERE id = 1";
     database.sql(create).await;
     for (column, cause) in [("id", "numbers the rows"), ("b", "foreign key")] {
         let error = table
@@ -272,5 +273,39 @@ async fn many_floats_and_the_counter_survive_and_references_are_not_broken(
             .sql("INSERT INTO t (v) VALUES ('a') RETURNING id")
             .await,
         ["9002"]
+    );
+}
+
+async fn a_key_whose_spelling_is_lost_does_not_become_text(database: &TestDatabase) {
+    let (engine, table) = (open(database).await, Table::named("t").upsert(["at", "n"]));
+    let columns = [
+        ("at", DateTime),
+        ("n", Integer),
+        ("id", Uuid),
+        ("price", Decimal),
+        ("day", Date),
+    ];
+    table
+        .create(&engine, &columns.map(|(name, it)| Column::new(name, it)))
+        .await
+        .unwrap();
+    database
+        .sql("CREATE UNIQUE INDEX other ON t (id, price); CREATE INDEX by_day ON t (day)")
+        .await;
+    let widen = async |name, to| table.widen(&engine, &[Column::new(name, to)]).await;
+    for name in ["at", "id", "price"] {
+        let error = widen(name, Text).await.unwrap_err().to_string();
+        assert!(
+            error.contains("is part of a key") && error.contains("drop the table"),
+            "{error}"
+        );
+    }
+    widen("n", Text).await.unwrap();
+    widen("day", Text).await.unwrap();
+    let widened = types(&describe(database, "t").await.columns);
+    assert_eq!(widened, [DateTime, Text, Uuid, Decimal, Text]);
+    assert_eq!(
+        widen("price", BigDecimal).await.is_ok(),
+        database.is_postgres()
     );
 }

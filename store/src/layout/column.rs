@@ -18,6 +18,8 @@ pub struct Layout {
     pub columns: Vec<TableColumn>,
     /// The columns of the primary key.
     pub key: Vec<String>,
+    /// The columns that are part of a unique index.
+    pub(super) unique: Vec<String>,
     /// Whether [`Store::create_table`](crate::Store::create_table) made it.
     pub is_guessed: bool,
     /// Whether it is on PostgreSQL.
@@ -31,12 +33,13 @@ pub struct TableColumn {
     pub name: String,
     /// What it holds. That is text for any type that we do not know.
     pub data_type: DataType,
-    /// Whether its declared type leaves open which values are meant, as some of SQLite's do.
+    /// Whether its declared type leaves open which values are meant, as SQLite's `DATETIME` does, and
+    /// the lack of any type there.
     pub is_open: bool,
     /// Whether an insert must give it a value.
     pub is_required: bool,
-    /// The digits after the point to which the database rounds.
-    pub decimals: Option<u32>,
+    /// The digits after the point to which the database rounds, or below zero those before it.
+    pub decimals: Option<i32>,
     /// Its type as PostgreSQL spells it, if that is built in.
     pub declared: Option<String>,
 }

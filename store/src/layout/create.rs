@@ -1,12 +1,13 @@
 //! Making a table.
 
-use super::column::TableColumn;
+use super::column::{Layout, TableColumn};
 #[cfg(feature = "postgres")]
 use super::postgres;
 #[cfg(feature = "sqlite")]
 use super::sqlite;
 use crate::dialect::Vendor;
-use crate::{Access, Error, Store};
+use crate::table::bare_on_sqlite;
+use crate::{Access, Database, Error, Store};
 
 /// What PostgreSQL keeps of a name.
 const NAME_BYTES: usize = 63;
@@ -40,14 +41,40 @@ impl Store {
         tx.take_turn("define").await?;
         let table = tx.tables().resolve(name).await?;
         if tx.layout(&table).await?.is_none() {
-            check(self.vendor(), table.bare, columns, key).map_err(|problem| {
-                let table = name.to_owned();
-                Error::NotCreated { table, problem }
-            })?;
+            check(self.vendor(), table.bare, columns, key).map_err(not_created(name))?;
             by_database!(tx, create(&table.sql, columns, key))?;
         }
         tx.commit().await
     }
+}
+
+impl Layout {
+    /// Fails for the names that [`Store::create_table`] would refuse. It makes and changes nothing.
+    pub async fn check_new(
+        database: Database,
+        name: &str,
+        columns: &[TableColumn],
+        key: &[String],
+    ) -> Result<(), Error> {
+        let (vendor, bare) = match Store::open_to_look(database).await? {
+            None => (Vendor::Sqlite, bare_on_sqlite(name)?),
+            Some(store) => {
+                let resolve = store.watched(async {
+                    let mut session = store.session(Access::Read).await?;
+                    session.tables().resolve(name).await
+                });
+                let (table, vendor) = (resolve.await, store.vendor());
+                store.close().await;
+                (vendor, table?.bare)
+            }
+        };
+        check(vendor, bare, columns, key).map_err(not_created(name))
+    }
+}
+
+fn not_created(name: &str) -> impl FnOnce(String) -> Error {
+    let table = name.to_owned();
+    |problem| Error::NotCreated { table, problem }
 }
 
 fn is_taken(error: &Error) -> bool {

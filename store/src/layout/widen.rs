@@ -57,6 +57,16 @@ impl Store {
     }
 }
 
+impl Change {
+    /// Whether values that were compared by their meaning come to be compared by a spelling that need
+    /// not be the one they were given in, as `2024-03-21T09:30:00` is not for `21/03/2024 09:30`.
+    fn loses_spelling(&self, vendor: Vendor) -> bool {
+        let is_text =
+            |it| it == DataType::Text || (it, vendor) == (DataType::BigDecimal, Vendor::Sqlite);
+        is_text(self.to) && !is_text(self.from) && self.from != DataType::Integer
+    }
+}
+
 struct Widening<'a> {
     name: &'a str,
     columns: &'a [&'a str],
@@ -115,7 +125,16 @@ impl Widening<'_> {
                 }),
             }
         }
-        Ok(changes)
+        let is_lost =
+            |it: &&Change| layout.unique.contains(&it.name) && it.loses_spelling(tx.vendor());
+        match changes.iter().find(is_lost) {
+            Some(Change { name, .. }) => Err(self.refusal(format!(
+                "column {name:?} is part of a key and would become text, in which the input may spell \
+                 the stored keys in another way, so that their rows would be stored twice; correct the \
+                 value that does not fit, or drop the table and load all of the input again"
+            ))),
+            None => Ok(changes),
+        }
     }
 
     async fn apply(

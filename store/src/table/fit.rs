@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{DateTime, Time};
 
 use super::cell::{Cell, Form, Kinds};
 use super::data_type::DataType;
@@ -71,7 +71,8 @@ impl DataType {
         match self {
             Self::Text => Kinds::BOOL | Kinds::REAL | Kinds::BYTES | Kinds::JSON,
             Self::BigDecimal => Kinds::REAL,
-            Self::DateTime | Self::Timestamp => Kinds::TEXT,
+            Self::Timestamp => Kinds::TEXT | Kinds::BOOL | Kinds::BYTES | Kinds::JSON,
+            Self::Date | Self::Time | Self::DateTime => Self::Timestamp.respells() | Kinds::INSTANT,
             _ => Kinds::default(),
         }
     }
@@ -84,17 +85,39 @@ impl DataType {
             (Self::Text, Cell::Bool(truth)) => text(if truth { "true" } else { "false" }),
             (Self::Text, Cell::Bytes(bytes)) => Fitted::Text(format!("\\x{}", hex::encode(bytes))),
             (Self::Text, Cell::Text(json @ "null", Form::Json)) => text(json),
-            (Self::DateTime | Self::Timestamp, Cell::Text(time, Form::Plain)) => {
-                match time.parse::<DateTime>() {
-                    Ok(midnight) if time.len() == 10 => Fitted::Text(midnight.to_string()),
-                    Err(_) if time.parse::<Timestamp>().is_err() => {
-                        return Err(format!("`{time}` is no time like 2024-03-21T09:30:00"));
-                    }
-                    _ => Fitted::Same,
-                }
-            }
+            (Self::Date | Self::Time | Self::DateTime | Self::Timestamp, _) => self.time(cell)?,
             _ => Fitted::Same,
         })
+    }
+
+    /// A cell for a column of dates or times, in which SQLite would keep anything. People do keep
+    /// numbers in a `DATETIME`, and times with an offset.
+    fn time(self, cell: Cell<'_>) -> Result<Fitted<'_>, String> {
+        let expected = match self {
+            Self::Date => "date like 2024-03-21",
+            Self::Time => "time like 09:30:00",
+            _ => "time like 2024-03-21T09:30:00",
+        };
+        let text = match cell {
+            Cell::Text("null", Form::Json) => return Ok(Fitted::Same),
+            Cell::Text(text, _) => text,
+            Cell::Bool(_) | Cell::Bytes(_) => return Err(format!("it is no {expected}")),
+            _ => return Ok(Fitted::Same),
+        };
+        // The last day of 9999 is beyond a `Timestamp`.
+        let civil = || text.strip_suffix('Z').unwrap_or(text).parse::<DateTime>();
+        let is_time = match self {
+            Self::Time => text.get(2..3) == Some(":") && text.parse::<Time>().is_ok(),
+            _ => match civil() {
+                Ok(midnight) if text.len() == 10 && self != Self::Date => {
+                    return Ok(Fitted::Text(midnight.to_string()));
+                }
+                Ok(_) => true,
+                Err(_) if self == Self::DateTime && text.parse().is_ok_and(f64::is_finite) => true,
+                Err(_) => text.parse::<Timestamp>().is_ok(),
+            },
+        };
+        (is_time.then_some(Fitted::Same)).ok_or_else(|| format!("`{text:.100}` is no {expected}"))
     }
 
     /// A float, in a column for text or for decimals of any length.

@@ -20,7 +20,7 @@ pub(crate) use self::cell::{Cell, Form};
 pub use self::data_type::DataType;
 pub(crate) use self::load::Load;
 pub use self::load::{Blame, Upsert};
-pub(crate) use self::name::TableName;
+pub(crate) use self::name::{TableName, bare_on_sqlite};
 pub use self::rows::{Rows, UnfitRow};
 
 view! {

@@ -58,11 +58,19 @@ impl Tables<'_, '_> {
         let exact: Vec<(String,)> = self.query(ON_SQLITE).bind(name).fetch().await?;
         match exact.is_empty() {
             false => Ok(plain(name)),
-            true if schema.eq_ignore_ascii_case("main") => Ok(plain(bare)),
-            // An attached file would not commit together with the run's progress.
-            true => Err(Error::NoSchemas {
-                schema: schema.to_owned(),
-            }),
+            true => bare_on_sqlite(name).map(plain),
         }
+    }
+}
+
+/// A name without its schema, where no table has the whole for its name.
+pub(crate) fn bare_on_sqlite(name: &str) -> Result<&str, Error> {
+    match name.split_once('.') {
+        None => Ok(name),
+        Some((schema, bare)) if schema.eq_ignore_ascii_case("main") => Ok(bare),
+        // An attached file would not commit together with the run's progress.
+        Some((schema, _)) => Err(Error::NoSchemas {
+            schema: schema.to_owned(),
+        }),
     }
 }

@@ -9,6 +9,7 @@ use crate::*;
 
 on_both_databases!(
     the_last_row_of_a_key_wins,
+    a_row_that_loses_to_a_later_one_is_still_checked,
     a_row_of_nothing_but_its_key_is_stored_once,
     the_highest_version_wins_however_the_rows_are_grouped,
     versions_compare_by_their_columns_collation,
@@ -112,6 +113,25 @@ async fn the_last_row_of_a_key_wins(database: &TestDatabase) {
 
     let stored = database.sql("SELECT coalesce(k, 0), v, kept FROM t ORDER BY v");
     assert_eq!(stored.await, ["1|b|old", "0|c|new", "2|d|new", "0|e|new"]);
+}
+
+async fn a_row_that_loses_to_a_later_one_is_still_checked(database: &TestDatabase) {
+    let store = open(database).await;
+    for key in ["bigint", "text"] {
+        let table = format!("CREATE TABLE t (k {key} PRIMARY KEY, v int CHECK (v > 0))");
+        database.sql(&table).await;
+        let rows = pairs(&store, [(3, 1), (1, 2), (3, 0), (2, 4), (3, 5), (1, 6)]);
+        let refused = refusals(&store, "t", &["k"], &rows).await;
+        assert_eq!(Vec::from_iter(refused.iter().map(|it| it.0)), [2]);
+
+        write(&store, "t", &["k"], &[&rows.select([0, 1, 3, 4, 5])])
+            .await
+            .unwrap();
+        let stored = database
+            .sql("SELECT * FROM t ORDER BY k; DROP TABLE t")
+            .await;
+        assert_eq!(stored, ["1|6", "2|4", "3|5"]);
+    }
 }
 
 async fn a_row_of_nothing_but_its_key_is_stored_once(database: &TestDatabase) {

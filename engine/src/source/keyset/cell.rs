@@ -82,8 +82,13 @@ impl Cell {
     }
 
     /// Its value for a schema's column. If that is only guessed, nothing is changed to make it fit.
-    pub(super) fn value_for(&self, column: &Column, is_guessed: bool) -> Result<Value, String> {
+    pub(super) fn value_for(&self, column: &Column) -> Result<Value, String> {
         let (wanted, value) = match (column.column_type, self) {
+            (_, Self::Spelt(ColumnType::Decimal | ColumnType::BigDecimal, _))
+                if column.is_typeless =>
+            {
+                return Ok(self.value().into_plain_number());
+            }
             (ColumnType::Text, Self::Spelt(own, text)) if *own != ColumnType::Json => {
                 return Ok(Value::Text(text.clone()));
             }
@@ -97,7 +102,7 @@ impl Cell {
             Value::Text(ref text) if wanted.is_beyond_values(text) => return Ok(value),
             _ => value.to_string(),
         };
-        match (wanted.read(&text), is_guessed) {
+        match (wanted.read(&text), column.is_guessed) {
             (Some(read), false) => Ok(read),
             (Some(read), true)
                 if wanted.holds(&read)

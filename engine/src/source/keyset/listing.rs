@@ -153,8 +153,11 @@ impl<'a> Lister<'a> {
 
     async fn is_another_file(&self, ranges: &[Range]) -> Result<bool, BoxError> {
         let first = ranges.first().and_then(|first| first.position.as_ref());
+        let last = ranges
+            .last()
+            .and_then(|last| last.position.as_ref()?.after.as_ref());
         match self.file.zip(first.and_then(|it| it.witness.as_ref())) {
-            Some((file, witness)) => witness.denies(file, self.input.pager().await?).await,
+            Some((file, witness)) => witness.denies(file, self.input.pager().await?, last).await,
             None => Ok(false),
         }
     }
@@ -172,7 +175,8 @@ impl<'a> Lister<'a> {
             return Ok(());
         }
         Err(format!(
-            "another file has taken its path since run {run} read {read} of its rows, so going on \
+            "another file has taken its path, or it has been purged, since run {run} read {read} of \
+             its rows, so going on \
              could miss some or load some twice; if it is the same one, say so with \
              `database_id({:?})`, or else give it another name or path, or delete that run",
             self.database

@@ -24,6 +24,17 @@ macro_rules! same_names {
 same_names!(Bool Integer Decimal BigDecimal Float Date Time DateTime Timestamp Uuid Bytes Json Text);
 
 impl Column {
+    /// A value that its input declares a number, for this column. If that has no type, as one of SQLite's
+    /// may not, a decimal becomes an integer or a float that has its digits, or it would be stored as
+    /// text. Otherwise the value stays as it is.
+    #[inline]
+    pub fn keep_number(&self, value: Value) -> Value {
+        match self.is_typeless {
+            true => value.into_plain_number(),
+            false => value,
+        }
+    }
+
     pub(crate) fn of(stored: &TableColumn) -> Self {
         let mut column = Self::new(&stored.name, ColumnType::of(stored.data_type));
         (column.is_required, column.decimals) = (stored.is_required, stored.decimals);
@@ -114,18 +125,28 @@ impl ColumnType {
 
     /// Whether `text` is one of PostgreSQL's values of this type that no [`Value`] but text can be.
     pub(crate) fn is_beyond_values(self, text: &str) -> bool {
-        let is_late = || {
-            text.split_once('-')
-                .is_some_and(|(year, _)| year.parse::<u32>().is_ok_and(|year| year >= 9999))
-        };
         match self {
             Self::Time => text == "24:00:00",
             Self::Date | Self::DateTime | Self::Timestamp => {
-                matches!(text, "infinity" | "-infinity") || text.ends_with(" BC") || is_late()
+                matches!(text, "infinity" | "-infinity")
+                    || in_our_years(text).is_some_and(|it| self.read(&it).is_some())
             }
             _ => false,
         }
     }
+}
+
+/// A time that is BC or from 9999 on, in a year that has the same calendar.
+fn in_our_years(text: &str) -> Option<String> {
+    let early = text.strip_suffix(" BC");
+    let (year, rest) = early.unwrap_or(text).split_once('-')?;
+    let is_year = (4..=7).contains(&year.len()) && year.bytes().all(|it| it.is_ascii_digit());
+    let year = match (year.parse::<i32>().ok().filter(|_| is_year)?, early) {
+        (year @ 1..=4714, Some(_)) => 1 - year,
+        (year @ 9999.., None) => year,
+        _ => return None,
+    };
+    Some(format!("{}-{rest}", 2000 + year.rem_euclid(400)))
 }
 
 /// A day with or without a time. jiff would pass over an offset or a zone.

@@ -80,8 +80,7 @@ impl Mapping {
         };
         let mut values = Vec::with_capacity(columns.len());
         for (&input, &column) in binding.inputs().iter().zip(columns) {
-            let column = &schema.columns()[column];
-            values.push(cells[input].value_for(column, column.is_guessed)?);
+            values.push(cells[input].value_for(&schema.columns()[column])?);
         }
         Ok(Row::new(binding.names().clone(), values))
     }
@@ -135,8 +134,8 @@ pub(super) async fn infer(input: &Input) -> Result<Vec<Column>, BoxError> {
             .page(Shape::Values, [after.as_ref(), None], input.page_rows)
             .await?;
         for (_, row) in &page {
-            for (found, cell) in found.iter_mut().zip(cells(pager, row)?) {
-                found.add(&cell.value());
+            for ((found, column), cell) in found.iter_mut().zip(&columns).zip(cells(pager, row)?) {
+                found.add(&cell.value(), column.column_type);
             }
         }
         match page.pop() {
@@ -159,8 +158,11 @@ struct Found {
 }
 
 impl Found {
-    fn add(&mut self, value: &Value) {
-        if let Some(own) = value.column_type() {
+    fn add(&mut self, value: &Value, declared: ColumnType) {
+        if let Some(mut own) = value.column_type() {
+            if own == ColumnType::Text && declared.holds(value) {
+                own = declared;
+            }
             self.narrowest = Some(self.narrowest.map_or(own, |it| it.widen(own)));
             self.is_no_float |= !ColumnType::Float.holds(value);
         }

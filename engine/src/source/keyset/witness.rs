@@ -1,7 +1,7 @@
 //! Telling an SQLite file from another that has taken its path, since none has an id.
 //!
 //! A file that was moved there has another birth. One that was copied over it has not, but then its
-//! first keys, if it has them at all, lead to other values.
+//! first keys lead to other values, or it has neither those nor the last one read.
 
 use std::fs::Metadata;
 use std::path::Path;
@@ -37,8 +37,14 @@ impl Witness {
     }
 
     /// Whether the file is another. Rows may have been deleted or updated, so their values count
-    /// only if most have changed in every row that is left.
-    pub(super) async fn denies(&self, file: &Path, pager: &Pager) -> Result<bool, BoxError> {
+    /// only if most have changed in every row that is left. If none is, the row with the `last` key
+    /// read must be.
+    pub(super) async fn denies(
+        &self,
+        file: &Path,
+        pager: &Pager,
+        last: Option<&Key>,
+    ) -> Result<bool, BoxError> {
         if self
             .birth
             .zip(birth(file).await?)
@@ -58,7 +64,11 @@ impl Witness {
             }
             is_other = true;
         }
-        Ok(is_other)
+        Ok(match last {
+            _ if is_other || self.rows.is_empty() => is_other,
+            Some(key) => pager.stored_row(key).await?.is_none(),
+            None => true,
+        })
     }
 }
 

@@ -54,11 +54,15 @@ impl ColumnType {
     }
 
     /// Whether a column of this type keeps all of the value.
+    ///
+    /// An instant in the last 26 hours of 9999, which often stands for "no end", is beyond a
+    /// [`Value::Timestamp`]. So that type also holds text such as `9999-12-31T23:59:59Z`.
     #[inline]
     pub fn holds(self, value: &Value) -> bool {
         match (self, value) {
             (Self::Text, _) | (Self::BigDecimal, Value::Decimal(_)) => true,
             (Self::Float, Value::Integer(number)) => number.unsigned_abs() <= 1 << 53,
+            (Self::Timestamp, Value::Text(text)) => is_last_instant(text),
             _ => value.column_type().is_none_or(|it| self.widen(it) == self),
         }
     }
@@ -146,16 +150,38 @@ impl Value {
         })
     }
 
-    /// How many digits after the point it needs, if it is an exact number or a time.
-    pub(super) fn decimals(&self) -> Option<u32> {
+    /// A decimal as an integer or a float, if one has its digits. Any other value stays as it is.
+    pub(crate) fn into_plain_number(self) -> Self {
+        let Self::Decimal(text) = &self else {
+            return self;
+        };
+        let float = || text.parse().ok().filter(|_| survives_a_float(text));
+        let integer = text.parse().ok().map(Self::Integer);
+        (integer.or_else(|| float().map(Self::Float))).unwrap_or(self)
+    }
+
+    /// How many digits after the point it needs, if it is a time or a finite number other than zero.
+    /// That is -2 for 1200.
+    pub(super) fn decimals(&self) -> Option<i32> {
+        let of = |text: &str| {
+            let (_, power) = digits(text).filter(|(digits, _)| !digits.is_empty())?;
+            Some(power.saturating_neg())
+        };
         let nanoseconds = match self {
-            Self::Decimal(text) => return Some(digits(text)?.1.min(0).unsigned_abs()),
+            Self::Integer(number) => {
+                let zeros = (0..=18).find(|&zeros| number / 10_i64.pow(zeros) % 10 != 0)?;
+                return Some(-zeros.cast_signed());
+            }
+            Self::Decimal(text) => return of(text),
+            Self::Float(float) => return of(&format!("{float:e}")),
             Self::Time(time) => time.subsec_nanosecond(),
             Self::DateTime(time) => time.subsec_nanosecond(),
             Self::Timestamp(time) => time.subsec_nanosecond(),
             _ => return None,
         };
-        (0..=9).find(|&decimals| nanoseconds % 10_i32.pow(9 - decimals) == 0)
+        (0..=9)
+            .find(|&decimals| nanoseconds % 10_i32.pow(9 - decimals) == 0)
+            .map(u32::cast_signed)
     }
 }
 
@@ -178,6 +204,14 @@ impl fmt::Display for Value {
             Self::Decimal(it) | Self::Uuid(it) | Self::Json(it) | Self::Text(it) => it.fmt(f),
         }
     }
+}
+
+fn is_last_instant(text: &str) -> bool {
+    let civil = text
+        .strip_suffix('Z')
+        .filter(|it| it.starts_with("9999-12-3"));
+    let time = civil.and_then(|it| it.parse::<DateTime>().ok());
+    time.is_some_and(|it| it.subsec_nanosecond() % 1000 == 0)
 }
 
 fn survives_a_float(text: &str) -> bool {
@@ -240,7 +274,7 @@ mod tests {
     fn zeros_at_the_end_are_no_decimals() {
         let decimals = |text: &str| Value::Decimal(text.into()).decimals();
         let all = ["1.500", "1200", "0.00", "1.5e-3", "1.25e1", "NaN"].map(decimals);
-        assert_eq!(all, [Some(1), Some(0), Some(0), Some(4), Some(1), None]);
+        assert_eq!(all, [Some(1), Some(-2), None, Some(4), Some(1), None]);
         let time = |text: &str| Value::Time(text.parse().unwrap()).decimals();
         assert_eq!(["09:30", "09:30:00.120"].map(time), [Some(0), Some(2)]);
     }

@@ -8,13 +8,17 @@ use crate::table::TableName;
 /// The comment on a column for [`DataType::Decimal`]. It is stored, so it must stay the same.
 pub(super) const SHORT: &str = "Braidway has found no more digits here than a float holds.";
 
-/// The id of the table `$1`, whether its comment has `$2` in it, and its primary key.
+/// The id of the table `$1`, whether its comment has `$2` in it, its primary key, and the columns of its
+/// unique indexes.
 const TABLE: &str = "
     SELECT oid::bigint, coalesce(strpos(obj_description(oid, 'pg_class'), $2) > 0, false),
            ARRAY (SELECT attname::text
                   FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY AS part (number, place), pg_attribute
                   WHERE indrelid = pg_class.oid AND indisprimary AND place <= indnkeyatts
-                    AND (attrelid, attnum) = (indrelid, number) ORDER BY place)
+                    AND (attrelid, attnum) = (indrelid, number) ORDER BY place),
+           ARRAY (SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+                  WHERE indrelid = pg_class.oid AND indisunique
+                    AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]))
     FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')";
 
 /// The columns that an insert into the table `$1` can write, and whether it has to. A view that takes
@@ -71,7 +75,7 @@ pub(in crate::layout) async fn layout(
     table: &TableName<'_>,
 ) -> sqlx::Result<Option<Layout>> {
     let found = sqlx::query_as(TABLE).bind(&table.sql).bind(GUESSED);
-    let Some((table_id, is_guessed, key)) = found.fetch_optional(conn.raw()).await? else {
+    let Some((table_id, is_guessed, key, unique)) = found.fetch_optional(conn.raw()).await? else {
         return Ok(None);
     };
     let attribute = |(name, number, is_required)| Attribute {
@@ -90,6 +94,7 @@ pub(in crate::layout) async fn layout(
     Ok(Some(Layout {
         columns,
         key,
+        unique,
         is_guessed,
         is_postgres: true,
     }))
@@ -112,7 +117,7 @@ pub(crate) async fn describe_columns(
             data_type,
             is_open: false,
             is_required: attribute.is_required,
-            decimals: decimals.map(|it| it.max(0) as u32),
+            decimals,
             declared,
         }
     };

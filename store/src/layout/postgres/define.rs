@@ -48,12 +48,12 @@ pub(in crate::layout) async fn create(
             Some(declared)
                 if !(is_key && declared == "json") && is_built_in(conn, declared).await? =>
             {
-                declared
+                without_size(declared)
             }
-            _ => type_name(column.data_type, is_key),
+            _ => type_name(column.data_type, is_key).to_owned(),
         };
         parts.push(format!("{name} {type_name}"));
-        if (column.data_type, type_name) == (DataType::Decimal, "numeric") {
+        if (column.data_type, &*type_name) == (DataType::Decimal, "numeric") {
             comments += &format!("; COMMENT ON COLUMN {table}.{name} IS '{SHORT}'");
         }
     }
@@ -63,6 +63,19 @@ pub(in crate::layout) async fn create(
         "CREATE TABLE {table} ({parts}); COMMENT ON TABLE {table} IS '{GUESSED}'{comments}"
     );
     execute(conn, sql).await
+}
+
+/// A type without its length or its number of digits, which the table that it came from may outgrow.
+fn without_size(declared: &str) -> String {
+    let (name, rest) = declared.split_once('(').unwrap_or_default();
+    let name = match name {
+        "numeric" => name,
+        "character varying" => "text",
+        "character" => "bpchar",
+        "bit" | "bit varying" => "bit varying",
+        _ => return declared.to_owned(),
+    };
+    [name, if rest.ends_with("[]") { "[]" } else { "" }].concat()
 }
 
 /// Whether the text is the name of one of this server's own types, and nothing else. With no quote and
@@ -136,6 +149,8 @@ fn converted(Change { from, to, .. }: &Change, name: &str) -> String {
     match (from, to) {
         // A cast to `numeric` would keep only 15 digits.
         (DataType::Float, DataType::BigDecimal) => format!("{name}::text::numeric"),
+        // A cast would make 0.10000000149011612 of a `real` 0.1.
+        (DataType::Float, DataType::Float) => format!("{name}::text::double precision"),
         (DataType::Float, DataType::Text) => format!(
             "CASE {name}::text WHEN 'Infinity' THEN 'inf' WHEN '-Infinity' THEN '-inf' WHEN '-0' THEN '-0'
              ELSE {name}::text::numeric::text END"

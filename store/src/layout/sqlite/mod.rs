@@ -22,6 +22,10 @@ const COLUMNS: &str = r#"
                AND NOT (pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list($1) WHERE origin = 'pk')), pk
     FROM pragma_table_xinfo($1) WHERE NOT hidden ORDER BY cid"#;
 
+const UNIQUE: &str = r#"
+    SELECT part.name FROM pragma_index_list($1) AS list, pragma_index_info(list.name) AS part
+    WHERE "unique" AND part.name IS NOT NULL"#;
+
 pub(crate) fn describe_column(name: &str, declared: &str) -> TableColumn {
     let data_type = DataType::of_sqlite(declared);
     TableColumn {
@@ -54,9 +58,12 @@ pub(super) async fn layout(
     rows.retain(|&(.., place)| place > 0);
     rows.sort_by_key(|&(.., place)| place);
     let key = rows.into_iter().map(|(name, ..)| name).collect();
+    let query = sqlx::query_scalar(UNIQUE).bind(table.bare);
+    let unique = query.fetch_all(conn.raw()).await?;
     Ok(Some(Layout {
         columns,
         key,
+        unique,
         is_guessed,
         is_postgres: false,
     }))

@@ -129,8 +129,9 @@ impl Binary {
         })
     }
 
+    /// Writes the cell's length and contents. Gives `None`, part way, if it has no binary form.
     #[inline(always)]
-    fn write(self, cell: Cell<'_>, out: &mut Vec<u8>) -> Option<()> {
+    pub(super) fn write(self, cell: Cell<'_>, out: &mut Vec<u8>) -> Option<()> {
         let cell = match cell {
             Cell::Bool(value) => Cell::Integer(value.into()),
             cell => cell,

@@ -1,13 +1,15 @@
-//! The statements that insert, upsert or delete rows from an array of text for each column.
+//! The statements that insert, upsert or delete rows from an array for each column.
 
+use sqlx::AssertSqlSafe;
 use sqlx::postgres::PgArguments;
-use sqlx::{Arguments, AssertSqlSafe};
 
+use super::array::bind;
 use super::catalog::Traits;
 use super::column::Column;
-use super::copy::as_text;
+use super::copy::Binary;
 use crate::connection::postgres::Conn;
 use crate::dialect::quote;
+use crate::table::cell::Cell;
 use crate::table::load::Load;
 use crate::table::values::Row;
 
@@ -18,22 +20,17 @@ pub(super) struct Insertion<'a> {
     pub(super) traits: &'a Traits,
 }
 
-/// The table `given` of the parameters: a text `c0`, `c1` and so on for each field, and a `position`.
+/// The table `given` of the parameters: a `c0`, `c1` and so on for each field, and a `position`.
 pub(super) fn given(fields: &[usize]) -> String {
-    let arrays = each(1..=fields.len(), |n| format!("${n}::text[]"));
-    let texts = each(fields.iter(), |field| format!("c{field}"));
-    format!("unnest({arrays}) WITH ORDINALITY AS given ({texts}, position)")
+    let arrays = each(1..=fields.len(), |n| format!("${n}"));
+    let names = each(fields.iter(), |field| format!("c{field}"));
+    format!("unnest({arrays}) WITH ORDINALITY AS given ({names}, position)")
 }
 
-/// The parameters of [`given`].
+/// The parameters of [`given`], as text.
 pub(super) fn arrays(load: &Load<'_>, fields: &[usize]) -> sqlx::Result<PgArguments> {
-    let mut arguments = PgArguments::default();
-    for &field in fields {
-        let text = |mut row: Row<'_>| as_text(row.nth(field)?, str::to_owned);
-        let array = Vec::from_iter(load.rows().map(text));
-        arguments.add(array).map_err(sqlx::Error::Encode)?;
-    }
-    Ok(arguments)
+    let fields = fields.iter().map(|&field| (field, Binary::Text));
+    bind(&Vec::from_iter(load.rows()), fields)
 }
 
 pub(super) fn each<T>(items: impl Iterator<Item = T>, part: impl Fn(T) -> String) -> String {
@@ -47,6 +44,43 @@ impl Insertion<'_> {
 
     pub(super) fn value(&self, field: usize) -> String {
         self.columns[field].value(&format!("c{field}"))
+    }
+
+    /// The parameters for all the fields of these rows, in their columns' types where they can be.
+    fn arrays(&self, rows: &[Row<'_>]) -> sqlx::Result<PgArguments> {
+        let binary = |column: &Column| Binary::of(column.oid).unwrap_or(Binary::Text);
+        bind(rows, self.columns.iter().map(binary).enumerate())
+    }
+
+    /// Like [`given`] without its `position`, for which the server would first store all the rows.
+    fn streamed(&self) -> String {
+        let column = |field| format!("unnest(${}) AS c{field}", field + 1);
+        format!("(SELECT {}) AS given", each(0..self.columns.len(), column))
+    }
+
+    /// The last row of each key in the order of the keys, and the other rows, if it takes no server to
+    /// tell: the key is one integer, and no version decides.
+    fn last_of_each_key<'r>(&self, rows: &[Row<'r>]) -> Option<[Vec<Row<'r>>; 2]> {
+        let (&[field], None) = (&*self.load.key_fields(), self.load.version) else {
+            return None;
+        };
+        let (Binary::Int2 | Binary::Int4 | Binary::Int8) = Binary::of(self.columns[field].oid)?
+        else {
+            return None;
+        };
+        let key = |(index, row): (usize, &Row<'_>)| match row.clone().nth(field)? {
+            Cell::Integer(key) => Some((key, index)),
+            _ => None,
+        };
+        let mut keys: Vec<_> = rows.iter().enumerate().map(key).collect::<Option<_>>()?;
+        keys.sort_unstable();
+        let (mut last, mut others) = (Vec::with_capacity(rows.len()), Vec::new());
+        for same in keys.chunk_by(|one, next| one.0 == next.0) {
+            let mut same = same.iter().map(|&(_, index)| rows[index].clone());
+            last.extend(same.next_back());
+            others.extend(same);
+        }
+        Some([last, others])
     }
 
     /// Keys are compared as their types.
@@ -128,28 +162,46 @@ pub(super) async fn insert_arrays(
     conn: &mut Conn<'_>,
     insertion: &Insertion<'_>,
 ) -> sqlx::Result<()> {
-    let (load, fields) = (insertion.load, insertion.fields());
-    let arrays = arrays(load, &fields)?;
-    let traits = insertion.traits;
+    let Insertion { load, traits, .. } = insertion;
+    let rows = Vec::from_iter(load.rows());
     // An earlier row of a key leaves its mark in the columns that are not updated.
     let is_partial = load.upsert.update_only.is_some() || !load.sparse.is_empty();
     if load.upsert.key.is_empty() || load.deletes || is_partial || !traits.keeps_only_the_newest() {
-        return run_unprepared(conn, insertion.of_all(&given(&fields)), arrays).await;
+        let sql = insertion.of_all(&given(&insertion.fields()));
+        return run_unprepared(conn, sql, insertion.arrays(&rows)?).await;
     }
-    let (ranked, on_conflict) = (insertion.ranked(), insertion.on_conflict());
+    let older = write_newest(conn, insertion, &rows).await?;
+    if !older.is_empty() {
+        // This stores nothing, but a row is checked before its conflict is found.
+        let sql = insertion.insert(&format!("{} ON CONFLICT DO NOTHING", insertion.streamed()));
+        run_unprepared(conn, sql, insertion.arrays(&older)?).await?;
+    }
+    Ok(())
+}
+
+/// Upserts the newest row of each key, in the order of the keys, and returns the others.
+async fn write_newest<'r>(
+    conn: &mut Conn<'_>,
+    insertion: &Insertion<'_>,
+    rows: &[Row<'r>],
+) -> sqlx::Result<Vec<Row<'r>>> {
+    let on_conflict = insertion.on_conflict();
+    if let Some([newest, older]) = insertion.last_of_each_key(rows) {
+        let sql = insertion.insert(&format!("{} {on_conflict}", insertion.streamed()));
+        run_unprepared(conn, sql, insertion.arrays(&newest)?).await?;
+        return Ok(older);
+    }
+    let ranked = insertion.ranked();
     let newest = insertion.insert(&format!("ranked WHERE recency = 1 {on_conflict}"));
     let sql = format!(
         "WITH ranked AS ({ranked}), written AS ({newest})
-         SELECT EXISTS (SELECT FROM ranked WHERE recency > 1)"
+         SELECT ARRAY (SELECT position - 1 FROM ranked WHERE recency > 1)"
     );
-    let query = sqlx::query_scalar_with::<_, bool, _>(AssertSqlSafe(sql), arrays);
-    if query.persistent(false).fetch_one(conn.raw()).await? {
-        // This stores nothing, but a row is checked before its conflict is found.
-        let others = format!("({ranked}) AS ranked WHERE recency > 1 ON CONFLICT DO NOTHING");
-        let arrays = self::arrays(load, &fields)?;
-        run_unprepared(conn, insertion.insert(&others), arrays).await?;
-    }
-    Ok(())
+    let query = sqlx::query_scalar_with(AssertSqlSafe(sql), insertion.arrays(rows)?);
+    let older: Vec<i64> = query.persistent(false).fetch_one(conn.raw()).await?;
+    Ok(Vec::from_iter(
+        older.into_iter().map(|index| rows[index as usize].clone()),
+    ))
 }
 
 /// The statement is not kept prepared, since the table's types may change.

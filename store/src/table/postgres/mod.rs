@@ -1,5 +1,6 @@
 //! Bulk loading: `COPY` where that does what `INSERT` would, and otherwise one statement over arrays.
 
+mod array;
 mod catalog;
 mod column;
 mod copy;

@@ -33,6 +33,8 @@ use crate::{BoxError, Database, Engine, Error, Transaction};
 /// | A `serde_json::Value` | Itself in a JSON column. In any other, a scalar is what it stands for |
 ///
 /// In a column for text, a value of an untyped [`Row`](crate::source::Row) is the text that it displays.
+/// In SQLite's columns for dates and times, its text must be one in the form of ISO 8601, or in a
+/// `DATETIME` or a `TIMESTAMP` a number. Otherwise the row is rejected.
 ///
 /// A type that serialises as a bare string, such as a `#[serde(transparent)]` wrapper of a `Value`, counts
 /// as a string. In an array of JSON, `None` is JSON's `null`.
@@ -226,7 +228,9 @@ impl<F> Table<F> {
     ///   could fill it. Generated columns are left out.
     /// - It has [decimals](Column::decimals) where PostgreSQL would round.
     /// - A type that has no [`ColumnType`], such as an enum or an array, is text, which the database reads.
-    /// - On SQLite, the declared type counts, and some [leave it open](TableInfo::settle).
+    /// - On SQLite, the declared type counts. A `DATETIME` or a `TIMESTAMP` that [`create`](Self::create) did
+    ///   not make is only [guessed](Column::guessed) to have no offset, since people also keep times with
+    ///   one there, and numbers. A column without a type is text that [keeps numbers](Column::keep_number).
     pub async fn describe(
         &self,
         database: impl Into<Database>,
@@ -269,7 +273,8 @@ impl<F> Table<F> {
     /// | `Uuid`, `Bytes`, `Text` | `uuid`, `bytea`, `text` | `UUID`, `BLOB`, `TEXT` |
     /// | `Json` | `json`, or `jsonb` in the key | `JSON_TEXT` |
     ///
-    /// From PostgreSQL to PostgreSQL, a column keeps its built-in type, such as `numeric(10,2)` or `text[]`.
+    /// From PostgreSQL to PostgreSQL, a column keeps its built-in type, such as `smallint` or `text[]`,
+    /// but not a size that its source may outgrow: `varchar(10)` is `text`, and `numeric(10,2)` is `numeric`.
     /// Only the key is `NOT NULL`. A comment marks the table as [guessed](TableInfo::is_guessed).
     ///
     /// It fails for a name that the database would cut, reserves or takes for another's, and for more
@@ -289,6 +294,19 @@ impl<F> Table<F> {
             .await?)
     }
 
+    /// Fails as [`create`](Self::create) would for these names, or for so many columns.
+    ///
+    /// It makes and changes nothing, and needs no migration. An SQLite file need not exist.
+    pub async fn check_new(
+        &self,
+        database: impl Into<Database>,
+        columns: &[Column],
+    ) -> Result<(), Error> {
+        let Target { name, key, .. } = &self.target;
+        let columns = Vec::from_iter(columns.iter().map(Column::stored));
+        Ok(Layout::check_new(database.into(), name, &columns, key).await?)
+    }
+
     /// Makes the table's column of each name hold that column's values too: it gets the type that
     /// [`ColumnType::widen`] makes of both. One that would round them, or is too narrow an integer, loses
     /// that limit. One that holds them is left alone.
@@ -298,6 +316,10 @@ impl<F> Table<F> {
     ///
     /// It rewrites the table in one transaction, for which it waits up to 30 s. It fails on PostgreSQL if a
     /// view uses the column.
+    ///
+    /// It refuses to make text of a column in the primary key or in a unique index, unless that holds
+    /// integers. The input may spell a stored key in another way, and its row would then be stored twice.
+    /// On SQLite, a `BigDecimal` counts as text.
     ///
     /// # Cancel safety
     ///
