@@ -41,7 +41,7 @@ async fn a_type_from_another_database_is_never_code(database: &TestDatabase) {
                  WHERE attrelid = 't'::regclass AND attnum > 0 ORDER BY attnum";
     assert_eq!(
         database.sql(types).await,
-        ["text", "text", "text", "text", "text", "numeric(5,2)[]"]
+        ["text", "text", "text", "text", "text", "numeric[]"]
     );
 }
 

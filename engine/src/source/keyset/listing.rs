@@ -176,8 +176,7 @@ impl<'a> Lister<'a> {
         }
         Err(format!(
             "another file has taken its path, or it has been purged, since run {run} read {read} of \
-             its rows, so going on \
-             could miss some or load some twice; if it is the same one, say so with \
+             its rows, so going on could miss some or load some twice; if it is the same one, say so with \
              `database_id({:?})`, or else give it another name or path, or delete that run",
             self.database
         )
