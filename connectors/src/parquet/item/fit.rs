@@ -72,7 +72,7 @@ fn fit_other(datum: Datum, column: &Column) -> Result<Value, Unfit> {
             Ok(text) => return check_text(&text, column).map(|()| Value::Text(text)),
             Err(error) => return Err(Unfit::inexact(Value::Bytes(error.into_bytes()), "UTF-8")),
         },
-        (value, To::Text | To::Json) => return Ok(value),
+        (value, To::Text | To::Json) => return Ok(column.keep_number(value)),
         (value, To::Date | To::Time | To::DateTime | To::Timestamp) => {
             let value = convert(value, to)?;
             if !to.holds(&value) {

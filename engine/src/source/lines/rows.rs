@@ -110,6 +110,9 @@ impl RowReader {
         }
         let own = match (Json::of(json)?, column_type) {
             (Json::Null, _) => return Ok(Value::Null),
+            (Json::Number, _) if column.is_some_and(|it| it.is_typeless) => {
+                return Ok(number(json).into_plain_number());
+            }
             (Json::Bool(_) | Json::Number, Some(Text)) => return Ok(Value::Text(json.to_owned())),
             (Json::String(text), _) => {
                 return match column.map(|it| (it, it.column_type)) {

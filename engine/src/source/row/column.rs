@@ -11,7 +11,10 @@ pub struct Column {
     pub(crate) column_type: ColumnType,
     pub(crate) is_required: bool,
     pub(crate) is_guessed: bool,
-    pub(crate) decimals: Option<u32>,
+    /// Whether it is one of SQLite's that has no type, and so keeps numbers beside text.
+    pub(crate) is_typeless: bool,
+    /// Below zero if it rounds to tens, hundreds and so on.
+    pub(crate) decimals: Option<i32>,
     /// Its type in the PostgreSQL table that it was read from, if every such database has that type.
     pub(crate) declared: Option<String>,
 }
@@ -24,6 +27,7 @@ impl Column {
             column_type,
             is_required: false,
             is_guessed: false,
+            is_typeless: false,
             decimals: None,
             declared: None,
         }
@@ -60,7 +64,7 @@ impl Column {
 
     /// Says how many digits after the point it keeps, of a number or of a time's seconds.
     pub fn with_decimals(mut self, decimals: u32) -> Self {
-        self.decimals = Some(decimals);
+        self.decimals = Some(decimals.try_into().unwrap_or(i32::MAX));
         self
     }
 
@@ -88,10 +92,11 @@ impl Column {
 
     /// How many digits after the point it keeps, if it has a limit of its own.
     pub fn decimals(&self) -> Option<u32> {
-        self.decimals
+        self.decimals.map(|it| it.max(0).unsigned_abs())
     }
 
-    /// Whether the value has more digits after its point than the column keeps.
+    /// Whether the value has digits that the column does not keep: after its point, or before it in a
+    /// type such as `numeric(5,-2)`.
     #[inline]
     pub fn would_round(&self, value: &Value) -> bool {
         (self.decimals).is_some_and(|kept| value.decimals().is_some_and(|it| it > kept))
