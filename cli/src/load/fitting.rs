@@ -84,9 +84,9 @@ impl Checks {
                 }
             }
             if let Some((column, value)) = rounded {
-                let (name, decimals) = (column.name(), column.decimals().unwrap_or_default());
+                let name = column.name();
                 rows.refuse(index, format!(
-                    "column `{name}` has `{value}`: it keeps only {decimals} decimals; allow more, or give --round"
+                    "column `{name}` has `{value}`: the table would round it; allow more decimals, or give --round"
                 ));
             }
         }

@@ -28,7 +28,7 @@ const SETTINGS: [&str; 24] = [
     "watch",
 ];
 
-const PHRASES: [(&str, &str); 10] = [
+const PHRASES: [(&str, &str); 14] = [
     (
         "is not in the schema; `ignore` it, or make it the `alias` of a column there",
         "is not in the table; add it there, load it with --map NAME=COLUMN, or leave it out with --ignore NAME",
@@ -48,7 +48,17 @@ const PHRASES: [(&str, &str); 10] = [
     ("`then_by`", "--key"),
     ("`rename`", "--map"),
     ("`alias`", "--map"),
-    ("use `glob`", "give a quoted pattern such as 'FOLDER/*'"),
+    (
+        "name a file in it",
+        "name a file in it, or give a quoted pattern such as 'FOLDER/*'",
+    ),
+    ("give it another name, or remove", "remove"),
+    ("give it another name or path", "give it another path"),
+    (
+        "read it under another name into an upsert",
+        "run the command with --upsert and without --watch",
+    ),
+    ("another name, or write with", "another name, or give"),
     ("the schema", "the table"),
     ("sink `table` failed: ", ""),
 ];
@@ -65,11 +75,15 @@ pub(super) fn in_flags(message: &str) -> String {
     {
         done += before;
         let is_listed = done.ends_with("`, ");
-        match SETTINGS.contains(&word)
+        let (setting, value) = match word.split_once('(') {
+            Some((setting, value)) => (setting, format!(" {}", value.trim_end_matches(')'))),
+            None => (word, String::new()),
+        };
+        match SETTINGS.contains(&setting)
             && !is_listed
             && !BEFORE_TEXT.iter().any(|it| done.ends_with(it))
         {
-            true => done += &format!("--{}", word.replace('_', "-")),
+            true => done += &format!("--{}{value}", setting.replace('_', "-")),
             false => done += &format!("`{word}`"),
         }
         rest = after;
@@ -98,5 +112,9 @@ mod tests {
         let message = "column `sheet` has `null`; set `day_first` or `month_first`";
         let expected = "column `sheet` has `null`; set --day-first or --month-first";
         assert_eq!(in_flags(message), expected);
+        assert_eq!(
+            in_flags(r#"with `database_id("a")`"#),
+            r#"with --database-id "a""#
+        );
     }
 }

@@ -87,6 +87,10 @@ impl Target<'_> {
         };
         // A wrong flag must not leave a table behind.
         writing.table(&self.options.into, |name| columns::named(&columns, name))?;
+        let table = self.table().upsert(&key);
+        table
+            .check_new(self.connect.new_or_existing()?, &columns)
+            .await?;
         Ok(Design { columns, key })
     }
 

@@ -37,9 +37,19 @@ async fn a_table_is_copied_and_kept_up_to_date(database: &TestDatabase) {
         copy(&["--upsert", "order_id"]).await.success();
         assert_eq!(rows(database, "zip").await, [zip, zip]);
     }
+    // The same database at another address is read again too.
+    shop.sql("UPDATE orders SET zip = '3'").await;
+    let link = shop.folder().join("link.db");
+    std::os::unix::fs::symlink(shop.folder().join("test.db"), &link).unwrap();
+    let upsert = [&flags[..], &["--upsert", "order_id"]].concat();
+    self::copy(database, link.to_str().unwrap(), &upsert)
+        .await
+        .success();
+    assert_eq!(rows(database, "zip").await, ["3", "3"]);
+
     shop.sql("DELETE FROM orders WHERE id = 1").await;
     copy(&["--replace"]).await.success();
-    assert_eq!(rows(database, "*").await, ["2|2"]);
+    assert_eq!(rows(database, "*").await, ["2|3"]);
 }
 
 async fn a_reader_copies_between_the_two_databases(shop: &TestDatabase) {
