@@ -51,7 +51,9 @@ use self::settings::Settings;
 /// `AWS_SKIP_SIGNATURE` to `true`. AWS profiles are not read.
 ///
 /// A key is written as it is, with nothing escaped. It cannot have a control character, or a part that
-/// is empty, `.` or `..`, and a listing that meets such a key fails.
+/// is empty, `.` or `..`, and a listing that meets such a key fails. The client drops a `/` that begins or
+/// ends a key, so such an object is listed and cannot be read: a source refuses it. If another object
+/// has the key without that `/`, only that one is read.
 ///
 /// # Failures
 ///

@@ -24,6 +24,8 @@ crate::on_minio!(
     an_object_that_is_replaced_before_any_request_never_mixes_versions,
     a_reader_goes_on_when_its_object_grows,
     a_load_goes_on_after_each_crash,
+    an_encoding_costs_an_ascii_object_no_request,
+    an_object_that_is_not_found_is_refused_unless_it_has_gone,
 );
 
 async fn a_glob_loads_its_objects_in_order_whatever_their_keys_hold(lake: &Lake) {
@@ -289,4 +291,45 @@ async fn a_store_of_ones_own_loads() {
         pipeline.run(&engine).await.unwrap();
         assert_eq!(Vec::from_iter(seen.items().iter().map(|it| it.n)), expected);
     }
+}
+
+async fn an_encoding_costs_an_ascii_object_no_request(lake: &Lake) {
+    lake.bucket.put("a.csv", short(0..3));
+    let meter = Meter::new(lake.objects());
+    let source = lake.csv("*", meter.clone()).encoding("windows-1252");
+    lake.load_from(source).await.unwrap();
+    lake.assert_holds(0..3).await;
+    let requests = meter.take().into_iter();
+    assert_eq!(
+        requests
+            .filter(|it| matches!(it, Request::Read(..)))
+            .count(),
+        2
+    );
+}
+
+async fn an_object_that_is_not_found_is_refused_unless_it_has_gone(lake: &Lake) {
+    for (n, key) in (0..).zip(["gone.csv", "slash.csv", "sound.csv"]) {
+        lake.bucket.put(key, short(n..n + 1));
+    }
+    let gone = Location::new(lake.bucket.address("gone.csv")).storage(lake.objects());
+    // MinIO has no key `/slash.csv`. Other stores do, and the client lists it without its slash.
+    let meter = Meter::with(lake.objects(), move |requests| match requests.last() {
+        Some(Request::Read(key, _) | Request::Find(key)) if key == "slash.csv" => {
+            Err(std::io::ErrorKind::NotFound.into())
+        }
+        Some(Request::Read(key, _)) if key == "gone.csv" => gone.delete(),
+        _ => Ok(()),
+    });
+    let error = lake
+        .load_from(lake.csv("*", meter))
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("slash.csv: the store lists this object"),
+        "{error}"
+    );
+    assert!(!error.contains("gone.csv"), "{error}");
+    lake.assert_holds([2]).await;
 }

@@ -3,18 +3,20 @@
 use std::io;
 use std::time::Duration;
 
+use braidway::Pipeline;
 use braidway::pipeline::Outage;
 use braidway::storage::Location;
 use braidway_testbed::{Fault, Moment, Target};
 
-use crate::lake::{Lake, gzip, long, short};
-use crate::meter::Meter;
+use crate::lake::{Lake, Number, gzip, insert, long, short};
+use crate::meter::{Meter, Request};
 
 crate::on_minio!(
     a_download_goes_on_from_where_it_was_cut,
     a_download_goes_on_from_where_it_fell_silent,
     an_outage_in_mid_run_is_waited_out,
     an_outage_at_any_request_repeats_no_record,
+    an_outage_in_mid_listing_is_no_fault_of_the_text_so_far,
 );
 
 async fn a_download_goes_on_from_where_it_was_cut(lake: &Lake) {
@@ -38,6 +40,9 @@ async fn a_download_goes_on_from_where_it_fell_silent(lake: &Lake) {
     let (proxy, objects) = lake.proxied();
     lake.bucket.put("a.csv.gz", gzip(&long(0..60)));
     let objects = objects.timeout(Duration::from_secs(1));
+    // Silence is an outage only once the bucket has answered, which may take it over a second.
+    let file = Location::new(lake.bucket.address("a.csv.gz")).storage(objects.clone());
+    assert!((0..30).any(|_| file.find().is_ok()));
     let stalled = proxy.trap(Moment::Answer(",30#"), Fault::Stall);
     lake.load_from(lake.csv("a.csv.gz", objects)).await.unwrap();
     stalled.await.unwrap();
@@ -87,4 +92,44 @@ async fn an_outage_at_any_request_repeats_no_record(lake: &Lake) {
             break;
         }
     }
+}
+
+async fn an_outage_in_mid_listing_is_no_fault_of_the_text_so_far(lake: &Lake) {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Dated {
+        n: i64,
+        day: Option<jiff::civil::Date>,
+    }
+    // The first request ends at row 256, between the date that raises a doubt and its proof.
+    let line = |n| {
+        let day = match n {
+            200 => "01/02/2024",
+            299 => "21/03/2024",
+            _ => "",
+        };
+        format!("{n},{day},{}\n", "x".repeat(16 << 10))
+    };
+    lake.bucket.put(
+        "a.csv",
+        "n,day,note\n".to_owned() + &String::from_iter((0..300).map(line)),
+    );
+    let is_late = |it: &Request| matches!(it, Request::Read(_, range) if range.start >= 4 << 20);
+    let meter = Meter::with(lake.objects(), move |requests| {
+        match requests.iter().position(is_late) == Some(requests.len() - 1) {
+            true => Err(io::Error::other(Outage::new("the store is down"))),
+            false => Ok(()),
+        }
+    });
+    let rows = Pipeline::read("numbers", lake.csv::<Dated>("*", meter.clone()));
+    let numbers = rows.map("number", |row| Number { n: row.n });
+    insert(numbers).run(&lake.engine).await.unwrap();
+    lake.assert_holds(0..300).await;
+    let requests = meter.take();
+    assert!(
+        requests
+            .iter()
+            .filter(|it| matches!(it, Request::List(..)))
+            .count()
+            > 1
+    );
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::mpsc;
 
 use braidway::pipeline::{Account, CsvFile, JsonLinesFile, Outage, Status};
-use braidway::{Engine, testing};
+use braidway::{Engine, Pipeline, testing};
 use braidway_connectors::ParquetFiles;
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::StreamExt;
@@ -12,13 +12,15 @@ use tokio::sync::oneshot;
 
 use crate::memory::Memory;
 use crate::place::Place;
-use crate::{assert_says, below, numbers};
+use crate::{assert_says, below, number, numbers};
 
 on_both_databases!(
     an_error_at_any_step_stops_the_run_and_loses_nothing,
     an_outage_at_any_step_is_waited_out,
     a_part_that_was_swept_away_before_its_commit_is_staged_again,
     a_committed_part_that_is_missing_stops_the_run,
+    a_part_is_missing_even_where_the_run_was_tried_before,
+    an_unfinished_run_does_not_go_on_in_another_folder,
 );
 
 async fn latest(engine: &Engine) -> Account {
@@ -118,6 +120,81 @@ async fn a_committed_part_that_is_missing_stops_the_run(database: &TestDatabase)
     );
 }
 
+async fn a_part_is_missing_even_where_the_run_was_tried_before(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    // They have the same address.
+    let (ours, another_machine) = (Place::in_memory().0, Place::in_memory().0);
+    let export = |place: &Place| numbers("export", 20).write("out", place.parquet());
+    let tried = export(&another_machine).write_with("after", async |_, _| Err("no".into()));
+    tried.run(&engine).await.unwrap_err();
+    assert_eq!(another_machine.staged_parts(), 1);
+    export(&ours)
+        .run(&engine)
+        .crash_after_commit(1)
+        .await
+        .unwrap();
+
+    let error = export(&another_machine).run(&engine).await.unwrap_err();
+    assert_says(error, "this part has committed and is missing");
+    export(&ours).run(&engine).await.unwrap();
+    assert_eq!(ours.numbers(), below(20));
+}
+
+async fn an_unfinished_run_does_not_go_on_in_another_folder(database: &TestDatabase) {
+    let engine = Engine::open(database.url()).await.unwrap();
+    let (ours, other, link) = (
+        Place::local(),
+        Place::local(),
+        database.folder().join("link"),
+    );
+    // As a relative path does, it names another folder from one call to the next.
+    let point_at = |place: &Place| {
+        std::fs::create_dir_all(place.folder()).unwrap();
+        drop(std::fs::remove_file(&link));
+        std::os::unix::fs::symlink(place.folder(), &link).unwrap();
+    };
+    let run = |count| {
+        let input = testing::source((0..count).map(number).collect()).endless();
+        let export = Pipeline::read("export", input).write("out", ParquetFiles::create(&link));
+        export.run(&engine).until_idle()
+    };
+    point_at(&ours);
+    run(10).await.unwrap();
+
+    point_at(&other);
+    assert_says(run(20).await.unwrap_err(), "has begun in another folder");
+    // The same folder under another name is none.
+    std::fs::remove_dir(other.folder()).unwrap();
+    std::fs::rename(ours.folder(), other.folder()).unwrap();
+    run(20).await.unwrap();
+    assert_eq!(other.numbers(), below(20));
+}
+
+#[tokio::test]
+async fn a_sink_that_has_begun_parts_does_not_go_on_in_a_file() {
+    let (engine, place) = (testing::engine().await.unwrap(), Place::in_memory().0);
+    let run = |count, path: String| {
+        let input = testing::source((0..count).map(number).collect()).endless();
+        let sink = JsonLinesFile::create(path).storage(place.storage.clone());
+        Pipeline::read("export", input)
+            .write("out", sink)
+            .run(&engine)
+            .until_idle()
+    };
+    run(10, place.folder()).await.unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for content in ["", "theirs"] {
+        std::fs::write(&file, content).unwrap();
+        let error = run(20, file.path().display().to_string())
+            .await
+            .unwrap_err();
+        assert_says(
+            error,
+            "has begun a folder of parts in this run; restore its address",
+        );
+    }
+}
+
 #[tokio::test]
 async fn an_address_without_a_storage_is_an_error_and_no_local_folder() {
     let (engine, address) = (testing::engine().await.unwrap(), "s3://lake/out");
@@ -139,7 +216,6 @@ async fn a_folder_that_cannot_take_parts_is_refused_before_any_commit() {
     let engine = testing::engine().await.unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     for (folder, words) in [
-        ("mem://lake/", "name a folder within it"),
         ("mem://me:hunter2@lake/out", "has credentials in it"),
         (file.path().to_str().unwrap(), "Not a directory"),
     ] {

@@ -2,6 +2,7 @@
 
 use braidway::Engine;
 use braidway::pipeline::JsonLinesFile;
+use braidway::storage::FileSet;
 use braidway_connectors::Objects;
 use braidway_testbed::{Fault, Moment, Proxy, TestBucket, TestDatabase, run};
 
@@ -31,6 +32,7 @@ macro_rules! on_minio {
 
 on_minio!(
     parts_appear_once_and_in_order_through_crashes,
+    the_root_of_a_bucket_is_a_folder_whose_staged_parts_no_glob_finds,
     processes_share_a_run,
     a_late_publish_changes_nothing,
     text_is_written_as_parts,
@@ -63,6 +65,28 @@ async fn parts_appear_once_and_in_order_through_crashes(
         std::fs::write(copy.path().join(name), bucket.get(&key)).unwrap();
     }
     assert_numbers(copy.path().to_str().unwrap(), 50);
+}
+
+async fn the_root_of_a_bucket_is_a_folder_whose_staged_parts_no_glob_finds(
+    database: &TestDatabase,
+    bucket: &TestBucket,
+) {
+    let (engine, root) = (open(database).await, bucket.address(""));
+    let place = Place::stored(root.trim_end_matches('/'), objects(bucket)).at_root();
+    let run = || {
+        numbers("export", 30)
+            .write("out", place.parquet())
+            .run(&engine)
+    };
+    run().crash_after_commit(2).await.unwrap();
+    let all = FileSet::glob(root + "**").storage(objects(bucket));
+    assert_eq!(
+        (all.list().await.unwrap().len(), place.staged_parts()),
+        (1, 1)
+    );
+
+    run().await.unwrap();
+    assert_eq!((place.numbers(), bucket.keys()), (below(30), place.names()));
 }
 
 async fn processes_share_a_run(database: &TestDatabase, bucket: &TestBucket) {

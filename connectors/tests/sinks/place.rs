@@ -1,6 +1,7 @@
 //! A folder for a sink, on the disk or in a storage.
 
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use braidway::storage::{Depth, Location, Storage};
@@ -17,6 +18,7 @@ use crate::memory::Memory;
 /// The folder `out`, within one that has nothing else.
 pub(crate) struct Place {
     root: String,
+    folder: String,
     pub(crate) storage: Arc<dyn Storage>,
     on_disk: Option<TempDir>,
 }
@@ -26,6 +28,7 @@ impl Place {
         let folder = TempDir::new().unwrap();
         Self {
             root: folder.path().display().to_string(),
+            folder: folder.path().join("out").display().to_string(),
             storage: Arc::new(Memory::default()),
             on_disk: Some(folder),
         }
@@ -34,8 +37,17 @@ impl Place {
     pub(crate) fn stored(root: &str, storage: impl Storage) -> Self {
         Self {
             root: root.to_owned(),
+            folder: format!("{root}/out"),
             storage: Arc::new(storage),
             on_disk: None,
+        }
+    }
+
+    /// Makes the root itself the folder.
+    pub(crate) fn at_root(self) -> Self {
+        Self {
+            folder: self.root.clone(),
+            ..self
         }
     }
 
@@ -45,7 +57,7 @@ impl Place {
     }
 
     pub(crate) fn folder(&self) -> String {
-        format!("{}/out", self.root)
+        self.folder.clone()
     }
 
     pub(crate) fn parquet(&self) -> ParquetFiles<Number> {
@@ -79,28 +91,35 @@ impl Place {
         rows.map(|row| row.unwrap().get_long(0).unwrap()).collect()
     }
 
-    /// The paths of the files outside the folder, and of any empty folder.
+    /// The paths of the files in the folder's own folders, and of any of those that is empty. Nothing
+    /// may be outside the folder.
     pub(crate) fn staged(&self) -> Vec<String> {
-        let mut paths = Vec::new();
+        let (mut paths, folder) = (Vec::new(), self.folder() + "/");
         if self.on_disk.is_some() {
-            for folder in std::fs::read_dir(&self.root).unwrap() {
-                let folder = folder.unwrap().path();
-                let files = Vec::from_iter(std::fs::read_dir(&folder).unwrap());
-                paths.extend(files.is_empty().then(|| format!("{}/", folder.display())));
-                paths
-                    .extend((files.into_iter()).map(|it| it.unwrap().path().display().to_string()));
+            let entries = |path: &str| {
+                let entries = std::fs::read_dir(path).into_iter().flatten();
+                Vec::from_iter(entries.map(|it| it.unwrap().path().display().to_string()))
+            };
+            assert!(entries(&self.root).iter().all(|it| *it == self.folder()));
+            for path in entries(&folder)
+                .into_iter()
+                .filter(|it| Path::new(it).is_dir())
+            {
+                let files = entries(&path);
+                paths.extend(files.is_empty().then(|| path + "/"));
+                paths.extend(files);
             }
         } else {
             let pages = self.storage.list(&format!("{}/", self.root), Depth::Tree);
             paths.extend(pages.unwrap().flat_map(Result::unwrap).map(|it| it.0));
         }
-        paths.retain(|path| !path.starts_with(&format!("{}/", self.folder())));
+        paths.retain(|path| path.strip_prefix(&folder).unwrap().contains('/'));
         paths
     }
 
     /// How many parts are staged.
     pub(crate) fn staged_parts(&self) -> usize {
         let staged = self.staged();
-        staged.iter().filter(|it| !it.ends_with("/here")).count()
+        staged.iter().filter(|it| !it.contains("/here-")).count()
     }
 }

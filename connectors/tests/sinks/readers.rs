@@ -1,7 +1,5 @@
 //! DuckDB and pyarrow, as readers of a local folder.
 
-use std::process::Command;
-
 const PRELUDE: &str = "
 import sys, duckdb, pyarrow.dataset
 folder = sys.argv[1]
@@ -16,14 +14,7 @@ def arrow():
 /// Runs a script that has `sql`, in which `FOLDER` is the folder, and `arrow`. Returns its lines.
 #[track_caller]
 pub(crate) fn python(folder: &str, script: &str) -> Vec<String> {
-    let python = std::env::var("BRAIDWAY_TEST_PYTHON");
-    let python = python.expect("BRAIDWAY_TEST_PYTHON is not set; run scripts/test");
-    let script = [PRELUDE, script].concat();
-    let output = Command::new(python).args(["-c", &script, folder]).output();
-    let output = output.unwrap();
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{errors}");
-    let lines = String::from_utf8(output.stdout).unwrap();
+    let lines = braidway_testbed::python(&[PRELUDE, script].concat(), &[folder]);
     lines.lines().map(str::to_owned).collect()
 }
 
@@ -33,7 +24,7 @@ pub(crate) fn assert_numbers(folder: &str, count: i64) {
     let script = format!(
         "
 expected = [(n, n / 2 if n >= 20 else None) for n in range({count})]
-for pattern in ['', '/*.parquet', '/*', '/**', '/**/*.parquet']:
+for pattern in ['', '/*.parquet', '/*', '/**/*.parquet']:
     rows = sql(f\"FROM read_parquet('FOLDER{{pattern}}')\")
     assert rows == expected, (pattern, rows)
 rows = [tuple(row.values()) for row in arrow().to_pylist()]

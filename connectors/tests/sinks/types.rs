@@ -327,7 +327,13 @@ async fn a_reject_names_the_field_within_a_field() {
         order(2, 18, Payment::Cash),
         order(3, 0, Payment::Card { fee: f64::NAN }),
     ];
-    let report = export(&engine, orders, 9, ParquetFiles::create(place.folder())).await;
+    let report = export(
+        &engine,
+        orders.clone(),
+        9,
+        ParquetFiles::create(place.folder()),
+    )
+    .await;
     let reasons = reasons(&engine, &report.unwrap()).await;
     assert_says(
         &reasons[0],
@@ -335,6 +341,14 @@ async fn a_reject_names_the_field_within_a_field() {
     );
     assert_says(&reasons[1], "field `charges.payment`: JSON cannot hold NaN");
     assert_eq!(place.numbers(), [2]);
+
+    let (place, price) = (
+        Place::local(),
+        Column::new("charges.price", ColumnType::Decimal),
+    );
+    let finer = ParquetFiles::create(place.folder()).column(price.with_decimals(19));
+    export(&engine, orders, 9, finer).await.unwrap();
+    assert_eq!(place.numbers(), [1, 2]);
 }
 
 #[tokio::test]
@@ -368,6 +382,16 @@ async fn a_type_that_does_not_fit_its_schema_stops_the_run_with_the_remedy() {
         ),
         (ParquetFiles::with_columns(&folder, []), "no columns"),
         (traced.clone().column(long), "has 39 decimals"),
+        (
+            traced
+                .clone()
+                .column(Column::new("payed", ColumnType::Bool)),
+            "column \"payed\" is no field",
+        ),
+        (
+            traced.clone().column(Column::new("n.n", ColumnType::Bool)),
+            "column \"n.n\" is no field",
+        ),
     ] {
         assert_says(export(&engine, items(), 9, sink).await.unwrap_err(), words);
     }
@@ -378,4 +402,51 @@ async fn a_type_that_does_not_fit_its_schema_stops_the_run_with_the_remedy() {
     let mended = traced.column(Column::new("paid", ColumnType::Bool));
     export(&engine, items(), 9, mended).await.unwrap();
     assert_eq!(place.numbers(), [1]);
+}
+
+#[tokio::test]
+#[ignore = "needs DuckDB and pyarrow; run scripts/test"]
+async fn a_column_reaches_into_lists_and_an_alias_is_no_column() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Visit {
+        #[serde(alias = "ip")]
+        address: std::net::IpAddr,
+        fees: Vec<Decimal>,
+        page: Page,
+    }
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Page {
+        #[serde(alias = "at", deserialize_with = "absolute")]
+        path: String,
+        line: Line,
+        size: i64,
+    }
+    fn absolute<'de, D: serde::Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+        let path = Some(String::deserialize(from)?).filter(|it| it.starts_with('/'));
+        path.ok_or_else(|| serde::de::Error::custom("it is relative"))
+    }
+    let (engine, place) = (testing::engine().await.unwrap(), Place::local());
+    let page = json!({"at": "/", "line": {"sku": "a", "parts": []}, "size": 7});
+    let visit = json!({"ip": "10.0.0.1", "fees": ["1.5"], "page": page});
+    let visits = vec![serde_json::from_value::<Visit>(visit).unwrap()];
+    let sink = ParquetFiles::create(place.folder())
+        .column(Column::new("fees", ColumnType::Decimal).with_decimals(2))
+        .column(Column::new("page.line", ColumnType::Json));
+    let error = export(&engine, visits.clone(), 1, sink.clone()).await;
+    assert_says(error.unwrap_err(), r#"the names ["page.at", "page.path"]"#);
+
+    let sink = sink.column(Column::new("page.path", ColumnType::Text));
+    export(&engine, visits, 1, sink).await.unwrap();
+    let script = r#"
+for name, kind, *_ in sql("DESCRIBE FROM 'FOLDER/*.parquet'"):
+    print(name, kind)
+print(*sql("SELECT address, fees[1], page.size FROM 'FOLDER/*.parquet'")[0])
+"#;
+    let expected = [
+        "address VARCHAR",
+        "fees DECIMAL(38,2)[]",
+        "page STRUCT(path VARCHAR, line JSON, size BIGINT)",
+        "10.0.0.1 1.50 7",
+    ];
+    assert_eq!(python(&place.folder(), script), expected);
 }

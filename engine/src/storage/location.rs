@@ -56,17 +56,6 @@ impl Location {
         })
     }
 
-    /// What has this name in the folder that holds this one. A root has no such folder.
-    pub(crate) fn beside(&self, name: &str) -> Option<Self> {
-        let Some(address) = self.address() else {
-            return Some(self.with_path(disk::real_path(&self.path).parent()?.join(name)));
-        };
-        let (bucket, key) = address::split(address);
-        let key = Some(key.trim_end_matches('/')).filter(|key| !key.is_empty())?;
-        let above = key.rfind('/').map_or("", |at| &key[..=at]);
-        Some(self.with_path(format!("{bucket}/{above}{name}").into()))
-    }
-
     /// Its path, unless it is an address.
     pub fn local(&self) -> Option<&Path> {
         (!self.is_address).then_some(&self.path)

@@ -10,6 +10,7 @@ use crate::{assert_refused, on_lines, read};
 on_both_databases!(
     a_file_loads_once_however_it_is_compressed_afterwards,
     a_corrected_copy_is_known_under_the_name_of_its_zip,
+    a_file_that_was_opened_by_name_is_known_in_its_zip,
     a_truncated_archive_loads_nothing_until_it_is_whole,
 );
 
@@ -127,9 +128,17 @@ async fn a_file_loads_once_however_it_is_compressed_afterwards(database: &TestDa
 }
 
 async fn a_corrected_copy_is_known_under_the_name_of_its_zip(database: &TestDatabase) {
+    a_corrected_zip_is_refused_after("*", database).await;
+}
+
+async fn a_file_that_was_opened_by_name_is_known_in_its_zip(database: &TestDatabase) {
+    a_corrected_zip_is_refused_after("a.csv", database).await;
+}
+
+async fn a_corrected_zip_is_refused_after(input: &str, database: &TestDatabase) {
     let folder = Folder::new(database).await;
     folder.write("a.csv", "n\n0\n2\n3\n");
-    folder.load("*").await.unwrap();
+    folder.load(input).await.unwrap();
 
     folder.remove("a.csv");
     folder.write("a.zip", archive("numbers.macos.zip"));

@@ -11,6 +11,8 @@ use crate::{assert_refused, read};
 on_both_databases!(
     a_file_that_is_refused_late_loads_once_with_its_encoding,
     text_whose_encoding_is_in_doubt_is_not_stored_at_a_fault,
+    an_untouched_file_with_a_line_left_does_not_load_again_in_another_encoding,
+    a_glob_whose_files_are_all_refused_leaves_no_run,
 );
 
 #[derive(Debug, Deserialize)]
@@ -137,6 +139,34 @@ async fn text_whose_encoding_is_in_doubt_is_not_stored_at_a_fault(database: &Tes
     let named = folder.csv("a").encoding("windows-1252");
     assert_eq!(load(named).await.unwrap().account.rejected, 0);
     folder.assert_holds(1..=500).await;
+}
+
+async fn an_untouched_file_with_a_line_left_does_not_load_again_in_another_encoding(
+    database: &TestDatabase,
+) {
+    let folder = Folder::new(database).await;
+    folder.write("a", b"n,note\n1,\xe9\n2,\xe9");
+    let load = |source| insert(Pipeline::read("numbers", source)).run(folder.engine());
+    let named = |label| folder.csv("*").encoding(label);
+    load(named("windows-1252").watch())
+        .until_idle()
+        .await
+        .unwrap();
+
+    assert_says(load(named("koi8-r")).await, &["loaded as windows-1252"]);
+    folder.assert_holds([1]).await;
+    load(named("windows-1252")).await.unwrap();
+    folder.assert_holds([1, 2]).await;
+}
+
+async fn a_glob_whose_files_are_all_refused_leaves_no_run(database: &TestDatabase) {
+    let folder = Folder::new(database).await;
+    folder.write("a.csv", b"n,note\n1,\xe9\n2,\xe9\n");
+    assert_says(folder.load("*").await, &["`encoding`"]);
+    assert_eq!(
+        database.sql("SELECT count(*) FROM braidway_run").await,
+        ["0"]
+    );
 }
 
 #[test]

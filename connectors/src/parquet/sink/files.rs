@@ -12,12 +12,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::format::{Columns, Format};
+use super::retype::retype;
 use super::shape::Field;
 use super::trace::fields_of;
 
 /// A folder of Parquet files, compressed with zstd, that hold each item once.
 ///
-/// Each commit makes one file, which appears whole. [`PartFiles`] says how they are named and staged.
+/// Each commit makes one file, which appears whole. Read them as `FOLDER/*.parquet`. [`PartFiles`] says
+/// how large they are, and how they are named and staged.
 ///
 /// ```no_run
 /// use braidway::source::{Column, ColumnType};
@@ -74,6 +76,8 @@ use super::trace::fields_of;
 pub struct ParquetFiles<T> {
     folder: Location,
     fields: Result<Vec<Field>, String>,
+    /// Whether those are from the item's type.
+    is_traced: bool,
     parts: PartFiles<Format>,
     item: PhantomData<fn(T)>,
 }
@@ -92,7 +96,7 @@ impl<T> ParquetFiles<T> {
             let name = std::any::type_name::<T>();
             format!("`{name}` does not list its fields; name them with `with_columns`")
         });
-        Self::new(Location::new(folder), fields)
+        Self::new(Location::new(folder), fields, true)
     }
 
     /// Writes these columns, for items whose type does not show them: a
@@ -103,34 +107,51 @@ impl<T> ParquetFiles<T> {
         columns: impl IntoIterator<Item = Column>,
     ) -> Self {
         let fields = columns.into_iter().map(|column| Field::given(&column));
-        Self::new(Location::new(folder), fields.collect())
+        Self::new(Location::new(folder), fields.collect(), false)
     }
 
-    /// Gives the field of this name another type, or adds a column at the end.
+    /// Gives the field of this name another type. A field within a field is named as a reject names it,
+    /// as in `charges.price`. For a list or a map, the type is that of its values, unless it is text,
+    /// JSON or bytes.
+    ///
+    /// A name that no field has stops the run. After [`with_columns`](Self::with_columns), it adds a
+    /// column at the end.
     #[must_use]
     pub fn column(self, column: Column) -> Self {
         let fields = self.fields.and_then(|mut fields| {
             let given = Field::given(&column)?;
-            match fields.iter_mut().find(|it| it.name == given.name) {
-                Some(field) => *field = given,
-                None => fields.push(given),
+            match (
+                retype(&mut fields, &given.name, &given.shape),
+                self.is_traced,
+            ) {
+                (true, _) => {}
+                (false, false) => fields.push(given),
+                (false, true) => {
+                    let names = Vec::from_iter(fields.iter().map(|it| &it.name));
+                    return Err(format!(
+                        "column {:?} is no field of the items, which have {names:?}; correct its \
+                         name, or name all columns with `with_columns`",
+                        given.name
+                    ));
+                }
             }
             Ok(fields)
         });
-        Self::new(self.folder, fields)
+        Self::new(self.folder, fields, self.is_traced)
     }
 
     /// Gives the storage that an address is in.
     #[must_use]
     pub fn storage(self, storage: impl Storage) -> Self {
-        Self::new(self.folder.storage(storage), self.fields)
+        Self::new(self.folder.storage(storage), self.fields, self.is_traced)
     }
 
-    fn new(folder: Location, fields: Result<Vec<Field>, String>) -> Self {
+    fn new(folder: Location, fields: Result<Vec<Field>, String>, is_traced: bool) -> Self {
         Self {
             parts: PartFiles::new(folder.clone(), Format::new(fields.clone())),
             folder,
             fields,
+            is_traced,
             item: PhantomData,
         }
     }
@@ -171,7 +192,7 @@ impl<T: Serialize + 'static> Sink<T> for ParquetFiles<T> {
 
 impl<T> Clone for ParquetFiles<T> {
     fn clone(&self) -> Self {
-        Self::new(self.folder.clone(), self.fields.clone())
+        Self::new(self.folder.clone(), self.fields.clone(), self.is_traced)
     }
 }
 

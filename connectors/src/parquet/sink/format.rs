@@ -8,6 +8,7 @@ use braidway::pipeline::{Items, PartFormat};
 use serde::Serialize;
 
 use super::file;
+use super::retype::unsettled;
 use super::shape::{Field, Shape};
 use super::shred::Shredder;
 use super::values::Values;
@@ -35,7 +36,13 @@ impl Format {
     }
 }
 
-fn checked(fields: Vec<Field>) -> Result<Vec<Field>, String> {
+fn checked(mut fields: Vec<Field>) -> Result<Vec<Field>, String> {
+    if let Some(names) = unsettled(&mut fields) {
+        return Err(format!(
+            "one field has the names {names:?}, and its type does not show which are aliases; give \
+             a `column` with the name under which it is written"
+        ));
+    }
     let is_repeated = |at: &usize| fields[..*at].iter().any(|it| it.name == fields[*at].name);
     match (0..fields.len()).find(is_repeated) {
         Some(at) => Err(format!("it has two columns {:?}", fields[at].name)),

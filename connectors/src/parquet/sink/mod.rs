@@ -4,6 +4,7 @@
 mod shape;
 
 mod known;
+mod retype;
 mod sample;
 mod trace;
 

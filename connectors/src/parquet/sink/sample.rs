@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{Deserializer, Error, IntoDeserializer, Visitor};
+use serde::de::{Deserializer, Error, Expected, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::known::leaf_of;
@@ -44,7 +44,13 @@ impl<'de, E: Error> Deserializer<'de> for Sample<E> {
             Some(Leaf::DateTime(_)) => "2000-01-01T00:00:00",
             Some(Leaf::Timestamp(_)) => "2000-01-01T00:00:00Z",
             Some(Leaf::Uuid) => "00000000-0000-0000-0000-000000000000",
-            _ => "1",
+            _ => match &*(&visitor as &dyn Expected).to_string() {
+                "IP address" | "IPv4 address" => "0.0.0.0",
+                "IPv6 address" => "::",
+                "socket address" | "IPv4 socket address" => "0.0.0.0:0",
+                "IPv6 socket address" => "[::]:0",
+                _ => "1",
+            },
         };
         visitor.visit_str(text)
     }

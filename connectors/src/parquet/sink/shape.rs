@@ -29,6 +29,8 @@ pub(super) enum Shape {
 #[derive(Clone, Debug)]
 pub(super) struct Field {
     pub(super) name: String,
+    /// Its other names, if it is not known under which it is written.
+    pub(super) aliases: Vec<&'static str>,
     pub(super) shape: Shape,
     /// Whether the user gave its type, which some values may then lack.
     pub(super) is_given: bool,
@@ -73,6 +75,15 @@ impl Shape {
             offset += field.shape.leaves();
         }
         Self::Struct(fields)
+    }
+
+    /// What its lists and the values of its maps hold in the end, or else itself.
+    pub(super) fn innermost(&mut self) -> &mut Self {
+        match self {
+            Self::List(element) => element.innermost(),
+            Self::Map(entry) => entry[1].innermost(),
+            _ => self,
+        }
     }
 
     pub(super) fn leaves(&self) -> usize {
@@ -144,6 +155,7 @@ impl Field {
     pub(super) fn traced(name: &str, shape: Shape) -> Self {
         Self {
             name: name.to_owned(),
+            aliases: Vec::new(),
             shape,
             is_given: false,
             offset: 0,

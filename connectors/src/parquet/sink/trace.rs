@@ -5,6 +5,8 @@
 
 use std::any::type_name;
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::mem::discriminant;
 
 use serde::de::value::StrDeserializer;
 use serde::de::{
@@ -27,6 +29,8 @@ enum Step {
     Field(&'static str),
     /// The field twice over. The error has its own name, where serde lists its aliases too.
     Twice(&'static str),
+    /// Only the field's name, to learn which field that is. It needs no value.
+    Identity(&'static str),
     Variant(&'static str),
 }
 
@@ -40,6 +44,8 @@ enum Found {
     Enum(Names),
     UnitVariant,
     Name(&'static str),
+    /// The same for all names of one field.
+    Identity(u64),
     Nothing,
 }
 
@@ -83,12 +89,30 @@ fn shape_at(path: &[Step], probe: &dyn Fn(&[Step]) -> Found) -> Shape {
         Found::Struct(names @ [_, ..]) => {
             let is_alias =
                 |name| matches!(probe(&then(Step::Twice(name))), Found::Name(own) if own != name);
-            let names = names.iter().filter(|name| !is_alias(name));
-            let fields = names.map(|name| Field::traced(name, inner(Step::Field(name))));
+            let names = Vec::from_iter(names.iter().copied().filter(|name| !is_alias(name)));
+            // Aliases are left where the field's type refuses the sample.
+            let is_one_field =
+                |&a: &_, &b: &_| match [a, b].map(|it| probe(&then(Step::Identity(it)))) {
+                    [Found::Identity(a), Found::Identity(b)] => a == b,
+                    _ => false,
+                };
+            let fields = names.chunk_by(is_one_field).map(|names| Field {
+                aliases: names[1..].to_vec(),
+                ..Field::traced(names[0], inner(Step::Field(names[0])))
+            });
             Shape::of_fields(fields.collect())
         }
         Found::Enum(names) if names.iter().copied().all(is_unit) => Shape::Leaf(Leaf::Text),
         _ => Shape::Leaf(Leaf::Json),
+    }
+}
+
+/// A derived struct reads each name as a variant of an enum of its fields.
+fn identity<K>(key: &K) -> Found {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    match type_name::<K>().ends_with("::__Field") {
+        true => Found::Identity(hasher.hash_one(discriminant(key))),
+        false => Found::Nothing,
     }
 }
 
@@ -241,6 +265,9 @@ impl<'de> MapAccess<'de> for Inside<'_> {
     ) -> Result<Option<S::Value>, Found> {
         let key = match self.step {
             Step::Field(name) | Step::Twice(name) => seed.deserialize(StrDeserializer::new(name)),
+            Step::Identity(name) => Err(identity(
+                &seed.deserialize(StrDeserializer::<Found>::new(name))?,
+            )),
             Step::Key => seed.deserialize(self.probe()?),
             _ => seed.deserialize(Sample::new()),
         };

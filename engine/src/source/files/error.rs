@@ -11,6 +11,11 @@ use crate::BoxError;
 pub(in crate::source) enum FileError {
     #[error("there is no such file; check the path")]
     NotFound,
+    #[error(
+        "the store lists this object and does not find it, as when its key begins or ends with `/`; \
+         give it a key without that, or narrow the pattern"
+    )]
+    Misnamed,
     #[error("the file changed while it was being read; run again once nothing is writing to it")]
     Changed,
     #[error("the {0} data is truncated or corrupt ({1}); copy or compress the file again")]

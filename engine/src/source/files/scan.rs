@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+use encoding_rs::Encoding;
 use memchr::memchr2;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -63,6 +64,10 @@ pub(super) struct Scan {
     /// Of the first record, the first two, the first four and so on. A file that has grown still
     /// has among these the last that it had before.
     pub(super) fingerprints: Vec<String>,
+    /// Whether all the text up to the last of those is known to be ASCII.
+    pub(super) begins_in_ascii: bool,
+    /// An offset up to which it is.
+    ascii_to: u64,
     chain: u64,
     sampler: Sampler,
     last: Vec<u8>,
@@ -142,7 +147,12 @@ impl Scanner {
     }
 
     fn over(&self, file: SeenFile, mut text: Text) -> Result<Scan, FileError> {
-        let (grammar, utf8) = begin(&mut text, |text| (self.begin)(text))?;
+        let mut ascii_to = 0;
+        let (grammar, utf8) = begin(&mut text, |text| {
+            let start = &text.window()[..text.window().len().min(2 * FINGERPRINT_BYTES as usize)];
+            ascii_to = text.offset() + Encoding::ascii_valid_up_to(start) as u64;
+            (self.begin)(text)
+        })?;
         let body = text.mark();
         Ok(Scan {
             file,
@@ -153,6 +163,8 @@ impl Scanner {
             utf8,
             is_steady: true,
             fingerprints: Vec::new(),
+            begins_in_ascii: body.offset <= ascii_to,
+            ascii_to,
             chain: body.checksum.into(),
             sampler: Sampler::default(),
             last: Vec::new(),
@@ -263,6 +275,7 @@ impl Scan {
     fn fingerprint(&mut self, extent: Extent) {
         self.chain = xxh3_64_with_seed(&self.text.window()[..extent.len], self.chain);
         self.fingerprints.push(format!("{:016x}", self.chain));
+        self.begins_in_ascii &= self.text.offset() + extent.len as u64 <= self.ascii_to;
     }
 
     /// The fingerprint of what has been passed, unless that has no record.

@@ -11,10 +11,11 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use braidway_store::Access;
+use braidway_store::{Access, Extent, Session};
 use serde::Serialize;
 
 use super::disk::{self, Locked};
+use super::parts::is_ledger;
 use crate::error::Outage;
 use crate::pipeline::write::{Items, SinkContext};
 use crate::{BoxError, Transaction};
@@ -49,7 +50,7 @@ impl OutputFile {
         let (run, sink) = (context.run(), context.name());
         let mut tx = context.engine().store().atomic(None, Access::Write).await?;
         // Under the lock nobody fills the file between the second look and the claim.
-        tx.sinks().lock_extent(run, sink).await?;
+        lock_extent(&mut tx, context).await?;
         if !tx.runs().has_ended(run).await?
             && let Some((path, identity)) = self.on_disk(disk::create).await?
             && !tx.sinks().claim_file(run, sink, &path, &identity).await?
@@ -69,13 +70,13 @@ impl OutputFile {
     ) -> Result<(), BoxError> {
         let (run, sink) = (context.run(), context.name());
         let mut session = context.engine().store().join(tx)?;
-        session.sinks().lock_extent(run, sink).await?;
+        lock_extent(&mut session, context).await?;
         // Then this commit will fail its fence, and nobody would cut off its lines.
         if session.runs().has_ended(run).await? {
             return Ok(());
         }
         let file = self.lock().await?;
-        let committed = session.sinks().lock_extent(run, sink).await?;
+        let committed = lock_extent(&mut session, context).await?;
 
         let extent = self.on_disk(move |_| file.extend(committed.as_ref(), &header, &text));
         Ok(session
@@ -91,7 +92,7 @@ impl OutputFile {
     ) -> Result<(), BoxError> {
         let (run, sink) = (context.run(), context.name());
         let mut session = context.engine().store().join(tx)?;
-        let Some(mut extent) = session.sinks().lock_extent(run, sink).await? else {
+        let Some(mut extent) = lock_extent(&mut session, context).await? else {
             return Ok(());
         };
         // With nothing committed since the run last finished, the file may have been taken away.
@@ -101,7 +102,7 @@ impl OutputFile {
         }
         let file = self.lock().await?;
         // This fails if the row's lock has been lost, and the length may have changed.
-        session.sinks().lock_extent(run, sink).await?;
+        lock_extent(&mut session, context).await?;
         let committed = extent.clone();
         let cut = self.on_disk(move |_| match idle && !file.holds(&committed)? {
             true => Ok(()),
@@ -125,6 +126,20 @@ impl OutputFile {
         let path = self.0.clone();
         let done = tokio::task::spawn_blocking(move || work(&path)).await?;
         done.map_err(|error| format!("cannot write {}: {error}", self.0.display()).into())
+    }
+}
+
+/// How far the sink's file goes, if it has one. It stays so until the transaction ends.
+async fn lock_extent(
+    session: &mut Session<'_>,
+    context: &SinkContext,
+) -> Result<Option<Extent>, BoxError> {
+    let (run, sink) = (context.run(), context.name());
+    match session.sinks().lock_extent(run, sink).await? {
+        Some(extent) if is_ledger(&extent) => Err(
+            "it has begun a folder of parts in this run; restore its address, or give it another name".into(),
+        ),
+        extent => Ok(extent),
     }
 }
 

@@ -94,9 +94,11 @@ impl FileListing<'_> {
         let namesakes = self.namesake_locations(index).into_iter();
         let mut namesake = Vec::from_iter(namesakes.filter_map(samples_under).flatten());
         let keys = scan.fingerprints.iter().chain([&location]);
-        let entries = keys.filter_map(|key| lookups.entries.get(key)).flatten();
+        let entries = Vec::from_iter(keys.filter_map(|key| lookups.entries.get(key)).flatten());
+        let has_matches = !entries.is_empty();
         let mut seen = HashSet::new();
         let (mut blank, entries): (Vec<_>, Vec<_>) = entries
+            .into_iter()
             .filter(|entry| !lookups.changed.contains(&entry.key()) && seen.insert(entry.key()))
             // Records that have been overwritten since must be written again.
             .filter(|entry| {
@@ -136,7 +138,7 @@ impl FileListing<'_> {
             return Ok(());
         }
         if matches!(history, History::New) {
-            self.check_other_encodings(&scan, &lookups.encodings)
+            self.check_other_encodings(&scan, &location, &lookups.encodings, has_matches)
                 .await?;
         }
         self.check_overlap(&scan, &location, &history, [&samples, &namesake])
@@ -158,7 +160,7 @@ impl FileListing<'_> {
                 self.unseen.remove(&entry.known.id);
             }
         }
-        self.store_tags(index, |id| lookups.ids.insert(id));
+        let (tag_ids, tags) = self.new_tags(index, &lookups.ids);
         let is_name_free = !lookups.ids.contains(&*self.folder.files[index].name);
         let mut update = EntryUpdate::new(
             self,
@@ -170,8 +172,12 @@ impl FileListing<'_> {
             samples,
         );
         update.inherit(findings.unwrap_or_default());
+        update.tags = tags;
         lookups.changed.extend(update.key());
         let stored = self.store_ranges(&mut update, scan).await;
+        if update.is_stored {
+            lookups.ids.extend(tag_ids);
+        }
         *has_changes = update.is_stored;
         stored
     }

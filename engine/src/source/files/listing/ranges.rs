@@ -19,7 +19,7 @@ use crate::source::files::reader::MAX_IN_MEMORY;
 use crate::source::files::scan::{Ahead, RANGE, Scan};
 use crate::source::files::seen::SeenFile;
 use crate::source::files::{FileError, FilePosition, Mark};
-use crate::source::{Known, Splits, blocking};
+use crate::source::{Known, Split, Splits, blocking};
 use crate::storage::open_for_writing;
 
 /// How long a file must stay as it is before a last line with no line ending counts as whole.
@@ -39,6 +39,8 @@ pub(super) struct EntryUpdate {
     /// Stored parts that are to change.
     old_parts: Vec<Stored<Part>>,
     new_parts: Vec<TextRange>,
+    /// Those that the run lacks. They are stored with the entry, so a refused file makes no run.
+    pub(super) tags: Vec<Split<FilePosition>>,
     /// Whether anything has been handed to the ledger.
     pub(super) is_stored: bool,
 }
@@ -127,6 +129,7 @@ impl EntryUpdate {
             next,
             old_parts,
             new_parts: Vec::new(),
+            tags: Vec::new(),
             is_stored: false,
         }
     }
@@ -185,6 +188,7 @@ impl EntryUpdate {
             ..
         } = self;
         (entry.listed, entry.hash, entry.rest) = (scan.text.mark(), scan.hash(), rest);
+        self.tags.drain(..).for_each(|tag| splits.add(tag));
         let mut put = |row: Option<Known<FilePosition>>, split| match row {
             Some(row) => splits.update(&row, split),
             None => splits.add(split),
@@ -275,7 +279,11 @@ impl FileListing<'_> {
         }
         // A file that has begun to load goes on up to its fault, so that each call ends alike.
         // Text whose encoding is in doubt has to wait until the rest can decide it.
-        if let Some(error) = fault.take_if(|_| !update.is_stored || scan.utf8.is_in_doubt()) {
+        // So does any text before a failure that may pass, such as an outage.
+        let waits = |error: &mut FileError| {
+            !update.is_stored || scan.utf8.is_in_doubt() || error.is_transient()
+        };
+        if let Some(error) = fault.take_if(waits) {
             return Err(error.into());
         }
         scan.check_encoding(first)?;

@@ -48,6 +48,8 @@ pub(super) struct FileListing<'a> {
     pub(super) extensions: Vec<String>,
     /// Each file's index, by the hash of its location. It is filled when first needed.
     indexes: HashMap<u64, usize>,
+    /// The input as it was last found again, and whether that has had an object which is not there.
+    again: Option<(Folder, bool)>,
     pub(super) writers: Option<HashSet<PathBuf>>,
     pub(super) format1: Option<Format1>,
     /// The [`Summary::texts`] of the files so far.
@@ -108,6 +110,7 @@ impl<'a> FileListing<'a> {
             in_use: HashSet::new(),
             extensions: Vec::new(),
             indexes: HashMap::new(),
+            again: None,
             writers: None,
             format1: None,
             texts: Some(0),
@@ -144,6 +147,15 @@ impl<'a> FileListing<'a> {
         has_changes: bool,
     ) -> Result<(), BoxError> {
         let (path, watch) = (self.path(index), self.settings.watch);
+        let is_misnamed = matches!(error, FileError::NotFound)
+            && path.is_object()
+            && self.settings.input.is_glob()
+            && self.is_still_listed(index).await?;
+        let error = if is_misnamed {
+            &FileError::Misnamed
+        } else {
+            error
+        };
         let reason = path.explain(error);
         // If there is nothing else to read, a wrong file should leave no run behind.
         if error.is_outage() || (!watch && !self.settings.input.is_glob() && !has_changes) {
@@ -169,6 +181,27 @@ impl<'a> FileListing<'a> {
             self.left_out.refusals.push(reason.to_string());
         }
         Ok(())
+    }
+
+    /// Whether a later listing has the same version of an object that could not be found.
+    async fn is_still_listed(&mut self, index: usize) -> Result<bool, BoxError> {
+        let file = &self.folder.files[index];
+        let has_it = |folder: &Folder| {
+            let mut files = folder.files.iter();
+            files.any(|it| {
+                it.name == file.name && it.state.as_ref().ok() == file.state.as_ref().ok()
+            })
+        };
+        // One listing serves for all that it lacks, and for all others once it has proved one.
+        if let Some((folder, has_proved)) = &self.again
+            && (*has_proved || !has_it(folder))
+        {
+            return Ok(has_it(folder));
+        }
+        let folder = self.settings.input.search().await?;
+        let is_listed = has_it(&folder);
+        self.again = Some((folder, is_listed));
+        Ok(is_listed)
     }
 
     /// Leaves a file, and its entries, to a later listing.

@@ -2,7 +2,7 @@
 //!
 //! The ledger finds only exact keys. A [`Tag`] says which others are worth trying.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use encoding_rs::{Encoding, UTF_8};
 
@@ -50,22 +50,25 @@ impl FileListing<'_> {
     ) -> impl Iterator<Item = (&'static str, String)> + use<> {
         let encoding = Some(self.encoding()).filter(|&it| it != UTF_8);
         let extension = extension(&self.folder.files[index].name);
-        let extension = extension.filter(|_| self.settings.input.is_glob());
+
         let encoding = encoding.map(|it| (ENCODING, it.name().to_owned()));
         encoding
             .into_iter()
             .chain(extension.map(|it| (EXTENSION, it.to_owned())))
     }
 
-    /// Gives the run those of a file's tags whose ids `is_new` accepts.
-    pub(super) fn store_tags(&mut self, index: usize, mut is_new: impl FnMut(String) -> bool) {
-        for (kind, value) in self.tags(index) {
-            let id = tag_id(kind, &value);
-            if is_new(id.clone()) {
-                let tag = Split::new(id, FilePosition(Row::Tag(Tag(value))));
-                self.splits.add(tag.fingerprint(kind).ended(true));
-            }
-        }
+    /// Those of a file's tags that are not among the run's `ids`, with their own.
+    pub(super) fn new_tags(
+        &self,
+        index: usize,
+        ids: &HashSet<String>,
+    ) -> (Vec<String>, Vec<Split<FilePosition>>) {
+        let new = self.tags(index).filter_map(|(kind, value)| {
+            let id = Some(tag_id(kind, &value)).filter(|id| !ids.contains(id))?;
+            let tag = Split::new(id.clone(), FilePosition(Row::Tag(Tag(value))));
+            Some((id, tag.fingerprint(kind).ended(true)))
+        });
+        new.unzip()
     }
 
     pub(super) async fn load_extensions(&mut self) -> Result<(), BoxError> {
@@ -75,10 +78,13 @@ impl FileListing<'_> {
     }
 
     /// Fails if a file that seems new has been loaded in UTF-8 or in one of the tagged encodings.
+    /// `has_matches` says whether any entry has its location or one of its fingerprints.
     pub(super) async fn check_other_encodings(
         &mut self,
         scan: &Scan,
+        location: &str,
         tagged: &[String],
+        has_matches: bool,
     ) -> Result<(), ListingError> {
         if matches!(self.splits.effect(), Effect::Upserts | Effect::Replaces) {
             return Ok(());
@@ -87,7 +93,12 @@ impl FileListing<'_> {
             .iter()
             .filter_map(|name| Encoding::for_label(name.as_bytes()));
         for encoding in tagged.chain([UTF_8]) {
-            if encoding != self.encoding() && self.was_loaded_as(scan, encoding).await? {
+            // Then it has the same fingerprints there, and those have been looked up.
+            let reads_alike = scan.begins_in_ascii
+                && encoding.is_ascii_compatible()
+                && self.encoding().is_ascii_compatible();
+            let is_ruled_out = encoding == self.encoding() || (reads_alike && !has_matches);
+            if !is_ruled_out && self.was_loaded_as(scan, location, encoding).await? {
                 return Err(FileError::Format(Recoded(encoding.name()).into()).into());
             }
         }
@@ -97,6 +108,7 @@ impl FileListing<'_> {
     async fn was_loaded_as(
         &mut self,
         scan: &Scan,
+        location: &str,
         encoding: &'static Encoding,
     ) -> Result<bool, ListingError> {
         let (scanner, mut path) = (self.scanner.clone(), scan.file.path.clone());
@@ -108,7 +120,8 @@ impl FileListing<'_> {
         let entries = entries.filter(|entry| !entry.known.all_rejected).collect();
         let mut entries = Listed::complete(self.splits, entries).await?;
         // Two files side by side are two files.
-        entries.retain(|it| !it.is_unread() && !self.has_own_file(&it.entry));
+        entries
+            .retain(|it| !it.is_unread() && (it.is_at(location) || !self.has_own_file(&it.entry)));
         if entries.is_empty() {
             return Ok(false);
         }

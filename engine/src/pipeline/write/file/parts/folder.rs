@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use braidway_store::Access;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::ledger::{Issued, Ledger, Token, random};
+use super::ledger::{Issued, Ledger, Target, Token, random};
 use super::staging::{self, PART, Staging, ticket_of, voided};
 use crate::error::Outage;
 use crate::pipeline::process::IdempotencyKey;
@@ -80,8 +80,11 @@ impl Folder {
             slice.prepared.ticket.store(ticket, Relaxed);
         }
         let end = format!("-{:08x}.{extension}", head.schema);
+        if issued.has_moved {
+            self.on_storage(owner, Staging::check_is_known).await?;
+        }
         if !issued.continues {
-            self.begin(owner, pending, &end, extension).await?;
+            self.check_columns(owner, pending, &end, extension).await?;
         }
         if issued.has_voided {
             self.sweep(context, owner).await?;
@@ -93,15 +96,17 @@ impl Folder {
         let items = Vec::from_iter(slices.iter().map(own));
         let put = self.on_storage(owner, move |staging| {
             let items = Vec::from_iter(items.iter().map(|(it, range)| (&**it, range.clone())));
-            staging.put(ticket, encode(&items)?)
+            let (bytes, marker) = (encode(&items)?, staging.mark()?);
+            staging.put(ticket, bytes).map(|()| marker)
         });
-        put.await?;
+        let marker = put.await?;
         let began = context.created_at.strftime("%Y%m%dT%H%M%S%6fZ");
         let name = format!("{PART}{began}-{ticket:010}-{:016x}{end}", random());
         Ok(serde_json::to_vec(&Token {
             owner,
             ticket,
             name,
+            marker,
         })?)
     }
 
@@ -111,6 +116,11 @@ impl Folder {
         context: &SinkContext,
         head: &PartItems<P>,
     ) -> Result<(u64, Issued, Vec<Token>), BoxError> {
+        let folder = self.0.clone();
+        let target = Target {
+            folder: blocking(move || xxh3_64(folder.full_name().as_bytes())).await,
+            schema: head.schema,
+        };
         let mut tx = context.engine().store().atomic(None, Access::Write).await?;
         let ledger = Ledger::lock(&mut tx, context).await?;
         let run = tx.runs().run(context.run()).await?;
@@ -122,7 +132,7 @@ impl Folder {
             Some(ledger) => ledger,
             None => Ledger::begin(&mut tx, context).await?,
         };
-        let target = xxh3_64_with_seed(self.0.to_string().as_bytes(), head.schema.into());
+
         let (first, earlier) = (head.first.to_string(), head.ticket.load(Relaxed));
         let issued = ledger.issue(first, earlier, target, run.seen_at);
         ledger.save(&mut tx, context).await?;
@@ -134,15 +144,15 @@ impl Folder {
         Ok((ledger.owner, issued, pending))
     }
 
-    /// Readies the folder for parts whose names have this `end`, which stands for their schema.
-    async fn begin(
+    /// Fails if the folder has a part whose name lacks this `end`, which stands for the schema.
+    async fn check_columns(
         &self,
         owner: u64,
         pending: Vec<Token>,
         end: &str,
         extension: &str,
     ) -> Result<(), BoxError> {
-        // Beginning here first would make it look as if they had been staged here, and published.
+        // They count too.
         for token in pending {
             self.move_in(token).await??;
         }
@@ -156,7 +166,7 @@ impl Folder {
             )
             .into());
         }
-        self.on_storage(owner, Staging::begin).await
+        Ok(())
     }
 
     /// Removes what is staged and can never commit.
@@ -190,8 +200,14 @@ impl Folder {
         if ledger.redeem(ticket) {
             return ledger.save(&mut session, context).await;
         }
-        // It may have arrived after the last sweep of the run.
-        in_time(self.on_storage(ledger.owner, move |staging| staging.discard(ticket))).await?;
+        // It may have arrived, with a marker, after the last sweep of the run.
+        let files = match ledger.is_idle() {
+            true => in_time(self.on_storage(ledger.owner, Staging::files)).await?,
+            false => vec![ticket.to_string()],
+        };
+        // As in `finish`, this fails if the lock has been lost since.
+        ledger.save(&mut session, context).await?;
+        in_time(self.on_storage(ledger.owner, |staging| staging.remove(files))).await?;
         Err(voided())
     }
 
@@ -216,9 +232,9 @@ impl Folder {
     /// The inner error is for a part of which there is no trace.
     async fn move_in(&self, token: Token) -> Result<Result<(), BoxError>, BoxError> {
         let moved = self.on_storage(token.owner, move |staging| {
-            Ok(match staging.publish(token.ticket, &token.name)? {
+            Ok(match staging.publish(&token)? {
                 true => Ok(()),
-                false => Err(staging.missing(token.ticket)),
+                false => Err(staging.missing(&token)),
             })
         });
         moved.await
@@ -248,7 +264,7 @@ impl Folder {
         work: impl FnOnce(&Staging) -> Result<R, BoxError> + Send + 'static,
     ) -> Result<R, BoxError> {
         let folder = self.0.clone();
-        blocking(move || work(&Staging::new(&folder, owner)?)).await
+        blocking(move || work(&Staging::new(folder, owner))).await
     }
 }
 

@@ -34,8 +34,9 @@ pub trait PartFormat<T>: Send + Sync + 'static {
 /// [`Storage`](crate::storage::Storage).
 ///
 /// Each commit makes one *part* with all its items. That is up to 64 chunks while the source is ahead,
-/// so raise [`chunk_size`](crate::Pipeline::chunk_size) for larger parts. A part appears whole, and only
-/// after its commit. An input without records makes none.
+/// so raise [`chunk_size`](crate::Pipeline::chunk_size) for larger parts. Behind a durable edge, a commit
+/// takes only what has come through by then, so a part may be as small as one chunk there. A part appears
+/// whole, and only after its commit. An input without records makes none.
 ///
 /// ```
 /// use std::ops::Range;
@@ -80,18 +81,23 @@ pub trait PartFormat<T>: Send + Sync + 'static {
 /// names sort by run, and then in the order of the items. The rest makes the name unique, so any runs,
 /// pipelines and databases can share a folder. No other file there is touched.
 ///
-/// A run stops before it adds a part to others of this extension that have another
-/// [schema](PartFormat::schema).
+/// A run stops if the folder has a part of this extension with another [schema](PartFormat::schema). It
+/// looks before its first part, and again when its schema changes or it goes on after it has finished.
+/// It knows a schema by a part's name, so it sees neither the files of other programs nor the parts that
+/// another run adds later. An unfinished run also stops if its path has come to name another folder, as
+/// a relative one does from another directory.
 ///
 /// A reader may remove the parts that it has read. In an object store, a part is published by a copy
 /// and a deletion, so one that is removed between those two can appear again, under the same name.
 ///
 /// # Staging
 ///
-/// Until its commit, a part waits in a folder `.braidway-ID` *beside* the sink's own, where not even
-/// `**` finds it. So the sink must be allowed to write there, and its folder cannot be the root of a
-/// bucket or a mount point: name a folder within that. All processes of a run must see the same two
-/// folders.
+/// Until its commit, a part waits in `FOLDER/.braidway-ID/`, with no extension. So match on the extension
+/// when you read, as in `*.parquet` or `**/*.parquet`. pyarrow, Spark and Braidway's own globs skip names
+/// that begin with a dot, but DuckDB's bare `**` does not.
+///
+/// The sink needs the rights to put, get, delete and list, and uses nothing outside its folder, which may
+/// be the root of a bucket or a mount point. All processes of a run must see the same folder.
 ///
 /// A part that never commits is removed when its items are staged again, and otherwise with the first
 /// part after 15 minutes. The staging folder goes when the run finishes. That of a run which is

@@ -35,9 +35,15 @@ struct Ticket {
     number: u64,
     /// The idempotency key of its first item.
     first: String,
-    /// A hash of its folder and its schema.
-    target: u64,
+    target: Target,
     issued_at: Timestamp,
+}
+
+/// Hashes of the full name of a part's folder, and of its schema.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Target {
+    pub(super) folder: u64,
+    pub(super) schema: u32,
 }
 
 /// What [`Ledger::issue`] did.
@@ -46,6 +52,8 @@ pub(super) struct Issued {
     pub(super) has_voided: bool,
     /// Whether the last part went to the same folder, with the same schema.
     pub(super) continues: bool,
+    /// Whether it went to a folder of another name.
+    pub(super) has_moved: bool,
 }
 
 /// A part that has committed.
@@ -54,6 +62,8 @@ pub(super) struct Token {
     pub(super) owner: u64,
     pub(super) ticket: u64,
     pub(super) name: String,
+    /// The name of a marker that was beside it when it was staged.
+    pub(super) marker: String,
 }
 
 impl Ledger {
@@ -115,7 +125,7 @@ impl Ledger {
         &mut self,
         first: String,
         earlier: u64,
-        target: u64,
+        target: Target,
         now: Timestamp,
     ) -> Issued {
         let before = self.open.len();
@@ -128,6 +138,10 @@ impl Ledger {
             number: self.issued,
             has_voided: self.open.len() < before,
             continues: self.last.as_ref().is_some_and(|it| it.target == target),
+            has_moved: self
+                .last
+                .as_ref()
+                .is_some_and(|it| it.target.folder != target.folder),
         };
         self.open.push(Ticket {
             number: self.issued,
@@ -148,6 +162,11 @@ impl Ledger {
 
     pub(super) fn is_open(&self, number: u64) -> bool {
         self.open.iter().any(|it| it.number == number)
+    }
+
+    /// Whether no part may commit, and none has since the run began or last finished.
+    pub(super) fn is_idle(&self) -> bool {
+        self.open.is_empty() && self.last.is_none()
     }
 
     /// Voids all tickets, as the run finishes.
@@ -173,6 +192,11 @@ impl Token {
     }
 }
 
+/// Whether what is stored for a sink is a ledger, and not the extent of one file.
+pub(in crate::pipeline::write::file) fn is_ledger(extent: &Extent) -> bool {
+    extent.proof.starts_with('{')
+}
+
 /// This hasher's keys come from the system, so no two processes draw alike.
 pub(super) fn random() -> u64 {
     RandomState::new().hash_one(())
@@ -191,11 +215,12 @@ mod tests {
             open,
             last,
         };
-        ledger.issue("a".into(), 0, 0, start);
+        let target = Target::default();
+        ledger.issue("a".into(), 0, target, start);
         let soon = start + TICKET_LIFE / 2;
-        assert!(!ledger.issue("b".into(), 0, 0, soon).has_voided);
+        assert!(!ledger.issue("b".into(), 0, target, soon).has_voided);
         let late = start + TICKET_LIFE;
-        assert!(ledger.issue("c".into(), 0, 0, late).has_voided);
+        assert!(ledger.issue("c".into(), 0, target, late).has_voided);
         assert_eq!([1, 2, 3].map(|it| ledger.redeem(it)), [false, true, true]);
     }
 }

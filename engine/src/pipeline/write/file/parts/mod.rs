@@ -8,3 +8,4 @@ mod staging;
 pub(super) use self::folder::Folder;
 pub use self::folder::PartItems;
 pub use self::format::{PartFiles, PartFormat};
+pub(super) use self::ledger::is_ledger;

@@ -1,11 +1,12 @@
-//! The blocking work on a folder of parts, and on the staging folder beside it.
+//! The blocking work on a folder of parts, and on the staging folder within it.
 //!
-//! A staged part is named by its ticket. Publishing moves it, so there is nothing left to publish
-//! twice.
+//! A staged part is named by its ticket, with no extension, so that readers skip it. Publishing moves
+//! it, so there is nothing left to publish twice.
 
 use std::fs;
-use std::io::ErrorKind::{CrossesDevices, NotFound};
+use std::io::ErrorKind::NotFound;
 
+use super::ledger::{Token, random};
 use crate::BoxError;
 use crate::error::Outage;
 use crate::storage::Location;
@@ -13,11 +14,9 @@ use crate::storage::Location;
 /// What the names of all parts begin with.
 pub(super) const PART: &str = "part-";
 
-/// An empty file, by which a process knows that it sees the folder where the run has staged.
+/// What the name of a marker begins with. That is an empty file, and the rest of its name is random.
+/// So it tells its staging folder from one of the same name in another directory, or on another machine.
 const MARKER: &str = "here";
-
-const IS_ROOT: &str = "parts are staged beside their folder, which therefore cannot be the root \
-                       of a bucket or a mount point; name a folder within it";
 
 pub(super) struct Staging {
     folder: Location,
@@ -25,14 +24,9 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    pub(super) fn new(folder: &Location, owner: u64) -> Result<Self, BoxError> {
-        let Some(staging) = folder.beside(&format!(".braidway-{owner:016x}")) else {
-            // What is wrong with the address itself comes first.
-            list(folder, MARKER)?;
-            return Err(format!("{folder}: {IS_ROOT}").into());
-        };
-        let folder = folder.clone();
-        Ok(Self { folder, staging })
+    pub(super) fn new(folder: Location, owner: u64) -> Self {
+        let staging = folder.join(&format!(".braidway-{owner:016x}"));
+        Self { folder, staging }
     }
 
     /// The names of the parts that have been published.
@@ -40,28 +34,28 @@ impl Staging {
         list(&self.folder, PART)
     }
 
-    /// Makes the staging folder, and fails if nothing could be published from it.
-    pub(super) fn begin(&self) -> Result<(), BoxError> {
-        let (folder, marker) = (&self.folder, self.staging.join(MARKER));
-        marker.put(Vec::new()).map_err(|error| {
-            let error = marker.error(error);
-            match error.is::<Outage>() {
-                true => error,
-                false => format!("{folder}: cannot stage parts beside it: {error}").into(),
-            }
-        })?;
-        if folder.local().is_none() {
+    /// Fails unless the run has staged here, whatever the folder was called then.
+    pub(super) fn check_is_known(&self) -> Result<(), BoxError> {
+        if !list(&self.staging, MARKER)?.is_empty() {
             return Ok(());
         }
-        // The system compares the two mounts before it looks for the file.
-        match self.part(0).rename(&folder.join(MARKER)) {
-            Err(error) if error.kind() == CrossesDevices => {
-                self.remove([MARKER.to_owned()])?;
-                Err(format!("{folder}: {IS_ROOT}").into())
-            }
-            Err(error) if error.kind() != NotFound => Err(folder.error(error)),
-            _ => Ok(()),
+        Err(format!(
+            "{}: this run has begun in another folder, so its parts would be split; restore that \
+             folder's name and the working directory, or go on here by making an empty file {}",
+            self.folder.full_name(),
+            self.staging.join(MARKER)
+        )
+        .into())
+    }
+
+    /// The name of a marker of the staging folder. Both are made if they are missing.
+    pub(super) fn mark(&self) -> Result<String, BoxError> {
+        let mut markers = list(&self.staging, &format!("{MARKER}-"))?;
+        if let Some(name) = markers.pop() {
+            return Ok(name);
         }
+        let name = format!("{MARKER}-{:016x}", random());
+        self.put_file(&name, Vec::new()).map(|()| name)
     }
 
     fn part(&self, ticket: u64) -> Location {
@@ -69,22 +63,22 @@ impl Staging {
     }
 
     pub(super) fn put(&self, ticket: u64, bytes: Vec<u8>) -> Result<(), BoxError> {
-        let part = self.part(ticket);
-        part.put(bytes).map_err(|error| match error.kind() {
-            NotFound if part.local().is_some() => voided(),
-            _ => part.error(error),
-        })
+        self.put_file(&ticket.to_string(), bytes)
     }
 
-    pub(super) fn discard(&self, ticket: u64) -> Result<(), BoxError> {
-        self.remove([ticket.to_string()])
+    fn put_file(&self, name: &str, bytes: Vec<u8>) -> Result<(), BoxError> {
+        let file = self.staging.join(name);
+        file.put(bytes).map_err(|error| match error.kind() {
+            NotFound if file.local().is_some() => voided(),
+            _ => file.error(error),
+        })
     }
 
     /// Gives a staged part its name, unless it has been given that before.
     ///
-    /// Returns `false` if it is nowhere, and this is not the folder where the run has staged.
-    pub(super) fn publish(&self, ticket: u64, name: &str) -> Result<bool, BoxError> {
-        let (staged, part) = (self.part(ticket), self.folder.join(name));
+    /// Returns `false` if it is nowhere, and this is not the folder where it was staged.
+    pub(super) fn publish(&self, token: &Token) -> Result<bool, BoxError> {
+        let (staged, part) = (self.part(token.ticket), self.folder.join(&token.name));
         if exists(&part)? {
             // A store copies and then deletes.
             let deleted = staged.delete().map_err(|error| staged.error(error));
@@ -93,18 +87,18 @@ impl Staging {
         match staged.rename(&part) {
             Ok(()) => Ok(true),
             Err(error) if error.kind() == NotFound && !exists(&staged)? => {
-                Ok(exists(&self.staging.join(MARKER))? || exists(&part)?)
+                Ok(exists(&self.staging.join(&token.marker))? || exists(&part)?)
             }
             Err(error) => Err(part.error(error)),
         }
     }
 
     /// The error for a part that has committed, and that [`Self::publish`] does not find.
-    pub(super) fn missing(&self, ticket: u64) -> BoxError {
-        let staged = self.part(ticket);
+    pub(super) fn missing(&self, token: &Token) -> BoxError {
+        let (staged, marker) = (self.part(token.ticket), &token.marker);
         format!(
             "{staged}: this part has committed and is missing; restore it, and let every process \
-             see the same folder, or go on without it by making an empty file `{MARKER}` there"
+             see the same folder, or go on without it by making an empty file `{marker}` there"
         )
         .into()
     }
