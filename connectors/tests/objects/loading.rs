@@ -299,13 +299,9 @@ async fn an_encoding_costs_an_ascii_object_no_request(lake: &Lake) {
     let source = lake.csv("*", meter.clone()).encoding("windows-1252");
     lake.load_from(source).await.unwrap();
     lake.assert_holds(0..3).await;
-    let requests = meter.take().into_iter();
-    assert_eq!(
-        requests
-            .filter(|it| matches!(it, Request::Read(..)))
-            .count(),
-        2
-    );
+    let requests = meter.take();
+    let reads = requests.iter().filter(|it| matches!(it, Request::Read(..)));
+    assert_eq!(reads.count(), 2, "{requests:?}");
 }
 
 async fn an_object_that_is_not_found_is_refused_unless_it_has_gone(lake: &Lake) {

@@ -1,10 +1,11 @@
 //! A storage that fails, and folders that cannot be written.
 
 use std::io;
+use std::path::Path;
 use std::sync::mpsc;
 
 use braidway::pipeline::{Account, CsvFile, JsonLinesFile, Outage, Status};
-use braidway::{Engine, Pipeline, testing};
+use braidway::{Engine, Lines, Pipeline, testing};
 use braidway_connectors::ParquetFiles;
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::StreamExt;
@@ -12,7 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::memory::Memory;
 use crate::place::Place;
-use crate::{assert_says, below, number, numbers};
+use crate::{Number, assert_says, below, number, numbers};
 
 on_both_databases!(
     an_error_at_any_step_stops_the_run_and_loses_nothing,
@@ -26,6 +27,17 @@ on_both_databases!(
 async fn latest(engine: &Engine) -> Account {
     let run = engine.runs(None).boxed().next().await;
     run.unwrap().unwrap().progress.account
+}
+
+/// Makes a file grow to the numbers below `count`. It is watched, so its run never finishes.
+fn growing(file: &Path, count: i64) -> Pipeline<Number> {
+    std::fs::write(
+        file,
+        String::from_iter((0..count).map(|n| format!("{n}\n"))),
+    )
+    .unwrap();
+    let lines = Pipeline::read("export", Lines::open(file).watch());
+    lines.map("parse", |line: String| number(line.parse().unwrap()))
 }
 
 /// Fails the first step of a run, then the second of another, and so on.
@@ -153,9 +165,9 @@ async fn an_unfinished_run_does_not_go_on_in_another_folder(database: &TestDatab
         drop(std::fs::remove_file(&link));
         std::os::unix::fs::symlink(place.folder(), &link).unwrap();
     };
+    let input = tempfile::NamedTempFile::new().unwrap();
     let run = |count| {
-        let input = testing::source((0..count).map(number).collect()).endless();
-        let export = Pipeline::read("export", input).write("out", ParquetFiles::create(&link));
+        let export = growing(input.path(), count).write("out", ParquetFiles::create(&link));
         export.run(&engine).until_idle()
     };
     point_at(&ours);
@@ -173,10 +185,10 @@ async fn an_unfinished_run_does_not_go_on_in_another_folder(database: &TestDatab
 #[tokio::test]
 async fn a_sink_that_has_begun_parts_does_not_go_on_in_a_file() {
     let (engine, place) = (testing::engine().await.unwrap(), Place::in_memory().0);
+    let input = tempfile::NamedTempFile::new().unwrap();
     let run = |count, path: String| {
-        let input = testing::source((0..count).map(number).collect()).endless();
         let sink = JsonLinesFile::create(path).storage(place.storage.clone());
-        Pipeline::read("export", input)
+        growing(input.path(), count)
             .write("out", sink)
             .run(&engine)
             .until_idle()
