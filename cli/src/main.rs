@@ -28,6 +28,10 @@ use crate::connect::Connect;
 use crate::failure::Failure;
 use crate::output::Output;
 
+/// A load frees its rows by the thousand, which costs the system's allocator a sixth of its time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Loads data into a database, and operates its jobs, queues and pipeline runs.
 #[derive(Parser)]
 #[command(name = "braidway", version)]

@@ -34,6 +34,10 @@ use crate::signal::Stops;
 /// The exit status of a load that has rejected rows.
 const REJECTED: u8 = 3;
 
+/// The most cells and rows of a chunk. A cell takes memory even if it is empty.
+const CHUNK_CELLS: usize = 32_768;
+const CHUNK_ROWS: usize = 2048;
+
 pub(crate) async fn run(
     options: &Options,
     connect: &Connect,
@@ -204,6 +208,7 @@ impl Load<'_> {
         };
         let bar = Bar::new("Reading the input");
         let mut run = Pipeline::read(&pipeline, source)
+            .chunk_size((CHUNK_CELLS / table.columns.len().max(1)).clamp(1, CHUNK_ROWS))
             .write("table", Checked(checks, sink))
             .run(engine)
             .on_progress(|progress| {

@@ -20,8 +20,10 @@ use crate::pipeline::work::worker::Ended;
 /// The most reads in one chunk.
 const READS: usize = 256;
 
-/// The most chunks that are read ahead, if a large record has brought the last to twice the limit.
-const LARGE_AHEAD: usize = 16;
+/// The records that are read ahead take about this much, so large chunks are fewer.
+const BYTES_AHEAD: usize = 8 << 20;
+/// This many chunks may be read ahead whatever their size.
+const LEAST_AHEAD: usize = 16;
 
 /// A chunk that is going through its stages, and what its commit does to its splits.
 pub(super) struct Packed {
@@ -59,10 +61,8 @@ impl Reader {
             loop {
                 next = next.and_then(|read| reader.add(&mut packing, read));
                 let is_full = next.is_some() || packing.records >= limits.records;
-                let free = match packing.bytes >= 2 * limits.bytes {
-                    true => chunks.max_capacity().saturating_sub(LARGE_AHEAD - 2).max(1),
-                    false => 1,
-                };
+                let most = (BYTES_AHEAD / packing.bytes.max(1)).max(LEAST_AHEAD);
+                let free = chunks.max_capacity().saturating_sub(most - 2).max(1);
                 let room = async {
                     let slot = chunks.reserve_many(free).await.ok()?.next()?;
                     Some((slot, reader.worker.cores.reserve_input(0).await))
