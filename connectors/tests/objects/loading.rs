@@ -294,10 +294,14 @@ async fn a_store_of_ones_own_loads() {
 }
 
 async fn an_encoding_costs_an_ascii_object_no_request(lake: &Lake) {
-    lake.bucket.put("a.csv", short(0..3));
     let meter = Meter::new(lake.objects());
-    let source = lake.csv("*", meter.clone()).encoding("windows-1252");
-    lake.load_from(source).await.unwrap();
+    for (key, numbers) in [("a.csv", 0..2), ("b.csv", 2..3)] {
+        // A pipeline's first call has a request of its own.
+        meter.take();
+        lake.bucket.put(key, short(numbers));
+        let source = lake.csv("*", meter.clone()).encoding("windows-1252");
+        lake.load_from(source).await.unwrap();
+    }
     lake.assert_holds(0..3).await;
     let requests = meter.take();
     let reads = requests.iter().filter(|it| matches!(it, Request::Read(..)));
