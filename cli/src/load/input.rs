@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use braidway::source::{self, Row, Tabular, Untyped};
 use braidway::storage::FileSet;
-use braidway::{Csv, JsonLines, Keyset};
+use braidway::{Csv, Database, JsonLines, Keyset};
 use braidway_connectors::{Objects, Parquet};
 
 use super::options::{self, Format, Options};
@@ -175,7 +175,11 @@ impl<'a> SourceTable<'a> {
     }
 
     pub(super) fn keyset(&self, watch: bool) -> Keyset<Row, Untyped> {
-        let (given, rows) = (self.options, Keyset::table(self.url, self.name).untyped());
+        let database = match self.url.contains("://") || self.url.starts_with("sqlite:") {
+            true => Database::from(self.url),
+            false => Database::from(Path::new(self.url)),
+        };
+        let (given, rows) = (self.options, Keyset::table(database, self.name).untyped());
         let rows = given.key.iter().fold(rows, |rows, it| rows.then_by(it));
         let rows = set(rows, given.database_id.as_deref(), Keyset::database_id);
         let rows = set(rows, given.page_rows, Keyset::page_rows);

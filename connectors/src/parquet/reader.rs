@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
-use super::decode::{Block, GroupReader, Limits};
+use super::decode::{Block, GroupReader};
 use super::digest::Digest;
 use super::error::FileError;
 use super::input::{File, Input};
@@ -69,7 +69,6 @@ struct State {
     mapping: Arc<Mapping>,
     group: Group,
     sampler: Sampler,
-    limits: Limits,
 }
 
 impl Reader {
@@ -93,7 +92,6 @@ impl Reader {
             Ok(Box::new(State {
                 reader: file.reader((group.index, &mapping.inputs), group.read, limits)?,
                 sampler: Sampler::new(&file, group.index, &mapping.inputs),
-                limits,
                 mapping,
                 group,
             }))
@@ -125,7 +123,7 @@ impl State {
     fn read<T>(&mut self, limits: ChunkLimits) -> Result<Rows<T>, FileError> {
         let block = self.reader.read(limits)?;
         let Group { before, read, .. } = self.group;
-        (self.sampler).add(&mut self.group.sample, (&block, read), self.limits)?;
+        self.sampler.add(&mut self.group.sample, &block, read);
         let mut columns = self.mapping.inputs.clone();
         columns.sort_unstable();
         self.group.digests.add(Digest {

@@ -16,6 +16,7 @@ on_both!(
 on_sqlite!(
     a_new_content_under_an_old_name_loads_only_if_it_repeats_no_row,
     a_corrected_file_loads_again_into_an_upsert,
+    a_half_read_file_stays_corrected_when_a_later_one_is_refused,
     any_change_loads_all_again_into_a_table_that_is_replaced,
     files_with_equal_footers_are_told_apart,
     the_same_files_under_another_pattern_do_not_load_twice,
@@ -69,6 +70,21 @@ duck("grown", "SELECT 'old ' || range AS \"Note\", range::INT AS id, 1 AS more F
         );
     }
     assert_eq!(site.ids().await, upto(3011));
+}
+
+async fn a_half_read_file_stays_corrected_when_a_later_one_is_refused(database: &TestDatabase) {
+    let script = r#"ids("a.parquet", range(30)); ids("new", range(31))"#;
+    let site = Site::new(database, script).await;
+    database.sql("CREATE UNIQUE INDEX key ON items (id)").await;
+    site.load_some().await;
+    site.copy("new", "a.parquet");
+    std::fs::write(site.path("b.parquet"), "PAR1 and no more").unwrap();
+    let upsert = || site.load_into("*.parquet", Table::named("items").upsert(["id"]));
+    assert_has(upsert().await.unwrap_err(), &["b.parquet"]);
+
+    std::fs::remove_file(site.path("b.parquet")).unwrap();
+    upsert().await.unwrap();
+    assert_eq!(site.ids().await, Vec::from_iter(0..31));
 }
 
 async fn a_corrected_file_loads_again_into_an_upsert(database: &TestDatabase) {

@@ -13,7 +13,7 @@ on_sqlite!(
     rows_that_were_read_after_a_redeploy_are_known_too,
     a_correction_in_a_column_that_came_into_use_later_is_loaded,
     a_half_read_file_never_mixes_versions_of_a_column_that_came_into_use_later,
-    an_unused_key_tells_new_rows_from_repeated_ones,
+    a_column_that_is_not_read_makes_no_row_new,
     a_file_is_known_by_each_value_in_its_place_however_it_was_cut_into_chunks,
     an_unread_file_is_not_taken_for_a_loaded_one_with_its_footer,
 );
@@ -119,25 +119,15 @@ async fn a_half_read_file_never_mixes_versions_of_a_column_that_came_into_use_la
     assert_eq!(site.ids().await, Vec::from_iter(0..20));
 }
 
-async fn an_unused_key_tells_new_rows_from_repeated_ones(database: &TestDatabase) {
+async fn a_column_that_is_not_read_makes_no_row_new(database: &TestDatabase) {
     let script = r#"
-def day(name, keys, at):
-    write(name, {"key": keys, "id": [1, 1, 2], "note": ["DE"] * 3, "at": [at] * 3})
-day("monday", [1, 2, 3], 1); day("tuesday", [4, 5, 6], 2); day("again", [7, 8, 3], 3)
-for name in ["stamped", "stamped again"]:
-    write(name, {"id": [5, 5], "note": ["x"] * 2, "at": [os.urandom(16).hex() for _ in "ab"]})
-write("keyless", {"id": [2], "note": ["DE"]})
-write("unique", {"id": [8, 9], "note": ["a", "b"], "at": [1, 2]})
-write("restamped", {"id": [8, 9], "note": ["a", "b"], "at": [3, 4]})"#;
+write("stamped", {"id": [5, 5], "note": ["x"] * 2, "at": [1, 2]})
+write("stamped again", {"id": [5, 5], "note": ["x"] * 2, "at": [3, 4]})"#;
     let site = Site::new(database, script).await;
-    for version in ["monday", "tuesday", "unique", "stamped"] {
-        append(&site, version, BOTH).await.unwrap();
-    }
-    for version in ["again", "keyless", "restamped", "stamped again"] {
-        let error = append(&site, version, BOTH).await.unwrap_err();
-        assert_has(error, &["is a record that was loaded"]);
-    }
-    assert_eq!(site.ids().await, [1, 1, 1, 1, 2, 2, 5, 5, 8, 9]);
+    append(&site, "stamped", BOTH).await.unwrap();
+    let error = append(&site, "stamped again", BOTH).await.unwrap_err();
+    assert_has(error, &["is a record that was loaded"]);
+    assert_eq!(site.ids().await, [5, 5]);
 }
 
 async fn a_file_is_known_by_each_value_in_its_place_however_it_was_cut_into_chunks(

@@ -1,7 +1,6 @@
 //! A database with a folder of inputs beside it.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use braidway::pipeline::{Reject, Report};
 use braidway::source::{Row, Source};
@@ -41,15 +40,8 @@ pub(crate) struct Site<'a> {
 impl<'a> Site<'a> {
     /// Makes the table `items`, and runs a Python script in the folder.
     pub(crate) async fn new(database: &'a TestDatabase, script: &str) -> Self {
-        let python = std::env::var("BRAIDWAY_TEST_PYTHON").expect("run scripts/test");
-        let mut command = Command::new(python);
-        command.args(["-c", &format!("{PRELUDE}\n{script}")]);
-        let output = command.current_dir(database.folder()).output().unwrap();
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let script = format!("import os, sys; os.chdir(sys.argv[1])\n{PRELUDE}\n{script}");
+        braidway_testbed::python(&script, &[database.folder().to_str().unwrap()]);
         let engine = Engine::open(database.url()).await.unwrap();
         database
             .sql("CREATE TABLE items (id bigint, note text)")

@@ -121,7 +121,8 @@ async fn a_committed_part_that_is_missing_stops_the_run(database: &TestDatabase)
             .write("out", place.parquet())
             .run(&engine)
     };
-    run(&ours).crash_after_commit(1).await.unwrap();
+    // All that is left is to publish the last part.
+    run(&ours).crash_after_commit(2).await.unwrap();
 
     let error = run(&another_machine).await.unwrap_err();
     assert_says(error, "this part has committed and is missing");
@@ -142,7 +143,7 @@ async fn a_part_is_missing_even_where_the_run_was_tried_before(database: &TestDa
     assert_eq!(another_machine.staged_parts(), 1);
     export(&ours)
         .run(&engine)
-        .crash_after_commit(1)
+        .crash_after_commit(2)
         .await
         .unwrap();
 

@@ -219,7 +219,11 @@ async fn two_engines_share_one_run(database: &TestDatabase) {
 
     let (first, second) = tokio::try_join!(take_part(&one), take_part(&other)).unwrap();
 
-    assert_eq!(first, second);
+    assert_eq!(
+        (first.run, first.status, first.account),
+        (second.run, second.status, second.account)
+    );
+    assert_eq!(first.written + second.written, 40_000);
     load.assert_loaded(40_000).await;
 }
 

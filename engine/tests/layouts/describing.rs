@@ -175,7 +175,7 @@ async fn open_columns_keep_what_each_input_has(database: &TestDatabase) {
     assert_eq!(rejected.each_ref().map(Vec::len), [2, 1, 1], "{rejected:?}");
     assert!(rejected.concat().iter().all(|it| it.contains("is no time")));
     let expected = [
-        "'2024-03-04T05:06:07+02:00'|'007'",
+        "'2024-03-04T03:06:07Z'|'007'",
         "1709528767|'7'",
         "'2024-03-21T00:00:00'|'a'",
         "2460000.5|7",

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use braidway::BoxError;
-use braidway::pipeline::Effect;
+use braidway::pipeline::{Effect, Outage};
 
 use super::ledger::{self, History, Saved};
 use super::state::{Changed, Examined, Fault, Listing, Same, place_of, side_by_side};
@@ -58,12 +58,13 @@ impl Listing<'_> {
         examined: Option<Examined>,
         alike: &[Saved<Entry>],
     ) -> Result<(), Fault> {
+        let mut is_it = true;
         if let (Some(same), Some(last)) = (&changed.same, changed.history.last()) {
             let content = &last.value.content;
             let history = History::of(self.ledger, content.id, alike).await?;
             self.seen.remove(&content.id);
             // A reader may have gone on since.
-            let is_it = !matches!(same, Same::Rows(read) if *read != history.digests());
+            is_it = !matches!(same, Same::Rows(read) if *read != history.digests());
             if is_it && self.go_on(changed, content, &history).await? {
                 return Ok(());
             }
@@ -87,6 +88,12 @@ impl Listing<'_> {
             }
         }
         examined.used?;
+        if !is_it && self.ledger.effect() == Effect::Replaces {
+            // The run was kept for this file's sake, and the next listing will begin another.
+            return Err(Fault::Ledger(
+                Outage::new("a file has changed as it was listed").into(),
+            ));
+        }
         let earlier = self.check_repeats(changed, &examined.file).await?;
         self.add(changed, &examined.file);
         Ok(self.displace(earlier).await?)
@@ -103,7 +110,10 @@ impl Listing<'_> {
         }
         for Saved { known, value } in groups {
             self.displaced.insert(value.content);
-            self.ledger.update(&known, value.split());
+            // Only this listing knows that nothing of a corrected file is lost, and it may not end.
+            let is_corrected = self.corrected.contains(&value.content);
+            self.ledger
+                .update(&known, value.split().ended(is_corrected));
         }
         self.save().await
     }

@@ -69,11 +69,9 @@ impl Listing<'_> {
                 self.ledger.update(&group.known, split.ended(true));
             }
             history.unsettle(self.ledger, None);
-            if !self.corrected.contains(&id) {
-                let gone = FileError::Vanished(first.before + first.read + 1);
-                let reason = gone.at(&self.input.files.location(&first.name));
-                self.summary.unreported.insert(id, reason.to_string());
-            }
+            let gone = FileError::Vanished(first.before + first.read + 1);
+            let reason = gone.at(&self.input.files.location(&first.name));
+            self.summary.unreported.insert(id, reason.to_string());
         }
         self.outcome
             .refusals
