@@ -28,7 +28,7 @@ const SETTINGS: [&str; 24] = [
     "watch",
 ];
 
-const PHRASES: [(&str, &str); 14] = [
+const PHRASES: [(&str, &str); 15] = [
     (
         "is not in the schema; `ignore` it, or make it the `alias` of a column there",
         "is not in the table; add it there, load it with --map NAME=COLUMN, or leave it out with --ignore NAME",
@@ -60,6 +60,7 @@ const PHRASES: [(&str, &str); 14] = [
     ),
     ("another name, or write with", "another name, or give"),
     ("the schema", "the table"),
+    ("the query \"", "the input \""),
     ("sink `table` failed: ", ""),
 ];
 

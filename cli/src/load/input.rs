@@ -1,5 +1,7 @@
 //! What the input is, and the source that reads it.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -63,7 +65,9 @@ macro_rules! text {
 impl<'a> Files<'a> {
     pub(super) fn new(options: &'a Options, address: &'a str) -> Result<Self, Failure> {
         let scheme = address.split_once("://").map(|(scheme, _)| scheme);
-        if let Some("postgres" | "postgresql" | "sqlite") = scheme {
+        if matches!(scheme, Some("postgres" | "postgresql" | "sqlite"))
+            || is_sqlite(address.as_ref())
+        {
             return Err(Failure::new(
                 "the input is a database; name the table to read with --from TABLE",
             ));
@@ -148,6 +152,16 @@ impl<'a> Files<'a> {
         let files = set(files, given.max_page_bytes, Parquet::max_page_bytes);
         set_if(files, watch, Parquet::watch)
     }
+}
+
+fn is_sqlite(path: &Path) -> bool {
+    let mut start = [0; 16];
+    // Opening a pipe would block.
+    path.is_file()
+        && File::open(path)
+            .and_then(|mut it| it.read_exact(&mut start))
+            .is_ok()
+        && start == *b"SQLite format 3\0"
 }
 
 fn stray(input: &str, flags: &str) -> Failure {

@@ -42,6 +42,8 @@ async fn a_table_is_copied_and_kept_up_to_date(database: &TestDatabase) {
     let link = shop.folder().join("link.db");
     std::os::unix::fs::symlink(shop.folder().join("test.db"), &link).unwrap();
     let upsert = [&flags[..], &["--upsert", "order_id"]].concat();
+    let path = ["load", link.to_str().unwrap(), "--into", "t"];
+    assert_has(braidway(database, &path).await.failure(), &["--from"]);
     self::copy(database, link.to_str().unwrap(), &upsert)
         .await
         .success();
