@@ -18,6 +18,8 @@ use crate::{BoxError, Error, Transaction};
 /// Each thread keeps the memory of a few chunks, so they are small, and a commit takes many.
 const CHUNK: usize = 2048;
 const CHUNK_BYTES: usize = 512 << 10;
+/// Half of these make a commit as large as any of a source's.
+const MAX_SHARE: usize = 128;
 
 /// An error is a reason to stop the run.
 pub(super) type Blocking = dyn Fn(&mut Chunk) -> Result<(), String> + Send + Sync;
@@ -152,6 +154,23 @@ impl Plan {
     /// How many chunks a process takes off each edge by default. Slow calls leave more to others.
     pub(super) fn workers(&self) -> usize {
         self.copies.max(self.concurrency.map_or(16, |_| 4))
+    }
+
+    /// The same for the edge before `segment`. One that leads straight to upserts is taken whole: their
+    /// commits take turns anyway, and a larger one meets each page of the table less often.
+    pub(super) fn share(&self, segment: u32) -> usize {
+        let is_upsert = |sink: &Arc<dyn AnySink>| sink.effect() == Effect::Upserts;
+        match (
+            &self.segments[segment as usize].steps[..],
+            self.edge(segment),
+        ) {
+            ([Step::Sinks(own, _)], Some(edge))
+                if self.is_ordered(segment) && self.sinks[own.clone()].iter().all(is_upsert) =>
+            {
+                edge.capacity.min(MAX_SHARE).max(self.workers())
+            }
+            _ => self.workers(),
+        }
     }
 
     /// Whether a segment has an async stage.

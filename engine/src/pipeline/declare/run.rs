@@ -22,7 +22,7 @@ impl<T: Send + Sync + 'static> Pipeline<T, Complete> {
         let plan = self.close();
         Run {
             engine,
-            workers: plan.workers(),
+            workers: None,
             plan,
             options: Options {
                 on_progress: Box::new(drop),
@@ -50,7 +50,7 @@ impl<T: Send + Sync + 'static> Pipeline<T, Complete> {
 pub struct Run<'a> {
     engine: &'a Engine,
     plan: Plan,
-    workers: usize,
+    workers: Option<usize>,
     options: Options<'a>,
     key: Option<String>,
     until_idle: bool,
@@ -60,9 +60,10 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// Sets how many chunks this process takes off each durable edge at once: by default 16, or
-    /// 4 with an async stage, or one for each copy of a parallel stage if that is more.
+    /// 4 with an async stage, or one for each copy of a parallel stage if that is more. Where an edge leads
+    /// straight to upserts, it is all that the edge holds, up to 128.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.workers = workers;
+        self.workers = Some(workers);
         self
     }
 
@@ -155,10 +156,11 @@ impl<'a> Run<'a> {
 
     pub(super) fn into_call(self) -> Result<(Arc<Call>, Stop<'a>, Options<'a>), Error> {
         self.plan.check()?;
+        let workers = self.workers.map(limits::workers).transpose()?;
         let call = Call {
             engine: self.engine.clone(),
             plan: self.plan,
-            workers: limits::workers(self.workers)?.get(),
+            workers: workers.map(usize::from),
             until_idle: self.until_idle,
             crash: CrashCounter::new(self.crash_after),
             in_flight: Default::default(),

@@ -15,8 +15,8 @@ use crate::pipeline::stop::InFlight;
 pub(in crate::pipeline) struct Call {
     pub(in crate::pipeline) engine: Engine,
     pub(in crate::pipeline) plan: Plan,
-    /// How many chunks it takes off each edge at once.
-    pub(in crate::pipeline) workers: usize,
+    /// How many chunks it takes off each edge at once, if the user has said.
+    pub(in crate::pipeline) workers: Option<usize>,
     pub(in crate::pipeline) until_idle: bool,
     pub(in crate::pipeline) crash: CrashCounter,
     pub(in crate::pipeline) in_flight: InFlight,
@@ -24,4 +24,11 @@ pub(in crate::pipeline) struct Call {
     pub(in crate::pipeline) committed: Arc<Mutex<Account>>,
     /// Once this is cancelled, no task takes more input.
     pub(in crate::pipeline) stopping: CancellationToken,
+}
+
+impl Call {
+    /// How many chunks it takes at once off the edge before `segment`.
+    pub(super) fn share(&self, segment: u32) -> usize {
+        self.workers.unwrap_or_else(|| self.plan.share(segment))
+    }
 }

@@ -51,7 +51,7 @@ struct Consumer {
 pub(super) async fn consume(worker: Arc<Worker>, segment: u32) -> Result<Ended, Error> {
     let is_ordered = worker.plan().is_ordered(segment);
     let capacity = worker.plan().edge(segment).map_or(0, |edge| edge.capacity);
-    let most = capacity.min(worker.call.workers);
+    let most = capacity.min(worker.call.share(segment));
     let feed = worker.feed(move |status| {
         let waiting = status.edges.get(&segment).map_or(0, |edge| edge.chunks);
         waiting < most && (!status.run.listed || status.has_splits)
@@ -169,7 +169,10 @@ impl Consumer {
             .get(&self.segment)
             .is_some_and(|edge| edge.first_free.is_some());
         let has_room = worker.room_after(self.segment, status) > 0;
-        let share = worker.call.workers.saturating_sub(self.claimed.len());
+        let share = worker
+            .call
+            .share(self.segment)
+            .saturating_sub(self.claimed.len());
         let limit = match is_free && has_room {
             true => share,
             false => 0,
@@ -209,7 +212,8 @@ impl Consumer {
             let ready = chunks
                 .filter(|(_, state)| is_ready(state))
                 .map(|(&id, _)| id);
-            let mut ids = Vec::from_iter(ready.take(worker.group(worker.call.workers.div_ceil(2))));
+            let half = worker.call.share(segment).div_ceil(2);
+            let mut ids = Vec::from_iter(ready.take(worker.group(half)));
             if ids.last().is_some_and(|&last| last > self.turn) {
                 let claimed = Vec::from_iter(self.claimed.keys().copied());
                 let next = ask!(
