@@ -28,7 +28,10 @@ const SETTINGS: [&str; 24] = [
     "watch",
 ];
 
-const PHRASES: [(&str, &str); 15] = [
+const NO_INDEX: &str =
+    "the columns of --upsert have no unique index; make one with CREATE UNIQUE INDEX";
+
+const PHRASES: [(&str, &str); 17] = [
     (
         "is not in the schema; `ignore` it, or make it the `alias` of a column there",
         "is not in the table; add it there, load it with --map NAME=COLUMN, or leave it out with --ignore NAME",
@@ -60,6 +63,14 @@ const PHRASES: [(&str, &str); 15] = [
     ),
     ("another name, or write with", "another name, or give"),
     ("the schema", "the table"),
+    (
+        "ON CONFLICT clause does not match any PRIMARY KEY or UNIQUE constraint",
+        NO_INDEX,
+    ),
+    (
+        "there is no unique or exclusion constraint matching the ON CONFLICT specification",
+        NO_INDEX,
+    ),
     ("the query \"", "the input \""),
     ("sink `table` failed: ", ""),
 ];

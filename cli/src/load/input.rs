@@ -75,7 +75,7 @@ impl<'a> Files<'a> {
         Ok(Self {
             options,
             address,
-            is_pattern: address.contains(['*', '?', '[']) && !Path::new(address).exists(),
+            is_pattern: is_pattern(address),
             objects: scheme.map(|_| Objects::from_env()),
         })
     }
@@ -119,6 +119,27 @@ impl<'a> Files<'a> {
         }
     }
 
+    /// Fails if a file has another format. Its first line would become the columns of a new table.
+    pub(super) async fn check_all_are(&self, format: Format) -> Result<(), Failure> {
+        if format != Format::Csv || !self.is_pattern || self.options.files.format.is_some() {
+            return Ok(());
+        }
+        let all = locate!(self, FileSet).list().await;
+        for entry in all.map_err(braidway::Error::Source)? {
+            let name = entry.location().to_string();
+            let file = set(FileSet::open(&name), self.objects.clone(), FileSet::storage);
+            // One that cannot be read is the load's to report.
+            if let Ok(Some(source::Format::Json | source::Format::Parquet)) =
+                source::Format::of(&file).await
+            {
+                return Err(Failure::new(format!(
+                    "{name} is not CSV, as the first file is; give each format a pattern of its own"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn csv(&self, watch: bool) -> impl Tabular + use<> {
         let given = &self.options.csv;
         let csv = given
@@ -152,6 +173,10 @@ impl<'a> Files<'a> {
         let files = set(files, given.max_page_bytes, Parquet::max_page_bytes);
         set_if(files, watch, Parquet::watch)
     }
+}
+
+pub(super) fn is_pattern(address: &str) -> bool {
+    address.contains(['*', '?', '[']) && !Path::new(address).exists()
 }
 
 fn is_sqlite(path: &Path) -> bool {

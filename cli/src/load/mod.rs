@@ -6,6 +6,7 @@
 mod columns;
 mod fitting;
 mod flags;
+mod history;
 mod input;
 mod options;
 mod preview;
@@ -20,12 +21,13 @@ use braidway::source::{Source, Tabular};
 use braidway::{Engine, Pipeline};
 
 use self::fitting::{Checked, Checks, Misfits};
+use self::history::History;
 use self::input::{Files, SourceTable};
 use self::options::Format;
 pub(crate) use self::options::Options;
 use self::preview::Preview;
 use self::summary::{Bar, Summary};
-use self::target::{Design, Target, next_run_key};
+use self::target::{Design, Target};
 use crate::connect::Connect;
 use crate::failure::Failure;
 use crate::output::{self, Output};
@@ -79,7 +81,11 @@ impl Load<'_> {
             return self.load(|watch| table.keyset(watch), &key).await;
         }
         let files = Files::new(options, input)?;
-        match files.format().await? {
+        let format = files.format().await?;
+        if options.create && self.target.describe().await?.is_none() {
+            files.check_all_are(format).await?;
+        }
+        match format {
             Format::Csv => self.load(|watch| files.csv(watch), &[]).await,
             Format::Json => self.load(|watch| files.json(watch), &[]).await,
             Format::Parquet => self.load(|watch| files.parquet(watch), &[]).await,
@@ -201,11 +207,8 @@ impl Load<'_> {
             writing.round,
         );
         let sink = writing.table(into, |name| columns::named(&table.columns, name))?;
-        let pipeline = self.target.pipeline(engine).await?;
-        let key = match self.rereads() {
-            true => Some(next_run_key(engine, &pipeline, &Source::name(&source)).await?),
-            false => None,
-        };
+        let history = History::new(engine, self.options).await?;
+        let (pipeline, key) = history.place(&Source::name(&source)).await?;
         let bar = Bar::new("Reading the input");
         let mut run = Pipeline::read(&pipeline, source)
             .chunk_size((CHUNK_CELLS / table.columns.len().max(1)).clamp(1, CHUNK_ROWS))
@@ -234,17 +237,6 @@ impl Load<'_> {
         Ok(run.await?)
     }
 
-    /// Whether each command reads all of another database's table, since its rows may have changed.
-    fn rereads(&self) -> bool {
-        let Options {
-            database,
-            writing,
-            watch,
-            ..
-        } = self.options;
-        database.from.is_some() && !watch && (writing.replace || !writing.upsert.is_empty())
-    }
-
     async fn conclude(
         &self,
         engine: &Engine,
@@ -253,7 +245,7 @@ impl Load<'_> {
     ) -> Result<ExitCode, Failure> {
         let run = summary.run.map_or_else(String::new, |run| run.to_string());
         let remedy = match self.options.database.from {
-            Some(_) => "\nFor what has changed in it since, give --upsert, --replace or --watch."
+            Some(_) => "\nThe table was not read again. For what has changed in it since, give --upsert, --replace or --watch."
                 .to_owned(),
             None => format!("\nTo load it again, first run `braidway runs delete {run}`."),
         };

@@ -117,7 +117,7 @@ impl Summary {
         let mut text = match (self.status, self.written + self.rejected) {
             (None, _) => String::new(),
             (Some(Status::AlreadyFinished), 0) => {
-                format!("Nothing is new: this input has been loaded into {table}.{remedy}\n")
+                format!("This input has already been loaded into {table}.{remedy}\n")
             }
             _ => {
                 let rejected = match self.rejected {

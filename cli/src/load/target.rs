@@ -1,11 +1,11 @@
-//! The table that is loaded, and what the database remembers of its loads.
+//! The table that is loaded.
 
-use braidway::pipeline::{RunId, TableInfo};
-use braidway::source::{Column, Schema, Tabular};
+use braidway::pipeline::TableInfo;
+use braidway::source::{Column, ColumnType, Schema, Tabular};
 use braidway::{Engine, Error, Table};
-use futures_util::{TryStreamExt, future};
 
 use super::columns;
+use super::history::History;
 use super::input::PAUSE;
 use super::options::Options;
 use super::summary::Bar;
@@ -44,14 +44,6 @@ impl Target<'_> {
         Failure::new(format!(
             "table {:?} does not exist; check its name and the database, or give --create",
             self.options.into
-        ))
-    }
-
-    /// The pipeline that loads it. Its ledger knows what the table has had, under any spelling of its name.
-    pub(super) async fn pipeline(&self, engine: &Engine) -> Result<String, Failure> {
-        Ok(format!(
-            "load {}",
-            self.table().canonical_name(engine).await?
         ))
     }
 
@@ -99,8 +91,7 @@ impl Target<'_> {
     /// What was loaded into an earlier table of its name went with that, so those runs are deleted. They
     /// are listed before the table is found missing, and so none can be of another process's new table.
     pub(super) async fn create(&self, engine: &Engine, new: &Design) -> Result<bool, Failure> {
-        let runs = engine.runs(Some(&self.pipeline(engine).await?));
-        let earlier: Vec<RunId> = runs.map_ok(|run| run.id).try_collect().await?;
+        let earlier = History::new(engine, self.options).await?.runs().await?;
         if self.describe().await?.is_some() {
             return Ok(false);
         }
@@ -123,22 +114,22 @@ impl Target<'_> {
         engine: &Engine,
         wider: &[Column],
     ) -> Result<TableInfo, Failure> {
+        if let Some(version) = &self.options.writing.if_newer {
+            let version = columns::named(&self.existing().await?.columns, version)?;
+            let is_text = |column: &Column| match column.column_type() {
+                ColumnType::BigDecimal => {
+                    self.connect.url().is_ok_and(|it| it.starts_with("sqlite:"))
+                }
+                other => other == ColumnType::Text,
+            };
+            if wider.iter().any(|it| it.name() == version && is_text(it)) {
+                return Err(Failure::new(format!(
+                    "column {version:?} has a value that only text would hold, and --if-newer would then compare \
+                     it as text; correct the value, or leave out --create to reject its row"
+                )));
+            }
+        }
         self.table().widen(engine, wider).await?;
         self.existing().await
     }
-}
-
-/// A key under which an input that has been read to its end is read anew, and one that has not goes on.
-pub(super) async fn next_run_key(
-    engine: &Engine,
-    pipeline: &str,
-    input: &str,
-) -> Result<String, Error> {
-    let runs = engine.runs(Some(pipeline));
-    let ended = runs.try_filter(|run| future::ready(run.input == input && run.state.is_over()));
-    let last = std::pin::pin!(ended).try_next().await?;
-    Ok(format!(
-        "{input} after run {}",
-        last.map_or(0, |run| run.id.0)
-    ))
 }

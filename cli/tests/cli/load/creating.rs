@@ -161,7 +161,9 @@ async fn a_dry_run_changes_nothing(database: &TestDatabase) {
 async fn a_wrong_command_leaves_nothing_behind(database: &TestDatabase) {
     write(database, "in.csv", "id,day\n1,2024-03-21\n");
     write(database, "unclear.csv", "id,day\n1,03/04/2024\n");
+    write(database, "in.json", "{\"id\":3,\"v\":\"a\"}\n");
     for (line, says) in [
+        ("in.* --create", "in.json is not CSV"),
         ("in.csv", "give --create"),
         ("gone.csv --create", "gone.csv"),
         ("gone*.csv --create", "no file matches"),

@@ -3,9 +3,12 @@
 use braidway_testbed::{TestDatabase, on_both_databases, on_postgres};
 
 use super::{define, rows};
-use crate::harness::{Outcome, assert_has, braidway};
+use crate::harness::{Outcome, assert_has, braidway, run};
 
-on_both_databases!(a_table_is_copied_and_kept_up_to_date);
+on_both_databases!(
+    a_table_is_copied_and_kept_up_to_date,
+    a_copied_table_is_not_added_again
+);
 on_postgres!(a_reader_copies_between_the_two_databases);
 
 async fn copy(into: &TestDatabase, url: &str, flags: &[&str]) -> Outcome {
@@ -52,6 +55,30 @@ async fn a_table_is_copied_and_kept_up_to_date(database: &TestDatabase) {
     shop.sql("DELETE FROM orders WHERE id = 1").await;
     copy(&["--replace"]).await.success();
     assert_eq!(rows(database, "*").await, ["2|3"]);
+}
+
+async fn a_copied_table_is_not_added_again(database: &TestDatabase) {
+    let shop = TestDatabase::sqlite().await;
+    define(
+        &shop,
+        "CREATE TABLE o (id integer PRIMARY KEY); INSERT INTO o VALUES (1)",
+    )
+    .await;
+    define(database, "CREATE TABLE t (id bigint)").await;
+    let load = async |flags: &str| {
+        run(
+            database,
+            &format!("load {} --into t --from {flags}", shop.url()),
+        )
+        .await
+    };
+    load("o").await.success();
+    for spelling in ["O", "main.o"] {
+        assert_has(load(spelling).await.failure(), &["would repeat them"]);
+    }
+    load("main.o --replace").await.success();
+    assert_has(load("main.o").await.failure(), &["with --replace"]);
+    assert_eq!(rows(database, "id").await, ["1"]);
 }
 
 async fn a_reader_copies_between_the_two_databases(shop: &TestDatabase) {

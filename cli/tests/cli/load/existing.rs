@@ -63,7 +63,7 @@ async fn only_the_call_that_rejects_rows_exits_with_3(database: &TestDatabase) {
     assert_has(&outcome.stdout, &parts);
 
     let again = run(database, "load in.csv --into t").await;
-    assert_has(again.success(), &["Nothing is new", "3 rejected"]);
+    assert_has(again.success(), &["already been loaded", "3 rejected"]);
     let grown = load(database, "id\n1\nx\ny\n-1\n2\n", "--json")
         .await
         .json();
@@ -100,7 +100,7 @@ async fn a_table_is_known_under_any_spelling(database: &TestDatabase) {
         false => "main.T".to_owned(),
     };
     let outcome = run(database, &format!("load in.csv --into {other}")).await;
-    assert_has(outcome.success(), &["Nothing is new"]);
+    assert_has(outcome.success(), &["already been loaded"]);
     assert_eq!(rows(database, "id").await, ["1"]);
 }
 

@@ -11,6 +11,8 @@ on_both_databases!(
     only_what_is_new_is_added,
     the_last_row_of_a_key_wins,
     a_replacement_leaves_only_its_own_rows,
+    an_upsert_takes_a_new_file_with_an_earlier_content,
+    versions_never_come_to_be_compared_as_text,
     a_watch_waits_for_its_first_file_and_widens,
     a_stopped_load_fails_and_resumes,
     a_terminal_shows_the_progress,
@@ -60,6 +62,33 @@ async fn a_replacement_leaves_only_its_own_rows(database: &TestDatabase) {
         load(database, text, "--create --replace").await.success();
         assert_eq!(rows(database, "id").await, ids);
     }
+    database.sql("UPDATE t SET id = 7").await;
+    run(database, "load in.csv --into t --replace")
+        .await
+        .success();
+    assert_eq!(rows(database, "id").await, ["1", "2"]);
+}
+
+async fn an_upsert_takes_a_new_file_with_an_earlier_content(database: &TestDatabase) {
+    let line = |name| format!("load {name} --into t --create --upsert id");
+    for (name, value) in [("1.csv", "a"), ("2.csv", "b"), ("3.csv", "a")] {
+        write(database, name, format!("id,v\n1,{value}\n"));
+        run(database, &line(name)).await.success();
+        assert_eq!(rows(database, "v").await, [value]);
+    }
+    database.sql("DROP TABLE t").await;
+    run(database, &line("2.csv")).await.success();
+    assert_eq!(rows(database, "v").await, ["b"]);
+    let outcome = load(database, "id,v\n2,c\n", "--upsert v").await;
+    assert_has(outcome.failure(), &["CREATE UNIQUE INDEX"]);
+}
+
+async fn versions_never_come_to_be_compared_as_text(database: &TestDatabase) {
+    let (flags, later) = ("--create --upsert id --if-newer n", "id,n\n1,10\n2,soon\n");
+    load(database, "id,n\n1,9\n", flags).await.success();
+    assert_has(load(database, later, flags).await.failure(), &["as text"]);
+    run(database, "load in.csv --into t --upsert id --if-newer n").await;
+    assert_eq!(rows(database, "n").await, ["10"]);
 }
 
 async fn a_watch_waits_for_its_first_file_and_widens(database: &TestDatabase) {
