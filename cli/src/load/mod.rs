@@ -78,33 +78,31 @@ impl Load<'_> {
                 .key()
                 .await
                 .map_err(braidway::Error::Source)?;
-            return self.load(|watch| table.keyset(watch), &key).await;
+            let found = self.target.describe().await?;
+            return self.load(|watch| table.keyset(watch), &key, found).await;
         }
         let files = Files::new(options, input)?;
         let format = files.format().await?;
-        if options.create && self.target.describe().await?.is_none() {
+        let found = self.target.describe().await?;
+        if options.create && found.is_none() {
             files.check_all_are(format).await?;
         }
         match format {
-            Format::Csv => self.load(|watch| files.csv(watch), &[]).await,
-            Format::Json => self.load(|watch| files.json(watch), &[]).await,
-            Format::Parquet => self.load(|watch| files.parquet(watch), &[]).await,
+            Format::Csv => self.load(|watch| files.csv(watch), &[], found).await,
+            Format::Json => self.load(|watch| files.json(watch), &[], found).await,
+            Format::Parquet => self.load(|watch| files.parquet(watch), &[], found).await,
         }
     }
 
-    /// `source` makes the source, watched or not, and `key` is the input's own.
+    /// `source` makes the source, watched or not, and `key` is the input's own. `found` is the table, if it exists.
     async fn load<S: Tabular>(
         &self,
         source: impl Fn(bool) -> S,
         key: &[String],
+        found: Option<TableInfo>,
     ) -> Result<ExitCode, Failure> {
         let (options, target) = (self.options, &self.target);
-        let found = target.describe().await?;
-        let (exists, is_guessed) = (
-            found.is_some(),
-            found.as_ref().is_none_or(|it| it.is_guessed),
-        );
-        let table = match found {
+        let table = match found.clone() {
             Some(TableInfo { columns, key, .. }) => Design { columns, key },
             None if options.create => {
                 let source = source(options.watch && !options.dry_run);
@@ -114,16 +112,13 @@ impl Load<'_> {
         };
         let schema = columns::schema(options, &table.columns)?;
         if options.dry_run {
+            let may_widen = options.create && found.as_ref().is_none_or(|it| it.is_guessed);
             let preview = Preview {
                 table: &options.into,
-                exists,
+                exists: found.is_some(),
                 key: table.key,
-                schema: if options.create && is_guessed {
-                    schema.guessed()
-                } else {
-                    schema
-                },
-                may_round: options.writing.round || (options.create && is_guessed),
+                schema: if may_widen { schema.guessed() } else { schema },
+                may_round: options.writing.round || may_widen,
             };
             preview.show(source(false), self.output).await?;
             return Ok(ExitCode::SUCCESS);
@@ -131,8 +126,14 @@ impl Load<'_> {
         let engine = Engine::open(target.connect.new_or_existing()?).await?;
         let mut summary = Summary::default();
         let loaded = async {
-            summary.is_created = !exists && target.create(&engine, &table).await?;
-            self.fill(&engine, || source(options.watch), &mut summary)
+            let table = match found {
+                Some(table) => table,
+                None => {
+                    summary.is_created = target.create(&engine, &table).await?;
+                    target.existing().await?
+                }
+            };
+            self.fill(&engine, || source(options.watch), table, &mut summary)
                 .await
         };
         let loaded = loaded.await;
@@ -146,9 +147,9 @@ impl Load<'_> {
         &self,
         engine: &Engine,
         source: impl Fn() -> S,
+        mut table: TableInfo,
         summary: &mut Summary,
     ) -> Result<(), Failure> {
-        let mut table = self.target.existing().await?;
         let stops = Stops::listen()?;
         loop {
             let misfits = Arc::default();
@@ -161,7 +162,7 @@ impl Load<'_> {
                 summary.status = Some(report?.status);
                 return Ok(());
             }
-            let widened = self.target.widen(engine, &wider).await?;
+            let widened = self.target.widen(engine, &table, &wider).await?;
             if widened == table {
                 let name = wider[0].name();
                 return Err(Failure::new(format!(

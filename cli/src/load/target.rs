@@ -108,14 +108,15 @@ impl Target<'_> {
         Ok(true)
     }
 
-    /// Widens these columns, and returns the table as it is then.
+    /// Widens these columns of `table`, and returns that as it is then.
     pub(super) async fn widen(
         &self,
         engine: &Engine,
+        table: &TableInfo,
         wider: &[Column],
     ) -> Result<TableInfo, Failure> {
         if let Some(version) = &self.options.writing.if_newer {
-            let version = columns::named(&self.existing().await?.columns, version)?;
+            let version = columns::named(&table.columns, version)?;
             let is_text = |column: &Column| match column.column_type() {
                 ColumnType::BigDecimal => {
                     self.connect.url().is_ok_and(|it| it.starts_with("sqlite:"))
