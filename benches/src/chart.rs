@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use crate::report::Results;
 use crate::row::Comparison;
 
-const BENCHES: [&str; 4] = ["jobs", "loads", "stages", "edges"];
+const BENCHES: [&str; 5] = ["jobs", "loads", "streams", "stages", "edges"];
 
 const WIDTH: f64 = 900.0;
 const LINE: f64 = 22.0;

@@ -13,6 +13,7 @@ pub mod numbers;
 pub mod pause;
 #[cfg(feature = "database")]
 pub mod postgres;
+pub mod program;
 mod report;
 mod row;
 pub mod usage;

@@ -142,7 +142,7 @@ impl Row {
         self.needs("postgres")
     }
 
-    /// Has `scripts/bench` provide a program for this row: `command`, `duckdb` or `pgloader`.
+    /// Has `scripts/bench` provide a program for this row: `command`, or a peer of `scripts/peers.sh`.
     pub fn needs(mut self, program: &'static str) -> Self {
         self.needs.push(program);
         self

@@ -1,32 +1,16 @@
 //! Loads of the flights by a program: the `braidway` command, or a peer.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use braidway::Engine;
 use braidway_benches::postgres::Postgres;
+use braidway_benches::program::{output, program};
 use sqlx::Executor;
 
 use crate::flights::{Input, MISSING, TABLE};
-
-/// The program that `scripts/bench` has named in this variable.
-pub(crate) fn program(variable: &str) -> Result<Command> {
-    let path = std::env::var_os(variable);
-    let path = path.with_context(|| format!("{variable} is not set; use scripts/bench"))?;
-    let mut command = Command::new(path);
-    command.stdin(Stdio::null());
-    Ok(command)
-}
-
-/// What it prints, if it succeeds.
-pub(crate) fn output(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    let (status, errors) = (output.status, String::from_utf8_lossy(&output.stderr));
-    ensure!(status.success(), "it gave {status}: {errors}");
-    Ok(String::from_utf8(output.stdout)?)
-}
 
 /// Makes the table of flights, and Braidway's own tables.
 pub(crate) async fn prepare(database: &mut Postgres) -> Result<()> {

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
+use braidway_benches::program::{output, program};
 use braidway_benches::{Row, Unit};
 
-use crate::command::{self, Load, output, program, rate};
+use crate::command::{self, Load, rate};
 use crate::flights::Input;
 
 const COPIES: usize = 10;

@@ -1,10 +1,11 @@
 //! The peak memory of `braidway load` over a file of 10 GB, and the time to its first commit.
 
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use braidway_benches::postgres::Postgres;
+use braidway_benches::program::Running;
 use braidway_benches::usage::peak_bytes_of;
 use braidway_benches::{Row, Unit};
 use tempfile::TempPath;
@@ -55,13 +56,4 @@ async fn peak(database: &mut Postgres) -> Result<f64> {
         "large_file: {gigabytes:.1} GB in {elapsed:.0?}, first commit after {first_commit:.2?}"
     );
     Ok(peak as f64 / 1e6)
-}
-
-/// A process that does not outlive a failed run.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }

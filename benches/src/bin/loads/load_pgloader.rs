@@ -6,9 +6,10 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
+use braidway_benches::program::{output, program};
 use braidway_benches::{Row, Unit};
 
-use crate::command::{self, output, program, rate};
+use crate::command::{self, rate};
 use crate::flights::{Input, MISSING};
 
 const COPIES: usize = 3;
