@@ -1,5 +1,5 @@
 //! A checksum on what a run stores and later acts on: chunks, rejects' retry inputs, positions and
-//! aggregations' states.
+//! cells of state.
 //!
 //! Most flipped bits leave these readable, and would silently change, lose or repeat items.
 
@@ -16,12 +16,12 @@ pub(crate) fn verify(stored: &[u8]) -> Option<&[u8]> {
 }
 
 /// Appends a checksum that verifies only under the same `key`.
-pub(crate) fn append_keyed(key: &str, bytes: Vec<u8>) -> Vec<u8> {
-    append_seeded(xxh3_64(key.as_bytes()), bytes)
+pub(crate) fn append_keyed(key: &[u8], bytes: Vec<u8>) -> Vec<u8> {
+    append_seeded(xxh3_64(key), bytes)
 }
 
-pub(crate) fn verify_keyed<'a>(key: &str, stored: &'a [u8]) -> Option<&'a [u8]> {
-    verify_seeded(xxh3_64(key.as_bytes()), stored)
+pub(crate) fn verify_keyed<'a>(key: &[u8], stored: &'a [u8]) -> Option<&'a [u8]> {
+    verify_seeded(xxh3_64(key), stored)
 }
 
 fn append_seeded(seed: u64, mut bytes: Vec<u8>) -> Vec<u8> {

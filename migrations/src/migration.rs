@@ -118,6 +118,7 @@ static MIGRATIONS: &[Migration] = migrations! {
         008 "splits",
         009 "compensations",
         010 "claim_ahead",
+        011 "state",
     }
 };
 

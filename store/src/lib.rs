@@ -165,9 +165,10 @@ pub use self::{
     process::{Death, LockFile, LockState, Locks, Process, ProcessRow, Processes, new_engine_id},
     queue::Queues,
     run::{
-        Change, Changes, Chunks, Claim, ClaimedChunk, Counts, Extent, Lookup, Marking, Move,
-        NewRun, NewSplit, Part, RejectCursor, Rejects, Replacing, RunRow, RunStatus, Runs, Sinks,
-        SplitRow, Splits, StoredReject, Tally, Terms,
+        CellKind, CellRow, CellWrites, Change, Changes, Chunks, Claim, ClaimedChunk, ClaimedGroup,
+        ClockRow, Counts, Extent, GroupStatus, KEY_GROUPS, KeyGroup, Lookup, Marking, Misfit, Move,
+        NewRun, NewSplit, OpenSplit, Outlook, Part, RejectCursor, Rejects, Replacing, RunRow,
+        RunStatus, Runs, Sinks, SplitRow, Splits, StageStatus, Stages, StoredReject, Tally, Terms,
     },
     table::{Blame, DataType, Rows, Tables, UnfitRow, Upsert},
     walk::count_some_none,

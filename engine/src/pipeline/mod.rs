@@ -19,6 +19,9 @@ mod telemetry;
 
 mod process;
 
+mod state;
+
+mod keyed;
 mod read;
 mod write;
 

@@ -83,6 +83,7 @@ pub(super) fn count_items(pipeline: &str, account: Account) {
         ("written", account.written),
         ("rejected", account.rejected),
         ("filtered", account.filtered),
+        ("absorbed", account.absorbed),
     ];
     shielded(|| {
         let pipeline = label(pipeline);

@@ -66,6 +66,8 @@ pub(crate) struct Outcome {
     pub(crate) refusals: Vec<String>,
     pub(crate) skipped: Vec<Skipped>,
     pub(crate) again: Option<Duration>,
+    /// The sources that may yet list more splits.
+    pub(crate) watched: Vec<u32>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -76,6 +76,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
     /// Says that more splits may appear, so the run does not finish, and is listed again after `pause`.
     pub fn again_after(&mut self, pause: Duration) {
         self.listing.outcome.again = Some(pause);
+        self.listing.outcome.watched.push(0);
     }
 
     /// Stores the changes so far, so that their splits are read while the listing goes on. A source

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 /// What became of a run's items.
 ///
-/// After every commit, `read + added = written + rejected + filtered + held`.
+/// After every commit, `read + added = written + rejected + filtered + absorbed + held`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Account {
@@ -19,14 +19,16 @@ pub struct Account {
     pub rejected: u64,
     /// Items that a stage chose to pass over.
     pub filtered: u64,
-    /// Items waiting on durable edges.
+    /// Items that keyed stages have taken into their state. What they later emit counts as added.
+    pub absorbed: u64,
+    /// Items waiting on durable edges, or for keyed stages.
     pub held: u64,
 }
 
 impl Account {
-    /// The items whose fate is decided: written, rejected or filtered.
+    /// The items whose fate is decided: written, rejected, filtered or absorbed.
     pub fn settled(&self) -> u64 {
-        self.written + self.rejected + self.filtered
+        self.written + self.rejected + self.filtered + self.absorbed
     }
 }
 
@@ -37,6 +39,7 @@ impl AddAssign for Account {
         self.written += other.written;
         self.rejected += other.rejected;
         self.filtered += other.filtered;
+        self.absorbed += other.absorbed;
         self.held += other.held;
     }
 }
@@ -54,6 +57,7 @@ impl fmt::Display for Account {
             " = {} written + {} rejected",
             self.written, self.rejected
         )?;
-        f.write_str(&(term(self.filtered, "filtered") + &term(self.held, "held")))
+        f.write_str(&term(self.filtered, "filtered"))?;
+        f.write_str(&(term(self.absorbed, "absorbed") + &term(self.held, "held")))
     }
 }

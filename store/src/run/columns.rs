@@ -20,7 +20,7 @@ impl Dialect {
         format!(
             "id, pipeline, input_name, input_size, shape, reject_limit, state, error, max_rejects, \
              edges, revision, progress, listed, read, added, written, rejected, filtered, \
-             held, passed_by_part, rejected_by_part, resumed_from, {}, {} AS seen_at",
+             absorbed, held, passed_by_part, rejected_by_part, resumed_from, {}, {} AS seen_at",
             times.join(", "),
             millis(self.now),
         )
@@ -79,6 +79,7 @@ where
                 written: count("written")?,
                 rejected: count("rejected")?,
                 filtered: count("filtered")?,
+                absorbed: count("absorbed")?,
                 held: count("held")?,
             },
             counts: PartCounts {

@@ -6,7 +6,7 @@
 use super::{REVISE, Runs, columns, restart_clock};
 use crate::dialect::Dialect;
 use crate::json::to_json;
-use crate::{Error, Part, RunId, RunRow, Terms};
+use crate::{Error, Part, PartKind, RunId, RunRow, Terms};
 
 impl Runs<'_, '_> {
     /// Gives a run the limits of a call that is to work on it. A failed one is running again.
@@ -64,6 +64,10 @@ impl Runs<'_, '_> {
         let drop_work = [
             format!("DELETE FROM {schema}.braidway_chunk WHERE run_id = $1"),
             format!(
+                "DELETE FROM {schema}.braidway_shuffle
+                 WHERE stage IN (SELECT id FROM {schema}.braidway_stage WHERE run_id = $1)"
+            ),
+            format!(
                 "UPDATE {schema}.braidway_reject SET retry = NULL
                  WHERE run_id = $1 AND retry IS NOT NULL"
             ),
@@ -90,6 +94,9 @@ impl Runs<'_, '_> {
         tx.runs().on_run(id, [void]).await?;
         tx.runs().lock_run(id).await?;
         tx.sinks().drop_staging(id).await?;
+        for stage in tx.stages().misfits(id, &[]).await? {
+            tx.stages().remove_stage(stage.id).await?;
+        }
         // An application's own SQLite pool may have foreign keys switched off.
         for table in [
             "chunk",
@@ -98,7 +105,6 @@ impl Runs<'_, '_> {
             "staged",
             "worker",
             "file",
-            "aggregate",
             "replacement",
         ] {
             let sql = format!("DELETE FROM {schema}.braidway_{table} WHERE run_id = $1");
@@ -114,7 +120,8 @@ impl Runs<'_, '_> {
     /// its edge's name.
     ///
     /// Changes nothing if an edge that holds items is not among `edges`, or if a part has
-    /// [moved across](RunRow::moved_across) it.
+    /// [moved across](RunRow::moved_across) it or across a keyed stage for which items wait. Nor does it
+    /// if a stage with state [would not fit](crate::Stages::misfits).
     pub async fn reshape(
         self,
         id: RunId,
@@ -136,8 +143,22 @@ impl Runs<'_, '_> {
             edges: edges.to_vec(),
             ..old.clone()
         };
+        let misfits = tx.stages().misfits(id, shape).await?;
+        let stages = tx.stages().stage_statuses(id, None).await?;
+        let mut awaited = stages.iter().filter(|(_, stage)| stage.backlog().items > 0);
+        if misfits.iter().any(|stage| !stage.is_empty)
+            || awaited.any(|(name, _)| run.moved_across(name, shape).is_some())
+        {
+            return Ok(Some(run));
+        }
+        for stage in misfits {
+            tx.stages().remove_stage(stage.id).await?;
+        }
+        tx.stages().add_stages(id, shape).await?;
         for from in tx.chunks().backlogs(id).await?.into_keys() {
-            match new.segment(old.edge(from)) {
+            let is_edge = |part: &Part| part.name == old.edge(from) && part.kind == PartKind::Edge;
+            let to = new.segment(old.edge(from));
+            match to.filter(|_| from == 0 || shape.iter().any(is_edge)) {
                 None => return Ok(Some(run)),
                 Some(_) if run.moved_across(old.edge(from), shape).is_some() => {
                     return Ok(Some(run));

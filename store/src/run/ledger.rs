@@ -8,7 +8,7 @@ use crate::json::to_json;
 use crate::{Error, RunId};
 
 pub(super) const SPLIT_COLUMNS: &str = "id, run_id, name, part_of, file, location, fingerprint, position, \
-    version, remaining, ended, rank, read, unproven, all_rejected, deaths";
+    version, remaining, ended, rank, read, unproven, all_rejected, deaths, source, in_sequence";
 
 /// A split as it is stored.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub struct SplitRow {
     pub unproven: bool,
     pub all_rejected: bool,
     pub deaths: u64,
+    pub source: u32,
+    pub in_sequence: bool,
     /// Whether its run is cancelled.
     pub cancelled: bool,
 }
@@ -110,6 +112,7 @@ impl<'r, R: sqlx::Row> FromRow<'r, R> for SplitRow
 where
     &'static str: ColumnIndex<R>,
     i64: Decode<'r, R::Database> + Type<R::Database>,
+    i32: Decode<'r, R::Database> + Type<R::Database>,
     bool: Decode<'r, R::Database> + Type<R::Database>,
     String: Decode<'r, R::Database> + Type<R::Database>,
 {
@@ -133,6 +136,8 @@ where
             unproven: row.try_get("unproven")?,
             all_rejected: row.try_get("all_rejected")?,
             deaths: count("deaths")?,
+            source: row.try_get::<i32, _>("source")? as u32,
+            in_sequence: row.try_get("in_sequence")?,
             cancelled: row.try_get("cancelled")?,
         })
     }

@@ -86,7 +86,9 @@ impl Splits<'_, '_> {
         let query = self.query(&sql).bind(&*new.pipeline).bind(&*new.key);
         let query = query.bind(&*new.input_name).bind(to_json(&new.terms.edges));
         let rows: Vec<(i64,)> = query.bind(to_json(&new.terms.shape)).fetch().await?;
-        Ok(RunId(rows[0].0))
+        let run = RunId(rows[0].0);
+        (self.session.stages().add_stages(run, &new.terms.shape)).await?;
+        Ok(run)
     }
 
     async fn change_splits(

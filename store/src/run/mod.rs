@@ -13,6 +13,7 @@ mod columns;
 mod control;
 mod counts;
 mod file;
+mod keyed;
 mod ledger;
 mod listing;
 mod lock;
@@ -33,6 +34,10 @@ pub use self::chunk::{Backlog, ClaimedChunk};
 pub use self::claim::Claim;
 pub use self::counts::Counts;
 pub use self::file::Extent;
+pub use self::keyed::{
+    CellKind, CellRow, CellWrites, ClaimedGroup, ClockRow, GroupStatus, KEY_GROUPS, KeyGroup,
+    Misfit, OpenSplit, Outlook, StageStatus, Stages,
+};
 pub use self::ledger::{Lookup, SplitRow};
 pub use self::progress::Tally;
 pub use self::reject::{Reject, RejectCursor, RejectPage};
@@ -74,5 +79,7 @@ const REVISE: &str = "revision = revision + 1";
 /// The assignments that start a run's rate afresh.
 fn restart_clock(dialect: &Dialect) -> String {
     let now = dialect.now;
-    format!("resumed_at = {now}, resumed_from = run.written + run.rejected + run.filtered")
+    format!(
+        "resumed_at = {now}, resumed_from = run.written + run.rejected + run.filtered + run.absorbed"
+    )
 }

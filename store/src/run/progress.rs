@@ -60,7 +60,8 @@ impl Runs<'_, '_> {
         let sql = format!(
             "UPDATE {schema}.braidway_run SET {REVISE},
                  read = read + $2, added = added + $3, written = written + $4, filtered = filtered + $5,
-                 rejected = rejected + $6, held = held + $7, progress = progress + $8, {}, {}
+                 rejected = rejected + $6, held = held + $7, progress = progress + $8,
+                 absorbed = absorbed + $12, {}, {}
              WHERE id = $1 AND shape = $9 AND state NOT IN ('paused', 'cancelled')
              RETURNING {}",
             dialect.add_counts("passed_by_part", "$10"),
@@ -83,6 +84,7 @@ impl Runs<'_, '_> {
         let query = query.bind(account.held as i64 - tally.consumed as i64);
         let query = query.bind(tally.progress).bind(to_json(&terms.shape));
         let query = query.bind(to_json(&counts.passed));
-        columns::one(query.bind(to_json(&counts.rejected))).await
+        let query = query.bind(to_json(&counts.rejected));
+        columns::one(query.bind(account.absorbed as i64)).await
     }
 }

@@ -50,8 +50,27 @@ pub struct Part {
     pub name: String,
     /// What it does.
     pub kind: PartKind,
-    /// The index in the shape of the part whose items it takes. Only the source has none.
+    /// The index in the shape of the part whose items it takes. Only a source has none.
     pub fed_by: Option<usize>,
+    /// For a join, the index of the part that feeds its right side.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joins: Option<usize>,
+    /// If it keeps state, what it is, in words. That state fits no part with other words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+}
+
+impl Part {
+    /// A part with at most one feeder, and no state.
+    pub fn new(name: &str, kind: PartKind, fed_by: Option<usize>) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind,
+            fed_by,
+            joins: None,
+            state: None,
+        }
+    }
 }
 
 /// What a part of a pipeline does.
@@ -65,6 +84,8 @@ pub enum PartKind {
     Stage,
     /// It holds items in the database, and begins a segment.
     Edge,
+    /// It keeps state by key, holds the items that wait for that, and begins a segment.
+    Keyed,
     /// It leads items to stages and sinks of their own.
     Branch,
     /// It writes items.
@@ -120,7 +141,8 @@ pub struct RunRow {
 /// those who still have the old ones can then commit no more to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
-    /// The names of the pipeline's durable edges.
+    /// The names of the parts at which the segments after the first begin: durable edges, keyed stages
+    /// and further sources.
     pub edges: Vec<String>,
     /// The pipeline's parts, in the order of their declaration.
     pub shape: Vec<Part>,

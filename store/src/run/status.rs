@@ -8,7 +8,7 @@ use super::columns::Stored;
 use super::worker::{living, open_to, unclaimed};
 use super::{Runs, Splits};
 use crate::dialect::Dialect;
-use crate::{Error, RunId, RunRow, WorkerId};
+use crate::{Error, PartKind, RunId, RunRow, StageStatus, WorkerId};
 
 /// A run and its work, as one worker sees them.
 ///
@@ -54,6 +54,8 @@ pub struct RunStatus {
     pub has_staged: bool,
     /// The chunks before each segment that has any. They are read just after the rest.
     pub edges: BTreeMap<u32, EdgeStatus>,
+    /// The keyed stages, by name. They are read last.
+    pub stages: BTreeMap<String, StageStatus>,
 }
 
 impl<'r, R: sqlx::Row> FromRow<'r, R> for RunStatus
@@ -88,6 +90,7 @@ where
             has_retries: flag("has_retries")?,
             has_staged: flag("has_staged")?,
             edges: BTreeMap::new(),
+            stages: BTreeMap::new(),
         })
     }
 }
@@ -187,6 +190,10 @@ impl Runs<'_, '_> {
                 };
                 status.edges.insert(segment as u32, edge);
             }
+        }
+        if (status.run.terms.shape.iter()).any(|part| part.kind == PartKind::Keyed) {
+            let stages = self.session.stages().stage_statuses(run, Some(worker));
+            status.stages = stages.await?;
         }
         Ok(Some(status))
     }

@@ -100,6 +100,10 @@ impl Runs<'_, '_> {
                 "UPDATE {schema}.braidway_chunk SET worker = NULL
                      WHERE run_id = $1 AND worker = $2"
             ),
+            format!(
+                "UPDATE {schema}.braidway_key_group SET worker = NULL WHERE worker = $2
+                 AND stage IN (SELECT id FROM {schema}.braidway_stage WHERE run_id = $1)"
+            ),
             format!("DELETE FROM {schema}.braidway_worker WHERE run_id = $1 AND id = $2"),
         ] {
             tx.query(&sql).bind(run.0).bind(worker.0).execute().await?;

@@ -1,7 +1,7 @@
 //! The input that a commit uses up. That write is its fence: a worker that has lost the input to
 //! another changes no row with it, and rolls back.
 
-use braidway_store::{Access, Move, Session, Tally, WorkerId};
+use braidway_store::{Access, CellWrites, KeyGroup, Move, Session, Tally, WorkerId};
 
 use crate::Error;
 use crate::pipeline::context::Context;
@@ -20,6 +20,17 @@ pub(in crate::pipeline) enum Fence {
         ids: Vec<i64>,
         items: u64,
     },
+    Groups {
+        /// The row of their stage.
+        stage: i64,
+        /// The number of each, the version that it must have, and what becomes of its cells.
+        groups: Vec<(u8, i64, CellWrites)>,
+        /// What they then have.
+        version: i64,
+        /// The rows of items that they have taken.
+        rows: Vec<i64>,
+        items: u64,
+    },
     Rejects {
         ids: Vec<i64>,
         /// The part that had rejected each.
@@ -31,6 +42,18 @@ pub(in crate::pipeline) enum Fence {
 }
 
 impl Fence {
+    /// Writes the state that the input has changed. That may be much, so it does not wait for the run's lock.
+    pub(super) async fn write(&self, session: &mut Session<'_>) -> Result<(), Error> {
+        if let Self::Groups { stage, groups, .. } = self {
+            for (number, _, writes) in groups {
+                let (stage, number) = (*stage, *number);
+                let group = KeyGroup { stage, number };
+                session.stages().write_cells(group, writes).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns whether the input was still the worker's. The run's lock must have been taken.
     pub(super) async fn apply(
         &self,
@@ -63,6 +86,20 @@ impl Fence {
                 moved
             }
             Self::Chunks { ids, .. } => session.chunks().consume(worker, ids).await?,
+            Self::Groups {
+                stage,
+                groups,
+                version,
+                rows,
+                ..
+            } => {
+                let groups = Vec::from_iter(groups.iter().map(|group| (group.0, group.1)));
+                let stages = session.stages();
+                stages
+                    .move_groups(worker, *stage, &groups, *version)
+                    .await?
+                    && session.stages().take_shuffled(*stage, rows).await?
+            }
             Self::Rejects { ids, marked, .. } => {
                 session.rejects().remove_rejects(ids, *marked).await?
             }
@@ -79,6 +116,9 @@ impl Fence {
                 versions.iter().any(|(_, stored)| stored == version)
             }
             Self::Chunks { ids, .. } => session.chunks().count_chunks(ids).await? == 0,
+            Self::Groups { stage, version, .. } => {
+                session.stages().has_version(*stage, *version).await?
+            }
             Self::Rejects { .. } => false,
         })
     }
@@ -93,7 +133,7 @@ impl Fence {
                 tally.account.read = moves.iter().map(|moved| moved.read).sum();
                 tally.progress = *progress;
             }
-            Self::Chunks { items, .. } => tally.consumed = *items,
+            Self::Chunks { items, .. } | Self::Groups { items, .. } => tally.consumed = *items,
             Self::Rejects { stages, .. } => {
                 tally.retried = stages.len() as u64;
                 for stage in stages {

@@ -1,10 +1,11 @@
 //! The one transaction that ends a segment.
 //!
-//! Its statements come in a fixed order: the sinks as they were declared, the next edge's chunks and
-//! the rejects, the run's row, and last the fence. Nothing but those two decides whether it may commit.
+//! Its statements come in a fixed order: the sinks as they were declared, the state, the items that go
+//! on and the rejects, the run's row, and last the fence. Nothing but those two decides whether it may commit.
 
 mod blame;
 mod fence;
+mod onward;
 mod output;
 mod reject_limit;
 mod writing;
@@ -196,19 +197,8 @@ impl Commit<'_> {
             .flat_map(|output| &output.accounting.rejects);
         let rejects = Vec::from_iter(early.chain(refused.values()));
         let mut session = store.join(&mut tx)?;
-        for Output {
-            accounting,
-            payload,
-            ..
-        } in self.outputs
-        {
-            if let Some(payload) = payload {
-                session
-                    .chunks()
-                    .enqueue(run, self.segment + 1, accounting.account.held, payload)
-                    .await?;
-            }
-        }
+        self.fence.write(&mut session).await?;
+        self.hand_on(&mut session).await?;
         session.rejects().reject(run, &rejects).await?;
         drop(session);
 
@@ -220,6 +210,7 @@ impl Commit<'_> {
         let shares = shares(self.outputs, refused);
         self.streaks.check(&row, &shares, tally.retried, &rejects)?;
         let mut session = store.join(&mut tx)?;
+        self.move_clocks(&mut session, row.seen_at).await?;
         session
             .splits()
             .prove_splits(&self.proven(writing, refused))

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use braidway_store::Reject;
 
 use crate::Error;
-use crate::pipeline::process::{Accounting, REJECT_BYTES};
+use crate::pipeline::keyed::Shuffled;
+use crate::pipeline::process::{Accounting, Payload, REJECT_BYTES};
 use crate::pipeline::write::{Piece, sink_failed};
 
 /// All that a segment made of one chunk. It can be committed again after a failure.
@@ -16,7 +17,9 @@ pub(in crate::pipeline) struct Output {
     /// For the sinks.
     pub(in crate::pipeline) pieces: Vec<Piece>,
     /// For the next durable edge.
-    pub(in crate::pipeline) payload: Option<Vec<u8>>,
+    pub(in crate::pipeline) payload: Option<Payload>,
+    /// For keyed stages.
+    pub(in crate::pipeline) shuffled: Vec<Shuffled>,
 }
 
 /// The rejects of the sinks, by the index of the piece and of the item in it.

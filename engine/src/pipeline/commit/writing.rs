@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::output::{Output, Refused, extend};
 use crate::pipeline::context::Context;
-use crate::pipeline::plan::Plan;
+use crate::pipeline::plan::{Plan, Step};
 use crate::pipeline::process::{Accounting, panic_to_error};
 use crate::pipeline::stop::Tracker;
 use crate::pipeline::write::{
@@ -53,9 +53,14 @@ impl<'a> Writing<'a> {
         may_be_stale: bool,
     ) -> Self {
         let of = |output: &'a Output| output.pieces.iter().map(move |piece| (output, piece));
-        let end = match plan.edge(segment + 1) {
-            Some(edge) => &edge.name,
-            None => &plan.parts[plan.parts.len() - 1].name,
+        let end = match (
+            plan.segment(segment).next,
+            plan.segment(segment).steps.last(),
+        ) {
+            (Some(next), _) => plan.start(next),
+            (None, Some(Step::Shuffle(shuffle))) => &shuffle.stage,
+            (None, Some(Step::Sinks(own, _))) => plan.sinks[own.end - 1].name(),
+            (None, _) => plan.start(segment),
         };
         let tracker = context.in_flight.track();
         let items = |Output { accounting, .. }: &Output| {

@@ -12,7 +12,7 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     /// items themselves go on, whatever becomes of their copies.
     ///
     /// The copies count as added. The branch's sinks write in the transaction that ends this
-    /// segment, so a branch may have branches, but no durable edge.
+    /// segment, so a branch may have branches, but a durable edge only after a keyed stage.
     ///
     /// ```
     /// # use braidway::{Pipeline, Table, pipeline::Complete};
@@ -35,14 +35,14 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     ) -> Self {
         let tip = self.plan.tip;
         self.plan.add(PartKind::Branch, name);
-        let (segments, fork) = (self.plan.segments.len(), name.to_owned());
+        let (segment, fork) = (self.plan.current, name.to_owned());
         self.plan.push(Step::Stage(Box::new(move |chunk| {
             chunk.branch::<T>(&fork);
             Ok(())
         })));
         let mut plan = declare(self).close();
-        plan.tip = tip;
-        if plan.segments.len() != segments {
+        (plan.tip, plan.current) = (tip, segment);
+        if plan.segment(segment).next.is_some() {
             plan.refuse(name, "has a durable edge; put that before the branch");
         }
         Self::at(plan)

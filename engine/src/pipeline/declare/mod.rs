@@ -2,6 +2,7 @@
 
 mod branch;
 mod calls;
+mod keying;
 mod run;
 mod serve;
 mod sinks;
@@ -20,7 +21,7 @@ pub use self::serve::Serve;
 pub use self::sinks::FinishFn;
 pub use self::stages::Stateless;
 use super::PartKind;
-use super::plan::{DurableEdge, Order, Plan, Segment};
+use super::plan::{DurableEdge, Order, Plan, Start};
 use super::process::Codec;
 use crate::source::{Inbox, Source};
 
@@ -156,14 +157,10 @@ impl<T: Send + 'static> Pipeline<T> {
         }
         self.plan.add(PartKind::Edge, name);
         let edge = DurableEdge {
-            name: name.to_owned(),
             capacity: chunks,
             codec: Codec::of::<T>(),
         };
-        self.plan.segments.push(Segment {
-            edge: Some(edge),
-            steps: Vec::new(),
-        });
+        self.plan.begin(name, Start::Edge(edge));
         self
     }
 }

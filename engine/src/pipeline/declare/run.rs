@@ -23,6 +23,7 @@ impl<T: Send + Sync + 'static> Pipeline<T, Complete> {
         Run {
             engine,
             workers: None,
+            state_cache: 64 << 20,
             plan,
             options: Options {
                 on_progress: Box::new(drop),
@@ -51,6 +52,7 @@ pub struct Run<'a> {
     engine: &'a Engine,
     plan: Plan,
     workers: Option<usize>,
+    state_cache: usize,
     options: Options<'a>,
     key: Option<String>,
     until_idle: bool,
@@ -64,6 +66,13 @@ impl<'a> Run<'a> {
     /// straight to upserts, it is all that the edge holds, up to 128.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = Some(workers);
+        self
+    }
+
+    /// Sets how many bytes of state this process keeps in memory for each keyed stage: 64 MiB by default.
+    /// The rest is read from the database when it is needed. A cell takes its key, its value and 128 bytes.
+    pub fn state_cache(mut self, bytes: usize) -> Self {
+        self.state_cache = bytes;
         self
     }
 
@@ -112,7 +121,7 @@ impl<'a> Run<'a> {
     }
 
     /// Stops, with [`Status::Stopped`], once an endless input has nothing more for now, and all that
-    /// it gave has been written, rejected or filtered.
+    /// it gave has met its fate. Windows and timers that the watermark has not reached stay for the next call.
     ///
     /// [`Status::Stopped`]: crate::pipeline::Status::Stopped
     pub fn until_idle(mut self) -> Self {
@@ -161,6 +170,7 @@ impl<'a> Run<'a> {
             engine: self.engine.clone(),
             plan: self.plan,
             workers: workers.map(usize::from),
+            state_cache: self.state_cache,
             until_idle: self.until_idle,
             crash: CrashCounter::new(self.crash_after),
             in_flight: Default::default(),

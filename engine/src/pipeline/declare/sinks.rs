@@ -37,7 +37,7 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
             mut plan, sinks, ..
         } = self;
         plan.add(PartKind::Sink, name);
-        plan.sinks.push(<dyn AnySink>::new(name, sinks.end, sink));
+        plan.sinks.push(<dyn AnySink>::new(name, sink));
         Pipeline {
             plan,
             sinks: sinks.start..sinks.end + 1,

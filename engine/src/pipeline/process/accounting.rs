@@ -23,7 +23,9 @@ pub(in crate::pipeline) struct Accounting {
     pub(super) start: usize,
     pub(super) lineage: Lineage,
     /// Shows a stored item as its reject's content.
-    pub(super) show_item: fn(&[u8]) -> String,
+    pub(in crate::pipeline) show_item: fn(&[u8]) -> String,
+    /// Whether the input waits for the keyed stage at the start, and is not what that has emitted.
+    pub(in crate::pipeline) is_shuffled: bool,
     pub(in crate::pipeline) account: Account,
     pub(in crate::pipeline) rejects: Vec<Reject>,
     reject_bytes: usize,
@@ -31,7 +33,7 @@ pub(in crate::pipeline) struct Accounting {
     pub(in crate::pipeline) entered: Vec<(String, u64)>,
     /// How many items came out of each part, apart from the sinks.
     pub(in crate::pipeline) passed: Counts,
-    /// The unproven splits of which an item was filtered.
+    /// The unproven splits of which an item was filtered, or taken by a keyed stage.
     pub(in crate::pipeline) filtered_from: Vec<i64>,
     /// Says where the chunk is, in case a stop cuts it off.
     pub(in crate::pipeline) tracker: Tracker,
@@ -49,6 +51,7 @@ impl Accounting {
             start: parts.position(|part| part.name == start).unwrap_or(0),
             lineage: Lineage::default(),
             show_item: |bytes| bytes.escape_ascii().to_string(),
+            is_shuffled: false,
             account: Account::default(),
             rejects: Vec::new(),
             reject_bytes: 0,
@@ -70,6 +73,7 @@ impl Accounting {
             entries: Box::new(retry.clone()),
         });
         let mut accounting = Self::new(context, start, Input::new(spans.collect()));
+        accounting.is_shuffled = retries.iter().any(|retry| retry.is_shuffled);
         let shape = &context.terms.shape;
         let now = sides(shape, accounting.start);
         for retry in retries {
@@ -145,6 +149,7 @@ impl Accounting {
             record,
             earlier_path: ByteBuf::from(entries.earlier_path(index)),
             is_exact: entries.is_exact(),
+            is_shuffled: self.is_shuffled,
             is_item: item.is_some(),
         };
         let edge = item.map_or("", |_| &terms.shape[self.start].name);

@@ -17,6 +17,11 @@ pub(in crate::pipeline) struct SplitName {
     pub(in crate::pipeline) unproven: bool,
     /// See [`Split::part_of`](crate::source::Split::part_of).
     pub(in crate::pipeline) part_of: Option<String>,
+    /// Which of the pipeline's sources it belongs to.
+    #[serde(default)]
+    pub(in crate::pipeline) source: u32,
+    #[serde(default)]
+    pub(in crate::pipeline) in_sequence: bool,
 }
 
 impl SplitName {

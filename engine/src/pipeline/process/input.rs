@@ -60,7 +60,7 @@ impl Input {
     }
 
     #[inline]
-    pub(super) fn spans(&self) -> &[Span] {
+    pub(in crate::pipeline) fn spans(&self) -> &[Span] {
         self.spans.get_or_init(|| {
             let spans = self
                 .payload
@@ -85,7 +85,7 @@ impl Input {
     }
 
     #[inline]
-    pub(super) fn entry(&self, entry: usize) -> (&Span, usize) {
+    pub(in crate::pipeline) fn entry(&self, entry: usize) -> (&Span, usize) {
         let (span, index) = self.locate(entry);
         (&self.spans()[span], index)
     }

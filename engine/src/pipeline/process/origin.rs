@@ -13,17 +13,17 @@ use super::Input;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::pipeline) struct Origin {
     /// The index in its [`Input`] of what it was made from.
-    pub(super) index: usize,
+    pub(in crate::pipeline) index: usize,
     /// Tells it from the other items made of the same record. It is 0 for a record's first output,
     /// and otherwise a hash of the path to it, so that it does not depend on its siblings' fate.
-    pub(super) ordinal: u64,
+    pub(in crate::pipeline) ordinal: u64,
     /// Its last fork in its lineage, or 0 if it has passed none in this segment.
     pub(super) fork: u32,
 }
 
 impl Origin {
     /// The origin of a segment's input.
-    pub(super) fn new(index: usize, ordinal: u64) -> Self {
+    pub(in crate::pipeline) fn new(index: usize, ordinal: u64) -> Self {
         Self {
             index,
             ordinal,
@@ -32,7 +32,7 @@ impl Origin {
     }
 
     /// The origin of the `nth` output, from 0, that `stage` makes of this item.
-    pub(super) fn output(self, stage: &str, nth: usize) -> Self {
+    pub(in crate::pipeline) fn output(self, stage: &str, nth: usize) -> Self {
         if nth == 0 {
             return self;
         }

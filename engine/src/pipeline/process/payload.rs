@@ -130,7 +130,7 @@ fn inflate(block: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Reads a payload that has been verified, unless it is corrupt or of a newer format.
-pub(super) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
+pub(in crate::pipeline) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
     let (&format, block) = payload
         .split_first()
         .filter(|(format, _)| [1, FORMAT].contains(format))?;

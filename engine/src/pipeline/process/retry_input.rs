@@ -44,6 +44,9 @@ pub(in crate::pipeline) struct RetryInput {
     pub(super) earlier_path: ByteBuf,
     #[serde(default)]
     pub(super) is_exact: bool,
+    /// Whether `input` waited for a keyed stage, and has its key and its time before it.
+    #[serde(default)]
+    pub(in crate::pipeline) is_shuffled: bool,
     /// Whether `input` is an item. The reject's row says so.
     #[serde(skip)]
     pub(super) is_item: bool,
@@ -96,7 +99,7 @@ impl RetryInput {
         reject.with_origin(split, edge, &cause, self.encode())
     }
 
-    pub(super) fn split(&self) -> SplitName {
+    pub(in crate::pipeline) fn split(&self) -> SplitName {
         self.split
             .clone()
             .unwrap_or_else(|| SplitName::of_format1(self.file.clone()))
@@ -126,6 +129,7 @@ impl RetryInput {
             record: None,
             earlier_path: ByteBuf::new(),
             is_exact: self.is_exact || !is_same,
+            is_shuffled: false,
             is_item: false,
             ..self.clone()
         })

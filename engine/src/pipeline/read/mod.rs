@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 
 use self::entries::Parsing;
 use self::split::acknowledge;
-pub(super) use self::split::{DEATHS, Position, Read, Reading, Release, SplitUpdate};
+pub(super) use self::split::{Ahead, DEATHS, IDLE, Position, Read, Reading, Release, SplitUpdate};
 use super::process::{Accounting, Chunk, panic_to_error};
 use crate::BoxError;
 use crate::source::{Listing, Record, Source, Splits, check_verbatim, encode_position};

@@ -1,13 +1,14 @@
 //! Reading one split that has been claimed, from its stored position.
 
 use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use braidway_store::{SplitRow, Store};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -23,8 +24,14 @@ pub(in crate::pipeline) type Position = dyn Any + Send + Sync;
 /// How long a source may take to hear of a commit.
 const ACKNOWLEDGE: Duration = Duration::from_secs(30);
 
+/// How long a split must have had nothing to give before it is idle, and holds no watermark back.
+pub(in crate::pipeline) const IDLE: Duration = Duration::from_secs(2);
+
 /// The workers that may die with a split or a chunk, and make no progress, before it stops the run.
 pub(in crate::pipeline) const DEATHS: u64 = 25;
+
+/// The rows of the splits that are far ahead of others in event time, by the segment whose stage says so.
+pub(in crate::pipeline) type Ahead = BTreeMap<u32, BTreeSet<i64>>;
 
 pub(in crate::pipeline) struct Reading {
     pub(in crate::pipeline) store: Store,
@@ -34,6 +41,7 @@ pub(in crate::pipeline) struct Reading {
     pub(in crate::pipeline) until_idle: bool,
     /// Set once the split is idle. It orders nothing, so it is relaxed.
     pub(in crate::pipeline) has_idled: Arc<AtomicBool>,
+    pub(in crate::pipeline) ahead: watch::Receiver<Ahead>,
     /// Asks it to give the split up.
     pub(in crate::pipeline) give_up: CancellationToken,
     pub(in crate::pipeline) reads: mpsc::Sender<Read>,
@@ -75,6 +83,8 @@ impl Reading {
             file: file.clone(),
             unproven: self.row.unproven,
             part_of: self.row.part_of.clone(),
+            source: self.row.source,
+            in_sequence: self.row.in_sequence,
         });
         let read = self
             .give_up
@@ -116,7 +126,10 @@ impl Reading {
         let mut position = stored.map_err(Error::Source)?.map_err(failed)?;
         acknowledge(source, &split.id, &position).await;
         let (mut reader, mut outage, mut deaths) = (None, OutageWait::default(), self.row.deaths);
+        let mut ahead = self.ahead.clone();
         loop {
+            let may_go_on = |ahead: &Ahead| !ahead.values().any(|rows| rows.contains(&split.row));
+            drop(ahead.wait_for(may_go_on).await);
             let read = panic_to_error(async {
                 let mut open = match reader.take() {
                     Some(open) => open,

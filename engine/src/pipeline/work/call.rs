@@ -17,6 +17,8 @@ pub(in crate::pipeline) struct Call {
     pub(in crate::pipeline) plan: Plan,
     /// How many chunks it takes off each edge at once, if the user has said.
     pub(in crate::pipeline) workers: Option<usize>,
+    /// The most bytes of state that it keeps in memory for each keyed stage.
+    pub(in crate::pipeline) state_cache: usize,
     pub(in crate::pipeline) until_idle: bool,
     pub(in crate::pipeline) crash: CrashCounter,
     pub(in crate::pipeline) in_flight: InFlight,

@@ -7,6 +7,7 @@ use braidway_store::{Access, RunState, RunStatus};
 use tokio::time::sleep;
 
 use super::listing::{Lister, ListingState};
+use super::time;
 use super::worker::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::outage::{ask, through_outage};
@@ -30,6 +31,7 @@ fn is_complete(status: &RunStatus) -> bool {
     is_settled(status)
         && status.run.listed
         && !status.has_splits
+        && status.stages.values().all(|stage| !stage.is_open)
         && status.run.state == RunState::Running
 }
 
@@ -60,7 +62,10 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
             true => status.side_claimed || status.side_free > 0,
             false => status.side_has_work,
         };
-        let is_stuck = is_settled(&status) && !sequence_has_work && !side_has_work;
+        let is_stuck = is_settled(&status)
+            && !sequence_has_work
+            && !side_has_work
+            && time::is_at_rest(&worker, lister.as_ref(), &status).await?;
         let is_watching = outcome.is_none() && lister.as_ref().is_some_and(Lister::is_watching);
         failures = if status.has_errors { failures } else { 0 };
         // What cannot be read holds up all that a watch will find, or only itself.

@@ -40,7 +40,9 @@ impl Lister {
         worker: WorkerId,
         run_key: Option<String>,
     ) -> (Self, AbortOnDropHandle<Error>) {
-        let (plan, input_name) = (&call.plan, call.plan.source.name());
+        let plan = &call.plan;
+        let input_name =
+            Vec::from_iter(plan.sources().map(|(_, source)| source.name())).join(" and ");
         let (found, receiver) = watch::channel(None);
         let request = Arc::new(Request {
             store: call.engine.store().clone(),
@@ -52,7 +54,7 @@ impl Lister {
                 input_name,
                 terms: plan.terms(),
             },
-            effect: plan.effect(),
+            effect: plan.effect(0),
             needs_order: plan.is_ordered(0),
             worker,
             found,
@@ -113,7 +115,8 @@ impl Lister {
                     Some(listing) => listing,
                     None => Listing::begin(request.clone(), must_restart).await?,
                 };
-                let (mut listing, listed) = call.plan.source.list(listing).await;
+                let (_, source) = call.plan.sources().next().expect("it begins at one");
+                let (mut listing, listed) = source.list(listing).await;
                 Ok((listing.end(listed).await?, listing))
             };
             let (outcome, listing) = match request.store.watched(listed).await {

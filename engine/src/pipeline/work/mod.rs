@@ -1,7 +1,7 @@
 //! One call's work on one run.
 //!
-//! A worker has a task for the source, one for each durable edge, one for retries and one for the
-//! run's end. They share nothing but the run's [status](monitor), and each waits for that to show
+//! A worker has a task for each source and durable edge, two for each keyed stage, one for retries and
+//! one for the run's end. They share nothing but the run's [status](monitor), and each waits for that to show
 //! work for it. The rows decide: a task that acts on a status that has aged is only fenced.
 
 mod call;
@@ -10,6 +10,8 @@ mod crash;
 mod edge;
 mod execution;
 mod finish;
+mod fitting;
+mod keyed;
 mod listing;
 mod monitor;
 mod opening;
@@ -19,6 +21,7 @@ mod segment;
 mod serve;
 mod source;
 mod supervise;
+mod time;
 mod worker;
 
 pub(super) use self::call::Call;

@@ -54,6 +54,13 @@ impl Monitor {
         self.latest.borrow().clone()
     }
 
+    /// The database's clock, as of the latest status and the time since, in nanoseconds since 1970.
+    pub(super) fn now(&self) -> i64 {
+        self.latest().map_or(0, |Seen { at, status, .. }| {
+            status.run.seen_at.as_nanosecond() as i64 + at.elapsed().as_nanos() as i64
+        })
+    }
+
     /// Waits for a status that shows every change so far. It is cancel safe.
     pub(super) async fn current(&self) -> Arc<RunStatus> {
         self.until(|_| true).await

@@ -3,6 +3,7 @@
 use braidway_store::{Access, RunId, RunRow, Store, Terms};
 
 use super::Call;
+use super::fitting::refusal;
 use crate::Error;
 use crate::pipeline::outage::{ask, through_outage};
 use crate::pipeline::process::{RETRY_CHUNK, RetryInput, damaged_chunk};
@@ -29,6 +30,11 @@ pub(super) async fn reshape(call: &Call, mut run: RunRow) -> Result<RunRow, Erro
     if run.account.held > 0 {
         through_outage(store, || unpack_retry_chunks(store, &run)).await?;
     }
+    if let Some(reason) = through_outage(store, || refusal(call, &run)).await? {
+        let error = Error::run(&run.pipeline, reason);
+        fail(store, id, &run.terms, &error).await;
+        return Err(error);
+    }
     if run.terms != terms {
         let changed = ask!(
             call.engine,
@@ -37,13 +43,19 @@ pub(super) async fn reshape(call: &Call, mut run: RunRow) -> Result<RunRow, Erro
         )?;
         run = changed.ok_or(Error::RunNotFound(id))?;
     }
-    let reason = if run.terms.edges != terms.edges {
+    if run.terms == terms {
+        return Ok(run);
+    }
+    // A stage may have taken its first items since it was looked at.
+    let reason = if let Some(reason) = through_outage(store, || refusal(call, &run)).await? {
+        reason
+    } else if run.terms.edges != terms.edges {
         format!(
             "it holds items on the durable edges {:?}, but now declares {:?}; restore those that \
              hold items until they are empty, or cancel run {id}",
             run.terms.edges, terms.edges,
         )
-    } else if run.terms.shape != terms.shape {
+    } else {
         let moves = terms.edges.iter().filter_map(|edge| {
             let part = run.moved_across(edge, &terms.shape)?;
             Some(format!(
@@ -55,8 +67,6 @@ pub(super) async fn reshape(call: &Call, mut run: RunRow) -> Result<RunRow, Erro
              until they have gone on, or cancel run {id}",
             moves.collect::<Vec<_>>().join(" and "),
         )
-    } else {
-        return Ok(run);
     };
     let error = Error::run(&run.pipeline, reason);
     fail(store, id, &run.terms, &error).await;

@@ -67,14 +67,24 @@ impl Worker {
         let ticket = Feed::new(self.call.stopping.clone(), || false).ticket(0);
         for rejects in rejects.chunk_by(|a, b| a.edge == b.edge) {
             let (segment, inputs) = self.retry_inputs(rejects).await?;
-            let (context, start) = (self.context.clone(), self.plan().start(segment).to_owned());
-            let accounting = move || Ok(Accounting::retrying(&context, &start, inputs));
-            chunks.push(self.clone().process(
-                segment,
-                Route::ToSinks { may_be_stale },
-                ticket.clone(),
-                accounting,
-            ));
+            let start = |input: &RetryInput| match segment {
+                0 => self
+                    .plan()
+                    .sources()
+                    .nth(input.split().source as usize)
+                    .map_or(0, |it| it.0),
+                _ => segment,
+            };
+            for inputs in
+                inputs.chunk_by(|a, b| (start(a), a.is_shuffled) == (start(b), b.is_shuffled))
+            {
+                let (segment, inputs) = (start(&inputs[0]), inputs.to_vec());
+                let (context, start) =
+                    (self.context.clone(), self.plan().start(segment).to_owned());
+                let accounting = move || Ok(Accounting::retrying(&context, &start, inputs));
+                let route = Route::ToSinks { may_be_stale };
+                chunks.push((self.clone()).process(segment, route, ticket.clone(), accounting));
+            }
         }
         let last = self.plan().segments.len() as u32 - 1;
         match Option::<Vec<_>>::from_iter(try_join_all(chunks).await?) {

@@ -12,8 +12,9 @@ use tokio_util::sync::CancellationToken;
 use super::cores::permit_of;
 use super::worker::Worker;
 use crate::pipeline::commit::Output;
-use crate::pipeline::plan::{Plan, Step};
-use crate::pipeline::process::{Accounting, Chunk, Feed, Ticket, panic_to_reason};
+use crate::pipeline::keyed::Shuffled;
+use crate::pipeline::plan::{Plan, Segment, Start, Step};
+use crate::pipeline::process::{Accounting, Chunk, Feed, Payload, Ticket, panic_to_reason};
 use crate::pipeline::write::Piece;
 use crate::{Error, threads};
 
@@ -22,6 +23,7 @@ use crate::{Error, threads};
 pub(super) enum Route {
     ToNextEdge,
     /// A retry is stored nowhere on its way, so that it stays a reject until it has another fate.
+    /// To wait for a keyed stage is one.
     ToSinks {
         may_be_stale: bool,
     },
@@ -35,7 +37,8 @@ struct Traversal {
     /// The index of the next step. Past the last comes the next edge.
     step: usize,
     pieces: Vec<Piece>,
-    payload: Option<Vec<u8>>,
+    payload: Option<Payload>,
+    shuffled: Vec<Shuffled>,
     has_ended: bool,
 }
 
@@ -62,9 +65,17 @@ impl Worker {
         let abandoned = CancellationToken::new();
         let _on_drop = abandoned.clone().drop_guard();
         let begin = move |plan: &Plan, abandoned: &_| {
-            let chunk = match plan.edge(segment) {
-                Some(edge) => (edge.codec.unpack)(&edge.name, accounting()?)?,
-                None => plan.source.parse(accounting()?),
+            let (Segment { name, start, .. }, accounting) = (plan.segment(segment), accounting()?);
+            let mut shuffled = Vec::new();
+            let chunk = match start {
+                Start::Source(source) => source.parse(accounting),
+                Start::Edge(edge) => (edge.codec.unpack)(name, accounting)?,
+                Start::Keyed(stage) if accounting.is_shuffled => {
+                    let (chunk, again) = stage.retry(name, accounting)?;
+                    shuffled.push(again);
+                    chunk
+                }
+                Start::Keyed(stage) => (stage.codec().unpack)(name, accounting)?,
             };
             let traversal = Traversal {
                 chunk,
@@ -73,7 +84,8 @@ impl Worker {
                 step: 0,
                 pieces: Vec::new(),
                 payload: None,
-                has_ended: false,
+                has_ended: !shuffled.is_empty(),
+                shuffled,
             };
             traversal.advance(plan, abandoned)
         };
@@ -120,21 +132,23 @@ impl Worker {
                 accounting,
                 pieces: traversal.pieces,
                 payload: traversal.payload,
+                shuffled: traversal.shuffled,
             })),
         }
     }
 
-    async fn permits(&self, segment: u32) -> [OwnedSemaphorePermit; 2] {
+    pub(super) async fn permits(&self, segment: u32) -> [OwnedSemaphorePermit; 2] {
         let own = self.cores.acquire(segment).await;
         [own, permit_of(&self.execution.threads).await]
     }
 
-    async fn on_thread<const N: usize>(
+    /// An error of `work` is a reason to stop the run.
+    pub(super) async fn on_thread<const N: usize, T: Send + 'static>(
         &self,
         permits: [OwnedSemaphorePermit; N],
         abandoned: &CancellationToken,
-        work: impl FnOnce(&Plan, &CancellationToken) -> Result<Traversal, String> + Send + 'static,
-    ) -> Result<Traversal, Error> {
+        work: impl FnOnce(&Plan, &CancellationToken) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, Error> {
         let (call, abandoned) = (self.call.clone(), abandoned.clone());
         // The permits come back with the result, so that their next holder finds the thread idle.
         let worked = threads::STAGES
@@ -163,22 +177,25 @@ impl Traversal {
     }
 
     fn take_step(&mut self, plan: &Plan) -> Result<(), String> {
-        match (self.next(plan), plan.edge(self.segment + 1), self.route) {
+        let next = plan.segment(self.segment).next;
+        let edge = next.and_then(|next| Some((next, plan.edge(next)?)));
+        match (self.next(plan), edge, self.route) {
             (Some(Step::Stage(stage) | Step::Copies(_, stage)), ..) => stage(&mut self.chunk)?,
             (Some(Step::Sinks(own, prepare)), _, route) => {
                 let may_be_stale = matches!(route, Route::ToSinks { may_be_stale: true });
                 let pieces = prepare(&mut self.chunk, &plan.sinks, own.clone(), may_be_stale)?;
                 self.pieces.extend(pieces);
             }
+            (Some(Step::Shuffle(way)), ..) => self.shuffled.push((way.pack)(&mut self.chunk)?),
             (Some(Step::Calls(_)), ..) => unreachable!("calls are not made on a thread"),
             (None, None, _) => self.has_ended = true,
-            (None, Some(edge), Route::ToNextEdge) => {
-                self.payload = (edge.codec.pack)(&edge.name, &mut self.chunk)?;
+            (None, Some((next, edge)), Route::ToNextEdge) => {
+                self.payload = (edge.codec.pack)(plan.start(next), &mut self.chunk)?;
                 self.has_ended = true;
             }
-            (None, Some(edge), Route::ToSinks { .. }) => {
-                (self.segment, self.step) = (self.segment + 1, 0);
-                return (edge.codec.cross)(&edge.name, &mut self.chunk);
+            (None, Some((next, edge)), Route::ToSinks { .. }) => {
+                (self.segment, self.step) = (next, 0);
+                return (edge.codec.cross)(plan.start(next), &mut self.chunk);
             }
         }
         self.step += 1;

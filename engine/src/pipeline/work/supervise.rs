@@ -11,9 +11,10 @@ use tokio::time::{sleep, timeout};
 use super::listing::{Lister, ListingState};
 use super::opening::fail;
 use super::worker::{Ended, Worker};
-use super::{Call, edge, finish, retry, source};
+use super::{Call, edge, finish, keyed, retry, source, time};
 use crate::Error;
 use crate::pipeline::outage::{ask, through_outage};
+use crate::pipeline::plan::{Segment, Start};
 use crate::pipeline::telemetry::Active;
 
 /// How long a call that is ending waits for a database that is busy or down.
@@ -141,11 +142,22 @@ impl Supervisor {
             runs().join_run(run.id, worker.id, &context.process, reads)
         )?;
         worker.monitor.touch();
-        if reads {
-            self.tasks.spawn(source::read(worker.clone()));
-        }
-        for segment in 1..worker.plan().segments.len() as u32 {
-            self.tasks.spawn(edge::consume(worker.clone(), segment));
+        for (segment, Segment { start, .. }) in (0..).zip(&worker.plan().segments) {
+            let worker = worker.clone();
+            match start {
+                Start::Source(_) if !reads => continue,
+                Start::Source(from) => {
+                    self.tasks
+                        .spawn(source::read(worker, segment, from.clone()))
+                }
+                Start::Edge(_) => self.tasks.spawn(edge::consume(worker, segment)),
+                Start::Keyed(stage) => {
+                    let lister = self.lister.clone();
+                    (self.tasks).spawn(time::keep(worker.clone(), lister, segment, stage.clone()));
+                    self.tasks
+                        .spawn(keyed::consume(worker, segment, stage.clone()))
+                }
+            };
         }
         self.tasks.spawn(retry::retry(worker.clone()));
         self.tasks

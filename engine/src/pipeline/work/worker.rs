@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use braidway_store::{Claim, Process, RunRow, RunStatus, WorkerId};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use super::Call;
 use super::cores::Cores;
@@ -15,9 +15,11 @@ use super::monitor::Monitor;
 use crate::Error;
 use crate::pipeline::commit::{Commit, CommitOutcome, Fence, Output, Streaks};
 use crate::pipeline::context::Context;
+use crate::pipeline::keyed::fullness;
 use crate::pipeline::outage::{ask, through_outage};
 use crate::pipeline::plan::Plan;
 use crate::pipeline::process::panic_to_error;
+use crate::pipeline::read::Ahead;
 use crate::pipeline::write::sink_failed;
 
 pub(super) struct Worker {
@@ -27,6 +29,8 @@ pub(super) struct Worker {
     pub(super) execution: Arc<Execution>,
     pub(super) monitor: Arc<Monitor>,
     pub(super) cores: Cores,
+    /// The splits that are to wait for the others.
+    pub(super) ahead: watch::Sender<Ahead>,
     streaks: Streaks,
     publishing: Mutex<()>,
 }
@@ -59,6 +63,7 @@ impl Worker {
             monitor: execution.monitor(run.id),
             execution,
             cores: Cores::new(call.plan.segments.len()),
+            ahead: watch::Sender::default(),
             streaks: Streaks::default(),
             publishing: Mutex::new(()),
             call,
@@ -74,17 +79,19 @@ impl Worker {
         if self.call.crash.is_armed() { 1 } else { most }
     }
 
-    /// How many more chunks the edge after `segment` takes.
+    /// How many more chunks the edge and the keyed stages after `segment` take.
     pub(super) fn room_after(&self, segment: u32, status: &RunStatus) -> usize {
-        let waiting = status
-            .edges
-            .get(&(segment + 1))
-            .map_or(0, |edge| edge.chunks);
-        let capacity = self
-            .plan()
-            .edge(segment + 1)
-            .map_or(usize::MAX, |edge| edge.capacity);
-        capacity.saturating_sub(waiting)
+        let segment = self.plan().segment(segment);
+        let stages = segment.shuffles();
+        let mut stages = stages.filter_map(|way| status.stages.get(&way.stage));
+        if stages.any(|stage| fullness(stage.backlog()) >= 1.0) {
+            return 0;
+        }
+        let edge = segment.next.and_then(|next| {
+            let waiting = status.edges.get(&next).map_or(0, |edge| edge.chunks);
+            Some(self.plan().edge(next)?.capacity.saturating_sub(waiting))
+        });
+        edge.unwrap_or(usize::MAX)
     }
 
     /// Makes the claim for each try of one call, of a worker that has these rows.

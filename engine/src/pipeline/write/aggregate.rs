@@ -136,12 +136,14 @@ where
         let mut states = session.sinks().lock_states(run, name, keys).await?;
         for (key, stored) in &mut states {
             let damaged = || format!("key {key} of aggregation `{name}` {DAMAGED}");
-            let verify = |checksummed| checksum::verify_keyed(key, checksummed).ok_or_else(damaged);
+            let verify = |checksummed| {
+                checksum::verify_keyed(key.as_bytes(), checksummed).ok_or_else(damaged)
+            };
             let mut state = stored.as_deref().map(verify).transpose()?.map(Vec::from);
             let folded = self.fold(&mut state, &groups[&**key]);
             folded
                 .map_err(|problem| format!("the state of key {key} cannot be kept: {problem}"))?;
-            *stored = state.map(|state| checksum::append_keyed(key, state));
+            *stored = state.map(|state| checksum::append_keyed(key.as_bytes(), state));
         }
         Ok(session.sinks().save_states(run, name, &states).await?)
     }
@@ -169,7 +171,7 @@ impl Engine {
             let unfit = |error: &dyn std::error::Error| {
                 Error::invalid(what(), format!("does not fit the types asked for: {error}"))
             };
-            let state = checksum::verify_keyed(&key, &state)
+            let state = checksum::verify_keyed(key.as_bytes(), &state)
                 .ok_or_else(|| Error::invalid(what(), DAMAGED))?;
             let key = serde_json::from_str(&key).map_err(|error| unfit(&error))?;
             Ok((key, decode(state).map_err(|error| unfit(&error))?))

@@ -26,7 +26,8 @@ pub(in crate::pipeline) struct Piece {
     pub(in crate::pipeline) origins: Vec<Origin>,
     /// The indexes of its sinks among the pipeline's.
     pub(in crate::pipeline) sinks: Range<usize>,
-    prepared: Vec<Box<Prepared>>,
+    /// What each of those has made of the items, by its name.
+    prepared: Vec<(Arc<str>, Box<Prepared>)>,
 }
 
 /// Some items of the piece with this index.
@@ -42,7 +43,7 @@ pub(in crate::pipeline) struct SinkCall<'a> {
 
 type Done<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
 
-/// A [`Sink`] with its name, and its index among the pipeline's.
+/// A [`Sink`] with its name.
 pub(in crate::pipeline) trait AnySink: Send + Sync {
     fn name(&self) -> &Arc<str>;
     fn effect(&self) -> Effect;
@@ -56,14 +57,9 @@ pub(in crate::pipeline) trait AnySink: Send + Sync {
 }
 
 impl dyn AnySink {
-    pub(in crate::pipeline) fn new<T: 'static>(
-        name: &str,
-        index: usize,
-        sink: impl Sink<T>,
-    ) -> Arc<Self> {
+    pub(in crate::pipeline) fn new<T: 'static>(name: &str, sink: impl Sink<T>) -> Arc<Self> {
         Arc::new(Typed {
             name: name.into(),
-            index,
             sink,
             item: PhantomData,
         })
@@ -84,7 +80,6 @@ impl dyn AnySink {
 
 struct Typed<S, T> {
     name: Arc<str>,
-    index: usize,
     sink: S,
     item: PhantomData<fn(T)>,
 }
@@ -92,7 +87,8 @@ struct Typed<S, T> {
 impl<S: Sink<T>, T> Typed<S, T> {
     fn slices<'a>(&self, call: SinkCall<'a>) -> Vec<Slice<'a, S::Prepared>> {
         let slice = |(index, piece, range): &Selection<'a>| {
-            let prepared = piece.prepared[self.index - piece.sinks.start].downcast_ref();
+            let own = piece.prepared.iter().find(|(sink, _)| *sink == self.name);
+            let prepared = own.and_then(|(_, prepared)| prepared.downcast_ref());
             Slice {
                 prepared: prepared.expect("a sink is given what it prepared"),
                 range: range.clone(),
@@ -183,7 +179,7 @@ pub(in crate::pipeline) fn prepare<T: 'static>(
             let mut refused = std::mem::take(&mut *items.refused.lock());
             match outcome {
                 Ok(Ok(ready)) if refused.is_empty() => {
-                    prepared.push(ready);
+                    prepared.push((sink.name().clone(), ready));
                     continue;
                 }
                 Ok(Err(error)) if refused.is_empty() => {

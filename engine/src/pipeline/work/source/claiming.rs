@@ -140,12 +140,13 @@ impl Reader {
         reads: mpsc::Sender<Read>,
         give_up: CancellationToken,
     ) -> impl Future<Output = ()> + use<> {
-        self.worker.plan().source.clone().read(Reading {
+        self.source.clone().read(Reading {
             store: self.worker.context.store().clone(),
             row,
             limits,
             until_idle: self.worker.call.until_idle,
             has_idled: self.has_idled.clone(),
+            ahead: self.worker.ahead.subscribe(),
             give_up,
             reads,
         })

@@ -75,7 +75,7 @@ impl Reader {
             }
 
             let (fence, positions) = self.fence(updates)?;
-            if !worker.commit(0, &outputs, &fence).await? {
+            if !worker.commit(self.segment, &outputs, &fence).await? {
                 return Ok(Ended::Superseded);
             }
             drop(outputs);
@@ -130,19 +130,21 @@ impl Reader {
     /// How many chunks the next commit may take. A stop does not wait for room on an edge, and
     /// overfills it if calls would otherwise be made again.
     async fn wait_for_room(&self) -> Option<usize> {
-        let worker = &self.worker;
-        if worker.plan().edge(1).is_none() {
-            return Some(READ_AHEAD);
-        }
+        let (worker, plan, segment) = (&self.worker, self.worker.plan(), self.segment);
+        let most = match plan.segment(segment).next {
+            Some(_) => ONTO_EDGE,
+            None if plan.segment(segment).shuffles().next().is_some() => READ_AHEAD / 2,
+            None => return Some(READ_AHEAD),
+        };
         let mut status = worker.monitor.current().await;
-        while worker.room_after(0, &status) == 0 {
+        while worker.room_after(segment, &status) == 0 {
             let next = worker.monitor.after(&status);
             match worker.call.stopping.run_until_cancelled(next).await {
                 Some(next) => status = next,
-                None => return worker.plan().makes_calls(0).then_some(ONTO_EDGE),
+                None => return plan.makes_calls(segment).then_some(most),
             }
         }
-        Some(worker.room_after(0, &status).min(ONTO_EDGE))
+        Some(worker.room_after(segment, &status).min(most))
     }
 
     /// One move for each split, to the last of its positions.
@@ -181,7 +183,7 @@ impl Reader {
                 }
             }
         }
-        let (mut progress, source) = (0, &self.worker.plan().source);
+        let (mut progress, source) = (0, &self.source);
         for (id, moved) in &mut moves {
             moved.position = source.encode(&*positions[id].1).map_err(Error::Source)?;
             progress +=
@@ -224,7 +226,7 @@ impl Reader {
     }
 
     async fn acknowledge(&self, positions: Positions) {
-        let source = &self.worker.plan().source;
+        let source = &self.source;
         let calls = (positions.values()).map(|(split, at)| source.committed(&split.id, &**at));
         join_all(Vec::from_iter(calls)).await;
     }

@@ -26,16 +26,21 @@ use super::cores::cores;
 use super::worker::{Ended, Worker};
 use crate::Error;
 use crate::pipeline::outage::ask;
+use crate::pipeline::read::AnySource;
 
-pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
+pub(super) async fn read(
+    worker: Arc<Worker>,
+    segment: u32,
+    source: Arc<dyn AnySource>,
+) -> Result<Ended, Error> {
     let (context, plan) = (&worker.context, worker.plan());
-    let ahead = match (plan.makes_calls(0), plan.edge(1)) {
+    let ahead = match (plan.makes_calls(segment), plan.segment(segment).next) {
         (true, _) => plan.workers().min(READ_AHEAD),
         (false, Some(_)) => plan.workers().max(cores()).min(READ_AHEAD),
         (false, None) => READ_AHEAD,
     };
     loop {
-        let reader = Reader::new(worker.clone());
+        let reader = Reader::new(worker.clone(), segment, source.clone());
         let ((read, reads), (chunk, chunks)) = (mpsc::channel(1), mpsc::channel(ahead - 1));
         let mut tasks = JoinSet::new();
         tasks.spawn(reader.clone().read_in_sequence(read.clone()));
@@ -48,7 +53,7 @@ pub(super) async fn read(worker: Arc<Worker>) -> Result<Ended, Error> {
         let ended = ended.map_err(|error| worker.lost(error))??;
         let goes_on = matches!(ended, Ended::Superseded) && !worker.call.stopping.is_cancelled();
         // While the edges drain, other workers' commits may wait for these splits.
-        if goes_on || (plan.edge(1).is_some() && !reader.claimed.lock().is_empty()) {
+        if goes_on || (plan.segments.len() > 1 && !reader.claimed.lock().is_empty()) {
             ask!(
                 context,
                 Write,

@@ -65,7 +65,10 @@ impl Reader {
                 let free = chunks.max_capacity().saturating_sub(most - 2).max(1);
                 let room = async {
                     let slot = chunks.reserve_many(free).await.ok()?.next()?;
-                    Some((slot, reader.worker.cores.reserve_input(0).await))
+                    Some((
+                        slot,
+                        reader.worker.cores.reserve_input(reader.segment).await,
+                    ))
                 };
                 tokio::select! {
                     biased;
@@ -126,17 +129,17 @@ impl Reader {
         let output = (!spans.is_empty()).then(|| {
             let accounting = Accounting::new(
                 &self.worker.context,
-                &self.worker.plan().name,
+                self.worker.plan().start(self.segment),
                 Input::new(spans),
             );
             let begin = move || {
                 drop(permit);
                 Ok(accounting)
             };
-            let processed = self
-                .worker
-                .clone()
-                .process(0, Route::ToNextEdge, ticket, begin);
+            let processed =
+                self.worker
+                    .clone()
+                    .process(self.segment, Route::ToNextEdge, ticket, begin);
             AbortOnDropHandle::new(tokio::spawn(processed))
         });
         Packed {

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 use crate::Error;
+use crate::pipeline::read::AnySource;
 use crate::pipeline::work::worker::{Ended, Worker};
 
 /// The chunks that are read ahead of the commits, and the most that one commit takes.
@@ -15,6 +16,9 @@ pub(super) const READ_AHEAD: usize = 64;
 
 pub(super) struct Reader {
     pub(super) worker: Arc<Worker>,
+    /// The segment that its source begins.
+    pub(super) segment: u32,
+    pub(super) source: Arc<dyn AnySource>,
     /// Whether its commits wait for other workers' earlier splits.
     pub(super) is_ordered: bool,
     /// The splits that it has claimed, by their rows, until it has committed their end or release.
@@ -40,9 +44,11 @@ pub(super) struct SplitOrder {
 }
 
 impl Reader {
-    pub(super) fn new(worker: Arc<Worker>) -> Arc<Self> {
+    pub(super) fn new(worker: Arc<Worker>, segment: u32, source: Arc<dyn AnySource>) -> Arc<Self> {
         Arc::new(Self {
-            is_ordered: worker.plan().is_ordered(0),
+            is_ordered: worker.plan().is_ordered(segment),
+            segment,
+            source,
             worker,
             claimed: Mutex::default(),
             has_idled: Arc::default(),

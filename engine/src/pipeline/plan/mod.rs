@@ -1,16 +1,20 @@
-//! A pipeline without its types: a source, and the steps of each segment.
+//! A pipeline without its types: its segments, each with its start and its steps.
+//!
+//! A segment comes after all that feed it. The first begins at the source that names the pipeline.
+
+mod paths;
+mod segment;
 
 use std::collections::HashSet;
-use std::ops::Range;
 use std::sync::Arc;
 
 use braidway_store::{Account, Part, PartKind, Terms};
 use futures_util::future::BoxFuture;
-use tokio::sync::Semaphore;
 
-use super::process::{Chunk, Codec, Ticket};
+pub(super) use self::segment::{DurableEdge, Segment, Shuffle, Start, Step};
 use super::read::AnySource;
-use super::write::{AnySink, Piece};
+use super::state::Fit;
+use super::write::AnySink;
 use crate::source::ChunkLimits;
 use crate::source::effect::Effect;
 use crate::{BoxError, Error, Transaction};
@@ -21,39 +25,8 @@ const CHUNK_BYTES: usize = 512 << 10;
 /// Half of these make a commit as large as any of a source's.
 const MAX_SHARE: usize = 128;
 
-/// An error is a reason to stop the run.
-pub(super) type Blocking = dyn Fn(&mut Chunk) -> Result<(), String> + Send + Sync;
-pub(super) type Async =
-    dyn Fn(&mut Chunk, Ticket) -> BoxFuture<'_, Result<(), String>> + Send + Sync;
-type Prepare =
-    fn(&mut Chunk, &[Arc<dyn AnySink>], Range<usize>, bool) -> Result<Vec<Piece>, String>;
 type Finisher =
     dyn Fn(&mut Transaction, Account) -> BoxFuture<'_, Result<(), BoxError>> + Send + Sync;
-
-/// One thing that is done to each chunk.
-pub(super) enum Step {
-    /// On a thread, for any number of chunks at once.
-    Stage(Box<Blocking>),
-    /// On a thread of its own, for as many chunks at once as there are permits.
-    Copies(Arc<Semaphore>, Box<Blocking>),
-    Calls(Box<Async>),
-    /// Ends a branch or the pipeline at these sinks.
-    Sinks(Range<usize>, Prepare),
-}
-
-/// The steps between the source, the durable edges and the sinks. They end in one transaction.
-pub(super) struct Segment {
-    /// Where it begins, unless that is the source.
-    pub(super) edge: Option<DurableEdge>,
-    pub(super) steps: Vec<Step>,
-}
-
-pub(super) struct DurableEdge {
-    pub(super) name: String,
-    /// In chunks. Those on their way from an earlier edge may add to that.
-    pub(super) capacity: usize,
-    pub(super) codec: Codec,
-}
 
 /// Which commits take turns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,14 +38,17 @@ pub(super) enum Order {
 
 pub(super) struct Plan {
     pub(super) name: String,
-    pub(super) source: Arc<dyn AnySource>,
     pub(super) segments: Vec<Segment>,
+    /// The segment that takes the next step.
+    pub(super) current: u32,
     pub(super) parts: Vec<Part>,
     /// The index of the part that feeds the next one.
     pub(super) tip: usize,
     /// In the order of their declaration.
     pub(super) sinks: Vec<Arc<dyn AnySink>>,
     pub(super) finishers: Vec<Box<Finisher>>,
+    /// Each part that keeps state, by name, with the check that stored state fits its types.
+    pub(super) fits: Vec<(String, Fit)>,
     /// The highest concurrency of its async stages, if it has any.
     pub(super) concurrency: Option<usize>,
     /// The most copies of one stage.
@@ -86,19 +62,13 @@ impl Plan {
     pub(super) fn new(name: &str, source: Arc<dyn AnySource>) -> Self {
         Self {
             name: name.to_owned(),
-            source,
-            segments: vec![Segment {
-                edge: None,
-                steps: Vec::new(),
-            }],
-            parts: vec![Part {
-                name: name.to_owned(),
-                kind: PartKind::Source,
-                fed_by: None,
-            }],
+            segments: vec![Segment::new(name, Start::Source(source))],
+            current: 0,
+            parts: vec![Part::new(name, PartKind::Source, None)],
             tip: 0,
             sinks: Vec::new(),
             finishers: Vec::new(),
+            fits: Vec::new(),
             concurrency: None,
             copies: 1,
             chunk_size: None,
@@ -107,39 +77,64 @@ impl Plan {
         }
     }
 
-    pub(super) fn add(&mut self, kind: PartKind, name: &str) {
-        let name = name.to_owned();
-        let fed_by = Some(self.tip);
+    pub(super) fn add(&mut self, kind: PartKind, name: &str) -> &mut Part {
+        let (index, fed_by) = (self.parts.len(), Some(self.tip));
         if kind != PartKind::Sink {
-            self.tip = self.parts.len();
+            self.tip = index;
         }
-        self.parts.push(Part { name, kind, fed_by });
+        self.parts.push(Part::new(name, kind, fed_by));
+        &mut self.parts[index]
     }
 
     pub(super) fn push(&mut self, step: Step) {
-        let last = self.segments.last_mut();
-        last.expect("the source begins one").steps.push(step);
+        self.segments[self.current as usize].steps.push(step);
+    }
+
+    /// Goes on in a new segment.
+    pub(super) fn begin(&mut self, name: &str, start: Start) {
+        let index = self.segments.len() as u32;
+        if matches!(start, Start::Edge(_)) {
+            self.segments[self.current as usize].next = Some(index);
+        }
+        self.segments.push(Segment::new(name, start));
+        self.current = index;
+    }
+
+    /// Takes in the plan of a join's right side, and returns the index here of its tip.
+    pub(super) fn merge(&mut self, other: Self) -> usize {
+        let (segments, parts, sinks) = (self.segments.len(), self.parts.len(), self.sinks.len());
+        for mut segment in other.segments {
+            segment.next = segment.next.map(|next| next + segments as u32);
+            for step in &mut segment.steps {
+                if let Step::Sinks(own, _) = step {
+                    *own = own.start + sinks..own.end + sinks;
+                }
+            }
+            self.segments.push(segment);
+        }
+        for mut part in other.parts {
+            [part.fed_by, part.joins] =
+                [part.fed_by, part.joins].map(|feeder| Some(feeder? + parts));
+            self.parts.push(part);
+        }
+        self.sinks.extend(other.sinks);
+        self.fits.extend(other.fits);
+        self.concurrency = self.concurrency.max(other.concurrency);
+        self.copies = self.copies.max(other.copies);
+        self.chunk_size = self.chunk_size.or(other.chunk_size);
+        if self.order == Order::WhereNeeded {
+            self.order = other.order;
+        }
+        self.problem = self.problem.take().or(other.problem);
+        other.tip + parts
     }
 
     pub(super) fn terms(&self) -> Terms {
-        let edges = self
-            .segments
-            .iter()
-            .filter_map(|segment| segment.edge.as_ref());
+        let later = self.segments[1..].iter();
         Terms {
-            edges: edges.map(|edge| edge.name.clone()).collect(),
+            edges: later.map(|segment| segment.name.clone()).collect(),
             shape: self.parts.clone(),
         }
-    }
-
-    /// The edge at which a segment begins, if it has one.
-    pub(super) fn edge(&self, segment: u32) -> Option<&DurableEdge> {
-        self.segments.get(segment as usize)?.edge.as_ref()
-    }
-
-    /// The name of the source or edge at which a segment begins.
-    pub(super) fn start(&self, segment: u32) -> &str {
-        self.edge(segment).map_or(&self.name, |edge| &edge.name)
     }
 
     pub(super) fn chunk(&self) -> ChunkLimits {
@@ -179,29 +174,44 @@ impl Plan {
         steps.any(|step| matches!(step, Step::Calls(_)))
     }
 
-    /// Whether the commits of a segment take turns, for its own sinks or for later ones.
+    /// Whether the commits of a segment take turns, for its own sinks or for what comes later.
     pub(super) fn is_ordered(&self, segment: u32) -> bool {
-        let steps = self.segments[segment as usize..]
-            .iter()
-            .flat_map(|segment| &segment.steps);
-        let mut sinks = steps.flat_map(|step| match step {
-            Step::Sinks(sinks, _) => &self.sinks[sinks.clone()],
-            _ => &[],
-        });
+        let needs_order = |step: &Step| match step {
+            Step::Sinks(own, _) => {
+                (self.sinks[own.clone()].iter()).any(|sink| sink.effect() != Effect::Adds)
+            }
+            step => matches!(step, Step::Shuffle(_)),
+        };
         match self.order {
-            Order::WhereNeeded => sinks.any(|sink| sink.effect() != Effect::Adds),
+            Order::WhereNeeded => self.steps_from(segment).any(needs_order),
             order => order == Order::Always,
         }
     }
 
-    /// What the sinks, together, make of a record that is read twice.
-    pub(super) fn effect(&self) -> Effect {
-        let has = |effect| self.sinks.iter().any(|sink| sink.effect() == effect);
-        let strongest = [Effect::Replaces, Effect::Ordered, Effect::Adds];
+    /// What the sinks and keyed stages, together, make of a record that the source at the start of a
+    /// segment reads twice.
+    pub(super) fn effect(&self, segment: u32) -> Effect {
+        if self.replaces() {
+            return Effect::Replaces;
+        }
+        let has = |effect| {
+            self.steps_from(segment).any(|step| match step {
+                Step::Sinks(own, _) => {
+                    (self.sinks[own.clone()].iter()).any(|sink| sink.effect() == effect)
+                }
+                Step::Shuffle(shuffle) => shuffle.effect == effect,
+                _ => false,
+            })
+        };
+        let strongest = [Effect::Ordered, Effect::Adds];
         strongest
             .into_iter()
             .find(|&effect| has(effect))
             .unwrap_or(Effect::Upserts)
+    }
+
+    fn replaces(&self) -> bool {
+        (self.sinks.iter()).any(|sink| sink.effect() == Effect::Replaces)
     }
 
     /// Makes [`Self::check`] fail, with the first such problem.
@@ -215,7 +225,7 @@ impl Plan {
             return Err(Error::invalid(what, problem));
         }
         let adds = self.sinks.iter().find(|sink| sink.effect() == Effect::Adds);
-        if let (Effect::Replaces, Some(sink)) = (self.effect(), adds) {
+        if let Some(sink) = adds.filter(|_| self.replaces()) {
             return Err(Error::invalid(
                 format!("in pipeline `{}`, `{}`", self.name, sink.name()),
                 "would add the same items again whenever a table is replaced, since that reads \

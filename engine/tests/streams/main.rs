@@ -1,0 +1,1 @@
+//! Keyed state, windows, joins and time in pipelines.

@@ -1,0 +1,90 @@
+-- Keyed stages: their state, the items on their way to it, and their time. Aggregations keep their state here too.
+
+-- Items that keyed stages have taken into their state.
+ALTER TABLE braidway_run ADD absorbed bigint NOT NULL DEFAULT 0;
+
+-- Which of the pipeline's sources it belongs to, from 0.
+ALTER TABLE braidway_split ADD source integer NOT NULL DEFAULT 0;
+-- Whether it is known to have no end.
+ALTER TABLE braidway_split ADD endless boolean NOT NULL DEFAULT false;
+-- The worker that has read it to its end, and has found no more for a while. It is idle while that worker lives.
+ALTER TABLE braidway_split ADD idle_for bigint;
+-- When it had last been read to its end, in milliseconds since 1970.
+ALTER TABLE braidway_split ADD caught_up_at bigint;
+
+-- A part of a run that keeps state. Times are nanoseconds since the stage's epoch.
+CREATE TABLE braidway_stage (
+    id integer PRIMARY KEY AUTOINCREMENT,
+    run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
+    name text NOT NULL,
+    -- What it is, in words. State fits no stage with another.
+    signature text NOT NULL,
+    watermark bigint,
+    -- While its input has ended and its timers fire, the time of the latest event.
+    closing bigint,
+    -- Whether it has taken items since it last closed.
+    is_open boolean NOT NULL DEFAULT false,
+    UNIQUE (run_id, name)
+);
+
+-- The keys of a stage that one worker at a time has.
+CREATE TABLE braidway_key_group (
+    stage bigint NOT NULL REFERENCES braidway_stage ON DELETE CASCADE,
+    number integer NOT NULL,
+    worker bigint,
+    -- Replaced by each claim and each commit. It is the fence.
+    version bigint NOT NULL DEFAULT 0,
+    -- The workers that have died with its items since it last committed.
+    deaths bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (stage, number)
+);
+
+-- Items that wait for their key group, in the order of the ids.
+CREATE TABLE braidway_shuffle (
+    id integer PRIMARY KEY AUTOINCREMENT,
+    stage bigint NOT NULL REFERENCES braidway_stage ON DELETE CASCADE,
+    key_group integer NOT NULL,
+    items bigint NOT NULL,
+    payload blob NOT NULL
+);
+CREATE INDEX braidway_shuffle_group_idx ON braidway_shuffle (stage, key_group, id);
+
+-- The cells of state. There are too many for a foreign key, so whoever removes a stage removes them.
+CREATE TABLE braidway_state (
+    stage bigint NOT NULL,
+    key_group integer NOT NULL,
+    -- `s` and the key; or `t` for a timer or `k` for what is kept, then its time and the key.
+    cell blob NOT NULL,
+    expires bigint,
+    -- MessagePack, then a checksum.
+    value blob NOT NULL,
+    PRIMARY KEY (stage, key_group, cell)
+) WITHOUT ROWID;
+CREATE INDEX braidway_state_expires_idx ON braidway_state (stage, key_group, expires) WHERE expires IS NOT NULL;
+
+-- How far in event time the items have come that one split has given to one input of a stage.
+CREATE TABLE braidway_clock (
+    stage bigint NOT NULL REFERENCES braidway_stage ON DELETE CASCADE,
+    input integer NOT NULL,
+    -- The split's row. The splits in sequence of source `n` share `-1 - n`, and what timers emit has 0.
+    split bigint NOT NULL,
+    -- The latest time that has been believed, and the latest that is not in the future.
+    newest bigint,
+    latest bigint,
+    -- How many of the last events lay too far beyond `newest`, and between which times.
+    suspects integer NOT NULL,
+    suspects_from bigint NOT NULL,
+    suspects_to bigint NOT NULL,
+    -- When it last gave an item, in milliseconds since 1970.
+    moved_at bigint NOT NULL,
+    PRIMARY KEY (stage, input, split)
+);
+
+INSERT INTO braidway_stage (run_id, name, signature)
+SELECT DISTINCT run_id, name, 'an aggregation' FROM braidway_aggregate;
+INSERT INTO braidway_key_group (stage, number) SELECT id, 0 FROM braidway_stage;
+INSERT INTO braidway_state (stage, key_group, cell, value)
+SELECT stage.id, 0, CAST('s' || old.key AS blob), old.state
+FROM braidway_aggregate AS old JOIN braidway_stage AS stage ON stage.run_id = old.run_id AND stage.name = old.name
+WHERE old.state IS NOT NULL;
+DROP TABLE braidway_aggregate;
