@@ -25,6 +25,7 @@ mod keyed;
 mod read;
 mod write;
 
+mod operators;
 mod plan;
 
 mod commit;
@@ -42,6 +43,7 @@ pub use self::{declare::FinishFn, write::SinkFn};
 
 pub use self::declare::{Complete, Open, Pipeline, Run, Serve, Stateless};
 pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo};
+pub use self::operators::{Join, KeyBy, KeyContext, Within};
 pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};
 pub use self::stop::CutOff;

@@ -1,1 +1,3 @@
 //! Keyed state, windows, joins and time in pipelines.
+
+mod windows;

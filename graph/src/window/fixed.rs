@@ -21,11 +21,9 @@ pub struct Fixed {
     pub(super) slide: Duration,
 }
 
-impl<K: Hash + Eq + Clone + Send + 'static, A: Default + Send + 'static> Shape<K, A> for Fixed {
-    type Store = Spans<K, A>;
-
-    fn check(&self) -> Result<(), Invalid> {
-        let Self { size, slide } = *self;
+impl Fixed {
+    pub(super) fn validate(self) -> Result<(), Invalid> {
+        let Self { size, slide } = self;
         length("size", size)?;
         length("slide", slide)?;
         if slide > size || size > slide * MAX_OVERLAP {
@@ -34,6 +32,14 @@ impl<K: Hash + Eq + Clone + Send + 'static, A: Default + Send + 'static> Shape<K
             return Err(("slide", problem));
         }
         Ok(())
+    }
+}
+
+impl<K: Hash + Eq + Clone + Send + 'static, A: Default + Send + 'static> Shape<K, A> for Fixed {
+    type Store = Spans<K, A>;
+
+    fn check(&self) -> Result<(), Invalid> {
+        self.validate()
     }
 
     fn store(self) -> Spans<K, A> {

@@ -46,6 +46,7 @@
 //! [`Windows::shed_untimely`].
 
 mod clock;
+mod durable;
 mod fixed;
 mod options;
 mod sessions;
@@ -55,12 +56,16 @@ mod windower;
 
 pub use self::{
     clock::{Clock, EventTime, ProcessingTime},
+    durable::DurableWindows,
     fixed::Fixed,
     options::Windows,
     sessions::Sessions,
     store::{Shape, Window},
     untimely::Untimely,
 };
+
+#[doc(hidden)]
+pub use self::durable::{Cut, Definition};
 
 use self::{untimely::Shedding, windower::Windower};
 use crate::{

@@ -26,6 +26,7 @@ pub(super) fn duration(time: Nanos) -> Duration {
 
 /// The fold of one key's events over one span of time.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Window<K, A> {
     /// The key that its events share.
@@ -38,6 +39,10 @@ pub struct Window<K, A> {
     pub value: A,
     /// It was emitted early under [`Windows::evict_when_full`](super::Windows::evict_when_full), so
     /// the rest of its events may follow in another window.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "std::ops::Not::not")
+    )]
     pub evicted: bool,
 }
 

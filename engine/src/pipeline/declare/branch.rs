@@ -6,6 +6,7 @@
 use super::{Complete, Pipeline};
 use crate::pipeline::PartKind;
 use crate::pipeline::plan::Step;
+use crate::pipeline::process::Chunk;
 
 impl<T: Clone + Send + 'static> Pipeline<T> {
     /// Sends a copy of each item down a branch, which `declare` gives its stages and sinks. The
@@ -29,22 +30,34 @@ impl<T: Clone + Send + 'static> Pipeline<T> {
     /// # }
     /// ```
     pub fn branch<U: Send + Sync + 'static>(
-        mut self,
+        self,
         name: &str,
         declare: impl FnOnce(Self) -> Pipeline<U, Complete>,
     ) -> Self {
+        self.fork(name, Chunk::branch::<T>, declare)
+    }
+}
+
+impl<T: Send + 'static> Pipeline<T> {
+    /// Adds a branch of items `B`, which `divide` sets apart from the items `V` that go on.
+    pub(super) fn fork<B: Send + 'static, U: Send + Sync + 'static, V: Send + 'static>(
+        mut self,
+        name: &str,
+        divide: fn(&mut Chunk, &str),
+        declare: impl FnOnce(Pipeline<B>) -> Pipeline<U, Complete>,
+    ) -> Pipeline<V> {
         let tip = self.plan.tip;
         self.plan.add(PartKind::Branch, name);
         let (segment, fork) = (self.plan.current, name.to_owned());
         self.plan.push(Step::Stage(Box::new(move |chunk| {
-            chunk.branch::<T>(&fork);
+            divide(chunk, &fork);
             Ok(())
         })));
-        let mut plan = declare(self).close();
+        let mut plan = declare(Pipeline::at(self.plan)).close();
         (plan.tip, plan.current) = (tip, segment);
         if plan.segment(segment).next.is_some() {
             plan.refuse(name, "has a durable edge; put that before the branch");
         }
-        Self::at(plan)
+        Pipeline::at(plan)
     }
 }

@@ -6,35 +6,41 @@ use std::sync::Arc;
 use super::Pipeline;
 use crate::pipeline::PartKind;
 use crate::pipeline::keyed::{Operator, fits, shuffle};
+use crate::pipeline::operators::Side;
 use crate::pipeline::plan::{Plan, Shuffle, Start, Step};
 
+/// An error in the place of an operator says what is wrong with its settings.
 impl<T: Send + 'static> Pipeline<T> {
     pub(super) fn through<O: Operator<Item = T>>(
         self,
         name: &str,
-        operator: O,
+        operator: Result<O, String>,
     ) -> Pipeline<O::Out> {
-        let operator = Arc::new(operator);
-        begin(
-            self.lead_into(name, &operator, 0, identity),
-            name,
-            operator,
-            None,
-        )
+        match operator.map(Arc::new) {
+            Ok(it) => begin(self.lead_into(name, &it, 0, identity), name, it, None),
+            Err(problem) => self.refused(name, problem),
+        }
     }
 
-    /// `wrap` makes the stage's item of one of this pipeline, and of one of `right`.
-    pub(super) fn join<R: Send + 'static, O: Operator>(
+    pub(super) fn join<R: Send + 'static, O: Operator<Item = Side<T, R>>>(
         self,
         name: &str,
         right: Pipeline<R>,
-        operator: O,
-        wrap: (fn(T) -> O::Item, fn(R) -> O::Item),
+        operator: Result<O, String>,
     ) -> Pipeline<O::Out> {
-        let operator = Arc::new(operator);
-        let mut plan = self.lead_into(name, &operator, 0, wrap.0);
-        let joins = plan.merge(right.lead_into(name, &operator, 1, wrap.1));
+        let operator = match operator {
+            Ok(operator) => Arc::new(operator),
+            Err(problem) => return self.refused(name, problem),
+        };
+        let mut plan = self.lead_into(name, &operator, 0, Side::Left);
+        let joins = plan.merge(right.lead_into(name, &operator, 1, Side::Right));
         begin(plan, name, operator, Some(joins))
+    }
+
+    /// Keeps the pipeline from running.
+    pub(super) fn refused<U: Send + 'static>(mut self, name: &str, problem: String) -> Pipeline<U> {
+        self.plan.refuse(name, problem);
+        Pipeline::at(self.plan)
     }
 
     fn lead_into<O: Operator>(

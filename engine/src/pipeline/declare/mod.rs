@@ -2,11 +2,14 @@
 
 mod branch;
 mod calls;
+mod joins;
 mod keying;
 mod run;
 mod serve;
 mod sinks;
 mod stages;
+mod state;
+mod windows;
 
 use std::fmt;
 use std::marker::PhantomData;

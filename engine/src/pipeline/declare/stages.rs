@@ -18,13 +18,14 @@ use crate::pipeline::plan::Step;
 use crate::pipeline::process::Chunk;
 
 const NO_TIMERS: &str = "wants a timer, and a crash would lose what it keeps until then; \
-                         use `aggregate`, whose state commits with the items";
+                         use `keyed`, whose timers commit with the items";
 
 /// The promise that a [`Stage`] keeps nothing between items that its results depend on.
 ///
 /// After a crash a pipeline resumes with new stages, and other processes have their own. So a stage
 /// may keep a cache or a connection, but no items, running totals or timers, and its
-/// [`Stage::finish`] is never called. Keyed state and windows do not compile:
+/// [`Stage::finish`] is never called. The graph's keyed state does not compile, and a pipeline has
+/// [its own](Pipeline::keyed):
 ///
 /// ```compile_fail,E0277
 /// use braidway::graph::stage::{Keyed, Keys};
@@ -37,7 +38,7 @@ const NO_TIMERS: &str = "wants a timer, and a crash would lose what it keeps unt
 #[diagnostic::on_unimplemented(
     message = "`{Self}` may keep state between items, which a crash would lose",
     label = "a pipeline resumes with a new stage, after the items that it has committed",
-    note = "for state by key or by window, use `Pipeline::aggregate`, which commits it with the items",
+    note = "for state by key or by window, use `Pipeline::keyed` or `Pipeline::window`, which commit it with the items",
     note = "if this stage of yours keeps no items, totals or timers, implement `Stateless` for it"
 )]
 pub trait Stateless {}
@@ -83,7 +84,7 @@ impl<T: Send + 'static> Pipeline<T> {
     /// [`Self::try_map`] with a cache or a buffer, which `init` makes.
     ///
     /// Each thread that is at work has its own, and a crash loses them all. So the results must not
-    /// depend on which items it has seen. For state that they do depend on, use [`Self::aggregate`].
+    /// depend on which items it has seen. For state that they do depend on, use [`Self::scan`].
     ///
     /// ```
     /// # use std::collections::HashMap;

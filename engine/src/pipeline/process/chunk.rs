@@ -160,6 +160,20 @@ impl Chunk {
         self.trunks.push((Box::new(kept), kept_origins));
         self.put(name, copies, origins);
     }
+
+    /// The same for items that say which way they go: an `Err` takes the branch.
+    pub(in crate::pipeline) fn divert<T: Send + 'static, E: Send + 'static>(&mut self, name: &str) {
+        let (items, origins) = self.take::<Result<T, E>>();
+        let (mut kept, mut diverted) = <((Vec<T>, Vec<_>), (Vec<E>, Vec<_>))>::default();
+        for (item, origin) in items.into_iter().zip(origins) {
+            match item {
+                Ok(item) => kept.extend([(item, origin)]),
+                Err(item) => diverted.extend([(item, origin)]),
+            }
+        }
+        self.trunks.push((Box::new(kept.0), kept.1));
+        self.put(name, diverted.0, diverted.1);
+    }
 }
 
 /// What a stage has made of a chunk. It closes on the first item past its limit.

@@ -134,10 +134,11 @@ impl<V: Stored> StateCell<'_, V> {
         Ok(&mut open.value)
     }
 
-    /// Has it expire at this time, or at the one that it has if that is later.
-    pub(in crate::pipeline) fn keep_until(&mut self, time: Time) -> Result<(), Fault> {
+    /// Has it expire at this time, or at the one that it has if that is later. With `None` it never does.
+    pub(in crate::pipeline) fn keep_until(&mut self, time: Option<Time>) -> Result<(), Fault> {
         let open = self.open()?;
-        (open.expires, open.may_have_changed) = (open.expires.max(Some(time)), true);
+        let expires = time.and(open.expires.max(time));
+        open.may_have_changed |= std::mem::replace(&mut open.expires, expires) != expires;
         Ok(())
     }
 }
