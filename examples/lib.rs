@@ -37,6 +37,9 @@ mod river {}
 #[doc = include_str!("../docs/replay.md")]
 mod replay {}
 
+#[doc = include_str!("../docs/streams.md")]
+mod streams {}
+
 #[doc = include_str!("../docs/telemetry.md")]
 mod telemetry {}
 
