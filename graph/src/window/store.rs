@@ -38,7 +38,8 @@ pub struct Window<K, A> {
     /// What the fold made of its events.
     pub value: A,
     /// It was emitted early under [`Windows::evict_when_full`](super::Windows::evict_when_full), so
-    /// the rest of its events may follow in another window.
+    /// the rest of its events may follow in another window. A pipeline also says so of a window in
+    /// processing time that the end of its input has closed.
     #[cfg_attr(
         feature = "serde",
         serde(default, skip_serializing_if = "std::ops::Not::not")

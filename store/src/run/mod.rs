@@ -36,7 +36,7 @@ pub use self::counts::Counts;
 pub use self::file::Extent;
 pub use self::keyed::{
     CellKind, CellRow, CellWrites, ClaimedGroup, ClockRow, GroupStatus, KEY_GROUPS, KeyGroup,
-    Misfit, OpenSplit, Outlook, StageStatus, Stages,
+    Misfit, OpenSplit, Outlook, ShuffleRow, StageStatus, Stages,
 };
 pub use self::ledger::{Lookup, SplitRow};
 pub use self::progress::Tally;

@@ -1,7 +1,7 @@
 //! The input that a commit uses up. That write is its fence: a worker that has lost the input to
 //! another changes no row with it, and rolls back.
 
-use braidway_store::{Access, CellWrites, KeyGroup, Move, Session, Tally, WorkerId};
+use braidway_store::{Access, CellWrites, KeyGroup, Move, Session, ShuffleRow, Tally, WorkerId};
 
 use crate::Error;
 use crate::pipeline::context::Context;
@@ -28,7 +28,7 @@ pub(in crate::pipeline) enum Fence {
         /// What they then have.
         version: i64,
         /// The rows of items that they have taken.
-        rows: Vec<i64>,
+        rows: Vec<ShuffleRow>,
         items: u64,
     },
     Rejects {

@@ -16,11 +16,8 @@ use crate::pipeline::state::Stored;
 struct Outputs<T, K, A, U> {
     window: fn(Window<K, A>) -> U,
     late: Option<fn(T) -> U>,
-    updates: Option<Updates<A>>,
+    updates: Option<Duration>,
 }
-
-/// How long a window is updated, and how its value is copied.
-type Updates<A> = (Duration, fn(&A) -> A);
 
 /// # Windows
 ///
@@ -30,7 +27,7 @@ type Updates<A> = (Duration, fn(&A) -> A);
 /// | --- | --- | --- |
 /// | Is bounded | At its end | Never, sorted or not |
 /// | Is endless or watched | When the watermark reaches the window's end | If one of its windows has closed |
-/// | Has ended, and grows again | At its new end | If it is in a window up to the last that was closed |
+/// | Has ended, and grows again | At its new end | If it is in a window up to the last that was closed. But if only upserts follow, those that end after the earlier input's last event, less the lateness, are opened again |
 ///
 /// The watermark is the time of the slowest split that is not idle, less the lateness. By default one event
 /// moves time by at most an hour or two windows, and it takes three in a row to move it further. An event
@@ -111,12 +108,12 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Pipeline<T> {
     ) -> Pipeline<Window<K, A>>
     where
         K: Clone + Serialize + DeserializeOwned + Send + 'static,
-        A: Clone + Default + Serialize + DeserializeOwned + Send + 'static,
+        A: Default + Serialize + DeserializeOwned + Send + 'static,
     {
         let outputs = Outputs {
             window: identity,
             late: None,
-            updates: Some((long, A::clone)),
+            updates: Some(long),
         };
         self.windows(name, windows, key, fold, outputs)
     }
@@ -155,7 +152,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Pipeline<T> {
         };
         match (windows.cut, outputs.updates) {
             (Cut::Fixed { size, slide }, updates) => {
-                let updates = updates.map(|(long, copy)| Ok((length("long", long)?, copy)));
+                let updates = updates.map(|long| length("long", long));
                 let new = |updates| FixedWindows::new(folding, (size, slide), updates);
                 self.through(name, updates.transpose().map(new))
             }

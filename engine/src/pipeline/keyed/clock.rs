@@ -11,7 +11,6 @@ use crate::pipeline::process::SplitName;
 use crate::pipeline::state::Time;
 
 const HOUR: Time = Duration::from_hours(1).as_nanos() as Time;
-const YEAR: Time = 365 * 24 * HOUR;
 
 /// How event time moves at a stage.
 #[derive(Clone, Copy, Debug)]
@@ -34,13 +33,34 @@ impl Timing {
         }
     }
 
+    /// The time of the last event of an input that has ended with these clocks, whatever the order of its
+    /// events. One that stands alone, far beyond the others, is left out.
+    pub(in crate::pipeline) fn end<'a>(
+        self,
+        clocks: impl Iterator<Item = &'a ClockRow> + Clone,
+    ) -> Option<Time> {
+        let mut latest = Vec::from_iter(
+            clocks
+                .clone()
+                .flat_map(|it| [it.latest, it.runner_up])
+                .flatten(),
+        );
+        latest.sort_unstable();
+        let last = match latest[..] {
+            [.., before, last] if last - before > self.max_jump => Some(before),
+            _ => latest.pop(),
+        };
+        last.max(clocks.filter_map(|it| it.newest).max())
+    }
+
     /// Moves a clock by an event's `time`. `now` is that of the database.
     #[inline]
     fn tick(self, clock: &mut ClockRow, time: Time, now: Time) {
-        if time.saturating_sub(clock.newest.map_or(now, |newest| newest.max(now))) <= YEAR {
+        let is_future = |time: Time| time - self.max_jump > now;
+        if Some(time) > clock.runner_up && !is_future(time) {
+            clock.runner_up = clock.latest.min(Some(time));
             clock.latest = clock.latest.max(Some(time));
         }
-        let is_future = |time: Time| time - self.max_jump > now;
         match clock.newest {
             Some(newest) if time - newest <= self.max_jump => {
                 (clock.newest, clock.suspects) = (Some(newest.max(time)), 0);
@@ -58,8 +78,7 @@ impl Timing {
         // The first event has nothing to be measured by, so the second decides.
         if clock.suspects >= clock.newest.map_or(2, |_| self.quorum) {
             let is_near = clock.suspects_to - clock.suspects_from <= self.max_jump;
-            let newest = Some([clock.suspects_from, clock.suspects_to][usize::from(is_near)]);
-            (clock.newest, clock.latest) = (newest, clock.latest.max(newest));
+            clock.newest = Some([clock.suspects_from, clock.suspects_to][usize::from(is_near)]);
             // The last of them stays in doubt, unless it is near the first.
             (clock.suspects, clock.suspects_from) = (u32::from(!is_near), clock.suspects_to);
         }

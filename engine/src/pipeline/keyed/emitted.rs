@@ -12,7 +12,7 @@ use crate::pipeline::state::{Fault, Stored, Time};
 use crate::round_trip;
 use crate::source::ChunkLimits;
 
-/// The most outputs of one round, and their most bytes.
+/// The most outputs of one item or timer, and their most bytes.
 const MAX_OUTPUTS: usize = 1 << 22;
 const MAX_BYTES: usize = 512 << 20;
 
@@ -30,9 +30,18 @@ pub(in crate::pipeline) struct Emitted {
     bytes: Vec<u8>,
     outputs: Vec<(Maker, Range<usize>)>,
     again: Vec<u8>,
+    /// The size past which it takes no more, if that is less than the limits.
+    room: Option<usize>,
 }
 
 impl Emitted {
+    pub(super) fn new(room: Option<usize>) -> Self {
+        Self {
+            room,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn count(&self) -> usize {
         self.outputs.len()
     }
@@ -51,10 +60,10 @@ impl Emitted {
                 .map_err(|unfit| Fault::State(format!("cannot give its output: {unfit}")))?;
             self.outputs.push((by, start..self.bytes.len()));
         }
-        if self.outputs.len() > MAX_OUTPUTS || self.bytes.len() > MAX_BYTES {
+        if self.outputs.len() > MAX_OUTPUTS || self.size() > self.room.unwrap_or(MAX_BYTES) {
             return Err(Fault::State(format!(
-                "takes the outputs of one commit past {MAX_OUTPUTS} items or {} MiB; emit fewer \
-                 for each item, or give a join a finer key",
+                "makes over {MAX_OUTPUTS} outputs or {} MiB of one item or timer; emit fewer, or give \
+                 a join a finer key",
                 MAX_BYTES >> 20
             )));
         }

@@ -29,7 +29,7 @@ pub(in crate::pipeline) struct Reach {
 /// An error of `fire` or `take` is a [`Fault::State`].
 pub(in crate::pipeline) trait AnyKeyed: Send + Sync {
     fn timing(&self) -> Option<Timing>;
-    fn after_end(&self, latest: Time) -> Time;
+    fn closed_by(&self, latest: Time) -> Option<Time>;
     fn earliest_output(&self, watermark: Time) -> Time;
     fn needs(&self, cause: Cause, watermark: Time, need: &mut dyn FnMut(Slot));
 
@@ -88,8 +88,8 @@ impl<O: Operator> AnyKeyed for O {
         Operator::timing(self)
     }
 
-    fn after_end(&self, latest: Time) -> Time {
-        Operator::after_end(self, latest)
+    fn closed_by(&self, latest: Time) -> Option<Time> {
+        Operator::closed_by(self, latest)
     }
 
     fn earliest_output(&self, watermark: Time) -> Time {
@@ -252,6 +252,6 @@ impl<O: Operator> Steps<O> for Taking<'_, '_, O> {
     }
 
     fn reject(&mut self, step: usize, reason: String) {
-        self.items.fates[self.entries[step]] = (Fate::Refused(reason), 0);
+        self.items.fates[self.entries[step]] = (Fate::Failed(reason), 0);
     }
 }

@@ -20,7 +20,9 @@ pub(in crate::pipeline) enum Fate {
     /// It has made no output, and counts as filtered.
     Filtered,
     /// It has changed nothing, and is rejected for this reason.
-    Refused(String),
+    Late(String),
+    /// What it did has been undone, and it is rejected for this reason.
+    Failed(String),
 }
 
 /// Its methods are called for many keys at once, and may be called again for the same item.
@@ -60,10 +62,10 @@ pub(in crate::pipeline) trait Operator:
     /// While the stage is closing those fire too, and so must come to an end.
     fn on_timer(&self, timer: Self::Timer, scope: &mut Scope<'_, Self>) -> Result<(), Fault>;
 
-    /// The watermark after the end of an input whose `latest` event has this time, at which all timers
-    /// have fired. Of two inputs, that is the earlier one's.
-    fn after_end(&self, latest: Time) -> Time {
-        latest
+    /// The time up to which the end of an input has closed windows, if its `latest` event has this time.
+    fn closed_by(&self, latest: Time) -> Option<Time> {
+        let _ = latest;
+        None
     }
 
     /// The earliest time that an output can have once the timers up to `watermark` have fired.

@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use braidway_store::{CellRow, CellWrites};
+use braidway_store::{CellRow, CellWrites, ShuffleRow};
 use foldhash::HashMap;
 
 use super::emitted::Emitted;
@@ -26,8 +26,8 @@ pub(in crate::pipeline) struct GroupWork {
     pub(in crate::pipeline) timers: Vec<CellRow>,
     /// No other stored timer is up to this time.
     pub(in crate::pipeline) timers_until: Time,
-    /// The id and the payload of its first rows of items.
-    pub(in crate::pipeline) rows: Vec<(i64, Vec<u8>)>,
+    /// Its first items.
+    pub(in crate::pipeline) rows: Vec<ShuffleRow>,
     /// The cells that are to be loaded into the cache, in order.
     pub(in crate::pipeline) missing: Vec<Arc<[u8]>>,
     /// Those of them that exist.
@@ -47,6 +47,10 @@ pub(in crate::pipeline) struct Round {
     /// In processing time, it is the time of every item.
     pub(in crate::pipeline) watermark: Time,
     pub(in crate::pipeline) closing: Option<Time>,
+    /// See [`Scope::may_revise`](crate::pipeline::state::Scope::may_revise).
+    pub(in crate::pipeline) may_revise: bool,
+    /// The memory past which it is given up, unless it cannot be made smaller.
+    pub(in crate::pipeline) room: Option<usize>,
     pub(in crate::pipeline) groups: Vec<GroupWork>,
     pub(in crate::pipeline) input: Input,
 }
@@ -73,8 +77,11 @@ impl Round {
         let (mut spans, mut ranges, mut count) = (Vec::new(), Vec::new(), 0);
         for group in &mut self.groups {
             let first = spans.len();
-            for (id, payload) in &mut group.rows {
-                unpack(&std::mem::take(payload), &mut spans).ok_or_else(|| {
+            for ShuffleRow {
+                id, items, payload, ..
+            } in &mut group.rows
+            {
+                unpack(&std::mem::take(payload), items.clone(), &mut spans).ok_or_else(|| {
                     format!(
                         "row {id} of the items before `{}` is damaged; restore its payload in \
                          `braidway_shuffle` from a backup and run again, or cancel run {}",
@@ -105,13 +112,17 @@ impl Round {
     }
 
     /// Fires the timers, applies the items, and leaves each group its writes. An error is a reason to
-    /// stop the run.
-    pub(in crate::pipeline) fn apply(&mut self, limits: ChunkLimits) -> Result<Applied, String> {
+    /// stop the run. `None` means that it has run out of room, and has left the caches of no use.
+    pub(in crate::pipeline) fn apply(
+        &mut self,
+        limits: ChunkLimits,
+    ) -> Result<Option<Applied>, String> {
         let envelopes = envelopes(&self.input, self.processing_time());
         let mut fates = Vec::from_iter(envelopes.iter().map(|_| (Fate::Taken, 0)));
         let mut bytes: usize = envelopes.iter().map(|it| 2 * it.item.len()).sum();
-        let (mut emitted, mut of_timers) = (Emitted::default(), 0);
-        let (watermark, closing) = (self.watermark, self.closing);
+        let (mut emitted, mut of_timers) = (Emitted::new(self.room), 0);
+        let (watermark, closing, may_revise) = (self.watermark, self.closing, self.may_revise);
+        let room = self.room.unwrap_or(usize::MAX);
         let stopped = |key: &[u8], problem: String| {
             let key = key_json(key).unwrap_or_else(|| key.escape_ascii().to_string());
             format!("the state of key {key} of `{}` {problem}", self.name)
@@ -134,8 +145,12 @@ impl Round {
                     key,
                     watermark,
                     closing,
+                    may_revise,
                 };
                 let fired = self.stage.fire(turn, &times, &mut reach, &mut emitted);
+                if bytes + emitted.size() + group.cache.traffic() > room {
+                    return Ok(None);
+                }
                 fired.map_err(|problem| stopped(key, problem))?;
             }
             of_timers += emitted.count() - before;
@@ -151,8 +166,12 @@ impl Round {
                     key,
                     watermark,
                     closing,
+                    may_revise,
                 };
                 let taken = self.stage.take(turn, entries, &mut items, &mut emitted);
+                if bytes + emitted.size() + group.cache.traffic() > room {
+                    return Ok(None);
+                }
                 taken.map_err(|problem| stopped(key, problem))?;
             }
             bytes += group.cache.drain(&mut group.writes);
@@ -164,12 +183,12 @@ impl Round {
         accounting.account.added += of_timers as u64;
         match accounting.overflow() {
             Some(reason) => Err(reason),
-            None => Ok(Applied {
+            None => Ok(Some(Applied {
                 items,
                 accounting,
                 outputs,
                 bytes,
-            }),
+            })),
         }
     }
 
@@ -177,14 +196,17 @@ impl Round {
         let input = std::mem::take(&mut self.input);
         let mut accounting = Accounting::new(&self.context, &self.name, input);
         (accounting.show_item, accounting.is_shuffled) = (self.stage.show(), true);
+        // Nothing could be put right if late events stopped the run, so they do not count towards that.
+        let has_late = fates.iter().any(|(fate, _)| matches!(fate, Fate::Late(_)));
         accounting.enter(&self.name, fates.len());
+        accounting.entered.retain(|_| !has_late);
         let (input, mut fates) = (accounting.input.clone(), fates.into_iter().enumerate());
         for span in input.spans() {
             let mut is_proven = false;
             for (index, (entry, (fate, outputs))) in (0..span.entries.count()).zip(&mut fates) {
                 let account = &mut accounting.account;
                 match (fate, outputs) {
-                    (Fate::Refused(reason), _) => {
+                    (Fate::Late(reason) | Fate::Failed(reason), _) => {
                         let origin = Origin::new(entry, span.entries.ordinal(index));
                         accounting.reject(&self.name, origin, &reason);
                         continue;

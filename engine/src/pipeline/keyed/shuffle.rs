@@ -3,6 +3,7 @@
 //! A row of `braidway_shuffle` has the payloads that one commit's chunks have for one group, each after
 //! its length (4 bytes, little-endian).
 
+use std::ops::Range;
 use std::time::Duration;
 
 use braidway_store::{Backlog, KEY_GROUPS};
@@ -10,13 +11,13 @@ use braidway_store::{Backlog, KEY_GROUPS};
 use super::envelope::Envelope;
 use super::{Arrivals, Operator};
 use crate::checksum;
-use crate::pipeline::process::{Chunk, Packer, Payload, Span, panic_to_reason, unpack_spans};
+use crate::pipeline::process::{Chunk, Packer, Payload, Span, panic_to_reason, unpack_some};
 use crate::pipeline::state::{Time, group_of};
 
 /// The latest time of an event. Adding a few lengths of time to it cannot overflow.
 const MAX_TIME: Duration = Duration::from_hours(250 * 365 * 24);
 
-/// A row takes no further payload once it has this many items or bytes. A round takes whole rows.
+/// A row takes no further payload once it has this many items or bytes.
 const ROW_ITEMS: u64 = 4096;
 const ROW_BYTES: usize = 4 << 20;
 
@@ -109,12 +110,12 @@ pub(in crate::pipeline) fn rows(chunks: &[&Shuffled]) -> Vec<(u8, u64, Vec<u8>)>
     rows
 }
 
-/// Appends the spans of a row, unless it is damaged.
-pub(super) fn unpack(mut row: &[u8], spans: &mut Vec<Span>) -> Option<()> {
-    while !row.is_empty() {
+/// Appends the spans of these items of a row, unless it is damaged.
+pub(super) fn unpack(mut row: &[u8], mut items: Range<usize>, spans: &mut Vec<Span>) -> Option<()> {
+    while !items.is_empty() {
         let length = u32::from_le_bytes(*row.split_off(..4)?.first_chunk()?);
         let payload = checksum::verify(row.split_off(..length as usize)?)?;
-        spans.extend(unpack_spans(payload)?);
+        spans.extend(unpack_some(payload, &mut items)?);
     }
     Some(())
 }

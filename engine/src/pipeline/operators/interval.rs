@@ -132,17 +132,16 @@ impl<L: Stored + Clone, R: Stored + Clone, K, U> IntervalJoin<L, R, K, U> {
 
     fn take_right(&self, right: R, scope: &mut Scope<'_, Self>) -> Result<Fate, Fault> {
         let (time, times) = (scope.time, self.matching(RIGHT, scope.time));
-        let mut waiting = Vec::new();
+        let (mut waiting, mut has_missed) = (Vec::new(), false);
         for cell in self.cells(&times) {
             let Some(Span(lefts, _)) = scope.kept.get(cell)? else {
                 continue;
             };
             for index in among(lefts, &times) {
                 let (left, has_match) = &lefts[index].1;
-                if *has_match == Some(false) {
-                    scope.outputs.clear();
-                    let what = "an item that it matches has gone on without it";
-                    return Ok(late(time, scope.watermark, what, ""));
+                if *has_match == Some(false) && !scope.may_revise {
+                    has_missed = true;
+                    continue;
                 }
                 (scope.outputs).push((self.pair)(left.clone(), right.clone()));
                 waiting.extend(
@@ -151,6 +150,10 @@ impl<L: Stored + Clone, R: Stored + Clone, K, U> IntervalJoin<L, R, K, U> {
                         .map(|_| (cell, index)),
                 );
             }
+        }
+        if has_missed && scope.outputs.is_empty() {
+            let what = "the item that it matches has gone on without it";
+            return Ok(late(time, scope.watermark, what, ", or write with upserts"));
         }
         for (cell, index) in waiting {
             if let Some(Span(lefts, _)) = scope.kept.get_mut(cell)? {
@@ -233,10 +236,6 @@ where
             }
         }
         Ok(())
-    }
-
-    fn after_end(&self, latest: Time) -> Time {
-        latest - self.lateness
     }
 
     fn earliest_output(&self, watermark: Time) -> Time {

@@ -1,7 +1,7 @@
 //! The join with a key's latest value, as of each left item's time.
 //!
-//! A left item waits, as a timer, until the watermark has passed its time, since a value for that time may
-//! come until then.
+//! The items of both sides wait, as timers, until the watermark has passed their time. So they are met in
+//! the order of their times, and a key's state is only its last few values.
 
 use std::time::Duration;
 
@@ -36,6 +36,28 @@ impl<R> Values<R> {
     fn until(&self, time: Time) -> usize {
         self.values.partition_point(|it| it.0 <= time)
     }
+
+    /// Whether the value of this time has been forgotten.
+    fn lacks(&self, time: Time) -> bool {
+        self.is_cut && self.until(time) == 0
+    }
+
+    /// Adds a value, and forgets all but the last few up to `now`.
+    fn add(state: &mut Option<Self>, time: Time, value: R, now: Time) {
+        let Self { values, is_cut } = state.get_or_insert_with(|| Self {
+            values: Vec::new(),
+            is_cut: false,
+        });
+        match values.binary_search_by_key(&time, |it| it.0) {
+            Ok(at) => values[at].1 = value,
+            Err(at) => values.insert(at, (time, value)),
+        }
+        let outdated = values
+            .partition_point(|it| it.0 <= now)
+            .saturating_sub(HISTORY);
+        values.drain(..outdated);
+        *is_cut |= outdated > 0;
+    }
 }
 
 impl<L, R, K> LatestJoin<L, R, K> {
@@ -49,8 +71,9 @@ impl<L, R, K> LatestJoin<L, R, K> {
 impl<L: Stored, R: Stored, K> Layout for LatestJoin<L, R, K> {
     type Key = K;
     type State = Values<R>;
-    /// The left items of the nanosecond before it.
-    type Timer = Vec<L>;
+    /// The value, if there is one, and the left items of the nanosecond before it. A value may itself be
+    /// `None`, so it is not in an `Option`.
+    type Timer = (Vec<R>, Vec<L>);
     type Kept = ();
     type Out = (L, Option<R>);
 }
@@ -95,47 +118,55 @@ where
     }
 
     fn needs(&self, cause: Cause, watermark: Time, need: &mut dyn FnMut(Slot)) {
-        need(match cause {
-            Cause::Item(LEFT, time) if time >= watermark => Slot::Timer(time + 1),
-            _ => Slot::State,
-        });
+        need(Slot::State);
+        if let Cause::Item(_, time) = cause
+            && time >= watermark
+        {
+            need(Slot::Timer(time + 1));
+        }
     }
 
     fn on_item(&self, item: Self::Item, scope: &mut Scope<'_, Self>) -> Result<Fate, Fault> {
         let (time, watermark) = (scope.time, scope.watermark);
-        match item {
-            Side::Left(left) if time >= watermark => {
-                (scope.timers.get_mut(time + 1)?.get_or_insert_default()).push(left);
+        if scope.state.get()?.is_some_and(|it| it.lacks(time)) {
+            return Ok(match item {
+                Side::Left(_) => late(
+                    time,
+                    watermark,
+                    "the value of its time has been forgotten",
+                    "",
+                ),
+                // It is not known how long it held.
+                Side::Right(_) => Fate::Filtered,
+            });
+        }
+        match (item, time >= watermark) {
+            (Side::Left(left), true) => {
+                (scope.timers.get_mut(time + 1)?.get_or_insert_default().1).push(left);
             }
-            Side::Left(left) => {
-                let values = scope.state.get()?;
-                if values.is_some_and(|it| it.is_cut && it.until(time) == 0) {
-                    let what = "the value of its time has been forgotten";
-                    return Ok(late(time, watermark, what, ""));
-                }
-                scope.outputs.push((left, value_at(values, time)));
+            (Side::Right(right), true) => {
+                scope.timers.get_mut(time + 1)?.get_or_insert_default().0 = vec![right];
             }
-            Side::Right(right) => {
-                let known = scope.state.get_mut()?.get_or_insert_with(|| Values {
-                    values: Vec::new(),
-                    is_cut: false,
-                });
-                match known.values.binary_search_by_key(&time, |it| it.0) {
-                    Ok(at) => known.values[at].1 = right,
-                    // Those that followed it have been forgotten, so it is not known how long it held.
-                    Err(0) if known.is_cut => return Ok(Fate::Filtered),
-                    Err(at) => known.values.insert(at, (time, right)),
-                }
-                let outdated = known.until(watermark).saturating_sub(HISTORY);
-                known.values.drain(..outdated);
-                known.is_cut |= outdated > 0;
+            (Side::Left(left), false) => {
+                (scope.outputs).push((left, value_at(scope.state.get()?, time)));
+            }
+            (Side::Right(right), false) => {
+                Values::add(scope.state.get_mut()?, time, right, watermark - 1)
             }
         }
         Ok(Fate::Taken)
     }
 
-    fn on_timer(&self, lefts: Vec<L>, scope: &mut Scope<'_, Self>) -> Result<(), Fault> {
-        let value = value_at(scope.state.get()?, scope.time - 1);
+    fn on_timer(
+        &self,
+        (mut right, lefts): Self::Timer,
+        scope: &mut Scope<'_, Self>,
+    ) -> Result<(), Fault> {
+        let time = scope.time - 1;
+        if let Some(right) = right.pop() {
+            Values::add(scope.state.get_mut()?, time, right, time);
+        }
+        let value = value_at(scope.state.get()?, time);
         (scope.outputs).extend(lefts.into_iter().map(|left| (left, value.clone())));
         Ok(())
     }

@@ -37,12 +37,12 @@ pub(super) fn clock(is_event_time: bool) -> &'static str {
     }
 }
 
-/// The fate of an item that has come after `what` happened, with the remedies besides `lateness`.
+/// The fate of an item that has come after `what` happened.
 #[cold]
 pub(super) fn late(time: Time, watermark: Time, what: &str, remedies: &str) -> Fate {
-    Fate::Refused(format!(
-        "it is late: {what} (its time is {:?}, and the watermark {:?}); wait longer with \
-         `lateness`{remedies}, or `watch` an input that grows, so that its end closes nothing",
+    Fate::Late(format!(
+        "it is late: {what} (its time is {:?}, and the watermark {:?}); for such events in future, \
+         raise `lateness`{remedies}",
         duration(time),
         duration(watermark),
     ))

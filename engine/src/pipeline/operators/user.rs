@@ -9,7 +9,6 @@ use super::{KeyBy, KeyContext};
 use crate::BoxError;
 use crate::pipeline::keyed::{Cause, Fate, Operator, Timing};
 use crate::pipeline::state::{Fault, Layout, Scope, Slot, Stored, Time};
-use crate::source::effect::Effect;
 
 type OnItem<T, K, S, U> =
     dyn Fn(&mut KeyContext<'_, K, S, U>, T) -> Result<(), BoxError> + Send + Sync;
@@ -138,10 +137,6 @@ impl<T: Stored + Send + 'static, K: Stored + 'static> Operator for Distinct<T, K
 
     fn timing(&self) -> Option<Timing> {
         self.0.timing()
-    }
-
-    fn effect(&self, _: u8) -> Effect {
-        self.0.lifetime.map_or(Effect::Upserts, |_| Effect::Ordered)
     }
 
     fn key<R>(&self, item: &T, store: impl FnOnce(&K) -> R) -> R {

@@ -210,6 +210,14 @@ impl Plan {
             .unwrap_or(Effect::Upserts)
     }
 
+    /// Whether all that follows the keyed stage at the start of a segment lets one output replace another.
+    pub(super) fn may_revise(&self, segment: u32) -> bool {
+        self.steps_from(segment).all(|step| match step {
+            Step::Sinks(own, _) => (self.sinks[own.clone()].iter()).all(|sink| sink.revises()),
+            step => !matches!(step, Step::Shuffle(_)),
+        })
+    }
+
     fn replaces(&self) -> bool {
         (self.sinks.iter()).any(|sink| sink.effect() == Effect::Replaces)
     }

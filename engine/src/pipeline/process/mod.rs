@@ -32,6 +32,6 @@ pub use self::origin::IdempotencyKey;
 pub(super) use self::origin::{Origin, Provenance};
 pub(super) use self::packer::{Packer, Payload};
 pub(super) use self::panic::{Panicked, panic_to_error, panic_to_reason};
-pub(super) use self::payload::{damaged_chunk, unpack_spans};
+pub(super) use self::payload::{damaged_chunk, unpack_some};
 pub(super) use self::retry_input::{RETRY_CHUNK, RetryInput};
 pub use self::shared::SharedCalls;

@@ -130,7 +130,15 @@ fn inflate(block: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Reads a payload that has been verified, unless it is corrupt or of a newer format.
-pub(in crate::pipeline) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
+pub(super) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
+    unpack_some(payload, &mut (0..usize::MAX))
+}
+
+/// The same with only the `wanted` items. That range is then counted from the payload's end.
+pub(in crate::pipeline) fn unpack_some(
+    payload: &[u8],
+    wanted: &mut Range<usize>,
+) -> Option<Vec<Span>> {
     let (&format, block) = payload
         .split_first()
         .filter(|(format, _)| [1, FORMAT].contains(format))?;
@@ -174,6 +182,10 @@ pub(in crate::pipeline) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
     for (split, header, count) in heads {
         let items = end..end.checked_add(count)?;
         end = items.end;
+        let items = items.start.max(wanted.start)..items.end.min(wanted.end);
+        if items.is_empty() {
+            continue;
+        }
         let inflated = inflated.clone();
         spans.push(Span {
             split: Arc::new(split),
@@ -184,6 +196,7 @@ pub(in crate::pipeline) fn unpack_spans(payload: &[u8]) -> Option<Vec<Span>> {
             }),
         });
     }
+    *wanted = wanted.start.saturating_sub(end)..wanted.end.saturating_sub(end);
     (end == inflated.items.len()).then_some(spans)
 }
 

@@ -101,8 +101,13 @@ impl Cache {
         name
     }
 
+    /// How many bytes have been loaded or written since it was last drained.
+    pub(in crate::pipeline) fn traffic(&self) -> usize {
+        self.traffic
+    }
+
     /// Moves the last change of each cell into `writes`, but for removals that its ranges cover. Returns
-    /// how many bytes have been loaded or written since the last call.
+    /// its traffic.
     pub(in crate::pipeline) fn drain(&mut self, writes: &mut CellWrites) -> usize {
         let mut changes = std::mem::take(&mut self.changes);
         let is_covered = |name: &[u8]| {

@@ -33,6 +33,8 @@ pub(in crate::pipeline) struct Scope<'a, L: Layout + ?Sized> {
     pub(in crate::pipeline) watermark: Time,
     /// While the input has ended and all timers fire, the time of its latest event.
     pub(in crate::pipeline) closing: Option<Time>,
+    /// Whether all that follows the stage is upserts, so that an output can be put right by another.
+    pub(in crate::pipeline) may_revise: bool,
     pub(in crate::pipeline) state: StateCell<'a, L::State>,
     pub(in crate::pipeline) timers: Cells<'a, L::Timer>,
     pub(in crate::pipeline) kept: Cells<'a, L::Kept>,
@@ -214,12 +216,14 @@ impl<'a, L: Layout + ?Sized> Scope<'a, L> {
         key: &'a L::Key,
         watermark: Time,
         closing: Option<Time>,
+        may_revise: bool,
     ) -> Self {
         Self {
             key,
             time: watermark,
             watermark,
             closing,
+            may_revise,
             state: StateCell {
                 cells,
                 open: None,

@@ -25,6 +25,7 @@ pub(in crate::pipeline) struct Turn<'a> {
     pub(in crate::pipeline) key: &'a [u8],
     pub(in crate::pipeline) watermark: Time,
     pub(in crate::pipeline) closing: Option<Time>,
+    pub(in crate::pipeline) may_revise: bool,
 }
 
 impl Turn<'_> {
@@ -44,7 +45,7 @@ impl Turn<'_> {
                 cache: self.cache,
                 key: self.key,
             };
-            let mut scope = Scope::new(cells, key, self.watermark, self.closing);
+            let mut scope = Scope::new(cells, key, self.watermark, self.closing, self.may_revise);
             let mut at = None;
             let tried = panic_to_reason(|| {
                 let taken =

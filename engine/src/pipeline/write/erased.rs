@@ -47,6 +47,7 @@ type Done<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
 pub(in crate::pipeline) trait AnySink: Send + Sync {
     fn name(&self) -> &Arc<str>;
     fn effect(&self) -> Effect;
+    fn revises(&self) -> bool;
     fn stage_is_final(&self) -> bool;
     /// `items` are its [`Items`].
     fn prepare(&self, context: &SinkContext, items: &dyn Any) -> Result<Box<Prepared>, BoxError>;
@@ -107,6 +108,10 @@ impl<S: Sink<T>, T: 'static> AnySink for Typed<S, T> {
 
     fn effect(&self) -> Effect {
         self.sink.effect()
+    }
+
+    fn revises(&self) -> bool {
+        self.sink.revises()
     }
 
     fn stage_is_final(&self) -> bool {

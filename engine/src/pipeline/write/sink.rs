@@ -86,6 +86,12 @@ pub trait Sink<T>: Send + Sync + 'static {
         Effect::Ordered
     }
 
+    /// Whether an item takes the place of an earlier one with its key, so that a window which has gone on
+    /// can be put right. By default that is so for [`Effect::Upserts`].
+    fn revises(&self) -> bool {
+        self.effect() == Effect::Upserts
+    }
+
     /// Does the work that needs no waiting, such as encoding, for at least one item. This runs on the
     /// stages' threads, for several chunks at once.
     fn prepare(&self, context: &SinkContext, items: &Items<T>) -> Result<Self::Prepared, BoxError>;

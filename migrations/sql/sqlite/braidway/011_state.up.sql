@@ -44,6 +44,8 @@ CREATE TABLE braidway_shuffle (
     id integer PRIMARY KEY AUTOINCREMENT,
     stage bigint NOT NULL REFERENCES braidway_stage ON DELETE CASCADE,
     key_group integer NOT NULL,
+    -- How many of its first items have been taken, and how many are left.
+    taken bigint NOT NULL DEFAULT 0,
     items bigint NOT NULL,
     payload blob NOT NULL
 );
@@ -68,9 +70,10 @@ CREATE TABLE braidway_clock (
     input integer NOT NULL,
     -- The split's row. The splits in sequence of source `n` share `-1 - n`, and what timers emit has 0.
     split bigint NOT NULL,
-    -- The latest time that has been believed, and the latest that is not in the future.
+    -- The latest time that has been believed, and the latest two that are not in the future.
     newest bigint,
     latest bigint,
+    runner_up bigint,
     -- How many of the last events lay too far beyond `newest`, and between which times.
     suspects integer NOT NULL,
     suspects_from bigint NOT NULL,

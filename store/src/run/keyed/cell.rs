@@ -50,7 +50,7 @@ impl Stages<'_, '_> {
 
     /// The part of a range of names that has its first `limit` cells.
     pub async fn cut_cells(
-        mut self,
+        self,
         group: KeyGroup,
         names: &Range<Vec<u8>>,
         limit: usize,
@@ -60,7 +60,9 @@ impl Stages<'_, '_> {
             "SELECT cell FROM {schema}.braidway_state
              WHERE {OF_GROUP} AND cell >= $3 AND cell < $4 ORDER BY cell LIMIT 1 OFFSET $5"
         );
-        let query = self.on_group(&sql, group).bind(&*names.start);
+        let mut ordered = self.session.on_indexes().await?;
+        let mut stages = ordered.stages();
+        let query = stages.on_group(&sql, group).bind(&*names.start);
         let mut next = query.bind(&*names.end).bind(limit as i64).fetch().await?;
         let end = next.pop().map_or_else(|| names.end.clone(), |(cell,)| cell);
         Ok(names.start.clone()..end)

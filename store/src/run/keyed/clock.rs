@@ -13,6 +13,7 @@ pub struct ClockRow {
     pub split: i64,
     pub newest: Option<i64>,
     pub latest: Option<i64>,
+    pub runner_up: Option<i64>,
     pub suspects: u32,
     pub suspects_from: i64,
     pub suspects_to: i64,
@@ -32,9 +33,19 @@ pub struct OpenSplit {
 }
 
 const COLUMNS: &str =
-    "input, split, newest, latest, suspects, suspects_from, suspects_to, moved_at";
+    "input, split, newest, latest, runner_up, suspects, suspects_from, suspects_to, moved_at";
 
-type Columns = (i32, i64, Option<i64>, Option<i64>, i32, i64, i64, i64);
+type Columns = (
+    i32,
+    i64,
+    Option<i64>,
+    Option<i64>,
+    Option<i64>,
+    i32,
+    i64,
+    i64,
+    i64,
+);
 
 impl Stages<'_, '_> {
     /// The clocks of these splits at a run's stage and, for each input, those that have come furthest.
@@ -60,21 +71,23 @@ impl Stages<'_, '_> {
                          row_number() OVER (PARTITION BY input ORDER BY newest DESC NULLS LAST) AS by_newest,
                          row_number() OVER (PARTITION BY input ORDER BY latest DESC NULLS LAST) AS by_latest
                      FROM ({clocks}) AS clocks) AS ranked
-                 WHERE by_newest = 1 OR by_latest = 1"
+                 WHERE by_newest = 1 OR by_latest <= 2"
             );
         }
         let query = self.query(&sql).bind(run.0).bind(stage);
         let rows: Vec<Columns> = query.bind(to_json(&splits)).fetch().await?;
-        let clock = |(input, split, newest, latest, suspects, from, to, moved_at)| ClockRow {
-            input: input as u8,
-            split,
-            newest,
-            latest,
-            suspects: suspects as u32,
-            suspects_from: from,
-            suspects_to: to,
-            moved_at,
-        };
+        let clock =
+            |(input, split, newest, latest, runner_up, suspects, from, to, moved_at)| ClockRow {
+                input: input as u8,
+                runner_up,
+                split,
+                newest,
+                latest,
+                suspects: suspects as u32,
+                suspects_from: from,
+                suspects_to: to,
+                moved_at,
+            };
         Ok(rows.into_iter().map(clock).collect())
     }
 
@@ -87,7 +100,7 @@ impl Stages<'_, '_> {
     ) -> Result<(), Error> {
         let dialect = self.dialect();
         let schema = &dialect.schema;
-        let values = (0..8).map(|index| format!("CAST(given.value ->> {index} AS bigint)"));
+        let values = (0..9).map(|index| format!("CAST(given.value ->> {index} AS bigint)"));
         let changed = COLUMNS.split(", ").skip(2);
         let changed = changed.map(|column| format!("{column} = excluded.{column}"));
         let sql = format!(
@@ -105,6 +118,7 @@ impl Stages<'_, '_> {
                 it.split,
                 it.newest,
                 it.latest,
+                it.runner_up,
                 it.suspects,
                 it.suspects_from,
                 it.suspects_to,

@@ -17,6 +17,7 @@ mod table;
 
 pub use self::clock::{ClockRow, OpenSplit};
 pub use self::group::ClaimedGroup;
+pub use self::shuffle::ShuffleRow;
 pub use self::stage::Misfit;
 pub use self::status::{GroupStatus, StageStatus};
 pub use self::table::{CellKind, CellRow, CellWrites, KEY_GROUPS, KeyGroup, Outlook};

@@ -1,27 +1,28 @@
 //! Tumbling and sliding windows. An open window is a timer at its end, which has its value.
+//!
+//! One that has gone on is kept while it takes updates, and if the end of the input has closed it beyond the
+//! watermark. A later event then opens it again if its output can be revised, and is otherwise late.
 
 use std::time::Duration;
 
-use super::Folding;
+use super::folding::{Folding, copy_of};
 use crate::pipeline::keyed::{Cause, Fate, Operator, Timing};
 use crate::pipeline::operators::time::{clock, duration, nanos};
 use crate::pipeline::state::{Fault, Layout, Scope, Slot, Stored, Time};
-
-type Copy<A> = fn(&A) -> A;
 
 pub(in crate::pipeline) struct FixedWindows<T, K, A, U> {
     folding: Folding<T, K, A, U>,
     size: Time,
     slide: Time,
-    /// How long after its end a window still takes events, and how to copy its value.
-    updates: Option<(Time, Copy<A>)>,
+    /// How long after its end a window still takes events.
+    updates: Option<Time>,
 }
 
 impl<T, K, A, U> FixedWindows<T, K, A, U> {
     pub(in crate::pipeline) fn new(
         folding: Folding<T, K, A, U>,
         (size, slide): (Duration, Duration),
-        updates: Option<(Time, Copy<A>)>,
+        updates: Option<Time>,
     ) -> Self {
         Self {
             folding,
@@ -47,7 +48,7 @@ impl<T, K, A, U> FixedWindows<T, K, A, U> {
 
     /// When a window with this end takes its last event.
     fn kept_until(&self, end: Time) -> Time {
-        end.saturating_add(self.updates.map_or(0, |(length, _)| length))
+        end.saturating_add(self.updates.unwrap_or(0))
     }
 }
 
@@ -74,7 +75,7 @@ where
             true => format!("tumbling windows of {size:?}"),
             false => format!("windows of {size:?} that slide by {slide:?}"),
         };
-        let updates = self.updates.map(|(length, _)| duration(length));
+        let updates = self.updates.map(duration);
         let updates = updates.map(|length| format!(", updated for {length:?},"));
         let clock = clock(self.folding.time_of.is_some());
         format!("{shape}{} {clock}", updates.unwrap_or_default())
@@ -97,7 +98,8 @@ where
         for end in self.ends(time) {
             if end > watermark {
                 need(Slot::Timer(end));
-            } else if self.kept_until(end) > watermark {
+            }
+            if self.kept_until(end) > watermark {
                 need(Slot::Kept(self.kept_until(end)));
             }
         }
@@ -105,19 +107,31 @@ where
 
     #[inline]
     fn on_item(&self, event: T, scope: &mut Scope<'_, Self>) -> Result<Fate, Fault> {
-        if self.kept_until(self.first_end(scope.time)) <= scope.watermark {
-            let remedies = ", take such events with `try_window` or `window_with_updates`";
+        let mut is_late = self.kept_until(self.first_end(scope.time)) <= scope.watermark;
+        if !scope.may_revise && self.updates.is_none() {
+            for end in self.ends(scope.time) {
+                is_late =
+                    is_late || scope.timers.get(end)?.is_none() && scope.kept.get(end)?.is_some();
+            }
+        }
+        if is_late {
+            let remedies = ", or use `try_window` or `window_with_updates`";
             return Ok(self.folding.set_aside(event, scope, remedies));
         }
         for end in self.ends(scope.time) {
-            let Some((_, copy)) = self.updates.filter(|_| end <= scope.watermark) else {
-                (self.folding.fold)(scope.timers.get_mut(end)?.get_or_insert_default(), &event);
+            if end > scope.watermark {
+                let value = scope.timers.get_mut(end)?;
+                if value.is_none() {
+                    *value = scope.kept.get_mut(self.kept_until(end))?.take();
+                }
+                (self.folding.fold)(value.get_or_insert_default(), &event);
                 continue;
-            };
+            }
             let value = scope.kept.get_mut(self.kept_until(end))?;
             let value = value.get_or_insert_default();
             (self.folding.fold)(value, &event);
-            let update = (self.folding).window(scope.key, end - self.size, end, copy(value));
+            let update =
+                (self.folding).window(scope.key, end - self.size..end, copy_of(value)?, false);
             scope.outputs.push(update);
         }
         Ok(Fate::Taken)
@@ -125,16 +139,20 @@ where
 
     fn on_timer(&self, value: A, scope: &mut Scope<'_, Self>) -> Result<(), Fault> {
         let (end, until) = (scope.time, self.kept_until(scope.time));
-        if let Some((_, copy)) = self.updates.filter(|_| until > scope.watermark) {
-            scope.kept.set(until, Some(copy(&value)));
+        let is_kept =
+            until > scope.watermark && (self.updates.is_some() || self.folding.keeps_early(scope));
+        if is_kept {
+            scope.kept.set(until, Some(copy_of(&value)?));
         }
-        let window = (self.folding).window(scope.key, end - self.size, end, value);
+        let is_partial = !is_kept && end > scope.watermark;
+        let window = (self.folding).window(scope.key, end - self.size..end, value, is_partial);
         scope.outputs.push(window);
         Ok(())
     }
 
-    fn after_end(&self, latest: Time) -> Time {
-        latest - latest.rem_euclid(self.slide) + self.size
+    fn closed_by(&self, latest: Time) -> Option<Time> {
+        let last_end = latest - latest.rem_euclid(self.slide) + self.size;
+        self.updates.is_none().then_some(last_end)
     }
 
     fn earliest_output(&self, watermark: Time) -> Time {

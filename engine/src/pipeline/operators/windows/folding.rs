@@ -1,14 +1,24 @@
 //! What the shapes of window have in common.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use braidway_graph::window::Window;
 
 use crate::pipeline::keyed::{Fate, Timing};
 use crate::pipeline::operators::time::{TimeOf, duration, late, nanos};
-use crate::pipeline::state::{Layout, Scope, Time};
+use crate::pipeline::process::encode;
+use crate::pipeline::state::{Fault, Layout, Scope, Stored, Time, fit};
 
 type Fold<T, A> = dyn Fn(&mut A, &T) + Send + Sync;
+
+/// A value need not be `Clone`, and reads back as it is written.
+pub(super) fn copy_of<A: Stored>(value: &A) -> Result<A, Fault> {
+    let mut bytes = Vec::new();
+    encode(value, &mut bytes)
+        .and_then(|()| fit(&bytes))
+        .map_err(Fault::Item)
+}
 
 /// What becomes of a late event.
 pub(in crate::pipeline) enum Late<T, U> {
@@ -44,13 +54,17 @@ impl<T, K: Clone, A, U> Folding<T, K, A, U> {
         (self.time_of.as_ref()).map_or(Duration::ZERO, |time_of| time_of(event))
     }
 
-    pub(super) fn window(&self, key: &K, start: Time, end: Time, value: A) -> U {
-        (self.output)(Window::new(
-            key.clone(),
-            duration(start),
-            duration(end),
-            value,
-        ))
+    /// If it `is_partial`, more of its events may follow in another window.
+    pub(super) fn window(&self, key: &K, span: Range<Time>, value: A, is_partial: bool) -> U {
+        let mut window = Window::new(key.clone(), duration(span.start), duration(span.end), value);
+        window.evicted = is_partial;
+        (self.output)(window)
+    }
+
+    /// Whether a window is kept that the end of the input closes beyond the watermark. In processing time no
+    /// event can be late, so there it is of use only if it can be revised.
+    pub(super) fn keeps_early<L: Layout>(&self, scope: &Scope<'_, L>) -> bool {
+        scope.may_revise || self.time_of.is_some()
     }
 
     /// Sets aside an event whose window has closed. `remedies` are those that this shape has.
@@ -62,12 +76,17 @@ impl<T, K: Clone, A, U> Folding<T, K, A, U> {
         remedies: &str,
     ) -> Fate {
         match self.late {
-            Late::Rejected => late(
-                scope.time,
-                scope.watermark,
-                "its window has closed",
-                remedies,
-            ),
+            Late::Rejected => {
+                let remedies = format!(
+                    "{remedies}; if the input had ended before, also write with upserts or `watch` it"
+                );
+                late(
+                    scope.time,
+                    scope.watermark,
+                    "its window has closed",
+                    &remedies,
+                )
+            }
             Late::Filtered => Fate::Filtered,
             Late::Routed(output) => {
                 scope.outputs.push(output(event));

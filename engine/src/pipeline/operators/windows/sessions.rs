@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Folding;
+use super::folding::{Folding, copy_of};
 use crate::pipeline::keyed::{Cause, Fate, Operator, Timing};
 use crate::pipeline::operators::time::{clock, duration, nanos};
 use crate::pipeline::state::{Fault, Layout, Scope, Slot, Stored, Time};
@@ -18,9 +18,15 @@ pub(in crate::pipeline) struct SessionWindows<T, K, A, U> {
     merge: Merge<A>,
 }
 
-/// Its start, its end and its value.
 #[derive(Serialize, Deserialize)]
-pub(in crate::pipeline) struct Session<A>(Time, Time, A);
+pub(in crate::pipeline) struct Session<A> {
+    start: Time,
+    end: Time,
+    value: A,
+    /// Whether the end of the input has passed it on, beyond the watermark.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_gone: bool,
+}
 
 impl<T, K, A, U> SessionWindows<T, K, A, U> {
     pub(in crate::pipeline) fn new(
@@ -76,54 +82,99 @@ where
     }
 
     fn on_item(&self, event: T, scope: &mut Scope<'_, Self>) -> Result<Fate, Fault> {
-        let (time, end) = (scope.time, scope.time + self.gap);
-        let first = scope.state.get()?.and_then(VecDeque::front);
-        let (open_from, due) = first.map(|first| (first.0, first.1)).unzip();
-        if time < scope.watermark.min(open_from.unwrap_or(Time::MAX)) {
-            // It may belong to a session that has closed.
-            let remedies = ", take such events with `try_window`";
+        let (time, end, watermark) = (scope.time, scope.time + self.gap, scope.watermark);
+        // Only the watermark ends the sessions that have gone on.
+        scope.at(time, watermark);
+        let is_over = |it: &Session<A>| it.has_gone && it.end <= watermark;
+        let (none, may_revise) = (VecDeque::new(), scope.may_revise);
+        let sessions = scope.state.get()?.unwrap_or(&none);
+        let open_from = sessions.iter().find(|it| !is_over(it)).map(|it| it.start);
+        let due = sessions.iter().find(|it| !it.has_gone).map(|it| it.end);
+        let met = sessions.range(sessions.partition_point(|it| it.end <= time)..);
+        // A row that is known by its session's start could not be put right if that moved.
+        let is_final = |it: &Session<A>| it.has_gone && !(may_revise && it.start <= time);
+        if time < watermark.min(open_from.unwrap_or(Time::MAX))
+            || met.take_while(|it| it.start < end).any(is_final)
+        {
+            let remedies = ", or use `try_window`";
             return Ok(self.folding.set_aside(event, scope, remedies));
         }
+        scope.state.keep_until(None)?;
         let sessions = scope.state.get_mut()?.get_or_insert_default();
-        let at = sessions.partition_point(|session| session.1 <= time);
-        if sessions.get(at).is_none_or(|next| next.0 >= end) {
-            sessions.insert(at, Session(time, end, A::default()));
+        while sessions.pop_front_if(|it| is_over(it)).is_some() {}
+        let at = sessions.partition_point(|session| session.end <= time);
+        if sessions.get(at).is_none_or(|next| next.start >= end) {
+            let session = Session {
+                start: time,
+                end,
+                value: A::default(),
+                has_gone: false,
+            };
+            sessions.insert(at, session);
         }
         // A session is at least a gap long, so one event can bridge no more than two.
-        let is_bridge = sessions.get(at + 1).is_some_and(|next| next.0 < end);
+        let is_bridge = sessions.get(at + 1).is_some_and(|next| next.start < end);
         let later = is_bridge.then(|| sessions.remove(at + 1)).flatten();
-        let Session(from, to, value) = &mut sessions[at];
-        (*from, *to) = (time.min(*from), end.max(*to));
-        (self.folding.fold)(value, &event);
-        if let Some(Session(_, end, later)) = later {
-            *to = end;
-            (self.merge)(value, later);
+        let session = &mut sessions[at];
+        (session.start, session.end) = (time.min(session.start), end.max(session.end));
+        session.has_gone = false;
+        (self.folding.fold)(&mut session.value, &event);
+        if let Some(later) = later {
+            session.end = later.end;
+            (self.merge)(&mut session.value, later.value);
         }
         // A timer that has become too early is moved when it fires.
-        if at == 0 && due.is_none_or(|due| *to < due) {
-            scope.timers.set(*to, Some(()));
+        if due.is_none_or(|due| session.end < due) {
+            scope.timers.set(session.end, Some(()));
         }
         Ok(Fate::Taken)
     }
 
     fn on_timer(&self, (): (), scope: &mut Scope<'_, Self>) -> Result<(), Fault> {
+        let (watermark, keeps_early) = (scope.watermark, self.folding.keeps_early(scope));
+        scope.at(scope.time, watermark);
+        let until = scope.closing.map_or(scope.time, |_| Time::MAX);
         let state = scope.state.get_mut()?;
         let Some(sessions) = state else { return Ok(()) };
-        let has_ended = |it: &Session<A>| it.1 <= scope.time || scope.closing.is_some();
-        let ended = sessions.partition_point(has_ended);
-        for Session(start, end, value) in sessions.drain(..ended) {
-            let window = self.folding.window(scope.key, start, end, value);
-            scope.outputs.push(window);
+        let gone =
+            sessions.partition_point(|it| it.end <= until && (it.end <= watermark || !keeps_early));
+        for Session {
+            start,
+            end,
+            value,
+            has_gone,
+        } in sessions.drain(..gone)
+        {
+            if !has_gone {
+                (scope.outputs).push(self.folding.window(
+                    scope.key,
+                    start..end,
+                    value,
+                    end > watermark,
+                ));
+            }
         }
-        match sessions.front() {
-            Some(next) => scope.timers.set(next.1, Some(())),
-            None => *state = None,
+        for session in sessions.iter_mut().take_while(|it| it.end <= until) {
+            if !std::mem::replace(&mut session.has_gone, true) {
+                let (span, value) = (session.start..session.end, copy_of(&session.value)?);
+                scope
+                    .outputs
+                    .push(self.folding.window(scope.key, span, value, false));
+            }
+        }
+        match (
+            sessions.iter().find(|it| !it.has_gone),
+            sessions.back().map(|last| last.end),
+        ) {
+            (Some(next), _) => scope.timers.set(next.end, Some(())),
+            (None, None) => *state = None,
+            (None, end) => scope.state.keep_until(end)?,
         }
         Ok(())
     }
 
-    fn after_end(&self, latest: Time) -> Time {
-        latest + self.gap
+    fn closed_by(&self, latest: Time) -> Option<Time> {
+        Some(latest + self.gap)
     }
 
     fn earliest_output(&self, watermark: Time) -> Time {

@@ -14,12 +14,15 @@ use crate::pipeline::commit::{Fence, Output};
 use crate::pipeline::keyed::{AnyKeyed, Applied, GroupWork, Round};
 use crate::pipeline::outage::ask;
 use crate::pipeline::process::{Accounting, Feed, Input};
-use crate::pipeline::state::{Slot, Time};
+use crate::pipeline::state::{Cache, Slot, Time};
 use crate::pipeline::work::segment::Route;
 use crate::pipeline::work::worker::Worker;
 
 /// A group's items in one round end at this many bytes, as they are stored.
 const ITEM_BYTES: usize = 4 << 20;
+
+/// A round that takes more memory than this is given up, and begun again with less work.
+const ROOM: usize = 96 << 20;
 
 /// The most expired cells of each kind that one round removes from a group.
 const EXPIRED: usize = 1 << 16;
@@ -89,6 +92,8 @@ impl Rounds {
             stage: self.stage.clone(),
             watermark: order.watermark,
             closing: order.closing,
+            may_revise: worker.plan().may_revise(self.segment),
+            room: (order.work > 1).then_some(ROOM),
             groups: Vec::new(),
             input: Input::default(),
         };
@@ -104,14 +109,29 @@ impl Rounds {
         }
         let mut groups = Vec::from_iter(order.groups.into_iter().map(|(group, _)| group));
         let timers: usize = round.groups.iter().map(|work| work.timers.len()).sum();
-        let (round, applied) = self.apply(round, &groups).await?;
+        let taken = round.groups.iter().flat_map(|work| &work.rows);
+        let work = timers + taken.map(|row| row.items.len()).sum::<usize>();
+        let (round, Some(applied)) = self.apply(round, &groups).await? else {
+            let outlooks = ask!(context, Read, stages().outlooks(self.id))?;
+            for group in &mut groups {
+                let Some(outlook) = outlooks.get(usize::from(group.number)) else {
+                    return Ok(None);
+                };
+                group.cache = Cache::new(outlook);
+            }
+            return Ok(Some(Done {
+                groups,
+                work,
+                bytes: 2 * ROOM,
+            }));
+        };
 
         let (items, bytes) = (applied.items, applied.bytes);
         let (mut rows, mut writes) = (Vec::new(), Vec::new());
         for (group, work) in groups.iter_mut().zip(round.groups) {
             group.cache = work.cache;
             group.due.add(&work.writes);
-            rows.extend(work.rows.into_iter().map(|(id, _)| id));
+            rows.extend(work.rows);
             writes.push((group.number, group.version, work.writes));
         }
         let has_writes =
@@ -145,7 +165,7 @@ impl Rounds {
         }
         Ok(Some(Done {
             groups,
-            work: items + timers,
+            work,
             bytes,
         }))
     }
@@ -189,12 +209,21 @@ impl Rounds {
         if let Some(last) = last.filter(|_| order.closing.is_none()) {
             let most = (order.work, ITEM_BYTES);
             work.rows = ask!(context, Read, stages().shuffled(key_group, last, most))?;
+            if let [only] = &mut work.rows[..]
+                && only.items.len() > order.work
+            {
+                (only.items.end, only.is_last) = (only.items.start + order.work, false);
+            }
         }
         Ok(work)
     }
 
     /// Plans the round, loads what it lacks, and applies it.
-    async fn apply(&self, mut round: Round, groups: &[Group]) -> Result<(Round, Applied), Error> {
+    async fn apply(
+        &self,
+        mut round: Round,
+        groups: &[Group],
+    ) -> Result<(Round, Option<Applied>), Error> {
         let (worker, context, never) =
             (&self.worker, &self.worker.context, CancellationToken::new());
         let permits = worker.permits(self.segment).await;

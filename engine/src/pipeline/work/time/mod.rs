@@ -11,7 +11,7 @@ mod upstream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::{Access, RunStatus, StageStatus};
+use braidway_store::{Access, ClockRow, RunStatus, StageStatus};
 use tokio::time::{sleep, timeout};
 
 use self::survey::{Step, Survey};
@@ -178,6 +178,27 @@ impl Timekeeper<'_> {
         Ok(())
     }
 
+    /// The watermark that the end of the input leaves for whatever is read later, and the time of its last
+    /// event. Where outputs can be revised, windows beyond that watermark can be opened again.
+    fn after_end(&self, clocks: &[ClockRow]) -> (Time, Time) {
+        let Some(timing) = self.stage.timing() else {
+            let now = self.worker.monitor.now();
+            return (now, now);
+        };
+        let end = |input: u8| {
+            let end = timing.end(clocks.iter().filter(|it| it.input == input))?;
+            let is_final = !self.worker.plan().may_revise(self.segment);
+            let closed = self.stage.closed_by(end).filter(|_| is_final);
+            Some((
+                closed.unwrap_or(end - timing.lateness[usize::from(input)]),
+                end,
+            ))
+        };
+        let (watermarks, ends): (Vec<_>, Vec<_>) = [0, 1].into_iter().filter_map(end).unzip();
+        let watermark = watermarks.into_iter().min().unwrap_or(Time::MIN);
+        (watermark, ends.into_iter().max().unwrap_or(Time::MIN))
+    }
+
     /// Takes a step, unless what it was decided from has changed. Under the run's lock, nothing can.
     async fn take(&self, step: Step, own: &StageStatus) -> Result<(), Error> {
         let (plan, context) = (self.worker.plan(), &self.worker.context);
@@ -194,6 +215,10 @@ impl Timekeeper<'_> {
             return Ok(());
         };
         if step == Step::End {
+            let outlooks = tx.stages().outlooks(own.id).await?;
+            if (outlooks.iter()).any(|it| Due::of(it).has_timers(Time::MAX, None)) {
+                return Ok(());
+            }
             tx.stages().close_stage(own.id).await?;
             return Ok(tx.commit().await?);
         }
@@ -205,19 +230,7 @@ impl Timekeeper<'_> {
         }
         let name = plan.start(self.segment);
         let clocks = tx.stages().clocks(context.run, name, &[], true).await?;
-        let latest = |input| {
-            clocks
-                .iter()
-                .filter(|it| it.input == input)
-                .filter_map(|it| it.latest)
-                .max()
-        };
-        let latest = match self.stage.timing() {
-            Some(_) => Vec::from_iter([0, 1].into_iter().filter_map(latest)),
-            None => vec![self.worker.monitor.now()],
-        };
-        let watermark = (latest.iter().min()).map_or(Time::MIN, |&it| self.stage.after_end(it));
-        let latest = latest.into_iter().max().unwrap_or(Time::MIN);
+        let (watermark, latest) = self.after_end(&clocks);
         (tx.stages().raise_watermark(own.id, watermark, Some(latest))).await?;
         Ok(tx.commit().await?)
     }

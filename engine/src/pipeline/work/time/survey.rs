@@ -94,6 +94,12 @@ impl Survey {
             now: worker.monitor.now() / 1_000_000,
             opened_at: status.run.opened_at.as_millisecond(),
         };
+        // An earlier stage may have opened since the status was read, with the last items of its source.
+        let fresh = match plan.keyed().count() {
+            1 => None,
+            _ => ask!(context, Read, runs().run_status(run, worker.id))?,
+        };
+        let upstream = upstream.as_of(fresh.as_ref().unwrap_or(status));
         // Each split that is moving, with its time, and whether this stage may have it wait.
         let (mut reach, mut moving) = (Reach::Idle(None), Vec::new());
         for (input, feeder) in (0..).zip(plan.feeders(segment)) {
@@ -159,10 +165,17 @@ impl Clocks {
     fn reach(&self, input: u8, clock: i64, caught_up_at: Option<i64>) -> Reach {
         let clock = self.by_split.get(&(input, clock));
         let moved_at = clock.map_or(self.opened_at, |clock| clock.moved_at);
-        match caught_up_at {
-            Some(at) if at >= moved_at + Self::IDLE && at >= self.now - Self::IDLE => {
+        let keeps_up = caught_up_at.is_some_and(|at| at >= self.now - Self::IDLE);
+        // The rows of a table without times all have the epoch's, and say nothing of when it is.
+        if clock.is_some_and(|it| it.newest == Some(0)) {
+            return if keeps_up {
                 Reach::Idle(None)
-            }
+            } else {
+                Reach::Unknown
+            };
+        }
+        match caught_up_at {
+            Some(at) if keeps_up && at >= moved_at + Self::IDLE => Reach::Idle(None),
             _ => (clock.and_then(|it| it.newest)).map_or(Reach::Unknown, Reach::Moving),
         }
     }

@@ -31,6 +31,10 @@ impl<'a> Upstream<'a> {
         Self { splits, ..self }
     }
 
+    pub(super) fn as_of(self, status: &'a RunStatus) -> Self {
+        Self { status, ..self }
+    }
+
     /// The number of the source that begins a segment, if one does.
     pub(super) fn source(&self, segment: u32) -> Option<u32> {
         let place = self.plan.sources().position(|(its, _)| its == segment);

@@ -355,6 +355,10 @@ impl<T, F: ToRows<T>> Sink<T> for Table<F> {
         }
     }
 
+    fn revises(&self) -> bool {
+        self.effect() == Effect::Upserts && !self.target.ignores_conflicts
+    }
+
     fn prepare(&self, context: &SinkContext, items: &Items<T>) -> Result<ItemRows, BoxError> {
         self.target.check()?;
         let mut rows = context.engine().store().rows();
