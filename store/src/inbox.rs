@@ -71,6 +71,17 @@ impl Inboxes<'_, '_> {
         Ok(!rows.is_empty())
     }
 
+    /// How many items of an inbox follow the number `after`, numbered or not.
+    pub async fn count_after(mut self, pipeline: &str, after: i64) -> Result<u64, Error> {
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT count(*) FROM {schema}.braidway_inbox_item
+             WHERE pipeline = $1 AND (number IS NULL OR number > $2)"
+        );
+        let rows: Vec<(i64,)> = self.query(&sql).bind(pipeline).bind(after).fetch().await?;
+        Ok(rows[0].0 as u64)
+    }
+
     /// Numbers up to `limit` more items of an inbox, oldest first. Call it in a transaction.
     pub async fn number(mut self, pipeline: &str, limit: usize) -> Result<(), Error> {
         let schema = self.dialect().schema;

@@ -72,6 +72,8 @@ pub struct Batch<T, P> {
     pub(crate) position: P,
     pub(crate) last: bool,
     pub(crate) idle: bool,
+    /// Whether the split is [endless](super::Split::endless) from here on.
+    pub(crate) endless: bool,
     pub(crate) remaining: Option<u64>,
     pub(crate) fingerprint: Option<String>,
 }
@@ -135,9 +137,13 @@ impl<T, P> Batch<T, P> {
     }
 
     /// Says that the split has been read as far as it goes for now, and that the next read waits.
+    ///
+    /// The split is then [endless](super::Split::endless). Once it has given no record for two seconds,
+    /// it holds no watermark back until it gives one.
     pub fn idle(position: P) -> Self {
         Self {
             idle: true,
+            endless: true,
             ..Self::with(Contents::Raw(RawRecords::default()), position)
         }
     }
@@ -148,14 +154,31 @@ impl<T, P> Batch<T, P> {
             position,
             last: false,
             idle: false,
+            endless: false,
             remaining: None,
             fingerprint: None,
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize
+    where
+        T: 'static,
+    {
+        match &self.contents {
+            Contents::Raw(records) => records.count(),
+            Contents::Records(records) => records.count(),
         }
     }
 
     /// Says whether the split ends with this batch.
     pub fn last(self, last: bool) -> Self {
         Self { last, ..self }
+    }
+
+    /// Says whether the backlog of a split without an end is all read with this batch. Until then it is
+    /// like a bounded input, in that none of its events are late.
+    pub(super) fn ends_backlog(self, endless: bool) -> Self {
+        Self { endless, ..self }
     }
 
     /// Says how much of the split's [size](super::Split::size) lies beyond this batch.

@@ -1,4 +1,4 @@
-//! One listing of a source's splits against the pipeline's ledger.
+//! One listing of the splits of a pipeline's sources, each in its turn, against the pipeline's ledger.
 //!
 //! A listing holds no lock, since it may read large files. It notes how many listings of the
 //! pipeline had been saved when it began, and is void if it finds another number when it saves or
@@ -13,30 +13,43 @@ use std::time::Duration;
 use braidway_store::{
     Access, Change, Changes, Lookup, NewRun, RunId, RunRow, Session, SplitRow, Store, WorkerId,
 };
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::effect::Effect;
 use super::skipped::Skipped;
 use crate::BoxError;
-use crate::checksum;
 
 /// The most splits that one statement looks up.
 pub(super) const PAGE: usize = 1000;
 
-/// The call for which a source is listed.
+/// What the rest of a pipeline makes of one source's items.
+#[derive(Clone, Copy)]
+pub(crate) struct Role {
+    pub(crate) effect: Effect,
+    pub(crate) needs_order: bool,
+}
+
+/// The call for which sources are listed.
 pub(crate) struct Request {
     pub(crate) store: Store,
     pub(crate) new_run: NewRun,
-    pub(crate) effect: Effect,
-    pub(crate) needs_order: bool,
+    /// That of each source.
+    pub(crate) roles: Vec<Role>,
+    /// How the input's name ends: with the names of the joined sources, if there are any.
+    pub(crate) joined: String,
+    /// Whether a run has keyed state, which a new one would lack.
+    pub(crate) has_state: bool,
     pub(crate) worker: WorkerId,
     /// Told of the run once that has splits to work on.
     pub(crate) found: watch::Sender<Option<RunId>>,
 }
 
 impl Request {
+    /// If one source is read for that, all are.
+    fn replaces(&self) -> bool {
+        self.roles[0].effect == Effect::Replaces
+    }
+
     pub(crate) fn announce(&self, run: RunId) {
         self.found
             .send_if_modified(|found| found.replace(run) != Some(run));
@@ -53,7 +66,23 @@ pub(crate) struct Listing {
     pub(super) changes: Changes,
     /// Why a change cannot be made.
     pub(super) unfit: Option<BoxError>,
-    pub(super) outcome: Outcome,
+    /// The source whose turn it is.
+    pub(super) source: u32,
+    /// Whether that is a joined one, of which the run has no split yet.
+    is_new: bool,
+    /// What each source said when it last had its turn.
+    notes: Vec<Option<Notes>>,
+    is_void: bool,
+    must_restart: bool,
+}
+
+/// What one source says beside its splits.
+#[derive(Clone, Default)]
+pub(super) struct Notes {
+    pub(super) refusals: Vec<String>,
+    pub(super) skipped: Vec<Skipped>,
+    /// How long it is until its next turn, if it is watched.
+    pub(super) again: Option<Duration>,
 }
 
 /// What a listing leaves for its call.
@@ -68,6 +97,8 @@ pub(crate) struct Outcome {
     pub(crate) again: Option<Duration>,
     /// The sources that may yet list more splits.
     pub(crate) watched: Vec<u32>,
+    /// Those from which the refusals come.
+    pub(crate) refusing: Vec<u32>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -82,24 +113,78 @@ impl Listing {
         let run = session.runs().run_with_key(pipeline, key).await?;
         // Once another input has replaced this one's rows, it has to be loaded again.
         let is_outdated = match &run {
-            Some(run) if request.effect == Effect::Replaces && run.state.is_over() => {
+            Some(run) if request.replaces() && run.state.is_over() => {
                 session.runs().is_outdated(run.id).await?
             }
             _ => false,
         };
         let mut listing = Self {
+            notes: vec![None; request.roles.len()],
             request,
             listings,
             run,
             has_looked: AtomicBool::new(true),
             changes: Changes::default(),
             unfit: None,
-            outcome: Outcome::default(),
+            source: 0,
+            is_new: false,
+            is_void: false,
+            must_restart: false,
         };
         if must_restart || is_outdated {
             listing.restart();
         }
         Ok(listing)
+    }
+
+    /// Gives a source its turn. Returns `false` if it needs none in this round.
+    pub(crate) async fn turn_to(&mut self, source: u32) -> Result<bool, BoxError> {
+        let notes = &mut self.notes[source as usize];
+        if self.is_void
+            || notes
+                .as_ref()
+                .is_some_and(|it| it.again != Some(Duration::ZERO))
+        {
+            return Ok(false);
+        }
+        (*notes, self.source) = (Some(Notes::default()), source);
+        self.is_new = match &self.run {
+            Some(run) if source > 0 && self.request.replaces() => {
+                !self
+                    .session()
+                    .await?
+                    .splits()
+                    .has_listed(run.id, source)
+                    .await?
+            }
+            _ => false,
+        };
+        Ok(true)
+    }
+
+    pub(super) fn role(&self) -> Role {
+        self.request.roles[self.source as usize]
+    }
+
+    pub(super) fn notes(&mut self) -> &mut Notes {
+        self.notes[self.source as usize].get_or_insert_default()
+    }
+
+    fn outcome(&self) -> Outcome {
+        let mut all = Outcome {
+            is_void: self.is_void,
+            must_restart: self.must_restart,
+            ..Outcome::default()
+        };
+        for (source, notes) in (0..).zip(self.notes.iter().flatten()) {
+            all.refusals.extend_from_slice(&notes.refusals);
+            all.refusing
+                .extend((!notes.refusals.is_empty()).then_some(source));
+            all.skipped.extend_from_slice(&notes.skipped);
+            all.watched.extend(notes.again.map(|_| source));
+            all.again = all.again.into_iter().chain(notes.again).min();
+        }
+        all
     }
 
     pub(super) async fn session(&self) -> Result<Session<'static>, BoxError> {
@@ -108,71 +193,105 @@ impl Listing {
     }
 
     pub(super) fn restart(&mut self) {
-        let replaces = self.request.effect == Effect::Replaces;
-        let is_free = |run: &mut RunRow| run.state.is_over() && !self.request.new_run.is_named;
-        if self.run.take_if(|run| replaces || is_free(run)).is_some() {
+        let (request, replaces) = (&self.request, self.request.replaces());
+        let is_free = |run: &mut RunRow| {
+            run.state.is_over() && !request.new_run.is_named && !request.has_state
+        };
+        if !self.is_new && self.run.take_if(|run| replaces || is_free(run)).is_some() {
             self.changes.cancels = replaces;
+            // The sources before this one have been listed for the run that is left.
+            if self.source > 0 {
+                (self.is_void, self.must_restart) = (true, true);
+            }
         }
+    }
+
+    pub(super) async fn resume(&mut self, run: RunId) -> Result<(), BoxError> {
+        let request = self.request.clone();
+        let stays = |own: &RunRow| own.id == run || request.has_state;
+        if request.new_run.is_named || self.source > 0 || self.run.as_ref().is_some_and(stays) {
+            return Ok(());
+        }
+        let run = self.session().await?.runs().run(run).await?;
+        // Otherwise its joined sources' positions are in other inputs.
+        if run
+            .as_ref()
+            .is_none_or(|run| run.input_name.ends_with(&request.joined))
+        {
+            (self.run, self.changes.takes_key) = (run, true);
+        }
+        Ok(())
     }
 
     pub(super) async fn find(
         &self,
         by: Lookup<'_>,
+        among: (u32, Option<RunId>),
         keys: &[String],
     ) -> Result<Vec<SplitRow>, BoxError> {
         let mut rows = Vec::new();
         for keys in keys.chunks(PAGE) {
-            rows.extend(self.session().await?.splits().find_splits(by, keys).await?);
+            rows.extend(
+                self.session()
+                    .await?
+                    .splits()
+                    .find_splits(by, among, keys)
+                    .await?,
+            );
         }
         rows.sort_unstable_by_key(|row| row.id);
         Ok(rows)
     }
 
-    /// Ends a listing for which the source has returned `listed`. It can then be used for the next
-    /// round, which costs no call if the source finds nothing to look up.
+    /// Ends a round for which the sources have returned `listed`. The next one, after the outcome's pause,
+    /// costs no call if they find nothing to look up.
     pub(crate) async fn end(&mut self, listed: Result<(), BoxError>) -> Result<Outcome, BoxError> {
         let ended = match listed {
             Ok(()) => self.save(true).await,
             failed => failed,
         };
-        if self.has_looked.swap(false, Relaxed) && !self.outcome.is_void {
+        if self.has_looked.swap(false, Relaxed) && !self.is_void {
             let mut session = self.request.store.session(Access::Read).await?;
             let listings = session
                 .splits()
                 .listings(&self.request.new_run.pipeline)
                 .await?;
-            self.outcome.is_void = listings != self.listings;
+            self.is_void = listings != self.listings;
         }
-        if !self.outcome.is_void {
+        if !self.is_void {
             ended?;
             self.announce();
         }
-        Ok(std::mem::take(&mut self.outcome))
+        let outcome = self.outcome();
+        for pause in self.notes.iter_mut().flatten().flat_map(|it| &mut it.again) {
+            *pause -= outcome.again.unwrap_or_default();
+        }
+        Ok(outcome)
     }
 
     pub(super) async fn save(&mut self, is_last: bool) -> Result<(), BoxError> {
-        let replaces = self.request.effect == Effect::Replaces;
+        let replaces = self.request.replaces();
+        let notes = || self.notes.iter().flatten();
+        let is_watched = notes().any(|it| it.again.is_some());
+        let has_refusals = notes().any(|it| !it.refusals.is_empty());
         if let Some(unfit) = self.unfit.take() {
             return Err(unfit);
-        } else if replaces && self.outcome.again.is_some() {
+        } else if replaces && is_watched {
             return Err(
                 "an input that is watched has no end, at which a table could be replaced; \
                         use `upsert`, or run the pipeline once for each new input"
                     .into(),
             );
-        } else if self.outcome.is_void {
+        } else if self.is_void {
             return Err(Void.into());
         }
         self.drop_known_adds().await?;
-        let Outcome {
-            refusals, again, ..
-        } = &self.outcome;
-        self.changes.listed = is_last && refusals.is_empty() && again.is_none();
+        self.changes.listed = is_last && !has_refusals && !is_watched;
         let changes = &self.changes;
         let is_needed = match &self.run {
             _ if !changes.splits.is_empty() => true,
             _ if !is_last => false,
-            None => refusals.is_empty() || again.is_some(),
+            None => !has_refusals || is_watched,
             Some(run) => {
                 changes.takes_key || (!run.state.is_over() && run.listed != changes.listed)
             }
@@ -188,9 +307,9 @@ impl Listing {
             .run
             .as_ref()
             .is_some_and(|run| run.finished_at.is_some());
-        self.outcome.must_restart = replaces && has_finished && changes.splits.iter().any(has_work);
+        self.must_restart = replaces && has_finished && changes.splits.iter().any(has_work);
         let mut saved = None;
-        if !self.outcome.must_restart {
+        if !self.must_restart {
             let (request, run) = (&self.request, self.run.as_ref().map(|run| run.id));
             let mut session = request.store.session(Access::Write).await?;
             saved = session
@@ -198,7 +317,7 @@ impl Listing {
                 .save_listing(&request.new_run, self.listings, run, changes)
                 .await?;
         }
-        self.outcome.is_void = saved.is_none();
+        self.is_void = saved.is_none();
         self.run = Some(saved.ok_or(Void)?);
         self.listings += 1;
         self.changes = Changes::default();
@@ -214,8 +333,17 @@ impl Listing {
         };
         let names: Option<Vec<_>> = self.changes.splits.iter().map(name).collect();
         if let (Some(run), Some(names)) = (&self.run, names) {
-            let known = self.find(Lookup::Name(run.id), &names).await?;
-            let known: HashSet<_> = known.into_iter().map(|split| split.name).collect();
+            let mut known = HashSet::new();
+            for source in 0..self.request.roles.len() as u32 {
+                let is_its =
+                    |change: &Change| matches!(change, Change::Add(it) if it.source == source);
+                if self.changes.splits.iter().any(is_its) {
+                    let rows = self
+                        .find(Lookup::Name(run.id), (source, None), &names)
+                        .await?;
+                    known.extend(rows.into_iter().map(|split| split.name));
+                }
+            }
             let mut names = names.iter();
             let is_new = |_: &Change| names.next().is_some_and(|name| !known.contains(name));
             self.changes.splits.retain(is_new);
@@ -233,36 +361,4 @@ impl Listing {
     pub(crate) fn listings(&self) -> i64 {
         self.listings
     }
-}
-
-pub(crate) fn encode_position(position: &impl Serialize) -> Result<String, BoxError> {
-    let json = serde_json::to_string(position);
-    let json = json.map_err(|error| format!("a position cannot be stored as JSON: {error}"))?;
-    Ok(checksum::append_text(&json))
-}
-
-/// The outer error says that it is damaged, and the inner one that it has another type.
-pub(crate) fn decode_position<P: DeserializeOwned>(
-    split: &SplitRow,
-) -> Result<Result<P, String>, BoxError> {
-    let what = || {
-        let name = split.file.as_ref().or(split.location.as_ref());
-        format!(
-            "the stored position of run {} in {}",
-            split.run,
-            name.map_or_else(|| format!("split {:?}", split.name), String::clone)
-        )
-    };
-    let Some(checksummed) = &split.position else {
-        return Ok(Err(format!("{} is missing", what())));
-    };
-    let json = checksum::verify_text(checksummed).ok_or_else(|| {
-        format!(
-            "{} is damaged, so it is not known what has been read; restore it in `braidway_split` \
-             from a backup and run again, or remove what was loaded and delete that run",
-            what()
-        )
-    })?;
-    let unfit = |error| format!("{} is not one of this source: {error}", what());
-    Ok(serde_json::from_str(json).map_err(unfit))
 }

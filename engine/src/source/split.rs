@@ -18,12 +18,13 @@ pub struct Split<P> {
     pub(super) size: Option<u64>,
     pub(super) in_sequence: bool,
     pub(super) whole_file: bool,
+    pub(super) endless: bool,
     pub(super) ended: bool,
 }
 
 impl<P> Split<P> {
-    /// A split that begins at `position`. Its id tells it from the others of its run, and goes into
-    /// its items' idempotency keys, so it must never stand for other records.
+    /// A split that begins at `position`. Its id tells it from its source's others in the run, and goes
+    /// into its items' idempotency keys, so it must never stand for other records.
     pub fn new(id: impl Into<String>, position: P) -> Self {
         Self {
             id: id.into(),
@@ -35,6 +36,7 @@ impl<P> Split<P> {
             size: None,
             in_sequence: false,
             whole_file: false,
+            endless: false,
             ended: false,
         }
     }
@@ -44,6 +46,16 @@ impl<P> Split<P> {
     pub fn in_sequence(self) -> Self {
         Self {
             in_sequence: true,
+            ..self
+        }
+    }
+
+    /// Says that it has no end, as a topic's partition has none, so that its events move the watermark
+    /// from the start. Any other split may have its events in any order, and holds event time still
+    /// until it ends or first gives [`Batch::idle`](super::Batch::idle).
+    pub fn endless(self) -> Self {
+        Self {
+            endless: true,
             ..self
         }
     }

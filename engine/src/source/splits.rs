@@ -9,8 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::effect::Effect;
-use super::listing::{Listing, PAGE, Request, decode_position, encode_position};
+use super::listing::{Listing, PAGE, Request};
 use super::skipped::{InputFile, Skipped};
+use super::stored::{decode_position, encode_position, split_id, split_name};
 use super::{Known, Split};
 use crate::BoxError;
 
@@ -19,6 +20,9 @@ use crate::BoxError;
 /// Most sources only [add](Self::add). One whose input changes between calls also looks at the
 /// pipeline's *ledger*: the splits of all its runs, with their positions. Changes take effect
 /// together, at [`Self::save`] or when the listing ends.
+///
+/// A source sees only its own splits. One on the right side of a join sees only those of the present
+/// run, so a new run reads it again.
 pub struct Splits<P> {
     pub(crate) listing: Listing,
     pub(crate) position: PhantomData<fn(P) -> P>,
@@ -58,25 +62,24 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
 
     /// Fails the call with this reason, once all else has been read.
     pub fn refuse(&mut self, reason: impl fmt::Display) {
-        self.listing.outcome.refusals.push(reason.to_string());
+        self.listing.notes().refusals.push(reason.to_string());
     }
 
     /// Whether a sink needs order. If so, whatever would follow a split that has been
     /// [refused](Self::refuse) is to be left for a later call.
     pub fn needs_order(&self) -> bool {
-        self.listing.request.needs_order
+        self.listing.role().needs_order
     }
 
     /// Reports a file as left out, since another run has loaded it.
     pub fn skip(&mut self, file: InputFile, loaded_by: RunId) {
         let skipped = Skipped { file, loaded_by };
-        self.listing.outcome.skipped.push(skipped);
+        self.listing.notes().skipped.push(skipped);
     }
 
     /// Says that more splits may appear, so the run does not finish, and is listed again after `pause`.
     pub fn again_after(&mut self, pause: Duration) {
-        self.listing.outcome.again = Some(pause);
-        self.listing.outcome.watched.push(0);
+        self.listing.notes().again = Some(pause);
     }
 
     /// Stores the changes so far, so that their splits are read while the listing goes on. A source
@@ -99,19 +102,36 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         run: RunId,
         ids: &[String],
     ) -> Result<Vec<Known<P>>, BoxError> {
-        self.find(Lookup::Name(run), ids).await
+        let name = |id: &String| split_name(self.listing.source, id.clone());
+        self.find(
+            Lookup::Name(run),
+            None,
+            &Vec::from_iter(ids.iter().map(name)),
+        )
+        .await
     }
 
     /// The pipeline's splits that have one of these [locations](Split::location).
     pub async fn at(&self, locations: &[String]) -> Result<Vec<Known<P>>, BoxError> {
         let pipeline = &self.listing.request.new_run.pipeline;
-        self.find(Lookup::Location(pipeline), locations).await
+        self.find_in_ledger(Lookup::Location(pipeline), locations)
+            .await
+    }
+
+    /// The same in every run, even for a joined source. That is for an input which cannot be read again.
+    pub(super) async fn in_any_run_at(
+        &self,
+        locations: &[String],
+    ) -> Result<Vec<Known<P>>, BoxError> {
+        let pipeline = &self.listing.request.new_run.pipeline;
+        self.find(Lookup::Location(pipeline), None, locations).await
     }
 
     /// The pipeline's splits that have one of these [fingerprints](Split::fingerprint).
     pub async fn holding(&self, fingerprints: &[String]) -> Result<Vec<Known<P>>, BoxError> {
         let pipeline = &self.listing.request.new_run.pipeline;
-        self.find(Lookup::Fingerprint(pipeline), fingerprints).await
+        self.find_in_ledger(Lookup::Fingerprint(pipeline), fingerprints)
+            .await
     }
 
     /// The next 1,000 of the run's splits that have not ended, in the order in which they were added.
@@ -121,7 +141,10 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         };
         let after = after.map_or(0, |known| known.row);
         let mut session = self.listing.session().await?;
-        let rows = session.splits().open_splits(run, after, PAGE).await?;
+        let rows = session
+            .splits()
+            .open_splits(run, self.listing.source, after, PAGE)
+            .await?;
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
 
@@ -133,7 +156,10 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
             return Ok(Vec::new());
         };
         let mut session = self.listing.session().await?;
-        let rows = session.splits().all_rejected_splits(run.id).await?;
+        let rows = session
+            .splits()
+            .all_rejected_splits(run.id, self.listing.source)
+            .await?;
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
 
@@ -164,37 +190,53 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
 
     /// What the pipeline's sinks, together, make of a record that is read twice.
     pub fn effect(&self) -> Effect {
-        self.listing.request.effect
+        self.listing.role().effect
     }
 
     /// Says, before any change, that this name now stands for another input. That gets a new run if
-    /// the present one is over, and the user has not [named](crate::pipeline::Run::run_key) it.
-    /// Under [`Effect::Replaces`] it always does, and an unfinished run is cancelled.
+    /// the present one is over, the user has not [named](crate::pipeline::Run::run_key) it, and the
+    /// pipeline has no keyed stage, whose state it would lose. Under [`Effect::Replaces`] it always does,
+    /// and an unfinished run is cancelled. [`Self::run`] tells which has happened.
     pub fn restart(&mut self) {
         self.listing.restart();
     }
 
     /// Says, before any change, that this input is that of `run` under another name. The listing goes
-    /// on with that run, unless the user has named one.
+    /// on with that run, unless the user has named one, the present one has keyed state, or the two
+    /// have different joined sources. A joined source never chooses the run.
     pub async fn resume(&mut self, run: RunId) -> Result<(), BoxError> {
-        let listing = &mut self.listing;
-        if !listing.request.new_run.is_named && listing.run.as_ref().is_none_or(|own| own.id != run)
-        {
-            listing.run = listing.session().await?.runs().run(run).await?;
-            listing.changes.takes_key = true;
-        }
-        Ok(())
+        self.listing.resume(run).await
     }
 
-    async fn find(&self, by: Lookup<'_>, keys: &[String]) -> Result<Vec<Known<P>>, BoxError> {
-        let rows = self.listing.find(by, keys).await?;
+    async fn find_in_ledger(
+        &self,
+        by: Lookup<'_>,
+        keys: &[String],
+    ) -> Result<Vec<Known<P>>, BoxError> {
+        match (self.listing.source, self.run()) {
+            (0, _) => self.find(by, None, keys).await,
+            (_, None) => Ok(Vec::new()),
+            (_, run) => self.find(by, run, keys).await,
+        }
+    }
+
+    async fn find(
+        &self,
+        by: Lookup<'_>,
+        only: Option<RunId>,
+        keys: &[String],
+    ) -> Result<Vec<Known<P>>, BoxError> {
+        let rows = self
+            .listing
+            .find(by, (self.listing.source, only), keys)
+            .await?;
         rows.into_iter().map(|row| self.decode(row)).collect()
     }
 
     fn decode(&self, row: SplitRow) -> Result<Known<P>, BoxError> {
         Ok(Known {
             position: decode_position(&row)?.ok(),
-            id: row.name,
+            id: split_id(&row.name).to_owned(),
             run: row.run,
             file: row.file,
             location: row.location,
@@ -213,8 +255,9 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         let position = encode_position(&split.position);
         let position = position.map_err(|error| listing.unfit = Some(error)).ok()?;
         Some(NewSplit {
-            name: split.id,
-            part_of: split.part_of,
+            source: listing.source,
+            name: split_name(listing.source, split.id),
+            part_of: split.part_of.map(|id| split_name(listing.source, id)),
             file: split.file,
             location: split.location,
             fingerprint: split.fingerprint,
@@ -222,6 +265,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
             remaining: split.size,
             in_sequence: split.in_sequence,
             whole_file: split.whole_file,
+            endless: split.endless,
             ended: split.ended,
         })
     }

@@ -52,7 +52,8 @@ pub struct TestSource<T> {
 }
 
 impl<T: Serialize> TestSource<T> {
-    /// Makes it wait for more after its last item, so that its run never finishes.
+    /// Makes it wait for more after its last item, so that its run never finishes, and its
+    /// events move the watermark as they come.
     #[must_use]
     pub fn endless(mut self) -> Self {
         self.is_endless = true;
@@ -82,13 +83,17 @@ impl<T: DeserializeOwned + Send + 'static> Source for TestSource<T> {
     }
 
     async fn splits(&self, splits: &mut Splits<usize>) -> Result<(), BoxError> {
+        let split = |position| match self.is_endless {
+            true => Split::new("", position).endless(),
+            false => Split::new("", position),
+        };
         let Some(known) = splits.with_ids(&[String::new()]).await?.pop() else {
-            splits.add(Split::new("", 0));
+            splits.add(split(0));
             return Ok(());
         };
         let read = known.position.unwrap_or_default();
         if known.ended && (self.is_endless || read < self.records.borrow().len()) {
-            splits.update(&known, Split::new("", read));
+            splits.update(&known, split(read));
         }
         Ok(())
     }

@@ -21,6 +21,7 @@ pub struct NewRun {
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "the columns are described in their migration")]
 pub struct NewSplit {
+    pub source: u32,
     pub name: String,
     pub part_of: Option<String>,
     pub file: Option<String>,
@@ -30,6 +31,7 @@ pub struct NewSplit {
     pub remaining: Option<u64>,
     pub in_sequence: bool,
     pub whole_file: bool,
+    pub endless: bool,
     pub ended: bool,
 }
 
@@ -53,6 +55,8 @@ impl NewSplit {
             id,
             version,
             self.part_of.as_deref(),
+            self.source,
+            u8::from(self.endless),
         )
     }
 }
@@ -83,8 +87,8 @@ pub struct Changes {
 
 type Text<'a> = Option<&'a str>;
 
-/// A split's columns, its index in the listing, the row and version that it replaces, and what it
-/// is part of.
+/// A split's columns, its index in the listing, the row and version that it replaces, what it is part
+/// of, its source, and whether it is endless.
 pub(super) type Values<'a> = (
     &'a str,
     Text<'a>,
@@ -99,4 +103,6 @@ pub(super) type Values<'a> = (
     i64,
     i64,
     Text<'a>,
+    u32,
+    u8,
 );

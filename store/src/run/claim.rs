@@ -11,6 +11,9 @@ use crate::{Error, Query, RunId, Session, WorkerId};
 pub(super) const CLAIM: &str =
     "deaths = deaths + CASE WHEN worker IS NULL THEN 0 ELSE 1 END, worker = $2";
 
+/// The assignments by which a split holds time back again, until its next reader has caught up.
+pub(super) const NOT_IDLE: &str = "idle_for = NULL, caught_up_at = NULL";
+
 /// What a worker asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Claim<'a> {

@@ -8,7 +8,7 @@ use crate::json::to_json;
 use crate::{Error, RunId};
 
 pub(super) const SPLIT_COLUMNS: &str = "id, run_id, name, part_of, file, location, fingerprint, position, \
-    version, remaining, ended, rank, read, unproven, all_rejected, deaths, source, in_sequence";
+    version, remaining, ended, rank, read, unproven, all_rejected, deaths, source, in_sequence, endless";
 
 /// A split as it is stored.
 #[derive(Clone, Debug)]
@@ -33,6 +33,7 @@ pub struct SplitRow {
     pub deaths: u64,
     pub source: u32,
     pub in_sequence: bool,
+    pub endless: bool,
     /// Whether its run is cancelled.
     pub cancelled: bool,
 }
@@ -59,10 +60,11 @@ fn select_splits(dialect: &Dialect) -> String {
 }
 
 impl Splits<'_, '_> {
-    /// The splits that have one of `keys`.
+    /// The splits of one source that have one of `keys`, in any run or `only` in one.
     pub async fn find_splits(
         mut self,
         by: Lookup<'_>,
+        (source, only): (u32, Option<RunId>),
         keys: &[String],
     ) -> Result<Vec<SplitRow>, Error> {
         let dialect = self.dialect();
@@ -75,32 +77,54 @@ impl Splits<'_, '_> {
             Lookup::Fingerprint(_) => ("fingerprint", &*of_pipeline),
         };
         let among = dialect.is_among_texts(column, "$1");
-        let sql = format!("{} WHERE {among} AND {scope} = $2", select_splits(&dialect));
+        let sql = format!(
+            "{} WHERE {among} AND {scope} = $2 AND source = {source}
+               AND run_id + 0 = coalesce($3, run_id)",
+            select_splits(&dialect)
+        );
         let query = self.query(&sql).bind(to_json(&keys));
         let query = match by {
             Lookup::Name(run) => query.bind(run.0),
             Lookup::Location(pipeline) | Lookup::Fingerprint(pipeline) => query.bind(pipeline),
         };
-        query.fetch().await
+        query.bind(only.map(|run| run.0)).fetch().await
     }
 
-    /// A run's splits of which every record was rejected.
-    pub async fn all_rejected_splits(mut self, run: RunId) -> Result<Vec<SplitRow>, Error> {
+    /// Whether a source has any split in a run, ended or not.
+    pub async fn has_listed(mut self, run: RunId, source: u32) -> Result<bool, Error> {
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT id FROM {schema}.braidway_split WHERE run_id = $1 AND source = {source} LIMIT 1"
+        );
+        let rows: Vec<(i64,)> = self.query(&sql).bind(run.0).fetch().await?;
+        Ok(!rows.is_empty())
+    }
+
+    /// A source's splits in a run of which every record was rejected.
+    pub async fn all_rejected_splits(
+        mut self,
+        run: RunId,
+        source: u32,
+    ) -> Result<Vec<SplitRow>, Error> {
         let splits = select_splits(&self.dialect());
-        let sql = format!("{splits} WHERE run_id = $1 AND all_rejected ORDER BY id");
+        let sql = format!(
+            "{splits} WHERE run_id = $1 AND source = {source} AND all_rejected ORDER BY id"
+        );
         self.query(&sql).bind(run.0).fetch().await
     }
 
-    /// The first `limit` of a run's splits that have not ended, after the row `after`.
+    /// The first `limit` of a source's splits in a run that have not ended, after the row `after`.
     pub async fn open_splits(
         mut self,
         run: RunId,
+        source: u32,
         after: i64,
         limit: usize,
     ) -> Result<Vec<SplitRow>, Error> {
         let dialect = self.dialect();
         let sql = format!(
-            "{} WHERE run_id = $1 AND NOT ended AND id > $2 ORDER BY id LIMIT $3",
+            "{} WHERE run_id = $1 AND NOT ended AND source = {source} AND id > $2
+             ORDER BY id LIMIT $3",
             select_splits(&dialect)
         );
         let query = self.query(&sql).bind(run.0).bind(after);
@@ -138,6 +162,7 @@ where
             deaths: count("deaths")?,
             source: row.try_get::<i32, _>("source")? as u32,
             in_sequence: row.try_get("in_sequence")?,
+            endless: row.try_get("endless")?,
             cancelled: row.try_get("cancelled")?,
         })
     }

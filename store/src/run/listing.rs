@@ -3,6 +3,7 @@
 //! A pipeline counts its saved listings. Saving raises that count first, and does nothing if it is
 //! not the one that the listing began with.
 
+use super::claim::NOT_IDLE;
 use super::{Splits, columns, restart_clock};
 use crate::json::to_json;
 use crate::{Change, Changes, Counts, Error, NewRun, RunId, RunRow, RunState};
@@ -123,7 +124,7 @@ impl Splits<'_, '_> {
             dialect.json_rows("$2"),
             "RETURNING CASE WHEN NOT ended THEN remaining END, ended",
         );
-        let (in_sequence, whole_file, ended) = (flag(6), flag(7), flag(8));
+        let [in_sequence, whole_file, ended, endless] = [6, 7, 8, 14].map(flag);
         let mut stored: Vec<(Option<i64>, bool)> = Vec::new();
         if !updated.is_empty() {
             let ids = to_json(&Vec::from_iter(updated.iter().map(|values| values.10)));
@@ -139,7 +140,7 @@ impl Splits<'_, '_> {
                  SET file = given.value ->> 1, part_of = given.value ->> 12,
                      location = given.value ->> 2, fingerprint = given.value ->> 3,
                      position = given.value ->> 4, remaining = CAST(given.value ->> 5 AS bigint),
-                     in_sequence = {in_sequence}, ended = {ended},
+                     in_sequence = {in_sequence}, ended = {ended}, endless = {endless}, {NOT_IDLE},
                      unproven = (split.unproven OR split.read = 0) AND {whole_file},
                      all_rejected = split.all_rejected AND {ended},
                      rank = CASE WHEN split.ended THEN {rank} ELSE split.rank END,
@@ -159,11 +160,11 @@ impl Splits<'_, '_> {
         if !added.is_empty() {
             let sql = format!(
                 "INSERT INTO {schema}.braidway_split (run_id, name, file, location, fingerprint,
-                     position, remaining, in_sequence, unproven, ended, rank, part_of)
+                     position, remaining, in_sequence, unproven, ended, rank, part_of, source, endless)
                  SELECT $1, given.value ->> 0, given.value ->> 1, given.value ->> 2, given.value ->> 3,
                      given.value ->> 4, CAST(given.value ->> 5
                        AS bigint), {in_sequence}, {whole_file}, {ended},
-                     {rank}, given.value ->> 12
+                     {rank}, given.value ->> 12, CAST(given.value ->> 13 AS integer), {endless}
                  FROM {given} AS given
                    WHERE true ON CONFLICT (run_id, name) DO NOTHING {returning}"
             );

@@ -1,7 +1,7 @@
 //! Working on splits: claiming them, moving them on and giving them back.
 
 use super::Splits;
-use super::claim::CLAIM;
+use super::claim::{CLAIM, NOT_IDLE};
 use super::ledger::SPLIT_COLUMNS;
 use super::worker::{open_to, unclaimed, undismissed};
 use crate::json::to_json;
@@ -25,6 +25,12 @@ pub struct Move {
     pub read: u64,
     /// Whether it has ended.
     pub ended: bool,
+    /// Whether it has turned out to have no end.
+    pub endless: bool,
+    /// Whether it is idle afterwards.
+    pub idle: bool,
+    /// When it had last been read as far as it went, in milliseconds since 1970.
+    pub caught_up_at: Option<i64>,
 }
 
 impl Move {
@@ -36,21 +42,27 @@ impl Move {
 }
 
 impl Splits<'_, '_> {
-    /// Claims the first splits that are free, in the order of their ranks.
+    /// Claims the first splits of a source that are free, in the order of their ranks.
     ///
     /// With `bytes` they are neighbours in the sequence, of which none follows that much input or one
     /// without a size. Otherwise they are not in sequence.
     pub async fn claim_splits(
         self,
         claim: Claim<'_>,
+        source: u32,
         bytes: Option<u64>,
     ) -> Result<Vec<SplitRow>, Error> {
-        let kind = format!("NOT ended AND in_sequence = {}", bytes.is_some());
+        let kind = format!(
+            "NOT ended AND in_sequence = {} AND source = {source}",
+            bytes.is_some()
+        );
         let dialect = self.dialect();
         let schema = &dialect.schema;
         let mut tx = claim.begin(self.session, "split", &kind).await?;
         let free = format!("{} AND {}", open_to("$2"), unclaimed(&dialect));
-        let open = format!("FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended");
+        let open = format!(
+            "FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended AND source = {source}"
+        );
         let which = match bytes {
             Some(_) => format!(
                 "in_sequence = true AND rank >= (
@@ -71,7 +83,7 @@ impl Splits<'_, '_> {
             ids.push(id);
         }
         let sql = format!(
-            "UPDATE {schema}.braidway_split SET {CLAIM} WHERE {}
+            "UPDATE {schema}.braidway_split SET {CLAIM}, {NOT_IDLE} WHERE {}
              RETURNING {SPLIT_COLUMNS}, false AS cancelled",
             dialect.is_among_numbers("id", "$1")
         );
@@ -82,14 +94,19 @@ impl Splits<'_, '_> {
         Ok(splits)
     }
 
-    /// Gives back all the splits that a worker has claimed.
-    pub async fn release_splits(self, run: RunId, worker: WorkerId) -> Result<(), Error> {
+    /// Gives back all the splits of a source that a worker has claimed.
+    pub async fn release_splits(
+        self,
+        run: RunId,
+        source: u32,
+        worker: WorkerId,
+    ) -> Result<(), Error> {
         let schema = self.dialect().schema;
         let mut tx = self.session.begin().await?;
         tx.runs().lock_run(run).await?;
         let sql = format!(
-            "UPDATE {schema}.braidway_split SET worker = NULL
-             WHERE run_id = $1 AND NOT ended AND worker = $2"
+            "UPDATE {schema}.braidway_split SET worker = NULL, {NOT_IDLE}
+             WHERE run_id = $1 AND NOT ended AND source = {source} AND worker = $2"
         );
         tx.query(&sql).bind(run.0).bind(worker.0).execute().await?;
         tx.commit().await
@@ -100,7 +117,7 @@ impl Splits<'_, '_> {
     pub async fn yield_split(mut self, split: i64, worker: WorkerId) -> Result<(), Error> {
         let schema = self.dialect().schema;
         let sql = format!(
-            "UPDATE {schema}.braidway_split AS split SET worker = NULL,
+            "UPDATE {schema}.braidway_split AS split SET worker = NULL, {NOT_IDLE},
                  rank = rank + CASE WHEN in_sequence THEN 0 ELSE
                      (SELECT ranks FROM {schema}.braidway_run WHERE id = split.run_id) END
              WHERE id = $1 AND worker = $2"
@@ -113,8 +130,8 @@ impl Splits<'_, '_> {
         Ok(())
     }
 
-    /// Leaves a split to the other workers, for a reason or because it is idle. Call it under the
-    /// run's lock.
+    /// Leaves a split to the other workers, for a reason or because it is idle, which it then stays.
+    /// Call it under the run's lock.
     pub async fn decline_split(
         mut self,
         split: i64,
@@ -124,12 +141,14 @@ impl Splits<'_, '_> {
         let schema = self.dialect().schema;
         let sql = format!(
             "UPDATE {schema}.braidway_split SET worker = NULL, deaths = 0, error = $3,
-                 declined = declined || CAST($2 AS bigint) || ','
+                 declined = declined || CAST($2 AS bigint) || ',', caught_up_at = NULL,
+                 idle_for = CASE WHEN $4 THEN idle_for END
              WHERE id = $1 AND worker = $2"
         );
         let query = self.query(&sql).bind(split).bind(worker.0);
         query
             .bind(reason.map(diagnostic::abridge))
+            .bind(reason.is_none())
             .execute()
             .await?;
         Ok(())
@@ -148,15 +167,20 @@ impl Splits<'_, '_> {
         tx.commit().await
     }
 
-    /// The rank of the first split in sequence that has not ended and is not among `claimed`. All
-    /// before it may commit.
-    pub async fn next_split(mut self, run: RunId, claimed: &[i64]) -> Result<Option<i64>, Error> {
+    /// The rank of a source's first split in sequence that has not ended and is not among `claimed`.
+    /// All before it may commit.
+    pub async fn next_split(
+        mut self,
+        run: RunId,
+        source: u32,
+        claimed: &[i64],
+    ) -> Result<Option<i64>, Error> {
         let dialect = self.dialect();
         let schema = &dialect.schema;
         let sql = format!(
             "SELECT rank FROM {schema}.braidway_split
-             WHERE run_id = $1 AND NOT ended AND in_sequence = true AND NOT {}
-               ORDER BY rank LIMIT 1",
+             WHERE run_id = $1 AND NOT ended AND in_sequence = true AND source = {source}
+               AND NOT {} ORDER BY rank LIMIT 1",
             dialect.is_among_numbers("id", "$2")
         );
         let query = self.query(&sql).bind(run.0).bind(to_json(&claimed));
@@ -181,7 +205,10 @@ impl Splits<'_, '_> {
                  remaining = CAST(given.value ->> 4 AS bigint),
                  read = split.read + CAST(given.value ->> 5 AS bigint),
                  ended = CAST(given.value ->> 6 AS bigint) = 1,
-                 worker = CASE CAST(given.value ->> 6 AS bigint) WHEN 0 THEN split.worker END
+                 worker = CASE CAST(given.value ->> 6 AS bigint) WHEN 0 THEN split.worker END,
+                 endless = split.endless OR CAST(given.value ->> 7 AS bigint) = 1,
+                 idle_for = CASE CAST(given.value ->> 8 AS bigint) WHEN 1 THEN split.worker END,
+                 caught_up_at = CAST(given.value ->> 9 AS bigint)
              FROM {} AS given
              WHERE split.id = CAST(given.value ->> 0 AS bigint) AND {}
                AND split.version = CAST(given.value ->> 1 AS bigint) AND split.worker = $2
@@ -200,6 +227,9 @@ impl Splits<'_, '_> {
                 it.remaining,
                 it.read,
                 ended,
+                u8::from(it.endless),
+                u8::from(it.idle),
+                it.caught_up_at,
             )
         }));
         let query = self

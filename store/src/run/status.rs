@@ -11,8 +11,6 @@ use crate::dialect::Dialect;
 use crate::{Error, PartKind, RunId, RunRow, StageStatus, WorkerId};
 
 /// A run and its work, as one worker sees them.
-///
-/// A split is *stuck* when every living worker that reads has declined it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RunStatus {
@@ -27,6 +25,52 @@ pub struct RunStatus {
     /// Those of them that read.
     pub readers: u64,
     /// Whether any split has not ended.
+    pub has_splits: bool,
+    /// The splits of each source. Those of a joined one are read just after the rest.
+    pub sources: Vec<SourceStatus>,
+    /// Whether rejects are marked for a retry.
+    pub has_retries: bool,
+    /// Whether a sink has output to publish.
+    pub has_staged: bool,
+    /// The chunks before each segment that has any. They are read just after the rest.
+    pub edges: BTreeMap<u32, EdgeStatus>,
+    /// The keyed stages, by name. They are read last.
+    pub stages: BTreeMap<String, StageStatus>,
+}
+
+impl<'r, R: sqlx::Row> FromRow<'r, R> for RunStatus
+where
+    Stored: FromRow<'r, R>,
+    &'static str: ColumnIndex<R>,
+    i64: Decode<'r, R::Database> + Type<R::Database>,
+    bool: Decode<'r, R::Database> + Type<R::Database>,
+{
+    fn from_row(row: &'r R) -> sqlx::Result<Self> {
+        let flag = |column: &'static str| row.try_get::<bool, _>(column);
+        let count = |column: &'static str| row.try_get::<i64, _>(column).map(|count| count as u64);
+        Ok(Self {
+            run: Stored::from_row(row)?.0,
+            is_living: flag("is_living")?,
+            is_first: flag("is_first")?,
+            workers: count("workers")?,
+            readers: count("readers")?,
+            has_splits: false,
+            sources: vec![SourceStatus::from_row(row)?],
+            has_retries: flag("has_retries")?,
+            has_staged: flag("has_staged")?,
+            edges: BTreeMap::new(),
+            stages: BTreeMap::new(),
+        })
+    }
+}
+
+/// The splits of one source that have not ended, as one worker sees them.
+///
+/// A split is *stuck* when every living worker that reads has declined it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SourceStatus {
+    /// Whether there are any.
     pub has_splits: bool,
     /// The rank of the first split in sequence that this worker could claim.
     pub next_in_sequence: Option<i64>,
@@ -48,19 +92,10 @@ pub struct RunStatus {
     pub side_has_work: bool,
     /// Whether one of them is stuck for an error.
     pub side_failed: bool,
-    /// Whether rejects are marked for a retry.
-    pub has_retries: bool,
-    /// Whether a sink has output to publish.
-    pub has_staged: bool,
-    /// The chunks before each segment that has any. They are read just after the rest.
-    pub edges: BTreeMap<u32, EdgeStatus>,
-    /// The keyed stages, by name. They are read last.
-    pub stages: BTreeMap<String, StageStatus>,
 }
 
-impl<'r, R: sqlx::Row> FromRow<'r, R> for RunStatus
+impl<'r, R: sqlx::Row> FromRow<'r, R> for SourceStatus
 where
-    Stored: FromRow<'r, R>,
     &'static str: ColumnIndex<R>,
     i64: Decode<'r, R::Database> + Type<R::Database>,
     bool: Decode<'r, R::Database> + Type<R::Database>,
@@ -71,11 +106,6 @@ where
         let count = |column| rank(column).map(|count| count.unwrap_or(0) as u64);
         let (first, not_stuck) = (rank("first_in_sequence")?, rank("first_not_stuck")?);
         Ok(Self {
-            run: Stored::from_row(row)?.0,
-            is_living: flag("is_living")?,
-            is_first: flag("is_first")?,
-            workers: count("workers")?,
-            readers: count("readers")?,
             has_splits: first.is_some() || flag("has_side")?,
             next_in_sequence: rank("next_in_sequence")?,
             sequence_moves: first.is_some() && first == not_stuck,
@@ -87,10 +117,6 @@ where
             side_claimed: flag("side_claimed")?,
             side_has_work: flag("side_has_work")?,
             side_failed: flag("side_failed")?,
-            has_retries: flag("has_retries")?,
-            has_staged: flag("has_staged")?,
-            edges: BTreeMap::new(),
-            stages: BTreeMap::new(),
         })
     }
 }
@@ -118,6 +144,45 @@ fn not_stuck(dialect: &Dialect) -> String {
     )
 }
 
+/// The columns of a [`SourceStatus`], for the run `$1` and the worker `$2`.
+fn source_columns(dialect: &Dialect, source: u32) -> String {
+    let (schema, living) = (&dialect.schema, living(dialect));
+    let splits = format!(
+        "FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended AND source = {source}"
+    );
+    let sequence = format!("{splits} AND in_sequence = true");
+    let side = format!("{splits} AND in_sequence = false");
+    let errors = format!("{splits} AND error IS NOT NULL");
+    // Statistics that were taken in mid-run promise such splits at every turn of the table. Only
+    // the order keeps the planner from reading all of it to find none.
+    let has_side = format!("(SELECT rank {side} ORDER BY rank LIMIT 1) IS NOT NULL");
+    let has_reader = format!("EXISTS (SELECT 1 FROM {living} AND w.reads)");
+    let (unclaimed, mine, not_stuck) = (unclaimed(dialect), open_to("$2"), not_stuck(dialect));
+    format!(
+        "(SELECT rank {sequence} ORDER BY rank LIMIT 1) AS first_in_sequence,
+         CASE WHEN {has_reader} THEN (SELECT rank {sequence} AND {not_stuck}
+           ORDER BY rank LIMIT 1) END
+             AS first_not_stuck,
+         (SELECT rank {sequence} AND {mine} AND {unclaimed}
+           ORDER BY rank LIMIT 1) AS next_in_sequence,
+         {has_side} AS has_side,
+         CASE WHEN {has_side} THEN (SELECT count(*) FROM (
+             SELECT 1 {side} AND {mine}
+               ORDER BY rank LIMIT 8192) AS own) END AS side_splits,
+         CASE WHEN {has_side} THEN (SELECT count(*) FROM (
+             SELECT 1 {side} AND {mine} AND {unclaimed}
+               ORDER BY rank LIMIT 8192) AS free) END AS side_free,
+         (SELECT rank {side} AND worker = $2
+           ORDER BY rank LIMIT 1) IS NOT NULL AS side_claimed,
+         {has_reader} AND (SELECT rank {side} AND {not_stuck}
+           ORDER BY rank LIMIT 1) IS NOT NULL
+             AS side_has_work,
+         EXISTS (SELECT 1 {errors}) AS has_errors,
+         EXISTS (SELECT 1 {errors} AND NOT {not_stuck}) AS has_failed,
+         EXISTS (SELECT 1 {errors} AND NOT in_sequence AND NOT {not_stuck}) AS side_failed"
+    )
+}
+
 impl Runs<'_, '_> {
     /// Reads a run's status, unless it has been deleted.
     pub async fn run_status(
@@ -128,54 +193,33 @@ impl Runs<'_, '_> {
         let dialect = self.dialect();
         let schema = &dialect.schema;
         let living = living(&dialect);
-        let splits = format!("FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended");
-        let sequence = format!("{splits} AND in_sequence = true");
-        let side = format!("{splits} AND in_sequence = false");
-        let errors = format!("{splits} AND error IS NOT NULL");
-        // Statistics that were taken in mid-run promise such splits at every turn of the table. Only
-        // the order keeps the planner from reading all of it to find none.
-        let has_side = format!("(SELECT rank {side} ORDER BY rank LIMIT 1) IS NOT NULL");
-        let has_reader = format!("EXISTS (SELECT 1 FROM {living} AND w.reads)");
-        let (unclaimed, mine, not_stuck) =
-            (unclaimed(&dialect), open_to("$2"), not_stuck(&dialect));
         let sql = format!(
             "SELECT {columns},
                  EXISTS (SELECT 1 FROM {living} AND w.id = $2) AS is_living,
                  NOT EXISTS (SELECT 1 FROM {living} AND w.id < $2) AS is_first,
                  (SELECT count(*) FROM {living}) AS workers,
                  (SELECT count(*) FROM {living} AND w.reads) AS readers,
-                 (SELECT rank {sequence} ORDER BY rank LIMIT 1) AS first_in_sequence,
-                 CASE WHEN {has_reader} THEN (SELECT rank {sequence} AND {not_stuck}
-                   ORDER BY rank LIMIT 1) END
-                     AS first_not_stuck,
-                 (SELECT rank {sequence} AND {mine} AND {unclaimed}
-                   ORDER BY rank LIMIT 1) AS next_in_sequence,
-                 {has_side} AS has_side,
-                 CASE WHEN {has_side} THEN (SELECT count(*) FROM (
-                     SELECT 1 {side} AND {mine}
-                       ORDER BY rank LIMIT 8192) AS own) END AS side_splits,
-                 CASE WHEN {has_side} THEN (SELECT count(*) FROM (
-                     SELECT 1 {side} AND {mine} AND {unclaimed}
-                       ORDER BY rank LIMIT 8192) AS free) END AS side_free,
-                 (SELECT rank {side} AND worker = $2
-                   ORDER BY rank LIMIT 1) IS NOT NULL AS side_claimed,
-                 {has_reader} AND (SELECT rank {side} AND {not_stuck}
-                   ORDER BY rank LIMIT 1) IS NOT NULL
-                     AS side_has_work,
-                 EXISTS (SELECT 1 {errors}) AS has_errors,
-                 EXISTS (SELECT 1 {errors} AND NOT {not_stuck}) AS has_failed,
-                 EXISTS (SELECT 1 {errors} AND NOT in_sequence AND NOT {not_stuck}) AS side_failed,
+                 {first_source},
                  EXISTS (SELECT 1 FROM {schema}.braidway_reject
                          WHERE run_id = $1 AND retry IS NOT NULL) AS has_retries,
                  EXISTS (SELECT 1 FROM {schema}.braidway_staged WHERE run_id = $1) AS has_staged
              FROM {schema}.braidway_run WHERE id = $1",
             columns = dialect.run_columns(),
+            first_source = source_columns(&dialect, 0),
         );
         let query = self.query(&sql).bind(run.0).bind(worker.0);
         let Some(mut status) = query.fetch::<RunStatus>().await?.pop() else {
             return Ok(None);
         };
+        let parts = status.run.terms.shape.iter();
+        for source in 1..parts.filter(|part| part.kind == PartKind::Source).count() as u32 {
+            let sql = format!("SELECT {}", source_columns(&dialect, source));
+            let query = self.query(&sql).bind(run.0).bind(worker.0);
+            status.sources.extend(query.fetch::<SourceStatus>().await?);
+        }
+        status.has_splits = status.sources.iter().any(|source| source.has_splits);
         if status.run.account.held > 0 {
+            let unclaimed = unclaimed(&dialect);
             let sql = format!(
                 "SELECT segment, count(*), min(id), max(id), min(CASE WHEN {unclaimed} THEN id END)
                  FROM {schema}.braidway_chunk WHERE run_id = $1 GROUP BY segment"

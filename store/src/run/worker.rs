@@ -5,6 +5,7 @@
 //! which was only frozen commits nothing of what it had begun.
 
 use super::Runs;
+use super::claim::NOT_IDLE;
 use crate::dialect::Dialect;
 use crate::json::to_json;
 use crate::{Error, Process, RunId, WorkerId};
@@ -88,8 +89,13 @@ impl Runs<'_, '_> {
         tx.runs().lock_run(run).await?;
         for sql in [
             format!(
-                "UPDATE {schema}.braidway_split SET worker = NULL, deaths = 0
+                "UPDATE {schema}.braidway_split SET worker = NULL, deaths = 0, {NOT_IDLE}
                  WHERE run_id = $1 AND NOT ended AND worker = $2"
+            ),
+            // Those that had found it idle before this one did must look again.
+            format!(
+                "UPDATE {schema}.braidway_split SET declined = ',', {NOT_IDLE}
+                 WHERE run_id = $1 AND NOT ended AND idle_for = $2"
             ),
             format!(
                 "UPDATE {schema}.braidway_split

@@ -1,6 +1,7 @@
 //! A source without its types, and the reading of one of its splits.
 
 mod entries;
+mod idling;
 mod split;
 
 use std::any::Any;
@@ -12,8 +13,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use self::entries::Parsing;
+pub(super) use self::idling::{Clock, IDLE};
 use self::split::acknowledge;
-pub(super) use self::split::{Ahead, DEATHS, IDLE, Position, Read, Reading, Release, SplitUpdate};
+pub(super) use self::split::{Ahead, DEATHS, Position, Read, Reading, Release, SplitUpdate};
 use super::process::{Accounting, Chunk, panic_to_error};
 use crate::BoxError;
 use crate::source::{Listing, Record, Source, Splits, check_verbatim, encode_position};

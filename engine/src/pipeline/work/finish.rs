@@ -13,6 +13,7 @@ use crate::Error;
 use crate::pipeline::outage::{ask, through_outage};
 use crate::pipeline::process::panic_to_error;
 use crate::pipeline::write::sink_failed;
+use crate::source::split_id;
 
 /// The most files that an error names.
 const NAMED: usize = 100;
@@ -35,6 +36,15 @@ fn is_complete(status: &RunStatus) -> bool {
         && status.run.state == RunState::Running
 }
 
+/// How the reading of one source stands.
+struct SourceProgress {
+    is_ordered: bool,
+    /// Whether this call has any of its splits to wait for.
+    has_work: bool,
+    has_failed: bool,
+    side_failed: bool,
+}
+
 /// Without a `lister`, the call reads no input.
 pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Result<Ended, Error> {
     let (monitor, stopping, context) = (&worker.monitor, &worker.call.stopping, &worker.context);
@@ -53,24 +63,27 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
             monitor.touch();
             continue;
         }
-        let sequence_has_work = match worker.plan().is_ordered(0) {
-            true => status.sequence_moves,
-            false => status.sequence_has_work,
-        };
-        // A worker that waits for more never lets go of an idle split.
-        let side_has_work = match worker.call.until_idle {
-            true => status.side_claimed || status.side_free > 0,
-            false => status.side_has_work,
-        };
+        let sources = Vec::from_iter(worker.judge_sources(&status));
         let is_stuck = is_settled(&status)
-            && !sequence_has_work
-            && !side_has_work
+            && !sources.iter().any(|source| source.has_work)
             && time::is_at_rest(&worker, lister.as_ref(), &status).await?;
         let is_watching = outcome.is_none() && lister.as_ref().is_some_and(Lister::is_watching);
-        failures = if status.has_errors { failures } else { 0 };
-        // What cannot be read holds up all that a watch will find, or only itself.
-        let is_lost = status.side_failed
-            || (failures >= TRIES && status.has_failed && worker.plan().is_ordered(0));
+        let has_errors = status.sources.iter().any(|source| source.has_errors);
+        let has_failed = sources.iter().any(|source| source.has_failed);
+        failures = if has_errors { failures } else { 0 };
+        let latest = lister.as_ref().and_then(Lister::outcome);
+        let is_lost = (0..).zip(&sources).any(|(number, source)| {
+            // What cannot be read holds up all that a watch will find, or only itself.
+            let holds_up = source.has_failed && source.is_ordered && failures >= TRIES;
+            // The other side of a join may never end, and would wait for this one in silence.
+            let is_incomplete = latest.as_ref().is_some_and(|it| {
+                let is_refused = it.refusing.contains(&number) && !it.watched.contains(&number);
+                is_refused || (source.has_failed && !is_watching)
+            });
+            source.side_failed
+                || holds_up
+                || (sources.len() > 1 && is_incomplete && !source.has_work)
+        });
         let is_clean = outcome
             .as_ref()
             .is_some_and(|it| it.refusals.is_empty() && it.again.is_none());
@@ -89,7 +102,8 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
             lister.again();
             outcome = None;
         } else if lister.is_some() && (is_lost || (is_stuck && outcome.is_some())) {
-            let mut problems = outcome
+            let listed = if sources.len() > 1 { &latest } else { &outcome };
+            let mut problems = listed
                 .as_ref()
                 .map_or_else(Vec::new, |it| it.refusals.clone());
             problems.extend(ask!(
@@ -101,10 +115,10 @@ pub(super) async fn conclude(worker: Arc<Worker>, lister: Option<Lister>) -> Res
                 through_outage(context.store(), || worker.check_files(&problems)).await?;
             }
             // Otherwise a reader has just joined, and has yet to try.
-            if !problems.is_empty() || !status.has_failed {
+            if !problems.is_empty() || !has_failed {
                 return report(problems).map(|()| Ended::Exhausted);
             }
-        } else if is_watching && status.has_failed {
+        } else if is_watching && has_failed {
             stopping
                 .run_until_cancelled(sleep(PAUSE * (1 << failures.min(TRIES))))
                 .await;
@@ -134,6 +148,27 @@ fn join(mut problems: Vec<String>) -> String {
 }
 
 impl Worker {
+    fn judge_sources(&self, status: &RunStatus) -> impl Iterator<Item = SourceProgress> {
+        (self.plan().sources().zip(&status.sources)).map(|((segment, _), splits)| {
+            let is_ordered = self.plan().is_ordered(segment);
+            let sequence_has_work = match is_ordered {
+                true => splits.sequence_moves,
+                false => splits.sequence_has_work,
+            };
+            // A worker that waits for more never lets go of an idle split.
+            let side_has_work = match self.call.until_idle {
+                true => splits.side_claimed || splits.side_free > 0,
+                false => splits.side_has_work,
+            };
+            SourceProgress {
+                is_ordered,
+                has_work: sequence_has_work || side_has_work,
+                has_failed: splits.has_failed,
+                side_failed: splits.side_failed,
+            }
+        })
+    }
+
     /// Finishes the run if it is still complete.
     async fn finish(&self) -> Result<(), Error> {
         let (context, store) = (&self.context, self.context.store());
@@ -185,6 +220,7 @@ impl Worker {
         {
             for (file, records, stage, reason) in tx.splits().mark_all_rejected(context.run).await?
             {
+                let file = split_id(&file);
                 files.push(format!(
                     "{file}: all its {records} records were rejected, the first at `{stage}`: \
                      {reason}; put that right and run again, which reads it anew"

@@ -9,9 +9,9 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Call;
-use crate::Error;
 use crate::pipeline::outage::{OutageWait, through_outage};
-use crate::source::{Listing, Outcome, Request};
+use crate::source::{Listing, Outcome, Request, Role};
+use crate::{BoxError, Error};
 
 /// How long another call's listing must have saved nothing before this one begins again.
 const QUIET: Duration = Duration::from_millis(100);
@@ -41,21 +41,29 @@ impl Lister {
         run_key: Option<String>,
     ) -> (Self, AbortOnDropHandle<Error>) {
         let plan = &call.plan;
-        let input_name =
-            Vec::from_iter(plan.sources().map(|(_, source)| source.name())).join(" and ");
+        let names = Vec::from_iter(plan.sources().map(|(_, source)| source.name()));
+        let joined = String::from_iter(names[1..].iter().map(|name| format!(" and {name}")));
+        let role = |(segment, _)| Role {
+            effect: plan.effect(segment),
+            needs_order: plan.is_ordered(segment),
+        };
         let (found, receiver) = watch::channel(None);
         let request = Arc::new(Request {
             store: call.engine.store().clone(),
             new_run: NewRun {
                 pipeline: plan.name.clone(),
                 is_named: run_key.is_some(),
-                key: run_key
-                    .map_or_else(|| format!("input:{input_name}"), |key| format!("key:{key}")),
-                input_name,
+                key: match (run_key, &names[..]) {
+                    (Some(key), _) => format!("key:{key}"),
+                    (None, [name]) => format!("input:{name}"),
+                    (None, names) => format!("inputs:{}", serde_json::Value::from(names)),
+                },
+                input_name: format!("{}{joined}", names[0]),
                 terms: plan.terms(),
             },
-            effect: plan.effect(0),
-            needs_order: plan.is_ordered(0),
+            roles: plan.sources().map(role).collect(),
+            joined,
+            has_state: plan.keyed().next().is_some(),
             worker,
             found,
         });
@@ -109,15 +117,20 @@ impl Lister {
     ) -> Result<std::convert::Infallible, Error> {
         let (mut kept, mut must_restart, mut outage) = (None, false, OutageWait::default());
         let (mut listings, mut voids) = (None, 0);
+        let sources = Vec::from_iter(call.plan.sources().map(|(_, source)| source));
         loop {
             let listed = async {
-                let listing = match kept.take() {
+                let mut listing = match kept.take() {
                     Some(listing) => listing,
                     None => Listing::begin(request.clone(), must_restart).await?,
                 };
-                let (_, source) = call.plan.sources().next().expect("it begins at one");
-                let (mut listing, listed) = source.list(listing).await;
-                Ok((listing.end(listed).await?, listing))
+                let mut listed = Ok(());
+                for (number, source) in (0..).zip(&sources) {
+                    if listed.is_ok() && listing.turn_to(number).await? {
+                        (listing, listed) = source.list(listing).await;
+                    }
+                }
+                Ok::<_, BoxError>((listing.end(listed).await?, listing))
             };
             let (outcome, listing) = match request.store.watched(listed).await {
                 Ok(listed) => listed,

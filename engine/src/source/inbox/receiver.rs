@@ -27,6 +27,8 @@ pub(super) struct Receiver<T> {
 
 pub(super) struct Reader {
     last: i64,
+    /// How many are left of the items that it found waiting, once it has read any.
+    backlog: Option<u64>,
     /// Set once it has said that it is idle.
     waiter: Option<Waiter>,
 }
@@ -89,7 +91,7 @@ impl<T: DeserializeOwned + Send + 'static> Source for Receiver<T> {
     }
 
     async fn splits(&self, splits: &mut Splits<i64>) -> Result<(), BoxError> {
-        let mut known = splits.at(&[NAME.to_owned()]).await?;
+        let mut known = splits.in_any_run_at(&[NAME.to_owned()]).await?;
         known.retain(|known| Some(known.run) != splits.run());
         if let Some(other) = known.iter().find(|known| !known.cancelled) {
             let reason = format!(
@@ -106,7 +108,11 @@ impl<T: DeserializeOwned + Send + 'static> Source for Receiver<T> {
     }
 
     async fn open(&self, _: &str, last: i64) -> Result<Reader, BoxError> {
-        Ok(Reader { last, waiter: None })
+        Ok(Reader {
+            last,
+            backlog: None,
+            waiter: None,
+        })
     }
 
     async fn read(
@@ -123,9 +129,18 @@ impl<T: DeserializeOwned + Send + 'static> Source for Receiver<T> {
             let waiter = self.engine.inboxes().waiter(&self.pipeline, reader.last);
             let items = self.items_after(reader.last, limits).await?;
             if let Some(&(last, _)) = items.last() {
-                reader.last = last;
+                let bytes = items.iter().map(|(_, item)| item.len()).sum();
+                let backlog = match reader.backlog {
+                    Some(before) => before.saturating_sub(items.len() as u64),
+                    None if limits.has_room(items.len(), bytes) => 0,
+                    None => {
+                        let mut session = self.engine.store().session(Access::Read).await?;
+                        session.inboxes().count_after(&self.pipeline, last).await?
+                    }
+                };
+                (reader.last, reader.backlog) = (last, Some(backlog));
                 let records = items.iter().map(|(number, item)| (*number as u64, item));
-                return Ok(Batch::new(records, last));
+                return Ok(Batch::new(records, last).ends_backlog(backlog == 0));
             }
             reader.waiter = Some(waiter);
             if !was_idle {

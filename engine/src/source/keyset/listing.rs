@@ -100,10 +100,19 @@ impl<'a> Lister<'a> {
         let same = (firsts.iter()).rfind(|it| parts(it).1 == Some(&*self.database));
         let run = same.map(|it| it.run).or(self.splits.run());
         let format_1 = firsts.last().filter(|it| parts(it).1.is_none());
-        match run.or(format_1.map(|it| it.run)) {
-            Some(run) => self.splits.resume(run).await,
-            None => Ok(()),
+        let Some(run) = run.or(format_1.map(|it| it.run)) else {
+            return Ok(());
+        };
+        self.splits.resume(run).await?;
+        let has_read = firsts.iter().any(|it| it.run == run && it.read > 0);
+        if self.splits.run().is_none() && has_read && self.splits.effect() != Effect::Upserts {
+            return Err(format!(
+                "run {run} has read its rows without the inputs that are now joined to it, so a new \
+                 run would load them twice; restore those inputs' names, or else give it another \
+                 name, or remove what was loaded and delete that run"
+            ).into());
         }
+        Ok(())
     }
 
     async fn known_ranges(&self) -> Result<Vec<Range>, BoxError> {

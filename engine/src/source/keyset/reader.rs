@@ -58,7 +58,11 @@ impl KeysetReader {
         if let Some(tail) = self.tail.as_mut().filter(|_| has_reached) {
             tail.reached();
         }
-        Ok(Batch::of(page, position.clone()).last(has_reached && self.tail.is_none()))
+        let batch = Batch::of(page, position.clone());
+        Ok(match self.tail {
+            Some(_) => batch.ends_backlog(has_reached),
+            None => batch.last(has_reached),
+        })
     }
 }
 

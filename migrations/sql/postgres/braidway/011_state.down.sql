@@ -19,6 +19,8 @@ DROP TABLE {schema}.braidway_stage;
 ALTER TABLE {schema}.braidway_split DROP caught_up_at;
 ALTER TABLE {schema}.braidway_split DROP idle_for;
 ALTER TABLE {schema}.braidway_split DROP endless;
+DROP INDEX {schema}.braidway_split_open_idx;
+CREATE INDEX braidway_split_open_idx ON {schema}.braidway_split (run_id, in_sequence, rank) WHERE NOT ended;
 ALTER TABLE {schema}.braidway_split DROP source;
 UPDATE {schema}.braidway_run SET written = written + absorbed;
 ALTER TABLE {schema}.braidway_run DROP absorbed;

@@ -3,8 +3,10 @@
 -- Items that keyed stages have taken into their state.
 ALTER TABLE {schema}.braidway_run ADD absorbed bigint NOT NULL DEFAULT 0;
 
--- Which of the pipeline's sources it belongs to, from 0.
+-- Which of the pipeline's sources it belongs to, from 0. The names of a later source's splits begin with that number.
 ALTER TABLE {schema}.braidway_split ADD source integer NOT NULL DEFAULT 0;
+DROP INDEX {schema}.braidway_split_open_idx;
+CREATE INDEX braidway_split_open_idx ON {schema}.braidway_split (run_id, in_sequence, source, rank) WHERE NOT ended;
 -- Whether it is known to have no end.
 ALTER TABLE {schema}.braidway_split ADD endless boolean NOT NULL DEFAULT false;
 -- The worker that has read it to its end, and has found no more for a while. It is idle while that worker lives.

@@ -19,6 +19,8 @@ DROP TABLE braidway_stage;
 ALTER TABLE braidway_split DROP caught_up_at;
 ALTER TABLE braidway_split DROP idle_for;
 ALTER TABLE braidway_split DROP endless;
+DROP INDEX braidway_split_open_idx;
+CREATE INDEX braidway_split_open_idx ON braidway_split (run_id, in_sequence, rank) WHERE NOT ended;
 ALTER TABLE braidway_split DROP source;
 UPDATE braidway_run SET written = written + absorbed;
 ALTER TABLE braidway_run DROP absorbed;

@@ -46,7 +46,11 @@ pub(super) async fn remove(
     );
     let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
     let query = query.bind(group.stage).bind(i32::from(group.number));
-    query.bind(slices(names)).execute(conn.raw()).await.map(drop)
+    query
+        .bind(slices(names))
+        .execute(conn.raw())
+        .await
+        .map(drop)
 }
 
 pub(super) async fn store(

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::reader::{ClaimedSplit, Reader, SplitOrder};
 use crate::Error;
 use crate::pipeline::outage::ask;
-use crate::pipeline::read::{Read, Reading, SplitUpdate};
+use crate::pipeline::read::{Clock, Read, Reading, SplitUpdate};
 use crate::pipeline::work::worker::Ended;
 use crate::source::ChunkLimits;
 
@@ -39,6 +39,7 @@ impl Reader {
             for number in 0.. {
                 let slot = sender.reserve().await.expect("both ends are here");
                 let is_free = |now: &Arc<RunStatus>| {
+                    let now = &now.sources[self.number as usize];
                     now.next_in_sequence.is_some() && (now.sequence_moves || !self.is_ordered)
                 };
                 let is_alone = self.worker.monitor.until(is_free).await.readers <= 1;
@@ -106,7 +107,11 @@ impl Reader {
         let (number, bytes) = in_sequence.unzip();
         let before = Vec::from_iter(self.claimed.lock().keys().copied());
         let claim = worker.claims(&before, limit);
-        let splits = ask!(context, Write, splits().claim_splits(claim(), bytes))?;
+        let splits = ask!(
+            context,
+            Write,
+            splits().claim_splits(claim(), self.number, bytes)
+        )?;
         worker.monitor.touch();
         let mut claimed = self.claimed.lock();
         let last = claimed.values().filter_map(|split| split.order).max();
@@ -140,7 +145,12 @@ impl Reader {
         reads: mpsc::Sender<Read>,
         give_up: CancellationToken,
     ) -> impl Future<Output = ()> + use<> {
+        let monitor = self.worker.monitor.clone();
+        let clock: Clock = Box::new(move || monitor.now() / 1_000_000);
+        let has_event_time =
+            (self.worker.plan().keyed()).any(|(_, stage)| stage.timing().is_some());
         self.source.clone().read(Reading {
+            clock: has_event_time.then_some(clock),
             store: self.worker.context.store().clone(),
             row,
             limits,

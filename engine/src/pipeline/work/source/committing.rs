@@ -15,6 +15,7 @@ use crate::pipeline::outage::ask;
 use crate::pipeline::process::SplitName;
 use crate::pipeline::read::{Position, SplitUpdate};
 use crate::pipeline::work::worker::Ended;
+use crate::source::split_id;
 
 /// The most chunks that one commit puts on an edge, where larger commits gain nothing.
 const ONTO_EDGE: usize = 8;
@@ -108,7 +109,11 @@ impl Reader {
         let ranks = |(&id, split): (&i64, &ClaimedSplit)| Some((id, split.order?.rank));
         let (claimed, ranks): (Vec<_>, Vec<_>) =
             self.claimed.lock().iter().filter_map(ranks).unzip();
-        let next = ask!(context, Read, splits().next_split(context.run, &claimed))?;
+        let next = ask!(
+            context,
+            Read,
+            splits().next_split(context.run, self.number, &claimed)
+        )?;
         let last = ranks.into_iter().max().unwrap_or(i64::MIN);
         Ok(last.min(next.map_or(i64::MAX, |next| next - 1)))
     }
@@ -118,9 +123,10 @@ impl Reader {
         let mut status = self.worker.monitor.current().await;
         loop {
             let reach = self.reach().await?;
+            let free = status.sources[self.number as usize].next_in_sequence;
             if reach >= rank {
                 return Ok(Some(reach));
-            } else if status.next_in_sequence.is_some_and(|free| free < rank) {
+            } else if free.is_some_and(|free| free < rank) {
                 return Ok(None);
             }
             status = self.worker.monitor.after(&status).await;
@@ -165,6 +171,7 @@ impl Reader {
                     remaining,
                     fingerprint,
                     last,
+                    idleness,
                 } => {
                     let moved = moves.entry(split.row).or_insert_with(|| Move {
                         split: split.row,
@@ -174,11 +181,16 @@ impl Reader {
                         remaining: claimed[&split.row].remaining,
                         read: 0,
                         ended: false,
+                        endless: false,
+                        idle: false,
+                        caught_up_at: None,
                     });
                     moved.read += records as u64;
                     moved.fingerprint = fingerprint.or(moved.fingerprint.take());
                     moved.remaining = moved.remaining.map(|before| remaining.unwrap_or(before));
                     moved.ended = last;
+                    moved.endless |= idleness.is_endless;
+                    (moved.idle, moved.caught_up_at) = (idleness.is_idle, idleness.caught_up_at);
                     positions.insert(split.row, (split, position));
                 }
             }
@@ -227,7 +239,8 @@ impl Reader {
 
     async fn acknowledge(&self, positions: Positions) {
         let source = &self.source;
-        let calls = (positions.values()).map(|(split, at)| source.committed(&split.id, &**at));
+        let calls =
+            (positions.values()).map(|(split, at)| source.committed(split_id(&split.id), &**at));
         join_all(Vec::from_iter(calls)).await;
     }
 }

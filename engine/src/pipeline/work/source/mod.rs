@@ -57,7 +57,7 @@ pub(super) async fn read(
             ask!(
                 context,
                 Write,
-                splits().release_splits(context.run, worker.id)
+                splits().release_splits(context.run, reader.number, worker.id)
             )?;
             worker.monitor.touch();
         }

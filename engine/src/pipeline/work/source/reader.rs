@@ -1,4 +1,4 @@
-//! What the tasks that read one worker's splits share.
+//! What the tasks that read one worker's splits of one source share.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -19,6 +19,8 @@ pub(super) struct Reader {
     /// The segment that its source begins.
     pub(super) segment: u32,
     pub(super) source: Arc<dyn AnySource>,
+    /// The place of that among the pipeline's sources.
+    pub(super) number: u32,
     /// Whether its commits wait for other workers' earlier splits.
     pub(super) is_ordered: bool,
     /// The splits that it has claimed, by their rows, until it has committed their end or release.
@@ -45,7 +47,9 @@ pub(super) struct SplitOrder {
 
 impl Reader {
     pub(super) fn new(worker: Arc<Worker>, segment: u32, source: Arc<dyn AnySource>) -> Arc<Self> {
+        let earlier = worker.plan().sources().filter(|it| it.0 < segment).count();
         Arc::new(Self {
+            number: earlier as u32,
             is_ordered: worker.plan().is_ordered(segment),
             segment,
             source,

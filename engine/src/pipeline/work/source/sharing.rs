@@ -4,7 +4,6 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidway_store::RunStatus;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -16,7 +15,7 @@ use crate::pipeline::read::Read;
 use crate::pipeline::work::worker::Ended;
 use crate::source::ChunkLimits;
 
-/// The most of these splits that a worker has open. One that it has given up counts until it is closed.
+/// The most of these splits that a worker has open for a source. One that it has given up counts until it is closed.
 const MOST_OPEN: usize = 1024;
 
 /// How many of those stay open when others are waiting for a turn.
@@ -38,8 +37,8 @@ struct Quota {
 
 impl Quota {
     /// Splits are given up for a worker that has joined, or so that overdue ones have a turn.
-    fn new(status: &RunStatus, has_joined: bool, is_overdue: bool) -> Self {
-        let share = status.side_splits.div_ceil(status.readers.max(1));
+    fn new(splits: u64, readers: u64, has_joined: bool, is_overdue: bool) -> Self {
+        let share = splits.div_ceil(readers.max(1));
         let share = (share as usize).min(MOST_OPEN);
         let (keep, fill) = match (has_joined, is_overdue) {
             (true, _) => (share, share),
@@ -74,16 +73,17 @@ impl Reader {
         let (mut readers, mut due) = (0, None);
         loop {
             let now = monitor.current().await;
-            due = (now.side_free > 0).then(|| due.unwrap_or_else(|| Instant::now() + OVERDUE));
+            let splits = now.sources[self.number as usize];
+            due = (splits.side_free > 0).then(|| due.unwrap_or_else(|| Instant::now() + OVERDUE));
             let has_joined = now.readers > std::mem::replace(&mut readers, now.readers);
             let is_overdue = !has_joined && due.is_some_and(|due| due <= Instant::now());
-            let quota = Quota::new(&now, has_joined, is_overdue);
+            let quota = Quota::new(splits.side_splits, now.readers, has_joined, is_overdue);
             let excess = kept.len().saturating_sub(quota.keep);
             for (_, give_up) in kept.drain(..excess) {
                 give_up.cancel();
             }
 
-            let wanted = quota.claim(tasks.len(), now.side_free as usize);
+            let wanted = quota.claim(tasks.len(), splits.side_free as usize);
             if wanted > 0 {
                 let Some(splits) = self.claim(wanted, None).await? else {
                     return Ok(Ended::Superseded);
