@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::pin::pin;
 
-use braidway_store::{Access, RunRow, StoredReject};
+use braidway_store::{Access, PartKind, RunRow, StoredReject};
 use futures_util::{Stream, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
@@ -39,7 +39,9 @@ impl Engine {
     /// below their header, and returns how many. [`Self::mend_rejects`] takes the file back.
     ///
     /// With `file`, they are those of the input file of that name. That is needed if the files have
-    /// different headers.
+    /// different headers. In a pipeline with a join, the name of a source and a colon may come first:
+    /// `customers:march.csv` leaves out another source's `march.csv`, and `customers:` stands for the
+    /// records of that source which are in no file.
     ///
     /// # Cancel safety
     ///
@@ -50,8 +52,8 @@ impl Engine {
         file: Option<&str>,
         out: impl AsyncWrite,
     ) -> Result<u64, Error> {
-        self.run_row(run).await?;
-        let (mut out, mut rejects) = (pin!(BufWriter::new(out)), pin!(self.rejected(run, file)));
+        let run = self.run_row(run).await?;
+        let (mut out, mut rejects) = (pin!(BufWriter::new(out)), pin!(self.rejected(&run, file)));
         let mut count = 0;
         while let Some(Rejected {
             retry,
@@ -78,9 +80,18 @@ impl Engine {
     /// The rejects that an export has, in its order. All have one header.
     fn rejected(
         &self,
-        run: RunId,
+        run: &RunRow,
         file: Option<&str>,
     ) -> impl Stream<Item = Result<Rejected, Error>> {
+        let parts = run.terms.shape.iter();
+        let sources = Vec::from_iter(parts.filter(|part| part.kind == PartKind::Source));
+        let is_joined = sources.len() > 1;
+        let qualified = (0..).zip(sources).find_map(|(number, source)| {
+            let rest = file?.strip_prefix(&*source.name)?.strip_prefix(':')?;
+            is_joined.then_some((number, rest))
+        });
+        let (source, rest) = qualified.unzip();
+        let (run, file) = (run.id, rest.or(file));
         let start = (file.unwrap_or_default().to_owned(), 0, 0);
         let rejects = paged(start, move |after| async move {
             let mut session = self.store().session(Access::Read).await?;
@@ -97,7 +108,7 @@ impl Engine {
                     )
                 };
                 let retry = RetryInput::decode(&row.retry_input, &row.edge).ok_or_else(damaged)?;
-                if file.is_none() || retry.file.as_deref() == file {
+                if file.is_none_or(|file| retry.file.as_deref().unwrap_or_default() == file) {
                     page.push((row, retry));
                 }
             }
@@ -105,6 +116,7 @@ impl Engine {
                 (retry.file.clone().unwrap_or_default(), retry.line, row.id)
             };
             let next = page.last().map(cursor);
+            page.retain(|(_, retry)| source.is_none_or(|source| retry.split().source == source));
             Ok((page, next))
         });
         let (mut header, mut previous) = (None, None);
@@ -112,9 +124,14 @@ impl Engine {
             let rejected = retry.record(0).map(Vec::from).map(|record| {
                 let written = written_header(&retry.header);
                 if header.get_or_insert_with(|| written.to_vec()) != written {
+                    let how = if is_joined {
+                        ", as `SOURCE:FILE` if two sources have its name"
+                    } else {
+                        ""
+                    };
                     return Err(refusal(
                         run,
-                        "have different headers; take those of one file at a time",
+                        format!("have different headers; take those of one file at a time{how}"),
                     ));
                 } else if retry.header.is_empty() && retry.is_exact() && record.contains(&b'\n') {
                     return Err(refusal(
@@ -156,7 +173,7 @@ impl Mended<'_> {
             )));
         }
         let (mut rejects, mut bytes) = (Vec::new(), 0);
-        let mut stored = pin!(engine.rejected(run.id, self.file));
+        let mut stored = pin!(engine.rejected(run, self.file));
         while let Some(reject) = stored.try_next().await? {
             bytes += reject.row.retry_input.len();
             if bytes > 8 * MAX_BYTES {
