@@ -147,12 +147,11 @@ fn not_stuck(dialect: &Dialect) -> String {
 /// The columns of a [`SourceStatus`], for the run `$1` and the worker `$2`.
 fn source_columns(dialect: &Dialect, source: u32) -> String {
     let (schema, living) = (&dialect.schema, living(dialect));
-    let splits = format!(
-        "FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended AND source = {source}"
-    );
-    let sequence = format!("{splits} AND in_sequence = true");
-    let side = format!("{splits} AND in_sequence = false");
-    let errors = format!("{splits} AND error IS NOT NULL");
+    let splits = format!("FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended");
+    let sequence = format!("{splits} AND in_sequence = true AND source = {source}");
+    let side = format!("{splits} AND in_sequence = false AND source = {source}");
+    // The sum keeps the planner to the index of errors.
+    let errors = format!("{splits} AND error IS NOT NULL AND source + 0 = {source}");
     // Statistics that were taken in mid-run promise such splits at every turn of the table. Only
     // the order keeps the planner from reading all of it to find none.
     let has_side = format!("(SELECT rank {side} ORDER BY rank LIMIT 1) IS NOT NULL");
