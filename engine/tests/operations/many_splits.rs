@@ -44,7 +44,7 @@ async fn a_step_reads_only_the_splits_at_the_front(database: &TestDatabase) {
         };
         let claimed = session
             .splits()
-            .claim_splits(claim, Some(1 << 20))
+            .claim_splits(claim, 0, Some(1 << 20))
             .await
             .unwrap();
         let status = session
@@ -57,7 +57,8 @@ async fn a_step_reads_only_the_splits_at_the_front(database: &TestDatabase) {
         let cost = Cost::so_far(&mut tx, "braidway_split").await.since(before);
         tx.rollback().await.unwrap();
 
-        assert_eq!((claimed.len(), status.next_in_sequence), (256, Some(514)));
+        let next = status.sources[0].next_in_sequence;
+        assert_eq!((claimed.len(), next), (256, Some(514)));
         assert!(cost.rows < 5000, "{cost:?} with statistics {statistics}");
         database.sql("ANALYZE braidway_split").await;
     }

@@ -140,8 +140,9 @@ impl Stages<'_, '_> {
         let dialect = self.dialect();
         let schema = &dialect.schema;
         let open = format!(
-            "SELECT id, source, in_sequence, endless, caught_up_at,
-                 coalesce(idle_for IN (SELECT w.id FROM {}), false) AS is_idle
+            "SELECT id, source, in_sequence, endless,
+                 CASE WHEN worker IN (SELECT w.id FROM {0}) THEN caught_up_at END AS caught_up_at,
+                 coalesce(idle_for IN (SELECT w.id FROM {0}), false) AS is_idle
              FROM {schema}.braidway_split WHERE run_id = $1 AND NOT ended",
             living(&dialect)
         );
