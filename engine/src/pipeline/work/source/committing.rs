@@ -15,6 +15,7 @@ use crate::pipeline::outage::ask;
 use crate::pipeline::process::SplitName;
 use crate::pipeline::read::{Position, SplitUpdate};
 use crate::pipeline::work::worker::Ended;
+use crate::source::split_id;
 
 /// The most chunks that one commit puts on an edge, where larger commits gain nothing.
 const ONTO_EDGE: usize = 8;
@@ -75,7 +76,7 @@ impl Reader {
             }
 
             let (fence, positions) = self.fence(updates)?;
-            if !worker.commit(0, &outputs, &fence).await? {
+            if !worker.commit(self.segment, &outputs, &fence).await? {
                 return Ok(Ended::Superseded);
             }
             drop(outputs);
@@ -108,7 +109,11 @@ impl Reader {
         let ranks = |(&id, split): (&i64, &ClaimedSplit)| Some((id, split.order?.rank));
         let (claimed, ranks): (Vec<_>, Vec<_>) =
             self.claimed.lock().iter().filter_map(ranks).unzip();
-        let next = ask!(context, Read, splits().next_split(context.run, &claimed))?;
+        let next = ask!(
+            context,
+            Read,
+            splits().next_split(context.run, self.number, &claimed)
+        )?;
         let last = ranks.into_iter().max().unwrap_or(i64::MIN);
         Ok(last.min(next.map_or(i64::MAX, |next| next - 1)))
     }
@@ -118,9 +123,10 @@ impl Reader {
         let mut status = self.worker.monitor.current().await;
         loop {
             let reach = self.reach().await?;
+            let free = status.sources[self.number as usize].next_in_sequence;
             if reach >= rank {
                 return Ok(Some(reach));
-            } else if status.next_in_sequence.is_some_and(|free| free < rank) {
+            } else if free.is_some_and(|free| free < rank) {
                 return Ok(None);
             }
             status = self.worker.monitor.after(&status).await;
@@ -130,19 +136,21 @@ impl Reader {
     /// How many chunks the next commit may take. A stop does not wait for room on an edge, and
     /// overfills it if calls would otherwise be made again.
     async fn wait_for_room(&self) -> Option<usize> {
-        let worker = &self.worker;
-        if worker.plan().edge(1).is_none() {
-            return Some(READ_AHEAD);
-        }
+        let (worker, plan, segment) = (&self.worker, self.worker.plan(), self.segment);
+        let most = match plan.segment(segment).next {
+            Some(_) => ONTO_EDGE,
+            None if plan.segment(segment).shuffles().next().is_some() => READ_AHEAD / 2,
+            None => return Some(READ_AHEAD),
+        };
         let mut status = worker.monitor.current().await;
-        while worker.room_after(0, &status) == 0 {
+        while worker.room_after(segment, &status) == 0 {
             let next = worker.monitor.after(&status);
             match worker.call.stopping.run_until_cancelled(next).await {
                 Some(next) => status = next,
-                None => return worker.plan().makes_calls(0).then_some(ONTO_EDGE),
+                None => return plan.makes_calls(segment).then_some(most),
             }
         }
-        Some(worker.room_after(0, &status).min(ONTO_EDGE))
+        Some(worker.room_after(segment, &status).min(most))
     }
 
     /// One move for each split, to the last of its positions.
@@ -163,6 +171,7 @@ impl Reader {
                     remaining,
                     fingerprint,
                     last,
+                    idleness,
                 } => {
                     let moved = moves.entry(split.row).or_insert_with(|| Move {
                         split: split.row,
@@ -172,16 +181,21 @@ impl Reader {
                         remaining: claimed[&split.row].remaining,
                         read: 0,
                         ended: false,
+                        endless: false,
+                        idle: false,
+                        caught_up_at: None,
                     });
                     moved.read += records as u64;
                     moved.fingerprint = fingerprint.or(moved.fingerprint.take());
                     moved.remaining = moved.remaining.map(|before| remaining.unwrap_or(before));
                     moved.ended = last;
+                    moved.endless |= idleness.is_endless;
+                    (moved.idle, moved.caught_up_at) = (idleness.is_idle, idleness.caught_up_at);
                     positions.insert(split.row, (split, position));
                 }
             }
         }
-        let (mut progress, source) = (0, &self.worker.plan().source);
+        let (mut progress, source) = (0, &self.source);
         for (id, moved) in &mut moves {
             moved.position = source.encode(&*positions[id].1).map_err(Error::Source)?;
             progress +=
@@ -224,8 +238,9 @@ impl Reader {
     }
 
     async fn acknowledge(&self, positions: Positions) {
-        let source = &self.worker.plan().source;
-        let calls = (positions.values()).map(|(split, at)| source.committed(&split.id, &**at));
+        let source = &self.source;
+        let calls =
+            (positions.values()).map(|(split, at)| source.committed(split_id(&split.id), &**at));
         join_all(Vec::from_iter(calls)).await;
     }
 }
