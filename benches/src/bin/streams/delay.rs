@@ -45,7 +45,7 @@ async fn measure(database: &Path) -> Result<Vec<Duration>> {
     let inbox = Inbox::<Event>::new(&engine, "events");
     let (traffic_goes_on, traffic_ended) = oneshot::channel::<()>();
     let run = Pipeline::receive(&inbox)
-        .distinct("first", |event| event.number)
+        .distinct("first", |event: &Event| event.number)
         .write("store", Table::named(RESULTS))
         .run(&engine)
         .stop_on(traffic_ended);

@@ -16,7 +16,7 @@ use sqlx::SqliteConnection;
 
 use crate::database::{RESULTS, connect, in_new_file};
 use crate::input::Input;
-use crate::windows::{clicks, counts};
+use crate::windows::{Click, clicks, counts};
 
 /// Holds a child's role, its database and the folder of its input, as JSON.
 pub(crate) const VARIABLE: &str = "BRAIDWAY_BENCH_CHILD";
@@ -114,7 +114,7 @@ pub(crate) async fn work(task: &str) -> Result<()> {
             let mut connection = connect(&database).await?;
             let awaited = rows.max(count(&mut connection).await? + 1);
             let run = clicks(&folder)
-                .distinct("first", |click| click.user_id)
+                .distinct("first", |click: &Click| click.user_id)
                 .map("to row", |click| Visitor {
                     user_id: click.user_id,
                 })
