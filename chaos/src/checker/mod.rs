@@ -2,7 +2,9 @@
 //!
 //! Nothing here calls the engine. Most checks are a query for what must not exist.
 
+pub(crate) mod events;
 mod history;
+mod keyed;
 pub(crate) mod ledger;
 pub(crate) mod limits;
 mod orders;
@@ -17,6 +19,7 @@ use std::ops::Range;
 pub(crate) use self::pipelines::audit;
 use self::rows::{Job, lines};
 use self::streams::Fed;
+use self::verdict::BALANCES;
 pub(crate) use self::verdict::Verdict;
 use crate::error::Result;
 use crate::journal::Entry;
@@ -25,7 +28,7 @@ use crate::sql::Database;
 pub(crate) const ENOUGH: &str = "enough work is done to prove something";
 
 /// A run proves nothing unless it has some of each.
-const REQUIRED: [&str; 22] = [
+const REQUIRED: [&str; 24] = [
     "actors restarted",
     "calls under a shared limit",
     "drilled jobs recovered",
@@ -39,6 +42,7 @@ const REQUIRED: [&str; 22] = [
     "jobs: single",
     "jobs: straggle",
     "jobs: tick",
+    "join: written",
     "late completions refused",
     "ledger: seen partly loaded during faults",
     "orders: abandoned",
@@ -48,6 +52,7 @@ const REQUIRED: [&str; 22] = [
     "topic: written",
     "waived: keys found stale",
     "waived: updates found out of order",
+    "windows: written",
 ];
 
 pub(crate) async fn prepare(database: &Database) -> Result {
@@ -84,13 +89,15 @@ pub(crate) async fn latest_event(database: &Database) -> Result<i64> {
 }
 
 /// Faults that stop all work test nothing, so they go on until ten jobs have been completed since
-/// the event `since`, and several processes have read the topic and the folder.
+/// the event `since`, several processes have read the topic and the folder, and several have fired
+/// timers of the windows and of the join.
 pub(crate) async fn has_progressed(database: &Database, since: i64) -> bool {
     let sql = format!(
         "SELECT 1 FROM chaos_history WHERE id > {since} AND event = 'completed' LIMIT 1 OFFSET 9"
     );
     (database.rows(&sql).await).is_ok_and(|rows| !rows.is_empty())
         && (streams::unshared(database).await).is_ok_and(|inputs| inputs.is_empty())
+        && (keyed::have_moved(database).await).unwrap_or(false)
 }
 
 /// The kinds of order that nobody has placed yet.
@@ -115,10 +122,13 @@ pub(crate) async fn unfinished(
               SELECT max(key) - 1000 FROM chaos_job WHERE kind = 'tick'))
         UNION ALL SELECT 'an item is in the inbox', item FROM braidway_inbox_item
         UNION ALL SELECT 'a chunk is on the edge', '' FROM braidway_chunk
+        UNION ALL SELECT 'items wait for key group ' || key_group, '' FROM braidway_shuffle
         UNION ALL SELECT 'the run of ' || pipeline || ' is ' || state, error FROM braidway_run
-        WHERE state <> CASE WHEN pipeline IN ('folder', 'items') THEN 'running' ELSE 'finished' END";
+        WHERE state <> CASE WHEN pipeline IN ('folder', 'items', 'windows') THEN 'running'
+                            ELSE 'finished' END";
     let mut unfinished = lines(database, sql).await?;
     unfinished.extend(streams::behind(database, fed).await?);
+    unfinished.extend(keyed::behind(database, fed).await?);
     // The workers' clock may be two seconds behind.
     let due = calm_since.max(periodic::now() - 4000);
     unfinished.extend(periodic::behind(database, due).await?);
@@ -151,10 +161,12 @@ pub(crate) async fn orphans(database: &Database) -> Result<Vec<String>> {
         "braidway_compensation",
         "braidway_held",
         "braidway_inbox_item",
+        "braidway_key_group WHERE worker IS NOT NULL AND stage IN (SELECT id FROM braidway_stage WHERE is_open)",
         "braidway_lane",
         "braidway_permit",
         "braidway_process",
         "braidway_record WHERE job_id NOT IN (SELECT id FROM river_job)",
+        "braidway_shuffle",
         "braidway_signal",
         "braidway_split WHERE NOT ended AND worker IS NOT NULL",
         "braidway_staged",
@@ -199,11 +211,36 @@ pub(crate) async fn check(
     pipelines::check(database, journal, verdict).await?;
     ledger::check(database, rows, verdict).await?;
     streams::check(database, fed, verdict).await?;
+    keyed::check(database, fed, verdict).await?;
     check_workers(journal, verdict);
 
     let missing = Vec::from_iter(REQUIRED.iter().filter(|work| verdict.counted(work) == 0));
     let missing = missing.iter().map(|work| format!("no {work}"));
     verdict.expect_none(ENOUGH, missing);
+    // The tables of a run that has failed are left as they are.
+    if verdict.is_clean() {
+        forge(database, fed, verdict).await?;
+    }
+    Ok(())
+}
+
+/// Falsifies the tables in one way after another. Checks that did not notice would prove nothing.
+async fn forge(database: &Database, fed: Fed, verdict: &mut Verdict) -> Result {
+    let mut before = Verdict::default();
+    for (forgery, promise) in keyed::FORGERIES {
+        database.rows(forgery).await?;
+        let mut after = Verdict::default();
+        after.expect_none(BALANCES, lines(database, pipelines::UNBALANCED).await?);
+        keyed::check(database, fed, &mut after).await?;
+        let is_noticed = after.broken(promise) > before.broken(promise);
+        verdict.expect(
+            "the checker notices a forgery",
+            is_noticed,
+            format_args!("{forgery}"),
+        );
+        verdict.count("forgeries noticed", usize::from(is_noticed));
+        before = after;
+    }
     Ok(())
 }
 
@@ -219,7 +256,7 @@ fn check_workers(journal: &[Entry], verdict: &mut Verdict) {
         })
     };
     let ends_a_run = |failure: &Entry| {
-        let mut ends = ["folder", "items", "ledger", "topic"].iter();
+        let mut ends = ["folder", "items", "join", "ledger", "topic", "windows"].iter();
         ends.any(|name| failure.detail.contains(&format!("`{name}` stopped")))
     };
     for entry in journal {

@@ -12,16 +12,20 @@ use crate::sql::Database;
 
 /// The runs whose counts differ from each other, or from the rows that they count. An inbox's items
 /// are numbered from 1, and removed some time after they have been read.
-const UNBALANCED: &str = "
+pub(super) const UNBALANCED: &str = "
     SELECT pipeline, 'read', read, 'written', written, 'rejected', rejected, 'filtered', filtered,
-           'held', held
+           'added', added, 'absorbed', absorbed, 'held', held
     FROM braidway_run AS run
-    WHERE read + added <> written + rejected + filtered + held
+    WHERE read + added <> written + rejected + filtered + absorbed + held
        OR written <> CASE pipeline WHEN 'items' THEN (SELECT count(*) FROM chaos_item)
                                    WHEN 'ledger' THEN (SELECT count(*) FROM chaos_posting)
+                                   WHEN 'windows' THEN (SELECT count(*) FROM chaos_window)
+                                   WHEN 'join' THEN (SELECT count(*) FROM chaos_pair)
                      ELSE (SELECT count(*) FROM chaos_applied WHERE pipeline = run.pipeline) END
        OR rejected <> (SELECT count(*) FROM braidway_reject WHERE run_id = run.id)
        OR held <> (SELECT coalesce(sum(items), 0) FROM braidway_chunk WHERE run_id = run.id)
+                + (SELECT coalesce(sum(items), 0) FROM braidway_shuffle
+                   WHERE stage IN (SELECT id FROM braidway_stage WHERE run_id = run.id))
        OR read <> (SELECT coalesce(sum(read), 0) FROM braidway_split WHERE run_id = run.id)
        OR pipeline = 'items' AND read + (SELECT count(*) FROM braidway_inbox_item
                                          WHERE number IS NULL OR number > run.read)

@@ -9,6 +9,10 @@ CREATE TABLE chaos_posting (key bigint, value bigint CHECK (value < 1000000), ca
 CREATE TABLE chaos_applied (id {serial} PRIMARY KEY, pipeline text, key bigint, value bigint, reader bigint);
 CREATE TABLE chaos_latest (pipeline text, key bigint, value bigint, reader bigint, PRIMARY KEY (pipeline, key));
 
+-- The output of `windows` and of `join`, and the process that made each row.
+CREATE TABLE chaos_window (start bigint, key bigint, events bigint, hash bigint, process bigint);
+CREATE TABLE chaos_pair (left_id bigint, right_id bigint, process bigint);
+
 -- Each committed change of a job's state, and each effect. `event` is the new state, or `effect`.
 -- `attempt` is the signature of the job's latest claim, and `said` is what a worker wrote.
 CREATE TABLE chaos_history (

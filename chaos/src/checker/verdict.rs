@@ -40,6 +40,11 @@ impl Verdict {
         self.work.get(work).copied().unwrap_or(0)
     }
 
+    /// How often a promise has been broken.
+    pub(super) fn broken(&self, promise: &str) -> usize {
+        self.breaches.get(promise).map_or(0, Vec::len)
+    }
+
     pub(crate) fn is_clean(&self) -> bool {
         self.breaches.is_empty()
     }

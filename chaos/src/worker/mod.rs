@@ -5,6 +5,7 @@
 mod drills;
 mod inserter;
 mod jobs;
+mod keyed;
 mod panics;
 mod pipeline;
 mod state;

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::state::{PAUSE, SECOND, is_quiet};
-use super::streams;
+use super::{keyed, streams};
 use crate::checker::ledger;
 use crate::checker::limits::CALLS;
 use crate::journal::note;
@@ -128,7 +128,14 @@ pub(super) async fn run(
         4,
         stop.clone(),
     );
-    tokio::join!(items, ledger, topic, folder);
+    let windows = keep_running(
+        &engine,
+        || keyed::windows(&inputs, process),
+        4,
+        stop.clone(),
+    );
+    let join = keep_running(&engine, || keyed::join(&inputs, process), 4, stop.clone());
+    tokio::join!(items, ledger, topic, folder, windows, join);
 }
 
 async fn keep_running<T: Send + Sync + 'static>(

@@ -32,10 +32,13 @@ pub(super) fn topic(inputs: &Path, process: i64) -> Pipeline<Read, Complete> {
     store(updates)
 }
 
+pub(super) fn files(inputs: &Path) -> Csv<Update> {
+    Csv::glob(format!("{}/updates/*.csv", inputs.display())).watch()
+}
+
 /// It has no edge, so its files take turns at the sinks.
 pub(super) fn folder(inputs: &Path, process: i64) -> Pipeline<Read, Complete> {
-    let files = Csv::<Update>::glob(format!("{}/updates/*.csv", inputs.display())).watch();
-    let updates = Pipeline::read("folder", files)
+    let updates = Pipeline::read("folder", files(inputs))
         .chunk_size(8)
         .map("sign", sign("folder", process))
         .try_map_async("dawdle", Calls::new(32), dawdle);
@@ -80,11 +83,11 @@ fn sign(pipeline: &'static str, reader: i64) -> impl Fn(Update) -> Read + Clone 
 }
 
 /// Some updates are slow, so that later chunks are ready before theirs.
-async fn dawdle(read: Read) -> std::result::Result<Read, Infallible> {
+pub(super) async fn dawdle<T>(update: T) -> std::result::Result<T, Infallible> {
     if !is_quiet() && fastrand::u8(..12) == 0 {
         sleep(Duration::from_millis(fastrand::u64(..400))).await;
     }
-    Ok(read)
+    Ok(update)
 }
 
 fn store(updates: Pipeline<Read>) -> Pipeline<Read, Complete> {

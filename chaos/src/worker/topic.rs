@@ -1,6 +1,7 @@
 //! A source of the application's own, with partitions that grow side by side.
 
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ pub(super) struct Update {
 pub(super) enum Topic {
     /// The driver says in this file how long the partitions are, and whether they have ended.
     Fed(PathBuf),
+    /// The same with these partitions, which never say that they are idle, so time waits for each.
+    Steady(PathBuf, Range<u64>),
     /// One short partition.
     Drill,
 }
@@ -35,7 +38,7 @@ pub(super) struct Cursor {
 impl Topic {
     /// The length of each partition, and whether that is final.
     fn head(&self) -> Result<(u64, bool), BoxError> {
-        let Self::Fed(file) = self else {
+        let (Self::Fed(file) | Self::Steady(file, _)) = self else {
             return Ok((WAIVED, true));
         };
         let head = match std::fs::read_to_string(file) {
@@ -57,11 +60,14 @@ impl Source for Topic {
     }
 
     async fn splits(&self, splits: &mut Splits<u64>) -> Result<(), BoxError> {
-        let partitions = match self {
-            Self::Fed(_) => PARTITIONS,
-            Self::Drill => 1,
-        };
-        (0..partitions).for_each(|partition| splits.add(Split::new(partition.to_string(), 0)));
+        let split = |partition: u64| Split::new(partition.to_string(), 0);
+        match self {
+            Self::Fed(_) => (0..PARTITIONS).for_each(|it| splits.add(split(it))),
+            Self::Steady(_, partitions) => partitions
+                .clone()
+                .for_each(|it| splits.add(split(it).endless())),
+            Self::Drill => splits.add(split(0)),
+        }
         Ok(())
     }
 
@@ -86,7 +92,9 @@ impl Source for Topic {
                 let record = |place| (place, format!("{},{place}", key(cursor.partition, place)));
                 let batch = Batch::new(places.map(record), cursor.next);
                 return Ok(batch.last(is_closed && cursor.next == length));
-            } else if !std::mem::replace(&mut cursor.is_idle, true) {
+            } else if !matches!(self, Self::Steady(..))
+                && !std::mem::replace(&mut cursor.is_idle, true)
+            {
                 return Ok(Batch::idle(cursor.next));
             }
             sleep(POLL).await;

@@ -1,73 +1,29 @@
-//! The flights example, as a real process.
-#![cfg(unix)]
+//! The example that loads flights.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use braidway_testbed::{TestDatabase, on_both_databases};
 use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::{Child, Command};
 
-const JANUARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/data/flights-2013-01.csv.gz");
+use crate::process::{
+    Example, JANUARY, SHARED_DATA, columns, note_on, passes, printed, progress, unzipped,
+};
+
+const FLIGHTS: Example = Example(env!("CARGO_BIN_EXE_flights"));
 const JANUARY_ACCOUNT: &str = "27004 read = 26398 written + 606 rejected";
 const TOTALS: &str = "SELECT * FROM carrier_totals ORDER BY carrier";
+
+/// Records read plus items written, which every commit adds to.
+const STEPS: &str = "SELECT read + written FROM braidway_run";
 
 on_both_databases!(
     january_survives_twenty_kills,
     three_processes_share_the_reading_of_one_file,
     ctrl_c_stops_cleanly
 );
-
-fn flights(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_flights"));
-    command
-        .current_dir(folder)
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true);
-    command
-}
-
-fn start(database: &TestDatabase, file: &Path) -> Child {
-    let mut command = flights(database.folder());
-    command
-        .arg(file)
-        .args(["--database-url", database.url()])
-        .spawn()
-        .unwrap()
-}
-
-fn printed(output: Output) -> String {
-    assert!(
-        output.status.success() && output.stderr.is_empty(),
-        "{output:?}"
-    );
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Records read plus items written, which every commit adds to; 0 before there is a run.
-async fn steps(database: &TestDatabase) -> u64 {
-    let rows = database
-        .try_sql("SELECT read + written FROM braidway_run")
-        .await;
-    rows.unwrap_or_default()
-        .first()
-        .map_or(0, |steps| steps.parse().unwrap())
-}
-
-/// Waits until the load has made more than `goal` steps. Returns `false` if it exits first.
-async fn passes(database: &TestDatabase, child: &mut Child, goal: u64) -> bool {
-    while steps(database).await <= goal {
-        if child.try_wait().unwrap().is_some() {
-            return false;
-        }
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
-    true
-}
 
 /// Checks the table against the totals, and that nothing is left over.
 async fn assert_consistent(database: &TestDatabase, rejected: u64) {
@@ -87,10 +43,13 @@ async fn load_with_kills(database: &TestDatabase, file: &Path, check: impl Async
     let mut random = fastrand::Rng::with_seed(2013);
     let mut kills = 0;
     loop {
-        let mut child = start(database, file);
+        let mut child = FLIGHTS.start(database, file);
         // Some kills come during start-up, the others just after a commit or between two.
         let waits = kills % 4 != 0 && random.u8(..4) > 0;
-        if kills < 20 && (!waits || passes(database, &mut child, steps(database).await).await) {
+        if kills < 20
+            && (!waits
+                || passes(database, &mut child, STEPS, progress(database, STEPS).await).await)
+        {
             tokio::time::sleep(Duration::from_millis(random.u64(..60))).await;
             child.start_kill().unwrap();
         }
@@ -135,10 +94,7 @@ async fn january_survives_twenty_kills(database: &TestDatabase) {
 }
 
 async fn the_whole_year_survives_twenty_kills(database: &TestDatabase) {
-    let data = PathBuf::from(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../../shared/data/flights"
-    ));
+    let data = Path::new(SHARED_DATA);
     let totals = std::fs::read_to_string(data.join("carrier_totals.csv")).unwrap();
     let totals: Vec<_> = totals
         .lines()
@@ -174,9 +130,7 @@ fn shared_data_on_postgres() {
 
 /// Writes a plain file with January's rows, this many times over. Each is about 2.4 MB.
 fn januaries(database: &TestDatabase, times: usize) -> PathBuf {
-    let mut january = String::new();
-    let mut gzip = flate2::read::GzDecoder::new(std::fs::File::open(JANUARY).unwrap());
-    std::io::Read::read_to_string(&mut gzip, &mut january).unwrap();
+    let january = unzipped(JANUARY.as_ref());
     let (header, rows) = january.split_once('\n').unwrap();
     let file = database.folder().join("long.csv");
     std::fs::write(&file, format!("{header}\n{}", rows.repeat(times))).unwrap();
@@ -186,16 +140,13 @@ fn januaries(database: &TestDatabase, times: usize) -> PathBuf {
 /// The totals that a plain file must come to, reckoned without the engine.
 fn totals_of(file: &Path) -> Vec<String> {
     let text = std::fs::read_to_string(file).unwrap();
-    let mut rows = text.lines().map(|line| Vec::from_iter(line.split(',')));
-    let header = rows.next().unwrap();
-    let [carrier, delay, distance] = ["carrier", "arr_delay", "distance"]
-        .map(|name| header.iter().position(|column| *column == name).unwrap());
+    let rows = columns(&text, ["carrier", "arr_delay", "distance"]);
     let mut totals = BTreeMap::<&str, [i64; 3]>::new();
-    for row in rows.filter(|row| row[delay] != "NA") {
-        let total = totals.entry(row[carrier]).or_default();
+    for [carrier, delay, distance] in rows.filter(|row| row[1] != "NA") {
+        let total = totals.entry(carrier).or_default();
         total[0] += 1;
-        total[1] += row[delay].parse::<i64>().unwrap();
-        total[2] += row[distance].parse::<i64>().unwrap();
+        total[1] += delay.parse::<i64>().unwrap();
+        total[2] += distance.parse::<i64>().unwrap();
     }
     let line = |(carrier, [count, delay, distance]): (_, [i64; 3])| {
         format!("{carrier}|{count}|{delay}|{distance}")
@@ -205,20 +156,16 @@ fn totals_of(file: &Path) -> Vec<String> {
 
 /// Has the database note in `readers` which process commits the records of each range.
 async fn note_readers(database: &TestDatabase) {
-    let engine = braidway::Engine::open(database.url()).await.unwrap();
-    engine.close().await;
     let note = "INSERT INTO readers SELECT process, new.read - old.read FROM braidway_worker
-                WHERE id = old.worker;";
-    let on = "CREATE TRIGGER note AFTER UPDATE ON braidway_split FOR EACH ROW WHEN (new.read > old.read)";
-    let trigger = match database.url().starts_with("postgres") {
-        true => format!(
-            "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {note} RETURN NULL; END $$;
-             {on} EXECUTE FUNCTION note()"
-        ),
-        false => format!("{on} BEGIN {note} END"),
-    };
-    let table = "CREATE TABLE readers (process bigint, records bigint)";
-    database.sql(&format!("{table}; {trigger}")).await;
+                WHERE id = old.worker";
+    let event = "AFTER UPDATE ON braidway_split FOR EACH ROW WHEN (new.read > old.read)";
+    note_on(
+        database,
+        "readers (process bigint, records bigint)",
+        event,
+        note,
+    )
+    .await;
 }
 
 async fn three_processes_share_the_reading_of_one_file(database: &TestDatabase) {
@@ -226,7 +173,7 @@ async fn three_processes_share_the_reading_of_one_file(database: &TestDatabase) 
     let file = januaries(database, 10);
     note_readers(database).await;
 
-    let children = [(); 3].map(|()| start(database, &file).wait_with_output());
+    let children = [(); 3].map(|()| FLIGHTS.start(database, &file).wait_with_output());
 
     for output in join_all(children).await {
         assert_eq!(
@@ -249,9 +196,9 @@ async fn ctrl_c_stops_cleanly(database: &TestDatabase) {
 
     let mut read = 0;
     for _ in 0..2 {
-        let before = steps(database).await;
-        let mut child = start(database, &file);
-        assert!(passes(database, &mut child, before).await);
+        let before = progress(database, STEPS).await;
+        let mut child = FLIGHTS.start(database, &file);
+        assert!(passes(database, &mut child, STEPS, before).await);
         kill_process(
             Pid::from_raw(child.id().unwrap() as i32).unwrap(),
             Signal::INT,
@@ -284,8 +231,8 @@ async fn ctrl_c_stops_cleanly(database: &TestDatabase) {
 async fn without_arguments_it_loads_january_into_a_file_named_after_it() {
     let folder = tempfile::tempdir().unwrap();
 
-    let first = printed(flights(folder.path()).output().await.unwrap());
-    let second = printed(flights(folder.path()).output().await.unwrap());
+    let first = printed(FLIGHTS.command(folder.path()).output().await.unwrap());
+    let second = printed(FLIGHTS.command(folder.path()).output().await.unwrap());
 
     assert!(
         first.starts_with("carrier") && first.ends_with(&format!("{JANUARY_ACCOUNT}\n")),
@@ -322,7 +269,8 @@ async fn a_mistake_gives_one_line_and_a_failing_exit() {
             "no/such/folder.db",
         ),
     ] {
-        let output = flights(folder.path())
+        let output = FLIGHTS
+            .command(folder.path())
             .args(arguments)
             .output()
             .await
