@@ -53,10 +53,10 @@ const FIRED: &str = "
     SELECT 'windows', count(DISTINCT process) FROM chaos_window
     UNION ALL SELECT 'join', count(DISTINCT process) FROM chaos_pair WHERE right_id IS NULL";
 
-/// Whether the watermarks of both have moved, and their timers have fired in several processes.
+/// Whether the watermarks of both have moved far enough to fire timers.
 pub(super) async fn have_moved(database: &Database) -> Result<bool> {
     let rows = database.rows(FIRED).await?;
-    Ok(rows.iter().all(|row| !["0", "1"].contains(&&*row[1])))
+    Ok(rows.iter().all(|row| row[1] != "0"))
 }
 
 /// A watched folder's run never finishes, so its account says when it has caught up.

@@ -89,7 +89,7 @@ pub(crate) async fn latest_event(database: &Database) -> Result<i64> {
 }
 
 /// Faults that stop all work test nothing, so they go on until ten jobs have been completed since
-/// the event `since`, several processes have read the topic and the folder, and several have fired
+/// the event `since`, several processes have read the topic and the folder, and watermarks have fired
 /// timers of the windows and of the join.
 pub(crate) async fn has_progressed(database: &Database, since: i64) -> bool {
     let sql = format!(

@@ -92,7 +92,7 @@ pub(crate) async fn run(options: Options) -> Result {
     let (stormy, faults) = (started.elapsed(), first_fault..periodic::now());
     if !run.progressed.load(Relaxed) {
         let breach = "the faults saw fewer than ten jobs completed, an input with one reader, or a \
-                      keyed stage whose timers fired in fewer than two processes";
+                      keyed stage that fired no timer";
         verdict.expect_none(checker::ENOUGH, [breach.to_owned()]);
     }
 

@@ -13,6 +13,7 @@ const DELAYS: Example = Example(env!("CARGO_BIN_EXE_delays"));
 
 const READ: &str = "SELECT read FROM braidway_run";
 const ABSORBED: &str = "SELECT absorbed FROM braidway_run";
+const CLOSING: &str = "SELECT count(closing) FROM braidway_stage";
 const CLOSED: &str = "SELECT added FROM braidway_run";
 const OPEN: &str = "SELECT count(*) FROM braidway_state";
 
@@ -33,11 +34,17 @@ impl Expected {
             _ => format!("('{origin}', '{hour}', {delay})"),
         };
         let rows = Vec::from_iter(columns(&text, ["origin", "time_hour", "dep_delay"]).map(row));
-        let insert = |rows: &[String]| format!("INSERT INTO plain VALUES {};", rows.join(","));
+
         let table =
             "CREATE TABLE plain (origin text, time_hour timestamptz, dep_delay double precision)";
-        let inserts = String::from_iter(rows.chunks(10_000).map(insert));
-        database.sql(&format!("{table}; {inserts}")).await;
+        if let Some(file) = database.url().strip_prefix("sqlite://") {
+            std::fs::File::create(file).unwrap();
+        }
+        database.sql(table).await;
+        for rows in rows.chunks(10_000) {
+            let insert = format!("INSERT INTO plain VALUES {}", rows.join(","));
+            database.try_sql(&insert).await.unwrap();
+        }
 
         let query = async |having| {
             let query = format!(
@@ -114,8 +121,8 @@ async fn compute_with_kills(
         (READ, 60_000),
         (ABSORBED, 120_000),
         (READ, 250_000),
+        (CLOSING, 0),
         (CLOSED, 0),
-        (CLOSED, 15_000),
     ];
     for (turn, (query, goal)) in points.into_iter().enumerate() {
         let child = &mut children[turn % processes];
@@ -123,7 +130,7 @@ async fn compute_with_kills(
             break;
         }
         child.kill().await.unwrap();
-        let is_closing = progress(database, CLOSED).await > 0;
+        let is_closing = progress(database, CLOSING).await > 0;
         while_closing += u32::from(is_closing && progress(database, OPEN).await > 0);
         while_reading += u32::from(progress(database, READ).await < 336_776);
         *child = DELAYS.start(database, file);
@@ -142,29 +149,27 @@ async fn compute_with_kills(
     );
 }
 
-/// Each part has the time limit of a test to itself.
-fn the_year_equals_a_query_through_kills(new: impl AsyncFn() -> TestDatabase) {
-    let (file, mut expected) = (Path::new(SHARED_DATA).join("flights.csv.gz"), None);
-    braidway_testbed::run(async { expected = Some(Expected::of(&new().await, &file).await) });
-    let expected = expected.unwrap();
+async fn the_year_equals_a_query_through_kills(new: impl AsyncFn() -> TestDatabase) {
+    let file = Path::new(SHARED_DATA).join("flights.csv.gz");
+    let expected = Expected::of(&new().await, &file).await;
     assert!(!expected.alerts.is_empty());
     for processes in [1, 3] {
-        braidway_testbed::run(async {
-            compute_with_kills(&new().await, &file, processes, &expected).await
-        });
+        compute_with_kills(&new().await, &file, processes, &expected).await;
     }
 }
 
 #[test]
 #[ignore = "needs the full flights file; run scripts/test"]
 fn shared_data_equals_a_query_through_kills_on_sqlite() {
-    the_year_equals_a_query_through_kills(TestDatabase::sqlite);
+    braidway_testbed::run(the_year_equals_a_query_through_kills(TestDatabase::sqlite));
 }
 
 #[test]
 #[ignore = "needs the full flights file and PostgreSQL; run scripts/test"]
 fn shared_data_equals_a_query_through_kills_on_postgres() {
-    the_year_equals_a_query_through_kills(TestDatabase::postgres);
+    braidway_testbed::run(the_year_equals_a_query_through_kills(
+        TestDatabase::postgres,
+    ));
 }
 
 #[tokio::test]
