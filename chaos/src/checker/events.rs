@@ -5,22 +5,23 @@
 //! each other, so whatever the faults, no event may be late.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-
-use super::streams::PARTITIONS;
 
 // In minutes, so that a split that gets sixty records ahead has to wait for the others.
 pub(crate) const LATENESS: u64 = 2;
 pub(crate) const SIZE: u64 = 12;
 pub(crate) const SLIDE: u64 = 6;
-pub(crate) const BEFORE: u64 = 2;
-pub(crate) const AFTER: u64 = 3;
+pub(crate) const BEFORE: u64 = 1;
+pub(crate) const AFTER: u64 = 2;
 
-/// The partitions on the right side of the join. They are numbered after those on the left.
-pub(crate) const RIGHT_PARTITIONS: u64 = 2;
+/// The topic's partitions on each side of the join.
+pub(crate) const LEFT: Range<u64> = 0..2;
+pub(crate) const RIGHT: Range<u64> = 2..4;
 
-const KEYS: u64 = 13;
+/// Few, since each key group in a round costs statements, and the other work must get its turn.
+const KEYS: u64 = 5;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Event {
@@ -73,16 +74,16 @@ pub(super) fn windows(length: u64) -> (Vec<String>, usize) {
 
 /// The rows of the left join of partitions that are this long.
 pub(super) fn pairs(length: u64) -> Vec<String> {
-    let events = |partitions: std::ops::Range<u64>| {
+    let events = |partitions: Range<u64>| {
         partitions.flat_map(|it| (0..length).map(move |place| Event::at(it, place)))
     };
     let mut rights = BTreeMap::<_, Vec<u64>>::new();
-    for right in events(PARTITIONS..PARTITIONS + RIGHT_PARTITIONS) {
+    for right in events(RIGHT) {
         let ids = rights.entry((right.key, right.minute)).or_default();
         ids.push(right.id);
     }
     let mut rows = Vec::new();
-    for Event { id, key, minute } in events(0..PARTITIONS) {
+    for Event { id, key, minute } in events(LEFT) {
         let before = rows.len();
         let matches = rights.range((key, minute - BEFORE)..=(key, minute + AFTER));
         let matches = matches.flat_map(|(_, ids)| ids);

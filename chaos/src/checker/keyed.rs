@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::events::{self, RIGHT_PARTITIONS};
+use super::events::{self, LEFT, RIGHT};
 use super::rows::lines;
-use super::streams::{Fed, PARTITIONS};
+use super::streams::Fed;
 use super::verdict::{BALANCES, Verdict};
 use crate::error::Result;
 use crate::sql::Database;
@@ -86,7 +86,7 @@ async fn differences(database: &Database, sql: &str, wanted: &[String]) -> Resul
 pub(super) async fn check(database: &Database, fed: Fed, verdict: &mut Verdict) -> Result {
     let ((windows, open), pairs) = (events::windows(fed.folder), events::pairs(fed.topic));
     let (events, closed) = (fed.folder, windows.len());
-    let joined = (PARTITIONS + RIGHT_PARTITIONS) * fed.topic;
+    let joined = LEFT.chain(RIGHT).count() as u64 * fed.topic;
     let checks: [(_, _, &[String]); 6] = [
         (
             WINDOWS,

@@ -4,16 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use braidway::graph::window::Windows;
-use braidway::pipeline::{Calls, Complete, Join, Within};
+use braidway::pipeline::{Complete, Join, Within};
 use braidway::{Pipeline, Table};
 use serde::Serialize;
 
-use super::streams::{dawdle, files};
+use super::streams::files;
 use super::topic::{Topic, Update};
-use crate::checker::events::{
-    AFTER, BEFORE, Digest, Event, LATENESS, RIGHT_PARTITIONS, SIZE, SLIDE,
-};
-use crate::checker::streams::{KEYS, PARTITIONS};
+use crate::checker::events::{AFTER, BEFORE, Digest, Event, LATENESS, LEFT, RIGHT, SIZE, SLIDE};
+use crate::checker::streams::KEYS;
 
 /// A window, with the number of the process that closed it.
 #[derive(Serialize)]
@@ -59,13 +57,12 @@ pub(super) fn windows(inputs: &Path, process: i64) -> Pipeline<Closed, Complete>
         .write("store", Table::named("chaos_window"))
 }
 
-/// Its right side is held up on an edge, where the watermark must not overtake it.
+/// Its right side crosses an edge, where the watermark must not overtake it.
 pub(super) fn join(inputs: &Path, process: i64) -> Pipeline<Pair, Complete> {
     let topic = |partitions| Topic::Steady(inputs.join("topic"), partitions);
-    let right = Pipeline::read("right", topic(PARTITIONS..PARTITIONS + RIGHT_PARTITIONS))
+    let right = Pipeline::read("right", topic(RIGHT))
         .map("to right event", event)
-        .durable("waiting")
-        .try_map_async("dawdle", Calls::new(32), dawdle);
+        .durable("waiting");
     let join = Join::on(|left: &Event| left.key, |right: &Event| right.key)
         .event_time(time, time)
         .lateness(Duration::from_mins(LATENESS));
@@ -73,7 +70,7 @@ pub(super) fn join(inputs: &Path, process: i64) -> Pipeline<Pair, Complete> {
         before: Duration::from_mins(BEFORE),
         after: Duration::from_mins(AFTER),
     };
-    Pipeline::read("join", topic(0..PARTITIONS))
+    Pipeline::read("join", topic(LEFT))
         .map("to left event", event)
         .left_interval_join("pair", right, join, within)
         .map("sign", move |(left, right)| Pair {

@@ -83,11 +83,11 @@ fn sign(pipeline: &'static str, reader: i64) -> impl Fn(Update) -> Read + Clone 
 }
 
 /// Some updates are slow, so that later chunks are ready before theirs.
-pub(super) async fn dawdle<T>(update: T) -> std::result::Result<T, Infallible> {
+async fn dawdle(read: Read) -> std::result::Result<Read, Infallible> {
     if !is_quiet() && fastrand::u8(..12) == 0 {
         sleep(Duration::from_millis(fastrand::u64(..400))).await;
     }
-    Ok(update)
+    Ok(read)
 }
 
 fn store(updates: Pipeline<Read>) -> Pipeline<Read, Complete> {
