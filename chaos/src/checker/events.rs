@@ -1,8 +1,8 @@
 //! The events of the pipelines `windows` and `join`, and what plain loops make of them.
 //!
-//! `windows` reads the watched folder, and `join` reads the topic on both sides. Events come out of order
-//! by just as much as the lateness allows. The topic's splits are never idle here, and the folder's follow
-//! each other, so whatever the faults, no event may be late.
+//! `windows` reads the watched folder, and `join` reads the topic on both sides. Neither input ends, so only
+//! watermarks fire timers. Events come out of order by just as much as the lateness allows. The topic's
+//! splits are never idle here, and the folder's follow each other, so whatever the faults, none may be late.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -72,25 +72,28 @@ pub(super) fn windows(length: u64) -> (Vec<String>, usize) {
     (closed.into_iter().map(row).collect(), open.len())
 }
 
-/// The rows of the left join of partitions that are this long.
-pub(super) fn pairs(length: u64) -> Vec<String> {
-    let events = |partitions: Range<u64>| {
-        partitions.flat_map(|it| (0..length).map(move |place| Event::at(it, place)))
-    };
+/// The rows of the left join of partitions that are this long, and the most cells that it may have left.
+pub(super) fn pairs(length: u64) -> (Vec<String>, u64) {
+    let events = |partition| (0..length).map(move |place| Event::at(partition, place));
+    let newest = |partition| events(partition).map(|event| event.minute).max();
+    let slowest = LEFT.chain(RIGHT).filter_map(newest).min();
+    let watermark = slowest.map_or(0, |minute| minute - LATENESS);
     let mut rights = BTreeMap::<_, Vec<u64>>::new();
-    for right in events(RIGHT) {
+    for right in RIGHT.flat_map(events) {
         let ids = rights.entry((right.key, right.minute)).or_default();
         ids.push(right.id);
     }
-    let mut rows = Vec::new();
-    for Event { id, key, minute } in events(LEFT) {
-        let before = rows.len();
+    // The events that can still be matched take up to three cells for each key.
+    let (mut rows, mut cells) = (Vec::new(), 3 * KEYS);
+    for Event { id, key, minute } in LEFT.flat_map(events) {
         let matches = rights.range((key, minute - BEFORE)..=(key, minute + AFTER));
-        let matches = matches.flat_map(|(_, ids)| ids);
-        rows.extend(matches.map(|right| format!("{id} {right}")));
-        if rows.len() == before {
-            rows.push(format!("{id} alone"));
+        let matches = Vec::from_iter(matches.flat_map(|(_, ids)| ids));
+        match (matches.is_empty(), minute + AFTER < watermark) {
+            (true, true) => rows.push(format!("{id} alone")),
+            // Its timer has yet to fire.
+            (true, false) => cells += 1,
+            (false, _) => rows.extend(matches.iter().map(|right| format!("{id} {right}"))),
         }
     }
-    rows
+    (rows, cells)
 }

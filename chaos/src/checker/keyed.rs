@@ -12,10 +12,10 @@ use crate::sql::Database;
 const WINDOWS: &str = "windows equal a plain computation";
 const PAIRS: &str = "a join equals a plain computation";
 const ON_TIME: &str = "the watermark overtakes no event";
-const STATE: &str = "state holds the open windows and nothing else";
+const STATE: &str = "state holds only what later events need";
 
 /// Harm that a sound run's tables can be done, and the promise that the checker must then find broken.
-pub(super) const FORGERIES: [(&str, &str); 8] = [
+pub(super) const FORGERIES: [(&str, &str); 9] = [
     (
         "UPDATE chaos_window SET hash = hash + 1 WHERE start = (SELECT min(start) FROM chaos_window)",
         WINDOWS,
@@ -35,7 +35,13 @@ pub(super) const FORGERIES: [(&str, &str); 8] = [
         ON_TIME,
     ),
     (
-        "UPDATE braidway_state SET stage = (SELECT id FROM braidway_stage WHERE name = 'pair')",
+        "DELETE FROM braidway_state WHERE stage = (SELECT id FROM braidway_stage WHERE name = 'digest')",
+        STATE,
+    ),
+    (
+        "WITH RECURSIVE spare (n) AS (SELECT 100 UNION ALL SELECT n + 1 FROM spare WHERE n < 150)
+         INSERT INTO braidway_state (stage, key_group, cell, value) SELECT id, n, '', ''
+         FROM braidway_stage, spare WHERE name = 'pair'",
         STATE,
     ),
     (
@@ -43,31 +49,51 @@ pub(super) const FORGERIES: [(&str, &str); 8] = [
         BALANCES,
     ),
     (
-        "UPDATE braidway_run SET absorbed = absorbed + 1 WHERE pipeline = 'items'",
+        "UPDATE braidway_run SET absorbed = absorbed + 1 WHERE pipeline = 'topic'",
         BALANCES,
     ),
 ];
 
-/// The processes that have fired timers of each. Until the input ends, only the watermark does that.
-const FIRED: &str = "
-    SELECT 'windows', count(DISTINCT process) FROM chaos_window
-    UNION ALL SELECT 'join', count(DISTINCT process) FROM chaos_pair WHERE right_id IS NULL";
-
-/// Whether the watermarks of both have moved far enough to fire timers.
-pub(super) async fn have_moved(database: &Database) -> Result<bool> {
-    let rows = database.rows(FIRED).await?;
-    Ok(rows.iter().all(|row| row[1] != "0"))
+/// Counts what timers have emitted so far.
+pub(super) async fn audit(database: &Database, verdict: &mut Verdict) -> Result {
+    let sql = "
+        SELECT 'windows: closed during faults', count(*) FROM chaos_window UNION ALL
+        SELECT 'join: passed on alone during faults', count(*) FROM chaos_pair WHERE right_id IS NULL";
+    for row in database.rows(sql).await? {
+        let more = (row[1].parse::<usize>()?).saturating_sub(verdict.counted(&row[0]));
+        verdict.count(&row[0], more);
+    }
+    Ok(())
 }
 
-/// A watched folder's run never finishes, so its account says when it has caught up.
+/// A query that has a row if the join has more than `most` cells.
+fn hoarded(most: u64) -> String {
+    format!(
+        "SELECT 'the join has', count(*), 'cells, and needs at most {most}' FROM braidway_state
+         WHERE stage = (SELECT id FROM braidway_stage WHERE name = 'pair') HAVING count(*) > {most}"
+    )
+}
+
+fn joined(fed: Fed) -> u64 {
+    LEFT.chain(RIGHT).count() as u64 * fed.topic
+}
+
+/// Their runs never finish, so their accounts say when they have caught up.
 pub(super) async fn behind(database: &Database, fed: Fed) -> Result<Vec<String>> {
-    let (events, closed) = (fed.folder, events::windows(fed.folder).0.len());
-    let sql = format!(
-        "SELECT absorbed, 'of {events} events are in windows, and', written, 'of {closed} are closed'
-         FROM braidway_run
-         WHERE pipeline = 'windows' AND (absorbed + rejected < {events} OR written < {closed})"
-    );
-    lines(database, &sql).await
+    let ((windows, _), (pairs, cells)) = (events::windows(fed.folder), events::pairs(fed.topic));
+    let mut behind = lines(database, &hoarded(cells)).await?;
+    for (name, events, rows) in [
+        ("windows", fed.folder, windows.len()),
+        ("join", joined(fed), pairs.len()),
+    ] {
+        let sql = format!(
+            "SELECT '{name} has taken', read - held, 'of {events} and written', written, 'of {rows}'
+             FROM braidway_run
+             WHERE pipeline = '{name}' AND (read - held < {events} OR written < {rows})"
+        );
+        behind.extend(lines(database, &sql).await?);
+    }
+    Ok(behind)
 }
 
 /// The rows that a query gives more or less often than they are wanted.
@@ -84,10 +110,10 @@ async fn differences(database: &Database, sql: &str, wanted: &[String]) -> Resul
 }
 
 pub(super) async fn check(database: &Database, fed: Fed, verdict: &mut Verdict) -> Result {
-    let ((windows, open), pairs) = (events::windows(fed.folder), events::pairs(fed.topic));
+    let ((windows, open), (pairs, cells)) = (events::windows(fed.folder), events::pairs(fed.topic));
     let (events, closed) = (fed.folder, windows.len());
-    let joined = LEFT.chain(RIGHT).count() as u64 * fed.topic;
-    let checks: [(_, _, &[String]); 6] = [
+    let joined = joined(fed);
+    let checks: [(_, _, &[String]); 7] = [
         (
             WINDOWS,
             "SELECT start, key, events, hash FROM chaos_window",
@@ -106,10 +132,11 @@ pub(super) async fn check(database: &Database, fed: Fed, verdict: &mut Verdict) 
         ),
         (
             STATE,
-            "SELECT name, 'has', (SELECT count(*) FROM braidway_state WHERE stage = owner.id)
-             FROM braidway_stage AS owner",
-            &[format!("digest has {open}"), "pair has 0".to_owned()],
+            "SELECT count(*), 'windows are open' FROM braidway_state
+             WHERE stage = (SELECT id FROM braidway_stage WHERE name = 'digest')",
+            &[format!("{open} windows are open")],
         ),
+        (STATE, &*hoarded(cells), &[]),
         (
             BALANCES,
             "SELECT pipeline, read, added, written, filtered, absorbed, held FROM braidway_run
@@ -119,16 +146,18 @@ pub(super) async fn check(database: &Database, fed: Fed, verdict: &mut Verdict) 
         // What a join absorbs depends on which item of each pair comes first.
         (
             BALANCES,
-            "SELECT pipeline, state, read, written, filtered, held FROM braidway_run
+            "SELECT pipeline, read, written, filtered, held FROM braidway_run
              WHERE pipeline = 'join'",
-            &[format!("join finished {joined} {} 0 0", pairs.len())],
+            &[format!("join {joined} {} 0 0", pairs.len())],
         ),
     ];
     for (promise, sql, wanted) in checks {
         verdict.expect_none(promise, differences(database, sql, wanted).await?);
     }
-    for row in database.rows(FIRED).await? {
-        let work = format!("{}: processes that fired timers", row[0]);
+    let writers = "SELECT 'windows', count(DISTINCT process) FROM chaos_window
+                   UNION ALL SELECT 'join', count(DISTINCT process) FROM chaos_pair";
+    for row in database.rows(writers).await? {
+        let work = format!("{}: processes that wrote", row[0]);
         verdict.count(&work, row[1].parse()?);
     }
     Ok(())

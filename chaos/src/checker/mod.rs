@@ -89,15 +89,13 @@ pub(crate) async fn latest_event(database: &Database) -> Result<i64> {
 }
 
 /// Faults that stop all work test nothing, so they go on until ten jobs have been completed since
-/// the event `since`, several processes have read the topic and the folder, and watermarks have fired
-/// timers of the windows and of the join.
+/// the event `since`, and several processes have read the topic and the folder.
 pub(crate) async fn has_progressed(database: &Database, since: i64) -> bool {
     let sql = format!(
         "SELECT 1 FROM chaos_history WHERE id > {since} AND event = 'completed' LIMIT 1 OFFSET 9"
     );
     (database.rows(&sql).await).is_ok_and(|rows| !rows.is_empty())
         && (streams::unshared(database).await).is_ok_and(|inputs| inputs.is_empty())
-        && (keyed::have_moved(database).await).unwrap_or(false)
 }
 
 /// The kinds of order that nobody has placed yet.
@@ -124,7 +122,7 @@ pub(crate) async fn unfinished(
         UNION ALL SELECT 'a chunk is on the edge', '' FROM braidway_chunk
         UNION ALL SELECT 'items wait for key group ' || key_group, '' FROM braidway_shuffle
         UNION ALL SELECT 'the run of ' || pipeline || ' is ' || state, error FROM braidway_run
-        WHERE state <> CASE WHEN pipeline IN ('folder', 'items', 'windows') THEN 'running'
+        WHERE state <> CASE WHEN pipeline IN ('folder', 'items', 'join', 'windows') THEN 'running'
                             ELSE 'finished' END";
     let mut unfinished = lines(database, sql).await?;
     unfinished.extend(streams::behind(database, fed).await?);
@@ -161,7 +159,7 @@ pub(crate) async fn orphans(database: &Database) -> Result<Vec<String>> {
         "braidway_compensation",
         "braidway_held",
         "braidway_inbox_item",
-        "braidway_key_group WHERE worker IS NOT NULL AND stage IN (SELECT id FROM braidway_stage WHERE is_open)",
+        "braidway_key_group WHERE worker IS NOT NULL",
         "braidway_lane",
         "braidway_permit",
         "braidway_process",

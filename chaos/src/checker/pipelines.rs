@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::limits::CALLS;
 use super::rows::lines;
-use super::streams;
 use super::verdict::{BALANCES, LIMITED, ONCE, Verdict};
+use super::{keyed, streams};
 use crate::error::Result;
 use crate::journal::Entry;
 use crate::sql::Database;
@@ -39,6 +39,9 @@ pub(crate) async fn audit(database: &Database, verdict: &mut Verdict) {
     }
     if streams::audit(database, verdict).await.is_ok() {
         verdict.count("pipelines: audits of order during faults", 1);
+    }
+    if keyed::audit(database, verdict).await.is_ok() {
+        verdict.count("pipelines: audits of timers during faults", 1);
     }
     let loading = "SELECT id FROM braidway_run WHERE pipeline = 'ledger' AND state = 'running'";
     if let Ok(loading) = lines(database, loading).await {

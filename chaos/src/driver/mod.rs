@@ -91,8 +91,7 @@ pub(crate) async fn run(options: Options) -> Result {
     let fed = processes.and(storage).and(fed)?;
     let (stormy, faults) = (started.elapsed(), first_fault..periodic::now());
     if !run.progressed.load(Relaxed) {
-        let breach = "the faults saw fewer than ten jobs completed, an input with one reader, or a \
-                      keyed stage that fired no timer";
+        let breach = "the faults saw fewer than ten jobs completed, or an input with one reader";
         verdict.expect_none(checker::ENOUGH, [breach.to_owned()]);
     }
 

@@ -39,7 +39,7 @@ fn time(event: &Event) -> Duration {
     Duration::from_mins(event.minute)
 }
 
-/// Its input never ends, so only the watermark closes its windows.
+/// Each event is in two of its windows.
 pub(super) fn windows(inputs: &Path, process: i64) -> Pipeline<Closed, Complete> {
     let windows = Windows::sliding(Duration::from_mins(SIZE), Duration::from_mins(SLIDE))
         .event_time(time)
@@ -62,7 +62,7 @@ pub(super) fn join(inputs: &Path, process: i64) -> Pipeline<Pair, Complete> {
     let topic = |partitions| Topic::Steady(inputs.join("topic"), partitions);
     let right = Pipeline::read("right", topic(RIGHT))
         .map("to right event", event)
-        .durable("waiting");
+        .durable_with_capacity("waiting", 4);
     let join = Join::on(|left: &Event| left.key, |right: &Event| right.key)
         .event_time(time, time)
         .lateness(Duration::from_mins(LATENESS));

@@ -14,6 +14,9 @@ use crate::checker::streams::{PARTITIONS, WAIVED, key};
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// A steady topic grows by this many records at once. Faults let too few commits through for smaller chunks.
+const STEP: u64 = 12;
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Update {
     pub(super) key: i64,
@@ -23,7 +26,7 @@ pub(super) struct Update {
 pub(super) enum Topic {
     /// The driver says in this file how long the partitions are, and whether they have ended.
     Fed(PathBuf),
-    /// The same with these partitions, which never say that they are idle, so time waits for each.
+    /// The same with these partitions, which never end or say that they are idle, so time waits for each.
     Steady(PathBuf, Range<u64>),
     /// One short partition.
     Drill,
@@ -46,7 +49,12 @@ impl Topic {
             head => head?,
         };
         let (length, state) = head.split_once(' ').ok_or("the head has no state")?;
-        Ok((length.parse()?, state == "closed"))
+        let (length, is_closed) = (length.parse::<u64>()?, state == "closed");
+        match self {
+            Self::Steady(..) if is_closed => Ok((length, false)),
+            Self::Steady(..) => Ok((length - length % STEP, false)),
+            _ => Ok((length, is_closed)),
+        }
     }
 }
 
