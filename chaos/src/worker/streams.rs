@@ -32,10 +32,13 @@ pub(super) fn topic(inputs: &Path, process: i64) -> Pipeline<Read, Complete> {
     store(updates)
 }
 
+pub(super) fn files(inputs: &Path) -> Csv<Update> {
+    Csv::glob(format!("{}/updates/*.csv", inputs.display())).watch()
+}
+
 /// It has no edge, so its files take turns at the sinks.
 pub(super) fn folder(inputs: &Path, process: i64) -> Pipeline<Read, Complete> {
-    let files = Csv::<Update>::glob(format!("{}/updates/*.csv", inputs.display())).watch();
-    let updates = Pipeline::read("folder", files)
+    let updates = Pipeline::read("folder", files(inputs))
         .chunk_size(8)
         .map("sign", sign("folder", process))
         .try_map_async("dawdle", Calls::new(32), dawdle);

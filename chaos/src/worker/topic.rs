@@ -1,6 +1,7 @@
 //! A source of the application's own, with partitions that grow side by side.
 
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +14,9 @@ use crate::checker::streams::{PARTITIONS, WAIVED, key};
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// A steady topic grows by this many records at once. Faults let too few commits through for smaller chunks.
+const STEP: u64 = 12;
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Update {
     pub(super) key: i64,
@@ -22,6 +26,8 @@ pub(super) struct Update {
 pub(super) enum Topic {
     /// The driver says in this file how long the partitions are, and whether they have ended.
     Fed(PathBuf),
+    /// The same with these partitions, which never end or say that they are idle, so time waits for each.
+    Steady(PathBuf, Range<u64>),
     /// One short partition.
     Drill,
 }
@@ -35,7 +41,7 @@ pub(super) struct Cursor {
 impl Topic {
     /// The length of each partition, and whether that is final.
     fn head(&self) -> Result<(u64, bool), BoxError> {
-        let Self::Fed(file) = self else {
+        let (Self::Fed(file) | Self::Steady(file, _)) = self else {
             return Ok((WAIVED, true));
         };
         let head = match std::fs::read_to_string(file) {
@@ -43,7 +49,12 @@ impl Topic {
             head => head?,
         };
         let (length, state) = head.split_once(' ').ok_or("the head has no state")?;
-        Ok((length.parse()?, state == "closed"))
+        let (length, is_closed) = (length.parse::<u64>()?, state == "closed");
+        match self {
+            Self::Steady(..) if is_closed => Ok((length, false)),
+            Self::Steady(..) => Ok((length - length % STEP, false)),
+            _ => Ok((length, is_closed)),
+        }
     }
 }
 
@@ -57,11 +68,14 @@ impl Source for Topic {
     }
 
     async fn splits(&self, splits: &mut Splits<u64>) -> Result<(), BoxError> {
-        let partitions = match self {
-            Self::Fed(_) => PARTITIONS,
-            Self::Drill => 1,
-        };
-        (0..partitions).for_each(|partition| splits.add(Split::new(partition.to_string(), 0)));
+        let split = |partition: u64| Split::new(partition.to_string(), 0);
+        match self {
+            Self::Fed(_) => (0..PARTITIONS).for_each(|it| splits.add(split(it))),
+            Self::Steady(_, partitions) => partitions
+                .clone()
+                .for_each(|it| splits.add(split(it).endless())),
+            Self::Drill => splits.add(split(0)),
+        }
         Ok(())
     }
 
@@ -86,7 +100,9 @@ impl Source for Topic {
                 let record = |place| (place, format!("{},{place}", key(cursor.partition, place)));
                 let batch = Batch::new(places.map(record), cursor.next);
                 return Ok(batch.last(is_closed && cursor.next == length));
-            } else if !std::mem::replace(&mut cursor.is_idle, true) {
+            } else if !matches!(self, Self::Steady(..))
+                && !std::mem::replace(&mut cursor.is_idle, true)
+            {
                 return Ok(Batch::idle(cursor.next));
             }
             sleep(POLL).await;
