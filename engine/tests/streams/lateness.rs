@@ -54,7 +54,10 @@ async fn a_late_event_is_rejected_with_the_remedy(database: &TestDatabase) {
     let [it] = &rig.rejects(&report).await[..] else {
         panic!("{report:?}")
     };
-    assert_eq!((&*it.stage, it.line, &*it.content), ("count", 3, r#"["a",59]"#));
+    assert_eq!(
+        (&*it.stage, it.line, &*it.content),
+        ("count", 3, r#"["a",59]"#)
+    );
     let start = "it is late: its window has closed (its time is 59s, and the watermark 70s); wait";
     assert!(it.reason.starts_with(start), "{}", it.reason);
 }
@@ -64,7 +67,12 @@ async fn a_late_event_is_filtered_if_it_is_shed(database: &TestDatabase) {
 
     let report = feed(&rig, ONE_LATE, |events| {
         let windows = Windows::tumbling(MINUTE).event_time(time).shed_untimely();
-        store(flatten(events.window("count", windows, |it| it.0, |n, _| *n += 1)))
+        store(flatten(events.window(
+            "count",
+            windows,
+            |it| it.0,
+            |n, _| *n += 1,
+        )))
     });
 
     let account = "5 read + 2 added = 2 written + 0 rejected + 1 filtered + 4 absorbed";
@@ -104,7 +112,14 @@ async fn a_late_event_can_update_its_window_for_a_while(database: &TestDatabase)
 
     let rejects = rig.rejects(&report.await).await;
     assert_eq!(Vec::from_iter(rejects.iter().map(|it| it.line)), [8]);
-    let windows = [('a', 0, 1), ('a', 0, 2), ('a', 0, 3), ('b', 0, 1), ('c', 60, 2), ('c', 60, 3)];
+    let windows = [
+        ('a', 0, 1),
+        ('a', 0, 2),
+        ('a', 0, 3),
+        ('b', 0, 1),
+        ('c', 60, 2),
+        ('c', 60, 3),
+    ];
     assert_eq!(rig.take().await, windows.map(|it| format!("{it:?}")));
     assert_eq!(rig.count("braidway_state").await, 2);
 }
@@ -137,7 +152,10 @@ async fn a_match_that_comes_after_its_item_has_gone_alone_is_late(database: &Tes
     assert_eq!(rig.take().await, ["(('b', 8), Some(('b', 11)))"]);
     let reject = &rig.rejects(&report).await[0];
     assert_eq!((report.account.rejected, reject.line), (1, 3));
-    assert!(reject.reason.contains("has gone on without it"), "{reject:?}");
+    assert!(
+        reject.reason.contains("has gone on without it"),
+        "{reject:?}"
+    );
 }
 
 async fn one_time_far_ahead_makes_nothing_late(database: &TestDatabase) {
@@ -175,13 +193,22 @@ async fn the_watermark_waits_for_the_backlog_of_an_edge_and_is_stored(database: 
 
     let run = store(per_minute(events)).run(&rig.engine).until_idle();
     let (report, ()) = tokio::join!(run, async {
-        database.until("SELECT read, absorbed FROM braidway_run", &["31|10"]).await;
-        assert_eq!(rig.count("braidway_stage WHERE watermark > 90000000000").await, 0);
+        database
+            .until("SELECT read, absorbed FROM braidway_run", &["31|10"])
+            .await;
+        assert_eq!(
+            rig.count("braidway_stage WHERE watermark > 90000000000")
+                .await,
+            0
+        );
         opened.cancel();
     });
 
     assert_eq!(report.unwrap().account.rejected, 0);
-    assert_eq!(rig.take().await, [0, 120, 180, 240, 60].map(|it| format!("('a', {it}, 6)")));
+    assert_eq!(
+        rig.take().await,
+        [0, 120, 180, 240, 60].map(|it| format!("('a', {it}, 6)"))
+    );
     assert_eq!(database.sql(watermark).await, ["300000000000"]);
 }
 
@@ -192,19 +219,34 @@ fn night(database: &TestDatabase, file: &str, records: &str) -> Pipeline<Line> {
         key: char,
         second: u64,
     }
-    std::fs::write(database.folder().join(file), format!("key,second\n{records}")).unwrap();
+    std::fs::write(
+        database.folder().join(file),
+        format!("key,second\n{records}"),
+    )
+    .unwrap();
     let files = Csv::<Record>::glob(database.folder().join("*.csv").to_str().unwrap());
-    lines(per_minute(Pipeline::read("nights", files).map("event", |it| (it.key, it.second))))
+    lines(per_minute(
+        Pipeline::read("nights", files).map("event", |it| (it.key, it.second)),
+    ))
 }
 
-async fn a_second_night_adds_windows_and_rejects_the_events_of_closed_ones(database: &TestDatabase) {
+async fn a_second_night_adds_windows_and_rejects_the_events_of_closed_ones(
+    database: &TestDatabase,
+) {
     let rig = Rig::new(database).await;
     let run = |file, records| {
         let counts = night(database, file, records);
-        counts.write("store", Table::named("lines")).run(&rig.engine)
+        counts
+            .write("store", Table::named("lines"))
+            .run(&rig.engine)
     };
-    run("1.csv", "a,70\na,1\nz,7000000020\na,2\n").await.unwrap();
-    assert_eq!(rig.take().await, ["('a', 0, 2)", "('a', 60, 1)", "('z', 7000000020, 1)"]);
+    run("1.csv", "a,70\na,1\nz,7000000020\na,2\n")
+        .await
+        .unwrap();
+    assert_eq!(
+        rig.take().await,
+        ["('a', 0, 2)", "('a', 60, 1)", "('z', 7000000020, 1)"]
+    );
 
     let report = run("2.csv", "a,200\na,119\na,120\na,121\n").await.unwrap();
 
@@ -212,8 +254,14 @@ async fn a_second_night_adds_windows_and_rejects_the_events_of_closed_ones(datab
     let [reject] = &rig.rejects(&report).await[..] else {
         panic!("{report:?}")
     };
-    assert!(reject.file.as_ref().unwrap().ends_with("2.csv"), "{reject:?}");
-    assert!(reject.line == 3 && reject.reason.starts_with("it is late"), "{reject:?}");
+    assert!(
+        reject.file.as_ref().unwrap().ends_with("2.csv"),
+        "{reject:?}"
+    );
+    assert!(
+        reject.line == 3 && reject.reason.starts_with("it is late"),
+        "{reject:?}"
+    );
     assert_eq!(rig.count("braidway_state").await, 0);
 }
 
@@ -221,12 +269,17 @@ async fn a_second_night_recomputes_a_table_that_is_replaced(database: &TestDatab
     let rig = Rig::new(database).await;
     let run = |file, records| {
         let counts = night(database, file, records);
-        counts.write("store", Table::named("lines").replace()).run(&rig.engine)
+        counts
+            .write("store", Table::named("lines").replace())
+            .run(&rig.engine)
     };
     run("1.csv", "a,70\na,1\n").await.unwrap();
 
     let report = run("2.csv", "a,119\na,120\n").await.unwrap();
 
     assert_eq!(report.account.rejected, 0);
-    assert_eq!(rig.take().await, ["('a', 0, 1)", "('a', 120, 1)", "('a', 60, 2)"]);
+    assert_eq!(
+        rig.take().await,
+        ["('a', 0, 1)", "('a', 120, 1)", "('a', 60, 2)"]
+    );
 }

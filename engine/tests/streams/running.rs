@@ -43,7 +43,10 @@ async fn a_keyed_stage_can_be_in_a_branch_beside_a_plain_sink(database: &TestDat
 
     let account = "4 read + 7 added = 7 written + 0 rejected + 4 absorbed";
     assert_eq!(report.account.to_string(), account);
-    assert_eq!(rig.take().await, ["('a', 0, 2)", "('a', 60, 1)", "('b', 0, 1)"]);
+    assert_eq!(
+        rig.take().await,
+        ["('a', 0, 2)", "('a', 60, 1)", "('b', 0, 1)"]
+    );
     assert_eq!(plain.items(), events);
 }
 
@@ -85,21 +88,34 @@ async fn outputs_have_distinct_idempotency_keys_that_outlive_a_crash(database: &
             )
             .try_map_async_with_key("call", Calls::new(32), call)
             .durable("called");
-        store(outputs).run(&rig.engine).abort_on(signal).await.unwrap();
+        store(outputs)
+            .run(&rig.engine)
+            .abort_on(signal)
+            .await
+            .unwrap();
     }
 
     let seen = seen.lock().clone();
     let once = Vec::from_iter(seen.keys().map(|it| format!("{it:?}")));
     assert_eq!((once.len(), rig.take().await), (16, once));
     for maker in ['i', 't'] {
-        assert!(seen.iter().any(|(it, keys)| it.0 == maker && keys.len() > 1));
+        assert!(
+            seen.iter()
+                .any(|(it, keys)| it.0 == maker && keys.len() > 1)
+        );
     }
-    assert!(seen.values().all(|keys| keys.iter().all(|key| *key == keys[0])));
+    assert!(
+        seen.values()
+            .all(|keys| keys.iter().all(|key| *key == keys[0]))
+    );
     assert_eq!(BTreeSet::from_iter(seen.values().flatten()).len(), 16);
 }
 
 async fn an_engine_that_joins_takes_key_groups_and_leaves_them_again(database: &TestDatabase) {
-    let (rig, input) = (Rig::new(database).await, testing::source(Vec::new()).endless());
+    let (rig, input) = (
+        Rig::new(database).await,
+        testing::source(Vec::new()).endless(),
+    );
     let second = Engine::open(database.url()).await.unwrap();
     let counts = |engine: char| {
         let count = move |n: &mut u32, _| {
@@ -152,18 +168,29 @@ async fn a_round_whose_groups_were_claimed_meanwhile_changes_nothing(database: &
     let (report, ()) = tokio::join!(run, async {
         meet().await.unwrap();
         // This is what is left of a claim by a worker that has since let go.
-        database.sql("UPDATE braidway_key_group SET version = 0").await;
+        database
+            .sql("UPDATE braidway_key_group SET version = 0")
+            .await;
         meet().await.unwrap();
     });
 
-    assert_eq!(report.unwrap().account.to_string(), "2 read = 2 written + 0 rejected");
+    assert_eq!(
+        report.unwrap().account.to_string(),
+        "2 read = 2 written + 0 rejected"
+    );
     assert_eq!(rig.take().await, ["1", "2"]);
 }
 
 /// The only run, once its stage has taken this many items.
 async fn having_absorbed(database: &TestDatabase, items: &str) -> RunId {
-    database.until("SELECT absorbed FROM braidway_run", &[items]).await;
-    RunId(database.sql("SELECT id FROM braidway_run").await[0].parse().unwrap())
+    database
+        .until("SELECT absorbed FROM braidway_run", &[items])
+        .await;
+    RunId(
+        database.sql("SELECT id FROM braidway_run").await[0]
+            .parse()
+            .unwrap(),
+    )
 }
 
 async fn a_paused_run_keeps_its_windows_open(database: &TestDatabase) {
@@ -176,7 +203,9 @@ async fn a_paused_run_keeps_its_windows_open(database: &TestDatabase) {
         rig.engine.pause_run(run).await.unwrap();
         input.push(('a', 3));
         input.push(('a', 60));
-        database.until("SELECT count(worker) FROM braidway_key_group", &["0"]).await;
+        database
+            .until("SELECT count(worker) FROM braidway_key_group", &["0"])
+            .await;
         assert_eq!(rig.take().await, [""; 0]);
         assert_eq!(having_absorbed(database, "2").await, run);
 
@@ -198,7 +227,10 @@ async fn a_stop_closes_no_window_of_a_bounded_input(database: &TestDatabase) {
     let run = store(three_events(Layout::Stalling)).run(&rig.engine);
     let report = run.stop_on(having_absorbed(database, "3")).await.unwrap();
 
-    assert_eq!((report.status, report.account.written), (Status::Stopped, 0));
+    assert_eq!(
+        (report.status, report.account.written),
+        (Status::Stopped, 0)
+    );
     assert_eq!(report.cut_off, []);
     let run = store(three_events(Layout::SideBySide)).run(&rig.engine);
     assert_eq!(run.await.unwrap().status, Status::Finished);

@@ -96,10 +96,16 @@ async fn an_item_that_fails_is_undone_alone(database: &TestDatabase) {
         let texts = ["a", "ab", "abc", "abc."].map(|text| format!("{text:?}"));
         assert_eq!(rig.take().await, texts);
         let rejects = rig.rejects(&report).await;
-        assert_eq!(Vec::from_iter(rejects.iter().map(|it| it.line)), [1, 3, 4, 7]);
+        assert_eq!(
+            Vec::from_iter(rejects.iter().map(|it| it.line)),
+            [1, 3, 4, 7]
+        );
         for reject in rejects {
             let word = &words[reject.line as usize - 1];
-            assert_eq!((&*reject.stage, reject.content), ("texts", format!("{word:?}")));
+            assert_eq!(
+                (&*reject.stage, reject.content),
+                ("texts", format!("{word:?}"))
+            );
             assert!(reject.reason.contains(word), "{}", reject.reason);
         }
     }
@@ -179,9 +185,15 @@ async fn a_reject_of_the_stage_is_retried_into_it(database: &TestDatabase) {
     rig.engine.retry_rejects(report.run.unwrap()).await.unwrap();
     let report = run(true).await.unwrap();
 
-    assert_eq!(report.account.to_string(), "4 read = 4 written + 0 rejected");
+    assert_eq!(
+        report.account.to_string(),
+        "4 read = 4 written + 0 rejected"
+    );
     let sums = rig.take().await;
-    assert!(sums == ["1011", "1111"] || sums == ["1101", "1111"], "{sums:?}");
+    assert!(
+        sums == ["1011", "1111"] || sums == ["1101", "1111"],
+        "{sums:?}"
+    );
 }
 
 async fn a_reject_after_the_stage_is_retried_without_changing_state(database: &TestDatabase) {
@@ -189,7 +201,8 @@ async fn a_reject_after_the_stage_is_retried_without_changing_state(database: &T
     let input = testing::source(vec![('a', 1), ('a', 10), ('a', 100)]);
     let run = |bad: u64| {
         let check = move |sum: Event| if sum.1 == bad { Err("bad") } else { Ok(sum.1) };
-        store(sums(Pipeline::read("events", input.clone())).try_map("check", check)).run(&rig.engine)
+        store(sums(Pipeline::read("events", input.clone())).try_map("check", check))
+            .run(&rig.engine)
     };
     let report = run(11).await.unwrap();
     let reject = &rig.rejects(&report).await[0];
@@ -200,7 +213,10 @@ async fn a_reject_after_the_stage_is_retried_without_changing_state(database: &T
     input.push(('a', 1000));
     let report = run(0).await.unwrap();
 
-    assert_eq!(report.account.to_string(), "4 read = 4 written + 0 rejected");
+    assert_eq!(
+        report.account.to_string(),
+        "4 read = 4 written + 0 rejected"
+    );
     assert_eq!(rig.take().await, ["11", "1111"]);
 }
 
@@ -217,16 +233,28 @@ async fn settings_that_cannot_work_are_refused_by_the_name_of_their_stage() {
     let tumbling = |size| Windows::tumbling(size).event_time(time);
     let window = |windows| store(read("left").window("it", windows, key, count));
     let join = |join, before| {
-        let within = Within { before, after: SECOND };
+        let within = Within {
+            before,
+            after: SECOND,
+        };
         store(read("left").interval_join("it", read("right"), join, within))
     };
     let timed = || Join::on(key, key).event_time(time, time);
     let sessions = Windows::sessions(SECOND, |n: &mut u32, m| *n += m).event_time(time);
 
     for (pipeline, problem) in [
-        (distinct(KeyBy::new(key).lateness(SECOND)), "no `event_time`"),
-        (distinct(KeyBy::new(key).expire_after(Duration::ZERO)), "of zero"),
-        (distinct(KeyBy::new(key).expire_after(AGE)), "at most 20 years"),
+        (
+            distinct(KeyBy::new(key).lateness(SECOND)),
+            "no `event_time`",
+        ),
+        (
+            distinct(KeyBy::new(key).expire_after(Duration::ZERO)),
+            "of zero",
+        ),
+        (
+            distinct(KeyBy::new(key).expire_after(AGE)),
+            "at most 20 years",
+        ),
         (window(tumbling(Duration::ZERO)), "`size`"),
         (window(tumbling(SECOND).lateness(AGE)), "`lateness`"),
         (window(tumbling(SECOND).max_jump(SECOND, 1)), "`quorum`"),

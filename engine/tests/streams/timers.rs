@@ -43,7 +43,9 @@ async fn timers_fire_in_order_as_event_time_passes_and_outlive_the_engine(databa
             by,
             |key: &mut KeyContext<char, (), Event>, (_, _, set, cancelled): Order| {
                 set.into_iter().for_each(|at| key.set_timer(at * SECOND));
-                cancelled.into_iter().for_each(|at| key.cancel_timer(at * SECOND));
+                cancelled
+                    .into_iter()
+                    .for_each(|at| key.cancel_timer(at * SECOND));
                 Ok(())
             },
             |key| {
@@ -105,7 +107,10 @@ async fn a_timer_can_cancel_a_later_one_that_is_due(database: &TestDatabase) {
 async fn a_periodic_timer_stops_after_the_end_of_the_input(database: &TestDatabase) {
     let rig = Rig::new(database).await;
     for chunk in [1, 100] {
-        let (input, output) = (testing::source(vec![('a', 1), ('b', 395)]), Collector::new());
+        let (input, output) = (
+            testing::source(vec![('a', 1), ('b', 395)]),
+            Collector::new(),
+        );
         let events = Pipeline::read(&format!("by {chunk}"), input).chunk_size(chunk);
         let ticks = events.keyed(
             "ticks",
@@ -134,7 +139,10 @@ async fn a_periodic_timer_stops_after_the_end_of_the_input(database: &TestDataba
 
 async fn timers_fire_by_the_clock_of_the_database_after_a_restart(database: &TestDatabase) {
     const SOON: Duration = Duration::from_millis(200);
-    let (rig, input) = (Rig::new(database).await, testing::source(vec!['a']).endless());
+    let (rig, input) = (
+        Rig::new(database).await,
+        testing::source(vec!['a']).endless(),
+    );
     let pipeline = || {
         store(Pipeline::read("keys", input.clone()).keyed(
             "timers",
@@ -176,7 +184,10 @@ async fn timers_fire_by_the_clock_of_the_database_after_a_restart(database: &Tes
 async fn a_timer_that_fails_stops_the_run_and_fires_after_the_fix(database: &TestDatabase) {
     let rig = Rig::new(database).await;
     let run = |fault: &'static str| {
-        let events = Pipeline::read("events", testing::source(vec![('a', 1), ('a', 2), ('b', 3)]));
+        let events = Pipeline::read(
+            "events",
+            testing::source(vec![('a', 1), ('a', 2), ('b', 3)]),
+        );
         let counts = events.keyed(
             "counts",
             in_event_time(),
@@ -232,7 +243,10 @@ async fn state_expires_in_event_time_and_its_rows_go(database: &TestDatabase) {
     let report = run(&[('a', 19)]).await;
     assert_eq!(rig.take().await, ["('d', 29)"]);
     let reason = &rig.rejects(&report).await[0].reason;
-    assert!(reason.contains("the state of its time has expired"), "{reason}");
+    assert!(
+        reason.contains("the state of its time has expired"),
+        "{reason}"
+    );
 }
 
 async fn state_expires_by_the_clock_of_the_database_and_its_rows_go(database: &TestDatabase) {
@@ -246,7 +260,9 @@ async fn state_expires_by_the_clock_of_the_database_and_its_rows_go(database: &T
 
     let run = store(counts).run(&rig.engine).stop_on(async {
         assert_eq!(rig.wait_for(2).await, ["1", "2"]);
-        database.until("SELECT stage FROM braidway_state", &[]).await;
+        database
+            .until("SELECT stage FROM braidway_state", &[])
+            .await;
         input.push('a');
         assert_eq!(rig.wait_for(1).await, ["1"]);
     });

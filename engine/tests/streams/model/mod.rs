@@ -89,7 +89,10 @@ async fn work(case: &Case, database: &TestDatabase, number: usize, is_endless: b
                 let enough = CancellationToken::new();
                 let run = call().on_progress(|progress| {
                     let account = progress.account;
-                    assert_eq!(account.read + account.added, account.settled() + account.held);
+                    assert_eq!(
+                        account.read + account.added,
+                        account.settled() + account.held
+                    );
                     left = left.saturating_sub(1);
                     if left == 0 {
                         enough.cancel();
@@ -115,7 +118,10 @@ async fn check(case: &Case, database: &TestDatabase) {
     assert_eq!(rig.take().await, expected.lines);
     let read = case.inputs.iter().flat_map(|it| &it.splits).flatten();
     let read = read.count() as u64;
-    for Report { account, status, .. } in reports {
+    for Report {
+        account, status, ..
+    } in reports
+    {
         assert_eq!(status == Status::Stopped, is_endless, "{status:?}");
         assert_eq!(account.read + account.added, account.settled(), "{account}");
         assert_eq!((account.read, account.rejected, account.held), (read, 0, 0));

@@ -80,8 +80,9 @@ pub(super) fn declare(case: &Case, chunk: usize, pace: u64) -> Pipeline<Line, Co
         }
         Shape::WindowsOfWindows(first, second) => {
             let firsts = builder.windows(points(left), "first", first, lateness);
-            let points = (builder.link(firsts))
-                .map("again", move |it| (it.key % 3, tick.count(it.start), it.value));
+            let points = (builder.link(firsts)).map("again", move |it| {
+                (it.key % 3, tick.count(it.start), it.value)
+            });
             builder.store(builder.windows(points, "second", second, 0))
         }
         Shape::WindowsOfJoin(within, shape) => {
