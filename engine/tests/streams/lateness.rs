@@ -11,6 +11,7 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::rig::{Event, Line, Rig, flatten, lines, minutes, per_minute, store, time};
+use crate::topic::{Layout, Topic};
 
 on_both_databases!(
     a_late_event_is_rejected_with_the_remedy,
@@ -175,29 +176,31 @@ async fn one_time_far_ahead_makes_nothing_late(database: &TestDatabase) {
 
 async fn the_watermark_waits_for_the_backlog_of_an_edge_and_is_stored(database: &TestDatabase) {
     let (rig, opened) = (Rig::new(database).await, CancellationToken::new());
-    let input = testing::source(Vec::from_iter((0..=30).map(|n| ('a', 10 * n)))).endless();
+    let splits = [
+        vec![('b', 299), ('b', 300)],
+        Vec::from_iter((0..18).map(|n| ('a', 10 * n))),
+    ];
     let gate = opened.clone();
-    let events = Pipeline::read("events", input)
-        .chunk_size(2)
+    let events = Pipeline::read("events", Topic::new(&splits, Layout::Endless, 0))
+        .chunk_size(1)
         .durable("edge")
         .map_async("gate", Calls::new(4), move |event: Event| {
             let gate = gate.clone();
             async move {
-                if event.1 == 100 {
+                if event.1 == 170 {
                     gate.cancelled().await;
                 }
                 event
             }
         });
-    let watermark = "SELECT watermark FROM braidway_stage";
 
     let run = store(per_minute(events)).run(&rig.engine).until_idle();
     let (report, ()) = tokio::join!(run, async {
-        database
-            .until("SELECT read, absorbed FROM braidway_run", &["31|10"])
-            .await;
+        // Both splits have been read, and the last event of one is still on the edge.
+        let held = "SELECT read FROM braidway_run WHERE absorbed >= 17";
+        database.until(held, &["20"]).await;
         assert_eq!(
-            rig.count("braidway_stage WHERE watermark > 90000000000")
+            rig.count("braidway_stage WHERE watermark > 170000000000")
                 .await,
             0
         );
@@ -207,9 +210,10 @@ async fn the_watermark_waits_for_the_backlog_of_an_edge_and_is_stored(database: 
     assert_eq!(report.unwrap().account.rejected, 0);
     assert_eq!(
         rig.take().await,
-        [0, 120, 180, 240, 60].map(|it| format!("('a', {it}, 6)"))
+        ["('a', 0, 6)", "('a', 120, 6)", "('a', 60, 6)"]
     );
-    assert_eq!(database.sql(watermark).await, ["300000000000"]);
+    let stored = database.sql("SELECT watermark FROM braidway_stage").await;
+    assert_eq!(stored, ["300000000000"]);
 }
 
 /// Adds a file to a folder, and counts the events of all that are there.

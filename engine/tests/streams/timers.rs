@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use braidway::graph::window::Windows;
 use braidway::pipeline::{KeyBy, KeyContext, Status};
 use braidway::testing::{self, Collector};
 use braidway::{Engine, Pipeline};
@@ -14,6 +15,7 @@ on_both_databases!(
     a_timer_can_cancel_a_later_one_that_is_due,
     a_periodic_timer_stops_after_the_end_of_the_input,
     timers_fire_by_the_clock_of_the_database_after_a_restart,
+    windows_without_event_time_close_by_the_clock_of_the_database,
     a_timer_that_fails_stops_the_run_and_fires_after_the_fix,
     state_expires_in_event_time_and_its_rows_go,
     state_expires_by_the_clock_of_the_database_and_its_rows_go,
@@ -179,6 +181,22 @@ async fn timers_fire_by_the_clock_of_the_database_after_a_restart(database: &Tes
     let account = "1 read + 1 added = 1 written + 0 rejected + 1 absorbed";
     assert_eq!(report.account.to_string(), account);
     assert_eq!(rig.count("braidway_state").await, 2);
+}
+
+async fn windows_without_event_time_close_by_the_clock_of_the_database(database: &TestDatabase) {
+    let rig = Rig::new(database).await;
+    let input = testing::source(vec!['a', 'a']).endless();
+    let windows = Windows::sliding(SECOND / 10, SECOND / 20);
+    let counts = Pipeline::read("keys", input)
+        .window("count", windows, |key| *key, |n: &mut u32, _| *n += 1)
+        .map("flatten", |it| (it.end - it.start, it.value));
+
+    let closed = database.until("SELECT count(*) FROM lines", &["2"]);
+    let run = store(counts).run(&rig.engine).stop_on(closed);
+
+    assert_eq!(run.await.unwrap().account.written, 2);
+    assert_eq!(rig.take().await, ["(100ms, 2)"; 2]);
+    assert_eq!(rig.count("braidway_state").await, 0);
 }
 
 async fn a_timer_that_fails_stops_the_run_and_fires_after_the_fix(database: &TestDatabase) {

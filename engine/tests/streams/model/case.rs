@@ -49,6 +49,8 @@ pub(super) struct Input {
     pub(super) layout: Layout,
     pub(super) splits: Vec<Vec<Event>>,
     pub(super) has_edge: bool,
+    /// Whether its events first pass a keyed stage in processing time, which mixes up their order.
+    pub(super) is_mixed: bool,
 }
 
 /// How a call ends before its time.
@@ -103,6 +105,10 @@ impl Case {
         };
         let lateness = pick(random, [0, 1, 5, 20]);
         let (keys, epoch) = (pick(random, [1, 3, 8, 40]), pick(random, [0, 100_000]));
+        // In minutes, one split may be so far ahead that it waits for the others.
+        let tick = Duration::from_nanos(pick(random, [1, 100_000_000, 60_000_000_000]));
+        // Nor do mixed events then all lie near enough to one another to move time.
+        let may_mix = tick.as_secs() == 0 && !matches!(shape, Shape::Distinct | Shape::Ranks);
         let mut id = 0;
         let input = |is_endless| {
             let layout = match is_endless {
@@ -130,6 +136,7 @@ impl Case {
                 layout,
                 splits,
                 has_edge: random.u8(..3) == 0,
+                is_mixed: may_mix && random.u8(..3) == 0,
             }
         };
         Self {
@@ -137,8 +144,7 @@ impl Case {
             shape,
             lateness,
             inputs: are_endless.into_iter().map(input).collect(),
-            // In minutes, one split may be so far ahead that it waits for the others.
-            tick: Duration::from_nanos(pick(random, [1, 100_000_000, 60_000_000_000])),
+            tick,
             has_edge_in_chain: random.bool(),
             crashes: (0..random.u8(1..=2)).map(|_| crashes(random)).collect(),
         }

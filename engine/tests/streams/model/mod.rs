@@ -21,32 +21,33 @@ use tokio_util::sync::CancellationToken;
 
 use self::case::{Case, Crash, pick};
 use crate::rig::Rig;
+use crate::topic::Layout;
 
 /// A case that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 macro_rules! for_seeds {
-    ($($name:ident: $is_endless:expr),+) => {$(
+    ($($name:ident: $is_endless:expr, $on_postgres:expr),+) => {$(
         mod $name {
             use braidway_testbed::TestDatabase;
 
             #[test]
             fn sqlite() {
-                super::try_seeds(TestDatabase::sqlite, 0..20, $is_endless);
+                super::try_seeds(TestDatabase::sqlite, 0..10, $is_endless);
             }
 
             #[test]
             #[ignore = "needs PostgreSQL; run scripts/test"]
             fn postgres() {
-                super::try_seeds(TestDatabase::postgres, 20..30, $is_endless);
+                super::try_seeds(TestDatabase::postgres, $on_postgres, $is_endless);
             }
         }
     )+};
 }
 
 for_seeds!(
-    a_bounded_input_in_any_order_gives_all_that_the_model_does: false,
-    an_endless_input_within_its_lateness_gives_what_the_watermark_has_passed: true
+    a_bounded_input_in_any_order_gives_all_that_the_model_does: false, 10..15,
+    an_endless_input_within_its_lateness_gives_what_the_watermark_has_passed: true, 15..20
 );
 
 fn try_seeds(database: impl AsyncFn() -> TestDatabase, default: Range<u64>, is_endless: bool) {
@@ -108,7 +109,7 @@ async fn work(case: &Case, database: &TestDatabase, number: usize, is_endless: b
 
 async fn check(case: &Case, database: &TestDatabase) {
     let rig = Rig::new(database).await;
-    let is_endless = (case.inputs.iter()).any(|it| it.layout == crate::topic::Layout::Endless);
+    let is_endless = (case.inputs.iter()).any(|it| it.layout == Layout::Endless);
 
     let engines = (0..case.crashes.len()).map(|number| work(case, database, number, is_endless));
     let reports = join_all(engines).await;

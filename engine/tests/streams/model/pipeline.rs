@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use braidway::Pipeline;
 use braidway::graph::window::{Window, Windows};
-use braidway::pipeline::{Complete, Join, Within};
+use braidway::pipeline::{Complete, Join, KeyContext, Within};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -100,7 +100,14 @@ impl Builder<'_> {
     fn read(&self, side: usize, pace: u64) -> Pipeline<Event> {
         let input = &self.case.inputs[side];
         let name = format!("side {side} of seed {}", self.case.seed);
-        let events = Pipeline::read(&name, Topic::new(&input.splits, input.layout, pace));
+        let mut events = Pipeline::read(&name, Topic::new(&input.splits, input.layout, pace));
+        if input.is_mixed {
+            let pass = |key: &mut KeyContext<u32, (), Event>, event| {
+                key.emit(event);
+                Ok(())
+            };
+            events = events.keyed(&format!("mix {side}"), |it: &Event| it.id, pass, |_| Ok(()));
+        }
         match input.has_edge {
             true => events.durable(&format!("edge {side}")),
             false => events,
