@@ -210,7 +210,12 @@ async fn the_watermark_waits_for_the_backlog_of_an_edge_and_is_stored(database: 
     assert_eq!(report.unwrap().account.rejected, 0);
     assert_eq!(
         rig.take().await,
-        ["('a', 0, 6)", "('a', 120, 6)", "('a', 60, 6)"]
+        [
+            "('a', 0, 6)",
+            "('a', 120, 6)",
+            "('a', 60, 6)",
+            "('b', 240, 1)"
+        ]
     );
     let stored = database.sql("SELECT watermark FROM braidway_stage").await;
     assert_eq!(stored, ["300000000000"]);

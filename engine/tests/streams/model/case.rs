@@ -54,7 +54,7 @@ pub(super) struct Input {
 }
 
 /// How a call ends before its time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Crash {
     AfterCommits(u64),
     /// It is dropped when it has told of its progress this often.

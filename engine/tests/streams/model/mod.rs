@@ -112,7 +112,13 @@ async fn check(case: &Case, database: &TestDatabase) {
     let is_endless = (case.inputs.iter()).any(|it| it.layout == Layout::Endless);
 
     let engines = (0..case.crashes.len()).map(|number| work(case, database, number, is_endless));
-    let reports = join_all(engines).await;
+    let mut reports = join_all(engines).await;
+    if is_endless && case.crashes != [[]] {
+        // A call that runs until idle leaves a split to the worker that has it, even one that is crashing.
+        database.until("SELECT id FROM braidway_worker", &[]).await;
+        let last = pipeline::declare(case, 7, case.seed).run(&rig.engine);
+        reports = vec![last.until_idle().await.unwrap()];
+    }
 
     let expected = naive::expect(case);
     assert_eq!(rig.rejects(&reports[0]).await, []);
