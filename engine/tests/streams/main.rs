@@ -1,9 +1,11 @@
 //! Keyed state, windows, joins and time in pipelines.
 
+mod idling;
 mod lateness;
 mod model;
 mod rig;
 mod running;
+mod sources;
 mod state;
 mod timers;
 mod topic;
