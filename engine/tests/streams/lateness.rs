@@ -59,8 +59,12 @@ async fn a_late_event_is_rejected_with_the_remedy(database: &TestDatabase) {
         (&*it.stage, it.line, &*it.content),
         ("count", 3, r#"["a",59]"#)
     );
-    let start = "it is late: its window has closed (its time is 59s, and the watermark 70s); wait";
-    assert!(it.reason.starts_with(start), "{}", it.reason);
+    let start = "it is late: its window has closed (its time is 59s, and the watermark 70s)";
+    assert!(
+        it.reason.starts_with(start) && it.reason.contains("`lateness`"),
+        "{}",
+        it.reason
+    );
 }
 
 async fn a_late_event_is_filtered_if_it_is_shed(database: &TestDatabase) {
@@ -271,7 +275,8 @@ async fn a_second_night_adds_windows_and_rejects_the_events_of_closed_ones(
         reject.line == 3 && reject.reason.starts_with("it is late"),
         "{reject:?}"
     );
-    assert_eq!(rig.count("braidway_state").await, 0);
+    // Only the window far ahead is remembered, so that it cannot be written twice.
+    assert_eq!(rig.count("braidway_state").await, 1);
 }
 
 async fn a_second_night_recomputes_a_table_that_is_replaced(database: &TestDatabase) {
