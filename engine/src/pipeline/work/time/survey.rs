@@ -99,7 +99,7 @@ impl Survey {
             1 => None,
             _ => ask!(context, Read, runs().run_status(run, worker.id))?,
         };
-        let upstream = upstream.as_of(fresh.as_ref().unwrap_or(status));
+        let upstream = upstream.seen_at(fresh.as_ref().unwrap_or(status));
         // Each split that is moving, with its time, and whether this stage may have it wait.
         let (mut reach, mut moving) = (Reach::Idle(None), Vec::new());
         for (input, feeder) in (0..).zip(plan.feeders(segment)) {

@@ -31,7 +31,7 @@ impl<'a> Upstream<'a> {
         Self { splits, ..self }
     }
 
-    pub(super) fn as_of(self, status: &'a RunStatus) -> Self {
+    pub(super) fn seen_at(self, status: &'a RunStatus) -> Self {
         Self { status, ..self }
     }
 
