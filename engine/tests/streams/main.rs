@@ -1,5 +1,12 @@
 //! Keyed state, windows, joins and time in pipelines.
 
 mod idling;
+mod lateness;
+mod model;
+mod rig;
+mod running;
 mod sources;
+mod state;
+mod timers;
+mod topic;
 mod windows;
