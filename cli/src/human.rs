@@ -68,6 +68,13 @@ pub(crate) fn time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
+/// `2026-01-02 03:04:05.25`, for a time of a keyed stage. Its epoch is taken to be 1970, in any zone.
+pub(crate) fn event_time(since: Duration) -> String {
+    let time = Timestamp::UNIX_EPOCH.checked_add(since);
+    let time = time.unwrap_or(Timestamp::MAX);
+    time.strftime("%Y-%m-%d %H:%M:%S%.f").to_string()
+}
+
 /// `2026-01-02 03:04:05 UTC (3m 5s ago)`.
 pub(crate) fn time_and_age(moment: Timestamp) -> String {
     format!("{} ({})", time(moment), age(moment, Timestamp::now()))

@@ -1,8 +1,10 @@
 //! `braidway runs`.
 
+mod any_json;
 mod arguments;
 mod rejects;
 mod retry;
+mod state;
 mod view;
 
 use braidway::pipeline::{RunId, RunInfo, RunState};
@@ -11,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use self::arguments::{Run, id};
-pub(crate) use self::view::{account_record, cause_record};
+pub(crate) use self::view::{account_record, cause_record, has_absorbed};
 use crate::confirm::Confirm;
 use crate::escape;
 use crate::failure::Failure;
@@ -28,14 +30,14 @@ pub(crate) enum Command {
     Pause(Run),
     /// Let a paused or failed run go on
     Resume(Run),
-    /// End a run for good, and remove the items on its durable edges
+    /// End a run for good, and remove the items that it holds
     Cancel {
         #[command(flatten)]
         run: Run,
         #[command(flatten)]
         confirm: Confirm,
     },
-    /// Forget a run and its rejects, so that its input would load again
+    /// Forget a run, its rejects and its state, so that its input would load again
     Delete {
         #[command(flatten)]
         run: Run,
@@ -48,6 +50,10 @@ pub(crate) enum Command {
     RetryRejects(retry::Retry),
     /// Put mended records in the place of a run's rejects, and retry them
     MendRejects(retry::Mend),
+    /// List what a keyed stage or an aggregation keeps, by key
+    State(state::List),
+    /// Have a keyed stage or an aggregation begin afresh, so that a deploy can change it
+    DropState(state::DropState),
 }
 
 #[derive(clap::Args)]
@@ -97,6 +103,8 @@ impl Command {
             Self::Rejects(rejects) => rejects.run(engine, output).await,
             Self::RetryRejects(retry) => retry.run(engine, output).await,
             Self::MendRejects(mend) => mend.run(engine, output).await,
+            Self::State(list) => list.run(engine, output).await,
+            Self::DropState(drop) => drop.run(engine, output).await,
         }
     }
 }
@@ -137,13 +145,13 @@ fn cancelling(run: &RunInfo) -> String {
     let held = human::counted(run.progress.account.held, "item");
     let held = match run.state {
         RunState::Running => {
-            format!("the items on its durable edges: {held} now, and it is running")
+            format!("the items that it holds: {held} now, and it is running")
         }
-        _ => format!("the {held} on its durable edges"),
+        _ => format!("the {held} that it holds"),
     };
     format!(
         "This ends run {} of pipeline {}, over {}, for good.\n\
-         It removes {held}.\nIts {} and what its sinks wrote stay.",
+         It removes {held}.\nIts {}, its state and what its sinks wrote stay.",
         run.id,
         escape::visible(&run.pipeline),
         escape::visible(&run.input),
@@ -155,7 +163,7 @@ fn deleting(run: &RunInfo) -> String {
     let account = run.progress.account;
     format!(
         "This removes run {} of pipeline {}, over {}, which is {}.\n\
-         Its {}, its aggregations and the {} on its durable edges go with it.\n\
+         Its {}, its state and the {} that it holds go with it.\n\
          What its sinks wrote stays, and running the pipeline on that input would write it again.",
         run.id,
         escape::visible(&run.pipeline),

@@ -1,6 +1,6 @@
 //! Runs as people and scripts read them.
 
-use braidway::pipeline::{Account, Cause, PartInfo, RunInfo, RunState};
+use braidway::pipeline::{Account, Cause, PartInfo, PartKind, RunInfo, RunState};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -23,6 +23,9 @@ pub(super) fn record(run: &RunInfo) -> Value {
             "name": part.name,
             "kind": part.kind,
             "fed_by": part.fed_by,
+            "joins": part.joins,
+            "keeps": part.keeps,
+            "watermark_seconds": part.watermark.map(|time| time.as_secs_f64()),
             "passed": part.passed,
             "rejected": part.rejected,
             "backlog": { "items": held.items, "chunks": held.chunks, "bytes": held.bytes },
@@ -51,6 +54,7 @@ pub(crate) fn account_record(account: Account) -> Value {
         "written": account.written,
         "rejected": account.rejected,
         "filtered": account.filtered,
+        "absorbed": account.absorbed,
         "held": account.held,
     })
 }
@@ -64,23 +68,19 @@ pub(crate) fn cause_record(cause: &Cause) -> Value {
     })
 }
 
+/// Whether a list of runs needs a column for what they have absorbed.
+pub(crate) fn has_absorbed(runs: &[RunInfo]) -> bool {
+    runs.iter().any(|run| run.progress.account.absorbed > 0)
+}
+
 pub(super) fn table(runs: &[RunInfo]) -> Table {
-    let now = Timestamp::now();
-    let mut table = Table::new([
-        ">ID",
-        "PIPELINE",
-        "STATE",
-        ">PROGRESS",
-        ">READ",
-        ">WRITTEN",
-        ">REJECTED",
-        ">HELD",
-        "STARTED",
-        "INPUT",
-    ]);
+    let (now, absorbs) = (Timestamp::now(), has_absorbed(runs));
+    let first = ">ID PIPELINE STATE >PROGRESS >READ >WRITTEN >REJECTED".split(' ');
+    let headings = first.chain(absorbs.then_some(">ABSORBED"));
+    let mut table = Table::new(headings.chain([">HELD", "STARTED", "INPUT"]));
     for run in runs {
         let account = run.progress.account;
-        table.row([
+        let mut row = vec![
             run.id.to_string(),
             run.pipeline.clone(),
             run.state.to_string(),
@@ -88,10 +88,14 @@ pub(super) fn table(runs: &[RunInfo]) -> Table {
             human::count(account.read),
             human::count(account.written),
             human::count(account.rejected),
+        ];
+        row.extend(absorbs.then(|| human::count(account.absorbed)));
+        row.extend([
             human::count(account.held),
             human::age(run.created_at, now),
             abridged(&run.input, 100),
         ]);
+        table.row(row);
     }
     table
 }
@@ -119,10 +123,12 @@ pub(super) fn details(run: &RunInfo) -> String {
 }
 
 fn parts(parts: &[PartInfo]) -> Table {
-    let mut table = Table::new(["PART", "KIND", "FED BY", ">PASSED", ">REJECTED", ">HELD"]);
+    let is_keyed = parts.iter().any(|part| part.kind == PartKind::Keyed);
+    let headings = ["PART", "KIND", "FED BY", ">PASSED", ">REJECTED", ">HELD"].into_iter();
+    let mut table = Table::new(headings.chain(is_keyed.then_some("WATERMARK")));
     for part in parts {
-        let feeder = part.fed_by.and_then(|index| parts.get(index));
-        let feeder = feeder.map_or("-", |feeder| &feeder.name);
+        let feeders = [part.fed_by, part.joins].into_iter();
+        let feeders = Vec::from_iter(feeders.filter_map(|index| Some(&*parts.get(index?)?.name)));
         let held = match part.backlog.items {
             0 => "0".to_owned(),
             items => format!(
@@ -131,14 +137,19 @@ fn parts(parts: &[PartInfo]) -> Table {
                 human::bytes(part.backlog.bytes)
             ),
         };
-        table.row([
-            part.name.as_str(),
-            json!(part.kind).as_str().unwrap_or_default(),
-            feeder,
-            &human::count(part.passed),
-            &human::count(part.rejected),
-            &held,
-        ]);
+        let row = [
+            part.name.clone(),
+            (json!(part.kind).as_str().unwrap_or_default()).to_owned(),
+            match feeders.is_empty() {
+                true => "-".to_owned(),
+                false => feeders.join(", "),
+            },
+            human::count(part.passed),
+            human::count(part.rejected),
+            held,
+        ];
+        let watermark = part.watermark.map_or("-".to_owned(), human::event_time);
+        table.row(row.into_iter().chain(is_keyed.then_some(watermark)));
     }
     table
 }

@@ -11,5 +11,6 @@ mod load;
 mod mending;
 mod migrate;
 mod run_commands;
+mod state;
 mod terminal;
 mod ui;

@@ -89,7 +89,8 @@ async fn every_table_that_a_step_drops_is_among_its_losses(database: &TestDataba
         INSERT INTO braidway_reject (run_id, stage, line, content, reason, edge, replay)
         VALUES (1, '', 1, '', '', '', '');
         INSERT INTO braidway_file (run_id, sink, path, proof) VALUES (1, '', '', '');
-        INSERT INTO braidway_aggregate (run_id, name, key) VALUES (1, '', '')";
+        INSERT INTO braidway_stage (run_id, name, signature) VALUES (1, '', 'an aggregation');
+        INSERT INTO braidway_state (stage, key_group, cell, value) VALUES (1, 0, 's0', '')";
     database.sql(fill).await;
     let migrator = Migrator::open(database.url()).await.unwrap();
     let counts = async || {

@@ -6,6 +6,9 @@ use braidway_store::{RunRow, RunState};
 
 use super::{Account, CutOff, PartKind, RunId, Skipped};
 
+/// The fraction of a run whose items have all been taken, and whose keyed stages have yet to close.
+const BEFORE_CLOSING: f64 = 0.99;
+
 /// How a call to [`Pipeline::run`](super::Pipeline::run) ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -31,7 +34,7 @@ pub struct Report {
 /// Whether a run has work left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// Every record is now written, rejected or filtered.
+    /// Every record is now written, rejected, filtered or absorbed.
     Finished,
     /// So it was before this call, which did nothing.
     AlreadyFinished,
@@ -49,13 +52,15 @@ pub struct Progress {
     pub run: RunId,
     /// What became of its items so far.
     pub account: Account,
-    /// The share of the work that is done, from 0 to 1, if the source knows the sizes of its splits.
+    /// The share of the work that is done, from 0 to 1, if the sources know the sizes of their splits.
+    /// Keyed stages emit what they still have after the input has ended, which counts as the last hundredth.
     pub fraction: Option<f64>,
     /// The items settled each second, by all processes, since the run was last started or resumed.
     /// It is 0 unless the run is running.
     pub rate: f64,
     /// How long the rest will take at that rate, or at the pace of the durable edge that is furthest
     /// behind, if that is longer. It needs a fraction, and a commit after each edge that holds items.
+    /// It is not known while keyed stages emit the last of their state.
     pub time_left: Option<Duration>,
 }
 
@@ -67,7 +72,10 @@ impl Progress {
             _ if run.state == RunState::Finished => Some(1.0),
             size => size.map(|size| share(run.progress, size).min(1.0)),
         };
-        let fraction = read.map(|read| read * settled);
+        let is_keyed = (run.terms.shape.iter()).any(|part| part.kind == PartKind::Keyed);
+        let may_close = is_keyed && run.state != RunState::Finished;
+        let most = if may_close { BEFORE_CLOSING } else { 1.0 };
+        let fraction = read.map(|read| read * settled * most);
         let seconds = run.seen_at.duration_since(run.resumed_at).as_secs_f64();
         let rate = match run.state {
             RunState::Running if seconds > 0.0 => {
@@ -75,7 +83,8 @@ impl Progress {
             }
             _ => 0.0,
         };
-        let time_left = read.and_then(|read| {
+        let is_closing = may_close && read == Some(1.0) && account.held == 0;
+        let time_left = read.filter(|_| !is_closing).and_then(|read| {
             let rest = |done: f64| (1.0 - done) / done;
             let time = |seconds| Duration::try_from_secs_f64(seconds).ok();
             let at_rate = time(account.settled() as f64 * rest(read * settled) / rate)?;
@@ -105,10 +114,10 @@ fn share(part: u64, whole: u64) -> f64 {
 fn through_slowest_edge(run: &RunRow) -> f64 {
     let parts = &run.terms.shape;
     let passed = |part: usize| run.counts.passed.of(&parts[part].name);
-    let mut through = vec![1.0; parts.len()];
+    let mut through = vec![1.0_f64; parts.len()];
     for (at, part) in parts.iter().enumerate() {
         let Some(feeder) = part.fed_by else { continue };
-        through[at] = through[feeder];
+        through[at] = through[feeder].min(through[part.joins.unwrap_or(feeder)]);
         if part.kind == PartKind::Edge {
             // An edge that a deploy has added never got all that its feeder has passed.
             let held = passed(feeder).saturating_sub(passed(at));

@@ -324,13 +324,13 @@ async fn a_damaged_aggregation_fails_its_run_and_its_reader_until_it_is_restored
     };
     let set = async |change: &str| {
         database
-            .sql(&format!("UPDATE braidway_aggregate SET {change}"))
+            .sql(&format!("UPDATE braidway_state SET {change}"))
             .await
     };
     // A small number is one byte of MessagePack, so each of these decodes.
     let total = |total: u8| match database.is_postgres() {
-        true => format!("state = set_byte(state, 0, {total})"),
-        false => format!("state = CAST(x'{total:02x}' || substr(state, 2) AS blob)"),
+        true => format!("value = set_byte(value, 0, {total})"),
+        false => format!("value = CAST(x'{total:02x}' || substr(value, 2) AS blob)"),
     };
     assert_eq!(read().await.unwrap(), [(0, 55)]);
 
@@ -347,7 +347,11 @@ async fn a_damaged_aggregation_fails_its_run_and_its_reader_until_it_is_restored
     run(100).await.unwrap();
     assert_eq!(read().await.unwrap(), [(0, 5050)]);
 
-    set("key = '1'").await;
+    set(match database.is_postgres() {
+        true => "cell = 's1'",
+        false => "cell = CAST('s1' AS blob)",
+    })
+    .await;
     let failure = read().await.unwrap_err().to_string();
     assert!(failure.contains("is damaged"), "{failure}");
 }

@@ -7,4 +7,5 @@ mod plans;
 mod reverting;
 mod schema;
 mod session;
+mod state;
 mod tables;

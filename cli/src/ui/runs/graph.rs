@@ -1,11 +1,11 @@
-//! A run's graph as SVG: a box for each part, and a link with its rate into each.
+//! A run's graph as SVG: a box for each part, and a link with its rate from each of its feeders.
 
 use askama::Template;
 use askama::filters::HtmlSafe;
 use braidway::pipeline::{PartInfo, PartKind, RunId, RunInfo, RunState};
 
 use super::grid::Grid;
-use super::layout;
+use super::layout::{self, Ties};
 use crate::human;
 
 #[derive(Template)]
@@ -45,12 +45,16 @@ impl Graph {
     /// `rates` has one for each part, if they are known yet.
     pub(super) fn new(run: &RunInfo, rates: Option<&[f64]>) -> Self {
         let parts = &run.parts;
-        let tree = parts
-            .iter()
-            .map(|part| (part.fed_by, part.kind == PartKind::Branch));
-        let cells = layout::cells(&Vec::from_iter(tree));
-        let pairs = parts.iter().enumerate();
-        let pairs = Vec::from_iter(pairs.filter_map(|(to, part)| Some((part.fed_by?, to))));
+        let ties = parts.iter().map(|part| Ties {
+            fed_by: part.fed_by,
+            joins: part.joins,
+            is_aside: part.kind == PartKind::Branch,
+        });
+        let cells = layout::cells(&Vec::from_iter(ties));
+        let into = |(to, part): (usize, &PartInfo)| {
+            [part.fed_by, part.joins].map(|from| Some((from?, to)))
+        };
+        let pairs = Vec::from_iter(parts.iter().enumerate().flat_map(into).flatten());
         let grid = Grid::new(parts, &cells, &pairs);
 
         let link = |&(from, to): &(usize, usize)| {
@@ -103,6 +107,8 @@ impl Node {
         match self.part.kind {
             PartKind::Source => ("source", "Source", "passed"),
             PartKind::Edge => ("durable", "Durable edge", "passed"),
+            PartKind::Keyed if self.part.joins.is_some() => ("keyed", "Join", "passed"),
+            PartKind::Keyed => ("keyed", "Keyed stage", "passed"),
             PartKind::Branch => ("branch", "Branch", "copied"),
             PartKind::Sink => ("sink", "Sink", "written"),
             _ => ("stage", "Stage", "passed"),

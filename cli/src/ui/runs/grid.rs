@@ -59,7 +59,8 @@ impl Grid {
         let names = parts.iter().map(|part| part.name.chars().map(letter).sum());
         let longest: usize = names.fold(1, usize::max);
         let lines = longest.div_ceil(box_width - 2 * STEP).min(MAX_LINES);
-        let box_height = 68 + 18 * lines;
+        let has_watermark = parts.iter().any(|part| part.watermark.is_some());
+        let box_height = 68 + 18 * (lines + usize::from(has_watermark));
 
         let mut top = STEP;
         let band = |(band, leaving): (usize, Vec<usize>)| {
@@ -103,7 +104,12 @@ impl Grid {
         let ((x, y), (end, to_y)) = (self.corner(from), self.corner(to));
         let (start, y) = (x + self.box_width, y + self.box_height / 2);
         let to_y = to_y + self.box_height / 2;
-        if from.band == to.band {
+        if from.band == to.band && to_y < y {
+            // It rises to a join, clear of where other links part.
+            let rise = end - STEP - BEND;
+            let points = [(start, y), (rise, y), (rise, to_y), (end - 1, to_y)];
+            return (rounded(&points), (start.midpoint(rise), y - 9));
+        } else if from.band == to.band {
             let fork = start + STEP;
             let points = [(start, y), (fork, y), (fork, to_y), (end - 1, to_y)];
             return (rounded(&points), (fork.midpoint(end) - 3, to_y - 9));

@@ -1,9 +1,11 @@
-//! Where each part of a tree stands, in a grid that wraps like lines of text.
+//! Where each part of a pipeline stands, in a grid that wraps like lines of text.
 //!
-//! A part stands one column after its feeder, and the trunk stays in the top row. A tree with more
-//! than [`COLUMNS`] is cut into bands, one below the other. No two links cross.
+//! A part stands one column after its feeders, and the trunk stays in the top row. Each further source
+//! has its tree below. A graph with more than [`COLUMNS`] is cut into bands, one below the other. No two
+//! links cross, but for those that rise to a join.
 
 use std::collections::BTreeSet;
+use std::iter::successors;
 
 /// The most columns that are readable side by side.
 const COLUMNS: usize = 5;
@@ -16,20 +18,46 @@ pub(super) struct Cell {
     pub(super) row: usize,
 }
 
-/// Lays out parts, each given by the earlier part that feeds it, and whether it leaves the trunk.
-pub(super) fn cells(parts: &[(Option<usize>, bool)]) -> Vec<Cell> {
-    let mut fed = vec![Vec::new(); parts.len()];
-    let mut depths = vec![0; parts.len()];
-    for (part, &(feeder, _)) in parts.iter().enumerate() {
-        if let Some(feeder) = feeder {
-            fed[feeder].push(part);
-            depths[part] = depths[feeder] + 1;
+/// How a part is linked to earlier ones.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ties {
+    pub(super) fed_by: Option<usize>,
+    pub(super) joins: Option<usize>,
+    /// Whether it leaves the trunk.
+    pub(super) is_aside: bool,
+}
+
+/// The column of each part, before any wrapping.
+fn depths(parts: &[Ties]) -> Vec<usize> {
+    let mut depths = vec![0_isize; parts.len()];
+    for (part, ties) in parts.iter().enumerate() {
+        depths[part] = ties.fed_by.map_or(0, |feeder| depths[feeder] + 1);
+        if let Some(right) = ties.joins {
+            // The right side's parts come just before their join, and move as one.
+            let source = successors(Some(right), |&it| parts[it].fed_by).last();
+            let shift = depths[part] - 1 - depths[right];
+            for depth in &mut depths[source.unwrap_or(right)..part] {
+                *depth += shift;
+            }
+        }
+    }
+    let least = depths.iter().copied().fold(0, isize::min);
+    depths.iter().map(|depth| depth.abs_diff(least)).collect()
+}
+
+pub(super) fn cells(parts: &[Ties]) -> Vec<Cell> {
+    let (depths, mut fed) = (depths(parts), vec![Vec::new(); parts.len()]);
+    let mut sources = Vec::new();
+    for (part, ties) in parts.iter().enumerate() {
+        match ties.fed_by {
+            Some(feeder) => fed[feeder].push(part),
+            None => sources.push(part),
         }
     }
     // The depth of the last part that each one leads to.
     let mut reach = depths.clone();
     for (part, fed) in fed.iter_mut().enumerate().rev() {
-        fed.sort_by_key(|&next| parts[next].1);
+        fed.sort_by_key(|&next| parts[next].is_aside);
         reach[part] = fed
             .iter()
             .map(|&next| reach[next])
@@ -37,9 +65,9 @@ pub(super) fn cells(parts: &[(Option<usize>, bool)]) -> Vec<Cell> {
     }
 
     // Each chain takes the first row below all that stands in the columns which it will need.
-    let deepest = reach.first().map_or(1, |reach| reach + 1);
+    let deepest = depths.iter().copied().fold(0, usize::max) + 1;
     let (mut free, mut rows) = (vec![0; deepest], vec![0; parts.len()]);
-    let mut waiting = Vec::from_iter((!parts.is_empty()).then_some((0, None)));
+    let mut waiting = Vec::from_iter(sources.iter().rev().map(|&source| (source, None)));
     while let Some((part, row)) = waiting.pop() {
         let below = || {
             free[depths[part]..=reach[part]]
@@ -69,8 +97,12 @@ mod tests {
     use super::*;
 
     fn places(parts: &[(usize, bool)]) -> Vec<[usize; 3]> {
-        let fed = parts.iter().map(|&(feeder, aside)| (Some(feeder), aside));
-        let cells = cells(&Vec::from_iter([(None, false)].into_iter().chain(fed)));
+        let fed = parts.iter().map(|&(feeder, is_aside)| Ties {
+            fed_by: Some(feeder),
+            joins: None,
+            is_aside,
+        });
+        let cells = cells(&Vec::from_iter([Ties::default()].into_iter().chain(fed)));
         Vec::from_iter(cells.iter().map(|cell| [cell.band, cell.column, cell.row]))
     }
 

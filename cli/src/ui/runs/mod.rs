@@ -23,7 +23,7 @@ use super::page::{Frame, Problem, Reply, render};
 use super::state::Ui;
 use super::text::{file_name, when};
 use crate::human;
-use crate::runs::{is_over, page};
+use crate::runs::{has_absorbed, is_over, page};
 
 pub(super) const STYLE: &str = include_str!("../../../assets/runs.css");
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Complete, Pipeline};
 use crate::pipeline::plan::{Plan, Step};
-use crate::pipeline::write::{Aggregation, AnySink, Closure, prepare};
+use crate::pipeline::write::{AGGREGATION, Aggregation, AnySink, Closure, prepare};
 use crate::pipeline::{Account, PartKind, Sink, SinkFn};
 use crate::{BoxError, Transaction};
 
@@ -65,7 +65,7 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
     /// Folds each item into the state of its key, exactly once. [`Engine::aggregate`](crate::Engine::aggregate) reads the states.
     ///
     /// This is a sink. A key's state begins as `A::default()`, commits with each chunk, and is kept
-    /// until the run is deleted. For windows, put the window in the key. Items come in source order.
+    /// until it is [dropped](crate::Engine::drop_state) or the run is deleted. Items come in source order.
     ///
     /// Both functions run inside the transaction, again if that is repeated, so keep them quick and
     /// free of effects. An item is rejected if either panics, if its key is over 1 KiB as JSON, or
@@ -97,7 +97,11 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
         K: Serialize,
         A: Default + Serialize + DeserializeOwned + 'static,
     {
-        self.write(name, Aggregation::new(key, fold))
+        let mut pipeline = self.write(name, Aggregation::new(key, fold));
+        let Plan { parts, fits, .. } = &mut pipeline.plan;
+        parts.last_mut().expect("it has been added").state = Some(AGGREGATION.to_owned());
+        fits.push((name.to_owned(), Aggregation::<T, A>::FIT));
+        pipeline
     }
 }
 

@@ -11,7 +11,8 @@ use crate::{DatabaseError, Engine, Error};
 /// The runs that one query reads.
 const PAGE: u32 = 100;
 
-/// How often a change is tried if it deadlocks with the run's commits.
+/// How often a change is tried if it deadlocks with the run's commits. Those lock their state before the
+/// run, so a change that removes state first dismisses the workers, or it could meet one at every try.
 const TRIES: usize = 3;
 
 /// # Runs
@@ -79,8 +80,9 @@ impl Engine {
 
     /// Ends an unfinished run for good, and returns it. Once this returns, nothing more of it commits.
     ///
-    /// The items on its durable edges are removed, and stay in its account as `held`. Its rejects,
-    /// and what its sinks wrote, stay too. To load its input again, delete the run.
+    /// The items that wait on its durable edges or for its keyed stages are removed, and stay in its
+    /// account as `held`. Its rejects, its state and what its sinks wrote stay too. To load its input
+    /// again, delete the run.
     pub async fn cancel_run(&self, run: RunId) -> Result<RunInfo, Error> {
         let cancel = || async {
             let mut session = self.store().session(Access::Write).await?;
@@ -90,12 +92,30 @@ impl Engine {
         self.run_info(run).await
     }
 
-    /// Forgets a run, with its rejects and the items that it still holds, so that its input would
-    /// load again from the start. What its sinks wrote stays. Returns whether the run existed.
+    /// Forgets a run, with its rejects, its state and the items that it still holds, so that its input
+    /// would load again from the start. What its sinks wrote stays. Returns whether the run existed.
     pub async fn delete_run(&self, run: RunId) -> Result<bool, Error> {
         through_deadlocks(|| async {
             let mut session = self.store().session(Access::Write).await?;
+            session.runs().dismiss_all(run).await?;
             session.runs().delete_run(run).await
+        })
+        .await
+    }
+
+    /// Has a keyed stage or an aggregation of a run begin afresh, with neither state nor a watermark.
+    ///
+    /// A deploy can then rename the stage, or change its windows or its types. Its open windows are
+    /// never emitted, and their items stay in the account as `absorbed`. No input is read again.
+    ///
+    /// The items that wait for the stage go on waiting. Processes that work on the run go on, and
+    /// give the stage new state, so before a deploy stop them or [pause](Self::pause_run) the run.
+    pub async fn drop_state(&self, run: RunId, stage: &str) -> Result<(), Error> {
+        self.stage_row(&self.run_row(run).await?, stage).await?;
+        through_deadlocks(|| async {
+            let mut session = self.store().session(Access::Write).await?;
+            session.runs().dismiss_all(run).await?;
+            session.stages().drop_state(run, stage).await
         })
         .await
     }

@@ -1,6 +1,8 @@
 //! A run as any process can read it: its state, its progress and its graph.
 
-use braidway_store::{Backlog, Part, RunRow, RunState, Session};
+use std::time::Duration;
+
+use braidway_store::{Backlog, Part, RunRow, RunState, Session, StageStatus};
 use jiff::Timestamp;
 
 use crate::Error;
@@ -21,7 +23,7 @@ pub struct RunInfo {
     /// Its account, its rate and the time that it has left.
     pub progress: Progress,
     /// The pipeline's parts, in the order in which the last process to open the run declared them.
-    /// They form a tree, and the first is its source.
+    /// The first is a source, and the right side of each join begins with another.
     pub parts: Vec<PartInfo>,
     /// When it was first opened.
     pub created_at: Timestamp,
@@ -29,7 +31,7 @@ pub struct RunInfo {
     pub finished_at: Option<Timestamp>,
 }
 
-/// A source, stage, durable edge, branch or sink of a run.
+/// A source, stage, keyed stage, durable edge, branch or sink of a run.
 ///
 /// Its counts commit with the run's account, and are read with it. They follow its name, so a part
 /// that a deploy adds or renames starts from zero.
@@ -40,16 +42,23 @@ pub struct PartInfo {
     pub name: String,
     /// What it does.
     pub kind: PartKind,
-    /// The index in [`RunInfo::parts`] of the earlier part that feeds it. Only the source has none.
+    /// The index in [`RunInfo::parts`] of the earlier part that feeds it. Only a source has none.
     /// A part that feeds several gives each of them all its items.
     pub fed_by: Option<usize>,
+    /// For a join, the index of the part that feeds its right side.
+    pub joins: Option<usize>,
+    /// If it keeps [state](crate::Engine::state), what it is, in words.
+    pub keeps: Option<String>,
+    /// For a keyed stage that has one, the time since its epoch up to which its windows close and its
+    /// timers fire. A bounded input gives it one only at its end.
+    pub watermark: Option<Duration>,
     /// The items that have come out of it or, for a sink, that it has written. A retried reject is
     /// not counted again by the parts that it had passed.
     pub passed: u64,
     /// The run's rejects that it set aside.
     pub rejected: u64,
-    /// What a durable edge holds. This is read just after the account, so while the run commits, the
-    /// two can differ.
+    /// What a durable edge holds, or what waits for a keyed stage. This is read just after the account,
+    /// so while the run commits, the two can differ.
     pub backlog: Backlog,
 }
 
@@ -60,16 +69,25 @@ impl RunInfo {
             true => Default::default(),
             false => session.chunks().backlogs(run.id).await?,
         };
+        let stages = match (run.terms.shape.iter()).any(|part| part.kind == PartKind::Keyed) {
+            true => session.stages().stage_statuses(run.id, None).await?,
+            false => Default::default(),
+        };
         let part = |part: &Part| {
+            let stage = stages.get(&part.name);
+            let watermark = stage.and_then(|stage| u64::try_from(stage.watermark?).ok());
             let segment = run.terms.segment(&part.name);
             let backlog = segment.and_then(|segment| backlogs.get(&segment));
             PartInfo {
                 name: part.name.clone(),
                 kind: part.kind,
                 fed_by: part.fed_by,
+                joins: part.joins,
+                keeps: part.state.clone(),
+                watermark: watermark.map(Duration::from_nanos),
                 passed: run.counts.passed.of(&part.name),
                 rejected: run.counts.rejected.of(&part.name),
-                backlog: backlog.copied().unwrap_or_default(),
+                backlog: (backlog.copied().or(stage.map(StageStatus::backlog))).unwrap_or_default(),
             }
         };
         Ok(Self {

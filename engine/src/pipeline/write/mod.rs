@@ -10,7 +10,7 @@ mod jobs;
 mod sink;
 mod table;
 
-pub(super) use self::aggregate::Aggregation;
+pub(super) use self::aggregate::{AGGREGATION, Aggregation};
 pub(super) use self::closure::Closure;
 pub use self::closure::SinkFn;
 pub use self::destination::{DeliveryError, Destination};
