@@ -99,7 +99,9 @@ impl List {
         })?;
         if listing.more {
             output::note(match bytes >= MAX_BYTES {
-                true => "There is more state than one listing holds. Choose keys with --from and --to",
+                true => {
+                    "There is more state than one listing holds. Choose keys with --from and --to"
+                }
                 false => "There is more state. Raise --limit, or choose keys with --from and --to",
             });
         }

@@ -124,6 +124,19 @@ mod tests {
     }
 
     #[test]
+    fn both_sides_of_a_join_end_just_before_it() {
+        let part = |fed_by, joins| Ties {
+            fed_by,
+            joins,
+            is_aside: false,
+        };
+        let (source, join) = (Ties::default(), part(Some(0), Some(2)));
+        let cells = cells(&[source, source, part(Some(1), None), join]);
+        let places = Vec::from_iter(cells.iter().map(|cell| [cell.column, cell.row]));
+        assert_eq!(places, [[1, 0], [0, 1], [1, 1], [2, 0]]);
+    }
+
+    #[test]
     fn a_long_chain_wraps_into_even_bands() {
         let chain = Vec::from_iter((0..11).map(|feeder| (feeder, false)));
         let expected = Vec::from_iter((0..12).map(|part| [part / 4, part % 4, 0]));

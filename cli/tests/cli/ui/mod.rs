@@ -1,7 +1,7 @@
 //! The dashboard, over plain HTTP and in a browser.
 
 mod browser;
-mod dashboard;
+pub(crate) mod dashboard;
 pub(crate) mod guards;
 mod pages;
 pub(crate) mod runs;
