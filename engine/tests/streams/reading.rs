@@ -195,6 +195,7 @@ async fn a_join_shows_its_items_and_its_sources(database: &TestDatabase) {
         ]
     );
 
+    let read = |name, events: Vec<Event>| Pipeline::read(name, source(events));
     let rates = read("rates", vec![(1, 3), (1, 7)]);
     let joined = read("sales", vec![(1, 5)]).latest_join("priced", rates, join());
     let run = settle(joined, &engine).await.unwrap().run.unwrap();

@@ -135,6 +135,7 @@ impl<T: Send + Sync + 'static, A: Default + Stored + 'static> Sink<T> for Aggreg
                 key: key.as_bytes(),
                 watermark: Time::MIN,
                 closing: None,
+                may_revise: false,
             };
             let fold = &*self.fold;
             let folded = turn.run::<Self>(&(), members.len(), &mut Folding { fold, members });

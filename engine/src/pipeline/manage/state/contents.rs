@@ -59,6 +59,13 @@ impl Contents {
         cell: &[u8],
     ) -> Result<Vec<(Option<Time>, V)>, rmp_serde::decode::Error> {
         #[derive(Deserialize)]
+        struct Session<V> {
+            end: Time,
+            value: V,
+            #[serde(default)]
+            has_gone: bool,
+        }
+        #[derive(Deserialize)]
         struct Latest<V> {
             values: Vec<(Time, V)>,
         }
@@ -68,8 +75,9 @@ impl Contents {
         Ok(match self {
             Self::States | Self::Aggregation | Self::Windows => vec![(slot.time(), decode(cell)?)],
             Self::Sessions => {
-                let sessions = decode::<Vec<(Time, Time, V)>>(cell)?.into_iter();
-                sessions.map(|(_, end, value)| (Some(end), value)).collect()
+                let sessions = decode::<Vec<Session<V>>>(cell)?.into_iter();
+                let open = sessions.filter(|it| !it.has_gone);
+                open.map(|it| (Some(it.end), it.value)).collect()
             }
             Self::LatestJoin => {
                 let values = decode::<Latest<V>>(cell)?.values.into_iter();

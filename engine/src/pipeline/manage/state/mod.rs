@@ -67,7 +67,7 @@ impl Engine {
     /// | `aggregate` | Key | The state | The keys' JSON |
     /// | Tumbling or sliding windows | Open window | The fold's | Their ends, then the keys |
     /// | Sessions | Open session | The fold's | The keys, then their ends |
-    /// | `latest_join` | Right item that is kept | The item | The keys, then their times |
+    /// | `latest_join` | Recent right item that time has passed | The item | The keys, then their times |
     /// | An interval join | Item that is kept | `(Option<L>, Option<R>)` | Spans of time, then the keys |
     ///
     /// What has expired is left out. Keys that are integers, strings, or tuples or structs of those, have
