@@ -77,7 +77,7 @@ impl List {
         let mut entries = pin!(state.entries::<Json, AnyJson>());
         let (mut listing, mut bytes) = (Listing::default(), 0);
         while let Some(entry) = entries.try_next().await? {
-            if listing.entries.len() == self.limit.into() || bytes >= MAX_BYTES {
+            if listing.entries.len() == usize::from(self.limit) || bytes >= MAX_BYTES {
                 listing.more = true;
                 break;
             }
