@@ -42,7 +42,7 @@ pub use braidway_store::{Account, Backlog, PartKind, Reject, RejectPage, RunId, 
 pub use self::{declare::FinishFn, write::SinkFn};
 
 pub use self::declare::{Complete, Open, Pipeline, Run, Serve, Stateless};
-pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo};
+pub use self::manage::{Cause, ExportFormat, PartInfo, Retry, RunInfo, StateEntry, StateQuery};
 pub use self::operators::{Join, KeyBy, KeyContext, Within};
 pub use self::process::{IdempotencyKey, SharedCalls};
 pub use self::report::{Progress, Report, Status};

@@ -1,8 +1,10 @@
 //! Keyed state, windows, joins and time in pipelines.
 
+mod deploys;
 mod idling;
 mod lateness;
 mod model;
+mod reading;
 mod rig;
 mod running;
 mod sources;

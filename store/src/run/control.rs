@@ -143,7 +143,8 @@ impl Runs<'_, '_> {
             edges: edges.to_vec(),
             ..old.clone()
         };
-        let misfits = tx.stages().misfits(id, shape).await?;
+        let mut misfits = tx.stages().misfits(id, shape).await?;
+        misfits.retain(|stage| stage.is_in(&old.shape, shape));
         let stages = tx.stages().stage_statuses(id, None).await?;
         let mut awaited = stages.iter().filter(|(_, stage)| stage.backlog().items > 0);
         if misfits.iter().any(|stage| !stage.is_empty)

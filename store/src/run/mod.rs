@@ -5,7 +5,6 @@
 //! need only watch the revision.
 
 mod account;
-mod aggregate;
 mod changes;
 mod chunk;
 mod claim;
@@ -36,7 +35,7 @@ pub use self::counts::Counts;
 pub use self::file::Extent;
 pub use self::keyed::{
     CellKind, CellRow, CellWrites, ClaimedGroup, ClockRow, GroupStatus, KEY_GROUPS, KeyGroup,
-    Misfit, OpenSplit, Outlook, ShuffleRow, StageStatus, Stages,
+    ListedCell, Misfit, OpenSplit, Outlook, ShuffleRow, StageRow, StageStatus, Stages,
 };
 pub use self::ledger::{Lookup, SplitRow};
 pub use self::progress::Tally;
@@ -69,7 +68,7 @@ view! {
 }
 
 view! {
-    /// What the runs' sinks keep: files, aggregations, tokens to publish, and staging tables.
+    /// What the runs' sinks keep: files, tokens to publish, and staging tables.
     Sinks, sinks
 }
 

@@ -122,6 +122,7 @@ impl<'a> Run<'a> {
 
     /// Stops, with [`Status::Stopped`], once an endless input has nothing more for now, and all that
     /// it gave has met its fate. Windows and timers that the watermark has not reached stay for the next call.
+    /// It does not wait for splits that another process has.
     ///
     /// [`Status::Stopped`]: crate::pipeline::Status::Stopped
     pub fn until_idle(mut self) -> Self {

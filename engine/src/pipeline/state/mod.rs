@@ -12,6 +12,6 @@ mod turn;
 
 pub(super) use self::cache::Cache;
 pub(super) use self::cell::{Fit, Slot, Stored, Time, fit, unseal};
-pub(super) use self::key::{decode_key, encode_key, group_of, key_json};
+pub(super) use self::key::{MAX_KEY, decode_key, encode_key, group_of, key_json};
 pub(super) use self::scope::{Fault, Layout, Scope};
 pub(super) use self::turn::{Steps, Turn};

@@ -66,11 +66,12 @@ impl KeyCells<'_> {
         let name = slot.name(self.key);
         let cached = self.cache.get(&name);
         let read = |cell: &Cached| {
-            let damaged = "is damaged; restore its row in `braidway_state` from a backup, or remove \
-                           what was loaded and delete the run";
+            let damaged = "is damaged; restore its row in `braidway_state` from a backup, or begin \
+                           the stage afresh with `Engine::drop_state` or `braidway runs drop-state`";
             fit(unseal(&name, &cell.value).ok_or(damaged)?).map_err(|error| {
                 format!(
-                    "no longer fits its type ({error}); restore the type, or give new fields a default"
+                    "no longer fits its type ({error}); restore the type, give new fields a default, or \
+                     begin the stage afresh with `Engine::drop_state` or `braidway runs drop-state`"
                 )
             })
         };

@@ -20,7 +20,9 @@ pub(super) async fn refusal(call: &Call, run: &RunRow) -> Result<Option<String>,
         )
     };
     let mut session = call.engine.store().session(Access::Read).await?;
-    let misfits = session.stages().misfits(id, parts).await?;
+    let mut misfits = session.stages().misfits(id, parts).await?;
+    misfits.retain(|stage| stage.is_in(&run.terms.shape, parts));
+    let stages = session.stages().stage_statuses(id, None).await?;
     if let Some(stage) = misfits.iter().find(|stage| !stage.is_empty) {
         let (name, was) = (&stage.name, &stage.signature);
         let part = parts.iter().find(|part| part.name == *name);
@@ -28,9 +30,19 @@ pub(super) async fn refusal(call: &Call, run: &RunRow) -> Result<Option<String>,
             Some(is) => format!("was {was}, and its state does not fit {is}; change it back"),
             None => format!("was {was} and has state, but is no longer declared; restore its name"),
         };
-        return Ok(Some(format!("`{name}` {problem}, {}", drop_it(name))));
+        let first = match stages.get(name).map_or(0, |stage| stage.backlog().items) {
+            0 => String::new(),
+            items => format!(
+                ". {items} items wait for it, so first run or serve it as it was until they have \
+                 gone on, or cancel run {id}"
+            ),
+        };
+        return Ok(Some(format!(
+            "`{name}` {problem}, {}{first}",
+            drop_it(name)
+        )));
     }
-    let stages = session.stages().stage_statuses(id, None).await?;
+
     for (name, fit) in &call.plan.fits {
         let Some(stage) = stages.get(name) else {
             continue;

@@ -10,6 +10,10 @@ SELECT stage.run_id, stage.name, convert_from(substr(state.cell, 2), 'UTF8'), st
 FROM {schema}.braidway_state AS state JOIN {schema}.braidway_stage AS stage ON stage.id = state.stage
 WHERE stage.signature = 'an aggregation';
 
+-- A run cannot go on without the state of its keyed stages, and the items that waited for them.
+UPDATE {schema}.braidway_run SET state = 'cancelled', error = NULL, shape = replace(shape, '"kind":"keyed"', '"kind":"stage"')
+WHERE id IN (SELECT run_id FROM {schema}.braidway_stage WHERE signature <> 'an aggregation');
+
 DROP TABLE {schema}.braidway_clock;
 DROP TABLE {schema}.braidway_state;
 DROP TABLE {schema}.braidway_shuffle;

@@ -2,6 +2,7 @@ CREATE TABLE braidway_aggregate (
     run_id bigint NOT NULL REFERENCES braidway_run ON DELETE CASCADE,
     name text NOT NULL,
     key text NOT NULL,
+    -- Null while the transaction that met the key first has only locked it.
     state blob,
     PRIMARY KEY (run_id, name, key)
 );
@@ -9,6 +10,10 @@ INSERT INTO braidway_aggregate (run_id, name, key, state)
 SELECT stage.run_id, stage.name, CAST(substr(state.cell, 2) AS text), state.value
 FROM braidway_state AS state JOIN braidway_stage AS stage ON stage.id = state.stage
 WHERE stage.signature = 'an aggregation';
+
+-- A run cannot go on without the state of its keyed stages, and the items that waited for them.
+UPDATE braidway_run SET state = 'cancelled', error = NULL, shape = replace(shape, '"kind":"keyed"', '"kind":"stage"')
+WHERE id IN (SELECT run_id FROM braidway_stage WHERE signature <> 'an aggregation');
 
 DROP TABLE braidway_clock;
 DROP TABLE braidway_state;

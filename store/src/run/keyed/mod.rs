@@ -3,9 +3,12 @@
 //!
 //! Only the worker that has a key group changes its cells, and each commit proves that by the group's version.
 
+mod aggregation;
 mod cell;
 mod clock;
+mod dropping;
 mod group;
+mod listing;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod shuffle;
@@ -17,6 +20,7 @@ mod table;
 
 pub use self::clock::{ClockRow, OpenSplit};
 pub use self::group::ClaimedGroup;
+pub use self::listing::{ListedCell, StageRow};
 pub use self::shuffle::ShuffleRow;
 pub use self::stage::Misfit;
 pub use self::status::{GroupStatus, StageStatus};

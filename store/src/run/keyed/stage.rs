@@ -18,6 +18,14 @@ pub struct Misfit {
     pub is_empty: bool,
 }
 
+impl Misfit {
+    /// Whether either shape has its name. Format 1 left the state of a renamed aggregation behind, and that
+    /// stands in no deploy's way.
+    pub fn is_in(&self, old: &[Part], new: &[Part]) -> bool {
+        old.iter().chain(new).any(|part| part.name == self.name)
+    }
+}
+
 impl Stages<'_, '_> {
     /// The stored stages of a run that do not fit `shape`.
     pub async fn misfits(mut self, run: RunId, shape: &[Part]) -> Result<Vec<Misfit>, Error> {
