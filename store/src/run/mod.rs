@@ -34,8 +34,8 @@ pub use self::claim::Claim;
 pub use self::counts::Counts;
 pub use self::file::Extent;
 pub use self::keyed::{
-    CellKind, CellRow, CellWrites, ClaimedGroup, ClockRow, GroupStatus, KEY_GROUPS, KeyGroup,
-    ListedCell, Misfit, OpenSplit, Outlook, ShuffleRow, StageRow, StageStatus, Stages,
+    CellBytes, CellKind, CellRow, CellWrites, ClaimedGroup, ClockRow, GroupStatus, KEY_GROUPS,
+    KeyGroup, ListedCell, Misfit, OpenSplit, Outlook, ShuffleRow, StageRow, StageStatus, Stages,
 };
 pub use self::ledger::{Lookup, SplitRow};
 pub use self::progress::Tally;

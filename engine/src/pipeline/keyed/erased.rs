@@ -10,12 +10,13 @@ use super::{Cause, Fate, Operator, Shuffled, Timing, shuffle};
 use crate::pipeline::process::{Accounting, Chunk, Codec, panic_to_reason, show};
 use crate::pipeline::state::{Fault, Scope, Slot, Steps, Time, Turn, decode_key, fit};
 
-/// The items of a round.
-pub(in crate::pipeline) struct Items<'a> {
-    /// By their entries.
-    pub(super) envelopes: &'a [Envelope<'a>],
-    /// What has become of each, and how many outputs it has made.
-    pub(super) fates: &'a mut [(Fate, usize)],
+/// An item of a round.
+pub(in crate::pipeline) struct Item<'a> {
+    /// Its place in the round's input.
+    pub(super) entry: usize,
+    pub(super) envelope: Envelope<'a>,
+    /// What has become of it, and how many outputs it has made.
+    pub(super) fate: (Fate, usize),
 }
 
 /// How far a key's timers may fire, besides those that were loaded.
@@ -48,12 +49,11 @@ pub(in crate::pipeline) trait AnyKeyed: Send + Sync {
         emitted: &mut Emitted,
     ) -> Result<(), String>;
 
-    /// Applies a key's items with these entries, which are in order.
+    /// Applies a key's items, which are in order.
     fn take(
         &self,
         turn: Turn<'_>,
-        entries: &[usize],
-        items: &mut Items<'_>,
+        items: &mut [Item<'_>],
         emitted: &mut Emitted,
     ) -> Result<(), String>;
 
@@ -137,22 +137,20 @@ impl<O: Operator> AnyKeyed for O {
     fn take(
         &self,
         mut turn: Turn<'_>,
-        entries: &[usize],
-        items: &mut Items<'_>,
+        items: &mut [Item<'_>],
         emitted: &mut Emitted,
     ) -> Result<(), String> {
-        let key = key_of::<O>(turn.key);
+        let (key, count) = (key_of::<O>(turn.key), items.len());
         let mut taking = Taking {
             operator: self,
-            entries,
             items,
             earlier: emitted.count(),
             emitted,
         };
         match key {
-            Ok(key) => return turn.run(&key, entries.len(), &mut taking),
+            Ok(key) => return turn.run(&key, count, &mut taking),
             Err(error) => {
-                for step in 0..entries.len() {
+                for step in 0..count {
                     taking.reject(step, format!("its key cannot be read back: {error}"));
                 }
             }
@@ -222,8 +220,7 @@ impl<O: Operator> Steps<O> for Firing<'_, O> {
 /// A key's items.
 struct Taking<'a, 'i, O> {
     operator: &'a O,
-    entries: &'a [usize],
-    items: &'a mut Items<'i>,
+    items: &'a mut [Item<'i>],
     /// How many outputs the round had before this key's.
     earlier: usize,
     emitted: &'a mut Emitted,
@@ -232,8 +229,11 @@ struct Taking<'a, 'i, O> {
 impl<O: Operator> Steps<O> for Taking<'_, '_, O> {
     #[inline]
     fn take(&mut self, step: usize, scope: &mut Scope<'_, O>) -> Result<(), Fault> {
-        let entry = self.entries[step];
-        let Envelope { time, item, .. } = self.items.envelopes[entry];
+        let Item {
+            entry,
+            envelope: Envelope { time, item, .. },
+            ..
+        } = self.items[step];
         let item = fit(item).map_err(|error| {
             Fault::State(format!(
                 "has an item waiting that no longer fits its type ({error}); restore the type, or \
@@ -242,16 +242,16 @@ impl<O: Operator> Steps<O> for Taking<'_, '_, O> {
         })?;
         scope.at(time, time.max(scope.watermark));
         let fate = self.operator.on_item(item, scope)?;
-        self.items.fates[entry] = (fate, scope.outputs.len());
+        self.items[step].fate = (fate, scope.outputs.len());
         self.emitted.take(Maker::Item(entry), &mut scope.outputs)
     }
 
     fn undo(&mut self, from: usize) {
-        let first = Maker::Item(self.entries[from]);
+        let first = Maker::Item(self.items[from].entry);
         self.emitted.undo(|by| by >= first, self.earlier);
     }
 
     fn reject(&mut self, step: usize, reason: String) {
-        self.items.fates[self.entries[step]] = (Fate::Failed(reason), 0);
+        self.items[step].fate = (Fate::Failed(reason), 0);
     }
 }

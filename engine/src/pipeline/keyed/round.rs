@@ -5,18 +5,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use braidway_store::{CellRow, CellWrites, ShuffleRow};
+use braidway_store::{CellBytes, CellRow, CellWrites, ShuffleRow};
 use foldhash::HashMap;
 
 use super::emitted::Emitted;
 use super::envelope::Envelope;
-use super::erased::{Items, Reach};
+use super::erased::{Item, Reach};
 use super::shuffle::unpack;
 use super::{AnyKeyed, Cause, Fate};
 use crate::pipeline::context::Context;
 use crate::pipeline::process::{Accounting, Input, Origin};
 use crate::pipeline::state::{Cache, Slot, Time, Turn, key_json};
 use crate::source::ChunkLimits;
+
+/// About what a round needs to keep track of one item or timer.
+const OVERHEAD: usize = 256;
 
 /// What one key group does in a round.
 #[derive(Default)]
@@ -29,12 +32,12 @@ pub(in crate::pipeline) struct GroupWork {
     /// Its first items.
     pub(in crate::pipeline) rows: Vec<ShuffleRow>,
     /// The cells that are to be loaded into the cache, in order.
-    pub(in crate::pipeline) missing: Vec<Arc<[u8]>>,
+    pub(in crate::pipeline) missing: Vec<CellBytes>,
     /// Those of them that exist.
     pub(in crate::pipeline) loaded: Vec<CellRow>,
     pub(in crate::pipeline) writes: CellWrites,
     /// The names of those timers, by key and then by time.
-    due: Vec<Arc<[u8]>>,
+    due: Vec<CellBytes>,
     /// Its entries in the round's input, by key, and where each key's end.
     entries: Vec<usize>,
     ends: Vec<usize>,
@@ -98,7 +101,7 @@ impl Round {
         for (group, range) in self.groups.iter_mut().zip(ranges) {
             let timers = std::mem::take(&mut group.timers).into_iter();
             group.due = timers.map(|timer| group.cache.load(timer)).collect();
-            group.due.sort_by(|a, b| timer(a).cmp(&timer(b)));
+            group.due.sort_unstable_by(|a, b| timer(a).cmp(&timer(b)));
             group.sort_by_key(&envelopes, range);
             if !group.cache.is_complete() {
                 group.find_missing(&*self.stage, &envelopes, self.watermark);
@@ -119,9 +122,12 @@ impl Round {
     ) -> Result<Option<Applied>, String> {
         let envelopes = envelopes(&self.input, self.processing_time());
         let mut fates = Vec::from_iter(envelopes.iter().map(|_| (Fate::Taken, 0)));
-        let mut bytes: usize = envelopes.iter().map(|it| 2 * it.item.len()).sum();
+        let timers: usize = self.groups.iter().map(|group| group.due.len()).sum();
+        let mut bytes = OVERHEAD * (envelopes.len() + timers);
+        bytes += envelopes.iter().map(|it| 3 * it.item.len()).sum::<usize>();
         let (mut emitted, mut of_timers) = (Emitted::new(self.room), 0);
         let (watermark, closing, may_revise) = (self.watermark, self.closing, self.may_revise);
+        let mut gathered = Vec::new();
         let room = self.room.unwrap_or(usize::MAX);
         let stopped = |key: &[u8], problem: String| {
             let key = key_json(key).unwrap_or_else(|| key.escape_ascii().to_string());
@@ -155,12 +161,11 @@ impl Round {
             }
             of_timers += emitted.count() - before;
 
-            let mut items = Items {
-                envelopes: &envelopes,
-                fates: &mut fates,
-            };
-            for entries in by_key(&group.entries, &group.ends) {
-                let (cache, key) = (&mut group.cache, envelopes[entries[0]].key);
+            let mut items = gather(&envelopes, &group.entries, &mut gathered);
+            let mut start = 0;
+            for &end in &group.ends {
+                let items = &mut items[std::mem::replace(&mut start, end)..end];
+                let (cache, key) = (&mut group.cache, items[0].envelope.key);
                 let turn = Turn {
                     cache,
                     key,
@@ -168,11 +173,16 @@ impl Round {
                     closing,
                     may_revise,
                 };
-                let taken = self.stage.take(turn, entries, &mut items, &mut emitted);
+                let taken = self.stage.take(turn, items, &mut emitted);
                 if bytes + emitted.size() + group.cache.traffic() > room {
                     return Ok(None);
                 }
                 taken.map_err(|problem| stopped(key, problem))?;
+            }
+            for item in items {
+                if !matches!(item.fate, (Fate::Taken, 0)) {
+                    fates[item.entry] = item.fate;
+                }
             }
             bytes += group.cache.drain(&mut group.writes);
         }
@@ -240,6 +250,30 @@ fn envelopes(input: &Input, time: Option<Time>) -> Vec<Envelope<'_>> {
     envelopes
 }
 
+/// The items with these entries, copied into `bytes` in that order. A key's items lie far apart, and this
+/// waits for the memory of many at once.
+fn gather<'a>(
+    envelopes: &[Envelope<'a>],
+    entries: &[usize],
+    bytes: &'a mut Vec<u8>,
+) -> Vec<Item<'a>> {
+    let item = |&entry: &usize| Item {
+        entry,
+        envelope: envelopes[entry],
+        fate: (Fate::Taken, 0),
+    };
+    let mut items = Vec::from_iter(entries.iter().map(item));
+    bytes.clear();
+    for item in &items {
+        bytes.extend_from_slice(item.envelope.item);
+    }
+    let mut rest = &**bytes;
+    for Item { envelope, .. } in &mut items {
+        (envelope.item, rest) = rest.split_at(envelope.item.len());
+    }
+    items
+}
+
 fn by_key<'a>(entries: &'a [usize], ends: &'a [usize]) -> impl Iterator<Item = &'a [usize]> {
     let starts = [0].into_iter().chain(ends.iter().copied());
     starts.zip(ends).map(|(start, &end)| &entries[start..end])
@@ -294,7 +328,7 @@ impl GroupWork {
             for slot in slots.drain(..) {
                 let name = slot.name(key);
                 if self.cache.lacks(slot, &name) {
-                    self.missing.push(name.into());
+                    self.missing.push(name);
                 }
             }
         };

@@ -94,12 +94,17 @@ pub(in crate::pipeline) fn rows(chunks: &[&Shuffled]) -> Vec<(u8, u64, Vec<u8>)>
     let mut rows: Vec<(u8, u64, Vec<u8>)> = Vec::new();
     for group in 0..KEY_GROUPS {
         let payloads = chunks.iter();
-        for payload in payloads.filter_map(|chunk| chunk.payloads[usize::from(group)].as_ref()) {
+        let payloads = payloads.filter_map(|chunk| chunk.payloads[usize::from(group)].as_ref());
+        let size: usize = payloads
+            .clone()
+            .map(|payload| 4 + payload.bytes.len())
+            .sum();
+        for payload in payloads {
             let has_room = |(of, items, row): &(u8, u64, Vec<u8>)| {
                 *of == group && *items < ROW_ITEMS && row.len() < ROW_BYTES
             };
             if !rows.last().is_some_and(has_room) {
-                rows.push((group, 0, Vec::new()));
+                rows.push((group, 0, Vec::with_capacity(size.min(ROW_BYTES))));
             }
             let (_, items, row) = rows.last_mut().expect("there is one with room");
             *items += payload.items;

@@ -4,14 +4,12 @@
 //! together are too large. Nothing goes between two commits. It also knows the latest time of any cell
 //! that it lacks, so a new window is known to be new without asking the database.
 
-use std::sync::Arc;
-
-use braidway_store::{CellRow, CellWrites, Outlook};
+use braidway_store::{CellBytes, CellRow, CellWrites, Outlook};
 use foldhash::HashMap;
 
 use super::{Slot, Time};
 
-/// What a cell takes besides its name and its value: two allocations, and its share of a table.
+/// What a cell takes besides its name and its value: its share of a table, and any allocations.
 const OVERHEAD: usize = 128;
 
 #[derive(Default)]
@@ -20,34 +18,25 @@ pub(in crate::pipeline) struct Cache {
     old: Generation,
     /// For each kind, the last slot that may be stored without being here.
     unknown: [Option<Slot>; 3],
-    changes: Vec<(Arc<[u8]>, Option<Cached>)>,
+    changes: Vec<(CellBytes, Option<Cached>)>,
     /// The bytes that have been loaded or written since the last commit.
     traffic: usize,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub(super) struct Cached {
     pub(super) expires: Option<Time>,
-    pub(super) value: Arc<[u8]>,
+    pub(super) value: CellBytes,
 }
 
 #[derive(Default)]
 struct Generation {
-    cells: HashMap<Arc<[u8]>, Cached>,
+    cells: HashMap<CellBytes, Cached>,
     bytes: usize,
 }
 
 fn size(name: &[u8], cell: &Cached) -> usize {
     OVERHEAD + name.len() + cell.value.len()
-}
-
-impl Generation {
-    #[inline]
-    fn remove(&mut self, name: &[u8]) -> Option<Arc<[u8]>> {
-        let (name, cell) = self.cells.remove_entry(name)?;
-        self.bytes -= size(&name, &cell);
-        Some(name)
-    }
 }
 
 impl Cache {
@@ -80,25 +69,38 @@ impl Cache {
     }
 
     /// Takes in a cell as it is stored, and gives its name back.
-    pub(in crate::pipeline) fn load(&mut self, (name, expires, value): CellRow) -> Arc<[u8]> {
-        let value = value.into();
-        self.put(&name, Some(Cached { expires, value }))
+    pub(in crate::pipeline) fn load(&mut self, (name, expires, value): CellRow) -> CellBytes {
+        let value = CellBytes::from_slice(&value);
+        self.put(&name, Some(Cached { expires, value }));
+        CellBytes::from_slice(&name)
     }
 
-    pub(super) fn change(&mut self, name: &[u8], cell: Option<Cached>) {
-        let name = self.put(name, cell.clone());
+    pub(super) fn change(&mut self, name: CellBytes, cell: Option<Cached>) {
+        let copy = cell.as_ref().map(|cell| Cached {
+            expires: cell.expires,
+            value: CellBytes::from_slice(&cell.value),
+        });
+        self.put(&name, copy);
         self.changes.push((name, cell));
     }
 
-    fn put(&mut self, name: &[u8], cell: Option<Cached>) -> Arc<[u8]> {
-        let known = self.young.remove(name).or_else(|| self.old.remove(name));
-        let name = known.unwrap_or_else(|| name.into());
-        if let Some(cell) = cell {
-            self.young.bytes += size(&name, &cell);
-            self.traffic += size(&name, &cell);
-            self.young.cells.insert(name.clone(), cell);
+    fn put(&mut self, name: &[u8], cell: Option<Cached>) {
+        let replaced = cell.map(|cell| {
+            self.young.bytes += size(name, &cell);
+            self.traffic += size(name, &cell);
+            self.young.cells.insert(CellBytes::from_slice(name), cell)
+        });
+        match replaced.unwrap_or_else(|| self.young.cells.remove(name)) {
+            Some(young) => self.young.bytes -= size(name, &young),
+            None if self.old.cells.is_empty() => {}
+            None => {
+                self.old.bytes -= self
+                    .old
+                    .cells
+                    .remove(name)
+                    .map_or(0, |old| size(name, &old))
+            }
         }
-        name
     }
 
     /// How many bytes have been loaded or written since it was last drained.
@@ -114,10 +116,21 @@ impl Cache {
             let mut ranges = writes.ranges.iter();
             ranges.any(|range| (&*range.start..&*range.end).contains(&name))
         };
-        changes.reverse();
-        changes.sort_by(|(a, _), (b, _)| a.cmp(b));
-        changes.dedup_by(|(a, _), (b, _)| a == b);
-        for (name, cell) in changes {
+        // Most names differ in their first bytes, which sort faster as numbers.
+        let head = |name: &[u8]| {
+            let mut head = [0; 16];
+            let length = name.len().min(head.len());
+            head[..length].copy_from_slice(&name[..length]);
+            u128::from_be_bytes(head)
+        };
+        let mut order = Vec::from_iter(changes.iter().map(|(name, _)| head(name)).zip(0_usize..));
+        let name = |index: usize| &changes[index].0;
+        order.sort_unstable_by(|a, b| {
+            (a.0.cmp(&b.0)).then_with(|| (name(a.1), b.1).cmp(&(name(b.1), a.1)))
+        });
+        order.dedup_by(|a, b| a.0 == b.0 && name(a.1) == name(b.1));
+        for (_, index) in order {
+            let (name, cell) = std::mem::take(&mut changes[index]);
             match cell {
                 Some(Cached { expires, value }) => writes.stored.push((name, expires, value)),
                 None if is_covered(&name) => {}

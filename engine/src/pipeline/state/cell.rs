@@ -4,7 +4,7 @@
 //! that sort as it does. A value is MessagePack, and then a checksum that is seeded by all of the name
 //! but its first byte.
 
-use braidway_store::CellKind;
+use braidway_store::{CellBytes, CellKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -59,11 +59,11 @@ impl Slot {
 
     /// The name of this cell of a key. With no key, it comes before every key's.
     #[inline]
-    pub(in crate::pipeline) fn name(self, key: &[u8]) -> Vec<u8> {
-        let mut name = Vec::with_capacity(9 + key.len());
+    pub(in crate::pipeline) fn name(self, key: &[u8]) -> CellBytes {
+        let mut name = CellBytes::new();
         name.push(self.kind() as u8);
         if let Some(time) = self.time() {
-            name.extend((time ^ Time::MIN).to_be_bytes());
+            name.extend_from_slice(&(time ^ Time::MIN).to_be_bytes());
         }
         name.extend_from_slice(key);
         name
@@ -85,16 +85,16 @@ impl Slot {
 
 /// A value as the cell with this name stores it. The outer error says why that type cannot be stored, and
 /// the inner one why this value cannot.
-pub(super) fn seal<V: Stored>(name: &[u8], value: &V) -> Result<Result<Vec<u8>, String>, String> {
+pub(super) fn seal<V: Stored>(name: &[u8], value: &V) -> Result<Result<CellBytes, String>, String> {
     let sealed = panic_to_reason(|| {
-        let mut bytes = Vec::with_capacity(32);
+        let mut bytes = Vec::with_capacity(128);
         encode(value, &mut bytes)?;
         if bytes.len() > MAX_VALUE {
             return Err(format!("it takes its key's state past {MAX_VALUE} bytes"));
         }
         let mut again = Vec::with_capacity(bytes.len());
         let checked = round_trip::check::<V, MessagePack>(value, &bytes, &mut again);
-        Ok(checked.map(|()| checksum::append_keyed(&name[1..], bytes)))
+        Ok(checked.map(|()| CellBytes::from_slice(&checksum::append_keyed(&name[1..], bytes))))
     });
     match sealed {
         Ok(checked) => checked.map(Ok),

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use braidway_store::CellBytes;
+
 use super::cache::Cached;
 use super::cell::seal;
 use super::{Cache, Slot, Stored, Time, fit, unseal};
@@ -50,7 +52,7 @@ pub(super) struct KeyCells<'a> {
 }
 
 /// Each changed cell's name, and what it then has.
-pub(super) type Changes = Vec<(Vec<u8>, Option<Cached>)>;
+pub(super) type Changes = Vec<(CellBytes, Option<Cached>)>;
 
 struct Open<V> {
     value: Option<V>,
@@ -93,7 +95,7 @@ impl KeyCells<'_> {
             let value = seal(&name, value).map_err(unfit)?.map_err(Fault::Item)?;
             cell = Some(Cached {
                 expires: open.expires,
-                value: value.into(),
+                value,
             });
         }
         if self.cache.get(&name) != cell.as_ref() || open.is_blind && self.cache.lacks(slot, &name)
@@ -150,7 +152,9 @@ impl<V: Stored> StateCell<'_, V> {
 pub(in crate::pipeline) struct Cells<'a, V> {
     cells: KeyCells<'a>,
     slot: fn(Time) -> Slot,
-    open: BTreeMap<Time, Open<V>>,
+    /// The first that was opened. Most keys need no other.
+    first: Option<(Time, Open<V>)>,
+    others: BTreeMap<Time, Open<V>>,
     /// The times that [`Self::get_mut`] and [`Self::set`] have been called for, if they are wanted.
     pub(in crate::pipeline) touched: Option<Vec<Time>>,
 }
@@ -160,16 +164,24 @@ impl<'a, V: Stored> Cells<'a, V> {
         Self {
             cells,
             slot,
-            open: BTreeMap::new(),
+            first: None,
+            others: BTreeMap::new(),
             touched: None,
         }
     }
 
     #[inline]
     fn open(&mut self, time: Time) -> Result<&mut Open<V>, Fault> {
-        Ok(match self.open.entry(time) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(none) => none.insert(self.cells.open((self.slot)(time))?),
+        let read = || self.cells.open((self.slot)(time));
+        Ok(match &mut self.first {
+            Some((first, open)) => match *first == time {
+                true => open,
+                false => match self.others.entry(time) {
+                    Entry::Occupied(open) => open.into_mut(),
+                    Entry::Vacant(none) => none.insert(read()?),
+                },
+            },
+            none => &mut none.insert((time, read()?)).1,
         })
     }
 
@@ -202,11 +214,18 @@ impl<'a, V: Stored> Cells<'a, V> {
             may_have_changed: true,
             is_blind: true,
         };
-        self.open.insert(time, open);
+        match &self.first {
+            Some((first, _)) if *first != time => drop(self.others.insert(time, open)),
+            _ => self.first = Some((time, open)),
+        }
     }
 
     fn close(&self, changes: &mut Changes) -> Result<(), Fault> {
-        let mut open = self.open.iter();
+        let mut open = self
+            .first
+            .iter()
+            .map(|(time, open)| (time, open))
+            .chain(&self.others);
         open.try_for_each(|(&time, open)| self.cells.close((self.slot)(time), open, changes))
     }
 }

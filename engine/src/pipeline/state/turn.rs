@@ -58,7 +58,7 @@ impl Turn<'_> {
             match tried.unwrap_or_else(|panic| Err(Fault::Item(panic))) {
                 Ok(changes) => {
                     for (name, cell) in changes {
-                        self.cache.change(&name, cell);
+                        self.cache.change(name, cell);
                     }
                     if let Some(reason) = failure {
                         steps.reject(sound.end, reason);

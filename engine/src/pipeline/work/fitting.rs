@@ -1,8 +1,6 @@
 //! Whether the state that a run has stored fits the pipeline as a call declares it.
 
-use std::sync::Arc;
-
-use braidway_store::{Access, KeyGroup, RunRow, Session};
+use braidway_store::{Access, CellBytes, KeyGroup, RunRow, Session};
 
 use super::Call;
 use crate::Error;
@@ -74,7 +72,7 @@ async fn first_misfit(
 ) -> Result<Option<String>, Error> {
     for (number, outlook) in (0..).zip(session.stages().outlooks(stage).await?) {
         let names = outlook.ends.into_iter().flatten().flatten();
-        let names = Vec::from_iter(names.map(Arc::from));
+        let names = Vec::from_iter(names.map(CellBytes::from_vec));
         if names.is_empty() {
             continue;
         }

@@ -5,7 +5,6 @@
 //! A key is stored as its plain JSON.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use braidway_store::{CellWrites, Part, PartKind};
 use serde::Serialize;
@@ -114,7 +113,7 @@ impl<T: Send + Sync + 'static, A: Default + Stored + 'static> Sink<T> for Aggreg
                 members.push((slice, index));
             }
         }
-        let cell = |key: &&str| Arc::from(Slot::State.name(key.as_bytes()));
+        let cell = |key: &&str| Slot::State.name(key.as_bytes());
         let names = Vec::from_iter(by_key.keys().map(cell));
         let name = context.name();
         let part = Part {

@@ -1,13 +1,12 @@
 //! Reading and writing the cells of a key group.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 #[cfg(feature = "postgres")]
 use super::postgres;
 #[cfg(feature = "sqlite")]
 use super::sqlite;
-use super::{CellKind, CellRow, CellWrites, KeyGroup, Outlook, Stages};
+use super::{CellBytes, CellKind, CellRow, CellWrites, KeyGroup, Outlook, Stages};
 use crate::{Error, Query};
 
 const OF_GROUP: &str = "stage = $1 AND key_group = $2";
@@ -20,7 +19,7 @@ impl Stages<'_, '_> {
     }
 
     /// Those of these cells that exist. The names are in order.
-    pub async fn cells(self, group: KeyGroup, names: &[Arc<[u8]>]) -> Result<Vec<CellRow>, Error> {
+    pub async fn cells(self, group: KeyGroup, names: &[CellBytes]) -> Result<Vec<CellRow>, Error> {
         let schema = self.dialect().schema;
         let rows = by_database!(self.session, read(&schema, group, names))?;
         self.session.shrink_buffers();

@@ -24,7 +24,7 @@ pub use self::listing::{ListedCell, StageRow};
 pub use self::shuffle::ShuffleRow;
 pub use self::stage::Misfit;
 pub use self::status::{GroupStatus, StageStatus};
-pub use self::table::{CellKind, CellRow, CellWrites, KEY_GROUPS, KeyGroup, Outlook};
+pub use self::table::{CellBytes, CellKind, CellRow, CellWrites, KEY_GROUPS, KeyGroup, Outlook};
 
 view! {
     /// The keyed stages of the runs, and their state.

@@ -2,17 +2,15 @@
 //!
 //! A stage's cells come and go by the million, so no plan is kept from a time when there were few.
 
-use std::sync::Arc;
-
 use sqlx::AssertSqlSafe;
 
-use super::table::{CellRow, KeyGroup, StoredCell};
+use super::table::{CellBytes, CellRow, KeyGroup, StoredCell};
 use crate::connection::postgres::Conn;
 
 /// A statement ends with the cell that takes it to this many bytes.
 const BYTES: usize = 16 << 20;
 
-fn slices(names: &[Arc<[u8]>]) -> Vec<&[u8]> {
+fn slices(names: &[CellBytes]) -> Vec<&[u8]> {
     names.iter().map(|name| &**name).collect()
 }
 
@@ -20,7 +18,7 @@ pub(super) async fn read(
     conn: &mut Conn<'_>,
     schema: &str,
     group: KeyGroup,
-    names: &[Arc<[u8]>],
+    names: &[CellBytes],
 ) -> sqlx::Result<Vec<CellRow>> {
     let sql = format!(
         "SELECT found.* FROM unnest($3::bytea[]) AS wanted (cell), LATERAL (
@@ -36,7 +34,7 @@ pub(super) async fn remove(
     conn: &mut Conn<'_>,
     schema: &str,
     group: KeyGroup,
-    names: &[Arc<[u8]>],
+    names: &[CellBytes],
 ) -> sqlx::Result<()> {
     if names.is_empty() {
         return Ok(());

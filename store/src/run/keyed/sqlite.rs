@@ -1,10 +1,8 @@
 //! Lists of cells on SQLite, as parameters.
 
-use std::sync::Arc;
-
 use sqlx::AssertSqlSafe;
 
-use super::table::{CellRow, KeyGroup, StoredCell};
+use super::table::{CellBytes, CellRow, KeyGroup, StoredCell};
 use crate::connection::sqlite::Conn;
 
 /// The most cells in one statement.
@@ -26,7 +24,7 @@ pub(super) async fn read(
     conn: &mut Conn<'_>,
     schema: &str,
     group: KeyGroup,
-    names: &[Arc<[u8]>],
+    names: &[CellBytes],
 ) -> sqlx::Result<Vec<CellRow>> {
     let mut rows = Vec::new();
     for names in batches(names) {
@@ -49,7 +47,7 @@ pub(super) async fn remove(
     conn: &mut Conn<'_>,
     schema: &str,
     group: KeyGroup,
-    names: &[Arc<[u8]>],
+    names: &[CellBytes],
 ) -> sqlx::Result<()> {
     for names in batches(names) {
         let sql = format!(

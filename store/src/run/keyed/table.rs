@@ -1,7 +1,8 @@
 //! The rows of `braidway_state`.
 
 use std::ops::Range;
-use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 /// The groups that the keys of a keyed stage fall into. Stored state depends on it.
 pub const KEY_GROUPS: u8 = 16;
@@ -46,6 +47,9 @@ impl CellKind {
     }
 }
 
+/// A cell's name or value. Most are short, and need no allocation.
+pub type CellBytes = SmallVec<[u8; 24]>;
+
 /// A cell's name, when it expires, and its value.
 pub type CellRow = (Vec<u8>, Option<i64>, Vec<u8>);
 
@@ -57,12 +61,12 @@ pub struct CellWrites {
     /// Removes up to that many cells that expire by this time.
     pub expired: Option<(i64, usize)>,
     /// Removes these.
-    pub removed: Vec<Arc<[u8]>>,
+    pub removed: Vec<CellBytes>,
     /// Stores these, each with when it expires and its value. No name comes twice.
     pub stored: Vec<StoredCell>,
 }
 
-pub(super) type StoredCell = (Arc<[u8]>, Option<i64>, Arc<[u8]>);
+pub(super) type StoredCell = (CellBytes, Option<i64>, CellBytes);
 
 /// The ends of a key group's cells.
 #[derive(Clone, Debug, Default)]

@@ -74,7 +74,7 @@ impl Scan {
     /// The names among which its cells are.
     fn names(&self) -> Range<Vec<u8>> {
         let (kind, Keys { from, to }) = (self.contents.kind(), &self.keys);
-        let (all, state) = (kind.names(), |key: &[u8]| Slot::State.name(key));
+        let (all, state) = (kind.names(), |key: &[u8]| Slot::State.name(key).into_vec());
         match kind {
             _ if self.contents == Contents::Aggregation => {
                 let key = self.keys.only().and_then(key_json);
@@ -82,7 +82,7 @@ impl Scan {
                 name.map_or(all, |name| name.clone()..after(&name))
             }
             CellKind::State => state(from)..to.as_deref().map_or(all.end, state),
-            CellKind::Kept => Slot::Kept(self.now.saturating_add(1)).name(from)..all.end,
+            CellKind::Kept => Slot::Kept(self.now.saturating_add(1)).name(from).into_vec()..all.end,
             CellKind::Timer => all,
         }
     }
@@ -109,7 +109,7 @@ impl Scan {
             Slot::Kept(_) => Slot::Kept(time),
             _ => Slot::Timer(time),
         };
-        Some(slot.name(&self.keys.from))
+        Some(slot.name(&self.keys.from).into_vec())
     }
 
     /// Gives a cursor a cell, unless it has come to its end.

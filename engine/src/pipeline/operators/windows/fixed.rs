@@ -121,7 +121,7 @@ where
         for end in self.ends(scope.time) {
             if end > scope.watermark {
                 let value = scope.timers.get_mut(end)?;
-                if value.is_none() {
+                if value.is_none() && scope.kept.get(self.kept_until(end))?.is_some() {
                     *value = scope.kept.get_mut(self.kept_until(end))?.take();
                 }
                 (self.folding.fold)(value.get_or_insert_default(), &event);

@@ -56,7 +56,7 @@ pub(super) struct Done {
 /// The least name of a cell after all of this slot's kind up to its time.
 fn after(slot: fn(Time) -> Slot, time: Time) -> Vec<u8> {
     match time.checked_add(1) {
-        Some(next) => slot(next).name(&[]),
+        Some(next) => slot(next).name(&[]).into_vec(),
         None => slot(time).kind().names().end,
     }
 }
@@ -182,7 +182,8 @@ impl Rounds {
         let mut work = GroupWork::new(std::mem::take(&mut group.cache));
         work.timers_until = order.closing.map_or(watermark, |_| Time::MAX);
         if let Some(first) = due.timer.filter(|&first| first <= work.timers_until) {
-            let names = Slot::Timer(first).name(&[])..after(Slot::Timer, work.timers_until);
+            let names =
+                Slot::Timer(first).name(&[]).into_vec()..after(Slot::Timer, work.timers_until);
             work.timers = ask!(context, Read, stages().scan_cells(key_group, &names, page))?;
             if let Some((last, ..)) = work.timers.last() {
                 (work.writes.ranges).push(names.start..[&**last, &[0]].concat());
@@ -195,7 +196,7 @@ impl Rounds {
             return Ok(work);
         }
         if let Some(first) = due.kept.filter(|&first| first <= watermark) {
-            let names = Slot::Kept(first).name(&[])..after(Slot::Kept, watermark);
+            let names = Slot::Kept(first).name(&[]).into_vec()..after(Slot::Kept, watermark);
             let names = ask!(
                 context,
                 Read,
