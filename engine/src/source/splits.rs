@@ -60,7 +60,7 @@ impl<P: Serialize + DeserializeOwned> Splits<P> {
         self.listing.changes.splits.push(change);
     }
 
-    /// Fails the call with this reason, once all else has been read.
+    /// Fails the call with this reason, once all else of this source has been read.
     pub fn refuse(&mut self, reason: impl fmt::Display) {
         self.listing.notes().refusals.push(reason.to_string());
     }

@@ -4,6 +4,7 @@ mod deploys;
 mod idling;
 mod lateness;
 mod model;
+mod nights;
 mod reading;
 mod rig;
 mod running;

@@ -52,8 +52,8 @@ impl<L: Serialize + DeserializeOwned + Send + 'static> Pipeline<L> {
     }
 
     /// [`Self::interval_join`] that also passes on each item that has no match, with `None`, once the
-    /// watermark has passed its interval or the input has ended. A match that comes after that is late, unless only
-    /// upserts follow.
+    /// watermark has passed its interval or the input has ended. A match that comes after that is late, unless the
+    /// items go unfiltered into upserts.
     pub fn left_interval_join<R, K>(
         self,
         name: &str,

@@ -64,7 +64,8 @@ impl<T: Send + Sync + 'static, State> Pipeline<T, State> {
 
     /// Folds each item into the state of its key, exactly once. [`Engine::aggregate`](crate::Engine::aggregate) reads the states.
     ///
-    /// This is a sink. A key's state begins as `A::default()`, commits with each chunk, and is kept
+    /// This is a sink, whose commits take turns; [`scan`](Self::scan) passes items on, and shares its keys
+    /// among processes. A key's state begins as `A::default()`, commits with each chunk, and is kept
     /// until it is [dropped](crate::Engine::drop_state) or the run is deleted. Items come in source order.
     ///
     /// Both functions run inside the transaction, again if that is repeated, so keep them quick and

@@ -119,8 +119,9 @@ impl<T: Send + 'static> Pipeline<T> {
     }
 
     /// Keeps the items for which `keep` is true. The others are counted, and not stored.
-    pub fn filter(self, name: &str, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+    pub fn filter(mut self, name: &str, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
         let keep = Arc::new(keep);
+        self.plan.may_filter();
         self.shared(name, move |name, chunk| {
             let keep = keep.clone();
             chunk.through(name, &mut Filter::new(move |item: &T| keep(item)))
@@ -132,11 +133,12 @@ impl<T: Send + 'static> Pipeline<T> {
     ///
     /// The run stops if one chunk grows past 4,194,304 items or, for wide items, 512 MiB.
     pub fn flat_map<I: IntoIterator<Item: Send + 'static>>(
-        self,
+        mut self,
         name: &str,
         expand: impl Fn(T) -> I + Send + Sync + 'static,
     ) -> Pipeline<I::Item> {
         let expand = Arc::new(expand);
+        self.plan.may_filter();
         self.shared(name, move |name, chunk| {
             let expand = expand.clone();
             chunk.through(name, &mut FlatMap::new(move |item| expand(item)))
@@ -146,10 +148,11 @@ impl<T: Send + 'static> Pipeline<T> {
     /// Adds a stage of your own, which takes one chunk at a time. An error rejects the item, and
     /// withdraws what was made of it. Its outputs are counted and limited like those of
     /// [`Self::flat_map`].
-    pub fn stage<S>(self, name: &str, stage: S) -> Pipeline<S::Out>
+    pub fn stage<S>(mut self, name: &str, stage: S) -> Pipeline<S::Out>
     where
         S: Stage<T, Out: Send + 'static> + Stateless,
     {
+        self.plan.may_filter();
         self.copies(name, vec![stage])
     }
 
@@ -159,6 +162,7 @@ impl<T: Send + 'static> Pipeline<T> {
         S: Stage<T, Out: Send + 'static> + Stateless + Clone,
     {
         let copies = self.allow(name, copies);
+        self.plan.may_filter();
         self.copies(name, vec![stage; copies])
     }
 

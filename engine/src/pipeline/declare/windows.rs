@@ -27,7 +27,7 @@ struct Outputs<T, K, A, U> {
 /// | --- | --- | --- |
 /// | Is bounded | At its end | Never, sorted or not |
 /// | Is endless or watched | When the watermark reaches the window's end | If one of its windows has closed |
-/// | Has ended, and grows again | At its new end | If it is in a window up to the last that was closed. But if only upserts follow, those that end after the earlier input's last event, less the lateness, are opened again |
+/// | Has ended, and grows again | At its new end | If it is in a window up to the last that was closed. But if the windows go unfiltered into upserts, those that end after the earlier input's last event, less the lateness, are opened again |
 ///
 /// The watermark is the time of the slowest split that is not idle, less the lateness. By default one event
 /// moves time by at most an hour or two windows, and it takes three in a row to move it further. An event

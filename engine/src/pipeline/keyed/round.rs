@@ -19,7 +19,7 @@ use crate::pipeline::state::{Cache, Slot, Time, Turn, key_json};
 use crate::source::ChunkLimits;
 
 /// About what a round needs to keep track of one item or timer.
-const OVERHEAD: usize = 256;
+const OVERHEAD: usize = 192;
 
 /// What one key group does in a round.
 #[derive(Default)]
@@ -127,7 +127,7 @@ impl Round {
         bytes += envelopes.iter().map(|it| 3 * it.item.len()).sum::<usize>();
         let (mut emitted, mut of_timers) = (Emitted::new(self.room), 0);
         let (watermark, closing, may_revise) = (self.watermark, self.closing, self.may_revise);
-        let mut gathered = Vec::new();
+        let (mut gathered, mut traffic) = (Vec::new(), 0);
         let room = self.room.unwrap_or(usize::MAX);
         let stopped = |key: &[u8], problem: String| {
             let key = key_json(key).unwrap_or_else(|| key.escape_ascii().to_string());
@@ -184,9 +184,12 @@ impl Round {
                     fates[item.entry] = item.fate;
                 }
             }
-            bytes += group.cache.drain(&mut group.writes);
+            let own = group.cache.drain(&mut group.writes);
+            (bytes, traffic) = (bytes + own, traffic + own);
         }
         bytes += emitted.size();
+        // Cells and outputs are in memory in several forms until they have committed.
+        bytes += 2 * (emitted.size() + traffic);
         let outputs = emitted.into_inputs(&self.name, &self.input, limits);
         let items = fates.len();
         let mut accounting = self.account(fates);

@@ -132,7 +132,7 @@ impl<L: Stored + Clone, R: Stored + Clone, K, U> IntervalJoin<L, R, K, U> {
 
     fn take_right(&self, right: R, scope: &mut Scope<'_, Self>) -> Result<Fate, Fault> {
         let (time, times) = (scope.time, self.matching(RIGHT, scope.time));
-        let (mut waiting, mut has_missed) = (Vec::new(), false);
+        let mut waiting = Vec::new();
         for cell in self.cells(&times) {
             let Some(Span(lefts, _)) = scope.kept.get(cell)? else {
                 continue;
@@ -140,8 +140,9 @@ impl<L: Stored + Clone, R: Stored + Clone, K, U> IntervalJoin<L, R, K, U> {
             for index in among(lefts, &times) {
                 let (left, has_match) = &lefts[index].1;
                 if *has_match == Some(false) && !scope.may_revise {
-                    has_missed = true;
-                    continue;
+                    scope.outputs.clear();
+                    let what = "an item that it matches has gone on without it";
+                    return Ok(late(time, scope.watermark, what, ""));
                 }
                 (scope.outputs).push((self.pair)(left.clone(), right.clone()));
                 waiting.extend(
@@ -151,10 +152,7 @@ impl<L: Stored + Clone, R: Stored + Clone, K, U> IntervalJoin<L, R, K, U> {
                 );
             }
         }
-        if has_missed && scope.outputs.is_empty() {
-            let what = "the item that it matches has gone on without it";
-            return Ok(late(time, scope.watermark, what, ", or write with upserts"));
-        }
+
         for (cell, index) in waiting {
             if let Some(Span(lefts, _)) = scope.kept.get_mut(cell)? {
                 let (time, (_, has_match)) = &mut lefts[index];

@@ -18,6 +18,9 @@ use crate::source::effect::Effect;
 /// still find theirs.
 const HISTORY: usize = 16;
 
+/// The most that it keeps when the end of the input has brought values from beyond the watermark.
+const AHEAD: usize = 1024;
+
 pub(in crate::pipeline) struct LatestJoin<L, R, K> {
     join: Join<L, R, K>,
     lateness: Time,
@@ -52,9 +55,12 @@ impl<R> Values<R> {
             Ok(at) => values[at].1 = value,
             Err(at) => values.insert(at, (time, value)),
         }
-        let outdated = values
-            .partition_point(|it| it.0 <= now)
-            .saturating_sub(HISTORY);
+        let before = |time, kept| {
+            values
+                .partition_point(|it| it.0 <= time)
+                .saturating_sub(kept)
+        };
+        let outdated = before(now, HISTORY).max(before(time, AHEAD));
         values.drain(..outdated);
         *is_cut |= outdated > 0;
     }
@@ -164,7 +170,8 @@ where
     ) -> Result<(), Fault> {
         let time = scope.time - 1;
         if let Some(right) = right.pop() {
-            Values::add(scope.state.get_mut()?, time, right, time);
+            let now = time.min(scope.watermark.saturating_sub(1));
+            Values::add(scope.state.get_mut()?, time, right, now);
         }
         let value = value_at(scope.state.get()?, time);
         (scope.outputs).extend(lefts.into_iter().map(|left| (left, value.clone())));

@@ -90,6 +90,11 @@ impl Plan {
         self.segments[self.current as usize].steps.push(step);
     }
 
+    /// Notes that the next stage may pass over items.
+    pub(super) fn may_filter(&mut self) {
+        self.segments[self.current as usize].filters = true;
+    }
+
     /// Goes on in a new segment.
     pub(super) fn begin(&mut self, name: &str, start: Start) {
         let index = self.segments.len() as u32;
@@ -210,12 +215,14 @@ impl Plan {
             .unwrap_or(Effect::Upserts)
     }
 
-    /// Whether all that follows the keyed stage at the start of a segment lets one output replace another.
+    /// Whether all that follows the keyed stage at the start of a segment lets one output replace another. A
+    /// filter does not: it might pass the first and not the second, and leave a row that is wrong.
     pub(super) fn may_revise(&self, segment: u32) -> bool {
-        self.steps_from(segment).all(|step| match step {
-            Step::Sinks(own, _) => (self.sinks[own.clone()].iter()).all(|sink| sink.revises()),
-            step => !matches!(step, Step::Shuffle(_)),
-        })
+        self.onward(segment).all(|segment| !segment.filters)
+            && self.steps_from(segment).all(|step| match step {
+                Step::Sinks(own, _) => (self.sinks[own.clone()].iter()).all(|sink| sink.revises()),
+                step => !matches!(step, Step::Shuffle(_)),
+            })
     }
 
     fn replaces(&self) -> bool {

@@ -47,8 +47,13 @@ impl Plan {
 
     /// The steps of a segment, and of those that follow it over durable edges.
     pub(super) fn steps_from(&self, segment: u32) -> impl Iterator<Item = &Step> {
-        successors(Some(segment), |&segment| self.segment(segment).next)
-            .flat_map(|segment| &self.segment(segment).steps)
+        self.onward(segment).flat_map(|segment| &segment.steps)
+    }
+
+    pub(super) fn onward(&self, segment: u32) -> impl Iterator<Item = &Segment> {
+        successors(Some(self.segment(segment)), |last| {
+            Some(self.segment(last.next?))
+        })
     }
 
     /// The segments that feed one, in the order of its inputs.

@@ -27,6 +27,8 @@ pub(in crate::pipeline) struct Segment {
     pub(in crate::pipeline) steps: Vec<Step>,
     /// The segment at whose durable edge it ends, if it does.
     pub(in crate::pipeline) next: Option<u32>,
+    /// Whether it has a stage that may pass over an item.
+    pub(in crate::pipeline) filters: bool,
 }
 
 pub(in crate::pipeline) enum Start {
@@ -71,6 +73,7 @@ impl Segment {
             start,
             steps: Vec::new(),
             next: None,
+            filters: false,
         }
     }
 

@@ -129,6 +129,9 @@ impl Cache {
             (a.0.cmp(&b.0)).then_with(|| (name(a.1), b.1).cmp(&(name(b.1), a.1)))
         });
         order.dedup_by(|a, b| a.0 == b.0 && name(a.1) == name(b.1));
+        writes
+            .stored
+            .reserve_exact(changes.iter().filter(|(_, cell)| cell.is_some()).count());
         for (_, index) in order {
             let (name, cell) = std::mem::take(&mut changes[index]);
             match cell {

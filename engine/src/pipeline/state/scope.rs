@@ -35,7 +35,7 @@ pub(in crate::pipeline) struct Scope<'a, L: Layout + ?Sized> {
     pub(in crate::pipeline) watermark: Time,
     /// While the input has ended and all timers fire, the time of its latest event.
     pub(in crate::pipeline) closing: Option<Time>,
-    /// Whether all that follows the stage is upserts, so that an output can be put right by another.
+    /// Whether its outputs go unfiltered into upserts, so that an output can be put right by another.
     pub(in crate::pipeline) may_revise: bool,
     pub(in crate::pipeline) state: StateCell<'a, L::State>,
     pub(in crate::pipeline) timers: Cells<'a, L::Timer>,

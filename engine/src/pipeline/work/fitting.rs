@@ -1,10 +1,11 @@
 //! Whether the state that a run has stored fits the pipeline as a call declares it.
 
-use braidway_store::{Access, CellBytes, KeyGroup, RunRow, Session};
+use braidway_store::{Access, CellBytes, KeyGroup, Part, PartKind, RunRow, Session};
 
 use super::Call;
 use crate::Error;
 use crate::pipeline::state::{Fit, Slot, unseal};
+use crate::source::effect::Effect;
 
 /// Why the call must not take the run over, if it must not.
 pub(super) async fn refusal(call: &Call, run: &RunRow) -> Result<Option<String>, Error> {
@@ -18,6 +19,9 @@ pub(super) async fn refusal(call: &Call, run: &RunRow) -> Result<Option<String>,
         )
     };
     let mut session = call.engine.store().session(Access::Read).await?;
+    if let Some(reason) = other_sources(&mut session, call, run).await? {
+        return Ok(Some(reason));
+    }
     let mut misfits = session.stages().misfits(id, parts).await?;
     misfits.retain(|stage| stage.is_in(&run.terms.shape, parts));
     let stages = session.stages().stage_statuses(id, None).await?;
@@ -57,6 +61,46 @@ pub(super) async fn refusal(call: &Call, run: &RunRow) -> Result<Option<String>,
             return Ok(Some(format!(
                 "`{part}` has moved across the keyed stage `{name}`, so items that wait for that would \
                  skip a part or pass it twice; restore the order until they have gone on, or cancel run {id}"
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// Why the call's sources would be read again, or would leave state behind, if they would.
+async fn other_sources(
+    session: &mut Session<'_>,
+    call: &Call,
+    run: &RunRow,
+) -> Result<Option<String>, Error> {
+    let (plan, id) = (&call.plan, run.id);
+    let was = run
+        .terms
+        .shape
+        .iter()
+        .filter(|it| it.kind == PartKind::Source);
+    let places = was.enumerate().filter(|_| run.account.read > 0);
+    for (place, Part { name, .. }) in places {
+        let is = plan.sources().position(|(it, _)| plan.start(it) == name);
+        if is.is_some_and(|is| is != place) {
+            return Ok(Some(format!(
+                "the source `{name}` has another place among the sources, by which run {id} knows what it \
+                 has read; restore their order, and join a new one last"
+            )));
+        }
+    }
+    let is_new = run.account.read == 0 && plan.keyed().next().is_some();
+    let left = plan.sources().next().map(|(_, source)| source.name());
+    let Some(left) = left.filter(|_| is_new && plan.effect(0) != Effect::Replaces) else {
+        return Ok(None);
+    };
+    for other in session.stages().other_joins(id, &left).await? {
+        let stages = session.stages().misfits(other, &[]).await?;
+        if let Some(name) = stages.iter().find(|it| !it.is_empty).map(|it| &it.name) {
+            return Ok(Some(format!(
+                "run {other} has read {left} with other sources joined to it, and this run would begin \
+                 without its state; restore those sources and delete run {id}, or give that state up with \
+                 `Engine::drop_state` or `braidway runs drop-state {other} {name:?}`"
             )));
         }
     }

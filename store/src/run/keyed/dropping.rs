@@ -19,7 +19,7 @@ impl Runs<'_, '_> {
 }
 
 impl Stages<'_, '_> {
-    /// Removes the cells, clocks and watermark of a run's stage, if it has that stage, and dismisses the
+    /// Removes the cells and the watermark of a run's stage, if it has that stage, and dismisses the
     /// run's workers. The items that wait for the stage go on waiting.
     pub async fn drop_state(self, run: RunId, name: &str) -> Result<(), Error> {
         let schema = self.dialect().schema;
@@ -42,6 +42,11 @@ impl Stages<'_, '_> {
                  SELECT $1, number FROM {schema}.braidway_key_group WHERE stage = $2"
             ),
             format!("UPDATE {schema}.braidway_shuffle SET stage = $1 WHERE stage = $2"),
+            // They have the times of those items.
+            format!(
+                "UPDATE {schema}.braidway_clock SET stage = $1 WHERE stage = $2
+                 AND EXISTS (SELECT 1 FROM {schema}.braidway_shuffle WHERE stage = $1)"
+            ),
         ] {
             tx.query(&sql).bind(new).bind(old.id).execute().await?;
         }

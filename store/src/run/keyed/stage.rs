@@ -14,7 +14,7 @@ pub struct Misfit {
     pub name: String,
     /// What it was.
     pub signature: String,
-    /// Whether it has neither state nor items that wait.
+    /// Whether it has no state, no watermark and no items that wait.
     pub is_empty: bool,
 }
 
@@ -37,7 +37,7 @@ impl Stages<'_, '_> {
             )
         };
         let sql = format!(
-            "SELECT id, name, signature, {} AND {} FROM {schema}.braidway_stage AS owner
+            "SELECT id, name, signature, watermark IS NULL AND {} AND {} FROM {schema}.braidway_stage AS owner
              WHERE run_id = $1 ORDER BY id",
             lacks("state", "cell"),
             lacks("shuffle", "id"),
@@ -56,6 +56,22 @@ impl Stages<'_, '_> {
         Ok(stages
             .filter(|stage| !shape.iter().any(|part| fits(stage, part)))
             .collect())
+    }
+
+    /// The other runs of a run's pipeline that are not cancelled, and join `input` with other sources than
+    /// it does, or with none.
+    pub async fn other_joins(mut self, run: RunId, input: &str) -> Result<Vec<RunId>, Error> {
+        let schema = self.dialect().schema;
+        let sql = format!(
+            "SELECT other.id FROM {schema}.braidway_run AS own JOIN {schema}.braidway_run AS other
+                 ON other.pipeline = own.pipeline AND other.input_name <> own.input_name
+             WHERE own.id = $1 AND other.state <> 'cancelled'
+               AND substr(other.input_name || ' and ', 1, length($2)) = $2
+             ORDER BY other.id DESC"
+        );
+        let query = self.query(&sql).bind(run.0).bind(format!("{input} and "));
+        let runs = query.fetch().await?.into_iter();
+        Ok(runs.map(|(id,)| RunId(id)).collect())
     }
 
     /// Gives a run the stages of `shape` that it lacks. Call it under the run's lock.

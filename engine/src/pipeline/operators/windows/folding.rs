@@ -78,7 +78,7 @@ impl<T, K: Clone, A, U> Folding<T, K, A, U> {
         match self.late {
             Late::Rejected => {
                 let remedies = format!(
-                    "{remedies}; if the input had ended before, also write with upserts or `watch` it"
+                    "{remedies}; if the input had ended before, also `watch` it, or write with upserts and no filter"
                 );
                 late(
                     scope.time,

@@ -13,6 +13,9 @@ const CHUNKS: usize = 64;
 
 pub(super) struct Pace {
     work: usize,
+    /// One large key takes as much memory for one item as for many, so only a round that has been given up
+    /// takes the work below a chunk.
+    least: usize,
     most: usize,
 }
 
@@ -25,6 +28,7 @@ impl Pace {
         };
         Self {
             work: plan.chunk().records,
+            least: plan.chunk().records,
             most: plan.chunk().records * worker.group(chunks),
         }
     }
@@ -33,11 +37,18 @@ impl Pace {
         self.work
     }
 
-    /// Hears that a round of that much `work` took that many `bytes`.
-    pub(super) fn note(&mut self, work: usize, bytes: usize) {
+    /// Hears that a round of that much `work` took that many `bytes`, or was given up.
+    pub(super) fn note(&mut self, work: usize, bytes: Option<usize>) {
+        let Some(bytes) = bytes else {
+            self.work = (work.min(self.work) / 8).max(1);
+            self.least = self.least.min(self.work);
+            return;
+        };
         if work > 0 {
             let fitting = work.saturating_mul(BYTES) / bytes.max(1);
-            self.work = fitting.min(self.work.max(4 * work)).clamp(1, self.most);
+            self.work = fitting
+                .min(self.work.max(4 * work))
+                .clamp(self.least, self.most);
         }
     }
 }

@@ -48,9 +48,9 @@ pub(super) struct Order {
 
 pub(super) struct Done {
     pub(super) groups: Vec<Group>,
-    /// How many items and timers it took, and about how much memory.
+    /// How many items and timers it took, and about how much memory, unless it was given up.
     pub(super) work: usize,
-    pub(super) bytes: usize,
+    pub(super) bytes: Option<usize>,
 }
 
 /// The least name of a cell after all of this slot's kind up to its time.
@@ -122,11 +122,11 @@ impl Rounds {
             return Ok(Some(Done {
                 groups,
                 work,
-                bytes: 2 * ROOM,
+                bytes: None,
             }));
         };
 
-        let (items, bytes) = (applied.items, applied.bytes);
+        let (items, bytes) = (applied.items, Some(applied.bytes));
         let (mut rows, mut writes) = (Vec::new(), Vec::new());
         for (group, work) in groups.iter_mut().zip(round.groups) {
             group.cache = work.cache;
