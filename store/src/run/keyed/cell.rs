@@ -9,6 +9,9 @@ use super::sqlite;
 use super::{CellBytes, CellKind, CellRow, CellWrites, KeyGroup, Outlook, Stages};
 use crate::{Error, Query};
 
+/// The most cells that one statement reads of a range. As the driver has them, they take many times their size.
+const PAGE: usize = 2048;
+
 const OF_GROUP: &str = "stage = $1 AND key_group = $2";
 
 impl Stages<'_, '_> {
@@ -40,8 +43,24 @@ impl Stages<'_, '_> {
         );
         let mut ordered = self.session.on_indexes().await?;
         let mut stages = ordered.stages();
-        let query = stages.on_group(&sql, group).bind(&*names.start);
-        let rows = query.bind(&*names.end).bind(limit as i64).fetch().await?;
+        let mut rows = Vec::<CellRow>::new();
+        while rows.len() < limit {
+            let after_last = rows.last().map(|(last, ..)| [&**last, &[0]].concat());
+            let query = stages
+                .on_group(&sql, group)
+                .bind(after_last.unwrap_or_else(|| names.start.clone()));
+            let (had, wanted) = (rows.len(), PAGE.min(limit - rows.len()));
+            rows.extend(
+                query
+                    .bind(&*names.end)
+                    .bind(wanted as i64)
+                    .fetch::<CellRow>()
+                    .await?,
+            );
+            if rows.len() < had + wanted {
+                break;
+            }
+        }
         drop(ordered);
         self.session.shrink_buffers();
         Ok(rows)
