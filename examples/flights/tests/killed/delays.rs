@@ -87,7 +87,7 @@ impl Expected {
 
 /// Has the database note in `takers` which process takes the items of each key group.
 async fn note_takers(database: &TestDatabase) {
-    let note = "INSERT INTO takers SELECT process, old.items
+    let note = "INSERT INTO takers SELECT process, old.taken + old.items
                 FROM braidway_key_group JOIN braidway_worker ON id = worker
                 WHERE stage = old.stage AND number = old.key_group";
     let event = "AFTER DELETE ON braidway_shuffle FOR EACH ROW";
