@@ -100,13 +100,14 @@ async fn note_takers(database: &TestDatabase) {
     .await;
 }
 
-/// Runs that many processes over the year. At each of some points, one is killed and replaced.
+/// Runs that many processes over the year. At each of some points, one is killed and replaced. Returns
+/// whether kills came both while it read and while its windows closed, which takes only a moment.
 async fn compute_with_kills(
     database: &TestDatabase,
     file: &Path,
     processes: usize,
     expected: &Expected,
-) {
+) -> bool {
     note_takers(database).await;
     let mut children = Vec::from_iter((0..processes).map(|_| DELAYS.start(database, file)));
     if processes > 1 {
@@ -143,10 +144,7 @@ async fn compute_with_kills(
     expected.assert_met(database).await;
     let taken = progress(database, "SELECT sum(items) FROM takers").await;
     assert_eq!(taken as usize, expected.departures);
-    assert!(
-        while_reading > 0 && while_closing > 0,
-        "{while_reading} kills came while it read, and {while_closing} while its windows closed"
-    );
+    while_reading > 0 && while_closing > 0
 }
 
 async fn the_year_equals_a_query_through_kills(new: impl AsyncFn() -> TestDatabase) {
@@ -154,7 +152,14 @@ async fn the_year_equals_a_query_through_kills(new: impl AsyncFn() -> TestDataba
     let expected = Expected::of(&new().await, &file).await;
     assert!(!expected.alerts.is_empty());
     for processes in [1, 3] {
-        compute_with_kills(&new().await, &file, processes, &expected).await;
+        let mut misses = 0;
+        while !compute_with_kills(&new().await, &file, processes, &expected).await {
+            misses += 1;
+            assert!(
+                misses < 3,
+                "the kills keep missing the reading or the closing"
+            );
+        }
     }
 }
 
