@@ -113,8 +113,10 @@ async fn compute_with_kills(
     if processes > 1 {
         // Before any has been replaced, so these work side by side.
         let takers = "SELECT count(DISTINCT process) FROM takers";
-        let is_shared = passes(database, &mut children[0], takers, 1).await;
-        assert!(is_shared, "one process had all the key groups");
+        if !passes(database, &mut children[0], takers, 1).await {
+            let output = children.remove(0).wait_with_output().await;
+            panic!("one process had all the key groups: {output:?}");
+        }
     }
 
     let (mut while_reading, mut while_closing) = (0, 0);
